@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use super::{Finding, Report, on_own_threads, os_str, plain_style};
 use crate::model::{Line, Name};
 use crate::ops::{Answer, Diagnosis, Error, Proposal};
-use crate::report::plan::{Outcome, with_json};
+use crate::report::plan::{PlanResult, with_json};
 use crate::report::words::plans::remark;
 use crate::report::{Style, json, worded};
 
@@ -19,7 +19,7 @@ use crate::report::{Style, json, worded};
 /// `Display` and `Serialize` give the output of the command with `--dry-run`.
 #[must_use = "nothing is written until `commit` is called"]
 pub struct Plan {
-    outcome: Outcome,
+    outcome: PlanResult,
     report: Report,
     changes: Vec<json::FileChange>,
     fixed: Vec<worded::Finding>,
@@ -59,7 +59,7 @@ impl Plan {
                 .collect(),
             fixed: worded::findings(&repair.cured, &Default::default()),
             notes: proposal.remarks.iter().map(remark).collect(),
-            outcome: Outcome::new(proposal),
+            outcome: PlanResult::new(proposal),
         }
     }
 

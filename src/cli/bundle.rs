@@ -7,7 +7,7 @@ use super::options::{ConfigArgs, TargetArgs};
 use super::writing::{ConsentArgs, WriteArgs};
 use super::{CliError, Status, output};
 use crate::ops::{self, Options};
-use crate::report::plan::Outcome;
+use crate::report::plan::PlanResult;
 
 #[derive(clap::Args)]
 pub struct BundleArgs {
@@ -62,7 +62,7 @@ pub fn run(args: BundleArgs) -> Result<Status, CliError> {
                 .added_to(args.config.added_to(args.target.options())),
         )
     };
-    let mut outcomes: Vec<Outcome> = Vec::new();
+    let mut outcomes: Vec<PlanResult> = Vec::new();
     for path in &args.paths {
         // One bad wheel does not stop the others.
         match bundle_one(path, &args.write, &options, &outcomes) {
@@ -82,8 +82,8 @@ fn bundle_one(
     path: &Path,
     write: &WriteArgs,
     options: &Options,
-    earlier: &[Outcome],
-) -> Result<Outcome, CliError> {
+    earlier: &[PlanResult],
+) -> Result<PlanResult, CliError> {
     let proposal = output::with_progress(|progress| ops::bundle(path, options, progress))?;
     if let Some(wheel) = &proposal.wheel
         && earlier

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::options::{self, OutputFormat};
 use super::{CliError, Status, descriptors, output};
 use crate::ops::{Options, Proposal};
-use crate::report::plan::{self, Outcome};
+use crate::report::plan::{self, PlanResult};
 
 #[derive(clap::Args)]
 pub struct WriteArgs {
@@ -79,14 +79,14 @@ impl WriteArgs {
         proposal: Proposal,
         options: &Options,
 
-        earlier: &[Outcome],
-    ) -> Result<Outcome, CliError> {
+        earlier: &[PlanResult],
+    ) -> Result<PlanResult, CliError> {
         descriptors::allow_many_open_files();
         let last_entry = earlier
             .iter()
             .rev()
             .find_map(|outcome| outcome.committed.as_ref()?.entry);
-        let mut outcome = Outcome::new(proposal);
+        let mut outcome = PlanResult::new(proposal);
         if !self.dry_run {
             outcome.committed = Some(outcome.proposal.commit(last_entry)?);
         }
@@ -99,7 +99,7 @@ impl WriteArgs {
     }
 
     /// Prints the JSON for all the plans, if that is the format, and returns the exit status.
-    pub fn finish(&self, outcomes: &[Outcome], options: &Options) -> Result<Status, CliError> {
+    pub fn finish(&self, outcomes: &[PlanResult], options: &Options) -> Result<Status, CliError> {
         if self.format == OutputFormat::Json && !outcomes.is_empty() {
             let style = options::style(options, false, self.verbose);
             plan::with_json(outcomes, &style, |document| output::print_json(document))?;

@@ -1,4 +1,4 @@
-//! Findings for CI services: SARIF 2.1.0, and GitHub's annotations.
+//! Formats findings for CI services, as SARIF 2.1.0 or as GitHub Actions annotations.
 
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
@@ -9,23 +9,20 @@ use super::findings::is_shown;
 use super::worded::{Finding, Report};
 use crate::model::{Code, Name, Severity};
 
+/// The finding's message, followed by one line for each cause and each fix.
 fn full_message(finding: &Finding) -> String {
-    let causes = finding
-        .causes
-        .iter()
-        .map(|cause| format!("cause[{}]: {}", cause.code, cause.message));
-    let fixes = finding
-        .fixes
-        .iter()
-        .map(|fix| match fix.commands.is_empty() {
-            true => format!("fix: {}", fix.summary),
-            false => format!("fix: {}", fix.commands.join(" && ")),
-        });
-    std::iter::once(finding.message.clone())
-        .chain(causes)
-        .chain(fixes)
-        .collect::<Vec<_>>()
-        .join("\n")
+    let mut text = finding.message.clone();
+    for cause in &finding.causes {
+        text += &format!("\ncause[{}]: {}", cause.code, cause.message);
+    }
+    for fix in &finding.fixes {
+        if fix.commands.is_empty() {
+            text += &format!("\nfix: {}", fix.summary);
+        } else {
+            text += &format!("\nfix: {}", fix.commands.join(" && "));
+        }
+    }
+    text
 }
 
 fn shown<'a>(findings: &'a [Finding], style: &Style) -> impl Iterator<Item = &'a Finding> {
@@ -34,7 +31,7 @@ fn shown<'a>(findings: &'a [Finding], style: &Style) -> impl Iterator<Item = &'a
         .filter(|finding| is_shown(finding, style, true))
 }
 
-/// SARIF reads braces as placeholders, and brackets as links.
+/// A SARIF message object. Escapes braces and `](`, which SARIF treats as placeholders and links.
 fn message(text: &str) -> Value {
     json!({ "text": text.replace('{', "{{").replace('}', "}}").replace("](", "\\](") })
 }
@@ -48,13 +45,13 @@ fn uri(path: &Name) -> String {
     scheme.to_owned() + &path.percent_encoded(b"/")
 }
 
-/// A binary has no lines, but GitHub shows no result without one.
+/// A SARIF location. A binary has no lines, but GitHub hides results that have no line number.
 fn location(file: &Name) -> Value {
     let region = json!({ "startLine": 1, "startColumn": 1, "endLine": 1, "endColumn": 1 });
     json!({ "physicalLocation": { "artifactLocation": { "uri": uri(file) }, "region": region } })
 }
 
-/// It lets a service know a finding again in the next run, so it must not depend on the wording.
+/// Identifies a finding across runs, so it must not depend on the message's wording.
 fn fingerprint(finding: &Finding, file: Option<&Name>) -> String {
     let code = Name::new(finding.code.to_string());
     let parts = [Some(&code), file, finding.dependency.as_ref()];
@@ -62,70 +59,80 @@ fn fingerprint(finding: &Finding, file: Option<&Name>) -> String {
     format!("{:016x}:1", xxh3_64(&parts.join(&0)))
 }
 
+/// The SARIF rule for a code, with the text from `dyldoc explain`.
+fn rule(code: Code) -> Value {
+    let help = explanation(code);
+    let paragraphs: Vec<String> = paragraphs(code).collect();
+    // GitHub allows up to 1,024 characters.
+    let full = console::truncate_str(&paragraphs.join(" "), 1000, "...").into_owned();
+    json!({
+        "id": code,
+        "shortDescription": { "text": paragraphs[0] },
+        "fullDescription": { "text": full },
+        "help": { "text": help, "markdown": help },
+    })
+}
+
 pub fn sarif(report: &Report, style: &Style) -> Value {
     let findings: Vec<&Finding> = shown(&report.findings, style).collect();
     let mut codes: Vec<Code> = findings.iter().map(|finding| finding.code).collect();
     codes.sort();
     codes.dedup();
-    let rule = |&code: &Code| {
-        let text = explanation(code);
-        let paragraphs: Vec<String> = paragraphs(code).collect();
-        // GitHub takes up to 1,024 characters.
-        let (summary, full) = (
-            &paragraphs[0],
-            console::truncate_str(&paragraphs.join(" "), 1000, "...").into_owned(),
-        );
-        json!({ "id": code, "shortDescription": { "text": summary }, "fullDescription": { "text": full }, "help": { "text": text, "markdown": text } })
-    };
-    let result = |finding: &Finding| {
+    let mut results = Vec::new();
+    for finding in findings {
         let file = finding.image.as_ref().map(|image| style.path(image));
-        json!({
+        results.push(json!({
             "ruleId": finding.code,
             "ruleIndex": codes.binary_search(&finding.code).expect("collected above"),
             "level": finding.severity,
             "message": message(&full_message(finding)),
             "locations": file.iter().map(location).collect::<Vec<_>>(),
-            "partialFingerprints": { "primaryLocationLineHash": fingerprint(finding, file.as_ref()) },
-        })
-    };
-    let rules: Vec<Value> = codes.iter().map(rule).collect();
+            "partialFingerprints": {
+                "primaryLocationLineHash": fingerprint(finding, file.as_ref()),
+            },
+        }));
+    }
+    let notifications: Vec<Value> = report.assumptions.iter().map(notification).collect();
+    let rules: Vec<Value> = codes.into_iter().map(rule).collect();
+    let driver = json!({ "name": "dyldoc", "version": env!("CARGO_PKG_VERSION"), "rules": rules });
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
         "runs": [{
-            "tool": { "driver": { "name": "dyldoc", "version": env!("CARGO_PKG_VERSION"), "rules": rules } },
+            "tool": { "driver": driver },
             "invocations": [{
                 "executionSuccessful": report.unchecked.is_empty(),
-                "toolExecutionNotifications": report.assumptions.iter().map(notification).collect::<Vec<_>>(),
+                "toolExecutionNotifications": notifications,
             }],
-            "results": findings.into_iter().map(result).collect::<Vec<_>>(),
+            "results": results,
         }],
     })
 }
 
+/// One workflow command per finding: `::error file=PATH,title=CODE::MESSAGE`.
 pub fn github(findings: &[Finding], style: &Style) -> String {
-    let data = |text: &str| {
-        text.replace('%', "%25")
-            .replace('\r', "%0D")
-            .replace('\n', "%0A")
-    };
-    let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
-    let line = |finding: &Finding| {
-        let command = if finding.severity == Severity::Note {
-            "notice".into()
-        } else {
-            finding.severity.to_string()
+    let mut text = String::new();
+    for finding in shown(findings, style) {
+        text += match finding.severity {
+            Severity::Error => "::error ",
+            Severity::Warning => "::warning ",
+            Severity::Note => "::notice ",
         };
-        let file = finding
-            .image
-            .as_ref()
-            .map(|image| format!("file={},", property(&style.path(image).to_string())));
-        format!(
-            "::{command} {}title={}::{}\n",
-            file.unwrap_or_default(),
-            finding.code,
-            data(&full_message(finding))
-        )
-    };
-    shown(findings, style).map(line).collect()
+        if let Some(image) = &finding.image {
+            text += &format!("file={},", escape_property(&style.path(image).to_string()));
+        }
+        let message = escape_data(&full_message(finding));
+        text += &format!("title={}::{message}\n", finding.code);
+    }
+    text
+}
+
+fn escape_data(text: &str) -> String {
+    text.replace('%', "%25")
+        .replace('\r', "%0D")
+        .replace('\n', "%0A")
+}
+
+fn escape_property(text: &str) -> String {
+    escape_data(text).replace(':', "%3A").replace(',', "%2C")
 }

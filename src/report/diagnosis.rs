@@ -32,7 +32,7 @@ pub fn human(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
             }
             text
         }
-        Answer::Log => findings::of_log(report, style),
+        Answer::Log => findings::render_log(report, style),
         Answer::Audit { .. } => {
             findings::render(&report.findings, style, true) + &summary(diagnosis, report, style)
         }

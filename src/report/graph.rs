@@ -1,30 +1,29 @@
-//! The resolved graph: an edge as a line, the whole as DOT, and from one library's point of view.
+//! Formats parts of the dependency graph: a single edge (for `tree`), the clients of one library or
+//! symbol (for `why`), and the whole graph in Graphviz's DOT format.
 
 use super::Style;
 use super::words::route;
 use super::words::symbols::readable;
-use crate::model::{Binding, Edge, Graph, Name, Origin, Outcome, Purpose, Severity};
+use crate::model::{Binding, Edge, Graph, Origin, Outcome, Purpose, Severity};
 
+/// With `-v`, one line for each path that the loader tried for `edge` and did not use.
 pub(super) fn misses(graph: &Graph, edge: &Edge, indent: &str, style: &Style) -> String {
     if !style.verbose {
         return String::new();
     }
-    let missed = edge
-        .all_tried()
-        .filter(|attempt| !attempt.outcome.is_accepted());
-    missed
-        .map(|miss| {
-            style.dim(format!(
-                "{indent}   tried {}: {} [{}]",
-                miss.path,
-                miss.outcome,
-                graph.name_rule(&miss.rule)
-            )) + "\n"
-        })
-        .collect()
+    let mut text = String::new();
+    for attempt in edge.all_tried() {
+        let (path, outcome) = (&attempt.path, &attempt.outcome);
+        if !outcome.is_accepted() {
+            let rule = graph.name_rule(&attempt.rule);
+            text += &style.dim(format!("{indent}   tried {path}: {outcome} [{rule}]"));
+            text += "\n";
+        }
+    }
+    text
 }
 
-/// How it is linked or opened, in brackets, if that is not the usual way.
+/// A suffix such as ` (weak)` or ` (dlopen)`. Empty for an ordinary dependency.
 pub(super) fn labels(edge: &Edge) -> String {
     let mut labels = edge.dependency.linkage.labels();
     labels.extend(match edge.purpose {
@@ -39,6 +38,7 @@ pub(super) fn labels(edge: &Edge) -> String {
     }
 }
 
+/// Formats an edge as `NAME => PATH  [RULE]`, or as the name and the reason that it did not load.
 pub(super) fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
     let (name, labels) = (style.path(&edge.dependency.name), labels(edge));
     let Some((winner, node)) = edge.winner().zip(edge.resolved) else {
@@ -49,11 +49,11 @@ pub(super) fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
         } else {
             Severity::Error
         };
-        let refusal = edge
+        let rejected = edge
             .tried
             .iter()
             .find(|attempt| attempt.outcome != Outcome::Absent);
-        let why = refusal.map_or("not found".into(), |attempt| attempt.outcome.to_string());
+        let why = rejected.map_or("not found".into(), |attempt| attempt.outcome.to_string());
         return format!("{name}{labels}  {}", style.severe(severity, why));
     };
     let path = style.path(&graph.nodes[node].path);
@@ -74,80 +74,77 @@ pub(super) fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
     format!("{name}{labels}{arrow}  {}", style.dim(format!("[{rule}]")))
 }
 
-/// Who needs a library, how each came to be loaded, and which rule found it.
+/// For each of the `edges` to a library: the client, how the client was loaded, and the search
+/// rule that found the library.
 pub fn clients(graph: &Graph, edges: &[usize], style: &Style) -> String {
-    let entry = |index: &usize| {
-        let edge = &graph.edges[*index];
-        let client = edge.client.map_or("the process".into(), |client| {
-            route(&graph.route_paths(client))
-        });
-        format!(
-            "{} needs\n  {}\n{}",
-            style.bold(client),
-            describe(graph, edge, style),
-            misses(graph, edge, " ", style)
-        )
-    };
-    edges.iter().map(entry).collect()
+    let mut text = String::new();
+    for &index in edges {
+        let edge = &graph.edges[index];
+        let client = match edge.client {
+            Some(client) => route(&graph.route_paths(client)),
+            None => "the process".into(),
+        };
+        text += &format!("{} needs\n", style.bold(client));
+        text += &format!("  {}\n", describe(graph, edge, style));
+        text += &misses(graph, edge, " ", style);
+    }
+    text
 }
 
-/// Who imports a symbol, and from where.
+/// For each file that imports a symbol: the file that defines it, and any other definitions.
 pub fn bindings(graph: &Graph, bindings: &[Binding], style: &Style) -> String {
-    let path = |node: &usize| style.path(&graph.nodes[*node].path);
-    let entry = |binding: &Binding| {
+    let path = |node: usize| style.path(&graph.nodes[node].path);
+    let mut text = String::new();
+    for binding in bindings {
+        let client = style.bold(route(&graph.route_paths(binding.client)));
         let source = match binding.supplier {
             Some(node) if graph.nodes[node].origin == Origin::Assumed => {
-                format!("from {}  {}", path(&node), style.dim("[assumed]"))
+                format!("from {}  {}", path(node), style.dim("[assumed]"))
             }
-            Some(node) => format!("from {}", path(&node)),
+            Some(node) => format!("from {}", path(node)),
             None => style.severe(
                 Severity::Warning,
                 "not defined by any file that could be inspected",
             ),
         };
-        let others: String = binding
-            .also_in
-            .iter()
-            .map(|node| format!("  also in {}\n", path(node)))
-            .collect();
-        let client = style.bold(route(&graph.route_paths(binding.client)));
-        format!(
-            "{client} imports {}\n  {source}\n{others}",
+        text += &format!(
+            "{client} imports {}\n  {source}\n",
             readable(&binding.symbol)
-        )
-    };
-    bindings.iter().map(entry).collect()
+        );
+        for &node in &binding.also_in {
+            text += &format!("  also in {}\n", path(node));
+        }
+    }
+    text
 }
 
+/// Quotes a DOT label. `&` is escaped because Graphviz expands HTML entities in labels.
+fn quote(label: &impl ToString) -> String {
+    let escaped = label.to_string().replace('\\', "\\\\").replace('"', "\\\"");
+    format!("\"{}\"", escaped.replace('&', "&amp;"))
+}
+
+/// The graph in DOT format. Libraries that are not files on disk are gray, missing libraries are
+/// red, and weak links are dashed.
 pub fn dot(graph: &Graph) -> String {
-    // Graphviz also reads `&name;` in a label as an entity.
-    let quote = |text: &str| {
-        format!(
-            "\"{}\"",
-            text.replace('\\', "\\\\")
-                .replace('"', "\\\"")
-                .replace('&', "&amp;")
-        )
-    };
-    let label = |path: &Name| quote(&path.to_string());
     let mut text = String::from("digraph dyldoc {\n  rankdir=LR;\n  node [shape=box];\n");
     for (id, node) in graph.nodes.iter().enumerate() {
-        let look = if node.origin == Origin::Disk {
+        let attributes = if node.origin == Origin::Disk {
             ""
         } else {
             ", color=gray, fontcolor=gray"
         };
         text += &format!(
-            "  n{id} [label={}, tooltip={}{look}];\n",
-            label(&node.path.leaf()),
-            label(&node.path)
+            "  n{id} [label={}, tooltip={}{attributes}];\n",
+            quote(&node.path.leaf()),
+            quote(&node.path)
         );
     }
     for (index, edge) in graph.edges.iter().enumerate() {
         if edge.resolved.is_none() {
             text += &format!(
                 "  m{index} [label={}, color=red, fontcolor=red];\n",
-                label(&edge.dependency.name)
+                quote(&edge.dependency.name)
             );
         }
         let Some(client) = edge.client else { continue };
@@ -157,12 +154,15 @@ pub fn dot(graph: &Graph) -> String {
         let rule = edge.winner().map_or("not loaded".into(), |winner| {
             graph.name_rule(&winner.rule).to_string()
         });
-        let look = if edge.dependency.linkage.weak {
+        let attributes = if edge.dependency.linkage.weak {
             ", style=dashed"
         } else {
             ""
         };
-        text += &format!("  n{client} -> {to} [label={}{look}];\n", quote(&rule));
+        text += &format!(
+            "  n{client} -> {to} [label={}{attributes}];\n",
+            quote(&rule)
+        );
     }
     text + "}\n"
 }

@@ -1,4 +1,4 @@
-//! What `undo` prints.
+//! Formats the output of `dyldoc undo`.
 
 use std::time::Duration;
 
@@ -7,9 +7,10 @@ use crate::model::Name;
 use crate::ops::undo::{ChangeState, Listed};
 use crate::write::Undone;
 
-/// How many of a change's paths a list shows.
-const MOST_PATHS: usize = 5;
+/// The number of paths listed for each change.
+const MAX_PATHS: usize = 5;
 
+/// The output of `undo --list`. Changes are numbered from 1.
 pub fn list(changes: &[Listed]) -> String {
     if changes.is_empty() {
         return "There is nothing to undo.\n".into();
@@ -21,7 +22,7 @@ pub fn list(changes: &[Listed]) -> String {
 }
 
 fn entry(number: usize, listed: &Listed) -> String {
-    let head = format!("{number:>3}  {} ago", roughly(listed.age));
+    let head = format!("{number:>3}  {} ago", format_age(listed.age));
     let change = match &listed.change {
         Ok(change) => change,
         Err(error) => return format!("{head}  {error}\n"),
@@ -34,16 +35,17 @@ fn entry(number: usize, listed: &Listed) -> String {
         }
     };
     let mut text = format!("{head}  {}{state}\n", Name::new(&change.description));
-    for record in change.records.iter().take(MOST_PATHS) {
+    for record in change.records.iter().take(MAX_PATHS) {
         text += &format!("       {}\n", record.path);
     }
-    if change.records.len() > MOST_PATHS {
-        text += &format!("       and {} more\n", change.records.len() - MOST_PATHS);
+    if change.records.len() > MAX_PATHS {
+        text += &format!("       and {} more\n", change.records.len() - MAX_PATHS);
     }
     text
 }
 
-fn roughly(age: Duration) -> String {
+/// Formats `age` in its largest whole unit, such as "2 hours".
+fn format_age(age: Duration) -> String {
     let seconds = age.as_secs() as usize;
     match seconds {
         ..60 => plural(seconds, "second"),
@@ -53,6 +55,7 @@ fn roughly(age: Duration) -> String {
     }
 }
 
+/// Describes a change that was reverted.
 pub fn undone(undone: &Undone) -> String {
     let mut text = format!("Reverted: {}\n", Name::new(&undone.description));
     for (path, is_removed) in &undone.paths {
@@ -77,7 +80,8 @@ mod tests {
 
     #[test]
     fn an_age_is_given_in_its_largest_unit() {
-        let ages = [1, 59, 60, 7200, 200_000].map(|seconds| roughly(Duration::from_secs(seconds)));
+        let ages =
+            [1, 59, 60, 7200, 200_000].map(|seconds| format_age(Duration::from_secs(seconds)));
         assert_eq!(
             ages,
             ["1 second", "59 seconds", "1 minute", "2 hours", "2 days"]

@@ -1,4 +1,4 @@
-//! What `run` says about the way in which it starts a tool.
+//! Formats the output of `dyldoc run`: how the tool is started, and why.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use crate::loader;
 use crate::model::{Name, Runtime};
 use crate::ops::run::{Cure, RunRemark, Start};
 
-/// What is wrong, what is done about it, and the lasting cure.
+/// Explains why the tool does not load as it is, the workaround in use, and the permanent fix.
 pub fn remark(start: &Start) -> Option<String> {
     Some(match start.remark.as_ref()? {
         RunRemark::Helped {
@@ -16,7 +16,7 @@ pub fn remark(start: &Start) -> Option<String> {
             is_copy,
             fix,
         } => {
-            let fault = if missing.is_empty() {
+            let problem = if missing.is_empty() {
                 "does not load".into()
             } else {
                 format!("cannot load {}", list(missing))
@@ -28,8 +28,8 @@ pub fn remark(start: &Start) -> Option<String> {
                 format!("it with {} set", list(&names))
             };
             format!(
-                "{tool} {fault}; starting {started}. For a permanent fix, {}",
-                lasting(fix)
+                "{tool} {problem}; starting {started}. For a permanent fix, {}",
+                permanent_fix(fix)
             )
         }
         RunRemark::ScriptLosesVariables {
@@ -49,21 +49,25 @@ pub fn remark(start: &Start) -> Option<String> {
     })
 }
 
-fn lasting(cure: &Cure) -> String {
-    let link = |runtime: &Runtime| {
-        format!(
-            "link it with an rpath relative to {}",
-            loader::for_runtime(*runtime).constants().origin
-        )
-    };
-    match cure {
-        Cure::InBazel(runtime) => format!("{}, or use a dyldoc_fixed_copy", link(runtime)),
+fn permanent_fix(fix: &Cure) -> String {
+    match fix {
+        Cure::InBazel(runtime) => {
+            format!("{}, or use a dyldoc_fixed_copy", link_with_rpath(*runtime))
+        }
         Cure::Fix(command) => format!("run: {}", shell::fix(command)),
-        Cure::Link(runtime) => format!("{}; `dyldoc why` has the details", link(runtime)),
+        Cure::Link(runtime) => format!(
+            "{}; `dyldoc why` has the details",
+            link_with_rpath(*runtime)
+        ),
     }
 }
 
-/// The start as a line for a shell.
+fn link_with_rpath(runtime: Runtime) -> String {
+    let origin = loader::for_runtime(runtime).constants().origin;
+    format!("link it with an rpath relative to {origin}")
+}
+
+/// The command as one shell line, with its environment variables in front.
 pub fn human(start: &Start, arguments: &[Name]) -> String {
     let assignments = start
         .variables

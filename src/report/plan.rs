@@ -1,4 +1,5 @@
-//! What `fix` and `bundle` print: a diff of load commands or a list of copies, what is left, and a closing line.
+//! Formats the output of `fix` and `bundle`: the changes (a diff of load commands, or a list of copied
+//! libraries), the remaining findings, and a closing line.
 
 use super::json::{self, Document};
 use super::words::changes::change_note;
@@ -10,18 +11,22 @@ use crate::model::{
 };
 use crate::ops::{CommitResult, Proposal};
 
-/// A plan, and what became of it.
-pub struct Outcome {
+/// A plan, and the result of writing it.
+pub struct PlanResult {
     pub proposal: Proposal,
     /// `None` for a dry run.
     pub committed: Option<CommitResult>,
     pub has_changes: bool,
-    /// It was proved for a machine that has nothing else installed.
+    /// The plan was checked against a machine with only the operating system installed.
     pub is_for_clean_machine: bool,
 }
 
-/// One object, however many wheels were bundled.
-pub fn with_json<T>(outcomes: &[Outcome], style: &Style, print: impl FnOnce(&Document) -> T) -> T {
+/// Merges `outcomes`, one per bundled wheel, into a single JSON document and passes it to `print`.
+pub fn with_json<T>(
+    outcomes: &[PlanResult],
+    style: &Style,
+    print: impl FnOnce(&Document) -> T,
+) -> T {
     let repairs = || outcomes.iter().map(|outcome| &outcome.proposal.repair);
     let mut report = Report::of(
         repairs()
@@ -47,7 +52,10 @@ pub fn with_json<T>(outcomes: &[Outcome], style: &Style, print: impl FnOnce(&Doc
             .map(json::FileChange::new)
             .collect(),
         cured: &worded::findings(repairs().flat_map(|repair| &repair.cured), &style.shell),
-        notes: &outcomes.iter().flat_map(Outcome::notes).collect::<Vec<_>>(),
+        notes: &outcomes
+            .iter()
+            .flat_map(PlanResult::notes)
+            .collect::<Vec<_>>(),
         wheels: outcomes
             .iter()
             .filter_map(|outcome| outcome.proposal.wheel.as_ref())
@@ -56,7 +64,7 @@ pub fn with_json<T>(outcomes: &[Outcome], style: &Style, print: impl FnOnce(&Doc
     print(&Document::new(&worded::Report::new(&report, &style.shell)).with_plan(plan))
 }
 
-impl Outcome {
+impl PlanResult {
     /// The outcome of a plan that has not been written.
     pub fn new(proposal: Proposal) -> Self {
         Self {
@@ -69,26 +77,27 @@ impl Outcome {
 
     pub fn human(&self, style: &Style) -> String {
         let repair = &self.proposal.repair;
-        let left = repair
+        let remaining = repair
             .report
             .findings
             .iter()
-            .filter(|finding| style.verbose || is_worth_telling(finding));
+            .filter(|finding| style.verbose || is_shown_by_default(finding));
         let changed = repair.diff.changes.iter().map(|change| &change.path);
-        let style = &style.naming(changed.chain(&self.proposal.wheel));
-        let left = findings::render(&worded::findings(left, &style.shell), style, false);
+        let style = &style.with_paths(changed.chain(&self.proposal.wheel));
+        let remaining = findings::render(&worded::findings(remaining, &style.shell), style, false);
         if style.quiet {
             return match repair.report.verdict() {
-                Verdict::Loads => left,
-                _ => left + &self.closing_line(style),
+                Verdict::Loads => remaining,
+                _ => remaining + &self.closing_line(style),
             };
         }
         let is_brief = self.proposal.copies_in && self.committed.is_some() && !style.verbose;
-        let mut text = if is_brief {
+        let changes = if is_brief {
             self.copies(style)
         } else {
             self.diff(style)
-        } + &left;
+        };
+        let mut text = changes + &remaining;
         for note in self.notes() {
             text += &style.prose(
                 &format!("{}: {note}", style.severe(Severity::Note, "note")),
@@ -106,26 +115,27 @@ impl Outcome {
         text + &self.closing_line(style)
     }
 
-    /// A path inside a wheel counts from its top.
-    fn place(&self, change: &FileChange, style: &Style) -> Name {
+    /// The path to display for `change`. A path inside a wheel is relative to the wheel's root.
+    fn shown_path(&self, change: &FileChange, style: &Style) -> Name {
         let wheel = self.proposal.wheel.as_ref();
         let inside = wheel.and_then(|wheel| change.path.inside(wheel));
         inside.unwrap_or_else(|| style.path(&change.path))
     }
 
-    /// A line for each copied binary, and for each thing that a file loses.
+    /// One line for each copied binary, and for each thing that a file loses, such as its
+    /// certificate.
     fn copies(&self, style: &Style) -> String {
         let mut text = String::new();
         if !self.has_changes {
             return text;
         }
         for change in &self.proposal.repair.diff.changes {
-            let place = self.place(change, style);
+            let path = self.shown_path(change, style);
             if let Some(source) = &change.copy_of {
-                text += &format!("copied {} to {}\n", style.path(source), style.bold(&place));
+                text += &format!("copied {} to {}\n", style.path(source), style.bold(&path));
             }
             for note in change.notes.iter().filter(|note| note.is_a_cost()) {
-                text += &style.prose(&format!("{place}: {}", change_note(note, &place)), 2);
+                text += &style.prose(&format!("{path}: {}", change_note(note, &path)), 2);
             }
         }
         text
@@ -134,7 +144,7 @@ impl Outcome {
     fn diff(&self, style: &Style) -> String {
         let changes = self.proposal.repair.diff.changes.iter();
         let text: String = changes
-            .map(|change| diff(change, self.place(change, style), style))
+            .map(|change| diff(change, self.shown_path(change, style), style))
             .collect();
         if text.is_empty() { text } else { text + "\n" }
     }
@@ -154,24 +164,25 @@ impl Outcome {
 
     fn closing_line(&self, style: &Style) -> String {
         let repair = &self.proposal.repair;
-        let errors = repair
-            .report
-            .findings
-            .iter()
+        let remaining = repair.report.findings.iter();
+        let errors = remaining
+            .clone()
             .filter(|finding| finding.is_error())
             .count();
         let files = match &self.proposal.wheel {
             Some(wheel) => style.path(wheel).to_string(),
             None => plural(repair.diff.changes.len().max(1), "file"),
         };
-        let action = match (!self.has_changes, &self.committed) {
-            (true, _) if errors == 0 && self.proposal.wheel.is_some() => {
-                format!("nothing to change in {files}")
-            }
-            (true, _) if errors == 0 => "nothing to change".into(),
-            (true, _) => "changed nothing".into(),
-            (false, None) => format!("would write {files}"),
-            (false, Some(_)) => format!("wrote {files}"),
+        let action = if self.has_changes && self.committed.is_some() {
+            format!("wrote {files}")
+        } else if self.has_changes {
+            format!("would write {files}")
+        } else if errors > 0 {
+            "changed nothing".into()
+        } else if self.proposal.wheel.is_some() {
+            format!("nothing to change in {files}")
+        } else {
+            "nothing to change".into()
         };
         let state = match repair.report.verdict() {
             Verdict::Fails => {
@@ -185,35 +196,25 @@ impl Outcome {
                 style.good("loads on a clean machine in simulation")
             }
             Verdict::Loads => {
-                let left = repair
-                    .report
-                    .findings
-                    .iter()
+                let kinds = remaining
+                    .clone()
                     .map(|finding| (finding.code(), finding.severity()));
-                style.good("loads in simulation") + &findings::reservation(left, style)
+                style.good("loads in simulation") + &findings::reservation(kinds, style)
             }
         };
-        let can_be_undone = self
-            .committed
-            .as_ref()
-            .is_some_and(|committed| committed.entry.is_some());
-        let undo = if can_be_undone {
-            " (`dyldoc undo` reverts this)"
-        } else {
-            ""
+        let undo = match &self.committed {
+            Some(committed) if committed.entry.is_some() => " (`dyldoc undo` reverts this)",
+            _ => "",
         };
-        let unchecked = repair
-            .report
-            .findings
-            .iter()
-            .filter(|finding| finding.is_unchecked());
+        let unchecked = remaining.filter(|finding| finding.is_unchecked());
         findings::waivers(unchecked.map(Finding::code), style)
             + &style.prose(&format!("{action}: {state}{undo}"), 2)
     }
 }
 
-/// Warnings are for `why` and `check` to tell, unless something is still missing or a repair of one was given up.
-fn is_worth_telling(finding: &Finding) -> bool {
+/// Whether `fix` and `bundle` show a remaining finding without `-v`. Most warnings are left to
+/// `why` and `check`, unless something is still missing or a possible fix was not applied.
+fn is_shown_by_default(finding: &Finding) -> bool {
     finding.is_error()
         || finding.severity() != Severity::Note
             && matches!(
@@ -229,7 +230,8 @@ fn is_worth_telling(finding: &Finding) -> bool {
         || finding.is_unchecked()
 }
 
-fn diff(change: &FileChange, place: Name, style: &Style) -> String {
+/// Formats the changes to one file, with `-` and `+` before removed and added load commands.
+fn diff(change: &FileChange, path: Name, style: &Style) -> String {
     let origin = match (&change.link_to, &change.copy_of) {
         (Some(target), _) => format!("  {}", style.dim(format!("a symlink to {target}"))),
         (_, Some(source)) => format!(
@@ -238,9 +240,9 @@ fn diff(change: &FileChange, place: Name, style: &Style) -> String {
         ),
         _ => String::new(),
     };
-    let mut text = format!("{}{origin}\n", style.bold(place));
+    let mut text = format!("{}{origin}\n", style.bold(path));
     let line = |sign, Line { command, value }: &Line| format!("{sign} {command:13} {value}");
-    // Each kind of command has its removals next to its additions.
+    // Sort by load command, so that a removal is next to the addition that replaces it.
     let removed = change
         .removed
         .iter()

@@ -1,9 +1,9 @@
-//! What a file says about itself.
+//! Formats the output of `dyldoc show`: a binary's headers, as labeled rows or as JSON.
 
 use serde_json::{Value, json};
 
 use super::Style;
-use crate::model::elf::{Elf, Flags, Misalignment, Segment, split_version};
+use crate::model::elf::{Elf, Misalignment, split_version};
 use crate::model::macho::{BuildSource, MachO, Signature, SignatureFault};
 use crate::model::{Binary, Dependency, Detail, Format, Image, Kind, Name};
 use crate::ops::show::SymbolLists;
@@ -25,6 +25,7 @@ fn signature_kind(signature: &Signature) -> &'static str {
     }
 }
 
+/// The signature's flags, named as `codesign --display` names them.
 fn flag_names(signature: &Signature) -> Vec<&'static str> {
     const NAMES: [(u32, &str); 7] = [
         (Signature::AD_HOC, "adhoc"),
@@ -83,6 +84,7 @@ pub fn human(path: &Name, binary: &Binary, symbols: &[SymbolLists], style: &Styl
     text
 }
 
+/// The (label, value) rows that both Mach-O and ELF files have.
 fn common_rows(image: &Image) -> Vec<(&'static str, String)> {
     let mut rows = Vec::new();
     if let Some(name) = &image.install_name {
@@ -121,119 +123,71 @@ fn common_rows(image: &Image) -> Vec<(&'static str, String)> {
 }
 
 fn macho_rows(macho: &MachO) -> Vec<(&'static str, String)> {
-    let mut rows: Vec<_> = macho
-        .lazy_libraries
-        .iter()
-        .map(|name| ("lazily opens", name.to_string()))
-        .collect();
-    rows.extend(
-        macho
-            .environment
-            .iter()
-            .map(|setting| ("environment", setting.to_string())),
-    );
-    for build in &macho.builds {
-        let implied = if build.source == BuildSource::Implied {
-            " (implied)"
-        } else {
-            ""
-        };
-        rows.push((
-            "built for",
-            format!(
-                "{} {}, SDK {}{implied}",
-                build.platform, build.min_os, build.sdk
-            ),
-        ));
+    let mut rows = Vec::new();
+    for name in &macho.lazy_libraries {
+        rows.push(("lazily opens", name.to_string()));
     }
-    rows.extend(macho.uuid_text().map(|uuid| ("uuid", uuid)));
-    rows.extend(
-        macho
-            .restricted
-            .then(|| ("restricted", "has a __RESTRICT segment".into())),
-    );
-    rows.push(("header padding", format!("{} bytes", macho.header_room)));
-    rows.push((
-        "signature",
-        macho
-            .signature
-            .as_ref()
-            .map_or("none", signature_kind)
-            .into(),
-    ));
-    let Some(signature) = &macho.signature else {
-        return rows;
-    };
-    match &signature.fault {
-        Some(SignatureFault::Damaged(why)) => rows.push(("signature", why.clone())),
-        fault => {
-            rows.extend(fault.as_ref().map(|_| {
-                (
-                    "signature",
-                    "stale: the load commands were modified after signing".into(),
-                )
-            }));
-            rows.push(("identifier", signature.identifier.to_string()));
-            rows.extend(
-                signature
-                    .team
-                    .as_ref()
-                    .map(|team| ("team", team.to_string())),
-            );
-            rows.push((
-                "flags",
-                format!(
-                    "{:#x} ({})",
-                    signature.flags,
-                    flag_names(signature).join(", ")
-                ),
-            ));
-            rows.extend(
-                signature
-                    .entitlements
-                    .iter()
-                    .map(|(key, value)| ("entitlements", format!("{key} = {value}"))),
-            );
+    for setting in &macho.environment {
+        rows.push(("environment", setting.to_string()));
+    }
+    for build in &macho.builds {
+        let mut text = format!("{} {}, SDK {}", build.platform, build.min_os, build.sdk);
+        if build.source == BuildSource::Implied {
+            text += " (implied)";
         }
+        rows.push(("built for", text));
+    }
+    if let Some(uuid) = macho.uuid_text() {
+        rows.push(("uuid", uuid));
+    }
+    if macho.restricted {
+        rows.push(("restricted", "has a __RESTRICT segment".into()));
+    }
+    rows.push(("header padding", format!("{} bytes", macho.header_room)));
+    match &macho.signature {
+        Some(signature) => rows.extend(signature_rows(signature)),
+        None => rows.push(("signature", "none".into())),
+    }
+    rows
+}
+
+fn signature_rows(signature: &Signature) -> Vec<(&'static str, String)> {
+    let mut rows = vec![("signature", signature_kind(signature).into())];
+    if let Some(SignatureFault::Damaged(why)) = &signature.fault {
+        rows.push(("signature", why.clone()));
+        return rows;
+    }
+    if signature.fault.is_some() {
+        let stale = "stale: the load commands were modified after signing";
+        rows.push(("signature", stale.into()));
+    }
+    rows.push(("identifier", signature.identifier.to_string()));
+    if let Some(team) = &signature.team {
+        rows.push(("team", team.to_string()));
+    }
+    let names = flag_names(signature).join(", ");
+    rows.push(("flags", format!("{:#x} ({names})", signature.flags)));
+    for (key, value) in &signature.entitlements {
+        rows.push(("entitlements", format!("{key} = {value}")));
     }
     rows
 }
 
 fn elf_rows(elf: &Elf) -> Vec<(&'static str, String)> {
-    let list = |names: Vec<&Name>| {
-        names
-            .iter()
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    let (bits, order) = (
-        if elf.is_64 { 64 } else { 32 },
-        if elf.big_endian { "big" } else { "little" },
-    );
+    let bits = if elf.is_64 { 64 } else { 32 };
+    let order = if elf.big_endian { "big" } else { "little" };
     let mut rows = vec![("class", format!("{bits}-bit, {order}-endian"))];
-    rows.extend(
-        elf.interpreter
-            .iter()
-            .map(|path| ("interpreter", path.to_string())),
-    );
-    rows.extend(
-        elf.ignored_rpath
-            .iter()
-            .map(|rpath| ("DT_RPATH", format!("{rpath} (ignored: has DT_RUNPATH)"))),
-    );
-    let Flags {
-        pie,
-        bind_now,
-        no_default_dirs,
-        no_dlopen,
-        packed_relocations: _,
-    } = elf.flags;
+    if let Some(path) = &elf.interpreter {
+        rows.push(("interpreter", path.to_string()));
+    }
+    if let Some(rpath) = &elf.ignored_rpath {
+        rows.push(("DT_RPATH", format!("{rpath} (ignored: has DT_RUNPATH)")));
+    }
     let flags = [
-        (pie, "PIE"),
-        (bind_now, "NOW"),
-        (no_default_dirs, "NODEFLIB"),
-        (no_dlopen, "NOOPEN"),
+        (elf.flags.pie, "PIE"),
+        (elf.flags.bind_now, "NOW"),
+        (elf.flags.no_default_dirs, "NODEFLIB"),
+        (elf.flags.no_dlopen, "NOOPEN"),
     ];
     let flags: Vec<_> = flags
         .into_iter()
@@ -245,29 +199,28 @@ fn elf_rows(elf: &Elf) -> Vec<(&'static str, String)> {
     for need in &elf.version_needs {
         let mut names: Vec<_> = need.versions.iter().map(|version| &version.name).collect();
         names.sort_by_cached_key(|name| split_version(name));
-        rows.push(("versions", format!("{}: {}", need.file, list(names))));
-    }
-    if elf.defined_versions().next().is_some() {
-        rows.push(("defines", list(elf.defined_versions().collect())));
-    }
-    for segment @ Segment {
-        offset,
-        address,
-        align,
-        ..
-    } in &elf.segments
-    {
-        let remark = if Misalignment::of(segment).is_some() {
-            " (misaligned)"
-        } else {
-            ""
-        };
         rows.push((
-            "PT_LOAD",
-            format!("offset {offset:#x}, address {address:#x}, align {align:#x}{remark}"),
+            "versions",
+            format!("{}: {}", need.file, join_with_spaces(names)),
         ));
     }
+    if elf.defined_versions().next().is_some() {
+        rows.push(("defines", join_with_spaces(elf.defined_versions())));
+    }
+    for segment in &elf.segments {
+        let (offset, address, align) = (segment.offset, segment.address, segment.align);
+        let mut text = format!("offset {offset:#x}, address {address:#x}, align {align:#x}");
+        if Misalignment::of(segment).is_some() {
+            text += " (misaligned)";
+        }
+        rows.push(("PT_LOAD", text));
+    }
     rows
+}
+
+fn join_with_spaces<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
+    let names: Vec<String> = names.into_iter().map(Name::to_string).collect();
+    names.join(" ")
 }
 
 pub fn json(path: &Name, binary: &Binary, symbols: &[SymbolLists]) -> Value {
@@ -284,15 +237,16 @@ pub fn json(path: &Name, binary: &Binary, symbols: &[SymbolLists]) -> Value {
     json!({ "path": path, "format": format, "slices": slices.collect::<Vec<_>>() })
 }
 
+fn dependency_json(dependency: &Dependency) -> Value {
+    json!({
+        "name": dependency.name,
+        "linkage": dependency.linkage.labels(),
+        "compatibility_version": dependency.compatibility_version.in_full(),
+        "current_version": dependency.current_version.in_full(),
+    })
+}
+
 fn slice_json(image: &Image, symbols: Option<&SymbolLists>) -> Value {
-    let dependency = |dependency: &Dependency| {
-        json!({
-            "name": dependency.name,
-            "linkage": dependency.linkage.labels(),
-            "compatibility_version": dependency.compatibility_version.in_full(),
-            "current_version": dependency.current_version.in_full(),
-        })
-    };
     let mut slice = match &image.detail {
         Detail::MachO(macho) => macho_json(macho),
         Detail::Elf(elf) => {
@@ -302,7 +256,7 @@ fn slice_json(image: &Image, symbols: Option<&SymbolLists>) -> Value {
     slice["arch"] = json!(image.arch.to_string());
     slice["kind"] = json!(kind_word(image.kind));
     slice["install_name"] = json!(image.install_name);
-    slice["dependencies"] = image.dependencies.iter().map(dependency).collect();
+    slice["dependencies"] = image.dependencies.iter().map(dependency_json).collect();
     slice["rpaths"] = json!(image.rpaths);
     if let Some(SymbolLists { imports, exports }) = symbols {
         (slice["imports"], slice["exports"]) = (json!(imports), json!(exports));
@@ -311,9 +265,16 @@ fn slice_json(image: &Image, symbols: Option<&SymbolLists>) -> Value {
 }
 
 fn macho_json(macho: &MachO) -> Value {
-    let builds = macho.builds.iter().filter(|build| build.source != BuildSource::Implied).map(|build| {
-        json!({ "platform": build.platform.to_string(), "min_os": build.min_os.to_string(), "sdk": build.sdk.to_string() })
-    });
+    let mut builds = Vec::new();
+    for build in &macho.builds {
+        if build.source != BuildSource::Implied {
+            builds.push(json!({
+                "platform": build.platform.to_string(),
+                "min_os": build.min_os.to_string(),
+                "sdk": build.sdk.to_string(),
+            }));
+        }
+    }
     let signature = macho.signature.as_ref().map(|signature| {
         let entitlements = signature
             .entitlements
@@ -333,7 +294,7 @@ fn macho_json(macho: &MachO) -> Value {
         "compatibility_version": macho.compatibility_version.in_full(),
         "lazy_libraries": macho.lazy_libraries,
         "environment": macho.environment,
-        "builds": builds.collect::<Vec<_>>(),
+        "builds": builds,
         "uuid": macho.uuid_text(),
         "restricted": macho.restricted,
         "header_room": macho.header_room,

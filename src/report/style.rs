@@ -1,4 +1,4 @@
-//! Colour, width, brevity and short paths, for a terminal.
+//! Terminal output settings: color, line width, verbosity and path shortening.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -7,31 +7,32 @@ use super::words::shell::Shell;
 use super::wrap::wrap;
 use crate::model::{Name, Severity};
 
-/// How text for people is to look.
+/// How to format human-readable output.
 #[derive(Clone, Default)]
 pub struct Style {
     pub color: bool,
-    /// Leave nothing out.
+    /// Never shorten lists or messages.
     pub verbose: bool,
-    /// Tell only of what fails.
+    /// Print errors only.
     pub quiet: bool,
     /// Prose is wrapped to this many columns.
     pub width: Option<usize>,
     /// Paths under this directory are shown relative to it.
     pub shown_from: Option<Name>,
     pub shell: Shell,
-    /// File and directory names that have spaces, and that prose may hold.
+    /// File and directory names that contain spaces. Wrapping never breaks a line inside them.
     pub spaced_names: Vec<String>,
 }
 
 impl Style {
+    /// The path to display: relative to `shown_from` if it is inside that directory.
     pub fn path(&self, path: &Name) -> Name {
         let inside = self.shown_from.as_ref().and_then(|dir| path.inside(dir));
         inside.unwrap_or_else(|| path.clone())
     }
 
-    /// The style for text that may speak of these paths.
-    pub(super) fn naming<'a>(&self, paths: impl Iterator<Item = &'a Name>) -> Self {
+    /// A copy of this style for text that mentions `paths`, so that wrapping keeps them intact.
+    pub(super) fn with_paths<'a>(&self, paths: impl Iterator<Item = &'a Name>) -> Self {
         let components = paths.flat_map(Name::components);
         let spaced = components.filter(|name| self.width.is_some() && name.contains(&b' '));
         let names: BTreeSet<&[u8]> = spaced.collect();
@@ -44,7 +45,7 @@ impl Style {
         }
     }
 
-    /// A line of prose, with its end. If it must be wrapped, later lines start at the column `hang`.
+    /// Wraps `line` and appends a newline. Continuation lines are indented by `hang` spaces.
     pub fn prose(&self, line: &str, hang: usize) -> String {
         match self.width {
             Some(width) => wrap(line, width, hang, &self.spaced_names) + "\n",
@@ -72,6 +73,7 @@ impl Style {
         self.paint(console::Style::new().green().bold(), text)
     }
 
+    /// Colors `text` according to `severity`.
     pub fn severe(&self, severity: Severity, text: impl Display) -> String {
         let style = console::Style::new().bold();
         let style = match severity {
@@ -82,10 +84,10 @@ impl Style {
         self.paint(style, text)
     }
 
-    /// The first `most` of `lines`, and a line that counts the rest.
-    pub(super) fn abridge<T: From<String>>(&self, mut lines: Vec<T>, most: usize) -> Vec<T> {
-        if !self.verbose && lines.len() > most + 1 {
-            let rest = lines.split_off(most).len();
+    /// Keeps the first `limit` lines and replaces the rest with "and N more", except with `-v`.
+    pub(super) fn abridge<T: From<String>>(&self, mut lines: Vec<T>, limit: usize) -> Vec<T> {
+        if !self.verbose && lines.len() > limit + 1 {
+            let rest = lines.split_off(limit).len();
             lines.push(self.dim(format!("and {rest} more (-v shows all)")).into());
         }
         lines

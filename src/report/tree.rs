@@ -1,12 +1,15 @@
-//! The resolved graph as a tree: in short with each file once, or with `-v` every link and candidate.
+//! Draws the dependency graph for `dyldoc tree`.
+//!
+//! By default each file appears once, under the client that loaded it first, and system libraries are
+//! collapsed into a list below the tree. With `-v`, every dependency and every tried path is shown.
 
 use super::Style;
 use super::graph::{describe, labels, misses};
 use super::words::plural;
 use crate::loader;
-use crate::model::{Edge, Graph, Name, NodeId, Origin, Purpose, Rule};
+use crate::model::{Edge, Graph, Name, Origin, Purpose, Rule};
 
-/// Deeper levels are drawn at this one, or a long chain would take space as its square.
+/// Deeper levels get no more indentation, or the output for a long chain would grow quadratically.
 const MAX_INDENT: usize = 40;
 
 pub fn tree(graph: &Graph, style: &Style) -> String {
@@ -15,18 +18,22 @@ pub fn tree(graph: &Graph, style: &Style) -> String {
         return draw(graph, style, |_| true, line);
     }
     let is_drawn = drawn_files(graph);
-    let is_shown = |index: usize| {
-        let edge = &graph.edges[index];
-        match edge.resolved.filter(|_| !edge.failed()) {
-            Some(node) => is_drawn[node] && graph.nodes[node].loaded_by == index,
-            None => true,
-        }
-    };
-    let line = |index: usize, top: &Name| in_short(graph, &graph.edges[index], top, style);
-    draw(graph, style, is_shown, line) + &folded(graph, &is_drawn, style)
+    let line = |index: usize, top: &Name| describe_briefly(graph, &graph.edges[index], top, style);
+    let is_shown = |index| is_edge_drawn(graph, index, &is_drawn);
+    draw(graph, style, is_shown, line) + &list_collapsed(graph, &is_drawn, style)
 }
 
-/// `line` gets an edge's index, and the directory of the file at the top of its tree.
+/// An edge is drawn if it failed, or if it is the one that first loaded a drawn file.
+fn is_edge_drawn(graph: &Graph, index: usize, is_drawn: &[bool]) -> bool {
+    let edge = &graph.edges[index];
+    match edge.resolved {
+        Some(node) if !edge.failed() => is_drawn[node] && graph.nodes[node].loaded_by == index,
+        _ => true,
+    }
+}
+
+/// Draws the edges that `is_shown` accepts, depth first. `line` formats one edge, given its index
+/// and the directory of the file at the top of its tree.
 fn draw(
     graph: &Graph,
     style: &Style,
@@ -58,10 +65,11 @@ fn draw(
         };
         let indent = indent + step;
         text += &misses(graph, edge, &indent, style);
-        let node = edge
-            .resolved
-            .filter(|&node| !std::mem::replace(&mut expanded[node], true));
-        let children = node.map_or(0..0, |node| graph.nodes[node].edges.clone());
+        let Some(node) = edge.resolved else { continue };
+        if std::mem::replace(&mut expanded[node], true) {
+            continue;
+        }
+        let children = graph.nodes[node].edges.clone();
         for (from_end, child) in children.filter(|&child| is_shown(child)).rev().enumerate() {
             pending.push((
                 child,
@@ -73,39 +81,54 @@ fn draw(
     text
 }
 
-/// The system's libraries are folded, except on the way to a failure or to a file that is not the system's.
+/// For each node, whether the short tree shows it. A system library is shown only if it leads to a
+/// failure or to a non-system file.
 fn drawn_files(graph: &Graph) -> Vec<bool> {
     let loader = loader::for_graph(graph);
-    // Whoever asks about one of the system's own files wants to see the others.
-    let folds_disk = !loader.is_system(&graph.context.subject);
+    // If the subject is itself a system file, the user wants to see system files on disk.
+    let collapses_system = !loader.is_system(&graph.context.subject);
     let mut is_drawn = vec![false; graph.nodes.len()];
     for (id, node) in graph.nodes.iter().enumerate() {
-        let is_own = node.origin == Origin::Disk && !(folds_disk && loader.is_system(&node.path));
+        let is_own =
+            node.origin == Origin::Disk && !(collapses_system && loader.is_system(&node.path));
         let is_top = graph.edges[node.loaded_by].purpose != Purpose::Link;
-        let mut next =
-            (is_own || is_top || graph.edges_of(id).iter().any(Edge::is_fatal)).then_some(id);
-        while let Some(id) = next.filter(|&id| !std::mem::replace(&mut is_drawn[id], true)) {
+        if !(is_own || is_top || graph.edges_of(id).iter().any(Edge::is_fatal)) {
+            continue;
+        }
+        // Draw this file, and the chain of clients that loaded it.
+        let mut next = Some(id);
+        while let Some(id) = next
+            && !is_drawn[id]
+        {
+            is_drawn[id] = true;
             next = graph.edges[graph.nodes[id].loaded_by].client;
         }
     }
     is_drawn
 }
 
-fn in_short(graph: &Graph, edge: &Edge, top: &Name, style: &Style) -> String {
-    let found = edge.winner().zip(edge.resolved);
-    let Some((winner, node)) = found.filter(|(_, node)| {
-        edge.purpose == Purpose::Link && graph.nodes[*node].origin == Origin::Disk
-    }) else {
+/// Formats an edge as the library's path (relative to `top`, if that is shorter) and the search
+/// rule.
+fn describe_briefly(graph: &Graph, edge: &Edge, top: &Name, style: &Style) -> String {
+    let (Some(winner), Some(node)) = (edge.winner(), edge.resolved) else {
         return describe(graph, edge, style);
     };
+    if edge.purpose != Purpose::Link || graph.nodes[node].origin != Origin::Disk {
+        return describe(graph, edge, style);
+    }
     let path = &graph.nodes[node].path;
-    let way = path.relative_to(top);
-    let path = if way.len() < path.len() { &way } else { path };
-    // A name that only adds a version tells nothing new.
-    let asked = edge.dependency.name.leaf();
-    let asked = match path.leaf().starts_with(&asked) {
-        true => String::new(),
-        false => format!("{asked} => "),
+    let relative = path.relative_to(top);
+    let path = if relative.len() < path.len() {
+        &relative
+    } else {
+        path
+    };
+    // Omit the requested name if the file name only adds a suffix, such as a version.
+    let requested = edge.dependency.name.leaf();
+    let requested = if path.leaf().starts_with(&requested) {
+        String::new()
+    } else {
+        format!("{requested} => ")
     };
     let rule = match &winner.rule {
         Rule::Rpath { owner, entry } if edge.client == Some(*owner) => format!("rpath {entry}"),
@@ -113,34 +136,29 @@ fn in_short(graph: &Graph, edge: &Edge, top: &Name, style: &Style) -> String {
         rule => graph.name_rule(rule).to_string(),
     };
     format!(
-        "{asked}{path}{}  {}",
+        "{requested}{path}{}  {}",
         labels(edge),
         style.dim(format!("[{rule}]"))
     )
 }
 
-/// Names the system's libraries that a drawn file asks for, and counts the rest.
-fn folded(graph: &Graph, is_drawn: &[bool], style: &Style) -> String {
+/// Lists the collapsed system libraries that a drawn file depends on directly, and counts the rest.
+fn list_collapsed(graph: &Graph, is_drawn: &[bool], style: &Style) -> String {
     let mut is_named = is_drawn.to_vec();
-    let mut names: Vec<(NodeId, Name)> = Vec::new();
-    for edge in graph
-        .edges
-        .iter()
-        .filter(|edge| edge.client.is_some_and(|id| is_drawn[id]))
-    {
-        if let Some(node) = edge
-            .resolved
-            .filter(|&id| !std::mem::replace(&mut is_named[id], true))
+    let (mut present, mut assumed) = (Vec::new(), Vec::new());
+    for edge in &graph.edges {
+        if let (Some(client), Some(node)) = (edge.client, edge.resolved)
+            && is_drawn[client]
+            && !is_named[node]
         {
-            names.push((node, edge.dependency.name.leaf()));
+            is_named[node] = true;
+            let name = edge.dependency.name.leaf().to_string();
+            match graph.nodes[node].origin {
+                Origin::Assumed => assumed.push(name),
+                _ => present.push(name),
+            }
         }
     }
-    let listed = |are_assumed: bool| -> Vec<String> {
-        let is_listed = |id: NodeId| (graph.nodes[id].origin == Origin::Assumed) == are_assumed;
-        let names = names.iter().filter(|(id, _)| is_listed(*id));
-        names.map(|(_, name)| name.to_string()).collect()
-    };
-    let (mut present, assumed) = (listed(false), listed(true));
     let below = is_named.iter().filter(|is_named| !**is_named).count();
     if below > 0 && !present.is_empty() {
         present.push(format!("and {} that they load", plural(below, "library")));

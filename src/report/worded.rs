@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::searches::{Message, Search, Tried};
 use super::words::evidence;
-use super::words::installing::{Installation, installation};
-use super::words::remote::Parties;
+use super::words::installing::{InstallCommand, installation};
+use super::words::names::FileNames;
 use super::words::shell::Shell;
 use super::words::{advice, causes, issues, notes, requirements, search};
 use crate::model::{
@@ -120,7 +120,7 @@ pub struct Fix {
     #[serde(skip)]
     pub kinship: Kinship,
     #[serde(skip)]
-    pub installation: Option<Installation>,
+    pub installation: Option<InstallCommand>,
 }
 
 /// How to decide that the fixes of two findings are the same, so that they are printed only once.
@@ -177,7 +177,7 @@ pub fn findings<'a>(
 
 impl Finding {
     fn new(finding: &model::Finding, shell: &Shell) -> Self {
-        let parties = Parties::of(finding);
+        let names = FileNames::of(finding);
         let found = finding.found.iter().map(|found| Found {
             path: found.path.clone(),
             remark: search::standing(&found.standing),
@@ -196,10 +196,10 @@ impl Finding {
             causes: finding
                 .causes
                 .iter()
-                .map(|cause| Cause::new(cause, &parties))
+                .map(|cause| Cause::new(cause, &names))
                 .collect(),
             fixes: advice
-                .map(|advice| Fix::new(advice, &parties, shell))
+                .map(|advice| Fix::new(advice, &names, shell))
                 .collect(),
             notes: finding.notes.iter().map(notes::note).collect(),
             loader_message: finding.loader_message.clone().map(Message::new),
@@ -237,22 +237,22 @@ impl Requirement {
 }
 
 impl Cause {
-    fn new(cause: &model::Cause, parties: &Parties) -> Self {
+    fn new(cause: &model::Cause, names: &FileNames) -> Self {
         Self {
             code: cause.code(),
-            message: causes::sentence(cause, parties),
+            message: causes::sentence(cause, names),
             evidence: evidence::evidence(cause),
         }
     }
 }
 
 impl Fix {
-    fn new(advice: &Advice, parties: &Parties, shell: &Shell) -> Self {
+    fn new(advice: &Advice, names: &FileNames, shell: &Shell) -> Self {
         let advice::Suggestion {
             summary,
             commands,
             is_conditional,
-        } = advice::suggestion(advice, parties, shell);
+        } = advice::suggestion(advice, names, shell);
         Self {
             summary,
             commands,

@@ -1,10 +1,11 @@
-//! Breaks a line of prose to fit a terminal. A path or a command that is broken can no longer be pasted.
+//! Wraps text to the width of a terminal. Paths and commands are never split, so they can be pasted.
 
 use std::ops::Range;
 
 use console::measure_text_width;
 
-/// `line` may hold colour codes. Later lines start with `hang` spaces. No break falls inside one of the `names`.
+/// Wraps `line`, which may contain color codes, to `width` columns. Continuation lines are indented
+/// by `hang` spaces. No line break falls inside one of `names`.
 pub fn wrap(line: &str, width: usize, hang: usize, names: &[String]) -> String {
     if measure_text_width(line) <= width {
         return line.into();
@@ -14,7 +15,7 @@ pub fn wrap(line: &str, width: usize, hang: usize, names: &[String]) -> String {
     for word in words(line, names) {
         let bare = word.trim_start_matches(' ');
         let needed = measure_text_width(word);
-        // A word that stands at the hang already would gain nothing from a line of its own.
+        // Do not break before a word that already starts at the indent: it would not move left.
         if column + needed > width && column + word.len() - bare.len() > hang && !text.is_empty() {
             text += &format!("\n{:hang$}{bare}", "");
             column = hang + measure_text_width(bare);
@@ -26,7 +27,7 @@ pub fn wrap(line: &str, width: usize, hang: usize, names: &[String]) -> String {
     text
 }
 
-/// The parts between which a line may break, each with the spaces before it.
+/// Splits `line` at the allowed line breaks. Each part includes its leading spaces.
 fn words<'a>(line: &'a str, names: &[String]) -> Vec<&'a str> {
     let mut is_break: Vec<bool> = line.bytes().map(|byte| byte == b' ').collect();
     let named = names.iter().flat_map(|name| line.match_indices(name));
@@ -39,7 +40,8 @@ fn words<'a>(line: &'a str, names: &[String]) -> Vec<&'a str> {
     bounds.windows(2).map(|at| &line[at[0]..at[1]]).collect()
 }
 
-/// Commands stand in backticks, and a shell's words in single quotes. An apostrophe starts no word.
+/// The ranges in backticks (commands) or single quotes (shell words). A single quote opens a range
+/// only at the start of a word, to exclude apostrophes.
 fn quotations(line: &str) -> Vec<Range<usize>> {
     let mut all: Vec<Range<usize>> = Vec::new();
     for (at, mark) in line.match_indices(['`', '\'']) {
@@ -54,15 +56,16 @@ fn quotations(line: &str) -> Vec<Range<usize>> {
     all
 }
 
-/// The spaces in `/Users/me/My Old Build/lib`: a word with a slash, and soon one that has a slash but starts no path.
+/// The ranges that look like a path component with spaces, as in `/Users/me/My Old Build/lib`: text
+/// between two slashes that has few spaces, where the second slash does not start a new path.
 fn spaces_in_paths(line: &str) -> Vec<Range<usize>> {
-    const MOST_SPACES_IN_A_NAME: usize = 3;
+    const MAX_SPACES_IN_NAME: usize = 3;
     let mut all = Vec::new();
     let slashes: Vec<usize> = line.match_indices('/').map(|(at, _)| at).collect();
     for pair in slashes.windows(2) {
         let name = &line[pair[0] + 1..pair[1]];
         let last_word = name.rsplit(' ').next().unwrap_or_default();
-        if name.matches(' ').count() <= MOST_SPACES_IN_A_NAME
+        if name.matches(' ').count() <= MAX_SPACES_IN_NAME
             && last_word.starts_with(char::is_alphanumeric)
         {
             all.push(pair[0]..pair[1]);
@@ -82,7 +85,7 @@ mod tests {
     }
 
     #[test]
-    fn colours_take_no_room() {
+    fn color_codes_have_no_width() {
         let line = "\x1b[1mone two\x1b[0m three four";
         assert_eq!(wrap(line, 13, 0, &[]), "\x1b[1mone two\x1b[0m three\nfour");
     }

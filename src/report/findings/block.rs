@@ -1,44 +1,47 @@
-//! The text of one group of findings: headline, causes, search, cures and notes.
+//! Formats one group of findings: its headline, causes, tried paths, fixes and notes.
 
 use console::measure_text_width;
 use foldhash::HashSet;
 
-use super::cures::{self, Cures};
+use super::fixes::{self, FixPrinter};
 use super::group::{Group, distinct, grouped};
-use super::rows::{self, Line, Row};
+use super::rows::{self, LabeledRow, RowLine};
 use super::search;
 use crate::model::{Name, Severity};
 use crate::report::Style;
 use crate::report::words::evidence::Evidence;
 
-/// The findings of further cures are only listed.
-const MOST_CURES: usize = 12;
-/// Warnings with more cures than this are told as one.
-const MOST_BRIEF_CURES: usize = 4;
+/// A block shows this many different fixes. The remaining findings are listed without theirs.
+const MAX_FIX_SECTIONS: usize = 12;
+/// A brief block is split by fix, unless that would give more parts than this.
+const MAX_BRIEF_PARTS: usize = 4;
 
+/// Builds the text for one group of findings.
 pub struct Block<'a> {
     style: &'a Style,
     is_audit: bool,
-    cures: Cures<'a>,
+    fixes: FixPrinter<'a>,
     pub text: String,
 }
 
 impl<'a> Block<'a> {
-    /// `printed` has the commands by hand that earlier blocks have shown.
+    /// `printed` holds the manual commands that earlier blocks have already shown.
     pub fn new(style: &'a Style, is_audit: bool, printed: &'a mut HashSet<String>) -> Self {
         Self {
             style,
             is_audit,
-            cures: Cures { style, printed },
+            fixes: FixPrinter { style, printed },
             text: String::new(),
         }
     }
 
-    pub fn tell_briefly(&mut self, group: &Group) {
-        let by_cure = group.by_cure();
-        let parts = match by_cure.len() <= MOST_BRIEF_CURES {
-            true => &by_cure[..],
-            false => std::slice::from_ref(group),
+    /// Writes the short form, used for notes and for warnings in an audit: a headline and one fix.
+    pub fn write_brief(&mut self, group: &Group) {
+        let by_fix = group.by_fix();
+        let parts = if by_fix.len() <= MAX_BRIEF_PARTS {
+            &by_fix[..]
+        } else {
+            std::slice::from_ref(group)
         };
         for part in parts {
             self.headline(part);
@@ -46,40 +49,45 @@ impl<'a> Block<'a> {
                 let messages = self.style.abridge(part.messages_by_library(self.style), 3);
                 self.text += &rows::list(&messages, self.style);
             }
-            self.text += &rows::labelled(self.cures.brief_row(part).as_slice(), self.style);
+            self.text += &rows::labeled(self.fixes.brief_row(part).as_slice(), self.style);
             self.text += "\n";
         }
     }
 
-    /// Where findings have different cures, each cure stands under those that it is for.
-    pub fn tell(&mut self, group: &Group) {
+    /// Writes the long form. If the findings have different fixes, each fix follows the findings
+    /// that it applies to.
+    pub fn write_full(&mut self, group: &Group) {
         let style = self.style;
-        let mut by_cure = group.by_cure();
+        let mut by_fix = group.by_fix();
         self.headline(group);
-        if group.0.len() > 1 && by_cure.len() == 1 {
+        if group.0.len() > 1 && by_fix.len() == 1 {
             self.text += &rows::list(&self.members(group, group).lines, style);
         }
         self.causes(group);
         self.section(&[search::tried(group, style), search::found(group, style)]);
 
         let mut last = Vec::new();
-        if by_cure.len() == 1 {
-            last = self.cures.rows(group);
+        if by_fix.len() == 1 {
+            last = self.fixes.rows(group);
         } else {
-            let rest = by_cure.split_off(by_cure.len().min(MOST_CURES));
-            for part in &by_cure {
+            let rest = by_fix.split_off(by_fix.len().min(MAX_FIX_SECTIONS));
+            for part in &by_fix {
                 let mut rows = vec![self.members(part, group)];
-                rows.extend(self.cures.rows(part));
+                rows.extend(self.fixes.rows(part));
                 self.section(&rows);
             }
             if !rest.is_empty() {
                 let rest = Group(rest.into_iter().flat_map(|part| part.0).collect());
-                let pointer = Row::new("fix", ["-v shows the fix for each".to_owned()]);
-                self.section(&[self.members(&rest, group), pointer]);
+                let hint = LabeledRow::new("fix", ["-v shows the fix for each".to_owned()]);
+                self.section(&[self.members(&rest, group), hint]);
             }
-            last.push(cures::all_packages(group));
+            last.push(fixes::all_packages(group));
         }
-        last.extend([cures::at_source(group), notes(group), self.prints(group)]);
+        last.extend([
+            fixes::build_change(group),
+            notes(group),
+            self.loader_message(group),
+        ]);
         self.section(&last);
         self.text += "\n";
     }
@@ -91,21 +99,23 @@ impl<'a> Block<'a> {
             format!("{}[{}]", first.severity, first.code),
         );
         self.text += &style.prose(&format!("{label}: {}", style.bold(group.headline())), 2);
-        if let (true, [Some(file)]) = (self.is_audit, &group.files()[..]) {
+        if self.is_audit
+            && let [Some(file)] = group.files()[..]
+        {
             self.text += &format!("    in {}\n", style.path(file));
         }
     }
 
-    /// The findings of a `part` of a `group`, a line for each.
-    fn members(&self, part: &Group, group: &Group) -> Row {
+    /// Lists the findings in `part`, a subset of `group`, one per line.
+    fn members(&self, part: &Group, group: &Group) -> LabeledRow {
         let style = self.style;
         if !group.is_about_libraries() {
-            return Row::new("problem", style.abridge(part.messages(), 8));
+            return LabeledRow::new("problem", style.abridge(part.messages(), 8));
         }
-        // An audit's list of absent libraries is its whole result.
-        let most = if self.is_audit { 40 } else { 8 };
+        // The list of missing libraries is the main result of an audit, so show more of it.
+        let limit = if self.is_audit { 40 } else { 8 };
         let libraries = part.libraries(style, group.files().len() > 1);
-        Row::new("missing", style.abridge(libraries, most))
+        LabeledRow::new("missing", style.abridge(libraries, limit))
     }
 
     fn causes(&mut self, group: &Group) {
@@ -125,6 +135,7 @@ impl<'a> Block<'a> {
         }
     }
 
+    /// Writes a load command or dynamic entry, with `^^^` under the part that causes the error.
     fn evidence(&mut self, evidence: &Evidence) {
         let Evidence {
             label,
@@ -143,31 +154,35 @@ impl<'a> Block<'a> {
         self.text += &self.style.prose(&line, 4 + label.len() + 2);
     }
 
-    fn prints(&self, group: &Group) -> Row {
-        let said = group
-            .first()
-            .loader_message
-            .iter()
-            .filter(|_| self.style.verbose);
-        let lines = said.flat_map(|message| message.as_str().lines());
-        let line = |line: &str| Line::Verbatim(Name::new(line.replace('\t', "  ")).to_string());
-        Row::new("loader", lines.map(line))
+    /// The error that the real loader would print. Shown only with `-v`.
+    fn loader_message(&self, group: &Group) -> LabeledRow {
+        let mut lines = Vec::new();
+        if self.style.verbose
+            && let Some(message) = &group.first().loader_message
+        {
+            for line in message.as_str().lines() {
+                let escaped = Name::new(line.replace('\t', "  ")).to_string();
+                lines.push(RowLine::Verbatim(escaped));
+            }
+        }
+        LabeledRow::new("loader", lines)
     }
 
-    fn section(&mut self, rows: &[Row]) {
+    fn section(&mut self, rows: &[LabeledRow]) {
         self.text += &rows::section(rows, self.style);
     }
 }
 
-/// Those of the first finding. One that is not true of the whole group says what it is about.
-fn notes(group: &Group) -> Row {
+/// The notes of the first finding. A note that does not apply to the whole group is prefixed with
+/// the file that it is about.
+fn notes(group: &Group) -> LabeledRow {
     let first = group.first();
     let subject = first.dependency.as_ref().or(first.image.as_ref());
-    let line = |note: &String| match subject {
+    let lines = first.notes.iter().map(|note| match subject {
         Some(subject) if !group.0.iter().all(|other| other.notes.contains(note)) => {
             format!("for {}: {note}", subject.leaf())
         }
         _ => note.clone(),
-    };
-    Row::new("note", first.notes.iter().map(line))
+    });
+    LabeledRow::new("note", lines)
 }

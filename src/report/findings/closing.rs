@@ -1,8 +1,8 @@
-//! The last lines of a report.
+//! Formats the last lines of a report: the summary, the minimum OS version and the verdict.
 
 use std::collections::BTreeSet;
 
-use super::group::{Group, gravest_first};
+use super::group::{Group, most_severe_first};
 use crate::model::{self, Code, Name, Origin, Severity, Verdict};
 use crate::report::Style;
 use crate::report::worded::{Finding, Report};
@@ -12,14 +12,12 @@ use crate::report::words::requirements::runs_on;
 /// The closing line of `why` and `tree`.
 pub fn verdict(report: &Report, subject: &Name, style: &Style) -> String {
     let leaf = subject.leaf();
-    let head = match report.verdict {
+    let mut line = match report.verdict {
         Verdict::Loads if style.quiet => return String::new(),
         Verdict::Loads => {
             let images = report.images.iter();
-            let assumed = match images
-                .filter(|image| image.source == Origin::Assumed)
-                .count()
-            {
+            let assumed = images.filter(|image| image.source == Origin::Assumed);
+            let assumed = match assumed.count() {
                 0 => String::new(),
                 count => format!(", {count} assumed present"),
             };
@@ -29,68 +27,61 @@ pub fn verdict(report: &Report, subject: &Name, style: &Style) -> String {
             format!("{loads} ({files}{assumed}){}", reservation(kinds, style))
         }
         Verdict::Fails => style.severe(Severity::Error, format!("{leaf} does not load")),
-        Verdict::Unknown => style.severe(
-            Severity::Warning,
-            format!("whether {leaf} {} is unknown", what_is_open(report)),
-        ),
+        Verdict::Unknown => {
+            // A program that is missing only a lazily bound symbol does load, but may abort later.
+            let mut codes = report.unchecked.iter().map(|unchecked| unchecked.code);
+            let is_only_symbols = codes.all(|code| code == Code::SymbolNotFound);
+            let verb = if is_only_symbols { "works" } else { "loads" };
+            style.severe(
+                Severity::Warning,
+                format!("whether {leaf} {verb} is unknown"),
+            )
+        }
     };
-    let line = match report.assumptions.is_empty() {
-        true => head,
-        false => format!("{head}: {}", report.assumptions.join(", ")),
-    };
+    if !report.assumptions.is_empty() {
+        line += &format!(": {}", report.assumptions.join(", "));
+    }
     let paths = report.images.iter().map(|image| &image.path);
-    style.naming(paths.chain([subject])).prose(&line, 2)
+    style.with_paths(paths.chain([subject])).prose(&line, 2)
 }
 
-/// What must follow "it loads", so that it is not taken for "it works".
+/// The text to append to "loads" if a symbol is missing, so that it is not read as "works".
 pub fn reservation(mut findings: impl Iterator<Item = (Code, Severity)>, style: &Style) -> String {
-    match findings.any(|kind| kind == (Code::SymbolNotFound, Severity::Warning)) {
-        true => style.severe(
-            Severity::Warning,
-            ", but fails once it needs the missing symbol",
-        ),
-        false => String::new(),
+    if !findings.any(|kind| kind == (Code::SymbolNotFound, Severity::Warning)) {
+        return String::new();
     }
+    style.severe(
+        Severity::Warning,
+        ", but fails once it needs the missing symbol",
+    )
 }
 
-/// A program that lacks only a lazily bound symbol does load.
-fn what_is_open(report: &Report) -> &'static str {
-    if report
-        .unchecked
-        .iter()
-        .all(|one| one.code == Code::SymbolNotFound)
-    {
-        "works"
-    } else {
-        "loads"
-    }
-}
-
-/// A line for each architecture.
+/// States the oldest system that can run the checked files, with one line per architecture.
 pub fn requirements(report: &model::Report, style: &Style) -> String {
-    let lead = match report.verdict() {
+    if style.quiet {
+        return String::new();
+    }
+    let prefix = match report.verdict() {
         Verdict::Loads => "",
         Verdict::Fails => "once the errors are fixed, it ",
         Verdict::Unknown => "based on the files checked, it ",
     };
-    let line = |requirement: &model::Requirement| {
-        let sentence = runs_on(requirement, &requirement.image.leaf());
-        let style = style.naming([&requirement.image].into_iter());
-        style.prose(&format!("{lead}{sentence}"), 2)
-    };
-    let all = report.requires.iter().flatten();
-    all.filter(|_| !style.quiet).map(line).collect()
+    let mut text = String::new();
+    for requirement in report.requires.iter().flatten() {
+        let style = style.with_paths([&requirement.image].into_iter());
+        text += &style.prose(&format!("{prefix}{}", runs_on(requirement)), 2);
+    }
+    text
 }
 
-/// The closing line of an audit.
+/// The closing lines of `check`: its assumptions, and the number of errors and warnings.
 pub fn tally(report: &Report, binaries: usize, style: &Style) -> String {
-    let count = |severity| {
-        let findings = report.findings.iter();
-        findings
-            .filter(|finding| finding.severity == severity)
-            .count()
-    };
-    let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
+    let severities = report.findings.iter().map(|finding| finding.severity);
+    let errors = severities
+        .clone()
+        .filter(|&it| it == Severity::Error)
+        .count();
+    let warnings = severities.filter(|&it| it == Severity::Warning).count();
     let counts = format!(
         "{}, {}",
         plural(errors, "error"),
@@ -107,18 +98,18 @@ pub fn tally(report: &Report, binaries: usize, style: &Style) -> String {
             format!("{counts}; {unchecked} unchecked, so the result is unknown"),
         ),
     };
-    let waivers = waivers(report.unchecked.iter().map(|one| one.code), style);
-    let caveats = report.assumptions.iter();
-    let caveats: String = caveats
-        .map(|caveat| style.prose(&format!("note: {caveat}"), 2))
-        .collect();
-    format!(
-        "{caveats}{waivers}checked {}: {counts}\n",
-        plural(binaries, "binary")
-    )
+    let mut text = String::new();
+    for assumption in &report.assumptions {
+        text += &style.prose(&format!("note: {assumption}"), 2);
+    }
+    text += &waivers(
+        report.unchecked.iter().map(|unchecked| unchecked.code),
+        style,
+    );
+    text + &format!("checked {}: {counts}\n", plural(binaries, "binary"))
 }
 
-/// How to do without an answer, given the codes of what is unchecked.
+/// A note on how to accept what could not be checked. `codes` are the codes of those findings.
 pub fn waivers(codes: impl Iterator<Item = Code>, style: &Style) -> String {
     let codes: Vec<&str> = BTreeSet::from_iter(codes)
         .into_iter()
@@ -136,35 +127,39 @@ pub fn waivers(codes: impl Iterator<Item = Code>, style: &Style) -> String {
 
 /// A line for each kind of error and warning, for the end of a long report.
 pub fn summary(findings: &[Finding], style: &Style) -> String {
-    const MOST_KINDS: usize = 8;
+    const MAX_LINES: usize = 8;
     let least = if style.quiet {
         Severity::Error
     } else {
         Severity::Warning
     };
-    let told = gravest_first(findings.iter().filter(|finding| finding.severity <= least));
-    let line = |group: Group| {
-        let first = group.first();
-        let count = plural(group.0.len(), &first.severity.to_string());
-        let cause = first.causes.first().map(|cause| cause.code);
-        let cause = cause.filter(|cause| *cause != first.code);
-        let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
-        let files = match group.files()[..] {
-            [None] => String::new(),
-            [Some(file)] => format!(" in {}", file.leaf()),
-            ref files => format!(" in {}", plural(files.len(), "file")),
-        };
-        let count = style.severe(first.severity, format!("{count:12}"));
-        format!("{count}  {}{cause}{files}", first.code)
-    };
-    let lines: Vec<String> = Group::by_cause(told).into_iter().map(line).collect();
-    if lines.is_empty() {
+    let shown = most_severe_first(findings.iter().filter(|finding| finding.severity <= least));
+    let groups = Group::by_cause(shown);
+    if groups.is_empty() {
         return String::new();
     }
-    let style = &style.naming(findings.iter().flat_map(|finding| &finding.image));
-    let lines = style.abridge(lines, MOST_KINDS).into_iter();
-    let lines: String = lines
-        .map(|line| style.prose(&format!("  {line}"), 16))
-        .collect();
-    format!("{}\n{lines}\n", style.bold("summary"))
+    let lines = groups.iter().map(|group| summary_line(group, style));
+    let style = &style.with_paths(findings.iter().flat_map(|finding| &finding.image));
+    let mut text = style.bold("summary") + "\n";
+    for line in style.abridge(lines.collect(), MAX_LINES) {
+        text += &style.prose(&format!("  {line}"), 16);
+    }
+    text + "\n"
+}
+
+/// For example: `2 errors      library-not-loaded (rpath-misses) in tool`.
+fn summary_line(group: &Group, style: &Style) -> String {
+    let first = group.first();
+    let count = plural(group.0.len(), &first.severity.to_string());
+    let count = style.severe(first.severity, format!("{count:12}"));
+    let cause = match first.causes.first() {
+        Some(cause) if cause.code != first.code => format!(" ({})", cause.code),
+        _ => String::new(),
+    };
+    let files = match group.files()[..] {
+        [None] => String::new(),
+        [Some(file)] => format!(" in {}", file.leaf()),
+        ref files => format!(" in {}", plural(files.len(), "file")),
+    };
+    format!("{count}  {}{cause}{files}", first.code)
 }

@@ -1,20 +1,21 @@
-//! Which findings are told together, in which order, and under which headline.
+//! Sorts findings, groups those that are printed together, and gives each group a headline.
 
 use std::hash::Hash;
 
 use foldhash::{HashMap, HashSet};
 
-use super::rows::Line;
+use super::rows::RowLine;
 use crate::model::{Code, Name, Severity};
 use crate::report::Style;
 use crate::report::worded::{Finding, Fix, Kinship};
 use crate::report::words::plural;
 
-/// Findings of one code and severity. It is never empty.
+/// Findings with the same code and severity. Never empty.
 pub struct Group<'a>(pub Vec<&'a Finding>);
 
-/// Errors come first, and among them those that stop a program.
-pub fn gravest_first<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<&'a Finding> {
+/// Sorts by severity. Within a severity, findings that affect the verdict come first, and then
+/// those that stop a program from running.
+pub fn most_severe_first<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<&'a Finding> {
     let mut findings: Vec<_> = findings.collect();
     findings.sort_by_key(|finding| {
         (
@@ -27,6 +28,7 @@ pub fn gravest_first<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<&'a
 }
 
 impl<'a> Group<'a> {
+    /// Groups findings that have the same severity, code and main cause.
     pub fn by_cause(findings: Vec<&'a Finding>) -> Vec<Self> {
         let groups = grouped(findings.into_iter(), |finding| {
             let cause = finding.causes.first().map(|cause| cause.code);
@@ -35,8 +37,9 @@ impl<'a> Group<'a> {
         groups.into_iter().map(Self).collect()
     }
 
-    /// Those with a cure come before those with a way to look for one.
-    pub fn by_cure(&self) -> Vec<Self> {
+    /// Splits the group by first fix. Findings with a known fix come before those whose advice is
+    /// only to search for one.
+    pub fn by_fix(&self) -> Vec<Self> {
         let mut groups = grouped(self.0.iter().copied(), |finding| {
             finding.first_cure().map(|fix| {
                 let commands = (fix.kinship == Kinship::Command).then_some(&fix.commands);
@@ -44,8 +47,8 @@ impl<'a> Group<'a> {
             })
         });
         groups.sort_by_key(|same| {
-            let is_cured = |fix: &Fix| fix.kinship != Kinship::Search;
-            (same[0].stops, !same[0].first_cure().is_some_and(is_cured))
+            let is_known = |fix: &Fix| fix.kinship != Kinship::Search;
+            (same[0].stops, !same[0].first_cure().is_some_and(is_known))
         });
         groups.into_iter().map(Self).collect()
     }
@@ -54,7 +57,7 @@ impl<'a> Group<'a> {
         self.0[0]
     }
 
-    /// The paths that its sentences may hold.
+    /// The paths that may appear in the group's messages.
     pub fn paths(&self) -> impl Iterator<Item = &Name> {
         self.0.iter().flat_map(|finding| {
             let found = finding.found.iter().map(|found| &found.path);
@@ -62,12 +65,14 @@ impl<'a> Group<'a> {
         })
     }
 
+    /// Whether every finding is an error of the form "FILE cannot load LIBRARY".
     pub fn is_about_libraries(&self) -> bool {
-        let has_both = |one: &&Finding| one.dependency.is_some() && one.image.is_some();
+        let has_both = |finding: &&Finding| finding.dependency.is_some() && finding.image.is_some();
         (self.first().code, self.first().severity) == (Code::LibraryNotLoaded, Severity::Error)
             && self.0.iter().all(has_both)
     }
 
+    /// The distinct files that the findings are about.
     pub fn files(&self) -> Vec<&'a Option<Name>> {
         distinct(self.0.iter().map(|finding| &finding.image))
     }
@@ -92,58 +97,65 @@ impl<'a> Group<'a> {
         )
     }
 
-    /// A line for each library that is not loaded.
-    pub fn libraries(&self, style: &Style, names_clients: bool) -> Vec<Line> {
-        let line = |same: Vec<&&Finding>| {
+    /// One line per missing library. With `show_clients`, it also names a file that needs the
+    /// library.
+    pub fn libraries(&self, style: &Style, show_clients: bool) -> Vec<RowLine> {
+        let mut lines = Vec::new();
+        for same in grouped(self.0.iter(), |finding| &finding.dependency) {
             let library = style.path(&same[0].dependency.clone().unwrap_or_default());
             let client = same[0].image.clone().unwrap_or_default().leaf();
             let remark = match same.len() - 1 {
-                _ if !names_clients => String::new(),
+                _ if !show_clients => String::new(),
                 0 => format!("needed by {client}"),
                 others => format!("needed by {client} and {others} more"),
             };
-            Line::Path(library.to_string(), remark)
-        };
-        let by_library = grouped(self.0.iter(), |finding| &finding.dependency);
-        by_library.into_iter().map(line).collect()
+            lines.push(RowLine::Path(library.to_string(), remark));
+        }
+        lines
     }
 
-    pub fn messages(&self) -> Vec<Line> {
+    pub fn messages(&self) -> Vec<RowLine> {
         let messages = self.0.iter().map(|finding| finding.message.clone());
-        messages.map(Line::Prose).collect()
+        messages.map(RowLine::Prose).collect()
     }
 
-    /// One message for each library, so that a few lines show what there is to know.
-    pub fn messages_by_library(&self, style: &Style) -> Vec<Line> {
-        let alike = grouped(self.0.iter().enumerate(), |(place, finding)| {
-            finding.dependency.as_ref().ok_or(*place)
+    /// One message per library, with a count of the other findings about that library.
+    pub fn messages_by_library(&self, style: &Style) -> Vec<RowLine> {
+        // A finding without a library is keyed by its index, so that it gets its own line.
+        let by_library = grouped(self.0.iter().enumerate(), |(index, finding)| {
+            finding.dependency.as_ref().ok_or(*index)
         });
-        let line = |same: Vec<(usize, &&Finding)>| match same.len() - 1 {
-            0 => same[0].1.message.clone(),
-            others => {
-                let rest = style.dim(format!("(and {others} similar)"));
-                format!("{} {rest}", same[0].1.message)
+        let mut lines = Vec::new();
+        for same in by_library {
+            let mut line = same[0].1.message.clone();
+            if same.len() > 1 {
+                line += &format!(
+                    " {}",
+                    style.dim(format!("(and {} similar)", same.len() - 1))
+                );
             }
-        };
-        alike.into_iter().map(line).map(Line::Prose).collect()
+            lines.push(RowLine::Prose(line));
+        }
+        lines
     }
 }
 
-/// In the order of each group's first member.
+/// Groups `items` by `key`. The groups are in order of first appearance.
 pub fn grouped<T, K: Hash + Eq>(
     items: impl Iterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<Vec<T>> {
-    let mut places = HashMap::default();
+    let mut indices = HashMap::default();
     let mut groups: Vec<Vec<T>> = Vec::new();
     for item in items {
-        let place = *places.entry(key(&item)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(item);
+        let index = *indices.entry(key(&item)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(index + 1), Vec::new);
+        groups[index].push(item);
     }
     groups
 }
 
+/// Removes duplicates, keeping the order.
 pub fn distinct<T: Hash + Eq + Clone>(items: impl Iterator<Item = T>) -> Vec<T> {
     let mut seen = HashSet::default();
     items.filter(|item| seen.insert(item.clone())).collect()

@@ -1,10 +1,12 @@
-//! Findings for people: verdict, cause, evidence and cure, with those that share a cause told once.
+//! Formats findings for a terminal.
 //!
-//! A `Group` is the findings that are told together, and a `Block` is their text. `closing` has a report's last lines.
+//! Findings with the same severity, code and main cause form a `Group`, and each group is printed as
+//! one `Block`: a headline, the causes, the paths tried, the fixes and the notes. With `-v`, every
+//! finding gets its own block. `closing` formats the lines that follow the last block.
 
 mod block;
 mod closing;
-mod cures;
+mod fixes;
 mod group;
 mod rows;
 mod search;
@@ -18,62 +20,71 @@ use super::Style;
 use super::worded::{Finding, Report};
 use crate::model::Severity;
 
-/// Beyond this many from one log, findings with one cause are told together.
-const MOST_TOLD_APART: usize = 12;
-/// The start of a longer report has left the screen by its end.
-const MOST_LINES_WITHOUT_SUMMARY: usize = 40;
+/// If a log has more findings than this, they are grouped even if they are about different files.
+const MAX_SEPARATE_LOG_FINDINGS: usize = 12;
+/// A longer report no longer fits on one screen, so it ends with a summary.
+const MAX_LINES_WITHOUT_SUMMARY: usize = 40;
 
-/// With `terse`, as in an audit, a warning gets a few lines and a note none.
-pub fn render(findings: &[Finding], style: &Style, terse: bool) -> String {
-    let text = blocks(findings, style, terse);
+/// Formats `findings`. In an audit (`dyldoc check`), warnings are shortened and notes are hidden.
+pub fn render(findings: &[Finding], style: &Style, is_audit: bool) -> String {
+    let text = blocks(findings, style, is_audit);
     with_summary(text, findings, style)
 }
 
-/// The findings from a log may be about unrelated programs, so each is told by itself while they are few.
-pub fn of_log(report: &Report, style: &Style) -> String {
-    let together = |a: &Finding, b: &Finding| {
-        report.findings.len() > MOST_TOLD_APART || a.image == b.image && a.notes == b.notes
-    };
-    let parts = report.findings.chunk_by(together);
-    let text = parts.map(|same| blocks(same, style, false)).collect();
-    let assumptions = report.assumptions.iter().filter(|_| !style.quiet);
-    let style = &style.naming(report.images.iter().map(|image| &image.path));
-    assumptions.fold(with_summary(text, &report.findings, style), |text, line| {
-        text + &style.prose(line, 2)
-    })
+/// Formats the findings from a log. They may be about unrelated programs, so they are normally
+/// grouped only if they are about the same file.
+pub fn render_log(report: &Report, style: &Style) -> String {
+    let has_many = report.findings.len() > MAX_SEPARATE_LOG_FINDINGS;
+    let runs = report
+        .findings
+        .chunk_by(|a, b| has_many || a.image == b.image && a.notes == b.notes);
+    let text = runs.map(|run| blocks(run, style, false)).collect();
+    let style = &style.with_paths(report.images.iter().map(|image| &image.path));
+    let mut text = with_summary(text, &report.findings, style);
+    if !style.quiet {
+        for assumption in &report.assumptions {
+            text += &style.prose(assumption, 2);
+        }
+    }
+    text
 }
 
-/// Every format for people shows the same findings. What decides the verdict is always among them.
-pub fn is_shown(finding: &Finding, style: &Style, terse: bool) -> bool {
+/// Whether a finding appears in terminal and CI output. A finding that affects the verdict always
+/// does.
+pub fn is_shown(finding: &Finding, style: &Style, is_audit: bool) -> bool {
     match finding.severity {
         Severity::Error => true,
         Severity::Warning => !style.quiet || finding.is_unchecked,
-        Severity::Note => !style.quiet && (style.verbose || !terse),
+        Severity::Note => !style.quiet && (style.verbose || !is_audit),
     }
 }
 
-fn blocks(findings: &[Finding], style: &Style, terse: bool) -> String {
-    let shown = group::gravest_first(
+fn blocks(findings: &[Finding], style: &Style, is_audit: bool) -> String {
+    let shown = group::most_severe_first(
         findings
             .iter()
-            .filter(|finding| is_shown(finding, style, terse)),
+            .filter(|finding| is_shown(finding, style, is_audit)),
     );
-    let groups = match style.verbose {
-        true => shown.into_iter().map(|one| Group(vec![one])).collect(),
-        false => Group::by_cause(shown),
+    let groups = if style.verbose {
+        shown
+            .into_iter()
+            .map(|finding| Group(vec![finding]))
+            .collect()
+    } else {
+        Group::by_cause(shown)
     };
     let printed = &mut HashSet::default();
     let mut text = String::new();
     for group in groups {
         let severity = group.first().severity;
-        let is_brief =
-            !style.verbose && (severity == Severity::Note || terse && severity != Severity::Error);
-        let style = &style.naming(group.paths());
-        let mut block = Block::new(style, terse, printed);
+        let is_brief = !style.verbose
+            && (severity == Severity::Note || is_audit && severity != Severity::Error);
+        let style = &style.with_paths(group.paths());
+        let mut block = Block::new(style, is_audit, printed);
         if is_brief {
-            block.tell_briefly(&group);
+            block.write_brief(&group);
         } else {
-            block.tell(&group);
+            block.write_full(&group);
         }
         text += &block.text;
     }
@@ -81,8 +92,8 @@ fn blocks(findings: &[Finding], style: &Style, terse: bool) -> String {
 }
 
 fn with_summary(text: String, findings: &[Finding], style: &Style) -> String {
-    match text.lines().count() > MOST_LINES_WITHOUT_SUMMARY && findings.len() > 1 {
-        true => text + &closing::summary(findings, style),
-        false => text,
+    if text.lines().count() > MAX_LINES_WITHOUT_SUMMARY && findings.len() > 1 {
+        return text + &closing::summary(findings, style);
     }
+    text
 }

@@ -1,4 +1,9 @@
-//! The layout of lines under a headline: a label in a column of its own, and text beside it.
+//! Lays out the rows under a headline, with labels in one column and text in the next:
+//!
+//! ```text
+//!   tried   /app/lib/liba.dylib    no such file
+//!   found   /app/lib/x/liba.dylib  arm64
+//! ```
 
 use console::measure_text_width;
 
@@ -7,7 +12,8 @@ use crate::report::Style;
 /// The column at which the text beside a label starts.
 const TEXT_COLUMN: usize = 10;
 
-pub enum Line {
+pub enum RowLine {
+    /// Text that is wrapped to the width of the terminal.
     Prose(String),
     /// A command, or anything else that is never wrapped.
     Verbatim(String),
@@ -15,37 +21,38 @@ pub enum Line {
     Path(String, String),
 }
 
-impl From<String> for Line {
+impl From<String> for RowLine {
     fn from(text: String) -> Self {
         Self::Prose(text)
     }
 }
 
-pub struct Row {
+/// A label such as `tried` or `fix`, and the lines next to it. A row with no lines is not printed.
+pub struct LabeledRow {
     pub label: &'static str,
-    pub lines: Vec<Line>,
+    pub lines: Vec<RowLine>,
 }
 
-impl Row {
-    pub fn new(label: &'static str, lines: impl IntoIterator<Item = impl Into<Line>>) -> Self {
+impl LabeledRow {
+    pub fn new(label: &'static str, lines: impl IntoIterator<Item = impl Into<RowLine>>) -> Self {
         let lines = lines.into_iter().map(Into::into).collect();
         Self { label, lines }
     }
 }
 
-/// Rows after an empty line, or nothing if they have no lines.
-pub fn section(rows: &[Row], style: &Style) -> String {
-    match labelled(rows, style) {
+/// Formats `rows` after a blank line. Returns an empty string if they have no lines.
+pub fn section(rows: &[LabeledRow], style: &Style) -> String {
+    match labeled(rows, style) {
         text if text.is_empty() => text,
         text => format!("\n{text}"),
     }
 }
 
-pub fn labelled(rows: &[Row], style: &Style) -> String {
+pub fn labeled(rows: &[LabeledRow], style: &Style) -> String {
     let all = rows.iter().flat_map(|row| &row.lines);
-    let layout = Layout::new(all, TEXT_COLUMN, style);
+    let layout = LineLayout::new(all, TEXT_COLUMN, style);
     let mut text = String::new();
-    for Row { label, lines } in rows {
+    for LabeledRow { label, lines } in rows {
         for (index, line) in lines.iter().enumerate() {
             let label = style.bold(format!("{:7}", if index == 0 { label } else { "" }));
             text += &layout.line(&format!("  {label} "), line);
@@ -54,26 +61,26 @@ pub fn labelled(rows: &[Row], style: &Style) -> String {
     text
 }
 
-/// Lines that stand right under a headline.
-pub fn list(lines: &[Line], style: &Style) -> String {
-    let layout = Layout::new(lines.iter(), 4, style);
+/// Formats unlabeled lines that go directly under a headline.
+pub fn list(lines: &[RowLine], style: &Style) -> String {
+    let layout = LineLayout::new(lines.iter(), 4, style);
     lines.iter().map(|line| layout.line("    ", line)).collect()
 }
 
-struct Layout<'a> {
+struct LineLayout<'a> {
     style: &'a Style,
     indent: usize,
     /// Paths are padded to this width, so that their remarks form a column.
     path_width: usize,
 }
 
-impl<'a> Layout<'a> {
-    fn new<'l>(lines: impl Iterator<Item = &'l Line>, indent: usize, style: &'a Style) -> Self {
+impl<'a> LineLayout<'a> {
+    fn new<'l>(lines: impl Iterator<Item = &'l RowLine>, indent: usize, style: &'a Style) -> Self {
         /// A longer path would push every remark off the screen.
         const WIDEST_PADDED: usize = 80;
         let widths: Vec<(usize, usize)> = lines
             .filter_map(|line| match line {
-                Line::Path(path, remark) => Some((path, remark)),
+                RowLine::Path(path, remark) => Some((path, remark)),
                 _ => None,
             })
             .map(|(path, remark)| (measure_text_width(path), measure_text_width(remark)))
@@ -92,14 +99,15 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// `lead` is as wide as the indent.
-    fn line(&self, lead: &str, line: &Line) -> String {
+    /// Formats one line after `lead`, which must be `indent` columns wide. A remark that does not
+    /// fit next to its path goes below it.
+    fn line(&self, lead: &str, line: &RowLine) -> String {
         let (style, hang) = (self.style, self.indent + 2);
         match line {
-            Line::Prose(text) => style.prose(&format!("{lead}{}", text.trim_end()), hang),
-            Line::Verbatim(text) => format!("{lead}{}\n", text.trim_end()),
-            Line::Path(path, remark) if remark.is_empty() => format!("{lead}{path}\n"),
-            Line::Path(path, remark) => {
+            RowLine::Prose(text) => style.prose(&format!("{lead}{}", text.trim_end()), hang),
+            RowLine::Verbatim(text) => format!("{lead}{}\n", text.trim_end()),
+            RowLine::Path(path, remark) if remark.is_empty() => format!("{lead}{path}\n"),
+            RowLine::Path(path, remark) => {
                 let padding = self.path_width.saturating_sub(measure_text_width(path));
                 let beside = format!("{lead}{path}{:padding$}  {}", "", style.dim(remark));
                 if style.fits(measure_text_width(&beside)) {

@@ -1,15 +1,16 @@
-//! The paths that the loader tried, and the files that were found instead.
+//! Formats the `tried` row (paths that the loader tried) and the `found` row (similar files elsewhere).
 
 use foldhash::HashSet;
 
 use super::group::{Group, distinct};
-use super::rows::{Line, Row};
+use super::rows::{LabeledRow, RowLine};
 use crate::loader;
 use crate::report::Style;
 use crate::report::searches::Tried;
 
-/// The first finding's search stands for the group's.
-pub fn tried(group: &Group, style: &Style) -> Row {
+/// The paths tried for the first finding, which represents the group. Without `-v`, repeated paths
+/// and missing cryptex paths are omitted.
+pub fn tried(group: &Group, style: &Style) -> LabeledRow {
     let mut tried: Vec<Tried> = group.first().tried.iter().collect();
     if !style.verbose {
         let mut seen = HashSet::default();
@@ -18,21 +19,22 @@ pub fn tried(group: &Group, style: &Style) -> Row {
     }
     let is_long = !style.verbose && tried.len() > 7;
     if is_long {
-        // The one path that met a file says more than all those that did not.
+        // A path where a file exists is more informative than a missing one, so show it first.
         tried.sort_by_key(|step| step.is_absent);
     }
-    let line = |step: Tried| {
-        let outcome = match style.verbose && !step.rule.is_empty() {
-            true => format!("{} [{}]", step.outcome, step.rule),
-            false => step.outcome,
-        };
-        Line::Path(style.path(&step.path).to_string(), outcome)
-    };
-    let lines = tried.into_iter().map(line).collect();
-    Row::new("tried", style.abridge(lines, if is_long { 2 } else { 6 }))
+    let mut lines = Vec::new();
+    for step in tried {
+        let mut outcome = step.outcome;
+        if style.verbose && !step.rule.is_empty() {
+            outcome += &format!(" [{}]", step.rule);
+        }
+        lines.push(RowLine::Path(style.path(&step.path).to_string(), outcome));
+    }
+    LabeledRow::new("tried", style.abridge(lines, if is_long { 2 } else { 6 }))
 }
 
-pub fn found(group: &Group, style: &Style) -> Row {
+/// The candidate files that were found. In a group of several findings, only the best one for each.
+pub fn found(group: &Group, style: &Style) -> LabeledRow {
     let each = if group.0.len() > 1 { 1 } else { usize::MAX };
     let found = group
         .0
@@ -41,6 +43,6 @@ pub fn found(group: &Group, style: &Style) -> Row {
     let found = distinct(found.map(|found| (&found.path, &found.remark)));
     let lines = found
         .into_iter()
-        .map(|(path, remark)| Line::Path(style.path(path).to_string(), remark.clone()));
-    Row::new("found", style.abridge(lines.collect(), 5))
+        .map(|(path, remark)| RowLine::Path(style.path(path).to_string(), remark.clone()));
+    LabeledRow::new("found", style.abridge(lines.collect(), 5))
 }

@@ -1,15 +1,16 @@
-//! Advice as a sentence and its commands.
+//! The text of each suggested fix: a one-line summary, and the shell commands that carry it out.
 
-use super::remote::{self, Parties};
+use super::logged;
+use super::names::FileNames;
 use super::shell::{self, Shell};
-use super::{installing, list, optional, terms};
+use super::{constants, installing, list, optional};
 use crate::model::elf::FIRST_MUSL_WITH_RELR;
 use crate::model::*;
 
 pub struct Suggestion {
     pub summary: String,
     pub commands: Vec<String>,
-    /// The summary states a condition that must be read before a command is run.
+    /// The summary states a condition, so it must be printed along with the commands.
     pub is_conditional: bool,
 }
 
@@ -22,11 +23,13 @@ impl Suggestion {
         }
     }
 
+    /// Sets the command.
     pub(super) fn run(self, command: impl Into<String>) -> Self {
         self.run_all([command.into()])
     }
 
-    pub(super) fn run_if_so(self, command: impl Into<String>) -> Self {
+    /// Sets a command that should be run only if the condition in the summary holds.
+    pub(super) fn run_conditionally(self, command: impl Into<String>) -> Self {
         Self {
             is_conditional: true,
             ..self.run(command)
@@ -41,27 +44,28 @@ impl Suggestion {
     }
 }
 
-pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggestion {
+/// Words `advice`. Variants that have commands return early; the rest are only a summary.
+pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggestion {
     use Advice::*;
-    let (library, name) = (&parties.library, &parties.name);
+    let (library, name) = (&names.library, &names.name);
     let word = |file: &Option<Name>| file.as_ref().map(|file| shell.word(file));
     let summary = match advice {
         RunFix(command) => return Suggestion::new("apply this fix, which was verified by simulation").run(shell::fix(command)),
         SealAgain(command) => {
-            return Suggestion::new("re-sign the bundle ad hoc, if you trust its contents").run_if_so(shell::fix(command));
+            return Suggestion::new("re-sign the bundle ad hoc, if you trust its contents").run_conditionally(shell::fix(command));
         }
         ByHand(by_hand) if by_hand.is_for_dockerfile && !by_hand.steps.is_empty() => {
             let lines = by_hand.steps.iter().map(|step| format!("RUN {}", Shell::default().manual_step(step)));
-            return lines.fold(Suggestion::new("add this to the Dockerfile, in a stage where the tool is installed"), Suggestion::run_if_so);
+            return lines.fold(Suggestion::new("add this to the Dockerfile, in a stage where the tool is installed"), Suggestion::run_conditionally);
         }
         InDockerfile(line) => {
-            return Suggestion::new("add this to the Dockerfile").run_if_so(match line {
+            return Suggestion::new("add this to the Dockerfile").run_conditionally(match line {
                 DockerfileLine::Variable(name, value) => format!("ENV {name}={}", value.quoted()),
                 DockerfileLine::RefreshCache => "RUN ldconfig".into(),
                 DockerfileLine::Permit(path) => format!("RUN chmod a+rx {}", path.quoted()),
             });
         }
-        UnpackWith(kind, file) => return Suggestion::new("unpack the file, then check its contents").run_if_so(shell::unpack(*kind, &shell.word(file))),
+        UnpackWith(kind, file) => return Suggestion::new("unpack the file, then check its contents").run_conditionally(shell::unpack(*kind, &shell.word(file))),
         ByHand(by_hand) => {
             let summary = match by_hand.aim {
                 None => "make the change by hand",
@@ -70,7 +74,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
             };
             return Suggestion::new(summary).run_all(by_hand.steps.iter().map(|step| shell.manual_step(step)));
         }
-        There(step) => return remote::step(step, parties),
+        There(step) => return logged::step(step, names),
         Install(source) => installing::source(source),
         InstallPackage(install) => return installing::package(install, shell),
         LinkKeg(formula) => return Suggestion::new(format!("restore Homebrew's symlinks for {formula}")).run(format!("brew link {}", formula.quoted())),
@@ -80,46 +84,46 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         }
         SetVariable { variable, value } => {
             let setting = Suggestion::new("run this in the shell that starts the program");
-            return setting.run_if_so(shell::set(variable, value.as_ref()));
+            return setting.run_conditionally(shell::set(variable, value.as_ref()));
         }
         NameDirIn(variable) => {
             let setting = Suggestion::new(format!("if {library} is installed in DIR, set this environment variable, or make the program load it by its full path"));
-            return setting.run_if_so(format!("export {variable}=DIR"));
+            return setting.run_conditionally(format!("export {variable}=DIR"));
         }
         TakeDirOutOf(variable, dir) => {
             let dir = dir.as_ref().map_or("the directory of the non-system copy".into(), Name::to_string);
             let unsetting = Suggestion::new(format!("remove {dir} from {variable}, or unset the variable if the program does not need it"));
-            return unsetting.run_if_so(shell::set(variable, None));
+            return unsetting.run_conditionally(shell::set(variable, None));
         }
         SetAside(file) => {
             let Some(file) = file else { return Suggestion::new("remove the shadowing library") };
             let command = format!("mv -n {} {}", shell.word(file), shell.word(&Name::concat(&[file, b".unused"])));
-            return Suggestion::new("rename the shadowing library, if nothing else needs it").run_if_so(command);
+            return Suggestion::new("rename the shadowing library, if nothing else needs it").run_conditionally(command);
         }
         LeadToOwnCopy(Some((client, dir))) => {
             let command = format!("dyldoc edit -add_rpath {} {}", dir.quoted(), shell.word(client));
-            return Suggestion::new("if the file was built against that copy of the library, add an rpath to it").run_if_so(command);
+            return Suggestion::new("if the file was built against that copy of the library, add an rpath to it").run_conditionally(command);
         }
         ClearExecutableStack(file) => {
             let clearing = Suggestion::new("clear the executable stack flag, if the library runs no code on the stack (few do)");
             let Some(file) = word(file) else {
                 return Suggestion::new("run `dyldoc fix --clear-execstack` on the library before packaging it, if it runs no code on the stack (few do)");
             };
-            return clearing.run_if_so(format!("dyldoc fix --clear-execstack {file}"));
+            return clearing.run_conditionally(format!("dyldoc fix --clear-execstack {file}"));
         }
         AllowExecutableStack(variable, value) => {
             let allowing = Suggestion::new("or allow an executable stack for the whole process, which is less secure (needs glibc 2.42 or an updated 2.41)");
-            return allowing.run_if_so(shell::set(variable, Some(value)));
+            return allowing.run_conditionally(shell::set(variable, Some(value)));
         }
         LoadAtStart(file) => {
             let preloading = Suggestion::new("load the library before the others, or preload it at startup");
             let Some(file) = file.as_ref().or(Some(name)).filter(|file| !file.is_empty()) else { return preloading };
-            return preloading.run_if_so(shell::set("LD_PRELOAD", Some(file)));
+            return preloading.run_conditionally(shell::set("LD_PRELOAD", Some(file)));
         }
         MoveOffMount(dir) => {
             let moving = Suggestion::new("move the file to another file system (set TMPDIR if it is unpacked at run time), or remount this one with exec");
             let Some(dir) = word(dir) else { return moving };
-            return moving.run_if_so(format!("sudo mount -o remount,exec \"$(df -P {dir} | sed -n '2s/.*% *//p')\""));
+            return moving.run_conditionally(format!("sudo mount -o remount,exec \"$(df -P {dir} | sed -n '2s/.*% *//p')\""));
         }
         Reinstall { formula } => {
             return Suggestion::new(format!("get a current build of {formula}")).run(format!("brew reinstall {}", formula.quoted()));
@@ -152,7 +156,7 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
             return Suggestion { is_conditional: true, ..release.run_all(word(file).map(|file| shell::unquarantine(&file))) };
         }
 
-        Build(change) => build_change(change, parties),
+        Build(change) => build_change(change, names),
         ChooseAmong(files) => format!("{} match equally well; pass only the directory of the correct one to --search", list(files)),
         RenameDir(dir) => format!("rename {dir}, or move the library: an rpath cannot contain that directory name"),
         ShipAgainOrUseSystems { dir } => format!("ship the missing library, or link against the system's copy in {dir}"),
@@ -172,10 +176,10 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         AvoidNewerCalls => "build for an older macOS (MACOSX_DEPLOYMENT_TARGET), or weak-import the symbol and check for NULL before using it".into(),
         LeadToOwnCopy(None) => format!("ship the {library} that the file was built against and add an rpath to it, or link against the system's copy by absolute path"),
         OpenByPath(path) => format!("make the program load {path} by its full path"),
-        BuildToMatch { library, differs } => build_to_match(parties, library, *differs),
-        BuildForFramework(framework) => format!("get a build of {} for the installed {framework}, or rebuild it against that version", parties.asker),
+        BuildToMatch { library, differs } => build_to_match(names, library, *differs),
+        BuildForFramework(framework) => format!("get a build of {} for the installed {framework}, or rebuild it against that version", names.client),
         BuildWithSameAbi => "get matching builds of both files, or rebuild with the library's compiler and _GLIBCXX_USE_CXX11_ABI setting".into(),
-        RebuildWithArch(library, arch) => format!("install {} for {arch}, then rebuild {}", library.leaf(), parties.asker),
+        RebuildWithArch(library, arch) => format!("install {} for {arch}, then rebuild {}", library.leaf(), names.client),
         LoadFirst(library) => format!("load {library} first, or link against it"),
         MatchBuiltAgainst => "install the program and library versions that the file was built against, or rebuild it against the installed ones".into(),
         GetBuildForSystem => format!("install a build of {library} for this system; a copy from another system will not work"),
@@ -183,22 +187,22 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
             let image = if built_for.is_alpines() { "Alpine" } else { "Debian slim" };
             format!(
                 "install a {} build directly on the target system, or use a base image with {}, such as {image}",
-                terms(*given).runtime,
-                terms(*built_for).runtime
+                constants(*given).runtime,
+                constants(*built_for).runtime
             )
         }
         ImitateLibc(runtime) if runtime.is_alpines() => {
             let summary = "or on Debian or Ubuntu as root, install musl, which is enough if the program needs no other library";
-            return Suggestion::new(summary).run_if_so("apt-get update && apt-get install -y musl");
+            return Suggestion::new(summary).run_conditionally("apt-get update && apt-get install -y musl");
         }
-        ImitateLibc(_) => return Suggestion::new("or on Alpine as root, install the glibc compatibility layer").run_if_so("apk add gcompat"),
+        ImitateLibc(_) => return Suggestion::new("or on Alpine as root, install the glibc compatibility layer").run_conditionally("apk add gcompat"),
         InstallForThisPython => "reinstall the package with this Python interpreter, or use the Python that it was built for".into(),
-        UpdateCondasRuntime => return Suggestion::new("update libstdc++ in the conda environment").run_if_so("conda install -c conda-forge libstdcxx-ng"),
+        UpdateCondasRuntime => return Suggestion::new("update libstdc++ in the conda environment").run_conditionally("conda install -c conda-forge libstdcxx-ng"),
         GetProgramForMachine => "get a build for that machine's operating system and architecture (Docker: --platform; an Intel program on Apple silicon needs Rosetta)".into(),
         UpgradeMacos => "update macOS, or get an older release of the program that supports this macOS version".into(),
         EnableNixLd => "on NixOS, set programs.nix-ld.enable = true, or package the program with autoPatchelfHook".into(),
         ProvideInterpreter => "run the program on a system that has its dynamic loader (same C library and architecture), or use a static build".into(),
-        SignWithOneCertificate => format!("sign the program and the library with the same certificate, or {ENTITLE}"),
+        SignWithOneCertificate => format!("sign the program and the library with the same certificate, or {DISABLE_VALIDATION}"),
         RestoreBundleLayout => "correct the bundle's layout and re-sign it; copy and archive apps with a tool that preserves symlinks (ditto, zip -y)".into(),
         GetBundleAgain => "download it again; if it is your own build, sign it after the last change, nested code first".into(),
         LinkAgain => format!("relink {library} with a current linker; editing its paths will not fix this"),
@@ -229,10 +233,10 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
         DiagnoseFile => "run `dyldoc why` on the program itself".into(),
         SupplyDriver => format!("{library} is part of the user's graphics driver and cannot be shipped; pass it to --exclude"),
         RebuildOrIgnore(arch) => format!("build the file for {arch}, or pass its path to --ignore if it is meant for another machine"),
-        UseNewerSystem(runtime, version) => format!("run on a system with {} {version} or later", terms(*runtime).runtime),
+        UseNewerSystem(runtime, version) => format!("run on a system with {} {version} or later", constants(*runtime).runtime),
         InstallWithVersion(version) => format!("install a {name} that provides {version}"),
         ReplaceWithVersion { loaded, version } => format!("replace {loaded}, or put a {name} that provides {version} earlier in the search path"),
-        InstallRuntime(runtime, arch) => format!("install {} for {arch}, or use a base image that has it", terms(*runtime).runtime),
+        InstallRuntime(runtime, arch) => format!("install {} for {arch}, or use a base image that has it", constants(*runtime).runtime),
         UseOneCopy => "get everything that uses the library from one source, or point it all at one copy; copies do not share state".into(),
         RemoveShadowingFile => "if this is not intended, remove the shadowing library, or remove its directory from the search path".into(),
         SpellAlike => "use the same letter case in both names; the load fails on a case-sensitive file system".into(),
@@ -256,10 +260,15 @@ pub fn suggestion(advice: &Advice, parties: &Parties, shell: &Shell) -> Suggesti
 }
 
 const OR_EXCLUDE: &str = "or pass --exclude if users install it themselves";
-const ENTITLE: &str =
+const DISABLE_VALIDATION: &str =
     "give the program the entitlement com.apple.security.cs.disable-library-validation";
 
-fn build_to_match(Parties { asker, .. }: &Parties, library: &Name, differs: TwinDiffers) -> String {
+/// How to rebuild the client so that its mangled symbol names match those in `library`.
+fn build_to_match(
+    FileNames { client, .. }: &FileNames,
+    library: &Name,
+    differs: TwinDiffers,
+) -> String {
     let how = match differs {
         TwinDiffers::Library {
             found: CxxLibrary::Llvm,
@@ -278,19 +287,20 @@ fn build_to_match(Parties { asker, .. }: &Parties, library: &Name, differs: Twin
         TwinDiffers::Linkage => "with extern \"C\" on both sides",
     };
     format!(
-        "get a build of {asker} that matches this {}, or rebuild it {how}",
+        "get a build of {client} that matches this {}, or rebuild it {how}",
         library.leaf()
     )
 }
 
-fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -> String {
+/// The text of the `build` row: a change to the build that fixes the problem permanently.
+fn build_change(change: &BuildChange, FileNames { library, name, .. }: &FileNames) -> String {
     use BuildChange::*;
     let flag = |start: &str, value: &Name| Name::concat(&[start.as_bytes(), value]).quoted();
     match change {
         KeepLinks => "archive with tar or `zip -y`, which preserve symlinks, or link against the real file name".into(),
         LinkWithRpath(rpath, system) => format!("link with {} ({})", flag("-Wl,-rpath,", rpath), where_flags_go(system)),
         LinkWithSomeRpath(system) => format!("link with -Wl,-rpath,LIBRARY_DIR ({})", where_rpaths_are_set(system)),
-        StartRpathsAtOrigin(runtime, system) => format!("start the rpaths with {} ({})", terms(*runtime).origin, where_rpaths_are_set(system)),
+        StartRpathsAtOrigin(runtime, system) => format!("start the rpaths with {} ({})", constants(*runtime).origin, where_rpaths_are_set(system)),
         PassRpathsOnce => "pass each -rpath once; LDFLAGS and the build system often both add it".into(),
         NameLibrary(Format::MachO, own_name) => {
             let flag = flag("-Wl,-install_name,", own_name);
@@ -317,7 +327,7 @@ fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -
         BuildEveryArch => "build for every declared architecture, or declare fewer".into(),
         KeepPromise(Format::MachO, _, version) => format!("build with MACOSX_DEPLOYMENT_TARGET={version}, or raise the declared minimum macOS version"),
         KeepPromise(Format::Elf, runtime, version) => {
-            format!("build against {} {version}, or raise the declared minimum version", terms(*runtime).runtime)
+            format!("build against {} {version}, or raise the declared minimum version", constants(*runtime).runtime)
         }
         SignLast => "sign after the last edit, not before".into(),
         SignWithProfile => "sign with a certificate and a provisioning profile, or remove those entitlements".into(),
@@ -336,13 +346,14 @@ fn build_change(change: &BuildChange, Parties { library, name, .. }: &Parties) -
         LinkDefiner(Format::MachO) => "link against the library that defines the symbol; -undefined dynamic_lookup hides this error until run time".into(),
         LinkDefiner(Format::Elf) => "link against the library that defines the symbol; -Wl,--no-undefined reports this error at link time".into(),
         EmbedForPlatform => format!("embed the build of {library} for the platform that the program runs on"),
-        DisableLibraryValidation => format!("or {ENTITLE}"),
+        DisableLibraryValidation => format!("or {DISABLE_VALIDATION}"),
         UseRpathName => format!("set the install name to @rpath/{library}, and give the program an rpath to its directory"),
         UseAbsolutePath => "use an absolute path that the process is allowed to read".into(),
         UseCurrentLinker => "relink with a current linker".into(),
     }
 }
 
+/// Where to put a linker flag in the detected build system.
 fn where_flags_go(system: &BuildSystem) -> String {
     match system {
         BuildSystem::Bazel(label) => {

@@ -1,21 +1,21 @@
-//! A cause in a sentence.
+//! The sentence printed after `cause[CODE]:`, which explains why a finding occurs.
 
-use super::remote::Parties;
-use super::{list, optional, symbols, terms};
+use super::names::FileNames;
+use super::{constants, list, optional, symbols};
 use crate::model::elf::StackRequest;
 use crate::model::*;
 
-/// Only the causes that come from a log mention `parties`.
-pub fn sentence(cause: &Cause, parties: &Parties) -> String {
-    let asker = &parties.asker;
+/// Explains `cause`. Most causes carry their own file names; the rest take them from `names`.
+pub fn sentence(cause: &Cause, names: &FileNames) -> String {
+    let client = &names.client;
     match cause {
-        Cause::NoRpath(how) => no_rpath(*how, parties),
-        Cause::RpathMisses(how) => rpath_misses(how, parties),
+        Cause::NoRpath(how) => no_rpath(*how, names),
+        Cause::RpathMisses(how) => rpath_misses(how, names),
         Cause::OriginInRpath(Some(token)) => foreign_token(token),
-        Cause::OriginInRpath(None) if parties.is_from_log => "dyld does not expand $ORIGIN, and treats it as a directory name.".into(),
+        Cause::OriginInRpath(None) if names.is_from_log => "dyld does not expand $ORIGIN, and treats it as a directory name.".into(),
         Cause::OriginInRpath(None) => "dyld does not expand $ORIGIN. Use @loader_path.".into(),
-        Cause::RelativePath(how) => relative_path(how, parties),
-        Cause::StalePath(how) => stale_path(*how, parties),
+        Cause::RelativePath(how) => relative_path(how, names),
+        Cause::StalePath(how) => stale_path(*how, names),
         Cause::FallbackRemoved { dir, sdk } => format!(
             "The library is in {dir}, which dyld searches only for binaries built with an SDK older than 14. This binary was built with SDK {sdk}."
         ),
@@ -32,43 +32,43 @@ pub fn sentence(cause: &Cause, parties: &Parties) -> String {
             format!("{} has a duplicate LC_RPATH, which macOS {refused_by} rejects.", file.leaf())
         }
         Cause::DuplicateRpath(Some(RepeatedRpath::Logged(stated))) => {
-            format!("{} has a duplicate LC_RPATH, which dyld rejects since macOS 15.4.", parties.refused(stated))
+            format!("{} has a duplicate LC_RPATH, which dyld rejects since macOS 15.4.", names.rejected_file(stated))
         }
         Cause::EnvIgnored { variable, why } => format!("The environment variable {variable} points to the library, but {}.", ignored_because(*why)),
-        Cause::VersionSkew(how) => version_skew(how, parties),
+        Cause::VersionSkew(how) => version_skew(how, names),
         Cause::IncompatibleVersion(how) => incompatible_version(how),
         Cause::BrokenSymlink(BrokenSymlink::Simulated { link, target, loops }) => {
             let end = if *loops { "forms a loop" } else { "does not exist" };
             format!("{link} is a symlink to {target}, which {end}.")
         }
         Cause::BrokenSymlink(BrokenSymlink::Logged(stated)) => {
-            format!("{} is a symlink that forms a loop.", parties.refused(stated))
+            format!("{} is a symlink that forms a loop.", names.rejected_file(stated))
         }
-        Cause::NotInstalled(how) => not_installed(how, parties),
+        Cause::NotInstalled(how) => not_installed(how, names),
         Cause::NotALibrary(Refused::Simulated(path, outcome)) => not_a_library(path, outcome),
         Cause::NotALibrary(Refused::Logged(stated)) => format!(
             "{} is not a library that the loader can use ({}). It may be a Git LFS pointer, a symlink that was unpacked as text, a truncated download or a build for another system.",
-            parties.refused(stated),
+            names.rejected_file(stated),
             stated.reason
         ),
         Cause::WrongArch(Refused::Simulated(path, mismatch)) => wrong_arch(&path.leaf(), mismatch),
-        Cause::WrongArch(Refused::Logged(stated)) => match (&stated.have, parties.arch) {
-            (Some(have), Some(need)) => format!("{} is built for {have}, but the process is {need}.", parties.refused(stated)),
-            _ => format!("{} is built for a different architecture than the process ({}).", parties.refused(stated), stated.reason),
+        Cause::WrongArch(Refused::Logged(stated)) => match (&stated.have, names.arch) {
+            (Some(have), Some(need)) => format!("{} is built for {have}, but the process is {need}.", names.rejected_file(stated)),
+            _ => format!("{} is built for a different architecture than the process ({}).", names.rejected_file(stated), stated.reason),
         },
         Cause::WrongPlatform(Refused::Simulated(path, (have, process))) => {
             let process = optional(*process, |platform| platform.to_string());
             format!("{} is built for {have}, but the process is for {process}.", path.leaf())
         }
         Cause::WrongPlatform(Refused::Logged(stated)) => match (&stated.have, &stated.need) {
-            (Some(have), Some(need)) => format!("{} is built for {have}, but the process is for {need}.", parties.refused(stated)),
-            _ => format!("{} is built for a different platform than the process ({}).", parties.refused(stated), stated.reason),
+            (Some(have), Some(need)) => format!("{} is built for {have}, but the process is for {need}.", names.rejected_file(stated)),
+            _ => format!("{} is built for a different platform than the process ({}).", names.rejected_file(stated), stated.reason),
         },
         Cause::MalformedImage(Refused::Simulated(path, (runtime, reason))) => {
-            format!("{} rejects the headers of {}: {reason}.", terms(*runtime).loader, path.leaf())
+            format!("{} rejects the headers of {}: {reason}.", constants(*runtime).loader, path.leaf())
         }
         Cause::MalformedImage(Refused::Logged(stated)) => {
-            format!("The loader rejects the headers of {}: {}.", parties.refused(stated), stated.reason)
+            format!("The loader rejects the headers of {}: {}.", names.rejected_file(stated), stated.reason)
         }
         Cause::LibraryValidation(Refused::Simulated(path, teams)) => {
             let own = teams.program.as_ref().map_or(" (it has no Team ID)".into(), |own| format!(" and those with Team ID {own}"));
@@ -77,16 +77,16 @@ pub fn sentence(cause: &Cause, parties: &Parties) -> String {
         }
         Cause::LibraryValidation(Refused::Logged(stated)) => format!(
             "Library validation lets the program load only libraries signed by Apple or with its own Team ID, and {} is neither.",
-            parties.refused(stated)
+            names.rejected_file(stated)
         ),
         Cause::Quarantined(Quarantined::Certified) => "The file was downloaded, so Gatekeeper blocks it unless it is notarized.".into(),
         Cause::Quarantined(Quarantined::Uncertified) => {
             "The file was downloaded and is not signed with a developer certificate, so Gatekeeper will block it.".into()
         }
         Cause::Quarantined(Quarantined::Logged(stated)) => {
-            format!("Gatekeeper blocked {}. Most likely it was downloaded and is not notarized.", parties.refused(stated))
+            format!("Gatekeeper blocked {}. Most likely it was downloaded and is not notarized.", names.rejected_file(stated))
         }
-        Cause::InvalidSignature(Some(stated)) => format!("{} is unsigned, or was modified after it was signed.", parties.refused(stated)),
+        Cause::InvalidSignature(Some(stated)) => format!("{} is unsigned, or was modified after it was signed.", names.rejected_file(stated)),
         Cause::InvalidSignature(None) => "Most likely the program or one of its libraries was modified after it was signed, for example by install_name_tool, by strip, or by overwriting it in place."
             .into(),
         Cause::RestrictedProcess(RestrictedProcess::Simulated(why)) => format!("The program {why}, so the loader ignores its rpaths unless they are absolute."),
@@ -97,32 +97,32 @@ pub fn sentence(cause: &Cause, parties: &Parties) -> String {
             let what = if *is_directory { "enter" } else { "access" };
             format!("The container runs as user {user}, who has no permission to {what} {barrier}.")
         }
-        Cause::UnreadableFile(stated) => format!("The process is not allowed to read {} ({}).", parties.refused(stated), stated.reason),
+        Cause::UnreadableFile(stated) => format!("The process is not allowed to read {} ({}).", names.rejected_file(stated), stated.reason),
         Cause::MinOsTooNew(MinOsTooNew::BuiltFor(version)) => {
-            format!("{asker} was built for macOS {version}, but was run on an older version.")
+            format!("{client} was built for macOS {version}, but was run on an older version.")
         }
         Cause::MinOsTooNew(MinOsTooNew::SystemSymbol) => {
-            format!("The symbol name looks like an Apple API. Most likely {asker} was built for a newer macOS than it was run on.")
+            format!("The symbol name looks like an Apple API. Most likely {client} was built for a newer macOS than it was run on.")
         }
         Cause::MinOsTooNew(MinOsTooNew::Logged(stated)) => {
-            format!("{} was built for a newer macOS ({}).", parties.refused(stated), stated.reason)
+            format!("{} was built for a newer macOS ({}).", names.rejected_file(stated), stated.reason)
         }
         Cause::NotPortable(path) => format!("The file loads on this machine only because {path} is installed."),
-        Cause::AbiMismatch(how) => symbols::abi_mismatch(how, parties),
-        Cause::Shadowed(how) => shadowed(how, parties),
-        Cause::NotLinked(library) => format!("{} defines the symbol, but {asker} does not link against that library, and nothing else loads it.", library.leaf()),
+        Cause::AbiMismatch(how) => symbols::abi_mismatch(how, names),
+        Cause::Shadowed(how) => shadowed(how, names),
+        Cause::NotLinked(library) => format!("{} defines the symbol, but {client} does not link against that library, and nothing else loads it.", library.leaf()),
         Cause::SymbolOfOtherArch { library, have, process } => format!(
             "{library} defines the symbol only for {}, but the process is {process}. The linker skips a library of the wrong architecture with only a warning.",
             list(have)
         ),
         Cause::LoggedLinkerSkipped => "Or the library that defines the symbol had the wrong architecture at link time, so the linker skipped it with only a warning.".into(),
-        Cause::LoggedProgramOfOtherArch => format!("{asker} is not built for the CPU architecture of the Mac that ran it."),
+        Cause::LoggedProgramOfOtherArch => format!("{client} is not built for the CPU architecture of the Mac that ran it."),
         Cause::NotEmbedded { app, is_guess } => {
             let did_not = if *is_guess { "most likely did not" } else { "did not" };
-            format!("{} links against {}, but the build {did_not} copy that library into the app's Frameworks directory.", app.leaf(), parties.library)
+            format!("{} links against {}, but the build {did_not} copy that library into the app's Frameworks directory.", app.leaf(), names.library)
         }
         Cause::KegUnlinked { link, keg } => format!("The library is installed in {keg}, but Homebrew's symlink {link} is missing."),
-        Cause::WrongSystem(how) => wrong_system(how, parties),
+        Cause::WrongSystem(how) => wrong_system(how, names),
         Cause::ExecutableStack(Some(StackRequest::Flag)) => {
             "The file's PT_GNU_STACK header is marked executable, usually because an assembly file has no .note.GNU-stack section.".into()
         }
@@ -152,7 +152,12 @@ pub fn sentence(cause: &Cause, parties: &Parties) -> String {
     }
 }
 
-fn shadowed(how: &Shadowed, Parties { asker, library, .. }: &Parties) -> String {
+fn shadowed(
+    how: &Shadowed,
+    FileNames {
+        client, library, ..
+    }: &FileNames,
+) -> String {
     match how {
         Shadowed::Simulated {
             loaded,
@@ -172,11 +177,11 @@ fn shadowed(how: &Shadowed, Parties { asker, library, .. }: &Parties) -> String 
         ),
         Shadowed::LoggedForSystem(Some(copy)) => {
             format!(
-                "{asker} is a system file, but was loaded with the non-system library {copy}. This usually comes from a library path environment variable."
+                "{client} is a system file, but was loaded with the non-system library {copy}. This usually comes from a library path environment variable."
             )
         }
         Shadowed::LoggedForSystem(None) => format!(
-            "{asker} is a system file and should match the system libraries. Most likely a library path environment variable, or the program's own directory, supplied a different copy of one of them."
+            "{client} is a system file and should match the system libraries. Most likely a library path environment variable, or the program's own directory, supplied a different copy of one of them."
         ),
         Shadowed::LoggedPrivateCopy(copy) => {
             format!("{copy} is not the system's copy, and may shadow a newer system library.")
@@ -184,38 +189,44 @@ fn shadowed(how: &Shadowed, Parties { asker, library, .. }: &Parties) -> String 
     }
 }
 
-fn wrong_system(how: &WrongSystem, Parties { asker, library, .. }: &Parties) -> String {
-    let systems = |format: &Format| match format {
-        Format::MachO => ("a Mach-O file for macOS", "Linux"),
-        Format::Elf => ("an ELF file for Linux", "macOS"),
-    };
+fn wrong_system(
+    how: &WrongSystem,
+    FileNames {
+        client, library, ..
+    }: &FileNames,
+) -> String {
     match how {
         WrongSystem::OtherLibc { built_for, given } => format!(
-            "{asker} is built for {}, but the C library in use is {}.",
-            terms(*built_for).runtime,
-            terms(*given).runtime
+            "{client} is built for {}, but the C library in use is {}.",
+            constants(*built_for).runtime,
+            constants(*given).runtime
         ),
-        WrongSystem::InRoot(format) => format!(
-            "The file is {}, but the target system is {}.",
-            systems(format).0,
-            systems(format).1
-        ),
-        WrongSystem::Library(path, format) => format!(
-            "{} is {}, which {} cannot load.",
-            path.leaf(),
-            systems(format).0,
-            systems(format).1
-        ),
+        WrongSystem::InRoot(format) => {
+            let (kind, system) = foreign_format(*format);
+            format!("The file is {kind}, but the target system is {system}.")
+        }
+        WrongSystem::Library(path, format) => {
+            let (kind, system) = foreign_format(*format);
+            format!("{} is {kind}, which {system} cannot load.", path.leaf())
+        }
         WrongSystem::LoggedLibrary => format!(
             "Most likely {library} was built or installed on another operating system and then copied over."
         ),
         WrongSystem::LoggedProgram => format!(
-            "{asker} is built for another architecture or operating system, or is a script without a #! line."
+            "{client} is built for another architecture or operating system, or is a script without a #! line."
         ),
     }
 }
 
-fn no_rpath(how: NoRpath, Parties { asker, .. }: &Parties) -> String {
+/// A description of a file in `format`, and the operating system that cannot load it.
+fn foreign_format(format: Format) -> (&'static str, &'static str) {
+    match format {
+        Format::MachO => ("a Mach-O file for macOS", "Linux"),
+        Format::Elf => ("an ELF file for Linux", "macOS"),
+    }
+}
+
+fn no_rpath(how: NoRpath, FileNames { client, .. }: &FileNames) -> String {
     match how {
         NoRpath::InProcess => {
             "@rpath expands to each LC_RPATH directory, but no loaded file has an LC_RPATH.".into()
@@ -227,17 +238,17 @@ fn no_rpath(how: NoRpath, Parties { asker, .. }: &Parties) -> String {
             "The file has no RUNPATH, and the library is not in a default directory.".into()
         }
         NoRpath::LogSaysSo => {
-            format!("Neither {asker} nor the files that load it have an LC_RPATH, so @rpath cannot be expanded.")
+            format!("Neither {client} nor the files that load it have an LC_RPATH, so @rpath cannot be expanded.")
         }
         NoRpath::LogShowsOnlyDefaults => {
             format!(
-                "Only dyld's default directories were tried, so most likely {asker} has no rpath."
+                "Only dyld's default directories were tried, so most likely {client} has no rpath."
             )
         }
     }
 }
 
-fn rpath_misses(how: &RpathMisses, Parties { library, .. }: &Parties) -> String {
+fn rpath_misses(how: &RpathMisses, FileNames { library, .. }: &FileNames) -> String {
     match how {
         RpathMisses::Known { count: 1, .. } => {
             "The only rpath does not contain the library.".into()
@@ -267,27 +278,21 @@ fn rpath_misses(how: &RpathMisses, Parties { library, .. }: &Parties) -> String 
 }
 
 fn foreign_token(token: &ForeignToken) -> String {
-    let (word, terms) = (
-        Name::new(&token.rpath.text[..token.len]),
-        terms(token.runtime),
-    );
+    let word = Name::new(&token.rpath.text[..token.len]);
     if token.is_mangled {
-        format!("{word} is what remains of $ORIGIN after make expands $O as a variable.")
-    } else {
-        format!(
-            "{} does not expand {word}, and treats it as a directory name.",
-            terms.loader
-        )
+        return format!("{word} is what remains of $ORIGIN after make expands $O as a variable.");
     }
+    let loader = constants(token.runtime).loader;
+    format!("{loader} does not expand {word}, and treats it as a directory name.")
 }
 
-fn relative_path(how: &RelativePath, Parties { name, .. }: &Parties) -> String {
+fn relative_path(how: &RelativePath, FileNames { name, .. }: &FileNames) -> String {
     match how {
         RelativePath::FromWorkingDirectory(_) => "A relative path is resolved from the working directory, not from the binary's directory.".into(),
         RelativePath::Refused(_, why) => format!("Relative paths are not allowed, because the program {why}."),
         RelativePath::ForeignToken { name, len, runtime } => {
             let word = Name::new(&name.text[..*len]);
-            format!("This loader does not expand {word}, and treats it as a directory name. Use {}.", terms(*runtime).origin)
+            format!("This loader does not expand {word}, and treats it as a directory name. Use {}.", constants(*runtime).origin)
         }
         RelativePath::LoggedCandidate(path) => format!("An rpath is relative, so {path} depends on the working directory."),
         RelativePath::LoggedName => format!("{name} is a relative path, so it depends on the working directory."),
@@ -297,7 +302,12 @@ fn relative_path(how: &RelativePath, Parties { name, .. }: &Parties) -> String {
     }
 }
 
-fn stale_path(how: StalePath, Parties { asker, library, .. }: &Parties) -> String {
+fn stale_path(
+    how: StalePath,
+    FileNames {
+        client, library, ..
+    }: &FileNames,
+) -> String {
     match how {
         StalePath::FromBuildMachine => "The path comes from the machine where the file was built.".into(),
         StalePath::LibraryMoved => {
@@ -313,7 +323,7 @@ fn stale_path(how: StalePath, Parties { asker, library, .. }: &Parties) -> Strin
         StalePath::Rpaths => "On any machine where such a directory exists, the loader will search it for libraries.".into(),
         StalePath::Logged => {
             format!(
-                "{asker} refers to {library} by an absolute path, which may have been valid only on the build machine."
+                "{client} refers to {library} by an absolute path, which may have been valid only on the build machine."
             )
         }
     }
@@ -324,8 +334,8 @@ fn ignored_because(why: IgnoredBecause) -> String {
         IgnoredBecause::OtherSystems { owner, reader } => {
             format!(
                 "it applies only to {}, and {} ignores it",
-                terms(owner).operating_system,
-                terms(reader).loader
+                constants(owner).operating_system,
+                constants(reader).loader
             )
         }
         IgnoredBecause::Restricted(why) => format!("the program {why}, so the variable is ignored"),
@@ -335,47 +345,52 @@ fn ignored_because(why: IgnoredBecause) -> String {
     }
 }
 
-fn version_skew(how: &VersionSkew, Parties { asker, library, .. }: &Parties) -> String {
+fn version_skew(
+    how: &VersionSkew,
+    FileNames {
+        client, library, ..
+    }: &FileNames,
+) -> String {
     match how {
         VersionSkew::OtherRelease { wanted, found } => {
             format!("The file was linked against {wanted}, but only {found} was found.")
         }
         VersionSkew::LibraryLacksIt(library) => {
-            format!("{library} is not the build that {asker} was linked against.")
+            format!("{library} is not the build that {client} was linked against.")
         }
         VersionSkew::SystemLacksIt => {
-            format!("{asker} was built for a newer system, or against a different {library}.")
+            format!("{client} was built for a newer system, or against a different {library}.")
         }
         VersionSkew::NothingHasIt => format!(
-            "No nearby library defines the symbol. Most likely {asker} was built against a different version of a library, or of the program that loads it."
+            "No nearby library defines the symbol. Most likely {client} was built against a different version of a library, or of the program that loads it."
         ),
         VersionSkew::LoggedVersioned { library, version } => {
             format!(
-                "The symbol version {version} comes from {library}. The copy that was loaded is not the one that {asker} was built against."
+                "The symbol version {version} comes from {library}. The copy that was loaded is not the one that {client} was built against."
             )
         }
         VersionSkew::LoggedSoname(Some(current)) => {
             format!(
-                "Systems such as Debian 12 have {current} instead, which is not compatible: {asker} was built for a different release."
+                "Systems such as Debian 12 have {current} instead, which is not compatible: {client} was built for a different release."
             )
         }
         VersionSkew::LoggedSoname(None) => {
             "Or a different version of the library is installed, with a different number in its file name.".into()
         }
         VersionSkew::LoggedUpgrade => format!(
-            "Most likely an upgrade replaced {library} with a different version after {asker} was built."
+            "Most likely an upgrade replaced {library} with a different version after {client} was built."
         ),
         VersionSkew::LoggedSymbolVersion => {
-            format!("{asker} was built against a newer {library} than the one that was loaded.")
+            format!("{client} was built against a newer {library} than the one that was loaded.")
         }
         VersionSkew::LoggedSystemLibrary => format!(
-            "The system's {library} does not define the symbol. Most likely {asker} was built for a newer macOS, or against a different {library}."
+            "The system's {library} does not define the symbol. Most likely {client} was built for a newer macOS, or against a different {library}."
         ),
         VersionSkew::LoggedLibrary => format!(
-            "The {library} that was loaded is not the version that {asker} was built against."
+            "The {library} that was loaded is not the version that {client} was built against."
         ),
         VersionSkew::LoggedAnyImage => format!(
-            "No loaded file defines the symbol. Most likely {asker} was built against a different version of a library or of the program that loads it, or was not linked against the library that defines the symbol."
+            "No loaded file defines the symbol. Most likely {client} was built against a different version of a library or of the program that loads it, or was not linked against the library that defines the symbol."
         ),
     }
 }
@@ -400,15 +415,8 @@ fn incompatible_version(how: &IncompatibleVersion) -> String {
     }
 }
 
-fn not_installed(
-    how: &NotInstalled,
-    Parties {
-        asker,
-        library,
-        name,
-        ..
-    }: &Parties,
-) -> String {
+fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
+    let (client, library, name) = (&names.client, &names.library, &names.name);
     match how {
         NotInstalled::NowhereNear => "The library was not found near the file or in the usual install directories.".into(),
         NotInstalled::NotFound(name) => format!("{name} cannot be found."),
@@ -417,17 +425,17 @@ fn not_installed(
         ),
         NotInstalled::NoLoader(runtime, arch) => format!(
             "The target system has no {} dynamic loader for {arch}.",
-            terms(*runtime).runtime
+            constants(*runtime).runtime
         ),
         NotInstalled::LoaderIsStub => {
             "On NixOS, the standard dynamic loader path holds a stub that only prints an error.".into()
         }
         NotInstalled::LoggedInterpreter => format!(
-            "If {asker} exists, the missing file is its interpreter: the dynamic loader named in PT_INTERP, or the program on its #! line."
+            "If {client} exists, the missing file is its interpreter: the dynamic loader named in PT_INTERP, or the program on its #! line."
         ),
         NotInstalled::LoggedBesideClient => {
             format!(
-                "{library} is not at the expected path. Most likely it was never copied there, or {asker} was moved without it."
+                "{library} is not at the expected path. Most likely it was never copied there, or {client} was moved without it."
             )
         }
         NotInstalled::LoggedOpened => {
@@ -457,19 +465,18 @@ fn not_a_library(path: &Name, outcome: &Outcome) -> String {
 
 fn wrong_arch(library: &Name, mismatch: &ArchMismatch) -> String {
     let (have, process) = (list(&mismatch.have), mismatch.process);
-    match mismatch
-        .translated
-        .as_ref()
-        .map(|(program, is_universal)| (program.leaf(), is_universal))
-    {
-        Some((program, true)) => format!(
+    let Some((program, is_universal)) = &mismatch.translated else {
+        return format!("{library} is built for {have}, but the process is {process}.");
+    };
+    // The program would run under Rosetta.
+    let program = program.leaf();
+    if *is_universal {
+        format!(
             "{library} is built for {have}, but {program} also supports {process}, so the library has the wrong architecture."
-        ),
-        Some((program, false)) => {
-            format!(
-                "{library} is built for {have}, but {program} runs as {process}. On Apple silicon, it is {program} that has the wrong architecture."
-            )
-        }
-        None => format!("{library} is built for {have}, but the process is {process}."),
+        )
+    } else {
+        format!(
+            "{library} is built for {have}, but {program} runs as {process}. On Apple silicon, it is {program} that has the wrong architecture."
+        )
     }
 }

@@ -1,6 +1,6 @@
-//! What a plan does to a file, beyond its load commands.
+//! Notes on what a fix does to a file besides editing its load commands, such as re-signing it.
 
-use super::plans::all_of;
+use super::full_list;
 use crate::model::macho::Constraint;
 use crate::model::{ChangeNote, Name};
 
@@ -24,14 +24,16 @@ pub fn change_note(note: &ChangeNote, path: &Name) -> String {
         ),
         EntitlementsDropped(keys) => format!(
             "entitlements are removed, because macOS kills ad hoc signed code that has them: {}",
-            all_of(keys)
+            full_list(keys)
         ),
         ConstraintsDropped(dropped) => format!("the file {}", loses_constraints(dropped)),
         IsMinimalInfo => "a minimal Info.plist, required to sign the framework".into(),
         StrayRemoved => "removed, because the code signature does not use it".into(),
         SignedForSeal => "the file is signed ad hoc so that its bundle can be signed".into(),
         IsDetachedSignature => "part of the bundle's code signature".into(),
-        StartsMovedProgram(place) => format!("replaced by a wrapper script that runs {place}"),
+        StartsMovedProgram(destination) => {
+            format!("replaced by a wrapper script that runs {destination}")
+        }
         ListsCopies => "lists the bundled libraries and the packages that they came from".into(),
         IsLicense => "license file of a bundled library".into(),
         Stripped => "the file is stripped".into(),
@@ -42,6 +44,7 @@ pub fn change_note(note: &ChangeNote, path: &Name) -> String {
     }
 }
 
+/// A predicate that follows a file name.
 pub(super) fn loses_constraints(dropped: &[Constraint]) -> String {
     let names: Vec<_> = dropped
         .iter()

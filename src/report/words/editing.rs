@@ -1,4 +1,4 @@
-//! The flags, warnings and refusals of `edit`.
+//! Messages for `dyldoc edit`: its flags as typed, its warnings and its errors.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -40,7 +40,7 @@ impl Display for Clash {
     }
 }
 
-/// It reads on from the file's name.
+/// The text follows the file name.
 impl Display for Refusal {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
@@ -97,7 +97,7 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
         }
         Warning::EntitlementsDropped(keys) => format!(
             "{file} loses these entitlements, because macOS kills ad hoc signed code that has them: {}.",
-            super::plans::all_of(keys)
+            super::full_list(keys)
         ),
         Warning::ConstraintsDropped(dropped) => {
             format!("{file} {}.", super::changes::loses_constraints(dropped))
@@ -131,6 +131,7 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
     }
 }
 
+/// Why a flag has no effect, or an unexpected one. The text follows the flag.
 fn surprise(surprise: &Surprise, file: &Name) -> String {
     match surprise {
         Surprise::NoInstallName(kind) => {

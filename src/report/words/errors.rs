@@ -1,4 +1,4 @@
-//! Why dyldoc could not do its job.
+//! Messages for errors that stop dyldoc itself, such as a bad option or an unreadable input.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -9,7 +9,7 @@ use crate::model::{ArchiveKind, Name, Unreadable};
 use crate::ops::{Error, Instead, Problem};
 use crate::write::WriteError;
 
-const SOUGHT_IN_LOGS: &str = r#"Looked for:
+const RECOGNIZED_LOG_ERRORS: &str = r#"Looked for:
   from dyld:  "Library not loaded", "Symbol not found", "dlopen(...): " and other errors after "dyld[PID]: "
   from glibc: "cannot open shared object file", "undefined symbol", "version ... not found" and bad ELF files
   from musl:  "Error loading shared library" and "Error relocating"
@@ -92,9 +92,9 @@ impl Display for Problem {
                 why,
             } => write!(f, "{file} cannot be used: {why}"),
             BadEpoch(text) => write!(f, "SOURCE_DATE_EPOCH is {text:?}, not a number of seconds"),
-            OutsidePackage(place) => write!(
+            OutsidePackage(destination) => write!(
                 f,
-                "--add: {place} is not a relative path that stays inside the package"
+                "--add: {destination} is not a relative path that stays inside the package"
             ),
             AlreadyInPackage(source) => write!(f, "--add: {source} is already in the package"),
             HoldsPackage(source) => write!(f, "--add: {source} contains the package itself"),
@@ -166,7 +166,9 @@ impl Display for Problem {
                     Unreadable::Archive(ArchiveKind::Zip)
                 )
             }
-            NoErrorInLog(log) => write!(f, "{log} contains no loader error. {SOUGHT_IN_LOGS}"),
+            NoErrorInLog(log) => {
+                write!(f, "{log} contains no loader error. {RECOGNIZED_LOG_ERRORS}")
+            }
             OtherCommand(error, instead) => write!(f, "{error}{}", suggestion(instead)),
             NoSuchModule { module, python } => write!(
                 f,
@@ -213,6 +215,8 @@ impl Display for Problem {
     }
 }
 
+/// Text to append to an error: the command that the user probably meant, or why a script cannot
+/// run.
 fn suggestion(instead: &Instead) -> String {
     let commands = match instead {
         Instead::Check(path) => vec![format!("check {}", argument(path))],

@@ -1,28 +1,33 @@
-//! The line of the binary that shows a cause.
+//! Selects the load command or dynamic entry to quote under a cause, and the part to underline.
 
-use super::terms;
+use super::constants;
 use crate::model::*;
 
-/// A line of the binary to point at: `LC_RPATH  $ORIGIN/lib`, with a part of it underlined.
+/// A load command or dynamic entry to quote, such as `LC_RPATH  $ORIGIN/lib`.
 #[derive(Clone, Debug)]
 pub struct Evidence {
     pub label: &'static str,
     pub text: Name,
     /// Byte offsets into `text`.
     pub underline: std::ops::Range<usize>,
+    /// Printed next to the underline. May be empty.
     pub remark: String,
 }
 
-pub fn evidence(cause: &Cause) -> Option<Evidence> {
-    let whole = |Quoted { tag, text }: &Quoted, remark: &str| Evidence {
+/// Evidence with all of its text underlined.
+fn whole(Quoted { tag, text }: &Quoted, remark: &str) -> Evidence {
+    Evidence {
         label: tag,
         text: text.clone(),
         underline: 0..text.len(),
         remark: remark.into(),
-    };
+    }
+}
+
+pub fn evidence(cause: &Cause) -> Option<Evidence> {
     Some(match cause {
         Cause::OriginInRpath(Some(token)) => {
-            let remark = format!("use {} instead", terms(token.runtime).origin);
+            let remark = format!("use {} instead", constants(token.runtime).origin);
             Evidence {
                 underline: 0..token.len,
                 ..whole(&token.rpath, &remark)

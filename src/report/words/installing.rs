@@ -1,10 +1,11 @@
-//! How to get a library that is not installed.
+//! Advice and package manager commands for installing a missing library.
 
 use super::advice::Suggestion;
 use super::optional;
 use super::shell::Shell;
 use crate::model::{Install, Installer, Name, Provider, Site, Source};
 
+/// Where to get a library that no known package provides.
 pub fn source(source: &Source) -> String {
     match source {
         Source::OwnPackage => "reinstall the package, which should include this library".into(),
@@ -24,7 +25,7 @@ pub fn source(source: &Source) -> String {
     }
 }
 
-fn users_of(installer: &Installer) -> &'static str {
+fn where_used(installer: &Installer) -> &'static str {
     match installer {
         Installer::Apt { .. } => "on Debian or Ubuntu",
         Installer::Dnf => "on Fedora or RHEL",
@@ -38,6 +39,7 @@ fn users_of(installer: &Installer) -> &'static str {
     }
 }
 
+/// The advice and command to install a package, or to find the package that has a library.
 pub fn package(install: &Install, shell: &Shell) -> Suggestion {
     let Install {
         installer,
@@ -45,7 +47,7 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
         site,
         then_fix,
     } = install;
-    let commands = Commands::new(install, shell);
+    let commands = PackageCommands::new(install, shell);
     let (action, command) = match package {
         Provider::Named(name) => ("install the library".into(), commands.install(name)),
         Provider::ForUsualCuda(name, release) => (
@@ -61,7 +63,7 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
             commands.look_up(soname),
         ),
     };
-    let place = if *site == Site::Target {
+    let location = if *site == Site::Target {
         "on the target system, "
     } else {
         ""
@@ -77,45 +79,46 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
         ""
     };
     let suggestion = Suggestion::new(format!(
-        "{place}{}{as_root}, {action}{afterwards}",
-        users_of(installer)
+        "{location}{}{as_root}, {action}{afterwards}",
+        where_used(installer)
     ));
-    let is_plain = matches!(
+    let is_self_explanatory = matches!(
         (package, site, then_fix),
         (Provider::Named(_), Site::Here { .. }, false)
     ) || matches!((installer, then_fix), (Installer::Brew, false));
-    if is_plain {
+    if is_self_explanatory {
         suggestion.run(command)
     } else {
-        suggestion.run_if_so(command)
+        suggestion.run_conditionally(command)
     }
 }
 
-/// A command that installs a package, in two parts, so that those with one installer can be joined.
+/// An install command, split so that packages with the same `installer` can share one command.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Installation {
+pub struct InstallCommand {
     pub installer: String,
     pub package: String,
 }
 
-/// `None` unless the package is known, and installing it is the whole cure.
-pub fn installation(install: &Install, shell: &Shell) -> Option<Installation> {
+/// Returns `None` unless the package is known and installing it is the entire fix.
+pub fn installation(install: &Install, shell: &Shell) -> Option<InstallCommand> {
     let (Provider::Named(package), false) = (&install.package, install.then_fix) else {
         return None;
     };
-    Some(Installation {
-        installer: Commands::new(install, shell).installer_for(package),
+    Some(InstallCommand {
+        installer: PackageCommands::new(install, shell).installer_for(package),
         package: package.quoted(),
     })
 }
 
-struct Commands<'a> {
+/// Builds the commands for one package manager.
+struct PackageCommands<'a> {
     installer: &'a Installer,
     site: Site,
     shell: &'a Shell,
 }
 
-impl<'a> Commands<'a> {
+impl<'a> PackageCommands<'a> {
     fn new(install: &'a Install, shell: &'a Shell) -> Self {
         Self {
             installer: &install.installer,
@@ -139,6 +142,7 @@ impl<'a> Commands<'a> {
         }
     }
 
+    /// Quotes `path`. It is shortened only if the command runs on this machine.
     fn word(&self, path: &Name) -> String {
         if matches!(self.site, Site::Here { .. }) {
             self.shell.word(path)
@@ -151,16 +155,17 @@ impl<'a> Commands<'a> {
         format!("{} {}", self.installer_for(package), package.quoted())
     }
 
-    /// The words before the package's name.
+    /// The install command without the package name.
     fn installer_for(&self, package: &Name) -> String {
         let sudo = self.sudo();
         match self.installer {
-            // An image for containers has no lists of packages.
+            // Container images ship without package lists, so update them first.
             Installer::Apt { .. } => {
-                let architecture = optional(package.ends_with(b":i386").then_some(()), |()| {
-                    format!("{sudo}dpkg --add-architecture i386 && ")
-                });
-                format!("{architecture}{sudo}apt-get update && {sudo}apt-get install -y")
+                let install = format!("{sudo}apt-get update && {sudo}apt-get install -y");
+                if package.ends_with(b":i386") {
+                    return format!("{sudo}dpkg --add-architecture i386 && {install}");
+                }
+                install
             }
             Installer::Dnf => format!("{sudo}dnf install"),
             Installer::Zypper => format!("{sudo}zypper install"),
@@ -183,6 +188,7 @@ impl<'a> Commands<'a> {
         }
     }
 
+    /// A command that finds the package containing `soname`.
     fn look_up(&self, soname: &Name) -> String {
         let (sudo, name) = (self.sudo(), soname.quoted());
         match self.installer {

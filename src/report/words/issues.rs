@@ -1,7 +1,7 @@
-//! A finding's headline.
+//! The headline of each finding: the text after `error[CODE]:`.
 
 use super::symbols::readable;
-use super::{list, plural, remote, requirements, series, terms};
+use super::{constants, list, logged, plural, requirements, series};
 use crate::model::elf::Misalignment;
 use crate::model::*;
 
@@ -14,7 +14,8 @@ pub fn headline(finding: &Finding) -> String {
     )
 }
 
-pub fn of_summary(summary: &Summary) -> String {
+/// The headline of a finding that is quoted inside another message.
+pub fn summary_headline(summary: &Summary) -> String {
     sentence(
         &summary.issue,
         &summary.image,
@@ -34,7 +35,7 @@ fn sentence(
     let name = dependency.clone().unwrap_or_default();
     let symbol = || symbols.first().map(readable).unwrap_or_default();
     let more_symbols = symbols.len().saturating_sub(1);
-    let of = |inner| sentence(inner, image, dependency, symbols);
+    let inner_headline = |inner| sentence(inner, image, dependency, symbols);
     match issue {
         NotLoaded(Purpose::Link) => format!("{file} cannot load {name}"),
         NotLoaded(Purpose::Launch) => format!("{} cannot start", name.leaf()),
@@ -70,7 +71,10 @@ fn sentence(
             format!("whether {file} can load {name} depends on which program loads it")
         }
         HeadersRefused(runtime) => {
-            format!("{} rejects the headers of {file}", terms(*runtime).loader)
+            format!(
+                "{} rejects the headers of {file}",
+                constants(*runtime).loader
+            )
         }
         InterpreterMissing { .. } => format!("{file} cannot start without its interpreter, {name}"),
 
@@ -80,7 +84,7 @@ fn sentence(
         ForOtherSystem { .. } => format!("{file} is built for another operating system"),
         ForOtherLibc(runtime) => format!(
             "{file} is built for {}, but would run with a different C library",
-            terms(*runtime).runtime
+            constants(*runtime).runtime
         ),
         ForOtherPython => format!("{file} is built for a different Python version"),
         WantsExecutableStack { refused_from } => format!(
@@ -136,7 +140,7 @@ fn sentence(
             format!(
                 "{file} needs symbol {}{others}, which {}",
                 symbol(),
-                lack_of(expected)
+                where_expected(expected)
             )
         }
         SymbolsOfUnknownOrigin => format!(
@@ -209,12 +213,12 @@ fn sentence(
             by_kernel,
             last_strict_release,
         } => {
-            let refusers = match how {
+            let rejected_by = match how {
                 _ if *by_kernel => "the kernel rejects".into(),
                 Misalignment::WithinPage => "every glibc version rejects".into(),
                 _ => format!("glibc {last_strict_release} and older reject"),
             };
-            format!("{file} has a misaligned segment (program header {index}), which {refusers}")
+            format!("{file} has a misaligned segment (program header {index}), which {rejected_by}")
         }
         NeedsPreload { .. } => {
             format!("{file} finds {name} only if that library is already loaded")
@@ -226,16 +230,22 @@ fn sentence(
         LeftToDependency(issue, package) => {
             format!(
                 "{}; the required package {package} may provide it",
-                of(issue)
+                inner_headline(issue)
             )
         }
         MayBeInDependency(issue, package) => format!(
             "{}; whether the required package {package} provides it is unknown",
-            of(issue)
+            inner_headline(issue)
         ),
-        LeftToSystem(issue) => format!("{}; the user's system is assumed to provide it", of(issue)),
+        LeftToSystem(issue) => format!(
+            "{}; the user's system is assumed to provide it",
+            inner_headline(issue)
+        ),
         LeftToInstaller(issue) => {
-            format!("{}; conda rewrites that path at install time", of(issue))
+            format!(
+                "{}; conda rewrites that path at install time",
+                inner_headline(issue)
+            )
         }
         InstalledApart => {
             format!("whether {file} finds {name} depends on where the installer puts the two files")
@@ -261,9 +271,9 @@ fn sentence(
         FoundByAbsoluteRpath(rpath) => format!(
             "{file} finds {name} only through the absolute rpath {rpath}, which breaks if the directory is moved"
         ),
-        Detour(way) => {
+        Detour(path) => {
             format!(
-                "{file} finds {name} through {way}, which leaves the checked directory and reenters it"
+                "{file} finds {name} through {path}, which leaves the checked directory and reenters it"
             )
         }
         OutsideRpaths(rpaths) if rpaths.iter().all(Name::is_absolute) => {
@@ -291,7 +301,7 @@ fn sentence(
             ..
         } => format!("{file} is a symlink to {end}, outside the checked directory"),
 
-        BrokenPromise(misfit, _) => of_misfit(misfit, &file, symbols),
+        BrokenPromise(misfit, _) => misfit_headline(misfit, &file, symbols),
         ForOtherProcessor { has, target } => {
             format!("{file} is built for {has}, but the target system is {target}")
         }
@@ -397,13 +407,14 @@ fn sentence(
         }
 
         Logged(error) if more_symbols > 0 => {
-            format!("{}, and {more_symbols} more", remote::headline(error))
+            format!("{}, and {more_symbols} more", logged::headline(error))
         }
-        Logged(error) => remote::headline(error),
+        Logged(error) => logged::headline(error),
     }
 }
 
-fn of_misfit(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
+/// The headline for a file that does not match the platform declared for it, as by a wheel tag.
+fn misfit_headline(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
     use Misfit::*;
     match misfit {
         ArchLacking { has, promised, by } => format!(
@@ -418,7 +429,7 @@ fn of_misfit(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
             by,
             demand,
         } => {
-            let system = format!("{} {needs}", terms(*runtime).runtime);
+            let system = format!("{} {needs}", constants(*runtime).runtime);
             match requirements::demand(demand, symbols) {
                 None => format!("{file} is built for {system}, but {by} specifies {promised}"),
                 Some(demand) => format!(
@@ -444,8 +455,8 @@ fn of_misfit(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
         } => {
             format!(
                 "{file} is built for {}, but {by} specifies {}",
-                terms(*built_for).runtime,
-                terms(*promised).runtime
+                constants(*built_for).runtime,
+                constants(*promised).runtime
             )
         }
     }
@@ -454,7 +465,7 @@ fn of_misfit(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
 fn why_unused(why: &UnusedBecause) -> String {
     match why {
         UnusedBecause::NoFileFor(runtime) => {
-            format!("no file is built for {}", terms(*runtime).runtime)
+            format!("no file is built for {}", constants(*runtime).runtime)
         }
         UnusedBecause::NothingToOpen => {
             "no file is a library or plugin that the program could load".into()
@@ -481,7 +492,8 @@ fn why_lost(reason: LossReason) -> &'static str {
     }
 }
 
-fn lack_of(expected: &ExpectedIn) -> String {
+/// Completes "needs symbol X, which ...".
+fn where_expected(expected: &ExpectedIn) -> String {
     match expected {
         ExpectedIn::Library(library) => format!("{} does not define", library.leaf()),
         ExpectedIn::AbsentWeakLibrary(name) => {
@@ -492,6 +504,7 @@ fn lack_of(expected: &ExpectedIn) -> String {
     }
 }
 
+/// Completes "requires version X of LIBRARY, ...".
 fn versions_present(present: &VersionsPresent) -> String {
     match present {
         VersionsPresent::Release(release) => format!("but the target system has glibc {release}"),

@@ -1,4 +1,8 @@
-//! Every sentence that dyldoc says, with one file for each kind of value.
+//! The text of every message, with one file for each kind of value.
+//!
+//! Causes are full sentences. Headlines, advice, notes and errors start in lowercase and have no final
+//! period, like compiler diagnostics. Use the terms in Apple's and GNU's manuals, state the problem
+//! before the action, and mark a guess with "most likely" or "may".
 
 pub mod advice;
 pub mod causes;
@@ -8,11 +12,12 @@ mod errors;
 pub mod evidence;
 pub mod installing;
 pub mod issues;
+pub mod logged;
+pub mod names;
 pub mod notes;
 mod nouns;
 mod obstacles;
 pub mod plans;
-pub mod remote;
 pub mod requirements;
 mod seals;
 pub mod search;
@@ -25,6 +30,7 @@ use std::fmt::Display;
 use crate::loader::{self, LoaderConstants};
 use crate::model::{Name, Runtime};
 
+/// `1 file`, `2 files`, `3 libraries`.
 pub fn plural(count: usize, noun: &str) -> String {
     match (count, noun.strip_suffix("ry")) {
         (1, _) => format!("1 {noun}"),
@@ -33,7 +39,7 @@ pub fn plural(count: usize, noun: &str) -> String {
     }
 }
 
-/// `a, b and c`. A long list is cut short.
+/// `a, b and c`. A long list ends in `and N more`.
 pub fn list<T: Display>(items: &[T]) -> String {
     let mut words: Vec<String> = items.iter().take(5).map(T::to_string).collect();
     if items.len() > 5 {
@@ -45,7 +51,7 @@ pub fn list<T: Display>(items: &[T]) -> String {
     }
 }
 
-/// `a, b, c`, for a list of versions or architectures. A long one is cut short.
+/// `a, b, c`, for versions or architectures. A long list ends in `and N more`.
 fn series<T: Display>(items: &[T]) -> String {
     const SHOWN: usize = 4;
     let words: Vec<String> = items.iter().take(SHOWN).map(T::to_string).collect();
@@ -55,7 +61,13 @@ fn series<T: Display>(items: &[T]) -> String {
     }
 }
 
-/// How an image came to be loaded: `app -> libqt.dylib -> libz.dylib`.
+/// `a, b, c`, never shortened.
+fn full_list(names: &[Name]) -> String {
+    let names: Vec<String> = names.iter().map(Name::to_string).collect();
+    names.join(", ")
+}
+
+/// The chain of images that loaded a library: `app -> libqt.dylib -> libz.dylib`.
 pub fn route(images: &[Name]) -> String {
     let mut names: Vec<String> = images.iter().map(|path| path.leaf().to_string()).collect();
     if names.len() > 8 {
@@ -64,11 +76,12 @@ pub fn route(images: &[Name]) -> String {
     names.join(" -> ")
 }
 
-/// A clause that is there only if its subject is.
+/// Formats `value` with `clause`, or returns an empty string for `None`.
 fn optional<T>(value: Option<T>, clause: impl FnOnce(T) -> String) -> String {
     value.map(clause).unwrap_or_default()
 }
 
-fn terms(runtime: Runtime) -> &'static LoaderConstants {
+/// A runtime's names for itself, its loader and its origin token.
+fn constants(runtime: Runtime) -> &'static LoaderConstants {
     loader::for_runtime(runtime).constants()
 }

@@ -1,7 +1,7 @@
-//! A finding's notes, and a report's assumptions.
+//! The text of a finding's notes, and of the assumptions listed at the end of a report.
 
 use super::symbols::readable;
-use super::{optional, plural, route, terms};
+use super::{constants, optional, plural, route};
 use crate::model::elf::{Misalignment, PAGE_SIZE, Segment};
 use crate::model::macho::Platform;
 use crate::model::*;
@@ -70,7 +70,7 @@ pub fn note(note: &Note) -> String {
             format!("the program could be started using temporary files in {dir} (TMPDIR), but {but}")
         }
 
-        LoadersReason(runtime, reason) => format!("{} reported: {reason}", terms(*runtime).runtime),
+        LoadersReason(runtime, reason) => format!("{} reported: {reason}", constants(*runtime).runtime),
         MessageCutOff => "the error message is truncated".into(),
         PairedByOrder => {
             "the error's lines are interleaved with another process's output, and were matched up by order".into()
@@ -102,15 +102,8 @@ pub fn note(note: &Note) -> String {
     }
 }
 
-fn misalignment(
-    Segment {
-        offset,
-        address,
-        align,
-        ..
-    }: &Segment,
-    how: Misalignment,
-) -> String {
+fn misalignment(segment: &Segment, how: Misalignment) -> String {
+    let (offset, address, align) = (segment.offset, segment.address, segment.align);
     let differ = format!("offset {offset:#x} and address {address:#x} differ modulo");
     match how {
         Misalignment::WithinPage => format!("{differ} the page size, {PAGE_SIZE:#x}"),
@@ -121,6 +114,7 @@ fn misalignment(
     }
 }
 
+/// Why the files named in a log were not examined, as a suffix for the note.
 fn not_examined(why: &NotExamined) -> String {
     match why {
         NotExamined::NoUse => String::new(),
@@ -147,7 +141,7 @@ pub fn assumption(what: &Assumption) -> String {
             version,
             platform,
         } => {
-            let system = format!("{} {version}", terms(*runtime).runtime);
+            let system = format!("{} {version}", constants(*runtime).runtime);
             match platform.filter(|platform| *platform != Platform::MACOS) {
                 Some(platform) => format!("{arch} on {platform}, simulated as {system}"),
                 None => format!("{arch} on {system}"),

@@ -1,4 +1,6 @@
-//! What files and systems are called. Each noun has its article, and each predicate reads on from a file's name.
+//! Display names for file types, archive formats, systems and similar enums.
+//!
+//! Nouns include their article ("a zip archive"). Predicates ("is empty") follow a file name.
 
 use std::fmt::{self, Display, Formatter};
 

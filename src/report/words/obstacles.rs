@@ -1,8 +1,8 @@
-//! What stands in the way of a repair, as a clause.
+//! Why a fix cannot be applied. Each message is a clause that follows text such as "not fixed: ".
 
 use std::fmt::{self, Display, Formatter};
 
-use super::remote::Parties;
+use super::names::FileNames;
 use super::{causes, issues, list};
 use crate::model::{EditError, Obstacle, Swap};
 
@@ -11,7 +11,7 @@ impl Display for Obstacle {
         use Obstacle::*;
         match self {
             Tie(files) => write!(f, "{} match equally well", list(files)),
-            NoRemedy(Some(cause)) => f.write_str(&causes::sentence(cause, &Parties::default())),
+            NoRemedy(Some(cause)) => f.write_str(&causes::sentence(cause, &FileNames::default())),
             NoRemedy(None) => write!(f, "no edit can fix this"),
             SearchTooLong => write!(f, "the search for a fix reached its limit"),
             OutsideRoot(library) => {
@@ -86,7 +86,7 @@ impl Display for Obstacle {
                 write!(
                     f,
                     "{library} was found, but then {}: {because}",
-                    issues::of_summary(fault)
+                    issues::summary_headline(fault)
                 )
             }
             LeadsTo {
@@ -96,7 +96,7 @@ impl Display for Obstacle {
             } => write!(
                 f,
                 "after the change, {}: {because}",
-                issues::of_summary(fault)
+                issues::summary_headline(fault)
             ),
             Diverts(Swap {
                 client,
@@ -110,7 +110,7 @@ impl Display for Obstacle {
                     client.leaf()
                 )
             }
-            Breaks(fault) => f.write_str(&issues::of_summary(fault)),
+            Breaks(fault) => f.write_str(&issues::summary_headline(fault)),
             Together(harm) => write!(
                 f,
                 "with all fixes applied together, {harm}; fix the files one at a time"

@@ -1,6 +1,6 @@
-//! What a plan does beyond its diff, and what is lost by it.
+//! Notes printed after the diff of `fix` or `bundle`: side effects, and what was not bundled.
 
-use super::list;
+use super::{full_list, list};
 use crate::model::Swap;
 use crate::ops::Remark;
 use crate::package::Supplier;
@@ -16,10 +16,10 @@ pub fn remark(remark: &Remark) -> String {
             let Swap { old, new, .. } = &swaps[0];
             format!(
                 "{new} replaces a different build, {old}, as a dependency of {}",
-                all_of(&clients)
+                full_list(&clients)
             )
         }
-        Remark::Relocation(remark) => of_relocation(remark),
+        Remark::Relocation(remark) => relocation_remark(remark),
         Remark::Tag(TagRemark::ArchsDropped(archs)) => format!(
             "the new platform tag omits {}, which the old tag included",
             list(archs)
@@ -41,23 +41,26 @@ pub fn remark(remark: &Remark) -> String {
     }
 }
 
-fn of_relocation(remark: &RelocationRemark) -> String {
+fn relocation_remark(remark: &RelocationRemark) -> String {
     use RelocationRemark::*;
     match remark {
         LeftOut(Supplier::System, names) => {
-            format!("not bundled, expected from the system: {}", all_of(names))
+            format!(
+                "not bundled, expected from the system: {}",
+                full_list(names)
+            )
         }
-        LeftOut(Supplier::User, names) => format!("excluded: {}", all_of(names)),
-        NoLicense(names) => format!("no license file was found for {}", all_of(names)),
+        LeftOut(Supplier::User, names) => format!("excluded: {}", full_list(names)),
+        NoLicense(names) => format!("no license file was found for {}", full_list(names)),
         LeftOut(Supplier::GraphicsDriver, names) => {
             format!(
                 "not bundled, expected from the user's graphics driver (pass to `dyldoc check --exclude`): {}",
-                all_of(names)
+                full_list(names)
             )
         }
         LeftOut(Supplier::Interpreter, names) => format!(
             "dependency removed, because the Python interpreter provides its symbols: {}",
-            all_of(names)
+            full_list(names)
         ),
         PrivateBuildLeftOut(library) => {
             format!("{library} is not bundled; the system's copy is used instead")
@@ -67,23 +70,23 @@ fn of_relocation(remark: &RelocationRemark) -> String {
             format!(
                 "not bundled, though {} may open it at run time: {}",
                 client.leaf(),
-                all_of(paths)
+                full_list(paths)
             )
         }
-        OpenByPath(places) => format!(
+        OpenByPath(paths) => format!(
             "a lookup by name (as in ctypes) will not find these libraries; load them by path: {}",
-            all_of(places)
+            full_list(paths)
         ),
         OpensOriginal { client, paths } => format!(
             "copied, but {} may look for the original at run time unless configured otherwise: {}",
             client.leaf(),
-            all_of(paths)
+            full_list(paths)
         ),
         CompiledIn { client, paths } => {
             format!(
                 "{} contains a hard-coded path, and may not find its files after being moved: {}",
                 client.leaf(),
-                all_of(paths)
+                full_list(paths)
             )
         }
         RpathKept { client, dir } => {
@@ -93,10 +96,4 @@ fn of_relocation(remark: &RelocationRemark) -> String {
             )
         }
     }
-}
-
-/// A list that is never cut short.
-pub(super) fn all_of(keys: &[crate::model::Name]) -> String {
-    let keys: Vec<String> = keys.iter().map(ToString::to_string).collect();
-    keys.join(", ")
 }

@@ -1,10 +1,13 @@
-//! The oldest system that runs something, and what that means in the names that people know.
+//! Describes the oldest system that can run a set of files, including the matching Linux
+//! distribution releases.
 
 use super::symbols::readable;
-use super::terms;
-use crate::model::{Demand, Name, Requirement};
+use super::{constants, optional, plural};
+use crate::model::{Demand, Name, Requirement, Runtime};
 
-/// `None` for the version that a file was simply built with. `symbols` are the imports behind it.
+/// The feature that raises the minimum system version, such as `GLIBC_2.25 for getentropy`.
+/// `symbols` are the imports that need it. Returns `None` if the minimum is just the deployment
+/// target.
 pub fn demand(demand: &Demand, symbols: &[Name]) -> Option<String> {
     Some(match (demand, symbols.first()) {
         (Demand::BuildVersion, _) => return None,
@@ -20,19 +23,18 @@ pub fn demand(demand: &Demand, symbols: &[Name]) -> Option<String> {
     })
 }
 
-/// `macOS`, `iOS`, `glibc`.
+/// The system's name, such as `macOS`, `iOS` or `glibc`.
 pub fn system(requirement: &Requirement) -> String {
     requirement
         .platform
-        .map_or(terms(requirement.runtime).runtime.into(), |platform| {
+        .map_or(constants(requirement.runtime).runtime.into(), |platform| {
             platform.to_string()
         })
 }
 
-/// `image` is the path to show for the file that sets it.
-pub fn runs_on(requirement: &Requirement, image: &Name) -> String {
-    use super::optional;
-
+/// For example: `runs on macOS 11.0 and later (arm64; minimum set by tool)`.
+pub fn runs_on(requirement: &Requirement) -> String {
+    let image = requirement.image.leaf();
     let Requirement {
         arch,
         version,
@@ -49,7 +51,7 @@ pub fn runs_on(requirement: &Requirement, image: &Name) -> String {
     });
     let others = match requirement.files - 1 {
         0 => String::new(),
-        count => format!(" and {}", super::plural(count, "other file")),
+        count => format!(" and {}", plural(count, "other file")),
     };
     format!(
         "runs on {} {version}{meaning} ({arch}{level}; minimum set by {why}{image}{others})",
@@ -57,8 +59,10 @@ pub fn runs_on(requirement: &Requirement, image: &Name) -> String {
     )
 }
 
-/// The first release of each distribution that has the C library. Ubuntu's are those with long support.
+/// Names the oldest release of each distribution whose C library is new enough. For Ubuntu, only
+/// LTS releases are considered.
 fn distributions(requirement: &Requirement) -> String {
+    /// Pairs of a distribution release and its C library version, oldest first.
     type Releases = &'static [(&'static str, &'static str)];
     const DEBIAN: Releases = &[
         ("7", "2.13"),
@@ -95,27 +99,24 @@ fn distributions(requirement: &Requirement) -> String {
         ("3.20", "1.2.5"),
     ];
 
-    let (distributions, others): (&[(&str, Releases)], _) = match requirement.runtime.is_alpines() {
-        true => (&[("Alpine", ALPINE)], "Debian, Ubuntu or RHEL"),
-        false => (
+    let (distributions, others): (&[(&str, Releases)], _) = if requirement.runtime == Runtime::Musl
+    {
+        (&[("Alpine", ALPINE)], "Debian, Ubuntu or RHEL")
+    } else {
+        (
             &[("Debian", DEBIAN), ("Ubuntu", UBUNTU), ("RHEL", RHEL)],
             "Alpine",
-        ),
+        )
     };
-    let first = |(name, releases): &(&str, Releases)| {
-        let has_it = |libc: &str| libc.parse().is_ok_and(|libc| requirement.version <= libc);
-        Some(format!(
-            "{name} {}",
-            releases.iter().find(|(_, libc)| has_it(libc))?.0
-        ))
-    };
-    match distributions
-        .iter()
-        .filter_map(first)
-        .collect::<Vec<_>>()
-        .join(", ")
-    {
-        none if none.is_empty() => format!("only the newest distributions; not {others}"),
-        some => format!("{some} and later; not {others}"),
+    let is_new_enough = |libc: &str| libc.parse().is_ok_and(|libc| requirement.version <= libc);
+    let mut oldest = Vec::new();
+    for (name, releases) in distributions {
+        if let Some((release, _)) = releases.iter().find(|(_, libc)| is_new_enough(libc)) {
+            oldest.push(format!("{name} {release}"));
+        }
     }
+    if oldest.is_empty() {
+        return format!("only the newest distributions; not {others}");
+    }
+    format!("{} and later; not {others}", oldest.join(", "))
 }

@@ -1,4 +1,6 @@
-//! What is wrong with a seal, and why none can be made.
+//! Messages about invalid code signatures on bundles, and about bundles that cannot be signed.
+//!
+//! A bundle's *seal* is `_CodeSignature/CodeResources`, which lists the hash of each file in it.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -6,10 +8,10 @@ use crate::model::*;
 
 pub fn headline(issue: &SealIssue, file: &Name) -> String {
     match issue {
-        SealIssue::Malformed(faults) => {
+        SealIssue::Malformed(problems) => {
             format!(
                 "the bundle layout of {file} is invalid for code signing: {}",
-                first_fault(faults)
+                first_problem(problems)
             )
         }
         SealIssue::Broken(damage) => {
@@ -24,10 +26,10 @@ pub fn headline(issue: &SealIssue, file: &Name) -> String {
     }
 }
 
-fn first_fault(faults: &[(Name, Misplaced)]) -> String {
-    match faults.len() - 1 {
-        0 => misplaced(&faults[0]),
-        more => format!("{}, and {more} more", misplaced(&faults[0])),
+fn first_problem(problems: &[(Name, Misplaced)]) -> String {
+    match problems.len() - 1 {
+        0 => misplaced(&problems[0]),
+        more => format!("{}, and {more} more", misplaced(&problems[0])),
     }
 }
 
@@ -57,7 +59,7 @@ pub fn misplaced((path, how): &(Name, Misplaced)) -> String {
     format!("{path} {how}")
 }
 
-/// It reads on from the file's name.
+/// The text follows the file name.
 impl Display for CodeFlaw {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use CodeFlaw::*;
@@ -138,7 +140,9 @@ impl Display for SealObstacle {
                 f,
                 "codesign would treat {dir} as a bundle, but it does not have a bundle's layout; move it to Resources"
             ),
-            Malformed(bundle, faults) => write!(f, "in {}, {}", bundle.leaf(), first_fault(faults)),
+            Malformed(bundle, problems) => {
+                write!(f, "in {}, {}", bundle.leaf(), first_problem(problems))
+            }
             Refused(path, flaw) => write!(f, "{path} {flaw}"),
             NameNotText(path) => write!(
                 f,

@@ -1,8 +1,9 @@
-//! The loader's search, and the files that were found instead.
+//! Short labels for the loader's search: the rule behind each tried path, its outcome, and whether a
+//! file found elsewhere would work.
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{plural, route, series, terms};
+use super::{constants, plural, route, series};
 use crate::model::*;
 
 impl Display for NamedRule {
@@ -19,7 +20,7 @@ impl Display for NamedRule {
             Rule::LoadedName => "name of a loaded library",
             Rule::Variable(name) => name,
             Rule::Rpath { .. } => "an rpath",
-            Rule::LoaderPath => terms(runtime).origin,
+            Rule::LoaderPath => constants(runtime).origin,
             Rule::ExecutablePath => "@executable_path",
             Rule::Cryptex => "cryptex",
             Rule::IosSupport => "iOSSupport",
@@ -66,7 +67,7 @@ impl Display for Outcome {
     }
 }
 
-/// What suggested a path that a log names, and what came of it.
+/// The search rule and the outcome for a tried path that a log lists.
 pub fn logged_rule_and_outcome(attempt: &log::LoggedAttempt) -> (String, String) {
     let rule = attempt
         .rule
@@ -82,6 +83,7 @@ pub fn logged_rule_and_outcome(attempt: &log::LoggedAttempt) -> (String, String)
     )
 }
 
+/// The remark next to a path in the `found` row.
 pub fn standing(standing: &Standing) -> String {
     match standing {
         Standing::Unusable(outcome) => outcome.to_string(),

@@ -1,27 +1,28 @@
-//! Commands for the user to paste. Every name in them is quoted.
+//! Builds shell commands for the user to paste. Every path and name in them is quoted.
 
 use crate::model::{ArchiveKind, FixCommand, ManualStep, Name, ToolRun};
 
-/// Where the commands will be typed.
+/// The shell that the commands will be pasted into.
 #[derive(Clone, Default)]
 pub struct Shell {
-    /// Paths under this directory are given relative to it.
+    /// The working directory. Paths inside it are written as relative paths.
     pub dir: Option<Name>,
 }
 
 impl Shell {
-    /// A path of this machine as one word.
+    /// Quotes a path on this machine as one shell word.
     pub fn word(&self, path: &Name) -> String {
-        // A relative path must not be taken for an option.
-        let relative = self
-            .dir
-            .as_ref()
-            .and_then(|dir| path.inside(dir))
-            .filter(|rest| !rest.starts_with(b"-"));
-        relative.as_ref().unwrap_or(path).quoted()
+        if let Some(dir) = &self.dir
+            && let Some(relative) = path.inside(dir)
+            && !relative.starts_with(b"-")
+        // It would be mistaken for an option.
+        {
+            return relative.quoted();
+        }
+        path.quoted()
     }
 
-    /// One line, so that a step is pasted whole or not at all.
+    /// Joins the commands of a step into one line, so that it cannot be pasted in part.
     pub fn manual_step(&self, step: &ManualStep) -> String {
         match step {
             ManualStep::Link { path, target } => {
@@ -34,10 +35,14 @@ impl Shell {
                 needs_signing,
             } => {
                 let file = self.word(file);
-                let mut commands =
-                    Vec::from_iter(is_read_only.then(|| format!("chmod u+w {file}")));
+                let mut commands = Vec::new();
+                if *is_read_only {
+                    commands.push(format!("chmod u+w {file}"));
+                }
                 commands.extend(runs.iter().map(|run| format!("{} {file}", tool_run(run))));
-                commands.extend(needs_signing.then(|| sign("-", &file)));
+                if *needs_signing {
+                    commands.push(sign("-", &file));
+                }
                 commands.join(" && ")
             }
         }
@@ -53,7 +58,7 @@ fn tool_run(run: &ToolRun) -> String {
     words.join(" ")
 }
 
-/// A path as one word, which no program will take for an option.
+/// Quotes a path as one shell word that cannot be mistaken for an option.
 pub fn argument(path: &Name) -> String {
     if path.starts_with(b"-") {
         Name::concat(&[b"./", path]).quoted()
@@ -74,7 +79,7 @@ pub fn fix(command: &FixCommand) -> String {
     line
 }
 
-/// Without the last flag, codesign drops the entitlements and the hardened runtime.
+/// A codesign command. `--preserve-metadata` keeps the entitlements and the hardened runtime flag.
 pub fn sign(identity: &str, file: &str) -> String {
     format!(
         "codesign --force --sign {identity} --preserve-metadata=identifier,entitlements,flags {file}"
@@ -85,7 +90,7 @@ pub fn unquarantine(file: &str) -> String {
     format!("xattr -d com.apple.quarantine {file}")
 }
 
-/// With no `value`, the variable is unset.
+/// A command that exports an environment variable, or unsets it if `value` is `None`.
 pub fn set(variable: &str, value: Option<&Name>) -> String {
     match value {
         Some(value) => format!("export {variable}={}", value.quoted()),
@@ -93,22 +98,15 @@ pub fn set(variable: &str, value: Option<&Name>) -> String {
     }
 }
 
-/// Unpacks a file into the directory `unpacked`, or a single compressed one beside itself. An image needs no
-/// unpacking.
+/// A command that extracts an archive into the directory `unpacked`, or decompresses a single file
+/// next to itself. For a container image, it is the command that checks the image directly.
 pub fn unpack(kind: ArchiveKind, file: &str) -> String {
     match kind {
         ArchiveKind::Zip => format!("unzip {file} -d unpacked"),
-        ArchiveKind::Gzip | ArchiveKind::Xz | ArchiveKind::Bzip2 | ArchiveKind::Zstd
-            if !is_named_as_tar(file) =>
-        {
-            let tool = match kind {
-                ArchiveKind::Gzip => "gzip",
-                ArchiveKind::Xz => "xz",
-                ArchiveKind::Bzip2 => "bzip2",
-                _ => "zstd",
-            };
-            format!("{tool} -dk {file}")
-        }
+        ArchiveKind::Gzip if !is_named_as_tar(file) => format!("gzip -dk {file}"),
+        ArchiveKind::Xz if !is_named_as_tar(file) => format!("xz -dk {file}"),
+        ArchiveKind::Bzip2 if !is_named_as_tar(file) => format!("bzip2 -dk {file}"),
+        ArchiveKind::Zstd if !is_named_as_tar(file) => format!("zstd -dk {file}"),
         ArchiveKind::Tar
         | ArchiveKind::OtherTar
         | ArchiveKind::Gzip

@@ -1,14 +1,15 @@
-//! Symbols as their source spells them, and how two of them differ.
+//! Demangles symbol names for display, and explains C++ and Python ABI mismatches.
 
-use super::remote::Parties;
+use super::names::FileNames;
 pub use crate::format::mangling::demangled;
 use crate::model::{AbiMismatch, CxxLibrary, Name, Twin, TwinDiffers};
 
+/// The demangled name with the mangled name in parentheses, or just the name if it is not mangled.
 pub fn readable(symbol: &Name) -> String {
     demangled(symbol).map_or_else(|| symbol.to_string(), |name| format!("{name} ({symbol})"))
 }
 
-/// Without the mangled form.
+/// The demangled name alone.
 pub fn plain(symbol: &Name) -> Name {
     demangled(symbol).unwrap_or(symbol.clone())
 }
@@ -21,7 +22,7 @@ fn built_with(library: CxxLibrary) -> &'static str {
     }
 }
 
-pub fn abi_mismatch(how: &AbiMismatch, Parties { asker, .. }: &Parties) -> String {
+pub fn abi_mismatch(how: &AbiMismatch, FileNames { client, .. }: &FileNames) -> String {
     match how {
         AbiMismatch::Found(Twin {
             library,
@@ -33,13 +34,13 @@ pub fn abi_mismatch(how: &AbiMismatch, Parties { asker, .. }: &Parties) -> Strin
             let why = match differs {
                 TwinDiffers::Library { wanted, found } => {
                     format!(
-                        "{asker} was built with {}, and {library} with {}.",
+                        "{client} was built with {}, and {library} with {}.",
                         built_with(*wanted),
                         built_with(*found)
                     )
                 }
                 TwinDiffers::Signature => {
-                    format!("{asker} was built against the headers of a different version.")
+                    format!("{client} was built against the headers of a different version.")
                 }
                 TwinDiffers::Linkage => {
                     "One of the two files was compiled without extern \"C\".".into()
@@ -52,11 +53,11 @@ pub fn abi_mismatch(how: &AbiMismatch, Parties { asker, .. }: &Parties) -> Strin
             )
         }
         AbiMismatch::Marked(library) => format!(
-            "The symbol name shows that {asker} was built with {}. Most likely the library that should define it was built differently, or is a different version.",
+            "The symbol name shows that {client} was built with {}. Most likely the library that should define it was built differently, or is a different version.",
             built_with(*library)
         ),
         AbiMismatch::OfFramework(framework) => format!(
-            "The symbol belongs to {framework}, whose ABI changes between releases and builds. Most likely {asker} was built for a different {framework} than the installed one."
+            "The symbol belongs to {framework}, whose ABI changes between releases and builds. Most likely {client} was built for a different {framework} than the installed one."
         ),
         AbiMismatch::OtherPython {
             built_for,

@@ -1,4 +1,4 @@
-//! The notices and errors of a write.
+//! Messages for the warnings and errors that occur while writing files or undoing a change.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -12,7 +12,7 @@ impl Display for WriteWarning {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::EarlierChangeInterrupted { description } => {
-                // A name is displayed with its control characters escaped.
+                // `Name` escapes control characters when it is displayed.
                 let description = Name::from(description.as_str());
                 write!(
                     f,
@@ -35,7 +35,7 @@ impl Display for WriteWarning {
                 write!(
                     f,
                     ". The original contents are lost for {}",
-                    super::plans::all_of(only_copies)
+                    super::full_list(only_copies)
                 )
             }
             Self::JournalNotWritable { dir, error } => write!(
@@ -189,8 +189,8 @@ impl Display for WriteError {
     }
 }
 
-/// Since macOS 13, only a program with the App Management permission may change an app that has been opened. The
-/// refusal is `EPERM`, even for root.
+/// A hint for a failed write inside an app. Since macOS 13, changing an app that has been opened
+/// requires the App Management permission. Without it, writes fail with `EPERM`, even for root.
 fn app_hint(path: &Name, error: &std::io::Error) -> &'static str {
     let is_forbidden = Errno::from_io_error(error) == Some(Errno::PERM);
     if is_forbidden && app::enclosing(path).next().is_some() {

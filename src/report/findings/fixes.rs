@@ -1,72 +1,76 @@
-//! The advice of a group of findings, with what they share said once.
+//! Formats the suggested fixes for a group of findings. A fix that several share is printed once.
 
 use foldhash::HashSet;
 
 use super::group::{Group, distinct, grouped};
-use super::rows::{Line, Row};
+use super::rows::{LabeledRow, RowLine};
 use crate::report::Style;
 use crate::report::worded::{Fix, Kinship};
 
-const MOST_FIXES: usize = 6;
-const MOST_COMMANDS: usize = 5;
+const MAX_FIXES: usize = 6;
+const MAX_COMMANDS: usize = 5;
 
-pub struct Cures<'a> {
+/// Turns fixes into rows, without repeating a manual command anywhere in the report.
+pub struct FixPrinter<'a> {
     pub style: &'a Style,
-    /// The commands by hand that have been shown. Most fail when they are run twice.
+    /// The manual commands that were already shown. Most of them fail if they are run twice.
     pub printed: &'a mut HashSet<String>,
 }
 
-impl Cures<'_> {
-    /// What can be done to the files as they are.
-    pub fn rows(&mut self, group: &Group) -> Vec<Row> {
+impl FixPrinter<'_> {
+    /// The fixes that apply to the existing files, with no rebuild. A command that follows `dyldoc
+    /// fix` is an alternative to it, and is labeled `or`.
+    pub fn rows(&mut self, group: &Group) -> Vec<LabeledRow> {
         let fixes = group.0.iter().flat_map(|finding| &finding.fixes);
         let fixes = grouped(fixes.filter(|fix| !fix.at_source), |fix| &fix.summary);
         let mut rows = Vec::new();
-        let mut follows_our_own = false;
-        for same in fixes.iter().take(MOST_FIXES) {
+        let mut follows_dyldoc_fix = false;
+        for same in fixes.iter().take(MAX_FIXES) {
             let commands = distinct(same.iter().flat_map(|fix| &fix.commands));
-            let label = if follows_our_own && !commands.is_empty() {
+            let label = if follows_dyldoc_fix && !commands.is_empty() {
                 "or"
             } else {
                 "fix"
             };
-            follows_our_own = same[0].runs_fix;
-            rows.push(Row::new(label, self.lines(same[0], commands)));
+            follows_dyldoc_fix = same[0].runs_fix;
+            rows.push(LabeledRow::new(label, self.lines(same[0], commands)));
         }
         rows
     }
 
-    /// Only the first cure, and only if it is every finding's.
-    pub fn brief_row(&mut self, group: &Group) -> Option<Row> {
+    /// The first fix, if every finding in the group has the same one. Otherwise a hint to use `-v`.
+    pub fn brief_row(&mut self, group: &Group) -> Option<LabeledRow> {
         let fix = group.first().fixes.first()?;
         if group
             .0
             .iter()
             .all(|finding| finding.fixes.first() == Some(fix))
         {
-            return Some(Row::new(
+            return Some(LabeledRow::new(
                 "fix",
                 self.lines(fix, fix.commands.iter().collect()),
             ));
         }
-        let pointer = format!(
+        let hint = format!(
             "see `dyldoc explain {}`; -v shows the fix for each",
             group.first().code
         );
-        Some(Row::new("fix", [pointer]))
+        Some(LabeledRow::new("fix", [hint]))
     }
 
-    fn lines(&mut self, fix: &Fix, mut commands: Vec<&String>) -> Vec<Line> {
+    fn lines(&mut self, fix: &Fix, mut commands: Vec<&String>) -> Vec<RowLine> {
         let style = self.style;
-        // Signing a file as it is, or releasing it from quarantine, comes with a condition that must be read.
-        let summary = (commands.is_empty() || fix.is_conditional).then(|| fix.summary.clone());
-        let mut lines: Vec<Line> = summary.into_iter().map(Line::Prose).collect();
+        let mut lines = Vec::new();
+        // A command replaces its summary, unless the summary has a condition ("if you trust...").
+        if commands.is_empty() || fix.is_conditional {
+            lines.push(RowLine::Prose(fix.summary.clone()));
+        }
         if fix.is_by_hand && !commands.is_empty() {
             commands.retain(|command| !self.printed.contains(*command));
             let shown = if style.verbose {
                 usize::MAX
             } else {
-                MOST_COMMANDS
+                MAX_COMMANDS
             };
             self.printed
                 .extend(commands.iter().copied().take(shown).cloned());
@@ -74,44 +78,45 @@ impl Cures<'_> {
                 lines.push(style.dim("(the command above fixes this too)").into());
             }
         }
-        // One search shows how to make the others.
-        let most = if fix.kinship == Kinship::Search {
+        // Commands that search for a package differ only in the library name, so one is enough.
+        let limit = if fix.kinship == Kinship::Search {
             1
         } else {
-            MOST_COMMANDS
+            MAX_COMMANDS
         };
-        let commands = commands.into_iter().cloned().map(Line::Verbatim);
-        lines.extend(style.abridge(commands.collect(), most));
+        let commands = commands.into_iter().cloned().map(RowLine::Verbatim);
+        lines.extend(style.abridge(commands.collect(), limit));
         lines
     }
 }
 
-/// One command for all the packages that an installer is asked for, if there are several.
-pub fn all_packages(group: &Group) -> Row {
+/// A single command per package manager that installs all the missing packages, if there are
+/// several.
+pub fn all_packages(group: &Group) -> LabeledRow {
     let first_choices = group.0.iter().filter_map(|finding| finding.fixes.first());
     let installations = first_choices.filter_map(|fix| fix.installation.as_ref());
     let mut lines = Vec::new();
     for same in grouped(installations, |each| &each.installer) {
         let packages = distinct(same.iter().map(|each| each.package.as_str()));
         if packages.len() > 1 {
-            lines.push(Line::Prose(format!(
+            lines.push(RowLine::Prose(format!(
                 "install all {} packages with one command",
                 packages.len()
             )));
-            lines.push(Line::Verbatim(format!(
+            lines.push(RowLine::Verbatim(format!(
                 "{} {}",
                 same[0].installer,
                 packages.join(" ")
             )));
         }
     }
-    Row::new("all", lines)
+    LabeledRow::new("all", lines)
 }
 
-/// The change to the build that cures the fault for good.
-pub fn at_source(group: &Group) -> Row {
+/// The change to the build that fixes the problem permanently.
+pub fn build_change(group: &Group) -> LabeledRow {
     let mut fixes = group.0.iter().flat_map(|finding| &finding.fixes);
-    Row::new(
+    LabeledRow::new(
         "build",
         fixes
             .find(|fix| fix.at_source)

@@ -1,138 +1,93 @@
-//! An error from a log: its headline, and the steps to take on the machine that it came from.
+//! Messages for an error parsed from a log: its headline, and the steps to take on the machine that
+//! produced the log.
 
 use super::advice::Suggestion;
+use super::names::{FileNames, name_or};
 use super::symbols::readable;
-use super::{optional, shell, terms};
+use super::{constants, optional, shell};
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
 
-/// The files of a finding, as a sentence names them.
-#[derive(Default)]
-pub struct Parties {
-    /// The file that asks.
-    pub asker: String,
-    /// The last part of the library's name.
-    pub library: String,
-    /// The library's whole name.
-    pub name: Name,
-    /// The process's architecture, if a log tells it.
-    pub arch: Option<Arch>,
-    pub is_from_log: bool,
-}
-
-impl Parties {
-    pub fn of(finding: &Finding) -> Self {
-        if let Issue::Logged(error) = &finding.issue {
-            return Self::of_log(error);
-        }
-        let name = finding
-            .dependency
-            .as_ref()
-            .or(finding.image.as_ref())
-            .cloned()
-            .unwrap_or_default();
-        Self {
-            asker: optional(finding.image.as_ref(), |image| image.leaf().to_string()),
-            library: name.leaf().to_string(),
-            name,
-            ..Self::default()
-        }
-    }
-
-    fn of_log(error: &LoggedError) -> Self {
-        let opener = error
-            .opened
-            .as_ref()
-            .filter(|_| !error.is_opened_directly());
-        let asker = error.image.as_ref().or(opener).map(Name::leaf);
-        Self {
-            asker: or_else(&asker, "the program"),
-            library: or_else(&error.dependency.as_ref().map(Name::leaf), "the library"),
-            name: error.dependency.clone().unwrap_or_default(),
-            arch: error.arch,
-            is_from_log: true,
-        }
-    }
-
-    /// The file that a refusal is about.
-    pub fn refused(&self, stated: &Stated) -> String {
-        or_else(&stated.file, &self.library)
-    }
-}
-
-fn or_else(name: &Option<Name>, otherwise: &str) -> String {
-    name.as_ref()
-        .map_or_else(|| otherwise.into(), Name::to_string)
-}
-
 pub fn headline(error: &LoggedError) -> String {
-    let Parties { asker, library, .. } = Parties::of_log(error);
-    let dependency = or_else(&error.dependency, "a library");
+    let FileNames {
+        client, library, ..
+    } = FileNames::for_log(error);
+    let dependency = name_or(&error.dependency, "a library");
     let symbol = error
         .symbol
         .as_ref()
         .map_or_else(|| "a symbol".into(), readable);
-    let terms = terms(error.runtime);
+    let constants = constants(error.runtime);
     match error.kind {
         LogKind::Library if error.is_opened_directly() => {
             format!("{library} cannot be loaded with dlopen")
         }
-        LogKind::Library => format!("{asker} cannot load {dependency}"),
+        LogKind::Library => format!("{client} cannot load {dependency}"),
         LogKind::Inserted => format!("the inserted library {dependency} cannot be loaded"),
         LogKind::InsertionIgnored => {
             format!("the program ran without the preloaded library {dependency}")
         }
         LogKind::Searched => format!("the loader searched for {dependency} and did not find it"),
         LogKind::Symbol if error.dependency.is_some() => {
-            format!("{asker} needs {symbol}, which {library} does not define")
+            format!("{client} needs {symbol}, which {library} does not define")
         }
-        LogKind::Symbol => format!("{asker} needs {symbol}, which no loaded library defines"),
+        LogKind::Symbol => format!("{client} needs {symbol}, which no loaded library defines"),
         LogKind::Version => {
-            format!("{asker} requires version {symbol}, which {library} does not provide")
+            format!("{client} requires version {symbol}, which {library} does not provide")
         }
         LogKind::Malformed => format!(
-            "{} rejects {asker}: {}",
-            terms.loader,
-            or_else(&error.reason, "")
+            "{} rejects {client}: {}",
+            constants.loader,
+            name_or(&error.reason, "")
         ),
-        LogKind::Signature => format!("{asker} was killed for an invalid code signature"),
+        LogKind::Signature => format!("{client} was killed for an invalid code signature"),
         LogKind::Killed => {
-            format!("{asker} was killed with no message, possibly for an invalid code signature")
+            format!("{client} was killed with no message, possibly for an invalid code signature")
         }
         LogKind::SecondRuntime => {
             format!("a second OpenMP runtime, {library}, was loaded alongside the first")
         }
         LogKind::SecondClass => format!(
             "{} and {dependency} both define the Objective-C class {symbol}",
-            or_else(&error.image, "")
+            name_or(&error.image, "")
         ),
         LogKind::HeaderFull => {
-            format!("{asker} has too little header padding for longer load commands")
+            format!("{client} has too little header padding for longer load commands")
         }
         LogKind::OrphanedVersionNeed => format!(
             "{} aborted because a symbol version is required from a library that is not loaded",
-            terms.runtime
+            constants.runtime
         ),
         LogKind::ExecutableStack => {
-            format!("{asker} requires an executable stack, which was denied")
+            format!("{client} requires an executable stack, which was denied")
         }
         LogKind::StaticTls => format!(
             "there is no static thread-local storage (TLS) left for {}",
-            or_else(&error.image.as_ref().map(Name::leaf), "a library")
+            name_or(&error.image.as_ref().map(Name::leaf), "a library")
         ),
-        LogKind::Unmappable => format!("the code of {asker} cannot be mapped into memory"),
+        LogKind::Unmappable => format!("the code of {client} cannot be mapped into memory"),
         LogKind::Interpreter => format!(
-            "{asker} cannot start without its interpreter{}",
+            "{client} cannot start without its interpreter{}",
             optional(error.dependency.as_ref(), |path| format!(", {path}"))
         ),
-        LogKind::Unexecutable => format!("{asker} cannot be executed on the machine that ran it"),
+        LogKind::Unexecutable => format!("{client} cannot be executed on the machine that ran it"),
         LogKind::MisalignedSegment => {
-            format!("{} rejects a misaligned segment in {asker}", terms.runtime)
+            format!(
+                "{} rejects a misaligned segment in {client}",
+                constants.runtime
+            )
         }
     }
 }
 
-pub fn step(step: &RemoteStep, Parties { asker, library, .. }: &Parties) -> Suggestion {
+/// Advice for the machine that produced the log. Placeholders such as `FILE` stand for paths that
+/// the log does not give.
+pub fn step(
+    step: &RemoteStep,
+    FileNames {
+        client, library, ..
+    }: &FileNames,
+) -> Suggestion {
     use RemoteStep::*;
     let word = |file: &Option<Name>| file.as_ref().map_or_else(|| "FILE".into(), shell::argument);
     let subject = |file: &Option<RemoteFile>| file.as_ref().map_or_else(|| "FILE".into(), path_of);
@@ -146,40 +101,40 @@ pub fn step(step: &RemoteStep, Parties { asker, library, .. }: &Parties) -> Sugg
             Suggestion::new("on the machine that failed, run this for the full diagnosis").run(format!("dyldoc why --import {}{python}", module.quoted()))
         }
         DiagnoseDlopen(name) => Suggestion::new("on the machine that failed, run this, where PROGRAM is the executable that loads the library")
-            .run_if_so(format!("dyldoc why --dlopen {} --host PROGRAM", name.quoted())),
+            .run_conditionally(format!("dyldoc why --dlopen {} --host PROGRAM", name.quoted())),
         ShowHeader(file) => examine("show", file),
         DiagnoseUnknownFile => Suggestion::new("on the machine that failed, run this, where FILE is the program or module that was being loaded")
-            .run_if_so("dyldoc why FILE"),
+            .run_conditionally("dyldoc why FILE"),
         CheckDir => Suggestion::new("on the machine that failed, run this, where DIR contains the program or package that was being loaded")
-            .run_if_so("dyldoc check DIR"),
+            .run_conditionally("dyldoc check DIR"),
         FixWithSearch(file) => Suggestion::new(format!("point the loader to {library}, if it is somewhere under DIR"))
-            .run_if_so(format!("dyldoc fix --search DIR {}", subject(file))),
+            .run_conditionally(format!("dyldoc fix --search DIR {}", subject(file))),
         RefreshCache => Suggestion::new("if the library was just installed in a directory such as /usr/local/lib, refresh the loader's cache")
-            .run_if_so("sudo ldconfig"),
+            .run_conditionally("sudo ldconfig"),
         Realign(file) => Suggestion::new("realign the segment").run(format!("dyldoc fix {}", subject(file))),
         DropRepeatedRpaths(file) => Suggestion::new("remove the duplicate rpaths").run(format!("dyldoc fix {}", word(file))),
         DeleteRpath { file, rpath } => Suggestion::new("or delete one duplicate")
             .run(format!("install_name_tool -delete_rpath {} {}", rpath.quoted(), word(file))),
-        Sign(file) => Suggestion::new("re-sign the file, if you trust its current contents").run_if_so(shell::sign("-", &word(file))),
+        Sign(file) => Suggestion::new("re-sign the file, if you trust its current contents").run_conditionally(shell::sign("-", &word(file))),
         SignWithIdentity(file) => {
-            Suggestion::new("sign the file, if you have the program's signing IDENTITY").run_if_so(shell::sign("IDENTITY", &word(file)))
+            Suggestion::new("sign the file, if you have the program's signing IDENTITY").run_conditionally(shell::sign("IDENTITY", &word(file)))
         }
-        Unquarantine(file) => Suggestion::new("remove the quarantine attribute, if you trust the file").run_if_so(shell::unquarantine(&word(file))),
+        Unquarantine(file) => Suggestion::new("remove the quarantine attribute, if you trust the file").run_conditionally(shell::unquarantine(&word(file))),
         Identify(file) => Suggestion::new("check the file's type").run(format!("file {}", word(file))),
         InstallForArch(Some((have, need))) => Suggestion::new(format!("install {library} for {need}, or run the whole program as {have}")),
         InstallForArch(None) => Suggestion::new(format!("install the build of {library} that has the program's architecture")),
-        InstallNewer => Suggestion::new(format!("install a newer {library}, or rebuild {asker} against the installed one")),
+        InstallNewer => Suggestion::new(format!("install a newer {library}, or rebuild {client} against the installed one")),
         InstallNewerOrReorder => Suggestion::new(format!("install a newer {library}, or make sure that no older one is found first")),
         InstallMatching => Suggestion::new(format!("install the matching {library}, or rebuild against the installed one")),
         InstallAgain => Suggestion::new(format!("reinstall {library}")),
-        ReinstallClient => Suggestion::new(format!("reinstall or rebuild {asker}, or install the old version of the library")),
+        ReinstallClient => Suggestion::new(format!("reinstall or rebuild {client}, or install the old version of the library")),
         UseOnePackageManager => Suggestion::new("install both components with the same package manager, so that they share one copy"),
         ShortenPaths => Suggestion::new("use a shorter path, or delete an rpath that is not needed"),
         CheckPermissions => Suggestion::new("check the permissions of the file and its directories, and any sandbox"),
     }
 }
 
-/// A word for the shell.
+/// A shell word for the file. A program that was started by name is looked up in `PATH`.
 fn path_of(file: &RemoteFile) -> String {
     if file.is_from_path {
         format!("\"$(command -v -- {})\"", file.name.quoted())
@@ -188,13 +143,14 @@ fn path_of(file: &RemoteFile) -> String {
     }
 }
 
+/// Advice to run `dyldoc COMMAND FILE` on the machine that produced the log.
 fn examine(command: &str, file: &RemoteFile) -> Suggestion {
     let command = format!("dyldoc {command} {}", path_of(file));
     if file.is_redacted {
         Suggestion::new(
             "on the machine that failed, run this, filling in the part of the path that the crash report redacts",
         )
-        .run_if_so(command)
+        .run_conditionally(command)
     } else {
         Suggestion::new("on the machine that failed, run this for the full diagnosis").run(command)
     }
