@@ -1,7 +1,7 @@
 //! Finds the files on the target that might be a missing library, and ranks them.
 //!
-//! This search is much wider than the loader's. `roots` lists the directories to search, nearest
-//! first, and `index` lists each of them once. Files are compared by *stem*: the file name without
+//! This search is much wider than the loader's. `roots` chooses the directories to search, and
+//! `index` lists the files in each of them once. Files are compared by *stem*: the file name without
 //! its version and extension, such as `libz` for `libz.so.1`. There are up to three passes:
 //!
 //! 1. Files whose name has the needed stem.

@@ -4,6 +4,7 @@
 //! `lib` directories near the image, its app, build directory or Python environment, and the
 //! prefixes of package managers. The directories need not exist.
 
+use self::Nearness::{Environment, Installed, OwnTree, Searched, Superseded};
 use crate::diagnose::{Scope, Simulation};
 use crate::loader::Loader;
 use crate::model::{Name, NodeId, Process};
@@ -81,7 +82,7 @@ pub fn around(sim: Simulation, client: NodeId) -> Vec<SearchRoot> {
         add_enclosing_packages(sim, image, &mut roots);
     }
     for tree in &sim.scope.trees {
-        roots.push(SearchRoot::whole(tree, Nearness::Environment));
+        roots.push(SearchRoot::whole(tree, Environment));
     }
     add_rust_toolchains(sim, &mut roots);
     // The C library is installed beside the ELF interpreter.
@@ -89,16 +90,14 @@ pub fn around(sim: Simulation, client: NodeId) -> Vec<SearchRoot> {
         .graph
         .executable()
         .and_then(|node| sim.file(node.image.as_ref()?.elf()?.interpreter.as_ref()?));
-    roots.extend(
-        interpreter.map(|file| SearchRoot::new(file.path.parent(), 0, Nearness::Installed)),
-    );
+    roots.extend(interpreter.map(|file| SearchRoot::new(file.path.parent(), 0, Installed)));
     roots.extend(of_machine(sim.target(), sim.process, sim.scope, sim.loader));
     roots
 }
 
 /// Returns the `--search` directories.
 pub fn searched(scope: &Scope) -> impl Iterator<Item = SearchRoot> {
-    (scope.search.iter()).map(|dir| SearchRoot::whole(dir, Nearness::Searched))
+    (scope.search.iter()).map(|dir| SearchRoot::whole(dir, Searched))
 }
 
 /// Returns the roots that do not depend on the client.
@@ -133,13 +132,11 @@ fn add_nearby(image: &Name, roots: &mut Vec<SearchRoot>) {
     } else {
         0
     };
-    roots.push(SearchRoot::new(dir, own_levels, Nearness::OwnTree));
-    roots.push(SearchRoot::new(parent, parent_levels, Nearness::OwnTree));
+    roots.push(SearchRoot::new(dir, own_levels, OwnTree));
+    roots.push(SearchRoot::new(parent, parent_levels, OwnTree));
     for (level, above) in image.ancestors().take(5).enumerate() {
         if level < 2 || !holds_unrelated_things(&above) {
-            roots.extend(
-                FOR_LIBRARIES.map(|name| SearchRoot::new(above.join(name), 2, Nearness::OwnTree)),
-            );
+            roots.extend(FOR_LIBRARIES.map(|name| SearchRoot::new(above.join(name), 2, OwnTree)));
         }
     }
 }
@@ -153,37 +150,29 @@ fn add_enclosing_packages(sim: Simulation, image: &Name, roots: &mut Vec<SearchR
         roots.push(SearchRoot::new(
             app.parent(),
             if is_built_by_xcode { 2 } else { 0 },
-            Nearness::Environment,
+            Environment,
         ));
-        roots.push(SearchRoot::new(app, 8, Nearness::OwnTree));
+        roots.push(SearchRoot::new(app, 8, OwnTree));
     }
     let action = sim.scope.in_bazel_action.then_some(&sim.process.cwd);
     let builds = builds::build_dir(target, image)
         .into_iter()
         .chain(bazel::library_dirs(target, image, action));
-    roots.extend(builds.map(|dir| SearchRoot::new(dir, 6, Nearness::OwnTree)));
+    roots.extend(builds.map(|dir| SearchRoot::new(dir, 6, OwnTree)));
     if let Some(site) = python::site_packages(image) {
         let package = image.ancestors().find(|dir| dir.parent() == site);
-        roots.extend(package.map(|package| SearchRoot::new(package, 6, Nearness::OwnTree)));
-        roots.push(SearchRoot::new(site, 4, Nearness::Environment));
+        roots.extend(package.map(|package| SearchRoot::new(package, 6, OwnTree)));
+        roots.push(SearchRoot::new(site, 4, Environment));
     }
     if let Some((prefix, _)) = python::prefix(target, image) {
-        roots.push(SearchRoot::new(
-            prefix.join("lib"),
-            1,
-            Nearness::Environment,
-        ));
+        roots.push(SearchRoot::new(prefix.join("lib"), 1, Environment));
     }
     // pip's CUDA packages, which `pip install --target` puts outside any site-packages.
     for above in image.ancestors().take(4) {
-        roots.push(SearchRoot::new(
-            above.join("nvidia"),
-            2,
-            Nearness::Environment,
-        ));
+        roots.push(SearchRoot::new(above.join("nvidia"), 2, Environment));
     }
     let own_trees = sim.scope.trees.iter().filter(|tree| image.is_under(tree));
-    roots.extend(own_trees.map(|tree| SearchRoot::whole(tree, Nearness::OwnTree)));
+    roots.extend(own_trees.map(|tree| SearchRoot::whole(tree, OwnTree)));
 }
 
 /// Adds the prefixes that environment variables name.
@@ -193,7 +182,7 @@ fn add_active_environments(process: &Process, roots: &mut Vec<SearchRoot>) {
             && prefix.is_absolute()
         {
             for lib in ["lib", "lib64"] {
-                roots.push(SearchRoot::new(prefix.join(lib), 1, Nearness::Environment));
+                roots.push(SearchRoot::new(prefix.join(lib), 1, Environment));
             }
         }
     }
@@ -205,22 +194,19 @@ fn add_rust_toolchains(sim: Simulation, roots: &mut Vec<SearchRoot>) {
         && let Some(home) = sim.process.variable("HOME")
     {
         for toolchain in sim.target().paths_in(&home.join(".rustup/toolchains")) {
-            roots.push(SearchRoot::new(
-                toolchain.join("lib"),
-                3,
-                Nearness::Installed,
-            ));
+            roots.push(SearchRoot::new(toolchain.join("lib"), 3, Installed));
         }
     }
 }
 
+/// Returns the library directories of the system and of the installed package managers.
 fn installed(target: &Target, loader: &dyn Loader) -> std::sync::Arc<[SearchRoot]> {
     let dirs = install_dirs::install_dirs(target, loader).into_iter();
     let roots = dirs.map(|dir| {
         let nearness = if dir.is_superseded {
-            Nearness::Superseded
+            Superseded
         } else {
-            Nearness::Installed
+            Installed
         };
         SearchRoot::new(dir.path, dir.depth, nearness)
     });

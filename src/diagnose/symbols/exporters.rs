@@ -152,16 +152,16 @@ pub fn similar_symbol(sim: Simulation, libraries: &[LibrarySlice], symbol: &Name
         let Some((found, differs)) = symbols.and_then(|symbols| symbols.twin_of(&wanted)) else {
             continue;
         };
-        let twin = Twin {
+        let similar = Twin {
             library: file.path.clone(),
             wanted: symbol.clone(),
             found,
             differs,
         };
         if differs != TwinDiffers::Signature {
-            return Some(twin);
+            return Some(similar);
         }
-        first.get_or_insert(twin);
+        first.get_or_insert(similar);
     }
     first
 }

@@ -115,9 +115,9 @@ pub fn passages(
     let (mut at, mut taken, mut ended) = (0, 0, false);
     loop {
         match MarkerHit::find(&bytes, at..bytes.len()) {
-            Some(mark) if !mark.starts_passage(&bytes) => at = mark.at + 1,
-            Some(mark) if ended || bytes.len() - mark.at > MAX_BYTES + NEAR_BYTES => {
-                let passage = gather(&bytes, taken, mark, &mut fingerprints);
+            Some(hit) if !hit.starts_passage(&bytes) => at = hit.at + 1,
+            Some(hit) if ended || bytes.len() - hit.at > MAX_BYTES + NEAR_BYTES => {
+                let passage = gather(&bytes, taken, hit, &mut fingerprints);
                 if visit(&passage).is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
@@ -128,7 +128,7 @@ pub fn passages(
             // Read more: there is no marker, or its passage may run past the end of the buffer.
             pending => {
                 at = match pending {
-                    Some(mark) => mark.at,
+                    Some(hit) => hit.at,
                     None => at.max(bytes.len().saturating_sub(MARKER_BYTES)),
                 };
                 let spent = at.saturating_sub(NEAR_BYTES);
@@ -152,24 +152,26 @@ fn gather<'a>(
 ) -> Passage<'a> {
     let limit = bytes.len().min(first.at + MAX_BYTES);
     fingerprints.clear();
-    let mut mark = first;
+    let mut hit = first;
     // The end of the previous marked line, and whether that line began a message.
     let mut end = taken.max(first.at.saturating_sub(NEAR_BYTES));
     let mut last_opened = false;
     let free_end = loop {
-        let start = memrchr(b'\n', &bytes[end..mark.at]).map_or(end, |at| end + at + 1);
-        let line_end = memchr(b'\n', &bytes[mark.at.min(limit)..limit]).map(|at| mark.at + at);
+        let start = memrchr(b'\n', &bytes[end..hit.at]).map_or(end, |at| end + at + 1);
+        let line_end = memchr(b'\n', &bytes[hit.at.min(limit)..limit]).map(|at| hit.at + at);
+        // `None` means that the line runs past the limit of a passage.
         let line_end = line_end.or((limit == bytes.len()).then_some(limit));
-        let line = &bytes[start..line_end.unwrap_or(limit.max(mark.at))];
-        let (stable, opens) = stable_part(line, mark.at - start, mark.phrase);
-        if mark.at > first.at {
+        let line = &bytes[start..line_end.unwrap_or(limit.max(hit.at))];
+        let (stable, opens) = stable_part(line, hit.at - start, hit.phrase);
+        if hit.at > first.at {
             let is_near = memchr_iter(b'\n', &bytes[end..start]).count() <= NEAR_LINES;
             let is_enough =
-                mark.at - first.at > ENOUGH_BYTES && (line_end.is_none() || opens && !last_opened);
+                hit.at - first.at > ENOUGH_BYTES && (line_end.is_none() || opens && !last_opened);
             if !is_near || is_enough {
                 break start;
             }
         }
+        // A line that continues a message is hashed into that message's fingerprint.
         match fingerprints.last_mut() {
             Some(fingerprint) if !opens => *fingerprint = xxh3_64_with_seed(stable, *fingerprint),
             _ => fingerprints.push(xxh3_64_with_seed(stable, 0)),
@@ -181,7 +183,7 @@ fn gather<'a>(
         (end, last_opened) = (line_end, opens);
         let horizon = bytes.len().min(end + NEAR_BYTES);
         match MarkerHit::find(bytes, end..horizon) {
-            Some(next) => mark = next,
+            Some(next) => hit = next,
             None => break horizon,
         }
     };
@@ -229,8 +231,8 @@ fn stable_part<'a>(line: &'a [u8], at: usize, phrase: &Phrase) -> (&'a [u8], boo
 fn split_point(bytes: &[u8], range: Range<usize>) -> usize {
     let openings = SEARCHER
         .find_iter(Input::new(bytes).span(range.clone()))
-        .filter(|mark| MARKERS[mark.pattern().as_usize()].1.role == MarkerRole::Opening)
-        .map(|mark| mark.start());
+        .filter(|hit| MARKERS[hit.pattern().as_usize()].1.role == MarkerRole::Opening)
+        .map(|hit| hit.start());
     let points: Vec<usize> = [range.start]
         .into_iter()
         .chain(openings)
