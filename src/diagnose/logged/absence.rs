@@ -184,11 +184,11 @@ fn advice_for(
             vec![Advice::Build(BuildChange::OneRpathForEachDir)]
         }
         Cause::RpathMisses(RpathMisses::OpenedIfInstalled(_)) => {
-            let set_variable = Advice::NameDirIn(loader.launch_variable(None, name).name);
+            let name_dir = Advice::NameDirIn(loader.launch_variable(None, name).name);
             if may_need_ldconfig {
-                vec![ldconfig, set_variable]
+                vec![ldconfig, name_dir]
             } else {
-                vec![set_variable]
+                vec![name_dir]
             }
         }
         Cause::RpathMisses(RpathMisses::IfInstalled) if may_need_ldconfig => vec![ldconfig, fix],
