@@ -13,12 +13,21 @@ fn suggests_fix(report: &Report) -> bool {
 
 #[test]
 fn a_configuration_file_in_the_working_directory_has_no_effect() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures-macho/bazel-tree");
-    let program = root.join("bazel-bin/cc/gen_ops");
-    let log = "dyld: Library not loaded: @rpath/libcudart.7.5.dylib\n  \
-               Referenced from: /bazel-bin/cc/gen_ops\n  Reason: image not found\n";
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures-macho/symbols/chained");
     let dir = tempfile::tempdir().unwrap();
-    std::fs::write(dir.path().join("dyldoc.toml"), "exclude = ['libcudart']").unwrap();
+    let root = dir.path().canonicalize().unwrap();
+    // The program looks for its library in `full`.
+    let program = root.join("client");
+    std::fs::copy(fixtures.join("client"), &program).unwrap();
+    std::fs::create_dir(root.join("lib")).unwrap();
+    std::fs::copy(
+        fixtures.join("full/libshapes.dylib"),
+        root.join("lib/libshapes.dylib"),
+    )
+    .unwrap();
+    let log = "dyld: Library not loaded: @rpath/libshapes.dylib\n  \
+               Referenced from: /client\n  Reason: image not found\n";
+    std::fs::write(root.join("dyldoc.toml"), "exclude = ['libshapes']").unwrap();
     std::env::set_current_dir(dir.path()).unwrap();
 
     for config in [None, Some(dyldoc::find_config().unwrap())] {

@@ -133,7 +133,7 @@ fn only_cli_prints() {
 #[test]
 fn only_cli_changes_the_process() {
     forbid(
-        r"setrlimit\(|build_global|set_current_dir|set_var|umask\(|\.exec\(\)",
+        r"setrlimit\(|build_global|set_current_dir|set_var\(|umask\(|\.exec\(\)",
         &all_but("cli"),
         &[],
     );

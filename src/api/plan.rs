@@ -21,14 +21,14 @@ use crate::report::{Style, json, worded};
 pub struct Plan {
     outcome: PlanResult,
     report: Report,
-    changes: Vec<json::FileChange>,
-    fixed: Vec<worded::Finding>,
+    changes: Vec<json::ChangeEntry>,
+    fixed: Vec<worded::WordedFinding>,
     notes: Vec<String>,
 }
 
 /// What a [`Plan`] does to one path.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct FileChange<'a>(&'a json::FileChange);
+pub struct FileChange<'a>(&'a json::ChangeEntry);
 
 /// A Mach-O load command or ELF dynamic entry that a [`FileChange`] adds or removes.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -55,7 +55,7 @@ impl Plan {
                 .diff
                 .changes
                 .iter()
-                .map(json::FileChange::new)
+                .map(json::ChangeEntry::new)
                 .collect(),
             fixed: worded::findings(&repair.cured, &Default::default()),
             notes: proposal.remarks.iter().map(remark).collect(),

@@ -33,7 +33,7 @@ pub struct Report(Arc<ReportData>);
 
 struct ReportData {
     diagnosis: Diagnosis,
-    worded: worded::Report,
+    worded: worded::WordedReport,
     graph: GraphEntries,
 }
 
@@ -84,36 +84,36 @@ pub struct Image<'a>(&'a model::ImageEntry);
 
 /// A problem with one image, or with one of its dependencies.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Finding<'a>(pub(super) &'a worded::Finding);
+pub struct Finding<'a>(pub(super) &'a worded::WordedFinding);
 
 /// A path that the loader tried.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Attempt<'a>(pub(super) &'a searches::Tried);
+pub struct Attempt<'a>(pub(super) &'a searches::WordedAttempt);
 
 /// A file that is the missing library or resembles it, but that the loader did not use.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct FoundFile<'a>(&'a worded::Found);
+pub struct FoundFile<'a>(&'a worded::WordedFound);
 
 /// The reason for a finding.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Cause<'a>(&'a worded::Cause);
+pub struct Cause<'a>(&'a worded::WordedCause);
 
 /// A suggested fix.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Fix<'a>(&'a worded::Fix);
+pub struct Fix<'a>(&'a worded::WordedFix);
 
 /// Something that could not be checked.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Unchecked<'a>(&'a worded::Unchecked);
+pub struct Unchecked<'a>(&'a worded::UncheckedEntry);
 
 /// The oldest system that can run all the files of one architecture.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Requirement<'a>(&'a worded::Requirement);
+pub struct Requirement<'a>(&'a worded::WordedRequirement);
 
 impl Report {
     pub(super) fn new(diagnosis: Diagnosis) -> Self {
         Self(Arc::new(ReportData {
-            worded: worded::Report::new(&diagnosis.report, &Default::default()),
+            worded: worded::WordedReport::new(&diagnosis.report, &Default::default()),
             graph: GraphEntries::new(&diagnosis.answer),
             diagnosis,
         }))

@@ -70,7 +70,7 @@ pub fn run(args: CheckArgs) -> Result<Status, CliError> {
     }
     let style = options::style(&options, args.format != CheckFormat::Json, args.verbose);
     let result = &checked.diagnosis;
-    let report = worded::Report::new(&result.report, &style.shell);
+    let report = worded::WordedReport::new(&result.report, &style.shell);
     match args.format {
         CheckFormat::Human => output::print(&diagnosis::human(result, &report, &style)),
         CheckFormat::Json => output::print_json(&Document::new(&report)),

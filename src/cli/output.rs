@@ -106,7 +106,7 @@ pub fn print_diagnosis(
     format: OutputFormat,
     style: &Style,
 ) -> Result<Status, CliError> {
-    let report = worded::Report::new(&result.report, &style.shell);
+    let report = worded::WordedReport::new(&result.report, &style.shell);
     match format {
         OutputFormat::Human => print(&diagnosis::human(result, &report, style)),
         OutputFormat::Json => {

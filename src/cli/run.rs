@@ -52,7 +52,7 @@ pub fn run(args: RunArgs) -> Result<Status, CliError> {
                 width,
                 ..options::style(&options, true, false)
             };
-            let report = worded::Report::new(&result.report, &style.shell);
+            let report = worded::WordedReport::new(&result.report, &style.shell);
             output::eprint(&diagnosis::human(&result, &report, &style));
             return Ok(Status::NotFound);
         }

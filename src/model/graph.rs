@@ -94,15 +94,13 @@ pub struct Node {
     pub edges: Range<usize>,
 }
 
-/// Where an image is loaded from.
+/// Where an image is loaded from. `cache` is dyld's shared cache.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, schemars::JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
-    /// A file.
     Disk,
-    /// dyld's shared cache.
     Cache,
     /// A system library that cannot be inspected on this machine, and is assumed to exist.
     Assumed,

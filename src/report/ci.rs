@@ -6,11 +6,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Style;
 use super::explain::{explanation, paragraphs};
 use super::findings::is_shown;
-use super::worded::{Finding, Report};
+use super::worded::{WordedFinding, WordedReport};
 use crate::model::{Code, Name, Severity};
 
 /// The finding's message, followed by one line for each cause and each fix.
-fn full_message(finding: &Finding) -> String {
+fn full_message(finding: &WordedFinding) -> String {
     let mut text = finding.message.clone();
     for cause in &finding.causes {
         text += &format!("\ncause[{}]: {}", cause.code, cause.message);
@@ -25,7 +25,10 @@ fn full_message(finding: &Finding) -> String {
     text
 }
 
-fn shown<'a>(findings: &'a [Finding], style: &Style) -> impl Iterator<Item = &'a Finding> {
+fn shown<'a>(
+    findings: &'a [WordedFinding],
+    style: &Style,
+) -> impl Iterator<Item = &'a WordedFinding> {
     findings
         .iter()
         .filter(|finding| is_shown(finding, style, true))
@@ -52,7 +55,7 @@ fn location(file: &Name) -> Value {
 }
 
 /// Identifies a finding across runs, so it must not depend on the message's wording.
-fn fingerprint(finding: &Finding, file: Option<&Name>) -> String {
+fn fingerprint(finding: &WordedFinding, file: Option<&Name>) -> String {
     let code = Name::new(finding.code.to_string());
     let parts = [Some(&code), file, finding.dependency.as_ref()];
     let parts = parts.map(|part| part.map_or(&[][..], |name| name));
@@ -73,8 +76,8 @@ fn rule(code: Code) -> Value {
     })
 }
 
-pub fn sarif(report: &Report, style: &Style) -> Value {
-    let findings: Vec<&Finding> = shown(&report.findings, style).collect();
+pub fn sarif(report: &WordedReport, style: &Style) -> Value {
+    let findings: Vec<&WordedFinding> = shown(&report.findings, style).collect();
     let mut codes: Vec<Code> = findings.iter().map(|finding| finding.code).collect();
     codes.sort();
     codes.dedup();
@@ -110,7 +113,7 @@ pub fn sarif(report: &Report, style: &Style) -> Value {
 }
 
 /// One workflow command per finding: `::error file=PATH,title=CODE::MESSAGE`.
-pub fn github(findings: &[Finding], style: &Style) -> String {
+pub fn github(findings: &[WordedFinding], style: &Style) -> String {
     let mut text = String::new();
     for finding in shown(findings, style) {
         text += match finding.severity {

@@ -1,12 +1,12 @@
 //! Assembles the complete output of `why`, `tree` and `check` from its parts.
 
-use super::worded::Report;
+use super::worded::WordedReport;
 use super::{Style, ci, findings, graph, tree};
 use crate::model::Verdict;
 use crate::ops::{Answer, Diagnosis};
 
 /// The text for a terminal. `report` is the worded form of the diagnosis's report.
-pub fn human(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
+pub fn human(diagnosis: &Diagnosis, report: &WordedReport, style: &Style) -> String {
     let in_full = || findings::render(&report.findings, style, false);
     let verdict = |subject| findings::verdict(report, subject, style);
     match &diagnosis.answer {
@@ -41,12 +41,12 @@ pub fn human(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
 }
 
 /// The text for GitHub Actions: one annotation for each finding.
-pub fn github(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
+pub fn github(diagnosis: &Diagnosis, report: &WordedReport, style: &Style) -> String {
     ci::github(&report.findings, style) + &summary(diagnosis, report, style)
 }
 
 /// The closing lines of `check`: the minimum OS versions and the totals. Empty for other commands.
-fn summary(diagnosis: &Diagnosis, report: &Report, style: &Style) -> String {
+fn summary(diagnosis: &Diagnosis, report: &WordedReport, style: &Style) -> String {
     let Answer::Audit { binaries } = diagnosis.answer else {
         return String::new();
     };

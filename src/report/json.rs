@@ -6,8 +6,8 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::searches::{Search, Tried};
-use super::worded::{Finding, Report};
+use super::searches::{Search, WordedAttempt};
+use super::worded::{WordedFinding, WordedReport};
 use super::words::changes::change_note;
 use crate::model::{self, Binding, Edge, Graph, Line, Name};
 use crate::ops::{Answer, LibraryUses};
@@ -19,7 +19,7 @@ pub struct Document<'a> {
     /// Always 1. Later versions add fields and codes, but do not remove any.
     schema: u32,
     #[serde(flatten)]
-    report: &'a Report,
+    report: &'a WordedReport,
     /// Dependencies and how they resolve. Present for `tree`, and for `why` with a library or `--dlopen`.
     #[serde(skip_serializing_if = "Option::is_none")]
     edges: Option<&'a [EdgeEntry]>,
@@ -28,11 +28,11 @@ pub struct Document<'a> {
     bindings: Option<&'a [BindingEntry]>,
     /// Present for `fix` and `bundle`. The verdict, images and findings then describe the state after the changes.
     #[serde(skip_serializing_if = "Option::is_none")]
-    plan: Option<Plan<'a>>,
+    plan: Option<PlanEntry<'a>>,
 }
 
 impl<'a> Document<'a> {
-    pub fn new(report: &'a Report) -> Self {
+    pub fn new(report: &'a WordedReport) -> Self {
         Self {
             schema: 1,
             report,
@@ -42,7 +42,7 @@ impl<'a> Document<'a> {
         }
     }
 
-    pub fn with_plan(self, plan: Plan<'a>) -> Self {
+    pub fn with_plan(self, plan: PlanEntry<'a>) -> Self {
         Self {
             plan: Some(plan),
             ..self
@@ -59,12 +59,13 @@ impl<'a> Document<'a> {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Plan<'a> {
+#[schemars(rename = "Plan")]
+pub struct PlanEntry<'a> {
     /// False for a dry run, and when there is nothing to write.
     pub written: bool,
-    pub changes: Vec<FileChange>,
+    pub changes: Vec<ChangeEntry>,
     /// The findings that the changes fix.
-    pub cured: &'a [Finding],
+    pub cured: &'a [WordedFinding],
     pub notes: &'a [String],
     /// The wheels that `bundle` writes with `-w` or `-o`.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
@@ -73,7 +74,8 @@ pub struct Plan<'a> {
 
 /// What a plan does to one path.
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct FileChange {
+#[schemars(rename = "FileChange")]
+pub struct ChangeEntry {
     pub path: Name,
     /// The source file, if this is a copy.
     pub copy_of: Option<Name>,
@@ -84,7 +86,7 @@ pub struct FileChange {
     pub notes: Vec<String>,
 }
 
-impl FileChange {
+impl ChangeEntry {
     pub fn new(change: &model::FileChange) -> Self {
         let notes = change.notes.iter();
         Self {
@@ -143,7 +145,7 @@ pub struct EdgeEntry {
     pub resolved: Option<Name>,
     /// The search rule that found it.
     pub rule: Option<String>,
-    #[schemars(with = "Vec<Tried>")]
+    #[schemars(with = "Vec<WordedAttempt>")]
     pub tried: Search,
 }
 

@@ -43,13 +43,13 @@ pub fn with_json<T>(
                 .extend_from_slice(requires);
         }
     }
-    let plan = json::Plan {
+    let plan = json::PlanEntry {
         written: outcomes
             .iter()
             .any(|outcome| outcome.committed.is_some() && outcome.has_changes),
         changes: repairs()
             .flat_map(|repair| &repair.diff.changes)
-            .map(json::FileChange::new)
+            .map(json::ChangeEntry::new)
             .collect(),
         cured: &worded::findings(repairs().flat_map(|repair| &repair.cured), &style.shell),
         notes: &outcomes
@@ -61,7 +61,7 @@ pub fn with_json<T>(
             .filter_map(|outcome| outcome.proposal.wheel.as_ref())
             .collect(),
     };
-    print(&Document::new(&worded::Report::new(&report, &style.shell)).with_plan(plan))
+    print(&Document::new(&worded::WordedReport::new(&report, &style.shell)).with_plan(plan))
 }
 
 impl PlanResult {

@@ -13,7 +13,8 @@ use crate::model::{self, LoaderMessage, Name, NamedRule, Outcome};
 
 /// A path that the loader tried.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Tried {
+#[schemars(rename = "Tried")]
+pub struct WordedAttempt {
     pub path: Name,
     /// The search rule that produced the path.
     pub rule: String,
@@ -27,7 +28,7 @@ pub struct Tried {
 #[derive(Clone, Debug)]
 pub struct Search {
     steps: Vec<model::Tried>,
-    cache: OnceLock<Vec<Tried>>,
+    cache: OnceLock<Vec<WordedAttempt>>,
 }
 
 impl Search {
@@ -38,17 +39,17 @@ impl Search {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Tried> {
+    pub fn iter(&self) -> impl Iterator<Item = WordedAttempt> {
         self.steps.iter().flat_map(describe)
     }
 
     /// Like [`Self::iter`], but keeps the text in memory so that it can be borrowed.
-    pub fn all(&self) -> &[Tried] {
+    pub fn all(&self) -> &[WordedAttempt] {
         self.cache.get_or_init(|| self.iter().collect())
     }
 }
 
-impl Tried {
+impl WordedAttempt {
     fn simulated(path: Name, rule: &NamedRule, outcome: &Outcome) -> Self {
         Self {
             path,
@@ -59,19 +60,21 @@ impl Tried {
     }
 }
 
-fn describe(step: &model::Tried) -> Vec<Tried> {
+fn describe(step: &model::Tried) -> Vec<WordedAttempt> {
     match step {
         model::Tried::Simulated {
             path,
             rule,
             outcome,
-        } => vec![Tried::simulated(path.clone(), rule, outcome)],
+        } => vec![WordedAttempt::simulated(path.clone(), rule, outcome)],
         model::Tried::Absent(absences) => (absences.dirs().iter())
-            .map(|dir| Tried::simulated(absences.path_in(dir), &dir.named_rule, &Outcome::Absent))
+            .map(|dir| {
+                WordedAttempt::simulated(absences.path_in(dir), &dir.named_rule, &Outcome::Absent)
+            })
             .collect(),
         model::Tried::Logged(attempt) => {
             let (rule, outcome) = logged_rule_and_outcome(attempt);
-            vec![Tried {
+            vec![WordedAttempt {
                 path: attempt.path.clone(),
                 rule,
                 outcome,

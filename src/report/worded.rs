@@ -6,7 +6,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::searches::{Message, Search, Tried};
+use super::searches::{Message, Search, WordedAttempt};
 use super::words::evidence;
 use super::words::installing::{InstallCommand, installation};
 use super::words::names::FileNames;
@@ -17,22 +17,23 @@ use crate::model::{
 };
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Report {
+pub struct WordedReport {
     pub verdict: Verdict,
     /// The loaded programs and libraries, in load order.
     pub images: Vec<ImageEntry>,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<WordedFinding>,
     /// What could not be checked. Any entry makes the verdict `unknown`, unless something fails.
-    pub unchecked: Vec<Unchecked>,
+    pub unchecked: Vec<UncheckedEntry>,
     /// What the simulation assumed, such as the host program, the OS version and the architecture.
     pub assumptions: Vec<String>,
     /// The minimum OS version for each architecture. Present for `check` and `bundle`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub requires: Option<Vec<Requirement>>,
+    pub requires: Option<Vec<WordedRequirement>>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Unchecked {
+#[schemars(rename = "Unchecked")]
+pub struct UncheckedEntry {
     /// Null if no file is concerned, as for an option that had no effect.
     pub path: Option<Name>,
     pub reason: String,
@@ -43,7 +44,8 @@ pub struct Unchecked {
 
 /// The oldest system that can run all the files of one architecture.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Requirement {
+#[schemars(rename = "Requirement")]
+pub struct WordedRequirement {
     pub arch: String,
     /// `macos`, `glibc`, `musl`, or another of Apple's platforms, such as `ios`.
     pub system: String,
@@ -55,7 +57,8 @@ pub struct Requirement {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Finding {
+#[schemars(rename = "Finding")]
+pub struct WordedFinding {
     #[schemars(with = "String")]
     pub code: Code,
     pub severity: Severity,
@@ -69,13 +72,13 @@ pub struct Finding {
     /// Every symbol that this file needs from this library and does not get.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub symbols: Vec<Name>,
-    #[schemars(with = "Vec<Tried>")]
+    #[schemars(with = "Vec<WordedAttempt>")]
     pub tried: Search,
     /// Files elsewhere that are the library or resemble it.
-    pub found: Vec<Found>,
+    pub found: Vec<WordedFound>,
     /// The main cause comes first.
-    pub causes: Vec<Cause>,
-    pub fixes: Vec<Fix>,
+    pub causes: Vec<WordedCause>,
+    pub fixes: Vec<WordedFix>,
     pub notes: Vec<String>,
     /// The error message that the real loader would print.
     #[schemars(with = "Option<String>")]
@@ -87,14 +90,16 @@ pub struct Finding {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Found {
+#[schemars(rename = "Found")]
+pub struct WordedFound {
     pub path: Name,
     /// Whether the file would work, such as "x86_64, has all 14 symbols needed".
     pub remark: String,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Cause {
+#[schemars(rename = "Cause")]
+pub struct WordedCause {
     #[schemars(with = "String")]
     pub code: Code,
     pub message: String,
@@ -103,7 +108,8 @@ pub struct Cause {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Fix {
+#[schemars(rename = "Fix")]
+pub struct WordedFix {
     pub summary: String,
     /// Shell commands, already quoted.
     pub commands: Vec<String>,
@@ -147,20 +153,20 @@ impl Kinship {
     }
 }
 
-impl Report {
+impl WordedReport {
     pub fn new(report: &model::Report, shell: &Shell) -> Self {
         let findings = findings(&report.findings, shell);
         let unchecked = findings.iter().filter(|finding| finding.is_unchecked);
         Self {
             verdict: report.verdict(),
             images: report.images.clone(),
-            unchecked: unchecked.map(Unchecked::new).collect(),
+            unchecked: unchecked.map(UncheckedEntry::new).collect(),
             findings,
             assumptions: report.assumptions.iter().map(notes::assumption).collect(),
             requires: report
                 .requires
                 .as_ref()
-                .map(|all| all.iter().map(Requirement::new).collect()),
+                .map(|all| all.iter().map(WordedRequirement::new).collect()),
         }
     }
 }
@@ -168,17 +174,17 @@ impl Report {
 pub fn findings<'a>(
     findings: impl IntoIterator<Item = &'a model::Finding>,
     shell: &Shell,
-) -> Vec<Finding> {
+) -> Vec<WordedFinding> {
     findings
         .into_iter()
-        .map(|finding| Finding::new(finding, shell))
+        .map(|finding| WordedFinding::new(finding, shell))
         .collect()
 }
 
-impl Finding {
+impl WordedFinding {
     fn new(finding: &model::Finding, shell: &Shell) -> Self {
         let names = FileNames::of(finding);
-        let found = finding.found.iter().map(|found| Found {
+        let found = finding.found.iter().map(|found| WordedFound {
             path: found.path.clone(),
             remark: search::standing(&found.standing),
         });
@@ -196,10 +202,10 @@ impl Finding {
             causes: finding
                 .causes
                 .iter()
-                .map(|cause| Cause::new(cause, &names))
+                .map(|cause| WordedCause::new(cause, &names))
                 .collect(),
             fixes: advice
-                .map(|advice| Fix::new(advice, &names, shell))
+                .map(|advice| WordedFix::new(advice, &names, shell))
                 .collect(),
             notes: finding.notes.iter().map(notes::note).collect(),
             loader_message: finding.loader_message.clone().map(Message::new),
@@ -209,13 +215,13 @@ impl Finding {
     }
 
     /// The first fix that does not require rebuilding.
-    pub fn first_cure(&self) -> Option<&Fix> {
+    pub fn first_cure(&self) -> Option<&WordedFix> {
         self.fixes.iter().find(|fix| !fix.at_source)
     }
 }
 
-impl Unchecked {
-    fn new(finding: &Finding) -> Self {
+impl UncheckedEntry {
+    fn new(finding: &WordedFinding) -> Self {
         Self {
             path: finding.image.clone(),
             reason: finding.message.clone(),
@@ -224,7 +230,7 @@ impl Unchecked {
     }
 }
 
-impl Requirement {
+impl WordedRequirement {
     fn new(requirement: &model::Requirement) -> Self {
         Self {
             arch: requirement.arch.to_string(),
@@ -236,7 +242,7 @@ impl Requirement {
     }
 }
 
-impl Cause {
+impl WordedCause {
     fn new(cause: &model::Cause, names: &FileNames) -> Self {
         Self {
             code: cause.code(),
@@ -246,7 +252,7 @@ impl Cause {
     }
 }
 
-impl Fix {
+impl WordedFix {
     fn new(advice: &Advice, names: &FileNames, shell: &Shell) -> Self {
         let advice::Suggestion {
             summary,

@@ -215,17 +215,24 @@ fn plans_and_errors_cross_threads_and_unwinding() {
     unwind_safe::<(dyldoc::Error, Options, Report)>();
 }
 
+/// Runs the program in `/`, where it prints absolute paths as the library does.
+fn run_in_root_dir(sandbox: &Sandbox, format: &str, words: &[&str]) -> Run {
+    let mut command = sandbox.command();
+    command
+        .current_dir("/")
+        .env_remove("DYLDOC_IGNORE_THIS_MAC");
+    Run::of(
+        command
+            .args([words[0], "--format", format])
+            .args(&words[1..]),
+    )
+}
+
 /// Asserts that `value` serializes to the program's JSON and displays as its text.
 #[track_caller]
 fn assert_same_output(sandbox: &Sandbox, value: &(impl Serialize + Display), words: &[&str]) {
-    let [text, json] = ["--format=human", "--format=json"].map(|format| {
-        let mut command = sandbox.command();
-        // In `/` the program prints absolute paths, as the library does.
-        command
-            .current_dir("/")
-            .env_remove("DYLDOC_IGNORE_THIS_MAC");
-        Run::of(command.arg(words[0]).arg(format).args(&words[1..]))
-    });
+    let text = run_in_root_dir(sandbox, "human", words);
+    let json = run_in_root_dir(sandbox, "json", words);
     assert_eq!(json!(value), json.json(), "{words:?}");
     assert_eq!(value.to_string(), text.stdout, "{words:?}");
 }
@@ -278,9 +285,9 @@ fn every_result_prints_and_serializes_as_in_the_program() {
     assert_same_output(&sandbox, &launch, &["run", "-n", root, bad, "a b"]);
 
     let report = dyldoc::check([tree], options).unwrap();
-    let sarif = sandbox.run(["check", "--format=sarif", root, tree]);
+    let sarif = run_in_root_dir(&sandbox, "sarif", &["check", root, tree]);
     assert_eq!(report.to_sarif(), sarif.stdout);
-    let github = sandbox.run(["check", "--format=github", root, tree]);
+    let github = run_in_root_dir(&sandbox, "github", &["check", root, tree]);
     assert_eq!(report.to_github_annotations(), github.stdout);
     assert_eq!(
         dyldoc::explain("rpath").unwrap(),

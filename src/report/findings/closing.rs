@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use super::group::{Group, most_severe_first};
 use crate::model::{self, Code, Name, Origin, Severity, Verdict};
 use crate::report::Style;
-use crate::report::worded::{Finding, Report};
+use crate::report::worded::{WordedFinding, WordedReport};
 use crate::report::words::plural;
 use crate::report::words::requirements::runs_on;
 
 /// The closing line of `why` and `tree`.
-pub fn verdict(report: &Report, subject: &Name, style: &Style) -> String {
+pub fn verdict(report: &WordedReport, subject: &Name, style: &Style) -> String {
     let leaf = subject.leaf();
     let mut line = match report.verdict {
         Verdict::Loads if style.quiet => return String::new(),
@@ -75,7 +75,7 @@ pub fn requirements(report: &model::Report, style: &Style) -> String {
 }
 
 /// The closing lines of `check`: its assumptions, and the number of errors and warnings.
-pub fn tally(report: &Report, binaries: usize, style: &Style) -> String {
+pub fn tally(report: &WordedReport, binaries: usize, style: &Style) -> String {
     let severities = report.findings.iter().map(|finding| finding.severity);
     let errors = severities
         .clone()
@@ -126,7 +126,7 @@ pub fn waivers(codes: impl Iterator<Item = Code>, style: &Style) -> String {
 }
 
 /// A line for each kind of error and warning, for the end of a long report.
-pub fn summary(findings: &[Finding], style: &Style) -> String {
+pub fn summary(findings: &[WordedFinding], style: &Style) -> String {
     const MAX_LINES: usize = 8;
     let least = if style.quiet {
         Severity::Error

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::group::{Group, distinct, grouped};
 use super::rows::{LabeledRow, RowLine};
 use crate::report::Style;
-use crate::report::worded::{Fix, Kinship};
+use crate::report::worded::{Kinship, WordedFix};
 
 const MAX_FIXES: usize = 6;
 const MAX_COMMANDS: usize = 5;
@@ -58,7 +58,7 @@ impl FixPrinter<'_> {
         Some(LabeledRow::new("fix", [hint]))
     }
 
-    fn lines(&mut self, fix: &Fix, mut commands: Vec<&String>) -> Vec<RowLine> {
+    fn lines(&mut self, fix: &WordedFix, mut commands: Vec<&String>) -> Vec<RowLine> {
         let style = self.style;
         let mut lines = Vec::new();
         // A command replaces its summary, unless the summary has a condition ("if you trust...").

@@ -7,15 +7,17 @@ use foldhash::{HashMap, HashSet};
 use super::rows::RowLine;
 use crate::model::{Code, Name, Severity};
 use crate::report::Style;
-use crate::report::worded::{Finding, Fix, Kinship};
+use crate::report::worded::{Kinship, WordedFinding, WordedFix};
 use crate::report::words::plural;
 
 /// Findings with the same code and severity. Never empty.
-pub struct Group<'a>(pub Vec<&'a Finding>);
+pub struct Group<'a>(pub Vec<&'a WordedFinding>);
 
 /// Sorts by severity. Within a severity, findings that affect the verdict come first, and then
 /// those that stop a program from running.
-pub fn most_severe_first<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<&'a Finding> {
+pub fn most_severe_first<'a>(
+    findings: impl Iterator<Item = &'a WordedFinding>,
+) -> Vec<&'a WordedFinding> {
     let mut findings: Vec<_> = findings.collect();
     findings.sort_by_key(|finding| {
         (
@@ -29,7 +31,7 @@ pub fn most_severe_first<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec
 
 impl<'a> Group<'a> {
     /// Groups findings that have the same severity, code and main cause.
-    pub fn by_cause(findings: Vec<&'a Finding>) -> Vec<Self> {
+    pub fn by_cause(findings: Vec<&'a WordedFinding>) -> Vec<Self> {
         let groups = grouped(findings.into_iter(), |finding| {
             let cause = finding.causes.first().map(|cause| cause.code);
             (finding.severity, finding.is_unchecked, finding.code, cause)
@@ -47,13 +49,13 @@ impl<'a> Group<'a> {
             })
         });
         groups.sort_by_key(|same| {
-            let is_known = |fix: &Fix| fix.kinship != Kinship::Search;
+            let is_known = |fix: &WordedFix| fix.kinship != Kinship::Search;
             (same[0].stops, !same[0].first_cure().is_some_and(is_known))
         });
         groups.into_iter().map(Self).collect()
     }
 
-    pub fn first(&self) -> &'a Finding {
+    pub fn first(&self) -> &'a WordedFinding {
         self.0[0]
     }
 
@@ -67,7 +69,8 @@ impl<'a> Group<'a> {
 
     /// Whether every finding is an error of the form "FILE cannot load LIBRARY".
     pub fn is_about_libraries(&self) -> bool {
-        let has_both = |finding: &&Finding| finding.dependency.is_some() && finding.image.is_some();
+        let has_both =
+            |finding: &&WordedFinding| finding.dependency.is_some() && finding.image.is_some();
         (self.first().code, self.first().severity) == (Code::LibraryNotLoaded, Severity::Error)
             && self.0.iter().all(has_both)
     }

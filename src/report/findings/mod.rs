@@ -17,7 +17,7 @@ use foldhash::HashSet;
 use group::Group;
 
 use super::Style;
-use super::worded::{Finding, Report};
+use super::worded::{WordedFinding, WordedReport};
 use crate::model::Severity;
 
 /// If a log has more findings than this, they are grouped even if they are about different files.
@@ -26,14 +26,14 @@ const MAX_SEPARATE_LOG_FINDINGS: usize = 12;
 const MAX_LINES_WITHOUT_SUMMARY: usize = 40;
 
 /// Formats `findings`. In an audit (`dyldoc check`), warnings are shortened and notes are hidden.
-pub fn render(findings: &[Finding], style: &Style, is_audit: bool) -> String {
+pub fn render(findings: &[WordedFinding], style: &Style, is_audit: bool) -> String {
     let text = blocks(findings, style, is_audit);
     with_summary(text, findings, style)
 }
 
 /// Formats the findings from a log. They may be about unrelated programs, so they are normally
 /// grouped only if they are about the same file.
-pub fn render_log(report: &Report, style: &Style) -> String {
+pub fn render_log(report: &WordedReport, style: &Style) -> String {
     let has_many = report.findings.len() > MAX_SEPARATE_LOG_FINDINGS;
     let runs = report
         .findings
@@ -51,7 +51,7 @@ pub fn render_log(report: &Report, style: &Style) -> String {
 
 /// Whether a finding appears in terminal and CI output. A finding that affects the verdict always
 /// does.
-pub fn is_shown(finding: &Finding, style: &Style, is_audit: bool) -> bool {
+pub fn is_shown(finding: &WordedFinding, style: &Style, is_audit: bool) -> bool {
     match finding.severity {
         Severity::Error => true,
         Severity::Warning => !style.quiet || finding.is_unchecked,
@@ -59,7 +59,7 @@ pub fn is_shown(finding: &Finding, style: &Style, is_audit: bool) -> bool {
     }
 }
 
-fn blocks(findings: &[Finding], style: &Style, is_audit: bool) -> String {
+fn blocks(findings: &[WordedFinding], style: &Style, is_audit: bool) -> String {
     let shown = group::most_severe_first(
         findings
             .iter()
@@ -91,7 +91,7 @@ fn blocks(findings: &[Finding], style: &Style, is_audit: bool) -> String {
     text
 }
 
-fn with_summary(text: String, findings: &[Finding], style: &Style) -> String {
+fn with_summary(text: String, findings: &[WordedFinding], style: &Style) -> String {
     if text.lines().count() > MAX_LINES_WITHOUT_SUMMARY && findings.len() > 1 {
         return text + &closing::summary(findings, style);
     }

@@ -6,15 +6,16 @@ use super::group::{Group, distinct};
 use super::rows::{LabeledRow, RowLine};
 use crate::loader;
 use crate::report::Style;
-use crate::report::searches::Tried;
+use crate::report::searches::WordedAttempt;
 
 /// The paths tried for the first finding, which represents the group. Without `-v`, repeated paths
 /// and missing cryptex paths are omitted.
 pub fn tried(group: &Group, style: &Style) -> LabeledRow {
-    let mut tried: Vec<Tried> = group.first().tried.iter().collect();
+    let mut tried: Vec<WordedAttempt> = group.first().tried.iter().collect();
     if !style.verbose {
         let mut seen = HashSet::default();
-        let is_routine = |step: &Tried| step.is_absent && loader::dyld::is_in_cryptex(&step.path);
+        let is_routine =
+            |step: &WordedAttempt| step.is_absent && loader::dyld::is_in_cryptex(&step.path);
         tried.retain(|step| seen.insert(step.path.clone()) && !is_routine(step));
     }
     let is_long = !style.verbose && tried.len() > 7;

@@ -70,7 +70,7 @@ fn noise() -> String {
     std::fs::read_to_string(format!("{DIR}/noise.txt")).unwrap()
 }
 
-fn worded(finding: &crate::model::Finding) -> worded::Finding {
+fn worded(finding: &crate::model::Finding) -> worded::WordedFinding {
     worded::findings([finding], &Shell::default()).remove(0)
 }
 
