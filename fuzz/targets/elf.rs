@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if sniff(bytes) == Some(Format::Elf)
         && let Some(binary) = dyldoc_fuzz::inspect(&*file)
     {
-        assert_eq!(elf::announced_arch(bytes), Some(binary.images[0].arch));
+        assert_eq!(elf::declared_arch(bytes), Some(binary.images[0].arch));
         let _ = elf::LdSo::read(&*file);
         dyldoc_fuzz::edit_in_every_way(&file, &binary);
     }

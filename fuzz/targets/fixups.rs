@@ -2,11 +2,11 @@
 //! table and an export trie.
 #![no_main]
 
-use dyldoc::fuzzing::macho::Symbols;
+use dyldoc::fuzzing::macho::MachOSymbols;
 use dyldoc::fuzzing::model::macho::{MachO, Tables};
 use dyldoc::fuzzing::model::{Arch, Detail, Image, Kind};
 
-fn read(bytes: &[u8], tables: Tables) -> Option<Symbols> {
+fn read(bytes: &[u8], tables: Tables) -> Option<MachOSymbols> {
     let image = Image {
         arch: Arch::Arm64,
         kind: Kind::Library,
@@ -22,7 +22,7 @@ fn read(bytes: &[u8], tables: Tables) -> Option<Symbols> {
             ..MachO::default()
         })),
     };
-    Symbols::read(&bytes.to_vec(), &image).ok()
+    MachOSymbols::read(&bytes.to_vec(), &image).ok()
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

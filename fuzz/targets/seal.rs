@@ -2,13 +2,13 @@
 #![no_main]
 
 use dyldoc::fuzzing::macho::SignatureHashes;
-use dyldoc::fuzzing::seal::{Layout, Seal};
+use dyldoc::fuzzing::seal::{ResourceLayout, Seal};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = SignatureHashes::of_detached(&[bytes.to_vec()], false, &b"#!/bin/sh\n".to_vec());
     match Seal::parse(bytes) {
         Ok(seal) => {
-            seal.weakness(Layout::ResourcesDir);
+            seal.weakness(ResourceLayout::ResourcesDir);
             for path in seal.entries.keys().take(16) {
                 seal.rules.find(path);
             }

@@ -9,13 +9,13 @@ pub mod macho;
 mod magic;
 pub mod mangling;
 mod name_budget;
+pub mod near_match;
 pub mod payload;
 pub mod property_list;
 pub mod python_source;
 pub mod seal;
 pub mod strings;
 pub mod stub;
-pub mod twins;
 pub mod zip;
 
 pub use editing::{EditedFile, edit};
@@ -49,12 +49,12 @@ pub fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
 
 /// What an image imports and exports.
 pub enum Symbols {
-    MachO(macho::Symbols),
-    Elf(elf::Symbols),
+    MachO(macho::MachOSymbols),
+    Elf(elf::ElfSymbols),
 }
 
 impl Symbols {
-    pub fn macho(&self) -> Option<&macho::Symbols> {
+    pub fn macho(&self) -> Option<&macho::MachOSymbols> {
         match self {
             Self::MachO(symbols) => Some(symbols),
             Self::Elf(_) => None,
@@ -69,12 +69,15 @@ impl Symbols {
     }
 
     /// The export most similar to a missing symbol, and how it differs.
-    pub fn twin_of(&self, wanted: &twins::Wanted) -> Option<(Name, crate::model::TwinDiffers)> {
+    pub fn near_match(
+        &self,
+        wanted: &near_match::NearMatchQuery,
+    ) -> Option<(Name, crate::model::TwinDiffers)> {
         match self {
             Self::MachO(symbols) => {
-                wanted.twin_among(symbols.exports().ok()?.iter().map(|name| &**name))
+                wanted.best_among(symbols.exports().ok()?.iter().map(|name| &**name))
             }
-            Self::Elf(symbols) => wanted.twin_among(symbols.export_names().ok()?.into_iter()),
+            Self::Elf(symbols) => wanted.best_among(symbols.export_names().ok()?.into_iter()),
         }
     }
 
@@ -102,8 +105,8 @@ impl Symbols {
 
 pub fn read_symbols(source: &dyn Source, image: &Image) -> Result<Symbols, Unreadable> {
     match image.format() {
-        Format::MachO => macho::Symbols::read(source, image).map(Symbols::MachO),
-        Format::Elf => elf::Symbols::read(source, image).map(Symbols::Elf),
+        Format::MachO => macho::MachOSymbols::read(source, image).map(Symbols::MachO),
+        Format::Elf => elf::ElfSymbols::read(source, image).map(Symbols::Elf),
     }
 }
 

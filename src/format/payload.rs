@@ -18,7 +18,7 @@ const TAIL_SIZE: u64 = 32 << 10;
 const MAX_TABLE_SIZE: u64 = 16 << 20;
 
 /// The relevant contents of the archive in a PyInstaller executable.
-pub struct Frozen {
+pub struct PyInstallerArchive {
     /// True for `--onefile`. The archive of a `--onedir` program holds only Python code.
     holds_binaries: bool,
     python_library: Name,
@@ -26,7 +26,7 @@ pub struct Frozen {
     contents_directory: Option<Name>,
 }
 
-impl Frozen {
+impl PyInstallerArchive {
     /// `None` if `image` is not a PyInstaller executable.
     pub fn of(source: &dyn Source, image: &Image) -> Option<Self> {
         let (end, tail_size) = match image.elf() {
@@ -98,6 +98,6 @@ pub fn packer_of(source: &dyn Source, image: &Image) -> Option<Packer> {
     if image.elf().is_some() && matches!(source.head(11).ok()?[..], [.., b'A', b'I', 1 | 2]) {
         return Some(Packer::AppImage);
     }
-    let frozen = Frozen::of(source, image)?;
+    let frozen = PyInstallerArchive::of(source, image)?;
     frozen.holds_binaries.then_some(Packer::PyInstaller)
 }

@@ -10,19 +10,19 @@ use bstr::ByteSlice;
 
 /// One module that a file imports.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Import {
+pub struct PythonImport {
     /// The name as written, including the dots of a relative import. `from a import b` yields both
     /// `a` and `a.b`.
     pub module: String,
     /// Whether the name follows `from a import`, and so may be a function or variable, not a module.
     pub is_member: bool,
-    pub need: Need,
+    pub need: ImportNeed,
 }
 
 /// How much importing a file depends on one of its statements, from most to least. In nested blocks,
 /// the least dependent one decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
+pub enum ImportNeed {
     /// Importing the file fails if this does.
     #[default]
     Required,
@@ -40,11 +40,11 @@ struct Statement {
     text: String,
 }
 
-pub fn imports(source: &[u8]) -> Vec<Import> {
+pub fn imports(source: &[u8]) -> Vec<PythonImport> {
     let mut imports = Vec::new();
     for_each_statement(source, |text, need, _| {
         let modules = modules(text).into_iter().enumerate();
-        imports.extend(modules.map(|(index, module)| Import {
+        imports.extend(modules.map(|(index, module)| PythonImport {
             module,
             is_member: index > 0 && text.starts_with("from "),
             need,
@@ -59,8 +59,8 @@ pub const OPENERS: [&str; 4] = ["CDLL", "LoadLibrary", "load_library", "dlopen"]
 /// Whether importing a file may open a library. `wrappers` holds the functions of its package that
 /// are known to open one, and this file's own are added to it.
 pub fn opens_on_import(source: &[u8], wrappers: &mut BTreeSet<String>) -> bool {
-    // For each called name: the `Need` of each call, and the function that contains the call.
-    let mut callers: BTreeMap<String, Vec<(Need, Option<String>)>> = BTreeMap::new();
+    // For each called name: the `ImportNeed` of each call, and the function that contains the call.
+    let mut callers: BTreeMap<String, Vec<(ImportNeed, Option<String>)>> = BTreeMap::new();
     for_each_statement(source, |text, need, function| {
         if defined_by(text).is_none() && !text.to_ascii_lowercase().contains("windll") {
             for name in called_in(text) {
@@ -76,7 +76,7 @@ pub fn opens_on_import(source: &[u8], wrappers: &mut BTreeSet<String>) -> bool {
     let mut opens = false;
     while let Some(name) = pending.pop() {
         for (need, function) in callers.remove(&*name).unwrap_or_default() {
-            opens |= need <= Need::Possible;
+            opens |= need <= ImportNeed::Possible;
             if let Some(function) = function
                 && wrappers.insert(function.clone())
             {
@@ -87,12 +87,12 @@ pub fn opens_on_import(source: &[u8], wrappers: &mut BTreeSet<String>) -> bool {
     opens
 }
 
-/// Calls `visit` with each statement, its `Need`, and the name of the innermost enclosing function.
+/// Calls `visit` with each statement, its `ImportNeed`, and the name of the innermost enclosing function.
 /// For `__init__`, that is the name of the class.
-fn for_each_statement(source: &[u8], mut visit: impl FnMut(&str, Need, Option<&str>)) {
+fn for_each_statement(source: &[u8], mut visit: impl FnMut(&str, ImportNeed, Option<&str>)) {
     let statements = statements(source);
-    // Each open block: its header statement, and the `Need` of its body.
-    let mut blocks: Vec<(&Statement, Need)> = Vec::new();
+    // Each open block: its header statement, and the `ImportNeed` of its body.
+    let mut blocks: Vec<(&Statement, ImportNeed)> = Vec::new();
     for (index, statement) in statements.iter().enumerate() {
         blocks.retain(|(first, _)| first.indent < statement.indent);
         if statement.text.ends_with(':') {
@@ -125,23 +125,23 @@ fn called_in(text: &str) -> impl Iterator<Item = &str> {
         .filter_map(|at| text[..at].rsplit(is_outside_name).next())
 }
 
-/// The `Need` of the body of the block whose header is `from_start[0]`.
-fn need_of_block(from_start: &[Statement]) -> Need {
+/// The `ImportNeed` of the body of the block whose header is `from_start[0]`.
+fn need_of_block(from_start: &[Statement]) -> ImportNeed {
     let text = &from_start[0].text;
     let starts = |starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
     match text.as_str() {
-        "try:" if propagates_failure(from_start) => Need::Required,
+        "try:" if propagates_failure(from_start) => ImportNeed::Required,
         "try:" if catches_import_error(from_start) && !handlers(from_start).any(may_raise) => {
-            Need::Caught
+            ImportNeed::Caught
         }
-        "try:" => Need::Possible,
-        _ if starts(&["with "]) && text.contains("suppress") => Need::Caught,
-        _ if starts(&["with "]) => Need::Required,
-        _ if starts(&["def ", "async def ", "if __name__"]) => Need::Deferred,
+        "try:" => ImportNeed::Possible,
+        _ if starts(&["with "]) && text.contains("suppress") => ImportNeed::Caught,
+        _ if starts(&["with "]) => ImportNeed::Required,
+        _ if starts(&["def ", "async def ", "if __name__"]) => ImportNeed::Deferred,
         _ if starts(&["if "]) && text.ends_with("TYPE_CHECKING:") && !text.contains("not ") => {
-            Need::Deferred
+            ImportNeed::Deferred
         }
-        _ => Need::Possible,
+        _ => ImportNeed::Possible,
     }
 }
 
@@ -320,7 +320,7 @@ mod tests {
         let names = imports(source.as_bytes())
             .into_iter()
             .map(|import| match import.need {
-                Need::Required => import.module,
+                ImportNeed::Required => import.module,
                 _ => import.module + "?",
             });
         names.collect::<Vec<_>>().join(" ")
@@ -404,21 +404,21 @@ mod tests {
     #[test]
     fn only_a_handler_of_import_error_catches_a_failed_load() {
         for (clause, need) in [
-            ("except:", Need::Caught),
-            ("except (OSError, ImportError) as e:", Need::Caught),
+            ("except:", ImportNeed::Caught),
+            ("except (OSError, ImportError) as e:", ImportNeed::Caught),
             (
                 "except ImportError as e:\n    log.warning(str(e))",
-                Need::Caught,
+                ImportNeed::Caught,
             ),
-            ("except ImportError:\n    sys.exit(1)", Need::Possible),
+            ("except ImportError:\n    sys.exit(1)", ImportNeed::Possible),
             (
                 "except ImportError:\n    a = load_another_way()",
-                Need::Possible,
+                ImportNeed::Possible,
             ),
-            ("except ModuleNotFoundError:", Need::Possible),
+            ("except ModuleNotFoundError:", ImportNeed::Possible),
             (
                 "except ImportError:\n    if x:\n        raise",
-                Need::Possible,
+                ImportNeed::Possible,
             ),
         ] {
             let source = format!("try:\n    import a\n{clause}\n    pass");

@@ -1,7 +1,7 @@
 //! Models launchers that prepare the process before any of their package's code runs: PyInstaller's
 //! bootloader and R's shell wrapper. They set `LD_LIBRARY_PATH`, and PyInstaller opens libpython.
 
-use crate::format::payload::Frozen;
+use crate::format::payload::PyInstallerArchive;
 use crate::loader::elf::LD_LIBRARY_PATH;
 use crate::loader::{Machine, Subject};
 use crate::model::{Format, Kind, Name, Process};
@@ -27,7 +27,7 @@ fn opened_by(machine: &Machine, file: &Subject) -> Option<Name> {
         .images
         .last()
         .filter(|image| image.kind == Kind::Executable)?;
-    let frozen = Frozen::of(&*machine.target.open(&file.file).ok()?, image)?;
+    let frozen = PyInstallerArchive::of(&*machine.target.open(&file.file).ok()?, image)?;
     let library = frozen.python_library_of(&file.file.path)?;
     machine.imports_any(file, &["dlopen"]).then_some(library)
 }

@@ -13,7 +13,7 @@ use bstr::ByteSlice;
 
 use crate::format::macho::{self, SignatureHashes};
 use crate::format::property_list::{self, PropertyList};
-use crate::format::seal::{Layout, Rule, Rules};
+use crate::format::seal::{ResourceLayout, ResourceRule, ResourceRules};
 use crate::loader::Machine;
 use crate::model::{Binary, CodeFlaw, FileRef, FileType, ForbiddenAttribute, Name, Unreadable};
 use crate::vfs::{Case, Entry, EntryKind, Planned, Target};
@@ -30,7 +30,7 @@ pub const MAX_DIRECTORY_SIZE: u64 = 64 << 20;
 pub struct Sealable {
     /// The sealed directory.
     pub dir: Name,
-    pub layout: Layout,
+    pub layout: ResourceLayout,
     /// The contents of `Info.plist`.
     pub info: Option<Vec<u8>>,
     pub info_path: Name,
@@ -47,7 +47,7 @@ pub struct SealMember {
     pub path: Name,
     /// `Dir` means a nested bundle.
     pub kind: EntryKind,
-    pub rule: Rule,
+    pub rule: ResourceRule,
 }
 
 /// The bundle that a sealed directory belongs to.
@@ -84,11 +84,11 @@ pub fn info_path_in(target: &Target, sealed_dir: &Name) -> Name {
 }
 
 /// Which of codesign's two sets of standard rules applies.
-pub fn layout_of(target: &Target, sealed_dir: &Name) -> Layout {
+pub fn layout_of(target: &Target, sealed_dir: &Name) -> ResourceLayout {
     if sealed_dir.leaf() == "Contents" || target.dir(&sealed_dir.join("Resources")).is_some() {
-        Layout::ResourcesDir
+        ResourceLayout::ResourcesDir
     } else {
-        Layout::Flat
+        ResourceLayout::Flat
     }
 }
 
@@ -174,7 +174,7 @@ impl Sealable {
     }
 
     /// Lists what a seal with these `rules` has to cover, sorted by name.
-    pub fn members(&self, target: &Target, rules: &Rules) -> io::Result<Vec<SealMember>> {
+    pub fn members(&self, target: &Target, rules: &ResourceRules) -> io::Result<Vec<SealMember>> {
         let mut members = Vec::new();
         let mut walk = target.walk(&self.dir);
         while let Some(entry) = walk.next() {

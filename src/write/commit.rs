@@ -18,7 +18,7 @@ use crate::vfs::{DirOrigin, Entry, Piece, Planned, Rewrite, Source, Target};
 
 /// The result of a successful [`commit`].
 #[derive(Debug, Default)]
-pub struct Committed {
+pub struct CommitOutcome {
     pub warnings: Vec<WriteWarning>,
     /// The journal entry that `undo` needs to reverse the change.
     pub entry: Option<EntryId>,
@@ -33,8 +33,8 @@ pub fn commit(
     journal: Option<&Journal>,
     description: &str,
     earlier: Option<EntryId>,
-) -> Result<Committed, WriteError> {
-    let mut committed = Committed {
+) -> Result<CommitOutcome, WriteError> {
+    let mut committed = CommitOutcome {
         warnings: journal.map(report_interrupted).unwrap_or_default(),
         entry: None,
     };

@@ -136,7 +136,7 @@ impl Fixture {
         target
     }
 
-    fn commit(&self) -> super::commit::Committed {
+    fn commit(&self) -> super::commit::CommitOutcome {
         commit(&self.plan(), Some(&self.journal), "a test", None).unwrap()
     }
 

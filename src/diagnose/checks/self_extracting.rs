@@ -10,7 +10,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         return None;
     }
     let source = sim.target().open(file).ok()?;
-    if image.elf().is_some() && elf::is_cut_short(&*source) {
+    if image.elf().is_some() && elf::is_truncated(&*source) {
         let finding = sim.finding(Issue::ProgramCutShort, &file.path);
         return Some(finding.advising(Advice::RepairUnread));
     }

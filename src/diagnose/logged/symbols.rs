@@ -4,7 +4,7 @@
 use bstr::ByteSlice;
 
 use crate::diagnose::symbols::causes::framework_mismatch;
-use crate::format::twins;
+use crate::format::near_match;
 use crate::loader::{Loader, VariableRank};
 use crate::model::Advice::{Build, There};
 use crate::model::elf::split_version;
@@ -140,8 +140,8 @@ fn overriding_variable(loader: &dyn Loader, library: Option<&Name>) -> &'static 
 /// Explains a symbol whose name shows a C++ standard library or a framework such as PyTorch. It
 /// proves nothing if that library is libc++ on macOS, or if the symbol is itself in `std`.
 fn abi_mismatch(format: Format, symbol: &Name) -> Option<Explanation> {
-    let is_standard = twins::namespace_of(symbol).is_some_and(|namespace| namespace == "std");
-    let marked = twins::library_of(symbol)
+    let is_standard = near_match::namespace_of(symbol).is_some_and(|namespace| namespace == "std");
+    let marked = near_match::library_of(symbol)
         .filter(|library| !is_standard && (format, *library) != (Format::MachO, CxxLibrary::Llvm));
     match (marked, framework_mismatch(symbol)) {
         (Some(library), framework) => {

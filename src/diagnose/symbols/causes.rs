@@ -13,7 +13,7 @@ use super::exporters::{self, LibrarySlice};
 use super::shadowing;
 use crate::diagnose::Simulation;
 use crate::diagnose::checks::system_fallback;
-use crate::format::twins;
+use crate::format::near_match;
 use crate::model::*;
 use crate::package::hosts;
 
@@ -166,7 +166,7 @@ fn other_cxx_library(
     symbol: &Name,
 ) -> Option<(Cause, Advice)> {
     // Only a name that shows its standard library can be mangled differently for another.
-    twins::library_of(symbol)?;
+    near_match::library_of(symbol)?;
     let similar = exporters::similar_symbol(sim, libraries, symbol)?;
     matches!(similar.differs, TwinDiffers::Library { .. }).then(|| abi_mismatch(similar))
 }
@@ -186,7 +186,7 @@ fn abi_mismatch(similar: Twin) -> (Cause, Advice) {
 
 /// Explains a symbol of a C++ framework, such as PyTorch, whose ABI changes between releases.
 pub fn framework_mismatch(symbol: &Name) -> Option<(Cause, Advice)> {
-    let framework = twins::framework_of(symbol)?;
+    let framework = near_match::framework_of(symbol)?;
     Some((
         Cause::AbiMismatch(AbiMismatch::OfFramework(framework)),
         Advice::BuildForFramework(framework),

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use crate::diagnose::Simulation;
 use crate::diagnose::locate::{self, Nearness, NeededLibrary, SearchRoot};
-use crate::format::twins;
+use crate::format::near_match;
 use crate::model::*;
 
 /// How many unloaded libraries may have their symbols read for one finding.
@@ -94,7 +94,7 @@ pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
         .collect();
     // A library is often named after the namespace or the prefix of its symbols.
     let prefix = unbound.symbol.split_str("_").find(|word| !word.is_empty());
-    let word = twins::namespace_of(&unbound.symbol).or(prefix.map(Name::new));
+    let word = near_match::namespace_of(&unbound.symbol).or(prefix.map(Name::new));
     let word = word.unwrap_or_default().case_folded();
     paths.sort_by_cached_key(|path| !path.leaf().case_folded().contains_str(&word));
     let loaded = sim.graph.nodes.iter().filter_map(|node| node.file.as_ref());
@@ -145,11 +145,11 @@ pub fn for_other_arch(
 /// Returns the first export of `libraries` that is `symbol` in another ABI. Failing that, returns
 /// the first that is the same function with another signature.
 pub fn similar_symbol(sim: Simulation, libraries: &[LibrarySlice], symbol: &Name) -> Option<Twin> {
-    let wanted = twins::Wanted::new(symbol, sim.graph.context.format == Format::MachO);
+    let wanted = near_match::NearMatchQuery::new(symbol, sim.graph.context.format == Format::MachO);
     let mut first = None;
     for (file, image) in libraries {
         let symbols = sim.machine.symbols(file, image).ok();
-        let Some((found, differs)) = symbols.and_then(|symbols| symbols.twin_of(&wanted)) else {
+        let Some((found, differs)) = symbols.and_then(|symbols| symbols.near_match(&wanted)) else {
             continue;
         };
         let similar = Twin {

@@ -47,7 +47,7 @@ pub fn section_end(source: &dyn Source, name: &[u8]) -> Option<u64> {
 }
 
 /// Whether the file is truncated: its section headers, which a linker writes last, are past its end.
-pub fn is_cut_short(source: &dyn Source) -> bool {
+pub fn is_truncated(source: &dyn Source) -> bool {
     let sections = Headers::read(source).and_then(|headers| headers.sections(source));
     matches!(sections, Err(Unreadable::Truncated(_)))
 }

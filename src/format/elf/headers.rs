@@ -60,7 +60,7 @@ fn arch_of(machine: u16, ctx: Ctx) -> Arch {
 }
 
 /// The architecture that an ELF header declares, even if the rest of the file is damaged.
-pub fn announced_arch(start: &[u8]) -> Option<Arch> {
+pub fn declared_arch(start: &[u8]) -> Option<Arch> {
     if !start.starts_with(b"\x7fELF") {
         return None;
     }

@@ -21,10 +21,10 @@ mod section_table;
 mod symbols;
 mod versions;
 
-pub use contents::{code_and_data, constants, is_cut_short, is_plain, section_end};
+pub use contents::{code_and_data, constants, is_plain, is_truncated, section_end};
 pub(super) use edit::edit;
-pub use headers::announced_arch;
+pub use headers::declared_arch;
 pub(super) use image::read;
 pub use ld_cache::LdCache;
 pub use ld_so::LdSo;
-pub use symbols::{Import, Symbols};
+pub use symbols::{ElfImport, ElfSymbols};

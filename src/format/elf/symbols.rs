@@ -19,7 +19,7 @@ use crate::vfs::Source;
 
 /// A symbol that the loader must find in another image. Weak references are not included.
 #[derive(Clone, Debug)]
-pub struct Import {
+pub struct ElfImport {
     pub name: Name,
     pub version: Option<Name>,
     /// The library that `DT_VERNEED` says defines `version`.
@@ -32,8 +32,8 @@ pub struct Import {
     hash: u32,
 }
 
-pub struct Symbols {
-    pub imports: Vec<Import>,
+pub struct ElfSymbols {
+    pub imports: Vec<ElfImport>,
     /// Whether the image's own thread-local variables need static TLS.
     pub has_static_tls: bool,
     ctx: Ctx,
@@ -46,7 +46,7 @@ pub struct Symbols {
     versions: HashMap<u16, (Name, Option<Name>)>,
 }
 
-impl Symbols {
+impl ElfSymbols {
     pub fn read(source: &dyn Source, image: &Image) -> Result<Self, Unreadable> {
         let elf = image.elf().ok_or(Unreadable::Other(FileType::NotElf))?;
         let headers = Headers::read_as_mapped(source)?;
@@ -123,7 +123,7 @@ impl Symbols {
         index: usize,
         usage: SymbolUse,
         bind_now: bool,
-    ) -> Result<Option<Import>, Unreadable> {
+    ) -> Result<Option<ElfImport>, Unreadable> {
         let symbol = self
             .symbol(index)
             .ok_or_else(|| damaged("a relocation refers to a symbol that does not exist"))?;
@@ -137,7 +137,7 @@ impl Symbols {
         let version = self
             .version_index(index)
             .and_then(|index| self.versions.get(&(index & VERSYM_VERSION)));
-        Ok(Some(Import {
+        Ok(Some(ElfImport {
             name: Name::new(name),
             version: version.map(|(name, _)| name.clone()),
             file: version.and_then(|(_, file)| file.clone()),
@@ -162,7 +162,7 @@ impl Symbols {
     }
 
     /// Whether glibc would bind `import` to this image. Follows `check_match` in `dl-lookup.c`.
-    pub fn supplies(&self, import: &Import) -> bool {
+    pub fn supplies(&self, import: &ElfImport) -> bool {
         self.defines(import, |index, _| {
             self.version_fits(index, import.version.as_ref())
         })
@@ -170,7 +170,7 @@ impl Symbols {
 
     /// Whether musl would bind `import` to this image. It ignores the requested version, uses the
     /// symbol's default version, and does not support indirect functions.
-    pub fn supplies_by_default(&self, import: &Import) -> bool {
+    pub fn supplies_by_default(&self, import: &ElfImport) -> bool {
         self.defines(import, |index, symbol| {
             symbol.st_type() != STT_GNU_IFUNC
                 && self
@@ -180,7 +180,7 @@ impl Symbols {
     }
 
     /// Whether an export has the name of `import` and satisfies `fits`.
-    fn defines(&self, import: &Import, fits: impl Fn(usize, &Sym) -> bool) -> bool {
+    fn defines(&self, import: &ElfImport, fits: impl Fn(usize, &Sym) -> bool) -> bool {
         self.hash.any(&import.name, import.hash, |index| {
             self.symbol(index).is_some_and(|symbol| {
                 is_export(&symbol) && self.has_name(&symbol, &import.name) && fits(index, &symbol)
@@ -197,7 +197,7 @@ impl Symbols {
     /// Whether glibc would bind an unversioned reference to `name` to this image.
     pub fn exports(&self, name: &Name) -> bool {
         let hash = gnu_hash(name);
-        self.supplies(&Import {
+        self.supplies(&ElfImport {
             name: name.clone(),
             version: None,
             file: None,

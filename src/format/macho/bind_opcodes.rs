@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use goblin::mach::bind_opcodes::*;
 
-use super::symbols::{Import, Provider};
+use super::symbols::{ImportSource, MachOImport};
 use super::trie::read_uleb128;
 use crate::model::Unreadable;
 
@@ -19,7 +19,7 @@ const THREADED_APPLY: u8 = 0xd1;
 pub fn for_each_import<'a>(
     stream: &'a [u8],
     lazy: bool,
-    visit: impl FnMut(Import<'a>) -> Result<(), Unreadable>,
+    visit: impl FnMut(MachOImport<'a>) -> Result<(), Unreadable>,
 ) -> Result<(), Unreadable> {
     walk(stream, lazy, visit, |_, _| {})
 }
@@ -39,14 +39,14 @@ pub fn ordinals(stream: &[u8], lazy: bool) -> Result<Vec<(Range<usize>, i64)>, U
 fn walk<'a>(
     mut stream: &'a [u8],
     lazy: bool,
-    mut visit: impl FnMut(Import<'a>) -> Result<(), Unreadable>,
+    mut visit: impl FnMut(MachOImport<'a>) -> Result<(), Unreadable>,
     mut visit_ordinal: impl FnMut(Range<usize>, i64),
 ) -> Result<(), Unreadable> {
     let len = stream.len();
     let truncated = || Unreadable::Damaged("a bind opcode has no valid operand".into());
-    let mut import = Import {
+    let mut import = MachOImport {
         name: b"",
-        provider: Provider::Itself,
+        provider: ImportSource::Itself,
         weak: false,
         lazy,
     };
@@ -60,12 +60,12 @@ fn walk<'a>(
             BIND_OPCODE_DONE if !lazy => break,
             BIND_OPCODE_SET_DYLIB_ORDINAL_IMM => {
                 visit_ordinal(start..start + 1, immediate.into());
-                (import.provider, is_new) = (Provider::from_ordinal(immediate.into()), true);
+                (import.provider, is_new) = (ImportSource::from_ordinal(immediate.into()), true);
             }
             BIND_OPCODE_SET_DYLIB_ORDINAL_ULEB => {
                 let ordinal = number()?.min(1 << 32) as i64;
                 visit_ordinal(start..len - stream.len(), ordinal);
-                (import.provider, is_new) = (Provider::from_ordinal(ordinal), true);
+                (import.provider, is_new) = (ImportSource::from_ordinal(ordinal), true);
             }
             BIND_OPCODE_SET_DYLIB_SPECIAL_IMM => {
                 // All but zero are negative.
@@ -74,7 +74,7 @@ fn walk<'a>(
                 } else {
                     i64::from(immediate) - 16
                 };
-                (import.provider, is_new) = (Provider::from_ordinal(ordinal), true);
+                (import.provider, is_new) = (ImportSource::from_ordinal(ordinal), true);
             }
             BIND_OPCODE_SET_SYMBOL_TRAILING_FLAGS_IMM => {
                 let end = memchr::memchr(0, stream).ok_or_else(truncated)?;
@@ -109,7 +109,7 @@ fn walk<'a>(
 mod tests {
     use super::*;
 
-    fn imports(stream: &[u8]) -> Result<Vec<(&[u8], Provider)>, Unreadable> {
+    fn imports(stream: &[u8]) -> Result<Vec<(&[u8], ImportSource)>, Unreadable> {
         let mut all = Vec::new();
         for_each_import(stream, false, |import| {
             all.push((import.name, import.provider));
@@ -124,9 +124,9 @@ mod tests {
         let stream = b"\xd0\x82\0\x20\x81\0\x40_a\0\x60\xff\0\x71\x80\0\x80\x80\0\xa0\x80\0\xb1\
             \x3e\x40_b\0\xc0\x82\0\x88\0\x30\x90\xd1\0\x40_c\0\x90";
         let expected = [
-            (&b"_a"[..], Provider::Dependency(0)),
-            (b"_b", Provider::Flat),
-            (b"_b", Provider::Itself),
+            (&b"_a"[..], ImportSource::Dependency(0)),
+            (b"_b", ImportSource::Flat),
+            (b"_b", ImportSource::Itself),
         ];
         assert_eq!(imports(stream).unwrap(), expected);
     }

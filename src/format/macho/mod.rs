@@ -25,7 +25,7 @@ pub use shared_cache::SharedCache;
 pub use signature::{special_slots_of, stale_pages};
 pub use signature_hashes::{CodeHash, SignatureHashes};
 pub use strict::{first_flaw, has_stale_blob, unmet_constraint};
-pub use symbols::{Export, Import, Provider, Symbols};
+pub use symbols::{Export, ImportSource, MachOImport, MachOSymbols};
 pub use trie::Cursor;
 
 use std::ops::Range;

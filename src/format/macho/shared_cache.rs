@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use scroll::{LE, Pread};
 
 use super::commands::LoadCommands;
-use super::{Symbols, image, trie};
+use super::{MachOSymbols, image, trie};
 use crate::format::until_nul;
 use crate::model::{FileType, Image, Name, Unreadable, Version};
 use crate::vfs::Source;
@@ -206,14 +206,14 @@ impl SharedCache {
     }
 
     /// A cached library's imports were bound when the cache was built, so only its exports matter.
-    pub fn exports(&self, image: &Image) -> Result<Symbols, Unreadable> {
+    pub fn exports(&self, image: &Image) -> Result<MachOSymbols, Unreadable> {
         let macho = image.macho().expect("a Mach-O image");
         let trie = &macho.tables.exports;
         if trie.is_empty() {
-            return Ok(Symbols::default());
+            return Ok(MachOSymbols::default());
         }
         let Some(linkedit) = macho.segments.iter().find(|s| s.name == "__LINKEDIT") else {
-            return Ok(Symbols::default());
+            return Ok(MachOSymbols::default());
         };
         // The trie's offset is relative to whichever file holds __LINKEDIT, so convert it to an address.
         let address = linkedit
@@ -221,6 +221,6 @@ impl SharedCache {
             .wrapping_add(trie.start)
             .wrapping_sub(linkedit.offset);
         self.read_trie(address, trie.end - trie.start)
-            .map(Symbols::exporting)
+            .map(MachOSymbols::exporting)
     }
 }

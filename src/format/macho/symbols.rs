@@ -31,7 +31,7 @@ const REFERENCE_TYPE: u16 = 7;
 const REFERENCE_FLAG_UNDEFINED_LAZY: u16 = 1;
 
 #[derive(Default)]
-pub struct Symbols {
+pub struct MachOSymbols {
     /// The buffers that hold the imports' names. The second is used only for lazy bind opcodes.
     names: [Vec<u8>; 2],
     imports: Vec<StoredImport>,
@@ -40,9 +40,9 @@ pub struct Symbols {
     symtab_exports: HashSet<Name>,
 }
 
-/// The compact form of an [`Import`].
+/// The compact form of an [`MachOImport`].
 struct StoredImport {
-    /// An index into `Symbols::names`.
+    /// An index into `MachOSymbols::names`.
     table: u8,
     name: Range<u32>,
     ordinal: i32,
@@ -51,9 +51,9 @@ struct StoredImport {
 }
 
 #[derive(Clone, Copy)]
-pub struct Import<'a> {
+pub struct MachOImport<'a> {
     pub name: &'a [u8],
-    pub provider: Provider,
+    pub provider: ImportSource,
     /// Becomes null if it is missing.
     pub weak: bool,
     /// Bound at the first call.
@@ -62,7 +62,7 @@ pub struct Import<'a> {
 
 /// Where dyld looks for an import.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Provider {
+pub enum ImportSource {
     /// An index into the image's dependencies.
     Dependency(usize),
     Itself,
@@ -74,7 +74,7 @@ pub enum Provider {
     WeakDefinition,
 }
 
-impl Provider {
+impl ImportSource {
     pub(super) fn from_ordinal(ordinal: i64) -> Self {
         match ordinal {
             1.. => Self::Dependency(ordinal as usize - 1),
@@ -103,7 +103,7 @@ pub enum Export<'a> {
     From(usize, &'a [u8]),
 }
 
-impl Symbols {
+impl MachOSymbols {
     pub fn read(source: &dyn Source, image: &Image) -> Result<Self, Unreadable> {
         let macho = image.macho().expect("a Mach-O image");
         let table = |range| read_table(source, image, range);
@@ -138,16 +138,16 @@ impl Symbols {
         }
     }
 
-    pub fn imports(&self) -> impl Iterator<Item = Import<'_>> {
+    pub fn imports(&self) -> impl Iterator<Item = MachOImport<'_>> {
         (0..self.imports.len()).map(|index| self.import(index))
     }
 
-    pub fn import(&self, index: usize) -> Import<'_> {
+    pub fn import(&self, index: usize) -> MachOImport<'_> {
         let entry = &self.imports[index];
         let table = &self.names[usize::from(entry.table)];
-        Import {
+        MachOImport {
             name: &table[entry.name.start as usize..entry.name.end as usize],
-            provider: Provider::from_ordinal(entry.ordinal.into()),
+            provider: ImportSource::from_ordinal(entry.ordinal.into()),
             weak: entry.weak,
             lazy: entry.lazy,
         }
@@ -204,7 +204,7 @@ impl Symbols {
     }
 
     /// Adds an import whose name is at offset `start` in `self.names[table]`.
-    fn add(&mut self, import: Import, table: u8, start: usize) {
+    fn add(&mut self, import: MachOImport, table: u8, start: usize) {
         self.imports.push(StoredImport {
             table,
             name: start as u32..(start + import.name.len()) as u32,
@@ -219,8 +219,8 @@ impl Symbols {
         for import in DyldChainedFixups::parse(LittleEndian, fixups)?.imports(LittleEndian)? {
             let import = import?;
             budget.spend(import.name)?;
-            let provider = Provider::from_ordinal(import.dylib.0.into());
-            let import = Import {
+            let provider = ImportSource::from_ordinal(import.dylib.0.into());
+            let import = MachOImport {
                 name: import.name,
                 provider,
                 weak: import.weak_import,
@@ -263,12 +263,12 @@ impl Symbols {
                 continue;
             }
             let provider = match n_desc >> 8 {
-                _ if macho.flags & MH_TWOLEVEL == 0 => Provider::Flat,
-                DYNAMIC_LOOKUP_ORDINAL => Provider::Flat,
-                EXECUTABLE_ORDINAL => Provider::Executable,
-                ordinal => Provider::from_ordinal(ordinal.into()),
+                _ if macho.flags & MH_TWOLEVEL == 0 => ImportSource::Flat,
+                DYNAMIC_LOOKUP_ORDINAL => ImportSource::Flat,
+                EXECUTABLE_ORDINAL => ImportSource::Executable,
+                ordinal => ImportSource::from_ordinal(ordinal.into()),
             };
-            let import = Import {
+            let import = MachOImport {
                 name,
                 provider,
                 weak: n_desc & N_WEAK_REF != 0,

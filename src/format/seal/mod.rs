@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use plist::{Dictionary, Value};
-pub use rules::{Layout, Rule, Rules};
+pub use rules::{ResourceLayout, ResourceRule, ResourceRules};
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
@@ -23,24 +23,24 @@ use crate::vfs::Source;
 pub const MAX_SIZE: u64 = 256 << 20;
 
 pub struct Seal {
-    pub rules: Rules,
-    pub entries: Entries,
+    pub rules: ResourceRules,
+    pub entries: SealEntries,
     /// Whether it has only version 1, from before OS X 10.9, which has no symlinks or nested code.
     pub is_legacy: bool,
 }
 
 /// Keyed by path, relative to the sealed directory.
-pub type Entries = BTreeMap<Name, Entry>;
+pub type SealEntries = BTreeMap<Name, SealEntry>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
-    pub content: Content,
+pub struct SealEntry {
+    pub content: SealedContent,
     pub is_optional: bool,
 }
 
 /// What a seal records about one path.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Content {
+pub enum SealedContent {
     Sha1(Vec<u8>),
     Sha256(Vec<u8>),
     Link(Name),
@@ -51,7 +51,7 @@ pub enum Content {
     },
 }
 
-impl Content {
+impl SealedContent {
     pub fn sha1_of(source: &dyn Source) -> io::Result<Self> {
         digest::<Sha1>(source).map(Self::Sha1)
     }
@@ -100,17 +100,17 @@ impl Seal {
             let part = top.get(&key).and_then(Value::as_dictionary);
             part.ok_or_else(|| damaged(&format!("it has no {name} key")))
         };
-        let mut entries = Entries::new();
+        let mut entries = SealEntries::new();
         for (path, value) in part("files")? {
             let path = Name::new(path);
-            let Some(entry) = Entry::read(value) else {
+            let Some(entry) = SealEntry::read(value) else {
                 return Err(damaged(&format!("its entry for {path} is malformed")));
             };
             entries.insert(path, entry);
         }
         Ok(Self {
             entries,
-            rules: Rules::read(part("rules")?)?,
+            rules: ResourceRules::read(part("rules")?)?,
             is_legacy,
         })
     }
@@ -118,12 +118,12 @@ impl Seal {
     /// The paths that are sealed as nested code.
     pub fn nested_code(&self) -> impl Iterator<Item = &Name> {
         let code = (self.entries.iter())
-            .filter(|(_, entry)| matches!(entry.content, Content::Code { .. }));
+            .filter(|(_, entry)| matches!(entry.content, SealedContent::Code { .. }));
         code.map(|(name, _)| name)
     }
 
     /// Why strict validation rejects this seal as obsolete in a bundle with this layout, if it does.
-    pub fn weakness(&self, layout: Layout) -> Option<Weakness> {
+    pub fn weakness(&self, layout: ResourceLayout) -> Option<Weakness> {
         if self.is_legacy {
             Some(Weakness::FirstVersion)
         } else {
@@ -144,7 +144,11 @@ pub fn minimal_info(name: &str) -> Vec<u8> {
 }
 
 /// Encodes a seal with the default rules. Paths and symlink targets must be UTF-8.
-pub fn write(layout: Layout, entries: &Entries, legacy_entries: &Entries) -> Vec<u8> {
+pub fn write(
+    layout: ResourceLayout,
+    entries: &SealEntries,
+    legacy_entries: &SealEntries,
+) -> Vec<u8> {
     to_xml(Dictionary::from_iter([
         ("files", to_dictionary(legacy_entries)),
         ("files2", to_dictionary(entries)),
@@ -153,7 +157,7 @@ pub fn write(layout: Layout, entries: &Entries, legacy_entries: &Entries) -> Vec
     ]))
 }
 
-fn to_dictionary(entries: &Entries) -> Dictionary {
+fn to_dictionary(entries: &SealEntries) -> Dictionary {
     let pairs = entries.iter();
     Dictionary::from_iter(pairs.map(|(path, entry)| (path.to_text(), entry.to_value())))
 }
@@ -167,11 +171,11 @@ fn to_xml(top: Dictionary) -> Vec<u8> {
     bytes
 }
 
-impl Entry {
+impl SealEntry {
     fn read(value: &Value) -> Option<Self> {
         if let Value::Data(hash) = value {
             return Some(Self {
-                content: Content::Sha1(hash.clone()),
+                content: SealedContent::Sha1(hash.clone()),
                 is_optional: false,
             });
         }
@@ -179,14 +183,14 @@ impl Entry {
         let text = |key| fields.get(key).and_then(Value::as_string);
         let data = |key| fields.get(key).and_then(Value::as_data).map(Vec::from);
         let content = if let Some(requirement) = text("requirement") {
-            Content::Code {
+            SealedContent::Code {
                 hash: data("cdhash").unwrap_or_default(),
                 requirement: requirement.into(),
             }
         } else if let Some(target) = text("symlink") {
-            Content::Link(target.into())
+            SealedContent::Link(target.into())
         } else {
-            (data("hash2").map(Content::Sha256)).or(data("hash").map(Content::Sha1))?
+            (data("hash2").map(SealedContent::Sha256)).or(data("hash").map(SealedContent::Sha1))?
         };
         Some(Self {
             content,
@@ -197,11 +201,11 @@ impl Entry {
     fn to_value(&self) -> Value {
         let data = |hash: &Vec<u8>| Value::Data(hash.clone());
         let mut fields = Dictionary::from_iter(match &self.content {
-            Content::Sha1(hash) if !self.is_optional => return data(hash),
-            Content::Sha1(hash) => vec![("hash", data(hash))],
-            Content::Sha256(hash) => vec![("hash2", data(hash))],
-            Content::Link(target) => vec![("symlink", target.to_text().into())],
-            Content::Code { hash, requirement } => {
+            SealedContent::Sha1(hash) if !self.is_optional => return data(hash),
+            SealedContent::Sha1(hash) => vec![("hash", data(hash))],
+            SealedContent::Sha256(hash) => vec![("hash2", data(hash))],
+            SealedContent::Link(target) => vec![("symlink", target.to_text().into())],
+            SealedContent::Code { hash, requirement } => {
                 vec![
                     ("cdhash", data(hash)),
                     ("requirement", requirement.as_str().into()),

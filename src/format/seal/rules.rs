@@ -21,16 +21,16 @@ const EVERY_PATH: &str = "^.*";
 const CODE_DIRS: &str = "^(Frameworks|SharedFrameworks|PlugIns|Plug-ins|XPCServices|Helpers|MacOS|\
                             Library/(Automator|Spotlight|LoginItems))/";
 
-pub struct Rules {
+pub struct ResourceRules {
     patterns: RegexSet,
     /// One for each pattern.
-    rules: Vec<Rule>,
+    rules: Vec<ResourceRule>,
     /// Whether the rules include the catch-all rule, [`EVERY_PATH`].
     covers_all: bool,
 }
 
 #[derive(Clone, Copy)]
-pub struct Rule {
+pub struct ResourceRule {
     weight: f64,
     /// The file is not sealed.
     pub is_omitted: bool,
@@ -42,14 +42,14 @@ pub struct Rule {
 
 /// Where a bundle keeps its resources.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Layout {
+pub enum ResourceLayout {
     /// In `Resources`, as on macOS.
     ResourcesDir,
     /// Beside its executable, as on iOS. Nested code is then sealed as plain files.
     Flat,
 }
 
-impl Rules {
+impl ResourceRules {
     pub(super) fn read(listed: &Dictionary) -> Result<Self, Unreadable> {
         if listed.len() > MAX_RULES || listed.keys().any(|key| key.len() > MAX_PATTERN_SIZE) {
             return Err(damaged("its resource rules are too many or too long"));
@@ -59,7 +59,10 @@ impl Rules {
             .dot_matches_new_line(true)
             .build()
             .map_err(|_| damaged("one of its resource rules is not a valid regular expression"))?;
-        let rules = listed.values().map(Rule::read).collect::<Option<_>>();
+        let rules = listed
+            .values()
+            .map(ResourceRule::read)
+            .collect::<Option<_>>();
         Ok(Self {
             patterns,
             rules: rules.ok_or_else(|| damaged("one of its resource rules is malformed"))?,
@@ -68,21 +71,22 @@ impl Rules {
     }
 
     /// The default rules that codesign writes as `rules2`.
-    pub fn standard(layout: Layout) -> &'static Self {
-        fn compile(layout: Layout) -> Rules {
-            Rules::read(&standard(layout)).expect("they are well formed")
+    pub fn standard(layout: ResourceLayout) -> &'static Self {
+        fn compile(layout: ResourceLayout) -> ResourceRules {
+            ResourceRules::read(&standard(layout)).expect("they are well formed")
         }
-        static WITH_RESOURCES: LazyLock<Rules> = LazyLock::new(|| compile(Layout::ResourcesDir));
-        static FLAT: LazyLock<Rules> = LazyLock::new(|| compile(Layout::Flat));
+        static WITH_RESOURCES: LazyLock<ResourceRules> =
+            LazyLock::new(|| compile(ResourceLayout::ResourcesDir));
+        static FLAT: LazyLock<ResourceRules> = LazyLock::new(|| compile(ResourceLayout::Flat));
         match layout {
-            Layout::ResourcesDir => &WITH_RESOURCES,
-            Layout::Flat => &FLAT,
+            ResourceLayout::ResourcesDir => &WITH_RESOURCES,
+            ResourceLayout::Flat => &FLAT,
         }
     }
 
     /// Why these rules are too weak for strict validation, as in `SecStaticCode::hasWeakResourceRules`.
     /// Only codesign's default patterns, compared as text, may omit files.
-    pub(super) fn weakness(&self, layout: Layout) -> Option<Weakness> {
+    pub(super) fn weakness(&self, layout: ResourceLayout) -> Option<Weakness> {
         let allowed: Vec<_> = Self::standard(layout).omissions().collect();
         match self.omissions().find(|pattern| !allowed.contains(pattern)) {
             Some(pattern) => Some(Weakness::Omits(pattern.into())),
@@ -99,12 +103,12 @@ impl Rules {
     }
 
     /// The default rules of the version 1 seal, which codesign still writes as `rules`.
-    pub fn legacy(layout: Layout) -> Self {
+    pub fn legacy(layout: ResourceLayout) -> Self {
         Self::read(&legacy(layout)).expect("they are well formed")
     }
 
     /// The rule for `path`, which is relative to the sealed directory.
-    pub fn find(&self, path: &[u8]) -> Option<Rule> {
+    pub fn find(&self, path: &[u8]) -> Option<ResourceRule> {
         let matching = self.patterns.matches(path).into_iter();
         matching
             .map(|index| self.rules[index])
@@ -112,7 +116,7 @@ impl Rules {
     }
 }
 
-impl Rule {
+impl ResourceRule {
     /// Whether codesign treats a directory under this rule as a nested bundle. It does so for any
     /// directory with a dot in its name, wherever nested code is expected.
     pub fn makes_bundle_of(&self, dir_name: &[u8]) -> bool {
@@ -146,10 +150,10 @@ fn weighted(weight: f64, flag: Option<&str>) -> Value {
 }
 
 /// Adds the rules for localizations. Each is optional except `Base.lproj`, the fallback.
-fn with_languages(mut rules: Dictionary, layout: Layout) -> Dictionary {
+fn with_languages(mut rules: Dictionary, layout: ResourceLayout) -> Dictionary {
     let dir = match layout {
-        Layout::ResourcesDir => "Resources/",
-        Layout::Flat => "",
+        ResourceLayout::ResourcesDir => "Resources/",
+        ResourceLayout::Flat => "",
     };
     for (pattern, rule) in [
         (r".*\.lproj/", weighted(1000.0, Some("optional"))),
@@ -165,7 +169,7 @@ fn with_languages(mut rules: Dictionary, layout: Layout) -> Dictionary {
     rules
 }
 
-pub(super) fn standard(layout: Layout) -> Dictionary {
+pub(super) fn standard(layout: ResourceLayout) -> Dictionary {
     let mut rules = vec![
         (EVERY_PATH, Value::Boolean(true)),
         (r".*\.dSYM($|/)", weighted(11.0, None)),
@@ -175,7 +179,7 @@ pub(super) fn standard(layout: Layout) -> Dictionary {
         (r"^version\.plist$", weighted(20.0, None)),
         (r"^embedded\.provisionprofile$", weighted(20.0, None)),
     ];
-    if layout == Layout::ResourcesDir {
+    if layout == ResourceLayout::ResourcesDir {
         rules.extend([
             ("^Resources/", weighted(20.0, None)),
             ("^[^/]+$", weighted(10.0, Some("nested"))),
@@ -185,10 +189,10 @@ pub(super) fn standard(layout: Layout) -> Dictionary {
     with_languages(Dictionary::from_iter(rules), layout)
 }
 
-pub(super) fn legacy(layout: Layout) -> Dictionary {
+pub(super) fn legacy(layout: ResourceLayout) -> Dictionary {
     let resources = match layout {
-        Layout::ResourcesDir => "^Resources/",
-        Layout::Flat => "^.*",
+        ResourceLayout::ResourcesDir => "^Resources/",
+        ResourceLayout::Flat => "^.*",
     };
     let rules = [resources, "^version.plist$"].map(|pattern| (pattern, true));
     with_languages(Dictionary::from_iter(rules), layout)

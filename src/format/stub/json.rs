@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Library, ListedExports, Section, damaged, targets};
+use super::{ListedExports, Section, StubLibrary, damaged, targets};
 use crate::model::Unreadable;
 
 #[derive(Deserialize)]
@@ -56,7 +56,7 @@ struct SegmentSymbols {
     objc_ivar: Vec<String>,
 }
 
-pub fn parse(text: &str) -> Result<Vec<Library>, Unreadable> {
+pub fn parse(text: &str) -> Result<Vec<StubLibrary>, Unreadable> {
     let file: JsonStub = serde_json::from_str(text).map_err(damaged)?;
     if file.tapi_tbd_version != 5 {
         return Err(damaged(format!(
@@ -70,7 +70,7 @@ pub fn parse(text: &str) -> Result<Vec<Library>, Unreadable> {
         .collect()
 }
 
-fn library(json: JsonLibrary) -> Result<Library, Unreadable> {
+fn library(json: JsonLibrary) -> Result<StubLibrary, Unreadable> {
     let install_name = json
         .install_names
         .into_iter()
@@ -91,7 +91,7 @@ fn library(json: JsonLibrary) -> Result<Library, Unreadable> {
             .collect(),
         reexported_libraries: list.names,
     });
-    Ok(Library {
+    Ok(StubLibrary {
         install_name,
         sections: sections.collect(),
         targets: all,

@@ -17,7 +17,7 @@ use crate::model::{Arch, Unreadable};
 pub const MAX_SIZE: u64 = 64 << 20;
 
 #[derive(Debug, PartialEq)]
-pub struct Library {
+pub struct StubLibrary {
     pub install_name: String,
     pub targets: Vec<StubTarget>,
     pub sections: Vec<Section>,
@@ -35,7 +35,7 @@ pub struct Section {
 /// An architecture family and a platform.
 pub type StubTarget = (Arch, Platform);
 
-pub fn parse(bytes: &[u8]) -> Result<Vec<Library>, Unreadable> {
+pub fn parse(bytes: &[u8]) -> Result<Vec<StubLibrary>, Unreadable> {
     let text = std::str::from_utf8(bytes).map_err(damaged)?;
     let text = text.trim_start_matches('\u{feff}').trim_start();
     let libraries = if text.starts_with('{') {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{
-    Library, ListedExports, Section, StubTarget, damaged, distinct, family, platform, targets,
+    ListedExports, Section, StubLibrary, StubTarget, damaged, distinct, family, platform, targets,
 };
 use crate::model::Unreadable;
 use crate::model::macho::Platform;
@@ -42,7 +42,7 @@ struct YamlSection {
     objc_ivars: Vec<String>,
 }
 
-pub fn parse(text: &str) -> Result<Vec<Library>, Unreadable> {
+pub fn parse(text: &str) -> Result<Vec<StubLibrary>, Unreadable> {
     // YAML aliases are rejected. Real stubs have none, and they could multiply the size in memory.
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! { max_aliases: 0, max_nodes: 4_000_000, max_events: 8_000_000 },
@@ -57,7 +57,7 @@ pub fn parse(text: &str) -> Result<Vec<Library>, Unreadable> {
         .collect()
 }
 
-fn library(document: YamlLibrary, is_version_3: bool) -> Result<Library, Unreadable> {
+fn library(document: YamlLibrary, is_version_3: bool) -> Result<StubLibrary, Unreadable> {
     if let Some(version) = document.tbd_version.filter(|version| *version != 4) {
         return Err(damaged(format!("its version, {version}, is unknown")));
     }
@@ -91,7 +91,7 @@ fn library(document: YamlLibrary, is_version_3: bool) -> Result<Library, Unreada
             reexported_libraries: list.libraries,
         }
     });
-    Ok(Library {
+    Ok(StubLibrary {
         sections: sections.collect(),
         targets: targets_of(&document.targets),
         install_name: document.install_name,

@@ -3,7 +3,7 @@
 //! The `zip` crate's writer is not used because it must copy each member's data, whereas a `Rewrite`
 //! can refer to it.
 
-use super::Member;
+use super::ZipMember;
 use crate::vfs::{Piece, Rewrite};
 
 /// A 32-bit field with this value means that the real value is in a Zip64 record.
@@ -37,7 +37,7 @@ impl Fields {
 }
 
 /// Builds a zip file from `members`, in order.
-pub fn lay_out(members: &[Member]) -> Rewrite {
+pub fn lay_out(members: &[ZipMember]) -> Rewrite {
     let (mut zip, mut directory) = (Rewrite::default(), Fields::default());
     for member in members {
         let offset = zip.len();
@@ -78,7 +78,7 @@ pub fn lay_out(members: &[Member]) -> Rewrite {
 
 /// Returns the fields that a local header and a central directory entry have in common, and the
 /// Zip64 extra field. `offset`, the position of the local header, is given for the central directory.
-fn shared_fields(member: &Member, offset: Option<u64>) -> (Vec<u8>, Vec<u8>) {
+fn shared_fields(member: &ZipMember, offset: Option<u64>) -> (Vec<u8>, Vec<u8>) {
     let (size, stored_size) = (member.data.size, member.data.stored.len());
     let is_large = size.max(stored_size) >= IN_ZIP64;
     let mut large = Fields::default();
@@ -168,7 +168,7 @@ mod tests {
     #[test]
     fn zip64_sizes_offsets_and_counts_read_back() {
         for sizes in [vec![3, 5 << 30, 7], vec![1; 70_000]] {
-            let member = |(index, &size): (usize, &u64)| Member {
+            let member = |(index, &size): (usize, &u64)| ZipMember {
                 name: Name::new(format!("é{index}")),
                 time: Default::default(),
                 mode: Some(0o100_755),
@@ -178,12 +178,12 @@ mod tests {
                     ..Data::default()
                 },
             };
-            let written: Vec<Member> = sizes.iter().enumerate().map(member).collect();
+            let written: Vec<ZipMember> = sizes.iter().enumerate().map(member).collect();
             let zip = Rewritten {
                 old: &Zeros,
                 rewrite: lay_out(&written),
             };
-            let facts = |all: &[Member]| -> Vec<_> {
+            let facts = |all: &[ZipMember]| -> Vec<_> {
                 all.iter()
                     .map(|one| {
                         (

@@ -18,7 +18,7 @@ use crate::vfs::{Piece, Reader, Rewrite, Rewritten, Source};
 pub const REGULAR_FILE: u32 = 0o100_000;
 
 #[derive(Clone)]
-pub struct Member {
+pub struct ZipMember {
     pub name: Name,
     pub time: DateTime,
     /// The Unix mode, including the file type bits. A zip made on Windows may have none.
@@ -38,7 +38,7 @@ pub struct Data {
 }
 
 /// Lists the members of a zip in order. Their data refers to ranges of `source`.
-pub fn members(source: &Arc<dyn Source>) -> io::Result<Vec<Member>> {
+pub fn members(source: &Arc<dyn Source>) -> io::Result<Vec<ZipMember>> {
     let mut zip = ZipArchive::new(BufReader::with_capacity(
         1024,
         Reader::new(source.clone(), 0),
@@ -47,7 +47,7 @@ pub fn members(source: &Arc<dyn Source>) -> io::Result<Vec<Member>> {
     for index in 0..zip.len() {
         let raw = zip.by_index_raw(index)?;
         let start = raw.data_start().ok_or(io::ErrorKind::InvalidData)?;
-        members.push(Member {
+        members.push(ZipMember {
             name: Name::new(raw.name_raw()),
             time: raw.last_modified().unwrap_or_default(),
             mode: raw.unix_mode(),
@@ -64,7 +64,7 @@ pub fn members(source: &Arc<dyn Source>) -> io::Result<Vec<Member>> {
     Ok(members)
 }
 
-impl Member {
+impl ZipMember {
     pub fn is_dir(&self) -> bool {
         self.name.ends_with(b"/")
     }
@@ -92,7 +92,7 @@ impl MemberReader {
     /// Streams a member's uncompressed content to `visit`. Fails if its size or CRC is wrong.
     pub fn read(
         &mut self,
-        member: &Member,
+        member: &ZipMember,
         visit: &mut dyn FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
         let damaged = |why: &dyn std::fmt::Display| {

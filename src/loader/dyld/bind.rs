@@ -15,7 +15,7 @@ use super::message;
 use super::sdk::StubExports;
 use super::walk::DyldState;
 use crate::format::Symbols;
-use crate::format::macho::{self, Cursor, Export, Import, Provider};
+use crate::format::macho::{self, Cursor, Export, ImportSource, MachOImport};
 use crate::loader::Machine;
 use crate::model::{
     Coverage, Doubt, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Unreadable,
@@ -89,7 +89,7 @@ impl Binder<'_> {
         symbols.as_ref()
     }
 
-    fn symbols(&self, id: NodeId) -> Option<&macho::Symbols> {
+    fn symbols(&self, id: NodeId) -> Option<&macho::MachOSymbols> {
         self.read_symbols(id)?.as_ref().ok()?.macho()
     }
 
@@ -116,22 +116,24 @@ impl Binder<'_> {
             let import = symbols.import(index);
             let name = import.name;
             let (lookup, expected) = match import.provider {
-                Provider::Dependency(ordinal) if ordinal >= edges.len() => {
+                ImportSource::Dependency(ordinal) if ordinal >= edges.len() => {
                     return Err(Unreadable::Damaged(format!(
                         "an import has the unknown library ordinal {}",
                         ordinal + 1
                     )));
                 }
-                Provider::Dependency(ordinal) => {
+                ImportSource::Dependency(ordinal) => {
                     let edge = edges.start + ordinal;
                     (self.find_in_dependency(edge, name), Some(edge))
                 }
-                Provider::Itself => (self.find_in(client, name), Some(nodes[client].loaded_by)),
-                Provider::Executable => match self.graph.context.executable {
+                ImportSource::Itself => (self.find_in(client, name), Some(nodes[client].loaded_by)),
+                ImportSource::Executable => match self.graph.context.executable {
                     Some(main) => (self.find_in(main, name), Some(nodes[main].loaded_by)),
                     None => (Err(Some(Doubt::UnknownExecutable)), None),
                 },
-                Provider::Flat | Provider::WeakDefinition => (self.find_flat(client, import), None),
+                ImportSource::Flat | ImportSource::WeakDefinition => {
+                    (self.find_flat(client, import), None)
+                }
             };
             let Err(doubt) = lookup else { continue };
             let mut missing = Unbound {
@@ -144,7 +146,7 @@ impl Binder<'_> {
                 loader_message: String::new(),
             };
             if doubt.is_none() {
-                let is_weak_definition = import.provider == Provider::WeakDefinition;
+                let is_weak_definition = import.provider == ImportSource::WeakDefinition;
                 missing.loader_message = message::unbound(self.graph, &missing, is_weak_definition);
             }
             unbound.push(missing);
@@ -154,7 +156,7 @@ impl Binder<'_> {
 
     /// The indexes of the non-weak imports that a direct lookup does not find. The result depends only
     /// on the client and its direct dependencies, so all the loads of an audit share it.
-    fn first_pass<'s>(&'s self, client: NodeId, symbols: &'s macho::Symbols) -> Arc<[usize]> {
+    fn first_pass<'s>(&'s self, client: NodeId, symbols: &'s macho::MachOSymbols) -> Arc<[usize]> {
         let edges = self.graph.edges_of(client);
         let mut key = vec![self.identity(Some(client))];
         key.extend(edges.iter().map(|edge| self.identity(edge.resolved)));
@@ -170,14 +172,14 @@ impl Binder<'_> {
                 }
                 let name = import.name;
                 let is_found = match import.provider {
-                    Provider::Dependency(ordinal) => edges
+                    ImportSource::Dependency(ordinal) => edges
                         .get(ordinal)
                         .and_then(|edge| edge.resolved)
                         .is_some_and(|node| {
                             self.exports_directly(node, &mut cursors[ordinal], name)
                         }),
-                    Provider::Executable => false,
-                    Provider::WeakDefinition if !defines_weak => false,
+                    ImportSource::Executable => false,
+                    ImportSource::WeakDefinition if !defines_weak => false,
                     _ => matches!(
                         symbols.next_export(&mut own_cursor, name),
                         Some(Export::Here)
@@ -280,7 +282,7 @@ impl Binder<'_> {
     }
 
     /// Searches every loaded image, for a flat-namespace import or a weak definition.
-    fn find_flat(&self, client: NodeId, import: Import) -> LookupResult {
+    fn find_flat(&self, client: NodeId, import: MachOImport) -> LookupResult {
         // A lazy import is bound when it is called, by which time more may have been opened.
         let visible_images = if import.lazy {
             self.graph.nodes.len()
@@ -288,7 +290,7 @@ impl Binder<'_> {
             self.dyld.states[client].visible_images
         };
         let scope = match import.provider {
-            Provider::Flat => LookupScope::All,
+            ImportSource::Flat => LookupScope::All,
             _ => LookupScope::WeakDefiners,
         };
         let is_in_scope = |node| scope == LookupScope::All || self.defines_weak(node);
@@ -309,10 +311,10 @@ impl Binder<'_> {
     }
 
     /// What might define a symbol that no loaded image has, given that no library failed to load.
-    fn flat_doubt(&self, client: NodeId, import: Import) -> Option<Doubt> {
+    fn flat_doubt(&self, client: NodeId, import: MachOImport) -> Option<Doubt> {
         // In a two-level namespace, the linker records the library of each symbol that it finds. So
         // a flat import is one that it did not find in any library.
-        let was_not_linked = import.provider == Provider::Flat
+        let was_not_linked = import.provider == ImportSource::Flat
             && (self.dyld.macho(client)).is_some_and(|macho| macho.has_two_levels());
         if self.has_unseen_libraries && !was_not_linked {
             Some(Doubt::AssumedLibrary)
@@ -349,7 +351,7 @@ pub fn coverage(
     candidate: &Image,
 ) -> Option<Coverage> {
     let client = &graph.nodes[graph.edges[edge].client?];
-    let provider = Provider::Dependency(client.edges.clone().position(|own| own == edge)?);
+    let provider = ImportSource::Dependency(client.edges.clone().position(|own| own == edge)?);
     let imports = machine
         .symbols(client.file.as_ref()?, client.image.as_ref()?)
         .ok()?;

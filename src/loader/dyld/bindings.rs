@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use crate::format::macho::{Import, Provider};
+use crate::format::macho::{ImportSource, MachOImport};
 use crate::loader::Machine;
 use crate::model::{Binding, Graph, Name, NodeId, Origin};
 
@@ -54,12 +54,17 @@ fn exporters(machine: &Machine, graph: &Graph, symbol: &Name) -> Vec<NodeId> {
 
 /// Searches the library that `import` names, and what it re-exports, for one of `exporters`. If there
 /// is none, the import is attributed to the first system library in that search.
-fn bound_to(graph: &Graph, client: NodeId, import: Import, exporters: &[NodeId]) -> Option<NodeId> {
+fn bound_to(
+    graph: &Graph,
+    client: NodeId,
+    import: MachOImport,
+    exporters: &[NodeId],
+) -> Option<NodeId> {
     let named = match import.provider {
-        Provider::Dependency(ordinal) => graph.edges_of(client).get(ordinal)?.resolved?,
-        Provider::Itself => client,
-        Provider::Executable => graph.context.executable?,
-        Provider::Flat | Provider::WeakDefinition => return exporters.first().copied(),
+        ImportSource::Dependency(ordinal) => graph.edges_of(client).get(ordinal)?.resolved?,
+        ImportSource::Itself => client,
+        ImportSource::Executable => graph.context.executable?,
+        ImportSource::Flat | ImportSource::WeakDefinition => return exporters.first().copied(),
     };
     let (mut pending, mut seen, mut system) = (vec![named], HashSet::default(), None);
     while let Some(library) = pending.pop() {

@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use foldhash::{HashMap, HashSet};
 
 use super::Policy;
-use crate::format::stub::{self, Directive, Library, Section};
+use crate::format::stub::{self, Directive, Section, StubLibrary};
 use crate::model::macho::Platform;
 use crate::model::{Arch, Name, Unreadable, Version};
 use crate::vfs::{Case, Memo, Target};
@@ -27,7 +27,7 @@ pub struct Sdk {
 }
 
 /// The libraries in one `.tbd` file: the main one, followed by any that are inlined in it.
-type StubFile = Arc<[Arc<Library>]>;
+type StubFile = Arc<[Arc<StubLibrary>]>;
 
 /// The path on this machine of a stub that cannot be read, and the reason.
 pub type DamagedStub = (Name, Unreadable);
@@ -61,7 +61,7 @@ impl SdkTarget {
     }
 
     /// The sections of a stub that apply to this target.
-    fn sections(self, library: &Library) -> impl Iterator<Item = &Section> {
+    fn sections(self, library: &StubLibrary) -> impl Iterator<Item = &Section> {
         library
             .sections
             .iter()
@@ -121,7 +121,7 @@ impl Sdk {
         &self,
         path: &Name,
         target: SdkTarget,
-    ) -> Result<Option<(Arc<Library>, StubFile)>, DamagedStub> {
+    ) -> Result<Option<(Arc<StubLibrary>, StubFile)>, DamagedStub> {
         if !path.is_under("/usr/lib") && !path.is_under("/System") {
             return Ok(None);
         }
@@ -164,7 +164,7 @@ impl Sdk {
 
     fn collect_exports(&self, path: &Name, target: SdkTarget) -> StubExports {
         let mut exports = StubExports::default();
-        let mut inlined: HashMap<Name, Arc<Library>> = HashMap::default();
+        let mut inlined: HashMap<Name, Arc<StubLibrary>> = HashMap::default();
         let mut seen = HashSet::from_iter([path.clone()]);
         let mut libraries = Vec::new();
         let mut pending = vec![path.clone()];
@@ -224,7 +224,7 @@ struct StubSymbols<'a> {
 
 impl<'a> StubSymbols<'a> {
     /// `reached` has the install names of the library that the client links, and of its re-exports.
-    fn of(library: &'a Library, target: SdkTarget, reached: &HashSet<Name>) -> Self {
+    fn of(library: &'a StubLibrary, target: SdkTarget, reached: &HashSet<Name>) -> Self {
         let mut symbols = Self::default();
         // Other platforms number their releases differently.
         let macos = (target.platform == Platform::MACOS).then_some(target.macos);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use super::PATH_MAX;
-use crate::format::elf::announced_arch;
+use crate::format::elf::declared_arch;
 use crate::loader::Machine;
 use crate::model::elf::Elf;
 use crate::model::*;
@@ -160,8 +160,7 @@ pub fn wrong_arch(arch: Arch) -> Outcome {
 fn unreadable_outcome(machine: &Machine, abi: Abi, file: &FileRef, why: Unreadable) -> Outcome {
     match machine.target.open(file).and_then(|source| source.head(64)) {
         Ok(start) => {
-            let other =
-                announced_arch(&start).filter(|&arch| arch != abi.arch && start.len() == 64);
+            let other = declared_arch(&start).filter(|&arch| arch != abi.arch && start.len() == 64);
             other.map_or(Outcome::Unreadable(why), wrong_arch)
         }
         Err(error) => error

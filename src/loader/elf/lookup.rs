@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::SymbolTable;
 use super::files::Resident;
-use crate::format::elf::Import;
+use crate::format::elf::ElfImport;
 use crate::loader::Machine;
 use crate::model::*;
 use crate::vfs::Memo;
@@ -26,7 +26,7 @@ pub enum VersionMatching {
 }
 
 impl VersionMatching {
-    fn is_defined(self, table: &SymbolTable, import: &Import) -> bool {
+    fn is_defined(self, table: &SymbolTable, import: &ElfImport) -> bool {
         match self {
             Self::ByVersion => table.supplies(import),
             Self::DefaultVersion => table.supplies_by_default(import),
@@ -45,8 +45,8 @@ pub fn unbound(
     nodes: Range<NodeId>,
     residents: &[Resident],
     matching: VersionMatching,
-    is_wanted: impl Fn(NodeId, &Import) -> bool,
-) -> Vec<(NodeId, Import)> {
+    is_wanted: impl Fn(NodeId, &ElfImport) -> bool,
+) -> Vec<(NodeId, ElfImport)> {
     let mut wanted = Vec::new();
     for client in nodes {
         match SymbolTable::of(machine, &graph.nodes[client]) {
@@ -132,9 +132,9 @@ fn first_pass(
 /// That keeps the total time linear.
 fn undefined_in(
     scope: impl Iterator<Item = (Option<usize>, SymbolTable)>,
-    imports: Vec<(usize, Import)>,
+    imports: Vec<(usize, ElfImport)>,
     matching: VersionMatching,
-) -> Vec<(usize, Import)> {
+) -> Vec<(usize, ElfImport)> {
     let mut pending: HashMap<&[u8], Vec<usize>> = HashMap::default();
     for (index, (_, import)) in imports.iter().enumerate() {
         pending.entry(&import.name).or_default().push(index);
@@ -186,7 +186,7 @@ pub fn coverage(
     let (client, library) = (edge.client?, &edge.dependency.name);
     let table = SymbolTable::of(machine, &graph.nodes[client])?.ok()?;
     let exports = SymbolTable::read(machine, file, candidate).ok()?;
-    let is_defined = |import: &Import| matching.is_defined(&exports, import);
+    let is_defined = |import: &ElfImport| matching.is_defined(&exports, import);
 
     // A versioned import names its library.
     let imports = table.imports.iter();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::format::{self, elf::Symbols};
+use crate::format::{self, elf::ElfSymbols};
 use crate::loader::Machine;
 use crate::model::{FileRef, FileType, Image, Node, Unreadable};
 
@@ -26,9 +26,9 @@ impl SymbolTable {
 }
 
 impl std::ops::Deref for SymbolTable {
-    type Target = Symbols;
+    type Target = ElfSymbols;
 
-    fn deref(&self) -> &Symbols {
+    fn deref(&self) -> &ElfSymbols {
         let format::Symbols::Elf(symbols) = &*self.0 else {
             unreachable!("a table is read from an ELF image")
         };

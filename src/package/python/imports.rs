@@ -1,7 +1,7 @@
 //! Finds the extension modules that `import NAME` loads, by following `import` statements through
 //! the Python sources. No code is run.
 //!
-//! Each import has a [`Need`]: required, conditional, or inside a `try` that catches its failure.
+//! Each import has a [`ImportNeed`]: required, conditional, or inside a `try` that catches its failure.
 //! Required imports are followed first, depth-first as in Python. The weaker ones are queued and
 //! followed afterward, so each module is recorded with the strongest need that reaches it.
 
@@ -15,7 +15,7 @@ use super::distributions::Distributions;
 use super::environment::{Environment, Module};
 use super::finder::{Finder, start_of};
 use super::{MAX_SOURCE_SIZE, compiled};
-use crate::format::python_source::{self, Need};
+use crate::format::python_source::{self, ImportNeed};
 use crate::loader::Machine;
 use crate::model::Name;
 use crate::package::file_lists::lost_from_conda;
@@ -84,7 +84,7 @@ impl Imported {
             },
             seen: HashSet::default(),
             with_binaries: HashSet::default(),
-            need: Need::Required,
+            need: ImportNeed::Required,
             waiting: BTreeMap::new(),
         };
         for name in names {
@@ -128,9 +128,9 @@ struct ImportWalk<'a> {
     /// The top-level modules in which a required extension module has been found.
     with_binaries: HashSet<Name>,
     /// The need of the imports being followed now.
-    need: Need,
+    need: ImportNeed,
     /// The queue of weaker imports, each with the directory of the importing file.
-    waiting: BTreeMap<Need, Vec<(Name, String)>>,
+    waiting: BTreeMap<ImportNeed, Vec<(Name, String)>>,
 }
 
 impl ImportWalk<'_> {
@@ -165,7 +165,7 @@ impl ImportWalk<'_> {
         let mut modules: Vec<String> = named.map(Name::to_text).collect();
         modules.extend(compiled::COMMON_MODULES.map(String::from));
         modules.extend(compiled::imports_beside(&self.machine.target, binary));
-        let is_first = self.need == Need::Required && self.with_binaries.insert(top.clone());
+        let is_first = self.need == ImportNeed::Required && self.with_binaries.insert(top.clone());
         for name in self
             .imported
             .distributions
@@ -184,31 +184,33 @@ impl ImportWalk<'_> {
             }
             modules.extend(own);
         }
-        let waiting = self.waiting.entry(Need::Possible).or_default();
+        let waiting = self.waiting.entry(ImportNeed::Possible).or_default();
         waiting.extend(modules.into_iter().map(|module| (binary.parent(), module)));
     }
 
     /// Records or reads a module, unless it has been seen already.
     fn run(&mut self, module: &Module, depth: usize) {
         if depth > MAX_DEPTH || self.seen.len() > MAX_SOURCES {
-            self.imported.is_cut_short |= self.need != Need::Caught;
+            self.imported.is_cut_short |= self.need != ImportNeed::Caught;
             return;
         }
         if !self.seen.insert(path_of(module).clone()) {
             return;
         }
         if let Module::Extension(path) = module
-            && self.need <= Need::Possible
+            && self.need <= ImportNeed::Possible
         {
             self.expect_imports_of(path);
         }
         match module {
             Module::Extension(path) => match self.need {
-                Need::Required => self.imported.required.push(path.clone()),
-                Need::Possible => self.imported.possible.push(path.clone()),
-                Need::Caught | Need::Deferred => self.imported.optional.push(path.clone()),
+                ImportNeed::Required => self.imported.required.push(path.clone()),
+                ImportNeed::Possible => self.imported.possible.push(path.clone()),
+                ImportNeed::Caught | ImportNeed::Deferred => {
+                    self.imported.optional.push(path.clone())
+                }
             },
-            Module::ForOtherPython(path, tag) if self.need == Need::Required => self
+            Module::ForOtherPython(path, tag) if self.need == ImportNeed::Required => self
                 .imported
                 .for_other_python
                 .push((path.clone(), tag.clone())),
@@ -236,7 +238,7 @@ impl ImportWalk<'_> {
         let package = self.environment.package_of(file);
         self.imported.reached.extend(package.clone());
         if let Some(package) = &package {
-            let may_be_needed = self.need <= Need::Possible;
+            let may_be_needed = self.need <= ImportNeed::Possible;
             self.imported
                 .opening
                 .add_source(package, may_be_needed, file, &source);
@@ -251,7 +253,7 @@ impl ImportWalk<'_> {
                 if let Some(package) = &package
                     && !is_found
                     && !import.is_member
-                    && self.need == Need::Required
+                    && self.need == ImportNeed::Required
                     && let Some(name) = self.finder.absent(package, file, &import.module)
                 {
                     self.imported
@@ -259,14 +261,14 @@ impl ImportWalk<'_> {
                         .entry(name.into())
                         .or_insert(file.clone());
                 }
-            } else if import.need != Need::Deferred {
+            } else if import.need != ImportNeed::Deferred {
                 let waiting = self.waiting.entry(import.need).or_default();
                 waiting.push((dir.clone(), import.module));
             }
         }
         if let Some(package) = package
-            && (self.need == Need::Required
-                || self.need == Need::Possible && self.imported.tops.contains(&package))
+            && (self.need == ImportNeed::Required
+                || self.need == ImportNeed::Possible && self.imported.tops.contains(&package))
         {
             self.imported.opening.add_if_seeker(&package, file, &source);
         }

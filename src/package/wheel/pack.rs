@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use zip::DateTime;
 
 use super::record::{SIGNATURES, csv_field, row};
-use crate::format::zip::{Data, Deflater, Member, MemberReader, REGULAR_FILE, lay_out, members};
+use crate::format::zip::{Data, Deflater, MemberReader, REGULAR_FILE, ZipMember, lay_out, members};
 use crate::model::{FileRef, Name};
 use crate::vfs::{Case, Planned, Rewrite, Target};
 
@@ -25,7 +25,7 @@ pub struct Packed {
 }
 
 /// A member of the new wheel and, if it is new or changed, the planned file with its content.
-type NewMember = (Member, Option<FileRef>);
+type NewMember = (ZipMember, Option<FileRef>);
 
 /// Packs the mounted `wheel`, with all planned changes, into one file again.
 ///
@@ -84,7 +84,7 @@ pub fn pack(
     let mut deflater = Deflater::new(text.len() as u64, &hold);
     deflater.write(text.as_bytes())?;
     record.data = deflater.finish()?;
-    let members: Vec<Member> = entries
+    let members: Vec<ZipMember> = entries
         .into_iter()
         .map(|(member, _)| member)
         .chain([record])
@@ -113,7 +113,7 @@ fn entries(target: &Target, wheel: &FileRef) -> io::Result<Vec<NewMember>> {
         match archive.index_of(inside) {
             Some(index) => entries[index].1 = Some(file),
             None => {
-                let member = Member {
+                let member = ZipMember {
                     name: Name::new(&inside[1..]),
                     time: DateTime::default(),
                     mode: None,

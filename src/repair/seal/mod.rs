@@ -15,7 +15,9 @@ use super::{Consent, Draft, Watch, guard, identity};
 use crate::diagnose::audit::bundle_layout::faults_in;
 use crate::diagnose::audit::seals::{are_all_code, is_sealed_code, seal_damage, signature_dir};
 use crate::format::macho::{self, CodeHash, SignatureHashes};
-use crate::format::seal::{self, Content, Entries, Entry, Layout, Rules, Seal};
+use crate::format::seal::{
+    self, ResourceLayout, ResourceRules, Seal, SealEntries, SealEntry, SealedContent,
+};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::sealable::{self, SIGNATURE_DIR, SealMember, Sealable};
@@ -161,13 +163,18 @@ impl Sealer<'_, '_> {
             old.map(|old| old.entries).unwrap_or_default(),
             nesting,
         )?;
-        let legacy = self.members(sealable, &Rules::legacy(sealable.layout))?;
+        let legacy = self.members(sealable, &ResourceRules::legacy(sealable.layout))?;
         let legacy = legacy
             .par_iter()
             .filter(|member| member.kind == EntryKind::File);
         let machine = self.machine();
-        let legacy: Entries = legacy
-            .map(|member| Ok(entry(member, plain(machine, member, Content::sha1_of)?)))
+        let legacy: SealEntries = legacy
+            .map(|member| {
+                Ok(entry(
+                    member,
+                    plain(machine, member, SealedContent::sha1_of)?,
+                ))
+            })
             .collect::<Result<_, Obstacle>>()?;
         let bytes = seal::write(sealable.layout, &entries, &legacy);
         let sealing = Sealing {
@@ -270,7 +277,11 @@ impl Sealer<'_, '_> {
         }
     }
 
-    fn members(&self, sealable: &Sealable, rules: &Rules) -> Result<Vec<SealMember>, Obstacle> {
+    fn members(
+        &self,
+        sealable: &Sealable,
+        rules: &ResourceRules,
+    ) -> Result<Vec<SealMember>, Obstacle> {
         (sealable.members(self.draft.target(), rules)).map_err(unreadable(&sealable.dir))
     }
 
@@ -278,37 +289,45 @@ impl Sealer<'_, '_> {
     fn entries(
         &mut self,
         sealable: &Sealable,
-        old: Entries,
+        old: SealEntries,
         nesting: usize,
-    ) -> Result<Entries, Obstacle> {
-        if sealable.layout == Layout::Flat {
+    ) -> Result<SealEntries, Obstacle> {
+        if sealable.layout == ResourceLayout::Flat {
             self.seal_flat_contents(sealable, nesting)?;
         }
-        let (mut entries, mut resources) = (Entries::new(), Vec::new());
-        for member in self.members(sealable, Rules::standard(sealable.layout))? {
+        let (mut entries, mut resources) = (SealEntries::new(), Vec::new());
+        for member in self.members(sealable, ResourceRules::standard(sealable.layout))? {
             let Some(hashes) = self.sign_nested(sealable, &member, nesting)? else {
                 resources.push(member);
                 continue;
             };
             // A requirement that names a certificate stays, for as long as it is met.
             let kept = (old.get(&member.name).map(|entry| &entry.content)).filter(|sealed| {
-                matches!(sealed, Content::Code { hash, .. } if hashes.iter().any(|own| own[..] == hash[..]))
+                matches!(sealed, SealedContent::Code { hash, .. } if hashes.iter().any(|own| own[..] == hash[..]))
                     && is_sealed_code(self.machine(), &member, sealed)
             });
-            let content = kept.cloned().unwrap_or_else(|| Content::code(&hashes));
+            let content = kept
+                .cloned()
+                .unwrap_or_else(|| SealedContent::code(&hashes));
             entries.extend([entry(&member, content)]);
         }
         let machine = self.machine();
-        let hashed = resources
-            .par_iter()
-            .map(|member| Ok(entry(member, plain(machine, member, Content::sha256_of)?)));
+        let hashed = resources.par_iter().map(|member| {
+            Ok(entry(
+                member,
+                plain(machine, member, SealedContent::sha256_of)?,
+            ))
+        });
         entries.append(&mut hashed.collect::<Result<_, Obstacle>>()?);
         Ok(entries)
     }
 
     /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all the same.
     fn seal_flat_contents(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
-        let members = self.members(sealable, Rules::standard(Layout::ResourcesDir))?;
+        let members = self.members(
+            sealable,
+            ResourceRules::standard(ResourceLayout::ResourcesDir),
+        )?;
         let in_code_dir = |member: &&SealMember| member.name.contains(&b'/');
         (members.iter().filter(in_code_dir))
             .try_for_each(|member| self.sign_nested(sealable, member, nesting).map(drop))
@@ -472,10 +491,10 @@ impl Sealer<'_, '_> {
     }
 }
 
-fn entry(member: &SealMember, content: Content) -> (Name, Entry) {
+fn entry(member: &SealMember, content: SealedContent) -> (Name, SealEntry) {
     (
         member.name.clone(),
-        Entry {
+        SealEntry {
             content,
             is_optional: member.rule.is_optional,
         },
@@ -486,8 +505,8 @@ fn entry(member: &SealMember, content: Content) -> (Name, Entry) {
 fn plain(
     machine: &Machine,
     member: &SealMember,
-    hash: fn(&dyn vfs::Source) -> std::io::Result<Content>,
-) -> Result<Content, Obstacle> {
+    hash: fn(&dyn vfs::Source) -> std::io::Result<SealedContent>,
+) -> Result<SealedContent, Obstacle> {
     let (target, path) = (&machine.target, &member.path);
     let is_text = |name: &Name| {
         std::str::from_utf8(name)
@@ -500,7 +519,7 @@ fn plain(
         _ if !is_text(&member.name) => {
             return Err(Obstacle::Seal(SealObstacle::NameNotText(path.clone())));
         }
-        (Ok(vfs::Entry::Link(text)), _) => Ok(Content::Link(text)),
+        (Ok(vfs::Entry::Link(text)), _) => Ok(SealedContent::Link(text)),
         (_, Some(file)) => target.open(&file).and_then(|source| hash(&*source)),
         (_, None) => Err(std::io::ErrorKind::NotFound.into()),
     };

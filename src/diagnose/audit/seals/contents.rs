@@ -5,7 +5,7 @@
 use rayon::prelude::*;
 
 use crate::diagnose::audit::bundle_layout::LayoutError;
-use crate::format::seal::Rules;
+use crate::format::seal::ResourceRules;
 use crate::model::{Misplaced, Name};
 use crate::package::app;
 use crate::package::sealable::{self, NEVER_SEALED, SIGNATURE_DIR, Sealable};
@@ -14,7 +14,7 @@ use crate::vfs::{Case, Entry, EntryKind, Target};
 /// Returns the errors, sorted by path.
 pub fn errors(target: &Target, sealable: &Sealable) -> Vec<LayoutError> {
     let sealed_dir = &sealable.dir;
-    let rules = Rules::standard(sealable.layout);
+    let rules = ResourceRules::standard(sealable.layout);
     let mut errors = Vec::new();
     // The paths that must not have forbidden extended attributes.
     let mut without_attributes = vec![sealable::bundle_of(sealed_dir)];
@@ -100,7 +100,7 @@ fn is_sealed_dir(target: &Target, dir: &Name) -> bool {
 
 /// Whether a seal with the standard rules covers `path`, as in `ResourceBuilder::includes`.
 fn covers(target: &Target, sealed_dir: &Name, path: &Name) -> bool {
-    let rules = Rules::standard(sealable::layout_of(target, sealed_dir));
+    let rules = ResourceRules::standard(sealable::layout_of(target, sealed_dir));
     let rule = path.inside(sealed_dir).and_then(|name| rules.find(&name));
     let is_listed = rule.is_some_and(|rule| !rule.is_omitted)
         && !NEVER_SEALED

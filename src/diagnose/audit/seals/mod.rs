@@ -19,7 +19,7 @@ use rayon::prelude::*;
 use super::Inventory;
 use super::bundle_layout::malformed_bundle;
 use crate::format::macho::SignatureHashes;
-use crate::format::seal::{self, Content, Seal};
+use crate::format::seal::{self, Seal, SealedContent};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::app;
@@ -233,20 +233,22 @@ fn differences(
 fn difference(
     machine: &Machine,
     member: &SealMember,
-    sealed: &Content,
+    sealed: &SealedContent,
 ) -> Result<Option<Difference>, Unreadable> {
     let target = &machine.target;
     let is_same = match (sealed, member.kind) {
-        (Content::Link(text), _) => target.entry(&member.path) == Ok(Entry::Link(text.clone())),
-        (Content::Sha1(_) | Content::Sha256(_), EntryKind::File) => {
+        (SealedContent::Link(text), _) => {
+            target.entry(&member.path) == Ok(Entry::Link(text.clone()))
+        }
+        (SealedContent::Sha1(_) | SealedContent::Sha256(_), EntryKind::File) => {
             let file = target.file(&member.path, Case::Exact);
             let source = target.open(&file.ok_or(Unreadable::Other(FileType::Gone))?)?;
             match sealed {
-                Content::Sha1(_) => Content::sha1_of(&*source)? == *sealed,
-                _ => Content::sha256_of(&*source)? == *sealed,
+                SealedContent::Sha1(_) => SealedContent::sha1_of(&*source)? == *sealed,
+                _ => SealedContent::sha256_of(&*source)? == *sealed,
             }
         }
-        (Content::Code { .. }, EntryKind::File | EntryKind::Dir) => {
+        (SealedContent::Code { .. }, EntryKind::File | EntryKind::Dir) => {
             return Ok((!is_sealed_code(machine, member, sealed)).then_some(Difference::OtherCode));
         }
         _ => false,
@@ -258,9 +260,9 @@ fn difference(
 ///
 /// A requirement that names a certificate is not evaluated. Any code signed with a certificate is
 /// assumed to satisfy it.
-pub fn is_sealed_code(machine: &Machine, member: &SealMember, sealed: &Content) -> bool {
+pub fn is_sealed_code(machine: &Machine, member: &SealMember, sealed: &SealedContent) -> bool {
     let target = &machine.target;
-    let Content::Code { hash, requirement } = sealed else {
+    let SealedContent::Code { hash, requirement } = sealed else {
         return false;
     };
     let signatures = match target.file(&member.path, Case::Exact) {

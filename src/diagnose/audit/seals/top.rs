@@ -5,7 +5,7 @@
 //! into its current version.
 
 use crate::diagnose::audit::bundle_layout::LayoutError;
-use crate::format::seal::Rules;
+use crate::format::seal::ResourceRules;
 use crate::model::{Misplaced, Name};
 use crate::package::sealable::{self, Sealable};
 use crate::vfs::{Entry, Target};
@@ -56,7 +56,7 @@ fn is_verified_as_bundle(target: &Target, framework: &Name) -> bool {
     let Some(outer) = sealable::homes_around(target, framework).next() else {
         return true;
     };
-    let rules = Rules::standard(sealable::layout_of(target, &outer));
+    let rules = ResourceRules::standard(sealable::layout_of(target, &outer));
     let rule = framework.inside(&outer).and_then(|name| rules.find(&name));
     rule.is_some_and(|rule| rule.is_nested_code)
 }

@@ -16,7 +16,7 @@ use scroll::{LE, Pread};
 use crate::format::EditError;
 use crate::format::macho::bind_opcodes;
 use crate::format::macho::slice_editor::SliceEditor;
-use crate::format::macho::symbols::{Export, Symbols};
+use crate::format::macho::symbols::{Export, MachOSymbols};
 use crate::model::macho::MachO;
 use crate::model::{Image, Unreadable};
 use crate::vfs::Source;
@@ -34,7 +34,7 @@ pub fn remove(
     removed: i64,
 ) -> Result<Vec<Range<u64>>, EditError> {
     // Reading the symbols has also checked the bounds of their tables.
-    let symbols = Symbols::read(editor.source, image)?;
+    let symbols = MachOSymbols::read(editor.source, image)?;
     let exports = symbols.exports()?;
     if exports
         .iter()

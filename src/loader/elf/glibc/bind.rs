@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::checks::DecidedVersions;
 use super::message;
 use super::walk::GlibcWalk;
-use crate::format::elf::Import;
+use crate::format::elf::ElfImport;
 use crate::loader::elf::lookup::{self, VersionMatching};
 use crate::model::elf::ObjectionKind;
 use crate::model::{Doubt, Edge, Name, NodeId, Unbound};
@@ -33,7 +33,7 @@ pub fn bind(walk: &mut GlibcWalk, nodes: Range<NodeId>, decided: &DecidedVersion
     }
 }
 
-fn record_unbound(walk: &mut GlibcWalk, unbound: Vec<(NodeId, Import)>) {
+fn record_unbound(walk: &mut GlibcWalk, unbound: Vec<(NodeId, ElfImport)>) {
     let graph = &mut walk.graph;
     // A fatal version requirement without a `DT_NEEDED` entry also means a library is missing.
     let is_library_missing = graph.edges.iter().any(Edge::is_fatal)

@@ -1,7 +1,7 @@
 //! glibc's error messages. It prints them at launch, after the program's name, and `dlerror` returns
 //! them after a `dlopen`.
 
-use crate::format::elf::Import;
+use crate::format::elf::ElfImport;
 use crate::loader::Machine;
 use crate::loader::elf::files::{is_64_bit, opened_as};
 use crate::model::elf::{Misalignment, PAGE_SIZE, Segment};
@@ -153,7 +153,7 @@ pub fn missing_version(
     with_prefix(graph, graph.nodes[client].loaded_by, "", text)
 }
 
-pub fn undefined_symbol(graph: &Graph, client: NodeId, import: &Import) -> String {
+pub fn undefined_symbol(graph: &Graph, client: NodeId, import: &ElfImport) -> String {
     let version = import.version.as_ref();
     let text = undefined_symbol_text(opened_as(graph, client), &import.name, version);
     with_prefix(graph, graph.nodes[client].loaded_by, LOOKUP, text)

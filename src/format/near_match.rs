@@ -86,7 +86,7 @@ fn without_abi(text: &Name) -> Name {
 }
 
 /// A missing symbol, prepared for finding a near match.
-pub struct Wanted<'a> {
+pub struct NearMatchQuery<'a> {
     symbol: &'a Name,
     /// Mach-O puts an underscore before every name.
     prefix: &'static [u8],
@@ -96,7 +96,7 @@ pub struct Wanted<'a> {
     fragments: Vec<Vec<u8>>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> NearMatchQuery<'a> {
     pub fn new(symbol: &'a Name, has_underscore: bool) -> Self {
         let prefix: &[u8] = if has_underscore { b"_" } else { b"" };
         let scopes = scopes(symbol).unwrap_or_default();
@@ -121,7 +121,7 @@ impl<'a> Wanted<'a> {
 
     /// Returns the best near match among `exports`, and how it differs. An overload ranks below the
     /// other kinds, and ties go to the smallest edit distance.
-    pub fn twin_among<'e>(
+    pub fn best_among<'e>(
         &self,
         exports: impl Iterator<Item = &'e [u8]>,
     ) -> Option<(Name, TwinDiffers)> {
@@ -132,11 +132,11 @@ impl<'a> Wanted<'a> {
         let candidates = exports.filter(|name| {
             *name != &**self.symbol && (self.has_fragments(name) || as_c.as_deref() == Some(name))
         });
-        let twins = candidates.take(MAX_CANDIDATES).filter_map(|name| {
+        let matches = candidates.take(MAX_CANDIDATES).filter_map(|name| {
             let name = Name::new(name);
             Some((self.difference(&name)?, name))
         });
-        let (differs, name) = twins.min_by_key(|(differs, name)| {
+        let (differs, name) = matches.min_by_key(|(differs, name)| {
             (
                 *differs == TwinDiffers::Signature,
                 strsim::generic_levenshtein(&name.to_vec(), &self.symbol.to_vec()),
@@ -196,10 +196,10 @@ mod tests {
     const LLVM: &str =
         "_ZN4core5ErrorC1ENSt3__112basic_stringIcNS1_11char_traitsIcEENS1_9allocatorIcEEEE";
 
-    fn twin(wanted: &str, exports: &[&str]) -> Option<TwinDiffers> {
+    fn best_difference(wanted: &str, exports: &[&str]) -> Option<TwinDiffers> {
         let exports = exports.iter().map(|name| name.as_bytes());
-        Wanted::new(&wanted.into(), false)
-            .twin_among(exports)
+        NearMatchQuery::new(&wanted.into(), false)
+            .best_among(exports)
             .map(|(_, differs)| differs)
     }
 
@@ -207,18 +207,18 @@ mod tests {
     fn the_same_function_in_another_abi_beats_an_overload() {
         let in_library = |wanted, found| Some(TwinDiffers::Library { wanted, found });
         assert_eq!(
-            twin(OLD, &["_ZN4core5ErrorC1Ei", NEW]),
+            best_difference(OLD, &["_ZN4core5ErrorC1Ei", NEW]),
             in_library(OldGnu, NewGnu)
         );
-        assert_eq!(twin(NEW, &[OLD]), in_library(NewGnu, OldGnu));
-        assert_eq!(twin(LLVM, &[NEW]), in_library(Llvm, NewGnu));
+        assert_eq!(best_difference(NEW, &[OLD]), in_library(NewGnu, OldGnu));
+        assert_eq!(best_difference(LLVM, &[NEW]), in_library(Llvm, NewGnu));
         // The return type is not mangled, so only the ABI tag differs.
         assert_eq!(
-            twin("_ZN4core4nameB5cxx11Ev", &["_ZN4core4nameEv"]),
+            best_difference("_ZN4core4nameB5cxx11Ev", &["_ZN4core4nameEv"]),
             in_library(NewGnu, OldGnu)
         );
         assert_eq!(
-            twin(OLD, &["_ZN4core5ErrorC1Ei"]),
+            best_difference(OLD, &["_ZN4core5ErrorC1Ei"]),
             Some(TwinDiffers::Signature)
         );
     }
@@ -226,7 +226,7 @@ mod tests {
     #[test]
     fn containing_the_same_identifiers_is_not_a_match() {
         assert_eq!(
-            twin(
+            best_difference(
                 OLD,
                 &[
                     "_ZN4core5Error4whatEv",
@@ -236,13 +236,22 @@ mod tests {
             ),
             None
         );
-        assert_eq!(twin("open", &["_ZN4fern4openEi", "open64"]), None);
+        assert_eq!(
+            best_difference("open", &["_ZN4fern4openEi", "open64"]),
+            None
+        );
     }
 
     #[test]
     fn c_and_cxx_linkage_match() {
-        assert_eq!(twin("_Z4fernv", &["fern"]), Some(TwinDiffers::Linkage));
-        assert_eq!(twin("fern", &["_Z4ferni"]), Some(TwinDiffers::Linkage));
+        assert_eq!(
+            best_difference("_Z4fernv", &["fern"]),
+            Some(TwinDiffers::Linkage)
+        );
+        assert_eq!(
+            best_difference("fern", &["_Z4ferni"]),
+            Some(TwinDiffers::Linkage)
+        );
     }
 
     #[test]
