@@ -1,5 +1,5 @@
-//! Formats the output of `fix` and `bundle`: the changes (a diff of load commands, or a list of copied
-//! libraries), the remaining findings, and a closing line.
+//! Formats the output of `fix` and `bundle`: the changes (a diff of load commands, or a list of
+//! copied libraries), the remaining findings, and a closing line.
 
 use super::json::{self, Document};
 use super::words::changes::change_note;

@@ -1,7 +1,8 @@
 //! Draws the dependency graph for `dyldoc tree`.
 //!
-//! By default each file appears once, under the client that loaded it first, and system libraries are
-//! collapsed into a list below the tree. With `-v`, every dependency and every tried path is shown.
+//! By default each file appears once, under the client that loaded it first, and system libraries
+//! are collapsed into a list below the tree. With `-v`, every dependency and every tried path is
+//! shown.
 
 use super::Style;
 use super::graph::{describe, labels, misses};

@@ -1,4 +1,5 @@
-//! Wraps text to the width of a terminal. Paths and commands are never split, so they can be pasted.
+//! Wraps text to the width of a terminal. Paths and commands are never split, so they can be
+//! pasted.
 
 use std::ops::Range;
 

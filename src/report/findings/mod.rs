@@ -1,8 +1,8 @@
 //! Formats findings for a terminal.
 //!
-//! Findings with the same severity, code and main cause form a `Group`, and each group is printed as
-//! one `Block`: a headline, the causes, the paths tried, the fixes and the notes. With `-v`, every
-//! finding gets its own block. `closing` formats the lines that follow the last block.
+//! Findings with the same severity, code and main cause form a `Group`, and each group is printed
+//! as one `Block`: a headline, the causes, the paths tried, the fixes and the notes. With `-v`,
+//! every finding gets its own block. `closing` formats the lines that follow the last block.
 
 mod block;
 mod closing;

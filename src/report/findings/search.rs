@@ -1,4 +1,5 @@
-//! Formats the `tried` row (paths that the loader tried) and the `found` row (similar files elsewhere).
+//! Formats the `tried` row (paths that the loader tried) and the `found` row (similar files
+//! elsewhere).
 
 use foldhash::HashSet;
 

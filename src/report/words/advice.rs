@@ -50,9 +50,11 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
     let (library, name) = (&names.library, &names.name);
     let word = |file: &Option<Name>| file.as_ref().map(|file| shell.word(file));
     let summary = match advice {
-        RunFix(command) => return Suggestion::new("apply this fix, which was verified by simulation").run(shell::fix(command)),
+        RunFix(command) => return Suggestion::new("apply this fix, which was verified by simulation")
+            .run(shell::fix(command)),
         SealAgain(command) => {
-            return Suggestion::new("re-sign the bundle ad hoc, if you trust its contents").run_conditionally(shell::fix(command));
+            return Suggestion::new("re-sign the bundle ad hoc, if you trust its contents")
+                .run_conditionally(shell::fix(command));
         }
         ByHand(by_hand) if by_hand.is_for_dockerfile && !by_hand.steps.is_empty() => {
             let lines = by_hand.steps.iter().map(|step| format!("RUN {}", Shell::default().manual_step(step)));
@@ -65,19 +67,22 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
                 DockerfileLine::Permit(path) => format!("RUN chmod a+rx {}", path.quoted()),
             });
         }
-        UnpackWith(kind, file) => return Suggestion::new("unpack the file, then check its contents").run_conditionally(shell::unpack(*kind, &shell.word(file))),
+        UnpackWith(kind, file) => return Suggestion::new("unpack the file, then check its contents")
+            .run_conditionally(shell::unpack(*kind, &shell.word(file))),
         ByHand(by_hand) => {
             let summary = match by_hand.aim {
                 None => "make the change by hand",
                 Some(ManualAim::RestoreDependency) => "restore the DT_NEEDED entry",
                 Some(ManualAim::UseSystemsLoader) => "use the target system's dynamic loader",
             };
-            return Suggestion::new(summary).run_all(by_hand.steps.iter().map(|step| shell.manual_step(step)));
+            return Suggestion::new(summary)
+                .run_all(by_hand.steps.iter().map(|step| shell.manual_step(step)));
         }
         There(step) => return logged::step(step, names),
         Install(source) => installing::source(source),
         InstallPackage(install) => return installing::package(install, shell),
-        LinkKeg(formula) => return Suggestion::new(format!("restore Homebrew's symlinks for {formula}")).run(format!("brew link {}", formula.quoted())),
+        LinkKeg(formula) => return Suggestion::new(format!("restore Homebrew's symlinks for {formula}"))
+            .run(format!("brew link {}", formula.quoted())),
         RestoreSonameLinks(root) => {
             let root = optional(root.as_ref(), |root| format!(" -r {}", root.quoted()));
             return Suggestion::new("recreate the symlink").run(format!("sudo ldconfig{root}"));
@@ -98,11 +103,13 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         SetAside(file) => {
             let Some(file) = file else { return Suggestion::new("remove the shadowing library") };
             let command = format!("mv -n {} {}", shell.word(file), shell.word(&Name::concat(&[file, b".unused"])));
-            return Suggestion::new("rename the shadowing library, if nothing else needs it").run_conditionally(command);
+            return Suggestion::new("rename the shadowing library, if nothing else needs it")
+                .run_conditionally(command);
         }
         LeadToOwnCopy(Some((client, dir))) => {
             let command = format!("dyldoc edit -add_rpath {} {}", dir.quoted(), shell.word(client));
-            return Suggestion::new("if the file was built against that copy of the library, add an rpath to it").run_conditionally(command);
+            return Suggestion::new("if the file was built against that copy of the library, add an rpath to it")
+                .run_conditionally(command);
         }
         ClearExecutableStack(file) => {
             let clearing = Suggestion::new("clear the executable stack flag, if the library runs no code on the stack (few do)");
@@ -126,7 +133,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             return moving.run_conditionally(format!("sudo mount -o remount,exec \"$(df -P {dir} | sed -n '2s/.*% *//p')\""));
         }
         Reinstall { formula } => {
-            return Suggestion::new(format!("get a current build of {formula}")).run(format!("brew reinstall {}", formula.quoted()));
+            return Suggestion::new(format!("get a current build of {formula}"))
+                .run(format!("brew reinstall {}", formula.quoted()));
         }
         RefreshCache { dir, root } => {
             let summary = format!("refresh ld.so.cache: ld.so.conf lists {dir}, but the loader reads only the cache");
@@ -134,11 +142,13 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             return Suggestion::new(summary).run(format!("sudo ldconfig{root}"));
         }
         FetchFromGitLfs { dir } => {
-            return Suggestion::new("fetch the real file from Git LFS").run_all(word(dir).map(|dir| format!("git -C {dir} lfs pull")));
+            return Suggestion::new("fetch the real file from Git LFS")
+                .run_all(word(dir).map(|dir| format!("git -C {dir} lfs pull")));
         }
         Embed(embedding) => {
             let summary = "embed the library in the app (Xcode: Embed & Sign; CocoaPods: the Embed Pods Frameworks phase)";
-            return Suggestion::new(summary).run_all(embedding.iter().map(|Embedding { library, copy }| {
+            return Suggestion::new(summary)
+                .run_all(embedding.iter().map(|Embedding { library, copy }| {
                 format!("mkdir -p {} && cp -R {} {}", shell.word(&copy.parent()), shell.word(library), shell.word(copy))
             }));
         }
@@ -148,7 +158,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             } else {
                 "re-sign the file"
             };
-            let signing = Suggestion::new(summary).run_all(word(file).map(|file| shell::sign("-", &file)));
+            let signing = Suggestion::new(summary)
+                .run_all(word(file).map(|file| shell::sign("-", &file)));
             return Suggestion { is_conditional: *approves_content, ..signing };
         }
         Unquarantine { file } => {
@@ -193,11 +204,14 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         }
         ImitateLibc(runtime) if runtime.is_alpines() => {
             let summary = "or on Debian or Ubuntu as root, install musl, which is enough if the program needs no other library";
-            return Suggestion::new(summary).run_conditionally("apt-get update && apt-get install -y musl");
+            return Suggestion::new(summary)
+                .run_conditionally("apt-get update && apt-get install -y musl");
         }
-        ImitateLibc(_) => return Suggestion::new("or on Alpine as root, install the glibc compatibility layer").run_conditionally("apk add gcompat"),
+        ImitateLibc(_) => return Suggestion::new("or on Alpine as root, install the glibc compatibility layer")
+            .run_conditionally("apk add gcompat"),
         InstallForThisPython => "reinstall the package with this Python interpreter, or use the Python that it was built for".into(),
-        UpdateCondasRuntime => return Suggestion::new("update libstdc++ in the conda environment").run_conditionally("conda install -c conda-forge libstdcxx-ng"),
+        UpdateCondasRuntime => return Suggestion::new("update libstdc++ in the conda environment")
+            .run_conditionally("conda install -c conda-forge libstdcxx-ng"),
         GetProgramForMachine => "get a build for that machine's operating system and architecture (Docker: --platform; an Intel program on Apple silicon needs Rosetta)".into(),
         UpgradeMacos => "update macOS, or get an older release of the program that supports this macOS version".into(),
         EnableNixLd => "on NixOS, set programs.nix-ld.enable = true, or package the program with autoPatchelfHook".into(),

@@ -98,7 +98,8 @@ pub fn step(
         }
         DiagnoseImport { module, python } => {
             let python = optional(python.as_ref(), |python| format!(" --python {}", shell::argument(python)));
-            Suggestion::new("on the machine that failed, run this for the full diagnosis").run(format!("dyldoc why --import {}{python}", module.quoted()))
+            Suggestion::new("on the machine that failed, run this for the full diagnosis")
+                .run(format!("dyldoc why --import {}{python}", module.quoted()))
         }
         DiagnoseDlopen(name) => Suggestion::new("on the machine that failed, run this, where PROGRAM is the executable that loads the library")
             .run_conditionally(format!("dyldoc why --dlopen {} --host PROGRAM", name.quoted())),
@@ -111,16 +112,22 @@ pub fn step(
             .run_conditionally(format!("dyldoc fix --search DIR {}", subject(file))),
         RefreshCache => Suggestion::new("if the library was just installed in a directory such as /usr/local/lib, refresh the loader's cache")
             .run_conditionally("sudo ldconfig"),
-        Realign(file) => Suggestion::new("realign the segment").run(format!("dyldoc fix {}", subject(file))),
-        DropRepeatedRpaths(file) => Suggestion::new("remove the duplicate rpaths").run(format!("dyldoc fix {}", word(file))),
+        Realign(file) => Suggestion::new("realign the segment")
+            .run(format!("dyldoc fix {}", subject(file))),
+        DropRepeatedRpaths(file) => Suggestion::new("remove the duplicate rpaths")
+            .run(format!("dyldoc fix {}", word(file))),
         DeleteRpath { file, rpath } => Suggestion::new("or delete one duplicate")
             .run(format!("install_name_tool -delete_rpath {} {}", rpath.quoted(), word(file))),
-        Sign(file) => Suggestion::new("re-sign the file, if you trust its current contents").run_conditionally(shell::sign("-", &word(file))),
+        Sign(file) => Suggestion::new("re-sign the file, if you trust its current contents")
+            .run_conditionally(shell::sign("-", &word(file))),
         SignWithIdentity(file) => {
-            Suggestion::new("sign the file, if you have the program's signing IDENTITY").run_conditionally(shell::sign("IDENTITY", &word(file)))
+            Suggestion::new("sign the file, if you have the program's signing IDENTITY")
+                .run_conditionally(shell::sign("IDENTITY", &word(file)))
         }
-        Unquarantine(file) => Suggestion::new("remove the quarantine attribute, if you trust the file").run_conditionally(shell::unquarantine(&word(file))),
-        Identify(file) => Suggestion::new("check the file's type").run(format!("file {}", word(file))),
+        Unquarantine(file) => Suggestion::new("remove the quarantine attribute, if you trust the file")
+            .run_conditionally(shell::unquarantine(&word(file))),
+        Identify(file) => Suggestion::new("check the file's type")
+            .run(format!("file {}", word(file))),
         InstallForArch(Some((have, need))) => Suggestion::new(format!("install {library} for {need}, or run the whole program as {have}")),
         InstallForArch(None) => Suggestion::new(format!("install the build of {library} that has the program's architecture")),
         InstallNewer => Suggestion::new(format!("install a newer {library}, or rebuild {client} against the installed one")),

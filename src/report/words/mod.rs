@@ -1,8 +1,10 @@
 //! The text of every message, with one file for each kind of value.
 //!
-//! Causes are full sentences. Headlines, advice, notes and errors start in lowercase and have no final
-//! period, like compiler diagnostics. Use the terms in Apple's and GNU's manuals, state the problem
-//! before the action, and mark a guess with "most likely" or "may".
+//! Causes are full sentences. Headlines, advice, notes and errors start in lowercase and have no
+//! final period, like compiler diagnostics. Use the terms in Apple's and GNU's manuals, state the
+//! problem before the action, and mark a guess with "most likely" or "may".
+//!
+//! Keep each message on one source line, however long, so that it can be found with `grep`.
 
 pub mod advice;
 pub mod causes;

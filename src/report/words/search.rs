@@ -1,5 +1,5 @@
-//! Short labels for the loader's search: the rule behind each tried path, its outcome, and whether a
-//! file found elsewhere would work.
+//! Short labels for the loader's search: the rule behind each tried path, its outcome, and whether
+//! a file found elsewhere would work.
 
 use std::fmt::{self, Display, Formatter};
 
