@@ -18,7 +18,7 @@
 //! they also implement `serde::Serialize`, which gives the same JSON.
 //!
 //! The library does not print or change the state of the process, and it starts no other process
-//! except `strip` for [`Options::strip`]. It reads a `dyldoc.toml` only if [`Options::config`]
+//! except `strip` and `rpm` when bundling. It reads a `dyldoc.toml` only if [`Options::config`]
 //! names one. Set `default-features = false` to leave out the command line and its dependencies.
 //!
 //! ```
