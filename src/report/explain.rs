@@ -176,7 +176,8 @@ mod tests {
     #[test]
     fn no_name_is_hidden_by_another_topic() {
         for (name, topic) in all_names() {
-            assert_eq!(find(name), Some(topic), "{name}");
+            let query = name.replace('*', "1.0");
+            assert_eq!(find(&query), Some(topic), "{name}");
         }
     }
 }
