@@ -57,7 +57,7 @@ impl Plan {
                 .iter()
                 .map(json::ChangeEntry::new)
                 .collect(),
-            fixed: worded::findings(&repair.cured, &Default::default()),
+            fixed: worded::findings(&repair.fixed, &Default::default()),
             notes: proposal.remarks.iter().map(remark).collect(),
             outcome: PlanResult::new(proposal),
         }

@@ -9,7 +9,7 @@ use crate::diagnose::audit::{self, Archives, Progress};
 use crate::model::{Arch, Format, Name, Obstacle, Process, Promiser, Question, Runtime, System};
 use crate::package::wheel::{self, tags};
 use crate::package::{self, Package, Promise};
-use crate::repair::{self, Bundled, Job};
+use crate::repair::{self, BundleJob, Bundled};
 use crate::vfs::Case;
 
 pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Proposal, Error> {
@@ -71,7 +71,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         .add
         .iter()
         .map(|value| addition::read(&mut session, top, value));
-    let job = Job {
+    let job = BundleJob {
         additions: additions.collect::<Result<_, _>>()?,
         asked: requested_platforms(options, is_linux_wheel)?,
         package,

@@ -43,7 +43,7 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     } = audit::audit(machine, process, scope, &inventory, question);
     manual::advise(machine, scope, process, &fixable, &mut report.findings);
     let watch = Watch::in_place(process, &inventory);
-    manual::withdraw_harmful(machine, &watch, &mut report.findings);
+    manual::drop_breaking_commands(machine, &watch, &mut report.findings);
     repair::advise_on_seals(machine, &watch, &mut report.findings);
 
     if errors.is_empty() {

@@ -7,7 +7,7 @@ use super::proposal::Recorder;
 use super::session::Session;
 use super::{CommitResult, Error, Options, Problem};
 use crate::model::{EditError, Name};
-use crate::repair::Plan;
+use crate::repair::WritePlan;
 use crate::repair::install_name::Refusal;
 pub use crate::repair::install_name::{Flag, Request, Warning};
 use crate::vfs::Case;
@@ -46,7 +46,11 @@ pub fn edit(input: &Name, request: &Request, options: &Options) -> Result<EditRe
     }
 }
 
-fn plan(input: &Name, request: &Request, options: &Options) -> Result<(Plan, Vec<Warning>), Error> {
+fn plan(
+    input: &Name,
+    request: &Request,
+    options: &Options,
+) -> Result<(WritePlan, Vec<Warning>), Error> {
     let mut machine = Session::local()?.machine;
     let real = input.as_path().canonicalize();
     let real = real.map_err(|error| Error::new(Problem::Unread(input.clone(), error.into())))?;

@@ -7,7 +7,7 @@ use super::session::Session;
 use super::{Error, Options, Problem, Proposal, Remark, unchecked};
 use crate::diagnose::audit::{self, Archives, Audit, Inventory, Progress};
 use crate::model::{ArchiveKind, Name, Question, Unreadable};
-use crate::repair::{self, Repair, Request, Watch, manual};
+use crate::repair::{self, FixRequest, Repair, Watch, manual};
 
 pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Proposal, Error> {
     let settings = Settings::load(options, paths)?;
@@ -63,7 +63,7 @@ fn plan_on_disk(
         copy: copy.as_ref().map(|(from, to)| (*from, to)),
         ..Watch::in_place(process, inventory)
     };
-    let request = Request {
+    let request = FixRequest {
         scope,
         consent: &consent,
         watch: &watch,

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use super::config::Settings;
 use super::{Error, NO_PROGRESS, Options, fix};
 use crate::model::*;
-use crate::repair::{self, Consent, Draft, Drafted, Extent, Request, Watch, manual};
+use crate::repair::{self, Consent, Draft, Drafted, Extent, FixRequest, Watch, manual};
 use crate::vfs::is_image;
 
 /// The result of a dry run of `fix`.
@@ -70,15 +70,15 @@ fn dry_run(file: &Path, options: &Options, report: &mut Report) -> Result<FixOff
     let scope = &session.scope;
     let mut draft = Draft::new(&mut session.machine);
     let watch = Watch::in_place(&session.process, &inventory);
-    let request = Request {
+    let request = FixRequest {
         scope,
         consent: &Consent::default(),
         watch: &watch,
         portable: false,
     };
-    let Drafted { cures, .. } = repair::draft_fix(&mut draft, request, Extent::WithoutSeals);
+    let Drafted { outcome, .. } = repair::draft_fix(&mut draft, request, Extent::WithoutSeals);
 
-    let fixed: HashSet<FindingKey> = cures.cured.iter().map(Finding::key).collect();
+    let fixed: HashSet<FindingKey> = outcome.fixed.iter().map(Finding::key).collect();
     let mut fixes_all = true;
     for finding in &mut report.findings {
         if !finding.has_remedy() {
@@ -93,7 +93,7 @@ fn dry_run(file: &Path, options: &Options, report: &mut Report) -> Result<FixOff
         if finding.code() == Code::ExecutableStack {
             continue;
         }
-        if let Some(obstacle) = cures.results.obstacles.get(&finding.key()) {
+        if let Some(obstacle) = outcome.obstacles.get(&finding.key()) {
             finding
                 .notes
                 .insert(0, Note::FixWouldStop(obstacle.clone()));
@@ -107,10 +107,10 @@ fn dry_run(file: &Path, options: &Options, report: &mut Report) -> Result<FixOff
     // steps cannot be reused.
     let has_manual_steps = fixes_all && scope.trees.is_empty();
     if has_manual_steps {
-        manual::fill_in(&mut draft, scope, &cures, &mut report.findings);
+        manual::fill_in(&mut draft, scope, &outcome, &mut report.findings);
     }
     Ok(FixOffer {
-        command: (fixes_all && cures.report.verdict() != Verdict::Fails).then_some(command),
+        command: (fixes_all && outcome.report.verdict() != Verdict::Fails).then_some(command),
         has_manual_steps,
     })
 }

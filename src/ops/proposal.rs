@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::{Error, Options};
 use crate::model::{Name, Swap};
-use crate::repair::{Plan, RelocationRemark, Repair, TagRemark};
+use crate::repair::{RelocationRemark, Repair, TagRemark, WritePlan};
 use crate::write::{self, EntryId, Journal, WriteError, WriteWarning};
 
 pub struct Proposal {
@@ -85,7 +85,7 @@ impl Proposal {
 
     /// Whether there is nothing to write.
     pub fn is_empty(&self) -> bool {
-        self.repair.plan.as_ref().is_none_or(Plan::is_empty)
+        self.repair.plan.as_ref().is_none_or(WritePlan::is_empty)
     }
 
     /// Writes all of the plan or none of it. If the same command has already written another plan,
@@ -121,7 +121,7 @@ impl Recorder {
 
     pub fn commit(
         &self,
-        plan: &Plan,
+        plan: &WritePlan,
         description: &str,
         earlier: Option<EntryId>,
     ) -> Result<CommitResult, WriteError> {

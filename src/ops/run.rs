@@ -19,7 +19,7 @@ use crate::diagnose::env_vars::EnvVars;
 use crate::loader::{self, Subject};
 use crate::model::*;
 use crate::package::bazel;
-use crate::repair::Plan;
+use crate::repair::WritePlan;
 use crate::repair::launch::{self, Method};
 use crate::vfs::{Case, Target};
 use crate::write::{self, scratch};
@@ -282,7 +282,7 @@ fn prepare(
 /// Gives the planned files their final location under `dir` and, unless this is a dry run, writes
 /// them.
 fn write_private_files(
-    plan: Plan,
+    plan: WritePlan,
     method: Method,
     dir: &Name,
     is_dry_run: bool,

@@ -173,5 +173,5 @@ pub(super) fn add_manual_steps(session: &mut Session, subject: &Subject, report:
 fn drop_harmful_advice(session: &mut Session, subject: &Subject, report: &mut Report) {
     let inventory = Inventory::of_one(subject.clone());
     let watch = Watch::in_place(&session.process, &inventory);
-    manual::withdraw_harmful(&mut session.machine, &watch, &mut report.findings);
+    manual::drop_breaking_commands(&mut session.machine, &watch, &mut report.findings);
 }

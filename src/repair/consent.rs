@@ -1,4 +1,4 @@
-//! What the user has agreed to, and the changes that need it. [`Draft::check`] holds every plan to this.
+//! The risky changes that the user has allowed with flags. [`Draft::check`] enforces this for every plan.
 
 use super::Draft;
 use crate::loader;
@@ -11,7 +11,7 @@ use crate::vfs::{Entry, Planned};
 #[derive(Clone, Default)]
 pub struct Consent {
     pub resign: bool,
-    /// Sealing resources that differ from their old seal. `resign` includes this.
+    /// Allows sealing resources that differ from their old seal. `resign` includes this.
     pub seal_any_resources: bool,
     pub clear_execstack: bool,
     pub replace_certificate: bool,
@@ -23,7 +23,7 @@ pub struct Consent {
 }
 
 impl Consent {
-    /// Whoever types a command that names the file agrees to its being changed.
+    /// The consent for a command that is printed for the user. Typing it is consent to change its file.
     pub(super) fn of_typed_command() -> Self {
         Self {
             replace_certificate: true,
@@ -40,9 +40,9 @@ impl Consent {
         }
     }
 
-    /// Whether what the draft plans for a path is allowed.
+    /// Fails if what the draft plans for `path` needs consent that was not given.
     pub(super) fn allows(&self, draft: &Draft, path: &Name) -> Result<(), Obstacle> {
-        // A new directory harms nobody, and what goes into it is asked about in its turn.
+        // A new directory is harmless, and each file in it is checked separately.
         if matches!(draft.target().planned_at(path), None | Some(Planned::Dir)) {
             return Ok(());
         }
@@ -95,7 +95,7 @@ impl Consent {
     }
 }
 
-/// A bundle whose main file is no binary keeps its certificate in a file of its own.
+/// Whether `path` is the file in which a bundle keeps its certificate if its main file is not a binary.
 fn is_detached_certificate(draft: &Draft, path: &Name) -> bool {
     path.leaf() == "CodeSignature"
         && path.parent().leaf() == SIGNATURE_DIR

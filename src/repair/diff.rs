@@ -1,4 +1,5 @@
-//! A draft as its user is shown it: the load commands that go and come, and what is lost on the way.
+//! Describes a draft for the user: the load commands that each file loses and gains, and side effects
+//! such as a replaced certificate.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +8,7 @@ use foldhash::HashSet;
 use super::Draft;
 use super::seal::Seals;
 use crate::model::macho::{Constraint, Signature};
-use crate::model::{Binary, ChangeNote, Edit, FileChange, FileRef, Format, Image, Line, Name};
+use crate::model::{Binary, ChangeNote, Edit, FileChange, Format, Image, Line, Name};
 use crate::package::checksums::checksum_file;
 use crate::vfs::{Case, Planned};
 
@@ -21,25 +22,24 @@ pub struct Diff {
 
 impl Diff {
     pub(super) fn of(draft: &Draft, seals: Seals) -> Self {
-        let change = |(path, planned): (&Name, &Planned)| {
-            let plain = FileChange {
+        let mut changes = Vec::new();
+        for (path, planned) in draft.target().planned() {
+            let mut change = FileChange {
                 path: path.clone(),
                 ..FileChange::default()
             };
-            match planned {
-                Planned::Link(target) => Some(FileChange {
-                    link_to: Some(target.clone()),
-                    ..plain
-                }),
-                _ if seals.written.contains(path) => Some(FileChange {
-                    notes: vec![note_for_sealing(path, planned)],
-                    ..plain
-                }),
-                _ => file_change(draft, path),
+            if let Planned::Link(target) = planned {
+                change.link_to = Some(target.clone());
+                changes.push(change);
+            } else if seals.written.contains(path) {
+                change.notes.push(note_for_sealing(path, planned));
+                changes.push(change);
+            } else {
+                changes.extend(file_change(draft, path));
             }
-        };
+        }
         Self {
-            changes: draft.target().planned().filter_map(change).collect(),
+            changes,
             dropped_signatures: Vec::new(),
         }
     }
@@ -65,16 +65,14 @@ pub(super) fn dropped_constraints(draft: &Draft, path: &Name) -> Vec<Constraint>
 
 /// The `parts` that a planned file's signatures have now, and will not have.
 fn dropped<T: Ord + Clone>(draft: &Draft, path: &Name, parts: fn(&Signature) -> Vec<T>) -> Vec<T> {
-    let parts_of = |file: Option<FileRef>| -> BTreeSet<T> {
+    let before = draft.plan_of(path).map(|plan| plan.origin);
+    let after = draft.target().file(path, Case::Exact);
+    let [before, after] = [before, after].map(|file| -> BTreeSet<T> {
         let binary = file.and_then(|file| draft.machine().binary(&file).ok());
         let images = binary.iter().flat_map(|binary| &binary.images);
-        images
-            .filter_map(|image| image.signature())
-            .flat_map(parts)
-            .collect()
-    };
-    let before = parts_of(draft.plan_of(path).map(|plan| plan.origin));
-    let after = parts_of(draft.target().file(path, Case::Exact));
+        let signatures = images.filter_map(|image| image.signature());
+        signatures.flat_map(parts).collect()
+    });
     before.difference(&after).cloned().collect()
 }
 
@@ -97,7 +95,9 @@ fn file_change(draft: &Draft, path: &Name) -> Option<FileChange> {
         notes.extend(checksum.map(ChangeNote::ChecksumLost));
     }
     let dropped = dropped_entitlements(draft, path);
-    notes.extend((!dropped.is_empty()).then_some(ChangeNote::EntitlementsDropped(dropped)));
+    if !dropped.is_empty() {
+        notes.push(ChangeNote::EntitlementsDropped(dropped));
+    }
     let constraints = dropped_constraints(draft, path);
     if !constraints.is_empty() {
         notes.push(ChangeNote::ConstraintsDropped(constraints));
@@ -126,6 +126,7 @@ fn note_for(edit: &Edit) -> Option<ChangeNote> {
     }
 }
 
+/// A slice's install name, dependencies and rpaths, as the lines of a diff.
 fn lines(image: &Image) -> Vec<Line> {
     let own_name_tag = if image.format() == Format::MachO {
         "LC_ID_DYLIB"

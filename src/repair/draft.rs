@@ -1,4 +1,6 @@
-//! A plan in the making. It lives in the target's overlay, where loads see it, and nothing else writes that overlay.
+//! A plan under construction. Its changes live in the target's overlay, so simulated loads see them
+//! while the disk stays untouched. Every step is recorded, so that any attempt can be rolled back.
+//! Nothing but a draft writes to that overlay.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::intent::Intent;
-use super::{Consent, Plan, Watch, guard};
+use super::{Consent, Watch, WritePlan, guard};
 use crate::format;
 use crate::loader::Machine;
 use crate::model::{Change, Edit, EditError, FileRef, FileType, Name, Obstacle, Swap, Unreadable};
@@ -18,12 +20,12 @@ pub struct FilePlan {
     /// The file as it is before the plan: the same one, or the one to copy.
     pub origin: FileRef,
     pub mode: u32,
-    /// What `strip` has made of the origin. The edits are made on this.
+    /// The stripped content of `origin`, which the edits then apply to.
     pub stripped: Option<Arc<dyn Source>>,
     pub edits: Vec<Edit>,
-    /// It comes from outside the tree.
+    /// Whether the file comes from outside the tree.
     pub is_copied_in: bool,
-    /// What the edits turned out to do.
+    /// This and `changes_content` are set by [`Draft::put`], from what the edits turn out to do.
     pub voids_certificate: bool,
     pub changes_content: bool,
 }
@@ -42,20 +44,20 @@ impl FilePlan {
     }
 }
 
-/// What was planned for a path before one step.
-struct Step {
+/// What was planned for a path before one step, for rolling that step back.
+struct UndoStep {
     path: Name,
     planned: Option<Planned>,
     file: Option<FilePlan>,
 }
 
-/// A draft that is dropped unfinished takes all its changes back.
+/// The changes planned so far. Dropping an unfinished draft rolls them all back.
 pub struct Draft<'m> {
     machine: &'m mut Machine,
     files: BTreeMap<Name, FilePlan>,
-    history: Vec<Step>,
+    history: Vec<UndoStep>,
     pub intent: Intent,
-    /// The swaps that the check has found, if it has passed the draft as it stands.
+    /// The result of [`Self::check`], if it has passed and the draft has not changed since.
     checked: Option<Vec<Swap>>,
 }
 
@@ -76,7 +78,7 @@ impl<'m> Draft<'m> {
         }
     }
 
-    /// The machine with the plan made.
+    /// The machine with the draft applied.
     pub fn machine(&self) -> &Machine {
         self.machine
     }
@@ -100,28 +102,23 @@ impl<'m> Draft<'m> {
         &self.files
     }
 
-    /// Whether it adds and removes no path, so that only the loads of the edited files can differ.
-    pub fn only_edits(&self) -> bool {
-        let is_edit = |path: &Name| {
-            self.files
-                .get(path)
-                .is_some_and(|plan| plan.origin.path == *path)
-        };
-        self.target().planned().all(|(path, _)| is_edit(path))
+    /// Whether the plan edits the file at `path`, as opposed to creating or removing something there.
+    pub fn is_edited_in_place(&self, path: &Name) -> bool {
+        (self.files.get(path)).is_some_and(|plan| plan.origin.path == *path)
     }
 
     pub fn has(&self, change: &Change) -> bool {
         matches!(change, Change::Edit { file, edit } if self.files.get(file).is_some_and(|plan| plan.edits.contains(edit)))
     }
 
-    /// Takes a step, and takes it back if it fails.
+    /// Runs `step`, and rolls its changes back if it fails.
     pub fn attempt<T, E>(&mut self, step: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
         let start = self.history.len();
         step(self).inspect_err(|_| self.roll_back_to(start))
     }
 
-    /// Takes a step, and also returns the paths that it has changed, each once.
-    pub fn observe<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> (T, Vec<Name>) {
+    /// Runs `step`, and also returns the paths that it has changed, each once.
+    pub fn track_changes<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> (T, Vec<Name>) {
         let start = self.history.len();
         let result = step(self);
         let mut seen = HashSet::default();
@@ -132,7 +129,7 @@ impl<'m> Draft<'m> {
         )
     }
 
-    /// Lets `look` see the machine as it really is.
+    /// Runs `look` on the machine without the draft applied.
     pub fn without_plan<T>(&mut self, look: impl FnOnce(&Machine) -> T) -> T {
         let start = self.history.len();
         self.clear();
@@ -141,13 +138,13 @@ impl<'m> Draft<'m> {
         seen
     }
 
-    /// Fails, and drops the whole draft, if it goes beyond the user's consent or makes a load worse. Returns the
-    /// libraries that it swaps on purpose, of which the user has to be told.
+    /// Fails, and clears the draft, if it exceeds the user's consent or makes a load worse. Returns the
+    /// intended swaps of one library for another, which must be reported to the user.
     pub fn check(&mut self, watch: &Watch, consent: &Consent) -> Result<Vec<Swap>, Obstacle> {
         if let Some(swaps) = &self.checked {
             return Ok(swaps.clone());
         }
-        // What is edited says more about a refusal than what is copied in beside it.
+        // Existing files come first: an edited file explains a rejection better than a copied one.
         let mut paths = self.paths();
         paths.sort_by_key(|path| self.target().entry_before_plan(path).is_err());
         let allowed = paths.iter().try_for_each(|path| consent.allows(self, path));
@@ -159,16 +156,16 @@ impl<'m> Draft<'m> {
         outcome
     }
 
-    /// The way to a plan, for every command but `edit`.
-    pub fn finish(mut self, watch: &Watch, consent: &Consent) -> Result<Plan, Obstacle> {
+    /// Checks the draft and turns it into a plan. Every command but `edit` uses this.
+    pub fn finish(mut self, watch: &Watch, consent: &Consent) -> Result<WritePlan, Obstacle> {
         self.check(watch, consent)?;
         Ok(self.finish_unchecked())
     }
 
-    /// For an explicit `edit`, which does as it is told.
-    pub fn finish_unchecked(mut self) -> Plan {
+    /// Turns the draft into a plan without any check, for `edit`, which does exactly what it is told.
+    pub fn finish_unchecked(mut self) -> WritePlan {
         self.history.clear();
-        Plan::new(self.machine.target.take_plan())
+        WritePlan::new(self.machine.target.take_plan())
     }
 
     fn roll_back_to(&mut self, len: usize) {
@@ -177,21 +174,21 @@ impl<'m> Draft<'m> {
         }
     }
 
-    /// Makes `step` the plan for its path, and returns what that was.
+    /// Makes a step the plan for its path, and returns the previous plan for that path.
     fn swap(
         &mut self,
-        Step {
+        UndoStep {
             path,
             planned,
             file,
-        }: Step,
-    ) -> Step {
+        }: UndoStep,
+    ) -> UndoStep {
         self.checked = None;
         let file = match file {
             Some(file) => self.files.insert(path.clone(), file),
             None => self.files.remove(&path),
         };
-        Step {
+        UndoStep {
             planned: self.machine.target.plan(&path, planned),
             file,
             path,
@@ -199,7 +196,7 @@ impl<'m> Draft<'m> {
     }
 
     fn set(&mut self, path: &Name, planned: Option<Planned>, file: Option<FilePlan>) {
-        let earlier = self.swap(Step {
+        let earlier = self.swap(UndoStep {
             path: path.clone(),
             planned,
             file,
@@ -207,14 +204,14 @@ impl<'m> Draft<'m> {
         self.history.push(earlier);
     }
 
-    /// Unplans everything. Like any other step, an attempt can take this back.
+    /// Removes every change. Like any other step, this can be rolled back.
     pub fn clear(&mut self) {
         for path in self.paths() {
             self.set(&path, None, None);
         }
     }
 
-    /// What is planned for the file at a real path, which may be nothing yet.
+    /// The plan for the file at a real path, or an empty plan if the file exists and has none.
     pub fn plan_of(&self, path: &Name) -> Option<FilePlan> {
         self.files
             .get(path)
@@ -230,7 +227,8 @@ impl<'m> Draft<'m> {
         self.put(path, plan)
     }
 
-    /// Edits are always made afresh on the original, so only their sum has to fit in the header.
+    /// Plans a file at `path`. All its edits are applied to the original at once, so only their net
+    /// result has to fit in the header.
     pub fn put(&mut self, path: &Name, mut plan: FilePlan) -> Result<(), EditError> {
         let unchanged = Rewrite::unchanged(plan.origin.id.len);
         let mut rewrite = unchanged.clone();
@@ -260,7 +258,7 @@ impl<'m> Draft<'m> {
         Ok(())
     }
 
-    /// Plans a file with this content. One that takes another's place keeps its mode and attributes.
+    /// Plans a file with this content. If it replaces a file, it keeps that file's mode and attributes.
     pub fn write(&mut self, path: &Name, content: Vec<u8>) {
         let earlier = self.target().planned_at(path);
         let (origin, mode) = match (earlier, self.plan_of(path)) {
@@ -278,7 +276,7 @@ impl<'m> Draft<'m> {
             && !self.files.contains_key(path)
     }
 
-    /// Plans a file or link away.
+    /// Plans the removal of a file or link.
     pub fn remove(&mut self, path: &Name) {
         let exists = self.target().entry_before_plan(path).is_ok();
         self.set(path, exists.then_some(Planned::Removed), None);
@@ -295,7 +293,7 @@ impl<'m> Draft<'m> {
         }
     }
 
-    /// Plans a directory with the permissions and attributes of `from`. What it holds is not copied.
+    /// Plans a directory with the permissions and attributes of `from`, but not its contents.
     pub fn copy_dir(&mut self, from: Option<DirOrigin>, to: &Name) {
         self.dir(to);
         if let Some(origin) = from {

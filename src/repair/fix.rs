@@ -1,10 +1,15 @@
-//! The plan of `fix`: the planner's cures, for a clean machine or in a copy if that is asked for.
+//! Builds the plan for `dyldoc fix`:
+//!
+//! 1. Run the planner, or for `--portable` a relocation (`portable.rs`).
+//! 2. For `--output`, move the changes into a copy.
+//! 3. Renew the bundle seals and wheel `RECORD`s that the changes invalidate.
+//! 4. Check the user's consent and run the regression check.
 
 use foldhash::HashSet;
 
-use super::planner::{self, Constraints, Cures};
+use super::planner::{self, Constraints, FixOutcome};
 use super::portable::{self, audit_on_clean_machine, make_portable};
-use super::relocation::{self, Move, Refusal, Relocation, RelocationRemark};
+use super::relocation::{self, Relocation, RelocationError, RelocationRemark, TreeCopy};
 use super::seal::{self, Seals};
 use super::snapshot::{Snapshot, distinct_images};
 use super::{Consent, Diff, Draft, Repair, Watch, hosts, plan};
@@ -19,20 +24,21 @@ use crate::package::{Package, sealable};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
     WithSeals,
-    /// For a rehearsal. A seal takes a read of every file in its bundle, and cannot stop the repair.
+    /// For a dry run behind a suggestion. Sealing reads every file of a bundle, and a failed seal would
+    /// not stop the repair anyway.
     WithoutSeals,
 }
 
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct FixRequest<'a> {
     pub scope: &'a Scope,
     pub consent: &'a Consent,
     pub watch: &'a Watch<'a>,
-    /// The trees are to work on a clean machine, wherever they are moved.
+    /// `--portable`: the trees must work on a clean machine, wherever they are moved.
     pub portable: bool,
 }
 
-impl Request<'_> {
+impl FixRequest<'_> {
     fn question(&self) -> Question {
         if self.portable {
             Question::Portable
@@ -41,7 +47,7 @@ impl Request<'_> {
         }
     }
 
-    /// The consent for the plan in its final place.
+    /// The consent for the finished plan. With `--output`, only the copy may change.
     fn final_consent(&self) -> Consent {
         match self.watch.copy {
             Some((_, to)) => self.consent.for_copy_at(to),
@@ -50,30 +56,31 @@ impl Request<'_> {
     }
 }
 
+/// The outcome of [`draft_fix`], apart from the changes in the draft.
 #[derive(Default)]
 pub struct Drafted {
-    pub cures: Cures,
+    pub outcome: FixOutcome,
     seals: Seals,
-    /// Those of the `RECORD`s that change.
+    /// The signature files of the `RECORD`s that change.
     dropped_signatures: Vec<Name>,
     swaps: Vec<Swap>,
     remarks: Vec<RelocationRemark>,
 }
 
-pub fn fix(machine: &mut Machine, request: Request) -> Repair {
-    let Request { scope, watch, .. } = request;
+pub fn fix(machine: &mut Machine, request: FixRequest) -> Repair {
+    let FixRequest { scope, watch, .. } = request;
     let unread = audit::unreadable_files(machine, watch.inventory, request.question());
     let mut draft = Draft::new(machine);
     let Drafted {
-        cures,
+        outcome,
         seals,
         dropped_signatures,
         swaps,
         remarks,
     } = draft_fix(&mut draft, request, Extent::WithSeals);
-    let Cures {
-        cured, mut report, ..
-    } = cures;
+    let FixOutcome {
+        fixed, mut report, ..
+    } = outcome;
     report.findings.splice(0..0, unread);
     let mut diff = Diff {
         dropped_signatures,
@@ -103,16 +110,16 @@ pub fn fix(machine: &mut Machine, request: Request) -> Repair {
     Repair {
         plan: draft.finish(watch, &request.final_consent()).ok(),
         diff,
-        cured,
+        fixed,
         report,
         swaps,
         remarks,
     }
 }
 
-/// Leaves in `draft` all that `fix` would write, checked.
-pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted {
-    let Request {
+/// Plans everything that `fix` would write in `draft`, and checks it. On failure the draft is unchanged.
+pub fn draft_fix(draft: &mut Draft, request: FixRequest, extent: Extent) -> Drafted {
+    let FixRequest {
         scope,
         consent,
         watch,
@@ -127,8 +134,8 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
             &portable::with_draft(draft, watch.inventory),
         )
     });
-    let outcome = draft.attempt(|draft| {
-        let mut loads = hosts::loads_with_guests(draft.machine(), watch.process, watch.inventory);
+    let result = draft.attempt(|draft| {
+        let mut loads = hosts::loads_with_plugins(draft.machine(), watch.process, watch.inventory);
         match &before {
             Some(before) => {
                 let package = Package::at(draft.target(), &scope.trees[0]);
@@ -138,36 +145,39 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
                     consent,
                     inventory: watch.inventory,
                     package: &package,
-                    copies_in: false,
+                    copies_libraries: false,
                     additions: &[],
                     strip: None,
                 };
                 let portable = make_portable(draft, job)?;
                 drafted.remarks = portable.relocated.remarks;
-                drafted.cures = Cures::between(before.clone(), portable.report);
+                drafted.outcome = FixOutcome::between(before.clone(), portable.report);
             }
-            None => drafted.cures = planner::cure(draft, Constraints::new(scope, consent), &loads),
+            None => {
+                drafted.outcome =
+                    planner::plan_fixes(draft, Constraints::new(scope, consent), &loads)
+            }
         }
-        let cures = &mut drafted.cures;
+        let outcome = &mut drafted.outcome;
         if before.is_none() && extent == Extent::WithSeals && scope.is_audit() {
-            let open = left_open(draft, request, &cures.report);
-            cures.report.add(open);
+            let open = audit_only_findings(draft, request, &outcome.report);
+            outcome.report.add(open);
         }
         let mut changed = draft.paths();
-        // A copy that is broken, and no different, is of no use.
+        // No copy is written if it would be both unchanged and broken.
         if let Some((from, to)) = watch.copy
-            && (cures.report.verdict() != Verdict::Fails || !draft.is_empty())
+            && (outcome.report.verdict() != Verdict::Fails || !draft.is_empty())
         {
             relocation::copy_to(
                 draft,
                 &mut loads,
-                &Move {
+                &TreeCopy {
                     from,
                     to,
                     is_temporary: false,
                 },
             )?;
-            cures.report.images =
+            outcome.report.images =
                 distinct_images(&[Snapshot::take(draft.machine(), scope, &loads)]);
             for path in &mut changed {
                 *path = path.moved(from, to);
@@ -180,25 +190,25 @@ pub fn draft_fix(draft: &mut Draft, request: Request, extent: Extent) -> Drafted
         }
         let consent = request.final_consent();
         if extent == Extent::WithSeals {
-            drafted.seals = renew_seals(draft, &consent, request, &changed, cures);
+            drafted.seals = renew_seals(draft, &consent, request, &changed, outcome);
         }
         drafted.dropped_signatures = plan::renew_records(draft, watch.copy)
             .map_err(|error| Obstacle::RecordNotRenewed(error.to_string()))?;
         drafted.swaps = draft.check(watch, &consent)?;
         Ok(())
     });
-    match outcome {
+    match result {
         Ok(()) => drafted,
         Err(refusal) => Drafted {
-            cures: refused(drafted.cures, before, watch, refusal),
+            outcome: rejected(drafted.outcome, before, watch, refusal),
             ..Drafted::default()
         },
     }
 }
 
-/// What only an audit of the whole tree can tell. The planner's trial loads leave it out.
-fn left_open(draft: &Draft, request: Request, known: &Report) -> Vec<Finding> {
-    let Request { scope, watch, .. } = request;
+/// The findings that only an audit of the whole tree makes, and that the planner's loads do not show.
+fn audit_only_findings(draft: &Draft, request: FixRequest, known: &Report) -> Vec<Finding> {
+    let FixRequest { scope, watch, .. } = request;
     let inventory = portable::with_draft(draft, watch.inventory);
     let audit = audit::audit(
         draft.machine(),
@@ -217,54 +227,66 @@ fn left_open(draft: &Draft, request: Request, known: &Report) -> Vec<Finding> {
 fn renew_seals(
     draft: &mut Draft,
     consent: &Consent,
-    request: Request,
+    request: FixRequest,
     changed: &[Name],
-    cures: &mut Cures,
+    outcome: &mut FixOutcome,
 ) -> Seals {
     let (watch, question) = (request.watch, request.question());
     let moved = |path: &Name| super::regression::moved(path, watch.copy);
-    let mut homes = seal::homes_around(draft.target(), changed.iter());
+    let mut sealed_dirs = seal::homes_around(draft.target(), changed.iter());
     let broken: Vec<(Name, Finding)> = draft.without_plan(|machine| {
-        let homes = sealed_homes(machine, watch.inventory).into_iter();
-        homes
-            .filter_map(|home| Some((moved(&home), broken_seal(machine, &home, question)?)))
+        let sealed_dirs = sealed_homes(machine, watch.inventory).into_iter();
+        sealed_dirs
+            .filter_map(|sealed_dir| {
+                Some((
+                    moved(&sealed_dir),
+                    broken_seal(machine, &sealed_dir, question)?,
+                ))
+            })
             .collect()
     });
-    for (home, finding) in &broken {
+    for (sealed_dir, finding) in &broken {
         if consent.resign || seal::differs_only_in_code(finding) {
-            homes.insert(home.clone());
-            homes.extend(seal::homes_around(draft.target(), [home].into_iter()));
+            sealed_dirs.insert(sealed_dir.clone());
+            sealed_dirs.extend(seal::homes_around(draft.target(), [sealed_dir].into_iter()));
         }
     }
-    let seals = seal::seal_all(draft, &homes, consent, watch);
-    for (home, finding) in broken {
-        let bundle = sealable::bundle_of(&home);
-        if !homes.contains(&home) {
-            cures
+    let seals = seal::seal_all(draft, &sealed_dirs, consent, watch);
+    for (sealed_dir, finding) in broken {
+        let bundle = sealable::bundle_of(&sealed_dir);
+        if !sealed_dirs.contains(&sealed_dir) {
+            outcome
                 .report
                 .findings
                 .push(finding.noting(Note::NotRepaired(Obstacle::NeedsResign)));
         } else if seals.failed.iter().all(|(failed, _)| *failed != bundle) {
-            cures.cured.push(finding);
+            outcome.fixed.push(finding);
         }
     }
     let sealed = sealed_homes(draft.machine(), watch.inventory);
     let malformed = sealed
         .iter()
-        .filter_map(|home| malformed_bundle(draft.target(), &moved(home), question));
-    cures.report.add(malformed);
-    cures.report.add(seals.failures(watch.inventory, question));
+        .filter_map(|sealed_dir| malformed_bundle(draft.target(), &moved(sealed_dir), question));
+    outcome.report.add(malformed);
+    outcome
+        .report
+        .add(seals.failures(watch.inventory, question));
     seals
 }
 
-/// The outcome when the plan as a whole cannot be carried out. `before` is the audit that `--portable` started from.
-fn refused(mut cures: Cures, before: Option<Report>, watch: &Watch, refusal: Refusal) -> Cures {
+/// The outcome if the whole plan is rejected. `before` is the audit that `--portable` started from.
+fn rejected(
+    mut outcome: FixOutcome,
+    before: Option<Report>,
+    watch: &Watch,
+    refusal: RelocationError,
+) -> FixOutcome {
     let errors = match (refusal, watch.copy, watch.inventory.trees.first()) {
-        (Refusal::Findings(findings), ..) => findings,
-        (Refusal::Obstacle(obstacle), Some((from, _)), _) => {
+        (RelocationError::Findings(findings), ..) => findings,
+        (RelocationError::Obstacle(obstacle), Some((from, _)), _) => {
             vec![Finding::refusal(Issue::NoCopyWritten(obstacle), from)]
         }
-        (Refusal::Obstacle(obstacle), None, Some(tree)) if before.is_some() => {
+        (RelocationError::Obstacle(obstacle), None, Some(tree)) if before.is_some() => {
             let lacks_library = matches!(
                 obstacle,
                 Obstacle::LibraryLost { .. } | Obstacle::SymbolLost { .. } | Obstacle::Diverts(_)
@@ -275,12 +297,12 @@ fn refused(mut cures: Cures, before: Option<Report>, watch: &Watch, refusal: Ref
             }
             vec![finding]
         }
-        (Refusal::Obstacle(obstacle), ..) => return cures.abandoned(&obstacle),
+        (RelocationError::Obstacle(obstacle), ..) => return outcome.abandoned(&obstacle),
     };
     if let Some(before) = before {
-        cures.report = before;
+        outcome.report = before;
     }
-    cures.report.findings.splice(0..0, errors);
-    cures.cured.clear();
-    cures
+    outcome.report.findings.splice(0..0, errors);
+    outcome.fixed.clear();
+    outcome
 }

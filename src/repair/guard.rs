@@ -1,4 +1,6 @@
-//! The regression check of a whole plan: which loads are compared, before and after, on the machine as it is.
+//! Runs the regression check on a whole plan. `regression.rs` compares one load before and after, and
+//! this file chooses the loads: those of the plan's own files and of likely clients nearby, with and
+//! without the user's environment variables, through links, and as plug-ins in their hosts.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::Draft;
-use super::hosts::Guests;
+use super::hosts::HostedPlugins;
 use super::regression::{LoadState, Moved, intended_swaps, moved};
 use crate::diagnose::audit::{self, Inventory, LinkedFrom, Load};
 use crate::loader::{self, Machine};
@@ -15,13 +17,13 @@ use crate::vfs::Planned;
 
 const MAX_BATCH: usize = 128;
 
-/// The files that a plan is for, and how they will be used once it is made.
+/// The files that the regression check covers, and how they will be used once the plan is applied.
 #[derive(Clone, Copy)]
 pub struct Watch<'a> {
     pub process: &'a Process,
     pub inventory: &'a Inventory,
     pub copy: Moved<'a>,
-    /// Variables that will be set from then on.
+    /// The environment variables that will be set from then on.
     pub variables: &'a [(&'static str, Name)],
 }
 
@@ -36,42 +38,43 @@ impl<'a> Watch<'a> {
     }
 }
 
-/// Fails on the first regression. Returns the libraries that are swapped because that is the repair, each once.
+/// Fails on the first regression. Returns the intended swaps of one library for another, each once.
 pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
     if draft.is_empty() {
         return Ok(Vec::new());
     }
     let changed = draft.paths();
     let (mut swaps, mut seen) = (Vec::new(), HashSet::default());
-    for uses in draft.without_plan(|machine| present_uses(machine, watch, &changed)) {
-        let found = compare(draft, watch, uses)?.into_iter();
+    for pairs in draft.without_plan(|machine| loads_to_compare(machine, watch, &changed)) {
+        let found = compare(draft, watch, pairs)?.into_iter();
         swaps.extend(found.filter(|swap| seen.insert(swap.clone())));
     }
     Ok(swaps)
 }
 
-/// Each load as it is today, and the load that takes its place.
-type Uses = Vec<(LoadState, Load)>;
+/// The state of each load before the plan, with the corresponding load after it.
+type LoadPairs = Vec<(LoadState, Load)>;
 
-/// The `uses` all have one environment.
-fn compare(draft: &Draft, watch: &Watch, mut uses: Uses) -> Result<Vec<Swap>, Obstacle> {
-    uses.retain(|(before, _)| {
+/// Compares each load before and after the plan. The `pairs` must all have the same environment.
+fn compare(draft: &Draft, watch: &Watch, mut pairs: LoadPairs) -> Result<Vec<Swap>, Obstacle> {
+    pairs.retain(|(before, _)| {
         !matches!(
             draft.target().planned_at(&before.subject),
             Some(Planned::Removed)
         )
     });
-    // What does not work now can only lose a library, which shows in any load that has it. Loading each link of a
-    // long chain by itself would take time as its square.
+    // A load that fails today can regress only by losing a library, and that shows in any load which
+    // includes the same file. So it is compared there: loading each library of a long chain by itself
+    // would take quadratic time. The batches start small, so that the first can cover the later ones.
     let mut waiting: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
-    for (index, (before, _)) in uses.iter().enumerate() {
+    for (index, (before, _)) in pairs.iter().enumerate() {
         if !before.works {
             let key = (before.arch, moved(&before.subject, watch.copy));
             waiting.entry(key).or_default().push(index);
         }
     }
-    let mut is_compared = vec![false; uses.len()];
-    let (mut pending, mut batch_size) = (0..uses.len(), 1);
+    let mut is_compared = vec![false; pairs.len()];
+    let (mut pending, mut batch_size) = (0..pairs.len(), 1);
     let mut swaps = Vec::new();
     loop {
         let batch: Vec<usize> = pending
@@ -82,8 +85,8 @@ fn compare(draft: &Draft, watch: &Watch, mut uses: Uses) -> Result<Vec<Swap>, Ob
         if batch.is_empty() {
             return Ok(swaps);
         }
-        let compare = |&index: &usize| {
-            let (before, load) = &uses[index];
+        let outcomes = batch.par_iter().map(|&index| {
+            let (before, load) = &pairs[index];
             let after = match load.run(draft.machine()) {
                 Some(graph) => LoadState::of(&graph),
                 None => LoadState::of_unreadable(&moved(&before.subject, watch.copy), before.arch),
@@ -94,11 +97,11 @@ fn compare(draft: &Draft, watch: &Watch, mut uses: Uses) -> Result<Vec<Swap>, Ob
                 .filter(|&&other| other != index && !is_compared[other]);
             let all: Vec<usize> = std::iter::once(&index).chain(included).copied().collect();
             let found: Result<Vec<Vec<Swap>>, Obstacle> = (all.iter())
-                .map(|&one| intended_swaps(draft, &uses[one].0, &after, watch.copy))
+                .map(|&one| intended_swaps(draft, &pairs[one].0, &after, watch.copy))
                 .collect();
             (all, found)
-        };
-        for (compared, found) in batch.par_iter().map(compare).collect::<Vec<_>>() {
+        });
+        for (compared, found) in outcomes.collect::<Vec<_>>() {
             for index in compared {
                 is_compared[index] = true;
             }
@@ -108,23 +111,23 @@ fn compare(draft: &Draft, watch: &Watch, mut uses: Uses) -> Result<Vec<Swap>, Ob
     }
 }
 
-/// With the user's environment variables, and without them.
-fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<Uses> {
+/// The loads to compare: one list with the user's environment variables, and one without them.
+fn loads_to_compare(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<LoadPairs> {
     let mut inventory = Inventory::of(
         watch.inventory.binaries.clone(),
         watch.inventory.named.clone(),
     );
-    for dir in neighbouring_dirs(machine, watch, changed) {
+    for dir in neighboring_dirs(machine, watch, changed) {
         inventory
             .binaries
             .extend(audit::binaries_beside(machine, &dir));
     }
-    // A copy may replace a file, which then has to be as good as the one that it replaces.
+    // If the copy overwrites a file, it must work as well as that file did.
     let replaced = watch.copy.and_then(|(_, to)| machine.subject(to).ok());
     inventory.binaries.extend(replaced);
     inventory.tidy();
 
-    // A program that works thanks to this shell's variables must not come to depend on them.
+    // A program that works without this shell's environment variables must not come to need them.
     let given = Process {
         check_symbols: true,
         ..watch.process.clone()
@@ -142,41 +145,36 @@ fn present_uses(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<Uses>
         None => load.clone(),
     };
     for process in std::iter::once(given).chain(plain) {
-        let mut uses = Vec::new();
+        let mut pairs = Vec::new();
         let mut add = |graph: &Graph, future: Load| {
-            uses.push((LoadState::of(graph), future.with_variables(watch.variables)));
+            pairs.push((LoadState::of(graph), future.with_variables(watch.variables)));
         };
-        let mut guests = Guests::default();
+        let mut plugins = HostedPlugins::default();
         audit::for_each_load(machine, &process, &inventory, |loads| {
             for (load, graph) in loads.iter().filter(|(_, graph)| graph.is_complete()) {
-                guests.take(machine, load, graph);
+                plugins.add(machine, load, graph);
                 let future = future_of(load);
-                // A plug-in may be opened through a link, if it works that way.
+                // A plug-in may also be opened through a link, which gives it another `$ORIGIN`.
                 for link in linked_from.links_to(&graph.context.subject) {
-                    let through = |load: &Load, path| Load {
-                        path,
-                        ..load.clone()
-                    };
-                    if let Some(graph) = through(load, link.clone())
-                        .run(machine)
-                        .filter(Graph::works)
-                    {
-                        add(&graph, through(&future, moved(link, watch.copy)));
+                    let (mut today, mut afterward) = (load.clone(), future.clone());
+                    (today.path, afterward.path) = (link.clone(), moved(link, watch.copy));
+                    if let Some(graph) = today.run(machine).filter(Graph::works) {
+                        add(&graph, afterward);
                     }
                 }
                 add(graph, future);
             }
         });
-        for (load, graph) in guests.hosted(machine) {
+        for (load, graph) in plugins.load_in_hosts(machine) {
             add(&graph, future_of(&load));
         }
-        all.push(uses);
+        all.push(pairs);
     }
     all
 }
 
-/// Where other users of a changed library, or of a new link, are likely to be.
-fn neighbouring_dirs(machine: &Machine, watch: &Watch, changed: &[Name]) -> BTreeSet<Name> {
+/// The directories outside the trees that likely hold other clients of a changed library or a new link.
+fn neighboring_dirs(machine: &Machine, watch: &Watch, changed: &[Name]) -> BTreeSet<Name> {
     let mut dirs = BTreeSet::new();
     for path in changed {
         let is_copy = watch

@@ -1,4 +1,6 @@
-//! What a tree's programs offer to the plug-ins that they open. In a plain directory, nothing says which opens which.
+//! Matches a tree's plug-ins with the programs that may open them. A plug-in often does not load by
+//! itself, but relies on a library that its host program has loaded, or on the host's rpaths. Nothing
+//! in a plain directory says which program opens which plug-in, so each program is a candidate.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,23 +12,25 @@ use crate::diagnose::{Scope, Simulation};
 use crate::loader::Machine;
 use crate::model::*;
 
+/// What the programs of a tree make available to plug-ins.
 #[derive(Default)]
 pub struct Programs {
-    /// By the name that is asked for: the real paths of what they load at launch, each with the programs that do.
+    /// By dependency name: the real paths of the libraries loaded at launch, each with its programs.
     loaded: HashMap<(Arch, Name), BTreeMap<Name, BTreeSet<Name>>>,
-    /// By the directory that an rpath leads to: the programs, each with that rpath.
+    /// By the directory that an rpath leads to: pairs of a program and that rpath.
     rpaths: BTreeMap<(Arch, Name), BTreeSet<(Name, Name)>>,
 }
 
-/// A library that a plug-in would find through an rpath of its program.
-pub struct Lent {
+/// A library that a plug-in would find through an rpath that it inherits from a program.
+pub struct InheritedLibrary {
     pub program: Name,
     pub rpath: Name,
     pub library: Name,
 }
 
 impl Programs {
-    pub fn take(&mut self, sim: Simulation) {
+    /// Records a load, if its subject is a program.
+    pub fn add(&mut self, sim: Simulation) {
         let (graph, arch) = (sim.graph, sim.graph.context.arch);
         let is_subject = |&id: &NodeId| *sim.path(id) == graph.context.subject;
         let Some(program) = graph.context.executable.filter(is_subject) else {
@@ -60,7 +64,8 @@ impl Programs {
         }
     }
 
-    /// The library that they load by a name, and those that do. `None` also if they load different files.
+    /// The library that the programs load under `name`, and the programs that do. `None` if none does,
+    /// or if they load different files.
     pub fn library(&self, arch: Arch, name: &Name) -> Option<(&Name, &BTreeSet<Name>)> {
         let all = self.loaded.get(&(arch, name.clone()))?;
         if all.len() > 1 {
@@ -69,15 +74,20 @@ impl Programs {
         all.first_key_value()
     }
 
-    /// One for each directory that has the library.
-    pub fn lent(&self, machine: &Machine, arch: Arch, tail: &[u8]) -> Vec<Lent> {
+    /// The libraries that the programs' rpaths would find under the name `tail`, one for each directory.
+    pub fn inherited_libraries(
+        &self,
+        machine: &Machine,
+        arch: Arch,
+        tail: &[u8],
+    ) -> Vec<InheritedLibrary> {
         let dirs = self.rpaths.iter().filter(|((own, _), _)| *own == arch);
         let found = dirs.filter_map(|((_, dir), owners)| {
             let library = machine.subject(&dir.join(tail)).ok()?;
             let (program, rpath) = owners.first()?.clone();
             let fits =
                 library.binary.kind() == Kind::Library && library.binary.archs().contains(&arch);
-            fits.then_some(Lent {
+            fits.then_some(InheritedLibrary {
                 program,
                 rpath,
                 library: library.file.path,
@@ -87,19 +97,19 @@ impl Programs {
     }
 }
 
-/// Gathers the plug-ins that lack a library by themselves, to load them in the programs that have it.
+/// Collects the plug-ins that miss a library when loaded alone, to load them in programs that have it.
 #[derive(Default)]
-pub struct Guests {
+pub struct HostedPlugins {
     programs: Programs,
-    /// Each with the names that it does not find.
+    /// Each plug-in's load, with the dependencies that it does not find.
     waiting: Vec<(Load, Arch, Vec<Name>)>,
 }
 
-impl Guests {
-    pub fn take(&mut self, machine: &Machine, load: &Load, graph: &Graph) {
+impl HostedPlugins {
+    pub fn add(&mut self, machine: &Machine, load: &Load, graph: &Graph) {
         let scope = Scope::default();
         self.programs
-            .take(Simulation::new(machine, &load.process, &scope, graph));
+            .add(Simulation::new(machine, &load.process, &scope, graph));
         let failed = graph.edges.iter().filter(|edge| edge.failed());
         let names: Vec<Name> = failed.map(|edge| edge.dependency.name.clone()).collect();
         if graph.context.executable.is_none() && !names.is_empty() {
@@ -107,8 +117,9 @@ impl Guests {
         }
     }
 
-    /// The loads that work, with one program for each build of a library that a plug-in could get.
-    pub fn hosted(self, machine: &Machine) -> Vec<(Load, Graph)> {
+    /// Loads each plug-in in one program for each build of a library that it could get from a host.
+    /// Returns the loads that work.
+    pub fn load_in_hosts(self, machine: &Machine) -> Vec<(Load, Graph)> {
         let mut all = Vec::new();
         for (load, arch, names) in &self.waiting {
             let mut by_library = BTreeMap::new();
@@ -122,9 +133,13 @@ impl Guests {
                 let loaded = builds.filter_map(|(library, programs)| {
                     Some((library.clone(), programs.first()?.clone()))
                 });
-                let lent = (load.loader.rpath_tail(name).into_iter())
-                    .flat_map(|tail| self.programs.lent(machine, *arch, tail));
-                by_library.extend(lent.map(|lent| (lent.library, lent.program)).chain(loaded));
+                let inherited = (load.loader.rpath_tail(name).into_iter())
+                    .flat_map(|tail| self.programs.inherited_libraries(machine, *arch, tail));
+                by_library.extend(
+                    inherited
+                        .map(|inherited| (inherited.library, inherited.program))
+                        .chain(loaded),
+                );
             }
             for host in by_library.into_values().collect::<BTreeSet<_>>() {
                 let mut load = load.clone();
@@ -140,16 +155,25 @@ impl Guests {
     }
 }
 
-/// [`audit::loads`], and those of [`Guests`], which a cure for a plug-in must not change.
-pub fn loads_with_guests(machine: &Machine, process: &Process, inventory: &Inventory) -> Vec<Load> {
-    let (mut all, mut guests) = (Vec::new(), Guests::default());
+/// [`audit::loads`], plus the loads of plug-ins in their hosts, which a fix must not break either.
+pub fn loads_with_plugins(
+    machine: &Machine,
+    process: &Process,
+    inventory: &Inventory,
+) -> Vec<Load> {
+    let (mut all, mut plugins) = (Vec::new(), HostedPlugins::default());
     audit::for_each_load(machine, &process.without_symbols(), inventory, |loads| {
         for (load, graph) in loads {
-            guests.take(machine, &load, &graph);
+            plugins.add(machine, &load, &graph);
             all.push(load);
         }
     });
-    all.extend(guests.hosted(machine).into_iter().map(|(load, _)| load));
+    all.extend(
+        plugins
+            .load_in_hosts(machine)
+            .into_iter()
+            .map(|(load, _)| load),
+    );
     audit::in_order(all, process)
 }
 
@@ -157,22 +181,20 @@ pub fn is_program(machine: &Machine, load: &Load) -> bool {
     (machine.subject(&load.path)).is_ok_and(|file| file.binary.kind() == Kind::Executable)
 }
 
-/// The programs that do not start, leaving out any that lacks a library which its users supply.
+/// The programs that do not start, except those that miss a library for which `is_supplied` holds.
 pub fn failing_programs<'a>(
     machine: &Machine,
     loads: impl Iterator<Item = &'a Load>,
     is_supplied: impl Fn(&Load, &Name) -> bool + Sync,
 ) -> HashSet<Name> {
-    let fails = |load: &Load| {
-        let is_excused = |edge: &Edge| edge.failed() && is_supplied(load, &edge.dependency.name);
-        (load.run(machine))
-            .is_some_and(|graph| !graph.works() && !graph.edges.iter().any(is_excused))
-    };
     let programs: Vec<&Load> = loads.filter(|load| is_program(machine, load)).collect();
     let failing = programs.into_par_iter().filter_map(|load| {
         let mut load = load.clone();
         load.process.check_symbols = true;
-        fails(&load).then_some(load.path)
+        let graph = load.run(machine)?;
+        let mut failed = graph.edges.iter().filter(|edge| edge.failed());
+        let fails = !graph.works() && !failed.any(|edge| is_supplied(&load, &edge.dependency.name));
+        fails.then_some(load.path)
     });
     HashSet::from_iter(failing.collect::<Vec<_>>())
 }

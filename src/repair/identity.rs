@@ -1,4 +1,4 @@
-//! Telling libraries apart by what they hold.
+//! Compares binaries by their code, ignoring the parts that a repair edits.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ pub fn is_same_code(machine: &Machine, one: &FileRef, other: &FileRef) -> bool {
         || code_hash(machine, one).is_some_and(|ours| Some(ours) == code_hash(machine, other))
 }
 
-/// [`is_same_code`], for content that is in no file yet.
+/// Like [`is_same_code`], for `content` that is not in a file yet.
 pub fn has_code_of(machine: &Machine, file: &FileRef, content: &dyn Source) -> bool {
     let hash = format::read(content)
         .ok()
@@ -26,10 +26,10 @@ pub fn is_undamaged(machine: &Machine, path: &Name) -> Result<bool, Unreadable> 
     let subject = machine.subject(path)?;
     let source = machine.target.open(&subject.file)?;
     for image in &subject.binary.images {
-        let has_fault = image
+        let is_invalid = image
             .signature()
             .is_some_and(|signature| signature.fault.is_some());
-        if has_fault
+        if is_invalid
             || macho::has_stale_blob(&*source, image)?
             || !macho::stale_pages(&*source, image)?.is_empty()
         {
@@ -70,6 +70,8 @@ fn hash_of(source: &dyn Source, binary: &Binary) -> Option<u128> {
     Some(hasher.digest128())
 }
 
+/// The byte ranges of a slice that edits leave alone. In Mach-O that is everything between the header
+/// padding and the signature.
 fn code_of(source: &dyn Source, image: &Image) -> Vec<Range<u64>> {
     let Some(macho) = image.macho() else {
         return elf::code_and_data(source);

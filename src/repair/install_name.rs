@@ -1,10 +1,13 @@
-//! `install_name_tool`'s flags as edits. They are stricter than [`Edit`]s, and all act on the names that the file had
-//! at the start, so that `-change A B -change B A` swaps two libraries.
+//! Plans `dyldoc edit`: turns the flags of `install_name_tool` into [`Edit`]s, and collects warnings.
+//!
+//! The flags are stricter than edits: for example, deleting an rpath that does not exist is an error.
+//! They all apply to the names that the file had at the start, so `-change A B -change B A` swaps two
+//! libraries.
 
 use std::collections::BTreeSet;
 
 use super::draft::FilePlan;
-use super::{Draft, Plan};
+use super::{Draft, WritePlan};
 use crate::format;
 use crate::loader::Machine;
 use crate::model::macho::{Constraint, SignatureFault};
@@ -21,26 +24,27 @@ pub enum Flag {
     DeleteRpath(Name),
 }
 
-/// Flags that can go together.
+/// A set of flags that do not conflict.
 #[derive(Default)]
 pub struct Request {
     flags: Vec<Flag>,
     /// Renew every hash, and sign unsigned arm64 slices.
     pub resign: bool,
-    /// Refuse an ELF file, as Apple's tool does.
+    /// Reject an ELF file, as Apple's tool does.
     pub macho_only: bool,
 }
 
-/// A flag that cannot go with an earlier one.
+/// Two flags that cannot be used together.
 pub struct Clash {
     pub earlier: Flag,
     pub later: Flag,
 }
 
+/// Why a file cannot be edited as requested.
 #[derive(Debug)]
 pub enum Refusal {
     Elf,
-    /// The slice is named only for Mach-O, where each has a list of its own.
+    /// `slice` is set only for Mach-O, where each slice has its own rpaths.
     RpathExists {
         rpath: Name,
         slice: Option<Arch>,
@@ -59,7 +63,7 @@ impl<E: Into<EditError>> From<E> for Refusal {
     }
 }
 
-/// Apple's tool passes over most of these in silence.
+/// Something that the user should know about an edit. Apple's tool reports few of these.
 pub enum Warning {
     Flag(Flag, Surprise),
     CertificateVoided {
@@ -68,7 +72,7 @@ pub enum Warning {
     },
     EntitlementsDropped(Vec<Name>),
     ConstraintsDropped(Vec<Constraint>),
-    /// The file was signed again, and strict validation refuses it all the same.
+    /// The file was signed again, but strict validation still rejects it.
     StillRefused(CodeFlaw),
     StillDamaged(Arch, String),
     /// The slice's code had changed before the edit. `is_resigned` says whether the new signature covers that.
@@ -80,7 +84,7 @@ pub enum Warning {
     SealBroken(Name),
 }
 
-/// How a flag fails to do what it says.
+/// Why a flag has no effect, or not the expected one.
 pub enum Surprise {
     NoInstallName(Kind),
     IsOwnInstallName,
@@ -133,13 +137,13 @@ impl Request {
         self.flags.is_empty() && !self.resign
     }
 
-    /// Plans the edited `file` at the real path `output`, which may be its own.
+    /// Plans the edited `file` at the real path `output`, which may be the path of `file`.
     pub fn plan(
         &self,
         machine: &mut Machine,
         file: &FileRef,
         output: &Name,
-    ) -> Result<(Plan, Vec<Warning>), Refusal> {
+    ) -> Result<(WritePlan, Vec<Warning>), Refusal> {
         let binary = machine.binary(file)?;
         if self.macho_only && binary.format() != Format::MachO {
             return Err(Refusal::Elf);
@@ -150,10 +154,9 @@ impl Request {
             .try_for_each(|image| self.check_rpaths(image))?;
         let mut warnings = Vec::new();
         for (index, flag) in self.flags.iter().enumerate() {
-            warnings.extend(
-                surprise(&binary, &self.flags[..index], flag)
-                    .map(|surprise| Warning::Flag(flag.clone(), surprise)),
-            );
+            if let Some(surprise) = surprise(&binary, &self.flags[..index], flag) {
+                warnings.push(Warning::Flag(flag.clone(), surprise));
+            }
         }
         let mut draft = Draft::new(machine);
         draft.put(
@@ -168,13 +171,17 @@ impl Request {
                 warnings.push(certificate_warning(&binary));
             }
             let dropped = super::diff::dropped_entitlements(&draft, output);
-            warnings.extend((!dropped.is_empty()).then_some(Warning::EntitlementsDropped(dropped)));
+            if !dropped.is_empty() {
+                warnings.push(Warning::EntitlementsDropped(dropped));
+            }
             let constraints = super::diff::dropped_constraints(&draft, output);
             if !constraints.is_empty() {
                 warnings.push(Warning::ConstraintsDropped(constraints));
             }
-            for image in binary.images.iter().filter(|_| plan.changes_content) {
-                warnings.extend(self.signature_warning(draft.machine(), file, image)?);
+            if plan.changes_content {
+                for image in &binary.images {
+                    warnings.extend(self.signature_warning(draft.machine(), file, image)?);
+                }
             }
             warnings.extend(
                 sealable::homes_around(draft.target(), output)
@@ -192,7 +199,7 @@ impl Request {
         Ok((draft.finish_unchecked(), warnings))
     }
 
-    /// Every slice has to have the rpaths that are changed or deleted, and lack those that are added.
+    /// Fails unless a slice has each rpath that is changed or deleted, and none that is added.
     fn check_rpaths(&self, image: &Image) -> Result<(), Refusal> {
         let slice = image.macho().map(|_| image.arch);
         self.flags.iter().try_for_each(|flag| match flag {
@@ -218,7 +225,8 @@ impl Request {
         for (index, flag) in self.flags.iter().cloned().enumerate() {
             edits.push(match flag {
                 Flag::Id(name) => Edit::SetInstallName(name),
-                // By way of a name that no file can hold, so that no `-change` sees the result of another.
+                // Rename to a name that no file can contain first, so that no `-change` sees the result
+                // of another.
                 Flag::Change { old, new } => {
                     let meanwhile = Name::new(format!("\0{index}"));
                     afterwards.push(Edit::ChangeDependency {
@@ -235,15 +243,15 @@ impl Request {
                 Flag::DeleteRpath(rpath) => Edit::DeleteRpath(rpath),
             });
         }
+        edits.append(&mut afterwards);
+        if self.resign {
+            edits.push(Edit::Resign);
+        }
         edits
-            .into_iter()
-            .chain(afterwards)
-            .chain(self.resign.then_some(Edit::Resign))
-            .collect()
     }
 
-    /// About a signature that was invalid before the edit. Only a stale header, or `resign`, makes it worth hashing
-    /// the whole slice to find out.
+    /// A warning if the slice's signature was invalid before the edit. Hashing the whole slice is slow,
+    /// so it is done only if the header's hash is stale or `resign` is set.
     fn signature_warning(
         &self,
         machine: &Machine,
@@ -272,7 +280,8 @@ impl Request {
     }
 }
 
-/// An unsigned slice and a fat64 table are left out, since `edit` keeps them on purpose.
+/// What strict validation would reject in the edited file. An unsigned slice and a fat64 table do not
+/// count, since `edit` keeps them on purpose.
 fn lasting_flaw(machine: &Machine, path: &Name) -> Option<CodeFlaw> {
     let flaw = sealable::flaw_in(machine, &machine.target.file(path, Case::Exact)?).ok()?;
     flaw.filter(|flaw| !matches!(flaw, CodeFlaw::UnsignedSlice(_) | CodeFlaw::WideTable))
@@ -347,7 +356,7 @@ fn certificate_warning(binary: &Binary) -> Warning {
     }
 }
 
-/// The most similar of `names`. One with the same leaf is the most similar.
+/// The one of `names` that is most similar to `wanted`, preferring those with the same file name.
 fn nearest<'a>(wanted: &Name, names: impl IntoIterator<Item = &'a Name>) -> Option<Name> {
     let names = names.into_iter().take(4096);
     names
@@ -360,7 +369,7 @@ fn nearest<'a>(wanted: &Name, names: impl IntoIterator<Item = &'a Name>) -> Opti
         .cloned()
 }
 
-/// Edit distance takes quadratic time, and no real path is longer than this.
+/// The last 256 bytes of a name. Edit distance takes quadratic time, and real paths are shorter.
 fn tail(name: &Name) -> Vec<u8> {
     name[name.len().saturating_sub(256)..].to_vec()
 }

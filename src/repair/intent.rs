@@ -1,4 +1,5 @@
-//! The swaps of one build of a library for another that are the repair. Any other swap is a regression.
+//! Records which swaps are intended. A *swap* is a dependency that resolves to a different build of its
+//! library once the plan is applied. The regression check rejects every swap that is not listed here.
 
 use foldhash::HashSet;
 
@@ -8,29 +9,32 @@ use crate::model::{Name, Swap};
 
 #[derive(Default)]
 pub struct Intent {
-    /// A client and its dependency, as they are today, and the library that it is to get. `None` is the system's.
+    /// A client, its dependency (both as they are today), and the library that the dependency may
+    /// resolve to afterward. `None` stands for any system library.
     replacements: HashSet<(Name, Name, Option<Name>)>,
-    /// The libraries that any client may do without, if it works with another.
+    /// The libraries that any other build may replace, for any client.
     released: HashSet<Name>,
-    /// The dependencies that users supply, and that may resolve to anything here, or to nothing.
+    /// The dependencies that users supply. They may resolve to anything here, or to nothing.
     given_up: HashSet<Name>,
-    /// The directories that the user has named as the source of libraries.
-    offered: Vec<Name>,
-    /// The programs that may take an offered library in place of the system's.
-    takers: HashSet<Name>,
+    /// The `--search` directories.
+    search_dirs: Vec<Name>,
+    /// The programs that may get a library from `search_dirs` in place of the system's.
+    failing_programs: HashSet<Name>,
 }
 
 impl Intent {
-    /// Lets a dependency resolve to `library`, or with `None` to the system's, whatever it resolves to today.
+    /// Allows a dependency to resolve to `library`, or with `None` to the system's.
     pub fn replace(&mut self, client: &Name, dependency: &Name, library: Option<&Name>) {
         self.replacements
             .insert((client.clone(), dependency.clone(), library.cloned()));
     }
 
+    /// Allows another build to replace `library`.
     pub fn release(&mut self, library: &Name) {
         self.released.insert(library.clone());
     }
 
+    /// Allows a dependency to stop resolving.
     pub fn give_up(&mut self, dependency: &Name) {
         self.given_up.insert(dependency.clone());
     }
@@ -39,24 +43,24 @@ impl Intent {
         self.given_up.contains(dependency)
     }
 
-    /// Lets programs that do not start take the libraries in `dirs` in place of the system's.
+    /// Allows `programs`, which do not start today, to use libraries in `dirs` in place of the system's.
     pub fn offer(&mut self, dirs: &[Name], programs: HashSet<Name>) {
-        (self.offered, self.takers) = (dirs.to_vec(), programs);
+        (self.search_dirs, self.failing_programs) = (dirs.to_vec(), programs);
     }
 
-    /// `before` is the load in which the old library is found.
+    /// Whether a swap is intended. `before` is the load that has the old library.
     pub fn allows(&self, before: &LoadState, swap: &Swap, copy: Moved) -> bool {
         let new = moved_back(&swap.new, copy);
         let is_replaced_by = |library| {
             self.replacements
                 .contains(&(swap.client.clone(), swap.dependency.clone(), library))
         };
-        let takes_offer = !before.works
-            && self.takers.contains(&before.subject)
+        let uses_search_dir = !before.works
+            && self.failing_programs.contains(&before.subject)
             && loader::is_system_of_any(&swap.old)
-            && self.offered.iter().any(|dir| new.is_under(dir))
+            && self.search_dirs.iter().any(|dir| new.is_under(dir))
             && !(loader::ALL.iter()).any(|loader| loader.is_part_of_runtime(&swap.dependency));
-        takes_offer
+        uses_search_dir
             || self.released.contains(&swap.old)
             || is_replaced_by(Some(new.clone()))
             || loader::is_system_of_any(&new) && is_replaced_by(None)

@@ -16,9 +16,9 @@ use std::io;
 use bstr::ByteSlice;
 
 use super::planner::{self, Constraints};
-use super::relocation::{Move, copy_to};
+use super::relocation::{TreeCopy, copy_to};
 use super::snapshot::Snapshot;
-use super::{Consent, Draft, Plan, Watch};
+use super::{Consent, Draft, Watch, WritePlan};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{Inventory, Load};
 use crate::diagnose::env_vars::{self, EnvVars, LibraryDir, SearchPaths, Trial};
@@ -61,7 +61,7 @@ pub fn plan(
     process: &Process,
     tool: &Subject,
     scratch: &Name,
-) -> Result<(Plan, Method), Option<Obstacle>> {
+) -> Result<(WritePlan, Method), Option<Obstacle>> {
     let load = Load {
         path: tool.path.clone(),
         loader: tool.loader(),
@@ -104,7 +104,11 @@ fn consent_within(path: &Name) -> Consent {
 /// Renames the private directory after a hash of its contents, and drops from the plan what an
 /// earlier run already wrote there. So stale files are never used, and files that a running program
 /// relies on are never replaced.
-pub fn name_dir(plan: Plan, method: Method, scratch: &Name) -> io::Result<(Plan, Method)> {
+pub fn name_dir(
+    plan: WritePlan,
+    method: Method,
+    scratch: &Name,
+) -> io::Result<(WritePlan, Method)> {
     let target = plan.target();
     let mut content = xxhash_rust::xxh3::Xxh3::new();
     match &method {
@@ -239,7 +243,7 @@ impl Launcher<'_> {
         let mut loads = [self.load.clone()];
         match paths {
             RelativePaths::MadeAbsolute => {
-                let relocation = Move {
+                let relocation = TreeCopy {
                     from: program,
                     to: &copy,
                     is_temporary: true,
@@ -289,7 +293,8 @@ impl Launcher<'_> {
             draft.edit(program, &[Edit::Unharden]).ok()?;
         }
         let constraints = Constraints::new(self.scope, &consent);
-        let report = planner::cure(draft, constraints, std::slice::from_ref(&self.load)).report;
+        let report =
+            planner::plan_fixes(draft, constraints, std::slice::from_ref(&self.load)).report;
         let mut from_disk = report
             .images
             .iter()

@@ -1,8 +1,10 @@
-//! Findings to a proved [`Plan`]. Nothing here writes.
+//! Turns findings into a verified [`WritePlan`]. Nothing here writes to disk.
 //!
-//! Every change is made in a [`Draft`], where loads see it. `planner` cures findings, and `relocation` frees a tree from
-//! its place; `fix`, `bundle` and `launch` build the plans of the commands around them. A draft becomes a plan only if
-//! it keeps within the user's [`Consent`], and `guard` finds no `regression`.
+//! Every change is first made in a [`Draft`], an overlay that simulated loads can see. Two engines make
+//! changes: `planner` fixes findings by trying their remedies, and `relocation` makes a tree work
+//! wherever it is moved. `fix`, `bundle`, `launch` and `install_name` build the plans for the commands
+//! `fix`, `bundle`, `run` and `edit`. Except for `edit`, a draft becomes a plan only if it stays within
+//! the user's [`Consent`] and passes the regression check (`guard`, `regression`).
 
 mod bundle;
 mod consent;
@@ -10,6 +12,7 @@ mod diff;
 mod draft;
 mod fix;
 mod guard;
+mod header_space;
 mod hosts;
 mod identity;
 pub mod install_name;
@@ -21,16 +24,15 @@ mod planner;
 mod portable;
 mod regression;
 mod relocation;
-mod room;
 mod seal;
 mod snapshot;
 
-pub use bundle::{Bundled, Job, TagRemark, bundle};
+pub use bundle::{BundleJob, Bundled, TagRemark, bundle};
 pub use consent::Consent;
 pub use diff::Diff;
 pub use draft::Draft;
-pub use fix::{Drafted, Extent, Request, draft_fix, fix};
+pub use fix::{Drafted, Extent, FixRequest, draft_fix, fix};
 pub use guard::Watch;
-pub use plan::{Plan, Repair};
+pub use plan::{Repair, WritePlan};
 pub use relocation::{Addition, RelocationRemark};
 pub use seal::advise_on_seals;

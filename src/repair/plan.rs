@@ -1,4 +1,4 @@
-//! A finished plan: a value that can be shown, and handed to the writer.
+//! A finished, checked plan, which can be shown to the user and handed to the writer.
 
 use std::io;
 
@@ -9,19 +9,20 @@ use crate::model::{FileRef, Finding, Name, Report, Swap};
 use crate::package::wheel::{pack, record};
 use crate::vfs::{Case, Planned, Rewrite, Target};
 
-/// Only a [`Draft`] makes one. It can still be given another form or place, but what will load is settled.
-pub struct Plan(Target);
+/// The changes to write. Only a [`Draft`] creates a plan. It can still be packed or moved afterward, but
+/// that does not change what loads.
+pub struct WritePlan(Target);
 
-/// What `fix` or `bundle` has come to.
+/// The result of `fix` or `bundle`.
 pub struct Repair {
     /// `None` if there is nothing that may be written.
-    pub plan: Option<Plan>,
+    pub plan: Option<WritePlan>,
     pub diff: Diff,
-    /// The findings that the plan cures.
-    pub cured: Vec<Finding>,
-    /// The state that it leads to.
+    /// The findings that the plan fixes.
+    pub fixed: Vec<Finding>,
+    /// The findings that remain.
     pub report: Report,
-    /// The dependencies that resolve to other content afterwards, because that is the repair.
+    /// The dependencies that are meant to resolve to a different build afterward.
     pub swaps: Vec<Swap>,
     pub remarks: Vec<RelocationRemark>,
 }
@@ -31,7 +32,7 @@ impl Repair {
         Self {
             plan: None,
             diff: Diff::default(),
-            cured: Vec::new(),
+            fixed: Vec::new(),
             report,
             swaps: Vec::new(),
             remarks: Vec::new(),
@@ -39,7 +40,7 @@ impl Repair {
     }
 }
 
-impl Plan {
+impl WritePlan {
     pub(super) fn new(target: Target) -> Self {
         Self(target)
     }
@@ -98,7 +99,7 @@ impl Plan {
         Ok((self, dropped))
     }
 
-    /// The same plan with the directory `from` called `to`, less what is there already.
+    /// The same plan with the directory `from` renamed to `to`, without the paths that exist there.
     pub(super) fn moved(mut self, from: &Name, to: &Name) -> Self {
         for (path, planned) in self.take_all() {
             let path = path.moved(from, to);
@@ -110,7 +111,8 @@ impl Plan {
     }
 }
 
-/// Plans a true `RECORD` for each unpacked wheel whose files change. Returns the signatures that have to go for it.
+/// Plans an updated `RECORD` for each unpacked wheel whose files change. Returns the signature files of
+/// the old `RECORD`s, which are removed.
 pub(super) fn renew_records(draft: &mut Draft, copy: Moved) -> io::Result<Vec<Name>> {
     let changed = draft
         .files()
@@ -121,6 +123,7 @@ pub(super) fn renew_records(draft: &mut Draft, copy: Moved) -> io::Result<Vec<Na
         .planned()
         .map(|(path, _)| path)
         .filter(|path| draft.is_written(path));
+    // A file that is only copied, together with its whole wheel at `top`, leaves `RECORD` valid.
     let is_copied_with = |top: &Name, path: &Name| {
         copy.is_some_and(|(_, to)| top.is_under(to))
             && (draft.files().get(path)).is_some_and(|file| {
@@ -131,10 +134,9 @@ pub(super) fn renew_records(draft: &mut Draft, copy: Moved) -> io::Result<Vec<Na
     let mut dropped = Vec::new();
     for renewal in record::renewals(draft.target(), paths, is_copied_with)? {
         draft.write(&renewal.record, renewal.text);
-        renewal
-            .void
-            .iter()
-            .for_each(|signature| draft.remove(signature));
+        for signature in &renewal.void {
+            draft.remove(signature);
+        }
         dropped.extend(renewal.void);
     }
     Ok(dropped)

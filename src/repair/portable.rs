@@ -1,5 +1,6 @@
-//! What `fix --portable` and `bundle` share: the relocation, the planner's cures for what is wrong besides paths, and
-//! the proof, which is the audit of `check --portable`.
+//! The steps that `fix --portable` and `bundle` share: relocate the tree, let the planner fix what is
+//! wrong apart from paths (such as signatures), and verify the result with the audit that
+//! `check --portable` runs.
 
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Draft;
 use super::planner::{self, Constraints};
-use super::relocation::{Refusal, Relocated, Relocation, relocate};
+use super::relocation::{Relocated, Relocation, RelocationError, relocate};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{self, Inventory};
 use crate::model::*;
@@ -15,48 +16,44 @@ use crate::vfs::Planned;
 
 pub struct Portable {
     pub relocated: Relocated,
-    /// What the trees hold with the draft made.
+    /// The contents of the trees with the draft applied.
     pub inventory: Inventory,
-    /// Of a clean machine. It leaves out the seals, which are renewed later.
+    /// The audit of the result on a clean machine, without the seals, which are renewed later.
     pub report: Report,
 }
 
-/// The proof checks every signed page: an edit renews the hashes of the header, which alone would show a stale signature.
-pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Refusal> {
+/// Plans the relocation and audits the result. The audit checks every signed page, because an edit
+/// renews the header's hashes, so the header alone would no longer reveal a stale signature.
+pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, RelocationError> {
     let relocated = relocate(draft, job)?;
-    // A program that has moved makes way for a script.
+    // Leave out the programs that have moved, since a script takes their old path.
     let mut staying = job.inventory.clone();
     staying.binaries.retain(|file| {
         relocated
-            .places
+            .new_paths
             .get(&file.file.path)
             .is_none_or(|new| *new == file.file.path)
     });
     let inventory = with_draft(draft, &staying);
-    // What was listed before the copies were planned is out of date.
+    // A new scope, because the directory listings in the old one predate the copies.
     let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
     scope.deep = true;
-    scope.bundled = job.copies_in.then(|| job.package.clone());
+    scope.bundled = job.copies_libraries.then(|| job.package.clone());
     let mut report = audit_on_clean_machine(draft, job.process, &scope, &inventory);
 
-    let in_new_place = |key: &FindingKey| FindingKey {
-        image: key
+    let mut left_alone = relocated.left_alone.clone();
+    for key in &mut left_alone {
+        key.image = key
             .image
             .as_ref()
-            .map(|path| relocated.places.get(path).unwrap_or(path).clone()),
-        ..key.clone()
-    };
-    let left_alone: Vec<FindingKey> = relocated.left_alone.iter().map(in_new_place).collect();
-    let is_left_alone = |finding: &Finding| {
-        left_alone
-            .iter()
-            .any(|key| key.image == finding.image && key.dependency == finding.dependency)
-    };
-    if report
-        .findings
-        .iter()
-        .any(|finding| finding.has_remedy() && !is_left_alone(finding))
-    {
+            .map(|old| relocated.new_path(old).clone());
+    }
+    let needs_planner = report.findings.iter().any(|finding| {
+        finding.has_remedy()
+            && !(left_alone.iter())
+                .any(|key| key.image == finding.image && key.dependency == finding.dependency)
+    });
+    if needs_planner {
         let process = job
             .process
             .on_clean_machine(Arc::new(scope.trees.iter().cloned().collect()));
@@ -66,16 +63,13 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Ref
             left_alone: &left_alone,
             ..Constraints::new(&scope, job.consent)
         };
-        let (cures, changed) = draft.observe(|draft| planner::cure(draft, constraints, &loads));
+        let (outcome, changed) =
+            draft.track_changes(|draft| planner::plan_fixes(draft, constraints, &loads));
         if !changed.is_empty() {
             report =
                 audit_on_clean_machine(draft, job.process, &scope, &with_draft(draft, &staying));
         }
-        for finding in &mut report.findings {
-            if let Some(obstacle) = cures.results.obstacles.get(&finding.key()) {
-                finding.notes.insert(0, Note::NotRepaired(obstacle.clone()));
-            }
-        }
+        planner::note_obstacles(&mut report.findings, &outcome.obstacles);
     }
     for finding in report
         .findings
@@ -92,12 +86,12 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Ref
             );
         }
     }
-    let still_failing = relocated.without_room.iter().filter(|lack| {
-        let path = lack
+    // A file that had no space for an rpath stops the plan only if it still misses a library.
+    let still_failing = relocated.header_full_files.iter().filter(|header_full| {
+        let path = header_full
             .image
             .as_ref()
-            .and_then(|old| relocated.places.get(old))
-            .or(lack.image.as_ref());
+            .map(|old| relocated.new_path(old));
         let mut failures = report
             .findings
             .iter()
@@ -106,7 +100,7 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Ref
     });
     let still_failing: Vec<Finding> = still_failing.cloned().collect();
     if !still_failing.is_empty() {
-        return Err(Refusal::Findings(still_failing));
+        return Err(RelocationError::Findings(still_failing));
     }
     Ok(Portable {
         inventory: with_draft(draft, &staying),
@@ -135,7 +129,7 @@ pub fn audit_on_clean_machine(
     report
 }
 
-/// The binaries and links of `old` as the draft has them, and the new ones.
+/// The inventory `old` with the draft applied: its binaries are read again, and new files are added.
 pub fn with_draft(draft: &Draft, old: &Inventory) -> Inventory {
     let own: HashSet<&Name> = old.binaries.iter().map(|file| &file.file.path).collect();
     let added = draft.files().keys().filter(|path| !own.contains(path));
@@ -161,21 +155,22 @@ pub fn with_draft(draft: &Draft, old: &Inventory) -> Inventory {
     inventory
 }
 
-/// Restates the errors of a plan that will not be written, so that they name no copy which does not exist.
-pub fn about_originals(
+/// Rewrites the errors of a plan that will not be written, so that they name the original libraries and
+/// not copies that do not exist.
+pub fn restate_for_originals(
     draft: &mut Draft,
     job: Relocation,
     relocated: &Relocated,
     findings: &mut [Finding],
 ) {
-    let copies = relocated.places.iter().filter(|(old, new)| old != new);
+    let copies = relocated.new_paths.iter().filter(|(old, new)| old != new);
     let originals: HashMap<&Name, &Name> = copies.map(|(old, new)| (new, old)).collect();
     if originals.is_empty() {
         return;
     }
     let today = draft.without_plan(|machine| {
         let members = relocated
-            .places
+            .new_paths
             .keys()
             .filter_map(|path| machine.subject(path).ok());
         let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
@@ -191,14 +186,12 @@ pub fn about_originals(
             .as_ref()
             .and_then(|path| originals.get(path).copied());
         let image = original.or(finding.image.as_ref()).cloned();
-        let is_same = |other: &&Finding| {
-            other.image == image
-                && other.code() == finding.code()
-                && other.symbols == finding.symbols
-        };
-        let same = today
-            .iter()
-            .filter(is_same)
+        let same = (today.iter())
+            .filter(|other| {
+                other.image == image
+                    && other.code() == finding.code()
+                    && other.symbols == finding.symbols
+            })
             .max_by_key(|other| other.dependency == finding.dependency);
         match same.filter(|other| other.is_error()) {
             Some(same) => {

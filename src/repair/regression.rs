@@ -1,9 +1,9 @@
-//! The only definition of "it still works".
+//! Compares one load before and after a plan. This is the only definition of "it still works".
 //!
-//! A load has regressed if a dependency that resolved no longer does, or resolves to other content; or if the load
-//! worked, and now fails or lacks a symbol. The two sides are compared file by file, from the loader's own records, so
-//! excluded libraries count. Where a dependency now leads to a copy, the copy's dependencies are compared with the
-//! original's in turn.
+//! A load has regressed if a dependency that resolved no longer does, or resolves to different code;
+//! or if the load worked, and now fails or misses a symbol. The two sides are compared file by file,
+//! from the loader's graphs and not from findings, so excluded libraries count too. Where a dependency
+//! now resolves to a copy, the copy's dependencies are compared with the original's in turn.
 
 use foldhash::{HashMap, HashSet};
 
@@ -13,24 +13,26 @@ use crate::model::elf::ObjectionKind;
 use crate::model::*;
 use crate::package::LibraryName;
 
-/// What one load came to.
+/// The parts of a load's graph that the comparison needs.
 pub struct LoadState {
     pub arch: Arch,
     pub subject: Name,
     pub works: bool,
     /// The files from disk, in load order.
     order: Vec<Name>,
+    /// The dependencies of each file, in the order of its load commands.
     dependencies: HashMap<Name, Vec<Resolution>>,
-    /// Each with its client, and whether it is certainly missing.
+    /// Each missing symbol, its client, and whether it is certainly missing.
     missing_symbols: Vec<(Name, Name, bool)>,
 }
 
+/// A dependency, and the library that it resolved to.
 struct Resolution {
     name: Name,
-    library: Option<Library>,
+    library: Option<ResolvedLibrary>,
 }
 
-struct Library {
+struct ResolvedLibrary {
     path: Name,
     /// `None` unless it came from disk.
     file: Option<FileRef>,
@@ -38,13 +40,6 @@ struct Library {
 
 impl LoadState {
     pub fn of(graph: &Graph) -> Self {
-        let resolution = |edge: &Edge| Resolution {
-            name: edge.dependency.name.clone(),
-            library: edge.library().map(|id| Library {
-                path: graph.nodes[id].path.clone(),
-                file: graph.nodes[id].file.clone(),
-            }),
-        };
         let mut state = Self::of_unreadable(&graph.context.subject, graph.context.arch);
         state.works = graph.works();
         // Without its interpreter a program gets no library at all.
@@ -54,9 +49,17 @@ impl LoadState {
             return state;
         }
         for (id, node, _) in graph.files() {
-            let resolutions = graph.edges_of(id).iter().map(resolution).collect();
+            let resolutions = graph.edges_of(id).iter().map(|edge| Resolution {
+                name: edge.dependency.name.clone(),
+                library: edge.library().map(|id| ResolvedLibrary {
+                    path: graph.nodes[id].path.clone(),
+                    file: graph.nodes[id].file.clone(),
+                }),
+            });
             state.order.push(node.path.clone());
-            state.dependencies.insert(node.path.clone(), resolutions);
+            state
+                .dependencies
+                .insert(node.path.clone(), resolutions.collect());
         }
         for unbound in &graph.unbound {
             let client = graph.nodes[unbound.client].path.clone();
@@ -81,19 +84,20 @@ impl LoadState {
         &self.order
     }
 
-    fn libraries_of(&self, client: &Name) -> impl Iterator<Item = (&Name, &Library)> {
+    fn libraries_of(&self, client: &Name) -> impl Iterator<Item = (&Name, &ResolvedLibrary)> {
         let all = self.dependencies.get(client).into_iter().flatten();
         all.filter_map(|one| Some((&one.name, one.library.as_ref()?)))
     }
 
-    pub fn dependency_count(&self) -> usize {
-        self.dependencies.values().map(Vec::len).sum()
+    pub fn loads(&self, path: &Name) -> bool {
+        self.dependencies.contains_key(path)
     }
 }
 
-/// The first path is copied to the second, and the copy is used from then on.
+/// The original and the copy, for a plan that writes a copy. The copy is what gets loaded afterward.
 pub type Moved<'a> = Option<(&'a Name, &'a Name)>;
 
+/// The path in the copy that corresponds to `path`.
 pub fn moved(path: &Name, copy: Moved) -> Name {
     copy.map_or_else(|| path.clone(), |(from, to)| path.moved(from, to))
 }
@@ -103,7 +107,8 @@ pub fn moved_back(path: &Name, copy: Moved) -> Name {
     moved(path, copy.map(|(from, to)| (to, from)))
 }
 
-/// All that is worse in `after`, which is the same load with the draft made, or another load that includes it.
+/// Every regression in `after`, which is the same load with the draft applied, or a load that includes
+/// the same file. Intended swaps are listed too.
 pub fn regressions(
     draft: &Draft,
     before: &LoadState,
@@ -126,13 +131,13 @@ pub fn regressions(
             continue;
         }
         // An edit may rename, add or remove a dependency, but it keeps them in order.
-        let is_removed = |name: &Name| {
-            draft.has(&Change::Edit {
-                file: new_client.clone(),
-                edit: Edit::RemoveDependency(name.clone()),
-            })
-        };
-        let kept = (old.iter()).filter(|one| old.len() == new.len() || !is_removed(&one.name));
+        let kept = old.iter().filter(|one| {
+            old.len() == new.len()
+                || !draft.has(&Change::Edit {
+                    file: new_client.clone(),
+                    edit: Edit::RemoveDependency(one.name.clone()),
+                })
+        });
         for (was, now) in kept.zip(new) {
             let (client, dependency) = (client.clone(), was.name.clone());
             match (&was.library, &now.library) {
@@ -176,13 +181,14 @@ pub fn intended_swaps(
                 swaps.push(swap);
                 swaps.extend(below);
             }
-            harm => return Err(harm),
+            regression => return Err(regression),
         }
     }
     Ok(swaps)
 }
 
-/// The libraries that change along with `swap`, because the new build gets another build or release of one that both link.
+/// The further swaps that `swap` causes: the dependencies that both the old and the new build have, and
+/// that resolve to different builds or releases.
 fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap) -> Vec<Swap> {
     let mut found = Vec::new();
     let mut pending = vec![(&swap.old, &swap.new)];
@@ -191,9 +197,9 @@ fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap
         let stem = |name: &Name| LibraryName::parse(&name.leaf()).stem;
         let now: Vec<_> = after.libraries_of(new_client).collect();
         for (name, old) in before.libraries_of(client) {
-            let namesake = (now.iter().find(|(other, _)| other.leaf() == name.leaf()))
+            let counterpart = (now.iter().find(|(other, _)| other.leaf() == name.leaf()))
                 .or_else(|| now.iter().find(|(other, _)| stem(other) == stem(name)));
-            let Some(&(_, new)) = namesake.filter(|(_, new)| new.path != old.path) else {
+            let Some(&(_, new)) = counterpart.filter(|(_, new)| new.path != old.path) else {
                 continue;
             };
             if !seen.insert((&old.path, &new.path)) {
@@ -213,7 +219,7 @@ fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap
     found
 }
 
-fn is_same_content(draft: &Draft, old: &Library, new: &Library) -> bool {
+fn is_same_content(draft: &Draft, old: &ResolvedLibrary, new: &ResolvedLibrary) -> bool {
     let is_copy = (draft.files().get(&new.path)).is_some_and(|plan| plan.origin.path == old.path);
     match (&old.file, &new.file) {
         (Some(old), Some(new)) => is_copy || is_same_code(draft.machine(), old, new),
@@ -221,6 +227,7 @@ fn is_same_content(draft: &Draft, old: &Library, new: &Library) -> bool {
     }
 }
 
+/// The first symbol that is certainly missing in `after`, and was not missing in `before`.
 fn lost_symbol(before: &LoadState, after: &LoadState) -> Option<Obstacle> {
     let missed: HashSet<&Name> = (before.missing_symbols.iter())
         .map(|(symbol, ..)| symbol)

@@ -1,6 +1,4 @@
-//! The state of some loads over the overlay, and whether a change made it better or worse.
-
-use std::sync::Arc;
+//! The findings of some loads at one moment of planning, for comparison with another moment.
 
 use foldhash::{HashMap, HashSet};
 
@@ -11,25 +9,39 @@ use crate::diagnose::{self, Scope, Simulation};
 use crate::loader::Machine;
 use crate::model::*;
 
-/// A finding in one architecture.
+/// Identifies a problem: a finding in one architecture.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Fault {
+pub struct ProblemId {
     pub arch: Arch,
     pub key: FindingKey,
 }
 
-#[derive(Clone, Default)]
+impl ProblemId {
+    fn new(arch: Arch, finding: &Finding) -> Self {
+        let key = finding.key();
+        Self { arch, key }
+    }
+
+    /// The image and the dependency that the problem is about.
+    pub fn link(&self) -> (Option<Name>, Option<Name>) {
+        (self.key.image.clone(), self.key.dependency.clone())
+    }
+}
+
+#[derive(Default)]
 pub struct Snapshot {
     findings: Vec<(Arch, Finding)>,
-    places: HashMap<Fault, usize>,
+    /// The index of each problem in `findings`.
+    indexes: HashMap<ProblemId, usize>,
     /// One for each load.
-    pub states: Vec<Arc<LoadState>>,
+    pub states: Vec<LoadState>,
     pub images: Vec<ImageEntry>,
-    /// The work that it took, in units of about one loaded image.
+    /// The work of taking the snapshot. One unit is roughly the work of loading one image.
     pub cost: usize,
 }
 
 impl Snapshot {
+    /// Simulates and diagnoses each of the `loads`.
     pub fn take(machine: &Machine, scope: &Scope, loads: &[Load]) -> Self {
         let mut snapshot = Self::default();
         for load in loads {
@@ -39,8 +51,9 @@ impl Snapshot {
                     let finding = Finding::refusal(Issue::UnreadableAfterEdit, &load.path);
                     let arch = load.process.arch.unwrap_or(Arch::Arm64);
                     snapshot.add_finding(arch, finding);
-                    let state = LoadState::of_unreadable(&load.path, arch);
-                    snapshot.states.push(Arc::new(state));
+                    snapshot
+                        .states
+                        .push(LoadState::of_unreadable(&load.path, arch));
                 }
             }
         }
@@ -48,19 +61,18 @@ impl Snapshot {
     }
 
     fn add(&mut self, sim: Simulation) {
-        let (graph, arch) = (sim.graph, sim.graph.context.arch);
-        diagnose::findings(sim)
-            .into_iter()
-            .for_each(|finding| self.add_finding(arch, finding));
-        let passed = graph
-            .edges
-            .iter()
-            .flat_map(|edge| &edge.tried)
-            .flat_map(|attempt| &attempt.after);
+        let graph = sim.graph;
+        for finding in diagnose::findings(sim) {
+            self.add_finding(graph.context.arch, finding);
+        }
+        let attempts = graph.edges.iter().flat_map(|edge| &edge.tried);
+        let absences = attempts.flat_map(|attempt| &attempt.after);
         self.cost += graph.edges.len()
             + 16 * self.findings.len()
-            + passed.map(|absences| absences.weight() / 4).sum::<usize>();
-        self.states.push(Arc::new(LoadState::of(graph)));
+            + absences
+                .map(|absences| absences.weight() / 4)
+                .sum::<usize>();
+        self.states.push(LoadState::of(graph));
         self.images
             .extend(graph.nodes.iter().map(|node| ImageEntry {
                 path: node.path.clone(),
@@ -69,12 +81,8 @@ impl Snapshot {
     }
 
     fn add_finding(&mut self, arch: Arch, finding: Finding) {
-        self.places
-            .entry(Fault {
-                arch,
-                key: finding.key(),
-            })
-            .or_insert(self.findings.len());
+        let problem = ProblemId::new(arch, &finding);
+        self.indexes.entry(problem).or_insert(self.findings.len());
         self.findings.push((arch, finding));
     }
 
@@ -82,66 +90,49 @@ impl Snapshot {
         self.findings.iter().map(|(_, finding)| finding)
     }
 
-    pub fn faults(&self) -> impl Iterator<Item = (Fault, &Finding)> {
-        self.findings.iter().map(|(arch, finding)| {
-            (
-                Fault {
-                    arch: *arch,
-                    key: finding.key(),
-                },
-                finding,
-            )
-        })
+    pub fn problems(&self) -> impl Iterator<Item = (ProblemId, &Finding)> {
+        (self.findings.iter()).map(|(arch, finding)| (ProblemId::new(*arch, finding), finding))
     }
 
-    pub fn get(&self, fault: &Fault) -> Option<&Finding> {
-        self.places.get(fault).map(|&place| &self.findings[place].1)
+    pub fn get(&self, problem: &ProblemId) -> Option<&Finding> {
+        Some(&self.findings[*self.indexes.get(problem)?].1)
     }
 
-    /// The files that it loads.
+    /// The files that are loaded from disk.
     pub fn files(&self) -> impl Iterator<Item = (Arch, Name)> {
-        self.states
-            .iter()
+        (self.states.iter())
             .flat_map(|state| state.files().iter().map(|path| (state.arch, path.clone())))
     }
 
-    /// Whether a file is loaded, or is one that a remedy would change.
-    pub fn involves(&self, is_meant: impl Fn(&Name) -> bool) -> bool {
+    /// Whether `matches` holds for a loaded image, or for a path that a remedy would change.
+    pub fn involves(&self, matches: impl Fn(&Name) -> bool) -> bool {
         let remedies = self.findings().flat_map(|finding| &finding.remedies);
-        let changed = remedies
-            .flat_map(|remedy| &remedy.changes)
-            .map(Change::path);
-        self.images
-            .iter()
-            .map(|image| &image.path)
-            .chain(changed)
-            .any(is_meant)
+        let mut changes = remedies.flat_map(|remedy| &remedy.changes);
+        self.images.iter().any(|image| matches(&image.path))
+            || changes.any(|change| matches(change.path()))
     }
 
     pub fn has_error(&self) -> bool {
         self.findings().any(Finding::is_error)
     }
 
-    /// The grave findings that `before` did not have.
-    pub fn new_faults(&self, before: &Self) -> Vec<Fault> {
-        let grave = self
-            .faults()
-            .filter(|(_, finding)| is_grave(finding))
-            .map(|(fault, _)| fault);
-        grave
-            .filter(|fault| !before.get(fault).is_some_and(is_grave))
-            .collect()
+    /// The errors that `before` did not have. Symbols that are missing only when called count too.
+    pub fn new_errors(&self, before: &Self) -> impl Iterator<Item = (ProblemId, &Finding)> {
+        self.problems().filter(|(problem, finding)| {
+            is_serious(finding) && !before.get(problem).is_some_and(is_serious)
+        })
     }
 
-    /// Fails on the first regression from `before`, which is of the same loads.
+    /// Fails on the first regression from `before`, which must be a snapshot of the same loads.
     pub fn no_worse_than(&self, before: &Self, draft: &Draft, copy: Moved) -> Result<(), Obstacle> {
-        (before.states.iter().zip(&self.states))
-            .try_for_each(|(before, after)| intended_swaps(draft, before, after, copy).map(drop))
+        for (before, after) in before.states.iter().zip(&self.states) {
+            intended_swaps(draft, before, after, copy)?;
+        }
+        Ok(())
     }
 }
 
-/// A symbol that is missing only at its call counts too.
-fn is_grave(finding: &Finding) -> bool {
+fn is_serious(finding: &Finding) -> bool {
     finding.is_error()
         || matches!(
             finding.issue,
@@ -150,11 +141,10 @@ fn is_grave(finding: &Finding) -> bool {
 }
 
 /// Each image once, in load order.
-pub fn distinct_images(snapshots: &[Snapshot]) -> Vec<ImageEntry> {
+pub fn distinct_images<'a>(snapshots: impl IntoIterator<Item = &'a Snapshot>) -> Vec<ImageEntry> {
     let mut seen = HashSet::default();
-    snapshots
-        .iter()
-        .flat_map(|snapshot| &snapshot.images)
+    let images = snapshots.into_iter().flat_map(|snapshot| &snapshot.images);
+    images
         .filter(|image| seen.insert(&image.path))
         .cloned()
         .collect()

@@ -51,7 +51,7 @@ pub fn with_json<T>(
             .flat_map(|repair| &repair.diff.changes)
             .map(json::ChangeEntry::new)
             .collect(),
-        cured: &worded::findings(repairs().flat_map(|repair| &repair.cured), &style.shell),
+        cured: &worded::findings(repairs().flat_map(|repair| &repair.fixed), &style.shell),
         notes: &outcomes
             .iter()
             .flat_map(PlanResult::notes)

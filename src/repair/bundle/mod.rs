@@ -1,18 +1,23 @@
-//! The plan of `bundle`: a relocation that copies libraries in, and then what each kind of package needs besides.
+//! Builds the plan for `dyldoc bundle`:
 //!
-//! `platforms` says which kinds of machine a wheel is for, `tag` holds the result to them, and `written` adds a wheel's
-//! text files.
+//! 1. Choose the binaries to bundle, from the platforms that a wheel is for (`platforms.rs`).
+//! 2. Copy their libraries in, rewrite their paths, and audit the result (`portable.rs`, one level up).
+//! 3. Add a wheel's SBOM, licenses and launcher scripts (`wheel_files.rs`).
+//! 4. Check the result against the wheel's tag and the options, and retag the wheel (`tag.rs`).
+//! 5. Seal bundles, run the regression check, and pack the archive or make the output copy.
 
 mod platforms;
 mod tag;
-mod written;
+mod wheel_files;
 
 use std::ffi::OsString;
 
 pub use tag::TagRemark;
 
-use super::portable::{Portable, about_originals, audit_on_clean_machine, make_portable};
-use super::relocation::{Addition, Move, Refusal, Relocation, RelocationRemark, copy_to};
+use super::portable::{Portable, audit_on_clean_machine, make_portable, restate_for_originals};
+use super::relocation::{
+    Addition, Relocation, RelocationError, RelocationRemark, TreeCopy, copy_to,
+};
 use super::seal::{self, Seals};
 use super::{Consent, Diff, Draft, Repair, Watch, plan};
 use crate::diagnose::Scope;
@@ -22,18 +27,18 @@ use crate::model::*;
 use crate::package::{Package, Promise, sealable, wheel};
 
 /// What is bundled, and where the result goes.
-pub struct Job<'a> {
-    /// `scope.trees` must be just its top.
+pub struct BundleJob<'a> {
+    /// Its top directory must be the only entry of `scope.trees`.
     pub package: Package,
-    /// The file that it is mounted from, if it is packed.
+    /// The archive that the package is mounted from, if it is packed.
     pub archive: Option<FileRef>,
     pub inventory: &'a Inventory,
     pub consent: &'a Consent,
-    /// The real path of the copy, unless it is changed in place.
+    /// The real path of the copy to write. `None` changes the package in place.
     pub output: Option<Name>,
-    /// The copy of a wheel gets its truest tag, in `WHEEL` and in place of the one in `output`.
+    /// Whether a wheel gets its most compatible platform tag, in `WHEEL` and in the name of `output`.
     pub retags: bool,
-    /// What the user says that it must run on.
+    /// The systems that the options and environment variables say the package must run on.
     pub asked: Vec<Promise>,
     /// The new tag is that of `--plat`, even if the files would run on more systems.
     pub only_plat: bool,
@@ -46,15 +51,15 @@ pub struct Job<'a> {
     pub progress: Progress<'a>,
 }
 
-impl Job<'_> {
-    /// What `--plat` or its environment variable asks for.
+impl BundleJob<'_> {
+    /// The systems that `--plat` or its environment variable names.
     fn plat(&self) -> Option<&Promise> {
         let mut asked = self.asked.iter();
         asked.find(|asked| matches!(asked.by, Promiser::AskedTag | Promiser::PlatVariable))
     }
 }
 
-/// A plan for `bundle`, and what has to be said about it.
+/// A plan for `bundle`, and what to report about it.
 pub struct Bundled {
     pub repair: Repair,
     /// Where the result goes, unless that is in place.
@@ -63,11 +68,16 @@ pub struct Bundled {
 }
 
 impl Bundled {
-    fn of_refusal(refusal: Refusal) -> Result<Self, Obstacle> {
+    fn from_error(refusal: RelocationError) -> Result<Self, Obstacle> {
         match refusal {
-            Refusal::Findings(failures) => Ok(Self::refused(Report::of(failures))),
-            Refusal::Obstacle(obstacle) => Err(obstacle),
+            RelocationError::Findings(failures) => Ok(Self::refused(Report::of(failures))),
+            RelocationError::Obstacle(obstacle) => Err(obstacle),
         }
+    }
+
+    fn unchanged(top: &Name, obstacle: Obstacle) -> Self {
+        let finding = Finding::refusal(Issue::NothingChanged(obstacle), top);
+        Self::refused(Report::of(vec![finding]))
     }
 
     fn refused(report: Report) -> Self {
@@ -79,15 +89,16 @@ impl Bundled {
     }
 }
 
-/// An error is a reason why the job cannot be done at all. What is wrong with its binaries is in the report.
+/// Plans the bundling. `Err` means that it cannot be done at all. Errors in the binaries are findings
+/// in the report.
 pub fn bundle(
     machine: &mut Machine,
     scope: &Scope,
     process: &Process,
-    job: &Job,
+    job: &BundleJob,
 ) -> Result<Bundled, Obstacle> {
-    let promised = job.package.declared_platforms(machine);
-    let archs = promised.map(|tag| tag.archs()).unwrap_or_default();
+    let tag = job.package.declared_platforms(machine);
+    let archs = tag.map(|tag| tag.archs()).unwrap_or_default();
     if !job.retags || archs.len() < 2 {
         return bundle_for(machine, scope, process, job);
     }
@@ -119,18 +130,20 @@ pub fn bundle(
     Ok(whole)
 }
 
+/// Plans the bundling for all architectures, or only for `process.arch` if that is set.
 fn bundle_for(
     machine: &mut Machine,
     scope: &Scope,
     process: &Process,
-    job: &Job,
+    job: &BundleJob,
 ) -> Result<Bundled, Obstacle> {
     let top = job.package.top();
     let binaries = match platforms::files_to_bundle(machine, process, job) {
         Ok(binaries) => binaries,
-        Err(refusal) => return Bundled::of_refusal(refusal),
+        Err(refusal) => return Bundled::from_error(refusal),
     };
-    // What a wheel promises is for `tag` to judge, since the promise may be about to change.
+    // The inventory omits the wheel's own metadata, so the audit does not check the old tag. `tag`
+    // checks the final one.
     let mut inventory = Inventory::of(binaries, job.inventory.named.clone());
     inventory.trees.clone_from(&job.inventory.trees);
     inventory.links.clone_from(&job.inventory.links);
@@ -146,7 +159,7 @@ fn bundle_for(
         consent: job.consent,
         inventory: &inventory,
         package: &job.package,
-        copies_in: true,
+        copies_libraries: true,
         additions: &job.additions,
         strip: job.strip.as_deref(),
     };
@@ -157,14 +170,14 @@ fn bundle_for(
         mut report,
     } = match make_portable(&mut draft, relocation) {
         Ok(portable) => portable,
-        Err(refusal) => return Bundled::of_refusal(refusal),
+        Err(refusal) => return Bundled::from_error(refusal),
     };
-    let written = written::plan(&mut draft, top, &relocated)?;
-    let tagged = tag::settle(&mut draft, process, job, &result.binaries, &mut report)?;
+    let written = wheel_files::plan(&mut draft, top, &relocated)?;
+    let tagged = tag::check_and_retag(&mut draft, process, job, &result.binaries, &mut report)?;
     if report.findings.iter().any(Finding::is_error) {
-        about_originals(&mut draft, relocation, &relocated, &mut report.findings);
+        restate_for_originals(&mut draft, relocation, &relocated, &mut report.findings);
         let mut refused = Bundled::refused(report);
-        // The system's build may be the one that lacks a symbol.
+        // Keep these remarks: a symbol may be missing because the system's build replaces a private one.
         let remarks = relocated.remarks.into_iter();
         refused.repair.remarks = remarks
             .filter(|remark| matches!(remark, RelocationRemark::PrivateBuildLeftOut(_)))
@@ -176,25 +189,19 @@ fn bundle_for(
         report.add(unbundled_builds(&draft, relocation, job));
     }
 
-    // A program that has made way for a script was judged by the proof, in its new place.
+    // A program that moved and was replaced by a script has been audited at its new path.
     let mut watched = job.inventory.clone();
     watched
         .binaries
         .retain(|file| !draft.is_written(&file.file.path));
     let watch = Watch::in_place(process, &watched);
     let sealed = seal(&mut draft, job, &watch);
-    let refusal = |obstacle| {
-        Ok(Bundled::refused(Report::of(vec![Finding::refusal(
-            Issue::NothingChanged(obstacle),
-            top,
-        )])))
-    };
     if let Some((_, obstacle)) = sealed
         .failed
         .iter()
         .find(|(_, obstacle)| obstacle.is_lack_of_consent())
     {
-        return refusal(obstacle.clone());
+        return Ok(Bundled::unchanged(top, obstacle.clone()));
     }
     let mut of_seals = seals::check(draft.machine(), &result, Question::Portable);
     of_seals.retain(|finding| {
@@ -224,7 +231,7 @@ fn bundle_for(
     };
     let mut repair = match finish(draft, job, tagged.output.as_ref(), &watch, repair)? {
         Ok(repair) => repair,
-        Err(harm) => return refusal(harm),
+        Err(regression) => return Ok(Bundled::unchanged(top, regression)),
     };
     if let Some(output) = &tagged.output {
         move_paths(&mut repair, top, output);
@@ -236,8 +243,9 @@ fn bundle_for(
     })
 }
 
-/// A wheel for any platform keeps its builds for other platforms than the target, whose libraries are not here.
-fn unbundled_builds(draft: &Draft, relocation: Relocation, job: &Job) -> Vec<Finding> {
+/// A wheel tagged `any` keeps its builds for platforms other than the target, whose libraries are not
+/// available here. Returns a finding for each dependency of theirs that would have needed bundling.
+fn unbundled_builds(draft: &Draft, relocation: Relocation, job: &BundleJob) -> Vec<Finding> {
     let binaries = platforms::other_builds(draft.machine(), job);
     let mut inventory = Inventory::of(binaries, Default::default());
     inventory.trees.clone_from(&job.inventory.trees);
@@ -245,20 +253,19 @@ fn unbundled_builds(draft: &Draft, relocation: Relocation, job: &Job) -> Vec<Fin
     scope.bundled = Some(job.package.clone());
     let report = audit_on_clean_machine(draft, relocation.process, &scope, &inventory);
     let errors = report.findings.into_iter().filter(Finding::is_error);
-    let unbundled = |error: Finding| {
-        let finding = Finding::refusal(Issue::OtherBuildNotBundled, error.image.as_ref()?);
-        Some(
-            finding
-                .needing(error.dependency.as_ref()?)
-                .advising(Advice::TagForOnePlatform),
-        )
-    };
-    errors.filter_map(unbundled).collect()
+    let mut findings = Vec::new();
+    for error in errors {
+        if let (Some(image), Some(dependency)) = (&error.image, &error.dependency) {
+            let finding = Finding::refusal(Issue::OtherBuildNotBundled, image).needing(dependency);
+            findings.push(finding.advising(Advice::TagForOnePlatform));
+        }
+    }
+    findings
 }
 
-/// Whether the package is a bundle whose seals hold today.
-fn was_sealed(draft: &mut Draft, job: &Job) -> bool {
-    let is_own = |home: &Name| sealable::bundle_of(home) == *job.package.top();
+/// Whether the package is a bundle whose seals are valid before the plan.
+fn was_sealed(draft: &mut Draft, job: &BundleJob) -> bool {
+    let is_own = |sealed_dir: &Name| sealable::bundle_of(sealed_dir) == *job.package.top();
     job.inventory.sealed.iter().any(is_own)
         && draft.without_plan(|machine| {
             let findings = seals::check(machine, job.inventory, Question::Portable);
@@ -267,26 +274,29 @@ fn was_sealed(draft: &mut Draft, job: &Job) -> bool {
 }
 
 /// An app is always sealed. Elsewhere, only the seals that the plan breaks are renewed.
-fn seal(draft: &mut Draft, job: &Job, watch: &Watch) -> Seals {
+fn seal(draft: &mut Draft, job: &BundleJob, watch: &Watch) -> Seals {
     let top = job.package.top();
-    let mut homes = seal::homes_around(draft.target(), draft.paths().iter());
+    let mut sealed_dirs = seal::homes_around(draft.target(), draft.paths().iter());
     if let Package::App(_) = job.package {
-        homes.extend(sealable::homes_of(draft.target(), top));
-        homes.extend(job.inventory.sealed.iter().cloned());
+        sealed_dirs.extend(sealable::homes_of(draft.target(), top));
+        sealed_dirs.extend(job.inventory.sealed.iter().cloned());
     }
     let consent = Consent {
         seal_any_resources: true,
         ..job.consent.clone()
     };
     // A bundle around the original does not change when a copy or an archive is written.
-    homes.retain(|home| home.is_under(top) || job.output.is_none() && job.archive.is_none());
-    seal::seal_all(draft, &homes, &consent, watch)
+    sealed_dirs.retain(|sealed_dir| {
+        sealed_dir.is_under(top) || job.output.is_none() && job.archive.is_none()
+    });
+    seal::seal_all(draft, &sealed_dirs, &consent, watch)
 }
 
-/// Gives the proved draft its place and form. The inner error is what the last check has against it.
+/// Runs the regression check, and turns the draft into a plan for the output copy or the archive. The
+/// inner `Err` is a regression or missing consent. The outer one is a failure to do the job.
 fn finish(
     mut draft: Draft,
-    job: &Job,
+    job: &BundleJob,
     output: Option<&Name>,
     watch: &Watch,
     mut repair: Repair,
@@ -300,7 +310,7 @@ fn finish(
             copy_to(
                 &mut draft,
                 &mut [],
-                &Move {
+                &TreeCopy {
                     from: top,
                     to,
                     is_temporary: false,
@@ -313,7 +323,7 @@ fn finish(
     }
     repair.swaps = match draft.check(&watch, &consent) {
         Ok(swaps) => swaps,
-        Err(harm) => return Ok(Err(harm)),
+        Err(regression) => return Ok(Err(regression)),
     };
     let mut plan = draft.finish(&watch, &consent)?;
     if let Some(archive) = &job.archive {
@@ -326,7 +336,7 @@ fn finish(
     }))
 }
 
-/// For a plan that was made in `from`, and is written to `to`.
+/// Changes the paths that `repair` reports from `from`, where the plan was made, to the output `to`.
 fn move_paths(repair: &mut Repair, from: &Name, to: &Name) {
     let Repair {
         diff,

@@ -1,35 +1,35 @@
-//! Which kinds of machine a wheel is for. A *kind* is an architecture with an operating system or C library, and no
-//! release yet.
+//! Works out which kinds of platform a wheel is for. A *kind* is an architecture with an operating
+//! system or C library, but without a release, such as x86_64 with glibc.
 //!
 //! The wheel's own tag decides. `--plat` and then the binaries fill in what it leaves open: the C library of
 //! `linux_x86_64`, and everything of `any`. The binaries never overrule a tag; they are checked against it.
 
 use std::collections::BTreeSet;
 
-use super::Job;
+use super::BundleJob;
 use crate::diagnose::audit::PackageFiles;
 use crate::diagnose::audit::declared_platforms::{self, runtime_of, suits};
 use crate::loader::{self, Machine, Subject};
 use crate::model::*;
 use crate::package::wheel::{self, tags};
 use crate::package::{Promise, python};
-use crate::repair::relocation::Refusal;
+use crate::repair::relocation::RelocationError;
 
-/// A release that meets every need, so that only architectures and C libraries are compared.
+/// A release that is new enough for any file, so that only architectures and C libraries are compared.
 const ANY_RELEASE: Version = Version::new(u32::MAX, 0);
 
-/// The package's own binaries to bundle. A Linux wheel may carry files for other processors or the other C library
-/// along. Fails if a binary contradicts the wheel's tag or an option.
+/// The package's binaries that get bundled. A Linux wheel may also carry files for other architectures
+/// or the other C library, which are skipped. Fails if a binary contradicts the tag or an option.
 pub fn files_to_bundle(
     machine: &Machine,
     process: &Process,
-    job: &Job,
-) -> Result<Vec<Subject>, Refusal> {
+    job: &BundleJob,
+) -> Result<Vec<Subject>, RelocationError> {
     if job.package.is_packed() && wheel::platform_tag(job.package.top()).starts_with(b"android_") {
         return Err(Obstacle::ForAndroid.into());
     }
     let mut binaries = job.inventory.binaries.clone();
-    // Of the builds in a wheel for any platform, `--plat` chooses in place of the target.
+    // Among the builds in a wheel tagged `any`, `--plat` makes the choice, and not the target.
     if let Some(plat) = job.plat()
         && job.retags
         && wheel::is_for_any(job.package.top())
@@ -49,7 +49,7 @@ pub fn files_to_bundle(
     };
     let files = PackageFiles::new(machine, all.iter().collect());
     let mut errors = declared_platforms::mismatches(&files, &kinds, Question::Portable);
-    // No other build can stand in for a library that the user has named.
+    // An added library must match by itself, even if the wheel has another build that does.
     for added in job.additions.iter().filter(|added| !added.is_directory) {
         let alone = PackageFiles::new(machine, added.binaries.iter().collect());
         errors.retain(|finding| finding.image.as_ref() != Some(&added.source));
@@ -61,7 +61,7 @@ pub fn files_to_bundle(
     }
     errors.retain(Finding::is_error);
     if !errors.is_empty() {
-        return Err(Refusal::Findings(errors));
+        return Err(RelocationError::Findings(errors));
     }
     binaries.retain(|file| {
         file.binary.format() == Format::MachO || kinds.systems.iter().any(|kind| suits(file, kind))
@@ -69,8 +69,8 @@ pub fn files_to_bundle(
     Ok(binaries)
 }
 
-/// The binaries that the survey has left out, since they are for another platform than the target.
-pub fn other_builds(machine: &Machine, job: &Job) -> Vec<Subject> {
+/// The binaries that the inventory leaves out because they are for another platform than the target.
+pub fn other_builds(machine: &Machine, job: &BundleJob) -> Vec<Subject> {
     let paths = job.inventory.for_other_platforms.iter();
     let mut files: Vec<Subject> = paths
         .filter_map(|path| machine.subject(path).ok())
@@ -83,11 +83,12 @@ pub fn other_builds(machine: &Machine, job: &Job) -> Vec<Subject> {
     files
 }
 
-/// `None` for anything but a wheel with binaries, and for a wheel whose tag has to stay as it is.
+/// The wheel's kinds of platform. `None` for anything but a wheel with binaries, and for a wheel whose
+/// tag has to stay as it is.
 pub fn kinds(
     machine: &Machine,
     process: &Process,
-    job: &Job,
+    job: &BundleJob,
     binaries: &[Subject],
 ) -> Result<Option<Promise>, Obstacle> {
     if !job.package.is_wheel() || binaries.is_empty() {
@@ -150,11 +151,11 @@ fn with_libc(
     Promise { systems, ..tag }
 }
 
-/// For a wheel whose tag names no platform that has a policy. One that is tagged `any` and holds builds for several
-/// platforms chooses among them itself, and keeps its tag.
+/// The kinds for a wheel whose tag names no platform with a policy, taken from its binaries. A wheel
+/// tagged `any` with builds for several platforms chooses among them at run time, and keeps its tag.
 fn untagged_kinds(
     machine: &Machine,
-    job: &Job,
+    job: &BundleJob,
     binaries: &[Subject],
 ) -> Result<Option<Promise>, Obstacle> {
     let top = job.package.top();

@@ -1,6 +1,7 @@
-//! Holding a finished package to its tag and to the options, and giving a wheel its new tag.
+//! Checks a bundled package against the systems that its tag and the options declare, and gives a
+//! wheel its most compatible platform tag.
 
-use super::{Job, platforms};
+use super::{BundleJob, platforms};
 use crate::diagnose::audit::PackageFiles;
 use crate::diagnose::audit::declared_platforms::{self, image_suits};
 use crate::loader::{self, Machine, Subject};
@@ -10,25 +11,27 @@ use crate::package::{self, Promise};
 use crate::repair::Draft;
 
 pub struct Tagged {
+    /// The output path, with the new tag in its file name.
     pub output: Option<Name>,
     pub remark: Option<TagRemark>,
 }
 
-/// What the user would not expect of a wheel's new name.
+/// Something unexpected about a wheel's new tag.
 #[derive(Clone)]
 pub enum TagRemark {
-    /// The old tag had these architectures, and the new one has not.
+    /// The old tag had these architectures, and the new one does not.
     ArchsDropped(Vec<Arch>),
     NoLongerForAny,
-    /// It has binaries, but no policy is for just those.
+    /// The wheel keeps this tag, because no platform policy matches its binaries.
     Kept(Name),
 }
 
-/// Adds to `report` what the finished `binaries` do not meet, and plans a new tag if the job wants one.
-pub fn settle(
+/// Adds to `report` the declared systems that the finished `binaries` do not run on, and plans a new
+/// tag if the job asks for one.
+pub fn check_and_retag(
     draft: &mut Draft,
     process: &Process,
-    job: &Job,
+    job: &BundleJob,
     binaries: &[Subject],
     report: &mut Report,
 ) -> Result<Tagged, Obstacle> {
@@ -47,7 +50,8 @@ pub fn settle(
     files.add_requirements(tag, &mut requires);
     report.requires = Some(requires);
 
-    // Only the slices that the tag names were resolved, and only those are installed anywhere.
+    // An option cannot add a platform: only the slices that the tag names were resolved, and only
+    // those get installed.
     if let Some(kinds) = &kinds
         && !report.findings.iter().any(Finding::is_error)
         && let Some(option) = asked.iter().find(|option| !kinds.covers(option))
@@ -75,9 +79,9 @@ pub fn settle(
     })
 }
 
-/// What the options and environment variables ask of these binaries.
+/// The entries of `job.asked` that apply to these binaries.
 fn applicable(
-    job: &Job,
+    job: &BundleJob,
     binaries: &[Subject],
     kinds: Option<&Promise>,
 ) -> Result<Vec<Promise>, Obstacle> {
@@ -101,14 +105,15 @@ fn applicable(
     Ok(applicable)
 }
 
-/// Each fault once, by the promise that it breaks most.
+/// The findings for files that do not run on a declared system. Of several with the same key, only the
+/// most serious is kept.
 fn unmet<'a>(
-    job: &Job,
+    job: &BundleJob,
     files: &PackageFiles,
     all: impl Iterator<Item = &'a Promise>,
 ) -> Vec<Finding> {
     let mut findings: Vec<Finding> = all
-        .flat_map(|promise| declared_platforms::check(files, promise, Question::Portable))
+        .flat_map(|declared| declared_platforms::check(files, declared, Question::Portable))
         .collect();
     if job.allows_x86_level {
         findings.retain(|finding| {
@@ -124,11 +129,11 @@ fn unmet<'a>(
     findings
 }
 
-/// Each of the `kinds` with the oldest release that runs the files.
+/// The new tag: each of the `kinds` of platform, with the oldest release that runs the files.
 fn new_tag(
     machine: &Machine,
     process: &Process,
-    job: &Job,
+    job: &BundleJob,
     files: &PackageFiles,
     kinds: &Promise,
 ) -> Promise {
@@ -164,12 +169,13 @@ fn new_tag(
     Promise { by, systems }
 }
 
-/// The release that the wheel was built for, by other evidence than its files. For a Mac that is the deployment target,
-/// which `--plat` overrules. Otherwise it is the C library of `--plat`, of the old tag or of the target.
+/// The release that the wheel was built for, going by evidence other than its files. For macOS that is
+/// the deployment target, which `--plat` can override. For Linux it is the C library version of
+/// `--plat`, or else of the old tag, or else of the target.
 fn built_for(
     machine: &Machine,
     process: &Process,
-    job: &Job,
+    job: &BundleJob,
     files: &PackageFiles,
     kind: &System,
     asked: Option<Version>,
@@ -187,13 +193,14 @@ fn built_for(
             _ => target,
         };
     }
-    let on_target = || {
-        let loader = loader::for_runtime(kind.runtime);
-        let graph = loader.load(machine, &process.without_symbols(), files.all[0]);
-        graph.context.version
-    };
-    let old = || job.package.declared_platforms(machine)?.release_for(kind);
-    asked.or_else(old).unwrap_or_else(on_target)
+    if let Some(release) =
+        asked.or_else(|| job.package.declared_platforms(machine)?.release_for(kind))
+    {
+        return release;
+    }
+    let loader = loader::for_runtime(kind.runtime);
+    let graph = loader.load(machine, &process.without_symbols(), files.all[0]);
+    graph.context.version
 }
 
 /// Plans the new `WHEEL`, and returns `output` under its new name.
@@ -201,10 +208,10 @@ fn retag(
     draft: &mut Draft,
     top: &Name,
     output: &Name,
-    promise: &Promise,
+    declared: &Promise,
 ) -> Result<Name, Obstacle> {
     let tags =
-        tags::spell(&promise.systems).ok_or_else(|| Obstacle::NoTagForArchs(promise.archs()))?;
+        tags::spell(&declared.systems).ok_or_else(|| Obstacle::NoTagForArchs(declared.archs()))?;
     let name = tags::in_file_name(&output.leaf(), &tags).ok_or(Obstacle::NoWheel)?;
     let (path, old) = wheel::description(draft.target(), top).ok_or(Obstacle::NoWheel)?;
     let new = tags::in_metadata(&old, &name).ok_or(Obstacle::NoWheel)?;

@@ -1,19 +1,21 @@
-//! A Mach-O file's plan as runs of Apple's `install_name_tool`.
+//! Translates the plan for one Mach-O file into runs of Apple's `install_name_tool`.
 
-use super::{Flag, flag, renamed_dependencies};
+use super::{ToolFlag, flag, renamed_dependencies};
 use crate::model::{Binary, Edit, Name, ToolRun};
 use crate::repair::draft::FilePlan;
 
+/// The runs that turn `before` into `after`. `None` if the tool cannot do that.
 pub fn runs(plan: &FilePlan, before: &Binary, after: &Binary) -> Option<Vec<ToolRun>> {
-    // The tool makes no room in a header, and wants each rpath that it is given in every slice.
-    let makes_room = plan
+    // The tool cannot free header space, and requires each rpath that it is given to be in every slice.
+    let frees_space = plan
         .edits
         .iter()
         .any(|edit| matches!(edit, Edit::TrimCommands | Edit::DropOptionalCommands));
     let slices: Vec<_> = before.images.iter().zip(&after.images).collect();
     let (old, new) = slices[0];
     let rpaths_change = slices.iter().any(|(old, new)| old.rpaths != new.rpaths);
-    if makes_room || rpaths_change && before.images.iter().any(|slice| slice.rpaths != old.rpaths) {
+    if frees_space || rpaths_change && before.images.iter().any(|slice| slice.rpaths != old.rpaths)
+    {
         return None;
     }
     let mut runs = rpath_runs(&old.rpaths, &new.rpaths);
@@ -42,11 +44,11 @@ pub fn runs(plan: &FilePlan, before: &Binary, after: &Binary) -> Option<Vec<Tool
 /// One run may name an rpath only once, so some changes take several.
 #[derive(Default)]
 struct Runs {
-    /// A run each: the tool deletes the first copy of a repeated rpath.
-    first: Vec<Flag>,
-    main: Vec<Flag>,
-    /// The rpaths that were deleted in order to come back later in the list.
-    last: Vec<Flag>,
+    /// Deletions of repeated rpaths, one run each, since the tool deletes only the first copy.
+    first: Vec<ToolFlag>,
+    main: Vec<ToolFlag>,
+    /// Additions that include an rpath which `main` deleted in order to move it down the list.
+    last: Vec<ToolFlag>,
 }
 
 fn rpath_runs(old: &[Name], new: &[Name]) -> Runs {

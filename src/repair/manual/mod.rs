@@ -1,16 +1,16 @@
-//! The steps that make a repair with the platform's own tools.
+//! Produces the commands that make a repair by hand, with `install_name_tool`, `patchelf` or `ln`.
 //!
-//! They are never taken from a finding's own guess, which may clash with another's or not fit. They are read off a
-//! proved plan, one step for each file, from what the file says before and after.
+//! The commands are never taken straight from a finding's remedy, which may conflict with another or
+//! not fit in the header. They are derived from a verified plan, by comparing each file before and after.
 
 mod install_name_tool;
 mod patchelf;
 mod rehearsal;
 
 use foldhash::HashMap;
-pub use rehearsal::withdraw_harmful;
+pub use rehearsal::drop_breaking_commands;
 
-use super::planner::{self, Constraints, Cures, Effort};
+use super::planner::{self, Constraints, Effort, FixOutcome};
 use super::{Consent, Draft, Watch};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{Inventory, Load};
@@ -22,6 +22,7 @@ use crate::vfs::{Case, Entry};
 /// A longer command could be neither read nor pasted.
 const MAX_FLAGS: usize = 64;
 
+/// Whether any finding has advice that needs such commands.
 pub fn is_wanted(findings: &[Finding]) -> bool {
     findings
         .iter()
@@ -29,7 +30,7 @@ pub fn is_wanted(findings: &[Finding]) -> bool {
         .any(Advice::is_by_hand)
 }
 
-/// Plans and proves the changes that `findings` suggest, and gives them their steps. `loads` are those that fail.
+/// Makes a quick plan for the failing `loads`, and fills in the commands in the advice of `findings`.
 pub fn advise(
     machine: &mut Machine,
     scope: &Scope,
@@ -54,7 +55,7 @@ pub fn advise(
     );
     let consent = Consent::of_typed_command();
     let mut draft = Draft::new(machine);
-    let mut cures = planner::cure(
+    let mut outcome = planner::plan_fixes(
         &mut draft,
         Constraints {
             effort: Effort::Quick,
@@ -66,13 +67,13 @@ pub fn advise(
         .check(&Watch::in_place(process, &inventory), &consent)
         .is_err()
     {
-        cures = Cures::default();
+        outcome = FixOutcome::default();
     }
-    fill_in(&mut draft, scope, &cures, findings);
+    fill_in(&mut draft, scope, &outcome, findings);
 }
 
-/// Gives each change by hand its steps, where the plan in `draft` has proved it.
-pub fn fill_in(draft: &mut Draft, scope: &Scope, cures: &Cures, findings: &mut [Finding]) {
+/// Fills in the commands of each `ByHand` advice that the plan in `draft` carries out.
+pub fn fill_in(draft: &mut Draft, scope: &Scope, outcome: &FixOutcome, findings: &mut [Finding]) {
     drop_repeated_rpaths(draft, findings);
     let mut steps: HashMap<Name, Option<ManualStep>> = HashMap::default();
     for finding in findings
@@ -80,16 +81,16 @@ pub fn fill_in(draft: &mut Draft, scope: &Scope, cures: &Cures, findings: &mut [
         .filter(|finding| finding.advice.iter().any(Advice::is_by_hand))
     {
         let key = (finding.image.clone(), finding.dependency.clone());
-        let cured_by = cures
-            .results
-            .changed_for
-            .get(&key)
-            .filter(|_| finding.has_remedy());
+        let fixed_by = if finding.has_remedy() {
+            outcome.changed_for.get(&key)
+        } else {
+            None
+        };
         for advice in &mut finding.advice {
             let Advice::ByHand(by_hand) = advice else {
                 continue;
             };
-            let paths: Vec<&Name> = match cured_by {
+            let paths: Vec<&Name> = match fixed_by {
                 Some(paths) => paths.iter().collect(),
                 None if by_hand.changes.iter().all(|change| draft.has(change)) => {
                     by_hand.changes.iter().map(Change::path).collect()
@@ -117,7 +118,7 @@ pub fn fill_in(draft: &mut Draft, scope: &Scope, cures: &Cures, findings: &mut [
     }
 }
 
-/// Dropping a repeated rpath changes no search, so it needs no proof.
+/// Adds the advice to drop repeated rpaths to the draft. That changes no search, so it needs no check.
 fn drop_repeated_rpaths(draft: &mut Draft, findings: &[Finding]) {
     for advice in findings.iter().flat_map(|finding| &finding.advice) {
         if let Advice::ByHand(by_hand) = advice
@@ -133,7 +134,8 @@ fn drop_repeated_rpaths(draft: &mut Draft, findings: &[Finding]) {
     }
 }
 
-/// What an audit suggests where it has no command of its own. `why` has said by now what stops a repair.
+/// The advice for a finding that has no command: unpack the archive, or in an audit, try `fix`. `why`
+/// gets no such hint, since it has already reported what prevents a repair.
 fn next_step(draft: &Draft, scope: &Scope, finding: &Finding) -> Option<Advice> {
     if finding
         .image
@@ -146,7 +148,8 @@ fn next_step(draft: &Draft, scope: &Scope, finding: &Finding) -> Option<Advice> 
         .then_some(Advice::TryFix)
 }
 
-/// `None` if the platform's tools cannot do what the plan does to a path, or would damage the file.
+/// The commands for what the plan does to `path`. `None` if the platform's tools cannot do that, or
+/// would damage the file.
 fn step_for(draft: &Draft, path: &Name) -> Option<ManualStep> {
     let machine = draft.machine();
     let local = machine.target.path_in_commands(path)?;
@@ -185,9 +188,9 @@ fn step_for(draft: &Draft, path: &Name) -> Option<ManualStep> {
     })
 }
 
-type Flag = (&'static str, Vec<Name>);
+type ToolFlag = (&'static str, Vec<Name>);
 
-fn flag(name: &'static str, values: &[&Name]) -> Flag {
+fn flag(name: &'static str, values: &[&Name]) -> ToolFlag {
     (name, values.iter().copied().cloned().collect())
 }
 

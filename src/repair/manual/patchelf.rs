@@ -1,4 +1,4 @@
-//! An ELF file's plan as runs of `patchelf`.
+//! Translates the plan for one ELF file into runs of `patchelf`.
 
 use super::{flag, renamed_dependencies};
 use crate::format;
@@ -6,7 +6,8 @@ use crate::loader::Machine;
 use crate::model::{Edit, Image, Name, ToolRun};
 use crate::repair::draft::FilePlan;
 
-/// A run for each change, since older versions damage a file when they are given several.
+/// The runs that turn `old` into `new`, or `None` if patchelf cannot do that safely. Each change gets
+/// its own run, since older versions damage a file when they are given several.
 pub fn runs(machine: &Machine, plan: &FilePlan, old: &Image, new: &Image) -> Option<Vec<ToolRun>> {
     if !is_suitable(machine, plan) {
         return None;

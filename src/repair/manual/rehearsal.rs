@@ -1,13 +1,15 @@
-//! The printed commands that change a file but come from no plan. They pass the regression check too, or are withdrawn.
+//! Runs the regression check on suggested commands that change a file but do not come from a plan, such
+//! as renaming a library that shadows another. A command that fails the check is not printed.
 
 use crate::loader::Machine;
 use crate::model::*;
 use crate::repair::{Consent, Draft, Watch};
 
-/// Each takes loads of all the neighbors. The commands beyond this many are withdrawn unchecked.
+/// Each check loads all the binaries nearby, so commands beyond this many are dropped unchecked.
 const MAX_REHEARSALS: usize = 16;
 
-pub fn withdraw_harmful(machine: &mut Machine, watch: &Watch, findings: &mut [Finding]) {
+/// Removes each such command that would break something, and adds a note that says what.
+pub fn drop_breaking_commands(machine: &mut Machine, watch: &Watch, findings: &mut [Finding]) {
     let mut outcomes: Vec<(Advice, Option<Obstacle>)> = Vec::new();
     for finding in findings {
         let replaced = finding.causes.iter().find_map(|cause| match cause {
@@ -29,24 +31,25 @@ pub fn withdraw_harmful(machine: &mut Machine, watch: &Watch, findings: &mut [Fi
                 _ => continue,
             };
             let known = outcomes.iter().find(|(other, _)| other == advice);
-            let harm = match known {
-                Some((_, harm)) => harm.clone(),
+            let regression = match known {
+                Some((_, regression)) => regression.clone(),
                 None if outcomes.len() == MAX_REHEARSALS => Some(Obstacle::SearchTooLong),
                 None => {
-                    let harm = rehearse(machine, watch, advice, replaced).err();
-                    outcomes.push((advice.clone(), harm.clone()));
-                    harm
+                    let regression = rehearse(machine, watch, advice, replaced).err();
+                    outcomes.push((advice.clone(), regression.clone()));
+                    regression
                 }
             };
-            if let Some(harm) = harm {
+            if let Some(regression) = regression {
                 *advice = without_command;
-                finding.notes.push(Note::NotRepaired(harm));
+                finding.notes.push(Note::NotRepaired(regression));
             }
         }
     }
 }
 
-/// `replaced` is the real path of the library that the advice is meant to put out of use.
+/// Checks one piece of advice in a draft. `replaced` is the real path of the library that the advice is
+/// meant to put out of use.
 fn rehearse(
     machine: &mut Machine,
     watch: &Watch,

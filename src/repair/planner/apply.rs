@@ -1,22 +1,94 @@
-//! Making changes in the draft, as far as the user's consent goes.
+//! Applies one remedy for each goal of a batch to the draft, within the user's consent.
+
+use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
 use super::Constraints;
-use crate::model::{Change, Edit, EditError, Name, Obstacle};
+use super::batch::Goal;
+use super::choice::combinations;
+use crate::model::{Change, Edit, EditError, Name, Obstacle, Remedy};
 use crate::repair::Draft;
-use crate::repair::room::Room;
+use crate::repair::header_space::SpaceSaving;
 
-/// A change that comes twice is made once. Consent is asked at once, so that another remedy can be tried.
-pub fn apply<'c>(
+/// If the edits for one file cannot be made together, they are tried one per round, but only up to
+/// this many. A longer list would take long, and the load fails unless all of them are made.
+const MAX_EDITS_IN_TURN: usize = 16;
+
+/// Sets `applied` in each goal, or else fails or defers the goal.
+pub fn apply_batch(draft: &mut Draft, constraints: Constraints, goals: &mut [Goal]) {
+    let mut by_path: BTreeMap<&Name, Vec<&mut Goal>> = BTreeMap::new();
+    for goal in goals {
+        if let Some(&best) = goal.remedies.first() {
+            by_path
+                .entry(best.changes[0].path())
+                .or_default()
+                .push(goal);
+        }
+    }
+    for mut group in by_path.into_values() {
+        let mut outcome = apply_group(draft, constraints, &mut group);
+        if outcome.is_err() && (2..=MAX_EDITS_IN_TURN).contains(&group.len()) {
+            for goal in group.drain(1..) {
+                goal.is_deferred = true;
+            }
+            outcome = apply_group(draft, constraints, &mut group);
+        }
+        if let Err(obstacle) = outcome {
+            for goal in group {
+                goal.fail(obstacle.clone());
+            }
+        }
+    }
+}
+
+/// Applies the first combination of remedies that can be made, for goals whose best remedies change
+/// the same path. Header space is freed only if no combination fits without that. Fails with the
+/// obstacle of the first combination.
+fn apply_group(
     draft: &mut Draft,
     constraints: Constraints,
-    changes: impl Iterator<Item = &'c Change>,
-    room: Room,
+    goals: &mut [&mut Goal],
+) -> Result<(), Obstacle> {
+    let remedies: Vec<&[&Remedy]> = goals.iter().map(|goal| &goal.remedies[..]).collect();
+    let mut candidates = combinations(&remedies);
+    let mut first_obstacle = None;
+    for &saving in constraints.space_savings() {
+        for chosen in std::mem::take(&mut candidates) {
+            match draft.attempt(|draft| apply(draft, constraints, &chosen, saving)) {
+                Ok(()) => {
+                    for (goal, remedy) in goals.iter_mut().zip(chosen) {
+                        goal.applied = Some(remedy);
+                    }
+                    if let [goal] = goals {
+                        goal.obstacle = goal.obstacle.take().or(first_obstacle);
+                    }
+                    return Ok(());
+                }
+                Err(obstacle) => {
+                    if is_out_of_padding(&obstacle) {
+                        candidates.push(chosen);
+                    }
+                    first_obstacle.get_or_insert(obstacle);
+                }
+            }
+        }
+    }
+    Err(first_obstacle.unwrap_or(Obstacle::DoesNotCure))
+}
+
+/// Makes each distinct change of the `remedies` once. Consent is checked here, and not only for the
+/// finished plan, so that another remedy can be tried.
+fn apply(
+    draft: &mut Draft,
+    constraints: Constraints,
+    remedies: &[&Remedy],
+    saving: SpaceSaving,
 ) -> Result<(), Obstacle> {
     let consent = constraints.consent;
-    let (mut seen, mut paths) = (HashSet::default(), Vec::new());
+    let (mut seen, mut files) = (HashSet::default(), Vec::new());
     let mut edits: HashMap<&Name, Vec<Edit>> = HashMap::default();
+    let changes = remedies.iter().flat_map(|remedy| &remedy.changes);
     for change in changes.filter(|change| seen.insert(*change)) {
         match change {
             Change::Link { path, .. } if !constraints.makes_links => {
@@ -27,14 +99,16 @@ pub fn apply<'c>(
                 consent.allows(draft, path)?;
             }
             Change::Edit { file, edit } => {
-                paths.extend((!edits.contains_key(file)).then_some(file));
+                if !edits.contains_key(file) {
+                    files.push(file);
+                }
                 edits.entry(file).or_default().push(edit.clone());
             }
         }
     }
-    for file in paths {
+    for file in files {
         let mut edits = edits.remove(file).unwrap_or_default();
-        edits.extend(room.edits(draft.machine(), consent, file, &edits));
+        edits.extend(saving.edits(draft.machine(), consent, file, &edits));
         let more_room_possible = !(consent.drop_build_rpaths && consent.drop_optional_commands);
         draft.edit(file, &edits).map_err(|error| Obstacle::Edit {
             file: file.leaf(),
@@ -46,7 +120,7 @@ pub fn apply<'c>(
     Ok(())
 }
 
-pub fn is_lack_of_room(obstacle: &Obstacle) -> bool {
+fn is_out_of_padding(obstacle: &Obstacle) -> bool {
     matches!(
         obstacle,
         Obstacle::Edit {
@@ -54,15 +128,4 @@ pub fn is_lack_of_room(obstacle: &Obstacle) -> bool {
             ..
         }
     )
-}
-
-/// A library that lies outside `--root` is of no use to a file inside it.
-pub fn check_reach(draft: &Draft, subject: &Name, library: Option<&Name>) -> Result<(), Obstacle> {
-    let target = draft.target();
-    match library
-        .filter(|library| target.is_outside_root(library) && !target.is_outside_root(subject))
-    {
-        Some(library) => Err(Obstacle::OutsideRoot(library.clone())),
-        None => Ok(()),
-    }
 }

@@ -1,137 +1,99 @@
-//! One remedy for each of many faults whose first remedies change the same file.
+//! Chooses one remedy for each of several goals whose best remedies change the same file.
 
 use std::mem::discriminant;
 
 use foldhash::{HashMap, HashSet};
 
+use super::batch::{ReplacedRpaths, library_dir};
 use crate::model::{Change, Edit, Name, Remedy};
 
-/// The ways to choose, in the order in which they are tried.
-#[derive(Clone, Copy)]
-pub enum Choice {
-    First,
-    /// Those that take the least room in the file's header.
-    Smallest,
-    /// Those that change another file, or make a link.
-    Elsewhere,
-}
-
-impl Choice {
-    pub const ALL: [Self; 3] = [Self::First, Self::Smallest, Self::Elsewhere];
-
-    /// `offers` has the remedies of each fault. `None` if one of them has none of this kind.
-    pub fn among<'r>(self, offers: &[&'r [Remedy]]) -> Option<Vec<&'r Remedy>> {
-        let file = offers.first()?[0].changes[0].path();
-        let is_in_file =
-            |remedy: &Remedy| remedy.changes.iter().all(|change| change.path() == file);
-        let for_best = |all: &'r [Remedy]| {
-            all.iter()
-                .filter(move |remedy| remedy.library == all[0].library)
-        };
-        let mut replaced = Replaced::default();
-        match self {
-            Self::First => offers
-                .iter()
-                .map(|all| for_best(all).find(|remedy| replaced.admit(remedy)))
-                .collect(),
-            Self::Elsewhere => offers
-                .iter()
-                .map(|all| {
-                    for_best(all).find(|remedy| !is_in_file(remedy) && replaced.admit(remedy))
-                })
-                .collect(),
-            Self::Smallest => {
-                let own = offers
-                    .iter()
-                    .map(|all| for_best(all).filter(|remedy| is_in_file(remedy)).collect());
-                smallest(&own.collect::<Vec<_>>())
-            }
-        }
+/// The combinations worth trying, in order, given the remedies of each goal. A single goal gets each
+/// of its remedies. Several goals have too many combinations, so they keep their best libraries and
+/// get three: the best remedies, those that need the least header space, and those that change
+/// another file or create a link.
+pub fn combinations<'r>(goals: &[&[&'r Remedy]]) -> Vec<Vec<&'r Remedy>> {
+    if let [remedies] = goals {
+        return remedies.iter().map(|&remedy| vec![remedy]).collect();
     }
-}
-
-/// What each rpath that is changed becomes. It can become only one thing.
-#[derive(Default)]
-struct Replaced<'r>(HashMap<(&'r Name, &'r Name), &'r Name>);
-
-impl<'r> Replaced<'r> {
-    fn admit(&mut self, remedy: &'r Remedy) -> bool {
-        remedy.changes.iter().all(|change| match change {
-            Change::Edit {
-                file,
-                edit: Edit::ChangeRpath { old, new },
-            } => *self.0.entry((file, old)).or_insert(new) == new,
-            _ => true,
-        })
+    let file = goals[0][0].changes[0].path();
+    let (mut all, mut in_file, mut elsewhere) = (Vec::new(), Vec::new(), Vec::new());
+    for remedies in goals {
+        let mut for_best = remedies.to_vec();
+        for_best.retain(|remedy| remedy.library == remedies[0].library);
+        let (own, other) = (for_best.iter())
+            .partition(|remedy| remedy.changes.iter().all(|change| change.path() == file));
+        all.push(for_best);
+        in_file.push(own);
+        elsewhere.push(other);
     }
+    let combinations = [first(&all), smallest(&in_file), first(&elsewhere)];
+    combinations.into_iter().flatten().collect()
 }
 
-/// The libraries of one directory can share an rpath, so they all take the same kind of remedy.
-fn smallest<'r>(offers: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
+/// The first remedy of each goal that does not conflict with those chosen before it.
+fn first<'r>(goals: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
+    let mut replaced = ReplacedRpaths::default();
+    (goals.iter())
+        .map(|remedies| remedies.iter().copied().find(|one| replaced.try_add(one)))
+        .collect()
+}
+
+/// The combination that grows the header least. The libraries of one directory can share an rpath,
+/// so they all get the same kind of remedy.
+fn smallest<'r>(goals: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
     let mut by_dir: HashMap<Option<Name>, Vec<usize>> = HashMap::default();
-    let mut dirs = Vec::new();
-    for (index, own) in offers.iter().enumerate() {
-        let dir = own.first()?.library.as_ref().map(Name::parent);
-        dirs.extend((!by_dir.contains_key(&dir)).then(|| dir.clone()));
+    for (index, remedies) in goals.iter().enumerate() {
+        let dir = library_dir(remedies.first()?);
         by_dir.entry(dir).or_default().push(index);
     }
-    let (mut chosen, mut replaced) = (vec![None; offers.len()], Replaced::default());
-    for members in dirs.iter().map(|dir| &by_dir[dir]) {
-        let all_like = |model: &&Remedy| -> Option<Vec<&'r Remedy>> {
-            members
-                .iter()
-                .map(|&index| {
-                    offers[index]
-                        .iter()
-                        .copied()
-                        .find(|remedy| is_same_kind(remedy, model))
-                })
-                .collect()
-        };
-        let mut ways: Vec<Vec<&Remedy>> = offers[members[0]].iter().filter_map(all_like).collect();
-        ways.sort_by_cached_key(|way| growth(way));
-        let way = ways
-            .into_iter()
-            .find(|way| way.iter().all(|remedy| replaced.admit(remedy)))?;
-        members
-            .iter()
-            .zip(way)
-            .for_each(|(&index, remedy)| chosen[index] = Some(remedy));
+    let mut groups: Vec<Vec<usize>> = by_dir.into_values().collect();
+    groups.sort();
+    let (mut chosen, mut replaced) = (vec![None; goals.len()], ReplacedRpaths::default());
+    for group in groups {
+        let mut options: Vec<Vec<&Remedy>> = Vec::new();
+        for model in &goals[group[0]] {
+            let alike = group.iter().map(|&index| like(model, &goals[index]));
+            options.extend(alike.collect::<Option<Vec<_>>>());
+        }
+        options.sort_by_cached_key(|option| header_growth(option));
+        let option = (options.into_iter())
+            .find(|option| option.iter().all(|remedy| replaced.try_add(remedy)))?;
+        for (index, remedy) in group.into_iter().zip(option) {
+            chosen[index] = Some(remedy);
+        }
     }
     chosen.into_iter().collect()
 }
 
-/// Of two spellings of a path the first counts, which is the more lasting.
-fn is_same_kind(one: &Remedy, other: &Remedy) -> bool {
+/// The first of `remedies` that makes the same kinds of change as `model`. Where a path has two
+/// spellings, the first is the more robust.
+fn like<'r>(model: &Remedy, remedies: &[&'r Remedy]) -> Option<&'r Remedy> {
     let kind = |change: &Change| match change {
         Change::Edit { edit, .. } => Some(discriminant(edit)),
         Change::Link { .. } => None,
     };
-    one.changes
-        .iter()
-        .map(kind)
-        .eq(other.changes.iter().map(kind))
+    (remedies.iter().copied())
+        .find(|remedy| (remedy.changes.iter().map(kind)).eq(model.changes.iter().map(kind)))
 }
 
-/// About how many bytes a header grows by.
-fn growth(remedies: &[&Remedy]) -> isize {
+/// Roughly how many bytes the remedies add to a header.
+fn header_growth(remedies: &[&Remedy]) -> isize {
     const RPATH_FIELDS: isize = 16;
     let changes: HashSet<&Change> = remedies.iter().flat_map(|remedy| &remedy.changes).collect();
     let len = |name: &Name| name.len() as isize;
-    let of_change = |change: &Change| match change {
-        Change::Edit {
-            edit: Edit::ChangeRpath { old, new } | Edit::ChangeDependency { old, new },
-            ..
-        } => len(new) - len(old),
-        Change::Edit {
-            edit: Edit::AddRpath(new),
-            ..
-        } => RPATH_FIELDS + len(new),
-        Change::Edit {
-            edit: Edit::DeleteRpath(old),
-            ..
-        } => -RPATH_FIELDS - len(old),
-        _ => 0,
-    };
-    changes.into_iter().map(of_change).sum()
+    let mut growth = 0;
+    for change in changes {
+        let Change::Edit { edit, .. } = change else {
+            continue;
+        };
+        growth += match edit {
+            Edit::ChangeRpath { old, new } | Edit::ChangeDependency { old, new } => {
+                len(new) - len(old)
+            }
+            Edit::AddRpath(new) => RPATH_FIELDS + len(new),
+            Edit::DeleteRpath(old) => -RPATH_FIELDS - len(old),
+            _ => 0,
+        };
+    }
+    growth
 }

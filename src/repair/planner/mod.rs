@@ -1,54 +1,64 @@
-//! From findings to the smallest changes that loading again shows to cure them.
+//! The planner: chooses a remedy for each finding, and verifies the choice by loading again.
 //!
-//! This file goes through the files and sums up. `cure` proves the remedies for one file in turn, and `together` those for
-//! many faults at once, as `choice` picks them. `apply` makes them.
+//! A *problem* is a finding in one architecture. A *goal* is a problem together with the remedies
+//! that have not been ruled out for it, best first. A *trial* applies one remedy for each goal of a
+//! *batch* to the draft, and loads the affected files again. The planner repeats these steps until
+//! every problem is fixed or has run out of remedies:
+//!
+//! 1. Collect a batch: all the open problems, except those whose remedies may be changed by fixing
+//!    an earlier one. Those wait for a later round (`batch.rs`).
+//! 2. Apply the best remedy of each goal. Remedies for the same file share its header padding, so
+//!    they are chosen together (`apply.rs`, `choice.rs`).
+//! 3. Load again. A library that is now found may have errors of its own. Fix these *uncovered*
+//!    errors by running the same steps recursively (`search.rs`).
+//! 4. Keep the trial if its problems are gone, all uncovered errors are fixed, and no load has
+//!    regressed. Otherwise roll it back, rule out the remedies to blame (`blame.rs`), and go back to
+//!    step 2. If several goals could be to blame, half of them wait for a later round.
+//!
+//! At the end, a problem that failed before the last successful trial gets one more try.
+//!
+//! One trial verifies the whole batch, so a thousand missing libraries take a few loads and not a
+//! thousand. This file runs the search over all the files and sums up the outcome.
 
 mod apply;
+mod batch;
+mod blame;
 mod choice;
-mod cure;
+mod search;
 #[cfg(test)]
 mod tests;
-mod together;
 
-use cure::Planner;
 use foldhash::{HashMap, HashSet};
-use rayon::prelude::*;
-use together::Together;
+use search::{Planner, Snapshots, take_snapshots};
 
+use super::header_space::SpaceSaving;
 use super::hosts::failing_programs;
-use super::room::Room;
-use super::snapshot::{Fault, Snapshot, distinct_images};
+use super::snapshot::{Snapshot, distinct_images};
 use super::{Consent, Draft};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::Load;
-use crate::loader::Machine;
 use crate::model::*;
 
-/// A quick plan is for this many files at most.
+/// A quick plan covers only this many files.
 const MAX_QUICK_FILES: usize = 16;
-/// More faults than this are cured together.
-const MANY_FAULTS: usize = 16;
-/// For curing faults one by one, in the units of `Snapshot::cost`: about a second, and this many times the first loads.
-const FREE_WORK: usize = 300_000;
-const WORK_FOR_EACH_LOAD: usize = 30;
 
 /// How hard the planner tries.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
     Full,
-    /// For advice beside a report: few loads, and no room is made in a header.
+    /// For the commands that a report suggests: few trials, and no header space is freed.
     Quick,
 }
 
-/// What a plan may do, and how hard it is looked for.
+/// What a plan may do, and how hard the planner tries to find one.
 #[derive(Clone, Copy)]
 pub struct Constraints<'a> {
     pub scope: &'a Scope,
     pub consent: &'a Consent,
     pub effort: Effort,
-    /// Not every way of packing a tree keeps links.
+    /// Whether a remedy may create a symbolic link. Some package formats cannot store one.
     pub makes_links: bool,
-    /// The findings that are not to be cured.
+    /// The findings that must not be fixed.
     pub left_alone: &'a [FindingKey],
 }
 
@@ -63,207 +73,138 @@ impl<'a> Constraints<'a> {
         }
     }
 
-    fn rooms(&self) -> &'static [Room] {
+    /// The ways of freeing header space that may be tried, in order.
+    fn space_savings(&self) -> &'static [SpaceSaving] {
         match self.effort {
-            Effort::Full => &Room::ALL,
-            Effort::Quick => &Room::ALL[..1],
+            Effort::Full => &SpaceSaving::ALL,
+            Effort::Quick => &[SpaceSaving::None],
         }
     }
 }
 
-/// An image and one of its dependencies.
-type Link = (Option<Name>, Option<Name>);
+/// For the image and dependency of each fixed finding, the paths that were changed to fix it.
+type ChangedPaths = HashMap<(Option<Name>, Option<Name>), Vec<Name>>;
 
-/// What became of each finding.
+/// What a plan achieves.
 #[derive(Default)]
-pub struct Results {
-    pub obstacles: HashMap<FindingKey, Obstacle>,
-    /// For each image and dependency that is cured, the paths whose changes cure it.
-    pub changed_for: HashMap<Link, Vec<Name>>,
-    /// The faults that are not worth another try.
-    given_up: HashSet<Fault>,
-}
-
-impl Results {
-    fn give_up(&mut self, fault: Fault, obstacle: Obstacle) {
-        self.obstacles.entry(fault.key.clone()).or_insert(obstacle);
-        self.given_up.insert(fault);
-    }
-
-    fn is_open(&self, fault: &Fault, finding: &Finding) -> bool {
-        finding.has_remedy() && !self.given_up.contains(fault)
-    }
-}
-
-#[derive(Default)]
-pub struct Cures {
-    pub cured: Vec<Finding>,
-    /// The state that the plan leads to. A finding that a remedy failed on says why in its notes.
+pub struct FixOutcome {
+    pub fixed: Vec<Finding>,
+    /// The findings that remain. Where all remedies failed, a note on the finding says why.
     pub report: Report,
-    pub results: Results,
-    before: Vec<Snapshot>,
+    /// Why each finding with a remedy could not be fixed.
+    pub obstacles: HashMap<FindingKey, Obstacle>,
+    pub changed_for: ChangedPaths,
+    before: Snapshots,
 }
 
-impl Cures {
-    fn new(before: Vec<Snapshot>, after: Option<&[Snapshot]>, results: Results) -> Self {
-        let after = after.unwrap_or(&before);
+impl FixOutcome {
+    fn new(before: Snapshots, after: &Snapshots, obstacles: HashMap<FindingKey, Obstacle>) -> Self {
         let mut seen = HashSet::default();
-        let mut findings = unseen_findings(after, &mut seen);
-        for finding in &mut findings {
-            if let Some(obstacle) = results.obstacles.get(&finding.key()) {
-                finding.notes.insert(0, Note::NotRepaired(obstacle.clone()));
-            }
-        }
-        let report = Report {
-            images: distinct_images(after),
-            ..Report::of(findings)
-        };
+        let mut remaining = unseen_findings(after, &mut seen);
+        note_obstacles(&mut remaining, &obstacles);
         Self {
-            cured: unseen_findings(&before, &mut seen),
-            report,
-            results,
+            fixed: unseen_findings(&before, &mut seen),
+            report: Report {
+                images: distinct_images(after.values().map(|snapshot| &**snapshot)),
+                ..Report::of(remaining)
+            },
+            obstacles,
+            changed_for: ChangedPaths::default(),
             before,
         }
     }
 
-    /// What has become of the findings in `before`, by another way than the planner's.
+    /// The outcome of changes that the planner did not choose, from the reports before and after.
     pub fn between(before: Report, after: Report) -> Self {
-        let left: HashSet<FindingKey> = after.findings.iter().map(Finding::key).collect();
-        let mut cured = before.findings;
-        cured.retain(|finding| {
-            finding.severity() != Severity::Note && !left.contains(&finding.key())
+        let remaining: HashSet<FindingKey> = after.findings.iter().map(Finding::key).collect();
+        let mut fixed = before.findings;
+        fixed.retain(|finding| {
+            finding.severity() != Severity::Note && !remaining.contains(&finding.key())
         });
         Self {
-            cured,
+            fixed,
             report: after,
             ..Self::default()
         }
     }
 
-    /// The outcome once the whole plan has been dropped.
-    pub fn abandoned(self, why: &Obstacle) -> Self {
-        let curable = self
-            .before
-            .iter()
-            .flat_map(Snapshot::findings)
-            .filter(|finding| finding.has_remedy());
-        let obstacles = curable
-            .map(|finding| (finding.key(), why.clone()))
+    /// The outcome if the whole plan is dropped because of `obstacle`.
+    pub fn abandoned(self, obstacle: &Obstacle) -> Self {
+        Self::unchanged(self.before, obstacle)
+    }
+
+    fn unchanged(before: Snapshots, obstacle: &Obstacle) -> Self {
+        let obstacles = (before.values().flat_map(|snapshot| snapshot.findings()))
+            .filter(|finding| finding.has_remedy())
+            .map(|finding| (finding.key(), obstacle.clone()))
             .collect();
-        Self::new(
-            self.before,
-            None,
-            Results {
-                obstacles,
-                ..Results::default()
-            },
-        )
+        Self::new(before.clone(), &before, obstacles)
     }
 }
 
-/// The errors and warnings that are not among those `seen`, each once.
-fn unseen_findings(snapshots: &[Snapshot], seen: &mut HashSet<FindingKey>) -> Vec<Finding> {
-    let mut findings: Vec<&Finding> = snapshots
-        .iter()
-        .flat_map(Snapshot::findings)
+/// Gives each finding that has an obstacle a note that says why it was not fixed.
+pub fn note_obstacles(findings: &mut [Finding], obstacles: &HashMap<FindingKey, Obstacle>) {
+    for finding in findings {
+        if let Some(obstacle) = obstacles.get(&finding.key()) {
+            finding.notes.insert(0, Note::NotRepaired(obstacle.clone()));
+        }
+    }
+}
+
+/// Returns the errors and warnings that are not in `seen`, most serious first, and adds them to it.
+fn unseen_findings(snapshots: &Snapshots, seen: &mut HashSet<FindingKey>) -> Vec<Finding> {
+    let mut findings: Vec<&Finding> = (snapshots.values().flat_map(|snapshot| snapshot.findings()))
         .filter(|finding| finding.severity() != Severity::Note)
         .collect();
     findings.sort_by_key(|finding| finding.weight());
-    findings
-        .into_iter()
-        .filter(|finding| seen.insert(finding.key()))
-        .cloned()
-        .collect()
+    findings.retain(|finding| seen.insert(finding.key()));
+    findings.into_iter().cloned().collect()
 }
 
-/// Leaves the proved changes in `draft`. The loads of one file must be next to each other.
-pub fn cure(draft: &mut Draft, constraints: Constraints, loads: &[Load]) -> Cures {
-    let most_files = if constraints.effort == Effort::Quick {
-        MAX_QUICK_FILES
-    } else {
-        usize::MAX
-    };
-    let files: Vec<&[Load]> = loads
-        .chunk_by(|a, b| a.path == b.path)
-        .take(most_files)
-        .collect();
+/// Fixes what can be fixed in `loads`, and leaves the verified changes in `draft`. The loads of one
+/// file must be adjacent.
+pub fn plan_fixes(draft: &mut Draft, constraints: Constraints, loads: &[Load]) -> FixOutcome {
+    let mut files: Vec<&[Load]> = loads.chunk_by(|a, b| a.path == b.path).collect();
+    if constraints.effort == Effort::Quick {
+        files.truncate(MAX_QUICK_FILES);
+    }
     let scope = constraints.scope;
     if !scope.search.is_empty() {
         let loads = files.iter().copied().flatten();
-        let takers = failing_programs(draft.machine(), loads, |_, name| scope.excludes(name));
-        draft.intent.offer(&scope.search, takers);
+        let failing = failing_programs(draft.machine(), loads, |_, name| scope.excludes(name));
+        draft.intent.offer(&scope.search, failing);
     }
-    let before = snapshots(draft.machine(), scope, &files);
-    let mut results = Results::default();
-    let left_alone: HashSet<&FindingKey> = constraints.left_alone.iter().collect();
-    let faults = before
-        .iter()
-        .flat_map(Snapshot::faults)
-        .map(|(fault, _)| fault);
-    results
-        .given_up
-        .extend(faults.filter(|fault| left_alone.contains(&fault.key)));
+    let before = take_snapshots(draft, scope, &files, (0..files.len()).collect());
     let outcome = draft.attempt(|draft| {
-        let proved = Together::new(constraints, &files, &before).cure_all(draft, &mut results);
-        let (roots, states) = proved.unzip();
-        let roots = roots.unwrap_or_else(|| (0..files.len()).collect());
-        let mut work =
-            FREE_WORK + WORK_FOR_EACH_LOAD * before.iter().map(|state| state.cost).sum::<usize>();
-        let ((), changed) = draft.observe(|draft| {
-            for (&root, state) in roots.iter().zip(states.as_ref().unwrap_or(&before)) {
-                if state
-                    .faults()
-                    .any(|(fault, finding)| results.is_open(&fault, finding))
-                {
-                    Planner::new(constraints, files[root], &mut results, &mut work)
-                        .cure_all(draft, &before[root]);
-                }
-            }
-        });
-        if draft.is_empty() {
-            return Ok(None);
+        let mut after = before.clone();
+        let results = Planner::new(constraints, &files, &before).fix_everything(draft, &mut after);
+        // A trial verifies only the files whose problems it fixes. Others may share its libraries.
+        for (file, snapshot) in &after {
+            check_not_broken(draft, &before[file], snapshot)?;
         }
-        // Each change was proved in one process. A library that several share must suit them all.
-        let loads: Vec<&[Load]> = roots.iter().map(|&root| files[root]).collect();
-        let after = states
-            .filter(|_| changed.is_empty())
-            .unwrap_or_else(|| snapshots(draft.machine(), constraints.scope, &loads));
-        roots
-            .iter()
-            .zip(&after)
-            .try_for_each(|(&root, after)| stays_well(draft, &before[root], after))?;
-        Ok(Some(after))
+        Ok((after, results))
     });
     match outcome {
-        Ok(after) => Cures::new(before, after.as_deref(), results),
-        Err(harm) => Cures {
-            before,
-            ..Cures::default()
+        Ok((after, results)) => {
+            let mut obstacles = HashMap::default();
+            for ((_, problem), obstacle) in results.failed {
+                obstacles.entry(problem.key).or_insert(obstacle);
+            }
+            FixOutcome {
+                changed_for: results.changed_for,
+                ..FixOutcome::new(before, &after, obstacles)
+            }
         }
-        .abandoned(&Obstacle::Together(Box::new(harm))),
+        Err(regression) => FixOutcome::unchanged(before, &Obstacle::Together(Box::new(regression))),
     }
 }
 
-fn snapshots(machine: &Machine, scope: &Scope, files: &[&[Load]]) -> Vec<Snapshot> {
-    match files {
-        // One file is not worth starting threads for.
-        [loads] => vec![Snapshot::take(machine, scope, loads)],
-        _ => files
-            .par_iter()
-            .map(|loads| Snapshot::take(machine, scope, loads))
-            .collect(),
-    }
-}
-
-fn stays_well(draft: &Draft, before: &Snapshot, after: &Snapshot) -> Result<(), Obstacle> {
-    match after
-        .new_faults(before)
-        .first()
-        .and_then(|fault| after.get(fault))
+/// Fails if a file that had no error has one in `after`, or if any of its loads has regressed.
+fn check_not_broken(draft: &Draft, before: &Snapshot, after: &Snapshot) -> Result<(), Obstacle> {
+    if !before.has_error()
+        && let Some((_, finding)) = after.new_errors(before).next()
     {
-        Some(finding) if !before.has_error() => {
-            Err(Obstacle::Breaks(Box::new(Summary::of(finding))))
-        }
-        _ => after.no_worse_than(before, draft, None),
+        return Err(Obstacle::Breaks(Box::new(Summary::of(finding))));
     }
+    after.no_worse_than(before, draft, None)
 }

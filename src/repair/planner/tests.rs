@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Constraints, Cures, cure};
+use super::{Constraints, FixOutcome, plan_fixes};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{self, Inventory};
 use crate::loader::Machine;
@@ -46,19 +46,19 @@ impl Root {
     }
 
     /// The outcome, and the edits that are left in the draft.
-    fn plan(&self, consent: &Consent) -> (Cures, Vec<(Name, Vec<Edit>)>) {
+    fn plan(&self, consent: &Consent) -> (FixOutcome, Vec<(Name, Vec<Edit>)>) {
         let mut machine = Machine::new(Target::new(self.0.path()).unwrap());
         let inventory = Inventory::of_one(machine.subject(&PROGRAM.into()).unwrap());
         let loads = audit::loads(&machine, &Process::default(), &inventory);
         let mut scope = Scope::default();
         scope.search.push("/sdk".into());
         let mut draft = Draft::new(&mut machine);
-        let cures = cure(&mut draft, Constraints::new(&scope, consent), &loads);
+        let outcome = plan_fixes(&mut draft, Constraints::new(&scope, consent), &loads);
         let edits = draft
             .files()
             .iter()
             .map(|(path, plan)| (path.clone(), plan.edits.clone()));
-        (cures, edits.collect())
+        (outcome, edits.collect())
     }
 }
 
@@ -66,16 +66,16 @@ fn fixture(relative: &str) -> Vec<u8> {
     std::fs::read(Path::new(FIXTURES).join(relative)).unwrap()
 }
 
-fn obstacles(cures: &Cures) -> Vec<&Obstacle> {
-    cures.results.obstacles.values().collect()
+fn obstacles(outcome: &FixOutcome) -> Vec<&Obstacle> {
+    outcome.obstacles.values().collect()
 }
 
 #[test]
 fn one_edit_leads_to_the_library_and_the_disk_is_left_alone() {
     let root = Root::new().with_library("/app/lib", b"");
-    let (cures, edits) = root.plan(&Consent::default());
+    let (outcome, edits) = root.plan(&Consent::default());
     assert_eq!(
-        (cures.report.verdict(), cures.cured[0].code()),
+        (outcome.report.verdict(), outcome.fixed[0].code()),
         (Verdict::Loads, Code::LibraryNotLoaded)
     );
     let [(file, edits)] = &edits[..] else {
@@ -93,9 +93,9 @@ fn one_edit_leads_to_the_library_and_the_disk_is_left_alone() {
 
 #[test]
 fn without_a_library_nothing_is_planned() {
-    let (cures, edits) = Root::new().plan(&Consent::default());
+    let (outcome, edits) = Root::new().plan(&Consent::default());
     assert_eq!(
-        (cures.report.verdict(), cures.cured.len(), edits.len()),
+        (outcome.report.verdict(), outcome.fixed.len(), edits.len()),
         (Verdict::Fails, 0, 0)
     );
 }
@@ -108,10 +108,10 @@ fn two_builds_that_fit_equally_are_left_to_the_user_and_two_copies_are_not() {
             .with_library("/sdk/b", trailer)
             .plan(&Consent::default())
     };
-    let (cures, edits) = with_second(b"another build");
+    let (outcome, edits) = with_second(b"another build");
     let builds = ["/sdk/a/libcudart.7.5.dylib", "/sdk/b/libcudart.7.5.dylib"].map(Name::from);
     assert_eq!(
-        (obstacles(&cures), edits.len()),
+        (obstacles(&outcome), edits.len()),
         (vec![&Obstacle::Tie(builds.to_vec())], 0)
     );
     assert_eq!(with_second(b"").0.report.verdict(), Verdict::Loads);
@@ -123,24 +123,24 @@ fn a_change_without_consent_is_rolled_back_and_noted() {
         only_within: Some("/elsewhere".into()),
         ..Consent::default()
     };
-    let (cures, edits) = Root::new().with_library("/app/lib", b"").plan(&consent);
+    let (outcome, edits) = Root::new().with_library("/app/lib", b"").plan(&consent);
     let obstacle = Obstacle::OutsideCopy(PROGRAM.into());
-    assert_eq!((obstacles(&cures), edits.len()), (vec![&obstacle], 0));
+    assert_eq!((obstacles(&outcome), edits.len()), (vec![&obstacle], 0));
     assert_eq!(
-        cures.report.findings[0].notes[0],
+        outcome.report.findings[0].notes[0],
         Note::NotRepaired(obstacle)
     );
 }
 
 #[test]
 fn an_abandoned_plan_reports_the_state_before_it() {
-    let (cures, _) = Root::new()
+    let (outcome, _) = Root::new()
         .with_library("/app/lib", b"")
         .plan(&Consent::default());
-    let cures = cures.abandoned(&Obstacle::DoesNotCure);
+    let outcome = outcome.abandoned(&Obstacle::DoesNotCure);
     assert_eq!(
-        (cures.report.verdict(), cures.cured.len()),
+        (outcome.report.verdict(), outcome.fixed.len()),
         (Verdict::Fails, 0)
     );
-    assert_eq!(obstacles(&cures), [&Obstacle::DoesNotCure]);
+    assert_eq!(obstacles(&outcome), [&Obstacle::DoesNotCure]);
 }

@@ -1,18 +1,20 @@
-//! What `--add` ships: libraries that no load command names, and directories of them.
+//! Implements `--add`, which ships binaries or directories that no load command names.
 
-use super::resolve::{Dir, Needs, Resolver};
-use super::{Relocation, hints};
+use super::Relocation;
+use super::dlopen::hints;
+use super::resolve::{Needs, OutsideDir, Resolver};
 use crate::diagnose::audit::{self, Inventory};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
 use crate::package::{Package, Supplier, app};
 
+/// One argument of `--add`.
 pub struct Addition {
     /// The real path of a binary or a directory.
     pub source: Name,
-    /// What the user calls it, which may be the name of a link.
+    /// The file name that the user gave, which may be that of a link.
     pub name: Name,
-    /// The real path of its copy. `None` puts it with the other libraries.
+    /// The real path for the copy. `None` puts it with the other libraries.
     pub place: Option<Name>,
     pub is_directory: bool,
     pub binaries: Vec<Subject>,
@@ -24,38 +26,35 @@ impl Addition {
     }
 }
 
-/// Fails on a binary that no process of the tree could load, or that only the system may supply.
+/// Fails if an added binary is for another platform than the tree, or must come from the system.
 pub fn check(job: Relocation) -> Result<(), Obstacle> {
     let own = &job.inventory.binaries;
     for file in job.additions.iter().flat_map(|added| &added.binaries) {
         let path = &file.file.path;
         let name = file.install_name().unwrap_or(path).leaf();
-        // In an interpreter, another wheel may have loaded the system's first.
-        let is_policys = job.package.is_wheel()
+        // In a Python process, another wheel may have loaded the system's build first.
+        let is_in_policy = job.package.is_wheel()
             && job.package.supplier_of(file.loader(), &name) == Some(Supplier::System);
-        if is_policys || file.loader().is_part_of_runtime(&name) {
+        if is_in_policy || file.loader().is_part_of_runtime(&name) {
             return Err(Obstacle::AddsSystemLibrary(path.clone()));
         }
-        if !own.is_empty() && !own.iter().any(|other| can_meet(file, other)) {
+        if !own.is_empty() && !own.iter().any(|other| is_same_platform(file, other)) {
             return Err(Obstacle::AddsOtherPlatform(path.clone()));
         }
     }
     Ok(())
 }
 
-fn can_meet(one: &Subject, other: &Subject) -> bool {
-    let kinds = |file: &Subject| -> Vec<_> {
-        let images = file.binary.images.iter();
-        images
-            .map(|image| (image.format(), image.arch.family()))
-            .collect()
-    };
-    let others = kinds(other);
-    kinds(one).iter().any(|kind| others.contains(kind))
+/// Whether two binaries have a format and an architecture family in common.
+fn is_same_platform(one: &Subject, other: &Subject) -> bool {
+    one.binary.images.iter().any(|one| {
+        (other.binary.images.iter())
+            .any(|other| one.format() == other.format() && one.arch.family() == other.arch.family())
+    })
 }
 
-/// The real path of the added library that `dlopen` would be given this name for.
-pub fn called(machine: &Machine, additions: &[Addition], name: &Name) -> Option<Name> {
+/// The real path of the added library that has the file name `name`.
+pub fn find_by_name(machine: &Machine, additions: &[Addition], name: &Name) -> Option<Name> {
     additions.iter().find_map(|added| {
         if added.is_directory {
             Some(machine.subject(&added.source.join(name)).ok()?.file.path)
@@ -65,21 +64,19 @@ pub fn called(machine: &Machine, additions: &[Addition], name: &Name) -> Option<
     })
 }
 
-/// The real paths of the added libraries that no member links or is led to.
+/// The real paths of the added libraries that no member links or opens.
 pub fn unreached<'a>(job: Relocation<'a>, needs: &'a Needs) -> impl Iterator<Item = &'a Name> {
-    let is_reached = |library: &Name| {
-        needs.members.values().any(|member| {
+    let libraries = job.additions.iter().filter(|added| added.is_library());
+    libraries.map(|added| &added.source).filter(|&library| {
+        !needs.members.values().any(|member| {
             member.libraries.contains(library) || member.opens.values().any(|one| one == library)
         })
-    };
-    let libraries = job.additions.iter().filter(|added| added.is_library());
-    libraries
-        .map(|added| &added.source)
-        .filter(move |library| !is_reached(library))
+    })
 }
 
 impl Resolver<'_> {
-    pub fn take_additions(&mut self, process: &Process) {
+    /// Queues the loads of the added binaries, for the architectures that the tree has.
+    pub fn queue_additions(&mut self, process: &Process) {
         let mut process = process.clone();
         if let Package::App(top) = self.job.package
             && process.host.is_none()
@@ -88,25 +85,26 @@ impl Resolver<'_> {
         }
         for added in self.job.additions {
             if added.is_directory {
-                let dir = Dir { found_by: None };
+                let dir = OutsideDir { found_by: None };
                 self.needs.dirs.insert(added.source.clone(), dir);
             }
             let inventory = Inventory::of(added.binaries.clone(), Default::default());
             let mut loads = audit::loads(self.machine, &process, &inventory);
             if !self.tree_archs.is_empty() {
-                let is_loaded = |arch: Arch| {
-                    let mut archs = self.tree_archs.iter();
-                    archs.any(|own| own.family() == arch.family())
-                };
-                loads.retain(|load| load.process.arch.is_some_and(is_loaded));
+                loads.retain(|load| {
+                    let family = load.process.arch.map(Arch::family);
+                    self.tree_archs
+                        .iter()
+                        .any(|own| Some(own.family()) == family)
+                });
             }
-            // The tree's own loads come first, since they show what these find in the process.
+            // These run after the tree's own loads, which show what is already in the process.
             self.pending.splice(0..0, loads);
         }
     }
 
-    /// A library whose name no member holds may be opened by any of the tree's binaries that call `dlopen`.
-    pub fn lead_openers_to_additions(&mut self) {
+    /// Puts each added library that no member names in reach of every binary that calls `dlopen`.
+    pub fn connect_openers_to_additions(&mut self) {
         let members = &self.needs.members;
         let is_named = |name| members.values().any(|one| one.opens.contains_key(name));
         let unnamed: Vec<&Addition> = (self.job.additions.iter())
@@ -114,7 +112,8 @@ impl Resolver<'_> {
             .collect();
         for added in unnamed {
             for file in &self.job.inventory.binaries {
-                if can_meet(file, &added.binaries[0]) && hints::opens_libraries(self.machine, file)
+                if is_same_platform(file, &added.binaries[0])
+                    && hints::opens_libraries(self.machine, file)
                 {
                     let opens = &mut self.member(&file.file.path).opens;
                     opens.insert(added.name.clone(), added.source.clone());

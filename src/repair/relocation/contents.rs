@@ -1,20 +1,20 @@
-//! What a directory holds with the plan made, in a form that can be planned again elsewhere.
+//! Lists a directory as the draft has it, in a form that can be planned again at another path.
 
 use crate::model::{FileRef, FileType, Name, Obstacle, Unreadable};
 use crate::repair::Draft;
 use crate::repair::draft::FilePlan;
 use crate::vfs::{DirOrigin, Entry};
 
-pub enum Item {
+pub enum DirItem {
     Dir(Option<DirOrigin>),
     Link(Name),
     File(FilePlan),
-    /// A file that the plan makes from nothing.
+    /// A file whose content the plan supplies, and does not take from another file.
     Written(Vec<u8>),
 }
 
-/// Everything at and under a real path, each directory before what it holds.
-pub fn contents(draft: &Draft, top: &Name) -> Result<Vec<(Name, Item)>, Obstacle> {
+/// Everything at and under the real path `top`. A directory comes before its entries.
+pub fn contents(draft: &Draft, top: &Name) -> Result<Vec<(Name, DirItem)>, Obstacle> {
     let mut items = Vec::new();
     let mut paths = vec![top.clone()];
     if draft.target().entry(top) == Ok(Entry::Dir) {
@@ -33,20 +33,20 @@ pub fn contents(draft: &Draft, top: &Name) -> Result<Vec<(Name, Item)>, Obstacle
     Ok(items)
 }
 
-fn item_at(draft: &Draft, path: &Name) -> Result<Option<Item>, Unreadable> {
+fn item_at(draft: &Draft, path: &Name) -> Result<Option<DirItem>, Unreadable> {
     let target = draft.target();
     Ok(match target.entry(path)? {
-        Entry::Dir => Some(Item::Dir(target.dir_origin(path))),
-        Entry::Link(to) => Some(Item::Link(to)),
+        Entry::Dir => Some(DirItem::Dir(target.dir_origin(path))),
+        Entry::Link(to) => Some(DirItem::Link(to)),
         Entry::File { id, mode } if draft.is_written(path) => {
             let file = FileRef {
                 path: path.clone(),
                 id,
                 mode,
             };
-            Some(Item::Written(target.open(&file)?.head(id.len)?))
+            Some(DirItem::Written(target.open(&file)?.head(id.len)?))
         }
-        Entry::File { .. } => Some(Item::File(
+        Entry::File { .. } => Some(DirItem::File(
             draft
                 .plan_of(path)
                 .ok_or(Unreadable::Other(FileType::Gone))?,

@@ -1,42 +1,44 @@
-//! The links that a move would break: which are mended, and which give way to a copy.
+//! Handles the symbolic links in the tree that a move would break. An absolute link within the tree is
+//! made relative. A link to outside binaries is replaced by a copy of them, if libraries are copied
+//! in. A link to outside data gets a remark.
 
 use foldhash::HashSet;
 
-use super::hints::{self, Hints};
-use super::resolve::{Dir, Resolver};
+use super::dlopen::hints::{self, Hints};
+use super::resolve::{OutsideDir, Resolver};
 use crate::diagnose::audit::{self, LinkEnd, LooseLink};
 use crate::loader::Subject;
 use crate::model::*;
 use crate::package::manylinux;
 
-/// Where a prefix has its programs, and where the files that those look for.
+/// The directories of an install prefix that hold programs, and those that hold the programs' files.
 const PROGRAM_DIRS: [&str; 3] = ["bin", "sbin", "libexec"];
 const SUPPORT_DIRS: [&str; 4] = ["lib", "lib64", "libexec", "share"];
 
 impl Resolver<'_> {
-    pub fn take_links(&mut self, process: &Process) {
+    pub fn handle_links(&mut self, process: &Process) {
         let (machine, scope) = (self.machine, self.job.scope);
         let links = (self.job.inventory.links.iter()).filter(|link| !scope.excludes(link));
         for link in links.filter_map(|link| audit::loose_link(machine, &scope.trees, link)) {
             let binaries = match link.leads_to {
                 LinkEnd::Inside => Vec::new(),
                 LinkEnd::Data => {
-                    self.reachable.leave_behind(&link.path, &link.end);
+                    self.run_time.leave_behind(&link.path, &link.end);
                     continue;
                 }
-                _ if !self.job.copies_in => continue,
+                _ if !self.job.copies_libraries => continue,
                 LinkEnd::Binary | LinkEnd::SystemLibrary => {
                     Vec::from_iter(machine.subject(&link.end))
                 }
                 LinkEnd::Binaries => {
-                    (self.needs.dirs).insert(link.end.clone(), Dir { found_by: None });
+                    (self.needs.dirs).insert(link.end.clone(), OutsideDir { found_by: None });
                     audit::binaries_reached_in(machine, &link.end)
                 }
             };
-            let tied = binaries
+            let dependent = binaries
                 .iter()
-                .find_map(|file| Some((file, self.home_left_by(&link, file, process)?)));
-            if let Some((program, home)) = tied {
+                .find_map(|file| Some((file, self.required_install_dir(&link, file, process)?)));
+            if let Some((program, home)) = dependent {
                 let issue = Issue::LooseLink {
                     end: link.end.clone(),
                     is_inside: false,
@@ -49,15 +51,21 @@ impl Resolver<'_> {
                 continue;
             }
             let inventory = audit::Inventory::of(binaries, HashSet::default());
-            // The tree's own loads come first, since they show how these are opened.
+            // These run after the tree's own loads, which show how the binaries are opened.
             self.pending
                 .splice(0..0, audit::loads(machine, process, &inventory));
             self.needs.links.push(link);
         }
     }
 
-    /// The directory in which a program may find its files from its own path, if a copy of the link's end lacks it.
-    fn home_left_by(&self, link: &LooseLink, program: &Subject, process: &Process) -> Option<Name> {
+    /// Detects a program that may find its support files relative to its own path, so that a copy of the
+    /// link's target alone would not work. Returns the directory that holds the program and its files.
+    fn required_install_dir(
+        &self,
+        link: &LooseLink,
+        program: &Subject,
+        process: &Process,
+    ) -> Option<Name> {
         if program.binary.kind() != Kind::Executable {
             return None;
         }
@@ -79,8 +87,8 @@ impl Resolver<'_> {
             !program.loader().is_part_of_runtime(&name.leaf())
                 && !manylinux::is_on_every_machine(program.loader(), name)
         });
-        // A static program imports nothing.
-        let may_ask = program.binary.images[0].dependencies.is_empty()
+        // A static program has no imports to examine, so it is assumed to look up its own path.
+        let may_locate_itself = program.binary.images[0].dependencies.is_empty()
             || own.any(|(_, node, _)| {
                 (machine.subject(&node.path))
                     .is_ok_and(|file| hints::locates_program(machine, &file))
@@ -89,6 +97,6 @@ impl Resolver<'_> {
             || !Hints::of(machine, program, &dir, &Name::default())
                 .relative
                 .is_empty();
-        (may_ask && has_files).then_some(home)
+        (may_locate_itself && has_files).then_some(home)
     }
 }

@@ -1,8 +1,13 @@
-//! The libraries that a binary does not find when it is loaded by itself, and where they come from all the same.
+//! Handles the libraries that a binary does not find when it is loaded by itself.
+//!
+//! Such a binary may still work, as a plug-in does in a program that has its library loaded. So the
+//! resolver first collects these dependencies, and settles them when the pending loads are done: it
+//! leaves one alone if it is known to be loaded first, or else pins it to a library found elsewhere.
+//! What remains is an error.
 
 use foldhash::HashMap;
 
-use super::left_out::ways_to;
+use super::external::rpaths_for;
 use super::resolve::Resolver;
 use crate::diagnose::audit::Load;
 use crate::diagnose::{self, Reach, Simulation};
@@ -10,29 +15,30 @@ use crate::loader::VariableRank;
 use crate::model::*;
 use crate::package::{self, Supplier, python};
 
-pub struct Missing {
+/// A dependency that did not resolve, and is not settled yet.
+pub struct UnresolvedDependency {
     client: Name,
     name: Name,
-    /// What an rpath would have to lead to. `None` for a name that is a path.
+    /// The part of the name that is appended to an rpath. `None` if the name is a path.
     tail: Option<Name>,
     arch: Arch,
-    /// The process in which a library that is found for it has to load.
+    /// The process settings for loading the library, once it is found.
     like: Load,
     finding: Finding,
-    /// The tree has a library with this install name, which serves if it is loaded first.
+    /// The tree has a library with this install name, which is used if it is loaded first.
     may_be_preloaded: bool,
-    /// The rpaths that may lead to it once it is installed, each after the file that has it.
-    ways: Vec<(Name, Name)>,
+    /// The rpaths that may find the library once the tree is installed, as pairs of owner and rpath.
+    useful_rpaths: Vec<(Name, Name)>,
 }
 
 impl Resolver<'_> {
-    /// `failed` are the edges of one load that found no library, each with its client.
-    pub fn take_missing(&mut self, load: &Load, sim: Simulation, failed: Vec<(NodeId, &Edge)>) {
+    /// Records the edges of one load that found no library. `failed` has each with its client.
+    pub fn record_missing(&mut self, load: &Load, sim: Simulation, failed: Vec<(NodeId, &Edge)>) {
         let mut findings = None;
         for (id, edge) in failed {
             let (client, name) = (sim.path(id), &edge.dependency.name);
             let like = with_inherited_rpaths(load, sim, id);
-            // The planner cures these, in the library's new place.
+            // The loader found this library but rejected it. Ship it: the planner fixes the copy later.
             let refused = (edge.tried.iter()).find(|attempt| {
                 matches!(
                     attempt.outcome,
@@ -44,7 +50,7 @@ impl Resolver<'_> {
                 continue;
             }
             if edge.dependency.linkage.may_be_missing() {
-                self.take_weak_library(&like, sim, id, edge);
+                self.handle_weak_library(&like, sim, id, edge);
                 continue;
             }
             let findings: &HashMap<_, _> = findings.get_or_insert_with(|| {
@@ -53,21 +59,19 @@ impl Resolver<'_> {
                     .collect()
             });
             let tail = sim.loader.rpath_tail(name).map(Name::new);
-            // A searched name that only some host might satisfy has to be shipped like any other, and a library that
-            // this release of the loader skips stops the next one.
-            let counts = |finding: &&Finding| {
-                finding.is_error()
-                    || finding.code() == Code::LibrarySkipped
-                    || tail.is_some() && finding.has_cause(Code::HostUnknown)
-            };
-            let Some(finding) = findings
-                .get(&(Some(client.clone()), Some(name.clone())))
-                .filter(counts)
-            else {
+            let Some(finding) = findings.get(&(Some(client.clone()), Some(name.clone()))) else {
                 continue;
             };
+            // Two warnings count as errors here. A library that this release of the loader skips stops
+            // the next release, and one that only some host might supply has to be shipped.
+            let counts = finding.is_error()
+                || finding.code() == Code::LibrarySkipped
+                || tail.is_some() && finding.has_cause(Code::HostUnknown);
+            if !counts {
+                continue;
+            }
             let is_apart = package::is_installed_apart(&sim.graph.context.subject);
-            self.missing.push(Missing {
+            self.missing.push(UnresolvedDependency {
                 client: client.clone(),
                 name: name.clone(),
                 may_be_preloaded: tail.is_some()
@@ -77,22 +81,24 @@ impl Resolver<'_> {
                 arch: sim.graph.context.arch,
                 like,
                 finding: finding.clone(),
-                ways: ways_to(sim, edge),
+                useful_rpaths: rpaths_for(sim, edge),
             });
         }
     }
 
-    /// A missing weak library is shipped if the user says where it is, and otherwise may still turn up.
-    fn take_weak_library(&mut self, like: &Load, sim: Simulation, client: NodeId, edge: &Edge) {
+    /// A missing weak library is shipped if `--search` finds it. Otherwise its rpaths are kept, since it
+    /// may exist on the user's machine.
+    fn handle_weak_library(&mut self, like: &Load, sim: Simulation, client: NodeId, edge: &Edge) {
         let (name, arch) = (&edge.dependency.name, sim.graph.context.arch);
         let offered = diagnose::offered(sim, client, name);
         if !offered.is_some_and(|library| self.supply(sim.path(client), name, &library, arch, like))
         {
-            self.keep_ways_to(sim, edge);
+            self.keep_rpaths_for(sim, edge);
         }
     }
 
-    /// Leads a client to `library`, or to the member that serves for it. Returns whether that settles the dependency.
+    /// Pins the dependency `name` of `client` to `library`, or to the member that replaces it, and queues
+    /// that for loading. Returns whether the dependency is settled.
     pub fn supply(
         &mut self,
         client: &Name,
@@ -101,12 +107,7 @@ impl Resolver<'_> {
         arch: Arch,
         like: &Load,
     ) -> bool {
-        let Some(library) = self
-            .machine
-            .subject(library)
-            .ok()
-            .map(|found| found.file.path)
-        else {
+        let Ok(library) = self.machine.subject(library).map(|found| found.file.path) else {
             return false;
         };
         if self
@@ -126,7 +127,9 @@ impl Resolver<'_> {
         true
     }
 
-    /// Those that cannot be settled yet stay in the list.
+    /// Tries these sources for each missing library: what the tree's programs load by that name, what
+    /// their rpaths would find, what the diagnosis located, and what is copied for another client. A
+    /// library that none of them has stays in the list.
     pub fn settle_missing(&mut self) {
         for missing in std::mem::take(&mut self.missing) {
             if self.is_loaded_first(&missing) {
@@ -137,40 +140,49 @@ impl Resolver<'_> {
                 self.needs.left_alone.push(key);
                 continue;
             }
-            let Missing {
+            let UnresolvedDependency {
                 client,
                 name,
                 arch,
                 like,
                 ..
             } = &missing;
-            let lent = (missing.tail.as_ref()).and_then(|tail| {
+            let inherited = (missing.tail.as_ref()).and_then(|tail| {
                 self.programs
-                    .lent(self.machine, *arch, tail)
+                    .inherited_libraries(self.machine, *arch, tail)
                     .into_iter()
                     .next()
             });
-            let mut sources = (self.of_programs(&missing).cloned().into_iter())
-                .chain(lent.as_ref().map(|lent| lent.library.clone()))
-                .chain(missing.finding.library.clone())
-                .chain(self.copied_as(name))
-                .collect::<Vec<_>>()
-                .into_iter();
-            if sources.any(|library| self.supply(client, name, &library, *arch, like)) {
+            let sources = [
+                self.loaded_by_programs(&missing).cloned(),
+                inherited
+                    .as_ref()
+                    .map(|inherited| inherited.library.clone()),
+                missing.finding.library.clone(),
+                self.copied_as(name),
+            ];
+            let mut sources = sources.iter().flatten();
+            if sources.any(|library| self.supply(client, name, library, *arch, like)) {
                 continue;
             }
             // The plug-in works in that program today, and must go on doing so.
-            if let Some(lent) = lent {
-                self.keep_rpath(&lent.program, &lent.rpath);
+            if let Some(inherited) = inherited {
+                self.keep_rpath(&inherited.program, &inherited.rpath);
             }
             self.missing.push(missing);
         }
     }
 
-    /// Without copying, the proof tells of what is still missing, and the rest of the repair is made.
+    /// Handles the libraries that are still missing at the end. For `bundle` they are errors. For `fix`
+    /// the rest of the repair goes ahead, and the final audit reports them.
     pub fn give_up_on_missing(&mut self) {
-        for Missing { finding, ways, .. } in std::mem::take(&mut self.missing) {
-            if self.job.copies_in {
+        for UnresolvedDependency {
+            finding,
+            useful_rpaths,
+            ..
+        } in std::mem::take(&mut self.missing)
+        {
+            if self.job.copies_libraries {
                 // Whichever program opens the file, the library has to be shipped.
                 let issue = match finding.issue {
                     Issue::DependsOnHost => Issue::NotLoaded(Purpose::Link),
@@ -182,27 +194,28 @@ impl Resolver<'_> {
                     ..finding
                 });
             }
-            for (owner, entry) in ways {
+            for (owner, entry) in useful_rpaths {
                 self.keep_rpath(&owner, &entry);
             }
         }
     }
 
-    /// Whether there is evidence that a plug-in works as it is, because its library is in the process before it.
-    fn is_loaded_first(&self, missing: &Missing) -> bool {
-        let (Ok(client), true) = (
-            self.machine.subject(&missing.client),
-            missing.may_be_preloaded,
-        ) else {
+    /// Whether there is evidence that a plug-in works as it is, because its library is always loaded
+    /// before it.
+    fn is_loaded_first(&self, missing: &UnresolvedDependency) -> bool {
+        if !missing.may_be_preloaded {
+            return false;
+        }
+        let Ok(client) = self.machine.subject(&missing.client) else {
             return false;
         };
         if package::is_loaded_before_its_clients(&missing.name) {
             return true;
         }
-        if !self.holds(&missing.client) {
+        if !self.in_tree(&missing.client) {
             return false;
         }
-        // Its vendor has shipped it like this.
+        // A vendor's certificate shows that the file was meant to be shipped like this.
         if super::rewrite::keeps_certificate(self.job.consent, &client) {
             return true;
         }
@@ -215,30 +228,29 @@ impl Resolver<'_> {
         let is_for_program = !self.job.package.is_wheel()
             && !python::is_named_as_module(&missing.client)
             && self
-                .of_programs(missing)
-                .is_some_and(|library| self.holds(library));
+                .loaded_by_programs(missing)
+                .is_some_and(|library| self.in_tree(library));
         is_relocatable
             && (is_for_program || python::is_installed(&self.machine.target, &missing.client))
     }
 
     /// The library that the tree's programs load by that name.
-    fn of_programs(&self, missing: &Missing) -> Option<&Name> {
+    fn loaded_by_programs(&self, missing: &UnresolvedDependency) -> Option<&Name> {
         Some(self.programs.library(missing.arch, &missing.name)?.0)
     }
 
-    /// A plug-in may count on a library that is being copied for somebody else.
+    /// An outside library with the install name `name` that is copied in for another client.
     fn copied_as(&self, name: &Name) -> Option<Name> {
-        let mut copies = self.needs.members.keys().filter(|path| !self.holds(path));
-        let has_name = |path: &&Name| {
-            self.machine
-                .subject(path)
-                .is_ok_and(|copy| copy.install_name() == Some(name))
-        };
-        copies.find(has_name).cloned()
+        let mut copies = self.needs.members.keys().filter(|path| !self.in_tree(path));
+        let copy = copies.find(|path| {
+            (self.machine.subject(path)).is_ok_and(|copy| copy.install_name() == Some(name))
+        });
+        copy.cloned()
     }
 }
 
-/// A load in which a library that was found for `client` still has the use of the rpaths that it would inherit.
+/// Returns `load` with the directories of the client's rpaths in the loader's fallback variables. A
+/// library of that client can then be loaded by itself, as if it inherited those rpaths.
 fn with_inherited_rpaths(load: &Load, sim: Simulation, client: NodeId) -> Load {
     let mut variables = sim
         .loader

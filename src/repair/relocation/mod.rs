@@ -1,41 +1,41 @@
-//! The one way in which a tree is made independent of where it lies.
+//! Makes a directory tree relocatable: its binaries find their libraries wherever the tree is moved.
+//! `bundle` and `fix --portable` both use this. They differ only in that `bundle` copies outside
+//! libraries in, while `fix` can only switch to a copy that the tree already has.
 //!
-//! 1. `resolve` loads every binary where it is, and records what each dependency and rpath leads to. `missing` settles
-//!    the libraries that those loads do not find, `stand_ins` those that they find only by accident, and `run_time`,
-//!    `searched` and `held_paths` those that only `dlopen` would. `links` takes the links that leave the tree,
-//!    and `added` what the user names.
-//! 2. `place` copies in what lies outside, if that is asked for, through `strip` if that is. Otherwise `shipped` picks the
-//!    tree's own copy.
-//! 3. `rewrite` gives each binary the fewest edits that lead it to the same libraries by relative paths.
+//! A *member* is a binary that the finished tree will contain. It is identified by its real path
+//! before anything is copied. To *pin* a dependency is to record that it must be redirected to a
+//! certain member, because the way it resolves today would not survive a move.
 //!
-//! `destination` then puts the result elsewhere, if that is asked for. A *member* is a binary of the finished tree, and
-//! is known by its real path before any copying. To *pin* a dependency is to give it a new way to its library.
+//! 1. `resolve` loads every binary where it is, and records the members, their pins, and where their
+//!    rpaths lead. It changes nothing. Its special cases have their own files: `missing`, `external`,
+//!    `system_builds`, `own_copies`, `links`, `added`, `queue`, and `dlopen` for what no load command
+//!    names.
+//! 2. `place` chooses a path in the tree for each member, and plans the copies.
+//! 3. `rewrite` edits each member so that it finds the same libraries by relative paths.
+//!
+//! `copy_tree` is a separate, last step for `--output`: it moves a whole plan into a copy of the tree.
 
 mod added;
 mod contents;
-mod destination;
+mod copy_tree;
+mod dlopen;
+mod external;
 mod hashes;
-mod held_paths;
-mod hints;
-mod left_out;
 mod links;
 mod missing;
+mod own_copies;
 mod place;
 mod queue;
 mod resolve;
 mod rewrite;
-mod run_time;
-mod searched;
-mod shipped;
-mod stand_ins;
 mod strip;
-mod templates;
+mod system_builds;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 
 pub use added::Addition;
-pub use destination::{Move, copy_to};
+pub use copy_tree::{TreeCopy, copy_to};
 pub use hashes::Hashes;
 pub use place::make_dir;
 use rewrite::Rewriter;
@@ -46,17 +46,19 @@ use crate::diagnose::audit::Inventory;
 use crate::model::*;
 use crate::package::{Package, Supplier, app};
 
+/// The inputs of a relocation.
 #[derive(Clone, Copy)]
 pub struct Relocation<'a> {
-    /// Its trees are what is relocated.
+    /// `scope.trees` are the directories to relocate.
     pub scope: &'a Scope,
     pub process: &'a Process,
     pub consent: &'a Consent,
     pub inventory: &'a Inventory,
-    /// What the first of the trees is.
+    /// The kind of package that the first tree is.
     pub package: &'a Package,
-    /// Libraries are copied in from outside. Otherwise the trees' own copies take their places.
-    pub copies_in: bool,
+    /// Whether outside libraries are copied in. If not, only the trees' own copies can replace them.
+    pub copies_libraries: bool,
+    /// What `--add` names.
     pub additions: &'a [Addition],
     /// The program that strips the copies.
     pub strip: Option<&'a OsStr>,
@@ -65,96 +67,96 @@ pub struct Relocation<'a> {
 impl Relocation<'_> {
     /// Whether libraries are copied into a wheel.
     fn bundles_wheel(&self) -> bool {
-        self.copies_in && self.package.is_wheel()
+        self.copies_libraries && self.package.is_wheel()
     }
 }
 
+/// The result of a relocation, apart from the changes in the draft.
 #[derive(Default)]
 pub struct Relocated {
     /// Every member's new path, by its old one.
-    pub places: BTreeMap<Name, Name>,
+    pub new_paths: BTreeMap<Name, Name>,
     pub hashes: Hashes,
     pub remarks: Vec<RelocationRemark>,
-    /// The libraries that are not found, and are not meant to be: they are loaded first, or are the user's driver.
+    /// The missing libraries that need no fix: they are already loaded when their client is, or they
+    /// belong to the user's graphics driver.
     pub left_alone: Vec<FindingKey>,
-    /// The programs that run with more rights than their user. They are not edited.
+    /// The programs that run with elevated privileges, such as setuid. They are not edited.
     pub privileged: BTreeMap<Name, Restriction>,
-    /// The files that had no room for a new rpath. Another file's rpath may yet serve them.
-    pub without_room: Vec<Finding>,
+    /// The files with too little header padding for a new rpath. They may still load through an
+    /// inherited rpath, so the caller decides whether these are errors.
+    pub header_full_files: Vec<Finding>,
 }
 
-/// What a relocation does, or leaves undone, that its diff does not show.
+impl Relocated {
+    pub fn new_path<'a>(&'a self, old: &'a Name) -> &'a Name {
+        self.new_paths.get(old).unwrap_or(old)
+    }
+}
+
+/// Something that the user should know about a relocation, and that its diff does not show.
 #[derive(Clone)]
 pub enum RelocationRemark {
+    /// Libraries that are not copied, because someone else supplies them.
     LeftOut(Supplier, Vec<Name>),
     /// Copied libraries for which no license file was found.
     NoLicense(Vec<Name>),
-    /// A private build of a library, for which the system's will stand in.
+    /// A private build of a system library is not copied, so the system's build will be used.
     PrivateBuildLeftOut(Name),
     DirCopied {
         from: Name,
-        /// From the top of the tree.
+        /// Relative to the top of the tree.
         to: Name,
     },
-    /// What a binary may open at run time, outside the tree.
-    NotShipped {
-        client: Name,
-        paths: Vec<Name>,
-    },
-    /// The places, from the top of the tree, of the added libraries that no rpath leads to.
+    /// Paths outside the tree that `client` may open at run time.
+    NotShipped { client: Name, paths: Vec<Name> },
+    /// Added libraries that no rpath leads to, relative to the top of the tree.
     OpenByPath(Vec<Name>),
-    /// What has been copied, and a binary may look for in its old place.
-    OpensOriginal {
-        client: Name,
-        paths: Vec<Name>,
-    },
-    /// The absolute paths into the tree that a binary holds as data, where no edit reaches.
-    CompiledIn {
-        client: Name,
-        paths: Vec<Name>,
-    },
-    RpathKept {
-        client: Name,
-        dir: Name,
-    },
+    /// Paths that were copied in, but that `client` may still open in their original location.
+    OpensOriginal { client: Name, paths: Vec<Name> },
+    /// Absolute paths into the tree that are strings in `client`, and so cannot be edited.
+    CompiledIn { client: Name, paths: Vec<Name> },
+    /// An rpath that leads out of the tree is kept, because `dlopen` may need it.
+    RpathKept { client: Name, dir: Name },
 }
 
-pub enum Refusal {
-    /// What is wrong with the binaries.
+pub enum RelocationError {
+    /// Errors in the binaries.
     Findings(Vec<Finding>),
     /// Why the job cannot be done at all.
     Obstacle(Obstacle),
 }
 
-impl From<Obstacle> for Refusal {
+impl From<Obstacle> for RelocationError {
     fn from(obstacle: Obstacle) -> Self {
         Self::Obstacle(obstacle)
     }
 }
 
-/// Leaves the copies and the edits in `draft`, which must be empty.
-pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal> {
+/// Plans the copies and the edits in `draft`, which must be empty.
+pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, RelocationError> {
     added::check(job)?;
     let needs = resolve::needs(draft.machine(), job);
     if !needs.failures.is_empty() {
-        return Err(Refusal::Findings(needs.failures));
+        return Err(RelocationError::Findings(needs.failures));
     }
     let hashes = Hashes::of(draft.machine(), job, &needs)?;
-    let places = place::place(draft, job, &needs, &hashes)?;
+    let placement = place::place(draft, job, &needs, &hashes)?;
     for (client, dependency, library) in &needs.replacements {
-        let library = library.as_ref().map(|path| places.of_member(path));
+        let library = library.as_ref().map(|path| placement.member_path(path));
         draft.intent.replace(client, dependency, library);
     }
     for dependency in &needs.left_to_user {
         draft.intent.give_up(dependency);
     }
-    let (mut failures, mut without_room) = (Vec::new(), Vec::new());
+    let (mut failures, mut header_full_files) = (Vec::new(), Vec::new());
     let mut rewritten = BTreeSet::new();
-    // A library that the tree has already is rewritten as the member that it is.
+    // The tree's own members come first. If an outside library maps to one of them, that file is
+    // rewritten only once, as the tree's own.
     let (own, copies): (Vec<_>, Vec<_>) =
-        (needs.members.iter()).partition(|(old, _)| places.of_member(old) == *old);
+        (needs.members.iter()).partition(|(old, _)| placement.member_path(old) == *old);
     for (old, member) in own.into_iter().chain(copies) {
-        let new = places.of_member(old);
+        let new = placement.member_path(old);
         // The loader would ignore a relative path in a privileged program, which may work as it is once it is installed.
         if !rewritten.insert(new) || needs.privileged.contains_key(old) {
             continue;
@@ -162,29 +164,30 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Refusal
         let rewriter = Rewriter {
             job,
             needs: &needs,
-            places: &places,
+            placement: &placement,
             old,
             new,
             member,
         };
         match rewriter.rewrite(draft) {
-            Ok(lack_of_room) => without_room.extend(lack_of_room.map(|why| refusal(job, why, old))),
+            Ok(None) => {}
+            Ok(Some(header_full)) => header_full_files.push(refusal(job, header_full, old)),
             Err(issue) => failures.push(refusal(job, issue, old)),
         }
     }
     if !failures.is_empty() {
-        return Err(Refusal::Findings(failures));
+        return Err(RelocationError::Findings(failures));
     }
     if !job.package.keeps_links() {
-        place::copy_to_aliases(draft, &places)?;
+        place::copy_to_aliases(draft, &placement)?;
     }
     Ok(Relocated {
         privileged: needs.privileged.clone(),
-        remarks: remarks(&needs, &places, job),
-        places: places.members,
+        remarks: remarks(&needs, &placement, job),
+        new_paths: placement.members,
         hashes,
         left_alone: needs.left_alone,
-        without_room,
+        header_full_files,
     })
 }
 
@@ -198,27 +201,30 @@ fn refusal(job: Relocation, issue: Issue, file: &Name) -> Finding {
 
 fn remarks(
     needs: &resolve::Needs,
-    places: &place::Places,
+    placement: &place::Placement,
     job: Relocation,
 ) -> Vec<RelocationRemark> {
     let mut remarks = Vec::new();
-    for (from, to) in &places.plugin_dirs {
+    for (from, to) in &placement.plugin_dirs {
         let (from, to) = (from.clone(), to.relative_to(job.package.top()));
         remarks.push(RelocationRemark::DirCopied { from, to });
     }
-    if job.copies_in {
+    if job.copies_libraries {
         for same in Vec::from_iter(&needs.left_out).chunk_by(|one, other| one.0 == other.0) {
             let names = same.iter().map(|(_, name)| name.clone()).collect();
             remarks.push(RelocationRemark::LeftOut(same[0].0, names));
         }
     }
-    let unreached = added::unreached(job, needs)
-        .map(|library| places.of_member(library).relative_to(job.package.top()));
+    let unreached = added::unreached(job, needs).map(|library| {
+        placement
+            .member_path(library)
+            .relative_to(job.package.top())
+    });
     let unreached: Vec<Name> = unreached.collect();
     if !unreached.is_empty() {
         remarks.push(RelocationRemark::OpenByPath(unreached));
     }
-    for (link, end) in &places.dropped_links {
+    for (link, end) in &placement.dropped_links {
         let framework = app::enclosing_framework(link);
         remarks.push(RelocationRemark::NotShipped {
             client: framework.unwrap_or_else(|| link.clone()),

@@ -1,15 +1,16 @@
-//! The binaries outside the tree that are copied in, and so have to be loaded in their turn.
+//! Queues further loads for the resolver. A binary that is copied into the tree, but that no load so
+//! far includes, must be loaded too, so that its own dependencies are found.
 
 use super::resolve::Resolver;
 use crate::diagnose::audit::{self, Load};
 use crate::loader::{self, VariableRank};
-use crate::model::{Arch, Graph, Name, Process};
+use crate::model::{Arch, Graph, Name};
 use crate::package::app;
 
 impl Resolver<'_> {
-    /// Has a binary outside the tree loaded by itself, in a process `like` another.
+    /// Queues a load of a binary outside the tree, with the process settings of `like`.
     pub fn queue(&mut self, like: &Load, path: Name) {
-        if !self.holds(&path) && self.queued.insert((path.clone(), like.process.arch)) {
+        if !self.in_tree(&path) && self.queued.insert((path.clone(), like.process.arch)) {
             self.pending.push(Load {
                 path,
                 ..like.clone()
@@ -17,11 +18,11 @@ impl Resolver<'_> {
         }
     }
 
-    /// `DYLD_LIBRARY_PATH` may have given another file in place of the tree's own. That is then loaded again, with the
-    /// same directories as a last resort.
+    /// `DYLD_LIBRARY_PATH` can make dyld load another file in place of the tree's own. If so, this
+    /// queues the load again, with the same directories moved to the fallback variables.
     pub fn queue_if_displaced(&mut self, load: &Load, graph: &Graph) {
         let subject = &graph.context.subject;
-        if !self.holds(subject) || graph.files().any(|(_, node, _)| node.path == *subject) {
+        if !self.in_tree(subject) || graph.files().any(|(_, node, _)| node.path == *subject) {
             return;
         }
         let Some(mut process) = loader::without_variables(&load.process) else {
@@ -47,7 +48,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// An audit judges every slice of a copy, unless an app's executable or a wheel's name decides which can be loaded.
+    /// Queues the slices of a library for architectures that the tree does not use, because an audit
+    /// checks those too. Not in an app or a tagged wheel, where only certain slices can be loaded.
     pub fn queue_other_slices(&mut self, like: &Load, library: &Name) {
         let top = self.job.package.top();
         if top.and_ancestors().any(|dir| app::is_app(&dir))
@@ -66,26 +68,18 @@ impl Resolver<'_> {
                 && like.process.arch != Some(arch)
                 && !self.tree_archs.contains(&arch)
             {
-                let process = Process {
-                    arch: Some(arch),
-                    host: None,
-                    ..like.process.clone()
-                };
-                self.queue(
-                    &Load {
-                        process,
-                        ..like.clone()
-                    },
-                    library.clone(),
-                );
+                let mut load = like.clone();
+                (load.process.arch, load.process.host) = (Some(arch), None);
+                self.queue(&load, library.clone());
             }
         }
     }
 
-    /// A framework is copied whole, or into a wheel a version of it, so its helpers and plug-ins have to work as well.
+    /// Queues the other binaries of the framework around `library`. A framework is copied whole (into
+    /// a wheel, one version of it), so its helpers and plug-ins must work too.
     pub fn queue_framework(&mut self, like: &Load, library: &Name) {
         let Some(framework) =
-            app::enclosing_framework(library).filter(|framework| !self.holds(framework))
+            app::enclosing_framework(library).filter(|framework| !self.in_tree(framework))
         else {
             return;
         };
@@ -94,24 +88,17 @@ impl Resolver<'_> {
         } else {
             None
         };
-        let is_copied = |path: &Name| {
-            version.is_none() || app::version_dir(path).is_none_or(|own| Some(own) == version)
-        };
-        if !self.queued.insert((
-            version.clone().unwrap_or(framework.clone()),
-            like.process.arch,
-        )) {
+        let copied = version.clone().unwrap_or(framework.clone());
+        if !self.queued.insert((copied, like.process.arch)) {
             return;
         }
         for file in audit::binaries_in(self.machine, &framework) {
-            if file.file.path != *library
-                && is_copied(&file.file.path)
-                && file
-                    .binary
-                    .images
-                    .iter()
-                    .any(|image| Some(image.arch) == like.process.arch)
-            {
+            let path = &file.file.path;
+            let is_copied =
+                version.is_none() || app::version_dir(path).is_none_or(|own| Some(own) == version);
+            let has_arch =
+                (file.binary.images.iter()).any(|one| Some(one.arch) == like.process.arch);
+            if path != library && is_copied && has_arch {
                 self.queue(like, file.file.path);
             }
         }

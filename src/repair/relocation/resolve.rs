@@ -1,14 +1,19 @@
-//! What a tree needs, worked out while every library is still where it was.
+//! Step 1 of a relocation: works out what the tree needs, while every library is still where it was.
+//!
+//! The resolver loads each binary of the tree, and follows its dependencies. Each dependency either
+//! stays as it is, is pinned to a member, is left to the user's machine (`external.rs`), or is
+//! missing (`missing.rs`). A library that is found by other means than a load is queued and loaded in
+//! turn, until nothing new turns up. The parent module defines *member* and *pin*.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
-use super::hints;
-use super::missing::Missing;
-use super::run_time::{Opener, Reachable};
-use super::shipped::Shipped;
-use super::stand_ins::StandIns;
+use super::dlopen::hints;
+use super::dlopen::{Opener, RunTimeFiles};
+use super::missing::UnresolvedDependency;
+use super::own_copies::OwnCopies;
+use super::system_builds::StandIns;
 use super::{Relocation, RelocationRemark};
 use crate::diagnose::audit::{self, ByInstallName, LinkedFrom, Load, LooseLink};
 use crate::diagnose::{Reach, Simulation};
@@ -18,71 +23,78 @@ use crate::package::{Supplier, app};
 use crate::repair::hosts::{Programs, is_program};
 use crate::repair::identity::is_same_code;
 
+/// What is known about one binary of the finished tree.
 #[derive(Default)]
-pub struct Member {
-    /// The real directories of the tree that `@loader_path` or `$ORIGIN` has stood for.
+pub struct TreeMember {
+    /// The directories in the tree that its `@loader_path` or `$ORIGIN` expands to. There are several
+    /// if it is opened through links.
     pub origins: BTreeSet<Name>,
     /// Where each of its rpaths leads today.
     pub rpaths: HashMap<Name, Reach>,
-    /// The rpaths that lead out of the tree, and have to stay.
+    /// Its rpaths that lead out of the tree, and must be kept.
     pub needed_rpaths: HashSet<Name>,
-    /// The rpaths through which a library was found that the tree will have.
-    pub spent_rpaths: HashSet<Name>,
-    /// The real paths of the libraries that it links, and that are shipped.
+    /// Its rpaths that found a library which is now pinned, so they have served their purpose.
+    pub used_up_rpaths: HashSet<Name>,
+    /// The real paths of the members that it links.
     pub libraries: BTreeSet<Name>,
-    /// By the dependency's name.
+    /// The dependencies to redirect, by name.
     pub pins: BTreeMap<Name, Pin>,
-    /// The libraries that it opens at run time, by the names that it asks for.
+    /// The members that it opens with `dlopen`, by the name that it passes.
     pub opens: BTreeMap<Name, Name>,
-    /// The dependencies that it is to do without.
+    /// The dependencies to remove.
     pub dropped: BTreeSet<Name>,
     /// The new names of dependencies that are not shipped.
     pub renamed: BTreeMap<Name, Name>,
 }
 
+/// The member that a dependency must resolve to.
 pub struct Pin {
-    /// A member.
     pub library: Name,
-    /// The loader did not search for it, since the process had it already. Another process may know better.
+    /// The loader reused a library that was already loaded. A pin from a real search overrides this.
     pub was_loaded: bool,
 }
 
-/// A directory outside that is copied whole.
-pub struct Dir {
-    /// The member that finds it by a relative path, and that path.
+/// A directory outside the tree that is copied whole.
+pub struct OutsideDir {
+    /// The member that finds the directory by a relative path, and that path.
     pub found_by: Option<(Name, Name)>,
 }
 
+/// The resolver's result.
 #[derive(Default)]
 pub struct Needs {
-    pub members: BTreeMap<Name, Member>,
-    pub dirs: BTreeMap<Name, Dir>,
-    /// The links that are mended.
+    pub members: BTreeMap<Name, TreeMember>,
+    pub dirs: BTreeMap<Name, OutsideDir>,
+    /// The symbolic links that a move would break, and that are repaired.
     pub links: Vec<LooseLink>,
-    /// A client and its dependency, and the member that may take the place of today's library. `None` is the system's.
+    /// The intended changes of library: a client, its dependency, and the member that it may resolve
+    /// to afterward. `None` stands for the system's library.
     pub replacements: BTreeSet<(Name, Name, Option<Name>)>,
-    /// The dependencies of the tree's binaries that the tree does not supply, and will not.
+    /// The names of the dependencies that will still come from outside the tree.
     pub from_elsewhere: HashSet<Name>,
     /// The file names and install names that several members share.
     pub ambiguous_names: HashSet<Name>,
+    /// The file names of the libraries that someone else supplies.
     pub left_out: BTreeSet<(Supplier, Name)>,
-    /// The dependencies that a wheel's user supplies, and that it no longer finds where it was built.
+    /// The dependencies that a wheel's user must supply, because the wheel loses its path to them.
     pub left_to_user: HashSet<Name>,
+    /// The private builds of system libraries that are not copied.
     pub private_builds: BTreeSet<Name>,
+    /// The missing libraries that need no fix.
     pub left_alone: Vec<FindingKey>,
-    /// The programs that run with more rights than their user.
+    /// The programs that run with elevated privileges, such as setuid.
     pub privileged: BTreeMap<Name, Restriction>,
     pub run_time_remarks: Vec<RelocationRemark>,
-    /// What stands in the way. Nothing may be written unless this is empty.
+    /// The errors that prevent the relocation. Nothing may be written unless this is empty.
     pub failures: Vec<Finding>,
 }
 
 impl Needs {
-    /// Every library that `client` leads to, at any depth. `next` gives those that one member leads to.
+    /// The libraries that `client` depends on, at any depth. `next` gives a member's direct ones.
     pub fn below<'a, Libraries: Iterator<Item = &'a Name>>(
         &'a self,
         client: &'a Name,
-        next: impl Fn(&'a Member) -> Libraries,
+        next: impl Fn(&'a TreeMember) -> Libraries,
     ) -> BTreeSet<&'a Name> {
         let (mut reached, mut pending) = (BTreeSet::new(), vec![client]);
         while let Some(client) = pending.pop() {
@@ -93,37 +105,40 @@ impl Needs {
     }
 }
 
+/// The working state of this step. Its methods are spread over the sibling files, by topic.
 pub struct Resolver<'a> {
     pub machine: &'a Machine,
     pub job: Relocation<'a>,
     pub needs: Needs,
     pub by_install_name: ByInstallName<'a>,
-    pub shipped: Shipped,
+    pub own_copies: OwnCopies,
     pub stand_ins: StandIns,
     linked_from: LinkedFrom,
     pub programs: Programs,
-    pub missing: Vec<Missing>,
-    /// The members whose strings have not been read yet.
+    pub missing: Vec<UnresolvedDependency>,
+    /// The members whose strings have not been scanned yet.
     pub openers: Vec<Opener>,
-    pub reachable: Reachable,
+    pub run_time: RunTimeFiles,
+    /// The loads still to run. The last one is next.
     pub pending: Vec<Load>,
     pub queued: HashSet<(Name, Option<Arch>)>,
     reported: HashSet<FindingKey>,
     pub tree_archs: HashSet<Arch>,
-    /// The library for each client and dependency that the tree supplies by itself. A variable that is set now does not
-    /// change that.
+    /// By client and dependency, the library that the tree supplies when no environment variable is
+    /// set. This takes precedence over what the current environment finds.
     self_supplied: HashMap<(Name, Name), Name>,
 }
 
 pub fn needs(machine: &Machine, job: Relocation) -> Needs {
-    // What is shipped has to suit every processor.
+    // The shipped libraries must run on every CPU, so builds for newer ones are not chosen.
     let process = Process {
         has_baseline_cpu: true,
         ..job.process.without_symbols()
     };
     let mut loads = audit::loads(machine, &process, job.inventory);
     let stand_ins = StandIns::of(machine, job, &loads);
-    // The programs come first, since they show what a plug-in finds in the process.
+    // Programs are loaded first, those that fail before the others. They show which libraries a
+    // plug-in will find already loaded.
     loads.sort_by_cached_key(|load| {
         (
             !stand_ins.does_not_start(&load.path),
@@ -136,30 +151,29 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
         job,
         needs: Needs::default(),
         by_install_name: ByInstallName::of(job.inventory),
-        shipped: Shipped::of(machine, job.inventory),
+        own_copies: OwnCopies::of(machine, job.inventory),
         linked_from: LinkedFrom::of(machine, job.inventory),
         stand_ins,
         programs: Programs::default(),
         missing: Vec::new(),
         openers: Vec::new(),
-        reachable: Reachable::default(),
+        run_time: RunTimeFiles::default(),
         tree_archs: loads.iter().filter_map(|load| load.process.arch).collect(),
         pending: loads,
         queued: HashSet::default(),
         reported: HashSet::default(),
         self_supplied: self_supplied(machine, job, &process),
     };
-    resolver.take_links(&process);
-    resolver.take_additions(&process);
+    resolver.handle_links(&process);
+    resolver.queue_additions(&process);
     // Each of the later steps may find libraries that have to be loaded in their turn.
     while !resolver.pending.is_empty() {
         while let Some(load) = resolver.pending.pop() {
-            if let Some(graph) = load
-                .run(machine)
-                .filter(|graph| graph.context.not_simulated.is_none())
+            if let Some(graph) = load.run(machine)
+                && graph.context.not_simulated.is_none()
             {
                 resolver.queue_if_displaced(&load, &graph);
-                resolver.take_members(
+                resolver.add_members(
                     &load,
                     Simulation::new(machine, &load.process, job.scope, &graph),
                 );
@@ -167,11 +181,11 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
         }
         resolver.settle_missing();
         if resolver.pending.is_empty() {
-            resolver.take_run_time_files();
+            resolver.scan_run_time_files();
         }
     }
     resolver.give_up_on_missing();
-    resolver.lead_openers_to_additions();
+    resolver.connect_openers_to_additions();
     resolver.report_run_time_files();
     resolver.needs.ambiguous_names = ambiguous_names(machine, &resolver.needs);
     resolver.needs
@@ -194,6 +208,7 @@ fn ambiguous_names(machine: &Machine, needs: &Needs) -> HashSet<Name> {
     ambiguous
 }
 
+/// Computes [`Resolver::self_supplied`]. Empty if no loader environment variable is set.
 fn self_supplied(
     machine: &Machine,
     job: Relocation,
@@ -207,13 +222,13 @@ fn self_supplied(
         for (load, graph) in &loads {
             let sim = Simulation::new(machine, &load.process, job.scope, graph);
             for (client, node, _) in graph.files() {
-                for edge in graph
-                    .edges_of(client)
-                    .iter()
-                    .filter(|edge| route_holds(sim, client, edge))
-                {
-                    let key = (node.path.clone(), edge.dependency.name.clone());
-                    supplied.extend(edge.library().map(|id| (key, sim.path(id).clone())));
+                for edge in graph.edges_of(client) {
+                    if let Some(library) = edge.library()
+                        && survives_move(sim, client, edge)
+                    {
+                        let key = (node.path.clone(), edge.dependency.name.clone());
+                        supplied.insert(key, sim.path(library).clone());
+                    }
                 }
             }
         }
@@ -221,8 +236,9 @@ fn self_supplied(
     supplied
 }
 
-/// Whether a dependency will still resolve as it does now, once the tree's rpaths are relative and it has moved.
-fn route_holds(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
+/// Whether a dependency will resolve to the same library after the tree's rpaths are made relative
+/// and the tree is moved. Such a dependency needs no pin.
+fn survives_move(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
     let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
         return false;
     };
@@ -231,34 +247,46 @@ fn route_holds(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
         return false;
     }
     match &winner.rule {
-        // Whoever loads the library first is led to it. But a way of its own that the client loses needs another.
-        Rule::LoadedName => sim.loader.rpath_tail(&edge.dependency.name).is_some_and(|tail| {
+        // The library is already loaded, and its first client gets the pin. But if this client has
+        // its own rpath to an outside copy, it loses that rpath and needs a replacement.
+        Rule::LoadedName => {
+            let Some(tail) = sim.loader.rpath_tail(&edge.dependency.name) else {
+                return false;
+            };
             !sim.graph.nodes[client].rpaths().iter().any(|rpath| {
-                matches!(sim.classify(client, rpath), Reach::Outside(dir) if sim.file(&dir.join(tail)).is_some())
+                matches!(sim.classify(client, rpath), Reach::Outside(dir)
+                    if sim.file(&dir.join(tail)).is_some())
             })
-        }),
+        }
         Rule::Rpath { owner, entry } => {
             let will_be_relative = sim.classify(*owner, entry).is_inside()
                 || sim.classify_here(*owner, entry).moves_with_tree();
-            is_own(*owner) && will_be_relative && sim.classify_route(edge).is_some_and(|reach| reach.is_inside())
+            is_own(*owner)
+                && will_be_relative
+                && sim
+                    .classify_route(edge)
+                    .is_some_and(|reach| reach.is_inside())
         }
-        _ => sim.classify_route(edge).is_some_and(|reach| reach.moves_with_tree()),
+        _ => sim
+            .classify_route(edge)
+            .is_some_and(|reach| reach.moves_with_tree()),
     }
 }
 
 impl Resolver<'_> {
-    pub fn holds(&self, path: &Name) -> bool {
+    pub fn in_tree(&self, path: &Name) -> bool {
         self.job.scope.holds(path)
     }
 
-    pub fn member(&mut self, path: &Name) -> &mut Member {
+    pub fn member(&mut self, path: &Name) -> &mut TreeMember {
         self.needs.members.entry(path.clone()).or_default()
     }
 
-    /// What only the host or a preloaded library brings in is not this tree's to ship.
-    fn take_members(&mut self, load: &Load, sim: Simulation) {
+    /// Records the members in one load, and decides on each of their dependencies. Libraries that only
+    /// the host program or a preloaded library brings in are not members.
+    fn add_members(&mut self, load: &Load, sim: Simulation) {
         let graph = sim.graph;
-        self.programs.take(sim);
+        self.programs.add(sim);
         if let Some(restriction) = graph.context.restriction.filter(|why| why.is_privilege()) {
             self.needs
                 .privileged
@@ -267,18 +295,18 @@ impl Resolver<'_> {
         self.job.scope.exclude_by_path(graph);
         let own = graph
             .files()
-            .filter(|(_, node, _)| self.holds(&node.path) || node.path == graph.context.subject);
+            .filter(|(_, node, _)| self.in_tree(&node.path) || node.path == graph.context.subject);
         let mut reached: Vec<NodeId> = own.map(|(id, _, _)| id).collect();
         let mut seen: HashSet<NodeId> = reached.iter().copied().collect();
         let mut failed = Vec::new();
         while let Some(client) = reached.pop() {
-            self.take_member(load, sim, client);
+            self.add_member(load, sim, client);
             for edge in graph.edges_of(client) {
                 let name = &edge.dependency.name;
                 let key = (sim.path(client).clone(), name.clone());
                 if let Some(own) = self.self_supplied.get(&key).cloned() {
                     self.member(&key.0).libraries.insert(own.clone());
-                    // In a wheel, an edited file's run path comes before `LD_LIBRARY_PATH`.
+                    // An edited file in a wheel gets DT_RPATH, which beats `LD_LIBRARY_PATH`.
                     if self.job.package.is_wheel() {
                         self.needs.replacements.insert((key.0, key.1, Some(own)));
                     }
@@ -289,7 +317,7 @@ impl Resolver<'_> {
                 }
                 match edge.library() {
                     Some(library) if self.is_wanted(sim, edge, library) => {
-                        if !self.take_library(sim, client, edge, library) {
+                        if !self.add_library(sim, client, edge, library) {
                             continue;
                         }
                         let member = self.member(&key.0);
@@ -307,13 +335,14 @@ impl Resolver<'_> {
                 }
             }
         }
-        self.take_missing(load, sim, failed);
+        self.record_missing(load, sim, failed);
     }
 
-    fn take_member(&mut self, load: &Load, sim: Simulation, id: NodeId) {
+    /// Records one image as a member, with its origins and rpaths.
+    fn add_member(&mut self, load: &Load, sim: Simulation, id: NodeId) {
         let (path, origin) = (sim.path(id), sim.origin_of(id));
-        let is_origin_own = self.holds(&origin);
-        self.openers.extend(self.reachable.opener(load, sim, id));
+        let is_origin_own = self.in_tree(&origin);
+        self.openers.extend(self.run_time.opener(load, sim, id));
         let links = self.linked_from.links_to(path);
         let member = self.needs.members.entry(path.clone()).or_default();
         if is_origin_own {
@@ -327,14 +356,15 @@ impl Resolver<'_> {
                     .insert(rpath.clone(), sim.classify_behind(links, id, rpath));
             }
         }
-        if self.job.copies_in {
+        if self.job.copies_libraries {
             self.queue_framework(load, path);
             self.queue_other_slices(load, path);
         }
     }
 
-    /// Returns whether the library itself is a member.
-    fn take_library(
+    /// Pins a dependency that resolved to `library`, if it needs that. Returns whether that very file
+    /// becomes a member, and not another copy in its place.
+    fn add_library(
         &mut self,
         sim: Simulation,
         client: NodeId,
@@ -343,14 +373,14 @@ impl Resolver<'_> {
     ) -> bool {
         let (name, found) = (&edge.dependency.name, sim.path(library));
         let framework = app::enclosing_framework(found);
-        self.reachable
+        self.run_time
             .linked_names
             .insert(framework.as_ref().unwrap_or(name).leaf());
-        if route_holds(sim, client, edge) {
+        if survives_move(sim, client, edge) {
             return true;
         }
         let meant = self
-            .of_its_program(sim, name, found)
+            .loaded_by_host(sim, name, found)
             .unwrap_or(found.clone());
         if meant != *found {
             let replacement = (sim.path(client).clone(), name.clone(), Some(meant.clone()));
@@ -364,31 +394,32 @@ impl Resolver<'_> {
         if let Some(Rule::Rpath { owner, entry }) = rule
             && let Some(owner) = self.needs.members.get_mut(sim.path(*owner))
         {
-            owner.spent_rpaths.insert(entry.clone());
+            owner.used_up_rpaths.insert(entry.clone());
         }
         let was_loaded = rule == Some(&Rule::LoadedName) && !sim.loader.constants().links_by_path;
         self.pin(sim.path(client), name, &member, was_loaded);
         member == *found
     }
 
-    /// A plug-in shares what its program has loaded by that name, and never gets to the build that it finds outside. A
-    /// path to that build would put both in the process.
-    fn of_its_program(&self, sim: Simulation, name: &Name, found: &Name) -> Option<Name> {
+    /// The library that the tree's programs load under `name`, if a Mach-O plug-in would get that one
+    /// at run time, and not the outside build that it has `found` by itself. Pinning the plug-in to
+    /// the outside build would put both builds in the process.
+    fn loaded_by_host(&self, sim: Simulation, name: &Name, found: &Name) -> Option<Name> {
         let (library, programs) = self.programs.library(sim.graph.context.arch, name)?;
-        let opens = |program: &Name| {
-            (self.machine.subject(program))
-                .is_ok_and(|file| hints::opens_libraries(self.machine, &file))
-        };
         let is_shared = sim.loader.constants().links_by_path
             && sim.graph.context.executable.is_none()
             && sim.loader.rpath_tail(name).is_some()
-            && !self.holds(found)
+            && !self.in_tree(found)
             && self.machine.subject(library).ok()?.install_name() == Some(name)
-            && programs.iter().any(opens);
+            && (programs
+                .iter()
+                .filter_map(|program| self.machine.subject(program).ok()))
+            .any(|program| hints::opens_libraries(self.machine, &program));
         is_shared.then(|| library.clone())
     }
 
-    /// The member that is to serve for the library at the real path `found`. `None` if the tree will have none.
+    /// The member that serves as the library at the real path `found`: that library, or the tree's own
+    /// copy if nothing is copied in. `None` if the tree has no such copy.
     pub fn member_for(
         &mut self,
         client: &Name,
@@ -396,15 +427,16 @@ impl Resolver<'_> {
         found: &Name,
         arch: Arch,
     ) -> Option<Name> {
-        if self.holds(found) {
+        if self.in_tree(found) {
             return Some(found.clone());
         }
-        let member = if self.job.copies_in {
+        let member = if self.job.copies_libraries {
             found.clone()
         } else {
-            self.shipped.in_place_of(self.machine, name, found, arch)?
+            self.own_copies
+                .in_place_of(self.machine, name, found, arch)?
         };
-        self.reachable
+        self.run_time
             .displaced
             .insert(found.clone(), member.clone());
         self.needs
@@ -413,6 +445,7 @@ impl Resolver<'_> {
         Some(member)
     }
 
+    /// Pins a dependency. It is an error if two searches have found different builds for it.
     pub fn pin(&mut self, client: &Name, name: &Name, library: &Name, was_loaded: bool) {
         let earlier = self
             .member(client)
@@ -445,6 +478,7 @@ impl Resolver<'_> {
         }
     }
 
+    /// Records an error, unless the same one is recorded already.
     pub fn fail(&mut self, finding: Finding) {
         if self.reported.insert(finding.key()) {
             self.needs.failures.push(finding);

@@ -1,4 +1,4 @@
-//! `--strip`: running the toolchain's `strip` on a temporary copy of a library.
+//! Implements `--strip`: runs the toolchain's `strip` on a temporary copy of a library.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -15,7 +15,7 @@ use crate::repair::draft::FilePlan;
 use crate::repair::identity::is_undamaged;
 use crate::vfs::{FileSource, Rewrite, Rewritten, Source, Target};
 
-/// Takes the debug information and the local symbols out of a copy, if the job asks for that.
+/// Removes the debug information and the local symbols from a planned copy, if `--strip` is given.
 pub fn apply(machine: &Machine, job: Relocation, plan: &mut FilePlan) -> Result<(), Obstacle> {
     let Some(program) = job.strip else {
         return Ok(());
@@ -28,7 +28,8 @@ pub fn apply(machine: &Machine, job: Relocation, plan: &mut FilePlan) -> Result<
         .subject(path)
         .map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
     if library.binary.format() == Format::MachO {
-        // The new signature would hide a fault of the old one. The check reports that instead.
+        // Stripping needs a new signature, which would hide a missing or damaged one. So the file is
+        // left as it is, and the final audit reports it.
         let mut images = library.binary.images.iter();
         let is_sound = images.all(|image| image.signature().is_some() || !image.arch.is_arm64())
             && is_undamaged(machine, path) == Ok(true);
@@ -46,12 +47,13 @@ pub fn apply(machine: &Machine, job: Relocation, plan: &mut FilePlan) -> Result<
     Ok(())
 }
 
+/// Runs `program` on a copy of `library`, and returns the stripped content.
 fn run(target: &Target, library: &Subject, program: &OsStr) -> io::Result<Arc<dyn Source>> {
     let flags: &[&str] = match library.binary.format() {
         Format::Elf => &["--strip-unneeded"],
         Format::MachO => &["-S", "-x"],
     };
-    // Where `strip` signs the result, the file's name goes into the signature.
+    // The copy keeps the file name, because `strip` may sign the result with that as its identifier.
     let (directory, leaf) = (tempfile::tempdir()?, library.file.path.leaf());
     let mut copy = tempfile::Builder::new()
         .prefix(leaf.as_path())
@@ -72,7 +74,7 @@ fn run(target: &Target, library: &Subject, program: &OsStr) -> io::Result<Arc<dy
         let first_line = message.lines().next().unwrap_or_default().to_str_lossy();
         return Err(io::Error::other(format!("{}: {first_line}", output.status)));
     }
-    // The result may be a new file at the same path.
+    // `strip` may have replaced the file, so it is opened again.
     let file = File::open(&path)?;
     let len = file.metadata()?.len();
     let mut rewrite = Rewrite::default();

@@ -1,4 +1,4 @@
-//! What is reported and advised for a seal that is broken or cannot be written.
+//! The findings and advice for a bundle seal that is broken, or that cannot be written.
 
 use std::collections::BTreeSet;
 
@@ -10,39 +10,37 @@ use crate::model::*;
 use crate::package::sealable;
 use crate::repair::{Consent, Draft, Watch};
 
-/// Offers `dyldoc fix --resign` for each broken seal that it would renew, and says of the others what would stop it.
+/// Suggests `dyldoc fix --resign` for each broken seal that it would renew. For the others, adds a note
+/// that says what would stop it.
 pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Finding]) {
     let consent = Consent {
         resign: true,
         ..Consent::default()
     };
-    let is_renewable =
-        |finding: &&mut Finding| matches!(finding.issue, Issue::Seal(SealIssue::Broken(_)));
     let mut broken: Vec<(&mut Finding, BTreeSet<Name>)> = Vec::new();
-    for finding in findings.iter_mut().filter(is_renewable) {
+    for finding in findings {
+        if !matches!(finding.issue, Issue::Seal(SealIssue::Broken(_))) {
+            continue;
+        }
         let (target, bundle) = (&machine.target, finding.image.clone().unwrap_or_default());
         finding.advice.push(Advice::GetBundleAgain);
         if target.local_path(&bundle).is_some() {
-            let mut homes = homes_around(target, [&bundle].into_iter());
-            homes.extend(sealable::homes_of(target, &bundle));
-            broken.push((finding, homes));
+            let mut sealed_dirs = homes_around(target, [&bundle].into_iter());
+            sealed_dirs.extend(sealable::homes_of(target, &bundle));
+            broken.push((finding, sealed_dirs));
         }
     }
-    // One rehearsal serves them all, since sealing an app takes a read of every file in it.
+    // One dry run covers all the findings, since sealing an app reads every file in it.
     let all = broken
         .iter()
-        .flat_map(|(_, homes)| homes)
+        .flat_map(|(_, sealed_dirs)| sealed_dirs)
         .cloned()
         .collect();
     let failed = seal_all(&mut Draft::new(machine), &all, &consent, watch).failed;
     let target = &machine.target;
-    for (finding, homes) in broken {
-        let is_its = |bundle: &Name| {
-            homes
-                .iter()
-                .any(|home| sealable::bundle_of(home) == *bundle)
-        };
-        if let Some((_, obstacle)) = failed.iter().rfind(|(bundle, _)| is_its(bundle)) {
+    for (finding, sealed_dirs) in broken {
+        let bundles: Vec<Name> = sealed_dirs.iter().map(sealable::bundle_of).collect();
+        if let Some((_, obstacle)) = failed.iter().rfind(|(bundle, _)| bundles.contains(bundle)) {
             finding.notes.push(Note::FixWouldStop(obstacle.clone()));
         } else if let Some(local) = finding
             .image
@@ -60,13 +58,13 @@ pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Fin
 }
 
 impl Seals {
-    /// A finding for each bundle that a plan leaves without a good seal.
+    /// A finding for each bundle that the plan leaves without a valid seal.
     pub fn failures(
         &self,
         inventory: &Inventory,
         question: Question,
     ) -> impl Iterator<Item = Finding> {
-        // Where it is not a part of the verdict, the user is only told.
+        // A seal that does not affect the verdict gets `InPlace`, under which it is not an error.
         self.failed.iter().map(move |(bundle, why)| {
             let question = if seal_matters(inventory, bundle) {
                 question

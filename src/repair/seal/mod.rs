@@ -1,6 +1,11 @@
-//! Sealing bundles ad hoc, from the inside out, as `codesign --deep` would.
+//! Seals bundles with ad hoc signatures, from the inside out, as `codesign --deep` would.
 //!
-//! A seal is no part of a load, so one that cannot be made never stops a repair. The user is told instead.
+//! A bundle's *seal* is `_CodeSignature/CodeResources`, which lists a hash for each resource and for
+//! each piece of nested code. The signature of the main executable covers that file. A *sealed directory*
+//! is the one that a seal describes: `Contents` in an app, `Versions/A` in a framework, or the top of a
+//! flat bundle. Editing a file breaks every seal around it, so nested code is signed first.
+//!
+//! The loader does not check seals, so a seal that cannot be made is reported but never stops a repair.
 
 mod advice;
 
@@ -23,14 +28,15 @@ use crate::model::*;
 use crate::package::sealable::{self, SIGNATURE_DIR, SealMember, Sealable};
 use crate::vfs::{self, Case, EntryKind, Target};
 
-/// Xcode, with its apps in frameworks in plug-ins, gets to six.
+/// How deep bundles may be nested. Xcode, with its apps in frameworks in plug-ins, reaches six.
 const MAX_NESTING: usize = 32;
 
+/// The outcome of sealing.
 #[derive(Default)]
 pub struct Seals {
     /// The files in `_CodeSignature` that are written or removed, and each new `Info.plist`.
     pub written: Vec<Name>,
-    /// The bundles that are left without a good seal, innermost first.
+    /// The bundles that are left without a valid seal, innermost first.
     pub failed: Vec<(Name, Obstacle)>,
 }
 
@@ -44,63 +50,63 @@ pub fn homes_around<'a>(
         .collect()
 }
 
-/// Gives each of `homes` a good seal, unless it has one.
+/// Gives each of `sealed_dirs` a valid seal, unless it has one. A seal that fails is rolled back by itself.
 pub fn seal_all(
     draft: &mut Draft,
-    homes: &BTreeSet<Name>,
+    sealed_dirs: &BTreeSet<Name>,
     consent: &Consent,
     watch: &Watch,
 ) -> Seals {
     let mut seals = Seals::default();
-    for home in homes.iter().rev() {
+    for sealed_dir in sealed_dirs.iter().rev() {
         // What only looks like a sealed directory is left alone.
-        if Sealable::in_home(draft.target(), home).is_none()
-            && faults_in(draft.target(), home).is_empty()
+        if Sealable::in_home(draft.target(), sealed_dir).is_none()
+            && faults_in(draft.target(), sealed_dir).is_empty()
         {
             continue;
         }
-        let voided = |draft: &Draft| {
-            draft
-                .files()
-                .values()
-                .filter(|plan| plan.voids_certificate)
-                .count()
-        };
-        let voided_before = voided(draft);
+        let voided_before = voided_certificates(draft);
         let outcome = draft.attempt(|draft| {
-            let (outcome, changed) = draft.observe(|draft| {
+            let (outcome, changed) = draft.track_changes(|draft| {
                 let mut sealer = Sealer {
                     draft,
                     consent,
                     copy: watch.copy,
                     written: Vec::new(),
                 };
-                sealer.seal(home, 0).map(|()| sealer.written)
+                sealer.seal(sealed_dir, 0).map(|()| sealer.written)
             });
-            // Asked now, a lack of consent costs only this seal.
+            // Consent is checked here, so that its absence costs only this seal and not the whole plan.
             changed
                 .iter()
                 .try_for_each(|path| consent.allows(draft, path))?;
             let written = outcome?;
-            // Code that loses its team may lose its libraries to library validation.
-            if voided(draft) > voided_before
-                && let Err(harm) = guard::check(draft, watch)
+            // Code that loses its team ID may fail library validation.
+            if voided_certificates(draft) > voided_before
+                && let Err(regression) = guard::check(draft, watch)
             {
-                return Err(Obstacle::Seal(SealObstacle::WithoutCertificate(Box::new(
-                    harm,
-                ))));
+                let obstacle = SealObstacle::WithoutCertificate(Box::new(regression));
+                return Err(Obstacle::Seal(obstacle));
             }
             Ok(written)
         });
         match outcome {
             Ok(written) => seals.written.extend(written),
-            Err(obstacle) => seals.failed.push((sealable::bundle_of(home), obstacle)),
+            Err(obstacle) => seals
+                .failed
+                .push((sealable::bundle_of(sealed_dir), obstacle)),
         }
     }
     seals
 }
 
-/// Whether renewing a broken seal approves nothing but code that has a signature of its own.
+fn voided_certificates(draft: &Draft) -> usize {
+    let plans = draft.files().values();
+    plans.filter(|plan| plan.voids_certificate).count()
+}
+
+/// Whether a broken seal differs only in code that has its own signature. Renewing such a seal approves
+/// no changed resource, so it needs no `--resign`.
 pub fn differs_only_in_code(finding: &Finding) -> bool {
     match &finding.issue {
         Issue::Seal(SealIssue::Broken(SealDamage::Files(files))) => are_all_code(files),
@@ -125,14 +131,15 @@ impl Sealer<'_, '_> {
         self.draft.machine()
     }
 
-    fn seal(&mut self, home: &Name, nesting: usize) -> Result<(), Obstacle> {
-        self.supply_info(home)?;
-        let bundle = sealable::bundle_of(home);
-        let faults = faults_in(self.draft.target(), home);
-        if !faults.is_empty() {
-            return Err(Obstacle::Seal(SealObstacle::Malformed(bundle, faults)));
+    /// Seals one directory, after the bundles nested in it, and verifies the result.
+    fn seal(&mut self, sealed_dir: &Name, nesting: usize) -> Result<(), Obstacle> {
+        self.supply_info(sealed_dir)?;
+        let bundle = sealable::bundle_of(sealed_dir);
+        let errors = faults_in(self.draft.target(), sealed_dir);
+        if !errors.is_empty() {
+            return Err(Obstacle::Seal(SealObstacle::Malformed(bundle, errors)));
         }
-        let Some(sealable) = &Sealable::in_home(self.draft.target(), home) else {
+        let Some(sealable) = &Sealable::in_home(self.draft.target(), sealed_dir) else {
             return Err(Obstacle::Seal(SealObstacle::NotABundle(bundle)));
         };
         let old = self
@@ -172,7 +179,7 @@ impl Sealer<'_, '_> {
             .map(|member| {
                 Ok(entry(
                     member,
-                    plain(machine, member, SealedContent::sha1_of)?,
+                    resource_content(machine, member, SealedContent::sha1_of)?,
                 ))
             })
             .collect::<Result<_, Obstacle>>()?;
@@ -195,33 +202,37 @@ impl Sealer<'_, '_> {
         let sealed = Sealable::in_home(self.draft.target(), &sealable.dir);
         match sealed.map(|sealed| seal_damage(self.machine(), &sealed)) {
             Some(None) => Ok(()),
-            Some(Some(SealDamage::Code(name, flaw))) => {
-                Err(Obstacle::Seal(SealObstacle::Refused(home.join(name), flaw)))
-            }
+            Some(Some(SealDamage::Code(name, flaw))) => Err(Obstacle::Seal(SealObstacle::Refused(
+                sealed_dir.join(name),
+                flaw,
+            ))),
             _ => Err(Obstacle::DoesNotCure),
         }
     }
 
-    /// Apple takes a framework without `Info.plist` for no bundle. One that the plan copies in gets
-    /// one; the user's own is not added to.
-    fn supply_info(&mut self, home: &Name) -> Result<(), Obstacle> {
+    /// Gives a framework that the plan copies in a minimal `Info.plist` if it has none, since Apple does
+    /// not accept it as a bundle without one. The user's own frameworks are not added to.
+    fn supply_info(&mut self, sealed_dir: &Name) -> Result<(), Obstacle> {
         let target = self.draft.target();
-        let name = sealable::stem_of(&sealable::bundle_of(home));
-        let library = home.join(&name);
+        let name = sealable::stem_of(&sealable::bundle_of(sealed_dir));
+        let library = sealed_dir.join(&name);
         let is_copied_in = self
             .draft
             .files()
             .get(&library)
             .is_some_and(|plan| plan.is_copied_in);
-        let (resources, info) = (home.join("Resources"), home.join("Resources/Info.plist"));
+        let (resources, info) = (
+            sealed_dir.join("Resources"),
+            sealed_dir.join("Resources/Info.plist"),
+        );
         let is_free = match target.entry(&resources) {
             Ok(entry) => entry == vfs::Entry::Dir && target.entry(&info).is_err(),
             Err(_) => true,
         };
         let lacks_info = target
-            .file(&sealable::info_path_in(target, home), Case::Ignore)
+            .file(&sealable::info_path_in(target, sealed_dir), Case::Ignore)
             .is_none();
-        if sealable::is_version(home) && is_copied_in && lacks_info && is_free {
+        if sealable::is_version(sealed_dir) && is_copied_in && lacks_info && is_free {
             self.draft.dir(&resources);
             self.draft.write(&info, seal::minimal_info(&name.to_text()));
             self.written.push(info);
@@ -229,8 +240,8 @@ impl Sealer<'_, '_> {
         Ok(())
     }
 
-    /// Apple validates to any depth. So a seal that an outer one is about to rest on holds only if
-    /// the bundles nested in it pass too.
+    /// Whether the `old` seal is still valid. Apple validates to any depth, so for a nested bundle this
+    /// first seals the bundles inside it, which may in turn break its seal.
     fn still_holds(
         &mut self,
         sealable: &Sealable,
@@ -255,7 +266,7 @@ impl Sealer<'_, '_> {
         Ok(self.written.len() == written_before || seal_damage(self.machine(), sealable).is_none())
     }
 
-    /// The signature stays as it is, with any certificate.
+    /// Removes the files that do not belong in `_CodeSignature`. The signature and any certificate stay.
     fn remove_stray_files(&mut self, sealable: &Sealable) -> Result<(), Obstacle> {
         for path in signature_dir::stray_files(self.draft.target(), sealable) {
             self.draft.remove(&path);
@@ -266,9 +277,9 @@ impl Sealer<'_, '_> {
 
     /// Whether its resources differed from its seal before the plan, or that seal left some out.
     fn had_other_resources(&mut self, sealable: &Sealable) -> bool {
-        let home = moved_back(&sealable.dir, self.copy);
+        let sealed_dir = moved_back(&sealable.dir, self.copy);
         let damage = self.draft.without_plan(|machine| {
-            seal_damage(machine, &Sealable::in_home(&machine.target, &home)?)
+            seal_damage(machine, &Sealable::in_home(&machine.target, &sealed_dir)?)
         });
         match damage {
             Some(SealDamage::Files(files)) => !are_all_code(&files),
@@ -285,7 +296,7 @@ impl Sealer<'_, '_> {
         (sealable.members(self.draft.target(), rules)).map_err(unreadable(&sealable.dir))
     }
 
-    /// Nested code is signed first, since signing changes it.
+    /// The entries of the new seal. Nested code is signed first, since signing changes its hash.
     fn entries(
         &mut self,
         sealable: &Sealable,
@@ -301,7 +312,7 @@ impl Sealer<'_, '_> {
                 resources.push(member);
                 continue;
             };
-            // A requirement that names a certificate stays, for as long as it is met.
+            // Keep the old entry while the code still meets it, since it may require a certificate.
             let kept = (old.get(&member.name).map(|entry| &entry.content)).filter(|sealed| {
                 matches!(sealed, SealedContent::Code { hash, .. } if hashes.iter().any(|own| own[..] == hash[..]))
                     && is_sealed_code(self.machine(), &member, sealed)
@@ -315,7 +326,7 @@ impl Sealer<'_, '_> {
         let hashed = resources.par_iter().map(|member| {
             Ok(entry(
                 member,
-                plain(machine, member, SealedContent::sha256_of)?,
+                resource_content(machine, member, SealedContent::sha256_of)?,
             ))
         });
         entries.append(&mut hashed.collect::<Result<_, Obstacle>>()?);
@@ -333,7 +344,8 @@ impl Sealer<'_, '_> {
             .try_for_each(|member| self.sign_nested(sealable, member, nesting).map(drop))
     }
 
-    /// The hashes that identify a member, once it is signed. `None` if it is no code.
+    /// Signs a member of the bundle if it needs that, and returns its code hashes. `None` if it is not
+    /// code.
     fn sign_nested(
         &mut self,
         sealable: &Sealable,
@@ -356,7 +368,8 @@ impl Sealer<'_, '_> {
         ))
     }
 
-    /// Every version of a framework has to meet the one requirement that its parent has for it.
+    /// Seals a nested bundle, and returns the signatures of all its slices. For a framework that covers
+    /// every version, since each must meet the one requirement that the parent's seal has for it.
     fn seal_nested(
         &mut self,
         bundle: &Name,
@@ -365,35 +378,37 @@ impl Sealer<'_, '_> {
         let not_a_bundle = || Obstacle::Seal(SealObstacle::NotABundle(bundle.clone()));
         let mut slices = Vec::new();
         let target = self.draft.target();
-        let homes = sealable::homes_of(target, bundle);
+        let sealed_dirs = sealable::homes_of(target, bundle);
         let has_versions = target.dir(&bundle.join("Versions")).is_some();
-        if homes == [bundle.clone()] && Sealable::in_home(target, bundle).is_none() {
+        if sealed_dirs == [bundle.clone()] && Sealable::in_home(target, bundle).is_none() {
             if !has_versions {
                 return Err(not_a_bundle());
             }
-            let fault = ("Versions/Current".into(), Misplaced::NoCurrentVersion);
+            let error = ("Versions/Current".into(), Misplaced::NoCurrentVersion);
             return Err(Obstacle::Seal(SealObstacle::Malformed(
                 bundle.clone(),
-                vec![fault],
+                vec![error],
             )));
         }
-        for home in homes {
+        for sealed_dir in sealed_dirs {
             if nesting >= MAX_NESTING {
                 return Err(Obstacle::SearchTooLong);
             }
-            self.seal(&home, nesting + 1)?;
-            let sealed = Sealable::in_home(self.draft.target(), &home).ok_or_else(not_a_bundle)?;
+            self.seal(&sealed_dir, nesting + 1)?;
+            let sealed =
+                Sealable::in_home(self.draft.target(), &sealed_dir).ok_or_else(not_a_bundle)?;
             let signatures = sealed.signatures(self.machine());
             slices.extend(
                 signatures
-                    .map_err(unreadable(&home))?
+                    .map_err(unreadable(&sealed_dir))?
                     .ok_or_else(not_a_bundle)?,
             );
         }
         Ok(slices)
     }
 
-    /// `None` for a file that is not Mach-O. Apple's verifier takes a plain hash for it, even where code belongs.
+    /// Signs a file that has no usable signature, and returns the signatures of its slices. `None` if it
+    /// is not Mach-O: Apple's verifier accepts a plain hash for that, even where code belongs.
     fn sign_if_needed(
         &mut self,
         sealable: &Sealable,
@@ -434,7 +449,8 @@ impl Sealer<'_, '_> {
             .flatten())
     }
 
-    /// A new signature hashes every page afresh, so the old one has to hold unless the user approves any damage.
+    /// Signs a binary. A new signature hashes every page afresh and would hide damage, so the old one
+    /// must be valid unless `--resign` is given.
     fn sign(&mut self, path: &Name, sealing: Sealing) -> Result<(), Obstacle> {
         if !self.consent.resign
             && !identity::is_undamaged(self.machine(), path).map_err(unreadable(path))?
@@ -457,7 +473,7 @@ impl Sealer<'_, '_> {
             .map_err(|error| Obstacle::of_edit(&main.path, error))
     }
 
-    /// A strict check fails on any other file in the directory.
+    /// Replaces the contents of `_CodeSignature` with `files`. Strict validation rejects any other file.
     fn write_signature_dir(
         &mut self,
         sealable: &Sealable,
@@ -501,17 +517,13 @@ fn entry(member: &SealMember, content: SealedContent) -> (Name, SealEntry) {
     )
 }
 
-/// A link's text, or a file's hash.
-fn plain(
+/// What a seal records for a resource: a link's target, or a file's hash.
+fn resource_content(
     machine: &Machine,
     member: &SealMember,
     hash: fn(&dyn vfs::Source) -> std::io::Result<SealedContent>,
 ) -> Result<SealedContent, Obstacle> {
     let (target, path) = (&machine.target, &member.path);
-    let is_text = |name: &Name| {
-        std::str::from_utf8(name)
-            .is_ok_and(|text| !text.contains(|c: char| c.is_control() && c != '\r'))
-    };
     let content = match (target.entry(path), target.file(path, Case::Exact)) {
         (Ok(vfs::Entry::Link(text)), _) if !is_text(&text) => {
             return Err(Obstacle::Seal(SealObstacle::NameNotText(path.clone())));
@@ -524,4 +536,10 @@ fn plain(
         (_, None) => Err(std::io::ErrorKind::NotFound.into()),
     };
     content.map_err(unreadable(path))
+}
+
+/// Whether a name can be written in the seal, which is an XML property list.
+fn is_text(name: &Name) -> bool {
+    std::str::from_utf8(name)
+        .is_ok_and(|text| !text.contains(|c: char| c.is_control() && c != '\r'))
 }

@@ -1,21 +1,24 @@
-//! An *alias* is another path that a copied file has to have, since a link led to it or `dlopen` asks for that name.
+//! Creates aliases. An *alias* is a further path that a copied file must have, because a link led to
+//! the original or because `dlopen` uses that name.
 
-use super::files::is_there;
-use super::{Copier, Places, way_to};
+use super::files::already_exists;
+use super::{Copier, Placement, link_text};
 use crate::model::{Name, Obstacle};
 use crate::repair::Draft;
 
-pub(super) fn link(draft: &mut Draft, places: &Places) -> Result<(), Obstacle> {
-    for (alias, place) in missing_aliases(draft, places)? {
-        draft.link(&alias, way_to(&place, &alias));
+/// Creates each alias as a symbolic link.
+pub(super) fn link(draft: &mut Draft, placement: &Placement) -> Result<(), Obstacle> {
+    for (alias, new_path) in missing_aliases(draft, placement)? {
+        draft.link(&alias, link_text(&new_path, &alias));
     }
     Ok(())
 }
 
-/// A packed wheel cannot hold a link, and gets another copy of the file once that is edited.
-pub fn copy_to_aliases(draft: &mut Draft, places: &Places) -> Result<(), Obstacle> {
-    for (alias, place) in missing_aliases(draft, places)? {
-        if let Some(plan) = draft.plan_of(&place) {
+/// Creates each alias as another copy, because a packed wheel cannot hold links. Call this after the
+/// files are edited.
+pub fn copy_to_aliases(draft: &mut Draft, placement: &Placement) -> Result<(), Obstacle> {
+    for (alias, new_path) in missing_aliases(draft, placement)? {
+        if let Some(plan) = draft.plan_of(&new_path) {
             let copy = draft.put(&alias, plan);
             copy.map_err(|error| Obstacle::of_edit(&alias, error))?;
         }
@@ -23,41 +26,43 @@ pub fn copy_to_aliases(draft: &mut Draft, places: &Places) -> Result<(), Obstacl
     Ok(())
 }
 
-/// Each with the place of its file.
-fn missing_aliases(draft: &Draft, places: &Places) -> Result<Vec<(Name, Name)>, Obstacle> {
+/// The aliases that do not exist yet, each with the new path of its file.
+fn missing_aliases(draft: &Draft, placement: &Placement) -> Result<Vec<(Name, Name)>, Obstacle> {
     let mut missing = Vec::new();
-    for (alias, old) in &places.aliases {
-        let place = places.members.get(old).cloned();
-        let place = place.or_else(|| places.of_dir(old)).unwrap_or(old.clone());
-        if !is_there(draft.machine(), draft.plan_of(&place).as_ref(), alias)? {
-            missing.push((alias.clone(), place));
+    for (alias, old) in &placement.aliases {
+        let new_path = placement.members.get(old).cloned();
+        let new_path = new_path
+            .or_else(|| placement.in_copied_dir(old))
+            .unwrap_or(old.clone());
+        if !already_exists(draft.machine(), draft.plan_of(&new_path).as_ref(), alias)? {
+            missing.push((alias.clone(), new_path));
         }
     }
     Ok(missing)
 }
 
 impl Copier<'_, '_> {
-    /// In a wheel each link to a library becomes another copy of it. Clients ask for the soname, so the copy of that name
-    /// counts as the library itself.
+    /// In a wheel, each link to a library becomes another copy of it. Clients load the soname, so this
+    /// makes the copy with that name the member, and the original file name an alias.
     pub(super) fn prefer_sonames(&mut self) -> Result<(), Obstacle> {
         if self.job.package.keeps_links() {
             return Ok(());
         }
-        for index in 0..self.places.aliases.len() {
-            let (alias, library) = self.places.aliases[index].clone();
-            let Some(place) = self.places.members.get(&library).cloned() else {
+        for index in 0..self.placement.aliases.len() {
+            let (alias, library) = self.placement.aliases[index].clone();
+            let Some(new_path) = self.placement.members.get(&library).cloned() else {
                 continue;
             };
-            let file = self.draft.machine().subject(&place).ok();
+            let file = self.draft.machine().subject(&new_path).ok();
             let soname = file.and_then(|file| file.install_name().map(Name::leaf));
-            if alias != place
-                && soname.is_some_and(|soname| place.parent().join(soname) == alias)
-                && let Some(plan) = self.draft.files().get(&place).cloned()
+            if alias != new_path
+                && soname.is_some_and(|soname| new_path.parent().join(soname) == alias)
+                && let Some(plan) = self.draft.files().get(&new_path).cloned()
             {
                 self.copy_unless_there(plan, &alias)?;
-                self.draft.remove(&place);
-                self.places.aliases[index].0 = place;
-                self.places.members.insert(library, alias);
+                self.draft.remove(&new_path);
+                self.placement.aliases[index].0 = new_path;
+                self.placement.members.insert(library, alias);
             }
         }
         Ok(())

@@ -1,25 +1,27 @@
-//! Copying a framework or a directory of plug-ins whole, with its links.
+//! Copies a whole framework or plug-in directory into the tree, and decides what becomes of its links.
 
-use super::{Copier, way_to};
+use super::{Copier, link_text};
 use crate::diagnose::Trees;
 use crate::model::{Name, Obstacle};
 use crate::package::app;
-use crate::repair::relocation::contents::{Item, contents};
+use crate::repair::relocation::contents::{DirItem, contents};
 use crate::vfs::{Case, DirOrigin, Entry};
 
 impl Copier<'_, '_> {
     pub(super) fn copy_dir(&mut self, dir: &Name, copy: &Name) -> Result<(), Obstacle> {
         for (path, item) in contents(self.draft, dir)? {
+            if self.is_in_unused_version(&path) {
+                continue;
+            }
             match item {
-                _ if self.is_in_unused_version(&path) => {}
-                Item::Link(text) => self.copy_link(dir, &path, text, &path.moved(dir, copy))?,
+                DirItem::Link(text) => self.copy_link(dir, &path, text, &path.moved(dir, copy))?,
                 other => self.copy_item(other, &path.moved(dir, copy))?,
             }
         }
         Ok(())
     }
 
-    /// A wheel takes only the versions of a framework that it loads.
+    /// Whether `path` is in a framework version that a wheel does not load, and so does not get.
     fn is_in_unused_version(&self, path: &Name) -> bool {
         if !self.job.package.is_wheel() {
             return false;
@@ -38,7 +40,8 @@ impl Copier<'_, '_> {
         })
     }
 
-    /// `dir` is being copied whole, and holds `link`.
+    /// Plans the `copy` of `link`, a symbolic link in `dir` with the content `text`. Dangling links are
+    /// skipped.
     fn copy_link(
         &mut self,
         dir: &Name,
@@ -53,14 +56,14 @@ impl Copier<'_, '_> {
         let is_in_framework = app::enclosing_framework(link).is_some();
         let is_member = self.needs.members.contains_key(&end);
         if !is_in_framework && (is_member || !self.job.package.keeps_links()) {
-            // Only code is brought in from elsewhere.
+            // A link out of the directory is kept only if it leads to a member.
             if is_member || end.is_under(dir) && target.dir(&end).is_none() {
-                self.places.aliases.push((copy.clone(), end));
+                self.placement.aliases.push((copy.clone(), end));
             } else {
-                self.places.dropped_links.push((link.clone(), end));
+                self.placement.dropped_links.push((link.clone(), end));
             }
         } else if let Ok(earlier) = target.entry(copy) {
-            // Only a link can be from an earlier run.
+            // An earlier run may have left a link here. Anything else is the user's.
             if !matches!(earlier, Entry::Link(_)) {
                 return Err(Obstacle::PlaceTaken(copy.clone()));
             }
@@ -75,19 +78,20 @@ impl Copier<'_, '_> {
                 .is_some_and(|reach| reach.moves_with_tree());
             if self.job.package.keeps_links() {
                 self.draft
-                    .link(copy, if stays { text } else { way_to(&end, link) });
+                    .link(copy, if stays { text } else { link_text(&end, link) });
             }
-        } else if let Some(member) = self.places.members.get(&end) {
-            self.draft.link(copy, way_to(member, copy));
+        } else if let Some(member) = self.placement.members.get(&end) {
+            self.draft.link(copy, link_text(member, copy));
         } else if !is_in_framework {
-            // The proof tells of it.
+            // The link stays absolute, and the final audit reports it.
             self.draft.link(copy, end);
         } else if dir.is_under(&end) || target.dir(&end).is_some() && !is_part_of_layout(dir, link)
         {
-            // Such as Python's site-packages: it may be private or huge.
-            self.places.dropped_links.push((link.clone(), end));
+            // A directory such as Python's site-packages may be private or huge.
+            self.placement.dropped_links.push((link.clone(), end));
         } else {
-            // A link that leaves a framework would dangle on another machine, and break its seal.
+            // A link that leaves a framework would dangle on another machine and break the seal, so
+            // what it points to is copied in its place.
             for (path, item) in contents(self.draft, &end)? {
                 self.copy_item(item, &path.moved(&end, copy))?;
             }
@@ -95,21 +99,21 @@ impl Copier<'_, '_> {
         Ok(())
     }
 
-    fn copy_item(&mut self, item: Item, to: &Name) -> Result<(), Obstacle> {
+    fn copy_item(&mut self, item: DirItem, to: &Name) -> Result<(), Obstacle> {
         match item {
-            Item::Dir(_) if self.draft.target().entry(to) == Ok(Entry::Dir) => {}
-            Item::Dir(origin) => self
+            DirItem::Dir(_) if self.draft.target().entry(to) == Ok(Entry::Dir) => {}
+            DirItem::Dir(origin) => self
                 .draft
                 .copy_dir(origin.map(DirOrigin::writable_by_owner), to),
-            Item::File(plan) => self.copy_unless_there(plan, to)?,
-            Item::Written(content) => self.draft.write(to, content),
-            Item::Link(text) => self.draft.link(to, text),
+            DirItem::File(plan) => self.copy_unless_there(plan, to)?,
+            DirItem::Written(content) => self.draft.write(to, content),
+            DirItem::Link(text) => self.draft.link(to, text),
         }
         Ok(())
     }
 }
 
-/// Whether a path stands where a framework has its `Resources` or `Headers`.
+/// Whether `path` is at a level where a framework has `Resources`, `Headers` or a version directory.
 fn is_part_of_layout(framework: &Name, path: &Name) -> bool {
     path.parent() == *framework
         || app::version_dir(path)

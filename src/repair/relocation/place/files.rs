@@ -1,15 +1,16 @@
-//! Copying one file to the place that was chosen for it.
+//! Copies one file into the tree, unless an earlier run has already done so.
 
 use super::Copier;
 use crate::loader::Machine;
-use crate::model::{FileRef, Name, Obstacle};
+use crate::model::{Name, Obstacle};
 use crate::repair::draft::FilePlan;
 use crate::repair::identity::{has_code_of, is_same_code};
 use crate::repair::relocation::strip;
 use crate::vfs::Case;
 
-/// Whether an earlier run has put a copy of `file` at a path. Any other file there is the user's, and is never replaced.
-pub(super) fn is_there(
+/// Whether `path` already holds a copy of `file`. Fails if it holds anything else, which is the user's
+/// and is never replaced.
+pub(super) fn already_exists(
     machine: &Machine,
     file: Option<&FilePlan>,
     path: &Name,
@@ -17,14 +18,14 @@ pub(super) fn is_there(
     if machine.target.entry(path).is_err() {
         return Ok(false);
     }
-    let is_copy = |(file, earlier): (&FilePlan, FileRef)| match &file.stripped {
-        Some(stripped) => has_code_of(machine, &earlier, &**stripped),
-        None => is_same_code(machine, &file.origin, &earlier),
+    let is_copy = match (file, machine.target.file(path, Case::Exact)) {
+        (Some(file), Some(earlier)) => match &file.stripped {
+            Some(stripped) => has_code_of(machine, &earlier, &**stripped),
+            None => is_same_code(machine, &file.origin, &earlier),
+        },
+        _ => false,
     };
-    if file
-        .zip(machine.target.file(path, Case::Exact))
-        .is_some_and(is_copy)
-    {
+    if is_copy {
         Ok(true)
     } else {
         Err(Obstacle::PlaceTaken(path.clone()))
@@ -34,7 +35,7 @@ pub(super) fn is_there(
 impl Copier<'_, '_> {
     pub(super) fn copy_unless_there(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
         let plan = self.plan_of_copy(plan)?;
-        if is_there(self.draft.machine(), Some(&plan), to)? {
+        if already_exists(self.draft.machine(), Some(&plan), to)? {
             return Ok(());
         }
         self.copy_file(plan, to)
@@ -46,8 +47,9 @@ impl Copier<'_, '_> {
         copy.map_err(|error| Obstacle::of_edit(to, error))
     }
 
+    /// Makes the copy writable, and strips it if it is an outside library and `--strip` is given.
     pub(super) fn plan_of_copy(&self, mut plan: FilePlan) -> Result<FilePlan, Obstacle> {
-        // Homebrew's files are read-only, which would trip whoever signs or removes the copy.
+        // Homebrew's files are read-only, which would get in the way of signing or removing the copy.
         plan.mode = plan.mode & 0o777 | 0o200;
         plan.is_copied_in = !plan.origin.path.is_under(self.job.package.top());
         if plan.is_copied_in && self.needs.members.contains_key(&plan.origin.path) {

@@ -1,4 +1,10 @@
-//! Where each outside library goes. `dirs` copies a directory that goes whole, and `added` what the user names.
+//! Step 2 of a relocation: chooses a path in the tree for each member (a binary of the finished tree),
+//! and plans the copies.
+//!
+//! The tree's own files stay where they are. An outside library replaces a link that points to it, or
+//! else goes into the package's library directory under the name that its clients use. If that name
+//! is taken, a hash is added to it or the library gets a subdirectory. Frameworks and plug-in
+//! directories are copied whole (`dirs.rs`). Copies from an earlier run are reused (`files.rs`).
 
 mod added;
 mod aliases;
@@ -9,7 +15,7 @@ use std::collections::BTreeMap;
 
 pub use aliases::copy_to_aliases;
 use bstr::ByteSlice;
-use files::is_there;
+use files::already_exists;
 use foldhash::HashSet;
 
 use super::resolve::Needs;
@@ -23,44 +29,45 @@ use crate::package::{self, Package, app};
 use crate::repair::Draft;
 use crate::repair::draft::FilePlan;
 use crate::repair::identity::is_same_code;
-use crate::vfs::{Case, Entry};
+use crate::vfs::{Case, Entry, Target};
 
-/// Below the directory for libraries, for what would hide or be hidden by something in that.
+/// A subdirectory of the library directory, for copies whose names clash with something there.
 const SUBDIR: &str = "bundled";
-/// Of directories with one name.
+/// How many directories of one name earlier runs may have left: `bundled`, `bundled-2` and so on.
 const MAX_EARLIER_COPIES: usize = 100;
 
-/// Where everything is to lie.
+/// The new path of everything that is in the finished tree.
 #[derive(Default)]
-pub struct Places {
+pub struct Placement {
     /// The directory that copies go to, if any are made.
     pub libraries: Option<Name>,
     /// Every member's new path, by its old one.
     pub members: BTreeMap<Name, Name>,
     /// The copy of each directory that is copied whole.
     pub plugin_dirs: BTreeMap<Name, Name>,
-    /// The links that lead out of a copied framework and are left out of the copy, each with its end.
+    /// The links that lead out of a copied directory and are not copied, each with its target.
     pub dropped_links: Vec<(Name, Name)>,
-    /// The other paths that a file is to have, each with the file's old path.
+    /// The further paths that files must have, each with the file's old path.
     aliases: Vec<(Name, Name)>,
-    /// The members that `dlopen` asks for by name, by their old paths. They get no hash.
+    /// The old paths of the members that `dlopen` opens by name. They get no hash in their names.
     pub keep_names: HashSet<Name>,
+    /// The copy of each framework.
     frameworks: BTreeMap<Name, Name>,
 }
 
-impl Places {
-    pub fn of_member<'a>(&'a self, old: &'a Name) -> &'a Name {
+impl Placement {
+    pub fn member_path<'a>(&'a self, old: &'a Name) -> &'a Name {
         self.members.get(old).unwrap_or(old)
     }
 
-    /// The directories in which a member has another name. In ELF, `$ORIGIN` is that of the name that was opened.
+    /// The directories of a member's aliases. In ELF, `$ORIGIN` is that of the path that was opened.
     pub fn alias_dirs(&self, old: &Name) -> impl Iterator<Item = Name> {
         let own = self.aliases.iter().filter(move |(_, file)| file == old);
         own.map(|(alias, _)| alias.parent())
     }
 
-    /// The copy of something that lies in a directory which is copied whole.
-    pub fn of_dir(&self, old: &Name) -> Option<Name> {
+    /// The new path of `old`, if it is in a directory that is copied whole.
+    pub fn in_copied_dir(&self, old: &Name) -> Option<Name> {
         let mut copied = self.plugin_dirs.iter().chain(&self.frameworks);
         copied
             .find(|(from, _)| old.is_under(from))
@@ -68,73 +75,71 @@ impl Places {
     }
 }
 
-/// Plans the copies, and mends the links. A binary takes the place of a link to it, and what an earlier run copied is
-/// used again.
+/// Plans the copies, repairs the links, and creates aliases for the names that `dlopen` uses.
 pub fn place(
     draft: &mut Draft,
     job: Relocation,
     needs: &Needs,
     hashes: &Hashes,
-) -> Result<Places, Obstacle> {
-    let mut places = if job.copies_in {
+) -> Result<Placement, Obstacle> {
+    let mut placement = if job.copies_libraries {
         let dir = library_dir(draft, job, needs)?;
         Copier::new(draft, job, &dir, needs, hashes).copy_all()?
     } else {
-        Places::default()
+        Placement::default()
     };
     for link in &needs.links {
-        let end = places
-            .of_dir(&link.end)
-            .unwrap_or_else(|| places.of_member(&link.end).clone());
+        let end = placement
+            .in_copied_dir(&link.end)
+            .unwrap_or_else(|| placement.member_path(&link.end).clone());
         if end != link.path && job.scope.holds(&end) {
-            draft.link(&link.path, way_to(&end, &link.path));
+            draft.link(&link.path, link_text(&end, &link.path));
         }
     }
     let mut aliases = Vec::new();
     for (name, library) in needs.members.values().flat_map(|member| &member.opens) {
-        let place = places.of_member(library);
-        let by_name = place.parent().join(name);
-        if job.copies_in && draft.target().entry(&by_name).is_err() {
+        let new_path = placement.member_path(library);
+        let by_name = new_path.parent().join(name);
+        if job.copies_libraries && draft.target().entry(&by_name).is_err() {
             aliases.push((by_name, library.clone()));
         }
     }
-    places.aliases.extend(aliases);
+    placement.aliases.extend(aliases);
     if job.package.keeps_links() {
-        aliases::link(draft, &places)?;
+        aliases::link(draft, &placement)?;
     }
-    Ok(places)
+    Ok(placement)
 }
 
-/// The text for a link that is to lead to `end`.
-fn way_to(end: &Name, link: &Name) -> Name {
-    Some(end.relative_to(&link.parent()))
-        .filter(|way| !way.is_empty())
-        .unwrap_or(".".into())
+/// The relative content for a symbolic link at `link` that points to `end`.
+fn link_text(end: &Name, link: &Name) -> Name {
+    let relative = end.relative_to(&link.parent());
+    if relative.is_empty() {
+        ".".into()
+    } else {
+        relative
+    }
 }
 
+/// Plans a directory and its parents. Fails if one of them exists and is not a directory.
 pub fn make_dir(draft: &mut Draft, dir: &Name) -> Result<(), Obstacle> {
-    let is_in_the_way = |path: &Name| {
-        draft
-            .target()
-            .entry(path)
-            .is_ok_and(|entry| entry != Entry::Dir)
-    };
-    if let Some(path) = dir.and_ancestors().find(is_in_the_way) {
+    if let Some(path) = (dir.and_ancestors()).find(|path| is_non_dir(draft.target(), path)) {
         return Err(Obstacle::NotADir(path));
     }
     draft.dir(dir);
     Ok(())
 }
 
+/// Whether something other than a directory exists at `path`.
+fn is_non_dir(target: &Target, path: &Name) -> bool {
+    target.entry(path).is_ok_and(|entry| entry != Entry::Dir)
+}
+
+/// The directory that outside libraries are copied to.
 fn library_dir(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Obstacle> {
     let (target, top) = (draft.target(), job.package.top());
-    let is_macho = |path: &Name| {
-        draft
-            .machine()
-            .subject(path)
-            .is_ok_and(|file| file.binary.format() == Format::MachO)
-    };
-    let format = if needs.members.keys().any(is_macho) {
+    let mut files = (needs.members.keys()).filter_map(|path| draft.machine().subject(path).ok());
+    let format = if files.any(|file| file.binary.format() == Format::MachO) {
         Format::MachO
     } else {
         Format::Elf
@@ -148,7 +153,7 @@ fn library_dir(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Ob
     if needs.members.keys().all(|path| path.is_under(top)) && job.additions.is_empty() {
         return Ok(dir);
     }
-    if target.entry(&dir).is_ok_and(|entry| entry != Entry::Dir) {
+    if is_non_dir(target, &dir) {
         return Err(Obstacle::LibraryDirTaken(dir));
     }
     let clients = needs
@@ -159,7 +164,8 @@ fn library_dir(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Ob
     if let Some(inner) = packages.find(|inner| inner.top().parent().is_under(top)) {
         return Err(Obstacle::NestedPackage(inner.top().clone()));
     }
-    // An rpath to it would also bring into reach a library that lies there unused.
+    // If the directory has an unused copy of a library that must come from outside, a new rpath to
+    // the directory would make the loader find that copy.
     let mut names = needs
         .from_elsewhere
         .iter()
@@ -170,15 +176,17 @@ fn library_dir(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Ob
     Ok(dir)
 }
 
+/// The working state of this step.
 struct Copier<'a, 'm> {
     draft: &'a mut Draft<'m>,
     job: Relocation<'a>,
+    /// The library directory.
     dir: &'a Name,
     needs: &'a Needs,
     hashes: &'a Hashes,
     /// The file names in use, case-folded.
     taken: HashSet<Name>,
-    places: Places,
+    placement: Placement,
 }
 
 impl<'a, 'm> Copier<'a, 'm> {
@@ -189,7 +197,8 @@ impl<'a, 'm> Copier<'a, 'm> {
         needs: &'a Needs,
         hashes: &'a Hashes,
     ) -> Self {
-        // The loader reuses a loaded library by its name alone, so a name must be new to the whole tree, in any letter case.
+        // The loader reuses a loaded library by its name alone, so a new name must be unique in the
+        // whole tree, ignoring case.
         let mut taken: HashSet<Name> = draft
             .target()
             .paths_in(dir)
@@ -207,9 +216,9 @@ impl<'a, 'm> Copier<'a, 'm> {
         }
         Self {
             taken: taken.iter().map(Name::case_folded).collect(),
-            places: Places {
+            placement: Placement {
                 libraries: Some(dir.clone()),
-                ..Places::default()
+                ..Placement::default()
             },
             draft,
             job,
@@ -219,7 +228,7 @@ impl<'a, 'm> Copier<'a, 'm> {
         }
     }
 
-    fn copy_all(mut self) -> Result<Places, Obstacle> {
+    fn copy_all(mut self) -> Result<Placement, Obstacle> {
         let needs = self.needs;
         let is_in_dir = |path: &Name| needs.dirs.keys().any(|dir| path.is_under(dir));
         let (inside, outside): (Vec<&Name>, Vec<&Name>) = needs
@@ -227,12 +236,12 @@ impl<'a, 'm> Copier<'a, 'm> {
             .keys()
             .partition(|path| path.is_under(self.job.package.top()));
         for path in inside {
-            let place = self.place_own(path)?;
-            self.places.members.insert(path.clone(), place);
+            let new_path = self.place_own(path)?;
+            self.placement.members.insert(path.clone(), new_path);
         }
         self.place_added_files()?;
         for path in outside.iter().filter(|path| !is_in_dir(path)) {
-            if self.places.members.contains_key(*path) {
+            if self.placement.members.contains_key(*path) {
                 continue;
             }
             let library = self
@@ -240,74 +249,69 @@ impl<'a, 'm> Copier<'a, 'm> {
                 .machine()
                 .subject(path)
                 .map_err(|why| Obstacle::Unreadable((*path).clone(), why))?;
-            let place = self.place(&library)?;
-            self.places.members.insert((*path).clone(), place);
+            let new_path = self.place(&library)?;
+            self.placement.members.insert((*path).clone(), new_path);
         }
         for (dir, how) in &needs.dirs {
-            if self.places.of_dir(dir).is_none() {
-                let link = needs
-                    .links
-                    .iter()
-                    .filter(|link| link.end == *dir)
-                    .map(|link| &link.path)
-                    .min();
-                let mut additions = self.job.additions.iter();
-                let copy = match (additions.find(|added| added.source == *dir), link) {
-                    (Some(added), _) if added.place.is_some() || how.found_by.is_none() => {
-                        self.place_of_added(added)
-                    }
-                    (_, Some(link)) => link.clone(),
-                    (_, None) => self.place_for_dir(dir, how.found_by.as_ref())?,
-                };
+            if self.placement.in_copied_dir(dir).is_none() {
+                let copy = self.place_for_dir(dir, how.found_by.as_ref())?;
                 make_dir(self.draft, &copy.parent())?;
                 self.copy_dir(dir, &copy)?;
-                self.places.plugin_dirs.insert(dir.clone(), copy);
+                self.placement.plugin_dirs.insert(dir.clone(), copy);
             }
         }
         for path in outside.into_iter().filter(|path| is_in_dir(path)) {
-            if let Some(place) = self.places.of_dir(path) {
-                self.places.members.entry(path.clone()).or_insert(place);
-                self.places.keep_names.insert(path.clone());
+            if let Some(new_path) = self.placement.in_copied_dir(path) {
+                self.placement
+                    .members
+                    .entry(path.clone())
+                    .or_insert(new_path);
+                self.placement.keep_names.insert(path.clone());
             }
         }
         self.prefer_sonames()?;
-        Ok(self.places)
+        Ok(self.placement)
     }
 
-    /// Where the member that finds it will look, if that is free.
+    /// The path for the copy of `dir`. In order of preference: where `--add` puts it, in place of a link
+    /// to it, where the member in `found_by` will look for it, or in a free `bundled` subdirectory.
     fn place_for_dir(&self, dir: &Name, found_by: Option<&(Name, Name)>) -> Result<Name, Obstacle> {
+        if let Some(added) = self.job.additions.iter().find(|added| added.source == *dir)
+            && (added.place.is_some() || found_by.is_none())
+        {
+            return Ok(self.place_of_added(added));
+        }
+        let links = self.needs.links.iter().filter(|link| link.end == *dir);
+        if let Some(link) = links.map(|link| &link.path).min() {
+            return Ok(link.clone());
+        }
         let target = self.draft.target();
         let trees = Trees {
             target,
             tops: std::slice::from_ref(self.job.package.top()),
             case: Case::Exact,
         };
-        let is_free = |place: &Name| {
-            target.entry(place).is_err()
-                && place.ancestors().all(|above| {
-                    target
-                        .entry(&above)
-                        .ok()
-                        .is_none_or(|entry| entry == Entry::Dir)
-                })
-        };
-        let expected = found_by
-            .map(|(finder, way)| trees.follow(&self.places.of_member(finder).parent(), way));
+        let expected = found_by.map(|(finder, relative)| {
+            trees.follow(&self.placement.member_path(finder).parent(), relative)
+        });
         let expected = expected
             .filter(|reach| reach.moves_with_tree())
             .and_then(|reach| reach.place().cloned());
         let numbered = (2..=self.needs.dirs.len() + MAX_EARLIER_COPIES)
             .map(|count| format!("{SUBDIR}-{count}"));
         let others = std::iter::once(SUBDIR.into()).chain(numbered);
-        let mut places = expected
+        let mut placement = expected
             .into_iter()
             .chain(others.map(|name| self.dir.join(name).join(dir.leaf())));
-        places
-            .find(is_free)
+        placement
+            .find(|path| {
+                target.entry(path).is_err() && !path.ancestors().any(|dir| is_non_dir(target, &dir))
+            })
             .ok_or_else(|| Obstacle::LibraryDirTaken(self.dir.clone()))
     }
 
-    /// A file of the tree stays, unless it is a wheel's script that has to move in with its libraries.
+    /// The new path of one of the tree's own files. Only a program among a wheel's scripts moves, into
+    /// the packages: scripts are installed elsewhere, so no relative path could reach its libraries.
     fn place_own(&mut self, path: &Name) -> Result<Name, Obstacle> {
         let member = &self.needs.members[path];
         let needs_others = (member.pins.values().map(|pin| &pin.library))
@@ -316,45 +320,43 @@ impl<'a, 'm> Copier<'a, 'm> {
         if !needs_others {
             return Ok(path.clone());
         }
-        let place = scripts::place_among_packages(self.job.package.top(), path);
-        let program = self
-            .draft
-            .machine()
-            .subject(path)
-            .ok()
-            .filter(|file| file.binary.kind() == Kind::Executable);
-        let Some((place, program)) = place
-            .zip(program)
-            .filter(|(place, _)| self.draft.target().entry(place).is_err())
-        else {
+        let Some(new_path) = scripts::place_among_packages(self.job.package.top(), path) else {
             return Ok(path.clone());
         };
-        make_dir(self.draft, &place.parent())?;
+        let Ok(program) = self.draft.machine().subject(path) else {
+            return Ok(path.clone());
+        };
+        if program.binary.kind() != Kind::Executable || self.draft.target().entry(&new_path).is_ok()
+        {
+            return Ok(path.clone());
+        }
+        make_dir(self.draft, &new_path.parent())?;
         // An installer makes a script executable whatever its mode was.
         self.copy_file(
             FilePlan {
                 mode: 0o755,
                 ..FilePlan::of(program.file)
             },
-            &place,
+            &new_path,
         )?;
-        Ok(place)
+        Ok(new_path)
     }
 
-    /// The tree's own copy of an ELF library, which the loader takes for the same by its name.
-    fn own_twin(&self, library: &Subject) -> Option<Name> {
+    /// A member in the tree that has the same soname and the same code as an outside ELF library.
+    fn identical_member(&self, library: &Subject) -> Option<Name> {
         let (machine, name) = (self.draft.machine(), library.install_name()?);
         let own = self.needs.members.keys().filter(|path| {
             path.is_under(self.job.package.top()) && !package::is_installed_apart(path)
         });
-        let mut namesakes = own
+        let mut same_name = own
             .filter_map(|path| machine.subject(path).ok())
             .filter(|own| own.install_name() == Some(name));
-        namesakes
+        same_name
             .find(|own| is_same_code(machine, &library.file, &own.file))
             .map(|own| own.file.path)
     }
 
+    /// Copies one outside library into the tree, and returns its new path.
     fn place(&mut self, library: &Subject) -> Result<Name, Obstacle> {
         let path = &library.file.path;
         let framework = app::enclosing_framework(path);
@@ -375,23 +377,23 @@ impl<'a, 'm> Copier<'a, 'm> {
         let own_name = own_name.filter(|name| name.contains(&b'.') && !name.starts_with(b"."));
         let mut leaf = own_name.unwrap_or_else(|| path.leaf());
         if library.binary.format() == Format::Elf {
-            if let Some(twin) = self.own_twin(library) {
-                return Ok(twin);
+            if let Some(member) = self.identical_member(library) {
+                return Ok(member);
             }
-            // Wheels meet in one process, where only one library can have a name.
-            if let Some(hash) = self.hashes.for_name(self.needs, path) {
+            // Several wheels share one process, which can have only one library of each soname.
+            if let Some(hash) = self.hashes.name_hash(self.needs, path) {
                 leaf = with_hash(&leaf, &hash);
             }
         }
-        let usual = self.dir.join(framework.as_ref().map_or_else(
-            || leaf.clone(),
-            |framework| path.relative_to(&framework.parent()),
-        ));
+        let usual = match &framework {
+            Some(framework) => self.dir.join(path.relative_to(&framework.parent())),
+            None => self.dir.join(&leaf),
+        };
         let machine = self.draft.machine();
         let is_placed =
             self.needs.members.contains_key(&usual) || self.draft.files().contains_key(&usual);
         if is_placed
-            && is_there(
+            && already_exists(
                 machine,
                 Some(&self.plan_of_copy(FilePlan::of(library.file.clone()))?),
                 &usual,
@@ -408,7 +410,8 @@ impl<'a, 'm> Copier<'a, 'm> {
                 leaf = with_hash(&leaf, &self.short_hash(library)?);
             }
         } else if !self.taken.insert(leaf.case_folded()) {
-            // Under its own name, a process that has its namesake already goes on using that, as it does today.
+            // The library keeps its soname in a subdirectory. A process that has already loaded another
+            // library of that name then goes on using that one, as it does today.
             dir = dir.join(self.short_hash(library)?);
         }
         make_dir(self.draft, &dir)?;
@@ -416,9 +419,10 @@ impl<'a, 'm> Copier<'a, 'm> {
         Ok(dir.join(leaf))
     }
 
-    /// A framework cannot be renamed, so a second of one name goes in a subdirectory.
+    /// Copies a framework once, and returns its new path. A framework cannot be renamed, so a second one
+    /// of the same name goes into a subdirectory.
     fn place_framework(&mut self, framework: &Name, library: &Subject) -> Result<Name, Obstacle> {
-        if let Some(copy) = self.places.frameworks.get(framework) {
+        if let Some(copy) = self.placement.frameworks.get(framework) {
             return Ok(copy.clone());
         }
         let is_free = self.taken.insert(framework.leaf().case_folded());
@@ -429,7 +433,7 @@ impl<'a, 'm> Copier<'a, 'm> {
         };
         let copy = dir.join(framework.leaf());
         self.copy_dir(framework, &copy)?;
-        self.places
+        self.placement
             .frameworks
             .insert(framework.clone(), copy.clone());
         Ok(copy)

@@ -1,4 +1,5 @@
-//! A member's own install name, and the dependencies that are dropped or renamed without being shipped.
+//! Edits the install name or soname of a relocated binary, and removes or renames its dependencies on
+//! libraries that are not shipped.
 
 use super::Rewriter;
 use crate::loader::{Anchor, Loader, Subject};
@@ -6,7 +7,7 @@ use crate::model::*;
 use crate::package::{app, builds, manylinux};
 
 impl Rewriter<'_> {
-    /// The changes of names that do not come from a pin.
+    /// The required changes of names, other than those that redirect a dependency to a member.
     pub(super) fn required_renames(&self, file: &Subject) -> Vec<Edit> {
         let loader = file.loader();
         let mut edits = Vec::from_iter(
@@ -21,9 +22,10 @@ impl Rewriter<'_> {
         }
         if self.is_moved() && file.binary.kind() == Kind::Library {
             let (old, new) = (file.install_name(), self.install_name(loader));
-            // Unless it has a hash in its name, an ELF library keeps the soname by which a process knows that it has it.
+            // A copied ELF library keeps its soname, by which the loader recognizes it as loaded. The
+            // exceptions are a name that gets a hash in a wheel, and a soname that is a path.
             let is_renamed = loader.constants().links_by_path
-                || self.job.package.is_wheel() && !self.places.keep_names.contains(self.old)
+                || self.job.package.is_wheel() && !self.placement.keep_names.contains(self.old)
                 || old.is_some_and(|old| old.contains(&b'/'));
             if is_renamed && old != Some(&new) {
                 edits.push(Edit::SetInstallName(new));
@@ -42,13 +44,14 @@ impl Rewriter<'_> {
         edits
     }
 
-    /// No load depends on an install name that is a path of the build machine. It matters to what is linked later.
+    /// An edit that replaces an install name that is a path on the build machine. No load depends on
+    /// this, but programs that are linked later do. `is_edited` says that the file changes anyway.
     pub(super) fn tidier_install_name(&self, file: &Subject, is_edited: bool) -> Option<Edit> {
         if self.is_moved() {
             return None;
         }
         let (loader, old) = (file.loader(), file.install_name()?);
-        let is_build_machines = match loader.anchor(old) {
+        let is_build_path = match loader.anchor(old) {
             Anchor::Absolute => {
                 !(old.is_under(builds::PLACEHOLDER_DIR)
                     || loader.constants().links_by_path && loader.is_system(old))
@@ -56,37 +59,37 @@ impl Rewriter<'_> {
             Anchor::WorkingDirectory => loader.constants().links_by_path || old.contains(&b'/'),
             _ => false,
         };
-        // Under a new name, it could be taken for its namesake.
-        if !is_build_machines || self.needs.ambiguous_names.contains(&self.old.leaf()) {
+        // With the new name, it could be confused with another member of the same name.
+        if !is_build_path || self.needs.ambiguous_names.contains(&self.old.leaf()) {
             return None;
         }
-        let was_linked_so = self.needs.members.values().any(|client| {
+        let is_linked_by_old_name = self.needs.members.values().any(|client| {
             client
                 .pins
                 .get(old)
                 .is_some_and(|pin| pin.library == *self.old)
         });
-        (is_edited || was_linked_so || self.is_for_linking(file))
+        (is_edited || is_linked_by_old_name || self.is_for_linking(file))
             .then(|| Edit::SetInstallName(self.install_name(loader)))
     }
 
-    /// Whether it is a library in a tree with no program, and no client of it.
+    /// Whether the file is a library in a tree that has no program and no client of it, so that it is
+    /// presumably shipped to be linked against.
     pub(super) fn is_for_linking(&self, file: &Subject) -> bool {
         let is_library = !file.loader().constants().links_by_path
             || self.old.ends_in(&[".dylib"])
             || app::enclosing_framework(self.old).is_some();
         let names = [Some(self.old.leaf()), file.install_name().map(Name::leaf)];
-        let is_program_or_client = |other: &Subject| {
-            let mut dependencies = other.binary.images[0].dependencies.iter();
-            other.binary.kind() == Kind::Executable
-                || dependencies.any(|one| names.contains(&Some(one.name.leaf())))
-        };
         is_library
             && !self.job.package.is_wheel()
-            && !self.job.inventory.binaries.iter().any(is_program_or_client)
+            && !self.job.inventory.binaries.iter().any(|other| {
+                let mut dependencies = other.binary.images[0].dependencies.iter();
+                other.binary.kind() == Kind::Executable
+                    || dependencies.any(|one| names.contains(&Some(one.name.leaf())))
+            })
     }
 
     fn install_name(&self, loader: &dyn Loader) -> Name {
-        loader.searched_name(&self.home_and_tail(loader, self.new).1)
+        loader.searched_name(&self.split_for_rpath(loader, self.new).1)
     }
 }

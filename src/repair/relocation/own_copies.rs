@@ -1,11 +1,12 @@
-//! The tree's own copy of a library that is found outside it.
+//! An index of the libraries that are already in the tree, to find the tree's own copy of a library
+//! that a load has found outside it.
 
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
 use crate::diagnose::audit::Inventory;
-use crate::loader::{Machine, Subject};
+use crate::loader::Machine;
 use crate::model::{Arch, FileRef, Kind, Name};
 use crate::package;
 use crate::repair::identity::is_same_code;
@@ -13,30 +14,32 @@ use crate::vfs::Case;
 
 /// The real paths of the tree's libraries.
 #[derive(Default)]
-pub struct Shipped {
+pub struct OwnCopies {
     /// By the name of the file, or of a link to it.
     by_file_name: HashMap<Name, BTreeSet<Name>>,
-    /// By the last component of the install name, which an older release that lies beside it has too.
+    /// By the last component of the install name. Several releases of a library can share that.
     by_install_name: HashMap<Name, BTreeSet<Name>>,
 }
 
-impl Shipped {
+impl OwnCopies {
     pub fn of(machine: &Machine, inventory: &Inventory) -> Self {
-        let mut shipped = Self::default();
-        let is_candidate = |file: &&Subject| {
-            file.binary.kind() == Kind::Library && !package::is_for_newer_cpu(&file.file.path)
-        };
+        let mut own_copies = Self::default();
         let mut libraries = BTreeSet::new();
-        for library in inventory.binaries.iter().filter(is_candidate) {
+        for library in &inventory.binaries {
+            if library.binary.kind() != Kind::Library
+                || package::is_for_newer_cpu(&library.file.path)
+            {
+                continue;
+            }
             let path = &library.file.path;
             libraries.insert(path);
-            shipped
+            own_copies
                 .by_file_name
                 .entry(path.leaf())
                 .or_default()
                 .insert(path.clone());
             if let Some(name) = library.install_name() {
-                shipped
+                own_copies
                     .by_install_name
                     .entry(name.leaf())
                     .or_default()
@@ -49,18 +52,18 @@ impl Shipped {
                 .file(link, Case::Exact)
                 .filter(|end| libraries.contains(&end.path))
             {
-                shipped
+                own_copies
                     .by_file_name
                     .entry(link.leaf())
                     .or_default()
                     .insert(end.path);
             }
         }
-        shipped
+        own_copies
     }
 
     /// The libraries that a search could find by this name.
-    pub fn answering_to(&self, name: &Name) -> impl Iterator<Item = &Name> {
+    pub fn with_file_name(&self, name: &Name) -> impl Iterator<Item = &Name> {
         self.by_file_name.get(&name.leaf()).into_iter().flatten()
     }
 
@@ -68,7 +71,8 @@ impl Shipped {
         self.by_install_name.get(&name.leaf()).into_iter().flatten()
     }
 
-    /// The one with the same code as `found`; or else the one that has the name, unless several builds have it.
+    /// The copy that can replace the outside library `found`, which was loaded as `name`: one with the
+    /// same code, or else one with that name, unless different builds have the name.
     pub fn in_place_of(
         &self,
         machine: &Machine,
@@ -77,28 +81,21 @@ impl Shipped {
         arch: Arch,
     ) -> Option<Name> {
         let found = machine.subject(found).ok()?;
-        let usable = |index: &HashMap<Name, BTreeSet<Name>>| -> Vec<FileRef> {
+        let [named, by_install_name] = [&self.by_file_name, &self.by_install_name].map(|index| {
             let paths = index.get(&name.leaf()).into_iter().flatten();
             let files = paths.filter_map(|path| machine.subject(path).ok());
-            files
-                .filter(|file| file.binary.format() == found.binary.format())
-                .filter(|file| {
-                    file.binary
-                        .archs()
-                        .iter()
-                        .any(|own| own.family() == arch.family())
-                })
-                .map(|file| file.file)
-                .collect()
-        };
-        let (named, calling_themselves_so) =
-            (usable(&self.by_file_name), usable(&self.by_install_name));
-        let mut all = named.iter().chain(&calling_themselves_so);
+            let usable = files.filter(|file| {
+                file.binary.format() == found.binary.format()
+                    && (file.binary.archs().iter()).any(|own| own.family() == arch.family())
+            });
+            usable.map(|file| file.file).collect::<Vec<FileRef>>()
+        });
+        let mut all = named.iter().chain(&by_install_name);
         if let Some(same) = all.find(|copy| is_same_code(machine, &found.file, copy)) {
             return Some(same.path.clone());
         }
         let best = if named.is_empty() {
-            calling_themselves_so
+            by_install_name
         } else {
             named
         };

@@ -1,28 +1,30 @@
-//! Making room in a Mach-O header, for an edit that does not fit.
+//! Frees space in a Mach-O header, for an edit that does not fit in its padding.
 
 use super::Consent;
 use crate::loader::Machine;
 use crate::model::{Edit, Name};
 use crate::package::{builds, managers};
 
-/// From the harmless to what needs consent. Each includes those before it.
+/// How much to remove from a header, from harmless steps to those that need consent. Each level
+/// includes the ones before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Room {
-    AsItIs,
-    Trimmed,
-    WithoutBuildRpaths,
-    WithoutOptionalCommands,
+pub enum SpaceSaving {
+    None,
+    /// Trim the unused bytes of load commands, and drop repeated rpaths.
+    Trim,
+    DropBuildRpaths,
+    DropOptionalCommands,
 }
 
-impl Room {
+impl SpaceSaving {
     pub const ALL: [Self; 4] = [
-        Self::AsItIs,
-        Self::Trimmed,
-        Self::WithoutBuildRpaths,
-        Self::WithoutOptionalCommands,
+        Self::None,
+        Self::Trim,
+        Self::DropBuildRpaths,
+        Self::DropOptionalCommands,
     ];
 
-    /// The edits that make this much room in `file`, for the `wanted` ones.
+    /// The edits that free this much space in `file`. An rpath that the `wanted` edits add is kept.
     pub fn edits(
         self,
         machine: &Machine,
@@ -31,16 +33,16 @@ impl Room {
         wanted: &[Edit],
     ) -> Vec<Edit> {
         let mut edits = Vec::new();
-        if self >= Self::Trimmed {
+        if self >= Self::Trim {
             edits.extend([Edit::TrimCommands, Edit::DropRepeatedRpaths]);
         }
-        if self >= Self::WithoutBuildRpaths && consent.drop_build_rpaths {
+        if self >= Self::DropBuildRpaths && consent.drop_build_rpaths {
             let rpaths = build_rpaths(machine, file)
                 .into_iter()
                 .filter(|rpath| !wanted.iter().any(|edit| adds(edit, rpath)));
             edits.extend(rpaths.map(Edit::DeleteRpath));
         }
-        if self >= Self::WithoutOptionalCommands && consent.drop_optional_commands {
+        if self >= Self::DropOptionalCommands && consent.drop_optional_commands {
             edits.push(Edit::DropOptionalCommands);
         }
         edits
@@ -51,7 +53,8 @@ fn adds(edit: &Edit, rpath: &Name) -> bool {
     matches!(edit, Edit::AddRpath(new) | Edit::ChangeRpath { new, .. } if new == rpath)
 }
 
-/// The absolute rpaths that point into a build, or to a directory that neither exists nor could be installed.
+/// The absolute rpaths that point into a build tree, or to a directory that does not exist and that no
+/// package manager would create.
 fn build_rpaths(machine: &Machine, file: &Name) -> Vec<Name> {
     let Ok(subject) = machine.subject(file) else {
         return Vec::new();

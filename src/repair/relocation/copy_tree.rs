@@ -1,8 +1,10 @@
-//! Turning a plan for a file or directory into a plan for a copy of it, with paths that are right in the new place.
+//! Turns a plan that changes a file or directory in place into a plan that writes a changed copy.
+//! Absolute paths into the original become relative, and relative paths that leave it are adjusted, so
+//! that the copy loads the same libraries.
 
 use foldhash::HashMap;
 
-use super::contents::{Item, contents};
+use super::contents::{DirItem, contents};
 use crate::diagnose::audit::Load;
 use crate::diagnose::{Reach, Scope, Simulation, Trees};
 use crate::loader::Anchor;
@@ -12,17 +14,17 @@ use crate::repair::Draft;
 use crate::repair::regression::{LoadState, regressions};
 use crate::vfs::Case;
 
-/// Both are real paths.
-pub struct Move<'a> {
+/// What is copied, and where. Both are real paths.
+pub struct TreeCopy<'a> {
     pub from: &'a Name,
     pub to: &'a Name,
-    /// The copy will not be moved again, and names what stays behind by absolute paths.
+    /// The copy will never be moved, so it uses absolute paths for everything outside it.
     pub is_temporary: bool,
 }
 
-/// The whole draft must lie within what is moved. `loads` are changed to those of the copy, which is proved to load
-/// the same libraries.
-pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &Move) -> Result<(), Obstacle> {
+/// Replaces the draft, which must change nothing outside `change.from`, with one for the copy. Updates
+/// `loads` to load the copy, and fails if any of them regresses.
+pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &TreeCopy) -> Result<(), Obstacle> {
     let scope = Scope::within(vec![change.from.clone()], Vec::new());
     let mut edits: HashMap<Name, Vec<Edit>> = HashMap::default();
     let mut before = Vec::new();
@@ -47,7 +49,7 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &Move) -> Result<(
     };
     let mut items = contents(draft, change.from)?;
     for (path, item) in &mut items {
-        if let Item::Link(text) = item {
+        if let DirItem::Link(text) = item {
             match trees.classify_link(path) {
                 Some(Reach::Inside {
                     place,
@@ -65,10 +67,10 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &Move) -> Result<(
     for (path, item) in items {
         let copy = path.moved(change.from, change.to);
         match item {
-            Item::Dir(origin) => draft.copy_dir(origin, &copy),
-            Item::Link(text) => draft.link(&copy, text),
-            Item::Written(content) => draft.write(&copy, content),
-            Item::File(mut plan) => {
+            DirItem::Dir(origin) => draft.copy_dir(origin, &copy),
+            DirItem::Link(text) => draft.link(&copy, text),
+            DirItem::Written(content) => draft.write(&copy, content),
+            DirItem::File(mut plan) => {
                 plan.edits.extend(edits.remove(&path).unwrap_or_default());
                 // A copy belongs to whoever makes it, so a setuid bit would lend that user's rights.
                 plan.mode &= 0o777;
@@ -93,33 +95,29 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &Move) -> Result<(
     Ok(())
 }
 
-impl Move<'_> {
-    /// For each image that moves, the edits that keep its paths leading to the same places, or to their copies.
+impl TreeCopy<'_> {
+    /// Adds to `all` the edits that keep each copied image's paths leading to the same files, or to
+    /// their copies.
     fn add_edits(&self, sim: Simulation, all: &mut HashMap<Name, Vec<Edit>>) {
         for (id, node, _) in sim
             .graph
             .files()
             .filter(|(_, node, _)| node.path.is_under(self.from))
         {
-            let rpaths = node.rpaths().iter().filter_map(|old| {
-                Some(Edit::ChangeRpath {
-                    new: self.respell(sim, id, old)?,
-                    old: old.clone(),
-                })
-            });
-            let names = sim
-                .graph
-                .edges_of(id)
-                .iter()
-                .map(|edge| &edge.dependency.name)
-                .filter_map(|old| {
-                    Some(Edit::ChangeDependency {
-                        new: self.respell(sim, id, old)?,
-                        old: old.clone(),
-                    })
-                });
+            let mut needed = Vec::new();
+            for old in node.rpaths().iter().cloned() {
+                if let Some(new) = self.respell(sim, id, &old) {
+                    needed.push(Edit::ChangeRpath { old, new });
+                }
+            }
+            for edge in sim.graph.edges_of(id) {
+                let old = edge.dependency.name.clone();
+                if let Some(new) = self.respell(sim, id, &old) {
+                    needed.push(Edit::ChangeDependency { old, new });
+                }
+            }
             let edits = all.entry(node.path.clone()).or_default();
-            for edit in rpaths.chain(names) {
+            for edit in needed {
                 if !edits.contains(&edit) {
                     edits.push(edit);
                 }
@@ -127,7 +125,7 @@ impl Move<'_> {
         }
     }
 
-    /// What one of an image's names or rpaths must be in its new place, if it cannot stay.
+    /// The new spelling of a dependency name or rpath of the image `id`. `None` if it can stay.
     fn respell(&self, sim: Simulation, id: NodeId, old: &Name) -> Option<Name> {
         let (loader, target, path) = (sim.loader, &sim.machine.target, sim.path(id));
         let stays_with_host = sim
@@ -149,7 +147,7 @@ impl Move<'_> {
                 if target.entry(&place).is_err() || new_path.parent() == path.parent() {
                     return None;
                 }
-                // A library's own name stays in the path, although it may be that of a link.
+                // Keep the library's file name as it is written, even if it is a link.
                 let place = match target.dir(&place) {
                     Some(_) => place,
                     None => target

@@ -1,4 +1,6 @@
-//! The libraries that users' machines supply, and the ways to them that have to stay.
+//! Decides which libraries are not shipped, because the user's machine supplies them: system
+//! libraries, graphics drivers, libpython, and whatever `--exclude` names. The rpaths that lead to
+//! such a library may have to be kept.
 
 use super::resolve::Resolver;
 use crate::diagnose::Simulation;
@@ -7,10 +9,11 @@ use crate::model::*;
 use crate::package::{self, Supplier, builds, manylinux};
 
 impl Resolver<'_> {
+    /// Who supplies the library `name` on users' machines, if anyone does.
     pub fn supplier_of(&self, sim: Simulation, name: &Name) -> Option<Supplier> {
         let supplier = self.job.package.supplier_of(sim.loader, name);
-        // Only a wheel that is being bundled does without libpython.
-        supplier.filter(|supplier| self.job.copies_in || *supplier != Supplier::Interpreter)
+        // The dependency on libpython is removed only when a wheel is bundled.
+        supplier.filter(|supplier| self.job.copies_libraries || *supplier != Supplier::Interpreter)
     }
 
     /// Whether the finished tree should have a library that a load has found.
@@ -19,17 +22,19 @@ impl Resolver<'_> {
         if node.origin != Origin::Disk {
             return false;
         }
-        if self.holds(&node.path) {
+        if self.in_tree(&node.path) {
             return true;
         }
-        let is_hosts = sim.graph.edges[node.loaded_by].purpose != Purpose::Link
+        // The library was loaded as the host, or preloaded, and not because anything links it.
+        let is_from_host = sim.graph.edges[node.loaded_by].purpose != Purpose::Link
             && node.path != sim.graph.context.subject
             && !self.needs.members.contains_key(&node.path);
-        if is_hosts || self.job.scope.excludes(name) {
+        if is_from_host || self.job.scope.excludes(name) {
             return false;
         }
         match self.supplier_of(sim, name) {
-            // A wheel's tag says that these come from the system, and so does each other wheel in the process.
+            // A wheel's tag declares that these come from the system, and the other wheels in the
+            // process rely on that too.
             Some(Supplier::System)
                 if self.job.package.is_wheel() || sim.loader.is_part_of_runtime(name) =>
             {
@@ -43,7 +48,8 @@ impl Resolver<'_> {
             Some(_) => false,
             None if sim.loader.is_system(&node.path) => {
                 !sim.loader.constants().links_by_path
-                    && (self.job.copies_in || !manylinux::is_on_every_machine(sim.loader, name))
+                    && (self.job.copies_libraries
+                        || !manylinux::is_on_every_machine(sim.loader, name))
             }
             None => true,
         }
@@ -52,10 +58,10 @@ impl Resolver<'_> {
     /// The program of a load, if it is one that is shipped.
     fn own_program(&self, sim: Simulation) -> Option<Name> {
         let program = &sim.graph.executable()?.path;
-        (self.holds(program) || *program == sim.graph.context.subject).then(|| program.clone())
+        (self.in_tree(program) || *program == sim.graph.context.subject).then(|| program.clone())
     }
 
-    /// For a library that users' machines supply.
+    /// Handles a dependency that is not shipped. `library` is what it resolves to today.
     pub fn leave_out(
         &mut self,
         sim: Simulation,
@@ -67,9 +73,9 @@ impl Resolver<'_> {
         self.needs.from_elsewhere.insert(name.clone());
         let supplier = self.supplier_of(sim, name);
         let is_runtime = sim.loader.is_part_of_runtime(name);
-        if !self.job.copies_in && !is_runtime && supplier != Some(Supplier::GraphicsDriver) {
-            // A new rpath for another library may bring the tree's copy of this one into reach.
-            for copy in self.shipped.answering_to(name) {
+        if !self.job.copies_libraries && !is_runtime && supplier != Some(Supplier::GraphicsDriver) {
+            // A new rpath for another library may also find the tree's copy of this one. Allow that.
+            for copy in self.own_copies.with_file_name(name) {
                 self.needs
                     .replacements
                     .insert((path.clone(), name.clone(), Some(copy.clone())));
@@ -90,13 +96,13 @@ impl Resolver<'_> {
                     let finding = Finding::refusal(Issue::EmbedsPython(program), path);
                     return self.fail(finding.needing(name).advising(Advice::AddOrExclude));
                 }
-                // The programs have been loaded first, and one of them may need it.
+                // One of the tree's programs, which are loaded first, may need libpython shipped.
                 if self.member(path).pins.contains_key(name) {
                     return;
                 }
                 self.member(path).dropped.insert(name.clone());
             }
-            (Supplier::GraphicsDriver, Some(_)) => self.keep_ways_to(sim, edge),
+            (Supplier::GraphicsDriver, Some(_)) => self.keep_rpaths_for(sim, edge),
             (Supplier::GraphicsDriver, None) => {
                 let finding = Finding::refusal(Issue::NotLoaded(Purpose::Link), path).needing(name);
                 self.needs.left_alone.push(finding.key());
@@ -114,13 +120,13 @@ impl Resolver<'_> {
         self.needs.left_out.insert((supplier, name.leaf()));
     }
 
-    /// For an excluded library.
+    /// Handles a dependency that `--exclude` names.
     pub fn leave_to_user(&mut self, sim: Simulation, client: NodeId, edge: &Edge) {
         let (client, name) = (sim.path(client), &edge.dependency.name);
         self.needs.left_out.insert((Supplier::User, name.leaf()));
-        self.keep_ways_to(sim, edge);
-        // A path from a copy would lead elsewhere in its new place.
-        if !self.holds(client)
+        self.keep_rpaths_for(sim, edge);
+        // A relative path in a copied library would lead somewhere else from the new location.
+        if !self.in_tree(client)
             && matches!(sim.loader.anchor(name), Anchor::OwnDir(_))
             && let Some(library) = edge.library().map(|id| sim.path(id))
         {
@@ -135,32 +141,31 @@ impl Resolver<'_> {
         }
     }
 
-    /// The name under which a process that has loaded the library knows it, unless that is a path of the build.
+    /// The name that matches `library` once the user has loaded it: its install name, or a name to
+    /// search for if the install name is a path on the build machine.
     fn name_for_users(&self, sim: Simulation, name: &Name, library: &Name) -> Name {
-        let own = self
-            .machine
-            .subject(library)
-            .ok()
-            .and_then(|file| file.install_name().cloned());
-        let is_usable = |own: &Name| {
-            sim.loader.rpath_tail(own).is_some()
-                || own.is_absolute() && !builds::looks_like_build_path(own)
-        };
-        own.filter(is_usable)
-            .unwrap_or_else(|| sim.loader.searched_name(&name.leaf()))
+        if let Ok(file) = self.machine.subject(library)
+            && let Some(own) = file.install_name()
+            && (sim.loader.rpath_tail(own).is_some()
+                || own.is_absolute() && !builds::looks_like_build_path(own))
+        {
+            return own.clone();
+        }
+        sim.loader.searched_name(&name.leaf())
     }
 
-    /// For a library that stays outside.
-    pub fn keep_ways_to(&mut self, sim: Simulation, edge: &Edge) {
+    /// Keeps the rpaths that lead to a library which stays outside the tree.
+    pub fn keep_rpaths_for(&mut self, sim: Simulation, edge: &Edge) {
         self.needs
             .from_elsewhere
             .insert(edge.dependency.name.clone());
-        for (owner, entry) in ways_to(sim, edge) {
-            // A wheel is installed elsewhere, where anybody might own a directory of the build's name.
+        for (owner, entry) in rpaths_for(sim, edge) {
+            // A wheel keeps no rpath of the build machine. Where it is installed, anybody might own a
+            // directory of that name.
             let is_of_build = match sim.loader.anchor(&entry) {
                 Anchor::Absolute => builds::looks_like_build_path(&entry),
                 Anchor::WorkingDirectory => true,
-                _ => !self.holds(&owner),
+                _ => !self.in_tree(&owner),
             };
             if self.job.bundles_wheel() && is_of_build {
                 self.needs.left_to_user.insert(edge.dependency.name.clone());
@@ -171,15 +176,16 @@ impl Resolver<'_> {
     }
 
     pub fn keep_rpath(&mut self, owner: &Name, entry: &Name) {
-        if self.holds(owner) || self.needs.members.contains_key(owner) {
+        if self.in_tree(owner) || self.needs.members.contains_key(owner) {
             self.member(owner).needed_rpaths.insert(entry.clone());
         }
     }
 }
 
-/// The rpath that finds a library, or if none does, each that may on another machine. Each follows the file that has it.
-pub fn ways_to(sim: Simulation, edge: &Edge) -> Vec<(Name, Name)> {
-    let ways = edge.all_tried().filter_map(|attempt| {
+/// The rpath that finds a dependency or, if it is missing, each rpath that may find it on another
+/// machine. Returns pairs of the rpath's owner and the rpath.
+pub fn rpaths_for(sim: Simulation, edge: &Edge) -> Vec<(Name, Name)> {
+    let useful_rpaths = edge.all_tried().filter_map(|attempt| {
         let Rule::Rpath { owner, entry } = &attempt.rule else {
             return None;
         };
@@ -191,5 +197,5 @@ pub fn ways_to(sim: Simulation, edge: &Edge) -> Vec<(Name, Name)> {
         (attempt.outcome.is_accepted() || edge.failed() && may_serve)
             .then(|| (sim.path(*owner).clone(), entry.clone()))
     });
-    ways.collect()
+    useful_rpaths.collect()
 }

@@ -1,4 +1,5 @@
-//! What a binary's imports and strings say about the files that it may open at run time. None of it is certain.
+//! Guesses which files a binary may open at run time, from its imports and its strings. Each string
+//! that looks like a path or a library name is sorted into one of the lists of [`Hints`].
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,7 @@ use crate::model::{Kind, Name};
 use crate::package::{self, dirs};
 use crate::vfs::{Case, Entry, EntryKind, Target};
 
-/// The calls that open a library, by how their names start. Mach-O puts an underscore before each.
+/// The prefixes of the functions that open a library. Mach-O puts an underscore before each.
 const OPENING_CALLS: [&str; 7] = [
     "dlopen",
     "dlmopen",
@@ -22,14 +23,14 @@ const OPENING_CALLS: [&str; 7] = [
     "apr_dso_load",
     "PR_LoadLibrary",
 ];
-/// The calls with which a library finds out where it lies.
+/// The functions with which a library finds its own path.
 const LOCATING_CALLS: [&str; 4] = [
     "dladdr",
     "dl_iterate_phdr",
     "dlinfo",
     "_dyld_get_image_name",
 ];
-/// The calls with which a program finds out where it lies.
+/// The functions with which a program finds its own path.
 const PROGRAM_LOCATING_CALLS: [&str; 7] = [
     "readlink",
     "realpath",
@@ -39,10 +40,10 @@ const PROGRAM_LOCATING_CALLS: [&str; 7] = [
     "_NSGetExecutablePath",
     "proc_pidpath",
 ];
-/// What a program puts before a relative path.
+/// What a string may have in front of a path that is relative to the binary.
 const OWN_DIR_PREFIXES: [&str; 5] = ["@rpath/", "@loader_path/", "$ORIGIN/", "%s/", "/"];
-/// They belong to the machine that runs the program, whichever that is.
-const MACHINES_OWN: [&str; 11] = [
+/// Directories that belong to whichever machine runs the program.
+const MACHINE_DIRS: [&str; 11] = [
     "/dev",
     "/proc",
     "/sys",
@@ -55,34 +56,36 @@ const MACHINES_OWN: [&str; 11] = [
     "/private/etc",
     "/usr/include",
 ];
-/// Every machine has its own, or a program does without them.
+/// Directory names that prove nothing: every machine has its own, or programs work without them.
 const COMMON_DIRS: [&str; 12] = [
     "bin", "sbin", "lib", "share", "include", "locale", "zoneinfo", "terminfo", "fonts", "icons",
     "man", "doc",
 ];
-/// How many entries of a directory, and of those below it, are looked at for a plug-in.
+/// How many entries are examined when a directory tree is searched for a plug-in.
 const MAX_ENTRIES: usize = 4_000;
-/// A shorter word is part of a name by chance.
+/// A shorter word could be part of a name by chance.
 pub const MIN_NAME_LENGTH: usize = 3;
 
+/// The strings of one binary, by what they may refer to.
 #[derive(Default)]
 pub struct Hints {
     pub opens_libraries: bool,
     /// The file names of libraries that it does not link.
     pub library_names: Vec<Name>,
-    /// The file names of libraries with placeholders in them.
+    /// File names of libraries with `printf` placeholders in them.
     pub templates: Vec<Template>,
-    /// What it asks its rpaths for, in a directory below them: `plugins/m.so` for `@rpath/plugins/m.so`.
+    /// Paths in a subdirectory of an rpath: `plugins/m.so` for `@rpath/plugins/m.so`.
     pub below_rpaths: Vec<Name>,
-    /// The paths that start with the loader's token for its own directory, and that exist.
+    /// The expansions of strings that start with `$ORIGIN` or `@loader_path`, if they exist.
     pub anchored: Vec<Name>,
-    /// The absolute paths that it holds, and that exist.
+    /// Absolute paths that exist.
     pub absolute: Vec<Name>,
-    /// Its other strings that start as an absolute path does. It may have been built for another place.
+    /// The other strings that start with a slash. The binary may have been built for another prefix.
     pub absent: Vec<Name>,
-    /// The paths that it may append to its own directory, and that exist there.
+    /// Relative paths that exist in the binary's directory, if the binary can find that directory.
     pub relative: Vec<Name>,
-    /// The directories beside it whose names it holds, whole or as a template: `m-1.2` for `%s/m-%d.%d`.
+    /// The directories next to the binary that a string names, whole or as a template: `m-1.2` for
+    /// `%s/m-%d.%d`.
     pub named_dirs: BTreeSet<Name>,
 }
 
@@ -91,13 +94,13 @@ pub fn opens_libraries(machine: &Machine, file: &Subject) -> bool {
     machine.imports_any(file, &OPENING_CALLS)
 }
 
-/// Whether a binary imports one of the calls that tell where the running program lies.
+/// Whether a binary imports a function that can give the path of the running program.
 pub fn locates_program(machine: &Machine, file: &Subject) -> bool {
     machine.imports_any(file, &PROGRAM_LOCATING_CALLS)
 }
 
 impl Hints {
-    /// `origin` is the directory that it was opened in, and `lib` is what `$LIB` stands for.
+    /// `origin` is the directory that `file` was opened in, and `lib` is what `$LIB` expands to.
     pub fn of(machine: &Machine, file: &Subject, origin: &Name, lib: &Name) -> Self {
         let (target, image) = (&machine.target, &file.binary.images[0]);
         let strings = target
@@ -125,14 +128,14 @@ impl Hints {
             .collect();
         let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
         for mut text in strings.into_iter().filter(|text| Some(text) != interpreter) {
-            // The loader expands it in what a program opens, or preloads into another.
+            // The loader expands `$LIB` in paths that a program opens, or preloads into another.
             let is_for_loader = !lib.is_empty() && text.contains_str("/$LIB/");
             if is_for_loader {
                 text = Name::new(text.replace("$LIB", lib));
             }
-            match telling_path(&text) {
+            match distinctive_path(&text) {
                 Some(path) if target.lookup(&path, Case::Exact).is_ok() => {
-                    // Build tools record the paths of what a file links.
+                    // Build tools record the paths of linked libraries, which is no sign of `dlopen`.
                     let may_be_opened =
                         hints.opens_libraries && path.leaf() != file.file.path.leaf();
                     if may_be_opened || !linked.contains(&path.leaf()) || is_dir(target, &path) {
@@ -145,75 +148,79 @@ impl Hints {
                 }
                 _ => {}
             }
-            match file.loader().anchor(&text) {
-                _ if !hints.opens_libraries => {}
-                Anchor::Rpaths => {
-                    let tail = file
-                        .loader()
-                        .rpath_tail(&text)
-                        .filter(|tail| tail.contains(&b'/'));
-                    hints
-                        .below_rpaths
-                        .extend(tail.map(|tail| before_placeholder(&Name::new(tail))));
-                }
-                Anchor::OwnDir(way) => {
-                    let path =
-                        before_placeholder(&origin.join(way.trim_start_with(|first| first == '/')))
-                            .normalized();
-                    if !origin.is_under(&path) && target.entry(&path).is_ok() {
-                        hints.anchored.push(path);
-                    }
-                }
-                _ => {}
+            if hints.opens_libraries {
+                hints.add_anchored(target, file, origin, &text);
             }
-            let way = OWN_DIR_PREFIXES
+            let relative = OWN_DIR_PREFIXES
                 .iter()
                 .find_map(|prefix| text.strip_prefix(prefix.as_bytes()));
-            let way = way.unwrap_or(&text).trim_end_with(|last| last == '/');
+            let relative = relative.unwrap_or(&text).trim_end_with(|last| last == '/');
             if hints.opens_libraries {
-                hints.templates.extend(Template::of(way));
+                hints.templates.extend(Template::of(relative));
             }
-            if !way.contains(&b'/') && is_named_as_library(way) {
-                if hints.opens_libraries && !linked.contains(way) {
-                    hints.library_names.push(Name::new(way));
+            if !relative.contains(&b'/') && is_named_as_library(relative) {
+                if hints.opens_libraries && !linked.contains(relative) {
+                    hints.library_names.push(Name::new(relative));
                 }
             } else if locates_itself
-                && may_be_beside(&neighbors, way)
-                && target.entry(&origin.join(way).normalized()).is_ok()
+                && may_be_beside(&neighbors, relative)
+                && target.entry(&origin.join(relative).normalized()).is_ok()
             {
-                hints.relative.push(Name::new(way));
+                hints.relative.push(Name::new(relative));
             } else if hints.opens_libraries {
-                let named = named_by(&neighbors, way).map(|name| origin.join(name));
+                let named = named_by(&neighbors, relative).map(|name| origin.join(name));
                 (hints.named_dirs).extend(named.filter(|path| is_dir(target, path)));
             }
         }
         hints
     }
+
+    /// Records a string that starts with `@rpath`, `@loader_path` or `$ORIGIN`.
+    fn add_anchored(&mut self, target: &Target, file: &Subject, origin: &Name, text: &Name) {
+        match file.loader().anchor(text) {
+            Anchor::Rpaths => {
+                if let Some(tail) = file.loader().rpath_tail(text)
+                    && tail.contains(&b'/')
+                {
+                    self.below_rpaths.push(before_placeholder(&Name::new(tail)));
+                }
+            }
+            Anchor::OwnDir(relative) => {
+                let path = origin.join(relative.trim_start_with(|first| first == '/'));
+                let path = before_placeholder(&path).normalized();
+                if !origin.is_under(&path) && target.entry(&path).is_ok() {
+                    self.anchored.push(path);
+                }
+            }
+            _ => {}
+        }
+    }
 }
 
-/// An absolute path up to the first placeholder in it, unless any program might hold that path.
-pub fn telling_path(text: &Name) -> Option<Name> {
+/// The part of an absolute path before its first placeholder. `None` if the path is so generic that
+/// any program might contain it.
+pub fn distinctive_path(text: &Name) -> Option<Name> {
     if !text.is_absolute() {
         return None;
     }
     let path = before_placeholder(text).normalized();
-    let is_telling = path.components().count() > 1
+    let is_distinctive = path.components().count() > 1
         && !dirs::holds_unrelated_things(&path)
         && !package::is_default_library_dir(&path)
-        && !MACHINES_OWN.iter().any(|top| path.is_under(top))
+        && !MACHINE_DIRS.iter().any(|top| path.is_under(top))
         && !is_common(&path)
         && !matches!(&*path.parent().leaf(), b"bin" | b"sbin");
-    is_telling.then_some(path)
+    is_distinctive.then_some(path)
 }
 
-/// The entries that the first component of `way` stands for.
-fn named_by<'a>(entries: &'a BTreeSet<Name>, way: &[u8]) -> impl Iterator<Item = &'a Name> {
-    let first = way.split_str("/").next().unwrap_or_default();
+/// The directory `entries` that match the first component of `relative`, which may have a placeholder.
+fn named_by<'a>(entries: &'a BTreeSet<Name>, relative: &[u8]) -> impl Iterator<Item = &'a Name> {
+    let first = relative.split_str("/").next().unwrap_or_default();
     let placeholder = first.find_byte(b'%');
     let start = Name::new(&first[..placeholder.unwrap_or(first.len())]);
-    let is_telling = start.len() >= MIN_NAME_LENGTH && !is_common(&start);
+    let is_distinctive = start.len() >= MIN_NAME_LENGTH && !is_common(&start);
     entries.range(start.clone()..).take_while(move |entry| {
-        is_telling && (**entry == start || placeholder.is_some() && entry.starts_with(&start))
+        is_distinctive && (**entry == start || placeholder.is_some() && entry.starts_with(&start))
     })
 }
 
@@ -229,14 +236,15 @@ fn is_common(path: &Name) -> bool {
     COMMON_DIRS.iter().any(|name| path.leaf() == *name)
 }
 
-fn may_be_beside(neighbors: &BTreeSet<Name>, way: &[u8]) -> bool {
-    let mut parts = way.split_str("/").filter(|part| *part != b".");
+/// Whether a relative path starts with one of the binary's `neighbors`, or with `..` and then a name.
+fn may_be_beside(neighbors: &BTreeSet<Name>, relative: &[u8]) -> bool {
+    let mut parts = relative.split_str("/").filter(|part| *part != b".");
     let is_there = match parts.next() {
         Some(b"..") => parts.any(|part| !matches!(part, b".." | b"")),
         Some(first) => neighbors.contains(&Name::new(first)),
         None => false,
     };
-    is_there && !is_common(&Name::new(way))
+    is_there && !is_common(&Name::new(relative))
 }
 
 pub fn is_named_as_library(leaf: &[u8]) -> bool {
@@ -255,21 +263,21 @@ pub fn has_library(target: &Target, path: &Name) -> bool {
     find_library(target, path, |_| true).is_some()
 }
 
-/// The nearest library at or below a path that passes a test.
+/// The first library at or below `path` for which `is_match` holds.
 pub fn find_library(
     target: &Target,
     path: &Name,
-    is_meant: impl Fn(&Name) -> bool,
+    is_match: impl Fn(&Name) -> bool,
 ) -> Option<Name> {
     let Some(top) = target.dir(path) else {
-        return (is_named_as_library(&path.leaf()) && is_meant(path)).then(|| path.clone());
+        return (is_named_as_library(&path.leaf()) && is_match(path)).then(|| path.clone());
     };
     target
         .walk(&top)
         .take(MAX_ENTRIES)
         .filter(|entry| entry.kind != EntryKind::Dir && is_named_as_library(&entry.name))
         .map(|entry| entry.path())
-        .find(is_meant)
+        .find(is_match)
 }
 
 /// Whether the binary at `path` links `library`.

@@ -1,5 +1,5 @@
-//! The text files that `bundle` writes into a wheel: scripts for the programs that have moved, the list of its copies,
-//! and their licenses.
+//! Plans the text files that `bundle` adds to a wheel: a launcher script for each program that has
+//! moved, an SBOM that lists the copied libraries, and the licenses of those libraries.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,13 +10,13 @@ use crate::repair::Draft;
 use crate::repair::relocation::{Relocated, make_dir};
 
 #[derive(Default)]
-pub struct Written {
+pub struct WheelFiles {
     pub changes: Vec<FileChange>,
     /// The file names of the copied libraries for which no license file was found.
     pub unlicensed: Vec<Name>,
 }
 
-impl Written {
+impl WheelFiles {
     fn add(
         &mut self,
         draft: &mut Draft,
@@ -35,24 +35,29 @@ impl Written {
     }
 }
 
-pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<Written, Obstacle> {
-    let (mut written, mut copies) = (Written::default(), Vec::new());
-    for (old, new) in relocated.places.iter().filter(|(old, new)| old != new) {
-        let place = new.relative_to(top);
+pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<WheelFiles, Obstacle> {
+    let (mut written, mut copies) = (WheelFiles::default(), Vec::new());
+    for (old, new) in relocated.new_paths.iter().filter(|(old, new)| old != new) {
+        let path_in_wheel = new.relative_to(top);
         if old.is_under(top) {
-            let script = scripts::starter(&place);
-            let note = ChangeNote::StartsMovedProgram(place);
+            let script = scripts::starter(&path_in_wheel);
+            let note = ChangeNote::StartsMovedProgram(path_in_wheel);
             written.add(draft, old.clone(), script, note)?;
         } else if draft
             .files()
             .get(new)
             .is_some_and(|plan| plan.origin.path == *old)
         {
-            copies.extend(relocated.hashes.of_content(old).map(|sha256| sbom::Copied {
-                source: old.clone(),
-                sha256,
-                place,
-            }));
+            copies.extend(
+                relocated
+                    .hashes
+                    .content_hash(old)
+                    .map(|sha256| sbom::Copied {
+                        source: old.clone(),
+                        sha256,
+                        place: path_in_wheel,
+                    }),
+            );
         }
     }
     let target = draft.target();

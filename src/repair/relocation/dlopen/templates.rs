@@ -1,4 +1,4 @@
-//! The libraries whose names a member puts together with `printf`, as from `libtss2-tcti-%s.so.0`.
+//! Finds the libraries whose names a binary assembles with `printf`, as from `libtss2-tcti-%s.so.0`.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -11,6 +11,7 @@ use crate::loader::{Machine, Subject};
 use crate::model::Name;
 use crate::package::LibraryName;
 
+/// A format string for a library's file name, turned into a glob pattern.
 pub struct Template {
     /// What comes before the first placeholder.
     start: Name,
@@ -30,7 +31,7 @@ impl Template {
         }
         let mut pattern =
             (PLACEHOLDERS.replace_all(&glob::Pattern::escape(text), "*")).into_owned();
-        // libltdl and GModule add the ending.
+        // libltdl and GModule append the file extension themselves.
         if !has_ending && !pattern.ends_with('*') {
             pattern.push('*');
         }
@@ -38,14 +39,14 @@ impl Template {
         Some(Self { start, pattern })
     }
 
-    /// Whether its start picks out a family of libraries, as `lib%s.so` does not.
-    fn is_telling(&self) -> bool {
+    /// Whether the fixed start identifies a family of libraries. That of `lib%s.so` does not.
+    fn is_distinctive(&self) -> bool {
         self.start.strip_prefix(b"lib").unwrap_or(&self.start).len() >= MIN_NAME_LENGTH
     }
 }
 
-/// The file names in `dirs` that `file` may mean. A template that fits any library counts only for one that links
-/// `file` and whose name starts with that file's.
+/// The file names in `dirs` that match one of the `templates` of `file`. A template that fits any
+/// library matches only a back end of `file`: a library that links `file` and starts with its name.
 pub fn names<'a>(
     machine: &Machine,
     file: &Subject,
@@ -56,22 +57,25 @@ pub fn names<'a>(
         return BTreeSet::new();
     }
     let stem = LibraryName::parse(&file.file.path.leaf()).stem;
-    let is_meant = |path: &Name| {
+    let mut names = BTreeSet::new();
+    let dirs: BTreeSet<&Name> = dirs.collect();
+    for path in dirs
+        .into_iter()
+        .flat_map(|dir| machine.target.paths_in(dir))
+    {
         let leaf = path.leaf();
-        let is_backend =
-            || leaf.case_folded().starts_with(&stem) && hints::links(machine, path, file);
-        let fits = |template: &Template| {
+        if !hints::is_named_as_library(&leaf) {
+            continue;
+        }
+        let matches = templates.iter().any(|template| {
             leaf.starts_with(&template.start)
                 && template.pattern.matches(&leaf.to_text())
-                && (template.is_telling() || is_backend())
-        };
-        hints::is_named_as_library(&leaf)
-            && templates.iter().any(fits)
-            && LibraryName::parse(&leaf).stem != stem
-    };
-    let dirs: BTreeSet<&Name> = dirs.collect();
-    let paths = dirs
-        .into_iter()
-        .flat_map(|dir| machine.target.paths_in(dir));
-    paths.filter(is_meant).map(|path| path.leaf()).collect()
+                && (template.is_distinctive()
+                    || leaf.case_folded().starts_with(&stem) && hints::links(machine, &path, file))
+        });
+        if matches && LibraryName::parse(&leaf).stem != stem {
+            names.insert(leaf);
+        }
+    }
+    names
 }

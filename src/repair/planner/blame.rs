@@ -1,0 +1,234 @@
+//! Traces what went wrong in a trial back to the goals that caused it, and rules out their remedies.
+
+use foldhash::{HashMap, HashSet};
+
+use super::batch::Goal;
+use super::search::{FileProblem, Snapshots};
+use crate::model::*;
+use crate::repair::Draft;
+use crate::repair::regression::intended_swaps;
+use crate::repair::snapshot::ProblemId;
+
+pub struct Blame<'t, 's> {
+    goals: &'t mut [Goal<'s>],
+    before: &'t Snapshots,
+    /// The files that the trial has loaded again.
+    after: &'t Snapshots,
+    /// The indexes of the goals, by the library that their applied remedy leads to.
+    by_library: HashMap<&'s Name, Vec<usize>>,
+    /// Whether the goals are the user's problems, and not errors that another remedy uncovered.
+    is_top_level: bool,
+    /// `Err` once anything has gone wrong, so that the trial must be rolled back.
+    outcome: Result<(), ()>,
+}
+
+impl<'t, 's: 't> Blame<'t, 's> {
+    pub fn new(
+        goals: &'t mut [Goal<'s>],
+        before: &'t Snapshots,
+        after: &'t Snapshots,
+        depth: usize,
+    ) -> Self {
+        let mut by_library: HashMap<&Name, Vec<usize>> = HashMap::default();
+        for (index, goal) in goals.iter().enumerate() {
+            if let Some(library) = goal.library() {
+                by_library.entry(library).or_default().push(index);
+            }
+        }
+        Self {
+            goals,
+            before,
+            after,
+            by_library,
+            is_top_level: depth == 0,
+            outcome: Ok(()),
+        }
+    }
+
+    /// Rules out each remedy whose problem is still there.
+    pub fn remaining_problems(&mut self) -> Result<(), ()> {
+        let problems = self.after.values().flat_map(|snapshot| snapshot.problems());
+        let anywhere: HashSet<ProblemId> = problems.map(|(problem, _)| problem).collect();
+        for index in 0..self.goals.len() {
+            let Goal { file, problem, .. } = &self.goals[index];
+            let remains = match self.after.get(file) {
+                Some(own) => own.get(problem).is_some(),
+                None => anywhere.contains(problem),
+            };
+            if remains {
+                self.reject_remedy(index, Obstacle::DoesNotCure);
+            }
+        }
+        self.outcome
+    }
+
+    /// Rules out the remedies that uncovered the errors which have `failed`, unless the fix of another
+    /// error has removed them from the state `now`.
+    pub fn unfixed_errors(
+        &mut self,
+        failed: &[(FileProblem, Obstacle)],
+        now: &Snapshots,
+    ) -> Result<(), ()> {
+        for ((file, problem), because) in failed {
+            let is_gone = now.get(file).is_some_and(|now| now.get(problem).is_none());
+            if !is_gone && let Some(finding) = self.after[file].get(problem) {
+                self.unfixable(*file, problem, finding, because);
+            }
+        }
+        self.outcome
+    }
+
+    /// Rules out the remedies that make a load of `files` worse in the state `now`. A library that
+    /// was not loaded again by itself is compared in a load that includes it.
+    pub fn regressions(
+        &mut self,
+        draft: &Draft,
+        files: &[usize],
+        now: &Snapshots,
+    ) -> Result<(), ()> {
+        let mut including = HashMap::default();
+        for state in now.values().flat_map(|snapshot| &snapshot.states) {
+            including.extend(state.files().iter().map(|path| ((state.arch, path), state)));
+        }
+        for &file in files {
+            let before = &self.before[&file];
+            let outcome = match now.get(&file) {
+                Some(own) => own.no_worse_than(before, draft, None),
+                None => before.states.iter().try_for_each(|before| {
+                    let Some(after) = including.get(&(before.arch, &before.subject)) else {
+                        return Ok(());
+                    };
+                    intended_swaps(draft, before, after, None).map(drop)
+                }),
+            };
+            if let Err(regression) = outcome
+                && let Some(index) = self.only_suspect(file)
+            {
+                self.reject_remedy(index, regression);
+            }
+        }
+        self.outcome
+    }
+
+    /// The goals that may have uncovered an error in the load of `file`: those that lead to the
+    /// nearest library on the way from the failing image up to `file`, or else all the suspects.
+    pub fn sources(&self, file: usize, finding: &Finding) -> Vec<usize> {
+        (self.nearest(file, finding)).unwrap_or_else(|| self.suspects(file))
+    }
+
+    fn nearest(&self, file: usize, finding: &Finding) -> Option<Vec<usize>> {
+        let mut route: Vec<&Name> = finding.image.iter().collect();
+        for note in &finding.notes {
+            if let Note::LoadedThrough(paths) = note {
+                route.extend(paths.iter().rev());
+            }
+        }
+        route.into_iter().find_map(|library| {
+            let mut goals = self.by_library.get(library)?.clone();
+            // The goal of another file that was loaded again is checked in that load.
+            goals.retain(|&index| {
+                let own = self.goals[index].file;
+                own == file || !self.after.contains_key(&own)
+            });
+            (!goals.is_empty()).then_some(goals)
+        })
+    }
+
+    /// The goals of `file`, and those that edit an image which it loads. Never empty.
+    fn suspects(&self, file: usize) -> Vec<usize> {
+        let states = &self.after.get(&file).unwrap_or(&self.before[&file]).states;
+        let mut suspects: Vec<usize> = (0..self.goals.len()).collect();
+        suspects.retain(|&index| {
+            let goal = &self.goals[index];
+            let mut changes = goal.applied.iter().flat_map(|remedy| &remedy.changes);
+            goal.file == file
+                || changes.any(|change| states.iter().any(|state| state.loads(change.path())))
+        });
+        suspects
+    }
+
+    /// Rules out the applied remedy of a goal, unless the trial has already done so.
+    fn reject_remedy(&mut self, index: usize, obstacle: Obstacle) {
+        self.outcome = Err(());
+        let goal = &mut self.goals[index];
+        if let Some(applied) = goal.applied.take() {
+            goal.remedies.retain(|&other| !std::ptr::eq(other, applied));
+            goal.obstacle.get_or_insert(obstacle);
+        }
+    }
+
+    /// Rules out the applied remedy of a goal, and its other remedies for the same library.
+    fn reject_library(&mut self, index: usize, obstacle: Obstacle) {
+        if let Some(library) = self.goals[index].library() {
+            let remedies = &mut self.goals[index].remedies;
+            remedies.retain(|other| other.library.as_ref() != Some(library));
+        }
+        self.reject_remedy(index, obstacle);
+    }
+
+    /// Returns the goal that made the load of `file` worse, if only one can have. Otherwise defers
+    /// the later half of the suspects, so that the next trials narrow it down.
+    fn only_suspect(&mut self, file: usize) -> Option<usize> {
+        self.outcome = Err(());
+        let suspects = self.suspects(file);
+        if let [only] = suspects[..] {
+            return Some(only);
+        }
+        for &index in &suspects[suspects.len() / 2..] {
+            self.goals[index].is_deferred = true;
+        }
+        None
+    }
+
+    /// Handles an uncovered error in the load of `file` that could not be fixed, for the reason
+    /// `because`.
+    fn unfixable(
+        &mut self,
+        file: usize,
+        problem: &ProblemId,
+        finding: &'t Finding,
+        because: &Obstacle,
+    ) {
+        let same = |goal: &Goal| goal.file == file && goal.problem.key == problem.key;
+        if let Some(index) = self.goals.iter().position(same) {
+            let (failing, cured) = (problem.arch, self.goals[index].problem.arch);
+            return self.reject_library(index, Obstacle::OtherSliceFails { failing, cured });
+        }
+        // If an image that loaded before has lost a library, the edit is to blame and not the library
+        // that it leads to. Another remedy for the same library may still work.
+        let mut images = self.before[&file].images.iter();
+        let is_side_effect = finding.code() == Code::LibraryNotLoaded
+            && images.any(|image| Some(&image.path) == finding.image.as_ref());
+        let sources = match self.nearest(file, finding) {
+            Some(goals) if !is_side_effect => goals,
+            _ => Vec::from_iter(self.only_suspect(file)),
+        };
+        let mut pending: Vec<_> = sources.into_iter().map(|goal| (goal, finding)).collect();
+        while let Some((index, finding)) = pending.pop() {
+            if self.goals[index].applied.is_none() {
+                continue;
+            }
+            let mut obstacle = because.clone();
+            if self.is_top_level {
+                obstacle = Obstacle::LeadsTo {
+                    library: self.goals[index].library().cloned(),
+                    fault: Box::new(Summary::of(finding)),
+                    because: Box::new(obstacle),
+                };
+            }
+            if is_side_effect {
+                self.reject_remedy(index, obstacle);
+                continue;
+            }
+            self.reject_library(index, obstacle);
+            // With no remedy left, the goal's image cannot load, so the goals that lead to it fail too.
+            let Goal {
+                finding, remedies, ..
+            } = &self.goals[index];
+            if remedies.is_empty() {
+                let clients = self.nearest(file, finding).unwrap_or_default();
+                pending.extend(clients.into_iter().map(|goal| (goal, *finding)));
+            }
+        }
+    }
+}

@@ -1,0 +1,425 @@
+//! The planner's rounds and trials. The parent module describes the algorithm.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use rayon::prelude::*;
+
+use super::apply::apply_batch;
+use super::batch::{Goal, defer_dependent};
+use super::blame::Blame;
+use super::{ChangedPaths, Constraints, Effort};
+use crate::diagnose::Scope;
+use crate::diagnose::audit::Load;
+use crate::model::*;
+use crate::repair::Draft;
+use crate::repair::snapshot::{ProblemId, Snapshot};
+
+/// Each round costs a load, so after this many a batch also takes goals that depend on each other.
+const MAX_DEFERRING_ROUNDS: usize = 8;
+/// In a chain of libraries, each remedy uncovers one more error. At this depth of recursion, the
+/// planner assumes that the chain goes on, and fixes the rest of it in one trial.
+const LOOK_AHEAD_DEPTH: usize = 16;
+const MAX_DEPTH: usize = 200;
+/// The trials that one round may take, including recursion, and that each file adds to a quick plan.
+const MAX_TRIALS: usize = 2_000;
+const MAX_QUICK_TRIALS: usize = 64;
+/// The budget for all trials, in the units of `Snapshot::cost`: about a second, plus a multiple of
+/// the cost of loading every file once.
+const BASE_WORK: usize = 300_000;
+const WORK_PER_LOAD: usize = 30;
+/// The budget in one call of [`Planner::reload`] for libraries that another load includes.
+const MAX_WAITING_WORK: usize = 5_000;
+
+/// The current state of each file, by its index. A library is dropped from the map once a remedy
+/// makes another file load it; see [`Planner::reload`].
+pub type Snapshots = BTreeMap<usize, Arc<Snapshot>>;
+
+/// The index of a file, and a problem in its loads.
+pub type FileProblem = (usize, ProblemId);
+
+#[derive(Default)]
+pub struct Results {
+    pub failed: Vec<(FileProblem, Obstacle)>,
+    pub changed_for: ChangedPaths,
+}
+
+pub struct Planner<'a> {
+    constraints: Constraints<'a>,
+    /// The loads of each file, such as one for each slice. A remedy must work in all of them.
+    files: &'a [&'a [Load]],
+    work_left: usize,
+    trials_left: usize,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(constraints: Constraints<'a>, files: &'a [&'a [Load]], before: &Snapshots) -> Self {
+        Self {
+            constraints,
+            files,
+            work_left: BASE_WORK + WORK_PER_LOAD * cost(before),
+            trials_left: MAX_QUICK_TRIALS * files.len(),
+        }
+    }
+
+    /// Tries each problem that has a remedy, including the warnings that appear on the way.
+    pub fn fix_everything(&mut self, draft: &mut Draft, state: &mut Snapshots) -> Results {
+        let left_alone: HashSet<&FindingKey> = self.constraints.left_alone.iter().collect();
+        let (mut results, mut seen) = (Results::default(), HashSet::default());
+        loop {
+            let mut open = Vec::new();
+            for (&file, snapshot) in state.iter() {
+                for (problem, finding) in snapshot.problems() {
+                    if finding.has_remedy()
+                        && !left_alone.contains(&problem.key)
+                        && seen.insert((file, problem.clone()))
+                    {
+                        open.push((file, problem));
+                    }
+                }
+            }
+            if open.is_empty() {
+                return results;
+            }
+            self.fix(draft, state, open, 0, &mut results);
+        }
+    }
+
+    /// Runs rounds until each of the `open` problems is gone or has failed, and keeps `state` up to
+    /// date. `depth` counts the remedies in a row that have uncovered these problems.
+    fn fix(
+        &mut self,
+        draft: &mut Draft,
+        state: &mut Snapshots,
+        mut open: Vec<FileProblem>,
+        depth: usize,
+        results: &mut Results,
+    ) {
+        // The number of failures that came before the last successful trial.
+        let (mut outdated_failures, mut may_retry) = (0, depth == 0);
+        for round in 0.. {
+            // A later fix may have removed their obstacle, for example by adding an inherited rpath.
+            if open.is_empty() && std::mem::take(&mut may_retry) {
+                let failures = results.failed.drain(..outdated_failures);
+                open.extend(failures.map(|(problem, _)| problem));
+            }
+            if depth == 0 && self.constraints.effort == Effort::Full {
+                self.trials_left = MAX_TRIALS;
+            }
+            let before = state.clone();
+            let mut goals = self.next_batch(draft, &before, &open);
+            if goals.is_empty() {
+                return;
+            }
+            if round < MAX_DEFERRING_ROUNDS {
+                defer_dependent(&mut goals);
+            }
+            let first_failure = results.failed.len();
+            while !goals.is_empty() {
+                let (after, changed) = draft.track_changes(|draft| {
+                    draft.attempt(|draft| self.trial(draft, &before, &mut goals, depth, results))
+                });
+                if let Ok(after) = after {
+                    self.accept(draft, state, after, &goals, &changed, results);
+                    outdated_failures = first_failure;
+                    break;
+                }
+            }
+            let mut done: HashSet<(usize, &ProblemId)> = HashSet::default();
+            done.extend(goals.iter().map(|goal| (goal.file, &goal.problem)));
+            let failed = &results.failed[first_failure..];
+            done.extend(failed.iter().map(|((file, problem), _)| (*file, problem)));
+            open.retain(|(file, problem)| {
+                let exists = state
+                    .get(file)
+                    .is_some_and(|now| now.get(problem).is_some());
+                exists && !done.contains(&(*file, problem))
+            });
+        }
+    }
+
+    /// A goal for each of the `open` problems that still exists. Of the slices that have the same
+    /// finding, only the first is taken, because its remedy usually fixes them all.
+    fn next_batch<'s>(
+        &self,
+        draft: &Draft,
+        state: &'s Snapshots,
+        open: &[FileProblem],
+    ) -> Vec<Goal<'s>> {
+        let (mut goals, mut seen) = (Vec::new(), HashSet::default());
+        for (file, problem) in open {
+            if let Some(finding) = state.get(file).and_then(|snapshot| snapshot.get(problem))
+                && seen.insert((file, &problem.key))
+            {
+                goals.push(self.goal(draft, *file, problem, finding));
+            }
+        }
+        goals
+    }
+
+    /// Applies a remedy for each goal and verifies them. Removes the goals that have failed or were
+    /// deferred. Returns the new state of the goals' files, or `Err` if the trial must be rolled back.
+    fn trial(
+        &mut self,
+        draft: &mut Draft,
+        before: &Snapshots,
+        goals: &mut Vec<Goal>,
+        depth: usize,
+        results: &mut Results,
+    ) -> Result<Snapshots, ()> {
+        goals.retain(|goal| !goal.is_deferred);
+        if depth > MAX_DEPTH || self.trials_left == 0 || self.work_left == 0 {
+            for goal in goals.iter_mut().filter(|goal| !goal.remedies.is_empty()) {
+                goal.fail(Obstacle::SearchTooLong);
+            }
+        }
+        apply_batch(draft, self.constraints, goals);
+        goals.retain(|goal| !goal.is_deferred);
+        for goal in goals.extract_if(.., |goal| goal.remedies.is_empty()) {
+            let cause = goal.finding.causes.first().cloned().map(Box::new);
+            let obstacle = goal.obstacle.unwrap_or(Obstacle::NoRemedy(cause));
+            results.failed.push(((goal.file, goal.problem), obstacle));
+        }
+        if goals.is_empty() {
+            return Err(());
+        }
+        self.verify(draft, before, goals, depth, results)
+    }
+
+    /// Loads the goals' files again and fixes the errors that the applied remedies uncover. Fails if
+    /// anything goes wrong, after ruling out a remedy or deferring a goal.
+    fn verify(
+        &mut self,
+        draft: &mut Draft,
+        before: &Snapshots,
+        goals: &mut [Goal],
+        depth: usize,
+        results: &mut Results,
+    ) -> Result<Snapshots, ()> {
+        let mut changed_ahead = Vec::new();
+        if depth == LOOK_AHEAD_DEPTH {
+            changed_ahead = draft.track_changes(|draft| self.look_ahead(draft, goals)).1;
+        }
+        let mut files: Vec<usize> = goals.iter().map(|goal| goal.file).collect();
+        files.dedup();
+        let waiting = waiting_files(before, goals, results);
+        let loaded = self.reload(draft, &files, goals, &waiting, &Snapshots::new());
+        self.trials_left -= 1;
+        self.work_left = self.work_left.saturating_sub(cost(&loaded));
+
+        let uncovered = uncovered_errors(before, &loaded, goals);
+        let mut paths = vec![changed_ahead; goals.len()];
+        let mut blame = Blame::new(goals, before, &loaded, depth);
+        blame.remaining_problems()?;
+        let (mut after, mut nested) = (loaded.clone(), Results::default());
+        self.fix(draft, &mut after, uncovered.clone(), depth + 1, &mut nested);
+        blame.unfixed_errors(&nested.failed, &after)?;
+        blame.regressions(draft, &files, &after)?;
+
+        // A goal is fixed by its own remedy, together with those for the errors that it uncovered.
+        for (file, problem) in &uncovered {
+            if let Some(more) = nested.changed_for.get(&problem.link())
+                && let Some(finding) = loaded[file].get(problem)
+            {
+                for index in blame.sources(*file, finding) {
+                    paths[index].extend_from_slice(more);
+                }
+            }
+        }
+        for (goal, mut paths) in goals.iter().zip(paths) {
+            paths.splice(0..0, goal.applied.map(|own| own.changes[0].path().clone()));
+            let mut seen = HashSet::default();
+            paths.retain(|path| seen.insert(path.clone()));
+            results.changed_for.insert(goal.problem.link(), paths);
+        }
+        Ok(after)
+    }
+
+    /// Updates `state` after a successful trial, which has `changed` some paths. `after` has the new
+    /// state of the goals' files. The other files are loaded again if the changes can affect them.
+    fn accept(
+        &self,
+        draft: &Draft,
+        state: &mut Snapshots,
+        mut after: Snapshots,
+        goals: &[Goal],
+        changed: &[Name],
+        results: &mut Results,
+    ) {
+        for (file, snapshot) in &after {
+            for (problem, _) in state[file].problems() {
+                if snapshot.get(&problem).is_none() {
+                    let paths = results.changed_for.entry(problem.link());
+                    paths.or_insert_with(|| changed.to_vec());
+                }
+            }
+        }
+        let waiting = waiting_files(state, goals, results);
+        for goal in goals {
+            state.remove(&goal.file);
+        }
+        let adds_paths = changed.iter().any(|path| !draft.is_edited_in_place(path));
+        let changed: HashSet<&Name> = changed.iter().collect();
+        let outdated = state.extract_if(.., |_, snapshot| {
+            adds_paths || snapshot.involves(|path| changed.contains(path))
+        });
+        let outdated: Vec<usize> = outdated.map(|(file, _)| file).collect();
+        state.append(&mut self.reload(draft, &outdated, goals, &waiting, &after));
+        state.append(&mut after);
+    }
+
+    /// Loads `files` again, except a library that one of the `goals` leads to and that is part of
+    /// another load, new or `known`. An audit also checks such a library only as part of that load.
+    /// Otherwise each library of a long chain would load all those after it. A library that
+    /// is `waiting` for a later round is loaded all the same, as long as that is cheap.
+    fn reload(
+        &self,
+        draft: &Draft,
+        files: &[usize],
+        goals: &[Goal],
+        waiting: &HashSet<usize>,
+        known: &Snapshots,
+    ) -> Snapshots {
+        let real_path = |path: &Name| Some(draft.machine().subject(path).ok()?.file.path);
+        let is_among = |file: usize, images: &HashSet<(Arch, Name)>| {
+            self.files[file].iter().all(|load| {
+                let image = load.process.arch.zip(real_path(&load.path));
+                image.is_some_and(|image| images.contains(&image))
+            })
+        };
+        let mut reached = HashSet::default();
+        for goal in goals {
+            if let Some(library) = goal.library().and_then(real_path) {
+                let loads = self.files[goal.file].iter();
+                reached
+                    .extend(loads.filter_map(|load| Some((load.process.arch?, library.clone()))));
+            }
+        }
+        let (libraries, roots) = files.iter().partition(|&&file| is_among(file, &reached));
+        let scope = self.constraints.scope;
+        let mut snapshots = take_snapshots(draft, scope, self.files, roots);
+        let mut loaded = HashSet::default();
+        if !libraries.is_empty() {
+            loaded.extend(
+                snapshots
+                    .values()
+                    .chain(known.values())
+                    .flat_map(|one| one.files()),
+            );
+        }
+        let mut spent = 0;
+        for file in libraries {
+            // No root reaches libraries that depend on each other in a cycle.
+            if waiting.contains(&file) && spent < MAX_WAITING_WORK || !is_among(file, &loaded) {
+                snapshots.append(&mut take_snapshots(draft, scope, self.files, vec![file]));
+                loaded.extend(snapshots[&file].files());
+                spent += snapshots[&file].cost;
+            }
+        }
+        snapshots
+    }
+
+    /// Loads each library that the goals lead to by itself, then each library that the remedies for
+    /// its errors lead to, and so on. Applies all those remedies. The trial verifies them.
+    fn look_ahead(&self, draft: &mut Draft, goals: &[Goal]) {
+        let mut pending: Vec<(usize, Arch, Name)> = (goals.iter())
+            .filter_map(|goal| Some((goal.file, goal.problem.arch, goal.library()?.clone())))
+            .collect();
+        let (mut seen, mut errors) = (HashSet::default(), Vec::new());
+        while let Some((file, arch, path)) = pending.pop() {
+            if !seen.insert(path.clone()) {
+                continue;
+            }
+            let mut load = self.files[file][0].clone();
+            (load.path, load.process.arch, load.process.host) = (path, Some(arch), None);
+            load.process.preload.clear();
+            let alone = Snapshot::take(draft.machine(), self.constraints.scope, &[load]);
+            for (problem, finding) in alone.problems().filter(|(_, finding)| finding.is_error()) {
+                if let Some(best) = finding
+                    .remedies
+                    .first()
+                    .filter(|best| best.rivals.is_empty())
+                {
+                    pending.extend(best.library.clone().map(|library| (file, arch, library)));
+                    errors.push((file, problem, finding.clone()));
+                }
+            }
+        }
+        let mut ahead: Vec<Goal> = (errors.iter())
+            .map(|(file, problem, finding)| self.goal(draft, *file, problem, finding))
+            .collect();
+        apply_batch(draft, self.constraints, &mut ahead);
+    }
+
+    fn goal<'s>(
+        &self,
+        draft: &Draft,
+        file: usize,
+        problem: &ProblemId,
+        finding: &'s Finding,
+    ) -> Goal<'s> {
+        Goal::new(
+            draft,
+            &self.files[file][0].path,
+            file,
+            problem.clone(),
+            finding,
+        )
+    }
+}
+
+/// The files that have a fixable problem which is not among the `goals`, and has not failed.
+fn waiting_files(state: &Snapshots, goals: &[Goal], results: &Results) -> HashSet<usize> {
+    let mut tried: HashSet<_> = goals
+        .iter()
+        .map(|goal| (goal.file, &goal.problem.key))
+        .collect();
+    tried.extend(
+        results
+            .failed
+            .iter()
+            .map(|((file, problem), _)| (*file, &problem.key)),
+    );
+    let waiting = state.iter().filter(|(file, snapshot)| {
+        (snapshot.findings()).any(|one| one.has_remedy() && !tried.contains(&(**file, &one.key())))
+    });
+    waiting.map(|(file, _)| *file).collect()
+}
+
+/// The errors that a trial has to fix in turn: the goals' findings in other slices, then new errors.
+fn uncovered_errors(before: &Snapshots, after: &Snapshots, goals: &[Goal]) -> Vec<FileProblem> {
+    let keys: HashSet<_> = goals
+        .iter()
+        .map(|goal| (goal.file, &goal.problem.key))
+        .collect();
+    let mut uncovered = Vec::new();
+    for (&file, snapshot) in after {
+        let other_slices =
+            (snapshot.problems()).filter(|(one, _)| keys.contains(&(file, &one.key)));
+        let errors = other_slices.chain(snapshot.new_errors(&before[&file]));
+        uncovered.extend(errors.map(|(problem, _)| (file, problem)));
+    }
+    uncovered
+}
+
+/// Loads the `files` that have the given `indexes`.
+pub fn take_snapshots(
+    draft: &Draft,
+    scope: &Scope,
+    files: &[&[Load]],
+    indexes: Vec<usize>,
+) -> Snapshots {
+    let machine = draft.machine();
+    let take = |file: usize| (file, Arc::new(Snapshot::take(machine, scope, files[file])));
+    // One file is not worth starting threads for.
+    if indexes.len() <= 1 {
+        indexes.into_iter().map(take).collect()
+    } else {
+        indexes.into_par_iter().map(take).collect()
+    }
+}
+
+fn cost(snapshots: &Snapshots) -> usize {
+    snapshots.values().map(|snapshot| snapshot.cost).sum()
+}

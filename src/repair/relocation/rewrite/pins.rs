@@ -1,0 +1,215 @@
+//! Redirects each *pinned* dependency of a relocated binary to the member that the resolver chose for
+//! it, by renaming the dependency, adding an rpath, or both. A dependency that the binary's rewritten
+//! rpaths already resolve correctly gets no edit. A name's *tail* is the part that the loader appends
+//! to an rpath, such as `libz.dylib` in `@rpath/libz.dylib`.
+
+use foldhash::HashSet;
+
+use super::Rewriter;
+use super::rpaths::NewRpath;
+use crate::diagnose::Reach;
+use crate::loader::{Anchor, Loader, Subject};
+use crate::model::{Edit, Issue, Name};
+use crate::package;
+use crate::vfs::Target;
+
+/// How a pinned dependency is written, in the order in which these are tried.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Spelling {
+    /// An `@rpath` name for one of the tree's own libraries stays, and gets an rpath. Every other
+    /// dependency becomes a relative path.
+    Minimal,
+    /// A relative path. It needs no rpath, and cannot match another library of the same name.
+    ByPath,
+    /// A name to search for, and an rpath. This is shorter if several names share the rpath.
+    ByRpath,
+    /// Only the name to search for, as a last resort in a full header. The rpath must be inherited.
+    ByNameAlone,
+}
+
+/// Predicts what the loader will find through a binary's rpaths.
+struct RpathSearch<'a> {
+    target: &'a Target,
+    loader: &'a dyn Loader,
+    /// Where the rpaths lead, for each directory that the binary may be opened in.
+    views: Vec<Vec<Reach>>,
+}
+
+impl RpathSearch<'_> {
+    fn file_at(&self, path: &Name) -> Option<Name> {
+        Some(
+            self.target
+                .file(path, self.loader.constants().letter_case)?
+                .path,
+        )
+    }
+
+    /// Whether a search for `tail` is certain to find `library`. It is not if an outside directory
+    /// comes first, since that may have a file of the name on another machine.
+    fn finds(&self, tail: &[u8], library: &Name) -> bool {
+        self.views.iter().all(|view| {
+            for reach in view {
+                match reach {
+                    Reach::Inside { place, .. } => {
+                        if let Some(found) = self.file_at(&place.join(tail)) {
+                            return found == *library;
+                        }
+                    }
+                    Reach::Outside(_) => return false,
+                    Reach::System(_) if !self.loader.constants().links_by_path => return false,
+                    _ => {}
+                }
+            }
+            false
+        })
+    }
+}
+
+impl Rewriter<'_> {
+    /// For each of the member's origins, where the `rpaths` lead from there.
+    fn views(&self, target: &Target, loader: &dyn Loader, rpaths: &[NewRpath]) -> Vec<Vec<Reach>> {
+        let (origins, trees) = (self.origins(loader), self.trees(target, loader));
+        let mut views = Vec::new();
+        for origin in &origins {
+            let view = rpaths
+                .iter()
+                .filter_map(|rpath| match loader.anchor(&rpath.entry) {
+                    // An rpath that is meant for another origin may lead anywhere from this one.
+                    Anchor::OwnDir(relative) if origins.len() > 1 && rpath.reach.is_inside() => {
+                        Some(trees.follow(origin, relative)).filter(Reach::moves_with_tree)
+                    }
+                    _ => Some(rpath.reach.clone()),
+                });
+            views.push(view.collect());
+        }
+        views
+    }
+
+    /// The edits that make the member find its pinned dependencies and the members that it opens.
+    /// `rpaths` are the ones that it will have without these edits.
+    pub(super) fn pins(
+        &self,
+        target: &Target,
+        file: &Subject,
+        rpaths: &[NewRpath],
+        spelling: Spelling,
+    ) -> Result<Vec<Edit>, Issue> {
+        let loader = file.loader();
+        let search = RpathSearch {
+            target,
+            loader,
+            views: self.views(target, loader, rpaths),
+        };
+        // `wanted` has the rpaths to add: a directory, the name to find there, and the library.
+        let (mut edits, mut wanted) = (Vec::new(), Vec::new());
+        let dependencies = file
+            .binary
+            .images
+            .iter()
+            .flat_map(|image| &image.dependencies);
+        let mut names: HashSet<Name> = dependencies.map(|one| one.name.clone()).collect();
+        for (old, pin) in &self.member.pins {
+            let new_path = self.placement.member_path(&pin.library);
+            if !package::stay_together(new_path, self.new) {
+                return Err(Issue::NoRelativePath);
+            }
+            let old_tail = loader.rpath_tail(old);
+            if old_tail.is_some_and(|tail| search.finds(tail, new_path))
+                || self.is_path_to(target, loader, old, new_path)
+            {
+                continue;
+            }
+            let (rpath_dir, mut tail) = self.split_for_rpath(loader, new_path);
+            // Keep the old name if it leads to the library, as a soname does through a link.
+            if let Some(old_tail) = old_tail
+                && search.file_at(&rpath_dir.join(old_tail)).as_ref() == Some(new_path)
+            {
+                tail = Name::new(old_tail);
+            }
+            // For an `@rpath` name, dyld would reuse a loaded library that has the same name.
+            let is_own_and_unique =
+                *new_path == pin.library && !self.needs.ambiguous_names.contains(&tail.leaf());
+            let spelling = match spelling {
+                Spelling::Minimal if is_own_and_unique && old_tail == Some(&tail) => {
+                    Spelling::ByRpath
+                }
+                Spelling::Minimal => Spelling::ByPath,
+                other => other,
+            };
+            let is_in_reach = search.finds(&tail, new_path)
+                && (spelling != Spelling::ByPath || is_own_and_unique);
+            let mut new = if spelling == Spelling::ByPath && !is_in_reach {
+                loader.relative_spelling(&self.new.parent(), new_path)
+            } else {
+                loader.searched_name(&tail)
+            };
+            // Two dependencies may resolve to one library, as BLAS and LAPACK do, but dyld rejects a
+            // repeated name.
+            while loader.constants().links_by_path && new != *old && !names.insert(new.clone()) {
+                new = Name::concat(&[&new.parent(), b"/./", &new.leaf()]);
+            }
+            if new != *old {
+                edits.push(Edit::ChangeDependency {
+                    old: old.clone(),
+                    new,
+                });
+            }
+            if spelling == Spelling::ByRpath && !is_in_reach {
+                wanted.push((rpath_dir, tail, new_path));
+            }
+        }
+        for (name, library) in &self.member.opens {
+            let new_path = self.placement.member_path(library);
+            if !search.finds(name, new_path) && package::stay_together(new_path, self.new) {
+                wanted.push((new_path.parent(), name.clone(), new_path));
+            }
+        }
+        // A second library of the same name is in a subdirectory, which must be searched first.
+        wanted.sort_by_key(|(rpath_dir, ..)| std::cmp::Reverse(rpath_dir.components().count()));
+        let mut added: Vec<Name> = rpaths.iter().map(|rpath| rpath.entry.clone()).collect();
+        for rpath in wanted
+            .iter()
+            .flat_map(|(rpath_dir, ..)| self.rpaths_to(loader, rpath_dir))
+        {
+            if !added.contains(&rpath.entry) {
+                edits.push(Edit::AddRpath(rpath.entry.clone()));
+                added.push(rpath.entry);
+            }
+        }
+        // An existing rpath that could find another library first moves behind the new ones.
+        for rpath in rpaths {
+            let could_shadow = match &rpath.reach {
+                Reach::Inside { place, .. } => wanted.iter().any(|(_, tail, library)| {
+                    (search.file_at(&place.join(tail))).is_some_and(|found| found != **library)
+                }),
+                Reach::Outside(_) => !wanted.is_empty(),
+                Reach::System(_) => !wanted.is_empty() && !loader.constants().links_by_path,
+                Reach::DependsOnHost => false,
+            };
+            if could_shadow {
+                edits.push(Edit::DeleteRpath(rpath.entry.clone()));
+                edits.push(Edit::AddRpath(rpath.entry.clone()));
+            }
+        }
+        Ok(edits)
+    }
+
+    /// Whether the dependency `name` is a relative path to `library` from the member's new path.
+    fn is_path_to(
+        &self,
+        target: &Target,
+        loader: &dyn Loader,
+        name: &Name,
+        library: &Name,
+    ) -> bool {
+        let Anchor::OwnDir(relative) = loader.anchor(name) else {
+            return false;
+        };
+        let trees = self.trees(target, loader);
+        let reach = trees.follow(&self.new.parent(), relative);
+        let file = reach
+            .place()
+            .and_then(|new_path| target.file(new_path, loader.constants().letter_case));
+        reach.moves_with_tree() && file.is_some_and(|file| file.path == *library)
+    }
+}

@@ -1,0 +1,150 @@
+//! Detects dependencies that resolve to the system's build of a library only by accident, because the
+//! build that the binary was linked against is out of reach. Such a system build is a *stand-in*.
+//! `bundle` ships the intended build instead, if a `--search` directory or the tree has it.
+
+use foldhash::HashSet;
+
+use super::Relocation;
+use super::resolve::Resolver;
+use crate::diagnose::audit::Load;
+use crate::diagnose::{self, Simulation};
+use crate::loader::Machine;
+use crate::model::*;
+use crate::package::{self, Supplier};
+use crate::repair::hosts::failing_programs;
+
+pub struct StandIns {
+    /// The ELF programs that do not start, unless that is for lack of a library that users supply.
+    failing: HashSet<Name>,
+    /// The clients and dependencies whose stand-in has been replaced. This holds for every later load.
+    replaced: HashSet<(Name, Name)>,
+}
+
+impl StandIns {
+    pub fn of(machine: &Machine, job: Relocation, loads: &[Load]) -> Self {
+        let loads = (loads.iter())
+            .filter(|load| job.copies_libraries && !load.loader.constants().links_by_path);
+        let is_supplied = |load: &Load, name: &Name| {
+            job.scope.excludes(name) || job.package.supplier_of(load.loader, name).is_some()
+        };
+        Self {
+            failing: failing_programs(machine, loads, is_supplied),
+            replaced: HashSet::default(),
+        }
+    }
+
+    pub fn does_not_start(&self, program: &Name) -> bool {
+        self.failing.contains(program)
+    }
+}
+
+impl Resolver<'_> {
+    /// If `edge` resolved to a stand-in and the intended build can be found, pins the dependency to that
+    /// build and returns true.
+    pub fn replace_stand_in(
+        &mut self,
+        load: &Load,
+        sim: Simulation,
+        client: NodeId,
+        edge: &Edge,
+    ) -> bool {
+        let (path, name) = (sim.path(client), &edge.dependency.name);
+        if !self.may_be_stand_in(sim, client, edge) {
+            return false;
+        }
+        let key = (path.clone(), name.clone());
+        if self.stand_ins.replaced.contains(&key) {
+            return true;
+        }
+        let Some(library) = self.intended_build(load, sim, client, edge) else {
+            return false;
+        };
+        if !self.supply(path, name, &library, sim.graph.context.arch, load) {
+            return false;
+        }
+        (self.needs.replacements).insert((path.clone(), name.clone(), Some(library)));
+        self.stand_ins.replaced.insert(key);
+        true
+    }
+
+    fn intended_build(
+        &self,
+        load: &Load,
+        sim: Simulation,
+        client: NodeId,
+        edge: &Edge,
+    ) -> Option<Name> {
+        let name = &edge.dependency.name;
+        let does_not_start = self.stand_ins.does_not_start(&load.path);
+        // An ELF file that works keeps the system's build. But if a program fails, a file that searches
+        // the tree probably came from the same prefix, and needs the same builds.
+        let may_use_search_dirs = !self.job.scope.search.is_empty()
+            && (sim.loader.constants().links_by_path
+                || does_not_start
+                || !self.stand_ins.failing.is_empty() && searches_tree(sim, edge));
+        if may_use_search_dirs && let Some(library) = diagnose::offered(sim, client, name) {
+            return Some(library);
+        }
+        if does_not_start && let Some(library) = self.beside_a_missing_library(sim, name) {
+            return Some(library);
+        }
+        self.behind_lost_link(edge)
+    }
+
+    /// Whether the search fell through to a system library that the package would be allowed to ship.
+    fn may_be_stand_in(&self, sim: Simulation, client: NodeId, edge: &Edge) -> bool {
+        let name = &edge.dependency.name;
+        let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
+            return false;
+        };
+        if !self.job.copies_libraries {
+            return false;
+        }
+        let is_of_system = if sim.loader.constants().links_by_path {
+            winner.rule == Rule::DefaultFallback
+                && sim.loader.rpath_tail(name).is_some()
+                && sim.loader.is_system(sim.path(library))
+        } else {
+            package::is_default_library_dir(&sim.path(library).parent())
+                && self.in_tree(sim.path(client))
+        };
+        is_of_system
+            && !self.job.scope.excludes(name)
+            && !sim.loader.is_part_of_runtime(name)
+            && match self.supplier_of(sim, name) {
+                Some(Supplier::System) => !self.job.package.is_wheel(),
+                supplier => supplier.is_none(),
+            }
+    }
+
+    /// The tree's own build, if the loader searched its directory but the link with its soname is gone.
+    fn behind_lost_link(&self, edge: &Edge) -> Option<Name> {
+        let own = self.own_copies.with_install_name(&edge.dependency.name);
+        let searched = own.filter(|library| {
+            edge.tried.iter().any(|attempt| {
+                attempt.outcome == Outcome::Absent
+                    && self.machine.target.dir(&attempt.path.parent()) == Some(library.parent())
+            })
+        });
+        searched.last().cloned()
+    }
+
+    /// The tree's own build, if it is next to a library that the program is missing. The rpath that is
+    /// added for that library will find this one too.
+    fn beside_a_missing_library(&self, sim: Simulation, name: &Name) -> Option<Name> {
+        let missing = sim.graph.edges.iter().filter(|edge| edge.failed());
+        let found = missing.flat_map(|edge| self.own_copies.with_file_name(&edge.dependency.name));
+        let dirs: HashSet<Name> = found.map(Name::parent).collect();
+        let mut own = self.own_copies.with_file_name(name);
+        own.find(|library| dirs.contains(&library.parent()))
+            .cloned()
+    }
+}
+
+/// Whether the search for a dependency tried an rpath that leads into the tree.
+fn searches_tree(sim: Simulation, edge: &Edge) -> bool {
+    edge.all_tried().any(|attempt| match &attempt.rule {
+        Rule::Rpath { owner, entry } => sim.classify(*owner, entry).is_inside(),
+        _ => false,
+    })
+}
