@@ -1,4 +1,5 @@
-//! The library, as another crate sees it.
+//! Tests the library through its public API, as another crate would use it. Code written against an
+//! earlier release must keep compiling, so add tests here instead of changing existing ones.
 
 use std::path::{Path, PathBuf};
 
@@ -46,7 +47,7 @@ fn a_load_lists_its_images() {
 }
 
 #[test]
-fn a_failure_has_its_search_cause_and_cure() {
+fn a_failure_has_its_search_cause_and_fix() {
     let report = dyldoc::why(
         fixture("bazel-tree/bazel-bin/cc/gen_ops"),
         &inside(fixture("bazel-tree")),

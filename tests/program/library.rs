@@ -78,7 +78,7 @@ fn assert_same(report: &Report, document: &Value) {
 }
 
 #[test]
-fn a_diagnosis_is_the_programs() {
+fn a_diagnosis_matches_the_programs() {
     let (sandbox, mut options) = broken_tree();
     let (file, tree) = (sandbox.path(PROGRAM), sandbox.path("tree"));
     let report = dyldoc::why(&file, &options).unwrap();
@@ -125,7 +125,7 @@ fn a_diagnosis_is_the_programs() {
 }
 
 #[test]
-fn a_plan_writes_what_the_program_writes_and_either_takes_it_back() {
+fn a_plan_writes_what_the_program_writes_and_either_can_undo_it() {
     let (sandbox, options) = broken_tree();
     let (file, original) = (sandbox.path(PROGRAM), sandbox.read(PROGRAM));
     let plan = dyldoc::fix([&file], &options).unwrap();
@@ -153,7 +153,7 @@ fn a_plan_writes_what_the_program_writes_and_either_takes_it_back() {
 }
 
 #[test]
-fn a_bundle_is_the_programs() {
+fn a_bundle_matches_the_programs() {
     let (sandbox, mut options) = broken_tree();
     let dir = sandbox.path("tree/bazel-bin/cc");
     options.output = Some(sandbox.path("by-library"));
