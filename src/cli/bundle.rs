@@ -1,4 +1,4 @@
-//! `dyldoc bundle`.
+//! `dyldoc bundle`: makes each app, wheel or directory self-contained.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! `dyldoc check`.
+//! `dyldoc check`: audits files and directories, and prints the result for a terminal or CI.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! `dyldoc fix`.
+//! `dyldoc fix`: plans repairs and, unless this is a dry run, writes them.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! `dyldoc generate`.
+//! `dyldoc generate`: prints man pages, shell completions and the JSON Schema.
 
 use clap::CommandFactory;
 use schemars::generate::SchemaSettings;

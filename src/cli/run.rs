@@ -1,4 +1,4 @@
-//! `dyldoc run`.
+//! `dyldoc run`: replaces this process with a tool, in an environment in which the tool loads.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;

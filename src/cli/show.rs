@@ -1,4 +1,4 @@
-//! `dyldoc show`.
+//! `dyldoc show`: prints the headers of each file.
 
 use std::path::PathBuf;
 

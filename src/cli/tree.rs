@@ -1,4 +1,4 @@
-//! `dyldoc tree`.
+//! `dyldoc tree`: prints the dependency graph of one binary as a tree, as JSON or for Graphviz.
 
 use std::path::PathBuf;
 

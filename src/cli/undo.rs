@@ -1,4 +1,4 @@
-//! `dyldoc undo`.
+//! `dyldoc undo`: lists, reverts or forgets the changes in the journal.
 
 use std::num::NonZeroUsize;
 

@@ -1,4 +1,4 @@
-//! `dyldoc why`.
+//! `dyldoc why`: picks the query that the arguments describe, and prints its diagnosis.
 
 use std::ffi::OsString;
 use std::fs::File;
