@@ -361,6 +361,7 @@ impl<'a, T> PathGenerator<'a, T> {
             .then(|| versions.parent())
     }
 
+    /// Expands `@executable_path`, or records why `unexpanded` cannot be expanded.
     fn at_executable_path(&mut self, unexpanded: &Name, rest: &[u8], rule: Rule) -> ControlFlow<T> {
         let graph = &self.dyld.graph;
         match graph.context.executable {

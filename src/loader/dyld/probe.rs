@@ -62,6 +62,8 @@ impl DyldState<'_> {
             return Err(Outcome::RelativeRefused);
         }
         let cached = self.cached_name_of(candidate);
+        // R31: from macOS 13, dyld takes a cached library without looking at the disk, unless an
+        // environment variable could override it.
         let trusts_cache = self.policy.has_cryptex() && !self.variables.may_override_cache();
         let on_disk = match &cached {
             Some(name) if trusts_cache || self.by_name.contains_key(name) => Err(Outcome::Absent),
@@ -119,6 +121,7 @@ impl DyldState<'_> {
             && is_system(&path.normalized())
     }
 
+    /// The system library with the install name `name`, from the cache, the SDK or by assumption.
     fn system_library(&self, name: Name) -> Result<FoundLibrary, Outcome> {
         if let Some(&node) = self.by_name.get(&name) {
             return Ok(FoundLibrary::Loaded(node));

@@ -162,8 +162,10 @@ impl Sdk {
             .map_err(|why| (self.dir().join(&file.path[1..]), why))
     }
 
+    /// Follows the re-exports of the library at `path`, and merges the symbols of all of them.
     fn collect_exports(&self, path: &Name, target: SdkTarget) -> StubExports {
         let mut exports = StubExports::default();
+        // The libraries in the stub files read so far. These are preferred to a separate file.
         let mut inlined: HashMap<Name, Arc<StubLibrary>> = HashMap::default();
         let mut seen = HashSet::from_iter([path.clone()]);
         let mut libraries = Vec::new();

@@ -182,6 +182,7 @@ fn order_defect(segments: &[Segment], any_address: bool) -> Option<String> {
     None
 }
 
+/// An executable needs exactly one entry point, and a DriverKit driver must have none.
 fn entry_defect(macho: &MachO) -> Option<&'static str> {
     let is_driver = macho.build().platform == Platform::DRIVERKIT;
     match (macho.main_commands, macho.thread_commands) {

@@ -53,6 +53,7 @@ pub struct DyldState<'a> {
     pub attempts: Cell<usize>,
 }
 
+/// What the walk knows about an image, besides its [`Node`].
 pub struct NodeState {
     /// The absolute path by which the image was found, before symlinks were resolved.
     pub reached_as: Name,
@@ -131,6 +132,7 @@ impl<'a> DyldState<'a> {
         executable: Option<&Subject>,
     ) -> Self {
         let policy = system::policy(machine, process);
+        // Without a host, the subject determines the architecture and the platform.
         let first = executable.unwrap_or(subject);
         let arch = process
             .arch

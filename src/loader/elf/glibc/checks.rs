@@ -98,7 +98,8 @@ fn loaded_library(walk: &GlibcWalk, file: &Name) -> Option<(Name, Option<Arc<Ima
 /// `loaded` is the library's path if another image has loaded it, which makes the orphan harmless.
 fn report_orphan(walk: &mut GlibcWalk, node: NodeId, need: &VersionNeed, loaded: Option<Name>) {
     let ld_so = &walk.state.glibc.ld_so;
-    // `checks_p_align` is unknown if the loader's file could not be inspected.
+    // A loader whose file could not be read, so that `checks_p_align` is `None`, is assumed to have
+    // assertions.
     let message = message::orphaned_need(ld_so.asserts || ld_so.checks_p_align.is_none());
     let fatal = loaded.is_none();
     let kind = ObjectionKind::OrphanedNeed {

@@ -163,7 +163,7 @@ pub fn installed_loader(machine: &Machine, arch: Arch) -> Option<Name> {
 }
 
 /// Whether the target has glibc's loader for `arch`. The stub that gcompat puts at the same path
-/// does not count, and is recognized by its lack of symbol versions.
+/// does not count, and is recognized by having no symbol versions.
 pub fn is_installed(machine: &Machine, arch: Arch) -> bool {
     standard_loader(machine, arch).is_some_and(|loader| {
         let elf = loader.image.elf();
