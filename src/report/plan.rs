@@ -188,10 +188,9 @@ impl PlanResult {
             Verdict::Fails => {
                 style.severe(Severity::Error, format!("{} left", plural(errors, "error")))
             }
-            Verdict::Unknown => style.severe(
-                Severity::Warning,
-                "could not determine whether everything loads",
-            ),
+            Verdict::Unknown => {
+                style.severe(Severity::Warning, "whether everything loads is unknown")
+            }
             Verdict::Loads if self.is_for_clean_machine => {
                 style.good("loads on a clean machine in simulation")
             }

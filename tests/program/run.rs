@@ -180,7 +180,7 @@ fn a_variable_leads_to_the_library() {
         .unwrap();
     assert_eq!(
         told,
-        "dyldoc: tool cannot load libanswer.so; starting it with LD_LIBRARY_PATH."
+        "dyldoc: tool cannot load libanswer.so; starting it with LD_LIBRARY_PATH set."
     );
     assert_eq!(cure.lines().count(), 1);
     sandbox.run(cure.split_whitespace()).expect(0);

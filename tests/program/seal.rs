@@ -200,7 +200,7 @@ fn each_kind_of_damage_is_named_and_the_printed_command_cures_it() {
         ),
         (
             &write("Frameworks/Kit.framework/Versions/A/Resources/kit.txt"),
-            "Kit.framework is broken: Resources/kit.txt",
+            "Kit.framework is invalid: Resources/kit.txt",
         ),
         (
             &write("_CodeSignature/CodeResources"),

@@ -62,7 +62,7 @@ fn each_message_gets_its_cause_and_a_cure() {
             "System.DllNotFoundException: Unable to load shared library 'gdiplus' or one of its dependencies. In order to help diagnose loading problems, consider setting the LD_DEBUG environment variable: libgdiplus: cannot open shared object file: No such file or directory".into(),
             "not-installed", &["install -y libgdiplus", "--dlopen gdiplus"],
         ),
-        (lacks("_iconv", "/usr/lib/libcrate.2.dylib", "/forge/lib/libiconv.2.dylib"), "shadowed-library", &["take /forge/lib out of DYLD_LIBRARY_PATH"]),
+        (lacks("_iconv", "/usr/lib/libcrate.2.dylib", "/forge/lib/libiconv.2.dylib"), "shadowed-library", &["remove /forge/lib from DYLD_LIBRARY_PATH"]),
         (lacks("_SecKilnCreate", "/k/tool", "flat namespace"), "min-os-too-new", &["update macOS"]),
         (lacks("_NSS_Init", "/k/tool", "flat namespace"), "version-skew", &["wrong architecture"]),
         ("ImportError: /k/quick.so: undefined symbol: _ZN4core5ErrorC1ESs".into(), "abi-mismatch", &["_GLIBCXX_USE_CXX11_ABI=0"]),
