@@ -5,11 +5,12 @@ use clap::{Command, Error};
 
 /// Makes the error name the subcommands that do take the flag. clap would suggest the flag with the
 /// most similar spelling instead, such as `--portable` for `fix --import`.
-pub fn suggest_commands(mut error: Error, program: &Command) -> Error {
+pub fn suggest_commands(mut error: Error, mut program: Command) -> Error {
     let flag = match (error.kind(), error.get(ContextKind::InvalidArg)) {
         (ErrorKind::UnknownArgument, Some(ContextValue::String(flag))) => flag.clone(),
         _ => return error,
     };
+    program.build();
     let owners: Vec<String> = program
         .get_subcommands()
         .filter(|command| has_flag(command, &flag))

@@ -40,7 +40,9 @@ struct Cli {
     output: output::OutputArgs,
 }
 
+// Only the chosen subcommand's flags are built, which shortens start-up.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Check whether a binary loads, and if not, explain why and how to fix it
     Why(why::WhyArgs),
@@ -98,7 +100,7 @@ pub fn main() -> ExitCode {
         }
         _ => {
             let Cli { command, output } = Cli::try_parse()
-                .unwrap_or_else(|error| misplaced::suggest_commands(error, &Cli::command()).exit());
+                .unwrap_or_else(|error| misplaced::suggest_commands(error, Cli::command()).exit());
             output.install();
             run(command)
         }

@@ -107,7 +107,7 @@ impl DyldState<'_> {
                 .map(|index| cache.file.install_name(index).clone()),
             None => self
                 .stubbed_name(path)
-                .or_else(|| system_libraries::install_name(path, self.policy.0).cloned()),
+                .or_else(|| system_libraries::install_name(path, self.policy.0)),
         }
     }
 

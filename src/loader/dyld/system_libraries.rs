@@ -10,55 +10,92 @@ use crate::model::{Name, Version};
 
 const FRAMEWORKS: &str = "/System/Library/Frameworks";
 
-/// Maps each path or alias to the install name, and to the macOS version that removed the library.
-static KNOWN: LazyLock<HashMap<Name, (Name, Option<Version>)>> = LazyLock::new(|| {
-    let mut known = HashMap::default();
-    let mut section = "";
+/// One section of the list: a path with a gap for the name, and the libraries by name or alias.
+/// Paths are built only when they are looked up, which keeps start-up fast.
+struct ListSection {
+    prefix: &'static str,
+    suffix: &'static str,
+    libraries: HashMap<&'static [u8], SystemLibrary>,
+}
+
+#[derive(Clone, Copy)]
+struct SystemLibrary {
+    name: &'static str,
+    /// For a framework, its directory in `Versions`.
+    version: &'static str,
+    /// The macOS version that no longer has it.
+    removed: Option<Version>,
+}
+
+/// The last section has the frameworks.
+static SECTIONS: LazyLock<Vec<ListSection>> = LazyLock::new(|| {
+    let mut sections = Vec::new();
     let lines = include_str!("system_libraries.txt")
         .lines()
         .filter(|line| !line.starts_with('#'));
-    for word in lines.flat_map(str::split_whitespace) {
+    for word in lines.flat_map(str::split_ascii_whitespace) {
         if word.starts_with('[') {
-            section = word.trim_matches(['[', ']']);
+            let pattern = word.trim_matches(['[', ']']);
+            let (prefix, suffix) = pattern.split_once('%').unwrap_or_default();
+            sections.push(ListSection {
+                prefix,
+                suffix,
+                libraries: HashMap::default(),
+            });
             continue;
         }
-        let (word, removed) = word
-            .split_once('<')
-            .map_or((word, None), |(word, since)| (word, since.parse().ok()));
-        // Each group has the paths of one library, with its install name first.
-        let groups: Vec<Vec<String>> = if section == "frameworks" {
-            let (name, version) = word.split_once('/').unwrap_or((word, "A"));
-            let inner = [&format!("Versions/{version}/"), "Versions/Current/", ""];
-            let paths = inner.map(|inner| format!("{FRAMEWORKS}/{name}.framework/{inner}{name}"));
-            vec![
-                paths.into(),
-                vec![format!("/usr/lib/swift/libswift{name}.dylib")],
-            ]
-        } else {
-            vec![
-                word.split(['=', ','])
-                    .map(|name| section.replace('%', name))
-                    .collect(),
-            ]
+        let (word, removed) = word.split_once('<').unwrap_or((word, ""));
+        let (names, version) = word.split_once('/').unwrap_or((word, "A"));
+        let library = SystemLibrary {
+            name: names.split('=').next().unwrap_or(names),
+            version,
+            removed: removed.parse().ok(),
         };
-        for paths in groups {
-            for path in &paths {
-                known.insert(Name::new(path), (Name::new(&paths[0]), removed));
-            }
+        let section = sections.last_mut().expect("the list starts with a section");
+        for name in names.split(['=', ',']) {
+            section.libraries.insert(name.as_bytes(), library);
         }
     }
-    known
+    sections
 });
 
+impl ListSection {
+    fn get(&self, name: &[u8], macos: Version) -> Option<&SystemLibrary> {
+        let library = self.libraries.get(name)?;
+        let is_present = library.removed.is_none_or(|removed| macos < removed);
+        is_present.then_some(library)
+    }
+}
+
 /// The install name of a listed library, given any of its paths.
-pub fn install_name(path: &[u8], macos: Version) -> Option<&'static Name> {
+pub fn install_name(path: &[u8], macos: Version) -> Option<Name> {
     if !path.starts_with(b"/usr/lib/") && !path.starts_with(FRAMEWORKS.as_bytes()) {
         return None;
     }
-    KNOWN
-        .get(path)
-        .filter(|(_, removed)| removed.is_none_or(|removed| macos < removed))
-        .map(|(name, _)| name)
+    let (frameworks, dylibs) = SECTIONS.split_last()?;
+    for section @ ListSection { prefix, suffix, .. } in dylibs {
+        if let Some(name) = between(path, prefix, suffix)
+            && let Some(library) = section.get(name, macos)
+        {
+            return Some(Name::new([prefix, library.name, suffix].concat()));
+        }
+    }
+    // Any framework may have a Swift overlay.
+    if let Some(name) = between(path, "/usr/lib/swift/libswift", ".dylib") {
+        return frameworks.get(name, macos).map(|_| Name::new(path));
+    }
+    let (_, leaf) = path.rsplit_once_str("/")?;
+    let SystemLibrary { name, version, .. } = frameworks.get(leaf, macos)?;
+    let framework = format!("{FRAMEWORKS}/{name}.framework/");
+    let inner = between(path, &framework, name)?;
+    let is_known_path = matches!(inner, b"" | b"Versions/Current/")
+        || between(inner, "Versions/", "/") == Some(version.as_bytes());
+    is_known_path.then(|| Name::new(format!("{framework}Versions/{version}/{name}")))
+}
+
+fn between<'a>(text: &'a [u8], prefix: &str, suffix: &str) -> Option<&'a [u8]> {
+    text.strip_prefix(prefix.as_bytes())?
+        .strip_suffix(suffix.as_bytes())
 }
 
 /// Whether macOS is known to have a library at an absolute load path. There is no list of private
