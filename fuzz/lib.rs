@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dyldoc::fuzzing::model::macho::SignatureFault;
+use dyldoc::fuzzing::model::macho::SignatureProblem;
 use dyldoc::fuzzing::model::{Binary, Edit, Format, Image, Kind, Name, Version};
 use dyldoc::fuzzing::{self, Policy, Rewritten, Source};
 
@@ -91,10 +91,10 @@ fn check_signature(new: &dyn Source, before: &Image, after: &Image, edits: &[Edi
     let must_be_valid = match fault(before) {
         None => edits.contains(&Edit::Resign) && before.macho().is_some() && before.arch.is_arm64(),
         Some(None) => true,
-        Some(Some(SignatureFault::StaleHeader)) => edits
+        Some(Some(SignatureProblem::StaleHeader)) => edits
             .iter()
             .any(|e| matches!(e, Edit::Resign | Edit::RehashHeader)),
-        Some(Some(SignatureFault::Damaged(_))) => edits.contains(&Edit::Resign),
+        Some(Some(SignatureProblem::Damaged(_))) => edits.contains(&Edit::Resign),
     };
     if must_be_valid {
         assert_eq!(fault(after), Some(None), "{edits:?}");

@@ -1,4 +1,5 @@
-//! Runs every file under `tests/scenarios/` through the program. The README there describes the format.
+//! Runs every file under `tests/scenarios/` through the program. The README there describes the
+//! format.
 
 mod support;
 

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use super::{on_own_threads, os_str, plain_style};
 use crate::model::{self, Name, macho};
-use crate::ops::show::{Shown, SymbolLists};
+use crate::ops::show::{ShownBinary, SymbolLists};
 use crate::ops::{self, Error, Options};
 use crate::report::{self, json};
 
@@ -41,7 +41,7 @@ pub fn show(path: impl AsRef<Path>, options: &Options) -> Result<Binary, Error> 
 /// `Display` and `Serialize` give the output of `dyldoc show`, which includes some details that
 /// have no method here, such as entitlements.
 #[derive(Debug)]
-pub struct Binary(Shown);
+pub struct Binary(ShownBinary);
 
 /// The file format of a [`Binary`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -197,7 +197,7 @@ impl<'a> Slice<'a> {
 
     /// The number of free bytes after the load commands of a Mach-O slice, which edits can use.
     pub fn header_padding(self) -> Option<u64> {
-        Some(self.image.macho()?.header_room)
+        Some(self.image.macho()?.header_padding)
     }
 
     /// The code signature of a signed Mach-O slice.
@@ -219,12 +219,12 @@ impl<'a> Dependency<'a> {
 
     /// The library's compatibility version at link time, such as `1.0.0`. For ELF it is `0.0.0`.
     pub fn compatibility_version(self) -> String {
-        self.0.compatibility_version.in_full()
+        self.0.compatibility_version.to_full_string()
     }
 
     /// The library's current version at link time. For ELF it is `0.0.0`.
     pub fn current_version(self) -> String {
-        self.0.current_version.in_full()
+        self.0.current_version.to_full_string()
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Receipt, on_own_threads};
-use crate::ops::undo::{ChangeState, Listed};
+use crate::ops::undo::{ChangeState, JournalListing};
 use crate::ops::{self, Error, Options};
 use crate::report::journal;
 
@@ -84,13 +84,13 @@ pub fn history(options: &Options) -> History {
 
 /// The contents of the journal. `Display` gives the output of `dyldoc undo --list`.
 #[derive(Debug)]
-pub struct History(Vec<Listed>);
+pub struct History(Vec<JournalListing>);
 
 /// Everything that one command wrote.
 #[derive(Clone, Copy, Debug)]
 pub struct HistoryEntry<'a> {
     index: usize,
-    listed: &'a Listed,
+    listed: &'a JournalListing,
 }
 
 impl History {

@@ -380,7 +380,8 @@ impl<'a> Unchecked<'a> {
         &self.0.reason
     }
 
-    /// The code of the matching finding, which can be put in [`Options::allow`](crate::Options::allow).
+    /// The code of the matching finding, which can be put in
+    /// [`Options::allow`](crate::Options::allow).
     pub fn code(self) -> &'a str {
         self.0.code.as_str()
     }

@@ -17,7 +17,8 @@ pub struct BundleArgs {
     /// Write each wheel into DIR, with the most compatible platform tag that it satisfies
     #[arg(short, long, value_name = "DIR", conflicts_with = "output")]
     wheel_dir: Option<PathBuf>,
-    /// Fail unless the result satisfies this platform tag, such as manylinux_2_28_x86_64 [default: $AUDITWHEEL_PLAT]
+    /// Fail unless the result satisfies this platform tag, such as manylinux_2_28_x86_64 [default:
+    /// $AUDITWHEEL_PLAT]
     #[arg(long, value_name = "TAG")]
     plat: Option<String>,
     /// Tag each wheel with --plat, even if it would run on older systems
@@ -26,7 +27,8 @@ pub struct BundleArgs {
     /// Fail unless every binary has these architectures, such as x86_64,arm64
     #[arg(long, value_name = "LIST")]
     require_archs: Option<String>,
-    /// Also ship a library or directory that is only opened with dlopen; DEST is a directory in the package
+    /// Also ship a library or directory that is only opened with dlopen; DEST is a directory in the
+    /// package
     #[arg(long, value_name = "SRC[:DEST]")]
     add: Vec<OsString>,
     /// Strip the copied libraries, with $STRIP or else strip

@@ -5,7 +5,8 @@ use crate::report::explain;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A code, such as origin-in-rpath, or a term, such as @rpath or install name [default: list them all]
+    /// A code, such as origin-in-rpath, or a term, such as @rpath or install name [default: list
+    /// them all]
     #[arg(value_name = "TOPIC")]
     words: Vec<String>,
 }

@@ -21,8 +21,8 @@ pub struct FixArgs {
     /// Verify the hash of every signed page, not only of the headers
     #[arg(long)]
     deep: bool,
-    /// Make directories work on a clean machine: use only their own libraries, by relative paths, and remove rpaths
-    /// that point outside them
+    /// Make directories work on a clean machine: use only their own libraries, by relative paths,
+    /// and remove rpaths that point outside them
     #[arg(long)]
     portable: bool,
     #[command(flatten)]

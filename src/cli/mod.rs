@@ -29,8 +29,9 @@ type CliError = Box<dyn std::error::Error>;
 
 /// Diagnose and repair dynamic library loading errors.
 ///
-/// dyldoc simulates the dynamic loaders of macOS, glibc and musl without running anything. The exit status is 0 if
-/// everything was checked and loads, 1 if a load would fail, and 2 if something could not be checked.
+/// dyldoc simulates the dynamic loaders of macOS, glibc and musl without running anything. The exit
+/// status is 0 if everything was checked and loads, 1 if a load would fail, and 2 if something
+/// could not be checked.
 #[derive(Parser)]
 #[command(name = "dyldoc", version, max_term_width = 110)]
 struct Cli {
@@ -113,8 +114,8 @@ pub fn main() -> ExitCode {
 }
 
 /// Limits the number of threads under `ulimit -v`. mimalloc reserves 1 GiB of address space if it
-/// can, and glibc up to 128 MiB for each thread, so one thread for each core of a large machine could
-/// use up the limit and leave no space even for another stack.
+/// can, and glibc up to 128 MiB for each thread, so one thread for each core of a large machine
+/// could use up the limit and leave no space even for another stack.
 fn fit_threads_to_address_space() {
     const BYTES_PER_THREAD: u64 = 1 << 30;
     let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::As).current else {
@@ -122,7 +123,8 @@ fn fit_threads_to_address_space() {
     };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = ((limit / BYTES_PER_THREAD) as usize).clamp(1, cores);
-    // This fails only if no thread can be started, and commands that use no threads still work then.
+    // This fails only if no thread can be started, and commands that use no threads still work
+    // then.
     let _ = rayon::ThreadPoolBuilder::new()
         .num_threads(threads)
         .use_current_thread()

@@ -22,8 +22,8 @@ pub enum OutputFormat {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Target machine")]
 pub struct TargetArgs {
-    /// Use DIR as the target machine's /; absolute symlinks and .. stay inside it. DIR may also be a saved container
-    /// image, and paths are then paths inside the image
+    /// Use DIR as the target machine's /; absolute symlinks and .. stay inside it. DIR may also be
+    /// a saved container image, and paths are then paths inside the image
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
     /// macOS version to simulate [default: the SDK's version, else the target's, else 26]
@@ -44,10 +44,12 @@ pub struct TargetArgs {
     /// Start from an empty environment instead of dyldoc's own; implied by --root
     #[arg(long)]
     clean_env: bool,
-    /// Working directory of the simulated process [default: the current directory, or / with --root]
+    /// Working directory of the simulated process [default: the current directory, or / with
+    /// --root]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
-    /// Program that opens this library or plug-in with dlopen [default: inferred from its bundle, venv or conda prefix]
+    /// Program that opens this library or plug-in with dlopen [default: inferred from its bundle,
+    /// venv or conda prefix]
     #[arg(long, value_name = "EXE")]
     host: Option<PathBuf>,
     /// Library that the program has already opened
@@ -91,13 +93,16 @@ impl TargetArgs {
 
 #[derive(clap::Args)]
 pub struct ConfigArgs {
-    /// Assume that users supply this library; PATTERN is part of its name or path, or a glob with * and ?
+    /// Assume that users supply this library; PATTERN is part of its name or path, or a glob with *
+    /// and ?
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<String>,
-    /// Skip files and directories whose paths end in PATTERN; in fix and bundle, this only waives what could not be checked
+    /// Skip files and directories whose paths end in PATTERN; in fix and bundle, this only waives
+    /// what could not be checked
     #[arg(long, value_name = "PATTERN")]
     ignore: Vec<String>,
-    /// Drop findings with this code or main cause; in fix and bundle, this only waives what could not be checked
+    /// Drop findings with this code or main cause; in fix and bundle, this only waives what could
+    /// not be checked
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     allow: Vec<Code>,
     /// Configuration file [default: the nearest dyldoc.toml in the current directory or above]

@@ -17,7 +17,7 @@ use crate::report::Style;
 use crate::report::json::{Document, GraphEntries};
 use crate::report::{diagnosis, worded};
 
-/// The output options that every command takes.
+// The output options that every command takes. A doc comment here would replace the help text.
 #[derive(Clone, Copy, Default, clap::Args)]
 #[command(next_help_heading = "Output")]
 pub struct OutputArgs {

@@ -8,7 +8,8 @@ use crate::report::journal;
 
 #[derive(clap::Args)]
 pub struct UndoArgs {
-    /// Number of the change, as shown by --list [default: the last change made from this directory or to a file in it]
+    /// Number of the change, as shown by --list [default: the last change made from this directory
+    /// or to a file in it]
     number: Option<NonZeroUsize>,
     /// List the changes that can be undone, newest first
     #[arg(long, conflicts_with_all = ["number", "forget"])]

@@ -11,8 +11,8 @@ use crate::ops::{self, Diagnosis, Options, Problem};
 
 #[derive(clap::Args)]
 pub struct WhyArgs {
-    /// Program, library, plug-in, .app or .framework; with LIBRARY, also any directory or archive [default: the entry
-    /// point, if --root is a container image]
+    /// Program, library, plug-in, .app or .framework; with LIBRARY, also any directory or archive
+    /// [default: the entry point, if --root is a container image]
     #[arg(group = "subject", required_unless_present_any = ["root", "log", "import", "dlopen"])]
     file: Option<PathBuf>,
     /// Show which binaries need this library, and which search rule found it
@@ -23,7 +23,8 @@ pub struct WhyArgs {
     /// Check the binaries that are loaded by importing this Python module or distribution
     #[arg(long, value_name = "MODULE", group = "subject")]
     import: Option<String>,
-    /// Python interpreter for --import [default: the active venv's or conda environment's, else the first in PATH]
+    /// Python interpreter for --import [default: the active venv's or conda environment's, else the
+    /// first in PATH]
     #[arg(long, value_name = "EXE", conflicts_with_all = ["file", "log", "dlopen", "host"])]
     python: Option<PathBuf>,
     /// Show what dlopen(NAME) loads in the program given with --host

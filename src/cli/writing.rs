@@ -12,7 +12,8 @@ pub struct WriteArgs {
     /// Print the planned changes without writing anything
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Write a repaired copy to PATH, with paths adjusted for that location, and leave the input unchanged
+    /// Write a repaired copy to PATH, with paths adjusted for that location, and leave the input
+    /// unchanged
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
     /// Do not record the change for `dyldoc undo`
@@ -35,16 +36,19 @@ pub struct ConsentArgs {
     /// Clear an ELF library's executable stack flag, which few libraries really need
     #[arg(long)]
     clear_execstack: bool,
-    /// Edit files that are signed with a certificate (they become ad-hoc signed) or have a FIPS checksum file
+    /// Edit files that are signed with a certificate (they become ad-hoc signed) or have a FIPS
+    /// checksum file
     #[arg(long)]
     replace_certificate: bool,
     /// Edit files that belong to Homebrew, MacPorts, Nix or the system's package manager
     #[arg(long)]
     edit_managed: bool,
-    /// If the header padding is too small for an edit, remove rpaths that point into the build machine
+    /// If the header padding is too small for an edit, remove rpaths that point into the build
+    /// machine
     #[arg(long)]
     drop_build_rpaths: bool,
-    /// If the header padding is too small for an edit, remove LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE
+    /// If the header padding is too small for an edit, remove LC_SOURCE_VERSION and an empty
+    /// LC_DATA_IN_CODE
     #[arg(long)]
     drop_optional_commands: bool,
 }

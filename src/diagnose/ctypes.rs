@@ -1,12 +1,12 @@
-//! Works out which installed libraries a Python package opens with ctypes or cffi. No binary records
-//! these dependencies, so they are inferred from the strings in the package's source.
+//! Works out which installed libraries a Python package opens with ctypes or cffi. No binary
+//! records these dependencies, so they are inferred from the strings in the package's source.
 
 use bstr::ByteSlice;
 
 use super::{Scope, audit, locate};
 use crate::loader::{Machine, Subject};
 use crate::model::{Format, Name, Process};
-use crate::package::python::Seeker;
+use crate::package::python::CtypesCaller;
 use crate::package::{LibraryName, providers};
 
 /// Why the libraries that a source file opens cannot be checked.
@@ -24,7 +24,7 @@ pub fn opened_libraries(
     process: &Process,
     scope: &Scope,
     python: &Subject,
-    seeker: &Seeker,
+    seeker: &CtypesCaller,
 ) -> Result<Vec<Name>, Unresolved> {
     let shipped = shipped_with(machine, &seeker.package);
     // A package that ships a library uses the system's copy only as a last resort.
@@ -33,8 +33,8 @@ pub fn opened_libraries(
     }
     let format = python.binary.format();
     let installed = |name: &Name| find_library(machine, process, scope, python, name);
-    // Sources name the libraries of every platform, in several spellings, so only a well-known library
-    // is reported as absent.
+    // Sources name the libraries of every platform, in several spellings, so only a well-known
+    // library is reported as absent.
     let known = (seeker.sought.iter()).filter_map(|name| providers::file_of(name, format));
     let known: Vec<Name> = known.collect();
     if !known.is_empty() && known.iter().all(|name| installed(name).is_none()) {
@@ -55,8 +55,8 @@ pub fn opened_libraries(
     Ok(libraries)
 }
 
-/// Imitates `ctypes.util.find_library`. Any version counts, because code that names one version often
-/// tries others. The interpreter's own prefix comes first, as it does in conda.
+/// Imitates `ctypes.util.find_library`. Any version counts, because code that names one version
+/// often tries others. The interpreter's own prefix comes first, as it does in conda.
 fn find_library(
     machine: &Machine,
     process: &Process,
@@ -72,7 +72,7 @@ fn find_library(
             return Some(path);
         }
     }
-    let installed = locate::installed_as(machine, process, scope, python.loader(), &stem);
+    let installed = locate::find_installed(machine, process, scope, python.loader(), &stem);
     installed.into_iter().next()
 }
 
@@ -84,7 +84,8 @@ fn is_named_as_library(word: &Name, format: Format) -> bool {
         }
 }
 
-/// Returns the binaries in a package, and in its sibling directories such as `_NAME_data` or `NAME.libs`.
+/// Returns the binaries in a package, and in its sibling directories such as `_NAME_data` or
+/// `NAME.libs`.
 fn shipped_with(machine: &Machine, package: &Name) -> Vec<Subject> {
     let leaf = package.leaf().case_folded();
     let name = leaf.strip_suffix(b".py").unwrap_or(&leaf);

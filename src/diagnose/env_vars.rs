@@ -139,7 +139,7 @@ pub fn unverified(loader: &dyn Loader, process: &Process, library: &Name) -> Adv
     let mut paths = SearchPaths::new(loader, None, process);
     paths.append(&LibraryDir::containing(loader, library));
     let (variable, value) = paths.changed.remove(0);
-    Advice::SetVariable {
+    Advice::SetEnvVar {
         variable,
         value: Some(value),
     }
@@ -174,5 +174,5 @@ fn verify(
     works: &dyn Fn(&Graph) -> bool,
 ) -> Option<Advice> {
     let graph = sim.load_again(&sim.process.with_variable(variable, value.clone()))?;
-    works(&graph).then_some(Advice::SetVariable { variable, value })
+    works(&graph).then_some(Advice::SetEnvVar { variable, value })
 }

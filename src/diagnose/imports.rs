@@ -44,12 +44,12 @@ pub fn report(
             preloaded.push(path.clone());
         }
     }
-    // The sources only mention these files. One that fails may never be opened, or its failure may be
-    // caught, so it moves to the second round.
+    // The sources only mention these files. One that fails may never be opened, or its failure may
+    // be caught, so it moves to the second round.
     others.extend(preloaded.extract_if(.., |path| check.fails_alone(path)));
     others.extend(check.broken_binaries());
     let mut unresolved = Vec::new();
-    for seeker in &imported.opening.seekers {
+    for seeker in &imported.opening.ctypes_callers {
         match ctypes::opened_libraries(machine, process, scope, python, seeker) {
             Ok(libraries) => others.extend(libraries),
             Err(why) => unresolved.push((&seeker.source, why)),
@@ -147,7 +147,8 @@ impl ImportCheck<'_> {
         let mut broken = Vec::new();
         for path in paths {
             broken.extend(audit::damaged_in(self.machine, &path));
-            // A top-level extension module, such as cffi's backend, is often imported in a function.
+            // A top-level extension module, such as cffi's backend, is often imported in a
+            // function.
             if let Some(Module::Extension(_)) = self.environment.as_extension(path.clone())
                 && !imported.reaches(&path)
                 && self.fails_alone(&path)
@@ -163,7 +164,7 @@ impl ImportCheck<'_> {
     fn add_ctypes_findings(&self, report: &mut Report, source: &Name, why: ctypes::Unresolved) {
         let ctypes::Unresolved::Absent(library) = why else {
             let finding = Finding::new(Question::Loads, Issue::OpensUnnamedLibrary, source);
-            report.add([finding.advising(Advice::NameOpenedLibrary)]);
+            report.add([finding.with_advice(Advice::NameOpenedLibrary)]);
             return;
         };
         let is_about_library = |finding: &Finding| finding.dependency.as_ref() == Some(&library);
@@ -177,13 +178,13 @@ impl ImportCheck<'_> {
             .filter(|finding| is_about_library(finding))
         {
             finding.image = Some(source.clone());
-            finding.notes.push(Note::SoughtByCode(source.clone()));
+            finding.notes.push(Note::OpenedByPythonCode(source.clone()));
         }
         report.add(findings);
     }
 
-    /// Reports the problems that stop Python before it calls the loader, such as a module that is not
-    /// installed or is built for another interpreter.
+    /// Reports the problems that stop Python before it calls the loader, such as a module that is
+    /// not installed or is built for another interpreter.
     fn add_installation_findings(&self, report: &mut Report) {
         let imported = self.imported;
         for (modules, question) in [
@@ -191,18 +192,22 @@ impl ImportCheck<'_> {
             (&imported.possible, Question::PossibleImport),
         ] {
             report.add(modules.iter().filter_map(|path| {
-                let issue = Issue::IsOtherModule(python::true_name(self.machine, path)?);
-                Some(Finding::new(question, issue, path).advising(Advice::InstallForThisPython))
+                let issue = Issue::IsOtherModule(python::entry_point_name(self.machine, path)?);
+                Some(Finding::new(question, issue, path).with_advice(Advice::InstallForThisPython))
             }));
         }
         for (module, importer) in &imported.absent {
             let issue = Issue::NotInstalledForImport(module.clone());
             let finding = Finding::new(Question::Loads, issue, importer);
-            report.add([finding.advising(Advice::InstallRequirements)]);
+            report.add([finding.with_advice(Advice::InstallRequirements)]);
         }
         if imported.is_cut_short {
-            let finding = Finding::new(Question::Loads, Issue::ImportsCutShort, &imported.tops[0]);
-            report.add([finding.advising(Advice::TryImport)]);
+            let finding = Finding::new(
+                Question::Loads,
+                Issue::ImportLimitReached,
+                &imported.tops[0],
+            );
+            report.add([finding.with_advice(Advice::TryImport)]);
         }
         for (path, tag) in &imported.for_other_python {
             let cause = Cause::AbiMismatch(AbiMismatch::OtherPython {
@@ -210,7 +215,7 @@ impl ImportCheck<'_> {
                 interpreter: self.environment.tag().unwrap_or_default(),
             });
             let finding = Finding::new(Question::Loads, Issue::ForOtherPython, path).because(cause);
-            report.add([finding.advising(Advice::InstallForThisPython)]);
+            report.add([finding.with_advice(Advice::InstallForThisPython)]);
         }
         // A binary that was installed and then deleted is restored by reinstalling.
         for finding in &mut report.findings {
@@ -220,8 +225,8 @@ impl ImportCheck<'_> {
         }
     }
 
-    /// Returns the package's binaries that nothing in it links or imports, in two lists: the libraries
-    /// that its code may preload with ctypes before its extension modules, and the rest.
+    /// Returns the package's binaries that nothing in it links or imports, in two lists: the
+    /// libraries that its code may preload with ctypes before its extension modules, and the rest.
     fn unreferenced_binaries(&self) -> (Vec<Name>, Vec<Name>) {
         let is_library = |path: &Name| path.leaf().starts_with(b"lib");
         let mut files: Vec<Subject> = Vec::new();
@@ -246,7 +251,8 @@ impl ImportCheck<'_> {
     }
 
     /// Many packages contain a build for each platform. A file that does not match the interpreter
-    /// still counts if its path has no platform label, and it has the right format or a module's name.
+    /// still counts if its path has no platform label, and it has the right format or a module's
+    /// name.
     fn is_meant_for_this_platform(&self, file: &Subject) -> bool {
         let python = self.python;
         let has_format = file.binary.format() == python.binary.format();
@@ -271,8 +277,8 @@ fn new_findings(report: &Report, mut findings: Vec<Finding>) -> Vec<Finding> {
     findings
 }
 
-/// Returns the packages whose binaries may be opened without an `import`, and the other directories of
-/// their distributions. The flag is set for the packages that the user named.
+/// Returns the packages whose binaries may be opened without an `import`, and the other directories
+/// of their distributions. The flag is set for the packages that the user named.
 fn package_dirs(imported: &Imported) -> Vec<(Name, bool)> {
     let others = imported
         .opening
@@ -300,7 +306,8 @@ fn is_left_to_opener(environment: &Environment, graph: &Graph, finding: &Finding
         && !opened_for(graph, finding).is_some_and(is_module)
 }
 
-/// An installed library whose name appears in the package's code is most likely preloaded by that code.
+/// An installed library whose name appears in the package's code is most likely preloaded by that
+/// code.
 impl Surroundings for Imported {
     fn preloaded(&self, _: Simulation, edge: &Edge, failure: &Finding) -> Option<(Issue, Name)> {
         let library = failure.library.clone()?;
@@ -308,7 +315,7 @@ impl Surroundings for Imported {
             return Some((Issue::PreloadedByLauncher, library));
         }
         let is_opened_first = edge.purpose == Purpose::Link
-            && edge.met_no_file()
+            && edge.found_no_file()
             && self.opening.may_preload(&library)
             && !failure.has_cause(Code::LostSymlink);
         is_opened_first.then_some((Issue::NeedsPreload { is_by_code: true }, library))
@@ -321,7 +328,10 @@ fn opened_for(graph: &Graph, finding: &Finding) -> Option<Name> {
         .nodes
         .iter()
         .position(|node| Some(&node.path) == finding.image.as_ref())?;
-    let mut route = graph.route_to(node).into_iter().map(|id| &graph.nodes[id]);
+    let mut route = graph
+        .load_chain(node)
+        .into_iter()
+        .map(|id| &graph.nodes[id]);
     route
         .find(|node| graph.edges[node.loaded_by].purpose == Purpose::Open)
         .map(|node| node.path.clone())

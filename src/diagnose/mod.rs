@@ -27,7 +27,7 @@ mod surroundings;
 mod symbols;
 
 pub use checks::unreadable;
-pub use locate::given_as;
+pub use locate::find_in_given_dirs;
 pub use patterns::{PathPattern, Pattern};
 pub use reach::{Reach, Trees};
 pub use scope::Scope;
@@ -105,8 +105,9 @@ impl<'a> Simulation<'a> {
     }
 
     /// Expands an rpath or a dependency name of `owner` to an absolute path.
-    fn place_of(&self, owner: NodeId, entry: &Name) -> Option<Name> {
-        self.loader.place_of(self.graph, self.process, owner, entry)
+    fn expand_absolute(&self, owner: NodeId, entry: &Name) -> Option<Name> {
+        self.loader
+            .expand_absolute(self.graph, self.process, owner, entry)
     }
 
     pub fn path(&self, node: NodeId) -> &'a Name {
@@ -200,7 +201,7 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     if let Some(system) = context.not_simulated {
         return vec![
             sim.finding(Issue::NotSimulated(system), &context.subject)
-                .advising(Advice::CheckOnItsSystem),
+                .with_advice(Advice::CheckOnItsSystem),
         ];
     }
     let supplied = sim.scope.supplied_nodes(sim.graph);
@@ -229,15 +230,15 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
             Issue::OptionUnused(option, _) => Advice::DropOption(option),
             _ => Advice::RepairUnread,
         };
-        findings.push(sim.finding(issue.clone(), path).advising(advice));
+        findings.push(sim.finding(issue.clone(), path).with_advice(advice));
     }
-    if let Some(limit) = context.cut_short_at {
+    if let Some(limit) = context.search_limit_reached {
         // A repair cannot be verified on a partial load.
         findings
             .iter_mut()
             .for_each(|finding| finding.remedies.clear());
-        let finding = sim.finding(Issue::SearchCutShort { limit }, &context.subject);
-        findings.push(finding.advising(Advice::Build(BuildChange::FewerDirs)));
+        let finding = sim.finding(Issue::SearchLimitReached { limit }, &context.subject);
+        findings.push(finding.with_advice(Advice::Build(BuildChange::FewerDirs)));
     }
     findings.sort_by_key(Finding::severity);
     findings

@@ -1,5 +1,5 @@
-//! The patterns of `--exclude` and `--ignore`. Each records whether it has matched, so that an unused
-//! one can be reported.
+//! The patterns of `--exclude` and `--ignore`. Each records whether it has matched, so that an
+//! unused one can be reported.
 
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,14 +12,14 @@ use crate::model::{Format, Name};
 
 const LOCK: &str = "no panic under the lock";
 
-/// A pattern for libraries. With wildcards it must match a whole name or its last component. Without
-/// them it matches any substring.
+/// A pattern for libraries. With wildcards it must match a whole name or its last component.
+/// Without them it matches any substring.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     glob: glob::Pattern,
     has_matched: Arc<AtomicBool>,
-    /// The dependencies that have resolved to a matching path. They stay excluded even in loads that
-    /// do not find them.
+    /// The dependencies that have resolved to a matching path. They stay excluded even in loads
+    /// that do not find them.
     dependencies: Arc<RwLock<HashSet<Name>>>,
 }
 
@@ -44,8 +44,9 @@ impl Pattern {
         )
     }
 
-    /// Excludes `dependency` from now on if `path`, which it resolved to, matches. For ELF, a substring
-    /// without a slash does not count, because any directory above the library might contain it.
+    /// Excludes `dependency` from now on if `path`, which it resolved to, matches. For ELF, a
+    /// substring without a slash does not count, because any directory above the library might
+    /// contain it.
     pub(super) fn match_path(&self, dependency: &Name, path: &Name, format: Format) {
         let text = self.glob.as_str();
         let is_part = (format == Format::MachO || text.contains('/')) && path.contains_str(text);
@@ -81,7 +82,8 @@ impl FromStr for Pattern {
 #[derive(Clone, Debug)]
 pub struct PathPattern {
     pub pattern: Pattern,
-    /// The project's directories. The components above them vary between checkouts, and are not matched.
+    /// The project's directories. The components above them vary between checkouts, and are not
+    /// matched.
     bases: Vec<Name>,
 }
 

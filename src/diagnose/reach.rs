@@ -1,12 +1,13 @@
-//! Decides whether a path stays inside a tree, and so whether it still works after the tree is moved.
+//! Decides whether a path stays inside a tree, and so whether it still works after the tree is
+//! moved.
 //!
 //! A *tree* is a directory, app or wheel that is shipped as a unit. An *entry* is an rpath, a
-//! dependency's path or the target of a symlink. An entry is followed one component at a time, as the
-//! loader expands it and the kernel resolves it, because a path that leaves the tree and comes back
-//! depends on the tree's name.
+//! dependency's path or the target of a symlink. An entry is followed one component at a time, as
+//! the loader expands it and the kernel resolves it, because a path that leaves the tree and comes
+//! back depends on the tree's name.
 //!
-//! A symlink inside the tree is checked as an entry of its own. So a path through it counts as inside,
-//! wherever the symlink leads.
+//! A symlink inside the tree is checked as an entry of its own. So a path through it counts as
+//! inside, wherever the symlink leads.
 
 use super::Simulation;
 use crate::loader::{self, Anchor};
@@ -26,7 +27,8 @@ pub enum Reach {
     /// An absolute path into the operating system's directories.
     System(Name),
     Outside(Name),
-    /// The entry is relative to whichever program loads the file, or has a token whose value is unknown.
+    /// The entry is relative to whichever program loads the file, or has a token whose value is
+    /// unknown.
     DependsOnHost,
 }
 
@@ -115,7 +117,7 @@ impl Trees<'_> {
             return None;
         };
         Some(if text.is_absolute() {
-            self.follow_absolute(&text, loader::is_system_of_any)
+            self.follow_absolute(&text, loader::is_any_system_path)
         } else {
             self.follow(&link.parent(), &text)
         })
@@ -137,8 +139,8 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    /// Returns the real directory that `@loader_path` or `$ORIGIN` stands for in `image`. For an ELF
-    /// library that was opened through a symlink, it is the symlink's directory.
+    /// Returns the real directory that `@loader_path` or `$ORIGIN` stands for in `image`. For an
+    /// ELF library that was opened through a symlink, it is the symlink's directory.
     pub fn origin_of(&self, image: NodeId) -> Name {
         let node = &self.graph.nodes[image];
         let opened_in = self.target().dir(&node.dir);
@@ -147,17 +149,17 @@ impl<'a> Simulation<'a> {
 
     /// Returns where an entry of `owner` leads, whichever program loads `owner`.
     pub fn classify(&self, owner: NodeId, entry: &Name) -> Reach {
-        if matches!(self.loader.anchor(entry), Anchor::ExecutablesDir(_))
+        if matches!(self.loader.anchor(entry), Anchor::ExecutableDir(_))
             && self.graph.context.executable != Some(owner)
         {
             return Reach::DependsOnHost;
         }
-        self.classify_here(owner, entry)
+        self.classify_in_process(owner, entry)
     }
 
     /// Like [`Self::classify`], for a file that may also be opened through one of the symlinks in
     /// `links`. An entry may be meant to work from a symlink's directory.
-    pub fn classify_behind(&self, links: &[Name], owner: NodeId, entry: &Name) -> Reach {
+    pub fn classify_with_links(&self, links: &[Name], owner: NodeId, entry: &Name) -> Reach {
         let reach = self.classify(owner, entry);
         if !reach.moves_with_tree()
             && let Anchor::OwnDir(relative) = self.loader.anchor(entry)
@@ -175,8 +177,8 @@ impl<'a> Simulation<'a> {
     }
 
     /// Returns where an entry of `owner` leads in this particular process.
-    pub fn classify_here(&self, owner: NodeId, entry: &Name) -> Reach {
-        let Some(expanded) = self.place_of(owner, entry) else {
+    pub fn classify_in_process(&self, owner: NodeId, entry: &Name) -> Reach {
+        let Some(expanded) = self.expand_absolute(owner, entry) else {
             return Reach::DependsOnHost;
         };
         let trees = self.trees();
@@ -186,7 +188,7 @@ impl<'a> Simulation<'a> {
                 self.loader.is_system(place) || self.loader.is_system(&expanded.normalized())
             }),
             Anchor::WorkingDirectory => trees.follow_absolute(&expanded, |_| false),
-            Anchor::ExecutablesDir(relative) => match self.graph.context.executable {
+            Anchor::ExecutableDir(relative) => match self.graph.context.executable {
                 Some(executable) => trees.follow(&self.origin_of(executable), relative),
                 None => Reach::DependsOnHost,
             },
@@ -213,11 +215,11 @@ impl<'a> Simulation<'a> {
     /// Classifies the path by which an edge's library was found. Returns `None` if it was not found
     /// through an entry, but through an environment variable or a default directory, for example.
     pub fn classify_route(&self, edge: &Edge) -> Option<Reach> {
-        let (owner, entry) = self.loader.way_taken(edge)?;
+        let (owner, entry) = self.loader.path_used(edge)?;
         let name = &edge.dependency.name;
         Some(match (&edge.winner()?.rule, self.loader.rpath_tail(name)) {
-            (Rule::Rpath { .. }, Some(tail)) => self.classify_here(owner, &entry.join(tail)),
-            _ => self.classify_here(owner, entry),
+            (Rule::Rpath { .. }, Some(tail)) => self.classify_in_process(owner, &entry.join(tail)),
+            _ => self.classify_in_process(owner, entry),
         })
     }
 }

@@ -92,13 +92,17 @@ impl<'a> RpathCache<'a> {
     }
 
     /// Returns the rpaths of `owner` whose directory may contain `tail`, each with its position.
-    pub fn that_may_lead_to(&self, owner: NodeId, tail: &[u8]) -> Vec<(usize, &ResolvedRpath<'a>)> {
+    pub fn possible_locations(
+        &self,
+        owner: NodeId,
+        tail: &[u8],
+    ) -> Vec<(usize, &ResolvedRpath<'a>)> {
         let image = self.of_image(owner);
         image.select(image.actual.as_ref(), tail)
     }
 
     /// Returns the rpaths of `owner` whose intended directory may contain `tail`.
-    pub fn that_may_be_meant_for(
+    pub fn possible_intended_locations(
         &self,
         owner: NodeId,
         tail: &[u8],
@@ -141,14 +145,14 @@ fn index(
 }
 
 fn resolve<'a>(sim: Simulation, owner: NodeId, entry: &'a Name) -> ResolvedRpath<'a> {
-    let expanded = sim.place_of(owner, entry);
+    let expanded = sim.expand_absolute(owner, entry);
     let dir = expanded.as_ref().and_then(|path| sim.target().dir(path));
     let is_relative = sim.loader.is_relative(entry);
     let is_list = entry.contains(&b':') && dir.is_none();
     let intended_dir = if is_list {
         None
-    } else if let Some((_, corrected)) = sim.loader.respell(entry) {
-        (sim.place_of(owner, &corrected)).and_then(|path| sim.target().dir(&path))
+    } else if let Some((_, corrected)) = sim.loader.correct_origin_token(entry) {
+        (sim.expand_absolute(owner, &corrected)).and_then(|path| sim.target().dir(&path))
     } else if is_relative {
         sim.real_dir(&sim.graph.nodes[owner].dir.join(entry))
     } else {
@@ -172,7 +176,7 @@ fn resolve<'a>(sim: Simulation, owner: NodeId, entry: &'a Name) -> ResolvedRpath
         intended_dir,
         is_list,
         is_relative,
-        foreign_token: sim.loader.respell(&first).map(|(len, _)| len),
+        foreign_token: sim.loader.correct_origin_token(&first).map(|(len, _)| len),
         bazel_label: bazel::label_in(entry),
         purpose,
     }

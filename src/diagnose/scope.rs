@@ -16,7 +16,8 @@ pub struct Scope {
     pub trees: Vec<Name>,
     /// Libraries that users supply themselves.
     pub exclude: Vec<Pattern>,
-    /// The package that `bundle` is making. System libraries and graphics drivers are never added to it.
+    /// The package that `bundle` is making. System libraries and graphics drivers are never added
+    /// to it.
     pub bundled: Option<Package>,
     /// Check the hash of every signed page.
     pub deep: bool,

@@ -13,13 +13,19 @@ pub trait Surroundings: Sync {
     /// replaces `failure`, and the library's path.
     fn preloaded(&self, sim: Simulation, edge: &Edge, failure: &Finding) -> Option<(Issue, Name)>;
 
-    /// If the edge's library comes from elsewhere at run time, such as from another package, returns
-    /// the issue that replaces `failure`.
-    fn left_to_others(&self, _sim: Simulation, _edge: &Edge, _failure: &Finding) -> Option<Issue> {
+    /// If the edge's library comes from elsewhere at run time, such as from another package,
+    /// returns the issue that replaces `failure`.
+    fn provided_elsewhere(
+        &self,
+        _sim: Simulation,
+        _edge: &Edge,
+        _failure: &Finding,
+    ) -> Option<Issue> {
         None
     }
 
-    /// Returns a file that exports `symbol`, and is neither loaded nor another build of a loaded library.
+    /// Returns a file that exports `symbol`, and is neither loaded nor another build of a loaded
+    /// library.
     fn exporter(&self, _sim: Simulation, _symbol: &Name) -> Option<&Subject> {
         None
     }
@@ -29,16 +35,20 @@ pub trait Surroundings: Sync {
         false
     }
 
-    /// Whether a file is installed in an environment, whose packages load their libraries in the right order.
+    /// Whether a file is installed in an environment, whose packages load their libraries in the
+    /// right order.
     fn is_installed(&self, _sim: Simulation, _path: &Name) -> bool {
         false
     }
 }
 
 impl Simulation<'_> {
-    /// Returns the finding that replaces `outline`, if the edge's library comes from elsewhere at run time.
-    pub(super) fn left_to_others(&self, edge: &Edge, outline: &Finding) -> Option<Finding> {
-        let issue = self.surroundings?.left_to_others(*self, edge, outline)?;
+    /// Returns the finding that replaces `outline`, if the edge's library comes from elsewhere at
+    /// run time.
+    pub(super) fn provided_elsewhere(&self, edge: &Edge, outline: &Finding) -> Option<Finding> {
+        let issue = self
+            .surroundings?
+            .provided_elsewhere(*self, edge, outline)?;
         let mut finding = Finding {
             issue,
             ..outline.clone()

@@ -72,7 +72,7 @@ impl Symbols {
     pub fn near_match(
         &self,
         wanted: &near_match::NearMatchQuery,
-    ) -> Option<(Name, crate::model::TwinDiffers)> {
+    ) -> Option<(Name, crate::model::ManglingDifference)> {
         match self {
             Self::MachO(symbols) => {
                 wanted.best_among(symbols.exports().ok()?.iter().map(|name| &**name))

@@ -8,7 +8,7 @@
 use bstr::ByteSlice;
 
 use super::mangling::{demangled, demangled_name};
-use crate::model::{CxxLibrary, Name, TwinDiffers};
+use crate::model::{CxxLibrary, ManglingDifference, Name};
 
 /// A template may have thousands of instances, and each candidate is demangled.
 const MAX_CANDIDATES: usize = 2_000;
@@ -124,7 +124,7 @@ impl<'a> NearMatchQuery<'a> {
     pub fn best_among<'e>(
         &self,
         exports: impl Iterator<Item = &'e [u8]>,
-    ) -> Option<(Name, TwinDiffers)> {
+    ) -> Option<(Name, ManglingDifference)> {
         let as_c = match &self.scopes[..] {
             [name] => Some([self.prefix, name].concat()),
             _ => None,
@@ -138,7 +138,7 @@ impl<'a> NearMatchQuery<'a> {
         });
         let (differs, name) = matches.min_by_key(|(differs, name)| {
             (
-                *differs == TwinDiffers::Signature,
+                *differs == ManglingDifference::Signature,
                 strsim::generic_levenshtein(&name.to_vec(), &self.symbol.to_vec()),
             )
         })?;
@@ -154,10 +154,10 @@ impl<'a> NearMatchQuery<'a> {
     }
 
     /// How `other` differs from this symbol, or `None` if it is not a near match.
-    fn difference(&self, other: &Name) -> Option<TwinDiffers> {
+    fn difference(&self, other: &Name) -> Option<ManglingDifference> {
         let others = scopes(other).unwrap_or_default();
         if self.scopes.is_empty() || others.is_empty() {
-            return (self.scopes.len() + others.len() == 1).then_some(TwinDiffers::Linkage);
+            return (self.scopes.len() + others.len() == 1).then_some(ManglingDifference::Linkage);
         }
         let (own, text) = (demangled(self.symbol)?, demangled(other)?);
         // A constructor has several symbols that demangle to the same text.
@@ -168,9 +168,9 @@ impl<'a> NearMatchQuery<'a> {
         let (wanted, found) = (library(self.symbol), library(other));
         Some(
             if wanted != found && without_abi(&own) == without_abi(&text) {
-                TwinDiffers::Library { wanted, found }
+                ManglingDifference::Library { wanted, found }
             } else {
-                TwinDiffers::Signature
+                ManglingDifference::Signature
             },
         )
     }
@@ -196,7 +196,7 @@ mod tests {
     const LLVM: &str =
         "_ZN4core5ErrorC1ENSt3__112basic_stringIcNS1_11char_traitsIcEENS1_9allocatorIcEEEE";
 
-    fn best_difference(wanted: &str, exports: &[&str]) -> Option<TwinDiffers> {
+    fn best_difference(wanted: &str, exports: &[&str]) -> Option<ManglingDifference> {
         let exports = exports.iter().map(|name| name.as_bytes());
         NearMatchQuery::new(&wanted.into(), false)
             .best_among(exports)
@@ -205,7 +205,7 @@ mod tests {
 
     #[test]
     fn the_same_function_in_another_abi_beats_an_overload() {
-        let in_library = |wanted, found| Some(TwinDiffers::Library { wanted, found });
+        let in_library = |wanted, found| Some(ManglingDifference::Library { wanted, found });
         assert_eq!(
             best_difference(OLD, &["_ZN4core5ErrorC1Ei", NEW]),
             in_library(OldGnu, NewGnu)
@@ -219,7 +219,7 @@ mod tests {
         );
         assert_eq!(
             best_difference(OLD, &["_ZN4core5ErrorC1Ei"]),
-            Some(TwinDiffers::Signature)
+            Some(ManglingDifference::Signature)
         );
     }
 
@@ -246,11 +246,11 @@ mod tests {
     fn c_and_cxx_linkage_match() {
         assert_eq!(
             best_difference("_Z4fernv", &["fern"]),
-            Some(TwinDiffers::Linkage)
+            Some(ManglingDifference::Linkage)
         );
         assert_eq!(
             best_difference("fern", &["_Z4ferni"]),
-            Some(TwinDiffers::Linkage)
+            Some(ManglingDifference::Linkage)
         );
     }
 

@@ -44,7 +44,8 @@ impl PyInstallerArchive {
     }
 
     fn read(source: &dyn Source, trailer_at: u64, trailer: &[u8]) -> Option<Self> {
-        // A table entry starts with its size. Its type code is at this offset, followed by its name.
+        // A table entry starts with its size. Its type code is at this offset, followed by its
+        // name.
         const KIND_AT: usize = 17;
         let number = |bytes: &[u8], at| bytes.pread_with::<u32>(at, BE).ok().map(u64::from);
         let text = |bytes: &[u8]| Name::new(until_nul(bytes));

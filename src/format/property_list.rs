@@ -42,14 +42,16 @@ impl PropertyList {
     }
 }
 
-/// Parses a property list whose root is a dictionary. `None` if it is invalid or exceeds the limits.
-/// `max_text` bounds the total size of its strings and data, and scales the limit on values.
+/// Parses a property list whose root is a dictionary. `None` if it is invalid or exceeds the
+/// limits. `max_text` bounds the total size of its strings and data, and scales the limit on
+/// values.
 pub(super) fn dictionary(bytes: &[u8], max_text: u64) -> Option<Dictionary> {
     let max_values = MAX_VALUES.max(max_text / 32);
     let (mut depth, mut values, mut text) = (0_usize, 0, 0);
     for event in plist::stream::Reader::new(Cursor::new(bytes)) {
         match event.ok()? {
-            // The binary reader allocates all of a collection's references up front, so count them now.
+            // The binary reader allocates all of a collection's references up front, so count them
+            // now.
             Event::StartArray(len) | Event::StartDictionary(len) => {
                 (depth, values) = (depth + 1, values + len.unwrap_or(0).min(max_values));
             }

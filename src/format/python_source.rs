@@ -1,8 +1,8 @@
 //! Scans Python source for its imports, and for the shared libraries that it opens.
 //!
 //! This is a heuristic, not a parser. The source is split into statements with comments and strings
-//! removed, and indentation gives the blocks around each statement. Those blocks (`try`, `if`, `def`)
-//! decide whether the statement runs on import, and whether its failure is caught.
+//! removed, and indentation gives the blocks around each statement. Those blocks (`try`, `if`,
+//! `def`) decide whether the statement runs on import, and whether its failure is caught.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,13 +14,14 @@ pub struct PythonImport {
     /// The name as written, including the dots of a relative import. `from a import b` yields both
     /// `a` and `a.b`.
     pub module: String,
-    /// Whether the name follows `from a import`, and so may be a function or variable, not a module.
+    /// Whether the name follows `from a import`, and so may be a function or variable, not a
+    /// module.
     pub is_member: bool,
     pub need: ImportNeed,
 }
 
-/// How much importing a file depends on one of its statements, from most to least. In nested blocks,
-/// the least dependent one decides.
+/// How much importing a file depends on one of its statements, from most to least. In nested
+/// blocks, the least dependent one decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ImportNeed {
     /// Importing the file fails if this does.
@@ -87,8 +88,8 @@ pub fn opens_on_import(source: &[u8], wrappers: &mut BTreeSet<String>) -> bool {
     opens
 }
 
-/// Calls `visit` with each statement, its `ImportNeed`, and the name of the innermost enclosing function.
-/// For `__init__`, that is the name of the class.
+/// Calls `visit` with each statement, its `ImportNeed`, and the name of the innermost enclosing
+/// function. For `__init__`, that is the name of the class.
 fn for_each_statement(source: &[u8], mut visit: impl FnMut(&str, ImportNeed, Option<&str>)) {
     let statements = statements(source);
     // Each open block: its header statement, and the `ImportNeed` of its body.
@@ -145,8 +146,8 @@ fn need_of_block(from_start: &[Statement]) -> ImportNeed {
     }
 }
 
-/// The names that a file may pass to ctypes' `find_library`. If any argument is not a literal, every
-/// quoted word in the file is returned.
+/// The names that a file may pass to ctypes' `find_library`. If any argument is not a literal,
+/// every quoted word in the file is returned.
 pub fn sought_libraries(source: &[u8]) -> Vec<&[u8]> {
     const CALL: &str = "find_library(";
     let mut names = Vec::new();
@@ -200,8 +201,8 @@ fn may_raise(statement: &Statement) -> bool {
         || defined_by(&statement.text).is_none() && !called_in(&statement.text).all(is_harmless)
 }
 
-/// Whether a handler catches a failed load. That raises `ImportError`, so a handler for its subclass
-/// `ModuleNotFoundError` does not count.
+/// Whether a handler catches a failed load. That raises `ImportError`, so a handler for its
+/// subclass `ModuleNotFoundError` does not count.
 fn catches_import_error(from_try: &[Statement]) -> bool {
     let mut clauses = handlers(from_try).filter(|next| next.indent == from_try[0].indent);
     clauses.any(|clause| {
@@ -211,8 +212,8 @@ fn catches_import_error(from_try: &[Statement]) -> bool {
     })
 }
 
-/// Whether an exception escapes a `try`: it has no handlers, or a handler raises, or a handler saves
-/// the exception in a variable, presumably to raise it later.
+/// Whether an exception escapes a `try`: it has no handlers, or a handler raises, or a handler
+/// saves the exception in a variable, presumably to raise it later.
 fn propagates_failure(from_try: &[Statement]) -> bool {
     let Some(first) = handlers(from_try).next() else {
         return true;

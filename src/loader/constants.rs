@@ -22,7 +22,8 @@ pub struct LoaderConstants {
     pub preload_variable: Option<&'static str>,
     /// Whether file names are case-sensitive on the system's usual file system.
     pub letter_case: Case,
-    /// Whether dependencies are normally recorded as paths, as install names are, and not as sonames.
+    /// Whether dependencies are normally recorded as paths, as install names are, and not as
+    /// sonames.
     pub links_by_path: bool,
     /// Whether default directories are searched after the rpaths.
     pub has_default_search: bool,

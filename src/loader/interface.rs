@@ -3,9 +3,9 @@
 //! Fixed values are in the table of [`LoaderConstants`]. A rule that only one loader has is a plain
 //! function in that loader's module.
 //!
-//! Terms: a *name* is a dependency as its client records it, such as an install name or a soname. An
-//! *rpath* is an `LC_RPATH`, or one entry of a `DT_RPATH` or `DT_RUNPATH`. Its *owner* is the image
-//! that contains it. A *token* is a placeholder such as `@loader_path` or `$ORIGIN`.
+//! Terms: a *name* is a dependency as its client records it, such as an install name or a soname.
+//! An *rpath* is an `LC_RPATH`, or one entry of a `DT_RPATH` or `DT_RUNPATH`. Its *owner* is the
+//! image that contains it. A *token* is a placeholder such as `@loader_path` or `$ORIGIN`.
 
 use std::sync::Arc;
 
@@ -18,8 +18,8 @@ pub trait Loader: Sync {
 
     // Loading.
 
-    /// Launches `subject` if it is an executable, and otherwise opens it as `dlopen` would. Unlike a
-    /// real loader, this continues after a failure.
+    /// Launches `subject` if it is an executable, and otherwise opens it as `dlopen` would. Unlike
+    /// a real loader, this continues after a failure.
     fn load(&self, machine: &Machine, process: &Process, subject: &Subject) -> Graph;
 
     /// The slice of `binary` that the graph's process would load for `dependency`, or why it would
@@ -53,8 +53,8 @@ pub trait Loader: Sync {
     /// The message that the real loader would print for a failed edge.
     fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage;
 
-    /// Rebuilds the loader's message from a parsed log entry, without the log's own prefixes. `None`
-    /// if the message came from another program.
+    /// Rebuilds the loader's message from a parsed log entry, without the log's own prefixes.
+    /// `None` if the message came from another program.
     fn logged_message(&self, error: &LoggedError) -> Option<String>;
 
     // Names and rpaths.
@@ -62,16 +62,17 @@ pub trait Loader: Sync {
     /// What a name or an rpath is relative to.
     fn anchor<'a>(&self, path: &'a Name) -> Anchor<'a>;
 
-    /// Expands the tokens in a name or rpath of `owner`. The result may be a relative path. `None` if
-    /// a token's value is unknown.
+    /// Expands the tokens in a name or rpath of `owner`. The result may be a relative path. `None`
+    /// if a token's value is unknown.
     fn expand(&self, graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name>;
 
     /// The part of `name` that is appended to each rpath: `libx.dylib` for `@rpath/libx.dylib`, or
     /// the whole of a soname. `None` if rpaths are not searched for this name.
     fn rpath_tail<'a>(&self, name: &'a Name) -> Option<&'a [u8]>;
 
-    /// The inverse of [`Self::rpath_tail`]: the name that makes the loader search rpaths for `tail`.
-    fn searched_name(&self, tail: &[u8]) -> Name;
+    /// The inverse of [`Self::rpath_tail`]: the name that makes the loader search rpaths for
+    /// `tail`.
+    fn rpath_name_for(&self, tail: &[u8]) -> Name;
 
     /// The part of `path` that is appended to the directories of an environment variable, or to the
     /// fallback directories. That is the file name, except for a framework.
@@ -79,8 +80,8 @@ pub trait Loader: Sync {
         path.leaf()
     }
 
-    /// Whether the rpaths of `owner` are searched for the dependencies of `client`. `owner` is either
-    /// `client` or one of the images that led to it.
+    /// Whether the rpaths of `owner` are searched for the dependencies of `client`. `owner` is
+    /// either `client` or one of the images that led to it.
     fn rpaths_apply_to(&self, graph: &Graph, owner: NodeId, client: NodeId) -> bool;
 
     /// Whether the loader would read `entry` as one valid rpath.
@@ -97,7 +98,8 @@ pub trait Loader: Sync {
     /// Whether a real path belongs to the operating system, so that no repair may touch it.
     fn is_system(&self, path: &Name) -> bool;
 
-    /// Whether the library `name` ships with the loader and works only with it, as `libc.so.6` does.
+    /// Whether the library `name` ships with the loader and works only with it, as `libc.so.6`
+    /// does.
     fn is_part_of_runtime(&self, _name: &Name) -> bool {
         false
     }
@@ -113,7 +115,7 @@ pub trait Loader: Sync {
     }
 
     /// Whether the machine that dyldoc runs on can start the binary natively with this loader.
-    fn runs_here(&self, binary: &Binary) -> bool;
+    fn runs_natively(&self, binary: &Binary) -> bool;
 }
 
 /// What a name or an rpath is relative to. A variant's value is the rest of the path after the
@@ -124,7 +126,7 @@ pub enum Anchor<'a> {
     /// `@loader_path` or `$ORIGIN`.
     OwnDir(&'a [u8]),
     /// `@executable_path`.
-    ExecutablesDir(&'a [u8]),
+    ExecutableDir(&'a [u8]),
     /// `@rpath`.
     Rpaths,
     WorkingDirectory,
@@ -154,18 +156,18 @@ impl dyn Loader + '_ {
     }
 
     /// The absolute directories of the client's own and inherited rpaths, in search order.
-    pub fn rpath_places(&self, graph: &Graph, process: &Process, client: NodeId) -> Vec<Name> {
+    pub fn rpath_dirs(&self, graph: &Graph, process: &Process, client: NodeId) -> Vec<Name> {
         let mut dirs = Vec::new();
         for owner in self.rpath_owners(graph, client) {
             for entry in graph.nodes[owner].rpaths() {
-                dirs.extend(self.place_of(graph, process, owner, entry));
+                dirs.extend(self.expand_absolute(graph, process, owner, entry));
             }
         }
         dirs
     }
 
     /// Like [`Loader::expand`], but resolves a relative result against the working directory.
-    pub fn place_of(
+    pub fn expand_absolute(
         &self,
         graph: &Graph,
         process: &Process,
@@ -182,13 +184,13 @@ impl dyn Loader + '_ {
     }
 
     /// `path` relative to an image in `dir`, starting with `@loader_path` or `$ORIGIN`.
-    pub fn relative_spelling(&self, dir: &Name, path: &Name) -> Name {
+    pub fn relative_to_origin(&self, dir: &Name, path: &Name) -> Name {
         Name::from(self.constants().origin).join(path.relative_to(dir))
     }
 
     /// Corrects an rpath that starts with another loader's token, or with a misquoted one. Returns
     /// the length of the wrong token, and the rpath with this loader's token instead.
-    pub fn respell(&self, entry: &Name) -> Option<(usize, Name)> {
+    pub fn correct_origin_token(&self, entry: &Name) -> Option<(usize, Name)> {
         let constants = self.constants();
         let mut tokens = constants.foreign_origins.iter();
         let (token, rest) = tokens.find_map(|token| Some((token, entry.after(token)?)))?;
@@ -202,7 +204,7 @@ impl dyn Loader + '_ {
 
     /// The name or rpath through which an edge's library was found, and the image that contains it.
     /// `None` if the library was found in another way, such as through an environment variable.
-    pub fn way_taken<'a>(&self, edge: &'a Edge) -> Option<(NodeId, &'a Name)> {
+    pub fn path_used<'a>(&self, edge: &'a Edge) -> Option<(NodeId, &'a Name)> {
         match &edge.winner()?.rule {
             Rule::Rpath { owner, entry } => Some((*owner, entry)),
             Rule::LoaderPath | Rule::ExecutablePath | Rule::AsWritten | Rule::OnDisk => {
@@ -215,10 +217,10 @@ impl dyn Loader + '_ {
     /// Whether an edge's library was found relative to an image, so that it would still be found
     /// after both have been moved.
     pub fn is_anchored(&self, edge: &Edge) -> bool {
-        self.way_taken(edge).is_some_and(|(_, path)| {
+        self.path_used(edge).is_some_and(|(_, path)| {
             matches!(
                 self.anchor(path),
-                Anchor::OwnDir(_) | Anchor::ExecutablesDir(_)
+                Anchor::OwnDir(_) | Anchor::ExecutableDir(_)
             )
         })
     }

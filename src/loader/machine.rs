@@ -1,5 +1,5 @@
-//! [`Machine`]: a target's files, plus caches of everything that has been parsed from them. Each file
-//! is parsed once, however many loads use it.
+//! [`Machine`]: a target's files, plus caches of everything that has been parsed from them. Each
+//! file is parsed once, however many loads use it.
 
 use std::sync::Arc;
 
@@ -91,7 +91,8 @@ impl Machine {
             .is_ok_and(|symbols| symbols.exports(symbol))
     }
 
-    /// Whether a file imports a symbol with one of `prefixes`, ignoring Mach-O's leading underscore.
+    /// Whether a file imports a symbol with one of `prefixes`, ignoring Mach-O's leading
+    /// underscore.
     pub fn imports_any(&self, file: &Subject, prefixes: &[&str]) -> bool {
         let image = &file.binary.images[0];
         let Ok(symbols) = self.symbols(&file.file, image) else {

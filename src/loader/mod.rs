@@ -16,7 +16,7 @@ mod rpath_index;
 
 pub use constants::{LoaderConstants, SearchVariable, VariableRank};
 pub use elf::glibc::system_library;
-pub use elf::libc::{built_for, is_for_target, processor_of, usual_libc};
+pub use elf::libc::{built_for, is_for_target, linux_target_arch, usual_libc};
 pub use elf::{SymbolTable, glibc, musl};
 pub use interface::{Anchor, LaunchVariable, Loader};
 pub use machine::Machine;
@@ -91,7 +91,7 @@ impl Subject {
 }
 
 /// Whether a path is a system path on macOS or on Linux. Use this if the loader is not known.
-pub fn is_system_of_any(path: &Name) -> bool {
+pub fn is_any_system_path(path: &Name) -> bool {
     ALL.iter().any(|loader| loader.is_system(path))
 }
 

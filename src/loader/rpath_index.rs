@@ -3,11 +3,11 @@
 //! A program built by Bazel may search a thousand directories for each of a thousand libraries.
 //! Instead of trying every pair, the simulated loader lists each directory once, and then tries
 //! only the directories that may contain the name. The directories that it skips are recorded as
-//! [`Absences`], so that the search can still be printed in full.
+//! [`MissingPaths`], so that the search can still be printed in full.
 
 use std::sync::Arc;
 
-use crate::model::{Absences, Graph, Name, Process, Rule, SearchDir};
+use crate::model::{Graph, MissingPaths, Name, Process, Rule, SearchDir};
 use crate::vfs::{DirIndex, Target};
 
 /// A list with fewer directories is searched without an index.
@@ -46,7 +46,7 @@ impl RpathIndex {
                 None
             };
             indexed.push(SearchDir {
-                named_rule: graph.name_rule(&dir.rule),
+                named_rule: graph.to_named_rule(&dir.rule),
                 prefix: dir.prefix,
                 real,
                 rule: dir.rule,
@@ -70,7 +70,11 @@ impl RpathIndex {
     ///
     /// A path of `path_max` bytes or more fails with an error other than "absent", so nothing is
     /// skipped if a path could be that long.
-    pub fn dirs_to_try(&self, tail: &[u8], path_max: usize) -> Vec<(usize, Option<Box<Absences>>)> {
+    pub fn dirs_to_try(
+        &self,
+        tail: &[u8],
+        path_max: usize,
+    ) -> Vec<(usize, Option<Box<MissingPaths>>)> {
         let count = self.dirs.len();
         let mut positions = if self.longest_prefix + tail.len() < path_max {
             self.contents.may_hold(tail)
@@ -84,7 +88,7 @@ impl RpathIndex {
         let mut to_try = Vec::with_capacity(positions.len());
         let mut start = 0;
         for position in positions {
-            let skipped = (start < position).then(|| Absences {
+            let skipped = (start < position).then(|| MissingPaths {
                 list: self.dirs.clone(),
                 range: start..position,
                 tail: tail.clone(),

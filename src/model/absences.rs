@@ -23,7 +23,7 @@ pub struct SearchDir {
 
 /// Consecutive directories in which one library was not found.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Absences {
+pub struct MissingPaths {
     /// The whole search list, shared by every library that is searched for in it.
     pub list: Arc<[SearchDir]>,
     /// The part of `list` that was searched. Never empty.
@@ -32,7 +32,7 @@ pub struct Absences {
     pub tail: Name,
 }
 
-impl Absences {
+impl MissingPaths {
     pub fn dirs(&self) -> &[SearchDir] {
         &self.list[self.range.clone()]
     }
@@ -47,14 +47,14 @@ impl Absences {
     }
 }
 
-/// The error message that the real loader would print. Runs of [`Absences`] are expanded only when
-/// it is displayed.
+/// The error message that the real loader would print. Runs of [`MissingPaths`] are expanded only
+/// when it is displayed.
 #[derive(Clone, Debug, Default)]
 pub struct LoaderMessage {
     /// The message, with a placeholder from [`Self::for_each_path`] for each run.
     text: String,
     /// The runs, in the order of their placeholders.
-    absences: Vec<Absences>,
+    absences: Vec<MissingPaths>,
 }
 
 impl LoaderMessage {
@@ -70,7 +70,7 @@ impl LoaderMessage {
     }
 
     /// `text` must have one placeholder for each of the `absences`.
-    pub fn new(text: String, absences: Vec<Absences>) -> Self {
+    pub fn new(text: String, absences: Vec<MissingPaths>) -> Self {
         Self { text, absences }
     }
 }

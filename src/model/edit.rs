@@ -71,12 +71,12 @@ pub struct Sealing {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EditError {
     /// The header padding of this slice is `shortfall` bytes too small for the new load commands.
-    NoRoom {
+    HeaderPaddingTooSmall {
         arch: Arch,
         shortfall: u64,
     },
     /// The file's layout does not allow the edit. The string explains why.
-    Refused(String),
+    Rejected(String),
     Unreadable(Unreadable),
 }
 
@@ -122,7 +122,7 @@ pub struct Remedy {
     pub library: Option<Name>,
     /// Other files that fit as well as `library` but have different content. If there are any, the
     /// user must choose.
-    pub rivals: Vec<Name>,
+    pub alternatives: Vec<Name>,
 }
 
 impl Remedy {
@@ -133,13 +133,17 @@ impl Remedy {
                 edit,
             }],
             library: None,
-            rivals: Vec::new(),
+            alternatives: Vec::new(),
         }
     }
 
     /// `library` and the other files that fit equally well.
     pub fn tied_libraries(&self) -> Vec<Name> {
-        self.library.iter().chain(&self.rivals).cloned().collect()
+        self.library
+            .iter()
+            .chain(&self.alternatives)
+            .cloned()
+            .collect()
     }
 }
 
@@ -194,7 +198,7 @@ pub enum ChangeNote {
 
 impl ChangeNote {
     /// Whether the file loses something, or is replaced by something else.
-    pub fn is_a_cost(&self) -> bool {
+    pub fn is_lossy(&self) -> bool {
         use ChangeNote::*;
         matches!(
             self,

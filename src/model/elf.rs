@@ -16,7 +16,8 @@ pub struct Elf {
     pub fixed_address: bool,
     /// `PT_INTERP`.
     pub interpreter: Option<Name>,
-    /// The image's `rpaths` come from `DT_RUNPATH`, which is not inherited, rather than from `DT_RPATH`.
+    /// The image's `rpaths` come from `DT_RUNPATH`, which is not inherited, rather than from
+    /// `DT_RPATH`.
     pub has_runpath: bool,
     /// A `DT_RPATH` that the loader ignores because there is also a `DT_RUNPATH`.
     pub ignored_rpath: Option<Name>,
@@ -142,9 +143,9 @@ pub struct Setting {
 
 /// A problem in an image that the loader has located.
 #[derive(Clone, Debug)]
-pub struct Objection {
+pub struct ImageProblem {
     pub image: NodeId,
-    pub kind: ObjectionKind,
+    pub kind: ImageProblemKind,
     /// The target's loader rejects the image. If false, only another loader version or load order
     /// would.
     pub fatal: bool,
@@ -152,7 +153,7 @@ pub struct Objection {
 }
 
 #[derive(Clone, Debug)]
-pub enum ObjectionKind {
+pub enum ImageProblemKind {
     /// A required symbol version names a library that no `DT_NEEDED` entry loads under that name.
     OrphanedNeed {
         need: VersionNeed,
@@ -171,7 +172,7 @@ pub enum ObjectionKind {
     ExecutableStack {
         request: StackRequest,
         /// The first glibc version whose `dlopen` rejects the request.
-        refused_from: Version,
+        rejected_from: Version,
         /// The environment variable and value that would make the loader allow it.
         allowing: Option<(&'static str, Name)>,
     },

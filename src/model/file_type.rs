@@ -15,9 +15,9 @@ pub enum Unreadable {
     /// An archive that the current command does not open.
     Archive(ArchiveKind),
     /// The path does not exist, but this one, which differs only in letter case, does.
-    Miscased(Name),
+    OtherCase(Name),
     /// The path does not exist, but this one, which differs only in Unicode normalization, does.
-    OtherAccents(Name),
+    OtherNormalization(Name),
     Truncated(String),
     Damaged(String),
     /// The file exceeds one of dyldoc's own limits. A real loader may accept it.
@@ -27,7 +27,7 @@ pub enum Unreadable {
 
 impl Unreadable {
     /// Whether a loader would reject the file too. If not, only dyldoc failed to read it.
-    pub fn is_fault_of_file(&self) -> bool {
+    pub fn is_file_invalid(&self) -> bool {
         !matches!(self, Self::Io(_) | Self::TooLarge(_))
     }
 }

@@ -10,10 +10,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::macho::Platform;
-use super::{Absences, Assumption, Issue, NamedRule, Restriction, Runtime, SearchDir, Tried};
 use super::{
     Arch, Dependency, FileRef, ForeignSystem, Format, Image, Kind, Name, Unreadable, Version, elf,
 };
+use super::{Assumption, Issue, MissingPaths, NamedRule, Restriction, Runtime, SearchDir, Tried};
 
 /// An index into [`Graph::nodes`].
 pub type NodeId = usize;
@@ -38,11 +38,11 @@ pub struct Graph {
     /// Files that the simulation needed but could not use, such as an SDK stub or the shared cache.
     pub unchecked: Vec<(Name, Issue)>,
     /// dyld only: errors that stop the process after its libraries are found.
-    pub halts: Vec<Halt>,
+    pub halts: Vec<FatalError>,
     /// dyld only: entries of environment variables that were silently ignored.
-    pub lost_entries: Vec<LostEntry>,
+    pub ignored_env_entries: Vec<IgnoredEntry>,
     /// ELF only: problems in images that were found.
-    pub objections: Vec<elf::Objection>,
+    pub image_problems: Vec<elf::ImageProblem>,
     pub elf_setting: elf::Setting,
     /// dyld only: the process may not use `@executable_path`, or `@loader_path` in its executable's
     /// rpaths.
@@ -70,7 +70,7 @@ pub struct Context {
     /// The system that the subject is built for, if dyldoc does not simulate its loader.
     pub not_simulated: Option<ForeignSystem>,
     /// The limit on candidates, if the search reached it and stopped. The graph is then incomplete.
-    pub cut_short_at: Option<usize>,
+    pub search_limit_reached: Option<usize>,
 }
 
 /// A loaded image.
@@ -139,7 +139,7 @@ pub enum Purpose {
 
 impl Edge {
     /// Whether the search found no file at all, as opposed to finding one and rejecting it.
-    pub fn met_no_file(&self) -> bool {
+    pub fn found_no_file(&self) -> bool {
         self.tried.iter().all(|attempt| {
             matches!(
                 attempt.outcome,
@@ -169,7 +169,7 @@ impl Edge {
     }
 
     /// The directories of the folded candidates.
-    pub fn passed_dirs(&self) -> impl Iterator<Item = &SearchDir> {
+    pub fn folded_dirs(&self) -> impl Iterator<Item = &SearchDir> {
         self.tried
             .iter()
             .flat_map(|attempt| &attempt.after)
@@ -211,7 +211,7 @@ pub struct Attempt {
     /// message.
     pub short: bool,
     /// Missing paths that were tried just before this one. Used only for long rpath lists.
-    pub after: Option<Box<Absences>>,
+    pub after: Option<Box<MissingPaths>>,
 }
 
 impl Attempt {
@@ -301,7 +301,7 @@ pub enum Outcome {
     /// Rejected by library validation. Holds the library's Team ID, if it has one.
     ForeignTeam(Option<Name>),
     /// The path is relative, which is not allowed in a hardened program.
-    RelativeRefused,
+    RelativePathRejected,
     /// The file would override a protected system library in a restricted process.
     Protected,
     /// The file exists at this real path, but a clean machine would not have it.
@@ -325,14 +325,14 @@ impl Outcome {
 
 /// An error that makes dyld abort after it has found the libraries.
 #[derive(Clone, Debug)]
-pub struct Halt {
+pub struct FatalError {
     pub image: NodeId,
-    pub reason: HaltReason,
+    pub reason: FatalErrorKind,
     pub loader_message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HaltReason {
+pub enum FatalErrorKind {
     /// The image has more than one `LC_UUID`.
     SecondUuid,
     NoEntryPoint,
@@ -342,15 +342,15 @@ pub enum HaltReason {
 
 /// An entry in a `DYLD_*` search path that dyld silently ignores.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LostEntry {
+pub struct IgnoredEntry {
     pub variable: &'static str,
     pub entry: Name,
-    pub reason: LossReason,
+    pub reason: IgnoreReason,
 }
 
 /// Why dyld ignores an entry. A *token* is a prefix such as `@loader_path`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LossReason {
+pub enum IgnoreReason {
     /// The executable's `LC_DYLD_ENVIRONMENT` list mixes entries with and without a token.
     MixedList,
     /// The entry starts with a token, which a restricted process may not use.
@@ -370,7 +370,7 @@ pub struct Unbound {
     /// It is bound at the first call, so the program still starts.
     pub lazy: bool,
     /// Why the symbol may exist after all.
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<Uncertainty>,
     /// May be empty if `doubt` is set.
     pub loader_message: String,
 }
@@ -388,14 +388,14 @@ pub struct Binding {
 
 /// Why a symbol that was not found may still exist at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
+pub enum Uncertainty {
     /// The host is unknown, and it or its libraries may define the symbol.
     UnknownHost,
     /// The import is bound to the main executable, which is unknown.
     UnknownExecutable,
     /// The host is unknown, and the file links nothing else that could be meant to define the
     /// symbol.
-    OnlyHostIsLeft,
+    OnlyHostCanDefine,
     /// An assumed system library may define it.
     AssumedLibrary,
     /// The static linker did not find the symbol in the system libraries, which cannot be inspected
@@ -425,8 +425,8 @@ impl Graph {
             damaged: Vec::new(),
             unchecked: Vec::new(),
             halts: Vec::new(),
-            lost_entries: Vec::new(),
-            objections: Vec::new(),
+            ignored_env_entries: Vec::new(),
+            image_problems: Vec::new(),
             elf_setting: elf::Setting::default(),
             at_paths_forbidden: false,
             caveats: Vec::new(),
@@ -435,7 +435,7 @@ impl Graph {
 
     /// Whether the load was simulated to the end.
     pub fn is_complete(&self) -> bool {
-        self.context.not_simulated.is_none() && self.context.cut_short_at.is_none()
+        self.context.not_simulated.is_none() && self.context.search_limit_reached.is_none()
     }
 
     /// Whether the load succeeds. A missing symbol that is bound lazily, or that an uninspected
@@ -445,7 +445,7 @@ impl Graph {
             && !self.edges.iter().any(Edge::is_fatal)
             && self.halts.is_empty()
             && (self.unbound.iter()).all(|unbound| unbound.lazy || unbound.doubt.is_some())
-            && self.objections.iter().all(|objection| !objection.fatal)
+            && self.image_problems.iter().all(|objection| !objection.fatal)
     }
 
     /// The dependencies of `node`.
@@ -469,23 +469,23 @@ impl Graph {
     }
 
     /// The chain of images that caused `node` to be loaded, outermost first and `node` last.
-    pub fn route_to(&self, node: NodeId) -> Vec<NodeId> {
+    pub fn load_chain(&self, node: NodeId) -> Vec<NodeId> {
         let client = |&id: &NodeId| self.edges[self.nodes[id].loaded_by].client;
         let mut route: Vec<_> = std::iter::successors(Some(node), client).collect();
         route.reverse();
         route
     }
 
-    /// [`Self::route_to`], as paths.
-    pub fn route_paths(&self, node: NodeId) -> Vec<Name> {
-        self.route_to(node)
+    /// [`Self::load_chain`], as paths.
+    pub fn load_chain_paths(&self, node: NodeId) -> Vec<Name> {
+        self.load_chain(node)
             .into_iter()
             .map(|id| self.nodes[id].path.clone())
             .collect()
     }
 
     /// Converts a rule to a form that does not refer to this graph.
-    pub fn name_rule(&self, rule: &Rule) -> NamedRule {
+    pub fn to_named_rule(&self, rule: &Rule) -> NamedRule {
         match rule {
             Rule::Rpath { owner, entry } => {
                 let owner = &self.nodes[*owner];
@@ -506,7 +506,7 @@ impl Graph {
             tried.extend(attempt.after.as_deref().cloned().map(Tried::Absent));
             tried.push(Tried::Simulated {
                 path: attempt.path.clone(),
-                rule: self.name_rule(&attempt.rule),
+                rule: self.to_named_rule(&attempt.rule),
                 outcome: attempt.outcome.clone(),
             });
         }

@@ -50,7 +50,7 @@ pub struct Binary {
     /// The file has a fat header, even if it has only one slice.
     pub universal: bool,
     /// dyld's error message, if the fat header is invalid.
-    pub table_defect: Option<String>,
+    pub fat_header_error: Option<String>,
 }
 
 impl Binary {
@@ -58,7 +58,7 @@ impl Binary {
         Self {
             images: vec![Arc::new(image)],
             universal: false,
-            table_defect: None,
+            fat_header_error: None,
         }
     }
 

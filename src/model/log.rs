@@ -42,7 +42,8 @@ pub enum LogKind {
     StaticTls,
     /// The kernel would not map `image` into memory.
     Unmappable,
-    /// The kernel found `program`, but not its interpreter, which is `dependency` if the message names it.
+    /// The kernel found `program`, but not its interpreter, which is `dependency` if the message
+    /// names it.
     Interpreter,
     /// The kernel does not support `program`'s format or architecture.
     Unexecutable,
@@ -69,10 +70,10 @@ pub struct LoggedAttempt {
 
 /// What a loader's `Reason:` text says, besides naming rejected files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meaning {
+pub enum LoggedReason {
     NoRpaths,
     /// A list of files that were found but rejected follows.
-    ListOfRefusals,
+    ListOfRejections,
     /// The library that should define the symbol is weakly linked, and was not found.
     WeakLibraryAbsent,
     NotFound,
@@ -107,9 +108,9 @@ pub struct LoggedError {
     /// The loader's overall reason, as opposed to those for single candidates.
     pub reason: Option<Name>,
     /// What `reason` means.
-    pub meaning: Meaning,
+    pub meaning: LoggedReason,
     /// The files that were found but rejected, each with the code of the stated cause.
-    pub refusals: Vec<(Code, super::Stated)>,
+    pub refusals: Vec<(Code, super::LoggedRejection)>,
     /// One of the rejections is what a library for another operating system would get.
     pub may_be_of_other_system: bool,
     /// The architecture of the process.
@@ -138,7 +139,7 @@ impl LoggedError {
             opened: None,
             tried: Vec::new(),
             reason: None,
-            meaning: Meaning::Other,
+            meaning: LoggedReason::Other,
             refusals: Vec::new(),
             may_be_of_other_system: false,
             arch: None,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use super::{CodeFlaw, Name, Version};
+use super::{Name, StrictError, Version};
 
 #[derive(Debug, Default)]
 pub struct MachO {
@@ -32,9 +32,9 @@ pub struct MachO {
     /// The size of the load commands, without the header.
     pub commands_size: u32,
     /// The header padding: free bytes between the last load command and the first section.
-    pub header_room: u64,
+    pub header_padding: u64,
     /// dyld's error message, if the load commands are invalid.
-    pub command_defect: Option<String>,
+    pub load_command_error: Option<String>,
     pub tables: Tables,
     /// The file type can have an embedded signature. That includes some types that dyld does not
     /// load, such as kernel extensions.
@@ -42,7 +42,7 @@ pub struct MachO {
     pub signature: Option<Signature>,
     /// Why Apple's strict validation rejects the file as a whole. Set only in the first slice, and
     /// only if some slice is signed with a certificate.
-    pub flaw_of_certified_file: Option<CodeFlaw>,
+    pub strict_error: Option<StrictError>,
 }
 
 /// The platform, minimum OS version and SDK that an image was built for.
@@ -82,7 +82,8 @@ impl Platform {
     pub const VISIONOS: Self = Self(11);
     pub const VISIONOS_SIMULATOR: Self = Self(12);
 
-    /// Whether its programs run on a device, which has none of the files of the Mac that built them.
+    /// Whether its programs run on a device, which has none of the files of the Mac that built
+    /// them.
     pub fn is_device(self) -> bool {
         matches!(
             self,
@@ -157,7 +158,7 @@ pub struct Signature {
     pub has_unread_entitlements: bool,
     pub constraints: Vec<Constraint>,
     /// What is wrong with the signature, if anything.
-    pub fault: Option<SignatureFault>,
+    pub fault: Option<SignatureProblem>,
 }
 
 /// A launch or library constraint in a signature, which the kernel checks when it starts the
@@ -171,7 +172,7 @@ pub enum Constraint {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SignatureFault {
+pub enum SignatureProblem {
     /// The hash of a page that holds load commands is out of date.
     StaleHeader,
     /// The signature cannot be parsed or is inconsistent. The string explains why.
@@ -255,7 +256,7 @@ impl MachO {
     }
 
     /// `MH_TWOLEVEL`: whether its imports can name the library that defines them.
-    pub fn has_two_levels(&self) -> bool {
+    pub fn is_two_level(&self) -> bool {
         self.flags & goblin::mach::header::MH_TWOLEVEL != 0
     }
 

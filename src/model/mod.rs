@@ -38,19 +38,19 @@ mod requirement;
 mod runtime;
 mod version;
 
-pub use absences::{Absences, LoaderMessage, SearchDir};
+pub use absences::{LoaderMessage, MissingPaths, SearchDir};
 pub use arch::Arch;
 pub use code::Code;
 pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy, Sealing};
 pub use file_type::{ArchiveKind, FileType, IoError, OtherKind, Unreadable};
 pub use finding::*;
 pub use graph::{
-    Attempt, Binding, Context, Doubt, Edge, Graph, Halt, HaltReason, LossReason, LostEntry, Node,
-    NodeId, Origin, Outcome, Purpose, Rule, Unbound,
+    Attempt, Binding, Context, Edge, FatalError, FatalErrorKind, Graph, IgnoreReason, IgnoredEntry,
+    Node, NodeId, Origin, Outcome, Purpose, Rule, Unbound, Uncertainty,
 };
 pub use image::{Binary, Dependency, Detail, FileId, FileRef, Format, Image, Kind, Linkage};
 pub use name::Name;
 pub use process::{Process, User};
-pub use requirement::{Demand, Requirement, System};
+pub use requirement::{Requirement, System, SystemFeature};
 pub use runtime::{ForeignSystem, Restriction, Runtime};
 pub use version::Version;

@@ -16,8 +16,9 @@ use unicode_normalization::UnicodeNormalization;
 
 /// A byte string that is cheap to clone.
 ///
-/// `Display` escapes control characters and invalid UTF-8, so a message built with `format!` is safe on a terminal.
-/// The path methods are textual, as the loaders' are: they never consult a file system.
+/// `Display` escapes control characters and invalid UTF-8, so a message built with `format!` is
+/// safe on a terminal. The path methods are textual, as the loaders' are: they never consult a file
+/// system.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(Arc<[u8]>);
 
@@ -98,7 +99,7 @@ impl Name {
     }
 
     /// This absolute path, and then its [`Self::ancestors`].
-    pub fn and_ancestors(&self) -> impl Iterator<Item = Name> + use<> {
+    pub fn self_and_ancestors(&self) -> impl Iterator<Item = Name> + use<> {
         std::iter::once(self.clone()).chain(self.ancestors())
     }
 
@@ -113,7 +114,7 @@ impl Name {
     }
 
     /// The first name that is a duplicate of an earlier one.
-    pub fn first_repeat<'a>(names: impl IntoIterator<Item = &'a Name>) -> Option<&'a Name> {
+    pub fn first_duplicate<'a>(names: impl IntoIterator<Item = &'a Name>) -> Option<&'a Name> {
         let mut names = names.into_iter();
         let count = names.size_hint().0;
         let mut seen = foldhash::HashSet::with_capacity_and_hasher(count, Default::default());

@@ -123,7 +123,7 @@ impl Process {
 
     /// Whether this real path is outside [`Self::confined_to`]. If so, a clean machine has it only
     /// if it belongs to the system.
-    pub fn is_beyond_confines(&self, path: &Name) -> bool {
+    pub fn is_absent_on_clean_machine(&self, path: &Name) -> bool {
         self.confined_to.as_ref().is_some_and(|kept| {
             !kept.contains(path) && !path.ancestors().any(|dir| kept.contains(&dir))
         })

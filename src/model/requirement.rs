@@ -5,7 +5,7 @@ use super::{Arch, Name, Runtime, Version};
 
 /// A feature that a file needs and that not every system has.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Demand {
+pub enum SystemFeature {
     /// The minimum OS version that the file was built with.
     BuildVersion,
     SymbolVersion(Name),
@@ -15,7 +15,8 @@ pub enum Demand {
     X86Level(u8),
     /// Support for `DT_RELR`.
     PackedRelocations,
-    /// The calling convention of ARMv5 and other 32-bit Arm systems without floating-point registers.
+    /// The calling convention of ARMv5 and other 32-bit Arm systems without floating-point
+    /// registers.
     SoftFloat,
 }
 
@@ -32,7 +33,7 @@ pub struct Requirement {
     /// How many files need this version, including `image`.
     pub files: usize,
     /// Why `image` needs it.
-    pub demand: Demand,
+    pub demand: SystemFeature,
     pub x86_level: Option<u8>,
 }
 

@@ -12,7 +12,7 @@ pub enum Runtime {
 
 impl Runtime {
     /// Whether this is musl, the C library of Alpine Linux.
-    pub fn is_alpines(self) -> bool {
+    pub fn is_musl(self) -> bool {
         self == Self::Musl
     }
 

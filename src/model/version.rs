@@ -29,7 +29,7 @@ impl Version {
     }
 
     /// Formats all three parts, as dylib versions are written. `Display` omits a zero patch number.
-    pub fn in_full(self) -> String {
+    pub fn to_full_string(self) -> String {
         format!("{}.{}.{}", self.major, self.minor, self.patch)
     }
 }
@@ -38,7 +38,7 @@ impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.patch {
             0 => write!(f, "{}.{}", self.major, self.minor),
-            _ => f.write_str(&self.in_full()),
+            _ => f.write_str(&self.to_full_string()),
         }
     }
 }

@@ -25,7 +25,7 @@ pub fn read(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition
     let directory = session.machine.target.dir(&path);
     let is_directory = directory.is_some();
     let (source, binaries) = match directory {
-        Some(real) if top.is_under(&real) => return Problem::HoldsPackage(local).fail(),
+        Some(real) if top.is_under(&real) => return Problem::ContainsPackage(local).fail(),
         Some(real) => {
             for file in audit::damaged_in(&session.machine, &real) {
                 let read = session.machine.subject(&file);

@@ -13,7 +13,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use super::Error;
 use super::config::invalid_file;
 use crate::diagnose::audit::Inventory;
-use crate::model::{Assumption, Code, Finding, Issue, Misfit, Name, Report, Severity};
+use crate::model::{Assumption, Code, Finding, Issue, Name, PlatformMismatch, Report, Severity};
 use crate::package::{self, wheel};
 use crate::write;
 
@@ -112,7 +112,7 @@ fn base_of(inventory: &Inventory) -> Name {
         return "/".into();
     };
     first
-        .and_ancestors()
+        .self_and_ancestors()
         .find(|base| directories.iter().all(|directory| directory.is_under(base)))
         .unwrap_or("/".into())
 }
@@ -141,7 +141,9 @@ fn lines_of(finding: &Finding, base: &Name) -> Vec<String> {
         finding.code(),
         file.decomposed()
     );
-    if let Issue::BrokenPromise(Misfit::Newer { needs, .. }, _) = &finding.issue {
+    if let Issue::DeclaredPlatformMismatch(PlatformMismatch::Newer { needs, .. }, _) =
+        &finding.issue
+    {
         return vec![format!("{start}\t{needs}")];
     }
     if finding.symbols.is_empty() {

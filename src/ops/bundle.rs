@@ -6,9 +6,9 @@ use super::config::Settings;
 use super::session::Session;
 use super::{Error, Options, Problem, Proposal, Remark, addition, unchecked};
 use crate::diagnose::audit::{self, Archives, Progress};
-use crate::model::{Arch, Format, Name, Obstacle, Process, Promiser, Question, Runtime, System};
+use crate::model::{Arch, ClaimSource, Format, Name, Obstacle, Process, Question, Runtime, System};
 use crate::package::wheel::{self, tags};
-use crate::package::{self, Package, Promise};
+use crate::package::{self, DeclaredPlatforms, Package};
 use crate::repair::{self, BundleJob, Bundled};
 use crate::vfs::Case;
 
@@ -115,7 +115,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         }
         proposal.remarks.extend(tag_remark.map(Remark::Tag));
     }
-    proposal.copies_in = true;
+    proposal.is_from_bundle = true;
     Ok(proposal)
 }
 
@@ -134,11 +134,14 @@ fn add_auditwheel_path(process: &mut Process) {
 }
 
 /// The platforms that the result must run on, according to the options and environment variables.
-fn requested_platforms(options: &Options, is_linux_wheel: bool) -> Result<Vec<Promise>, Error> {
+fn requested_platforms(
+    options: &Options,
+    is_linux_wheel: bool,
+) -> Result<Vec<DeclaredPlatforms>, Error> {
     let mut requested = Vec::new();
     let plat = match &options.plat {
-        Some(tag) => Some((tag.clone(), Promiser::AskedTag)),
-        None if is_linux_wheel => env_var("AUDITWHEEL_PLAT").zip(Some(Promiser::PlatVariable)),
+        Some(tag) => Some((tag.clone(), ClaimSource::PlatOption)),
+        None if is_linux_wheel => env_var("AUDITWHEEL_PLAT").zip(Some(ClaimSource::PlatEnvVar)),
         None => None,
     };
     if let Some((tag, by)) = plat
@@ -169,8 +172,8 @@ fn requested_platforms(options: &Options, is_linux_wheel: bool) -> Result<Vec<Pr
                 oldest: Some(version),
             })
             .into();
-        requested.push(Promise {
-            by: Promiser::DeploymentTarget,
+        requested.push(DeclaredPlatforms {
+            by: ClaimSource::DeploymentTarget,
             systems,
         });
     }

@@ -1,4 +1,5 @@
-//! `check`: audits files, directories and archives, then applies the project's settings and baseline.
+//! `check`: audits files, directories and archives, then applies the project's settings and
+//! baseline.
 
 use std::path::PathBuf;
 

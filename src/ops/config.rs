@@ -186,7 +186,7 @@ impl ParsedSettings {
     fn level_of(&self, finding: &Finding) -> Option<LintLevel> {
         // This issue shares the code `not-simulated` with files for other operating systems.
         // Allowing those must not hide a search that hit its limit.
-        if matches!(finding.issue, Issue::SearchCutShort { .. }) {
+        if matches!(finding.issue, Issue::SearchLimitReached { .. }) {
             return None;
         }
         let codes = [

@@ -71,7 +71,7 @@ fn plan(
         Err(Refusal::Edit(EditError::Unreadable(why))) => {
             Problem::Unread(input.clone(), why).fail()
         }
-        Err(refusal) => Problem::EditRefused(input.clone(), refusal).fail(),
+        Err(refusal) => Problem::EditRejected(input.clone(), refusal).fail(),
     }
 }
 

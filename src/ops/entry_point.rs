@@ -67,7 +67,7 @@ pub fn entry_point(options: &Options) -> Result<PathBuf, Error> {
         let path = match search_path(&session, &name) {
             Some(path) => path,
             None if program.contains('/') => program.into(),
-            None => return Problem::NotOnImagesPath(name).fail(),
+            None => return Problem::NotInImagePath(name).fail(),
         };
         if loads(&mut session, &path) != Some(true) {
             return Ok(path);

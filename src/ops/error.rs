@@ -4,9 +4,9 @@ use std::io;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
 
-use super::Instead;
+use super::CommandSuggestion;
 use crate::model::{
-    ArchiveKind, IoError, Kind, Name, Obstacle, OtherKind, Promiser, Unreadable, Version,
+    ArchiveKind, ClaimSource, IoError, Kind, Name, Obstacle, OtherKind, Unreadable, Version,
 };
 use crate::repair::install_name::Refusal;
 use crate::write::WriteError;
@@ -78,20 +78,20 @@ pub enum Problem {
     /// The value of `SOURCE_DATE_EPOCH`.
     BadEpoch(String),
     /// An invalid platform tag, and where it came from.
-    BadTag(Promiser, Name),
+    BadTag(ClaimSource, Name),
     /// The `DEST` of `--add` is outside the package.
     OutsidePackage(Name),
     /// The `SRC` of `--add` is inside the package.
     AlreadyInPackage(Name),
     /// The `SRC` of `--add` contains the package.
-    HoldsPackage(Name),
+    ContainsPackage(Name),
     BadDeploymentTarget(Name),
     /// Both `-w` and `-o` were given.
     TwoOutputs,
     NoPaths,
     /// The image's `Entrypoint` and `Cmd` do not identify one program.
     NoEntryPoint,
-    NotOnImagesPath(Name),
+    NotInImagePath(Name),
     /// `fix --portable` was given a file instead of a directory.
     PortableFile(Name),
     /// `-o` was given with several inputs.
@@ -121,7 +121,7 @@ pub enum Problem {
     ZipToFix(Name),
     NoErrorInLog(Name),
     /// An error, and the command that the user probably meant.
-    OtherCommand(Box<Problem>, Instead),
+    OtherCommand(Box<Problem>, CommandSuggestion),
     NoSuchModule {
         module: Name,
         python: Name,
@@ -138,7 +138,7 @@ pub enum Problem {
     /// The host of `--dlopen` is statically linked or is for a system that is not simulated.
     OpensNothing(Name),
     NotARegularFile(Name),
-    EditRefused(Name, Refusal),
+    EditRejected(Name, Refusal),
     /// `explain` has no text for this query.
     UnknownTopic(String),
 
@@ -176,7 +176,7 @@ impl Error {
         Self(Box::new(problem))
     }
 
-    pub(super) fn suggesting(self, instead: Instead) -> Self {
+    pub(super) fn suggesting(self, instead: CommandSuggestion) -> Self {
         Self::new(Problem::OtherCommand(self.0, instead))
     }
 
@@ -224,12 +224,12 @@ impl Problem {
             | BadTag(..)
             | OutsidePackage(_)
             | AlreadyInPackage(_)
-            | HoldsPackage(_)
+            | ContainsPackage(_)
             | BadDeploymentTarget(_)
             | TwoOutputs
             | NoPaths
             | NoEntryPoint
-            | NotOnImagesPath(_)
+            | NotInImagePath(_)
             | PortableFile(_)
             | SeveralToCopy
             | OutputInsideInput(_)
@@ -241,7 +241,7 @@ impl Problem {
             | CommandNotFound(_)
             | Unread(
                 _,
-                Unreadable::Io(_) | Unreadable::Miscased(_) | Unreadable::OtherAccents(_),
+                Unreadable::Io(_) | Unreadable::OtherCase(_) | Unreadable::OtherNormalization(_),
             ) => ErrorKind::Unreadable,
             Unread(..)
             | NoBundle(_)
@@ -258,7 +258,7 @@ impl Problem {
             | NotImported { .. }
             | OpensNothing(_)
             | NotARegularFile(_)
-            | EditRefused(..)
+            | EditRejected(..)
             | UnknownTopic(_) => ErrorKind::InvalidInput,
             OtherCommand(problem, _) => problem.kind(),
             Write(WriteError::Changed(_) | WriteError::ChangedSince(_)) => ErrorKind::Conflict,

@@ -46,7 +46,7 @@ pub(super) fn diagnose_import(
         scope,
     } = session;
     let target = &machine.target;
-    let python = python::behind_shim(target, process, python).unwrap_or(python.clone());
+    let python = python::resolve_pyenv_shim(target, process, python).unwrap_or(python.clone());
     let host = machine.subject(&python::real_interpreter(machine, &python));
     let host = host.map_err(|why| Error::new(Problem::Unread(python.clone(), why)))?;
     if host.binary.kind() != Kind::Executable {

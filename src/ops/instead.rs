@@ -17,7 +17,7 @@ const MAX_MODULES: usize = 4;
 
 /// A suggestion to append to the error. Paths are on this machine, not on the target.
 #[derive(Debug)]
-pub enum Instead {
+pub enum CommandSuggestion {
     /// `dyldoc check PATH`, for an archive.
     Check(Name),
     /// `dyldoc why --log PATH`, for a text file.
@@ -45,7 +45,7 @@ pub(super) fn with_suggestion(session: &mut Session, given: &Path, error: Error)
             return Error::new(Problem::Unread(name, Unreadable::Archive(kind)));
         }
         let error = Error::new(Problem::IsArchive(name.clone(), kind));
-        return error.suggesting(Instead::Check(name));
+        return error.suggesting(CommandSuggestion::Check(name));
     }
     let instead = match error.problem() {
         Problem::Unread(_, Unreadable::Other(FileType::Script)) => {
@@ -54,7 +54,7 @@ pub(super) fn with_suggestion(session: &mut Session, given: &Path, error: Error)
         Problem::Unread(_, Unreadable::Other(FileType::Text)) if name.ends_with(b".py") => {
             suggest_for_script(session, given)
         }
-        Problem::Unread(_, Unreadable::Other(FileType::Text)) => Some(Instead::Log(name)),
+        Problem::Unread(_, Unreadable::Other(FileType::Text)) => Some(CommandSuggestion::Log(name)),
         Problem::Unread(_, Unreadable::Io(_))
             if !name.contains(&b'/') && given.symlink_metadata().is_err() =>
         {
@@ -84,13 +84,13 @@ fn local_path(session: &Session, path: &Name) -> Option<Name> {
 }
 
 /// A name that is not a file may be a command, a library or a Python module.
-fn suggest_for_bare_name(session: &Session, name: Name) -> Option<Instead> {
+fn suggest_for_bare_name(session: &Session, name: Name) -> Option<CommandSuggestion> {
     if let Some(program) = find_in_path(session, &name) {
-        local_path(session, &program).map(Instead::Program)
+        local_path(session, &program).map(CommandSuggestion::Program)
     } else if name.contains_str(".so") || name.ends_with(b".dylib") {
-        Some(Instead::Dlopen(name))
+        Some(CommandSuggestion::Dlopen(name))
     } else if name.split_str(".").all(is_identifier) {
-        Some(Instead::Import {
+        Some(CommandSuggestion::Import {
             modules: vec![name.to_text()],
             python: None,
         })
@@ -106,7 +106,7 @@ fn is_identifier(part: &[u8]) -> bool {
 
 /// Suggests checking the installed packages that a Python script imports, or else the script's
 /// interpreter.
-fn suggest_for_script(session: &mut Session, given: &Path) -> Option<Instead> {
+fn suggest_for_script(session: &mut Session, given: &Path) -> Option<CommandSuggestion> {
     let path = session.target_path(given).ok()?;
     let (target, process) = (&session.machine.target, &session.process);
     let source = target.read_if_small(&path, MAX_SCRIPT_SIZE)?;
@@ -128,9 +128,9 @@ fn suggest_for_script(session: &mut Session, given: &Path) -> Option<Instead> {
         target.file(&named, Case::Exact).map(|_| named.clone())
     };
     let Some(interpreter) = found else {
-        return Some(Instead::InterpreterAbsent(named));
+        return Some(CommandSuggestion::InterpreterAbsent(named));
     };
-    let real = python::behind_shim(target, process, &interpreter).unwrap_or(interpreter);
+    let real = python::resolve_pyenv_shim(target, process, &interpreter).unwrap_or(interpreter);
     let interpreter = local_path(session, &real)?;
     if named.leaf().starts_with(b"python")
         && let Some(environment) = Environment::of(target, process, &real)
@@ -138,9 +138,9 @@ fn suggest_for_script(session: &mut Session, given: &Path) -> Option<Instead> {
         && !modules.is_empty()
     {
         let python = Some(interpreter);
-        return Some(Instead::Import { modules, python });
+        return Some(CommandSuggestion::Import { modules, python });
     }
-    Some(Instead::Program(interpreter))
+    Some(CommandSuggestion::Program(interpreter))
 }
 
 /// The first few top-level modules from `site-packages` that a Python source file imports.

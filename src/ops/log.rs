@@ -48,12 +48,15 @@ pub fn why_log(log: &Log, options: &Options) -> Result<Diagnosis, Error> {
     let mut report = reproducer.report;
     report.findings.sort_by_key(Finding::severity);
     if log.overflowed {
-        let issue = Issue::LogCutShort(log.errors.len());
-        report.add([Finding::without_file(Question::Loads, issue).advising(Advice::ReadRestOfLog)]);
+        let issue = Issue::LogLimitReached(log.errors.len());
+        report.add([
+            Finding::without_file(Question::Loads, issue).with_advice(Advice::ReadRestOfLog)
+        ]);
     }
     if report.verdict() == Verdict::Loads {
         let issue = Issue::LogShowsNoFailure;
-        report.add([Finding::without_file(Question::Loads, issue).advising(Advice::DiagnoseFile)]);
+        report
+            .add([Finding::without_file(Question::Loads, issue).with_advice(Advice::DiagnoseFile)]);
     }
     let answer = Answer::Log;
     Ok(Diagnosis { report, answer })
@@ -125,7 +128,7 @@ impl Reproducer<'_> {
                 logged
                     .notes
                     .push(Note::DoesNotReproduce(subject.path, verdict));
-                logged.notes.push(Note::SettingMayDiffer);
+                logged.notes.push(Note::EnvironmentMayDiffer);
             }
             self.add(logged);
         }
@@ -226,7 +229,8 @@ impl Reproducer<'_> {
         }
     }
 
-    /// Resolves a name from the log. A program that was started by its bare name is found in `PATH`.
+    /// Resolves a name from the log. A program that was started by its bare name is found in
+    /// `PATH`.
     fn locate(&self, name: &Name, error: &LoggedError) -> Option<Name> {
         let Session {
             machine, process, ..

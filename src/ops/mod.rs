@@ -36,7 +36,7 @@ pub use entry_point::entry_point;
 pub use error::{Error, ErrorKind, Problem};
 pub use fix::fix;
 pub use import::why_import;
-pub use instead::Instead;
+pub use instead::CommandSuggestion;
 pub use log::{read_log, why_log};
 pub use options::Options;
 pub use proposal::{CommitResult, Proposal, Remark};

@@ -15,7 +15,7 @@ pub struct Proposal {
     /// The path of the wheel that `bundle` writes. `None` if the wheel is changed in place.
     pub wheel: Option<Name>,
     /// The plan comes from `bundle`, which copies libraries in, and not from `fix`.
-    pub copies_in: bool,
+    pub is_from_bundle: bool,
     /// The command line, as `undo --list` will show it.
     description: String,
     recorder: Recorder,
@@ -67,7 +67,7 @@ impl Proposal {
         Self {
             remarks: swaps.chain(signatures).chain(of_relocation).collect(),
             wheel: None,
-            copies_in: false,
+            is_from_bundle: false,
             repair,
             description: format!("{command} {}", words.join(" ")),
             recorder: Recorder::new(options),

@@ -53,13 +53,13 @@ pub struct Start {
 #[derive(Clone, Debug)]
 pub enum RunRemark {
     /// The tool would not have loaded without a workaround.
-    Helped {
+    WorkedAround {
         tool: Name,
         /// The file names of the libraries that it could not load.
         missing: Vec<Name>,
         /// The workaround is a repaired copy, not environment variables.
         is_copy: bool,
-        fix: Cure,
+        fix: PermanentFix,
     },
     /// The tool is a script, and macOS removes `DYLD_*` variables when it starts the interpreter.
     ScriptLosesVariables {
@@ -72,7 +72,7 @@ pub enum RunRemark {
 
 /// The permanent fix that would make the workaround unnecessary.
 #[derive(Clone, Debug)]
-pub enum Cure {
+pub enum PermanentFix {
     /// Change the Bazel build.
     InBazel(Runtime),
     /// Run this `dyldoc fix` command.
@@ -180,7 +180,7 @@ fn find_workaround(
     };
     // A program for another OS or CPU may still run under an emulator, which has its own libraries.
     let reaches_the_loader =
-        request.is_dry_run || is_executable(program) && tool.loader().runs_here(&tool.binary);
+        request.is_dry_run || is_executable(program) && tool.loader().runs_natively(&tool.binary);
     if tool.binary.kind() != Kind::Executable || !reaches_the_loader {
         return None;
     }
@@ -220,7 +220,7 @@ fn find_workaround(
         missing.sort();
         missing.dedup();
         let fix = permanent_fix(session, options, &tool, report);
-        start.remark = Some(RunRemark::Helped {
+        start.remark = Some(RunRemark::WorkedAround {
             tool: tool.path.leaf(),
             missing,
             is_copy,
@@ -230,12 +230,17 @@ fn find_workaround(
     Some(Decision::Start(start))
 }
 
-fn permanent_fix(session: &Session, options: &Options, tool: &Subject, mut report: Report) -> Cure {
+fn permanent_fix(
+    session: &Session,
+    options: &Options,
+    tool: &Subject,
+    mut report: Report,
+) -> PermanentFix {
     let runtime = tool.loader().runtime();
     // Bazel would overwrite a repaired file, and sandbox paths are gone by the time the user reads
     // the message.
     if session.scope.in_bazel_action {
-        return Cure::InBazel(runtime);
+        return PermanentFix::InBazel(runtime);
     }
     let local = session.machine.target.local_path(&tool.path);
     let mut file = local.map_or_else(|| tool.path.clone(), Name::from_os);
@@ -250,8 +255,8 @@ fn permanent_fix(session: &Session, options: &Options, tool: &Subject, mut repor
         finding.advice.clear();
     }
     match offer_fix(file.as_path(), options, &mut report).command {
-        Some(command) => Cure::Fix(command),
-        None => Cure::Link(runtime),
+        Some(command) => PermanentFix::Fix(command),
+        None => PermanentFix::Link(runtime),
     }
 }
 

@@ -218,7 +218,7 @@ impl Session {
         let Some(path) = python::find_interpreter(target, &self.process, Some(&name)) else {
             return as_given;
         };
-        let path = python::behind_shim(target, &self.process, &path).unwrap_or(path);
+        let path = python::resolve_pyenv_shim(target, &self.process, &path).unwrap_or(path);
         self.machine
             .subject(&path)
             .map_err(|why| Error::new(Problem::Unread(path, why)))
@@ -275,7 +275,8 @@ impl Session {
         audit::drop_other_platforms(&self.machine, &self.process, &mut inventory);
         self.scope.trees.clone_from(&inventory.trees);
         if !self.scope.exclude.is_empty() {
-            // `--exclude` also matches the path where a library is found, which only a load reveals.
+            // `--exclude` also matches the path where a library is found, which only a load
+            // reveals.
             let (scope, process) = (&self.scope, self.process.without_symbols());
             audit::for_each_load(&self.machine, &process, &inventory, |loads| {
                 for (_, graph) in &loads {
@@ -317,7 +318,7 @@ impl Session {
 
     /// Resolves the symlinks in the longest prefix of `path` that exists on the target.
     pub fn real_path(&self, path: &Name) -> Name {
-        let real = path.and_ancestors().find_map(|start| {
+        let real = path.self_and_ancestors().find_map(|start| {
             let found = self.machine.target.lookup(&start, Case::Exact).ok()?;
             Some(Name::concat(&[&found.path, path.after(&start)?]))
         });

@@ -9,7 +9,7 @@ use crate::loader::{Machine, Subject};
 use crate::model::{Binary, Name, Unreadable};
 
 #[derive(Debug)]
-pub struct Shown {
+pub struct ShownBinary {
     /// The real path.
     pub path: Name,
     pub binary: Arc<Binary>,
@@ -24,7 +24,7 @@ pub struct SymbolLists {
     pub exports: Vec<Name>,
 }
 
-pub fn show(file: &Path, with_symbols: bool) -> Result<Shown, Error> {
+pub fn show(file: &Path, with_symbols: bool) -> Result<ShownBinary, Error> {
     let mut session = Session::local()?;
     let subject = session.subject(file)?;
     let mut symbols = Vec::new();
@@ -32,7 +32,7 @@ pub fn show(file: &Path, with_symbols: bool) -> Result<Shown, Error> {
         symbols = read_symbols(&session.machine, &subject)
             .map_err(|why| Error::new(Problem::Unread(Name::from_os(file), why)))?;
     }
-    Ok(Shown {
+    Ok(ShownBinary {
         path: subject.file.path,
         binary: subject.binary,
         symbols,

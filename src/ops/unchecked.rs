@@ -20,13 +20,13 @@ pub fn findings(
 ) -> Vec<Finding> {
     let unread = session.machine.target.unread().into_iter();
     let unread = unread.map(|(path, why)| {
-        Finding::new(question, Issue::NotRead(why), &path).advising(Advice::RepairUnread)
+        Finding::new(question, Issue::NotRead(why), &path).with_advice(Advice::RepairUnread)
     });
     let unused = unused_options(session, options, files)
         .into_iter()
         .map(|(option, why)| {
             Finding::without_file(question, Issue::OptionUnused(option, why))
-                .advising(Advice::DropOption(option))
+                .with_advice(Advice::DropOption(option))
         });
     unread.chain(unused).collect()
 }
@@ -146,6 +146,6 @@ fn in_closed_archives(
         .findings;
     findings.retain(|finding| finding.state() != State::Passed);
     let unopened = errors.iter().filter_map(|error| of_error(error, question));
-    findings.extend(unopened.map(|finding| finding.advising(Advice::RepairUnread)));
+    findings.extend(unopened.map(|finding| finding.with_advice(Advice::RepairUnread)));
     Ok(findings)
 }

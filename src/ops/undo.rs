@@ -70,7 +70,7 @@ impl LockedChange {
 
 /// A change, as `undo --list` shows it.
 #[derive(Debug)]
-pub struct Listed {
+pub struct JournalListing {
     pub age: std::time::Duration,
     pub change: Result<write::JournaledChange, write::WriteError>,
     pub state: ChangeState,
@@ -88,7 +88,7 @@ pub enum ChangeState {
     Interrupted,
 }
 
-pub fn list(options: &Options) -> Vec<Listed> {
+pub fn list(options: &Options) -> Vec<JournalListing> {
     let mut changes = Vec::new();
     for command in commands(options) {
         let (age, change) = (command.age(), command.read());
@@ -100,7 +100,7 @@ pub fn list(options: &Options) -> Vec<Listed> {
         } else {
             ChangeState::Interrupted
         };
-        changes.push(Listed { age, change, state });
+        changes.push(JournalListing { age, change, state });
     }
     changes
 }

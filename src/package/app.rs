@@ -2,11 +2,11 @@
 
 use bstr::ByteSlice;
 
-use super::Promise;
+use super::DeclaredPlatforms;
 use super::hosts::can_host;
 use crate::format::property_list::{self, PropertyList};
 use crate::loader::{Machine, Subject};
-use crate::model::{Arch, Name, Promiser, System, Unreadable};
+use crate::model::{Arch, ClaimSource, Name, System, Unreadable};
 use crate::vfs::{Case, Target};
 
 const APP_ENDINGS: [&str; 3] = [".app", ".appex", ".xpc"];
@@ -37,7 +37,8 @@ pub fn framework_version(binary: &Name) -> Option<Name> {
 /// The `Versions/X` directory of the outermost framework, if `path` is in one.
 pub fn version_dir(path: &Name) -> Option<Name> {
     let versions = enclosing_framework(path)?.join("Versions");
-    path.and_ancestors().find(|dir| dir.parent() == versions)
+    path.self_and_ancestors()
+        .find(|dir| dir.parent() == versions)
 }
 
 /// Reads a bundle's `Info.plist`. One that cannot be parsed is recorded as unread.
@@ -102,7 +103,7 @@ pub fn host(machine: &Machine, subject: &Subject) -> Option<Name> {
 
 /// The platforms that an app claims to support: the architectures of its main executable, without
 /// obsolete ones, and its `LSMinimumSystemVersion`.
-pub(super) fn declared_platforms(machine: &Machine, app: &Name) -> Option<Promise> {
+pub(super) fn declared_platforms(machine: &Machine, app: &Name) -> Option<DeclaredPlatforms> {
     let main = machine.subject(&main_binary(&machine.target, app)?).ok()?;
     let info = info_plist(&machine.target, app);
     let oldest = info.and_then(|list| list.string("LSMinimumSystemVersion")?.parse().ok());
@@ -117,8 +118,8 @@ pub(super) fn declared_platforms(machine: &Machine, app: &Name) -> Option<Promis
         arch: arch.family(),
         oldest,
     });
-    Some(Promise {
-        by: Promiser::App,
+    Some(DeclaredPlatforms {
+        by: ClaimSource::App,
         systems: systems.collect(),
     })
 }

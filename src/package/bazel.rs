@@ -1,4 +1,5 @@
-//! The layout of Bazel's output tree, where shared libraries are symlinked into `_solib*` directories.
+//! The layout of Bazel's output tree, where shared libraries are symlinked into `_solib*`
+//! directories.
 
 use bstr::ByteSlice;
 
@@ -40,12 +41,13 @@ pub fn library_dirs(target: &Target, path: &Name, action: Option<&Name>) -> Vec<
 
 /// The directory in which actions run, such as `execroot/_main`, if `path` is in one.
 fn execroot(path: &Name) -> Option<Name> {
-    path.and_ancestors()
+    path.self_and_ancestors()
         .find(|dir| dir.parent().leaf() == "execroot")
 }
 
-/// Decodes the Bazel label in the name of a `_solib*` subdirectory. Bazel escapes `_`, `/`, `:`, `.`
-/// and `@` as `_U`, `_S`, `_C`, `_D` and `_A`, and appends `___` and the library's own directory.
+/// Decodes the Bazel label in the name of a `_solib*` subdirectory. Bazel escapes `_`, `/`, `:`,
+/// `.` and `@` as `_U`, `_S`, `_C`, `_D` and `_A`, and appends `___` and the library's own
+/// directory.
 pub fn label_in(path: &Name) -> Option<Name> {
     let mangled = path
         .components()

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::dirs::holds_unrelated_things;
+use super::dirs::is_catch_all_dir;
 use crate::model::Name;
 use crate::vfs::Target;
 
@@ -76,8 +76,6 @@ pub fn is_built_by_cargo(path: &Name) -> bool {
 
 /// The Cargo or CMake build directory that contains `path`.
 pub fn build_dir(target: &Target, path: &Name) -> Option<Name> {
-    let mut dirs = path
-        .ancestors()
-        .take_while(|dir| !holds_unrelated_things(dir));
+    let mut dirs = path.ancestors().take_while(|dir| !is_catch_all_dir(dir));
     dirs.find(|dir| is_cargo_profile(dir) || target.entry(&dir.join("CMakeCache.txt")).is_ok())
 }

@@ -1,10 +1,11 @@
-//! NVIDIA's libraries: which come with the driver, and which PyPI package provides each of the others.
+//! NVIDIA's libraries: which come with the driver, and which PyPI package provides each of the
+//! others.
 
 use super::LibraryName;
 use crate::model::Name;
 
-/// For each library: its stem, the NAME in its package `nvidia-NAME-cu12`, and the CUDA major version
-/// minus the soname's. The last is `None` if the library is versioned independently.
+/// For each library: its stem, the NAME in its package `nvidia-NAME-cu12`, and the CUDA major
+/// version minus the soname's. The last is `None` if the library is versioned independently.
 const TOOLKIT: [(&str, &str, Option<u32>); 14] = [
     ("libcudart", "cuda-runtime", Some(0)),
     ("libcublas", "cublas", Some(0)),

@@ -64,8 +64,8 @@ pub struct Declared {
     name: Option<Name>,
     /// The names of its dependencies, in lowercase.
     pub packages: Vec<Name>,
-    /// Pairs of a placeholder path, which conda replaces with the environment's path when it installs
-    /// the package, and a binary that contains it.
+    /// Pairs of a placeholder path, which conda replaces with the environment's path when it
+    /// installs the package, and a binary that contains it.
     placeholders: Vec<(Name, Name)>,
     /// The binaries that the package lists but does not contain.
     pub lost: Vec<Name>,
@@ -298,8 +298,8 @@ impl Declared {
             .or_else(|| find_by_path(Self::leads_to_shared_dir))
     }
 
-    /// Whether `path` goes up with `..` and then into the directory of `package`, in `site-packages`
-    /// or `node_modules`.
+    /// Whether `path` goes up with `..` and then into the directory of `package`, in
+    /// `site-packages` or `node_modules`.
     fn leads_to_sibling(&self, path: &Name, package: &Name) -> bool {
         let dir = match self.kind {
             PackageKind::Wheel => Name::new(words(package).next().unwrap_or_default()),

@@ -8,7 +8,7 @@ use crate::model::Name;
 use crate::vfs::Target;
 
 /// Whether a directory is a catch-all, such as a home directory or `/opt`.
-pub fn holds_unrelated_things(dir: &Name) -> bool {
+pub fn is_catch_all_dir(dir: &Name) -> bool {
     let parts: Vec<&[u8]> = dir.components().collect();
     matches!(
         parts[..],
@@ -34,7 +34,8 @@ pub fn holds_unrelated_things(dir: &Name) -> bool {
     )
 }
 
-/// Whether two real paths would be moved together, so that a relative path between them stays valid.
+/// Whether two real paths would be moved together, so that a relative path between them stays
+/// valid.
 pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
     let unit = Package::around(client).map(|package| package.top().clone());
     let unit = unit
@@ -47,10 +48,10 @@ pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
         return false;
     };
     let is_bin_and_lib = client.parent().parent() == shared && library.is_under(shared.join("lib"));
-    library.is_under(client.parent()) && !holds_unrelated_things(&client.parent())
+    library.is_under(client.parent()) && !is_catch_all_dir(&client.parent())
         || library.parent() == client.parent()
         || is_bin_and_lib
-        || !holds_unrelated_things(&shared)
+        || !is_catch_all_dir(&shared)
 }
 
 /// [`in_one_tree`] for any file in `dir`.
@@ -81,7 +82,7 @@ pub fn is_installed_system(path: &Name) -> bool {
         "/usr/share",
         "/usr/games",
     ];
-    DIRS.iter().any(|top| path.is_under(top)) || crate::loader::is_system_of_any(path)
+    DIRS.iter().any(|top| path.is_under(top)) || crate::loader::is_any_system_path(path)
 }
 
 /// Whether a library is under `glibc-hwcaps`, where glibc picks a build to suit the CPU.

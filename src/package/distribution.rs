@@ -53,8 +53,8 @@ impl OsRelease {
         })
     }
 
-    /// Whether packages have the `t64` suffix from the move to 64-bit `time_t`. Debian testing has no
-    /// version number.
+    /// Whether packages have the `t64` suffix from the move to 64-bit `time_t`. Debian testing has
+    /// no version number.
     fn has_t64(&self) -> bool {
         let version: Option<Version> = self.value("VERSION_ID").parse().ok();
         match self.value("ID") {

@@ -39,7 +39,8 @@ pub fn lost_from_package(target: &Target, manifest: &Name) -> Vec<Name> {
         .collect()
 }
 
-/// Returns the lost binaries in a conda environment, from the packages whose names begin with `start`.
+/// Returns the lost binaries in a conda environment, from the packages whose names begin with
+/// `start`.
 pub fn lost_from_conda(target: &Target, prefix: &Name, start: &str) -> Vec<Name> {
     let records = target.paths_starting_with(&prefix.join("conda-meta"), start.as_bytes());
     records

@@ -9,7 +9,8 @@ use super::{LibraryName, app, manylinux, python};
 use crate::loader::{Machine, Subject};
 use crate::model::{HostHint, Kind, Name};
 
-/// A program that opens plug-ins. Symbol lists are space-separated prefixes, without leading underscores.
+/// A program that opens plug-ins. Symbol lists are space-separated prefixes, without leading
+/// underscores.
 pub struct Host {
     pub name: &'static str,
     /// A plug-in that imports one of these symbols is meant for this host.
@@ -19,7 +20,7 @@ pub struct Host {
     /// The start of the name of the library with the API, for builds that have a separate one.
     library: &'static str,
     /// The two lists cover everything that the host's plug-ins can rely on.
-    pub is_listed_whole: bool,
+    pub has_complete_symbol_list: bool,
 }
 
 const fn host(name: &'static str, library: &'static str, marks: &'static str) -> Host {
@@ -28,7 +29,7 @@ const fn host(name: &'static str, library: &'static str, marks: &'static str) ->
         marks,
         other_symbols: "",
         library,
-        is_listed_whole: false,
+        has_complete_symbol_list: false,
     }
 }
 
@@ -37,7 +38,7 @@ static NODE: &Host = &ALL[1];
 
 pub static ALL: [Host; 10] = [
     Host {
-        is_listed_whole: true,
+        has_complete_symbol_list: true,
         ..host("Python", "libpython3.", "Py")
     },
     Host {
@@ -46,7 +47,7 @@ pub static ALL: [Host; 10] = [
             AES_ ASN1_ BIO_ BN_ CRYPTO_ DH_ DSA_ EC_ ECDH_ ECDSA_ ERR_ EVP_ HMAC MD5 OBJ_ OPENSSL_ OSSL_ OpenSSL_ PEM_ \
             PKCS RAND_ RSA_ SHA SSL_ TLS_ X509 d2i_ i2d_ adler32 compress crc32 deflate gz inflate uncompress zError \
             zlib",
-        is_listed_whole: true,
+        has_complete_symbol_list: true,
         ..host(
             "Node.js",
             "libnode.",
@@ -100,7 +101,7 @@ impl Host {
     }
 
     /// Whether `path` is the library with the host's API.
-    pub fn is_its_library(&self, path: &Name) -> bool {
+    pub fn is_api_library(&self, path: &Name) -> bool {
         let leaf = path.leaf();
         // libpython3.so only forwards to the real library, if there is one.
         leaf.starts_with(self.library.as_bytes()) && leaf != "libpython3.so"
@@ -146,7 +147,7 @@ pub fn libraries_of(host: Option<&Host>) -> impl Iterator<Item = &'static str> {
 }
 
 /// Whether a Mach-O symbol follows the naming conventions of macOS's own libraries.
-pub fn looks_like_apples(symbol: &Name) -> bool {
+pub fn looks_like_apple_symbol(symbol: &Name) -> bool {
     const FRAMEWORKS: [&str; 10] = ["Sec", "CF", "NS", "CG", "CT", "CV", "CM", "AV", "MTL", "IO"];
     const SYSTEM: &str = "vImage vDSP_ objc_ dispatch_ os_ xpc_ swift_ darwin_ chkstk_darwin";
     let name = symbol
@@ -165,7 +166,7 @@ pub fn looks_like_apples(symbol: &Name) -> bool {
 /// Whether a macOS host probably has `symbol` loaded. Every process has the C++ and Objective-C
 /// runtimes, and most have the common frameworks, whose symbols start with two capitals.
 pub fn is_in_every_mac_process(symbol: &Name) -> bool {
-    looks_like_apples(symbol)
+    looks_like_apple_symbol(symbol)
         || matches!(
             &**symbol,
             [b'_', b'A'..=b'Z', b'A'..=b'Z', ..] | [b'_', b'k', b'A'..=b'Z', b'A'..=b'Z', ..]
@@ -180,7 +181,7 @@ pub fn is_in_every_mac_process(symbol: &Name) -> bool {
 
 /// Whether the intended C library may export `symbol` even though the one at hand, a glibc that may
 /// be for another CPU, does not.
-pub fn may_be_particular_to_libc(symbol: &Name) -> bool {
+pub fn may_be_libc_specific(symbol: &Name) -> bool {
     const OF_MUSL: &str = "strlcpy strlcat issetugid getdents fgetln posix_close posix_getdents tcgetwinsize \
         tcsetwinsize membarrier cachectl cacheflush riscv_ arm_ mq_ gethostid getwd ulckpwdf crypt encrypt setkey \
         fpurge h_errno optreset res_init";
@@ -192,8 +193,9 @@ pub fn may_be_particular_to_libc(symbol: &Name) -> bool {
         || starts_with_any(symbol, NOT_SHARED)
 }
 
-/// Whether a library is always loaded before its clients. This is true of `libjvm`: the Java launcher
-/// picks one of several virtual machines and opens it, and the VM then opens the other libraries.
+/// Whether a library is always loaded before its clients. This is true of `libjvm`: the Java
+/// launcher picks one of several virtual machines and opens it, and the VM then opens the other
+/// libraries.
 pub fn is_loaded_before_its_clients(name: &Name) -> bool {
     LibraryName::parse(&name.leaf()).stem == "libjvm"
 }

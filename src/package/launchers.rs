@@ -7,7 +7,8 @@ use crate::loader::{Machine, Subject};
 use crate::model::{Format, Kind, Name, Process};
 use crate::vfs::{Case, Target};
 
-/// If `top` is the directory of a PyInstaller app or of R, returns what its launcher adds to the path.
+/// If `top` is the directory of a PyInstaller app or of R, returns what its launcher adds to the
+/// path.
 fn searched_in(target: &Target, top: &Name) -> Option<Name> {
     let has = |marker: &str| target.file(&top.join(marker), Case::Exact).is_some();
     if has("base_library.zip") {

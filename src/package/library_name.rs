@@ -5,7 +5,8 @@ use bstr::ByteSlice;
 use crate::model::Name;
 
 pub struct LibraryName {
-    /// In lowercase: `libicuuc` for `libicuuc.55.1.dylib`, `libicuuc.so.55.1` and `libicuuc-55.1.so`.
+    /// In lowercase: `libicuuc` for `libicuuc.55.1.dylib`, `libicuuc.so.55.1` and
+    /// `libicuuc-55.1.so`.
     pub stem: Name,
     pub version: Vec<u32>,
 }
@@ -50,7 +51,8 @@ impl LibraryName {
         Some(Name::new(Vec::from_iter(letters))).filter(|letters| letters.len() >= 10)
     }
 
-    /// Whether a tool such as auditwheel has added a hash, which makes the name private to one wheel.
+    /// Whether a tool such as auditwheel has added a hash, which makes the name private to one
+    /// wheel.
     pub fn has_hash(&self) -> bool {
         self.project().len() < self.stem.len()
     }

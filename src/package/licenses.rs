@@ -27,8 +27,9 @@ pub fn of(target: &Target, package: &SystemPackage) -> Vec<(Name, Vec<u8>)> {
     files
 }
 
-/// Whether a library is in a framework whose `Resources` has a license, which is copied along with it.
-pub fn is_in_framework_of(target: &Target, library: &Name) -> bool {
+/// Whether a library is in a framework whose `Resources` has a license, which is copied along with
+/// it.
+pub fn has_framework_license(target: &Target, library: &Name) -> bool {
     app::enclosing_framework(library).is_some()
         && !files_at(target, &library.parent().join("Resources")).is_empty()
 }

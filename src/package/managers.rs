@@ -1,7 +1,8 @@
 //! Recognizes the paths of Homebrew, MacPorts, Nix and conda.
 //!
-//! Homebrew installs each version of a *formula* (package) in a *keg*, `PREFIX/Cellar/FORMULA/VERSION`.
-//! The symlink `PREFIX/opt/FORMULA` points to the current keg, and so survives upgrades.
+//! Homebrew installs each version of a *formula* (package) in a *keg*,
+//! `PREFIX/Cellar/FORMULA/VERSION`. The symlink `PREFIX/opt/FORMULA` points to the current keg, and
+//! so survives upgrades.
 
 use bstr::ByteSlice;
 

@@ -1,4 +1,5 @@
-//! The manylinux and musllinux policies (PEP 600, PEP 656): what a Linux wheel may expect of the system.
+//! The manylinux and musllinux policies (PEP 600, PEP 656): what a Linux wheel may expect of the
+//! system.
 //!
 //! A *policy* is named after a glibc version, as in `manylinux_2_17`. It lists the libraries that a
 //! wheel may use without bundling them, and the highest symbol version allowed in each *family*,
@@ -11,7 +12,7 @@ use foldhash::HashMap;
 use super::{LibraryName, RequiredFeature, cuda};
 use crate::loader::Loader;
 use crate::model::elf::{FIRST_MUSL_WITH_RELR, split_version};
-use crate::model::{Arch, Demand, Image, Kind, Name, Runtime, Version};
+use crate::model::{Arch, Image, Kind, Name, Runtime, SystemFeature, Version};
 
 /// The architectures that have policies, as tags spell them.
 pub const ARCHS: [(&str, Arch); 9] = [
@@ -47,7 +48,8 @@ const PYTHON_BUILD_SYMBOLS: [&str; 2] = ["PyFPE_jbuf", "PyUnicodeUCS2_"];
 
 type Words = std::str::SplitWhitespace<'static>;
 
-/// For each row of `manylinux.tsv` whose first column is `kind`: its version, and the words after it.
+/// For each row of `manylinux.tsv` whose first column is `kind`: its version, and the words after
+/// it.
 fn rows(kind: &str) -> impl Iterator<Item = (Option<Version>, Words)> {
     include_str!("manylinux.tsv")
         .lines()
@@ -168,7 +170,7 @@ pub fn is_graphics_driver(name: &Name) -> bool {
 }
 
 /// For musl's `libc.so`, returns the name that the policy uses. musl's loader accepts both.
-pub fn policys_name(runtime: Runtime, arch: Arch, name: &Name) -> Option<Name> {
+pub fn name_in_policy(runtime: Runtime, arch: Arch, name: &Name) -> Option<Name> {
     if runtime != Runtime::Musl || *name != "libc.so" {
         return None;
     }
@@ -214,7 +216,7 @@ pub(super) fn version_needs(
                 },
             };
             needs.push(RequiredFeature {
-                demand: Demand::SymbolVersion(name.clone()),
+                demand: SystemFeature::SymbolVersion(name.clone()),
                 since,
             });
         }
@@ -228,13 +230,13 @@ pub(super) fn musl_needs(image: &Image, imports: &[&Name]) -> Vec<RequiredFeatur
     let mut needs = Vec::new();
     for &name in imports {
         if let Some(&since) = MUSL_SYMBOLS.get(&**name) {
-            let demand = Demand::Symbol(name.clone());
+            let demand = SystemFeature::Symbol(name.clone());
             needs.push(RequiredFeature { demand, since });
         }
     }
     if image.elf().is_some_and(|elf| elf.flags.packed_relocations) {
         needs.push(RequiredFeature {
-            demand: Demand::PackedRelocations,
+            demand: SystemFeature::PackedRelocations,
             since: Some(FIRST_MUSL_WITH_RELR),
         });
     }
@@ -274,23 +276,23 @@ pub(super) fn other_needs(
             .iter()
             .any(|start| name.starts_with(start.as_bytes()))
         {
-            add(Demand::Symbol(name.clone()), None);
+            add(SystemFeature::Symbol(name.clone()), None);
         } else if let Some(&since) = forbidden.get(&**name) {
-            add(Demand::Symbol(name.clone()), since);
+            add(SystemFeature::Symbol(name.clone()), since);
         }
     }
     if runtime == Runtime::Glibc {
         for name in libraries {
             if let Some(&since) = LIBRARIES.get(&**name) {
-                add(Demand::Library(name.clone()), since);
+                add(SystemFeature::Library(name.clone()), since);
             }
         }
     }
     if let Some(level) = image.elf().and_then(|elf| elf.x86_level) {
-        add(Demand::X86Level(level), None);
+        add(SystemFeature::X86Level(level), None);
     }
     if is_soft_float(image) {
-        add(Demand::SoftFloat, None);
+        add(SystemFeature::SoftFloat, None);
     }
     needs
 }

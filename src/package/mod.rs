@@ -51,10 +51,11 @@ pub use wheel::{
 };
 
 use crate::loader::{Loader, Machine};
-use crate::model::{Arch, Format, Name, Promiser, System, Version};
+use crate::model::{Arch, ClaimSource, Format, Name, System, Version};
 use crate::vfs::Target;
 
-/// A tree of files that is shipped as a unit. Each variant holds the real path of its top directory.
+/// A tree of files that is shipped as a unit. Each variant holds the real path of its top
+/// directory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Package {
     App(Name),
@@ -67,14 +68,14 @@ pub enum Package {
 
 /// The platforms that a package claims to support, or that the user requires it to support.
 #[derive(Clone)]
-pub struct Promise {
+pub struct DeclaredPlatforms {
     /// Where the claim comes from.
-    pub by: Promiser,
+    pub by: ClaimSource,
     /// Never empty.
     pub systems: Vec<System>,
 }
 
-impl Promise {
+impl DeclaredPlatforms {
     pub fn format(&self) -> Format {
         self.systems[0].runtime.format()
     }
@@ -93,12 +94,12 @@ impl Promise {
     }
 
     /// The minimum OS version declared for the runtime and architecture of `kind`.
-    pub fn release_for(&self, kind: &System) -> Option<Version> {
+    pub fn minimum_version_for(&self, kind: &System) -> Option<Version> {
         self.systems.iter().find(|own| own.is_of_kind(kind))?.oldest
     }
 
     /// Whether a minimum OS version is declared, and not just architectures.
-    pub fn names_a_release(&self) -> bool {
+    pub fn has_minimum_version(&self) -> bool {
         self.systems.iter().any(|system| system.oldest.is_some())
     }
 }
@@ -176,7 +177,7 @@ impl Package {
     }
 
     /// The platforms that the package claims to support.
-    pub fn declared_platforms(&self, machine: &Machine) -> Option<Promise> {
+    pub fn declared_platforms(&self, machine: &Machine) -> Option<DeclaredPlatforms> {
         match self {
             Self::App(top) => app::declared_platforms(machine, top),
             Self::Wheel(top) => wheel::platforms_in_name(top),
@@ -185,7 +186,8 @@ impl Package {
         }
     }
 
-    /// The directory for bundled libraries. `binaries` are the real paths of the package's own binaries.
+    /// The directory for bundled libraries. `binaries` are the real paths of the package's own
+    /// binaries.
     pub fn library_dir<'a>(
         &self,
         target: &Target,
@@ -204,8 +206,8 @@ impl Package {
     }
 }
 
-/// Returns the wheels and apps in a tree, given its binaries, archives and `.dist-info` directories.
-/// If two have the same top directory, the later one takes precedence.
+/// Returns the wheels and apps in a tree, given its binaries, archives and `.dist-info`
+/// directories. If two have the same top directory, the later one takes precedence.
 pub fn wheels_and_apps<'a>(
     binaries: impl Iterator<Item = &'a Name>,
     archives: &[Name],

@@ -65,7 +65,7 @@ pub fn missing_binary(target: &Target, package: &Name) -> Option<MissingBinary> 
         .iter()
         .filter_map(|name| {
             let mut dirs = package
-                .and_ancestors()
+                .self_and_ancestors()
                 .map(|dir| dir.join("node_modules").join(name));
             Some((name, dirs.find(exists)?))
         })

@@ -10,8 +10,8 @@ pub fn owner_of(target: &Target, path: &Name) -> Option<Manager> {
     manager_of(path).or_else(|| is_from_system_package(target, path).then_some(Manager::System))
 }
 
-/// On Linux, `/usr` belongs to packages, except for `/usr/local`. `/opt` has both packaged and other
-/// files, so there the package database decides.
+/// On Linux, `/usr` belongs to packages, except for `/usr/local`. `/opt` has both packaged and
+/// other files, so there the package database decides.
 fn is_from_system_package(target: &Target, path: &Name) -> bool {
     if path.is_under("/opt") {
         return provenance::is_listed(target, path);

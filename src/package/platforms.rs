@@ -96,7 +96,8 @@ pub struct BuildVariant {
     /// A key that all builds of one library share: mainly the words of the directory, without those
     /// that name a platform.
     pub group: Vec<Name>,
-    /// The part of the path that may name the platform: everything below `node_modules` or the like.
+    /// The part of the path that may name the platform: everything below `node_modules` or the
+    /// like.
     pub label: Name,
 }
 

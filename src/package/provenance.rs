@@ -32,7 +32,8 @@ type FilePackages = Vec<(Name, SystemPackage)>;
 struct Records<'a> {
     target: &'a Target,
     vendor: Option<String>,
-    /// Maps each path under which a database may list a file, without the leading slash, to the file.
+    /// Maps each path under which a database may list a file, without the leading slash, to the
+    /// file.
     wanted: HashMap<Name, &'a Name>,
 }
 
@@ -180,7 +181,8 @@ impl<'a> Records<'a> {
                 {
                     let [name, version] =
                         ["P:", "V:"].map(|start| field(record, start).unwrap_or_default());
-                    // Licenses are in the -doc package of the origin (`o:`) that this was split from.
+                    // Licenses are in the -doc package of the origin (`o:`) that this was split
+                    // from.
                     let licenses = usual_licenses(field(record, "o:").unwrap_or(name));
                     found.push((
                         file.clone(),

@@ -164,7 +164,7 @@ pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice
     let general = |source| vec![Advice::Install(source)];
     let is_beside_client = matches!(
         missing.loader.anchor(missing.name),
-        Anchor::OwnDir(_) | Anchor::ExecutablesDir(_)
+        Anchor::OwnDir(_) | Anchor::ExecutableDir(_)
     );
     if is_beside_client || library.has_hash() {
         return general(Source::OwnPackage);

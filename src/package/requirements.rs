@@ -7,11 +7,11 @@ use super::manylinux;
 use crate::format::Symbols;
 use crate::loader::{self, Machine};
 use crate::model::elf::split_version;
-use crate::model::{Arch, Demand, FileRef, Image, Name, Runtime, System, Version};
+use crate::model::{Arch, FileRef, Image, Name, Runtime, System, SystemFeature, Version};
 
 /// One thing that a binary requires from the OS.
 pub struct RequiredFeature {
-    pub demand: Demand,
+    pub demand: SystemFeature,
     /// The first version of macOS, glibc or musl that provides it. `None` if no known version does.
     pub since: Option<Version>,
 }
@@ -42,14 +42,14 @@ impl PackagedImage<'_> {
             ),
         };
         let built = oldest.map(|oldest| RequiredFeature {
-            demand: Demand::BuildVersion,
+            demand: SystemFeature::BuildVersion,
             since: Some(oldest.max(loader.runtime().first_version_for(self.image.arch))),
         });
         built.into_iter().chain(needs).collect()
     }
 
     /// [`Self::required_for_version`], plus everything else that a wheel's tag limits.
-    pub fn needs_of_tag(&self, runtime: Runtime) -> Vec<RequiredFeature> {
+    pub fn required_for_tag(&self, runtime: Runtime) -> Vec<RequiredFeature> {
         let mut needs = self.required_for_version(runtime);
         if runtime != Runtime::MacOs {
             needs.extend(self.with_imports(|imports| {
@@ -82,13 +82,13 @@ impl RequiredFeature {
         let declared = declared.max(system.runtime.first_version_for(system.arch));
         match (&self.demand, self.since) {
             // A distribution may have backported a symbol version, which its policy then allows.
-            (Demand::SymbolVersion(name), Some(since)) => {
+            (SystemFeature::SymbolVersion(name), Some(since)) => {
                 since <= declared
                     || manylinux::first_allowing(system.arch, name)
                         .is_some_and(|first| first <= declared)
             }
             // A system that is newer than every known policy may well have a newer libstdc++.
-            (Demand::SymbolVersion(name), None) => {
+            (SystemFeature::SymbolVersion(name), None) => {
                 !split_version(name).1.is_empty()
                     && manylinux::releases(system.arch).all(|known| known < declared)
             }
@@ -100,8 +100,8 @@ impl RequiredFeature {
         }
     }
 
-    /// Whether this is met as closely as a wheel's tag can express. From macOS 11 on, tags have only
-    /// major versions.
+    /// Whether this is met as closely as a wheel's tag can express. From macOS 11 on, tags have
+    /// only major versions.
     pub fn is_nearly_met_by(&self, system: &System) -> bool {
         let needed = self.since.map(|since| as_in_tags(system.runtime, since));
         system.runtime == Runtime::MacOs && needed <= system.oldest
@@ -116,7 +116,8 @@ fn as_in_tags(runtime: Runtime, release: Version) -> Version {
 
 /// Returns the oldest system that a tag can name and that meets all the `needs` that can be met.
 ///
-/// The result is no older than `built_for`, except with glibc, where symbol versions are conclusive.
+/// The result is no older than `built_for`, except with glibc, where symbol versions are
+/// conclusive.
 pub fn oldest_tagged_system(
     runtime: Runtime,
     arch: Arch,

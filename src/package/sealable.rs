@@ -2,10 +2,10 @@
 //!
 //! - The *seal* is the file `_CodeSignature/CodeResources`. It lists the bundle's files with their
 //!   hashes. Its *rules* are patterns that say which files are omitted and which are nested code.
-//! - The *sealed directory* contains `_CodeSignature`, and the seal's paths are relative to it. It is
-//!   `Contents` in an app, `Versions/A` in a framework, and the top of a flat bundle.
-//! - The *main file* carries the signature, which includes the seal's hash. It is the executable, or
-//!   `Info.plist` in a bundle without one.
+//! - The *sealed directory* contains `_CodeSignature`, and the seal's paths are relative to it. It
+//!   is `Contents` in an app, `Versions/A` in a framework, and the top of a flat bundle.
+//! - The *main file* carries the signature, which includes the seal's hash. It is the executable,
+//!   or `Info.plist` in a bundle without one.
 
 use std::io;
 
@@ -15,7 +15,7 @@ use crate::format::macho::{self, SignatureHashes};
 use crate::format::property_list::{self, PropertyList};
 use crate::format::seal::{ResourceLayout, ResourceRule, ResourceRules};
 use crate::loader::Machine;
-use crate::model::{Binary, CodeFlaw, FileRef, FileType, ForbiddenAttribute, Name, Unreadable};
+use crate::model::{Binary, FileRef, FileType, ForbiddenAttribute, Name, StrictError, Unreadable};
 use crate::vfs::{Case, Entry, EntryKind, Planned, Target};
 
 pub const SIGNATURE_DIR: &str = "_CodeSignature";
@@ -92,8 +92,9 @@ pub fn layout_of(target: &Target, sealed_dir: &Name) -> ResourceLayout {
     }
 }
 
-/// The sealed directories of a bundle. A framework has one per version, and the current one is first.
-pub fn homes_of(target: &Target, bundle: &Name) -> Vec<Name> {
+/// The sealed directories of a bundle. A framework has one per version, and the current one is
+/// first.
+pub fn sealed_dirs_of(target: &Target, bundle: &Name) -> Vec<Name> {
     if let Some(contents) = dir_inside(target, bundle, "Contents") {
         return vec![contents];
     }
@@ -114,7 +115,7 @@ fn dir_inside(target: &Target, bundle: &Name, name: &str) -> Option<Name> {
 
 /// The directories with a `_CodeSignature` that contain a real path, innermost first, which is the
 /// order to sign them in. Changing the file breaks all their seals, even if it is signed again.
-pub fn homes_around(target: &Target, path: &Name) -> impl Iterator<Item = Name> {
+pub fn enclosing_sealed_dirs(target: &Target, path: &Name) -> impl Iterator<Item = Name> {
     path.ancestors()
         .filter(|dir| target.dir(&dir.join(SIGNATURE_DIR)).is_some())
 }
@@ -126,8 +127,9 @@ impl Sealable {
             && self.info.as_deref().and_then(PropertyList::parse).is_none()
     }
 
-    /// Inspects a sealed directory. `None` if it has no main file, or that is reached through a symlink.
-    pub fn in_home(target: &Target, sealed_dir: &Name) -> Option<Self> {
+    /// Inspects a sealed directory. `None` if it has no main file, or that is reached through a
+    /// symlink.
+    pub fn in_sealed_dir(target: &Target, sealed_dir: &Name) -> Option<Self> {
         let info_path = info_path_in(target, sealed_dir);
         let info = target.read_small(&info_path, property_list::MAX_SIZE);
         let list = info
@@ -137,7 +139,8 @@ impl Sealable {
         let stem = stem_of(&bundle_of(sealed_dir));
         let name = match list.string("CFBundleExecutable") {
             Some(name) => Some(Name::from(name)),
-            // codesign opens a version as a bundle of its own, so the framework's name is no default.
+            // codesign opens a version as a bundle of its own, so the framework's name is no
+            // default.
             None if is_version(sealed_dir) => None,
             None => Some(stem.clone()),
         };
@@ -244,23 +247,24 @@ pub fn is_signable(binary: &Binary) -> bool {
 }
 
 /// What strict validation rejects in a file. `None` if nothing, or if it is not Mach-O code.
-pub fn flaw_in(machine: &Machine, file: &FileRef) -> Result<Option<CodeFlaw>, Unreadable> {
+pub fn flaw_in(machine: &Machine, file: &FileRef) -> Result<Option<StrictError>, Unreadable> {
     match macho_in(machine, file) {
         Some(binary) => macho::first_flaw(&*machine.target.open(file)?, &binary),
         None => Ok(None),
     }
 }
 
-/// [`flaw_in`] for nested code, which also must not be signed as part of a bundle that is not there.
+/// [`flaw_in`] for nested code, which also must not be signed as part of a bundle that is not
+/// there.
 pub fn flaw_in_nested(
     machine: &Machine,
     sealable: &Sealable,
     file: &FileRef,
-) -> Result<Option<CodeFlaw>, Unreadable> {
+) -> Result<Option<StrictError>, Unreadable> {
     if macho_in(machine, file).is_none() {
         return Ok(None);
     }
-    let mut inner = homes_around(&machine.target, &file.path);
+    let mut inner = enclosing_sealed_dirs(&machine.target, &file.path);
     let has_own_seal = inner
         .next()
         .is_some_and(|sealed_dir| sealed_dir != sealable.dir && sealed_dir.is_under(&sealable.dir));
@@ -269,12 +273,13 @@ pub fn flaw_in_nested(
         .flatten()
         .unwrap_or_default();
     if !has_own_seal && signatures.iter().any(SignatureHashes::has_seal) {
-        return Ok(Some(CodeFlaw::SignsAbsentSeal));
+        return Ok(Some(StrictError::SignsAbsentSeal));
     }
     flaw_in(machine, file)
 }
 
-/// An extended attribute of a real path that codesign rejects. A planned copy inherits its original's.
+/// An extended attribute of a real path that codesign rejects. A planned copy inherits its
+/// original's.
 pub fn forbidden_attribute(target: &Target, path: &Name) -> Option<ForbiddenAttribute> {
     let holder = match target.planned_at(path) {
         Some(Planned::File { origin, .. }) => &origin.as_ref()?.path,
@@ -295,7 +300,7 @@ pub fn forbidden_attribute(target: &Target, path: &Name) -> Option<ForbiddenAttr
 
 /// Whether a path is an AppleDouble (`._`) file in an archive. Unpacking on a Mac turns such a file
 /// back into extended attributes.
-pub fn is_packed_attribute_file(target: &Target, path: &Name) -> bool {
+pub fn is_apple_double(target: &Target, path: &Name) -> bool {
     path.leaf().starts_with(b"._") && target.local_path(path).is_none()
 }
 
@@ -320,7 +325,8 @@ fn executable_paths(sealed_dir: &Name, name: &Name) -> [Name; 2] {
 }
 
 /// Returns the executable named in `Info.plist`, if it is missing or empty. A bundle other than an
-/// app may have no code, so there it counts only if the bundle has a seal but no detached signature.
+/// app may have no code, so there it counts only if the bundle has a seal but no detached
+/// signature.
 pub fn lost_executable(target: &Target, sealed_dir: &Name) -> Option<(Name, Unreadable)> {
     let has = |name| target.entry(&signature_file(sealed_dir, name)).is_ok();
     if !sealed_dir.ends_with(b".app/Contents") && (!has("CodeResources") || has("CodeDirectory")) {

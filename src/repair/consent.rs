@@ -1,4 +1,5 @@
-//! The risky changes that the user has allowed with flags. [`Draft::check`] enforces this for every plan.
+//! The risky changes that the user has allowed with flags. [`Draft::check`] enforces this for every
+//! plan.
 
 use super::Draft;
 use crate::loader;
@@ -23,7 +24,8 @@ pub struct Consent {
 }
 
 impl Consent {
-    /// The consent for a command that is printed for the user. Typing it is consent to change its file.
+    /// The consent for a command that is printed for the user. Typing it is consent to change its
+    /// file.
     pub(super) fn of_typed_command() -> Self {
         Self {
             replace_certificate: true,
@@ -80,7 +82,7 @@ impl Consent {
         }
         let is_system = match draft.machine().subject(path) {
             Ok(binary) => binary.loader().is_system(path),
-            Err(_) => loader::is_system_of_any(path),
+            Err(_) => loader::is_any_system_path(path),
         };
         if is_system {
             return Err(Obstacle::BelongsToSystem(path.clone()));
@@ -95,7 +97,8 @@ impl Consent {
     }
 }
 
-/// Whether `path` is the file in which a bundle keeps its certificate if its main file is not a binary.
+/// Whether `path` is the file in which a bundle keeps its certificate if its main file is not a
+/// binary.
 fn is_detached_certificate(draft: &Draft, path: &Name) -> bool {
     path.leaf() == "CodeSignature"
         && path.parent().leaf() == SIGNATURE_DIR

@@ -1,5 +1,5 @@
-//! Describes a draft for the user: the load commands that each file loses and gains, and side effects
-//! such as a replaced certificate.
+//! Describes a draft for the user: the load commands that each file loses and gains, and side
+//! effects such as a replaced certificate.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,8 @@ use crate::vfs::{Case, Planned};
 
 #[derive(Default)]
 pub struct Diff {
-    /// The links that are made, and the binaries that are edited or copied. The rest of a copied tree is left out.
+    /// The links that are made, and the binaries that are edited or copied. The rest of a copied
+    /// tree is left out.
     pub changes: Vec<FileChange>,
     /// The files that signed a wheel's old `RECORD`.
     pub dropped_signatures: Vec<Name>,

@@ -102,7 +102,8 @@ impl<'m> Draft<'m> {
         &self.files
     }
 
-    /// Whether the plan edits the file at `path`, as opposed to creating or removing something there.
+    /// Whether the plan edits the file at `path`, as opposed to creating or removing something
+    /// there.
     pub fn is_edited_in_place(&self, path: &Name) -> bool {
         (self.files.get(path)).is_some_and(|plan| plan.origin.path == *path)
     }
@@ -138,8 +139,8 @@ impl<'m> Draft<'m> {
         seen
     }
 
-    /// Fails, and clears the draft, if it exceeds the user's consent or makes a load worse. Returns the
-    /// intended swaps of one library for another, which must be reported to the user.
+    /// Fails, and clears the draft, if it exceeds the user's consent or makes a load worse. Returns
+    /// the intended swaps of one library for another, which must be reported to the user.
     pub fn check(&mut self, watch: &Watch, consent: &Consent) -> Result<Vec<Swap>, Obstacle> {
         if let Some(swaps) = &self.checked {
             return Ok(swaps.clone());
@@ -162,7 +163,8 @@ impl<'m> Draft<'m> {
         Ok(self.finish_unchecked())
     }
 
-    /// Turns the draft into a plan without any check, for `edit`, which does exactly what it is told.
+    /// Turns the draft into a plan without any check, for `edit`, which does exactly what it is
+    /// told.
     pub fn finish_unchecked(mut self) -> WritePlan {
         self.history.clear();
         WritePlan::new(self.machine.target.take_plan())
@@ -258,7 +260,8 @@ impl<'m> Draft<'m> {
         Ok(())
     }
 
-    /// Plans a file with this content. If it replaces a file, it keeps that file's mode and attributes.
+    /// Plans a file with this content. If it replaces a file, it keeps that file's mode and
+    /// attributes.
     pub fn write(&mut self, path: &Name, content: Vec<u8>) {
         let earlier = self.target().planned_at(path);
         let (origin, mode) = match (earlier, self.plan_of(path)) {

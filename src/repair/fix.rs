@@ -14,7 +14,7 @@ use super::seal::{self, Seals};
 use super::snapshot::{Snapshot, distinct_images};
 use super::{Consent, Diff, Draft, Repair, Watch, hosts, plan};
 use crate::diagnose::audit::bundle_layout::malformed_bundle;
-use crate::diagnose::audit::seals::{broken_seal, sealed_homes};
+use crate::diagnose::audit::seals::{broken_seal, sealed_dirs_to_check};
 use crate::diagnose::{Scope, audit};
 use crate::loader::Machine;
 use crate::model::*;
@@ -24,8 +24,8 @@ use crate::package::{Package, sealable};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
     WithSeals,
-    /// For a dry run behind a suggestion. Sealing reads every file of a bundle, and a failed seal would
-    /// not stop the repair anyway.
+    /// For a dry run behind a suggestion. Sealing reads every file of a bundle, and a failed seal
+    /// would not stop the repair anyway.
     WithoutSeals,
 }
 
@@ -117,7 +117,8 @@ pub fn fix(machine: &mut Machine, request: FixRequest) -> Repair {
     }
 }
 
-/// Plans everything that `fix` would write in `draft`, and checks it. On failure the draft is unchanged.
+/// Plans everything that `fix` would write in `draft`, and checks it. On failure the draft is
+/// unchanged.
 pub fn draft_fix(draft: &mut Draft, request: FixRequest, extent: Extent) -> Drafted {
     let FixRequest {
         scope,
@@ -206,7 +207,8 @@ pub fn draft_fix(draft: &mut Draft, request: FixRequest, extent: Extent) -> Draf
     }
 }
 
-/// The findings that only an audit of the whole tree makes, and that the planner's loads do not show.
+/// The findings that only an audit of the whole tree makes, and that the planner's loads do not
+/// show.
 fn audit_only_findings(draft: &Draft, request: FixRequest, known: &Report) -> Vec<Finding> {
     let FixRequest { scope, watch, .. } = request;
     let inventory = portable::with_draft(draft, watch.inventory);
@@ -223,7 +225,8 @@ fn audit_only_findings(draft: &Draft, request: FixRequest, known: &Report) -> Ve
     findings
 }
 
-/// Renews the seals that the plan breaks, and those in the named directories that were broken before.
+/// Renews the seals that the plan breaks, and those in the named directories that were broken
+/// before.
 fn renew_seals(
     draft: &mut Draft,
     consent: &Consent,
@@ -233,9 +236,9 @@ fn renew_seals(
 ) -> Seals {
     let (watch, question) = (request.watch, request.question());
     let moved = |path: &Name| super::regression::moved(path, watch.copy);
-    let mut sealed_dirs = seal::homes_around(draft.target(), changed.iter());
+    let mut sealed_dirs = seal::enclosing_sealed_dirs(draft.target(), changed.iter());
     let broken: Vec<(Name, Finding)> = draft.without_plan(|machine| {
-        let sealed_dirs = sealed_homes(machine, watch.inventory).into_iter();
+        let sealed_dirs = sealed_dirs_to_check(machine, watch.inventory).into_iter();
         sealed_dirs
             .filter_map(|sealed_dir| {
                 Some((
@@ -248,7 +251,10 @@ fn renew_seals(
     for (sealed_dir, finding) in &broken {
         if consent.resign || seal::differs_only_in_code(finding) {
             sealed_dirs.insert(sealed_dir.clone());
-            sealed_dirs.extend(seal::homes_around(draft.target(), [sealed_dir].into_iter()));
+            sealed_dirs.extend(seal::enclosing_sealed_dirs(
+                draft.target(),
+                [sealed_dir].into_iter(),
+            ));
         }
     }
     let seals = seal::seal_all(draft, &sealed_dirs, consent, watch);
@@ -258,12 +264,12 @@ fn renew_seals(
             outcome
                 .report
                 .findings
-                .push(finding.noting(Note::NotRepaired(Obstacle::NeedsResign)));
+                .push(finding.with_note(Note::NotRepaired(Obstacle::NeedsResign)));
         } else if seals.failed.iter().all(|(failed, _)| *failed != bundle) {
             outcome.fixed.push(finding);
         }
     }
-    let sealed = sealed_homes(draft.machine(), watch.inventory);
+    let sealed = sealed_dirs_to_check(draft.machine(), watch.inventory);
     let malformed = sealed
         .iter()
         .filter_map(|sealed_dir| malformed_bundle(draft.target(), &moved(sealed_dir), question));
@@ -289,7 +295,9 @@ fn rejected(
         (RelocationError::Obstacle(obstacle), None, Some(tree)) if before.is_some() => {
             let lacks_library = matches!(
                 obstacle,
-                Obstacle::LibraryLost { .. } | Obstacle::SymbolLost { .. } | Obstacle::Diverts(_)
+                Obstacle::LibraryLost { .. }
+                    | Obstacle::SymbolLost { .. }
+                    | Obstacle::ChangesLibrary(_)
             );
             let mut finding = Finding::refusal(Issue::NothingChanged(obstacle), tree);
             if lacks_library {

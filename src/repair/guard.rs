@@ -1,6 +1,7 @@
-//! Runs the regression check on a whole plan. `regression.rs` compares one load before and after, and
-//! this file chooses the loads: those of the plan's own files and of likely clients nearby, with and
-//! without the user's environment variables, through links, and as plug-ins in their hosts.
+//! Runs the regression check on a whole plan. `regression.rs` compares one load before and after,
+//! and this file chooses the loads: those of the plan's own files and of likely clients nearby,
+//! with and without the user's environment variables, through links, and as plug-ins in their
+//! hosts.
 
 use std::collections::BTreeSet;
 
@@ -63,9 +64,10 @@ fn compare(draft: &Draft, watch: &Watch, mut pairs: LoadPairs) -> Result<Vec<Swa
             Some(Planned::Removed)
         )
     });
-    // A load that fails today can regress only by losing a library, and that shows in any load which
-    // includes the same file. So it is compared there: loading each library of a long chain by itself
-    // would take quadratic time. The batches start small, so that the first can cover the later ones.
+    // A load that fails today can regress only by losing a library, and that shows in any load
+    // which includes the same file. So it is compared there: loading each library of a long chain
+    // by itself would take quadratic time. The batches start small, so that the first can cover the
+    // later ones.
     let mut waiting: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
     for (index, (before, _)) in pairs.iter().enumerate() {
         if !before.works {
@@ -173,7 +175,8 @@ fn loads_to_compare(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<L
     all
 }
 
-/// The directories outside the trees that likely hold other clients of a changed library or a new link.
+/// The directories outside the trees that likely hold other clients of a changed library or a new
+/// link.
 fn neighboring_dirs(machine: &Machine, watch: &Watch, changed: &[Name]) -> BTreeSet<Name> {
     let mut dirs = BTreeSet::new();
     for path in changed {

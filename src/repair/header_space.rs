@@ -53,8 +53,8 @@ fn adds(edit: &Edit, rpath: &Name) -> bool {
     matches!(edit, Edit::AddRpath(new) | Edit::ChangeRpath { new, .. } if new == rpath)
 }
 
-/// The absolute rpaths that point into a build tree, or to a directory that does not exist and that no
-/// package manager would create.
+/// The absolute rpaths that point into a build tree, or to a directory that does not exist and that
+/// no package manager would create.
 fn build_rpaths(machine: &Machine, file: &Name) -> Vec<Name> {
     let Ok(subject) = machine.subject(file) else {
         return Vec::new();

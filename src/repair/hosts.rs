@@ -1,6 +1,7 @@
 //! Matches a tree's plug-ins with the programs that may open them. A plug-in often does not load by
-//! itself, but relies on a library that its host program has loaded, or on the host's rpaths. Nothing
-//! in a plain directory says which program opens which plug-in, so each program is a candidate.
+//! itself, but relies on a library that its host program has loaded, or on the host's rpaths.
+//! Nothing in a plain directory says which program opens which plug-in, so each program is a
+//! candidate.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +16,8 @@ use crate::model::*;
 /// What the programs of a tree make available to plug-ins.
 #[derive(Default)]
 pub struct Programs {
-    /// By dependency name: the real paths of the libraries loaded at launch, each with its programs.
+    /// By dependency name: the real paths of the libraries loaded at launch, each with its
+    /// programs.
     loaded: HashMap<(Arch, Name), BTreeMap<Name, BTreeSet<Name>>>,
     /// By the directory that an rpath leads to: pairs of a program and that rpath.
     rpaths: BTreeMap<(Arch, Name), BTreeSet<(Name, Name)>>,
@@ -64,8 +66,8 @@ impl Programs {
         }
     }
 
-    /// The library that the programs load under `name`, and the programs that do. `None` if none does,
-    /// or if they load different files.
+    /// The library that the programs load under `name`, and the programs that do. `None` if none
+    /// does, or if they load different files.
     pub fn library(&self, arch: Arch, name: &Name) -> Option<(&Name, &BTreeSet<Name>)> {
         let all = self.loaded.get(&(arch, name.clone()))?;
         if all.len() > 1 {
@@ -74,7 +76,8 @@ impl Programs {
         all.first_key_value()
     }
 
-    /// The libraries that the programs' rpaths would find under the name `tail`, one for each directory.
+    /// The libraries that the programs' rpaths would find under the name `tail`, one for each
+    /// directory.
     pub fn inherited_libraries(
         &self,
         machine: &Machine,
@@ -97,7 +100,8 @@ impl Programs {
     }
 }
 
-/// Collects the plug-ins that miss a library when loaded alone, to load them in programs that have it.
+/// Collects the plug-ins that miss a library when loaded alone, to load them in programs that have
+/// it.
 #[derive(Default)]
 pub struct HostedPlugins {
     programs: Programs,

@@ -70,13 +70,13 @@ fn hash_of(source: &dyn Source, binary: &Binary) -> Option<u128> {
     Some(hasher.digest128())
 }
 
-/// The byte ranges of a slice that edits leave alone. In Mach-O that is everything between the header
-/// padding and the signature.
+/// The byte ranges of a slice that edits leave alone. In Mach-O that is everything between the
+/// header padding and the signature.
 fn code_of(source: &dyn Source, image: &Image) -> Vec<Range<u64>> {
     let Some(macho) = image.macho() else {
         return elf::code_and_data(source);
     };
-    let start = 32 + u64::from(macho.commands_size) + macho.header_room;
+    let start = 32 + u64::from(macho.commands_size) + macho.header_padding;
     let end = if macho.tables.signature.is_empty() {
         image.size
     } else {

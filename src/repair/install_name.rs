@@ -1,8 +1,9 @@
-//! Plans `dyldoc edit`: turns the flags of `install_name_tool` into [`Edit`]s, and collects warnings.
+//! Plans `dyldoc edit`: turns the flags of `install_name_tool` into [`Edit`]s, and collects
+//! warnings.
 //!
-//! The flags are stricter than edits: for example, deleting an rpath that does not exist is an error.
-//! They all apply to the names that the file had at the start, so `-change A B -change B A` swaps two
-//! libraries.
+//! The flags are stricter than edits: for example, deleting an rpath that does not exist is an
+//! error. They all apply to the names that the file had at the start, so `-change A B -change B A`
+//! swaps two libraries.
 
 use std::collections::BTreeSet;
 
@@ -10,8 +11,10 @@ use super::draft::FilePlan;
 use super::{Draft, WritePlan};
 use crate::format;
 use crate::loader::Machine;
-use crate::model::macho::{Constraint, SignatureFault};
-use crate::model::{Arch, Binary, CodeFlaw, Edit, EditError, FileRef, Format, Image, Kind, Name};
+use crate::model::macho::{Constraint, SignatureProblem};
+use crate::model::{
+    Arch, Binary, Edit, EditError, FileRef, Format, Image, Kind, Name, StrictError,
+};
 use crate::package::sealable;
 use crate::vfs::Case;
 
@@ -73,9 +76,10 @@ pub enum Warning {
     EntitlementsDropped(Vec<Name>),
     ConstraintsDropped(Vec<Constraint>),
     /// The file was signed again, but strict validation still rejects it.
-    StillRefused(CodeFlaw),
+    StillRefused(StrictError),
     StillDamaged(Arch, String),
-    /// The slice's code had changed before the edit. `is_resigned` says whether the new signature covers that.
+    /// The slice's code had changed before the edit. `is_resigned` says whether the new signature
+    /// covers that.
     CodeHadChanged {
         slice: Arch,
         pages: usize,
@@ -184,7 +188,7 @@ impl Request {
                 }
             }
             warnings.extend(
-                sealable::homes_around(draft.target(), output)
+                sealable::enclosing_sealed_dirs(draft.target(), output)
                     .map(|home| Warning::SealBroken(sealable::bundle_of(&home))),
             );
         }
@@ -225,8 +229,8 @@ impl Request {
         for (index, flag) in self.flags.iter().cloned().enumerate() {
             edits.push(match flag {
                 Flag::Id(name) => Edit::SetInstallName(name),
-                // Rename to a name that no file can contain first, so that no `-change` sees the result
-                // of another.
+                // Rename to a name that no file can contain first, so that no `-change` sees the
+                // result of another.
                 Flag::Change { old, new } => {
                     let meanwhile = Name::new(format!("\0{index}"));
                     afterwards.push(Edit::ChangeDependency {
@@ -250,8 +254,8 @@ impl Request {
         edits
     }
 
-    /// A warning if the slice's signature was invalid before the edit. Hashing the whole slice is slow,
-    /// so it is done only if the header's hash is stale or `resign` is set.
+    /// A warning if the slice's signature was invalid before the edit. Hashing the whole slice is
+    /// slow, so it is done only if the header's hash is stale or `resign` is set.
     fn signature_warning(
         &self,
         machine: &Machine,
@@ -262,10 +266,10 @@ impl Request {
             return Ok(None);
         };
         Ok(match (&signature.fault, self.resign) {
-            (Some(SignatureFault::Damaged(why)), false) => {
+            (Some(SignatureProblem::Damaged(why)), false) => {
                 Some(Warning::StillDamaged(image.arch, why.clone()))
             }
-            (Some(SignatureFault::Damaged(_)), true) | (None, false) => None,
+            (Some(SignatureProblem::Damaged(_)), true) | (None, false) => None,
             (_, is_resigned) => {
                 let pages =
                     format::macho::stale_pages(&*machine.target.open_before_plan(file)?, image)?
@@ -280,11 +284,16 @@ impl Request {
     }
 }
 
-/// What strict validation would reject in the edited file. An unsigned slice and a fat64 table do not
-/// count, since `edit` keeps them on purpose.
-fn lasting_flaw(machine: &Machine, path: &Name) -> Option<CodeFlaw> {
+/// What strict validation would reject in the edited file. An unsigned slice and a fat64 table do
+/// not count, since `edit` keeps them on purpose.
+fn lasting_flaw(machine: &Machine, path: &Name) -> Option<StrictError> {
     let flaw = sealable::flaw_in(machine, &machine.target.file(path, Case::Exact)?).ok()?;
-    flaw.filter(|flaw| !matches!(flaw, CodeFlaw::UnsignedSlice(_) | CodeFlaw::WideTable))
+    flaw.filter(|flaw| {
+        !matches!(
+            flaw,
+            StrictError::UnsignedSlice(_) | StrictError::Fat64Header
+        )
+    })
 }
 
 fn surprise(binary: &Binary, earlier: &[Flag], flag: &Flag) -> Option<Surprise> {

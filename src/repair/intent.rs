@@ -1,5 +1,6 @@
-//! Records which swaps are intended. A *swap* is a dependency that resolves to a different build of its
-//! library once the plan is applied. The regression check rejects every swap that is not listed here.
+//! Records which swaps are intended. A *swap* is a dependency that resolves to a different build of
+//! its library once the plan is applied. The regression check rejects every swap that is not listed
+//! here.
 
 use foldhash::HashSet;
 
@@ -43,7 +44,8 @@ impl Intent {
         self.given_up.contains(dependency)
     }
 
-    /// Allows `programs`, which do not start today, to use libraries in `dirs` in place of the system's.
+    /// Allows `programs`, which do not start today, to use libraries in `dirs` in place of the
+    /// system's.
     pub fn offer(&mut self, dirs: &[Name], programs: HashSet<Name>) {
         (self.search_dirs, self.failing_programs) = (dirs.to_vec(), programs);
     }
@@ -57,12 +59,12 @@ impl Intent {
         };
         let uses_search_dir = !before.works
             && self.failing_programs.contains(&before.subject)
-            && loader::is_system_of_any(&swap.old)
+            && loader::is_any_system_path(&swap.old)
             && self.search_dirs.iter().any(|dir| new.is_under(dir))
             && !(loader::ALL.iter()).any(|loader| loader.is_part_of_runtime(&swap.dependency));
         uses_search_dir
             || self.released.contains(&swap.old)
             || is_replaced_by(Some(new.clone()))
-            || loader::is_system_of_any(&new) && is_replaced_by(None)
+            || loader::is_any_system_path(&new) && is_replaced_by(None)
     }
 }

@@ -25,7 +25,7 @@ use crate::diagnose::env_vars::{self, EnvVars, LibraryDir, SearchPaths, Trial};
 use crate::loader::{Machine, Subject};
 use crate::model::macho::Signature;
 use crate::model::*;
-use crate::package::dirs::holds_unrelated_things;
+use crate::package::dirs::is_catch_all_dir;
 use crate::vfs::{Case, Planned};
 
 /// How many loads may be simulated. Each one can reveal another level of missing libraries.
@@ -47,7 +47,7 @@ pub fn is_plainly_healthy(graph: &Graph) -> bool {
     let mut signatures = graph.files().filter_map(|(_, _, image)| image.signature());
     graph.works()
         && !graph.edges.iter().any(Edge::is_skipped)
-        && graph.objections.is_empty()
+        && graph.image_problems.is_empty()
         && signatures.all(|signature| signature.fault.is_none())
 }
 
@@ -320,5 +320,5 @@ fn signature_of(machine: &Machine, path: &Name) -> Option<Signature> {
 fn may_hold_data(dir: &Name, program: &Name) -> bool {
     let own = program.parent();
     let is_prefix = *dir == own.parent() && matches!(&*own.leaf(), b"bin" | b"sbin" | b"libexec");
-    *dir == own || is_prefix || !holds_unrelated_things(dir)
+    *dir == own || is_prefix || !is_catch_all_dir(dir)
 }

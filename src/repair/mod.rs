@@ -1,10 +1,10 @@
 //! Turns findings into a verified [`WritePlan`]. Nothing here writes to disk.
 //!
-//! Every change is first made in a [`Draft`], an overlay that simulated loads can see. Two engines make
-//! changes: `planner` fixes findings by trying their remedies, and `relocation` makes a tree work
-//! wherever it is moved. `fix`, `bundle`, `launch` and `install_name` build the plans for the commands
-//! `fix`, `bundle`, `run` and `edit`. Except for `edit`, a draft becomes a plan only if it stays within
-//! the user's [`Consent`] and passes the regression check (`guard`, `regression`).
+//! Every change is first made in a [`Draft`], an overlay that simulated loads can see. Two engines
+//! make changes: `planner` fixes findings by trying their remedies, and `relocation` makes a tree
+//! work wherever it is moved. `fix`, `bundle`, `launch` and `install_name` build the plans for the
+//! commands `fix`, `bundle`, `run` and `edit`. Except for `edit`, a draft becomes a plan only if it
+//! stays within the user's [`Consent`] and passes the regression check (`guard`, `regression`).
 
 mod bundle;
 mod consent;

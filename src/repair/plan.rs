@@ -9,8 +9,8 @@ use crate::model::{FileRef, Finding, Name, Report, Swap};
 use crate::package::wheel::{pack, record};
 use crate::vfs::{Case, Planned, Rewrite, Target};
 
-/// The changes to write. Only a [`Draft`] creates a plan. It can still be packed or moved afterward, but
-/// that does not change what loads.
+/// The changes to write. Only a [`Draft`] creates a plan. It can still be packed or moved
+/// afterward, but that does not change what loads.
 pub struct WritePlan(Target);
 
 /// The result of `fix` or `bundle`.
@@ -62,8 +62,8 @@ impl WritePlan {
             .collect()
     }
 
-    /// Turns a plan for the inside of the mounted `wheel` into one for the file `output`. Also returns the entries
-    /// that are dropped.
+    /// Turns a plan for the inside of the mounted `wheel` into one for the file `output`. Also
+    /// returns the entries that are dropped.
     pub(super) fn packed(
         mut self,
         wheel: &FileRef,
@@ -111,8 +111,8 @@ impl WritePlan {
     }
 }
 
-/// Plans an updated `RECORD` for each unpacked wheel whose files change. Returns the signature files of
-/// the old `RECORD`s, which are removed.
+/// Plans an updated `RECORD` for each unpacked wheel whose files change. Returns the signature
+/// files of the old `RECORD`s, which are removed.
 pub(super) fn renew_records(draft: &mut Draft, copy: Moved) -> io::Result<Vec<Name>> {
     let changed = draft
         .files()
@@ -132,7 +132,7 @@ pub(super) fn renew_records(draft: &mut Draft, copy: Moved) -> io::Result<Vec<Na
     };
     let paths = changed.map(|(path, _)| path).chain(written);
     let mut dropped = Vec::new();
-    for renewal in record::renewals(draft.target(), paths, is_copied_with)? {
+    for renewal in record::record_updates(draft.target(), paths, is_copied_with)? {
         draft.write(&renewal.record, renewal.text);
         for signature in &renewal.void {
             draft.remove(signature);

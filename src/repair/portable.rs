@@ -1,5 +1,5 @@
-//! The steps that `fix --portable` and `bundle` share: relocate the tree, let the planner fix what is
-//! wrong apart from paths (such as signatures), and verify the result with the audit that
+//! The steps that `fix --portable` and `bundle` share: relocate the tree, let the planner fix what
+//! is wrong apart from paths (such as signatures), and verify the result with the audit that
 //! `check --portable` runs.
 
 use std::sync::Arc;
@@ -129,7 +129,8 @@ pub fn audit_on_clean_machine(
     report
 }
 
-/// The inventory `old` with the draft applied: its binaries are read again, and new files are added.
+/// The inventory `old` with the draft applied: its binaries are read again, and new files are
+/// added.
 pub fn with_draft(draft: &Draft, old: &Inventory) -> Inventory {
     let own: HashSet<&Name> = old.binaries.iter().map(|file| &file.file.path).collect();
     let added = draft.files().keys().filter(|path| !own.contains(path));
@@ -155,8 +156,8 @@ pub fn with_draft(draft: &Draft, old: &Inventory) -> Inventory {
     inventory
 }
 
-/// Rewrites the errors of a plan that will not be written, so that they name the original libraries and
-/// not copies that do not exist.
+/// Rewrites the errors of a plan that will not be written, so that they name the original libraries
+/// and not copies that do not exist.
 pub fn restate_for_originals(
     draft: &mut Draft,
     job: Relocation,

@@ -1,15 +1,16 @@
 //! Compares one load before and after a plan. This is the only definition of "it still works".
 //!
-//! A load has regressed if a dependency that resolved no longer does, or resolves to different code;
-//! or if the load worked, and now fails or misses a symbol. The two sides are compared file by file,
-//! from the loader's graphs and not from findings, so excluded libraries count too. Where a dependency
-//! now resolves to a copy, the copy's dependencies are compared with the original's in turn.
+//! A load has regressed if a dependency that resolved no longer does, or resolves to different
+//! code; or if the load worked, and now fails or misses a symbol. The two sides are compared file
+//! by file, from the loader's graphs and not from findings, so excluded libraries count too. Where
+//! a dependency now resolves to a copy, the copy's dependencies are compared with the original's in
+//! turn.
 
 use foldhash::{HashMap, HashSet};
 
 use super::Draft;
 use super::identity::is_same_code;
-use crate::model::elf::ObjectionKind;
+use crate::model::elf::ImageProblemKind;
 use crate::model::*;
 use crate::package::LibraryName;
 
@@ -43,8 +44,8 @@ impl LoadState {
         let mut state = Self::of_unreadable(&graph.context.subject, graph.context.arch);
         state.works = graph.works();
         // Without its interpreter a program gets no library at all.
-        let lacks_loader = (graph.objections.iter())
-            .any(|objection| matches!(objection.kind, ObjectionKind::Interpreter { .. }));
+        let lacks_loader = (graph.image_problems.iter())
+            .any(|objection| matches!(objection.kind, ImageProblemKind::Interpreter { .. }));
         if lacks_loader {
             return state;
         }
@@ -94,7 +95,8 @@ impl LoadState {
     }
 }
 
-/// The original and the copy, for a plan that writes a copy. The copy is what gets loaded afterward.
+/// The original and the copy, for a plan that writes a copy. The copy is what gets loaded
+/// afterward.
 pub type Moved<'a> = Option<(&'a Name, &'a Name)>;
 
 /// The path in the copy that corresponds to `path`.
@@ -107,8 +109,8 @@ pub fn moved_back(path: &Name, copy: Moved) -> Name {
     moved(path, copy.map(|(from, to)| (to, from)))
 }
 
-/// Every regression in `after`, which is the same load with the draft applied, or a load that includes
-/// the same file. Intended swaps are listed too.
+/// Every regression in `after`, which is the same load with the draft applied, or a load that
+/// includes the same file. Intended swaps are listed too.
 pub fn regressions(
     draft: &Draft,
     before: &LoadState,
@@ -148,7 +150,7 @@ pub fn regressions(
                 (Some(old), Some(new)) if is_same_content(draft, old, new) => {
                     pending.push((&old.path, new.path.clone()))
                 }
-                (Some(old), Some(new)) => found.push(Obstacle::Diverts(Swap {
+                (Some(old), Some(new)) => found.push(Obstacle::ChangesLibrary(Swap {
                     client,
                     dependency,
                     old: old.path.clone(),
@@ -176,7 +178,7 @@ pub fn intended_swaps(
     let mut swaps = Vec::new();
     for regression in regressions(draft, before, after, copy) {
         match regression {
-            Obstacle::Diverts(swap) if draft.intent.allows(before, &swap, copy) => {
+            Obstacle::ChangesLibrary(swap) if draft.intent.allows(before, &swap, copy) => {
                 let below = swaps_below(draft, before, after, &swap);
                 swaps.push(swap);
                 swaps.extend(below);
@@ -187,8 +189,8 @@ pub fn intended_swaps(
     Ok(swaps)
 }
 
-/// The further swaps that `swap` causes: the dependencies that both the old and the new build have, and
-/// that resolve to different builds or releases.
+/// The further swaps that `swap` causes: the dependencies that both the old and the new build have,
+/// and that resolve to different builds or releases.
 fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap) -> Vec<Swap> {
     let mut found = Vec::new();
     let mut pending = vec![(&swap.old, &swap.new)];

@@ -15,7 +15,7 @@ pub(super) fn misses(graph: &Graph, edge: &Edge, indent: &str, style: &Style) ->
     for attempt in edge.all_tried() {
         let (path, outcome) = (&attempt.path, &attempt.outcome);
         if !outcome.is_accepted() {
-            let rule = graph.name_rule(&attempt.rule);
+            let rule = graph.to_named_rule(&attempt.rule);
             text += &style.dim(format!("{indent}   tried {path}: {outcome} [{rule}]"));
             text += "\n";
         }
@@ -69,7 +69,7 @@ pub(super) fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
         Origin::Disk if edge.purpose != Purpose::Link && arrow.is_empty() => {
             return format!("{}{labels}", style.bold(name));
         }
-        Origin::Disk => graph.name_rule(&winner.rule).to_string(),
+        Origin::Disk => graph.to_named_rule(&winner.rule).to_string(),
     };
     format!("{name}{labels}{arrow}  {}", style.dim(format!("[{rule}]")))
 }
@@ -81,7 +81,7 @@ pub fn clients(graph: &Graph, edges: &[usize], style: &Style) -> String {
     for &index in edges {
         let edge = &graph.edges[index];
         let client = match edge.client {
-            Some(client) => route(&graph.route_paths(client)),
+            Some(client) => route(&graph.load_chain_paths(client)),
             None => "the process".into(),
         };
         text += &format!("{} needs\n", style.bold(client));
@@ -96,7 +96,7 @@ pub fn bindings(graph: &Graph, bindings: &[Binding], style: &Style) -> String {
     let path = |node: usize| style.path(&graph.nodes[node].path);
     let mut text = String::new();
     for binding in bindings {
-        let client = style.bold(route(&graph.route_paths(binding.client)));
+        let client = style.bold(route(&graph.load_chain_paths(binding.client)));
         let source = match binding.supplier {
             Some(node) if graph.nodes[node].origin == Origin::Assumed => {
                 format!("from {}  {}", path(node), style.dim("[assumed]"))
@@ -152,7 +152,7 @@ pub fn dot(graph: &Graph) -> String {
             .resolved
             .map_or(format!("m{index}"), |node| format!("n{node}"));
         let rule = edge.winner().map_or("not loaded".into(), |winner| {
-            graph.name_rule(&winner.rule).to_string()
+            graph.to_named_rule(&winner.rule).to_string()
         });
         let attributes = if edge.dependency.linkage.weak {
             ", style=dashed"

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use super::words::plural;
 use crate::model::Name;
-use crate::ops::undo::{ChangeState, Listed};
+use crate::ops::undo::{ChangeState, JournalListing};
 use crate::write::Undone;
 
 /// The number of paths listed for each change.
 const MAX_PATHS: usize = 5;
 
 /// The output of `undo --list`. Changes are numbered from 1.
-pub fn list(changes: &[Listed]) -> String {
+pub fn list(changes: &[JournalListing]) -> String {
     if changes.is_empty() {
         return "There is nothing to undo.\n".into();
     }
@@ -21,7 +21,7 @@ pub fn list(changes: &[Listed]) -> String {
         .collect()
 }
 
-fn entry(number: usize, listed: &Listed) -> String {
+fn entry(number: usize, listed: &JournalListing) -> String {
     let head = format!("{number:>3}  {} ago", format_age(listed.age));
     let change = match &listed.change {
         Ok(change) => change,

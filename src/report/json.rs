@@ -20,13 +20,15 @@ pub struct Document<'a> {
     schema: u32,
     #[serde(flatten)]
     report: &'a WordedReport,
-    /// Dependencies and how they resolve. Present for `tree`, and for `why` with a library or `--dlopen`.
+    /// Dependencies and how they resolve. Present for `tree`, and for `why` with a library or
+    /// `--dlopen`.
     #[serde(skip_serializing_if = "Option::is_none")]
     edges: Option<&'a [EdgeEntry]>,
     /// The imports of a symbol. Present for `why FILE --symbol NAME`.
     #[serde(skip_serializing_if = "Option::is_none")]
     bindings: Option<&'a [BindingEntry]>,
-    /// Present for `fix` and `bundle`. The verdict, images and findings then describe the state after the changes.
+    /// Present for `fix` and `bundle`. The verdict, images and findings then describe the state
+    /// after the changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<PlanEntry<'a>>,
 }
@@ -135,7 +137,8 @@ fn edge_entries(LibraryUses { graph, edges }: &LibraryUses) -> impl Iterator<Ite
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct EdgeEntry {
-    /// The file that needs the library. Null for the executable itself, and for a file that an unknown program opens.
+    /// The file that needs the library. Null for the executable itself, and for a file that an
+    /// unknown program opens.
     pub image: Option<Name>,
     /// The library's name, as that file records it.
     pub dependency: Name,
@@ -158,7 +161,7 @@ impl EdgeEntry {
             resolved: edge.library().map(|node| graph.nodes[node].path.clone()),
             rule: edge
                 .winner()
-                .map(|winner| graph.name_rule(&winner.rule).to_string()),
+                .map(|winner| graph.to_named_rule(&winner.rule).to_string()),
             tried: Search::new(graph.tried(&edge.tried)),
         }
     }

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::words::{list, shell};
 use crate::loader;
 use crate::model::{Name, Runtime};
-use crate::ops::run::{Cure, RunRemark, Start};
+use crate::ops::run::{PermanentFix, RunRemark, Start};
 
 /// Explains why the tool does not load as it is, the workaround in use, and the permanent fix.
 pub fn remark(start: &Start) -> Option<String> {
     Some(match start.remark.as_ref()? {
-        RunRemark::Helped {
+        RunRemark::WorkedAround {
             tool,
             missing,
             is_copy,
@@ -49,13 +49,13 @@ pub fn remark(start: &Start) -> Option<String> {
     })
 }
 
-fn permanent_fix(fix: &Cure) -> String {
+fn permanent_fix(fix: &PermanentFix) -> String {
     match fix {
-        Cure::InBazel(runtime) => {
+        PermanentFix::InBazel(runtime) => {
             format!("{}, or use a dyldoc_fixed_copy", link_with_rpath(*runtime))
         }
-        Cure::Fix(command) => format!("run: {}", shell::fix(command)),
-        Cure::Link(runtime) => format!(
+        PermanentFix::Fix(command) => format!("run: {}", shell::fix(command)),
+        PermanentFix::Link(runtime) => format!(
             "{}; `dyldoc why` has the details",
             link_with_rpath(*runtime)
         ),

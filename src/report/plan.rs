@@ -70,7 +70,7 @@ impl PlanResult {
         Self {
             committed: None,
             has_changes: !proposal.is_empty(),
-            is_for_clean_machine: proposal.copies_in,
+            is_for_clean_machine: proposal.is_from_bundle,
             proposal,
         }
     }
@@ -91,7 +91,7 @@ impl PlanResult {
                 _ => remaining + &self.closing_line(style),
             };
         }
-        let is_brief = self.proposal.copies_in && self.committed.is_some() && !style.verbose;
+        let is_brief = self.proposal.is_from_bundle && self.committed.is_some() && !style.verbose;
         let changes = if is_brief {
             self.copies(style)
         } else {
@@ -134,7 +134,7 @@ impl PlanResult {
             if let Some(source) = &change.copy_of {
                 text += &format!("copied {} to {}\n", style.path(source), style.bold(&path));
             }
-            for note in change.notes.iter().filter(|note| note.is_a_cost()) {
+            for note in change.notes.iter().filter(|note| note.is_lossy()) {
                 text += &style.prose(&format!("{path}: {}", change_note(note, &path)), 2);
             }
         }
@@ -224,7 +224,7 @@ fn is_shown_by_default(finding: &Finding) -> bool {
                     | Code::UnknownSystemLibrary
                     | Code::BrokenSeal
             )
-        || matches!(finding.issue, Issue::BrokenPromise(..))
+        || matches!(finding.issue, Issue::DeclaredPlatformMismatch(..))
         || finding.has_remedy()
         || finding.is_unchecked()
 }

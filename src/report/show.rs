@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Style;
 use crate::model::elf::{Elf, Misalignment, split_version};
-use crate::model::macho::{BuildSource, MachO, Signature, SignatureFault};
+use crate::model::macho::{BuildSource, MachO, Signature, SignatureProblem};
 use crate::model::{Binary, Dependency, Detail, Format, Image, Kind, Name};
 use crate::ops::show::SymbolLists;
 
@@ -19,7 +19,7 @@ fn kind_word(kind: Kind) -> &'static str {
 
 fn signature_kind(signature: &Signature) -> &'static str {
     match signature.fault {
-        Some(SignatureFault::Damaged(_)) => "damaged",
+        Some(SignatureProblem::Damaged(_)) => "damaged",
         _ if signature.certified => "certificate",
         _ => "ad-hoc",
     }
@@ -91,8 +91,8 @@ fn common_rows(image: &Image) -> Vec<(&'static str, String)> {
         rows.push(match image.macho() {
             Some(macho) => {
                 let (current, compatible) = (
-                    macho.current_version.in_full(),
-                    macho.compatibility_version.in_full(),
+                    macho.current_version.to_full_string(),
+                    macho.compatibility_version.to_full_string(),
                 );
                 (
                     "install name",
@@ -143,7 +143,7 @@ fn macho_rows(macho: &MachO) -> Vec<(&'static str, String)> {
     if macho.restricted {
         rows.push(("restricted", "has a __RESTRICT segment".into()));
     }
-    rows.push(("header padding", format!("{} bytes", macho.header_room)));
+    rows.push(("header padding", format!("{} bytes", macho.header_padding)));
     match &macho.signature {
         Some(signature) => rows.extend(signature_rows(signature)),
         None => rows.push(("signature", "none".into())),
@@ -153,7 +153,7 @@ fn macho_rows(macho: &MachO) -> Vec<(&'static str, String)> {
 
 fn signature_rows(signature: &Signature) -> Vec<(&'static str, String)> {
     let mut rows = vec![("signature", signature_kind(signature).into())];
-    if let Some(SignatureFault::Damaged(why)) = &signature.fault {
+    if let Some(SignatureProblem::Damaged(why)) = &signature.fault {
         rows.push(("signature", why.clone()));
         return rows;
     }
@@ -241,8 +241,8 @@ fn dependency_json(dependency: &Dependency) -> Value {
     json!({
         "name": dependency.name,
         "linkage": dependency.linkage.labels(),
-        "compatibility_version": dependency.compatibility_version.in_full(),
-        "current_version": dependency.current_version.in_full(),
+        "compatibility_version": dependency.compatibility_version.to_full_string(),
+        "current_version": dependency.current_version.to_full_string(),
     })
 }
 
@@ -290,14 +290,14 @@ fn macho_json(macho: &MachO) -> Value {
         })
     });
     json!({
-        "current_version": macho.current_version.in_full(),
-        "compatibility_version": macho.compatibility_version.in_full(),
+        "current_version": macho.current_version.to_full_string(),
+        "compatibility_version": macho.compatibility_version.to_full_string(),
         "lazy_libraries": macho.lazy_libraries,
         "environment": macho.environment,
         "builds": builds,
         "uuid": macho.uuid_text(),
         "restricted": macho.restricted,
-        "header_room": macho.header_room,
+        "header_room": macho.header_padding,
         "signature": signature,
     })
 }

@@ -134,7 +134,7 @@ fn describe_briefly(graph: &Graph, edge: &Edge, top: &Name, style: &Style) -> St
     let rule = match &winner.rule {
         Rule::Rpath { owner, entry } if edge.client == Some(*owner) => format!("rpath {entry}"),
         Rule::Rpath { owner, .. } => format!("rpath of {}", graph.nodes[*owner].path.leaf()),
-        rule => graph.name_rule(rule).to_string(),
+        rule => graph.to_named_rule(rule).to_string(),
     };
     format!(
         "{requested}{path}{}  {}",

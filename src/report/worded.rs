@@ -13,7 +13,7 @@ use super::words::names::FileNames;
 use super::words::shell::Shell;
 use super::words::{advice, causes, issues, notes, requirements, search};
 use crate::model::{
-    self, Advice, Code, ImageEntry, Name, Provider, Severity, Source, Stops, Verdict,
+    self, Advice, Blocks, Code, ImageEntry, Name, Provider, Severity, Source, Verdict,
 };
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -84,7 +84,7 @@ pub struct WordedFinding {
     #[schemars(with = "Option<String>")]
     pub loader_message: Option<Message>,
     #[serde(skip)]
-    pub stops: Stops,
+    pub stops: Blocks,
     #[serde(skip)]
     pub is_unchecked: bool,
 }
@@ -124,14 +124,14 @@ pub struct WordedFix {
     #[serde(skip)]
     pub runs_fix: bool,
     #[serde(skip)]
-    pub kinship: Kinship,
+    pub grouping: FixGrouping,
     #[serde(skip)]
     pub installation: Option<InstallCommand>,
 }
 
 /// How to decide that the fixes of two findings are the same, so that they are printed only once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kinship {
+pub enum FixGrouping {
     /// They have the same summary. Their commands may be for different files.
     Summary,
     /// They have the same command. One package may provide libraries with different names.
@@ -140,7 +140,7 @@ pub enum Kinship {
     Search,
 }
 
-impl Kinship {
+impl FixGrouping {
     fn of(advice: &Advice) -> Self {
         match advice {
             Advice::InstallPackage(install) => match install.package {
@@ -215,7 +215,7 @@ impl WordedFinding {
     }
 
     /// The first fix that does not require rebuilding.
-    pub fn first_cure(&self) -> Option<&WordedFix> {
+    pub fn first_direct_fix(&self) -> Option<&WordedFix> {
         self.fixes.iter().find(|fix| !fix.at_source)
     }
 }
@@ -266,7 +266,7 @@ impl WordedFix {
             is_conditional,
             is_by_hand: advice.is_by_hand(),
             runs_fix: advice.runs_fix(),
-            kinship: Kinship::of(advice),
+            grouping: FixGrouping::of(advice),
             installation: match advice {
                 Advice::InstallPackage(install) => installation(install, shell),
                 _ => None,

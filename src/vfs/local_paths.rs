@@ -26,7 +26,7 @@ impl Target {
             return Ok(inner);
         }
         let resolved = path
-            .and_ancestors()
+            .self_and_ancestors()
             .find_map(|prefix| Some(Name::concat(&[&canonical(&prefix)?, path.after(&prefix)?])));
         let outside = resolved.unwrap_or(path).normalized();
         self.mount_outside_path(&outside)?;
@@ -36,7 +36,7 @@ impl Target {
     /// The target's path for a local path that leads into the root. Symlinks are followed locally
     /// only until the root is reached. The rest have their meaning on the target.
     fn path_in_root(&self, path: &Name) -> Option<Name> {
-        let prefixes: Vec<Name> = path.and_ancestors().collect();
+        let prefixes: Vec<Name> = path.self_and_ancestors().collect();
         prefixes.iter().rev().find_map(|prefix| {
             let real = canonical(prefix).filter(|real| real.is_under(&self.root))?;
             let whole = Name::concat(&[&real, path.after(prefix)?]);
@@ -54,7 +54,7 @@ impl Target {
             return Ok(());
         }
         // Never mount a top-level directory such as /opt, which would bring in the local Homebrew.
-        let mut candidates: Vec<Name> = outside.and_ancestors().collect();
+        let mut candidates: Vec<Name> = outside.self_and_ancestors().collect();
         candidates.retain(|dir| dir == outside || dir.components().count() > 1);
         let mut outermost_first = candidates.into_iter().rev();
         let Some(top) = outermost_first.find(|dir| self.lookup(dir, Case::Exact).is_err()) else {

@@ -34,10 +34,10 @@ impl Resolved {
     /// Why a file system that compares names byte for byte would not find the file.
     pub fn misspelling(&self) -> Option<Unreadable> {
         if self.miscased {
-            Some(Unreadable::Miscased(self.path.clone()))
+            Some(Unreadable::OtherCase(self.path.clone()))
         } else {
             self.has_other_accents
-                .then(|| Unreadable::OtherAccents(self.path.clone()))
+                .then(|| Unreadable::OtherNormalization(self.path.clone()))
         }
     }
 

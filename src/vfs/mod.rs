@@ -300,7 +300,7 @@ impl Target {
     /// The directories that `mkdir -p path` would create, outermost first.
     pub fn missing_dirs(&self, path: &Name) -> Vec<Name> {
         let mut missing: Vec<Name> = path
-            .and_ancestors()
+            .self_and_ancestors()
             .take_while(|dir| self.entry(dir).is_err())
             .collect();
         missing.reverse();

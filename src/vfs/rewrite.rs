@@ -182,7 +182,8 @@ impl Rewrite {
         self.pieces.iter().map(piece).collect()
     }
 
-    /// The rewrite that turns the new file back into `old`. It stores only the bytes that were lost.
+    /// The rewrite that turns the new file back into `old`. It stores only the bytes that were
+    /// lost.
     pub fn inverse(&self, old: &Arc<dyn Source>) -> io::Result<Self> {
         let kept = |(offset, piece): &(u64, Piece)| match piece {
             Piece::Keep(range) => Some((range.clone(), *offset)),

@@ -14,7 +14,8 @@ pub trait Source: Send + Sync {
     /// Fills `buffer`, or fails.
     fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 
-    /// The range is checked before anything is allocated, since it usually comes from the file itself.
+    /// The range is checked before anything is allocated, since it usually comes from the file
+    /// itself.
     fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
         if range.start > range.end || range.end > self.len() {
             return Err(past_the_end());

@@ -32,7 +32,8 @@ pub enum Owner {
     /// A file with no original on disk belongs to the current user, and inherits its directory's
     /// ACLs.
     Writer,
-    /// A copy belongs to the current user. It gets its original's group if the group affects access.
+    /// A copy belongs to the current user. It gets its original's group if the group affects
+    /// access.
     WriterOfCopy { group: u32 },
     /// A replacement keeps the owner of the file that it replaces.
     Kept { user: u32, group: u32 },
@@ -124,8 +125,8 @@ impl Attributes {
             .map(|(_, value)| value.as_slice())
     }
 
-    /// The mode to use without the ACL, with the group limited to the permissions that the ACL gives
-    /// it.
+    /// The mode to use without the ACL, with the group limited to the permissions that the ACL
+    /// gives it.
     pub fn mode_without_acl(&self) -> u32 {
         let rights = self
             .value_of(posix_acl::ACCESS)
@@ -133,8 +134,8 @@ impl Attributes {
         self.mode & (!0o070 | rights << 3)
     }
 
-    /// Sets all attributes except those that [`MacAttributes::apply_after_rename`] sets. `file` is now at
-    /// `current_path`, and warnings name its destination, `path`.
+    /// Sets all attributes except those that [`MacAttributes::apply_after_rename`] sets. `file` is
+    /// now at `current_path`, and warnings name its destination, `path`.
     ///
     /// The owner is set first, because `chown` clears the setuid bit and Linux capabilities.
     pub fn apply_to(
@@ -147,7 +148,8 @@ impl Attributes {
         let mut applied = self.clone();
         applied.set_owner(file, path, warnings)?;
         if self.owner != Owner::Writer {
-            // The new file may have inherited ACLs from its directory that the original did not have.
+            // The new file may have inherited ACLs from its directory that the original did not
+            // have.
             let _ = file.remove_xattr(posix_acl::ACCESS);
             if file.metadata()?.is_dir() {
                 let _ = file.remove_xattr(posix_acl::DEFAULT);

@@ -44,7 +44,8 @@ pub enum WriteError {
         path: Name,
         error: DecodeError,
     },
-    /// A step failed with `cause`, and then `path` could not be restored. Each file is wholly old or wholly new.
+    /// A step failed with `cause`, and then `path` could not be restored. Each file is wholly old
+    /// or wholly new.
     RollbackFailed {
         cause: Box<WriteError>,
         path: Name,

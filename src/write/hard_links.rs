@@ -22,8 +22,8 @@ struct FirstWrite<'a> {
     attributes: &'a Attributes,
 }
 
-/// For each step, the index of an earlier one whose new file it shares. Two steps share a file if they start from
-/// different hard links of one file, and end with the same content and attributes.
+/// For each step, the index of an earlier one whose new file it shares. Two steps share a file if
+/// they start from different hard links of one file, and end with the same content and attributes.
 pub fn link_sources(steps: &[WriteStep]) -> Vec<Option<usize>> {
     let mut firsts: HashMap<(FileId, u128), Vec<FirstWrite>> = HashMap::default();
     let mut link_sources = vec![None; steps.len()];

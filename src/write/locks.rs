@@ -14,7 +14,8 @@ use rustix::process::{Resource, getrlimit};
 use crate::model::Name;
 use crate::vfs::is_temporary;
 
-/// The wait is limited because the holder may be a build that runs under `flock DIR` and is waiting for dyldoc.
+/// The wait is limited because the holder may be a build that runs under `flock DIR` and is waiting
+/// for dyldoc.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 /// The number of file descriptors that locks leave free for writing files.
 const SPARE_DESCRIPTORS: u64 = 256;
@@ -26,8 +27,8 @@ pub struct Locks {
 }
 
 impl Locks {
-    /// Locks the directories that hold `paths`, as many as the limit on open files allows, and removes abandoned
-    /// temporaries from them.
+    /// Locks the directories that hold `paths`, as many as the limit on open files allows, and
+    /// removes abandoned temporaries from them.
     pub fn around<'a>(paths: impl Iterator<Item = &'a Name>) -> Self {
         let dirs = dirs_of(paths);
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
@@ -42,8 +43,8 @@ impl Locks {
         }
     }
 
-    /// Removes abandoned temporary files without waiting. A locked directory is skipped, because the
-    /// lock's holder has already cleaned it.
+    /// Removes abandoned temporary files without waiting. A locked directory is skipped, because
+    /// the lock's holder has already cleaned it.
     pub fn remove_temporaries_around<'a>(paths: impl Iterator<Item = &'a Name>) {
         for dir in dirs_of(paths) {
             drop(lock(&dir, Instant::now()));
@@ -51,7 +52,8 @@ impl Locks {
     }
 }
 
-/// The directories that hold `paths`, each once. They are sorted by device and inode, so that processes cannot deadlock.
+/// The directories that hold `paths`, each once. They are sorted by device and inode, so that
+/// processes cannot deadlock.
 fn dirs_of<'a>(paths: impl Iterator<Item = &'a Name>) -> Vec<Name> {
     let parents: BTreeSet<Name> = paths.map(Name::parent).collect();
     parents
@@ -78,7 +80,8 @@ fn lock(dir: &Name, deadline: Instant) -> Option<File> {
                 std::thread::sleep(Duration::from_millis(2))
             }
             Err(TryLockError::WouldBlock) => return None,
-            // Without locks, as on some network volumes, only old temporary files count as abandoned.
+            // Without locks, as on some network volumes, only old temporary files count as
+            // abandoned.
             Err(TryLockError::Error(_)) => {
                 remove_temporaries(dir, Duration::from_secs(24 * 3600));
                 return None;

@@ -68,8 +68,8 @@ impl MacAttributes {
         self.acl.is_empty() && self.flags == 0
     }
 
-    /// The attributes for a copy. It gets no lock flags, which would prevent signing and `undo`, and
-    /// no system flags, which only root may set.
+    /// The attributes for a copy. It gets no lock flags, which would prevent signing and `undo`,
+    /// and no system flags, which only root may set.
     pub fn for_copy(self, path: &Name, warnings: &mut Vec<WriteWarning>) -> Self {
         let flags = self.flags & FileFlag::UF_SETTABLE.difference(LOCKS).bits();
         if flags != self.flags {
@@ -130,7 +130,8 @@ impl MacAttributes {
         }
     }
 
-    /// Makes `path`, which has these attributes, deletable. [`Self::apply_after_rename`] reverses this.
+    /// Makes `path`, which has these attributes, deletable. [`Self::apply_after_rename`] reverses
+    /// this.
     pub fn allow_removal(&self, path: &Name) {
         if self.forbids_removal() {
             let _ = set_acl(path, &self.allowing_removal());

@@ -14,7 +14,8 @@ pub fn lock(dir: &Name) -> Result<File, Obstacle> {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(unwritable(error)),
         _ => {}
     }
-    // Any user can create this path in the shared temporary directory, and code will be run from it.
+    // Any user can create this path in the shared temporary directory, and code will be run from
+    // it.
     let metadata = dir.as_path().symlink_metadata().map_err(unwritable)?;
     let is_ours = metadata.is_dir() && metadata.uid() == rustix::process::geteuid().as_raw();
     if !is_ours || metadata.mode() & 0o022 != 0 {

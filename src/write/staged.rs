@@ -1,7 +1,8 @@
 //! The state of one step during a transaction.
 //!
 //! `transaction` calls these methods on all steps, phase by phase: `write_new` or `share_new`,
-//! `allow_removal`, `back_up_old`, `install`, `revert` if a step failed, and `set_final_attributes`.
+//! `allow_removal`, `back_up_old`, `install`, `revert` if a step failed, and
+//! `set_final_attributes`.
 
 use std::fs;
 use std::io::{self, ErrorKind};

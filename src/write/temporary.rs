@@ -61,7 +61,8 @@ impl Temporary {
         Ok(Self::make(dir, |path| fs::hard_link(to.as_path(), path))?.0)
     }
 
-    /// A clone of `old` if the file system can make one, and otherwise an empty file. The flag is true for a clone.
+    /// A clone of `old` if the file system can make one, and otherwise an empty file. The flag is
+    /// true for a clone.
     #[cfg(target_os = "macos")]
     pub fn clone_or_create(dir: &Name, old: &File) -> Result<(Self, File, bool), TemporaryError> {
         use std::os::macos::fs::MetadataExt;
@@ -91,7 +92,8 @@ impl Temporary {
         Self::file(dir).map(|(temporary, file)| (temporary, file, false))
     }
 
-    /// A clone of `old` if the file system can make one, and otherwise an empty file. The flag is true for a clone.
+    /// A clone of `old` if the file system can make one, and otherwise an empty file. The flag is
+    /// true for a clone.
     #[cfg(not(target_os = "macos"))]
     pub fn clone_or_create(dir: &Name, old: &File) -> Result<(Self, File, bool), TemporaryError> {
         let (temporary, file) = Self::file(dir)?;

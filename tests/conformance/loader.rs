@@ -63,7 +63,8 @@ pub fn launch(stage: &Stage) -> Result<(Outcome, String), Stop> {
     ))
 }
 
-/// `DYLD_PRINT_LIBRARIES` gives `dyld[PID]: <UUID> PATH` since macOS 12, and `dyld: loaded: <UUID> PATH` before.
+/// `DYLD_PRINT_LIBRARIES` gives `dyld[PID]: <UUID> PATH` since macOS 12, and
+/// `dyld: loaded: <UUID> PATH` before.
 fn printed_libraries(stderr: &str) -> impl Iterator<Item = &str> {
     stderr.lines().filter_map(|line| {
         let rest = line

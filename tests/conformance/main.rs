@@ -1,5 +1,5 @@
-//! Builds scenarios with real linkers and, where this machine can launch them, lets the real loader judge dyldoc.
-//! `CONTRIBUTING.md` describes the run.
+//! Builds scenarios with real linkers and, where this machine can launch them, lets the real loader
+//! judge dyldoc. `CONTRIBUTING.md` describes the run.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -78,7 +78,8 @@ fn main() {
     );
 }
 
-/// An app with a framework, a helper, resources and links verifies once `bundle` has sealed it, and not once it changes.
+/// An app with a framework, a helper, resources and links verifies once `bundle` has sealed it, and
+/// not once it changes.
 fn sealed_app(toolchain: &Toolchain) -> Result<(), Failed> {
     let sandbox = Sandbox::new();
     support::app::write(&sandbox, support::app::as_linked);
@@ -137,7 +138,8 @@ impl<'a> Stage<'a> {
             .stage(self.toolchain, &self.root, &self.sandbox.path("scratch"))
             .map_err(Stop::Unstaged)?;
         std::fs::create_dir_all(self.cwd()).unwrap();
-        // On a Mac the only judge is dyld: a scenario may be about another release, and Apple's linker tidies some faults.
+        // On a Mac the only judge is dyld: a scenario may be about another release, and Apple's
+        // linker tidies some faults.
         let trusts_scenario = !cfg!(target_os = "macos");
         let predicted = self.compare("as linked")?;
         if trusts_scenario {

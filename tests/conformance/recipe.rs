@@ -1,6 +1,8 @@
-//! The part of a scenario that a linker can make, moved under a scratch directory so that it can be launched.
+//! The part of a scenario that a linker can make, moved under a scratch directory so that it can be
+//! launched.
 //!
-//! A key that is not listed here, such as a planted defect or a made-up certificate, leaves its case unstaged.
+//! A key that is not listed here, such as a planted defect or a made-up certificate, leaves its
+//! case unstaged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

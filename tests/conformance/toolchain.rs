@@ -1,4 +1,5 @@
-//! Compiles and links one image. Each library that it needs is a stub, so that absent ones and cycles can be linked.
+//! Compiles and links one image. Each library that it needs is a stub, so that absent ones and
+//! cycles can be linked.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -99,7 +100,8 @@ impl Toolchain {
                 apple: None,
             })
         });
-        // Apple's older linker takes the flags that a Mac will be given. It takes lld's place when asked for.
+        // Apple's older linker takes the flags that a Mac will be given. It takes lld's place when
+        // asked for.
         let ld64 =
             std::env::var_os("DYLDOC_LD64").and_then(|_| cross_toolchain("ld64", apple_tool("ld")));
         [

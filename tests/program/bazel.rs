@@ -1,4 +1,5 @@
-//! The module in `bazel/` and its example, under real Bazel: offline, sandboxed, and with one server for everything.
+//! The module in `bazel/` and its example, under real Bazel: offline, sandboxed, and with one
+//! server for everything.
 
 use std::fs;
 use std::path::{Path, PathBuf};

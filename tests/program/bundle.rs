@@ -41,8 +41,8 @@ fn install_keg(sandbox: &Sandbox, formula: &str, file: &str, bytes: Vec<u8>) {
     }
 }
 
-/// An app with a helper and a plug-in. Between them they need a framework, two libraries of one name, and a library
-/// that only an inherited rpath finds, all behind Homebrew's links.
+/// An app with a helper and a plug-in. Between them they need a framework, two libraries of one
+/// name, and a library that only an inherited rpath finds, all behind Homebrew's links.
 fn app_on_a_developers_mac() -> Sandbox {
     let sandbox = Sandbox::new();
     let (png, z1, z2) = (
@@ -445,7 +445,8 @@ fn bundle_and_move(sandbox: &Sandbox, flags: &[&str]) -> Sandbox {
     other
 }
 
-/// Follows each name as LLVM's `otool` reads it, so that `bundle` is not judged by its own proof alone.
+/// Follows each name as LLVM's `otool` reads it, so that `bundle` is not judged by its own proof
+/// alone.
 fn assert_self_contained(tree: &Path) {
     let Some(otool) = tool("llvm-otool-19") else {
         return;
@@ -798,7 +799,8 @@ fn no_path_is_written_through_a_wheels_data_dir() {
     assert!(snapshot(&sandbox.dir) == before);
 }
 
-/// macOS 13.3 to 13.x go on without an `@rpath` library when there is no rpath at all, and stop only at its symbols.
+/// macOS 13.3 to 13.x go on without an `@rpath` library when there is no rpath at all, and stop
+/// only at its symbols.
 #[test]
 fn a_library_that_dyld_skips_is_bundled_and_supplied_all_the_same() {
     let sandbox = Sandbox::new();

@@ -495,7 +495,8 @@ fn healthy_wheels_pass_alike_packed_and_unpacked() {
     }
 }
 
-/// `otool` lists every required dependency. Those that no file in the wheel answers to are the really absent ones.
+/// `otool` lists every required dependency. Those that no file in the wheel answers to are the
+/// really absent ones.
 #[test]
 fn broken_wheels_fail_for_their_absent_libraries_and_nothing_else() {
     let sandbox = Sandbox::new();

@@ -405,7 +405,8 @@ const HOSTILE_NAMES: &[&[u8]] = &[
     b"\xff\xfe\x80",
 ];
 
-/// A program called `name`, which misses a library that lies in a directory; all three and an rpath bear that name.
+/// A program called `name`, which misses a library that lies in a directory; all three and an rpath
+/// bear that name.
 fn hostile_tree(name: &[u8]) -> Sandbox {
     let sandbox = Sandbox::new();
     let leaf = [name, b".dylib"].concat();
@@ -521,7 +522,8 @@ fn every_suggested_command_cures_the_fault_when_bash_runs_it() {
         .iter()
         .flat_map(|name| [(name, true), (name, false)])
     {
-        // The commands hold the tree's own path, so each is asked for in the tree that it is run in.
+        // The commands hold the tree's own path, so each is asked for in the tree that it is run
+        // in.
         let mut tested = 0;
         loop {
             let sandbox = hostile_tree(name);

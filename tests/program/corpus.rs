@@ -1,4 +1,5 @@
-//! Real Mac binaries, from the wheels of `scripts/corpus.tsv`: dyldoc reads them as LLVM does, and judges them rightly.
+//! Real Mac binaries, from the wheels of `scripts/corpus.tsv`: dyldoc reads them as LLVM does, and
+//! judges them rightly.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -26,7 +27,8 @@ fn unpacked(relative: &str) -> Option<PathBuf> {
     installed(&format!("corpus/unpacked/{relative}"))
 }
 
-/// What an LLVM tool prints for each file. One run serves many, because starting it takes longer than its work.
+/// What an LLVM tool prints for each file. One run serves many, because starting it takes longer
+/// than its work.
 fn listings(program: &Path, arguments: &[&str], files: &[PathBuf]) -> Vec<String> {
     let Run {
         status,
@@ -61,7 +63,8 @@ fn listings(program: &Path, arguments: &[&str], files: &[PathBuf]) -> Vec<String
         .collect()
 }
 
-/// A file for each slice: llvm-otool shows only one slice of a universal file, whichever it is asked for.
+/// A file for each slice: llvm-otool shows only one slice of a universal file, whichever it is
+/// asked for.
 fn thinned(file: &Path, scratch: &Sandbox, number: usize) -> Vec<PathBuf> {
     let mut magic = [0; 4];
     std::fs::File::open(file)
@@ -249,7 +252,8 @@ fn compare_slice(shown: &Value, listing: &str, dump: &str) -> usize {
     }
     let undefined;
     let [mut imports, exports] = symbols(dump);
-    // LLVM 19 misreads the names in this format. The symbol table has them, but for the image's own weak definitions.
+    // LLVM 19 misreads the names in this format. The symbol table has them, but for the image's own
+    // weak definitions.
     if dump.contains("DYLD_CHAINED_IMPORT_ADDEND64") {
         let nm = tool("llvm-nm-19").unwrap();
         undefined = Run::of(Command::new(nm).arg("-uj").arg(file.trim_end_matches(':')))

@@ -1,4 +1,5 @@
-//! Damaged files, and files that are small but spell out a great deal. `docs/reference.md` has the limits.
+//! Damaged files, and files that are small but spell out a great deal. `docs/reference.md` has the
+//! limits.
 
 use std::io::{Cursor, Write};
 
@@ -28,7 +29,8 @@ fn field(file: &[u8], kind: u32, at: usize) -> usize {
     ) as usize
 }
 
-/// The command, given `file` as its last word, ends with `status`, says `words` and leaves the file as it is.
+/// The command, given `file` as its last word, ends with `status`, says `words` and leaves the file
+/// as it is.
 #[track_caller]
 fn assert_refused(file: &[u8], command: &str, status: i32, words: &str) {
     let sandbox = Sandbox::new();
@@ -229,7 +231,8 @@ fn links_in_a_zip_are_not_followed_without_end() {
     );
 }
 
-/// An x86-64 library of one segment: headers, the dynamic section at 176, and `tables` at [`TABLES`].
+/// An x86-64 library of one segment: headers, the dynamic section at 176, and `tables` at
+/// [`TABLES`].
 fn elf(dynamic: &[(u64, u64)], tables: &[u8]) -> Vec<u8> {
     let len = TABLES + tables.len() as u64;
     let header = [
@@ -339,7 +342,8 @@ fn a_long_name_is_not_tried_in_every_dir() {
 
 #[test]
 fn an_elf_edit_that_would_not_read_back_is_refused() {
-    // The string table starts at the dynamic section, and the name is the bytes of the second entry's tag.
+    // The string table starts at the dynamic section, and the name is the bytes of the second
+    // entry's tag.
     let file = elf(&[(DT_STRTAB, 176), (DT_SONAME, 16)], b"/lib\0");
     assert_refused(&file, "edit -add_rpath /lib", 1, "its tables overlap");
 }
@@ -347,8 +351,8 @@ fn an_elf_edit_that_would_not_read_back_is_refused() {
 #[test]
 fn an_elf_edit_that_would_spoil_the_header_is_refused() {
     let mut file = elf(&[(DT_STRTAB, TABLES)], b"\0");
-    // The program headers start at byte 8, so the first of three is a part of the ELF header. It asks for a stack that
-    // can be executed.
+    // The program headers start at byte 8, so the first of three is a part of the ELF header. It
+    // asks for a stack that can be executed.
     put(&mut file, 32, &[8]);
     put(&mut file, 56, &[3]);
     put(&mut file, 8, &(7 << 32 | PT_GNU_STACK).to_le_bytes());
@@ -394,8 +398,8 @@ mod linux {
                 != 0
         };
         let failures: Vec<u32> = (1024..1200).filter(fails_at).collect();
-        // mimalloc itself fails, before `main`, where its GiB fits with under 256 KiB to spare. The program's size
-        // decides whether a whole MiB falls there. A thread's stack would take two.
+        // mimalloc itself fails, before `main`, where its GiB fits with under 256 KiB to spare. The
+        // program's size decides whether a whole MiB falls there. A thread's stack would take two.
         assert!(failures.len() <= 1, "{failures:?}");
     }
 

@@ -264,7 +264,8 @@ fn link_commands(file: &[u8]) -> Vec<Vec<u8>> {
         .collect()
 }
 
-/// The builder lays the wanted commands out by itself, so its file says what every byte of them has to be.
+/// The builder lays the wanted commands out by itself, so its file says what every byte of them has
+/// to be.
 #[test]
 fn every_kind_of_link_keeps_its_fields() {
     let sandbox = Sandbox::new();

@@ -1,4 +1,5 @@
-//! Failures as people meet them, each reduced from a public report. The expected answers are model-labelled.
+//! Failures as people meet them, each reduced from a public report. The expected answers are
+//! model-labelled.
 
 #[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 mod asking;

@@ -1,4 +1,5 @@
-//! `dyldoc fix` on real files, on directories, and with `-o`. Each cause has a scenario of its own in `tests/scenarios`.
+//! `dyldoc fix` on real files, on directories, and with `-o`. Each cause has a scenario of its own
+//! in `tests/scenarios`.
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod portable;

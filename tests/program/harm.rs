@@ -1,4 +1,5 @@
-//! No write leaves a user worse off, and every printed command works as printed. The real loader checks both.
+//! No write leaves a user worse off, and every printed command works as printed. The real loader
+//! checks both.
 
 use std::fs;
 
@@ -82,7 +83,8 @@ fn a_program_that_was_not_named_keeps_working() {
     let Some(sandbox) = ElfSandbox::new() else {
         return;
     };
-    // `good` brings its own libzed.so. A run path in the shared library would come first, and lead to another.
+    // `good` brings its own libzed.so. A run path in the shared library would come first, and lead
+    // to another.
     sandbox.library("t/private/deep/down/below/libzed.so", ANSWER, "");
     sandbox.library("t/lib/libzed.so", "int other;", "");
     sandbox.library("t/lib/libshared.so", "", "t/lib/libzed.so");

@@ -96,7 +96,8 @@ fn warnings_alone_leave_the_verdict_open() {
     );
 }
 
-/// `/app/bin/potter` and `/app/plug.so` need `libslip`, which needs `libglaze` through their rpaths.
+/// `/app/bin/potter` and `/app/plug.so` need `libslip`, which needs `libglaze` through their
+/// rpaths.
 fn mac_root() -> Sandbox {
     let sandbox = Sandbox::new();
     let client = |base: Macho| base.needs("@rpath/libslip.dylib").rpath("/app/lib").bytes();

@@ -1,7 +1,7 @@
 //! The tests that run the `dyldoc` program, with a module for each topic.
 //!
-//! They are threads of one process. A test sets variables, limits and the working directory only on the commands that it
-//! starts, and writes anything that will be executed with `Sandbox::write`.
+//! They are threads of one process. A test sets variables, limits and the working directory only on
+//! the commands that it starts, and writes anything that will be executed with `Sandbox::write`.
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,6 +1,7 @@
 //! Checks the Markdown pages against the program, so that they cannot contradict it.
 //!
-//! With `DYLDOC_UPDATE_DOCS=1`, the output in each `console` block is rewritten instead of compared.
+//! With `DYLDOC_UPDATE_DOCS=1`, the output in each `console` block is rewritten instead of
+//! compared.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

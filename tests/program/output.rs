@@ -1,4 +1,5 @@
-//! Snapshots of the output for people. `INSTA_UPDATE=always cargo test --test program output::` renews them.
+//! Snapshots of the output for people. `INSTA_UPDATE=always cargo test --test program output::`
+//! renews them.
 
 #[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 mod linux;

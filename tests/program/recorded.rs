@@ -1,4 +1,5 @@
-//! Replays the trees of `tests/recorded`, and compares dyldoc's report with what Apple's code answered.
+//! Replays the trees of `tests/recorded`, and compares dyldoc's report with what Apple's code
+//! answered.
 //!
 //! `DYLDOC_RECORDED=all` replays every tree, and an id or a kind in its place replays those alone.
 

@@ -1,4 +1,5 @@
-//! `check --portable`, `fix --portable`, `bundle` and `-o`: a write never changes what a program loads.
+//! `check --portable`, `fix --portable`, `bundle` and `-o`: a write never changes what a program
+//! loads.
 
 #[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 mod linux;

@@ -1,4 +1,5 @@
-//! `dyldoc run`: real ELF programs under the real loader, and the Mach-O decisions through `--dry-run`.
+//! `dyldoc run`: real ELF programs under the real loader, and the Mach-O decisions through
+//! `--dry-run`.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -82,7 +83,8 @@ fn lost() -> Option<ElfSandbox> {
     Some(sandbox)
 }
 
-/// Beside the lost library lies a namesake of one that the tool finds by its `DT_RUNPATH`, which a variable outranks.
+/// Beside the lost library lies a namesake of one that the tool finds by its `DT_RUNPATH`, which a
+/// variable outranks.
 fn shadowed() -> Option<ElfSandbox> {
     let sandbox = ElfSandbox::new()?;
     sandbox.library("app/lib/libbase.so", "int base(void) { return 40; }", "");
@@ -101,7 +103,8 @@ fn shadowed() -> Option<ElfSandbox> {
     Some(sandbox)
 }
 
-/// The tool names one library by a path that is gone, which no variable changes, and finds another by `$ORIGIN`.
+/// The tool names one library by a path that is gone, which no variable changes, and finds another
+/// by `$ORIGIN`.
 fn stale() -> Option<ElfSandbox> {
     let sandbox = ElfSandbox::new()?;
     sandbox.library("app/lib/libbase.so", "int base(void) { return 40; }", "");

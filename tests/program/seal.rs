@@ -1,4 +1,5 @@
-//! Seals and entitlements, judged by `scripts/verify-seal.py`, by rcodesign and by an app that Apple's codesign sealed.
+//! Seals and entitlements, judged by `scripts/verify-seal.py`, by rcodesign and by an app that
+//! Apple's codesign sealed.
 
 mod developer_id;
 mod strict_bundles;

@@ -23,7 +23,8 @@ const BY_HAND: [&str; 8] = [
     "codesign ",
     "xattr ",
 ];
-/// These need a network, or change the system. The last three are no repair of a file, and `program/failures` runs them.
+/// These need a network, or change the system. The last three are no repair of a file, and
+/// `program/failures` runs them.
 const NOT_RUN: [&str; 6] = ["brew ", "git ", "sudo ", "export ", "unset ", "mv "];
 
 /// Linux has neither of these two. The stand-ins insist on the flags that matter.
@@ -65,7 +66,8 @@ impl Way {
             .collect()
     }
 
-    /// Runs this way's commands in the order in which they are printed. `None` if a tool is lacking.
+    /// Runs this way's commands in the order in which they are printed. `None` if a tool is
+    /// lacking.
     pub fn follow(self, sandbox: &Sandbox, printed: &str) -> Option<Result<(), String>> {
         let tools = Sandbox::new();
         tools.link("dyldoc", dyldoc_path());

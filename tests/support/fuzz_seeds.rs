@@ -1,4 +1,5 @@
-//! Writes the fuzzers' first inputs into the directory given, one subdirectory a target. `scripts/fuzz.sh` adds the ELF files.
+//! Writes the fuzzers' first inputs into the directory given, one subdirectory a target.
+//! `scripts/fuzz.sh` adds the ELF files.
 
 #[path = "mod.rs"]
 mod support;

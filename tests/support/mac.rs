@@ -1,4 +1,5 @@
-//! The system files of a made-up Mac: its version, and a shared cache with the size and shape of a real process's.
+//! The system files of a made-up Mac: its version, and a shared cache with the size and shape of a
+//! real process's.
 
 use std::fs;
 use std::path::Path;

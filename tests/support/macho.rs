@@ -6,8 +6,9 @@
 //! let both = Universal::of([program.clone(), program.arch(Arch::X86_64)]).bytes();
 //! ```
 //!
-//! Unless told otherwise a file is for arm64 and macOS 11.0 with SDK 15.0, links libSystem after its other libraries,
-//! binds by opcodes, has 1024 spare bytes after its load commands, and is signed ad hoc if it is for arm64.
+//! Unless told otherwise a file is for arm64 and macOS 11.0 with SDK 15.0, links libSystem after
+//! its other libraries, binds by opcodes, has 1024 spare bytes after its load commands, and is
+//! signed ad hoc if it is for arm64.
 #![allow(unused_imports)]
 
 pub mod buffer;
@@ -125,7 +126,8 @@ pub enum Platform {
 pub struct Link {
     pub name: Vec<u8>,
     pub command: LinkCommand,
-    /// Makes it a `dylib_use_command` with these flags: 1 weak, 2 re-export, 4 upward, 8 delay-init.
+    /// Makes it a `dylib_use_command` with these flags: 1 weak, 2 re-export, 4 upward, 8
+    /// delay-init.
     pub use_flags: Option<u32>,
     pub compatibility_version: u32,
 }

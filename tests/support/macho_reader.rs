@@ -132,7 +132,8 @@ fn c_string(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap()
 }
 
-/// Nothing differs but the load commands and, in each directory, the hashes of the pages that hold them.
+/// Nothing differs but the load commands and, in each directory, the hashes of the pages that hold
+/// them.
 #[track_caller]
 pub fn assert_only_commands_and_hashes_differ(old: &[u8], new: &[u8]) {
     assert_eq!(old.len(), new.len());
@@ -202,7 +203,8 @@ fn has_macho_magic(path: &Path) -> bool {
         )
 }
 
-/// The files under a directory that start as a thin or universal Mach-O file does, and the links to them, in order of name.
+/// The files under a directory that start as a thin or universal Mach-O file does, and the links to
+/// them, in order of name.
 pub fn macho_files(dir: &Path) -> Vec<PathBuf> {
     walkdir::WalkDir::new(dir)
         .sort_by_file_name()

@@ -1,4 +1,5 @@
-//! What the tests share. Nothing here shares code with `src/`, so a mistake there is not repeated here.
+//! What the tests share. Nothing here shares code with `src/`, so a mistake there is not repeated
+//! here.
 // Each program that includes this module uses only a part of it.
 #![allow(dead_code, unused_imports)]
 

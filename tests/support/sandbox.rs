@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use super::{Run, dyldoc_path};
 
-/// A scratch directory in which the program runs with an empty environment and a journal of its own.
+/// A scratch directory in which the program runs with an empty environment and a journal of its
+/// own.
 pub struct Sandbox {
     pub dir: PathBuf,
     pub state: PathBuf,
@@ -57,8 +58,9 @@ impl Sandbox {
 
     /// Writes a file, which can be executed as soon as this returns.
     ///
-    /// A child that another thread forks meanwhile holds the file open for writing until it calls `exec`, and to execute
-    /// the file in that time fails with `ETXTBSY`. The child also shares the lock, so taking it again waits for the child.
+    /// A child that another thread forks meanwhile holds the file open for writing until it calls
+    /// `exec`, and to execute the file in that time fails with `ETXTBSY`. The child also shares the
+    /// lock, so taking it again waits for the child.
     pub fn write(&self, relative: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(relative);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -148,7 +150,8 @@ pub fn wrapped(sandbox: &Sandbox, wrapper: impl AsRef<Path>, arguments: &[&str])
     command
 }
 
-/// dyldoc, with `fault` (in strace's words) at the `nth` use, by one thread, of a call that matches `calls`.
+/// dyldoc, with `fault` (in strace's words) at the `nth` use, by one thread, of a call that matches
+/// `calls`.
 #[cfg(target_os = "linux")]
 pub fn with_fault(sandbox: &Sandbox, calls: &str, fault: &str, nth: usize) -> Option<Command> {
     let (trace, inject) = (

@@ -1,6 +1,8 @@
-//! Scenario files: a tree, a process and the expected outcome. `tests/scenarios/README.md` describes the format.
+//! Scenario files: a tree, a process and the expected outcome. `tests/scenarios/README.md`
+//! describes the format.
 //!
-//! Reading and staging know nothing of dyldoc, so another driver can put the same files before a real dyld.
+//! Reading and staging know nothing of dyldoc, so another driver can put the same files before a
+//! real dyld.
 
 mod tree;
 

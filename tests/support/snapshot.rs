@@ -6,7 +6,8 @@ use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// Everything under a directory, by relative path. Two are equal only if the directories' own modes are equal too.
+/// Everything under a directory, by relative path. Two are equal only if the directories' own modes
+/// are equal too.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
     top: Entry,
@@ -33,7 +34,8 @@ pub fn snapshot(dir: &Path) -> Snapshot {
 }
 
 impl Snapshot {
-    /// The paths that were added, removed or changed, each with a leading slash. The directory itself is `/`.
+    /// The paths that were added, removed or changed, each with a leading slash. The directory
+    /// itself is `/`.
     pub fn changes_since(&self, before: &Self) -> Vec<String> {
         let mut changed: Vec<_> = before
             .keys()

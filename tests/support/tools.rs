@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-/// The built `dyldoc`. Cargo names it only to test programs, and the unit tests and the fuzz seeds compile this too.
+/// The built `dyldoc`. Cargo names it only to test programs, and the unit tests and the fuzz seeds
+/// compile this too.
 pub fn dyldoc_path() -> &'static str {
     let Some(path) = option_env!("CARGO_BIN_EXE_dyldoc") else {
         panic!("only a test program can run dyldoc");

@@ -10,7 +10,7 @@ use crate::package::sealable::{self, Sealable};
 use crate::vfs::{Case, Entry, Target};
 
 /// A path, and what is wrong with it.
-pub type LayoutError = (Name, Misplaced);
+pub type LayoutError = (Name, LayoutProblem);
 
 /// Returns one finding with all the layout errors of a bundle. `None` if it has none, or no seal.
 pub fn malformed_bundle(target: &Target, sealed_dir: &Name, question: Question) -> Option<Finding> {
@@ -19,10 +19,10 @@ pub fn malformed_bundle(target: &Target, sealed_dir: &Name, question: Question) 
         &sealable::signature_file(sealed_dir, "CodeResources"),
         Case::Ignore,
     )?;
-    let mut errors = faults_in(target, sealed_dir);
-    if let Some(sealable) = Sealable::in_home(target, sealed_dir) {
+    let mut errors = layout_errors(target, sealed_dir);
+    if let Some(sealable) = Sealable::in_sealed_dir(target, sealed_dir) {
         let strays = signature_dir::stray_files(target, &sealable).into_iter();
-        errors.extend(strays.map(|path| relative_to(&bundle, (path, Misplaced::OutsideSeal))));
+        errors.extend(strays.map(|path| relative_to(&bundle, (path, LayoutProblem::OutsideSeal))));
     }
     let (first, others) = errors.split_first()?;
     let mut finding = Finding::new(
@@ -34,35 +34,38 @@ pub fn malformed_bundle(target: &Target, sealed_dir: &Name, question: Question) 
     finding.dependency = Some(first.0.clone());
     finding
         .notes
-        .extend(others.iter().cloned().map(Note::AlsoMisplaced));
+        .extend(others.iter().cloned().map(Note::AnotherLayoutProblem));
     Some(
         finding
-            .advising(Advice::RestoreBundleLayout)
-            .noting(Note::SealMattersInQuarantine),
+            .with_advice(Advice::RestoreBundleLayout)
+            .with_note(Note::SealMattersInQuarantine),
     )
 }
 
 /// Returns the errors that prevent sealing a directory, with paths relative to the bundle. Empty if
 /// the directory is not a bundle: it has no extension, no executable and no `Info.plist`.
-pub fn faults_in(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
+pub fn layout_errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
     let bundle = sealable::bundle_of(sealed_dir);
-    let sealable = Sealable::in_home(target, sealed_dir);
+    let sealable = Sealable::in_sealed_dir(target, sealed_dir);
     if sealable.is_none() && !bundle.leaf().contains(&b'.') {
         return Vec::new();
     }
     let mut errors = top::errors(target, sealed_dir);
     let info = sealable::info_path_in(target, sealed_dir);
     if is_link(target, &info) {
-        errors.push((info, Misplaced::NotAPlainFile));
+        errors.push((info, LayoutProblem::NotAPlainFile));
     } else if sealable::is_version(sealed_dir) && target.file(&info, Case::Ignore).is_none() {
-        errors.push((sealed_dir.join("Resources/Info.plist"), Misplaced::NoInfo));
+        errors.push((
+            sealed_dir.join("Resources/Info.plist"),
+            LayoutProblem::NoInfo,
+        ));
     } else if sealable
         .as_ref()
         .is_some_and(|sealable| sealable.has_damaged_info(target))
     {
-        errors.push((info, Misplaced::DamagedInfo));
+        errors.push((info, LayoutProblem::DamagedInfo));
     } else if sealable.is_none() {
-        errors.push((sealed_dir.clone(), Misplaced::NoMainFile));
+        errors.push((sealed_dir.clone(), LayoutProblem::NoMainFile));
     }
     errors.extend(signature_dir::errors(target, sealed_dir));
     if let Some(sealable) = &sealable {

@@ -2,8 +2,8 @@
 //!
 //! The claim comes from a wheel's tag, an app's main executable and `Info.plist`, or an option such
 //! as `--plat`. Each binary needs every declared architecture and the declared C library, and may
-//! not require anything that the oldest declared OS version does not have. The [`Breach`] in each
-//! finding records how much the mismatch matters, which decides its severity.
+//! not require anything that the oldest declared OS version does not have. The [`MismatchImpact`]
+//! in each finding records how much the mismatch matters, which decides its severity.
 
 use std::collections::BTreeMap;
 
@@ -16,10 +16,10 @@ use super::requirements::PackageFiles;
 use crate::loader::{self, Machine, Subject};
 use crate::model::elf::split_version;
 use crate::model::*;
-use crate::package::{self, Promise, RequiredFeature, app, platforms, python};
+use crate::package::{self, DeclaredPlatforms, RequiredFeature, app, platforms, python};
 
 /// The declared platforms of each wheel and app in an inventory, by its top directory.
-pub struct Declarations(HashMap<Name, Promise>);
+pub struct Declarations(HashMap<Name, DeclaredPlatforms>);
 
 impl Declarations {
     pub fn gather(machine: &Machine, inventory: &Inventory) -> Self {
@@ -37,7 +37,7 @@ impl Declarations {
     }
 
     /// The top directory and the platforms of the innermost package that contains `path`.
-    fn around(&self, path: &Name) -> Option<(&Name, &Promise)> {
+    fn around(&self, path: &Name) -> Option<(&Name, &DeclaredPlatforms)> {
         if self.0.is_empty() {
             return None;
         }
@@ -46,7 +46,7 @@ impl Declarations {
     }
 
     /// The platforms declared by the innermost package that contains `path`.
-    pub fn covering(&self, path: &Name) -> Option<&Promise> {
+    pub fn covering(&self, path: &Name) -> Option<&DeclaredPlatforms> {
         self.around(path).map(|(_, declared)| declared)
     }
 
@@ -55,7 +55,7 @@ impl Declarations {
         &'a self,
         machine: &'a Machine,
         binaries: &'a [Subject],
-    ) -> Vec<(PackageFiles<'a>, Option<&'a Promise>)> {
+    ) -> Vec<(PackageFiles<'a>, Option<&'a DeclaredPlatforms>)> {
         let mut by_top: BTreeMap<Option<&Name>, Vec<&Subject>> = BTreeMap::new();
         for file in binaries {
             by_top
@@ -76,7 +76,11 @@ impl Declarations {
 }
 
 /// Returns all the findings for one package.
-pub fn check(files: &PackageFiles, declared: &Promise, question: Question) -> Vec<Finding> {
+pub fn check(
+    files: &PackageFiles,
+    declared: &DeclaredPlatforms,
+    question: Question,
+) -> Vec<Finding> {
     let check = PackageCheck::new(files, declared, question);
     let mut findings = Vec::new();
     for file in &files.all {
@@ -87,7 +91,11 @@ pub fn check(files: &PackageFiles, declared: &Promise, question: Question) -> Ve
 }
 
 /// Like [`check`], but for architectures and C libraries only.
-pub fn mismatches(files: &PackageFiles, declared: &Promise, question: Question) -> Vec<Finding> {
+pub fn mismatches(
+    files: &PackageFiles,
+    declared: &DeclaredPlatforms,
+    question: Question,
+) -> Vec<Finding> {
     let check = PackageCheck::new(files, declared, question);
     files
         .all
@@ -120,14 +128,18 @@ pub fn image_suits(image: &Image, system: &System) -> bool {
 /// The check of one package's files against its declared platforms.
 struct PackageCheck<'a> {
     files: &'a PackageFiles<'a>,
-    declared: &'a Promise,
+    declared: &'a DeclaredPlatforms,
     question: Question,
     /// For each declared system, at least one file is built for it.
     covers_all_systems: bool,
 }
 
 impl<'a> PackageCheck<'a> {
-    fn new(files: &'a PackageFiles<'a>, declared: &'a Promise, question: Question) -> Self {
+    fn new(
+        files: &'a PackageFiles<'a>,
+        declared: &'a DeclaredPlatforms,
+        question: Question,
+    ) -> Self {
         let has_build = |system| files.all.iter().any(|file| suits(file, system));
         Self {
             files,
@@ -163,15 +175,17 @@ impl<'a> PackageCheck<'a> {
     }
 
     /// Whether a file is a wheel's extension module. A mismatch there is fatal, because Python has
-    /// no other file to import. A program may run under Rosetta, and a library may have another build.
+    /// no other file to import. A program may run under Rosetta, and a library may have another
+    /// build.
     fn is_module(&self, file: &Subject) -> bool {
-        self.declared.by != Promiser::App && python::is_extension_module(self.files.machine, file)
+        self.declared.by != ClaimSource::App
+            && python::is_extension_module(self.files.machine, file)
     }
 
     /// Whether a file is an app's plug-in: a library that nothing links. A file whose path names a
     /// platform does not count, since the app presumably chooses it by that.
     fn is_app_plugin(&self, file: &Subject) -> bool {
-        if self.declared.by != Promiser::App || file.binary.kind() == Kind::Executable {
+        if self.declared.by != ClaimSource::App || file.binary.kind() == Kind::Executable {
             return false;
         }
         let path = &file.file.path;
@@ -188,77 +202,91 @@ impl<'a> PackageCheck<'a> {
 
     /// Builds the finding for a mismatch, and rates it. `disproves_claim` is false if the declared
     /// platform is still as accurate as it can be.
-    fn finding(&self, file: &Subject, mismatch: Misfit, disproves_claim: bool) -> Finding {
+    fn finding(
+        &self,
+        file: &Subject,
+        mismatch: PlatformMismatch,
+        disproves_claim: bool,
+    ) -> Finding {
         let by = self.declared.by;
         let breach = match mismatch {
-            Misfit::ArchLacking { .. } | Misfit::OtherLibc { .. }
-                if by != Promiser::App && self.has_alternatives(file) =>
+            PlatformMismatch::ArchMissing { .. } | PlatformMismatch::OtherLibc { .. }
+                if by != ClaimSource::App && self.has_alternatives(file) =>
             {
-                Breach::Partial
+                MismatchImpact::Partial
             }
-            Misfit::ArchLacking { .. } if self.is_module(file) => Breach::Import,
-            Misfit::ArchLacking { .. } if by == Promiser::RequiredArchs => Breach::Tag,
-            Misfit::ArchLacking { .. } if self.is_app_plugin(file) => Breach::Plugin,
+            PlatformMismatch::ArchMissing { .. } if self.is_module(file) => MismatchImpact::Import,
+            PlatformMismatch::ArchMissing { .. } if by == ClaimSource::RequiredArchs => {
+                MismatchImpact::Tag
+            }
+            PlatformMismatch::ArchMissing { .. } if self.is_app_plugin(file) => {
+                MismatchImpact::Plugin
+            }
             // Unlike a wheel's tag, an app's `Info.plist` does not decide who downloads it.
-            _ if !disproves_claim || by == Promiser::App => Breach::Partial,
-            Misfit::ArchLacking { .. } | Misfit::OtherLibc { .. } => Breach::Unserved,
-            _ => Breach::Tag,
+            _ if !disproves_claim || by == ClaimSource::App => MismatchImpact::Partial,
+            PlatformMismatch::ArchMissing { .. } | PlatformMismatch::OtherLibc { .. } => {
+                MismatchImpact::NoBuildForPlatform
+            }
+            _ => MismatchImpact::Tag,
         };
-        let issue = Issue::BrokenPromise(mismatch, breach);
+        let issue = Issue::DeclaredPlatformMismatch(mismatch, breach);
         Finding::new(self.question, issue, &file.file.path)
     }
 
-    /// Reports a Python module whose suffix names the wrong platform, which cross-compiling can cause.
+    /// Reports a Python module whose suffix names the wrong platform, which cross-compiling can
+    /// cause.
     fn wrong_suffix(&self, file: &Subject) -> Option<Finding> {
-        let (path, by) = (&file.file.path, Promiser::Path);
+        let (path, by) = (&file.file.path, ClaimSource::Path);
         let (arch, libc) = python::platform_of_suffix(path);
         let (has, built_for) = (file.binary.archs(), runtime_of(file));
         let mismatch = match (arch, libc.zip(built_for)) {
             (Some(named), _) if !has.contains(&named) => {
-                let promised = vec![named];
-                Misfit::ArchLacking { has, promised, by }
+                let declared = vec![named];
+                PlatformMismatch::ArchMissing { has, declared, by }
             }
-            (_, Some((promised, built_for))) if promised != built_for => Misfit::OtherLibc {
-                built_for,
-                promised,
-                by,
-            },
+            (_, Some((declared, built_for))) if declared != built_for => {
+                PlatformMismatch::OtherLibc {
+                    built_for,
+                    declared,
+                    by,
+                }
+            }
             _ => return None,
         };
-        let issue = Issue::BrokenPromise(mismatch, Breach::Import);
-        let advice = Advice::Build(BuildChange::UseTargetsSuffix);
-        Some(Finding::new(self.question, issue, path).advising(advice))
+        let issue = Issue::DeclaredPlatformMismatch(mismatch, MismatchImpact::Import);
+        let advice = Advice::Build(BuildChange::UseTargetSuffix);
+        Some(Finding::new(self.question, issue, path).with_advice(advice))
     }
 
     fn missing_arch(&self, file: &Subject) -> Option<Finding> {
-        let (has, promised) = (file.binary.archs(), self.declared.archs());
-        if promised
+        let (has, declared) = (file.binary.archs(), self.declared.archs());
+        if declared
             .iter()
             .all(|arch| has.iter().any(|own| own.family() == *arch))
         {
             return None;
         }
-        let mismatch = Misfit::ArchLacking {
+        let mismatch = PlatformMismatch::ArchMissing {
             has,
-            promised,
+            declared,
             by: self.declared.by,
         };
         Some(
             self.finding(file, mismatch, !self.covers_all_systems)
-                .advising(Advice::Build(BuildChange::BuildEveryArch)),
+                .with_advice(Advice::Build(BuildChange::BuildEveryArch)),
         )
     }
 
     fn other_libc(&self, file: &Subject) -> Option<Finding> {
-        let promised = self
+        let declared = self
             .declared
             .systems
             .iter()
             .find(|system| !suits(file, system))?
             .runtime;
-        let mismatch = Misfit::OtherLibc {
+        let mismatch = PlatformMismatch::OtherLibc {
             built_for: runtime_of(file)?,
-            promised,
+            declared,
             by: self.declared.by,
         };
         let finding = self.finding(
@@ -266,7 +294,7 @@ impl<'a> PackageCheck<'a> {
             mismatch,
             self.is_module(file) || !self.covers_all_systems,
         );
-        Some(finding.advising(Advice::Build(BuildChange::BuildForTargetsLibc)))
+        Some(finding.with_advice(Advice::Build(BuildChange::BuildForTargetLibc)))
     }
 
     /// Reports what a file requires that the declared OS versions do not have. Of several
@@ -278,7 +306,7 @@ impl<'a> PackageCheck<'a> {
                 if system.oldest.is_none() || !image_suits(image, system) {
                     continue;
                 }
-                let mut needs = self.files.needs_of_tag(file, image, system.runtime);
+                let mut needs = self.files.required_for_tag(file, image, system.runtime);
                 needs.retain(|need| !need.is_met_by(system));
                 needs.sort_by_key(|need| std::cmp::Reverse(need.since));
                 for need in needs {
@@ -304,40 +332,40 @@ impl<'a> PackageCheck<'a> {
         need: RequiredFeature,
     ) -> Finding {
         let (runtime, by) = (system.runtime, self.declared.by);
-        let promised = system
+        let declared = system
             .oldest
             .unwrap_or_default()
             .max(file.loader().runtime().first_version_for(image.arch));
         // A deployment target is exact, but a tag may be unable to name the required version.
-        let disproves_claim = by == Promiser::DeploymentTarget || !need.is_nearly_met_by(system);
+        let disproves_claim = by == ClaimSource::DeploymentTarget || !need.is_nearly_met_by(system);
         let symbols = self.files.symbols_behind(file, image, &need.demand);
         let change = match (&need.demand, need.since) {
-            (Demand::X86Level(_), _) => BuildChange::BuildForBaseline,
-            (Demand::SoftFloat, _) => BuildChange::BuildHardFloat,
+            (SystemFeature::X86Level(_), _) => BuildChange::BuildForBaseline,
+            (SystemFeature::SoftFloat, _) => BuildChange::BuildHardFloat,
             // A symbol version without a number, such as `GLIBC_PRIVATE`.
-            (Demand::SymbolVersion(name), None) if split_version(name).1.is_empty() => {
+            (SystemFeature::SymbolVersion(name), None) if split_version(name).1.is_empty() => {
                 BuildChange::AvoidPrivateInterface
             }
-            (Demand::Symbol(_), None) => BuildChange::AvoidPrivateInterface,
-            _ => BuildChange::KeepPromise(image.format(), runtime, promised),
+            (SystemFeature::Symbol(_), None) => BuildChange::AvoidPrivateInterface,
+            _ => BuildChange::BuildForDeclaredVersion(image.format(), runtime, declared),
         };
         let mismatch = match need.since {
-            Some(needs) => Misfit::Newer {
+            Some(needs) => PlatformMismatch::Newer {
                 runtime,
                 needs,
-                promised,
+                declared,
                 by,
                 demand: need.demand,
             },
-            None => Misfit::UnfitForAnyTag(need.demand, runtime),
+            None => PlatformMismatch::NoTagAllows(need.demand, runtime),
         };
         let mut finding = Finding {
             symbols,
             ..self.finding(file, mismatch, disproves_claim)
         };
-        if need.since.is_some() && disproves_claim && by == Promiser::WheelTag {
+        if need.since.is_some() && disproves_claim && by == ClaimSource::WheelTag {
             finding.advice.push(Advice::Retag);
         }
-        finding.advising(Advice::Build(change))
+        finding.with_advice(Advice::Build(change))
     }
 }

@@ -34,13 +34,13 @@ pub fn unreadable_files(
             (Unreadable::Archive(kind), Some(local)) => Advice::UnpackWith(*kind, local),
             _ => Advice::RepairUnread,
         };
-        findings.push(Finding::new(question, issue, &archive.path).advising(advice));
+        findings.push(Finding::new(question, issue, &archive.path).with_advice(advice));
     }
     findings
 }
 
-/// Returns a finding for each binary that a wheel, conda or npm package should contain but does not.
-/// A library is skipped if `report` already says that it was not loaded.
+/// Returns a finding for each binary that a wheel, conda or npm package should contain but does
+/// not. A library is skipped if `report` already says that it was not loaded.
 pub fn missing_binaries(
     machine: &Machine,
     scope: &Scope,
@@ -82,8 +82,8 @@ pub fn missing_binaries(
             || !python::is_named_as_module(path)
                 && inventory.binaries.iter().any(|file| file.path.leaf() == path.leaf());
         if !is_accounted_for {
-            let finding = Finding::new(question, Issue::ModuleLost, path);
-            findings.push(finding.advising(Advice::RepairUnread));
+            let finding = Finding::new(question, Issue::ModuleMissing, path);
+            findings.push(finding.with_advice(Advice::RepairUnread));
         }
     }
     let packages = inventory.npm_packages.par_iter();
@@ -99,12 +99,12 @@ fn missing_addon(
 ) -> Option<Finding> {
     let mut binaries = binary_paths(inventory).chain(&inventory.for_other_platforms);
     let finding = match npm::missing_binary(target, package)? {
-        MissingBinary::Addon(path) => Finding::new(question, Issue::AddonLost, &path),
+        MissingBinary::Addon(path) => Finding::new(question, Issue::AddonMissing, &path),
         _ if binaries.any(|path| path.is_under(package)) => return None,
         MissingBinary::Possibly => Finding::new(question, Issue::NoBinary, package),
         MissingBinary::PlatformPackages => Finding::new(question, Issue::NoBuildInstalled, package),
     };
-    Some(finding.advising(Advice::InstallWithNpm))
+    Some(finding.with_advice(Advice::InstallWithNpm))
 }
 
 /// The paths of the binaries, including the unreadable ones.
@@ -115,8 +115,8 @@ fn binary_paths(inventory: &Inventory) -> impl Iterator<Item = &Name> {
 
 /// Keeps an audit from passing just because it found nothing to check.
 ///
-/// Reports each empty directory, and each platform wheel without binaries. Failing that, reports the
-/// first input if there is no binary, sealed bundle or platform-independent package anywhere.
+/// Reports each empty directory, and each platform wheel without binaries. Failing that, reports
+/// the first input if there is no binary, sealed bundle or platform-independent package anywhere.
 pub fn without_binaries(
     machine: &Machine,
     inventory: &Inventory,
@@ -141,9 +141,8 @@ pub fn without_binaries(
         findings.push(
             match inventory.trees.first().or(inventory.named.iter().min()) {
                 Some(first) => no_binary_in(inventory, first, question),
-                None => {
-                    Finding::without_file(question, Issue::NoBinary).advising(Advice::NameBinaries)
-                }
+                None => Finding::without_file(question, Issue::NoBinary)
+                    .with_advice(Advice::NameBinaries),
             },
         );
     }
@@ -177,8 +176,8 @@ fn no_binary_in(inventory: &Inventory, top: &Name, question: Question) -> Findin
     });
     if is_for_windows {
         Finding::new(question, Issue::NotSimulated(ForeignSystem::Windows), top)
-            .advising(Advice::CheckOnItsSystem)
+            .with_advice(Advice::CheckOnItsSystem)
     } else {
-        Finding::new(question, Issue::NoBinary, top).advising(Advice::NameBinaries)
+        Finding::new(question, Issue::NoBinary, top).with_advice(Advice::NameBinaries)
     }
 }

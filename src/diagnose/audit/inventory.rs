@@ -1,7 +1,7 @@
 //! Builds the [`Inventory`]: the binaries, packages and symlinks in the paths given to a command.
 //!
-//! Directories are scanned recursively. An archive is mounted so that it looks like a directory, and
-//! is then scanned too, within limits on nesting and size.
+//! Directories are scanned recursively. An archive is mounted so that it looks like a directory,
+//! and is then scanned too, within limits on nesting and size.
 
 use foldhash::HashSet;
 
@@ -96,7 +96,8 @@ impl Inventory {
         }
     }
 
-    /// Adds the file, directory or archive at an absolute path. Call [`Self::tidy`] after the last one.
+    /// Adds the file, directory or archive at an absolute path. Call [`Self::tidy`] after the last
+    /// one.
     pub fn add(
         &mut self,
         machine: &mut Machine,
@@ -217,8 +218,8 @@ impl Inventory {
         true
     }
 
-    /// If `item` marks a bundle whose executable is missing or empty, returns that executable. An app
-    /// is marked by its `Contents`, and any other bundle by its `_CodeSignature`.
+    /// If `item` marks a bundle whose executable is missing or empty, returns that executable. An
+    /// app is marked by its `Contents`, and any other bundle by its `_CodeSignature`.
     fn lost_executable_of(
         &self,
         machine: &Machine,
@@ -294,7 +295,8 @@ impl Inventory {
         self.binaries.len() + self.unreadable.len() + self.unopened.len() + self.trees.len()
     }
 
-    /// Fails if an archive has an unsupported format or exceeds a limit. Counts it toward the limits.
+    /// Fails if an archive has an unsupported format or exceeds a limit. Counts it toward the
+    /// limits.
     fn check_limits(
         &mut self,
         machine: &Machine,

@@ -12,14 +12,14 @@ use crate::vfs::{Case, Entry};
 
 /// A symlink that would break if its tree were moved or copied to another machine.
 #[derive(Clone)]
-pub struct LooseLink {
+pub struct NonPortableLink {
     pub path: Name,
     /// What it points to. Outside the tree, this is a real path.
     pub end: Name,
     pub leads_to: LinkEnd,
 }
 
-/// What a [`LooseLink`] points to. All but `Inside` are outside the tree.
+/// What a [`NonPortableLink`] points to. All but `Inside` are outside the tree.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LinkEnd {
     /// Something in the tree, through a path that depends on where the tree is.
@@ -36,8 +36,9 @@ pub enum LinkEnd {
 /// These directories belong to the running system, so a link into one is meant to stay a link.
 const RUNTIME_DIRS: [&str; 6] = ["/dev", "/proc", "/sys", "/run", "/var/run", "/var/log"];
 
-/// Classifies a symlink. `None` if it survives a move of the trees at `tops`, or is already dangling.
-pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<LooseLink> {
+/// Classifies a symlink. `None` if it survives a move of the trees at `tops`, or is already
+/// dangling.
+pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<NonPortableLink> {
     let target = &machine.target;
     let trees = Trees {
         target,
@@ -45,7 +46,7 @@ pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<Loose
         case: Case::Exact,
     };
     let reach = trees.classify_link(link)?;
-    if reach.moves_with_tree() || loader::is_system_of_any(link) {
+    if reach.moves_with_tree() || loader::is_any_system_path(link) {
         return None;
     }
     let found = target.lookup(link, Case::Exact).ok()?;
@@ -61,7 +62,7 @@ pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<Loose
             (found.path, end)
         }
     };
-    Some(LooseLink {
+    Some(NonPortableLink {
         path: link.clone(),
         end,
         leads_to,
@@ -71,7 +72,7 @@ pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<Loose
 /// Classifies a directory outside the tree. A shared or system directory, or one that contains the
 /// tree, is never treated as the tree's binaries.
 fn dir_end(machine: &Machine, tops: &[Name], dir: &Name) -> LinkEnd {
-    let is_shared = dirs::holds_unrelated_things(dir)
+    let is_shared = dirs::is_catch_all_dir(dir)
         || package::is_default_library_dir(dir)
         || dir.is_under("/System")
         || tops.iter().any(|top| top.is_under(dir));

@@ -1,4 +1,5 @@
-//! Scans directories, and identifies each file as a binary, an archive or neither by its first bytes.
+//! Scans directories, and identifies each file as a binary, an archive or neither by its first
+//! bytes.
 
 use bstr::ByteSlice;
 use rayon::prelude::*;
@@ -46,7 +47,7 @@ pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
 pub fn damaged_in(machine: &Machine, top: &Name) -> impl Iterator<Item = Name> + use<> {
     let unreadable = contents_of(machine, top).unreadable.into_iter();
     unreadable
-        .filter(|(_, why)| why.is_fault_of_file())
+        .filter(|(_, why)| why.is_file_invalid())
         .map(|(path, _)| path)
 }
 
@@ -175,8 +176,8 @@ fn identify_file(
     }
 }
 
-/// Handles a file that is neither Mach-O nor ELF. It is an error if its name shows that it should be.
-/// Nothing links a plug-in, so no load would reveal a corrupt one.
+/// Handles a file that is neither Mach-O nor ELF. It is an error if its name shows that it should
+/// be. Nothing links a plug-in, so no load would reveal a corrupt one.
 fn identify_non_binary(
     machine: &Machine,
     dir: &Name,

@@ -45,7 +45,7 @@ mod wrong_platform;
 pub use file_errors::{missing_binaries, unreadable_files, without_binaries};
 use foldhash::HashSet;
 pub use inventory::{Archives, Inventory, Progress};
-pub use links::{LinkEnd, LinkedFrom, LooseLink, loose_link};
+pub use links::{LinkEnd, LinkedFrom, NonPortableLink, loose_link};
 pub use listing::{binaries_beside, binaries_in, binaries_reached_in, damaged_in};
 pub use loads::{Load, for_each_load, in_order, loads};
 pub use other_platforms::{drop_other_platforms, is_labeled_build};
@@ -197,11 +197,11 @@ fn check_load(tree: &AuditedTree, sim: Simulation, is_new: &[bool]) -> Vec<Findi
 }
 
 /// What an error in this load prevents: a launch, a Python import, or some other `dlopen`.
-fn stopped_by_errors(sim: Simulation) -> Stops {
+fn stopped_by_errors(sim: Simulation) -> Blocks {
     match sim.machine.subject(&sim.graph.context.subject) {
-        Ok(file) if file.binary.kind() == Kind::Executable => Stops::Program,
-        Ok(file) if python::is_named_as_module(&file.file.path) => Stops::PythonImport,
-        _ => Stops::Other,
+        Ok(file) if file.binary.kind() == Kind::Executable => Blocks::Program,
+        Ok(file) if python::is_named_as_module(&file.file.path) => Blocks::PythonImport,
+        _ => Blocks::Other,
     }
 }
 
@@ -227,7 +227,7 @@ fn check_packages(
 fn check_files(tree: &AuditedTree, machine: &Machine) -> Vec<Finding> {
     let (scope, inventory) = (tree.scope, tree.inventory);
     let mut findings = seals::check(machine, inventory, tree.question);
-    let loose: Vec<LooseLink> = inventory
+    let loose: Vec<NonPortableLink> = inventory
         .links
         .par_iter()
         .filter(|link| !scope.excludes(link))

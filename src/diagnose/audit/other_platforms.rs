@@ -1,9 +1,9 @@
 //! Removes from an inventory the binaries that are meant for another platform than the target.
 //!
 //! Many packages ship one build per platform and choose among them at run time, by path. Such a
-//! path is the build's *label*, as in `prebuilds/linux-arm64/addon.node`. The builds that the target
-//! would not choose are dropped. A binary for another platform is kept if the package has no build
-//! for the target, because that may be the very problem that the user is looking for.
+//! path is the build's *label*, as in `prebuilds/linux-arm64/addon.node`. The builds that the
+//! target would not choose are dropped. A binary for another platform is kept if the package has no
+//! build for the target, because that may be the very problem that the user is looking for.
 
 use foldhash::HashMap;
 

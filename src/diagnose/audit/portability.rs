@@ -5,7 +5,7 @@
 
 use foldhash::HashSet;
 
-use super::{AuditedTree, Inventory, LinkEnd, LooseLink, for_each_load};
+use super::{AuditedTree, Inventory, LinkEnd, NonPortableLink, for_each_load};
 use crate::diagnose::{Reach, Simulation, missing};
 use crate::loader::{self, Anchor, Machine};
 use crate::model::*;
@@ -97,10 +97,11 @@ fn check_dependency(
     }
     let (path, name) = (sim.path(client), &edge.dependency.name);
     let was_loaded = edge.winner()?.rule == Rule::LoadedName;
-    let report =
-        |issue, advice| new_finding(tree, sim.machine, issue, path, Some(advice)).needing(name);
+    let report = |issue, advice| {
+        new_finding(tree, sim.machine, issue, path, Some(advice)).with_dependency(name)
+    };
     if tree.ships(&library.path)
-        && !(sim.loader.is_system(&library.path) && sim.loader.way_taken(edge).is_none())
+        && !(sim.loader.is_system(&library.path) && sim.loader.path_used(edge).is_none())
     {
         if name.is_absolute() && !was_loaded {
             return Some(report(Issue::NamedByAbsolutePath, Advice::MakeRelative));
@@ -109,7 +110,8 @@ fn check_dependency(
         return Some(if entry.is_absolute() {
             report(Issue::FoundByAbsoluteRpath(entry), Advice::MakeRelative)
         } else {
-            report(Issue::Detour(entry), Advice::MakeRelative).noting(Note::DependsOnTreesName)
+            report(Issue::PathLeavesTree(entry), Advice::MakeRelative)
+                .with_note(Note::DependsOnTreeName)
         });
     }
     let finding = if !sim.loader.is_system(&library.path) {
@@ -134,7 +136,7 @@ fn check_dependency(
     {
         return Some(preloaded);
     }
-    match sim.left_to_others(edge, &finding) {
+    match sim.provided_elsewhere(edge, &finding) {
         Some(left) if left.state() == State::Passed => None,
         Some(unsure) if finding.is_error() => Some(unsure),
         _ => Some(finding),
@@ -144,7 +146,7 @@ fn check_dependency(
 /// Returns the rpath or dependency name through which a shipped library was found, if it depends on
 /// the tree's location and no other rpath would find the library after a move.
 fn unmovable_entry<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
-    let (owner, entry) = sim.loader.way_taken(edge)?;
+    let (owner, entry) = sim.loader.path_used(edge)?;
     let reach = sim.classify_route(edge)?;
     let is_from_file = sim.loader.is_anchored(edge) && has_known_layout(sim, owner);
     if !reach.is_inside() || reach.moves_with_tree() || !(is_from_file || entry.is_absolute()) {
@@ -155,7 +157,7 @@ fn unmovable_entry<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
     };
     for owner in sim.loader.rpath_owners(sim.graph, edge.client?) {
         for rpath in sim.graph.nodes[owner].rpaths() {
-            let reach = sim.classify_here(owner, &rpath.join(tail));
+            let reach = sim.classify_in_process(owner, &rpath.join(tail));
             if reach.moves_with_tree() && reach.place().and_then(|path| sim.file(path)).is_some() {
                 return None;
             }
@@ -170,18 +172,19 @@ fn has_known_layout(sim: Simulation, image: NodeId) -> bool {
     sim.scope.holds(sim.path(image)) && !package::is_installed_apart(sim.path(image))
 }
 
-/// Reports the rpaths that lead out of the tree, or into it by a path that would not survive a move.
+/// Reports the rpaths that lead out of the tree, or into it by a path that would not survive a
+/// move.
 fn check_rpaths(tree: &AuditedTree, sim: Simulation, owner: NodeId) -> Option<Finding> {
     let (mut rpaths, mut seen) = (Vec::new(), HashSet::default());
     let mut advice = Advice::RemoveRpaths;
     for rpath in sim.graph.nodes[owner].rpaths() {
         // A misspelled token is reported elsewhere.
         let is_checked = sim.loader.anchor(rpath) == Anchor::Absolute
-            || has_known_layout(sim, owner) && sim.loader.respell(rpath).is_none();
+            || has_known_layout(sim, owner) && sim.loader.correct_origin_token(rpath).is_none();
         if !is_checked || !seen.insert(rpath) {
             continue;
         }
-        match sim.classify_behind(tree.linked_from.links_to(sim.path(owner)), owner, rpath) {
+        match sim.classify_with_links(tree.linked_from.links_to(sim.path(owner)), owner, rpath) {
             Reach::Inside {
                 is_relative: true, ..
             }
@@ -211,12 +214,16 @@ fn check_interpreter(tree: &AuditedTree, sim: Simulation, image: NodeId) -> Opti
         return None;
     }
     let issue = Issue::NamedByAbsolutePath;
-    Some(new_finding(tree, sim.machine, issue, sim.path(image), None).needing(interpreter))
+    Some(new_finding(tree, sim.machine, issue, sim.path(image), None).with_dependency(interpreter))
 }
 
 /// Reports a symlink that would break. Links to data and to system libraries matter only with
 /// `--portable`.
-pub fn check_symlink(tree: &AuditedTree, machine: &Machine, link: &LooseLink) -> Option<Finding> {
+pub fn check_symlink(
+    tree: &AuditedTree,
+    machine: &Machine,
+    link: &NonPortableLink,
+) -> Option<Finding> {
     let advice = match link.leads_to {
         _ if tree.has_fixed_location(&link.path) => return None,
         LinkEnd::Inside => Advice::MakeRelative,
@@ -225,7 +232,7 @@ pub fn check_symlink(tree: &AuditedTree, machine: &Machine, link: &LooseLink) ->
         LinkEnd::SystemLibrary => Advice::Bundle,
         LinkEnd::Data => Advice::ReplaceLink,
     };
-    let issue = Issue::LooseLink {
+    let issue = Issue::NonPortableLink {
         end: link.end.clone(),
         is_inside: link.leads_to == LinkEnd::Inside,
         is_to_data: link.leads_to == LinkEnd::Data,

@@ -1,11 +1,12 @@
 //! Explains dependencies that resolve only if something else has already loaded the library.
 //!
 //! Every loader reuses an already loaded library whose install name or soname matches, and packages
-//! rely on that: torchvision's module finds torch's libraries only because `import torch` came first.
+//! rely on that: torchvision's module finds torch's libraries only because `import torch` came
+//! first.
 //!
 //! It is not enough that the tree contains a library with the right name. The library counts as
-//! preloaded if another file in the tree links it, or if the Python code around the client opens it.
-//! Otherwise the result is "may be preloaded" at best.
+//! preloaded if another file in the tree links it, or if the Python code around the client opens
+//! it. Otherwise the result is "may be preloaded" at best.
 
 use foldhash::HashMap;
 
@@ -67,7 +68,9 @@ impl<'a> ByInstallName<'a> {
 
     /// Whether loading a library of the tree first would make an edge work.
     pub fn could_serve(&self, graph: &Graph, edge: &Edge) -> bool {
-        !self.for_edge(graph, edge).is_empty() && is_after_launch(graph, edge) && edge.met_no_file()
+        !self.for_edge(graph, edge).is_empty()
+            && is_after_launch(graph, edge)
+            && edge.found_no_file()
     }
 }
 
@@ -87,9 +90,10 @@ pub fn preloaded(
         && (package::is_installed_apart(&graph.context.subject)
             || package::is_installed_apart(first))
     {
-        return Some((Issue::InstalledApart, first.clone()));
+        return Some((Issue::InstalledSeparately, first.clone()));
     }
-    if !is_after_launch(graph, edge) || edge.failed() && !edge.met_no_file() || edge.is_skipped() {
+    if !is_after_launch(graph, edge) || edge.failed() && !edge.found_no_file() || edge.is_skipped()
+    {
         return None;
     }
     if package::is_loaded_before_its_clients(name) {

@@ -37,7 +37,8 @@ pub fn check(tree: &AuditedTree, machine: &Machine) -> Vec<Finding> {
         if is_opened || dependencies.iter().any(|library| is_qt_gui(&library.name)) {
             let issue = Issue::NoQtPlatformPlugin { is_opened };
             let advice = Advice::ShipQtPlatformPlugin(program.binary.format());
-            findings.push(Finding::new(tree.question, issue, &program.file.path).advising(advice));
+            findings
+                .push(Finding::new(tree.question, issue, &program.file.path).with_advice(advice));
         }
     }
     findings

@@ -10,7 +10,7 @@ use crate::format::Symbols;
 use crate::loader::{self, Machine, Subject};
 use crate::model::macho::Platform;
 use crate::model::*;
-use crate::package::{PackagedImage, Promise, RequiredFeature};
+use crate::package::{DeclaredPlatforms, PackagedImage, RequiredFeature};
 
 /// The binaries that are shipped together.
 pub struct PackageFiles<'a> {
@@ -44,7 +44,8 @@ impl<'a> PackageFiles<'a> {
         self.own_names.retain(|name| !names.contains(*name));
     }
 
-    /// Returns the requirements that `list` finds in an image, less the symbols that the package defines.
+    /// Returns the requirements that `list` finds in an image, less the symbols that the package
+    /// defines.
     fn external_needs(
         &self,
         file: &Subject,
@@ -59,8 +60,9 @@ impl<'a> PackageFiles<'a> {
             ships: &ships,
         });
         // Projects often define the functions that are missing from their C library.
-        needs
-            .retain(|need| !matches!(&need.demand, Demand::Symbol(symbol) if self.exports(symbol)));
+        needs.retain(
+            |need| !matches!(&need.demand, SystemFeature::Symbol(symbol) if self.exports(symbol)),
+        );
         needs
     }
 
@@ -72,20 +74,25 @@ impl<'a> PackageFiles<'a> {
     }
 
     /// Returns the requirements of an image that a wheel's tag has to cover.
-    pub fn needs_of_tag(
+    pub fn required_for_tag(
         &self,
         file: &Subject,
         image: &Image,
         runtime: Runtime,
     ) -> Vec<RequiredFeature> {
-        self.external_needs(file, image, |image| image.needs_of_tag(runtime))
+        self.external_needs(file, image, |image| image.required_for_tag(runtime))
     }
 
     /// Returns the imported symbols that cause an image to require `demand`.
-    pub fn symbols_behind(&self, file: &Subject, image: &Image, demand: &Demand) -> Vec<Name> {
+    pub fn symbols_behind(
+        &self,
+        file: &Subject,
+        image: &Image,
+        demand: &SystemFeature,
+    ) -> Vec<Name> {
         match (demand, self.machine.symbols(&file.file, image).as_deref()) {
-            (Demand::Symbol(symbol), _) => vec![symbol.clone()],
-            (Demand::SymbolVersion(version), Ok(Symbols::Elf(symbols))) => {
+            (SystemFeature::Symbol(symbol), _) => vec![symbol.clone()],
+            (SystemFeature::SymbolVersion(version), Ok(Symbols::Elf(symbols))) => {
                 let imports = symbols
                     .imports
                     .iter()
@@ -100,7 +107,7 @@ impl<'a> PackageFiles<'a> {
     /// unless there are no others, and so are the obsolete slices of a universal file.
     pub fn add_requirements(
         &self,
-        declared: Option<&Promise>,
+        declared: Option<&DeclaredPlatforms>,
         requirements: &mut Vec<Requirement>,
     ) {
         let mut images = self.all.iter().flat_map(|file| &file.binary.images);
@@ -124,7 +131,7 @@ impl<'a> PackageFiles<'a> {
         let build = image.macho().map(|macho| macho.build());
         let (version, demand) = match &build {
             Some(build) if build.platform != Platform::MACOS => {
-                (build.min_os, Demand::BuildVersion)
+                (build.min_os, SystemFeature::BuildVersion)
             }
             _ => {
                 let needs =
@@ -148,7 +155,7 @@ impl<'a> PackageFiles<'a> {
     }
 }
 
-fn is_declared(declared: Option<&Promise>, image: &Image) -> bool {
+fn is_declared(declared: Option<&DeclaredPlatforms>, image: &Image) -> bool {
     declared.is_none_or(|declared| {
         declared
             .systems

@@ -147,7 +147,8 @@ impl AuditResults {
                     .push(Note::OnlyFor(archs.clone()));
             }
         }
-        // If a library is missing in one load, drop the note that preloading supplies it in another.
+        // If a library is missing in one load, drop the note that preloading supplies it in
+        // another.
         report.findings.retain(|finding| {
             finding.code() != Code::NeedsPreload
                 || !self.findings.contains_key(&FindingKey {

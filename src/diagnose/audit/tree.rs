@@ -13,7 +13,7 @@ use super::{ByInstallName, Inventory, LinkedFrom, Usage, portability, preloading
 use crate::diagnose::{Scope, Simulation, Surroundings};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
-use crate::package::{self, Package, Promise, Supplier, manylinux, python};
+use crate::package::{self, DeclaredPlatforms, Package, Supplier, manylinux, python};
 use crate::vfs::Memo;
 
 /// All the directories, archives and files given to one audit.
@@ -83,13 +83,13 @@ impl<'a> AuditedTree<'a> {
             && (supplier.is_some() || is_usual && sim.target().is_this_machine())
     }
 
-    /// Whether a symbol version missing from this machine's `library` is to be expected, because the
-    /// client's wheel may be for newer systems. The wheel's tag is checked separately.
+    /// Whether a symbol version missing from this machine's `library` is to be expected, because
+    /// the client's wheel may be for newer systems. The wheel's tag is checked separately.
     fn is_for_newer_system(&self, sim: Simulation, client: &Name, library: &Name) -> bool {
         let has_tag = self
             .declarations
             .covering(client)
-            .is_some_and(Promise::names_a_release)
+            .is_some_and(DeclaredPlatforms::has_minimum_version)
             && sim.target().is_this_machine()
             || self.scope.bundled.as_ref().is_some_and(Package::is_wheel);
         // Any wheel will do here: the question is whether the wheel policies allow the library.
@@ -133,13 +133,13 @@ impl Surroundings for AuditedTree<'_> {
         preloading::preloaded(self, sim, edge, failure)
     }
 
-    fn left_to_others(&self, sim: Simulation, edge: &Edge, problem: &Finding) -> Option<Issue> {
+    fn provided_elsewhere(&self, sim: Simulation, edge: &Edge, problem: &Finding) -> Option<Issue> {
         let (client, name) = (sim.path(edge.client?), &edge.dependency.name);
         let is_left_to_system = match (&problem.issue, edge.library()) {
             (Issue::VersionMissing { .. }, Some(library)) => {
                 !self.ships(sim.path(library)) && self.is_for_newer_system(sim, client, name)
             }
-            (_, None) => edge.met_no_file() && self.leaves_to_system(sim, name),
+            (_, None) => edge.found_no_file() && self.leaves_to_system(sim, name),
             _ => false,
         };
         if is_left_to_system {

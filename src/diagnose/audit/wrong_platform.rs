@@ -67,7 +67,7 @@ pub fn check(
     let mut findings = check.npm_packages_without_build();
     for file in files {
         if let Some((issue, advice)) = check.mismatch(file) {
-            findings.push(Finding::new(tree.question, issue, &file.file.path).advising(advice));
+            findings.push(Finding::new(tree.question, issue, &file.file.path).with_advice(advice));
         }
     }
     findings
@@ -141,7 +141,7 @@ impl PlatformCheck<'_> {
             {
                 let (question, path) = (self.tree.question, &first.file.path);
                 let finding = Finding::new(question, Issue::NoBuildForTarget, path);
-                findings.push(finding.advising(Advice::GetBuildForSystem));
+                findings.push(finding.with_advice(Advice::GetBuildForSystem));
             }
         }
         findings
@@ -174,7 +174,7 @@ impl PlatformCheck<'_> {
         }
         let has = file.binary.archs();
         Some((
-            Issue::OddArch { has, others },
+            Issue::ArchDiffersFromTree { has, others },
             Advice::RebuildOrIgnore(others),
         ))
     }
@@ -209,13 +209,13 @@ fn contradicts_path(file: &Subject) -> Option<(Issue, Advice)> {
     };
     if is_plugin && let Some(given) = misnamed_libc(file, &label) {
         let built_for = file.loader().runtime();
-        let mismatch = Misfit::OtherLibc {
+        let mismatch = PlatformMismatch::OtherLibc {
             built_for,
-            promised: given,
-            by: Promiser::Path,
+            declared: given,
+            by: ClaimSource::Path,
         };
         return Some((
-            Issue::BrokenPromise(mismatch, Breach::Import),
+            Issue::DeclaredPlatformMismatch(mismatch, MismatchImpact::Import),
             Advice::GetBuildForLibc { built_for, given },
         ));
     }

@@ -2,7 +2,7 @@
 //! some glibc versions reject. The usual cause is a faulty patchelf.
 
 use crate::diagnose::Simulation;
-use crate::model::elf::{Misalignment, Objection, Segment};
+use crate::model::elf::{ImageProblem, Misalignment, Segment};
 use crate::model::*;
 
 const MAX_LISTED: usize = 8;
@@ -10,7 +10,7 @@ const MAX_LISTED: usize = 8;
 /// `last_strict_release` is the last glibc version that rejects the file.
 pub fn finding(
     sim: Simulation,
-    objection: &Objection,
+    objection: &ImageProblem,
     segments: &[(Segment, Misalignment)],
     last_strict_release: Version,
 ) -> Finding {
@@ -33,5 +33,5 @@ pub fn finding(
     finding
         .remedies
         .push(Remedy::edit(path, Edit::AlignSegments));
-    finding.advising(Advice::Build(BuildChange::OtherPatchelf))
+    finding.with_advice(Advice::Build(BuildChange::OtherPatchelf))
 }

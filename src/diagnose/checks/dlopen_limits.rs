@@ -2,21 +2,21 @@
 //! an executable stack or static thread-local storage (TLS).
 
 use crate::diagnose::Simulation;
-use crate::model::elf::{Objection, StackRequest};
+use crate::model::elf::{ImageProblem, StackRequest};
 use crate::model::*;
 
-/// `refused_from` is the first glibc version that rejects the library. `allowing` is an environment
-/// variable and a value that lift the restriction, if the target's version has one.
+/// `rejected_from` is the first glibc version that rejects the library. `allowing` is an
+/// environment variable and a value that lift the restriction, if the target's version has one.
 pub fn executable_stack(
     sim: Simulation,
-    objection: &Objection,
+    objection: &ImageProblem,
     request: StackRequest,
-    refused_from: Version,
+    rejected_from: Version,
     allowing: Option<&(&'static str, Name)>,
 ) -> Finding {
     let path = sim.path(objection.image);
     let mut finding = sim
-        .finding(Issue::WantsExecutableStack { refused_from }, path)
+        .finding(Issue::WantsExecutableStack { rejected_from }, path)
         .because(Cause::ExecutableStack(Some(request)));
     if request == StackRequest::Flag {
         finding
@@ -35,14 +35,14 @@ pub fn executable_stack(
             .advice
             .push(Advice::AllowExecutableStack(variable, value));
     }
-    finding.advising(Advice::Build(BuildChange::NoExecutableStack))
+    finding.with_advice(Advice::Build(BuildChange::NoExecutableStack))
 }
 
 /// `total` is the static TLS in bytes that all libraries opened so far need, and `reserve` is what
 /// the loader sets aside for them. `largest` is the library that needs the most.
 pub fn static_tls(
     sim: Simulation,
-    objection: &Objection,
+    objection: &ImageProblem,
     total: u64,
     reserve: u64,
     largest: NodeId,
@@ -50,9 +50,9 @@ pub fn static_tls(
     let mut finding = sim
         .finding(Issue::NeedsStaticTls, sim.path(objection.image))
         .because(Cause::StaticTls(Some((total, reserve))))
-        .advising(Advice::LoadAtStart(Some(sim.path(largest).clone())));
+        .with_advice(Advice::LoadAtStart(Some(sim.path(largest).clone())));
     if sim.graph.context.executable.is_none() {
         finding.notes.push(Note::HostMayLoadAtStart);
     }
-    finding.advising(Advice::Build(BuildChange::DynamicTls))
+    finding.with_advice(Advice::Build(BuildChange::DynamicTls))
 }

@@ -17,7 +17,7 @@ pub fn adapt_advice(sim: Simulation, findings: &mut [Finding]) {
             Advice::RefreshCache { .. } | Advice::RestoreSonameLinks(_) => {
                 *advice = Advice::InDockerfile(DockerfileLine::RefreshCache)
             }
-            Advice::SetVariable { variable, value } => {
+            Advice::SetEnvVar { variable, value } => {
                 *advice = Advice::InDockerfile(DockerfileLine::Variable(
                     variable,
                     value.clone().unwrap_or_default(),
@@ -58,7 +58,10 @@ fn evaluate(sim: Simulation) -> Trial {
     if !dirs.is_empty() {
         Trial::Needs(dirs)
     } else if graph.unbound.iter().all(|unbound| unbound.doubt.is_some())
-        && graph.objections.iter().all(|objection| !objection.fatal)
+        && graph
+            .image_problems
+            .iter()
+            .all(|objection| !objection.fatal)
     {
         Trial::Works
     } else {

@@ -68,13 +68,13 @@ fn finding(sim: Simulation, runtime: SharedRuntime, copies: &[NodeId]) -> Option
         .map_or(&graph.context.subject, |client| &graph.nodes[client].path);
     let mut finding = sim
         .finding(Issue::SeveralCopies(runtime, copies.len()), image)
-        .needing(&edge.dependency.name);
+        .with_dependency(&edge.dependency.name);
     for &copy in copies {
-        let standing = Standing::LoadedThrough(graph.route_paths(copy));
+        let standing = FoundStatus::LoadedThrough(graph.load_chain_paths(copy));
         finding.found.push(Found {
             path: graph.nodes[copy].path.clone(),
             standing,
         });
     }
-    Some(finding.advising(Advice::UseOneCopy))
+    Some(finding.with_advice(Advice::UseOneCopy))
 }

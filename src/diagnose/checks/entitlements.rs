@@ -1,5 +1,6 @@
 //! Reports ad-hoc signed code with restricted entitlements. These need a certificate and a
-//! provisioning profile, and macOS kills a program that has them without (R37 in `docs/dyld-rules.md`).
+//! provisioning profile, and macOS kills a program that has them without (R37 in
+//! `docs/dyld-rules.md`).
 
 use crate::diagnose::Simulation;
 use crate::model::*;
@@ -15,7 +16,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         );
         return Some(
             sim.finding(Issue::NotRead(why), &file.path)
-                .advising(Advice::RepairUnread),
+                .with_advice(Advice::RepairUnread),
         );
     }
     if signature.certified || signature.platform_binary {
@@ -30,7 +31,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     }
     let mut finding = sim
         .finding(Issue::RestrictedEntitlements(keys), &file.path)
-        .advising(Advice::Build(BuildChange::SignWithProfile));
+        .with_advice(Advice::Build(BuildChange::SignWithProfile));
     finding
         .remedies
         .push(Remedy::edit(&file.path, Edit::DropRestrictedEntitlements));
@@ -40,5 +41,5 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         finding.notes.push(Note::KilledSilently);
     }
     // An empty placeholder. `repair::manual` fills in the commands.
-    Some(finding.advising(Advice::by_hand(Vec::new())))
+    Some(finding.with_advice(Advice::by_hand(Vec::new())))
 }

@@ -4,13 +4,13 @@
 use crate::diagnose::Simulation;
 use crate::model::*;
 
-pub fn finding(sim: Simulation, halt: &Halt) -> Finding {
+pub fn finding(sim: Simulation, halt: &FatalError) -> Finding {
     let finding = Finding {
         loader_message: Some(halt.loader_message.clone().into()),
         ..sim.finding(Issue::Halted(halt.reason), sim.path(halt.image))
     };
-    finding.advising(match halt.reason {
-        HaltReason::NoSystemLibrary => Advice::LinkSystemLibrary,
-        HaltReason::SecondUuid | HaltReason::NoEntryPoint => Advice::LinkAgain,
+    finding.with_advice(match halt.reason {
+        FatalErrorKind::NoSystemLibrary => Advice::LinkSystemLibrary,
+        FatalErrorKind::SecondUuid | FatalErrorKind::NoEntryPoint => Advice::LinkAgain,
     })
 }

@@ -10,17 +10,17 @@ pub fn check(sim: Simulation) -> impl Iterator<Item = Finding> {
         .executable()
         .map_or(&graph.context.subject, |node| &node.path);
     let groups = graph
-        .lost_entries
+        .ignored_env_entries
         .chunk_by(|a, b| (a.variable, a.reason) == (b.variable, b.reason));
     groups.map(move |group| {
         let (variable, reason) = (group[0].variable, group[0].reason);
         let entries = group.iter().map(|lost| lost.entry.clone()).collect();
-        let issue = Issue::EntriesLost {
+        let issue = Issue::EntriesIgnored {
             variable,
             entries,
             reason,
         };
         sim.finding(issue, image)
-            .advising(Advice::RestateEntries(reason))
+            .with_advice(Advice::RewriteEntries(reason))
     })
 }

@@ -19,7 +19,7 @@ pub fn finding(
     let issue = Issue::InterpreterMissing {
         is_installed_here: matches!(attempt.outcome, Outcome::Outside(_)),
     };
-    let mut finding = sim.finding(issue, path).needing(&attempt.path);
+    let mut finding = sim.finding(issue, path).with_dependency(&attempt.path);
     if is_stub {
         finding
             .causes
@@ -48,8 +48,8 @@ pub fn finding(
                 context.runtime,
                 context.arch,
             )))
-            .advising(Advice::InstallRuntime(context.runtime, context.arch))
-            .advising(Advice::Build(BuildChange::BuildForTargetsLibc));
+            .with_advice(Advice::InstallRuntime(context.runtime, context.arch))
+            .with_advice(Advice::Build(BuildChange::BuildForTargetLibc));
     };
     let edit = Edit::ChangeDependency {
         old: attempt.path.clone(),
@@ -57,7 +57,7 @@ pub fn finding(
     };
     finding.found.push(Found {
         path: standard.clone(),
-        standing: Standing::SystemsOwnLoader,
+        standing: FoundStatus::SystemLoader,
     });
     finding.remedies.push(Remedy::edit(path, edit.clone()));
     if !is_stub {
@@ -67,11 +67,12 @@ pub fn finding(
     }
     finding
         .advice
-        .insert(0, aimed_edit(ManualAim::UseSystemsLoader, path, edit));
+        .insert(0, aimed_edit(ManualGoal::UseSystemLoader, path, edit));
     finding
 }
 
-/// For a program whose interpreter is missing because the target has a different C library, `given`.
+/// For a program whose interpreter is missing because the target has a different C library,
+/// `given`.
 pub fn other_libc_finding(
     sim: Simulation,
     program: NodeId,
@@ -94,6 +95,6 @@ pub fn other_libc_finding(
     other_libc::blame(&mut finding, built_for, given);
     finding.tried = sim.graph.tried(std::slice::from_ref(attempt));
     finding
-        .needing(&attempt.path)
-        .noting(Note::LooksLikeMissingProgram)
+        .with_dependency(&attempt.path)
+        .with_note(Note::LooksLikeMissingProgram)
 }

@@ -10,7 +10,7 @@ pub fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
     }
     let file = link.library.path.clone();
     Some(
-        link.warning(sim, Issue::Miscased { file })
-            .advising(Advice::SpellAlike),
+        link.warning(sim, Issue::OtherCase { file })
+            .with_advice(Advice::MatchLetterCase),
     )
 }

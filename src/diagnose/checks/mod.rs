@@ -2,7 +2,7 @@
 //!
 //! Each check is a plain function in its own file, and is called from one of three places:
 //! [`check_link`] for each dependency that resolved, [`check_image`] for each loaded file, and
-//! [`check_process`] once per load. The last also turns each [`Objection`] (a reason why an ELF
+//! [`check_process`] once per load. The last also turns each [`ImageProblem`] (a reason why an ELF
 //! loader rejects an image that it has found) into a finding.
 
 mod alignment;
@@ -31,7 +31,7 @@ mod working_directory;
 
 use super::rpaths::RpathCache;
 use super::{Simulation, symbols};
-use crate::model::elf::{Objection, ObjectionKind};
+use crate::model::elf::{ImageProblem, ImageProblemKind};
 use crate::model::*;
 
 /// A dependency that resolved to a library.
@@ -75,7 +75,7 @@ impl ResolvedLink<'_, '_> {
     fn warning(&self, sim: Simulation, issue: Issue) -> Finding {
         let finding = sim
             .finding(issue, sim.path(self.client))
-            .needing(&self.edge.dependency.name);
+            .with_dependency(&self.edge.dependency.name);
         Finding {
             tried: sim.graph.tried(&self.edge.tried),
             ..finding
@@ -132,17 +132,17 @@ pub fn check_image(sim: Simulation, id: NodeId, blamed: &[Code]) -> Vec<Finding>
 /// users supply them.
 pub fn check_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for objections in sim
+    for image_problems in sim
         .graph
-        .objections
+        .image_problems
         .chunk_by(|a, b| a.image == b.image)
         .filter(|all| !supplied[all[0].image])
     {
-        let mut own: Vec<Finding> = objections
+        let mut own: Vec<Finding> = image_problems
             .iter()
             .filter_map(|objection| objection_finding(sim, objection))
             .collect();
-        removed_dependencies::add_removed_dependencies(sim, objections[0].image, &mut own);
+        removed_dependencies::add_removed_dependencies(sim, image_problems[0].image, &mut own);
         findings.append(&mut own);
     }
     let halts = sim.graph.halts.iter().filter(|halt| !supplied[halt.image]);
@@ -153,46 +153,46 @@ pub fn check_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     findings
 }
 
-fn objection_finding(sim: Simulation, objection: &Objection) -> Option<Finding> {
+fn objection_finding(sim: Simulation, objection: &ImageProblem) -> Option<Finding> {
     let finding = match &objection.kind {
-        ObjectionKind::OrphanedNeed {
+        ImageProblemKind::OrphanedNeed {
             need,
             loaded,
             search,
         } => removed_dependencies::finding(sim, objection, &need.file, loaded.as_ref(), search),
-        ObjectionKind::MissingVersions(versions) if sim.scope.excludes(&versions.file) => {
+        ImageProblemKind::MissingVersions(versions) if sim.scope.excludes(&versions.file) => {
             return None;
         }
-        ObjectionKind::MissingVersions(versions) => {
+        ImageProblemKind::MissingVersions(versions) => {
             symbols::versions::finding(sim, objection.image, versions)
         }
-        ObjectionKind::Misaligned {
+        ImageProblemKind::Misaligned {
             segments,
             last_strict_release,
         } => alignment::finding(sim, objection, segments, *last_strict_release),
-        ObjectionKind::ExecutableStack {
+        ImageProblemKind::ExecutableStack {
             request,
-            refused_from,
+            rejected_from,
             allowing,
         } => dlopen_limits::executable_stack(
             sim,
             objection,
             *request,
-            *refused_from,
+            *rejected_from,
             allowing.as_ref(),
         ),
-        ObjectionKind::StaticTls {
+        ImageProblemKind::StaticTls {
             total,
             reserve,
             largest,
         } => dlopen_limits::static_tls(sim, objection, *total, *reserve, *largest),
-        ObjectionKind::PackedRelocations => sim
+        ImageProblemKind::PackedRelocations => sim
             .finding(
                 Issue::PackedRelocations(sim.graph.context.version),
                 sim.path(objection.image),
             )
-            .advising(Advice::Build(BuildChange::UnpackRelocations)),
-        ObjectionKind::Interpreter {
+            .with_advice(Advice::Build(BuildChange::UnpackRelocations)),
+        ImageProblemKind::Interpreter {
             attempt,
             other_libc: Some(given),
             ..
@@ -200,7 +200,7 @@ fn objection_finding(sim: Simulation, objection: &Objection) -> Option<Finding> 
             let image = objection.image;
             return Some(interpreter::other_libc_finding(sim, image, attempt, *given));
         }
-        ObjectionKind::Interpreter {
+        ImageProblemKind::Interpreter {
             attempt,
             standard,
             is_stub,
@@ -225,14 +225,14 @@ fn objection_finding(sim: Simulation, objection: &Objection) -> Option<Finding> 
             advice: Vec::new(),
             ..finding.clone()
         };
-        return sim.left_to_others(edge, &outline).or(Some(finding));
+        return sim.provided_elsewhere(edge, &outline).or(Some(finding));
     }
     Some(finding)
 }
 
 /// Advice to make one edit by hand. It states the edit's purpose, `aim`, so it is useful even if no
 /// command can be suggested.
-fn aimed_edit(aim: ManualAim, file: &Name, edit: Edit) -> Advice {
+fn aimed_edit(aim: ManualGoal, file: &Name, edit: Edit) -> Advice {
     Advice::ByHand(ByHand {
         changes: vec![Change::Edit {
             file: file.clone(),
@@ -247,9 +247,9 @@ fn aimed_edit(aim: ManualAim, file: &Name, edit: Edit) -> Advice {
 /// Returns the finding for a file that should have been checked but cannot be read as a binary.
 pub fn unreadable(question: Question, path: &Name, why: &Unreadable) -> Finding {
     let finding = Finding::new(question, Issue::Unreadable(why.clone()), path);
-    if why.is_fault_of_file() {
+    if why.is_file_invalid() {
         finding
     } else {
-        finding.advising(Advice::RepairUnread)
+        finding.with_advice(Advice::RepairUnread)
     }
 }

@@ -18,5 +18,5 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         finding.notes.push(Note::SystemWasAssumed);
     }
     let advice = Advice::Build(BuildChange::SetDeploymentTarget(Some(target)));
-    Some(finding.noting(Note::LoadsAllTheSame).advising(advice))
+    Some(finding.with_note(Note::LoadsAnyway).with_advice(advice))
 }

@@ -15,14 +15,15 @@ pub fn blame(finding: &mut Finding, built_for: Runtime, given: Runtime) {
     finding.remedies.clear();
     finding
         .advice
-        .retain(|advice| matches!(advice, Advice::There(_)));
+        .retain(|advice| matches!(advice, Advice::Remote(_)));
     finding.advice.extend([
         Advice::GetBuildForLibc { built_for, given },
-        Advice::ImitateLibc(built_for),
+        Advice::InstallLibcCompat(built_for),
     ]);
 }
 
-/// Attributes the errors of each such file to the mismatch, and warns about a file that loads anyway.
+/// Attributes the errors of each such file to the mismatch, and warns about a file that loads
+/// anyway.
 pub fn explain(sim: Simulation, findings: &mut Vec<Finding>) {
     let (graph, given) = (sim.graph, sim.graph.context.runtime);
     for (id, node, image) in graph.files() {

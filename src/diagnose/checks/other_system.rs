@@ -24,11 +24,16 @@ pub fn check(sim: Simulation) -> Option<Finding> {
     let is_in_tree = sim.scope.holds(&context.subject);
     let finding = sim.finding(Issue::ForOtherSystem { is_in_tree }, &context.subject);
     let cause = Cause::WrongSystem(WrongSystem::InRoot(context.format));
-    Some(finding.because(cause).advising(Advice::GetBuildForSystem))
+    Some(
+        finding
+            .because(cause)
+            .with_advice(Advice::GetBuildForSystem),
+    )
 }
 
 /// Whether checking a file of `format` is intended, whatever the target's OS is. It is if the
-/// target is this machine, where cross-checking is routine, or if the user gave a version of that OS.
+/// target is this machine, where cross-checking is routine, or if the user gave a version of that
+/// OS.
 pub fn is_simulated_on_purpose(target: &Target, process: &Process, format: Format) -> bool {
     target.is_this_machine()
         || match format {
@@ -49,12 +54,12 @@ pub fn other_processor(sim: Simulation, file: &FileRef, image: &Image) -> Option
         return None;
     }
     let has = image.arch;
-    let target = container_arch.or_else(|| loader::processor_of(sim.machine))?;
+    let target = container_arch.or_else(|| loader::linux_target_arch(sim.machine))?;
     if has == target
         || [(Arch::I386, Arch::X86_64), (Arch::ARM, Arch::Arm64)].contains(&(has, target))
     {
         return None;
     }
     let finding = sim.finding(Issue::ForOtherProcessor { has, target }, &file.path);
-    Some(finding.advising(Advice::GetProgramForMachine))
+    Some(finding.with_advice(Advice::GetProgramForMachine))
 }

@@ -61,7 +61,8 @@ pub fn denied_library(sim: Simulation, edge: &Edge, outline: &Finding) -> Option
     })
 }
 
-/// Adds the cause and advice. `barrier` is `file` itself, or the directory above it that denies access.
+/// Adds the cause and advice. `barrier` is `file` itself, or the directory above it that denies
+/// access.
 fn explained(finding: Finding, user: &User, file: &Name, barrier: Name) -> Finding {
     let line = DockerfileLine::Permit(barrier.clone());
     let is_directory = barrier != *file;
@@ -70,5 +71,5 @@ fn explained(finding: Finding, user: &User, file: &Name, barrier: Name) -> Findi
         barrier,
         is_directory,
     });
-    finding.advising(Advice::InDockerfile(line))
+    finding.with_advice(Advice::InDockerfile(line))
 }

@@ -33,9 +33,9 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         .because(Cause::Quarantined(cause));
     Some(
         finding
-            .advising(Advice::Unquarantine {
+            .with_advice(Advice::Unquarantine {
                 file: sim.local(&file.path),
             })
-            .advising(Advice::Build(BuildChange::Notarise)),
+            .with_advice(Advice::Build(BuildChange::Notarize)),
     )
 }

@@ -11,7 +11,7 @@ use foldhash::HashSet;
 use super::aimed_edit;
 use crate::diagnose::{Simulation, locate};
 use crate::loader::SymbolTable;
-use crate::model::elf::Objection;
+use crate::model::elf::ImageProblem;
 use crate::model::*;
 use crate::vfs::Case;
 
@@ -22,7 +22,7 @@ const MAX_REMOVED: usize = 64;
 /// something else has loaded it. `search` is where the loader would look for it.
 pub fn finding(
     sim: Simulation,
-    objection: &Objection,
+    objection: &ImageProblem,
     name: &Name,
     loaded: Option<&Name>,
     search: &[Attempt],
@@ -30,7 +30,7 @@ pub fn finding(
     let (graph, path) = (sim.graph, sim.path(objection.image));
     // If `DT_NEEDED` does have the name, it contains a token such as `$ORIGIN`, and stops matching
     // once the loader expands that.
-    let holds_token = graph
+    let contains_token = graph
         .edges_of(objection.image)
         .iter()
         .any(|edge| edge.dependency.name == *name);
@@ -40,16 +40,16 @@ pub fn finding(
         (None, None) => Note::LoaderCrashes,
     };
     let mut finding = sim
-        .finding(Issue::VersionNeedOrphaned { holds_token }, path)
-        .needing(name)
-        .noting(note);
-    if holds_token {
-        return finding.advising(Advice::Build(BuildChange::PlainSoname));
+        .finding(Issue::VersionNeedOrphaned { contains_token }, path)
+        .with_dependency(name)
+        .with_note(note);
+    if contains_token {
+        return finding.with_advice(Advice::Build(BuildChange::PlainSoname));
     }
     if let Some(path) = loaded {
         finding.found.push(Found {
             path: path.clone(),
-            standing: Standing::LoadedByAnother,
+            standing: FoundStatus::LoadedByAnother,
         });
     } else if let Some(winner) = search
         .last()
@@ -57,14 +57,14 @@ pub fn finding(
     {
         finding.found.push(Found {
             path: winner.path.clone(),
-            standing: Standing::OnSearchPath(graph.name_rule(&winner.rule)),
+            standing: FoundStatus::OnSearchPath(graph.to_named_rule(&winner.rule)),
         });
     } else {
         finding.tried = graph.tried(search);
         match locate::usable_library(sim, objection.image, name) {
             Some(path) => finding.found.push(Found {
                 path,
-                standing: Standing::OffSearchPath,
+                standing: FoundStatus::OffSearchPath,
             }),
             None => finding
                 .causes
@@ -78,13 +78,13 @@ pub fn finding(
             .push(Remedy::edit(path, Edit::AddDependency(name.clone())));
     }
     finding
-        .advising(restore_advice(path, name))
-        .advising(Advice::Build(BuildChange::KeepDependency))
+        .with_advice(restore_advice(path, name))
+        .with_advice(Advice::Build(BuildChange::KeepDependency))
 }
 
 fn restore_advice(file: &Name, name: &Name) -> Advice {
     aimed_edit(
-        ManualAim::RestoreDependency,
+        ManualGoal::RestoreDependency,
         file,
         Edit::AddDependency(name.clone()),
     )
@@ -183,14 +183,14 @@ fn removed_library_note(
 ) -> Finding {
     let mut finding = sim
         .finding(Issue::DependencyRemoved, sim.path(image))
-        .needing(name)
-        .noting(Note::NameLeftInStringTable);
+        .with_dependency(name)
+        .with_note(Note::NameLeftInStringTable);
     if let Some(path) = locate::usable_library(sim, image, name) {
         let standing =
-            Standing::Supplies(unbound_supplied_by(sim, image, table, &path).unwrap_or(0));
+            FoundStatus::Supplies(unbound_supplied_by(sim, image, table, &path).unwrap_or(0));
         finding.found.push(Found { path, standing });
     }
-    finding.advising(restore_advice(sim.path(image), name))
+    finding.with_advice(restore_advice(sim.path(image), name))
 }
 
 /// Counts the unresolved symbols of `image` that the library at `path` defines.

@@ -7,12 +7,12 @@ use crate::model::*;
 /// Reports a duplicate `LC_RPATH`. It gets a remedy only if some macOS version rejects the file.
 pub fn repeated(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     let is_ever_rejected = dyld::rejects_duplicate_rpath(image)?;
-    let rpath = Name::first_repeat(&image.rpaths)?;
+    let rpath = Name::first_duplicate(&image.rpaths)?;
     let remedy = Remedy::edit(&file.path, Edit::DropRepeatedRpaths);
     let mut finding = sim
         .finding(Issue::RepeatedRpath(rpath.clone()), &file.path)
         .because(Cause::DuplicateRpath(None))
-        .advising(Advice::by_hand(remedy.changes.clone()));
+        .with_advice(Advice::by_hand(remedy.changes.clone()));
     if is_ever_rejected {
         finding.remedies.push(remedy);
     }
@@ -26,7 +26,7 @@ pub fn foreign(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding
     let foreign: Vec<Name> = image
         .rpaths
         .iter()
-        .filter(|rpath| sim.loader.respell(rpath).is_some())
+        .filter(|rpath| sim.loader.correct_origin_token(rpath).is_some())
         .cloned()
         .collect();
     (!foreign.is_empty()).then(|| {

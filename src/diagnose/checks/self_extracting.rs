@@ -11,10 +11,10 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     }
     let source = sim.target().open(file).ok()?;
     if image.elf().is_some() && elf::is_truncated(&*source) {
-        let finding = sim.finding(Issue::ProgramCutShort, &file.path);
-        return Some(finding.advising(Advice::RepairUnread));
+        let finding = sim.finding(Issue::ProgramTruncated, &file.path);
+        return Some(finding.with_advice(Advice::RepairUnread));
     }
     let packer = payload::packer_of(&*source, image)?;
     let finding = sim.finding(Issue::PayloadNotRead(packer), &file.path);
-    Some(finding.advising(Advice::CheckUnpacked(packer)))
+    Some(finding.with_advice(Advice::CheckUnpacked(packer)))
 }

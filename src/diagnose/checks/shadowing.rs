@@ -14,11 +14,11 @@ pub fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
         intended: intended(sim, link)?,
         loaded: link.library.path.clone(),
     };
-    let note = Note::SearchedFirst(sim.graph.name_rule(&link.winner.rule));
+    let note = Note::SearchedFirst(sim.graph.to_named_rule(&link.winner.rule));
     Some(
         link.warning(sim, issue)
-            .noting(note)
-            .advising(Advice::RemoveShadowingFile),
+            .with_note(note)
+            .with_advice(Advice::RemoveShadowingFile),
     )
 }
 
@@ -67,12 +67,12 @@ fn without_variable(sim: Simulation, link: &ResolvedLink) -> Vec<Name> {
             let rpaths = link
                 .rpaths
                 .owners_for(link.client)
-                .flat_map(|owner| link.rpaths.that_may_lead_to(owner, tail));
+                .flat_map(|owner| link.rpaths.possible_locations(owner, tail));
             rpaths
                 .filter_map(|(_, rpath)| Some(rpath.place.as_ref()?.join(tail)))
                 .collect()
         }
-        None if name.contains(&b'/') => Vec::from_iter(sim.place_of(link.client, name)),
+        None if name.contains(&b'/') => Vec::from_iter(sim.expand_absolute(link.client, name)),
         None => Vec::new(),
     }
 }
@@ -97,7 +97,7 @@ fn through_later_rpaths(
         .unwrap_or(all.len());
     let later = link
         .rpaths
-        .that_may_lead_to(owner, tail)
+        .possible_locations(owner, tail)
         .into_iter()
         .filter(|(at, _)| *at > taken);
     // A bundled copy that comes before an installed one is the intended order.

@@ -3,7 +3,7 @@
 
 use crate::diagnose::Simulation;
 use crate::format::macho::stale_pages;
-use crate::model::macho::SignatureFault;
+use crate::model::macho::SignatureProblem;
 use crate::model::*;
 
 pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
@@ -12,8 +12,8 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     let is_fatal = image.arch.is_arm64();
     let issue = match (changed_code(sim, file, image), &signature.fault) {
         (Some(issue), _) => issue,
-        (None, Some(SignatureFault::StaleHeader)) => Issue::HeaderChanged,
-        (None, Some(SignatureFault::Damaged(why))) if !is_fatal => {
+        (None, Some(SignatureProblem::StaleHeader)) => Issue::HeaderChanged,
+        (None, Some(SignatureProblem::Damaged(why))) if !is_fatal => {
             Issue::SignatureDamaged(why.clone())
         }
         _ => return None,
@@ -69,7 +69,7 @@ pub fn refused(sim: Simulation, path: &Name, finding: Finding) -> Finding {
         .iter()
         .flat_map(|binary| &binary.images)
         .filter_map(|image| image.signature()?.fault.clone());
-    let damage = if let Some(SignatureFault::Damaged(why)) = faults.next() {
+    let damage = if let Some(SignatureProblem::Damaged(why)) = faults.next() {
         Some(why)
     } else {
         None

@@ -18,7 +18,7 @@ pub(super) fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
         path,
         has_symbols: is_alike || link.library.origin != Origin::Assumed,
     };
-    Some(link.warning(sim, issue).because(cause).advising(advice))
+    Some(link.warning(sim, issue).because(cause).with_advice(advice))
 }
 
 /// Returns the cause and the advice, if the edge at this index fell back to a system library.
@@ -46,5 +46,5 @@ pub fn explain(sim: Simulation, edge: usize) -> Option<(Cause, Advice)> {
         library: library.clone(),
         meant,
     });
-    Some((cause, Advice::LeadToOwnCopy(addition)))
+    Some((cause, Advice::AddRpathToOwnCopy(addition)))
 }

@@ -13,6 +13,6 @@ pub fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
         && !dyld::is_known_system_library(&link.library.path, sim.graph.context.version);
     is_unknown.then(|| {
         link.warning(sim, Issue::UnknownSystemLibrary(sim.graph.context.version))
-            .advising(Advice::ShipIfMissing)
+            .with_advice(Advice::ShipIfMissing)
     })
 }

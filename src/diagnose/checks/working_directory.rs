@@ -16,7 +16,9 @@ pub fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
         return None;
     }
     let cause = Cause::RelativePath(RelativePath::FromWorkingDirectory(None));
-    let mut finding = link.warning(sim, Issue::FoundFromHereOnly).because(cause);
+    let mut finding = link
+        .warning(sim, Issue::FoundOnlyFromWorkingDir)
+        .because(cause);
     // From any other directory the library is missing. Offer the remedies for a missing library
     // that lead to this same file.
     let missing = MissingLibrary::gather(link.rpaths, link.index);

@@ -1,5 +1,5 @@
-//! Indexes the files under each search root by stem, so that a root is walked only once however many
-//! libraries are missing. Each walk has a limit on the number of entries.
+//! Indexes the files under each search root by stem, so that a root is walked only once however
+//! many libraries are missing. Each walk has a limit on the number of entries.
 //!
 //! A *family* is a stem without the numbers in it, which all releases of `libpython3.12` share.
 
@@ -98,7 +98,8 @@ pub fn named_like(target: &Target, scope: &Scope, root: &SearchRoot, stem: &Name
         .unwrap_or_default()
 }
 
-/// Returns the libraries under `root` whose install names have this stem, whatever their file names.
+/// Returns the libraries under `root` whose install names have this stem, whatever their file
+/// names.
 pub fn installed_like(sim: Simulation, root: &SearchRoot, stem: &Name) -> Vec<Name> {
     by_install_name(sim, root)
         .and_then(|index| index.get(stem).cloned())

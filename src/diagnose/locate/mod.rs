@@ -1,8 +1,8 @@
 //! Finds the files on the target that might be a missing library, and ranks them.
 //!
 //! This search is much wider than the loader's. `roots` chooses the directories to search, and
-//! `index` lists the files in each of them once. Files are compared by *stem*: the file name without
-//! its version and extension, such as `libz` for `libz.so.1`. There are up to three passes:
+//! `index` lists the files in each of them once. Files are compared by *stem*: the file name
+//! without its version and extension, such as `libz` for `libz.so.1`. There are up to three passes:
 //!
 //! 1. Files whose name has the needed stem.
 //! 2. If none of those is usable, nearby libraries whose install name or soname has the stem.
@@ -67,11 +67,11 @@ impl Match {
 
     pub fn as_found(&self) -> Found {
         let standing = match &self.image {
-            Err(outcome) => Standing::Unusable(outcome.clone()),
+            Err(outcome) => FoundStatus::Unusable(outcome.clone()),
             Ok(image) if self.name_match == NameMatch::OtherVersion => {
-                Standing::OtherVersion(image.arch)
+                FoundStatus::OtherVersion(image.arch)
             }
-            Ok(image) => Standing::Usable(image.arch, self.coverage.clone()),
+            Ok(image) => FoundStatus::Usable(image.arch, self.coverage.clone()),
         };
         Found {
             path: self.path.clone(),
@@ -142,7 +142,7 @@ pub fn usable_libraries(
 
 /// Returns the files named `leaf` in the directories that the user gave, with `--search` or in the
 /// loader's environment variables.
-pub fn given_as(
+pub fn find_in_given_dirs(
     target: &Target,
     process: &Process,
     scope: &Scope,
@@ -162,7 +162,7 @@ pub fn given_as(
 
 /// Returns the installed libraries that a name passed to `dlopen` may mean, best first. This needs
 /// no load, so it works when the program is unknown.
-pub fn installed_as(
+pub fn find_installed(
     machine: &Machine,
     process: &Process,
     scope: &Scope,

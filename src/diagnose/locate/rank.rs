@@ -117,7 +117,8 @@ fn is_missing_slices(sim: Simulation, library: &FileRef, client: &FileRef) -> bo
         .any(|needed| library.iter().all(|own| own.family() != needed.family()))
 }
 
-/// Compares a dependency's name with a file that was found at `path`, and whose real path is `real`.
+/// Compares a dependency's name with a file that was found at `path`, and whose real path is
+/// `real`.
 pub fn name_match(
     case: Case,
     dependency: &Dependency,

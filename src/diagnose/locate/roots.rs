@@ -8,7 +8,7 @@ use self::Nearness::{Environment, Installed, OwnTree, Searched, Superseded};
 use crate::diagnose::{Scope, Simulation};
 use crate::loader::Loader;
 use crate::model::{Name, NodeId, Process};
-use crate::package::dirs::holds_unrelated_things;
+use crate::package::dirs::is_catch_all_dir;
 use crate::package::{app, bazel, builds, install_dirs, python};
 use crate::vfs::Target;
 
@@ -126,8 +126,8 @@ fn add_nearby(image: &Name, roots: &mut Vec<SearchRoot>) {
         &*dir.leaf(),
         b"bin" | b"sbin" | b"lib" | b"lib64" | b"libexec"
     );
-    let own_levels = if holds_unrelated_things(&dir) { 0 } else { 3 };
-    let parent_levels = if is_in_prefix && !holds_unrelated_things(&parent) {
+    let own_levels = if is_catch_all_dir(&dir) { 0 } else { 3 };
+    let parent_levels = if is_in_prefix && !is_catch_all_dir(&parent) {
         4
     } else {
         0
@@ -135,7 +135,7 @@ fn add_nearby(image: &Name, roots: &mut Vec<SearchRoot>) {
     roots.push(SearchRoot::new(dir, own_levels, OwnTree));
     roots.push(SearchRoot::new(parent, parent_levels, OwnTree));
     for (level, above) in image.ancestors().take(5).enumerate() {
-        if level < 2 || !holds_unrelated_things(&above) {
+        if level < 2 || !is_catch_all_dir(&above) {
             roots.extend(FOR_LIBRARIES.map(|name| SearchRoot::new(above.join(name), 2, OwnTree)));
         }
     }

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 
 use crate::loader::dyld;
 use crate::loader::{self, Anchor, Loader};
-use crate::model::log::{LoggedError, Meaning};
+use crate::model::log::{LoggedError, LoggedReason};
 use crate::model::*;
 use crate::package::distribution::Installers;
 use crate::package::providers::{self, LibraryToInstall};
@@ -19,14 +19,15 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
         return;
     };
     let loader = loader::for_runtime(error.runtime);
-    // Any reason other than "not found" means that glibc did open a file, so there is nothing to guess.
+    // Any reason other than "not found" means that glibc did open a file, so there is nothing to
+    // guess.
     if let Some(reason) = error.reason.as_ref().filter(|reason| !reason.is_empty())
         && error.format() == Format::Elf
-        && error.meaning != Meaning::NotFound
+        && error.meaning != LoggedReason::NotFound
     {
         finding
             .notes
-            .push(Note::LoadersReason(error.runtime, reason.clone()));
+            .push(Note::LoaderReason(error.runtime, reason.clone()));
         return;
     }
     for cause in likely_causes(loader, error, name) {
@@ -40,7 +41,7 @@ fn likely_causes(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Vec<C
     if has_foreign_token(loader, error, name) {
         let mut causes = vec![Cause::OriginInRpath(None)];
         if has_colon_in_path(error) {
-            causes.push(Cause::RpathMisses(RpathMisses::HoldsColon));
+            causes.push(Cause::RpathMisses(RpathMisses::ContainsColon));
         }
         return causes;
     }
@@ -52,7 +53,8 @@ fn likely_causes(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Vec<C
     causes
 }
 
-/// Whether a path that was tried has a colon, which suggests an rpath that is a list of directories.
+/// Whether a path that was tried has a colon, which suggests an rpath that is a list of
+/// directories.
 fn has_colon_in_path(error: &LoggedError) -> bool {
     error.tried.iter().any(|tried| tried.path.contains(&b':'))
 }
@@ -64,14 +66,14 @@ fn app_that_should_embed(loader: &dyn Loader, error: &LoggedError, name: &Name) 
     let is_likely = match loader.anchor(name) {
         // dyld2 does not list the paths that it tried, so only the name is left to go by.
         Anchor::Rpaths if error.tried.is_empty() => {
-            error.meaning != Meaning::NoRpaths && loader.is_framework(name)
+            error.meaning != LoggedReason::NoRpaths && loader.is_framework(name)
         }
         Anchor::Rpaths => error.tried.iter().any(|tried| {
             let path = tried.path.normalized();
             app::enclosing(&path).next().is_some()
                 && (path.before(&tail)).is_some_and(|dir| dir.leaf() == "Frameworks")
         }),
-        Anchor::ExecutablesDir(_) | Anchor::OwnDir(_) => name.contains_str("/Frameworks/"),
+        Anchor::ExecutableDir(_) | Anchor::OwnDir(_) => name.contains_str("/Frameworks/"),
         _ => false,
     };
     is_likely.then_some(app)
@@ -81,7 +83,7 @@ fn causes_from_name(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Ve
     let rpath_tail = loader.rpath_tail(name);
     match loader.anchor(name) {
         Anchor::Rpaths if let Some(tail) = rpath_tail => vec![rpath_cause(loader, error, tail)],
-        Anchor::Rpaths | Anchor::OwnDir(_) | Anchor::ExecutablesDir(_) => {
+        Anchor::Rpaths | Anchor::OwnDir(_) | Anchor::ExecutableDir(_) => {
             vec![Cause::NotInstalled(NotInstalled::LoggedBesideClient)]
         }
         _ if error.is_opened_directly() && name.contains(&b'/') => {
@@ -93,14 +95,14 @@ fn causes_from_name(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Ve
     }
 }
 
-/// Whether a Mach-O path has a token such as `$ORIGIN`. It may be in any component, because dyld may
-/// have put the working directory before it.
+/// Whether a Mach-O path has a token such as `$ORIGIN`. It may be in any component, because dyld
+/// may have put the working directory before it.
 fn has_foreign_token(loader: &dyn Loader, error: &LoggedError, name: &Name) -> bool {
     let mut paths = error.tried.iter().map(|tried| &tried.path).chain([name]);
     error.format() == Format::MachO
         && paths.any(|path| {
             path.split(|byte| b"/:".contains(byte))
-                .any(|part| loader.respell(&Name::new(part)).is_some())
+                .any(|part| loader.correct_origin_token(&Name::new(part)).is_some())
         })
 }
 
@@ -112,7 +114,7 @@ fn rpath_cause(loader: &dyn Loader, error: &LoggedError, tail: &[u8]) -> Cause {
             loader.runtime() != Runtime::MacOs || !dyld::is_default_candidate(path, tail)
         })
         .collect();
-    if error.meaning == Meaning::NoRpaths {
+    if error.meaning == LoggedReason::NoRpaths {
         Cause::NoRpath(NoRpath::LogSaysSo)
     } else if from_rpaths.is_empty() && !error.tried.is_empty() && !error.cut_off {
         Cause::NoRpath(NoRpath::LogShowsOnlyDefaults)
@@ -173,18 +175,18 @@ fn advice_for(
     cause: &Cause,
     installers: &Installers,
 ) -> Vec<Advice> {
-    let fix = Advice::There(RemoteStep::FixWithSearch(super::remote_subject(error)));
+    let fix = Advice::Remote(RemoteStep::FixWithSearch(super::remote_subject(error)));
     // A package manager runs `ldconfig` itself, but `make install` does not.
     let may_need_ldconfig = loader.runtime() == Runtime::Glibc && !providers::is_known(name);
-    let ldconfig = Advice::There(RemoteStep::RefreshCache);
+    let ldconfig = Advice::Remote(RemoteStep::RefreshCache);
     match cause {
         Cause::OriginInRpath(_) if has_colon_in_path(error) => vec![fix],
         Cause::OriginInRpath(_) => vec![fix, Advice::Build(BuildChange::ReplaceForeignToken)],
-        Cause::RpathMisses(RpathMisses::HoldsColon) => {
+        Cause::RpathMisses(RpathMisses::ContainsColon) => {
             vec![Advice::Build(BuildChange::OneRpathForEachDir)]
         }
         Cause::RpathMisses(RpathMisses::OpenedIfInstalled(_)) => {
-            let name_dir = Advice::NameDirIn(loader.launch_variable(None, name).name);
+            let name_dir = Advice::AddDirToEnvVar(loader.launch_variable(None, name).name);
             if may_need_ldconfig {
                 vec![ldconfig, name_dir]
             } else {
@@ -196,7 +198,7 @@ fn advice_for(
         Cause::VersionSkew(VersionSkew::LoggedSoname(None)) => Vec::new(),
         // Embedding is the only advice, because a device cannot load a file from outside the app.
         _ if app_that_should_embed(loader, error, name).is_some() => Vec::new(),
-        Cause::VersionSkew(_) => vec![Advice::There(RemoteStep::ReinstallClient)],
+        Cause::VersionSkew(_) => vec![Advice::Remote(RemoteStep::ReinstallClient)],
         Cause::NotInstalled(NotInstalled::LoggedBesideClient) => vec![fix],
         Cause::NotInstalled(NotInstalled::LoggedSystemLibrary) => {
             vec![Advice::Build(BuildChange::RebuildForRelease)]

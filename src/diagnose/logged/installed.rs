@@ -23,7 +23,7 @@ pub fn add_installed_library(
         return;
     }
     let loader = loader::for_runtime(error.runtime);
-    let installed = locate::installed_as(machine, process, scope, loader, name);
+    let installed = locate::find_installed(machine, process, scope, loader, name);
     let library = installed.into_iter().find(|path| {
         if path.leaf() == *name {
             // The loader would have found a system library, so the log is from another machine.
@@ -38,7 +38,7 @@ pub fn add_installed_library(
     };
     finding.found.push(Found {
         path: library.clone(),
-        standing: Standing::OffSearchPath,
+        standing: FoundStatus::OffSearchPath,
     });
     let mut advice = Vec::new();
     if !loader.is_system(&library) {
@@ -47,7 +47,7 @@ pub fn add_installed_library(
     let cause = if error.is_opened_directly() {
         advice.push(Advice::OpenByPath(library.clone()));
         RpathMisses::Opened {
-            is_spelt_alike: library.leaf() == *name,
+            has_same_name: library.leaf() == *name,
             library,
         }
     } else {
@@ -57,7 +57,7 @@ pub fn add_installed_library(
     finding.advice.retain(|advice| {
         matches!(
             advice,
-            Advice::There(RemoteStep::DiagnoseImport { .. } | RemoteStep::Diagnose { .. })
+            Advice::Remote(RemoteStep::DiagnoseImport { .. } | RemoteStep::Diagnose { .. })
         )
     });
     finding.advice.splice(0..0, advice);

@@ -7,7 +7,8 @@
 //! - `symbols` guesses why a symbol or a symbol version is missing.
 //! - `other_errors` has the usual cause of every other kind of message.
 //!
-//! The first advice is always the command that finishes the diagnosis on the machine with the files.
+//! The first advice is always the command that finishes the diagnosis on the machine with the
+//! files.
 
 mod absence;
 mod installed;
@@ -28,8 +29,8 @@ use crate::package::distribution::Installers;
 use crate::package::python;
 use crate::vfs::Target;
 
-/// Returns one finding for each image and dependency, with the first error that reported it. `target`
-/// is the machine that the log came from, if that is known.
+/// Returns one finding for each image and dependency, with the first error that reported it.
+/// `target` is the machine that the log came from, if that is known.
 pub fn findings<'a>(
     errors: &'a [LoggedError],
     target: Option<&Target>,
@@ -80,7 +81,8 @@ fn add_new<T: PartialEq>(kept: &mut Vec<T>, other: Vec<T>) {
     kept.extend(new);
 }
 
-/// Returns the files to diagnose in order to reproduce the error, best first, as the log spells them.
+/// Returns the files to diagnose in order to reproduce the error, best first, as the log spells
+/// them.
 ///
 /// `image` comes last. It may be a library in the middle of a chain, which by itself does not have
 /// the rpaths of the images above it.
@@ -122,8 +124,8 @@ fn remote_subject(error: &LoggedError) -> Option<RemoteFile> {
 
 /// Whether `found`, from a simulated load, is the same problem as `logged`.
 ///
-/// Only file names are compared, because a message gives a path as it was searched for, and a finding
-/// gives it as the client records it.
+/// Only file names are compared, because a message gives a path as it was searched for, and a
+/// finding gives it as the client records it.
 pub fn is_same_problem(logged: &Finding, found: &Finding) -> bool {
     if found.severity() == Severity::Note {
         return false;
@@ -164,7 +166,7 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
         dependency: error.dependency.clone(),
         tried: error.tried.iter().cloned().map(Tried::Logged).collect(),
         loader_message: loader.logged_message(error).map(Into::into),
-        advice: vec![Advice::There(next_step(error))],
+        advice: vec![Advice::Remote(next_step(error))],
         // The process keeps running after these two.
         is_tolerated: matches!(error.kind, LogKind::InsertionIgnored | LogKind::SecondClass),
         ..Finding::without_file(Question::Loads, Issue::Logged(Box::new(error.clone())))
@@ -219,8 +221,8 @@ fn next_step(error: &LoggedError) -> RemoteStep {
     }
 }
 
-/// Whether a symbol error names a macOS system library. Diagnosing that library alone is useless: it
-/// fails only together with the program that loaded it.
+/// Whether a symbol error names a macOS system library. Diagnosing that library alone is useless:
+/// it fails only together with the program that loaded it.
 fn is_macos_library(error: &LoggedError, name: &Name) -> bool {
     error.kind == LogKind::Symbol
         && error.format() == Format::MachO

@@ -1,10 +1,11 @@
-//! Gives the usual cause and advice for each kind of logged error that is not about finding a library.
+//! Gives the usual cause and advice for each kind of logged error that is not about finding a
+//! library.
 
 use super::symbols;
 use crate::loader;
 use crate::loader::glibc;
-use crate::model::Advice::{Build, There};
-use crate::model::log::{LogKind, LoggedError, Meaning};
+use crate::model::Advice::{Build, Remote};
+use crate::model::log::{LogKind, LoggedError, LoggedReason};
 use crate::model::*;
 use crate::package::distribution::Installers;
 use crate::package::providers;
@@ -20,7 +21,7 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
             if loader.runtime() == Runtime::Glibc {
                 advice.push(Advice::AllowExecutableStack(
                     glibc::TUNABLES,
-                    glibc::allowing_executable_stack(None),
+                    glibc::tunables_for_executable_stack(None),
                 ));
             }
             advice.push(Build(BuildChange::NoExecutableStack));
@@ -41,7 +42,7 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
                 .map(Name::parent);
             (Cause::NoexecMount(None), vec![Advice::MoveOffMount(dir)])
         }
-        LogKind::Interpreter if error.meaning == Meaning::StubLoader => (
+        LogKind::Interpreter if error.meaning == LoggedReason::StubLoader => (
             Cause::NotInstalled(NotInstalled::LoaderIsStub),
             vec![Advice::EnableNixLd],
         ),
@@ -66,23 +67,23 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
         ),
         LogKind::Signature | LogKind::Killed => (
             Cause::InvalidSignature(None),
-            vec![There(RemoteStep::Sign(error.image.clone()))],
+            vec![Remote(RemoteStep::Sign(error.image.clone()))],
         ),
         LogKind::SecondRuntime | LogKind::SecondClass => (
             Cause::DuplicateLibrary,
-            vec![There(RemoteStep::UseOnePackageManager)],
+            vec![Remote(RemoteStep::UseOnePackageManager)],
         ),
         LogKind::HeaderFull => (
             Cause::HeaderFull,
             vec![
-                There(RemoteStep::ShortenPaths),
+                Remote(RemoteStep::ShortenPaths),
                 Build(BuildChange::PadHeader),
             ],
         ),
         LogKind::OrphanedVersionNeed => (Cause::OrphanedVersionNeed, Vec::new()),
         LogKind::MisalignedSegment => (
             Cause::MisalignedSegment,
-            vec![There(RemoteStep::Realign(super::remote_subject(error)))],
+            vec![Remote(RemoteStep::Realign(super::remote_subject(error)))],
         ),
         LogKind::Library
         | LogKind::Inserted

@@ -1,7 +1,7 @@
 //! Converts the loader's stated reasons for rejecting a file into causes and advice.
 //! `format::log` has already classified each reason by its wording.
 
-use crate::model::Advice::{Build, There};
+use crate::model::Advice::{Build, Remote};
 use crate::model::log::LoggedError;
 use crate::model::*;
 
@@ -9,7 +9,8 @@ use crate::model::*;
 /// that say "no such file".
 pub fn explain(error: &LoggedError, finding: &mut Finding) {
     let mut refusals: Vec<_> = error.refusals.iter().collect();
-    // Put unreadable files last: a sandbox makes every candidate unreadable, even one that does not exist.
+    // Put unreadable files last: a sandbox makes every candidate unreadable, even one that does not
+    // exist.
     refusals.sort_by_key(|(code, _)| *code == Code::UnreadableFile);
     for (code, stated) in refusals {
         if !finding.has_cause(*code) {
@@ -26,46 +27,50 @@ pub fn explain(error: &LoggedError, finding: &mut Finding) {
     }
 }
 
-fn cause_and_advice(error: &LoggedError, code: Code, stated: Stated) -> (Cause, Vec<Advice>) {
+fn cause_and_advice(
+    error: &LoggedError,
+    code: Code,
+    stated: LoggedRejection,
+) -> (Cause, Vec<Advice>) {
     let (file, have) = (stated.file.clone(), stated.have.clone());
     match code {
         Code::DuplicateRpath => {
-            let mut advice = vec![There(RemoteStep::DropRepeatedRpaths(file.clone()))];
-            advice.extend(have.map(|rpath| There(RemoteStep::DeleteRpath { file, rpath })));
+            let mut advice = vec![Remote(RemoteStep::DropRepeatedRpaths(file.clone()))];
+            advice.extend(have.map(|rpath| Remote(RemoteStep::DeleteRpath { file, rpath })));
             (
                 Cause::DuplicateRpath(Some(RepeatedRpath::Logged(stated))),
                 advice,
             )
         }
         Code::WrongArch => (
-            Cause::WrongArch(Refused::Logged(stated)),
-            vec![There(RemoteStep::InstallForArch(have.zip(error.arch)))],
+            Cause::WrongArch(Rejected::Logged(stated)),
+            vec![Remote(RemoteStep::InstallForArch(have.zip(error.arch)))],
         ),
         Code::WrongPlatform => (
-            Cause::WrongPlatform(Refused::Logged(stated)),
+            Cause::WrongPlatform(Rejected::Logged(stated)),
             vec![Build(BuildChange::EmbedForPlatform)],
         ),
         Code::IncompatibleVersion => (
             Cause::IncompatibleVersion(IncompatibleVersion::Logged(stated)),
-            vec![There(RemoteStep::InstallNewer)],
+            vec![Remote(RemoteStep::InstallNewer)],
         ),
         Code::Quarantined => (
             Cause::Quarantined(Quarantined::Logged(stated)),
-            vec![There(RemoteStep::Unquarantine(file))],
+            vec![Remote(RemoteStep::Unquarantine(file))],
         ),
         Code::InvalidSignature => (
             Cause::InvalidSignature(Some(stated)),
-            vec![There(RemoteStep::Sign(file))],
+            vec![Remote(RemoteStep::Sign(file))],
         ),
         Code::LibraryValidation => {
             let advice = vec![
-                There(RemoteStep::SignWithIdentity(file)),
+                Remote(RemoteStep::SignWithIdentity(file)),
                 Build(BuildChange::DisableLibraryValidation),
             ];
-            (Cause::LibraryValidation(Refused::Logged(stated)), advice)
+            (Cause::LibraryValidation(Rejected::Logged(stated)), advice)
         }
         Code::RelativePath => (
-            Cause::RelativePath(RelativePath::LoggedRefusal),
+            Cause::RelativePath(RelativePath::RejectedInLog),
             vec![Build(BuildChange::UseRpathName)],
         ),
         Code::RestrictedProcess => (
@@ -74,15 +79,15 @@ fn cause_and_advice(error: &LoggedError, code: Code, stated: Stated) -> (Cause, 
         ),
         Code::BrokenSymlink => (
             Cause::BrokenSymlink(BrokenSymlink::Logged(stated)),
-            vec![There(RemoteStep::InstallAgain)],
+            vec![Remote(RemoteStep::InstallAgain)],
         ),
         Code::NotALibrary => (
-            Cause::NotALibrary(Refused::Logged(stated)),
-            vec![There(RemoteStep::Identify(file))],
+            Cause::NotALibrary(Rejected::Logged(stated)),
+            vec![Remote(RemoteStep::Identify(file))],
         ),
         Code::UnreadableFile => (
             Cause::UnreadableFile(stated),
-            vec![There(RemoteStep::CheckPermissions)],
+            vec![Remote(RemoteStep::CheckPermissions)],
         ),
         Code::MinOsTooNew => (
             Cause::MinOsTooNew(MinOsTooNew::Logged(stated)),
@@ -92,7 +97,7 @@ fn cause_and_advice(error: &LoggedError, code: Code, stated: Stated) -> (Cause, 
             ],
         ),
         _ => (
-            Cause::MalformedImage(Refused::Logged(stated)),
+            Cause::MalformedImage(Rejected::Logged(stated)),
             vec![Build(BuildChange::UseCurrentLinker)],
         ),
     }

@@ -1,14 +1,14 @@
-//! Guesses why a logged symbol or symbol version is missing, from its name and from the paths in the
-//! message. The explanations are ordered likeliest first.
+//! Guesses why a logged symbol or symbol version is missing, from its name and from the paths in
+//! the message. The explanations are ordered likeliest first.
 
 use bstr::ByteSlice;
 
 use crate::diagnose::symbols::causes::framework_mismatch;
 use crate::format::near_match;
 use crate::loader::{Loader, VariableRank};
-use crate::model::Advice::{Build, There};
+use crate::model::Advice::{Build, Remote};
 use crate::model::elf::split_version;
-use crate::model::log::{LoggedError, Meaning};
+use crate::model::log::{LoggedError, LoggedReason};
 use crate::model::*;
 use crate::package::hosts;
 use crate::package::managers;
@@ -39,14 +39,14 @@ pub fn explain_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanati
         ];
     }
     let is_in_any_image = error.dependency.is_none() && error.symbol_version.is_none();
-    if is_in_any_image && error.meaning == Meaning::WeakLibraryAbsent {
+    if is_in_any_image && error.meaning == LoggedReason::WeakLibraryAbsent {
         return vec![(Cause::WeakLibraryMissing, Build(BuildChange::ImportWeakly))];
     }
     let mut all = Vec::new();
     if is_shadowing_likely(loader, error) {
         let copy = error.dependency.clone().filter(Name::is_absolute);
         let variable = overriding_variable(loader, copy.as_ref());
-        let advice = Advice::TakeDirOutOf(variable, copy.as_ref().map(Name::parent));
+        let advice = Advice::RemoveDirFromEnvVar(variable, copy.as_ref().map(Name::parent));
         let is_certain = copy.is_some();
         all.push((Cause::Shadowed(Shadowed::LoggedForSystem(copy)), advice));
         if is_certain {
@@ -57,13 +57,18 @@ pub fn explain_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanati
         all.extend(abi_mismatch(error.format(), symbol));
     }
     let is_flat_lookup = is_in_any_image && error.format() == Format::MachO;
-    if is_flat_lookup && error.symbol.as_ref().is_some_and(hosts::looks_like_apples) {
+    if is_flat_lookup
+        && error
+            .symbol
+            .as_ref()
+            .is_some_and(hosts::looks_like_apple_symbol)
+    {
         let cause = Cause::MinOsTooNew(MinOsTooNew::SystemSymbol);
         all.push((cause, Advice::UpgradeMacos));
     }
     all.push(version_skew(loader, error));
     if is_flat_lookup {
-        let advice = Build(BuildChange::LinkDefiner(error.format()));
+        let advice = Build(BuildChange::LinkDefiningLibrary(error.format()));
         all.push((Cause::LoggedLinkerSkipped, advice));
     }
     all
@@ -89,7 +94,7 @@ fn version_skew(loader: &dyn Loader, error: &LoggedError) -> Explanation {
         let advice = Build(BuildChange::RebuildForThatSystem);
         (VersionSkew::LoggedSystemLibrary, advice)
     } else if error.dependency.is_some() {
-        let advice = There(RemoteStep::InstallMatching);
+        let advice = Remote(RemoteStep::InstallMatching);
         (VersionSkew::LoggedLibrary, advice)
     } else if let Some(version) = error.symbol_version.clone() {
         let library = library_with_version(&version);
@@ -109,7 +114,7 @@ pub fn explain_version(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanat
     let advice = if is_libc_version {
         Build(BuildChange::BuildOnOlderLibc)
     } else {
-        There(RemoteStep::InstallNewerOrReorder)
+        Remote(RemoteStep::InstallNewerOrReorder)
     };
     let mut all = vec![(Cause::VersionSkew(VersionSkew::LoggedSymbolVersion), advice)];
     // A library outside the system's directories may be shadowing a newer system copy.
@@ -119,9 +124,9 @@ pub fn explain_version(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanat
         && !is_libc_version
     {
         let advice = if managers::is_in_conda(&copy) && copy.leaf().starts_with(b"libstdc++") {
-            Advice::UpdateCondasRuntime
+            Advice::UpdateCondaRuntime
         } else {
-            Advice::SetAside(Some(copy.clone()))
+            Advice::RenameShadowingLibrary(Some(copy.clone()))
         };
         all.push((Cause::Shadowed(Shadowed::LoggedPrivateCopy(copy)), advice));
     }

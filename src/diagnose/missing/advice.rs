@@ -34,7 +34,7 @@ pub fn advice(missing: &MissingLibrary, finding: &Finding) -> Vec<Advice> {
         advice.push(Advice::Embed(embedding));
     }
     match finding.remedies.first() {
-        Some(remedy) if !remedy.rivals.is_empty() => {
+        Some(remedy) if !remedy.alternatives.is_empty() => {
             advice.push(Advice::ChooseAmong(remedy.tied_libraries()))
         }
         Some(remedy) => advice.extend(remedy_advice(missing, remedy)),
@@ -52,7 +52,7 @@ pub fn advice(missing: &MissingLibrary, finding: &Finding) -> Vec<Advice> {
             }
         }
     }
-    if (finding.causes).contains(&Cause::RpathMisses(RpathMisses::HoldsColon)) {
+    if (finding.causes).contains(&Cause::RpathMisses(RpathMisses::ContainsColon)) {
         advice.retain(|advice| !advice.is_for_build());
         advice.push(Advice::Build(BuildChange::OneRpathForEachDir));
     }
@@ -72,7 +72,7 @@ fn dlopen_advice(missing: &MissingLibrary, best: &Match) -> Vec<Advice> {
     let mut advice = Vec::new();
     if let Some((variable, value)) = setting {
         let value = Some(value);
-        advice.push(Advice::SetVariable { variable, value });
+        advice.push(Advice::SetEnvVar { variable, value });
     }
     advice.push(Advice::OpenByPath(best.path.clone()));
     advice
@@ -155,7 +155,7 @@ fn install_advice(missing: &MissingLibrary) -> Vec<Advice> {
 /// Whether the loader would find a library that Homebrew installed.
 fn looks_in_homebrew(missing: &MissingLibrary) -> bool {
     let tried = missing.edge.tried.iter().map(|attempt| &attempt.path);
-    let passed = missing.edge.passed_dirs().map(|dir| &dir.prefix);
+    let passed = missing.edge.folded_dirs().map(|dir| &dir.prefix);
     tried.chain(passed).any(managers::is_in_homebrew_prefix)
 }
 
@@ -251,7 +251,7 @@ fn equivalent_build_change(missing: &MissingLibrary, change: &Change) -> BuildCh
 /// The build change that gives the library an `@rpath` install name, or a soname without a path.
 fn use_searched_name(missing: &MissingLibrary) -> BuildChange {
     let loader = missing.sim.loader;
-    let name = loader.searched_name(&loader.search_tail(missing.name()));
+    let name = loader.rpath_name_for(&loader.search_tail(missing.name()));
     BuildChange::NameLibrary(missing.sim.graph.context.format, name)
 }
 
@@ -277,7 +277,7 @@ fn cause_advice(missing: &MissingLibrary, finding: &Finding, cause: &Cause) -> V
     match cause {
         Cause::NotInstalled(_) if finding.has_cause(Code::NotEmbedded) => Vec::new(),
         Cause::NotInstalled(_) => match missing.system_home() {
-            Some(home) => vec![Advice::ShipAgainOrUseSystems { dir: home.dir }],
+            Some(home) => vec![Advice::ShipOrUseSystemLibrary { dir: home.dir }],
             None => install_advice(missing),
         },
         Cause::VersionSkew(_) => {
@@ -291,7 +291,7 @@ fn cause_advice(missing: &MissingLibrary, finding: &Finding, cause: &Cause) -> V
             library: similar.library.clone(),
             differs: similar.differs,
         }],
-        Cause::BrokenSymlink(_) => vec![Advice::MendLink],
+        Cause::BrokenSymlink(_) => vec![Advice::RepairLink],
         Cause::NotALibrary(_) => Vec::from_iter(download_again(missing)),
         Cause::WrongArch(_) => vec![Advice::GetBuildFor {
             arch: context.arch,

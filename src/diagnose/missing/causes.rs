@@ -47,13 +47,13 @@ pub fn causes(missing: &MissingLibrary) -> Vec<Cause> {
         && let Some(cause) = (causes.iter_mut())
             .find(|cause| matches!(cause.code(), Code::RpathMisses | Code::StalePath))
     {
-        *cause = Cause::RpathMisses(RpathMisses::Voided(entry.clone()));
+        *cause = Cause::RpathMisses(RpathMisses::InvalidatedBy(entry.clone()));
     }
     // An rpath such as `$ORIGIN/a:$ORIGIN/b` in a Mach-O file has two problems.
     if missing.rpaths.iter().any(|rpath| rpath.is_list)
         && (causes.iter()).any(|cause| cause.code() == Code::OriginInRpath)
     {
-        causes.push(Cause::RpathMisses(RpathMisses::HoldsColon));
+        causes.push(Cause::RpathMisses(RpathMisses::ContainsColon));
     }
     causes.extend(abi_mismatch(missing));
     causes
@@ -107,10 +107,10 @@ fn rejection(missing: &MissingLibrary, path: &Name, outcome: &Outcome) -> Cause 
             loops,
         }),
         Outcome::WrongArch { have, .. } => {
-            Cause::WrongArch(Refused::Simulated(file, arch_mismatch(missing, have)))
+            Cause::WrongArch(Rejected::Simulated(file, arch_mismatch(missing, have)))
         }
         Outcome::WrongPlatform(have) => {
-            Cause::WrongPlatform(Refused::Simulated(file, (have, context.platform)))
+            Cause::WrongPlatform(Rejected::Simulated(file, (have, context.platform)))
         }
         Outcome::IncompatibleVersion(have) => {
             let wanted = missing.edge.dependency.compatibility_version;
@@ -119,16 +119,16 @@ fn rejection(missing: &MissingLibrary, path: &Name, outcome: &Outcome) -> Cause 
         Outcome::DuplicateRpath(rpath) => Cause::DuplicateRpath(Some(RepeatedRpath::Simulated {
             file,
             rpath,
-            refused_by: context.version,
+            rejected_by: context.version,
         })),
         Outcome::Malformed(reason) => {
-            Cause::MalformedImage(Refused::Simulated(file, (context.runtime, reason)))
+            Cause::MalformedImage(Rejected::Simulated(file, (context.runtime, reason)))
         }
         Outcome::ForeignTeam(library) => {
             let program = graph
                 .executable()
                 .and_then(|node| node.image.as_ref()?.signature()?.team.clone());
-            Cause::LibraryValidation(Refused::Simulated(file, Teams { program, library }))
+            Cause::LibraryValidation(Rejected::Simulated(file, Teams { program, library }))
         }
         Outcome::Unreadable(Unreadable::Other(FileType::ElfForLinux)) => {
             Cause::WrongSystem(WrongSystem::Library(file, Format::Elf))
@@ -136,7 +136,7 @@ fn rejection(missing: &MissingLibrary, path: &Name, outcome: &Outcome) -> Cause 
         Outcome::Unreadable(Unreadable::Other(FileType::MachOForMac)) => {
             Cause::WrongSystem(WrongSystem::Library(file, Format::MachO))
         }
-        other => Cause::NotALibrary(Refused::Simulated(file, other)),
+        other => Cause::NotALibrary(Rejected::Simulated(file, other)),
     }
 }
 
@@ -192,7 +192,7 @@ fn ignored_env_var(missing: &MissingLibrary) -> Option<Cause> {
     let variable = ignored.variable.name;
     let own_variables = loader.constants().search_variables;
     let why = if own_variables.iter().all(|own| own.name != variable) {
-        IgnoredBecause::OtherSystems {
+        IgnoredBecause::OtherLoader {
             owner: ignored.runtime,
             reader: loader.runtime(),
         }
@@ -218,7 +218,7 @@ fn library_not_found(missing: &MissingLibrary) -> Vec<Cause> {
         causes.extend(foreign_token);
         return causes;
     }
-    let not_installed = Cause::NotInstalled(NotInstalled::NowhereNear);
+    let not_installed = Cause::NotInstalled(NotInstalled::NotFoundNearby);
     match foreign_token.or_else(|| load_path::problem_wherever_installed(missing)) {
         None => vec![not_installed],
         // A path from the build machine would work if the file were there.
@@ -252,7 +252,7 @@ fn entry_that_voids_rpaths<'a>(missing: &MissingLibrary<'a>) -> Option<&'a Name>
     let mut owners: Vec<NodeId> = missing.rpaths.iter().map(|rpath| rpath.owner).collect();
     owners.dedup();
     let nodes = &missing.sim.graph.nodes;
-    (owners.into_iter()).find_map(|owner| musl::voiding_entry(nodes[owner].rpaths()))
+    (owners.into_iter()).find_map(|owner| musl::entry_with_unknown_token(nodes[owner].rpaths()))
 }
 
 /// The best match is missing a symbol, but exports it under a different C++ mangling.

@@ -71,7 +71,7 @@ impl<'a> MissingLibrary<'a> {
             missing.matches = missing.find_matches(index, &missing.intended_dirs());
             let tail = sim.loader.search_tail(missing.name());
             for owner in cache.owners_for(client) {
-                for (_, rpath) in cache.that_may_be_meant_for(owner, &tail) {
+                for (_, rpath) in cache.possible_intended_locations(owner, &tail) {
                     if (missing.intended_dir(rpath)).is_some_and(|dir| missing.best_is_in(&dir)) {
                         missing.meant_for_best.push(rpath);
                     }
@@ -280,8 +280,11 @@ impl<'a> MissingLibrary<'a> {
         }
         let (sim, tail) = (self.sim, self.sim.loader.search_tail(self.name()));
         for part in rpath.entry.split_str(":").map(Name::new) {
-            let entry = sim.loader.respell(&part).map_or(part, |(_, entry)| entry);
-            if let Some(path) = sim.place_of(rpath.owner, &entry)
+            let entry = sim
+                .loader
+                .correct_origin_token(&part)
+                .map_or(part, |(_, entry)| entry);
+            if let Some(path) = sim.expand_absolute(rpath.owner, &entry)
                 && let Some(dir) = sim.target().dir(&path)
                 && sim.file(&dir.join(&tail)).is_some()
             {
@@ -297,7 +300,8 @@ impl<'a> MissingLibrary<'a> {
     }
 
     /// Returns the directories in the search path variables that are set but were not used. The
-    /// variables of every loader count, because people set `LD_LIBRARY_PATH` on macOS and the reverse.
+    /// variables of every loader count, because people set `LD_LIBRARY_PATH` on macOS and the
+    /// reverse.
     pub fn ignored_dirs(&self) -> Vec<IgnoredDir> {
         let mut ignored = Vec::new();
         for loader in loader::ALL {
@@ -343,7 +347,7 @@ fn tried_dirs(sim: Simulation, edge: &Edge) -> Vec<Name> {
     // `sub`. Those are not the parent of any candidate.
     let tail = sim.loader.rpath_tail(&edge.dependency.name);
     if tail.is_none_or(|tail| !tail.contains(&b'/')) {
-        dirs.extend(edge.passed_dirs().filter_map(|dir| dir.real.clone()));
+        dirs.extend(edge.folded_dirs().filter_map(|dir| dir.real.clone()));
     }
     dirs.sort();
     dirs.dedup();
@@ -354,7 +358,7 @@ fn is_rejection(outcome: &Outcome) -> bool {
     use Outcome::*;
     match outcome {
         Errno(errno) => *errno != rustix::io::Errno::NOTDIR.raw_os_error(),
-        Absent | HostUnknown | Forbidden | Skipped | RelativeRefused | Outside(_) => false,
+        Absent | HostUnknown | Forbidden | Skipped | RelativePathRejected | Outside(_) => false,
         other => !other.is_accepted(),
     }
 }

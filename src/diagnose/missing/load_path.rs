@@ -19,7 +19,7 @@ pub fn problem(missing: &MissingLibrary) -> Cause {
     {
         Cause::RpathMisses(RpathMisses::Opened {
             library: best.path.clone(),
-            is_spelt_alike: best.name_match == NameMatch::SameName,
+            has_same_name: best.name_match == NameMatch::SameName,
         })
     } else if missing.rpath_tail().is_some() {
         problem_with_rpaths(missing)
@@ -65,11 +65,11 @@ pub fn foreign_token(missing: &MissingLibrary) -> Option<Cause> {
 
 fn problem_with_name(missing: &MissingLibrary) -> Cause {
     let (loader, name) = (missing.sim.loader, missing.name());
-    let quoted = Quoted {
+    let quoted = TaggedName {
         tag: missing.sim.graph.context.format.dependency_tag(),
         text: name.clone(),
     };
-    if let Some((len, _)) = loader.respell(name) {
+    if let Some((len, _)) = loader.correct_origin_token(name) {
         Cause::RelativePath(RelativePath::ForeignToken {
             name: quoted,
             len,
@@ -80,7 +80,7 @@ fn problem_with_name(missing: &MissingLibrary) -> Cause {
     } else if loader.is_relative(name) {
         relative_path(missing, quoted)
     } else if !name.is_absolute() {
-        Cause::StalePath(StalePath::WrongWayFromFile)
+        Cause::StalePath(StalePath::RelativePathUnresolved)
     } else if builds::looks_like_build_path(name) {
         Cause::StalePath(StalePath::FromBuildMachine)
     } else {
@@ -132,22 +132,22 @@ fn why_no_rpath(missing: &MissingLibrary) -> NoRpath {
     } else if chain.any(|id| !graph.nodes[id].rpaths().is_empty()) {
         NoRpath::NotInherited
     } else {
-        NoRpath::NorDefaultDir
+        NoRpath::NotInDefaultDirs
     }
 }
 
 /// The cause for a name or rpath that is relative to the working directory.
-fn relative_path(missing: &MissingLibrary, path: Quoted) -> Cause {
+fn relative_path(missing: &MissingLibrary, path: TaggedName) -> Cause {
     if let Some(restriction) = missing.sim.graph.context.restriction
         && missing.sim.loader.constants().restricts_relative_paths
     {
-        return Cause::RelativePath(RelativePath::Refused(path, restriction));
+        return Cause::RelativePath(RelativePath::Rejected(path, restriction));
     }
     Cause::RelativePath(RelativePath::FromWorkingDirectory(Some(path)))
 }
 
-fn quote(missing: &MissingLibrary, rpath: &ResolvedRpath) -> Quoted {
-    Quoted {
+fn quote(missing: &MissingLibrary, rpath: &ResolvedRpath) -> TaggedName {
+    TaggedName {
         tag: missing.sim.graph.nodes[rpath.owner].rpath_tag(),
         text: rpath.entry.clone(),
     }

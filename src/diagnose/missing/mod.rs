@@ -33,7 +33,7 @@ pub fn outline(sim: Simulation, edge: &Edge) -> Finding {
         _ => &sim.graph.context.subject,
     };
     sim.finding(Issue::NotLoaded(edge.purpose), image)
-        .needing(&edge.dependency.name)
+        .with_dependency(&edge.dependency.name)
 }
 
 /// Returns the complete finding for the failed edge at `index` of the graph.
@@ -53,10 +53,10 @@ pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
         finding.loader_message = Some(sim.loader.failure_message(graph, index));
     }
     if edge.purpose == Purpose::Insert && edge.is_skipped() {
-        return finding.advising(Advice::InsertByPath);
+        return finding.with_advice(Advice::InsertByPath);
     } else if edge.purpose == Purpose::Insert && edge.dependency.name.is_empty() {
         finding.issue = Issue::EmptyInsertion;
-        return finding.advising(Advice::RemoveEmptyEntry);
+        return finding.with_advice(Advice::RemoveEmptyEntry);
     }
     let mut tried = edge.tried.iter();
     if let Some(unsigned) = tried.find(|attempt| attempt.outcome == Outcome::Unsigned) {
@@ -71,7 +71,7 @@ pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
     }
     // Record the library that was found: a package that contains it does not rely on another.
     finding.library = failure.library.clone();
-    if let Some(left) = sim.left_to_others(edge, &finding) {
+    if let Some(left) = sim.provided_elsewhere(edge, &finding) {
         return left;
     }
     if failure.is_error() && failure.is_unchecked() {
@@ -104,15 +104,15 @@ pub fn as_preloaded(sim: Simulation, edge: &Edge, failure: &Finding) -> Option<F
     if finding.found.is_empty() {
         finding.found.push(Found {
             path: library,
-            standing: Standing::HasInstallName,
+            standing: FoundStatus::HasInstallName,
         });
     }
-    if finding.severity() == Severity::Note || finding.issue == Issue::InstalledApart {
+    if finding.severity() == Severity::Note || finding.issue == Issue::InstalledSeparately {
         finding.remedies.clear();
         finding.advice.clear();
     }
     match finding.issue {
-        Issue::InstalledApart => finding.advice.push(Advice::CheckInstalled),
+        Issue::InstalledSeparately => finding.advice.push(Advice::CheckInstalled),
         Issue::NeedsPreload { is_by_code: true } => finding.notes.push(Note::PackageMayPreload),
         Issue::MayBePreloaded => finding.advice.push(Advice::NameHostOrPreload),
         _ => {}
@@ -137,7 +137,7 @@ fn weak_library_finding(edge: &Edge, finding: Finding) -> Finding {
             ..finding
         };
     }
-    let finding = finding.advising(Advice::Bundle);
+    let finding = finding.with_advice(Advice::Bundle);
     Finding {
         issue: Issue::WeakLibraryMissingOnCleanMachine,
         ..finding
@@ -147,7 +147,7 @@ fn weak_library_finding(edge: &Edge, finding: Finding) -> Finding {
 /// Returns the file that should be loaded, unless there is none or several are equally good.
 fn chosen_library(missing: &MissingLibrary, remedies: &[Remedy]) -> Option<Name> {
     if let Some(remedy) = remedies.first() {
-        if !remedy.rivals.is_empty() {
+        if !remedy.alternatives.is_empty() {
             return None;
         }
         return remedy.library.clone();
@@ -168,7 +168,7 @@ fn refine_issue(missing: &MissingLibrary, finding: &mut Finding) {
         )
     });
     if is_malformed && let Some(rejected) = edge.resolved {
-        finding.issue = Issue::HeadersRefused(graph.context.runtime);
+        finding.issue = Issue::HeadersRejected(graph.context.runtime);
         finding.image = Some(graph.nodes[rejected].path.clone());
         finding.dependency = None;
     } else if let Some(path) = outside_file(edge) {
@@ -188,7 +188,7 @@ fn refine_issue(missing: &MissingLibrary, finding: &mut Finding) {
     if let Some(client) = edge.client
         && graph.nodes[client].path != graph.context.subject
     {
-        let route = graph.route_paths(client);
+        let route = graph.load_chain_paths(client);
         finding.notes.push(Note::LoadedThrough(route));
     }
 }

@@ -47,7 +47,7 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
         return vec![Remedy {
             changes: vec![Change::Link { target, path }],
             library: Some(best.path.clone()),
-            rivals: ties,
+            alternatives: ties,
         }];
     }
 
@@ -74,7 +74,7 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
             remedies.push(Remedy {
                 changes,
                 library: Some(library.path.clone()),
-                rivals: ties.clone(),
+                alternatives: ties.clone(),
             });
         }
     }
@@ -128,7 +128,7 @@ fn change_name(missing: &MissingLibrary, new: Name) -> Change {
 /// form that is likelier to keep working comes first.
 fn spellings(missing: &MissingLibrary, image: NodeId, path: &Name) -> Vec<Name> {
     let (sim, own_path) = (missing.sim, missing.sim.path(image));
-    let relative = sim.loader.relative_spelling(&own_path.parent(), path);
+    let relative = sim.loader.relative_to_origin(&own_path.parent(), path);
     let is_forbidden = sim.graph.forbids_origin() && sim.graph.context.executable == Some(image);
     let is_managed =
         managers::manager_of(path).is_some() && managers::manager_of(own_path).is_none();
@@ -185,7 +185,7 @@ fn edit_rpaths(missing: &MissingLibrary, dir: &Name) -> Vec<Changes> {
         if let Some(rpath) = replaceable
             && missing.intended_dir(rpath) == real_dir
             && !rpath.entry.contains(&b':')
-            && let Some((_, corrected)) = missing.sim.loader.respell(rpath.entry)
+            && let Some((_, corrected)) = missing.sim.loader.correct_origin_token(rpath.entry)
         {
             entries.insert(0, corrected);
         }
@@ -255,7 +255,7 @@ fn is_unused(missing: &MissingLibrary, rpath: &ResolvedRpath) -> bool {
     }
     // An `@executable_path` rpath in a library may work under another host.
     let loader = missing.sim.loader;
-    let depends_on_host = matches!(loader.anchor(rpath.entry), Anchor::ExecutablesDir(_))
+    let depends_on_host = matches!(loader.anchor(rpath.entry), Anchor::ExecutableDir(_))
         && missing.sim.graph.context.executable != Some(rpath.owner);
     !depends_on_host && !loader.is_system(rpath.entry)
 }
@@ -295,11 +295,11 @@ fn rename_dependency(missing: &MissingLibrary, library: &Match) -> Vec<Changes> 
     let (sim, client) = (missing.sim, missing.client);
     let tail = sim.loader.search_tail(&library.path);
     let dir = library.path.before(&tail).unwrap_or_default();
-    let searched_name = sim.loader.searched_name(&tail);
-    let is_new_name = searched_name != *missing.name();
+    let rpath_name_for = sim.loader.rpath_name_for(&tail);
+    let is_new_name = rpath_name_for != *missing.name();
     let mut options = Vec::new();
     if is_new_name && is_already_searched(missing, &dir) {
-        options.push(vec![change_name(missing, searched_name.clone())]);
+        options.push(vec![change_name(missing, rpath_name_for.clone())]);
     }
     if sim.loader.constants().links_by_path {
         for path in spellings(missing, client, &library.path) {
@@ -312,7 +312,7 @@ fn rename_dependency(missing: &MissingLibrary, library: &Match) -> Vec<Changes> 
     if is_new_name {
         for rpath in spellings(missing, client, &dir) {
             options.push(vec![
-                change_name(missing, searched_name.clone()),
+                change_name(missing, rpath_name_for.clone()),
                 edit(missing, client, Edit::AddRpath(rpath)),
             ]);
         }
@@ -337,8 +337,7 @@ fn add_link(missing: &MissingLibrary, library: &Match) -> Option<Changes> {
     let (target, client) = (missing.sim.target(), missing.sim.path(missing.client));
     let mut vacant = (missing.edge.tried.iter()).flat_map(|attempt| vacant_paths(missing, attempt));
     let path = vacant.find(|path| {
-        dirs::in_one_tree(target, client, path)
-            && !dirs::holds_unrelated_things(&path.parent().parent())
+        dirs::in_one_tree(target, client, path) && !dirs::is_catch_all_dir(&path.parent().parent())
     })?;
     let target = if dirs::in_one_tree(target, client, &library.path) {
         library.path.relative_to(&path.parent())

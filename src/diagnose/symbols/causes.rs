@@ -31,7 +31,7 @@ pub fn explain(sim: Simulation, unbound: &Unbound, finding: &mut Finding) {
 
     let loaded = exporters::loaded(sim, unbound.client);
     for path in exporters::exporting(sim, &loaded, symbol) {
-        let standing = Standing::LoadedWithSymbol;
+        let standing = FoundStatus::LoadedWithSymbol;
         finding.found.push(Found { path, standing });
     }
     finding.found.extend(exporters::other_builds(sim, unbound));
@@ -54,16 +54,16 @@ pub fn explain(sim: Simulation, unbound: &Unbound, finding: &mut Finding) {
         finding.causes.push(cause);
         finding.advice.push(advice);
     } else if expected.is_some_and(|node| graph.nodes[node].origin == Origin::Sdk) {
-        let cause = Cause::VersionSkew(VersionSkew::SystemLacksIt);
+        let cause = Cause::VersionSkew(VersionSkew::MissingFromSystem);
         finding.causes.push(cause);
-        finding.notes.push(Note::JudgedByStub);
+        finding.notes.push(Note::CheckedAgainstStub);
         finding.advice.push(Advice::AvoidNewerCalls);
     } else {
         let unloaded = exporters::unloaded(sim, unbound);
         if finding.found.is_empty() {
             let usable = exporters::usable(sim, &unloaded);
             for path in exporters::exporting(sim, &usable, symbol).take(MAX_LISTED) {
-                let standing = Standing::HasSymbol;
+                let standing = FoundStatus::HasSymbol;
                 finding.found.push(Found { path, standing });
             }
         }
@@ -94,7 +94,7 @@ fn missing_from_library(sim: Simulation, symbol: &Name, library: NodeId) -> (Cau
     } else if let Some(explanation) = only_for_other_arch(sim, node.file.as_slice(), symbol) {
         explanation
     } else if node.origin == Origin::Cache {
-        let cause = Cause::VersionSkew(VersionSkew::SystemLacksIt);
+        let cause = Cause::VersionSkew(VersionSkew::MissingFromSystem);
         (cause, Advice::AvoidNewerCalls)
     } else {
         wrong_build(&node.path)
@@ -130,7 +130,7 @@ fn missing_from_process(
         return abi_mismatch(similar);
     }
     framework_mismatch(symbol).unwrap_or((
-        Cause::VersionSkew(VersionSkew::NothingHasIt),
+        Cause::VersionSkew(VersionSkew::MissingEverywhere),
         Advice::MatchBuiltAgainst,
     ))
 }
@@ -168,15 +168,15 @@ fn other_cxx_library(
     // Only a name that shows its standard library can be mangled differently for another.
     near_match::library_of(symbol)?;
     let similar = exporters::similar_symbol(sim, libraries, symbol)?;
-    matches!(similar.differs, TwinDiffers::Library { .. }).then(|| abi_mismatch(similar))
+    matches!(similar.differs, ManglingDifference::Library { .. }).then(|| abi_mismatch(similar))
 }
 
 fn wrong_build(library: &Name) -> (Cause, Advice) {
-    let cause = Cause::VersionSkew(VersionSkew::LibraryLacksIt(library.clone()));
+    let cause = Cause::VersionSkew(VersionSkew::MissingFromLibrary(library.clone()));
     (cause, Advice::UseLinkedBuild(library.clone()))
 }
 
-fn abi_mismatch(similar: Twin) -> (Cause, Advice) {
+fn abi_mismatch(similar: SimilarSymbol) -> (Cause, Advice) {
     let advice = Advice::BuildToMatch {
         library: similar.library.clone(),
         differs: similar.differs,

@@ -52,7 +52,7 @@ pub fn other_builds(sim: Simulation, unbound: &Unbound) -> Vec<Found> {
         return Vec::new();
     };
     // The loader stopped at the first file of that name; a later rpath may lead to the right one.
-    let rpaths = (sim.loader).rpath_places(sim.graph, sim.process, unbound.client);
+    let rpaths = (sim.loader).rpath_dirs(sim.graph, sim.process, unbound.client);
     let dirs: Vec<Name> = rpaths.iter().filter_map(|dir| sim.real_dir(dir)).collect();
     let wanted = NeededLibrary {
         client: unbound.client,
@@ -144,7 +144,11 @@ pub fn for_other_arch(
 
 /// Returns the first export of `libraries` that is `symbol` in another ABI. Failing that, returns
 /// the first that is the same function with another signature.
-pub fn similar_symbol(sim: Simulation, libraries: &[LibrarySlice], symbol: &Name) -> Option<Twin> {
+pub fn similar_symbol(
+    sim: Simulation,
+    libraries: &[LibrarySlice],
+    symbol: &Name,
+) -> Option<SimilarSymbol> {
     let wanted = near_match::NearMatchQuery::new(symbol, sim.graph.context.format == Format::MachO);
     let mut first = None;
     for (file, image) in libraries {
@@ -152,13 +156,13 @@ pub fn similar_symbol(sim: Simulation, libraries: &[LibrarySlice], symbol: &Name
         let Some((found, differs)) = symbols.and_then(|symbols| symbols.near_match(&wanted)) else {
             continue;
         };
-        let similar = Twin {
+        let similar = SimilarSymbol {
             library: file.path.clone(),
             wanted: symbol.clone(),
             found,
             differs,
         };
-        if differs != TwinDiffers::Signature {
+        if differs != ManglingDifference::Signature {
             return Some(similar);
         }
         first.get_or_insert(similar);

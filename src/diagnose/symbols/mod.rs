@@ -31,7 +31,7 @@ pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<(&Unbound, SymbolProvider)>> = BTreeMap::new();
     let providers = ProviderFinder::new(sim);
     for unbound in &sim.graph.unbound {
-        if unbound.doubt != Some(Doubt::MissingLibrary)
+        if unbound.doubt != Some(Uncertainty::MissingLibrary)
             && !supplied[unbound.client]
             && !may_be_in_excluded_library(sim, unbound)
             && let Some(provider) = providers.find(unbound)
@@ -93,14 +93,14 @@ fn outline(sim: Simulation, group: &[&Unbound], issue: Issue) -> Finding {
 }
 
 /// The finding for imports that are assumed to come from something that cannot be inspected.
-fn assumed_finding(sim: Simulation, group: &[&Unbound], doubt: Doubt) -> Finding {
+fn assumed_finding(sim: Simulation, group: &[&Unbound], doubt: Uncertainty) -> Finding {
     let finding = outline(sim, group, Issue::SymbolsAssumed(doubt));
-    if doubt == Doubt::UnknownHost || sim.scope.is_audit() && !finding.is_unchecked() {
+    if doubt == Uncertainty::UnknownHost || sim.scope.is_audit() && !finding.is_unchecked() {
         return finding;
     }
     match likely_missing(sim, group) {
         Some(likely) => likely,
-        None if finding.is_unchecked() => finding.advising(Advice::NameHostOrPreload),
+        None if finding.is_unchecked() => finding.with_advice(Advice::NameHostOrPreload),
         None => finding,
     }
 }
@@ -108,28 +108,29 @@ fn assumed_finding(sim: Simulation, group: &[&Unbound], doubt: Doubt) -> Finding
 /// The finding for imports that have no known provider, but are not certain to be missing.
 fn unknown_finding(sim: Simulation, group: &[&Unbound]) -> Finding {
     let outline = outline(sim, group, Issue::SymbolsOfUnknownOrigin);
-    (left_to_others(sim, group[0], &outline))
+    (provided_elsewhere(sim, group[0], &outline))
         .or_else(|| likely_missing(sim, group))
-        .unwrap_or_else(|| outline.advising(Advice::NameHostOrPreload))
+        .unwrap_or_else(|| outline.with_advice(Advice::NameHostOrPreload))
 }
 
 fn likely_missing(sim: Simulation, group: &[&Unbound]) -> Option<Finding> {
     let (symbol, cause, advice) = causes::likely_missing(sim, group)?;
     let mut finding = outline(sim, group, Issue::SymbolsLikelyMissing);
     finding.symbols.sort_by_key(|other| *other != symbol);
-    Some(finding.because(cause).advising(advice))
+    Some(finding.because(cause).with_advice(advice))
 }
 
 /// Returns the finding that replaces `outline`, if the library for the symbol comes from elsewhere
 /// at run time, such as from another package. A symbol with no expected library may be in any that
-/// the client links, so every one of those that was found outside the tree must come from elsewhere.
-fn left_to_others(sim: Simulation, unbound: &Unbound, outline: &Finding) -> Option<Finding> {
+/// the client links, so every one of those that was found outside the tree must come from
+/// elsewhere.
+fn provided_elsewhere(sim: Simulation, unbound: &Unbound, outline: &Finding) -> Option<Finding> {
     let mut first = None;
     for edge in edges_for(sim, unbound) {
         if unbound.expected.is_none() && sim.loader.is_part_of_runtime(&edge.dependency.name) {
             continue;
         }
-        let left = sim.left_to_others(edge, outline);
+        let left = sim.provided_elsewhere(edge, outline);
         if left.is_none() && (edge.library()).is_some_and(|id| !sim.scope.holds(sim.path(id))) {
             return None;
         }
@@ -160,7 +161,7 @@ fn missing_finding(sim: Simulation, group: &[&Unbound], host: Option<&'static st
         Issue::SymbolsMissing(expected)
     };
     let mut finding = outline(sim, group, issue);
-    if let Some(left) = left_to_others(sim, first, &finding) {
+    if let Some(left) = provided_elsewhere(sim, first, &finding) {
         return left;
     }
     if !first.loader_message.is_empty() {

@@ -2,8 +2,8 @@
 //!
 //! A plug-in leaves symbols undefined on purpose, for its *host*: the program that opens it with
 //! `dlopen`. Unless the user names the host, its kind (Python, Node and so on) is guessed, and
-//! `package::hosts` lists its API. An *assumed library* is a system library that cannot be inspected
-//! from this machine. These providers are tried in order:
+//! `package::hosts` lists its API. An *assumed library* is a system library that cannot be
+//! inspected from this machine. These providers are tried in order:
 //!
 //! 1. The API of the host.
 //! 2. An assumed library.
@@ -37,7 +37,7 @@ pub enum SymbolProvider {
     /// This other file of the tree, which must be loaded first.
     Sibling(Name),
     /// Something that cannot be inspected.
-    Assumed(Doubt),
+    Assumed(Uncertainty),
 }
 
 impl SymbolProvider {
@@ -46,7 +46,7 @@ impl SymbolProvider {
         match self {
             Self::Nothing { .. } => 0,
             Self::Unknown => 1,
-            Self::Assumed(Doubt::OnlyHostIsLeft) => 2,
+            Self::Assumed(Uncertainty::OnlyHostCanDefine) => 2,
             Self::Sibling(_) => 3,
             Self::Assumed(_) => 4,
         }
@@ -81,7 +81,7 @@ impl<'a> ProviderFinder<'a> {
     pub fn find(&self, unbound: &Unbound) -> Option<SymbolProvider> {
         let (sim, symbol, doubt) = (self.sim, &unbound.symbol, unbound.doubt);
         // An import that names its library, or the executable, cannot come from anywhere else.
-        if unbound.expected.is_some() || doubt == Some(Doubt::UnknownExecutable) {
+        if unbound.expected.is_some() || doubt == Some(Uncertainty::UnknownExecutable) {
             return Some(doubt.map_or(
                 SymbolProvider::Nothing { host: None },
                 SymbolProvider::Assumed,
@@ -92,17 +92,18 @@ impl<'a> ProviderFinder<'a> {
         }
         let is_host_unknown = sim.graph.context.executable.is_none();
         Some(if is_host_unknown && self.is_in_host_api(symbol) {
-            SymbolProvider::Assumed(Doubt::UnknownHost)
-        } else if doubt == Some(Doubt::AssumedLibrary) && self.may_be_in_assumed_library(symbol)
+            SymbolProvider::Assumed(Uncertainty::UnknownHost)
+        } else if doubt == Some(Uncertainty::AssumedLibrary)
+            && self.may_be_in_assumed_library(symbol)
             || doubt.is_some() && self.is_known_macos_symbol(symbol)
         {
-            SymbolProvider::Assumed(Doubt::AssumedLibrary)
+            SymbolProvider::Assumed(Uncertainty::AssumedLibrary)
         } else if is_host_unknown && self.is_in_host_libraries(symbol) {
-            SymbolProvider::Assumed(Doubt::UnknownHost)
+            SymbolProvider::Assumed(Uncertainty::UnknownHost)
         } else if let Some(provider) = self.find_in_tree(unbound) {
             provider
         } else if is_host_unknown && self.is_in_libraries_of_host_in_tree(symbol) {
-            SymbolProvider::Assumed(Doubt::UnknownHost)
+            SymbolProvider::Assumed(Uncertainty::UnknownHost)
         } else if self.may_get_symbols_from_dependency(unbound.client) {
             SymbolProvider::Unknown
         } else {
@@ -135,7 +136,7 @@ impl<'a> ProviderFinder<'a> {
         let is_host =
             exporter.binary.kind() == Kind::Executable && graph.context.executable.is_none();
         Some(if is_host {
-            SymbolProvider::Assumed(Doubt::UnknownHost)
+            SymbolProvider::Assumed(Uncertainty::UnknownHost)
         } else if is_opened_itself || self.rules_out_linked_libraries(client) {
             SymbolProvider::Sibling(exporter.file.path.clone())
         } else if unbound.doubt.is_none() {
@@ -153,17 +154,17 @@ impl<'a> ProviderFinder<'a> {
         let Some(doubt) = unbound.doubt else {
             return SymbolProvider::Nothing { host: None };
         };
-        match self.host().filter(|host| host.is_listed_whole) {
+        match self.host().filter(|host| host.has_complete_symbol_list) {
             // Only on ELF is the host's API all there is. A macOS host has many system libraries
             // loaded, and a flat namespace lookup sees them all.
-            Some(host) if doubt == Doubt::UnknownHost && context.format == Format::Elf => {
+            Some(host) if doubt == Uncertainty::UnknownHost && context.format == Format::Elf => {
                 let host = Some(host.name);
                 SymbolProvider::Nothing { host }
             }
             None if context.executable.is_none()
                 && self.rules_out_linked_libraries(unbound.client) =>
             {
-                SymbolProvider::Assumed(Doubt::OnlyHostIsLeft)
+                SymbolProvider::Assumed(Uncertainty::OnlyHostCanDefine)
             }
             _ => SymbolProvider::Unknown,
         }
@@ -203,9 +204,10 @@ impl<'a> ProviderFinder<'a> {
     fn has_library_of(&self, host: &Host) -> bool {
         let graph = self.sim.graph;
         graph.files().any(|(id, node, _)| {
-            // A plug-in may be named like the library, as `liblua5.4-lpeg` is, but it imports the API.
+            // A plug-in may be named like the library, as `liblua5.4-lpeg` is, but it imports the
+            // API.
             let mut imports = graph.unbound.iter().filter(|one| one.client == id);
-            host.is_its_library(&node.path) && !imports.any(|one| host.is_marked_by(&one.symbol))
+            host.is_api_library(&node.path) && !imports.any(|one| host.is_marked_by(&one.symbol))
         })
     }
 
@@ -261,7 +263,7 @@ impl<'a> ProviderFinder<'a> {
         let (graph, loader) = (self.sim.graph, self.sim.loader);
         if graph.context.format == Format::MachO
             || !graph.damaged.is_empty()
-            || hosts::may_be_particular_to_libc(symbol)
+            || hosts::may_be_libc_specific(symbol)
         {
             return true;
         }
@@ -314,7 +316,7 @@ impl<'a> ProviderFinder<'a> {
                     || elf.version_needs.iter().any(|need| need.file == *name)
             });
         }
-        image.macho().is_none_or(|macho| macho.has_two_levels())
+        image.macho().is_none_or(|macho| macho.is_two_level())
             || edges.all(|edge| {
                 (edge.library()).is_some_and(|id| graph.nodes[id].origin != Origin::Disk)
             })
@@ -324,6 +326,6 @@ impl<'a> ProviderFinder<'a> {
 /// Whether an image is loaded by or under a `dlopen`, by which time the process may have opened any
 /// other file.
 fn is_loaded_through_dlopen(graph: &Graph, image: NodeId) -> bool {
-    (graph.route_to(image).into_iter())
+    (graph.load_chain(image).into_iter())
         .any(|node| graph.edges[graph.nodes[node].loaded_by].purpose == Purpose::Open)
 }

@@ -1,8 +1,8 @@
 //! Detects a loaded library that shadows a better copy of itself.
 //!
-//! When a library is missing a symbol or a symbol version, the right build may be further along
-//! the search path. No search rule is repeated here. The load is simulated again as if the suspect
-//! file did not exist, and if that load works, the suspect was shadowing the library that replaced it.
+//! When a library is missing a symbol or a symbol version, the right build may be further along the
+//! search path. No search rule is repeated here. The load is simulated again as if the suspect file
+//! did not exist, and if that load works, the suspect was shadowing the library that replaced it.
 
 use bstr::ByteSlice;
 
@@ -74,13 +74,13 @@ fn try_without(
         cause: Cause::Shadowed(Shadowed::Simulated {
             loaded: sim.path(suspect).clone(),
             hidden: shadowed.path.clone(),
-            chosen_by: graph.name_rule(&winner.rule),
+            chosen_by: graph.to_named_rule(&winner.rule),
         }),
         shadowed: Found {
             path: shadowed.path.clone(),
             standing: match shadowed.origin {
-                Origin::Assumed => Standing::HiddenAndAssumed,
-                _ => Standing::Hidden,
+                Origin::Assumed => FoundStatus::HiddenAndAssumed,
+                _ => FoundStatus::Hidden,
             },
         },
         advice: advice(sim, winner, &shadowed.path, works),
@@ -114,7 +114,7 @@ fn lost_link(
         },
         shadowed: Found {
             path,
-            standing: Standing::Hidden,
+            standing: FoundStatus::Hidden,
         },
         advice: vec![Advice::RestoreLink],
     })
@@ -141,6 +141,8 @@ fn advice(
         advice.extend(env_vars::preload(sim, shadowed, works));
     }
     let path = sim.real_dir(&dir).map(|dir| dir.join(winner.path.leaf()));
-    advice.push(Advice::SetAside(path.and_then(|path| sim.local(&path))));
+    advice.push(Advice::RenameShadowingLibrary(
+        path.and_then(|path| sim.local(&path)),
+    ));
     advice
 }

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use super::shadowing;
 use crate::diagnose::Simulation;
 use crate::loader::SymbolTable;
-use crate::model::elf::{MissingVersions, ObjectionKind, split_version};
+use crate::model::elf::{ImageProblemKind, MissingVersions, split_version};
 use crate::model::*;
 
 pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> Finding {
@@ -39,7 +39,7 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
             },
             sim.path(client),
         )
-        .needing(file)
+        .with_dependency(file)
         .because(Cause::IncompatibleVersion(
             IncompatibleVersion::SymbolVersion {
                 library: file.clone(),
@@ -50,7 +50,7 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
     if by_release.is_none() {
         finding.found.push(Found {
             path: library.clone(),
-            standing: Standing::LoadedWithoutVersions(missing),
+            standing: FoundStatus::LoadedWithoutVersions(missing),
         });
     }
     let mut suspects = Vec::new();
@@ -70,10 +70,10 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
 /// Whether every version that is required of the library named `file` is defined in this load.
 fn has_versions(graph: &Graph, file: &Name) -> bool {
     graph
-        .objections
+        .image_problems
         .iter()
         .all(|objection| match &objection.kind {
-            ObjectionKind::MissingVersions(missing) => missing.file != *file,
+            ImageProblemKind::MissingVersions(missing) => missing.file != *file,
             _ => true,
         })
 }

@@ -10,7 +10,8 @@ use crate::format::{is_all_zeros, until_nul};
 use crate::model::Unreadable;
 use crate::vfs::Source;
 
-/// The file ranges of the code and data, which no edit changes. Empty if there are no section headers.
+/// The file ranges of the code and data, which no edit changes. Empty if there are no section
+/// headers.
 pub fn code_and_data(source: &dyn Source) -> Vec<Range<u64>> {
     loaded_sections(source, |_| true)
 }
@@ -46,7 +47,8 @@ pub fn section_end(source: &dyn Source, name: &[u8]) -> Option<u64> {
     section.sh_offset.checked_add(section.sh_size)
 }
 
-/// Whether the file is truncated: its section headers, which a linker writes last, are past its end.
+/// Whether the file is truncated: its section headers, which a linker writes last, are past its
+/// end.
 pub fn is_truncated(source: &dyn Source) -> bool {
     let sections = Headers::read(source).and_then(|headers| headers.sections(source));
     matches!(sections, Err(Unreadable::Truncated(_)))

@@ -315,8 +315,8 @@ impl Names {
             .or_insert_with(|| new.clone());
     }
 
-    /// Applies the pending renames. `DT_VERNEED` records are renamed too, because ld.so fails if one
-    /// names a library that is not loaded.
+    /// Applies the pending renames. `DT_VERNEED` records are renamed too, because ld.so fails if
+    /// one names a library that is not loaded.
     fn store_renames(&mut self) -> Result<(), EditError> {
         let mut renames = std::mem::take(&mut self.renames);
         renames.retain(|old, new| old != new);
@@ -370,7 +370,8 @@ impl Names {
         let had_some = !entries.is_empty();
         change(&mut entries);
         match &mut entries[..] {
-            // Remove both tags, so that a DT_RPATH which DT_RUNPATH was hiding does not take effect.
+            // Remove both tags, so that a DT_RPATH which DT_RUNPATH was hiding does not take
+            // effect.
             [] if had_some => self
                 .dynamic
                 .entries

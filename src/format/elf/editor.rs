@@ -19,7 +19,7 @@ use crate::model::elf::{Misalignment, PAGE_SIZE, Segment};
 use crate::vfs::{Piece, Rewrite, Source};
 
 pub fn refused(reason: impl Into<String>) -> EditError {
-    EditError::Refused(reason.into())
+    EditError::Rejected(reason.into())
 }
 
 /// Serializes ELF structures in the file's class and byte order.
@@ -89,8 +89,8 @@ impl<'a> ElfEditor<'a> {
         })
     }
 
-    /// The largest page size that the file must support. Except on x86, a kernel may use pages of up
-    /// to 64 KiB.
+    /// The largest page size that the file must support. Except on x86, a kernel may use pages of
+    /// up to 64 KiB.
     pub fn page_size(&self) -> u64 {
         if matches!(self.headers.header.e_machine, EM_X86_64 | EM_386) {
             return PAGE_SIZE;

@@ -126,8 +126,8 @@ impl HashTable {
         }
     }
 
-    /// Whether `accept` is true for the index of any symbol that may be called `name`. `hash` is the
-    /// [`gnu_hash`] of `name`.
+    /// Whether `accept` is true for the index of any symbol that may be called `name`. `hash` is
+    /// the [`gnu_hash`] of `name`.
     pub fn any(&self, name: &[u8], hash: u32, mut accept: impl FnMut(usize) -> bool) -> bool {
         match self {
             Self::Absent => false,
@@ -197,8 +197,8 @@ fn sysv_chain(start: u32, next: &[u32]) -> impl Iterator<Item = usize> {
     indices.take_while(|&index| index != 0)
 }
 
-/// Reads `count` words of `width` bytes. Of an 8-byte word, which is always big-endian, only the low
-/// half is kept.
+/// Reads `count` words of `width` bytes. Of an 8-byte word, which is always big-endian, only the
+/// low half is kept.
 fn read_words(
     table: &mut TableReader,
     at: u64,

@@ -110,8 +110,8 @@ impl Headers {
         })
     }
 
-    /// Reads the headers to resolve addresses as the loader does. It maps whole pages, so a table may
-    /// extend past its segment's declared end, and into the next segment.
+    /// Reads the headers to resolve addresses as the loader does. It maps whole pages, so a table
+    /// may extend past its segment's declared end, and into the next segment.
     pub fn read_as_mapped(source: &dyn Source) -> Result<Self, Unreadable> {
         Ok(Self {
             mapped_len: Some(source.len()),
@@ -174,7 +174,8 @@ impl Headers {
         })
     }
 
-    /// Like [`Self::end_of`], but includes later segments that are contiguous in both file and memory.
+    /// Like [`Self::end_of`], but includes later segments that are contiguous in both file and
+    /// memory.
     fn end_with_neighbors(&self, load: &ProgramHeader) -> Option<u64> {
         let shift = |load: &ProgramHeader| load.p_vaddr.wrapping_sub(load.p_offset);
         let mut end = self.end_of(load)?;

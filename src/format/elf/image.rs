@@ -14,7 +14,8 @@ use crate::model::elf::{Elf, Flags, Segment};
 use crate::model::{Dependency, Detail, Image, Kind, Name, OtherKind, Unreadable};
 use crate::vfs::Source;
 
-/// Filter entries name a library whose symbols override this one's. An auxiliary one may be missing.
+/// Filter entries name a library whose symbols override this one's. An auxiliary one may be
+/// missing.
 const DT_AUXILIARY: u64 = 0x7fff_fffd;
 const DT_FILTER: u64 = 0x7fff_ffff;
 /// The tags of the entries that name a library to load.
@@ -53,8 +54,8 @@ pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
     ))
 }
 
-/// Whether this is a separate debug file. Such a file keeps the program headers of its original, but
-/// its code and dynamic section have become `SHT_NOBITS`.
+/// Whether this is a separate debug file. Such a file keeps the program headers of its original,
+/// but its code and dynamic section have become `SHT_NOBITS`.
 fn is_debug_file(source: &dyn Source, headers: &Headers) -> bool {
     let dynamic = headers.segment(PT_DYNAMIC);
     let Ok(sections) = headers.sections(source) else {

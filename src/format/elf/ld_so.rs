@@ -20,7 +20,8 @@ pub struct LdSo {
     /// The path of `ld.so.cache`.
     pub cache: Option<Name>,
     /// Whether it checks a segment's alignment against `p_align` instead of the page size.
-    /// Distributions backport the newer rule, so this comes from the error message, not the version.
+    /// Distributions backport the newer rule, so this comes from the error message, not the
+    /// version.
     pub checks_p_align: Option<bool>,
     /// Whether it was built with assertions. CentOS 7's was not.
     pub asserts: bool,

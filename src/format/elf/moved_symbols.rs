@@ -166,8 +166,8 @@ impl MovedRange {
         }
     }
 
-    /// Returns the moved symbol. If it spanned the whole table, as gold's `_DYNAMIC` does, or marked
-    /// the table's end, it still does so.
+    /// Returns the moved symbol. If it spanned the whole table, as gold's `_DYNAMIC` does, or
+    /// marked the table's end, it still does so.
     fn apply(&self, mut symbol: Sym) -> Sym {
         let (old_len, new_len) = (self.old.end - self.old.start, self.new.end - self.new.start);
         let inside = symbol.st_value - self.old.start;

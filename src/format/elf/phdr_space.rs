@@ -28,9 +28,9 @@ pub struct PhdrSpace {
 impl PhdrSpace {
     /// `None` if what follows the program headers cannot move.
     pub fn find(editor: &ElfEditor, dynamic: &Dynamic) -> Result<Option<Self>, Unreadable> {
-        // Try to leave space for a second header. patchelf 0.14 assumes that the first section is the
-        // one nearest the headers. Once that section has moved, patchelf writes its own new header
-        // over whatever follows them.
+        // Try to leave space for a second header. patchelf 0.14 assumes that the first section is
+        // the one nearest the headers. Once that section has moved, patchelf writes its own new
+        // header over whatever follows them.
         if editor.has_loaded_sections()
             && let Some(space) = Self::plan(editor, dynamic, 2)?
         {

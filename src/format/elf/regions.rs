@@ -174,8 +174,8 @@ fn next_start(regions: &[Region], after: u64) -> Option<u64> {
         .min()
 }
 
-/// The first offset in `needed` that belongs to no known region. Zeros directly before a known region
-/// count as padding.
+/// The first offset in `needed` that belongs to no known region. Zeros directly before a known
+/// region count as padding.
 fn first_unknown_byte(
     editor: &ElfEditor,
     known: &[Region],

@@ -82,8 +82,9 @@ pub fn uses(
     } else {
         3
     };
-    // For each table: the tags of its address and size, the words in an entry, the number of leading
-    // relative relocations (most of a large table, and without symbols), and the default use.
+    // For each table: the tags of its address and size, the words in an entry, the number of
+    // leading relative relocations (most of a large table, and without symbols), and the default
+    // use.
     let tables = [
         (
             DT_RELA,

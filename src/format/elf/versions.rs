@@ -1,4 +1,5 @@
-//! Reads the symbol version tables: required versions (`DT_VERNEED`) and defined ones (`DT_VERDEF`).
+//! Reads the symbol version tables: required versions (`DT_VERNEED`) and defined ones
+//! (`DT_VERDEF`).
 //!
 //! Both are linked lists. Like the loader, this module follows the links to the end, and ignores
 //! `DT_VERNEEDNUM` and `DT_VERDEFNUM`.

@@ -68,8 +68,8 @@ fn covers(whole: &LoggedError, part: &LoggedError) -> bool {
         && !contradicts(whole, part)
 }
 
-/// Whether the name `part` is absent or equal to `whole`. In a message that was cut off, it may also
-/// be the truncated beginning of `whole`, or its last components.
+/// Whether the name `part` is absent or equal to `whole`. In a message that was cut off, it may
+/// also be the truncated beginning of `whole`, or its last components.
 fn covers_name(whole: &Option<Name>, part: &Option<Name>, is_cut_off: bool) -> bool {
     let (Some(whole), Some(part)) = (whole, part) else {
         return part.is_none();
@@ -80,8 +80,8 @@ fn covers_name(whole: &Option<Name>, part: &Option<Name>, is_cut_off: bool) -> b
                 || (whole.strip_suffix(&**part)).is_some_and(|dir| dir.ends_with(b"/")))
 }
 
-/// Whether two messages give different reasons. Both are kept, so that their combined finding gets a
-/// cause from each.
+/// Whether two messages give different reasons. Both are kept, so that their combined finding gets
+/// a cause from each.
 fn contradicts(a: &LoggedError, b: &LoggedError) -> bool {
     let differ = |(a, b): (&Name, &Name)| !a.starts_with(b) && !b.starts_with(a);
     matches!(a.kind, LogKind::Library | LogKind::Malformed)
@@ -99,7 +99,7 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, may_grow: bool) {
     kept.opened = kept.opened.take().or(other.opened);
     kept.arch = kept.arch.or(other.arch);
     kept.import = kept.import.take().or(other.import);
-    if kept.meaning == super::Meaning::Other {
+    if kept.meaning == super::LoggedReason::Other {
         kept.meaning = other.meaning;
     }
     kept.paired_by_order &= other.paired_by_order;
@@ -108,8 +108,8 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, may_grow: bool) {
     }
     kept.reason = kept.reason.take().or(other.reason);
     if may_grow {
-        // Each run may search different temporary directories, so add only the files that were found,
-        // and rejected for a new reason.
+        // Each run may search different temporary directories, so add only the files that were
+        // found, and rejected for a new reason.
         let known: HashSet<Name> = kept
             .tried
             .iter()
@@ -122,7 +122,8 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, may_grow: bool) {
     }
 }
 
-/// Whether `short` could be `long` with its end lost. The text does not always show that it was cut.
+/// Whether `short` could be `long` with its end lost. The text does not always show that it was
+/// cut.
 fn is_abridged(short: &LoggedError, long: &LoggedError) -> bool {
     if short.cut_off {
         return !long.cut_off || size(short) < size(long);

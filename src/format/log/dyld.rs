@@ -149,8 +149,8 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
         .collect()
 }
 
-/// Parses the `PATH, MODE): ` that follows `dlopen(`, and returns the path and the rest of the text.
-/// `dlopen_preflight` has no mode.
+/// Parses the `PATH, MODE): ` that follows `dlopen(`, and returns the path and the rest of the
+/// text. `dlopen_preflight` has no mode.
 fn dlopen_call(value: &[u8]) -> Option<(Name, &[u8])> {
     let call = pattern!(r#"^([^\n"]+?)(?:, *(?:0x[[:xdigit:]]+|\d+))?\):[ \n]"#).captures(value)?;
     Some((Name::new(&call[1]), &value[call[0].len()..]))

@@ -79,7 +79,8 @@ fn without_boxes(text: &[u8]) -> Vec<u8> {
     const SIDE: &str = r"(?:\xe2\x94[\x82\x83]|\xe2\x95\x91)";
     let boxed = pattern!("^.*?", SIDE, " (.*) ", SIDE, " *$");
     let mut plain = Vec::with_capacity(text.len());
-    // If the previous line was in a box: its unused columns, and the length of its last word so far.
+    // If the previous line was in a box: its unused columns, and the length of its last word so
+    // far.
     let mut previous: Option<(usize, usize)> = None;
     for line in text.split_str("\n") {
         let Some(found) = boxed.captures(line) else {

@@ -1,8 +1,9 @@
 //! Parses the messages of glibc's loader.
 //!
 //! From `dlerror` they have the form `OBJECT: REASON`. At launch they have the form
-//! `PROGRAM: OCCASION: OBJECT: REASON`, where the occasion is "error while loading shared libraries"
-//! or "symbol lookup error". Each parser finds the fixed words, and reads the names backward from them.
+//! `PROGRAM: OCCASION: OBJECT: REASON`, where the occasion is "error while loading shared
+//! libraries" or "symbol lookup error". Each parser finds the fixed words, and reads the names
+//! backward from them.
 
 use bstr::ByteSlice;
 
@@ -36,7 +37,8 @@ phrases! {
     ]
 }
 
-/// Returns the regex for the reasons that identify the loader wherever they follow a library's name.
+/// Returns the regex for the reasons that identify the loader wherever they follow a library's
+/// name.
 fn known_reasons() -> String {
     regex_source! {
         r"cannot open shared object file(?:: (?:No such file or directory|Permission denied|Operation not permitted",
@@ -60,7 +62,8 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
         let error = LoggedError::glibc(LogKind::OrphanedVersionNeed);
         errors.push((found.start(), error));
     }
-    // Old releases ran out of TLS slots and named no file. People also leave the name out of a paste.
+    // Old releases ran out of TLS slots and named no file. People also leave the name out of a
+    // paste.
     let nameless = pattern! {
         "cannot load any more object with static TLS|(?m:^)", STATIC_TLS.bare()
     };
@@ -253,8 +256,8 @@ fn add_version_errors(text: &[u8], errors: &mut Vec<Located>) {
         let image = found
             .get(2)
             .and_then(|_| names::path_at(&text[whole.end()..]));
-        // At launch the library is preceded by the program. Otherwise it is preceded by a label such
-        // as "ImportError", or by the library that was opened.
+        // At launch the library is preceded by the program. Otherwise it is preceded by a label
+        // such as "ImportError", or by the library that was opened.
         let program = program(lead, ": ").filter(|name| {
             (name.contains(&b'/') || Some(name) == image.as_ref()) && !names::is_library(name)
         });

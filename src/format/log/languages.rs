@@ -7,7 +7,7 @@
 use bstr::ByteSlice;
 use regex::bytes::Captures;
 
-use super::{Located, LogKind, LoggedError, Meaning};
+use super::{Located, LogKind, LoggedError, LoggedReason};
 use crate::model::log::Import;
 use crate::model::{Name, Runtime};
 
@@ -27,7 +27,8 @@ const TRACEBACK_BYTES: usize = 4096;
 /// An error this close to a failed lookup is taken to be from the same call.
 const SAME_CALL_BYTES: usize = 256;
 
-/// Whether `spelling` is a form of `name`, as `/app/libgd.so.3`, `liblibgd` and `gd-3.dll` are of `gd`.
+/// Whether `spelling` is a form of `name`, as `/app/libgd.so.3`, `liblibgd` and `gd-3.dll` are of
+/// `gd`.
 fn is_spelling_of(spelling: Option<&Name>, name: &Name) -> bool {
     let affixes = pattern!(r"^(?:lib)*|(?:[.-](?:\d+|so|dylib|dll|jnilib))*$");
     let stem = |name: &Name| (affixes.replace_all(&name.leaf().to_ascii_lowercase(), b"")).to_vec();
@@ -106,7 +107,7 @@ fn merged_error(text: &[u8], name: Name, lookups: Vec<Located>) -> LoggedError {
         dependency: Some(opened.clone()),
         opened: Some(opened),
         tried: (lookups.into_iter().flat_map(|(_, error)| error.tried)).collect(),
-        meaning: Meaning::NotFound,
+        meaning: LoggedReason::NotFound,
         ..LoggedError::new(runtime, LogKind::Library)
     }
 }

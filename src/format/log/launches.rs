@@ -1,7 +1,7 @@
 //! Parses what shells, container runtimes and emulators print when the kernel cannot start a
 //! program: its ELF interpreter is missing, or its format or architecture is wrong.
 
-use super::{Located, LogKind, LoggedError, Meaning, names};
+use super::{Located, LogKind, LoggedError, LoggedReason, names};
 use crate::model::Name;
 
 phrases! {
@@ -22,7 +22,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     let mut errors = Vec::new();
     for found in pattern!(NIXOS_STUB).find_iter(text) {
         let mut error = no_interpreter(names::path_at(&text[found.end()..]), None);
-        error.meaning = Meaning::StubLoader;
+        error.meaning = LoggedReason::StubLoader;
         errors.push((found.start(), error));
     }
     let shells = pattern!(REQUIRED_FILE, r"|: (/\S+): bad (?:ELF )?", NO_INTERPRETER);

@@ -1,10 +1,11 @@
-//! Restores the line breaks that the loader printed: joins wrapped lines, and splits lines that were
-//! run together.
+//! Restores the line breaks that the loader printed: joins wrapped lines, and splits lines that
+//! were run together.
 //!
-//! A terminal wraps at a fixed width, in the middle of a word. [`unwrap`] first looks for line breaks
-//! that are certainly such wraps, for example because they split a known phrase or a path. That gives
-//! the *wrap widths*, and every line of such a width is then joined to the next. A mail program or a
-//! browser wraps between words instead, which shows when a line stops where no message can end.
+//! A terminal wraps at a fixed width, in the middle of a word. [`unwrap`] first looks for line
+//! breaks that are certainly such wraps, for example because they split a known phrase or a path.
+//! That gives the *wrap widths*, and every line of such a width is then joined to the next. A mail
+//! program or a browser wraps between words instead, which shows when a line stops where no message
+//! can end.
 //!
 //! The *body* of a line is the line without its log prefix (see `prefix`).
 
@@ -149,7 +150,8 @@ impl<'a> Page<'a> {
         if names::is_file(left) && next.starts_with(b": ") {
             return true;
         }
-        // After a complete library name, only a version number or the message's punctuation follows.
+        // After a complete library name, only a version number or the message's punctuation
+        // follows.
         if names::is_library(left) {
             return pattern!(r"^(?:\.\d|\d+[:.]\D|[,')]| \((?:0x|built|which))").is_match(next);
         }
@@ -179,8 +181,8 @@ impl<'a> Page<'a> {
             && (left.ends_with(b"/") || next.contains_str(": ") || self.looks_wrapped(at))
     }
 
-    /// Whether the layout suggests a wrap before line `at`: two lines of equal width, a line between
-    /// two fields of a dyld message, or a usual terminal width.
+    /// Whether the layout suggests a wrap before line `at`: two lines of equal width, a line
+    /// between two fields of a dyld message, or a usual terminal width.
     fn looks_wrapped(&self, at: usize) -> bool {
         let (next, width) = (self.bodies[at], self.widths[at - 1]);
         let field = pattern!(
@@ -275,7 +277,8 @@ fn is_inside_tried_list(line: &[u8], next: &[u8]) -> bool {
         || entry.trim_ascii_end().ends_with(b"),") && next.starts_with(b"'")
 }
 
-/// Splits lines that were run together with their log prefixes, by ending a line before each prefix.
+/// Splits lines that were run together with their log prefixes, by ending a line before each
+/// prefix.
 pub fn unflatten(text: &[u8]) -> Vec<u8> {
     let mut divided = Vec::with_capacity(text.len());
     for line in text.lines_with_terminator() {

@@ -3,8 +3,8 @@
 use bstr::ByteSlice;
 
 use super::reasons::{LIST_FOLLOWS, NO_RPATHS};
-use crate::model::log::{LogKind, LoggedError, Meaning};
-use crate::model::{Code, Name, Stated};
+use crate::model::log::{LogKind, LoggedError, LoggedReason};
+use crate::model::{Code, LoggedRejection, Name};
 
 /// Keywords in a reason, and the cause that they indicate. The first matching row is used.
 const CAUSES: &[(&[&str], Code)] = &[
@@ -119,12 +119,12 @@ const CAUSES: &[(&[&str], Code)] = &[
 /// Fills in the fields of `error` that depend on the wording of its reasons.
 pub fn interpret(error: &mut LoggedError) {
     error.meaning = match error.reason.as_deref() {
-        Some(reason) if NO_RPATHS.is(reason) => Meaning::NoRpaths,
-        Some(b"unknown") => Meaning::WeakLibraryAbsent,
+        Some(reason) if NO_RPATHS.is(reason) => LoggedReason::NoRpaths,
+        Some(b"unknown") => LoggedReason::WeakLibraryAbsent,
         Some(reason) if reason.starts_with_str(LIST_FOLLOWS.bare().text()) => {
-            Meaning::ListOfRefusals
+            LoggedReason::ListOfRejections
         }
-        Some(reason) if reason.starts_with(b"cannot open") => Meaning::NotFound,
+        Some(reason) if reason.starts_with(b"cannot open") => LoggedReason::NotFound,
         _ => error.meaning,
     };
     for attempt in error.tried.iter().filter(|attempt| !attempt.is_absent()) {
@@ -147,7 +147,7 @@ pub fn interpret(error: &mut LoggedError) {
 }
 
 /// Returns the cause that `reason` indicates for rejecting `file`, with the details in the reason.
-fn classify(file: Option<&Name>, reason: &Name) -> Option<(Code, Stated)> {
+fn classify(file: Option<&Name>, reason: &Name) -> Option<(Code, LoggedRejection)> {
     // A reason may repeat the path, which could contain a keyword by chance.
     let words = file.map_or_else(|| reason.to_vec(), |file| reason.replace(file, ""));
     let &(_, code) = CAUSES
@@ -163,7 +163,7 @@ fn classify(file: Option<&Name>, reason: &Name) -> Option<(Code, Stated)> {
     };
     Some((
         code,
-        Stated {
+        LoggedRejection {
             file: file.cloned(),
             have,
             need: quoted_after(&reason, "need "),

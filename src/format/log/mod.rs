@@ -39,7 +39,7 @@ use std::ops::ControlFlow;
 use foldhash::HashSet;
 
 use crate::model::Unreadable;
-use crate::model::log::{LogKind, LoggedAttempt, LoggedError, Meaning};
+use crate::model::log::{LogKind, LoggedAttempt, LoggedError, LoggedReason};
 
 /// How many message fingerprints are remembered. A forgotten message is merely parsed again.
 const MAX_FINGERPRINTS: usize = 100_000;
@@ -90,8 +90,8 @@ fn read_text(
         languages::add_imports(&text, &mut found);
         let is_report = report.annotate(&text, &mut found);
         let is_trace = trace::add_errors(&text, &mut found);
-        // In these three cases a line's meaning depends on lines that its fingerprint leaves out, so
-        // a later line with the same fingerprint cannot be skipped.
+        // In these three cases a line's meaning depends on lines that its fingerprint leaves out,
+        // so a later line with the same fingerprint cannot be skipped.
         if !(was_wrapped || is_report || is_trace) {
             if known.len() > MAX_FINGERPRINTS {
                 known.clear();

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::{Located, LogKind, LoggedAttempt, LoggedError, Meaning, names};
+use super::{Located, LogKind, LoggedAttempt, LoggedError, LoggedReason, names};
 use crate::model::{Name, Runtime};
 
 phrases! {
@@ -59,7 +59,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
                 ..musl(LogKind::Symbol)
             },
             (_, Some(reason)) => LoggedError {
-                meaning: Meaning::OtherMachine,
+                meaning: LoggedReason::OtherMachine,
                 ..load_error(file, Name::new(reason.as_bytes()), None)
             },
             _ => LoggedError {
@@ -76,8 +76,8 @@ fn musl(kind: LogKind) -> LoggedError {
     LoggedError::new(Runtime::Musl, kind)
 }
 
-/// Builds the error for a library that failed to load. Without a `client`, `name` is the argument of
-/// `dlopen`.
+/// Builds the error for a library that failed to load. Without a `client`, `name` is the argument
+/// of `dlopen`.
 fn load_error(name: Name, reason: Name, client: Option<Name>) -> LoggedError {
     let is_absent = reason.starts_with_str("No ") || reason.starts_with_str("Not a");
     let mut tried = Vec::new();
@@ -90,9 +90,9 @@ fn load_error(name: Name, reason: Name, client: Option<Name>) -> LoggedError {
     }
     LoggedError {
         meaning: if is_absent {
-            Meaning::NotFound
+            LoggedReason::NotFound
         } else {
-            Meaning::Other
+            LoggedReason::Other
         },
         tried,
         opened: client.is_none().then(|| name.clone()),

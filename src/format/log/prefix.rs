@@ -1,7 +1,7 @@
 //! Detects the prefix that a log puts on each line, such as a timestamp or a container's name.
 //!
-//! No format is built in. The prefix is whatever neighboring lines start with, where any two numbers
-//! count as equal.
+//! No format is built in. The prefix is whatever neighboring lines start with, where any two
+//! numbers count as equal.
 
 use bstr::ByteSlice;
 
@@ -36,8 +36,8 @@ fn common_len(a: &[u8], b: &[u8]) -> (usize, usize) {
     (i, j)
 }
 
-/// Returns the length of the prefix that `line` shares with `other`. A prefix ends with a separator,
-/// never inside a word.
+/// Returns the length of the prefix that `line` shares with `other`. A prefix ends with a
+/// separator, never inside a word.
 fn shared(other: &[u8], line: &[u8]) -> usize {
     let common = &line[..common_len(other, line).1];
     let ends = common

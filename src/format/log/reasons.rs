@@ -111,8 +111,8 @@ fn read_tried<'a>(list: &'a [u8], error: &mut LoggedError) -> &'a [u8] {
         let why = &entry[quote + 3..];
         let end = closing_parenthesis(why);
         let reason = Name::new(end.map_or_else(|| names::statement(why), |end| &why[..end]));
-        // A truncated reason may still identify the problem, but a truncated "no such file" would be
-        // mistaken for a rejection.
+        // A truncated reason may still identify the problem, but a truncated "no such file" would
+        // be mistaken for a rejection.
         if end.is_some() || reason.len() > "no such file".len() {
             error.tried.push(LoggedAttempt {
                 path: Name::new(&entry[..quote]),
@@ -149,7 +149,8 @@ fn closing_parenthesis(why: &[u8]) -> Option<usize> {
 /// Returns the process's architecture, from `(have 'x86_64', need 'arm64e' or 'arm64')`.
 fn needed_arch(reason: &[u8]) -> Option<Arch> {
     let needed = pattern!(r"architecture \(have .*?, need ['(](\w+)['\)]").captures(reason)?;
-    // dyld names the best slice that the process could load, and for an ordinary arm64 process that is arm64e.
+    // dyld names the best slice that the process could load, and for an ordinary arm64 process that
+    // is arm64e.
     needed[1].to_str().ok()?.parse().ok().map(Arch::family)
 }
 

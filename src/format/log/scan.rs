@@ -1,9 +1,9 @@
 //! Finds the passages of a log that may contain an error, without parsing the rest.
 //!
 //! The input is read in blocks and searched for the parsers' markers (see `phrases`) with one
-//! vectorized search. A *passage* is a run of marked lines that are close together, with a few lines
-//! of context. Each message in it gets a *fingerprint*, so that the caller can skip a passage that
-//! only repeats earlier messages.
+//! vectorized search. A *passage* is a run of marked lines that are close together, with a few
+//! lines of context. Each message in it gets a *fingerprint*, so that the caller can skip a passage
+//! that only repeats earlier messages.
 
 use std::io::{self, Read};
 use std::ops::{ControlFlow, Range};

@@ -21,7 +21,7 @@ pub fn without_restricted(slot: u32, blob: &[u8]) -> Result<Vec<u8>, EditError> 
     } else {
         filter_der(&blob[8..])
     };
-    let kept = kept.ok_or_else(|| EditError::Refused("its entitlements are damaged".into()))?;
+    let kept = kept.ok_or_else(|| EditError::Rejected("its entitlements are damaged".into()))?;
     Ok([&blob[..4], &be_words(&[8 + kept.len() as u32]), &kept].concat())
 }
 

@@ -102,7 +102,7 @@ pub fn interpret(commands: &LoadCommands, slice: Range<u64>) -> Result<Image, Un
         rpaths,
         content_start,
     } = builder;
-    macho.header_room = content_start.saturating_sub(commands.bytes.len() as u64);
+    macho.header_padding = content_start.saturating_sub(commands.bytes.len() as u64);
     if macho.builds.is_empty() {
         let version = if arch.is_arm64() {
             Version::new(11, 0)
@@ -279,7 +279,7 @@ impl ImageBuilder {
 
     /// Records why dyld would reject the image. Only the first reason is kept.
     fn defect(&mut self, reason: String) {
-        self.macho.command_defect.get_or_insert(reason);
+        self.macho.load_command_error.get_or_insert(reason);
     }
 
     fn string(&mut self, index: usize, command: LoadCommand) -> Name {

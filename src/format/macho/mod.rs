@@ -51,7 +51,7 @@ pub(super) fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
         let flaw = first_flaw(source, &binary)?;
         let first = Arc::get_mut(&mut binary.images[0]).expect("it is not shared yet");
         if let Detail::MachO(macho) = &mut first.detail {
-            macho.flaw_of_certified_file = flaw;
+            macho.strict_error = flaw;
         }
     }
     Ok(binary)
@@ -68,7 +68,7 @@ fn read_slices(source: &dyn Source) -> Result<Binary, Unreadable> {
     Ok(Binary {
         images: images.collect::<Result<_, _>>()?,
         universal: true,
-        table_defect: table.defect(),
+        fat_header_error: table.defect(),
     })
 }
 

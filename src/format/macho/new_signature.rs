@@ -209,8 +209,8 @@ fn content_end(editor: &SliceEditor, macho: &MachO, linkedit: &Segment) -> Resul
 }
 
 impl SignatureInfo {
-    /// Builds a code directory for the first `limit` bytes of `code`. If `page_shift` is 0, they are
-    /// hashed as a single page.
+    /// Builds a code directory for the first `limit` bytes of `code`. If `page_shift` is 0, they
+    /// are hashed as a single page.
     fn directory(&self, code: &dyn Source, limit: u64, page_shift: u8) -> io::Result<Vec<u8>> {
         let page_size = if page_shift == 0 {
             limit.max(1)
@@ -269,8 +269,8 @@ impl SignatureInfo {
         Ok(())
     }
 
-    /// Binds the signature to a bundle, as `codesign --sign -` would. An existing identifier is kept,
-    /// unless it is the linker's, which is only a file name.
+    /// Binds the signature to a bundle, as `codesign --sign -` would. An existing identifier is
+    /// kept, unless it is the linker's, which is only a file name.
     fn seal(&mut self, sealing: &Sealing) {
         if self.flags & Signature::LINKER_SIGNED != 0 {
             self.identifier = Name::new(until_nul(&sealing.identifier));
@@ -335,7 +335,8 @@ impl SignatureInfo {
         if !identifier.is_empty() {
             self.identifier = Name::new(identifier);
         }
-        // A bundle's Info.plist and CodeResources are not available here, so their hashes are copied.
+        // A bundle's Info.plist and CodeResources are not available here, so their hashes are
+        // copied.
         let (hashes, hash_size) = (word(field::HASH_OFFSET)? as usize, HASH_SIZE as usize);
         for slot in [CSSLOT_INFOSLOT, CSSLOT_RESOURCEDIR] {
             if let Some(start) = hashes.checked_sub(slot as usize * hash_size)
@@ -370,7 +371,7 @@ impl SignatureInfo {
 }
 
 fn unsignable(why: &str) -> EditError {
-    EditError::Refused(format!(
+    EditError::Rejected(format!(
         "a code signature must be at the end of the file, but {why}"
     ))
 }
@@ -379,5 +380,5 @@ fn unsignable(why: &str) -> EditError {
 pub fn to_u32(value: u64) -> Result<u32, EditError> {
     value
         .try_into()
-        .map_err(|_| EditError::Refused("a code signature would make it larger than 4 GiB".into()))
+        .map_err(|_| EditError::Rejected("a code signature would make it larger than 4 GiB".into()))
 }

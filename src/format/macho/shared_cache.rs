@@ -64,8 +64,8 @@ impl Header {
         Ok(Self(bytes))
     }
 
-    /// Reads the table of `unit`-byte entries whose offset and count are at `field`. It is empty if the
-    /// header is too old to have that field.
+    /// Reads the table of `unit`-byte entries whose offset and count are at `field`. It is empty if
+    /// the header is too old to have that field.
     fn table(
         &self,
         file: &dyn Source,
@@ -84,8 +84,8 @@ impl Header {
 }
 
 impl SharedCache {
-    /// `open` opens the cache's path with a suffix appended: empty for the main file, and for example
-    /// `.01` for a subcache.
+    /// `open` opens the cache's path with a suffix appended: empty for the main file, and for
+    /// example `.01` for a subcache.
     pub fn read(open: impl Fn(&[u8]) -> io::Result<Arc<dyn Source>>) -> Result<Self, Unreadable> {
         let main = open(b"")?;
         let header = Header::read(&*main)?;
@@ -215,7 +215,8 @@ impl SharedCache {
         let Some(linkedit) = macho.segments.iter().find(|s| s.name == "__LINKEDIT") else {
             return Ok(MachOSymbols::default());
         };
-        // The trie's offset is relative to whichever file holds __LINKEDIT, so convert it to an address.
+        // The trie's offset is relative to whichever file holds __LINKEDIT, so convert it to an
+        // address.
         let address = linkedit
             .address
             .wrapping_add(trie.start)

@@ -157,7 +157,7 @@ pub fn make_ad_hoc(
     let reserved = editor.local_range(&layout.range);
     let spare = (reserved.end - reserved.start).checked_sub(packed.len());
     packed.push(zeros(spare.ok_or_else(|| {
-        EditError::Refused("its code signature has no space for the change".into())
+        EditError::Rejected("its code signature has no space for the change".into())
     })?));
     editor.replace(reserved, packed.slice(0..packed.len()));
     Ok(())

@@ -19,7 +19,7 @@ use sha2::{Digest, Sha256, Sha384};
 use super::{constraints, slice_range};
 use crate::format::property_list::{self, PropertyList};
 use crate::format::until_nul;
-use crate::model::macho::{Signature, SignatureFault};
+use crate::model::macho::{Signature, SignatureProblem};
 use crate::model::{Image, Name, Unreadable};
 use crate::vfs::Source;
 
@@ -308,8 +308,8 @@ impl CodeDirectory {
         }
     }
 
-    /// Checks the first `count` pages, and returns the offsets in the slice of those whose hashes do
-    /// not match. The hashes are in `signature`, and the slice is at `slice_start` in `code`.
+    /// Checks the first `count` pages, and returns the offsets in the slice of those whose hashes
+    /// do not match. The hashes are in `signature`, and the slice is at `slice_start` in `code`.
     pub fn stale_pages(
         &self,
         signature: &dyn Source,
@@ -340,8 +340,8 @@ impl CodeDirectory {
     }
 }
 
-/// Describes the signature at `reserved` in `slice`. Damage is recorded in the result, and is not an
-/// error.
+/// Describes the signature at `reserved` in `slice`. Damage is recorded in the result, and is not
+/// an error.
 ///
 /// Only the pages that hold the first `header_size` bytes are verified, since edits change those.
 pub fn read(
@@ -352,7 +352,7 @@ pub fn read(
 ) -> Result<Signature, Unreadable> {
     match describe(source, slice, reserved, header_size) {
         Err(Unreadable::Damaged(why)) => Ok(Signature {
-            fault: Some(SignatureFault::Damaged(why)),
+            fault: Some(SignatureProblem::Damaged(why)),
             ..Signature::default()
         }),
         described => described,
@@ -390,7 +390,7 @@ fn describe(
         constraints: (layout.blobs.iter())
             .filter_map(|(slot, _)| constraints::in_slot(*slot))
             .collect(),
-        fault: (!stale.is_empty()).then_some(SignatureFault::StaleHeader),
+        fault: (!stale.is_empty()).then_some(SignatureProblem::StaleHeader),
     })
 }
 

@@ -13,12 +13,12 @@ use super::signature::{EMBEDDED_SLOTS, SignatureLayout};
 use super::{constraints, slice_range};
 use crate::format::is_all_zeros;
 use crate::model::macho::MachO;
-use crate::model::{Binary, CodeFlaw, Image, Kind, Unreadable};
+use crate::model::{Binary, Image, Kind, StrictError, Unreadable};
 use crate::vfs::Source;
 
 /// Returns the first rule that the file breaks. An unreadable signature is skipped, because the
 /// image already records that damage.
-pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<CodeFlaw>, Unreadable> {
+pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<StrictError>, Unreadable> {
     if let Some(table) = FatHeader::read(source)?
         && let Some(flaw) = flaw_in_layout(source, &table)?
     {
@@ -28,45 +28,48 @@ pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<CodeFla
     for image in &binary.images {
         let Some(macho) = image.macho() else { continue };
         let Some(signature) = &macho.signature else {
-            return Ok(Some(CodeFlaw::UnsignedSlice(image.arch)));
+            return Ok(Some(StrictError::UnsignedSlice(image.arch)));
         };
         if expected_size(source, image, macho)? != Some(image.size) {
-            return Ok(Some(CodeFlaw::DataAfterLinkEdit(image.arch)));
+            return Ok(Some(StrictError::DataAfterLinkEdit(image.arch)));
         }
         let Some(layout) = layout_of(source, image)? else {
             continue;
         };
         if !blobs_match(source, &layout)? {
-            return Ok(Some(CodeFlaw::StaleBlob(image.arch)));
+            return Ok(Some(StrictError::StaleBlob(image.arch)));
         }
         if needs_missing_team(source, image, &layout)? {
-            return Ok(Some(CodeFlaw::NeedsTeam(image.arch)));
+            return Ok(Some(StrictError::NeedsTeam(image.arch)));
         }
         teams.push(&signature.team);
     }
     // `SecStaticCode::handleOtherArchitectures`
     let differ = teams.iter().any(|team| *team != teams[0]);
-    Ok(differ.then_some(CodeFlaw::TeamsDiffer))
+    Ok(differ.then_some(StrictError::TeamsDiffer))
 }
 
 /// Checks the gaps between slices, as `Universal::Universal` does. The padding before the first
 /// slice may have any size.
-fn flaw_in_layout(source: &dyn Source, table: &FatHeader) -> Result<Option<CodeFlaw>, Unreadable> {
+fn flaw_in_layout(
+    source: &dyn Source,
+    table: &FatHeader,
+) -> Result<Option<StrictError>, Unreadable> {
     if table.wide {
-        return Ok(Some(CodeFlaw::WideTable));
+        return Ok(Some(StrictError::Fat64Header));
     }
     let mut end = table.end();
     for (position, (_, slice)) in table.in_file_order().into_iter().enumerate() {
         let gap = slice.range.start.checked_sub(end);
         if !gap.is_some_and(|gap| position == 0 || slice.allows_gap(gap)) {
-            return Ok(Some(CodeFlaw::GapBefore(slice.arch)));
+            return Ok(Some(StrictError::GapBefore(slice.arch)));
         }
         if !is_all_zeros(source, end..slice.range.start)? {
-            return Ok(Some(CodeFlaw::DataBefore(slice.arch)));
+            return Ok(Some(StrictError::DataBefore(slice.arch)));
         }
         end = slice.range.end;
     }
-    Ok((end != source.len()).then_some(CodeFlaw::DataAfterSlices))
+    Ok((end != source.len()).then_some(StrictError::DataAfterSlices))
 }
 
 /// Returns the offset at which the slice should end, as in `MachO::validateStructure`: the end of
@@ -121,12 +124,12 @@ fn blobs_match(source: &dyn Source, layout: &SignatureLayout) -> Result<bool, Un
 pub fn unmet_constraint(
     source: &dyn Source,
     binary: &Binary,
-) -> Result<Option<CodeFlaw>, Unreadable> {
+) -> Result<Option<StrictError>, Unreadable> {
     for image in &binary.images {
         if let Some(layout) = layout_of(source, image)?
             && needs_missing_team(source, image, &layout)?
         {
-            return Ok(Some(CodeFlaw::NeedsTeam(image.arch)));
+            return Ok(Some(StrictError::NeedsTeam(image.arch)));
         }
     }
     Ok(None)

@@ -157,7 +157,8 @@ impl MachOSymbols {
         self.export_from(trie::lookup(&self.trie, name), name)
     }
 
-    /// Like [`Self::export`], but faster for a sorted series of names. Use one cursor for each image.
+    /// Like [`Self::export`], but faster for a sorted series of names. Use one cursor for each
+    /// image.
     pub fn next_export<'a>(
         &'a self,
         cursor: &mut Cursor<'a>,

@@ -54,8 +54,8 @@ fn shared_length(a: &[u8], b: &[u8]) -> usize {
     whole + bytes.take_while(|(a, b)| a == b).count()
 }
 
-/// Follows `name` from `node`, and returns its payload. `passed` is called with the remaining length
-/// of the name and each node that any name with the same prefix would also reach.
+/// Follows `name` from `node`, and returns its payload. `passed` is called with the remaining
+/// length of the name and each node that any name with the same prefix would also reach.
 fn descend<'a>(
     trie: &'a [u8],
     mut node: &'a [u8],
@@ -63,8 +63,9 @@ fn descend<'a>(
     mut passed: impl FnMut(usize, &'a [u8]),
 ) -> Option<&'a [u8]> {
     let mut took_empty_label = false;
-    // ld64 may put a name, and the longer names that begin with it, below an edge with an empty label.
-    // In a valid trie at least every second edge consumes part of the name, which bounds the loop.
+    // ld64 may put a name, and the longer names that begin with it, below an edge with an empty
+    // label. In a valid trie at least every second edge consumes part of the name, which bounds the
+    // loop.
     for _ in 0..2 * name.len() + 2 {
         let size = read_uleb128(&mut node)?;
         let payload = node.split_off(..usize::try_from(size).ok()?)?;

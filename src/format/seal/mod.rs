@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use super::macho::CodeHash;
 use super::property_list;
-use crate::model::{Name, Unreadable, Weakness};
+use crate::model::{Name, ObsoleteSeal, Unreadable};
 use crate::vfs::Source;
 
 /// An app of 100,000 files has a seal of some 30 MB.
@@ -60,8 +60,8 @@ impl SealedContent {
         digest::<Sha256>(source).map(Self::Sha256)
     }
 
-    /// Nested code that must match one of `hashes`, the cdhashes of all its slices. `hashes` must not
-    /// be empty.
+    /// Nested code that must match one of `hashes`, the cdhashes of all its slices. `hashes` must
+    /// not be empty.
     pub fn code(hashes: &[CodeHash]) -> Self {
         let clauses: Vec<String> = hashes.iter().map(clause).collect();
         Self::Code {
@@ -122,10 +122,11 @@ impl Seal {
         code.map(|(name, _)| name)
     }
 
-    /// Why strict validation rejects this seal as obsolete in a bundle with this layout, if it does.
-    pub fn weakness(&self, layout: ResourceLayout) -> Option<Weakness> {
+    /// Why strict validation rejects this seal as obsolete in a bundle with this layout, if it
+    /// does.
+    pub fn weakness(&self, layout: ResourceLayout) -> Option<ObsoleteSeal> {
         if self.is_legacy {
-            Some(Weakness::FirstVersion)
+            Some(ObsoleteSeal::FirstVersion)
         } else {
             self.rules.weakness(layout)
         }

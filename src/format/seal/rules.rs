@@ -9,7 +9,7 @@ use plist::{Dictionary, Value};
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
 use super::damaged;
-use crate::model::{Unreadable, Weakness};
+use crate::model::{ObsoleteSeal, Unreadable};
 
 /// codesign writes thirteen.
 const MAX_RULES: usize = 256;
@@ -84,14 +84,15 @@ impl ResourceRules {
         }
     }
 
-    /// Why these rules are too weak for strict validation, as in `SecStaticCode::hasWeakResourceRules`.
-    /// Only codesign's default patterns, compared as text, may omit files.
-    pub(super) fn weakness(&self, layout: ResourceLayout) -> Option<Weakness> {
+    /// Why these rules are too weak for strict validation, as in
+    /// `SecStaticCode::hasWeakResourceRules`. Only codesign's default patterns, compared as text,
+    /// may omit files.
+    pub(super) fn weakness(&self, layout: ResourceLayout) -> Option<ObsoleteSeal> {
         let allowed: Vec<_> = Self::standard(layout).omissions().collect();
         match self.omissions().find(|pattern| !allowed.contains(pattern)) {
-            Some(pattern) => Some(Weakness::Omits(pattern.into())),
+            Some(pattern) => Some(ObsoleteSeal::Omits(pattern.into())),
             None if self.covers_all => None,
-            None => Some(Weakness::NoRuleForAll),
+            None => Some(ObsoleteSeal::NoRuleForAll),
         }
     }
 

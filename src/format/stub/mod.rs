@@ -1,5 +1,5 @@
-//! Parses text-based stubs (`.tbd`), in which an Apple SDK lists the install names and exports of the
-//! system libraries.
+//! Parses text-based stubs (`.tbd`), in which an Apple SDK lists the install names and exports of
+//! the system libraries.
 //!
 //! Versions 1 to 4 are YAML with a document for each library, and version 5 is JSON. The first
 //! library in a file is the main one, and the others are libraries that it re-exports.

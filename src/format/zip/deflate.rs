@@ -17,8 +17,8 @@ const CHUNKS_AT_ONCE: usize = 16;
 /// How far back deflate can refer, and so the size of each chunk's dictionary.
 const WINDOW: usize = 32 << 10;
 const BATCH: usize = CHUNK * CHUNKS_AT_ONCE;
-/// Compression takes most of `bundle`'s time. On machine code, level 7 saves 1% of the size and takes
-/// over twice as long, and level 9 saves 4% and takes four times as long.
+/// Compression takes most of `bundle`'s time. On machine code, level 7 saves 1% of the size and
+/// takes over twice as long, and level 9 saves 4% and takes four times as long.
 const LEVEL: u32 = 5;
 
 /// A streaming compressor for one zip member.

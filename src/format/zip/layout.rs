@@ -1,7 +1,7 @@
 //! Writes the headers and central directory of a zip file, as specified in PKWARE's APPNOTE.
 //!
-//! The `zip` crate's writer is not used because it must copy each member's data, whereas a `Rewrite`
-//! can refer to it.
+//! The `zip` crate's writer is not used because it must copy each member's data, whereas a
+//! `Rewrite` can refer to it.
 
 use super::ZipMember;
 use crate::vfs::{Piece, Rewrite};
@@ -77,7 +77,8 @@ pub fn lay_out(members: &[ZipMember]) -> Rewrite {
 }
 
 /// Returns the fields that a local header and a central directory entry have in common, and the
-/// Zip64 extra field. `offset`, the position of the local header, is given for the central directory.
+/// Zip64 extra field. `offset`, the position of the local header, is given for the central
+/// directory.
 fn shared_fields(member: &ZipMember, offset: Option<u64>) -> (Vec<u8>, Vec<u8>) {
     let (size, stored_size) = (member.data.size, member.data.stored.len());
     let is_large = size.max(stored_size) >= IN_ZIP64;

@@ -2,8 +2,8 @@
 //!
 //! A Mach-O import says where dyld must look: in one dependency, in the image itself, in the
 //! executable, or in every image. Imports are checked in two passes. The first drops the ones that
-//! are found by a direct lookup, and its result is cached across loads. The second follows re-exports
-//! and searches other images for the few that remain.
+//! are found by a direct lookup, and its result is cached across loads. The second follows
+//! re-exports and searches other images for the few that remain.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -18,12 +18,13 @@ use crate::format::Symbols;
 use crate::format::macho::{self, Cursor, Export, ImportSource, MachOImport};
 use crate::loader::Machine;
 use crate::model::{
-    Coverage, Doubt, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Unreadable,
+    Coverage, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Uncertainty,
+    Unreadable,
 };
 
 /// `Ok` if the symbol was found. `Err(None)` if it is certainly missing, and `Err(Some(_))` if
 /// something that cannot be inspected might define it.
-type LookupResult = Result<(), Option<Doubt>>;
+type LookupResult = Result<(), Option<Uncertainty>>;
 
 type SymbolsResult = Result<Arc<Symbols>, Unreadable>;
 
@@ -129,7 +130,7 @@ impl Binder<'_> {
                 ImportSource::Itself => (self.find_in(client, name), Some(nodes[client].loaded_by)),
                 ImportSource::Executable => match self.graph.context.executable {
                     Some(main) => (self.find_in(main, name), Some(nodes[main].loaded_by)),
-                    None => (Err(Some(Doubt::UnknownExecutable)), None),
+                    None => (Err(Some(Uncertainty::UnknownExecutable)), None),
                 },
                 ImportSource::Flat | ImportSource::WeakDefinition => {
                     (self.find_flat(client, import), None)
@@ -154,8 +155,8 @@ impl Binder<'_> {
         Ok(())
     }
 
-    /// The indexes of the non-weak imports that a direct lookup does not find. The result depends only
-    /// on the client and its direct dependencies, so all the loads of an audit share it.
+    /// The indexes of the non-weak imports that a direct lookup does not find. The result depends
+    /// only on the client and its direct dependencies, so all the loads of an audit share it.
     fn first_pass<'s>(&'s self, client: NodeId, symbols: &'s macho::MachOSymbols) -> Arc<[usize]> {
         let edges = self.graph.edges_of(client);
         let mut key = vec![self.identity(Some(client))];
@@ -229,7 +230,7 @@ impl Binder<'_> {
             Some(node) => self.find_in(node, name),
             // R39: an import that is not weak still fails when its weak library is absent.
             None if !edge.is_fatal() => Err(None),
-            None => Err(Some(Doubt::MissingLibrary)),
+            None => Err(Some(Uncertainty::MissingLibrary)),
         }
     }
 
@@ -244,7 +245,7 @@ impl Binder<'_> {
                     return Ok(());
                 }
                 if stub.is_partial {
-                    doubt.get_or_insert(Doubt::AssumedLibrary);
+                    doubt.get_or_insert(Uncertainty::AssumedLibrary);
                 }
                 continue;
             }
@@ -255,8 +256,8 @@ impl Binder<'_> {
             }
             let Some(symbols) = self.symbols(node) else {
                 doubt.get_or_insert(match self.graph.nodes[node].origin {
-                    Origin::Assumed => Doubt::AssumedLibrary,
-                    _ => Doubt::MissingLibrary,
+                    Origin::Assumed => Uncertainty::AssumedLibrary,
+                    _ => Uncertainty::MissingLibrary,
                 });
                 continue;
             };
@@ -273,7 +274,7 @@ impl Binder<'_> {
                 };
                 match edge.resolved {
                     Some(next) if seen.insert((next, name)) => pending.push((next, name)),
-                    None if edge.is_fatal() => doubt = doubt.or(Some(Doubt::MissingLibrary)),
+                    None if edge.is_fatal() => doubt = doubt.or(Some(Uncertainty::MissingLibrary)),
                     _ => {}
                 }
             }
@@ -304,24 +305,25 @@ impl Binder<'_> {
             .first_failed_load
             .is_some_and(|images| import.lazy || images <= visible_images)
         {
-            Err(Some(Doubt::MissingLibrary))
+            Err(Some(Uncertainty::MissingLibrary))
         } else {
             Err(self.flat_doubt(client, import))
         }
     }
 
     /// What might define a symbol that no loaded image has, given that no library failed to load.
-    fn flat_doubt(&self, client: NodeId, import: MachOImport) -> Option<Doubt> {
+    fn flat_doubt(&self, client: NodeId, import: MachOImport) -> Option<Uncertainty> {
         // In a two-level namespace, the linker records the library of each symbol that it finds. So
         // a flat import is one that it did not find in any library.
         let was_not_linked = import.provider == ImportSource::Flat
-            && (self.dyld.macho(client)).is_some_and(|macho| macho.has_two_levels());
+            && (self.dyld.macho(client)).is_some_and(|macho| macho.is_two_level());
         if self.has_unseen_libraries && !was_not_linked {
-            Some(Doubt::AssumedLibrary)
+            Some(Uncertainty::AssumedLibrary)
         } else if self.graph.context.executable.is_none() {
-            Some(Doubt::UnknownHost)
+            Some(Uncertainty::UnknownHost)
         } else {
-            self.has_unseen_libraries.then_some(Doubt::UnlinkedLibrary)
+            self.has_unseen_libraries
+                .then_some(Uncertainty::UnlinkedLibrary)
         }
     }
 

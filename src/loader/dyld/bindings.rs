@@ -52,8 +52,8 @@ fn exporters(machine: &Machine, graph: &Graph, symbol: &Name) -> Vec<NodeId> {
     exporting.map(|(id, _, _)| id).collect()
 }
 
-/// Searches the library that `import` names, and what it re-exports, for one of `exporters`. If there
-/// is none, the import is attributed to the first system library in that search.
+/// Searches the library that `import` names, and what it re-exports, for one of `exporters`. If
+/// there is none, the import is attributed to the first system library in that search.
 fn bound_to(
     graph: &Graph,
     client: NodeId,

@@ -13,9 +13,10 @@ use memchr::memmem::FinderRev;
 use super::environment::*;
 use super::walk::{DyldState, LoadOptions};
 use crate::model::macho::Platform;
-use crate::model::{Absences, Kind, Name, NodeId, Outcome, Purpose, Rule};
+use crate::model::{Kind, MissingPaths, Name, NodeId, Outcome, Purpose, Rule};
 
-/// From macOS 13, parts of the system are on a separate volume, the OS cryptex, which is mounted here.
+/// From macOS 13, parts of the system are on a separate volume, the OS cryptex, which is mounted
+/// here.
 pub const CRYPTEX: &[u8] = b"/System/Volumes/Preboot/Cryptexes/OS";
 const IOS_SUPPORT: &[u8] = b"/System/iOSSupport";
 
@@ -27,7 +28,7 @@ pub struct Candidate {
     /// Why dyld does not try the path at all, if it does not.
     pub skipped: Option<Outcome>,
     /// The candidates just before this one that are known to be absent. See `long_rpaths.rs`.
-    pub after: Option<Box<Absences>>,
+    pub after: Option<Box<MissingPaths>>,
 }
 
 /// R7: for a framework path such as `/a/N.framework/Versions/A/N`, the part from `N.framework` on.
@@ -186,7 +187,7 @@ impl<'a, T> PathGenerator<'a, T> {
     fn default_fallbacks(&self, is_framework: bool) -> Vec<Name> {
         let dyld = self.dyld;
         let [local, system] = default_dirs(is_framework);
-        let in_home = if is_framework {
+        let in_sealed_dir = if is_framework {
             "Library/Frameworks"
         } else {
             "lib"
@@ -210,7 +211,7 @@ impl<'a, T> PathGenerator<'a, T> {
             return vec![local.into(), system.into()];
         }
         let home = dyld.process.variable("HOME");
-        let mut dirs = Vec::from_iter(home.map(|home| home.join(in_home)));
+        let mut dirs = Vec::from_iter(home.map(|home| home.join(in_sealed_dir)));
         dirs.push(local.into());
         if is_framework {
             dirs.push("/Network/Library/Frameworks".into());
@@ -385,7 +386,8 @@ impl<'a, T> PathGenerator<'a, T> {
             std::iter::successors(self.options.client, |&id| dyld.states[id].next_with_rpaths);
         for owner in chain {
             let node = &dyld.graph.nodes[owner];
-            // R44: dyld4 puts the image that a launch or a `dlopen` starts from into the chain twice.
+            // R44: dyld4 puts the image that a launch or a `dlopen` starts from into the chain
+            // twice.
             let starts_load = matches!(
                 dyld.graph.edges[node.loaded_by].purpose,
                 Purpose::Launch | Purpose::Open

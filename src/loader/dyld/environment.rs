@@ -1,11 +1,11 @@
-//! The environment variables that change dyld's search. They come from the process's environment and
-//! from the executable's `LC_DYLD_ENVIRONMENT` commands (R10-R13).
+//! The environment variables that change dyld's search. They come from the process's environment
+//! and from the executable's `LC_DYLD_ENVIRONMENT` commands (R10-R13).
 
 use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use super::policy::{Policy, Security};
-use crate::model::{LossReason, LostEntry, Name, Process};
+use crate::model::{IgnoreReason, IgnoredEntry, Name, Process};
 
 pub const LIBRARY_PATH: &str = "DYLD_LIBRARY_PATH";
 pub const FRAMEWORK_PATH: &str = "DYLD_FRAMEWORK_PATH";
@@ -38,7 +38,7 @@ const TOKENS: [&str; 3] = ["@executable_path", "@loader_path", "@rpath"];
 pub struct PathOverrides {
     lists: HashMap<&'static str, Vec<Name>>,
     /// The entries that dyld silently ignores.
-    pub lost: Vec<LostEntry>,
+    pub lost: Vec<IgnoredEntry>,
 }
 
 impl PathOverrides {
@@ -86,7 +86,7 @@ impl PathOverrides {
                 .filter(|entry| has_unknown_token(entry))
                 .cloned()
                 .collect();
-            variables.record_lost(name, unknown, LossReason::UnknownToken);
+            variables.record_lost(name, unknown, IgnoreReason::UnknownToken);
         }
         variables
     }
@@ -107,7 +107,7 @@ impl PathOverrides {
         for entry in entries(value) {
             let tokens = [&b"@executable_path/"[..], b"@loader_path/"];
             if security.no_at_paths && entry.starts_with(b"@") {
-                self.record_lost(variable, [entry], LossReason::Forbidden);
+                self.record_lost(variable, [entry], IgnoreReason::Forbidden);
             } else if let Some(rest) = tokens.iter().find_map(|token| entry.strip_prefix(*token)) {
                 let dir = &executable[..executable.len() - executable.leaf().len()];
                 list.push(Name::concat(&[dir, rest]));
@@ -116,7 +116,7 @@ impl PathOverrides {
                 // dyld's bug replaces the list so far with the executable's path.
                 list = vec![executable.clone()];
                 let lost = unexpanded.drain(..).chain([entry]);
-                self.record_lost(variable, lost, LossReason::MixedList);
+                self.record_lost(variable, lost, IgnoreReason::MixedList);
             } else {
                 list.push(entry);
             }
@@ -132,10 +132,10 @@ impl PathOverrides {
         &mut self,
         variable: &'static str,
         entries: impl IntoIterator<Item = Name>,
-        reason: LossReason,
+        reason: IgnoreReason,
     ) {
         let entries = entries.into_iter().filter(|entry| !entry.is_empty());
-        self.lost.extend(entries.map(|entry| LostEntry {
+        self.lost.extend(entries.map(|entry| IgnoredEntry {
             variable,
             entry,
             reason,

@@ -1,9 +1,9 @@
 //! An optimization that skips the dependencies of libraries in the shared cache.
 //!
-//! A real process loads some 600 cached libraries, with twenty times as many links among them. If no
-//! file overrides a cached library or anything that it loads, that part of the graph is the same in
-//! every process. Such a library is *folded*: its node gets no edges, and the set of libraries below
-//! it is computed once per machine.
+//! A real process loads some 600 cached libraries, with twenty times as many links among them. If
+//! no file overrides a cached library or anything that it loads, that part of the graph is the same
+//! in every process. Such a library is *folded*: its node gets no edges, and the set of libraries
+//! below it is computed once per machine.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
@@ -37,8 +37,8 @@ pub enum LookupScope {
     WeakDefiners,
 }
 
-/// Everything that determines whether a file overrides a cached library. Loads with equal keys share
-/// their [`FoldingMemos`].
+/// Everything that determines whether a file overrides a cached library. Loads with equal keys
+/// share their [`FoldingMemos`].
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct FoldingKey {
     version: Version,
@@ -149,8 +149,8 @@ impl DyldState<'_> {
         })
     }
 
-    /// The memos for this process. `None` if nothing may be folded, because overrides could depend on
-    /// the load order or on the client.
+    /// The memos for this process. `None` if nothing may be folded, because overrides could depend
+    /// on the load order or on the client.
     pub fn folding_memos(&self) -> Option<Arc<FoldingMemos>> {
         // R46: dyld2 compares every candidate with the images that are loaded.
         if self.cache.is_none() || self.process.without_file.is_some() || self.policy.is_dyld2() {
@@ -172,7 +172,8 @@ impl DyldState<'_> {
         Some(self.machine.dyld.folding.get(&key, Arc::default))
     }
 
-    /// R31: whether the search for a cached library finds anything else before it finds the library.
+    /// R31: whether the search for a cached library finds anything else before it finds the
+    /// library.
     fn may_be_overridden(&self, name: &Name) -> bool {
         let handler = &mut |candidate: Candidate| {
             if self.on_disk(&candidate.path).err() != Some(Outcome::Absent) {

@@ -3,9 +3,9 @@
 use super::walk::DyldState;
 use super::{message, validate};
 use crate::model::macho::Platform;
-use crate::model::{Edge, Graph, Halt, HaltReason, Kind, NodeId, Origin, Purpose};
+use crate::model::{Edge, FatalError, FatalErrorKind, Graph, Kind, NodeId, Origin, Purpose};
 
-pub fn find(dyld: &DyldState) -> Vec<Halt> {
+pub fn find(dyld: &DyldState) -> Vec<FatalError> {
     let (graph, policy) = (&dyld.graph, dyld.policy);
     if policy.is_dyld2() {
         return Vec::new();
@@ -18,24 +18,24 @@ pub fn find(dyld: &DyldState) -> Vec<Halt> {
             continue;
         }
         if macho.has_second_uuid {
-            halts.push(halt(graph, id, HaltReason::SecondUuid));
+            halts.push(halt(graph, id, FatalErrorKind::SecondUuid));
         }
         let is_executable = graph.context.executable == Some(id);
         let has_entry = macho.main_commands + macho.thread_commands > 0;
         if is_executable && !has_entry && dyld.platform != Platform::DRIVERKIT {
-            halts.push(halt(graph, id, HaltReason::NoEntryPoint));
+            halts.push(halt(graph, id, FatalErrorKind::NoEntryPoint));
         }
     }
     if let Some(main) = graph.context.executable
         && is_libsystem_missing(graph, dyld.states[main].visible_images)
     {
-        halts.push(halt(graph, main, HaltReason::NoSystemLibrary));
+        halts.push(halt(graph, main, FatalErrorKind::NoSystemLibrary));
     }
     halts
 }
 
-fn halt(graph: &Graph, image: NodeId, reason: HaltReason) -> Halt {
-    Halt {
+fn halt(graph: &Graph, image: NodeId, reason: FatalErrorKind) -> FatalError {
+    FatalError {
         image,
         reason,
         loader_message: message::halt(graph, image, reason),

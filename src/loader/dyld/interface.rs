@@ -70,7 +70,7 @@ impl Loader for Dyld {
         if let Some(rest) = path.after("@loader_path") {
             Anchor::OwnDir(rest)
         } else if let Some(rest) = path.after("@executable_path") {
-            Anchor::ExecutablesDir(rest)
+            Anchor::ExecutableDir(rest)
         } else if path.is_under("@rpath") {
             Anchor::Rpaths
         } else if path.is_absolute() {
@@ -83,7 +83,7 @@ impl Loader for Dyld {
     fn expand(&self, graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name> {
         Some(match self.anchor(entry) {
             Anchor::OwnDir(rest) => Name::concat(&[&graph.nodes[owner].dir, rest]),
-            Anchor::ExecutablesDir(rest) => from_executable(&graph.executable()?.dir, rest),
+            Anchor::ExecutableDir(rest) => from_executable(&graph.executable()?.dir, rest),
             _ => entry.clone(),
         })
     }
@@ -92,7 +92,7 @@ impl Loader for Dyld {
         name.strip_prefix(b"@rpath/")
     }
 
-    fn searched_name(&self, tail: &[u8]) -> Name {
+    fn rpath_name_for(&self, tail: &[u8]) -> Name {
         Name::concat(&[b"@rpath/", tail])
     }
 
@@ -130,7 +130,7 @@ impl Loader for Dyld {
         policy::is_system(path)
     }
 
-    fn runs_here(&self, _: &Binary) -> bool {
+    fn runs_natively(&self, _: &Binary) -> bool {
         cfg!(target_os = "macos")
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::model::Name;
-use crate::model::log::{LogKind, LoggedError, Meaning};
+use crate::model::log::{LogKind, LoggedError, LoggedReason};
 
 pub fn message(error: &LoggedError) -> Option<String> {
     let from = prefixed("\n  Referenced from: ", error.image.as_ref());
@@ -48,7 +48,7 @@ fn reason(error: &LoggedError) -> Option<String> {
         return error.reason.as_ref().map(Name::to_string);
     }
     let tried = error.tried.iter();
-    if error.meaning == Meaning::ListOfRefusals
+    if error.meaning == LoggedReason::ListOfRejections
         && let Some(reason) = &error.reason
     {
         let found = tried.map(|file| format!("\n\t{}: {}", file.path, file.reason));

@@ -30,8 +30,8 @@ pub fn system_home(version: Version, tail: &[u8]) -> Option<SystemHome> {
     })
 }
 
-/// R28: whether current dyld rejects a duplicate `LC_RPATH` in this image, which depends on its SDK.
-/// `None` for ELF.
+/// R28: whether current dyld rejects a duplicate `LC_RPATH` in this image, which depends on its
+/// SDK. `None` for ELF.
 pub fn rejects_duplicate_rpath(image: &Image) -> Option<bool> {
     let sdk = image.macho()?.build().sdk;
     Some(sdk >= Policy::FIRST_TO_REJECT_DUPLICATES || sdk == Version::default())
@@ -54,7 +54,8 @@ pub fn is_in_cryptex(path: &Name) -> bool {
     path.starts_with(CRYPTEX)
 }
 
-/// The fallback directory that dyld no longer searches for `client` because of its SDK, and that SDK.
+/// The fallback directory that dyld no longer searches for `client` because of its SDK, and that
+/// SDK.
 pub fn dropped_fallback(graph: &Graph, client: NodeId, name: &Name) -> Option<(Name, Version)> {
     let client = graph.nodes.get(client)?.image.as_ref()?.macho()?;
     if Policy(graph.context.version).has_default_fallbacks(client) {

@@ -6,7 +6,7 @@ use super::policy::{Policy, loadable_archs};
 use super::{minimum_macos, platforms};
 use crate::model::macho::Platform;
 use crate::model::{
-    Arch, Attempt, Edge, Graph, HaltReason, Kind, LoaderMessage, NodeId, OtherKind, Outcome,
+    Arch, Attempt, Edge, FatalErrorKind, Graph, Kind, LoaderMessage, NodeId, OtherKind, Outcome,
     Purpose, Rule, Unbound, Unreadable,
 };
 
@@ -97,12 +97,12 @@ pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> St
     style.prefix(graph.nodes[missing.client].loaded_by) + &body
 }
 
-pub fn halt(graph: &Graph, image: NodeId, reason: HaltReason) -> String {
+pub fn halt(graph: &Graph, image: NodeId, reason: FatalErrorKind) -> String {
     MessageStyle::new(graph).prefix(graph.nodes[image].loaded_by)
         + match reason {
-            HaltReason::SecondUuid => "multiple LC_UUID load commands",
-            HaltReason::NoEntryPoint => "main executable has no entry point",
-            HaltReason::NoSystemLibrary => "libdyld.dylib not found",
+            FatalErrorKind::SecondUuid => "multiple LC_UUID load commands",
+            FatalErrorKind::NoEntryPoint => "main executable has no entry point",
+            FatalErrorKind::NoSystemLibrary => "libdyld.dylib not found",
         }
 }
 
@@ -123,7 +123,7 @@ fn common_reason(outcome: &Outcome) -> String {
     match outcome {
         Outcome::Malformed(reason) => reason.clone(),
         Outcome::DuplicateRpath(rpath) => format!("duplicate LC_RPATH '{rpath}'"),
-        Outcome::RelativeRefused => "relative path not allowed in hardened program".into(),
+        Outcome::RelativePathRejected => "relative path not allowed in hardened program".into(),
         Outcome::Protected => "cannot override a protected system dylib".into(),
         Outcome::NotAFile => "not a file".into(),
         Outcome::WrongPlatform(platform) => format!("wrong platform ({platform})"),
@@ -137,8 +137,8 @@ impl<'a> MessageStyle<'a> {
         Self { graph, policy }
     }
 
-    /// The start of a message about `edge`, which belongs to the last `dlopen` before it, or else to
-    /// the launch.
+    /// The start of a message about `edge`, which belongs to the last `dlopen` before it, or else
+    /// to the launch.
     fn prefix(&self, edge: usize) -> String {
         let opened = self.graph.edges[..=edge]
             .iter()
@@ -315,9 +315,9 @@ impl<'a> MessageStyle<'a> {
                         "Incompatible library version: {} requires version {} or later, \
                          but {} provides version {}",
                         client.unwrap_or_default(),
-                        edge.dependency.compatibility_version.in_full(),
+                        edge.dependency.compatibility_version.to_full_string(),
                         path.leaf(),
-                        have.in_full(),
+                        have.to_full_string(),
                     );
                 }
                 Outcome::Absent | Outcome::BrokenLink { .. } | Outcome::Outside(_) => continue,
@@ -339,7 +339,7 @@ impl<'a> MessageStyle<'a> {
                         self.graph.context.platform.unwrap_or(Platform::MACOS)
                     )
                 }
-                Outcome::RelativeRefused => {
+                Outcome::RelativePathRejected => {
                     "file system relative paths not allowed in hardened programs".into()
                 }
                 Outcome::Unsigned | Outcome::ForeignTeam(_) => {

@@ -1,5 +1,5 @@
-//! The rules that depend on the macOS version, on an image's SDK, or on how the executable is signed,
-//! and the choice of a slice for a process.
+//! The rules that depend on the macOS version, on an image's SDK, or on how the executable is
+//! signed, and the choice of a slice for a process.
 
 use std::sync::Arc;
 
@@ -65,8 +65,8 @@ impl Policy {
         !self.is_dyld2() && !self.since(26, 0)
     }
 
-    /// R27: the outcome for a library whose compatibility version is too low. Only dyld2 checks that,
-    /// and from macOS 10.14 only for old libraries.
+    /// R27: the outcome for a library whose compatibility version is too low. Only dyld2 checks
+    /// that, and from macOS 10.14 only for old libraries.
     pub(super) fn version_rejection(self, library: &MachO, link: &Dependency) -> Option<Outcome> {
         let compares = self.is_dyld2()
             && (!self.since(10, 14) || library.build().min_os < Version::new(10, 14));
@@ -125,8 +125,8 @@ fn macos_sdk(image: &MachO) -> Version {
     }
 }
 
-/// The SDK version that the checks of R28 use. dyld converts versions to years, and for version 0 the
-/// conversion underflows to the far future.
+/// The SDK version that the checks of R28 use. dyld converts versions to years, and for version 0
+/// the conversion underflows to the far future.
 pub(super) fn effective_sdk(image: &MachO) -> Version {
     let build = image.build();
     if build.source == BuildSource::BuildVersion && build.sdk == Version::default() {
@@ -164,7 +164,8 @@ pub(super) fn slice_for(
             FileType::ElfForLinux,
         )));
     }
-    // The kernel, which picks the executable's slice, does not prefer arm64e or x86_64h as dyld does.
+    // The kernel, which picks the executable's slice, does not prefer arm64e or x86_64h as dyld
+    // does.
     let exact = (purpose == Purpose::Launch).then_some(arch);
     let mut archs = exact.into_iter().chain(loadable_archs(arch));
     let image = archs.find_map(|arch| binary.images.iter().find(|image| image.arch == arch));

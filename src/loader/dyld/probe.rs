@@ -1,5 +1,5 @@
-//! Tests one candidate path: whether it is already loaded, is in the shared cache, or is a file that
-//! the process can use (R6, R24-R31, R37).
+//! Tests one candidate path: whether it is already loaded, is in the shared cache, or is a file
+//! that the process can use (R6, R24-R31, R37).
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use super::candidates::Candidate;
 use super::policy::{is_system, slice_for};
 use super::walk::{DyldState, LoadOptions};
 use super::{system_libraries, validate};
-use crate::model::macho::SignatureFault;
+use crate::model::macho::SignatureProblem;
 use crate::model::{Binary, FileRef, Image, Name, NodeId, Outcome, Purpose, Rule};
 use crate::vfs::Case;
 
@@ -43,8 +43,8 @@ impl FoundLibrary {
 }
 
 impl DyldState<'_> {
-    /// Tests a candidate for the load path `name`. On success, also returns whether the file matched
-    /// only because case was ignored.
+    /// Tests a candidate for the load path `name`. On success, also returns whether the file
+    /// matched only because case was ignored.
     pub fn probe(
         &self,
         options: &LoadOptions,
@@ -59,7 +59,7 @@ impl DyldState<'_> {
             return Ok((FoundLibrary::Loaded(node), false));
         }
         if self.security.no_variables.is_some() && !path.is_absolute() && !path.starts_with(b"@") {
-            return Err(Outcome::RelativeRefused);
+            return Err(Outcome::RelativePathRejected);
         }
         let cached = self.cached_name_of(candidate);
         // R31: from macOS 13, dyld takes a cached library without looking at the disk, unless an
@@ -97,8 +97,8 @@ impl DyldState<'_> {
         self.cached_name(&candidate.path)
     }
 
-    /// R30: the install name of the system library at `path`, according to the shared cache. Without
-    /// a cache, the SDK or the built-in list is used.
+    /// R30: the install name of the system library at `path`, according to the shared cache.
+    /// Without a cache, the SDK or the built-in list is used.
     pub fn cached_name(&self, path: &Name) -> Option<Name> {
         match &self.cache {
             Some(cache) => cache
@@ -111,8 +111,9 @@ impl DyldState<'_> {
         }
     }
 
-    /// Without a cache, a load command that names a file in a system directory is assumed to be right.
-    /// A path that the search has built is not, or every missing library would be found in /usr/lib.
+    /// Without a cache, a load command that names a file in a system directory is assumed to be
+    /// right. A path that the search has built is not, or every missing library would be found in
+    /// /usr/lib.
     fn may_assume(&self, candidate: &Candidate) -> bool {
         let path = &candidate.path;
         self.cache.is_none()
@@ -152,7 +153,7 @@ impl DyldState<'_> {
         if self.process.without_file.as_ref() == Some(&file.path) {
             return Err(Outcome::Absent);
         }
-        if self.process.is_beyond_confines(&file.path) && !is_system(&file.path) {
+        if self.process.is_absent_on_clean_machine(&file.path) && !is_system(&file.path) {
             return Err(Outcome::Outside(file.path));
         }
         Ok((file, found.miscased))
@@ -193,12 +194,12 @@ impl DyldState<'_> {
         slice_for(self.policy, purpose, binary, arch, self.platform)
     }
 
-    /// R28, R29, R37: why dyld rejects a slice of the right kind, because of its headers or its code
-    /// signature. A stale page hash is not a reason: the kernel notices it only when the page is
-    /// touched, and then kills the process.
+    /// R28, R29, R37: why dyld rejects a slice of the right kind, because of its headers or its
+    /// code signature. A stale page hash is not a reason: the kernel notices it only when the page
+    /// is touched, and then kills the process.
     pub fn rejection(&self, file: &FileRef, binary: &Binary, image: &Image) -> Option<Outcome> {
         if self.policy.validates_slice_table()
-            && let Some(defect) = &binary.table_defect
+            && let Some(defect) = &binary.fat_header_error
         {
             return Some(Outcome::Malformed(defect.clone()));
         }
@@ -207,7 +208,7 @@ impl DyldState<'_> {
         }
         let signature = image.macho()?.signature.as_ref();
         if image.arch.is_arm64()
-            && signature.is_none_or(|s| matches!(s.fault, Some(SignatureFault::Damaged(_))))
+            && signature.is_none_or(|s| matches!(s.fault, Some(SignatureProblem::Damaged(_))))
         {
             return Some(Outcome::Unsigned);
         }

@@ -1,9 +1,9 @@
-//! Reads a macOS SDK's text stubs (`.tbd` files), which describe the system libraries when the target
-//! has no shared cache.
+//! Reads a macOS SDK's text stubs (`.tbd` files), which describe the system libraries when the
+//! target has no shared cache.
 //!
-//! A stub lists a library's install name, its exported symbols and the libraries that it re-exports.
-//! Some symbols are *directives* such as `$ld$hide$…`, which say that a symbol exists only in certain
-//! macOS versions, or was once in another library.
+//! A stub lists a library's install name, its exported symbols and the libraries that it
+//! re-exports. Some symbols are *directives* such as `$ld$hide$…`, which say that a symbol exists
+//! only in certain macOS versions, or was once in another library.
 
 use std::sync::{Arc, OnceLock};
 
@@ -220,7 +220,8 @@ struct StubSymbols<'a> {
     listed: Vec<&'a str>,
     /// The symbols that do not exist in this version.
     hidden: HashSet<&'a str>,
-    /// In this version, these symbols are still in another library, which the client does not reach.
+    /// In this version, these symbols are still in another library, which the client does not
+    /// reach.
     elsewhere: HashSet<&'a str>,
 }
 

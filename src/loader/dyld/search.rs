@@ -1,5 +1,5 @@
-//! The search for one load path, as in dyld's `getLoader`: first among the loaded images, and then at
-//! each candidate path in turn (R5, R8, R15, R30, R46).
+//! The search for one load path, as in dyld's `getLoader`: first among the loaded images, and then
+//! at each candidate path in turn (R5, R8, R15, R30, R46).
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
@@ -10,7 +10,7 @@ use crate::model::*;
 use crate::vfs::Case;
 
 /// The limit on the paths that one load may try, as counted by [`Attempt::weight`] and
-/// [`Absences::weight`]. A real process tries a few thousand.
+/// [`MissingPaths::weight`]. A real process tries a few thousand.
 pub const MAX_ATTEMPTS: usize = 2_000_000;
 
 impl DyldState<'_> {
@@ -20,7 +20,7 @@ impl DyldState<'_> {
 
     /// Counts a candidate toward the limit. Past the limit, ends the search with nothing found.
     fn count<T>(&self, candidate: &Candidate) -> ControlFlow<Option<T>> {
-        let absent = candidate.after.as_deref().map_or(0, Absences::weight);
+        let absent = candidate.after.as_deref().map_or(0, MissingPaths::weight);
         self.attempts
             .update(|attempts| attempts + absent + Attempt::weight(&candidate.path));
         if self.is_past_limit() {
@@ -126,8 +126,8 @@ impl DyldState<'_> {
         }
     }
 
-    /// dyld's `realpath` of a load path, or `None` for the kinds of path that dyld does not resolve.
-    /// If the file does not exist, only its directory is resolved.
+    /// dyld's `realpath` of a load path, or `None` for the kinds of path that dyld does not
+    /// resolve. If the file does not exist, only its directory is resolved.
     fn real_path(&self, options: &LoadOptions, name: &Name) -> Option<Name> {
         let opens_bare_name = options.purpose == Purpose::Open && !name.contains(&b'/');
         if name.starts_with(b"@")

@@ -54,7 +54,7 @@ impl DyldState<'_> {
         if has(Origin::Sdk) {
             self.graph.caveats.push(Assumption::Sdk(sdk.dir().clone()));
         } else if has(Origin::Assumed) {
-            let why = UnusedBecause::SdkLacksAll(self.graph.context.arch);
+            let why = UnusedBecause::SdkHasNoStubs(self.graph.context.arch);
             let unused = (sdk.dir().clone(), Issue::OptionUnused("sdk", why));
             self.graph.unchecked.push(unused);
         }

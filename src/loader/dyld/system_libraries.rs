@@ -1,5 +1,5 @@
-//! The built-in list of macOS system libraries, for a target that has no shared cache. The names are
-//! in `system_libraries.txt`, whose header explains its syntax.
+//! The built-in list of macOS system libraries, for a target that has no shared cache. The names
+//! are in `system_libraries.txt`, whose header explains its syntax.
 
 use std::sync::LazyLock;
 
@@ -99,7 +99,8 @@ fn between<'a>(text: &'a [u8], prefix: &str, suffix: &str) -> Option<&'a [u8]> {
 }
 
 /// Whether macOS is known to have a library at an absolute load path. There is no list of private
-/// frameworks, of the parts of umbrella frameworks, or of Swift overlays, so those are all accepted.
+/// frameworks, of the parts of umbrella frameworks, or of Swift overlays, so those are all
+/// accepted.
 pub fn is_known_system_library(path: &Name, macos: Version) -> bool {
     let path = path.normalized();
     let path = Name::new(path.after("/System/iOSSupport").unwrap_or(&path));

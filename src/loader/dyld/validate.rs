@@ -25,7 +25,7 @@ pub fn rejection(policy: Policy, image: &Image) -> Option<Outcome> {
     let sdk = effective_sdk(macho);
     let (rpath_sdk, dependency_sdk) = policy.sdks_rejecting_duplicates();
     let dependencies = image.dependencies.iter().map(|dependency| &dependency.name);
-    let reason = if let Some(defect) = &macho.command_defect {
+    let reason = if let Some(defect) = &macho.load_command_error {
         defect.clone()
     } else if let Some(pair) = platforms::incompatible_pair(macho) {
         let [first, second] = pair.map(|platform| platforms::name(policy, platform));
@@ -39,7 +39,7 @@ pub fn rejection(policy: Policy, image: &Image) -> Option<Outcome> {
     } else if image.kind != Kind::Library && image.install_name.is_some() {
         "found LC_ID_DYLIB found in non-MH_DYLIB".into()
     } else if sdk >= dependency_sdk
-        && let Some(name) = Name::first_repeat(dependencies)
+        && let Some(name) = Name::first_duplicate(dependencies)
     {
         format!("duplicate linked dylib '{name}'")
     } else if image.dependencies.is_empty()
@@ -48,7 +48,7 @@ pub fn rejection(policy: Policy, image: &Image) -> Option<Outcome> {
     {
         "missing LC_LOAD_DYLIB (must link with at least libSystem.dylib)".into()
     } else if sdk >= rpath_sdk
-        && let Some(rpath) = Name::first_repeat(image.rpaths.iter().take(64))
+        && let Some(rpath) = Name::first_duplicate(image.rpaths.iter().take(64))
     {
         return Some(Outcome::DuplicateRpath(rpath.clone()));
     } else if let Some(defect) = layout_defect(policy, image, macho, sdk) {
@@ -99,7 +99,7 @@ fn layout_defect(policy: Policy, image: &Image, macho: &MachO, sdk: Version) -> 
     }
     if policy.since(26, 0)
         && is_enforced(image, sdk, 26, 0)
-        && let Some(name) = Name::first_repeat(segments.iter().map(|segment| &segment.name))
+        && let Some(name) = Name::first_duplicate(segments.iter().map(|segment| &segment.name))
     {
         return Some(format!("duplicate segment name '{name}'"));
     }
@@ -196,7 +196,7 @@ fn entry_defect(macho: &MachO) -> Option<&'static str> {
 
 /// R29: the first problem that dyld2 finds.
 fn dyld2_defect(macho: &MachO) -> Option<String> {
-    if let Some(defect) = &macho.command_defect {
+    if let Some(defect) = &macho.load_command_error {
         return Some(defect.clone());
     }
     if macho.has_second_uuid {

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::environment::{VERSIONED_FRAMEWORK_PATH, VERSIONED_LIBRARY_PATH};
 use super::platforms;
 use super::walk::DyldState;
-use crate::model::{Image, Kind, LossReason, LostEntry, Name, Purpose, Version};
+use crate::model::{IgnoreReason, IgnoredEntry, Image, Kind, Name, Purpose, Version};
 use crate::vfs::{Case, EntryKind};
 
 /// Maps an install name to the file that overrides it, and to the environment variable that lists
@@ -51,17 +51,17 @@ pub fn overrides(dyld: &DyldState) -> Overrides {
 }
 
 /// The symlinks that would have overridden a library of this load if they had been files.
-pub fn ignored_symlinks(dyld: &DyldState) -> Vec<LostEntry> {
+pub fn ignored_symlinks(dyld: &DyldState) -> Vec<IgnoredEntry> {
     let mut ignored = Vec::new();
     for library in list_libraries(dyld) {
         if library.is_symlink
             && let Some(name) = overridden_name(dyld, &dyld.versioned, &library.id)
             && (dyld.graph.edges.iter()).any(|edge| edge.dependency.name == name)
         {
-            ignored.push(LostEntry {
+            ignored.push(IgnoredEntry {
                 variable: library.variable,
                 entry: library.path,
-                reason: LossReason::Link,
+                reason: IgnoreReason::Link,
             });
         }
     }

@@ -1,9 +1,10 @@
-//! The walk over a Mach-O process's dependencies, which builds its [`Graph`] (R1-R5, R10, R14, R15).
+//! The walk over a Mach-O process's dependencies, which builds its [`Graph`] (R1-R5, R10, R14,
+//! R15).
 //!
 //! To *visit* an image is to load all its direct dependencies, and then to visit each of them in
 //! order. The route by which an image is visited is its *chain*, from which it inherits rpaths. The
-//! launch visits the executable and the inserted libraries. Then each of `Process::preload` is opened
-//! with `dlopen`, and finally the subject, if it is a library.
+//! launch visits the executable and the inserted libraries. Then each of `Process::preload` is
+//! opened with `dlopen`, and finally the subject, if it is a library.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -105,12 +106,12 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     }
     dyld.record_sdk_use();
     if dyld.is_past_limit() {
-        dyld.graph.context.cut_short_at = Some(MAX_ATTEMPTS);
+        dyld.graph.context.search_limit_reached = Some(MAX_ATTEMPTS);
         return dyld.graph;
     }
     dyld.graph.halts = halts::find(&dyld);
     let symlinks = versioned::ignored_symlinks(&dyld);
-    dyld.graph.lost_entries = [std::mem::take(&mut dyld.variables.lost), symlinks].concat();
+    dyld.graph.ignored_env_entries = [std::mem::take(&mut dyld.variables.lost), symlinks].concat();
     if process.check_symbols {
         (dyld.graph.unbound, dyld.graph.damaged) = bind::check(&dyld);
     }
@@ -160,7 +161,7 @@ impl<'a> DyldState<'a> {
             executable: None,
             restriction: security.no_variables,
             not_simulated: None,
-            cut_short_at: None,
+            search_limit_reached: None,
         });
         graph.at_paths_forbidden = security.no_at_paths;
         graph.caveats = libraries.caveats;
@@ -231,7 +232,8 @@ impl<'a> DyldState<'a> {
         self.set_visible_images();
     }
 
-    /// R15: `dlopen`, with the executable as the caller. `subject` is set if it is the file to open.
+    /// R15: `dlopen`, with the executable as the caller. `subject` is set if it is the file to
+    /// open.
     fn dlopen(&mut self, name: &Name, subject: Option<&Subject>) {
         let options = LoadOptions::new(self.graph.context.executable, Purpose::Open);
         let (tried, library) = self.search(&options, name);
@@ -311,8 +313,8 @@ impl<'a> DyldState<'a> {
         }
     }
 
-    /// R3: of several failures, dyld2 reports the first, macOS 26 the last, and the releases between
-    /// them all.
+    /// R3: of several failures, dyld2 reports the first, macOS 26 the last, and the releases
+    /// between them all.
     fn note_failure(&mut self, edge: usize) {
         if !self.has_failed || self.policy.since(26, 0) {
             self.graph.fatal_edge = Some(edge);

@@ -88,7 +88,7 @@ pub fn open(
         return Err(Outcome::Absent);
     }
     if found.entry != Entry::Dir
-        && process.is_beyond_confines(&found.path)
+        && process.is_absent_on_clean_machine(&found.path)
         && !is_system(&found.path)
     {
         return Err(Outcome::Outside(found.path));

@@ -114,7 +114,7 @@ impl Loader for ElfLoader {
         (!name.contains(&b'/')).then_some(name)
     }
 
-    fn searched_name(&self, tail: &[u8]) -> Name {
+    fn rpath_name_for(&self, tail: &[u8]) -> Name {
         Name::new(tail)
     }
 
@@ -164,7 +164,7 @@ impl Loader for ElfLoader {
         }
     }
 
-    fn runs_here(&self, binary: &Binary) -> bool {
+    fn runs_natively(&self, binary: &Binary) -> bool {
         binary.archs().into_iter().any(files::is_native)
     }
 }

@@ -84,7 +84,7 @@ pub fn only_installed_libc(machine: &Machine, arch: Arch) -> Option<Runtime> {
 }
 
 /// The architecture of a Linux target, if it has a C library for just one of x86-64 and arm64.
-pub fn processor_of(machine: &Machine) -> Option<Arch> {
+pub fn linux_target_arch(machine: &Machine) -> Option<Arch> {
     match [Arch::X86_64, Arch::Arm64].map(|arch| has_any_libc(machine, arch)) {
         [true, false] => Some(Arch::X86_64),
         [false, true] => Some(Arch::Arm64),

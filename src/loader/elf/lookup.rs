@@ -1,8 +1,9 @@
 //! ELF symbol lookup, for glibc and musl.
 //!
 //! ELF has one flat namespace, so any image in the process may define any import. To keep audits
-//! fast, imports are looked up in two passes. The first tries only the client's direct dependencies,
-//! and its result is cached across loads. The second tries every image for the few that remain.
+//! fast, imports are looked up in two passes. The first tries only the client's direct
+//! dependencies, and its result is cached across loads. The second tries every image for the few
+//! that remain.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -37,8 +38,8 @@ impl VersionMatching {
 /// The results of the first pass, keyed by the files of the client and its direct dependencies.
 pub type FirstPassMemo = Memo<(VersionMatching, Vec<FileId>), Arc<[usize]>>;
 
-/// The imports of `nodes` that pass `is_wanted`, and that no image in the graph or among `residents`
-/// defines. Adds the nodes whose symbols cannot be read to `graph.damaged`.
+/// The imports of `nodes` that pass `is_wanted`, and that no image in the graph or among
+/// `residents` defines. Adds the nodes whose symbols cannot be read to `graph.damaged`.
 pub fn unbound(
     machine: &Machine,
     graph: &mut Graph,
@@ -72,13 +73,13 @@ pub fn unbound(
 }
 
 /// What might still define an unbound import that is not tied to a library.
-pub fn general_doubt(graph: &Graph) -> Option<Doubt> {
+pub fn general_doubt(graph: &Graph) -> Option<Uncertainty> {
     if graph.edges.iter().any(Edge::is_fatal) {
-        Some(Doubt::MissingLibrary)
+        Some(Uncertainty::MissingLibrary)
     } else if !graph.damaged.is_empty() || has_assumed_library(graph) {
-        Some(Doubt::AssumedLibrary)
+        Some(Uncertainty::AssumedLibrary)
     } else if graph.context.executable.is_none() {
-        Some(Doubt::UnknownHost)
+        Some(Uncertainty::UnknownHost)
     } else {
         None
     }
@@ -214,8 +215,8 @@ pub fn coverage(
     Some(coverage)
 }
 
-/// Whether only `candidate`, standing in for `library`, could define the unbound imports. That rules
-/// out an unknown host, an assumed library, another missing library, and a dependency of the
+/// Whether only `candidate`, standing in for `library`, could define the unbound imports. That
+/// rules out an unknown host, an assumed library, another missing library, and a dependency of the
 /// candidate that is not loaded yet.
 fn is_only_possible_source(graph: &Graph, library: &Name, candidate: &Image) -> bool {
     let loaded = graph.edges.iter().filter(|edge| !edge.failed());

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::files::{self, ElfFile};
 use super::walk::{Walk, WalkRules};
 use crate::loader::rpath_index::{DirToIndex, MIN_INDEXED_DIRS, RpathIndex};
-use crate::model::{Absences, Attempt, Name, Outcome, Rule};
+use crate::model::{Attempt, MissingPaths, Name, Outcome, Rule};
 
 /// A list of directories: an RPATH, a RUNPATH, `LD_LIBRARY_PATH` or the default directories.
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl SearchPath {
         &self,
         name: &Name,
         path_max: usize,
-    ) -> impl Iterator<Item = (&PathElement, Option<Box<Absences>>)> + use<'_> {
+    ) -> impl Iterator<Item = (&PathElement, Option<Box<MissingPaths>>)> + use<'_> {
         let (indexed, unindexed) = match self.index.get() {
             Some(index) => (index.dirs_to_try(name, path_max), &[][..]),
             None => (Vec::new(), &self.dirs[..]),
@@ -96,7 +96,7 @@ where
     /// Adds an attempt to `search`. Breaks if the load has reached its limit on attempts.
     pub fn record(&mut self, search: &mut SearchRecord, attempt: Attempt) -> ControlFlow<()> {
         self.attempts += Attempt::weight(&attempt.path);
-        self.attempts += attempt.after.as_deref().map_or(0, Absences::weight);
+        self.attempts += attempt.after.as_deref().map_or(0, MissingPaths::weight);
         search.tried.push(attempt);
         if self.is_past_limit() {
             Break(())

@@ -1,9 +1,9 @@
 //! The walk over an ELF process's dependencies, which builds its [`Graph`].
 //!
-//! A process loads its libraries in groups: one at launch, and one for each `dlopen`. A group starts
-//! from its *roots*: the program and the `LD_PRELOAD` libraries, or the file that is opened. The
-//! `DT_NEEDED` entries are resolved breadth first, and then the new images are checked and bound.
-//! Every `dlopen` is assumed to use `RTLD_NOW | RTLD_GLOBAL`.
+//! A process loads its libraries in groups: one at launch, and one for each `dlopen`. A group
+//! starts from its *roots*: the program and the `LD_PRELOAD` libraries, or the file that is opened.
+//! The `DT_NEEDED` entries are resolved breadth first, and then the new images are checked and
+//! bound. Every `dlopen` is assumed to use `RTLD_NOW | RTLD_GLOBAL`.
 //!
 //! [`Walk`] has the steps that glibc and musl share, and each of them adds its [`WalkRules`].
 
@@ -15,11 +15,11 @@ use super::files::{self, Abi, ElfFile};
 use super::libc;
 use super::startup::Startup;
 use crate::loader::{Machine, Subject};
-use crate::model::elf::{Objection, ObjectionKind};
+use crate::model::elf::{ImageProblem, ImageProblemKind};
 use crate::model::*;
 
 /// The limit on the paths that one load may try, as counted by [`Attempt::weight`] and
-/// [`Absences::weight`].
+/// [`MissingPaths::weight`].
 const MAX_ATTEMPTS: usize = 4_000_000;
 
 /// A load in progress.
@@ -74,7 +74,7 @@ where
             executable: startup.program.is_some().then_some(0),
             restriction: startup.restriction,
             not_simulated: None,
-            cut_short_at: None,
+            search_limit_reached: None,
         });
         Self {
             machine: startup.machine,
@@ -105,8 +105,8 @@ where
         (image.arch != self.abi.arch).then(|| files::wrong_arch(image.arch))
     }
 
-    /// Adds the program, or the subject that it opens. The dependencies of a rejected root are still
-    /// loaded where that makes sense, so that one report has all its problems.
+    /// Adds the program, or the subject that it opens. The dependencies of a rejected root are
+    /// still loaded where that makes sense, so that one report has all its problems.
     pub fn add_root(&mut self, purpose: Purpose, root: &Subject, rejection: Option<Outcome>) {
         let image = &root.binary.images[0];
         let (client, opened) = match purpose {
@@ -185,7 +185,7 @@ where
         let (tried, resolved) = self.resolve(client, purpose, &dependency.name);
         if self.is_past_limit() {
             // The search was not finished, so it must not be recorded as a failure.
-            self.graph.context.cut_short_at = Some(MAX_ATTEMPTS);
+            self.graph.context.search_limit_reached = Some(MAX_ATTEMPTS);
             return;
         }
         self.graph.edges.push(Edge {
@@ -244,7 +244,7 @@ where
         is_stub: bool,
     ) {
         let only_libc = libc::only_installed_libc(self.machine, self.abi.arch);
-        let kind = ObjectionKind::Interpreter {
+        let kind = ImageProblemKind::Interpreter {
             attempt: Attempt::new(path.clone(), Rule::AsWritten, outcome),
             standard,
             is_stub,
@@ -256,11 +256,11 @@ where
     pub fn add_objection(
         &mut self,
         image: NodeId,
-        kind: ObjectionKind,
+        kind: ImageProblemKind,
         fatal: bool,
         loader_message: Option<String>,
     ) {
-        self.graph.objections.push(Objection {
+        self.graph.image_problems.push(ImageProblem {
             image,
             kind,
             fatal,

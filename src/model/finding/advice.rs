@@ -2,7 +2,7 @@
 //! in `report::words::advice`.
 
 use crate::model::macho::Platform;
-use crate::model::{Arch, Change, Format, LossReason, Name, Runtime, Version};
+use crate::model::{Arch, Change, Format, IgnoreReason, Name, Runtime, Version};
 
 /// A suggestion for the user. Paths are on this machine, or as a log spells them. An optional path
 /// is `None` when no command can be given for it.
@@ -17,7 +17,7 @@ pub enum Advice {
     /// Change the build, which fixes the problem permanently.
     Build(BuildChange),
     /// Do something on the machine that a log came from.
-    There(RemoteStep),
+    Remote(RemoteStep),
 
     /// Get the library from this source.
     Install(Source),
@@ -29,25 +29,25 @@ pub enum Advice {
     /// this machine.
     RestoreSonameLinks(Option<Name>),
     /// Set an environment variable for the program, or unset it if `value` is `None`.
-    SetVariable {
+    SetEnvVar {
         variable: &'static str,
         value: Option<Name>,
     },
     /// Put the library's directory, which is unknown, in this environment variable.
-    NameDirIn(&'static str),
+    AddDirToEnvVar(&'static str),
     /// Remove a directory from this environment variable.
-    TakeDirOutOf(&'static str, Option<Name>),
+    RemoveDirFromEnvVar(&'static str, Option<Name>),
     /// Make the program pass this full path to `dlopen`.
     OpenByPath(Name),
     /// Rename the library that shadows the right one.
-    SetAside(Option<Name>),
+    RenameShadowingLibrary(Option<Name>),
     /// Add an rpath so that a client finds its own copy of the library. Holds the client and the
     /// rpath.
-    LeadToOwnCopy(Option<(Name, Name)>),
+    AddRpathToOwnCopy(Option<(Name, Name)>),
     /// Rebuild the client with the same C++ ABI as `library`.
     BuildToMatch {
         library: Name,
-        differs: super::TwinDiffers,
+        differs: super::ManglingDifference,
     },
     /// Use a build that matches the installed version of this framework.
     BuildForFramework(&'static str),
@@ -64,7 +64,7 @@ pub enum Advice {
         given: Runtime,
     },
     /// Install a package that lets the system run files built for this C library.
-    ImitateLibc(Runtime),
+    InstallLibcCompat(Runtime),
     InstallForThisPython,
     ClearExecutableStack(Option<Name>),
     /// Set this environment variable to this value to allow an executable stack.
@@ -74,7 +74,7 @@ pub enum Advice {
     /// Move the file out of this directory, which is mounted `noexec`.
     MoveOffMount(Option<Name>),
     /// Update conda's `libstdc++`.
-    UpdateCondasRuntime,
+    UpdateCondaRuntime,
     GetProgramForMachine,
     EnableNixLd,
     /// Run the program on a system that has its ELF interpreter.
@@ -110,12 +110,12 @@ pub enum Advice {
     /// Rename this directory, whose name cannot be written in an rpath.
     RenameDir(Name),
     /// Ship the library again, or link against the system's copy in `dir`.
-    ShipAgainOrUseSystems {
+    ShipOrUseSystemLibrary {
         dir: Name,
     },
     MatchInstalledVersion,
     /// Repair the dangling symlink.
-    MendLink,
+    RepairLink,
     GetLibraryAgain,
     /// Get a build of the library for `arch`. `or_run_natively` adds the alternative of not using
     /// Rosetta.
@@ -142,7 +142,7 @@ pub enum Advice {
     /// Name the inserted library by an absolute path.
     InsertByPath,
     /// Rewrite the search path entries that dyld ignores for this reason.
-    RestateEntries(LossReason),
+    RewriteEntries(IgnoreReason),
     /// Pass `--host`.
     NameHost,
     /// Pass `--host` or `--preload`.
@@ -186,7 +186,7 @@ pub enum Advice {
     UseOneCopy,
     RemoveShadowingFile,
     /// Use the same letter case in the dependency and in the file name.
-    SpellAlike,
+    MatchLetterCase,
     /// Ship the library, unless macOS does have it.
     ShipIfMissing,
     /// Pass the library to `--add` or `--exclude`.
@@ -237,7 +237,7 @@ pub struct ByHand {
     pub changes: Vec<Change>,
     /// The commands that make them. Empty until a simulation has verified them.
     pub steps: Vec<ManualStep>,
-    pub aim: Option<ManualAim>,
+    pub aim: Option<ManualGoal>,
     /// The steps use paths inside a container image.
     pub is_for_dockerfile: bool,
 }
@@ -254,11 +254,11 @@ pub enum DockerfileLine {
 
 /// The goal of a manual change, for cases where it is worth stating even without a command.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ManualAim {
+pub enum ManualGoal {
     /// Restore a removed `DT_NEEDED` entry.
     RestoreDependency,
     /// Set `PT_INTERP` to the target's own loader.
-    UseSystemsLoader,
+    UseSystemLoader,
 }
 
 /// All the manual changes to one path.
@@ -398,7 +398,7 @@ pub enum BuildChange {
     },
     /// Avoid patchelf 0.18.0, which misaligns segments.
     OtherPatchelf,
-    BuildForTargetsLibc,
+    BuildForTargetLibc,
     SetDeploymentTarget(Option<Version>),
     BuildEveryArch,
     /// Build for baseline x86-64.
@@ -407,11 +407,11 @@ pub enum BuildChange {
     /// Link without `-z pack-relative-relocs`.
     UnpackRelocations,
     /// Name the extension module with the target Python's `EXT_SUFFIX`.
-    UseTargetsSuffix,
+    UseTargetSuffix,
     /// Stop using a symbol that no platform tag allows.
     AvoidPrivateInterface,
     /// Build for this declared minimum version, or declare a later one.
-    KeepPromise(Format, Runtime, Version),
+    BuildForDeclaredVersion(Format, Runtime, Version),
     /// Sign after the last edit.
     SignLast,
     SignWithProfile,
@@ -419,7 +419,7 @@ pub enum BuildChange {
     /// Build with `-ftls-model=global-dynamic`.
     DynamicTls,
     OneRpathForEachDir,
-    Notarise,
+    Notarize,
     /// Put the libraries in fewer directories, so that fewer rpaths are needed.
     FewerDirs,
     // For errors from a log.
@@ -435,7 +435,7 @@ pub enum BuildChange {
     PadHeader,
     ImportWeakly,
     /// Link against the library that defines the symbol.
-    LinkDefiner(Format),
+    LinkDefiningLibrary(Format),
     EmbedForPlatform,
     DisableLibraryValidation,
     /// Give the library an `@rpath` install name.
@@ -524,7 +524,7 @@ impl Advice {
             self,
             Self::RunFix(_)
                 | Self::SealAgain(_)
-                | Self::There(FixWithSearch(_) | Realign(_) | DropRepeatedRpaths(_))
+                | Self::Remote(FixWithSearch(_) | Realign(_) | DropRepeatedRpaths(_))
         )
     }
 

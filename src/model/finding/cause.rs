@@ -49,18 +49,18 @@ pub enum Cause {
     IncompatibleVersion(IncompatibleVersion),
     BrokenSymlink(BrokenSymlink),
     NotInstalled(NotInstalled),
-    NotALibrary(Refused<Outcome>),
-    WrongArch(Refused<ArchMismatch>),
+    NotALibrary(Rejected<Outcome>),
+    WrongArch(Rejected<ArchMismatch>),
     /// Holds the library's platform and the process's.
-    WrongPlatform(Refused<(Platform, Option<Platform>)>),
+    WrongPlatform(Rejected<(Platform, Option<Platform>)>),
     /// Holds the loader that rejects the headers, and its message.
-    MalformedImage(Refused<(Runtime, String)>),
-    LibraryValidation(Refused<Teams>),
+    MalformedImage(Rejected<(Runtime, String)>),
+    LibraryValidation(Rejected<Teams>),
     Quarantined(Quarantined),
     /// `None` if the log does not name the file.
-    InvalidSignature(Option<Stated>),
+    InvalidSignature(Option<LoggedRejection>),
     RestrictedProcess(RestrictedProcess),
-    UnreadableFile(Stated),
+    UnreadableFile(LoggedRejection),
     /// The user of a container image has no permission for `barrier`, which is the file or a
     /// directory above it.
     NoPermission {
@@ -121,7 +121,7 @@ pub enum Cause {
 #[derive(Clone, Debug, PartialEq)]
 pub enum AbiMismatch {
     /// The library has the same symbol under a different mangled name.
-    Found(Twin),
+    Found(SimilarSymbol),
     /// The only evidence is that the symbol's name belongs to this C++ standard library.
     Marked(CxxLibrary),
     /// The symbol belongs to this framework, whose extensions must be built for the installed
@@ -133,16 +133,16 @@ pub enum AbiMismatch {
 
 /// A symbol that a library defines, and that differs from the missing one only in its mangling.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Twin {
+pub struct SimilarSymbol {
     pub library: Name,
     pub wanted: Name,
     pub found: Name,
-    pub differs: TwinDiffers,
+    pub differs: ManglingDifference,
 }
 
-/// How the two symbols of a [`Twin`] differ.
+/// How the two symbols of a [`SimilarSymbol`] differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TwinDiffers {
+pub enum ManglingDifference {
     /// They use different C++ standard libraries.
     Library {
         wanted: CxxLibrary,
@@ -199,7 +199,7 @@ pub enum WrongSystem {
 
 /// A rejection as a log states it, in the loader's own words.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stated {
+pub struct LoggedRejection {
     pub file: Option<Name>,
     pub reason: Name,
     /// What the file has, such as its architecture or a duplicate rpath.
@@ -210,16 +210,16 @@ pub struct Stated {
 
 /// A file that the loader found but rejected.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Refused<Detail> {
+pub enum Rejected<Detail> {
     /// The file's path, and the details of the rejection.
     Simulated(Name, Detail),
-    Logged(Stated),
+    Logged(LoggedRejection),
 }
 
 /// A name or rpath, with the load command or dynamic tag that holds it, so that a report can quote
 /// it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Quoted {
+pub struct TaggedName {
     pub tag: &'static str,
     pub text: Name,
 }
@@ -231,7 +231,7 @@ pub enum NoRpath {
     /// ELF: the client has none of its own, and `DT_RUNPATH` is not inherited.
     NotInherited,
     /// ELF: the client has none, and the library is not in a default directory.
-    NorDefaultDir,
+    NotInDefaultDirs,
     LogSaysSo,
     /// The log lists only dyld's default directories.
     LogShowsOnlyDefaults,
@@ -242,7 +242,7 @@ pub enum RpathMisses {
     /// None of the `count` rpaths leads to the library. `leads_to` describes the `first`.
     Known {
         count: usize,
-        first: Quoted,
+        first: TaggedName,
         leads_to: RpathEnd,
     },
     /// The log shows that there are rpaths.
@@ -255,12 +255,12 @@ pub enum RpathMisses {
     /// The library is installed at this path, but the log does not name its client.
     Elsewhere(Name),
     /// An `LC_RPATH` contains a colon-separated list, which dyld does not split.
-    HoldsColon,
+    ContainsColon,
     /// This entry has an unknown token, which makes the loader ignore all of the image's rpaths.
-    Voided(Name),
+    InvalidatedBy(Name),
     /// `dlopen` was given a bare name, and does not search the directory of `library`.
-    /// `is_spelt_alike` is false if the file name differs too.
-    Opened { library: Name, is_spelt_alike: bool },
+    /// `has_same_name` is false if the file name differs too.
+    Opened { library: Name, has_same_name: bool },
     /// Like `Opened`, but it is unknown whether or where the library is installed.
     OpenedIfInstalled(Format),
 }
@@ -278,7 +278,7 @@ pub enum RpathEnd {
 /// An rpath that starts with another loader's token.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ForeignToken {
-    pub rpath: Quoted,
+    pub rpath: TaggedName,
     /// The length of the token at the start of the rpath.
     pub len: usize,
     /// `make` has expanded `$O` to nothing, leaving `RIGIN`.
@@ -291,19 +291,19 @@ pub struct ForeignToken {
 pub enum RelativePath {
     /// Holds the relative path. `None` if the load still succeeds from the current working
     /// directory.
-    FromWorkingDirectory(Option<Quoted>),
+    FromWorkingDirectory(Option<TaggedName>),
     /// A restricted process may not use relative paths.
-    Refused(Quoted, Restriction),
+    Rejected(TaggedName, Restriction),
     /// The name starts with another loader's token, of `len` bytes, which is treated as a directory
     /// name.
     ForeignToken {
-        name: Quoted,
+        name: TaggedName,
         len: usize,
         runtime: Runtime,
     },
     LoggedCandidate(Name),
     LoggedName,
-    LoggedRefusal,
+    RejectedInLog,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -312,7 +312,7 @@ pub enum StalePath {
     FromBuildMachine,
     LibraryMoved,
     /// A path relative to the client does not resolve.
-    WrongWayFromFile,
+    RelativePathUnresolved,
     /// The name starts with an `@` token that dyld does not know.
     UnknownToken,
     /// `PT_INTERP` names the build machine's loader.
@@ -335,16 +335,16 @@ pub enum RepeatedRpath {
     Simulated {
         file: Name,
         rpath: Name,
-        refused_by: Version,
+        rejected_by: Version,
     },
-    Logged(Stated),
+    Logged(LoggedRejection),
 }
 
 /// Why the loader ignores an environment variable.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum IgnoredBecause {
     /// The variable belongs to the loader `owner`, but the process uses `reader`.
-    OtherSystems {
+    OtherLoader {
         owner: Runtime,
         reader: Runtime,
     },
@@ -368,11 +368,11 @@ pub enum VersionSkew {
     /// No loaded image has the symbol.
     LoggedAnyImage,
     /// This library lacks the symbol.
-    LibraryLacksIt(Name),
+    MissingFromLibrary(Name),
     /// A system library lacks the symbol.
-    SystemLacksIt,
+    MissingFromSystem,
     /// No library nearby has the symbol.
-    NothingHasIt,
+    MissingEverywhere,
     /// The symbol's version shows which library lacks it.
     LoggedVersioned { library: Name, version: Name },
     /// Another version of the soname may be installed. Holds the one that current systems have, if
@@ -393,7 +393,7 @@ pub enum IncompatibleVersion {
         library: Name,
         is_older: bool,
     },
-    Logged(Stated),
+    Logged(LoggedRejection),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -403,13 +403,13 @@ pub enum BrokenSymlink {
         target: Name,
         loops: bool,
     },
-    Logged(Stated),
+    Logged(LoggedRejection),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum NotInstalled {
     /// dyldoc's search of nearby and common directories found nothing.
-    NowhereNear,
+    NotFoundNearby,
     /// The audited package declares a dependency on this package, which may provide the library.
     LeftToDependency(Name),
     NotFound(Name),
@@ -448,13 +448,13 @@ pub enum Quarantined {
     /// The file is signed with a certificate, so Gatekeeper accepts it if it is notarized.
     Certified,
     Uncertified,
-    Logged(Stated),
+    Logged(LoggedRejection),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RestrictedProcess {
     Simulated(Restriction),
-    Logged(Stated),
+    Logged(LoggedRejection),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -462,7 +462,7 @@ pub enum MinOsTooNew {
     BuiltFor(Version),
     /// The missing symbol's name looks like one of Apple's.
     SystemSymbol,
-    Logged(Stated),
+    Logged(LoggedRejection),
 }
 
 impl Cause {

@@ -5,8 +5,8 @@ use super::{Obstacle, SealIssue};
 use crate::model::elf::Misalignment;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::{
-    Arch, Code, Demand, Doubt, ForeignSystem, Format, HaltReason, LossReason, Name, Purpose,
-    Runtime, Unreadable, Version,
+    Arch, Code, FatalErrorKind, ForeignSystem, Format, IgnoreReason, Name, Purpose, Runtime,
+    SystemFeature, Uncertainty, Unreadable, Version,
 };
 
 /// What goes wrong. Several issues may share one [`Code`].
@@ -22,8 +22,8 @@ pub enum Issue {
     /// Whether the library is found depends on the host, which is unknown.
     DependsOnHost,
     /// This loader rejects the file's headers.
-    HeadersRefused(Runtime),
-    Halted(HaltReason),
+    HeadersRejected(Runtime),
+    Halted(FatalErrorKind),
     /// The ELF interpreter is missing. If `is_installed_here`, it is missing only on a clean
     /// machine.
     InterpreterMissing {
@@ -33,7 +33,8 @@ pub enum Issue {
     /// This user of a container image has no permission to run the file.
     AccessDenied(Name),
 
-    /// The file is for another operating system. `is_in_tree` means that it is part of a checked tree.
+    /// The file is for another operating system. `is_in_tree` means that it is part of a checked
+    /// tree.
     ForOtherSystem {
         is_in_tree: bool,
     },
@@ -55,15 +56,15 @@ pub enum Issue {
     /// interpreter.
     NotForItsInterpreter,
     /// A wheel's `RECORD` or conda's metadata lists the file, but it is missing or empty.
-    ModuleLost,
+    ModuleMissing,
     /// An npm package requires the addon, but it is missing.
-    AddonLost,
+    AddonMissing,
     /// None of an npm package's platform-specific binary packages is installed.
     NoBuildInstalled,
     /// The file requests an executable stack, which `dlopen` rejects starting with this glibc
     /// version.
     WantsExecutableStack {
-        refused_from: Version,
+        rejected_from: Version,
     },
     /// The file needs more static TLS than `dlopen` is sure to have.
     NeedsStaticTls,
@@ -102,7 +103,7 @@ pub enum Issue {
     /// No loaded file defines the symbols, and nothing shows that the host does.
     SymbolsOfUnknownOrigin,
     /// The symbols are assumed to come from the host or from an assumed library.
-    SymbolsAssumed(Doubt),
+    SymbolsAssumed(Uncertainty),
     /// This other file in the tree defines the symbols, and must be loaded first.
     SymbolsOfSibling(Name),
     /// The library lacks an ELF symbol version.
@@ -111,9 +112,9 @@ pub enum Issue {
         instead: VersionsPresent,
     },
     /// The file requires symbol versions from a library that has no matching `DT_NEEDED` entry.
-    /// `holds_token` means that the name contains a `$` token, which is not expanded there.
+    /// `contains_token` means that the name contains a `$` token, which is not expanded there.
     VersionNeedOrphaned {
-        holds_token: bool,
+        contains_token: bool,
     },
     /// The library's name is still in the string table, but its `DT_NEEDED` entry is gone.
     DependencyRemoved,
@@ -133,13 +134,13 @@ pub enum Issue {
         has_symbols: bool,
     },
     /// The library is found only because letter case is ignored. `file` is its actual name.
-    Miscased {
+    OtherCase {
         file: Name,
     },
     /// The library has a system path, but this macOS version is not known to have it.
     UnknownSystemLibrary(Version),
     /// The library is found only from the current working directory.
-    FoundFromHereOnly,
+    FoundOnlyFromWorkingDir,
     BuiltForNewerSystem {
         built_for: Version,
         target: Version,
@@ -156,10 +157,10 @@ pub enum Issue {
         last_strict_release: Version,
     },
     /// dyld silently ignores these entries of an environment variable.
-    EntriesLost {
+    EntriesIgnored {
         variable: &'static str,
         entries: Vec<Name>,
-        reason: LossReason,
+        reason: IgnoreReason,
     },
 
     // Libraries that the loader does not find, but that something else may provide.
@@ -174,7 +175,7 @@ pub enum Issue {
     MayBePreloaded,
     /// The file and the library are in different parts of a wheel, so the result depends on where
     /// the installer puts them.
-    InstalledApart,
+    InstalledSeparately,
     /// The inner issue is excused, because this declared dependency of the package evidently
     /// provides what is missing.
     LeftToDependency(Box<Issue>, Name),
@@ -204,19 +205,19 @@ pub enum Issue {
     /// The library is in the tree, but is found only through this absolute rpath.
     FoundByAbsoluteRpath(Name),
     /// This name or rpath leaves the tree and then reenters it.
-    Detour(Name),
+    PathLeavesTree(Name),
     /// These rpaths point outside the tree.
     OutsideRpaths(Vec<Name>),
     /// The file is a symlink to `end` that breaks if the tree moves: it points outside the tree or,
     /// if `is_inside`, into it by an absolute path.
-    LooseLink {
+    NonPortableLink {
         end: Name,
         is_inside: bool,
         is_to_data: bool,
     },
 
     /// The file does not run on a platform that its package declares.
-    BrokenPromise(Misfit, Breach),
+    DeclaredPlatformMismatch(PlatformMismatch, MismatchImpact),
     /// The file's path names an architecture that the file does not have.
     MisnamedArch {
         has: Vec<Arch>,
@@ -225,7 +226,7 @@ pub enum Issue {
         is_plugin: bool,
     },
     /// The rest of the tree is for the architecture `others`.
-    OddArch {
+    ArchDiffersFromTree {
         has: Vec<Arch>,
         others: Arch,
     },
@@ -244,26 +245,26 @@ pub enum Issue {
     /// The binaries that are packed inside this program were not checked.
     PayloadNotRead(Packer),
     /// The program is truncated, but only in a part that the loader does not map.
-    ProgramCutShort,
+    ProgramTruncated,
     /// There was no binary to check.
     NoBinary,
     /// This command-line option had no effect.
     OptionUnused(&'static str, UnusedBecause),
     /// Python imports were followed only up to a limit.
-    ImportsCutShort,
+    ImportLimitReached,
     /// Python code opens a library whose name it computes at run time.
     OpensUnnamedLibrary,
     /// The file imports this Python module or distribution, which is not installed.
     NotInstalledForImport(Name),
     /// Only this many of the log's errors were read.
-    LogCutShort(usize),
+    LogLimitReached(usize),
     /// The log has no fatal error, which does not prove that the program loads.
     LogShowsNoFailure,
     /// An SDK's `.tbd` stub could not be read.
     StubUnreadable(Unreadable),
     NotSimulated(ForeignSystem),
     /// The simulation stopped at this limit on candidate paths.
-    SearchCutShort {
+    SearchLimitReached {
         limit: usize,
     },
 
@@ -291,38 +292,38 @@ pub enum Issue {
 /// How a file differs from the platforms that its package declares. In each variant, `by` is where
 /// the declaration comes from.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Misfit {
+pub enum PlatformMismatch {
     /// The file lacks a declared architecture.
-    ArchLacking {
+    ArchMissing {
         has: Vec<Arch>,
-        promised: Vec<Arch>,
-        by: Promiser,
+        declared: Vec<Arch>,
+        by: ClaimSource,
     },
     /// The file needs a newer OS or C library version than is declared, because of `demand`.
     Newer {
         runtime: Runtime,
         needs: Version,
-        promised: Version,
-        by: Promiser,
-        demand: Demand,
+        declared: Version,
+        by: ClaimSource,
+        demand: SystemFeature,
     },
     /// No platform tag for this runtime guarantees what the file needs.
-    UnfitForAnyTag(Demand, Runtime),
+    NoTagAllows(SystemFeature, Runtime),
     /// The file is built for another C library than is declared.
     OtherLibc {
         built_for: Runtime,
-        promised: Runtime,
-        by: Promiser,
+        declared: Runtime,
+        by: ClaimSource,
     },
 }
 
-/// The consequence of a [`Misfit`], which decides its severity.
+/// The consequence of a [`PlatformMismatch`], which decides its severity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Breach {
+pub enum MismatchImpact {
     /// A Python import fails on every machine of a declared platform.
     Import,
     /// A declared platform has no other build that it could load instead of this file.
-    Unserved,
+    NoBuildForPlatform,
     /// A wheel's tag, or the platform that the user requested, is clearly wrong.
     Tag,
     /// An app's plug-in lacks one of the app's architectures, and nothing shows that the app works
@@ -347,7 +348,7 @@ pub enum UnusedBecause {
     /// None of the files is a library or plug-in that `--host` could open.
     NothingToOpen,
     /// The SDK has no stub for this architecture of any library that is needed.
-    SdkLacksAll(Arch),
+    SdkHasNoStubs(Arch),
     /// The target's own shared cache is used instead of the SDK.
     TargetHasCache,
 }
@@ -383,12 +384,12 @@ pub enum SharedRuntime {
 
 /// Where the platforms that a package must support are declared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Promiser {
+pub enum ClaimSource {
     WheelTag,
     /// `--plat`.
-    AskedTag,
+    PlatOption,
     /// `AUDITWHEEL_PLAT`, which is the default of `--plat` for a Linux wheel.
-    PlatVariable,
+    PlatEnvVar,
     /// `--require-archs`.
     RequiredArchs,
     /// `MACOSX_DEPLOYMENT_TARGET`.
@@ -407,29 +408,29 @@ impl Issue {
             | EmptyInsertion
             | AccessDenied(_)
             | DependsOnHost
-            | InstalledApart
+            | InstalledSeparately
             | InterpreterMissing {
                 is_installed_here: false,
             } => Code::LibraryNotLoaded,
             LibrarySkipped(_) => Code::LibrarySkipped,
-            EntriesLost { .. } => Code::SearchPathLost,
+            EntriesIgnored { .. } => Code::SearchPathLost,
             WeakLibraryMissing => Code::WeakLibraryMissing,
             LeftToDependency(issue, _)
             | MayBeInDependency(issue, _)
             | LeftToSystem(issue)
             | LeftToInstaller(issue) => issue.code(),
-            Unreadable(why) if !why.is_fault_of_file() => Code::UnreadableFile,
+            Unreadable(why) if !why.is_file_invalid() => Code::UnreadableFile,
             NotRead(_)
             | CacheNotRead(_)
             | ArchiveNotOpened { .. }
             | PayloadNotRead(_)
-            | ProgramCutShort
+            | ProgramTruncated
             | StubUnreadable(_) => Code::UnreadableFile,
-            NoBinary | ModuleLost | AddonLost | NoBuildInstalled => Code::NoBinary,
+            NoBinary | ModuleMissing | AddonMissing | NoBuildInstalled => Code::NoBinary,
             NoBuildForTarget | NotForItsInterpreter => Code::WrongSystem,
             NoQtPlatformPlugin { .. } => Code::MissingPlugin,
             OptionUnused(..) => Code::UnusedOption,
-            HeadersRefused(_) | Halted(_) | Unreadable(_) | UnreadableAfterEdit => {
+            HeadersRejected(_) | Halted(_) | Unreadable(_) | UnreadableAfterEdit => {
                 Code::MalformedImage
             }
             Unsigned { .. } | CodeChanged { .. } | HeaderChanged | SignatureDamaged(_) => {
@@ -449,52 +450,57 @@ impl Issue {
             Shadowed { .. } | FellBackToSystem { .. } => Code::ShadowedLibrary,
             ForOtherSystem { .. }
             | ForOtherLibc(_)
-            | BrokenPromise(Misfit::OtherLibc { .. }, _) => Code::WrongSystem,
+            | DeclaredPlatformMismatch(PlatformMismatch::OtherLibc { .. }, _) => Code::WrongSystem,
             ForOtherPython | IsOtherModule(_) => Code::AbiMismatch,
             WantsExecutableStack { .. } => Code::ExecutableStack,
             NeedsStaticTls => Code::StaticTls,
             OnNoexecMount => Code::NoexecMount,
-            Miscased { .. } => Code::CaseMismatch,
+            OtherCase { .. } => Code::CaseMismatch,
             UnknownSystemLibrary(_) => Code::UnknownSystemLibrary,
-            FoundFromHereOnly => Code::RelativePath,
+            FoundOnlyFromWorkingDir => Code::RelativePath,
             BuiltForNewerSystem { .. }
             | PackedRelocations(_)
-            | BrokenPromise(Misfit::Newer { .. }, _) => Code::MinOsTooNew,
+            | DeclaredPlatformMismatch(PlatformMismatch::Newer { .. }, _) => Code::MinOsTooNew,
             RepeatedRpath(_) => Code::DuplicateRpath,
             ForeignRpaths(_) => Code::OriginInRpath,
             Misaligned { .. } => Code::MisalignedSegment,
             NeedsPreload { .. } | PreloadedByLauncher | MayBePreloaded | SymbolsOfSibling(_) => {
                 Code::NeedsPreload
             }
-            BrokenPromise(
-                Misfit::ArchLacking { .. }
-                | Misfit::UnfitForAnyTag(Demand::X86Level(_) | Demand::SoftFloat, _),
+            DeclaredPlatformMismatch(
+                PlatformMismatch::ArchMissing { .. }
+                | PlatformMismatch::NoTagAllows(
+                    SystemFeature::X86Level(_) | SystemFeature::SoftFloat,
+                    _,
+                ),
                 _,
             )
             | ForOtherProcessor { .. }
             | MisnamedArch { .. }
-            | OddArch { .. } => Code::WrongArch,
+            | ArchDiffersFromTree { .. } => Code::WrongArch,
             NotSimulated(_)
-            | SearchCutShort { .. }
-            | ImportsCutShort
+            | SearchLimitReached { .. }
+            | ImportLimitReached
             | OpensUnnamedLibrary
             | NotInstalledForImport(_)
-            | LogCutShort(_)
+            | LogLimitReached(_)
             | LogShowsNoFailure => Code::NotSimulated,
-            CannotBeRewritten(crate::model::EditError::NoRoom { .. }) => Code::HeaderFull,
+            CannotBeRewritten(crate::model::EditError::HeaderPaddingTooSmall { .. }) => {
+                Code::HeaderFull
+            }
             InterpreterMissing {
                 is_installed_here: true,
             }
             | MissingOnCleanMachine
             | WeakLibraryMissingOnCleanMachine
             | NotOnEverySystem
-            | BrokenPromise(Misfit::UnfitForAnyTag(..), _)
+            | DeclaredPlatformMismatch(PlatformMismatch::NoTagAllows(..), _)
             | FoundByAbsoluteRpath(_)
             | LoadsFromOutside(_)
             | NamedByAbsolutePath
-            | Detour(_)
+            | PathLeavesTree(_)
             | OutsideRpaths(_)
-            | LooseLink { .. }
+            | NonPortableLink { .. }
             | NothingChanged(_)
             | NoCopyWritten(_)
             | CannotBeRewritten(_)

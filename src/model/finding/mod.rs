@@ -21,7 +21,7 @@ pub use verdict::*;
 
 use super::macho::Platform;
 use super::{
-    Absences, Arch, Code, LoaderMessage, Name, Origin, Outcome, Remedy, Rule, Runtime, Version,
+    Arch, Code, LoaderMessage, MissingPaths, Name, Origin, Outcome, Remedy, Rule, Runtime, Version,
 };
 
 /// The result of a diagnosis.
@@ -143,12 +143,12 @@ pub struct Finding {
     /// The file that dyldoc's own search identified as the missing library.
     pub library: Option<Name>,
     /// What the problem breaks. Only an audit, which combines many loads, sets this.
-    pub stops: Stops,
+    pub stops: Blocks,
 }
 
 /// What an error prevents from working, most serious first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stops {
+pub enum Blocks {
     Program,
     PythonImport,
     /// A library or plug-in, which may never be opened.
@@ -189,7 +189,7 @@ impl Finding {
             loader_message: None,
             remedies: Vec::new(),
             library: None,
-            stops: Stops::Other,
+            stops: Blocks::Other,
         }
     }
 
@@ -199,7 +199,7 @@ impl Finding {
     }
 
     /// Sets the dependency. This and the next three methods are for building a finding.
-    pub fn needing(self, dependency: &Name) -> Self {
+    pub fn with_dependency(self, dependency: &Name) -> Self {
         Self {
             dependency: Some(dependency.clone()),
             ..self
@@ -211,12 +211,12 @@ impl Finding {
         self
     }
 
-    pub fn advising(mut self, advice: Advice) -> Self {
+    pub fn with_advice(mut self, advice: Advice) -> Self {
         self.advice.push(advice);
         self
     }
 
-    pub fn noting(mut self, note: Note) -> Self {
+    pub fn with_note(mut self, note: Note) -> Self {
         self.notes.push(note);
         self
     }
@@ -259,7 +259,7 @@ pub enum Tried {
         outcome: Outcome,
     },
     /// A run of paths at which no file existed.
-    Absent(Absences),
+    Absent(MissingPaths),
     /// A path that a log lists.
     Logged(super::log::LoggedAttempt),
 }
@@ -280,12 +280,12 @@ pub enum NamedRule {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Found {
     pub path: Name,
-    pub standing: Standing,
+    pub standing: FoundStatus,
 }
 
 /// How a [`Found`] file relates to the finding.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum FoundStatus {
     /// The loader would reject it.
     Unusable(Outcome),
     /// It is another version of the library.
@@ -314,7 +314,7 @@ pub enum Standing {
     /// It is loaded but lacks these symbol versions.
     LoadedWithoutVersions(Vec<Name>),
     /// It is the target's own ELF interpreter.
-    SystemsOwnLoader,
+    SystemLoader,
 }
 
 /// How many of a client's imports a candidate library defines.

@@ -1,6 +1,6 @@
 //! [`Note`], additional information about a finding. The text of each is in `report::words::notes`.
 
-use super::{Difference, Misplaced, NamedRule, Obstacle, Verdict};
+use super::{Difference, LayoutProblem, NamedRule, Obstacle, Verdict};
 use crate::model::elf::{Misalignment, Segment};
 use crate::model::{Arch, Name, OtherKind, Runtime, Unreadable, Version};
 
@@ -15,12 +15,12 @@ pub enum Note {
     /// This rule comes first in the search.
     SearchedFirst(NamedRule),
     /// dyld loads the file anyway, although it is built for a newer OS.
-    LoadsAllTheSame,
+    LoadsAnyway,
     /// The kernel kills the process, and dyld prints nothing.
     KilledSilently,
     ExpectedIn(Name),
     /// The result is based on an SDK stub, which may omit private symbols.
-    JudgedByStub,
+    CheckedAgainstStub,
     /// The program starts, and aborts at the first call of the symbol.
     LazyImport,
     /// Another missing symbol.
@@ -40,11 +40,11 @@ pub enum Note {
     /// The problem affects only these architectures.
     OnlyFor(Vec<Arch>),
     /// The load works only while the tree keeps its name and location.
-    DependsOnTreesName,
+    DependsOnTreeName,
     /// Another file that differs from the bundle's seal.
     AlsoDiffers((Name, Difference)),
     /// Another problem with the bundle's layout.
-    AlsoMisplaced((Name, Misplaced)),
+    AnotherLayoutProblem((Name, LayoutProblem)),
     /// The app still starts here, but macOS reports a downloaded copy as damaged.
     SealMattersInQuarantine,
     ResignRepairsLayout,
@@ -60,7 +60,7 @@ pub enum Note {
     /// The Python package opens libraries itself, and its code mentions this one.
     PackageMayPreload,
     /// This Python source file looks for the library with ctypes.
-    SoughtByCode(Name),
+    OpenedByPythonCode(Name),
     /// Imports from system libraries were not checked.
     SystemWasAssumed,
 
@@ -80,7 +80,7 @@ pub enum Note {
 
     // Logs.
     /// The reason that the log gives, in the loader's words.
-    LoadersReason(Runtime, Name),
+    LoaderReason(Runtime, Name),
     MessageCutOff,
     /// The message's lines were interleaved with another process's.
     PairedByOrder,
@@ -95,7 +95,7 @@ pub enum Note {
     /// Simulating this file does not reproduce the error, and gives this verdict.
     DoesNotReproduce(Name, Verdict),
     /// The machine that failed may have other files, environment variables or OS version.
-    SettingMayDiffer,
+    EnvironmentMayDiffer,
     /// The file loads here, but the log blames this library, which is only assumed here.
     NotCheckedHere(Name),
     /// The problem would only be a warning, but the log shows that it stopped the program.

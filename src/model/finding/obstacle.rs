@@ -34,19 +34,19 @@ pub enum Obstacle {
     OutsideCopy(Name),
 
     // Making the edit.
-    /// An edit failed. `file` is the path or file name to show. `more_room_possible` means that the
-    /// `--drop-*` options might free enough header padding.
+    /// An edit failed. `file` is the path or file name to show. `more_padding_possible` means that
+    /// the `--drop-*` options might free enough header padding.
     Edit {
         file: Name,
         error: EditError,
-        more_room_possible: bool,
+        more_padding_possible: bool,
     },
     /// An edit that the file needs in its new location failed.
-    EditInNewPlace(Name, EditError),
+    EditAfterMove(Name, EditError),
 
     // Verifying the change by simulation.
     /// The change was simulated, and the finding remains.
-    DoesNotCure,
+    DoesNotFix,
     /// The change fixes one architecture, but another one still fails.
     OtherSliceFails {
         failing: Arch,
@@ -60,7 +60,7 @@ pub enum Obstacle {
         because: Box<Obstacle>,
     },
     /// The change would make a working dependency resolve to a different file.
-    Diverts(Swap),
+    ChangesLibrary(Swap),
     /// The change would cause this new problem.
     Breaks(Box<Summary>),
     /// Each repair works alone, but the combination has this obstacle.
@@ -88,7 +88,7 @@ pub enum Obstacle {
     LibraryDirTaken(Name),
     NotADir(Name),
     /// Another file already has the path that a copy needs.
-    PlaceTaken(Name),
+    PathTaken(Name),
     /// `--add` names a library that must come from the system.
     AddsSystemLibrary(Name),
     /// `--add` names a file for another architecture or OS than the package's binaries.
@@ -113,11 +113,11 @@ pub enum Obstacle {
     /// The wheel's tag has no known policy, and does not name the binaries' platform either.
     UnknownTag(Name),
     /// An option requests a platform that the wheel's own tag does not include.
-    ConflictsWithTag(super::Promiser),
+    ConflictsWithTag(super::ClaimSource),
     /// This package inside the tree must contain its own libraries, and has to be bundled first.
     NestedPackage(Name),
     /// The program locates its files in `home` from its own path, so a copy would not find them.
-    FindsItsFiles {
+    LocatesFilesByOwnPath {
         program: Name,
         home: Name,
     },
@@ -141,12 +141,12 @@ impl Obstacle {
         Self::Edit {
             file: path.leaf(),
             error,
-            more_room_possible: false,
+            more_padding_possible: false,
         }
     }
 
     /// Whether the user only has to pass a flag, or ask for a copy.
-    pub fn is_lack_of_consent(&self) -> bool {
+    pub fn needs_consent(&self) -> bool {
         matches!(
             self,
             Self::NeedsCertificateConsent(_)

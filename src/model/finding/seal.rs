@@ -13,9 +13,9 @@ pub enum SealIssue {
     /// The bundle does not match its seal.
     Broken(SealDamage),
     /// The bundle's layout is invalid, so it cannot have a valid seal.
-    Malformed(Vec<(Name, Misplaced)>),
+    Malformed(Vec<(Name, LayoutProblem)>),
     /// A problem with a single file outside any bundle.
-    Refused(CodeFlaw),
+    Rejected(StrictError),
 }
 
 /// How a seal is broken. Paths are relative to the sealed directory.
@@ -28,14 +28,14 @@ pub enum SealDamage {
     NotSignedBy(Name),
     /// These files differ from the seal.
     Files(Vec<(Name, Difference)>),
-    Obsolete(Weakness),
+    Obsolete(ObsoleteSeal),
     /// The main executable or a nested Mach-O file has this flaw.
-    Code(Name, CodeFlaw),
+    Code(Name, StrictError),
 }
 
 /// Why macOS considers a seal obsolete.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Weakness {
+pub enum ObsoleteSeal {
     /// It is a version 1 seal.
     FirstVersion,
     /// A custom rule excludes the files that match this pattern.
@@ -46,9 +46,9 @@ pub enum Weakness {
 
 /// A reason for Apple's strict validation to reject a Mach-O file whose page hashes are correct.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CodeFlaw {
+pub enum StrictError {
     /// The file has a 64-bit fat header.
-    WideTable,
+    Fat64Header,
     /// The gap before this slice is larger than its alignment requires.
     GapBefore(Arch),
     /// The padding before this slice contains data.
@@ -97,7 +97,7 @@ pub enum Difference {
 
 /// A problem with one path in a bundle's layout.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Misplaced {
+pub enum LayoutProblem {
     /// The file is in a location that no seal covers.
     OutsideSeal,
     NotALink,
@@ -126,9 +126,9 @@ pub enum SealObstacle {
     /// `codesign` would treat this directory as a bundle, but it is not laid out as one.
     NotABundle(Name),
     /// A bundle, and the problems with its layout.
-    Malformed(Name, Vec<(Name, Misplaced)>),
+    Malformed(Name, Vec<(Name, LayoutProblem)>),
     /// A flaw that remains after the file is signed again.
-    Refused(Name, CodeFlaw),
+    Rejected(Name, StrictError),
     /// This file's name is not text that a seal can hold.
     NameNotText(Name),
     /// This file was modified after signing, and `--resign` was not given.

@@ -5,8 +5,8 @@
 //! decides the verdict, and a [`Severity`], which is shown to the user. A finding stores neither,
 //! so no later step can adjust them. Whatever was checked and is fine has no finding at all.
 
-use super::{Breach, Finding, Issue, Obstacle, SealIssue, SealObstacle};
-use crate::model::{CodeFlaw, Doubt, Format, Outcome, Purpose, Tried, Unreadable};
+use super::{Finding, Issue, MismatchImpact, Obstacle, SealIssue, SealObstacle};
+use crate::model::{Format, Outcome, Purpose, StrictError, Tried, Uncertainty, Unreadable};
 
 /// What a command is checking. The same issue can be an error for one question and a note for
 /// another.
@@ -17,7 +17,8 @@ pub enum Question {
     Loads,
     /// `check`: does everything that is meant for the target load in its current location?
     InPlace,
-    /// `check --portable`, `fix --portable` and `bundle`: will it work on a clean machine, after it is moved?
+    /// `check --portable`, `fix --portable` and `bundle`: will it work on a clean machine, after it
+    /// is moved?
     Portable,
     /// `why --import`, for a binary that the import may or may not need.
     PossibleImport,
@@ -96,7 +97,7 @@ impl Finding {
             (Question::PossibleImport, State::Failed | State::Unchecked) => UNSURE,
             // Mapping a truncated file kills the process, which Python's `try` cannot catch.
             (Question::OptionalImport, _)
-                if matches!(self.last_file_met(), Some(Unreadable::Truncated(_))) =>
+                if matches!(self.last_read_error(), Some(Unreadable::Truncated(_))) =>
             {
                 UNSURE
             }
@@ -120,7 +121,7 @@ impl Finding {
             _ if self.is_tolerated                            => [WARNING; 3],
 
             // The loader or the kernel rejects these.
-            HeadersRefused(_) | Halted(_) | EmptyInsertion | InterpreterMissing { .. }
+            HeadersRejected(_) | Halted(_) | EmptyInsertion | InterpreterMissing { .. }
             | Unsigned { .. } | CodeChanged { .. } | HeaderChanged | SignatureDamaged(_)
             | RestrictedEntitlements(_) | VersionMissing { .. } | VersionNeedOrphaned { .. }
             | Misaligned { .. } | WantsExecutableStack { .. } | NeedsStaticTls | OnNoexecMount
@@ -128,12 +129,12 @@ impl Finding {
             | Logged(_)                                       => [FAILED; 3],
 
             // Libraries.
-            NotLoaded(_) if self.met_file_past_limit()        => [UNREAD; 3],
+            NotLoaded(_) if self.ended_at_oversized_file()        => [UNREAD; 3],
             NotLoaded(_) | MissingOnCleanMachine              => [FAILED; 3],
             LibrarySkipped(Purpose::Insert)                   => [WARNING; 3],
             LibrarySkipped(_)                                 => [WARNING, WARNING, FAILED],
             UnknownSystemLibrary(_)                           => [UNSURE,  UNSURE,  FAILED],
-            DependsOnHost | InstalledApart | MayBePreloaded   => [UNSURE; 3],
+            DependsOnHost | InstalledSeparately | MayBePreloaded   => [UNSURE; 3],
             MayBeInDependency(..)                             => [UNSURE; 3],
             LeftToDependency(..) | NeedsPreload { .. }        => [WARNING; 3],
             LeftToSystem(issue) if matches!(**issue, VersionMissing { .. }) => [WARNING; 3],
@@ -142,17 +143,18 @@ impl Finding {
             WeakLibraryMissingOnCleanMachine                  => [WARNING; 3],
 
             // Symbols that no loaded file defines. With lazy binding the program starts, and it is
-            // unknown whether the symbol is ever called. Mac programs often check the OS version first.
+            // unknown whether the symbol is ever called. Mac programs often check the OS version
+            // first.
             LazySymbolsMissing(_, Format::MachO)              => [WARNING, WARNING, FAILED],
             LazySymbolsMissing(_, Format::Elf)                => [UNSURE,  UNSURE,  FAILED],
             SymbolsLikelyMissing | SymbolsOfUnknownOrigin     => [UNSURE; 3],
-            SymbolsAssumed(Doubt::OnlyHostIsLeft)             => [NOTE,    NOTE,    UNSURE],
+            SymbolsAssumed(Uncertainty::OnlyHostCanDefine)             => [NOTE,    NOTE,    UNSURE],
             SymbolsAssumed(_)                                 => [NOTE; 3],
             SymbolsOfSibling(_)                               => [NOTE,    NOTE,    WARNING],
 
             // Files for another platform, with no build for the target beside them.
             ForOtherSystem { is_in_tree: false }              => [FAILED; 3],
-            ForOtherSystem { .. } | ForOtherLibc(_) | OddArch { .. } => [UNSURE; 3],
+            ForOtherSystem { .. } | ForOtherLibc(_) | ArchDiffersFromTree { .. } => [UNSURE; 3],
             NoBuildForTarget | NotForItsInterpreter           => [UNSURE; 3],
             // A shipped package declares the musl version that it needs, which may not be this one.
             PackedRelocations(_)                              => [FAILED,  FAILED,  WARNING],
@@ -162,42 +164,42 @@ impl Finding {
 
             // It loads, but may go wrong later or elsewhere.
             FellBackToSystem { has_symbols: false, .. }       => [WARNING, WARNING, UNSURE],
-            SeveralCopies(..) | Shadowed { .. } | FellBackToSystem { .. } | Miscased { .. }
-            | FoundFromHereOnly | BuiltForNewerSystem { .. } | RepeatedRpath(_) | ForeignRpaths(_)
-            | EntriesLost { .. }                              => [WARNING; 3],
+            SeveralCopies(..) | Shadowed { .. } | FellBackToSystem { .. } | OtherCase { .. }
+            | FoundOnlyFromWorkingDir | BuiltForNewerSystem { .. } | RepeatedRpath(_) | ForeignRpaths(_)
+            | EntriesIgnored { .. }                              => [WARNING; 3],
             Quarantined { is_certified: true }                => [NOTE; 3],
             Quarantined { is_certified: false }               => [WARNING; 3],
 
             // Gatekeeper checks only downloads. Outside a bundle, only a launch constraint is sure
             // to stop a file.
-            Seal(SealIssue::Refused(CodeFlaw::NeedsTeam(_)))  => [WARNING, WARNING, FAILED],
-            Seal(SealIssue::Refused(_))                       => [WARNING; 3],
+            Seal(SealIssue::Rejected(StrictError::NeedsTeam(_)))  => [WARNING, WARNING, FAILED],
+            Seal(SealIssue::Rejected(_))                       => [WARNING; 3],
             NotSealed(Obstacle::Seal(SealObstacle::NeedsProfile(_))) => [WARNING; 3],
             Seal(_) | NotSealed(_)                            => [WARNING, WARNING, FAILED],
 
             // Things that tie a tree to this machine or location.
             NotOnEverySystem | FoundByAbsoluteRpath(_)        => [NOTE,    NOTE,    FAILED],
-            LoadsFromOutside(_) | NamedByAbsolutePath | Detour(_)
-            | LooseLink { is_to_data: false, .. }             => [WARNING, WARNING, FAILED],
-            OutsideRpaths(_) | LooseLink { .. }               => [WARNING; 3],
+            LoadsFromOutside(_) | NamedByAbsolutePath | PathLeavesTree(_)
+            | NonPortableLink { is_to_data: false, .. }             => [WARNING, WARNING, FAILED],
+            OutsideRpaths(_) | NonPortableLink { .. }               => [WARNING; 3],
             NoQtPlatformPlugin { is_opened: true }            => [FAILED; 3],
             NoQtPlatformPlugin { .. }                         => [WARNING; 3],
 
             // Platforms that a package declares.
-            BrokenPromise(_, Breach::Import)                  => [FAILED; 3],
-            BrokenPromise(_, Breach::Unserved)                => [UNSURE,  UNSURE,  FAILED],
-            BrokenPromise(_, Breach::Tag)                     => [WARNING, WARNING, FAILED],
-            BrokenPromise(_, Breach::Plugin)                  => [WARNING, WARNING, UNSURE],
-            BrokenPromise(_, Breach::Partial)                 => [WARNING; 3],
+            DeclaredPlatformMismatch(_, MismatchImpact::Import)                  => [FAILED; 3],
+            DeclaredPlatformMismatch(_, MismatchImpact::NoBuildForPlatform)                => [UNSURE,  UNSURE,  FAILED],
+            DeclaredPlatformMismatch(_, MismatchImpact::Tag)                     => [WARNING, WARNING, FAILED],
+            DeclaredPlatformMismatch(_, MismatchImpact::Plugin)                  => [WARNING, WARNING, UNSURE],
+            DeclaredPlatformMismatch(_, MismatchImpact::Partial)                 => [WARNING; 3],
 
             // Things that could not be checked.
-            Unreadable(why) if why.is_fault_of_file()         => [FAILED; 3],
-            Unreadable(_) | StubUnreadable(_) | SearchCutShort { .. } | LogCutShort(_) => [UNREAD; 3],
+            Unreadable(why) if why.is_file_invalid()         => [FAILED; 3],
+            Unreadable(_) | StubUnreadable(_) | SearchLimitReached { .. } | LogLimitReached(_) => [UNREAD; 3],
             ArchiveNotOpened { is_required: true, .. }        => [UNREAD; 3],
             ArchiveNotOpened { .. }                           => [UNSURE,  UNSURE,  UNREAD],
-            ModuleLost | AddonLost | NoBuildInstalled | ProgramCutShort | OpensUnnamedLibrary
+            ModuleMissing | AddonMissing | NoBuildInstalled | ProgramTruncated | OpensUnnamedLibrary
             | NotInstalledForImport(_) | NotSimulated(_) | NotRead(_) | PayloadNotRead(_) | NoBinary
-            | OptionUnused(..) | ImportsCutShort | CacheNotRead(_) | LogShowsNoFailure => [UNSURE; 3],
+            | OptionUnused(..) | ImportLimitReached | CacheNotRead(_) | LogShowsNoFailure => [UNSURE; 3],
 
             // Reasons why a repair failed.
             UnreadableAfterEdit | NothingChanged(_) | NoCopyWritten(_) | CannotBeRewritten(_)
@@ -207,12 +209,12 @@ impl Finding {
 
     /// Whether the search ended at a file that exceeds one of dyldoc's limits. The real loader has
     /// no such limits, and may accept it.
-    fn met_file_past_limit(&self) -> bool {
-        matches!(self.last_file_met(), Some(Unreadable::TooLarge(_)))
+    fn ended_at_oversized_file(&self) -> bool {
+        matches!(self.last_read_error(), Some(Unreadable::TooLarge(_)))
     }
 
     /// Why the file at which the search ended could not be read, if that is how it ended.
-    fn last_file_met(&self) -> Option<&Unreadable> {
+    fn last_read_error(&self) -> Option<&Unreadable> {
         match self.tried.last()? {
             Tried::Simulated {
                 outcome: Outcome::Unreadable(why),

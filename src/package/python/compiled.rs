@@ -1,5 +1,5 @@
-//! Guesses what a compiled extension module imports. Its machine code is not analyzed, so any string
-//! in it is treated as a possible module name.
+//! Guesses what a compiled extension module imports. Its machine code is not analyzed, so any
+//! string in it is treated as a possible module name.
 
 use std::collections::BTreeSet;
 
@@ -49,7 +49,7 @@ pub fn has_module_of(names: &BTreeSet<Name>, distribution: &Name) -> bool {
 }
 
 /// If a binary has no `PyInit_` function for its file name, returns the module that it has one for.
-pub fn true_name(machine: &Machine, binary: &Name) -> Option<Name> {
+pub fn entry_point_name(machine: &Machine, binary: &Name) -> Option<Name> {
     let own = match module_name(&binary.leaf()) {
         name if name == "__init__" => binary.parent().leaf(),
         name => name,

@@ -15,7 +15,7 @@ use crate::vfs::Target;
 /// The use of ctypes and cffi in the sources that an import reads.
 #[derive(Default)]
 pub struct CtypesUsage {
-    pub seekers: Vec<Seeker>,
+    pub ctypes_callers: Vec<CtypesCaller>,
     /// The path and text of each source that opens libraries.
     sources: Vec<(Name, Vec<u8>)>,
     /// For each package that may be needed and opens libraries, the functions in it that do so.
@@ -23,7 +23,7 @@ pub struct CtypesUsage {
 }
 
 /// A source file that calls `find_library`, or opens a library at import time.
-pub struct Seeker {
+pub struct CtypesCaller {
     pub source: Name,
     /// The top-level module that it belongs to.
     pub package: Name,
@@ -35,7 +35,8 @@ pub struct Seeker {
 }
 
 impl CtypesUsage {
-    /// Records a source if it opens libraries. `may_be_needed` is false if the import can fail safely.
+    /// Records a source if it opens libraries. `may_be_needed` is false if the import can fail
+    /// safely.
     pub(super) fn add_source(
         &mut self,
         package: &Name,
@@ -51,9 +52,9 @@ impl CtypesUsage {
         }
     }
 
-    /// Records a source if it is a [`Seeker`]. Call this after adding the sources that it imports,
-    /// since it may open a library through one of their functions.
-    pub(super) fn add_if_seeker(&mut self, package: &Name, file: &Name, source: &[u8]) {
+    /// Records a source if it is a [`CtypesCaller`]. Call this after adding the sources that it
+    /// imports, since it may open a library through one of their functions.
+    pub(super) fn add_if_caller(&mut self, package: &Name, file: &Name, source: &[u8]) {
         let opens_on_import = self
             .wrappers
             .get_mut(package)
@@ -76,7 +77,7 @@ impl CtypesUsage {
                 .iter()
                 .flat_map(|text| python_source::quoted_words(text));
             let quoted = quoted.map(Name::new).collect();
-            self.seekers.push(Seeker {
+            self.ctypes_callers.push(CtypesCaller {
                 source: file.clone(),
                 package: package.clone(),
                 opens_on_import,
@@ -112,7 +113,8 @@ fn opens_libraries(source: &[u8]) -> bool {
     calls.any(|call| source.contains_str(call))
 }
 
-/// Whether Python source opens a library with `RTLD_GLOBAL`, so that later ones can use its symbols.
+/// Whether Python source opens a library with `RTLD_GLOBAL`, so that later ones can use its
+/// symbols.
 fn shares_symbols(source: &[u8]) -> bool {
     opens_libraries(source) && source.contains_str("RTLD_GLOBAL")
 }

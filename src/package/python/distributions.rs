@@ -1,4 +1,5 @@
-//! Indexes the distributions (packages that pip installed) in an environment, from their `RECORD` files.
+//! Indexes the distributions (packages that pip installed) in an environment, from their `RECORD`
+//! files.
 
 use std::collections::BTreeSet;
 
@@ -53,7 +54,8 @@ impl Distributions {
         )
     }
 
-    /// The distribution that owns a top-level module. `None` for a shared namespace such as `google`.
+    /// The distribution that owns a top-level module. `None` for a shared namespace such as
+    /// `google`.
     fn owning(&self, top: &Name) -> Option<&Distribution> {
         let mut owners = self.0.iter().filter(|one| one.tops.contains(top));
         match (owners.next(), owners.next()) {

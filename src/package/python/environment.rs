@@ -54,14 +54,14 @@ pub fn find_interpreter(target: &Target, process: &Process, name: Option<&Name>)
 }
 
 /// The interpreter that one of pyenv's shims would start.
-pub fn behind_shim(target: &Target, process: &Process, shim: &Name) -> Option<Name> {
+pub fn resolve_pyenv_shim(target: &Target, process: &Process, shim: &Name) -> Option<Name> {
     if shim.parent().leaf() != "shims" {
         return None;
     }
     let pyenv = shim.parent().parent();
     let local_files = process
         .cwd
-        .and_ancestors()
+        .self_and_ancestors()
         .map(|dir| dir.join(".python-version"));
     let mut files = local_files.chain([pyenv.join("version")]);
     let chosen = process
@@ -101,7 +101,8 @@ fn sites_in(prefix: &Name, python: &str) -> [Name; 2] {
 }
 
 impl Module {
-    /// Whether this is a directory without `__init__.py`. Any other module of its name takes precedence.
+    /// Whether this is a directory without `__init__.py`. Any other module of its name takes
+    /// precedence.
     pub fn is_namespace(&self, target: &Target) -> bool {
         matches!(self, Self::Package(path) if target.entry(&path.join("__init__.py")).is_err())
     }
@@ -185,7 +186,8 @@ impl Environment {
         }
     }
 
-    /// Adds a `site-packages` directory, the directories in its `.pth` files, and its editable installs.
+    /// Adds a `site-packages` directory, the directories in its `.pth` files, and its editable
+    /// installs.
     fn add_site(&mut self, target: &Target, site: &Name) {
         self.add_dir(target, site);
         for file in target.paths_in(site) {
@@ -213,7 +215,7 @@ impl Environment {
     /// The path of the top-level module that contains `file`. `None` in the standard library.
     pub fn package_of(&self, file: &Name) -> Option<Name> {
         let top = file
-            .and_ancestors()
+            .self_and_ancestors()
             .find(|above| self.dirs.contains(&above.parent()))?;
         (!self.standard.contains(&top.parent())).then_some(top)
     }
@@ -266,7 +268,8 @@ impl Environment {
         }
     }
 
-    /// Classifies `NAME.so`, `NAME.abi3.so` or `NAME.cpython-311-PLATFORM.so`. `None` for other names.
+    /// Classifies `NAME.so`, `NAME.abi3.so` or `NAME.cpython-311-PLATFORM.so`. `None` for other
+    /// names.
     pub fn as_extension(&self, path: Name) -> Option<Module> {
         let leaf = path.leaf();
         let parts: Vec<&[u8]> = leaf.strip_suffix(b".so")?.split_str(".").collect();

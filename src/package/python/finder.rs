@@ -10,7 +10,8 @@ use super::{MAX_SOURCE_SIZE, module_name};
 use crate::model::Name;
 use crate::vfs::Target;
 
-/// The modules of the standard library that may be compiled into the interpreter, and so have no file.
+/// The modules of the standard library that may be compiled into the interpreter, and so have no
+/// file.
 const MAY_BE_BUILT_IN: &str = "__main__ _abc _ast _asyncio _bisect _blake2 _bz2 _codecs _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp \
     _codecs_kr _codecs_tw _collections _contextvars _crypt _csv _ctypes _curses _curses_panel _datetime _dbm \
     _decimal _elementtree _frozen_importlib _frozen_importlib_external _functools _gdbm _hashlib _heapq _imp \
@@ -35,7 +36,7 @@ pub fn start_of<'a>(from: Option<&Name>, name: &'a str) -> Option<(Option<Name>,
     let rest = name.trim_start_matches('.');
     let directory = match name.len() - rest.len() {
         0 => None,
-        dots => Some(from?.and_ancestors().nth(dots - 1)?),
+        dots => Some(from?.self_and_ancestors().nth(dots - 1)?),
     };
     Some((directory, rest))
 }
@@ -83,8 +84,8 @@ impl Finder<'_> {
             .collect()
     }
 
-    /// Given that the file `importer` in `package` imports a `module` that was not found, returns the
-    /// name to report as not installed. `None` if Python may find the module in some other way.
+    /// Given that the file `importer` in `package` imports a `module` that was not found, returns
+    /// the name to report as not installed. `None` if Python may find the module in some other way.
     pub fn absent<'n>(&self, package: &Name, importer: &Name, module: &'n str) -> Option<&'n str> {
         let top = module.split('.').next()?;
         if top.is_empty() || self.find(None, top).is_some() {

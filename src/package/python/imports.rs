@@ -1,9 +1,10 @@
 //! Finds the extension modules that `import NAME` loads, by following `import` statements through
 //! the Python sources. No code is run.
 //!
-//! Each import has a [`ImportNeed`]: required, conditional, or inside a `try` that catches its failure.
-//! Required imports are followed first, depth-first as in Python. The weaker ones are queued and
-//! followed afterward, so each module is recorded with the strongest need that reaches it.
+//! Each import has a [`ImportNeed`]: required, conditional, or inside a `try` that catches its
+//! failure. Required imports are followed first, depth-first as in Python. The weaker ones are
+//! queued and followed afterward, so each module is recorded with the strongest need that reaches
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -178,7 +179,8 @@ impl ImportWalk<'_> {
             let own = self
                 .environment
                 .modules_of_distribution(&self.machine.target, &name.to_text());
-            // A dependency may apply only to other platforms, so report it only if the binary names it.
+            // A dependency may apply only to other platforms, so report it only if the binary names
+            // it.
             if own.is_empty() && is_named {
                 self.imported.absent.entry(name).or_insert(binary.clone());
             }
@@ -270,7 +272,7 @@ impl ImportWalk<'_> {
             && (self.need == ImportNeed::Required
                 || self.need == ImportNeed::Possible && self.imported.tops.contains(&package))
         {
-            self.imported.opening.add_if_seeker(&package, file, &source);
+            self.imported.opening.add_if_caller(&package, file, &source);
         }
     }
 }

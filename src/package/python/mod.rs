@@ -14,9 +14,9 @@ mod imports;
 use std::sync::LazyLock;
 
 use bstr::ByteSlice;
-pub use compiled::true_name;
-pub use ctypes::{Seeker, is_opened_by_code_around, shares_symbols_of_any};
-pub use environment::{Environment, Module, behind_shim, find_interpreter};
+pub use compiled::entry_point_name;
+pub use ctypes::{CtypesCaller, is_opened_by_code_around, shares_symbols_of_any};
+pub use environment::{Environment, Module, find_interpreter, resolve_pyenv_shim};
 pub use imports::Imported;
 use regex::bytes::Regex;
 
@@ -194,8 +194,8 @@ pub fn is_libpython(name: &Name) -> bool {
     is_framework || LIBRARY.is_match(&leaf)
 }
 
-/// Whether Python imports a file, as opposed to linking or running it. A file called plain `NAME.so`
-/// is recognized by its `PyInit_NAME` function.
+/// Whether Python imports a file, as opposed to linking or running it. A file called plain
+/// `NAME.so` is recognized by its `PyInit_NAME` function.
 pub fn is_extension_module(machine: &Machine, file: &Subject) -> bool {
     let name = module_name(&file.file.path.leaf());
     let entry_point = Name::concat(&[entry_point_prefix(file.binary.format()).as_bytes(), &name]);

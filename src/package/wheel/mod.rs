@@ -13,8 +13,8 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
-use super::Promise;
-use crate::model::{Arch, Format, Name, Promiser};
+use super::DeclaredPlatforms;
+use crate::model::{Arch, ClaimSource, Format, Name};
 use crate::vfs::{Target, Unpacking};
 
 /// Mounts a wheel as pip installs it: `*.data/platlib` and `purelib` move to the top, and a symlink
@@ -54,8 +54,8 @@ pub(super) fn has_record(target: &Target, metadata: &Name) -> bool {
     target.entry(&metadata.join("RECORD")).is_ok()
 }
 
-/// The `*.data/scripts` or `*.data/data` directory that contains `path`. These are installed outside
-/// `site-packages`.
+/// The `*.data/scripts` or `*.data/data` directory that contains `path`. These are installed
+/// outside `site-packages`.
 fn separate_install_dir(path: &Name) -> Option<Name> {
     path.ancestors().find(|dir| {
         matches!(&*dir.leaf(), b"scripts" | b"data") && dir.parent().ends_with(b".data")
@@ -63,8 +63,8 @@ fn separate_install_dir(path: &Name) -> Option<Name> {
 }
 
 /// The platforms in the tag of a packed wheel's file name.
-pub(super) fn platforms_in_name(wheel: &Name) -> Option<Promise> {
-    tags::parse_all([&*platform_tag(wheel)].into_iter(), Promiser::WheelTag)
+pub(super) fn platforms_in_name(wheel: &Name) -> Option<DeclaredPlatforms> {
+    tags::parse_all([&*platform_tag(wheel)].into_iter(), ClaimSource::WheelTag)
 }
 
 /// The last part of a packed wheel's name, which may be several tags joined by dots.
@@ -126,7 +126,7 @@ pub fn is_installed(target: &Target, metadata: &Name) -> bool {
 }
 
 /// The platforms in the tags of an unpacked wheel's `WHEEL` file.
-pub(super) fn platforms_in_metadata(target: &Target, top: &Name) -> Option<Promise> {
+pub(super) fn platforms_in_metadata(target: &Target, top: &Name) -> Option<DeclaredPlatforms> {
     let (path, text) = description(target, top)?;
     if is_installed(target, &path.parent()) {
         return None;
@@ -137,7 +137,7 @@ pub(super) fn platforms_in_metadata(target: &Target, top: &Name) -> Option<Promi
             .rsplit_str("-")
             .next()
     });
-    tags::parse_all(platforms, Promiser::WheelTag)
+    tags::parse_all(platforms, ClaimSource::WheelTag)
 }
 
 /// Joins lines into a text with the same line endings as `original`.

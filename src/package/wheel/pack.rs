@@ -30,8 +30,8 @@ type NewMember = (ZipMember, Option<FileRef>);
 /// Packs the mounted `wheel`, with all planned changes, into one file again.
 ///
 /// With an `epoch` (`SOURCE_DATE_EPOCH`, in seconds) the result depends only on the files: all
-/// members get that time, and are sorted and recompressed. Without one, changed members get the time
-/// of the old `RECORD`.
+/// members get that time, and are sorted and recompressed. Without one, changed members get the
+/// time of the old `RECORD`.
 pub fn pack(
     target: &Target,
     wheel: &FileRef,

@@ -43,7 +43,7 @@ pub struct RecordUpdate {
 
 /// Returns the new `RECORD` of each unpacked or installed wheel that contains a `changed` file.
 /// A file is skipped if `is_as_recorded` returns true for the wheel's top directory and that file.
-pub fn renewals<'a>(
+pub fn record_updates<'a>(
     target: &Target,
     changed: impl Iterator<Item = &'a Name>,
     is_as_recorded: impl Fn(&Name, &Name) -> bool,
@@ -62,7 +62,7 @@ pub fn renewals<'a>(
             by_top.entry(top).or_default().push(path.clone());
         }
     }
-    let mut renewals = Vec::new();
+    let mut record_updates = Vec::new();
     for (top, files) in by_top {
         for record in &records[&top] {
             // `site-packages` has many wheels, and a new file there belongs to none of them.
@@ -71,7 +71,7 @@ pub fn renewals<'a>(
                 let void = signatures
                     .filter(|path| target.entry(path).is_ok())
                     .collect();
-                renewals.push(RecordUpdate {
+                record_updates.push(RecordUpdate {
                     record: record.clone(),
                     text,
                     void,
@@ -79,7 +79,7 @@ pub fn renewals<'a>(
             }
         }
     }
-    Ok(renewals)
+    Ok(record_updates)
 }
 
 /// The `RECORD` files of the wheels in `dir`, except for any reached through a symlink.

@@ -7,7 +7,7 @@
 use crate::model::Name;
 
 /// The new path for a program. `None` if it is not among the scripts of the wheel at `top`.
-pub fn place_among_packages(top: &Name, program: &Name) -> Option<Name> {
+pub fn relocated_script_path(top: &Name, program: &Name) -> Option<Name> {
     let scripts = super::separate_install_dir(program)
         .filter(|area| area.leaf() == "scripts" && area.parent().parent() == *top)?;
     let (name, _) = super::name_and_version(&scripts.parent());
@@ -16,7 +16,8 @@ pub fn place_among_packages(top: &Name, program: &Name) -> Option<Name> {
 
 /// Returns the launcher for the program at `place`, relative to the top of the wheel.
 ///
-/// The installer rewrites the `#!python` line. Searching `sys.path` also works after `pip install --user`.
+/// The installer rewrites the `#!python` line. Searching `sys.path` also works after
+/// `pip install --user`.
 pub fn starter(place: &Name) -> Vec<u8> {
     // A JSON string is a Python string too.
     let place = serde_json::Value::from(place.to_text());

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
-use crate::model::{Arch, Format, Image, Name, Promiser, Runtime, System, Version};
-use crate::package::{Promise, manylinux};
+use crate::model::{Arch, ClaimSource, Format, Image, Name, Runtime, System, Version};
+use crate::package::{DeclaredPlatforms, manylinux};
 
 /// The names from before PEP 600, which old installers need.
 const LEGACY: [(&str, Version); 3] = [
@@ -14,9 +14,12 @@ const LEGACY: [(&str, Version); 3] = [
     ("manylinux2014", Version::new(2, 17)),
 ];
 
-/// Returns the platforms that `tags` declare. Each item may be several tags joined by dots. `None` if
-/// none of them is for macOS or Linux.
-pub fn parse_all<'a>(tags: impl Iterator<Item = &'a [u8]>, by: Promiser) -> Option<Promise> {
+/// Returns the platforms that `tags` declare. Each item may be several tags joined by dots. `None`
+/// if none of them is for macOS or Linux.
+pub fn parse_all<'a>(
+    tags: impl Iterator<Item = &'a [u8]>,
+    by: ClaimSource,
+) -> Option<DeclaredPlatforms> {
     let tags = tags.flat_map(|tags| tags.split_str("."));
     let mut all: Vec<System> = tags
         .filter_map(|tag| parse(&tag.to_str().ok()?.to_ascii_lowercase()))
@@ -30,7 +33,7 @@ pub fn parse_all<'a>(tags: impl Iterator<Item = &'a [u8]>, by: Promiser) -> Opti
             systems.push(system);
         }
     }
-    (!systems.is_empty()).then_some(Promise { by, systems })
+    (!systems.is_empty()).then_some(DeclaredPlatforms { by, systems })
 }
 
 /// Splits `11_0_arm64` into a version and an architecture.
@@ -77,7 +80,8 @@ fn parse(tag: &str) -> Option<Vec<System>> {
     )
 }
 
-/// For a tag such as `macosx_10_6_intel`, the obsolete architecture that it includes besides x86_64.
+/// For a tag such as `macosx_10_6_intel`, the obsolete architecture that it includes besides
+/// x86_64.
 pub fn obsolete_arch(tag: &[u8]) -> Option<Arch> {
     match tag.rsplit_str("_").next()? {
         b"intel" | b"fat3" | b"universal" => Some(Arch::I386),
@@ -86,8 +90,8 @@ pub fn obsolete_arch(tag: &[u8]) -> Option<Arch> {
     }
 }
 
-/// Whether a tag that dyldoc has no policy for, such as `linux_armv6l` or `linux_x86_64_v2`, matches
-/// the platform of `image`.
+/// Whether a tag that dyldoc has no policy for, such as `linux_armv6l` or `linux_x86_64_v2`,
+/// matches the platform of `image`.
 pub fn names_platform_of(tag: &Name, image: &Image) -> bool {
     match image.format() {
         Format::MachO => tag.starts_with(b"ios_"),
@@ -98,7 +102,7 @@ pub fn names_platform_of(tag: &Name, image: &Image) -> bool {
 }
 
 /// Parses the value of `--require-archs`: comma-separated architectures, `universal2` or `intel`.
-pub fn required_archs(list: &str) -> Result<Promise, String> {
+pub fn required_archs(list: &str) -> Result<DeclaredPlatforms, String> {
     let mut systems = Vec::new();
     for word in list.split(',').map(str::trim) {
         let archs = match word {
@@ -112,8 +116,8 @@ pub fn required_archs(list: &str) -> Result<Promise, String> {
             oldest: None,
         }));
     }
-    let by = Promiser::RequiredArchs;
-    Ok(Promise { by, systems })
+    let by = ClaimSource::RequiredArchs;
+    Ok(DeclaredPlatforms { by, systems })
 }
 
 /// Returns the tags that declare exactly these systems. `None` if one of them has no tag.
@@ -158,8 +162,8 @@ pub fn in_file_name(name: &Name, tags: &BTreeSet<String>) -> Option<Name> {
     ]))
 }
 
-/// Returns the text of `WHEEL` with the tags from `file_name`. If that changes the tags, the wheel is
-/// also marked as not pure Python.
+/// Returns the text of `WHEEL` with the tags from `file_name`. If that changes the tags, the wheel
+/// is also marked as not pure Python.
 pub fn in_metadata(text: &[u8], file_name: &Name) -> Option<Vec<u8>> {
     let mut parts = file_name.strip_suffix(b".whl")?.rsplit_str("-");
     let (platforms, abis, pythons) = (parts.next()?, parts.next()?, parts.next()?);
@@ -194,7 +198,7 @@ mod tests {
     use super::*;
 
     fn respelled(tags: &str) -> Option<String> {
-        let systems = parse_all([tags.as_bytes()].into_iter(), Promiser::WheelTag)?.systems;
+        let systems = parse_all([tags.as_bytes()].into_iter(), ClaimSource::WheelTag)?.systems;
         Some(Vec::from_iter(spell(&systems)?).join("."))
     }
 

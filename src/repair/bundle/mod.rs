@@ -1,7 +1,8 @@
 //! Builds the plan for `dyldoc bundle`:
 //!
 //! 1. Choose the binaries to bundle, from the platforms that a wheel is for (`platforms.rs`).
-//! 2. Copy their libraries in, rewrite their paths, and audit the result (`portable.rs`, one level up).
+//! 2. Copy their libraries in, rewrite their paths, and audit the result (`portable.rs`, one level
+//!    up).
 //! 3. Add a wheel's SBOM, licenses and launcher scripts (`wheel_files.rs`).
 //! 4. Check the result against the wheel's tag and the options, and retag the wheel (`tag.rs`).
 //! 5. Seal bundles, run the regression check, and pack the archive or make the output copy.
@@ -24,7 +25,7 @@ use crate::diagnose::Scope;
 use crate::diagnose::audit::{Inventory, Progress, seals};
 use crate::loader::Machine;
 use crate::model::*;
-use crate::package::{Package, Promise, sealable, wheel};
+use crate::package::{DeclaredPlatforms, Package, sealable, wheel};
 
 /// What is bundled, and where the result goes.
 pub struct BundleJob<'a> {
@@ -36,10 +37,11 @@ pub struct BundleJob<'a> {
     pub consent: &'a Consent,
     /// The real path of the copy to write. `None` changes the package in place.
     pub output: Option<Name>,
-    /// Whether a wheel gets its most compatible platform tag, in `WHEEL` and in the name of `output`.
+    /// Whether a wheel gets its most compatible platform tag, in `WHEEL` and in the name of
+    /// `output`.
     pub retags: bool,
     /// The systems that the options and environment variables say the package must run on.
-    pub asked: Vec<Promise>,
+    pub asked: Vec<DeclaredPlatforms>,
     /// The new tag is that of `--plat`, even if the files would run on more systems.
     pub only_plat: bool,
     pub allows_x86_level: bool,
@@ -53,9 +55,9 @@ pub struct BundleJob<'a> {
 
 impl BundleJob<'_> {
     /// The systems that `--plat` or its environment variable names.
-    fn plat(&self) -> Option<&Promise> {
+    fn plat(&self) -> Option<&DeclaredPlatforms> {
         let mut asked = self.asked.iter();
-        asked.find(|asked| matches!(asked.by, Promiser::AskedTag | Promiser::PlatVariable))
+        asked.find(|asked| matches!(asked.by, ClaimSource::PlatOption | ClaimSource::PlatEnvVar))
     }
 }
 
@@ -89,8 +91,8 @@ impl Bundled {
     }
 }
 
-/// Plans the bundling. `Err` means that it cannot be done at all. Errors in the binaries are findings
-/// in the report.
+/// Plans the bundling. `Err` means that it cannot be done at all. Errors in the binaries are
+/// findings in the report.
 pub fn bundle(
     machine: &mut Machine,
     scope: &Scope,
@@ -103,7 +105,7 @@ pub fn bundle(
         return bundle_for(machine, scope, process, job);
     }
     // A universal wheel loses an architecture only if the user has asked for the other.
-    let asked = job.plat().map(Promise::archs).unwrap_or_default();
+    let asked = job.plat().map(DeclaredPlatforms::archs).unwrap_or_default();
     let narrowed = match asked[..] {
         [arch] if archs.contains(&arch) => Some(Process {
             arch: Some(arch),
@@ -177,7 +179,8 @@ fn bundle_for(
     if report.findings.iter().any(Finding::is_error) {
         restate_for_originals(&mut draft, relocation, &relocated, &mut report.findings);
         let mut refused = Bundled::refused(report);
-        // Keep these remarks: a symbol may be missing because the system's build replaces a private one.
+        // Keep these remarks: a symbol may be missing because the system's build replaces a private
+        // one.
         let remarks = relocated.remarks.into_iter();
         refused.repair.remarks = remarks
             .filter(|remark| matches!(remark, RelocationRemark::PrivateBuildLeftOut(_)))
@@ -199,7 +202,7 @@ fn bundle_for(
     if let Some((_, obstacle)) = sealed
         .failed
         .iter()
-        .find(|(_, obstacle)| obstacle.is_lack_of_consent())
+        .find(|(_, obstacle)| obstacle.needs_consent())
     {
         return Ok(Bundled::unchanged(top, obstacle.clone()));
     }
@@ -243,8 +246,9 @@ fn bundle_for(
     })
 }
 
-/// A wheel tagged `any` keeps its builds for platforms other than the target, whose libraries are not
-/// available here. Returns a finding for each dependency of theirs that would have needed bundling.
+/// A wheel tagged `any` keeps its builds for platforms other than the target, whose libraries are
+/// not available here. Returns a finding for each dependency of theirs that would have needed
+/// bundling.
 fn unbundled_builds(draft: &Draft, relocation: Relocation, job: &BundleJob) -> Vec<Finding> {
     let binaries = platforms::other_builds(draft.machine(), job);
     let mut inventory = Inventory::of(binaries, Default::default());
@@ -256,8 +260,9 @@ fn unbundled_builds(draft: &Draft, relocation: Relocation, job: &BundleJob) -> V
     let mut findings = Vec::new();
     for error in errors {
         if let (Some(image), Some(dependency)) = (&error.image, &error.dependency) {
-            let finding = Finding::refusal(Issue::OtherBuildNotBundled, image).needing(dependency);
-            findings.push(finding.advising(Advice::TagForOnePlatform));
+            let finding =
+                Finding::refusal(Issue::OtherBuildNotBundled, image).with_dependency(dependency);
+            findings.push(finding.with_advice(Advice::TagForOnePlatform));
         }
     }
     findings
@@ -276,9 +281,9 @@ fn was_sealed(draft: &mut Draft, job: &BundleJob) -> bool {
 /// An app is always sealed. Elsewhere, only the seals that the plan breaks are renewed.
 fn seal(draft: &mut Draft, job: &BundleJob, watch: &Watch) -> Seals {
     let top = job.package.top();
-    let mut sealed_dirs = seal::homes_around(draft.target(), draft.paths().iter());
+    let mut sealed_dirs = seal::enclosing_sealed_dirs(draft.target(), draft.paths().iter());
     if let Package::App(_) = job.package {
-        sealed_dirs.extend(sealable::homes_of(draft.target(), top));
+        sealed_dirs.extend(sealable::sealed_dirs_of(draft.target(), top));
         sealed_dirs.extend(job.inventory.sealed.iter().cloned());
     }
     let consent = Consent {
@@ -292,8 +297,8 @@ fn seal(draft: &mut Draft, job: &BundleJob, watch: &Watch) -> Seals {
     seal::seal_all(draft, &sealed_dirs, &consent, watch)
 }
 
-/// Runs the regression check, and turns the draft into a plan for the output copy or the archive. The
-/// inner `Err` is a regression or missing consent. The outer one is a failure to do the job.
+/// Runs the regression check, and turns the draft into a plan for the output copy or the archive.
+/// The inner `Err` is a regression or missing consent. The outer one is a failure to do the job.
 fn finish(
     mut draft: Draft,
     job: &BundleJob,
@@ -336,7 +341,8 @@ fn finish(
     }))
 }
 
-/// Changes the paths that `repair` reports from `from`, where the plan was made, to the output `to`.
+/// Changes the paths that `repair` reports from `from`, where the plan was made, to the output
+/// `to`.
 fn move_paths(repair: &mut Repair, from: &Name, to: &Name) {
     let Repair {
         diff,

@@ -1,8 +1,9 @@
 //! Works out which kinds of platform a wheel is for. A *kind* is an architecture with an operating
 //! system or C library, but without a release, such as x86_64 with glibc.
 //!
-//! The wheel's own tag decides. `--plat` and then the binaries fill in what it leaves open: the C library of
-//! `linux_x86_64`, and everything of `any`. The binaries never overrule a tag; they are checked against it.
+//! The wheel's own tag decides. `--plat` and then the binaries fill in what it leaves open: the C
+//! library of `linux_x86_64`, and everything of `any`. The binaries never overrule a tag; they are
+//! checked against it.
 
 use std::collections::BTreeSet;
 
@@ -12,14 +13,16 @@ use crate::diagnose::audit::declared_platforms::{self, runtime_of, suits};
 use crate::loader::{self, Machine, Subject};
 use crate::model::*;
 use crate::package::wheel::{self, tags};
-use crate::package::{Promise, python};
+use crate::package::{DeclaredPlatforms, python};
 use crate::repair::relocation::RelocationError;
 
-/// A release that is new enough for any file, so that only architectures and C libraries are compared.
+/// A release that is new enough for any file, so that only architectures and C libraries are
+/// compared.
 const ANY_RELEASE: Version = Version::new(u32::MAX, 0);
 
-/// The package's binaries that get bundled. A Linux wheel may also carry files for other architectures
-/// or the other C library, which are skipped. Fails if a binary contradicts the tag or an option.
+/// The package's binaries that get bundled. A Linux wheel may also carry files for other
+/// architectures or the other C library, which are skipped. Fails if a binary contradicts the tag
+/// or an option.
 pub fn files_to_bundle(
     machine: &Machine,
     process: &Process,
@@ -69,7 +72,8 @@ pub fn files_to_bundle(
     Ok(binaries)
 }
 
-/// The binaries that the inventory leaves out because they are for another platform than the target.
+/// The binaries that the inventory leaves out because they are for another platform than the
+/// target.
 pub fn other_builds(machine: &Machine, job: &BundleJob) -> Vec<Subject> {
     let paths = job.inventory.for_other_platforms.iter();
     let mut files: Vec<Subject> = paths
@@ -83,20 +87,20 @@ pub fn other_builds(machine: &Machine, job: &BundleJob) -> Vec<Subject> {
     files
 }
 
-/// The wheel's kinds of platform. `None` for anything but a wheel with binaries, and for a wheel whose
-/// tag has to stay as it is.
+/// The wheel's kinds of platform. `None` for anything but a wheel with binaries, and for a wheel
+/// whose tag has to stay as it is.
 pub fn kinds(
     machine: &Machine,
     process: &Process,
     job: &BundleJob,
     binaries: &[Subject],
-) -> Result<Option<Promise>, Obstacle> {
+) -> Result<Option<DeclaredPlatforms>, Obstacle> {
     if !job.package.is_wheel() || binaries.is_empty() {
         return Ok(None);
     }
-    let plat = job.plat().filter(|plat| plat.names_a_release());
+    let plat = job.plat().filter(|plat| plat.has_minimum_version());
     let mut kinds = match (job.package.declared_platforms(machine), plat) {
-        (Some(tag), _) if tag.names_a_release() => tag,
+        (Some(tag), _) if tag.has_minimum_version() => tag,
         (Some(tag), _) => with_libc(machine, process, tag, plat, binaries),
         (None, _) if !job.retags => return Ok(None),
         (None, Some(plat))
@@ -120,15 +124,15 @@ pub fn kinds(
     Ok(Some(kinds))
 }
 
-/// Completes a tag such as `linux_x86_64`, with the C library of the modules, of `--plat`, of the other binaries or else
-/// of the target.
+/// Completes a tag such as `linux_x86_64`, with the C library of the modules, of `--plat`, of the
+/// other binaries or else of the target.
 fn with_libc(
     machine: &Machine,
     process: &Process,
-    tag: Promise,
-    plat: Option<&Promise>,
+    tag: DeclaredPlatforms,
+    plat: Option<&DeclaredPlatforms>,
     binaries: &[Subject],
-) -> Promise {
+) -> DeclaredPlatforms {
     let mut systems = Vec::new();
     for system in &tag.systems {
         let native = || binaries.iter().filter(|file| suits(file, system));
@@ -148,16 +152,17 @@ fn with_libc(
             systems.push(System { runtime, ..*system });
         }
     }
-    Promise { systems, ..tag }
+    DeclaredPlatforms { systems, ..tag }
 }
 
-/// The kinds for a wheel whose tag names no platform with a policy, taken from its binaries. A wheel
-/// tagged `any` with builds for several platforms chooses among them at run time, and keeps its tag.
+/// The kinds for a wheel whose tag names no platform with a policy, taken from its binaries. A
+/// wheel tagged `any` with builds for several platforms chooses among them at run time, and keeps
+/// its tag.
 fn untagged_kinds(
     machine: &Machine,
     job: &BundleJob,
     binaries: &[Subject],
-) -> Result<Option<Promise>, Obstacle> {
+) -> Result<Option<DeclaredPlatforms>, Obstacle> {
     let top = job.package.top();
     if !wheel::is_for_any(top) {
         let tag = wheel::platform_tag(top);
@@ -201,6 +206,6 @@ fn untagged_kinds(
     if has_other_builds || systems.is_empty() {
         return Ok(None);
     }
-    let by = Promiser::WheelTag;
-    Ok(Some(Promise { by, systems }))
+    let by = ClaimSource::WheelTag;
+    Ok(Some(DeclaredPlatforms { by, systems }))
 }

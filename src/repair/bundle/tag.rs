@@ -7,7 +7,7 @@ use crate::diagnose::audit::declared_platforms::{self, image_suits};
 use crate::loader::{self, Machine, Subject};
 use crate::model::*;
 use crate::package::wheel::{self, tags};
-use crate::package::{self, Promise};
+use crate::package::{self, DeclaredPlatforms};
 use crate::repair::Draft;
 
 pub struct Tagged {
@@ -26,8 +26,8 @@ pub enum TagRemark {
     Kept(Name),
 }
 
-/// Adds to `report` the declared systems that the finished `binaries` do not run on, and plans a new
-/// tag if the job asks for one.
+/// Adds to `report` the declared systems that the finished `binaries` do not run on, and plans a
+/// new tag if the job asks for one.
 pub fn check_and_retag(
     draft: &mut Draft,
     process: &Process,
@@ -83,34 +83,34 @@ pub fn check_and_retag(
 fn applicable(
     job: &BundleJob,
     binaries: &[Subject],
-    kinds: Option<&Promise>,
-) -> Result<Vec<Promise>, Obstacle> {
+    kinds: Option<&DeclaredPlatforms>,
+) -> Result<Vec<DeclaredPlatforms>, Obstacle> {
     let mut applicable = Vec::new();
     for mut asked in job.asked.iter().cloned() {
         // A deployment target is for whichever architectures the wheel has.
-        if asked.by == Promiser::DeploymentTarget {
-            let archs = kinds.map(Promise::archs).unwrap_or_default();
+        if asked.by == ClaimSource::DeploymentTarget {
+            let archs = kinds.map(DeclaredPlatforms::archs).unwrap_or_default();
             asked.systems.retain(|system| archs.contains(&system.arch));
         }
         if asked.systems.is_empty() || binaries.is_empty() {
             continue;
         }
         let has_format = |file: &Subject| file.binary.format() == asked.format();
-        if asked.by == Promiser::RequiredArchs || binaries.iter().any(has_format) {
+        if asked.by == ClaimSource::RequiredArchs || binaries.iter().any(has_format) {
             applicable.push(asked);
-        } else if asked.by == Promiser::AskedTag {
+        } else if asked.by == ClaimSource::PlatOption {
             return Err(Obstacle::OtherOperatingSystem);
         }
     }
     Ok(applicable)
 }
 
-/// The findings for files that do not run on a declared system. Of several with the same key, only the
-/// most serious is kept.
+/// The findings for files that do not run on a declared system. Of several with the same key, only
+/// the most serious is kept.
 fn unmet<'a>(
     job: &BundleJob,
     files: &PackageFiles,
-    all: impl Iterator<Item = &'a Promise>,
+    all: impl Iterator<Item = &'a DeclaredPlatforms>,
 ) -> Vec<Finding> {
     let mut findings: Vec<Finding> = all
         .flat_map(|declared| declared_platforms::check(files, declared, Question::Portable))
@@ -119,7 +119,10 @@ fn unmet<'a>(
         findings.retain(|finding| {
             !matches!(
                 finding.issue,
-                Issue::BrokenPromise(Misfit::UnfitForAnyTag(Demand::X86Level(_), _), _)
+                Issue::DeclaredPlatformMismatch(
+                    PlatformMismatch::NoTagAllows(SystemFeature::X86Level(_), _),
+                    _
+                )
             )
         });
     }
@@ -135,19 +138,19 @@ fn new_tag(
     process: &Process,
     job: &BundleJob,
     files: &PackageFiles,
-    kinds: &Promise,
-) -> Promise {
+    kinds: &DeclaredPlatforms,
+) -> DeclaredPlatforms {
     let mut systems = Vec::new();
     for kind in &kinds.systems {
         let mut needs = Vec::new();
         for file in &files.all {
             for image in &file.binary.images {
                 if image_suits(image, kind) {
-                    needs.extend(files.needs_of_tag(file, image, kind.runtime));
+                    needs.extend(files.required_for_tag(file, image, kind.runtime));
                 }
             }
         }
-        let asked = job.plat().and_then(|plat| plat.release_for(kind));
+        let asked = job.plat().and_then(|plat| plat.minimum_version_for(kind));
         let built_for = built_for(machine, process, job, files, kind, asked);
         let mut system = package::oldest_tagged_system(kind.runtime, kind.arch, &needs, built_for);
         // `--plat` may name a release between two policies.
@@ -165,12 +168,12 @@ fn new_tag(
     {
         systems.retain(|system| plat.systems.iter().any(|asked| system.is_of_kind(asked)));
     }
-    let by = Promiser::WheelTag;
-    Promise { by, systems }
+    let by = ClaimSource::WheelTag;
+    DeclaredPlatforms { by, systems }
 }
 
-/// The release that the wheel was built for, going by evidence other than its files. For macOS that is
-/// the deployment target, which `--plat` can override. For Linux it is the C library version of
+/// The release that the wheel was built for, going by evidence other than its files. For macOS that
+/// is the deployment target, which `--plat` can override. For Linux it is the C library version of
 /// `--plat`, or else of the old tag, or else of the target.
 fn built_for(
     machine: &Machine,
@@ -184,18 +187,20 @@ fn built_for(
         let target = job
             .asked
             .iter()
-            .find(|one| one.by == Promiser::DeploymentTarget);
+            .find(|one| one.by == ClaimSource::DeploymentTarget);
         let target = target
-            .and_then(|target| target.release_for(kind))
+            .and_then(|target| target.minimum_version_for(kind))
             .unwrap_or_default();
         return match asked {
             Some(asked) if job.only_plat || asked < target => asked,
             _ => target,
         };
     }
-    if let Some(release) =
-        asked.or_else(|| job.package.declared_platforms(machine)?.release_for(kind))
-    {
+    if let Some(release) = asked.or_else(|| {
+        job.package
+            .declared_platforms(machine)?
+            .minimum_version_for(kind)
+    }) {
         return release;
     }
     let loader = loader::for_runtime(kind.runtime);
@@ -208,7 +213,7 @@ fn retag(
     draft: &mut Draft,
     top: &Name,
     output: &Name,
-    declared: &Promise,
+    declared: &DeclaredPlatforms,
 ) -> Result<Name, Obstacle> {
     let tags =
         tags::spell(&declared.systems).ok_or_else(|| Obstacle::NoTagForArchs(declared.archs()))?;

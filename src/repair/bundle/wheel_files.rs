@@ -81,7 +81,7 @@ pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<Whee
                 texts.extend(files);
                 licensed.insert(&package.name);
             }
-            None if licenses::is_in_framework_of(target, source) => {}
+            None if licenses::has_framework_license(target, source) => {}
             None => written.unlicensed.push(source.leaf()),
         }
     }

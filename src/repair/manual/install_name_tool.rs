@@ -6,7 +6,8 @@ use crate::repair::draft::FilePlan;
 
 /// The runs that turn `before` into `after`. `None` if the tool cannot do that.
 pub fn runs(plan: &FilePlan, before: &Binary, after: &Binary) -> Option<Vec<ToolRun>> {
-    // The tool cannot free header space, and requires each rpath that it is given to be in every slice.
+    // The tool cannot free header space, and requires each rpath that it is given to be in every
+    // slice.
     let frees_space = plan
         .edits
         .iter()

@@ -1,7 +1,8 @@
 //! Produces the commands that make a repair by hand, with `install_name_tool`, `patchelf` or `ln`.
 //!
-//! The commands are never taken straight from a finding's remedy, which may conflict with another or
-//! not fit in the header. They are derived from a verified plan, by comparing each file before and after.
+//! The commands are never taken straight from a finding's remedy, which may conflict with another
+//! or not fit in the header. They are derived from a verified plan, by comparing each file before
+//! and after.
 
 mod install_name_tool;
 mod patchelf;
@@ -30,7 +31,8 @@ pub fn is_wanted(findings: &[Finding]) -> bool {
         .any(Advice::is_by_hand)
 }
 
-/// Makes a quick plan for the failing `loads`, and fills in the commands in the advice of `findings`.
+/// Makes a quick plan for the failing `loads`, and fills in the commands in the advice of
+/// `findings`.
 pub fn advise(
     machine: &mut Machine,
     scope: &Scope,
@@ -118,7 +120,8 @@ pub fn fill_in(draft: &mut Draft, scope: &Scope, outcome: &FixOutcome, findings:
     }
 }
 
-/// Adds the advice to drop repeated rpaths to the draft. That changes no search, so it needs no check.
+/// Adds the advice to drop repeated rpaths to the draft. That changes no search, so it needs no
+/// check.
 fn drop_repeated_rpaths(draft: &mut Draft, findings: &[Finding]) {
     for advice in findings.iter().flat_map(|finding| &finding.advice) {
         if let Advice::ByHand(by_hand) = advice
@@ -134,8 +137,8 @@ fn drop_repeated_rpaths(draft: &mut Draft, findings: &[Finding]) {
     }
 }
 
-/// The advice for a finding that has no command: unpack the archive, or in an audit, try `fix`. `why`
-/// gets no such hint, since it has already reported what prevents a repair.
+/// The advice for a finding that has no command: unpack the archive, or in an audit, try `fix`.
+/// `why` gets no such hint, since it has already reported what prevents a repair.
 fn next_step(draft: &Draft, scope: &Scope, finding: &Finding) -> Option<Advice> {
     if finding
         .image

@@ -6,8 +6,8 @@ use crate::loader::Machine;
 use crate::model::{Edit, Image, Name, ToolRun};
 use crate::repair::draft::FilePlan;
 
-/// The runs that turn `old` into `new`, or `None` if patchelf cannot do that safely. Each change gets
-/// its own run, since older versions damage a file when they are given several.
+/// The runs that turn `old` into `new`, or `None` if patchelf cannot do that safely. Each change
+/// gets its own run, since older versions damage a file when they are given several.
 pub fn runs(machine: &Machine, plan: &FilePlan, old: &Image, new: &Image) -> Option<Vec<ToolRun>> {
     if !is_suitable(machine, plan) {
         return None;
@@ -44,8 +44,8 @@ pub fn runs(machine: &Machine, plan: &FilePlan, old: &Image, new: &Image) -> Opt
     )
 }
 
-/// patchelf needs section headers, and moves or drops appended data. It writes in place, which costs a program its
-/// setuid bit and its capabilities.
+/// patchelf needs section headers, and moves or drops appended data. It writes in place, which
+/// costs a program its setuid bit and its capabilities.
 fn is_suitable(machine: &Machine, plan: &FilePlan) -> bool {
     let is_plain = machine
         .target

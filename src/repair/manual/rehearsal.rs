@@ -1,5 +1,5 @@
-//! Runs the regression check on suggested commands that change a file but do not come from a plan, such
-//! as renaming a library that shadows another. A command that fails the check is not printed.
+//! Runs the regression check on suggested commands that change a file but do not come from a plan,
+//! such as renaming a library that shadows another. A command that fails the check is not printed.
 
 use crate::loader::Machine;
 use crate::model::*;
@@ -26,8 +26,8 @@ pub fn drop_breaking_commands(machine: &mut Machine, watch: &Watch, findings: &m
         };
         for advice in &mut finding.advice {
             let without_command = match advice {
-                Advice::SetAside(Some(_)) => Advice::SetAside(None),
-                Advice::LeadToOwnCopy(Some(_)) => Advice::LeadToOwnCopy(None),
+                Advice::RenameShadowingLibrary(Some(_)) => Advice::RenameShadowingLibrary(None),
+                Advice::AddRpathToOwnCopy(Some(_)) => Advice::AddRpathToOwnCopy(None),
                 _ => continue,
             };
             let known = outcomes.iter().find(|(other, _)| other == advice);
@@ -48,8 +48,8 @@ pub fn drop_breaking_commands(machine: &mut Machine, watch: &Watch, findings: &m
     }
 }
 
-/// Checks one piece of advice in a draft. `replaced` is the real path of the library that the advice is
-/// meant to put out of use.
+/// Checks one piece of advice in a draft. `replaced` is the real path of the library that the
+/// advice is meant to put out of use.
 fn rehearse(
     machine: &mut Machine,
     watch: &Watch,
@@ -61,8 +61,8 @@ fn rehearse(
     let mut draft = Draft::new(machine);
     draft.intent.release(replaced);
     match advice {
-        Advice::SetAside(Some(file)) => draft.remove(&on_target(file)),
-        Advice::LeadToOwnCopy(Some((client, dir))) => {
+        Advice::RenameShadowingLibrary(Some(file)) => draft.remove(&on_target(file)),
+        Advice::AddRpathToOwnCopy(Some((client, dir))) => {
             let edited = draft.edit(&on_target(client), &[Edit::AddRpath(dir.clone())]);
             edited.map_err(|error| Obstacle::of_edit(client, error))?;
         }

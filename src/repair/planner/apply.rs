@@ -74,7 +74,7 @@ fn apply_group(
             }
         }
     }
-    Err(first_obstacle.unwrap_or(Obstacle::DoesNotCure))
+    Err(first_obstacle.unwrap_or(Obstacle::DoesNotFix))
 }
 
 /// Makes each distinct change of the `remedies` once. Consent is checked here, and not only for the
@@ -109,11 +109,11 @@ fn apply(
     for file in files {
         let mut edits = edits.remove(file).unwrap_or_default();
         edits.extend(saving.edits(draft.machine(), consent, file, &edits));
-        let more_room_possible = !(consent.drop_build_rpaths && consent.drop_optional_commands);
+        let more_padding_possible = !(consent.drop_build_rpaths && consent.drop_optional_commands);
         draft.edit(file, &edits).map_err(|error| Obstacle::Edit {
             file: file.leaf(),
             error,
-            more_room_possible,
+            more_padding_possible,
         })?;
         consent.allows(draft, file)?;
     }
@@ -124,7 +124,7 @@ fn is_out_of_padding(obstacle: &Obstacle) -> bool {
     matches!(
         obstacle,
         Obstacle::Edit {
-            error: EditError::NoRoom { .. },
+            error: EditError::HeaderPaddingTooSmall { .. },
             ..
         }
     )

@@ -12,7 +12,8 @@ pub struct Goal<'s> {
     pub file: usize,
     pub problem: ProblemId,
     pub finding: &'s Finding,
-    /// The remedies that have not been ruled out, best first. The goal has failed if there are none.
+    /// The remedies that have not been ruled out, best first. The goal has failed if there are
+    /// none.
     pub remedies: Vec<&'s Remedy>,
     /// The remedy that the current trial has applied.
     pub applied: Option<&'s Remedy>,
@@ -38,7 +39,7 @@ impl<'s> Goal<'s> {
         let mut remedies: Vec<&Remedy> = finding.remedies.iter().collect();
         let mut obstacle = None;
         if let Some(best) = finding.remedies.first() {
-            if !best.rivals.is_empty() {
+            if !best.alternatives.is_empty() {
                 obstacle = Some(Obstacle::Tie(best.tied_libraries()));
                 remedies.clear();
             } else if let Some(library) = best.library.clone().filter(is_unreachable) {

@@ -1,4 +1,5 @@
-//! Traces what went wrong in a trial back to the goals that caused it, and rules out their remedies.
+//! Traces what went wrong in a trial back to the goals that caused it, and rules out their
+//! remedies.
 
 use foldhash::{HashMap, HashSet};
 
@@ -56,14 +57,14 @@ impl<'t, 's: 't> Blame<'t, 's> {
                 None => anywhere.contains(problem),
             };
             if remains {
-                self.reject_remedy(index, Obstacle::DoesNotCure);
+                self.reject_remedy(index, Obstacle::DoesNotFix);
             }
         }
         self.outcome
     }
 
-    /// Rules out the remedies that uncovered the errors which have `failed`, unless the fix of another
-    /// error has removed them from the state `now`.
+    /// Rules out the remedies that uncovered the errors which have `failed`, unless the fix of
+    /// another error has removed them from the state `now`.
     pub fn unfixed_errors(
         &mut self,
         failed: &[(FileProblem, Obstacle)],
@@ -194,8 +195,8 @@ impl<'t, 's: 't> Blame<'t, 's> {
             let (failing, cured) = (problem.arch, self.goals[index].problem.arch);
             return self.reject_library(index, Obstacle::OtherSliceFails { failing, cured });
         }
-        // If an image that loaded before has lost a library, the edit is to blame and not the library
-        // that it leads to. Another remedy for the same library may still work.
+        // If an image that loaded before has lost a library, the edit is to blame and not the
+        // library that it leads to. Another remedy for the same library may still work.
         let mut images = self.before[&file].images.iter();
         let is_side_effect = finding.code() == Code::LibraryNotLoaded
             && images.any(|image| Some(&image.path) == finding.image.as_ref());
@@ -221,7 +222,8 @@ impl<'t, 's: 't> Blame<'t, 's> {
                 continue;
             }
             self.reject_library(index, obstacle);
-            // With no remedy left, the goal's image cannot load, so the goals that lead to it fail too.
+            // With no remedy left, the goal's image cannot load, so the goals that lead to it fail
+            // too.
             let Goal {
                 finding, remedies, ..
             } = &self.goals[index];

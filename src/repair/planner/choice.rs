@@ -7,10 +7,10 @@ use foldhash::{HashMap, HashSet};
 use super::batch::{ReplacedRpaths, library_dir};
 use crate::model::{Change, Edit, Name, Remedy};
 
-/// The combinations worth trying, in order, given the remedies of each goal. A single goal gets each
-/// of its remedies. Several goals have too many combinations, so they keep their best libraries and
-/// get three: the best remedies, those that need the least header space, and those that change
-/// another file or create a link.
+/// The combinations worth trying, in order, given the remedies of each goal. A single goal gets
+/// each of its remedies. Several goals have too many combinations, so they keep their best
+/// libraries and get three: the best remedies, those that need the least header space, and those
+/// that change another file or create a link.
 pub fn combinations<'r>(goals: &[&[&'r Remedy]]) -> Vec<Vec<&'r Remedy>> {
     if let [remedies] = goals {
         return remedies.iter().map(|&remedy| vec![remedy]).collect();

@@ -12,8 +12,8 @@
 //! 3. Load again. A library that is now found may have errors of its own. Fix these *uncovered*
 //!    errors by running the same steps recursively (`search.rs`).
 //! 4. Keep the trial if its problems are gone, all uncovered errors are fixed, and no load has
-//!    regressed. Otherwise roll it back, rule out the remedies to blame (`blame.rs`), and go back to
-//!    step 2. If several goals could be to blame, half of them wait for a later round.
+//!    regressed. Otherwise roll it back, rule out the remedies to blame (`blame.rs`), and go back
+//!    to step 2. If several goals could be to blame, half of them wait for a later round.
 //!
 //! At the end, a problem that failed before the last successful trial gets one more try.
 //!

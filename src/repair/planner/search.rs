@@ -22,7 +22,8 @@ const MAX_DEFERRING_ROUNDS: usize = 8;
 /// planner assumes that the chain goes on, and fixes the rest of it in one trial.
 const LOOK_AHEAD_DEPTH: usize = 16;
 const MAX_DEPTH: usize = 200;
-/// The trials that one round may take, including recursion, and that each file adds to a quick plan.
+/// The trials that one round may take, including recursion, and that each file adds to a quick
+/// plan.
 const MAX_TRIALS: usize = 2_000;
 const MAX_QUICK_TRIALS: usize = 64;
 /// The budget for all trials, in the units of `Snapshot::cost`: about a second, plus a multiple of
@@ -99,7 +100,8 @@ impl<'a> Planner<'a> {
         // The number of failures that came before the last successful trial.
         let (mut outdated_failures, mut may_retry) = (0, depth == 0);
         for round in 0.. {
-            // A later fix may have removed their obstacle, for example by adding an inherited rpath.
+            // A later fix may have removed their obstacle, for example by adding an inherited
+            // rpath.
             if open.is_empty() && std::mem::take(&mut may_retry) {
                 let failures = results.failed.drain(..outdated_failures);
                 open.extend(failures.map(|(problem, _)| problem));
@@ -159,7 +161,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Applies a remedy for each goal and verifies them. Removes the goals that have failed or were
-    /// deferred. Returns the new state of the goals' files, or `Err` if the trial must be rolled back.
+    /// deferred. Returns the new state of the goals' files, or `Err` if the trial must be rolled
+    /// back.
     fn trial(
         &mut self,
         draft: &mut Draft,
@@ -187,8 +190,8 @@ impl<'a> Planner<'a> {
         self.verify(draft, before, goals, depth, results)
     }
 
-    /// Loads the goals' files again and fixes the errors that the applied remedies uncover. Fails if
-    /// anything goes wrong, after ruling out a remedy or deferring a goal.
+    /// Loads the goals' files again and fixes the errors that the applied remedies uncover. Fails
+    /// if anything goes wrong, after ruling out a remedy or deferring a goal.
     fn verify(
         &mut self,
         draft: &mut Draft,
@@ -236,8 +239,9 @@ impl<'a> Planner<'a> {
         Ok(after)
     }
 
-    /// Updates `state` after a successful trial, which has `changed` some paths. `after` has the new
-    /// state of the goals' files. The other files are loaded again if the changes can affect them.
+    /// Updates `state` after a successful trial, which has `changed` some paths. `after` has the
+    /// new state of the goals' files. The other files are loaded again if the changes can affect
+    /// them.
     fn accept(
         &self,
         draft: &Draft,
@@ -339,7 +343,7 @@ impl<'a> Planner<'a> {
                 if let Some(best) = finding
                     .remedies
                     .first()
-                    .filter(|best| best.rivals.is_empty())
+                    .filter(|best| best.alternatives.is_empty())
                 {
                     pending.extend(best.library.clone().map(|library| (file, arch, library)));
                     errors.push((file, problem, finding.clone()));
@@ -387,7 +391,8 @@ fn waiting_files(state: &Snapshots, goals: &[Goal], results: &Results) -> HashSe
     waiting.map(|(file, _)| *file).collect()
 }
 
-/// The errors that a trial has to fix in turn: the goals' findings in other slices, then new errors.
+/// The errors that a trial has to fix in turn: the goals' findings in other slices, then new
+/// errors.
 fn uncovered_errors(before: &Snapshots, after: &Snapshots, goals: &[Goal]) -> Vec<FileProblem> {
     let keys: HashSet<_> = goals
         .iter()

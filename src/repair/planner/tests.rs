@@ -137,10 +137,10 @@ fn an_abandoned_plan_reports_the_state_before_it() {
     let (outcome, _) = Root::new()
         .with_library("/app/lib", b"")
         .plan(&Consent::default());
-    let outcome = outcome.abandoned(&Obstacle::DoesNotCure);
+    let outcome = outcome.abandoned(&Obstacle::DoesNotFix);
     assert_eq!(
         (outcome.report.verdict(), outcome.fixed.len()),
         (Verdict::Fails, 0)
     );
-    assert_eq!(obstacles(&outcome), [&Obstacle::DoesNotCure]);
+    assert_eq!(obstacles(&outcome), [&Obstacle::DoesNotFix]);
 }

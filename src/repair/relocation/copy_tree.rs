@@ -1,6 +1,6 @@
 //! Turns a plan that changes a file or directory in place into a plan that writes a changed copy.
-//! Absolute paths into the original become relative, and relative paths that leave it are adjusted, so
-//! that the copy loads the same libraries.
+//! Absolute paths into the original become relative, and relative paths that leave it are adjusted,
+//! so that the copy loads the same libraries.
 
 use foldhash::HashMap;
 
@@ -22,8 +22,8 @@ pub struct TreeCopy<'a> {
     pub is_temporary: bool,
 }
 
-/// Replaces the draft, which must change nothing outside `change.from`, with one for the copy. Updates
-/// `loads` to load the copy, and fails if any of them regresses.
+/// Replaces the draft, which must change nothing outside `change.from`, with one for the copy.
+/// Updates `loads` to load the copy, and fails if any of them regresses.
 pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &TreeCopy) -> Result<(), Obstacle> {
     let scope = Scope::within(vec![change.from.clone()], Vec::new());
     let mut edits: HashMap<Name, Vec<Edit>> = HashMap::default();
@@ -72,11 +72,12 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &TreeCopy) -> Resu
             DirItem::Written(content) => draft.write(&copy, content),
             DirItem::File(mut plan) => {
                 plan.edits.extend(edits.remove(&path).unwrap_or_default());
-                // A copy belongs to whoever makes it, so a setuid bit would lend that user's rights.
+                // A copy belongs to whoever makes it, so a setuid bit would lend that user's
+                // rights.
                 plan.mode &= 0o777;
                 draft
                     .put(&copy, plan)
-                    .map_err(|error| Obstacle::EditInNewPlace(path, error))?;
+                    .map_err(|error| Obstacle::EditAfterMove(path, error))?;
             }
         }
     }
@@ -134,15 +135,15 @@ impl TreeCopy<'_> {
             .is_none_or(|host| !host.path.is_under(self.from));
         match loader.anchor(old) {
             Anchor::Rpaths | Anchor::WorkingDirectory => return None,
-            Anchor::ExecutablesDir(_) if stays_with_host => return None,
+            Anchor::ExecutableDir(_) if stays_with_host => return None,
             _ => {}
         }
         let new_path = path.moved(self.from, self.to);
-        match sim.classify_here(id, old) {
+        match sim.classify_in_process(id, old) {
             Reach::Inside {
                 place,
                 is_relative: false,
-            } => Some(loader.relative_spelling(&sim.origin_of(id), &place)),
+            } => Some(loader.relative_to_origin(&sim.origin_of(id), &place)),
             Reach::Outside(place) if !old.is_absolute() => {
                 if target.entry(&place).is_err() || new_path.parent() == path.parent() {
                     return None;
@@ -151,11 +152,15 @@ impl TreeCopy<'_> {
                 let place = match target.dir(&place) {
                     Some(_) => place,
                     None => target
-                        .dir(&loader.place_of(sim.graph, sim.process, id, old)?.parent())?
+                        .dir(
+                            &loader
+                                .expand_absolute(sim.graph, sim.process, id, old)?
+                                .parent(),
+                        )?
                         .join(old.leaf()),
                 };
                 if !self.is_temporary && dirs::dir_in_one_tree(target, &new_path, &place) {
-                    Some(loader.relative_spelling(&new_path.parent(), &place))
+                    Some(loader.relative_to_origin(&new_path.parent(), &place))
                 } else {
                     Some(place)
                 }

@@ -74,7 +74,8 @@ impl Resolver<'_> {
         let supplier = self.supplier_of(sim, name);
         let is_runtime = sim.loader.is_part_of_runtime(name);
         if !self.job.copies_libraries && !is_runtime && supplier != Some(Supplier::GraphicsDriver) {
-            // A new rpath for another library may also find the tree's copy of this one. Allow that.
+            // A new rpath for another library may also find the tree's copy of this one. Allow
+            // that.
             for copy in self.own_copies.with_file_name(name) {
                 self.needs
                     .replacements
@@ -94,7 +95,11 @@ impl Resolver<'_> {
             (Supplier::Interpreter, _) => {
                 if let Some(program) = self.own_program(sim) {
                     let finding = Finding::refusal(Issue::EmbedsPython(program), path);
-                    return self.fail(finding.needing(name).advising(Advice::AddOrExclude));
+                    return self.fail(
+                        finding
+                            .with_dependency(name)
+                            .with_advice(Advice::AddOrExclude),
+                    );
                 }
                 // One of the tree's programs, which are loaded first, may need libpython shipped.
                 if self.member(path).pins.contains_key(name) {
@@ -104,7 +109,8 @@ impl Resolver<'_> {
             }
             (Supplier::GraphicsDriver, Some(_)) => self.keep_rpaths_for(sim, edge),
             (Supplier::GraphicsDriver, None) => {
-                let finding = Finding::refusal(Issue::NotLoaded(Purpose::Link), path).needing(name);
+                let finding =
+                    Finding::refusal(Issue::NotLoaded(Purpose::Link), path).with_dependency(name);
                 self.needs.left_alone.push(finding.key());
             }
             (Supplier::System, Some(found)) => {
@@ -151,7 +157,7 @@ impl Resolver<'_> {
         {
             return own.clone();
         }
-        sim.loader.searched_name(&name.leaf())
+        sim.loader.rpath_name_for(&name.leaf())
     }
 
     /// Keeps the rpaths that lead to a library which stays outside the tree.
@@ -160,8 +166,8 @@ impl Resolver<'_> {
             .from_elsewhere
             .insert(edge.dependency.name.clone());
         for (owner, entry) in rpaths_for(sim, edge) {
-            // A wheel keeps no rpath of the build machine. Where it is installed, anybody might own a
-            // directory of that name.
+            // A wheel keeps no rpath of the build machine. Where it is installed, anybody might own
+            // a directory of that name.
             let is_of_build = match sim.loader.anchor(&entry) {
                 Anchor::Absolute => builds::looks_like_build_path(&entry),
                 Anchor::WorkingDirectory => true,

@@ -1,17 +1,18 @@
-//! Handles the symbolic links in the tree that a move would break. An absolute link within the tree is
-//! made relative. A link to outside binaries is replaced by a copy of them, if libraries are copied
-//! in. A link to outside data gets a remark.
+//! Handles the symbolic links in the tree that a move would break. An absolute link within the tree
+//! is made relative. A link to outside binaries is replaced by a copy of them, if libraries are
+//! copied in. A link to outside data gets a remark.
 
 use foldhash::HashSet;
 
 use super::dlopen::hints::{self, Hints};
 use super::resolve::{OutsideDir, Resolver};
-use crate::diagnose::audit::{self, LinkEnd, LooseLink};
+use crate::diagnose::audit::{self, LinkEnd, NonPortableLink};
 use crate::loader::Subject;
 use crate::model::*;
 use crate::package::manylinux;
 
-/// The directories of an install prefix that hold programs, and those that hold the programs' files.
+/// The directories of an install prefix that hold programs, and those that hold the programs'
+/// files.
 const PROGRAM_DIRS: [&str; 3] = ["bin", "sbin", "libexec"];
 const SUPPORT_DIRS: [&str; 4] = ["lib", "lib64", "libexec", "share"];
 
@@ -39,15 +40,16 @@ impl Resolver<'_> {
                 .iter()
                 .find_map(|file| Some((file, self.required_install_dir(&link, file, process)?)));
             if let Some((program, home)) = dependent {
-                let issue = Issue::LooseLink {
+                let issue = Issue::NonPortableLink {
                     end: link.end.clone(),
                     is_inside: false,
                     is_to_data: false,
                 };
                 let program = program.file.path.clone();
-                let finding = Finding::refusal(issue, &link.path)
-                    .noting(Note::NotRepaired(Obstacle::FindsItsFiles { program, home }));
-                self.fail(finding.advising(Advice::ShipWholeProgram));
+                let finding = Finding::refusal(issue, &link.path).with_note(Note::NotRepaired(
+                    Obstacle::LocatesFilesByOwnPath { program, home },
+                ));
+                self.fail(finding.with_advice(Advice::ShipWholeProgram));
                 continue;
             }
             let inventory = audit::Inventory::of(binaries, HashSet::default());
@@ -58,11 +60,12 @@ impl Resolver<'_> {
         }
     }
 
-    /// Detects a program that may find its support files relative to its own path, so that a copy of the
-    /// link's target alone would not work. Returns the directory that holds the program and its files.
+    /// Detects a program that may find its support files relative to its own path, so that a copy
+    /// of the link's target alone would not work. Returns the directory that holds the program and
+    /// its files.
     fn required_install_dir(
         &self,
-        link: &LooseLink,
+        link: &NonPortableLink,
         program: &Subject,
         process: &Process,
     ) -> Option<Name> {

@@ -2,8 +2,8 @@
 //!
 //! Such a binary may still work, as a plug-in does in a program that has its library loaded. So the
 //! resolver first collects these dependencies, and settles them when the pending loads are done: it
-//! leaves one alone if it is known to be loaded first, or else pins it to a library found elsewhere.
-//! What remains is an error.
+//! leaves one alone if it is known to be loaded first, or else pins it to a library found
+//! elsewhere. What remains is an error.
 
 use foldhash::HashMap;
 
@@ -27,7 +27,8 @@ pub struct UnresolvedDependency {
     finding: Finding,
     /// The tree has a library with this install name, which is used if it is loaded first.
     may_be_preloaded: bool,
-    /// The rpaths that may find the library once the tree is installed, as pairs of owner and rpath.
+    /// The rpaths that may find the library once the tree is installed, as pairs of owner and
+    /// rpath.
     useful_rpaths: Vec<(Name, Name)>,
 }
 
@@ -38,7 +39,8 @@ impl Resolver<'_> {
         for (id, edge) in failed {
             let (client, name) = (sim.path(id), &edge.dependency.name);
             let like = with_inherited_rpaths(load, sim, id);
-            // The loader found this library but rejected it. Ship it: the planner fixes the copy later.
+            // The loader found this library but rejected it. Ship it: the planner fixes the copy
+            // later.
             let refused = (edge.tried.iter()).find(|attempt| {
                 matches!(
                     attempt.outcome,
@@ -62,8 +64,8 @@ impl Resolver<'_> {
             let Some(finding) = findings.get(&(Some(client.clone()), Some(name.clone()))) else {
                 continue;
             };
-            // Two warnings count as errors here. A library that this release of the loader skips stops
-            // the next release, and one that only some host might supply has to be shipped.
+            // Two warnings count as errors here. A library that this release of the loader skips
+            // stops the next release, and one that only some host might supply has to be shipped.
             let counts = finding.is_error()
                 || finding.code() == Code::LibrarySkipped
                 || tail.is_some() && finding.has_cause(Code::HostUnknown);
@@ -86,8 +88,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// A missing weak library is shipped if `--search` finds it. Otherwise its rpaths are kept, since it
-    /// may exist on the user's machine.
+    /// A missing weak library is shipped if `--search` finds it. Otherwise its rpaths are kept,
+    /// since it may exist on the user's machine.
     fn handle_weak_library(&mut self, like: &Load, sim: Simulation, client: NodeId, edge: &Edge) {
         let (name, arch) = (&edge.dependency.name, sim.graph.context.arch);
         let offered = diagnose::offered(sim, client, name);
@@ -97,8 +99,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// Pins the dependency `name` of `client` to `library`, or to the member that replaces it, and queues
-    /// that for loading. Returns whether the dependency is settled.
+    /// Pins the dependency `name` of `client` to `library`, or to the member that replaces it, and
+    /// queues that for loading. Returns whether the dependency is settled.
     pub fn supply(
         &mut self,
         client: &Name,
@@ -127,9 +129,9 @@ impl Resolver<'_> {
         true
     }
 
-    /// Tries these sources for each missing library: what the tree's programs load by that name, what
-    /// their rpaths would find, what the diagnosis located, and what is copied for another client. A
-    /// library that none of them has stays in the list.
+    /// Tries these sources for each missing library: what the tree's programs load by that name,
+    /// what their rpaths would find, what the diagnosis located, and what is copied for another
+    /// client. A library that none of them has stays in the list.
     pub fn settle_missing(&mut self) {
         for missing in std::mem::take(&mut self.missing) {
             if self.is_loaded_first(&missing) {
@@ -173,8 +175,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// Handles the libraries that are still missing at the end. For `bundle` they are errors. For `fix`
-    /// the rest of the repair goes ahead, and the final audit reports them.
+    /// Handles the libraries that are still missing at the end. For `bundle` they are errors. For
+    /// `fix` the rest of the repair goes ahead, and the final audit reports them.
     pub fn give_up_on_missing(&mut self) {
         for UnresolvedDependency {
             finding,
@@ -200,8 +202,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// Whether there is evidence that a plug-in works as it is, because its library is always loaded
-    /// before it.
+    /// Whether there is evidence that a plug-in works as it is, because its library is always
+    /// loaded before it.
     fn is_loaded_first(&self, missing: &UnresolvedDependency) -> bool {
         if !missing.may_be_preloaded {
             return false;
@@ -262,7 +264,7 @@ fn with_inherited_rpaths(load: &Load, sim: Simulation, client: NodeId) -> Load {
     if variables.peek().is_none() {
         return load.clone();
     }
-    let dirs = sim.loader.rpath_places(sim.graph, sim.process, client);
+    let dirs = sim.loader.rpath_dirs(sim.graph, sim.process, client);
     if dirs.is_empty() {
         return load.clone();
     }

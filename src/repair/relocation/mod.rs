@@ -1,19 +1,20 @@
-//! Makes a directory tree relocatable: its binaries find their libraries wherever the tree is moved.
-//! `bundle` and `fix --portable` both use this. They differ only in that `bundle` copies outside
-//! libraries in, while `fix` can only switch to a copy that the tree already has.
+//! Makes a directory tree relocatable: its binaries find their libraries wherever the tree is
+//! moved. `bundle` and `fix --portable` both use this. They differ only in that `bundle` copies
+//! outside libraries in, while `fix` can only switch to a copy that the tree already has.
 //!
 //! A *member* is a binary that the finished tree will contain. It is identified by its real path
 //! before anything is copied. To *pin* a dependency is to record that it must be redirected to a
 //! certain member, because the way it resolves today would not survive a move.
 //!
-//! 1. `resolve` loads every binary where it is, and records the members, their pins, and where their
-//!    rpaths lead. It changes nothing. Its special cases have their own files: `missing`, `external`,
-//!    `system_builds`, `own_copies`, `links`, `added`, `queue`, and `dlopen` for what no load command
-//!    names.
+//! 1. `resolve` loads every binary where it is, and records the members, their pins, and where
+//!    their rpaths lead. It changes nothing. Its special cases have their own files: `missing`,
+//!    `external`, `system_builds`, `own_copies`, `links`, `added`, `queue`, and `dlopen` for what
+//!    no load command names.
 //! 2. `place` chooses a path in the tree for each member, and plans the copies.
 //! 3. `rewrite` edits each member so that it finds the same libraries by relative paths.
 //!
-//! `copy_tree` is a separate, last step for `--output`: it moves a whole plan into a copy of the tree.
+//! `copy_tree` is a separate, last step for `--output`: it moves a whole plan into a copy of the
+//! tree.
 
 mod added;
 mod contents;
@@ -56,7 +57,8 @@ pub struct Relocation<'a> {
     pub inventory: &'a Inventory,
     /// The kind of package that the first tree is.
     pub package: &'a Package,
-    /// Whether outside libraries are copied in. If not, only the trees' own copies can replace them.
+    /// Whether outside libraries are copied in. If not, only the trees' own copies can replace
+    /// them.
     pub copies_libraries: bool,
     /// What `--add` names.
     pub additions: &'a [Addition],
@@ -78,8 +80,8 @@ pub struct Relocated {
     pub new_paths: BTreeMap<Name, Name>,
     pub hashes: Hashes,
     pub remarks: Vec<RelocationRemark>,
-    /// The missing libraries that need no fix: they are already loaded when their client is, or they
-    /// belong to the user's graphics driver.
+    /// The missing libraries that need no fix: they are already loaded when their client is, or
+    /// they belong to the user's graphics driver.
     pub left_alone: Vec<FindingKey>,
     /// The programs that run with elevated privileges, such as setuid. They are not edited.
     pub privileged: BTreeMap<Name, Restriction>,
@@ -157,7 +159,8 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Relocat
         (needs.members.iter()).partition(|(old, _)| placement.member_path(old) == *old);
     for (old, member) in own.into_iter().chain(copies) {
         let new = placement.member_path(old);
-        // The loader would ignore a relative path in a privileged program, which may work as it is once it is installed.
+        // The loader would ignore a relative path in a privileged program, which may work as it is
+        // once it is installed.
         if !rewritten.insert(new) || needs.privileged.contains_key(old) {
             continue;
         }

@@ -71,8 +71,8 @@ impl OwnCopies {
         self.by_install_name.get(&name.leaf()).into_iter().flatten()
     }
 
-    /// The copy that can replace the outside library `found`, which was loaded as `name`: one with the
-    /// same code, or else one with that name, unless different builds have the name.
+    /// The copy that can replace the outside library `found`, which was loaded as `name`: one with
+    /// the same code, or else one with that name, unless different builds have the name.
     pub fn in_place_of(
         &self,
         machine: &Machine,

@@ -1,5 +1,5 @@
-//! Queues further loads for the resolver. A binary that is copied into the tree, but that no load so
-//! far includes, must be loaded too, so that its own dependencies are found.
+//! Queues further loads for the resolver. A binary that is copied into the tree, but that no load
+//! so far includes, must be loaded too, so that its own dependencies are found.
 
 use super::resolve::Resolver;
 use crate::diagnose::audit::{self, Load};
@@ -48,11 +48,12 @@ impl Resolver<'_> {
         }
     }
 
-    /// Queues the slices of a library for architectures that the tree does not use, because an audit
-    /// checks those too. Not in an app or a tagged wheel, where only certain slices can be loaded.
+    /// Queues the slices of a library for architectures that the tree does not use, because an
+    /// audit checks those too. Not in an app or a tagged wheel, where only certain slices can be
+    /// loaded.
     pub fn queue_other_slices(&mut self, like: &Load, library: &Name) {
         let top = self.job.package.top();
-        if top.and_ancestors().any(|dir| app::is_app(&dir))
+        if top.self_and_ancestors().any(|dir| app::is_app(&dir))
             || self.job.package.is_packed()
                 && self.job.package.declared_platforms(self.machine).is_some()
         {
@@ -75,8 +76,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// Queues the other binaries of the framework around `library`. A framework is copied whole (into
-    /// a wheel, one version of it), so its helpers and plug-ins must work too.
+    /// Queues the other binaries of the framework around `library`. A framework is copied whole
+    /// (into a wheel, one version of it), so its helpers and plug-ins must work too.
     pub fn queue_framework(&mut self, like: &Load, library: &Name) {
         let Some(framework) =
             app::enclosing_framework(library).filter(|framework| !self.in_tree(framework))

@@ -1,9 +1,10 @@
-//! Step 1 of a relocation: works out what the tree needs, while every library is still where it was.
+//! Step 1 of a relocation: works out what the tree needs, while every library is still where it
+//! was.
 //!
 //! The resolver loads each binary of the tree, and follows its dependencies. Each dependency either
 //! stays as it is, is pinned to a member, is left to the user's machine (`external.rs`), or is
-//! missing (`missing.rs`). A library that is found by other means than a load is queued and loaded in
-//! turn, until nothing new turns up. The parent module defines *member* and *pin*.
+//! missing (`missing.rs`). A library that is found by other means than a load is queued and loaded
+//! in turn, until nothing new turns up. The parent module defines *member* and *pin*.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +16,7 @@ use super::missing::UnresolvedDependency;
 use super::own_copies::OwnCopies;
 use super::system_builds::StandIns;
 use super::{Relocation, RelocationRemark};
-use crate::diagnose::audit::{self, ByInstallName, LinkedFrom, Load, LooseLink};
+use crate::diagnose::audit::{self, ByInstallName, LinkedFrom, Load, NonPortableLink};
 use crate::diagnose::{Reach, Simulation};
 use crate::loader::{self, Machine};
 use crate::model::*;
@@ -26,8 +27,8 @@ use crate::repair::identity::is_same_code;
 /// What is known about one binary of the finished tree.
 #[derive(Default)]
 pub struct TreeMember {
-    /// The directories in the tree that its `@loader_path` or `$ORIGIN` expands to. There are several
-    /// if it is opened through links.
+    /// The directories in the tree that its `@loader_path` or `$ORIGIN` expands to. There are
+    /// several if it is opened through links.
     pub origins: BTreeSet<Name>,
     /// Where each of its rpaths leads today.
     pub rpaths: HashMap<Name, Reach>,
@@ -50,7 +51,8 @@ pub struct TreeMember {
 /// The member that a dependency must resolve to.
 pub struct Pin {
     pub library: Name,
-    /// The loader reused a library that was already loaded. A pin from a real search overrides this.
+    /// The loader reused a library that was already loaded. A pin from a real search overrides
+    /// this.
     pub was_loaded: bool,
 }
 
@@ -66,9 +68,9 @@ pub struct Needs {
     pub members: BTreeMap<Name, TreeMember>,
     pub dirs: BTreeMap<Name, OutsideDir>,
     /// The symbolic links that a move would break, and that are repaired.
-    pub links: Vec<LooseLink>,
-    /// The intended changes of library: a client, its dependency, and the member that it may resolve
-    /// to afterward. `None` stands for the system's library.
+    pub links: Vec<NonPortableLink>,
+    /// The intended changes of library: a client, its dependency, and the member that it may
+    /// resolve to afterward. `None` stands for the system's library.
     pub replacements: BTreeSet<(Name, Name, Option<Name>)>,
     /// The names of the dependencies that will still come from outside the tree.
     pub from_elsewhere: HashSet<Name>,
@@ -260,7 +262,7 @@ fn survives_move(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
         }
         Rule::Rpath { owner, entry } => {
             let will_be_relative = sim.classify(*owner, entry).is_inside()
-                || sim.classify_here(*owner, entry).moves_with_tree();
+                || sim.classify_in_process(*owner, entry).moves_with_tree();
             is_own(*owner)
                 && will_be_relative
                 && sim
@@ -282,8 +284,8 @@ impl Resolver<'_> {
         self.needs.members.entry(path.clone()).or_default()
     }
 
-    /// Records the members in one load, and decides on each of their dependencies. Libraries that only
-    /// the host program or a preloaded library brings in are not members.
+    /// Records the members in one load, and decides on each of their dependencies. Libraries that
+    /// only the host program or a preloaded library brings in are not members.
     fn add_members(&mut self, load: &Load, sim: Simulation) {
         let graph = sim.graph;
         self.programs.add(sim);
@@ -353,7 +355,7 @@ impl Resolver<'_> {
             if !member.rpaths.get(rpath).is_some_and(Reach::moves_with_tree) {
                 member
                     .rpaths
-                    .insert(rpath.clone(), sim.classify_behind(links, id, rpath));
+                    .insert(rpath.clone(), sim.classify_with_links(links, id, rpath));
             }
         }
         if self.job.copies_libraries {
@@ -362,8 +364,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// Pins a dependency that resolved to `library`, if it needs that. Returns whether that very file
-    /// becomes a member, and not another copy in its place.
+    /// Pins a dependency that resolved to `library`, if it needs that. Returns whether that very
+    /// file becomes a member, and not another copy in its place.
     fn add_library(
         &mut self,
         sim: Simulation,
@@ -401,9 +403,9 @@ impl Resolver<'_> {
         member == *found
     }
 
-    /// The library that the tree's programs load under `name`, if a Mach-O plug-in would get that one
-    /// at run time, and not the outside build that it has `found` by itself. Pinning the plug-in to
-    /// the outside build would put both builds in the process.
+    /// The library that the tree's programs load under `name`, if a Mach-O plug-in would get that
+    /// one at run time, and not the outside build that it has `found` by itself. Pinning the
+    /// plug-in to the outside build would put both builds in the process.
     fn loaded_by_host(&self, sim: Simulation, name: &Name, found: &Name) -> Option<Name> {
         let (library, programs) = self.programs.library(sim.graph.context.arch, name)?;
         let is_shared = sim.loader.constants().links_by_path
@@ -418,8 +420,8 @@ impl Resolver<'_> {
         is_shared.then(|| library.clone())
     }
 
-    /// The member that serves as the library at the real path `found`: that library, or the tree's own
-    /// copy if nothing is copied in. `None` if the tree has no such copy.
+    /// The member that serves as the library at the real path `found`: that library, or the tree's
+    /// own copy if nothing is copied in. `None` if the tree has no such copy.
     pub fn member_for(
         &mut self,
         client: &Name,
@@ -455,7 +457,11 @@ impl Resolver<'_> {
         match earlier {
             Some((earlier, false)) if !was_loaded && !self.is_same_library(&earlier, library) => {
                 let finding = Finding::refusal(Issue::TwoSources(earlier, library.clone()), client);
-                self.fail(finding.needing(name).advising(Advice::UseOneBuild));
+                self.fail(
+                    finding
+                        .with_dependency(name)
+                        .with_advice(Advice::UseOneBuild),
+                );
             }
             Some((_, earlier_was_loaded)) if was_loaded || !earlier_was_loaded => {}
             _ => {

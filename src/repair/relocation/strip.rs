@@ -28,8 +28,8 @@ pub fn apply(machine: &Machine, job: Relocation, plan: &mut FilePlan) -> Result<
         .subject(path)
         .map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
     if library.binary.format() == Format::MachO {
-        // Stripping needs a new signature, which would hide a missing or damaged one. So the file is
-        // left as it is, and the final audit reports it.
+        // Stripping needs a new signature, which would hide a missing or damaged one. So the file
+        // is left as it is, and the final audit reports it.
         let mut images = library.binary.images.iter();
         let is_sound = images.all(|image| image.signature().is_some() || !image.arch.is_arm64())
             && is_undamaged(machine, path) == Ok(true);
@@ -53,7 +53,8 @@ fn run(target: &Target, library: &Subject, program: &OsStr) -> io::Result<Arc<dy
         Format::Elf => &["--strip-unneeded"],
         Format::MachO => &["-S", "-x"],
     };
-    // The copy keeps the file name, because `strip` may sign the result with that as its identifier.
+    // The copy keeps the file name, because `strip` may sign the result with that as its
+    // identifier.
     let (directory, leaf) = (tempfile::tempdir()?, library.file.path.leaf());
     let mut copy = tempfile::Builder::new()
         .prefix(leaf.as_path())

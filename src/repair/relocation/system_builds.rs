@@ -1,6 +1,7 @@
-//! Detects dependencies that resolve to the system's build of a library only by accident, because the
-//! build that the binary was linked against is out of reach. Such a system build is a *stand-in*.
-//! `bundle` ships the intended build instead, if a `--search` directory or the tree has it.
+//! Detects dependencies that resolve to the system's build of a library only by accident, because
+//! the build that the binary was linked against is out of reach. Such a system build is a
+//! *stand-in*. `bundle` ships the intended build instead, if a `--search` directory or the tree has
+//! it.
 
 use foldhash::HashSet;
 
@@ -16,7 +17,8 @@ use crate::repair::hosts::failing_programs;
 pub struct StandIns {
     /// The ELF programs that do not start, unless that is for lack of a library that users supply.
     failing: HashSet<Name>,
-    /// The clients and dependencies whose stand-in has been replaced. This holds for every later load.
+    /// The clients and dependencies whose stand-in has been replaced. This holds for every later
+    /// load.
     replaced: HashSet<(Name, Name)>,
 }
 
@@ -39,8 +41,8 @@ impl StandIns {
 }
 
 impl Resolver<'_> {
-    /// If `edge` resolved to a stand-in and the intended build can be found, pins the dependency to that
-    /// build and returns true.
+    /// If `edge` resolved to a stand-in and the intended build can be found, pins the dependency to
+    /// that build and returns true.
     pub fn replace_stand_in(
         &mut self,
         load: &Load,
@@ -76,8 +78,8 @@ impl Resolver<'_> {
     ) -> Option<Name> {
         let name = &edge.dependency.name;
         let does_not_start = self.stand_ins.does_not_start(&load.path);
-        // An ELF file that works keeps the system's build. But if a program fails, a file that searches
-        // the tree probably came from the same prefix, and needs the same builds.
+        // An ELF file that works keeps the system's build. But if a program fails, a file that
+        // searches the tree probably came from the same prefix, and needs the same builds.
         let may_use_search_dirs = !self.job.scope.search.is_empty()
             && (sim.loader.constants().links_by_path
                 || does_not_start
@@ -91,7 +93,8 @@ impl Resolver<'_> {
         self.behind_lost_link(edge)
     }
 
-    /// Whether the search fell through to a system library that the package would be allowed to ship.
+    /// Whether the search fell through to a system library that the package would be allowed to
+    /// ship.
     fn may_be_stand_in(&self, sim: Simulation, client: NodeId, edge: &Edge) -> bool {
         let name = &edge.dependency.name;
         let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
@@ -117,7 +120,8 @@ impl Resolver<'_> {
             }
     }
 
-    /// The tree's own build, if the loader searched its directory but the link with its soname is gone.
+    /// The tree's own build, if the loader searched its directory but the link with its soname is
+    /// gone.
     fn behind_lost_link(&self, edge: &Edge) -> Option<Name> {
         let own = self.own_copies.with_install_name(&edge.dependency.name);
         let searched = own.filter(|library| {
@@ -129,8 +133,8 @@ impl Resolver<'_> {
         searched.last().cloned()
     }
 
-    /// The tree's own build, if it is next to a library that the program is missing. The rpath that is
-    /// added for that library will find this one too.
+    /// The tree's own build, if it is next to a library that the program is missing. The rpath that
+    /// is added for that library will find this one too.
     fn beside_a_missing_library(&self, sim: Simulation, name: &Name) -> Option<Name> {
         let missing = sim.graph.edges.iter().filter(|edge| edge.failed());
         let found = missing.flat_map(|edge| self.own_copies.with_file_name(&edge.dependency.name));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Seals, homes_around, seal_all};
+use super::{Seals, enclosing_sealed_dirs, seal_all};
 use crate::diagnose::audit::Inventory;
 use crate::diagnose::audit::seals::seal_matters;
 use crate::loader::Machine;
@@ -10,8 +10,8 @@ use crate::model::*;
 use crate::package::sealable;
 use crate::repair::{Consent, Draft, Watch};
 
-/// Suggests `dyldoc fix --resign` for each broken seal that it would renew. For the others, adds a note
-/// that says what would stop it.
+/// Suggests `dyldoc fix --resign` for each broken seal that it would renew. For the others, adds a
+/// note that says what would stop it.
 pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Finding]) {
     let consent = Consent {
         resign: true,
@@ -25,8 +25,8 @@ pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Fin
         let (target, bundle) = (&machine.target, finding.image.clone().unwrap_or_default());
         finding.advice.push(Advice::GetBundleAgain);
         if target.local_path(&bundle).is_some() {
-            let mut sealed_dirs = homes_around(target, [&bundle].into_iter());
-            sealed_dirs.extend(sealable::homes_of(target, &bundle));
+            let mut sealed_dirs = enclosing_sealed_dirs(target, [&bundle].into_iter());
+            sealed_dirs.extend(sealable::sealed_dirs_of(target, &bundle));
             broken.push((finding, sealed_dirs));
         }
     }

@@ -1,11 +1,13 @@
 //! Seals bundles with ad hoc signatures, from the inside out, as `codesign --deep` would.
 //!
-//! A bundle's *seal* is `_CodeSignature/CodeResources`, which lists a hash for each resource and for
-//! each piece of nested code. The signature of the main executable covers that file. A *sealed directory*
-//! is the one that a seal describes: `Contents` in an app, `Versions/A` in a framework, or the top of a
-//! flat bundle. Editing a file breaks every seal around it, so nested code is signed first.
+//! A bundle's *seal* is `_CodeSignature/CodeResources`, which lists a hash for each resource and
+//! for each piece of nested code. The signature of the main executable covers that file. A *sealed
+//! directory* is the one that a seal describes: `Contents` in an app, `Versions/A` in a framework,
+//! or the top of a flat bundle. Editing a file breaks every seal around it, so nested code is
+//! signed first.
 //!
-//! The loader does not check seals, so a seal that cannot be made is reported but never stops a repair.
+//! The loader does not check seals, so a seal that cannot be made is reported but never stops a
+//! repair.
 
 mod advice;
 
@@ -17,7 +19,7 @@ use sha2::{Digest, Sha256};
 
 use super::regression::{Moved, moved_back};
 use super::{Consent, Draft, Watch, guard, identity};
-use crate::diagnose::audit::bundle_layout::faults_in;
+use crate::diagnose::audit::bundle_layout::layout_errors;
 use crate::diagnose::audit::seals::{are_all_code, is_sealed_code, seal_damage, signature_dir};
 use crate::format::macho::{self, CodeHash, SignatureHashes};
 use crate::format::seal::{
@@ -41,16 +43,17 @@ pub struct Seals {
 }
 
 /// The sealed directories that hold any of the `changed` paths.
-pub fn homes_around<'a>(
+pub fn enclosing_sealed_dirs<'a>(
     target: &Target,
     changed: impl Iterator<Item = &'a Name>,
 ) -> BTreeSet<Name> {
     changed
-        .flat_map(|path| sealable::homes_around(target, path))
+        .flat_map(|path| sealable::enclosing_sealed_dirs(target, path))
         .collect()
 }
 
-/// Gives each of `sealed_dirs` a valid seal, unless it has one. A seal that fails is rolled back by itself.
+/// Gives each of `sealed_dirs` a valid seal, unless it has one. A seal that fails is rolled back by
+/// itself.
 pub fn seal_all(
     draft: &mut Draft,
     sealed_dirs: &BTreeSet<Name>,
@@ -60,8 +63,8 @@ pub fn seal_all(
     let mut seals = Seals::default();
     for sealed_dir in sealed_dirs.iter().rev() {
         // What only looks like a sealed directory is left alone.
-        if Sealable::in_home(draft.target(), sealed_dir).is_none()
-            && faults_in(draft.target(), sealed_dir).is_empty()
+        if Sealable::in_sealed_dir(draft.target(), sealed_dir).is_none()
+            && layout_errors(draft.target(), sealed_dir).is_empty()
         {
             continue;
         }
@@ -76,7 +79,8 @@ pub fn seal_all(
                 };
                 sealer.seal(sealed_dir, 0).map(|()| sealer.written)
             });
-            // Consent is checked here, so that its absence costs only this seal and not the whole plan.
+            // Consent is checked here, so that its absence costs only this seal and not the whole
+            // plan.
             changed
                 .iter()
                 .try_for_each(|path| consent.allows(draft, path))?;
@@ -105,8 +109,8 @@ fn voided_certificates(draft: &Draft) -> usize {
     plans.filter(|plan| plan.voids_certificate).count()
 }
 
-/// Whether a broken seal differs only in code that has its own signature. Renewing such a seal approves
-/// no changed resource, so it needs no `--resign`.
+/// Whether a broken seal differs only in code that has its own signature. Renewing such a seal
+/// approves no changed resource, so it needs no `--resign`.
 pub fn differs_only_in_code(finding: &Finding) -> bool {
     match &finding.issue {
         Issue::Seal(SealIssue::Broken(SealDamage::Files(files))) => are_all_code(files),
@@ -135,11 +139,11 @@ impl Sealer<'_, '_> {
     fn seal(&mut self, sealed_dir: &Name, nesting: usize) -> Result<(), Obstacle> {
         self.supply_info(sealed_dir)?;
         let bundle = sealable::bundle_of(sealed_dir);
-        let errors = faults_in(self.draft.target(), sealed_dir);
+        let errors = layout_errors(self.draft.target(), sealed_dir);
         if !errors.is_empty() {
             return Err(Obstacle::Seal(SealObstacle::Malformed(bundle, errors)));
         }
-        let Some(sealable) = &Sealable::in_home(self.draft.target(), sealed_dir) else {
+        let Some(sealable) = &Sealable::in_sealed_dir(self.draft.target(), sealed_dir) else {
             return Err(Obstacle::Seal(SealObstacle::NotABundle(bundle)));
         };
         let old = self
@@ -199,19 +203,18 @@ impl Sealer<'_, '_> {
         }
         self.write_signature_dir(sealable, files)?;
 
-        let sealed = Sealable::in_home(self.draft.target(), &sealable.dir);
+        let sealed = Sealable::in_sealed_dir(self.draft.target(), &sealable.dir);
         match sealed.map(|sealed| seal_damage(self.machine(), &sealed)) {
             Some(None) => Ok(()),
-            Some(Some(SealDamage::Code(name, flaw))) => Err(Obstacle::Seal(SealObstacle::Refused(
-                sealed_dir.join(name),
-                flaw,
-            ))),
-            _ => Err(Obstacle::DoesNotCure),
+            Some(Some(SealDamage::Code(name, flaw))) => Err(Obstacle::Seal(
+                SealObstacle::Rejected(sealed_dir.join(name), flaw),
+            )),
+            _ => Err(Obstacle::DoesNotFix),
         }
     }
 
-    /// Gives a framework that the plan copies in a minimal `Info.plist` if it has none, since Apple does
-    /// not accept it as a bundle without one. The user's own frameworks are not added to.
+    /// Gives a framework that the plan copies in a minimal `Info.plist` if it has none, since Apple
+    /// does not accept it as a bundle without one. The user's own frameworks are not added to.
     fn supply_info(&mut self, sealed_dir: &Name) -> Result<(), Obstacle> {
         let target = self.draft.target();
         let name = sealable::stem_of(&sealable::bundle_of(sealed_dir));
@@ -240,8 +243,8 @@ impl Sealer<'_, '_> {
         Ok(())
     }
 
-    /// Whether the `old` seal is still valid. Apple validates to any depth, so for a nested bundle this
-    /// first seals the bundles inside it, which may in turn break its seal.
+    /// Whether the `old` seal is still valid. Apple validates to any depth, so for a nested bundle
+    /// this first seals the bundles inside it, which may in turn break its seal.
     fn still_holds(
         &mut self,
         sealable: &Sealable,
@@ -266,7 +269,8 @@ impl Sealer<'_, '_> {
         Ok(self.written.len() == written_before || seal_damage(self.machine(), sealable).is_none())
     }
 
-    /// Removes the files that do not belong in `_CodeSignature`. The signature and any certificate stay.
+    /// Removes the files that do not belong in `_CodeSignature`. The signature and any certificate
+    /// stay.
     fn remove_stray_files(&mut self, sealable: &Sealable) -> Result<(), Obstacle> {
         for path in signature_dir::stray_files(self.draft.target(), sealable) {
             self.draft.remove(&path);
@@ -279,7 +283,10 @@ impl Sealer<'_, '_> {
     fn had_other_resources(&mut self, sealable: &Sealable) -> bool {
         let sealed_dir = moved_back(&sealable.dir, self.copy);
         let damage = self.draft.without_plan(|machine| {
-            seal_damage(machine, &Sealable::in_home(&machine.target, &sealed_dir)?)
+            seal_damage(
+                machine,
+                &Sealable::in_sealed_dir(&machine.target, &sealed_dir)?,
+            )
         });
         match damage {
             Some(SealDamage::Files(files)) => !are_all_code(&files),
@@ -333,7 +340,8 @@ impl Sealer<'_, '_> {
         Ok(entries)
     }
 
-    /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all the same.
+    /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all
+    /// the same.
     fn seal_flat_contents(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
         let members = self.members(
             sealable,
@@ -344,8 +352,8 @@ impl Sealer<'_, '_> {
             .try_for_each(|member| self.sign_nested(sealable, member, nesting).map(drop))
     }
 
-    /// Signs a member of the bundle if it needs that, and returns its code hashes. `None` if it is not
-    /// code.
+    /// Signs a member of the bundle if it needs that, and returns its code hashes. `None` if it is
+    /// not code.
     fn sign_nested(
         &mut self,
         sealable: &Sealable,
@@ -368,8 +376,9 @@ impl Sealer<'_, '_> {
         ))
     }
 
-    /// Seals a nested bundle, and returns the signatures of all its slices. For a framework that covers
-    /// every version, since each must meet the one requirement that the parent's seal has for it.
+    /// Seals a nested bundle, and returns the signatures of all its slices. For a framework that
+    /// covers every version, since each must meet the one requirement that the parent's seal has
+    /// for it.
     fn seal_nested(
         &mut self,
         bundle: &Name,
@@ -378,13 +387,13 @@ impl Sealer<'_, '_> {
         let not_a_bundle = || Obstacle::Seal(SealObstacle::NotABundle(bundle.clone()));
         let mut slices = Vec::new();
         let target = self.draft.target();
-        let sealed_dirs = sealable::homes_of(target, bundle);
+        let sealed_dirs = sealable::sealed_dirs_of(target, bundle);
         let has_versions = target.dir(&bundle.join("Versions")).is_some();
-        if sealed_dirs == [bundle.clone()] && Sealable::in_home(target, bundle).is_none() {
+        if sealed_dirs == [bundle.clone()] && Sealable::in_sealed_dir(target, bundle).is_none() {
             if !has_versions {
                 return Err(not_a_bundle());
             }
-            let error = ("Versions/Current".into(), Misplaced::NoCurrentVersion);
+            let error = ("Versions/Current".into(), LayoutProblem::NoCurrentVersion);
             return Err(Obstacle::Seal(SealObstacle::Malformed(
                 bundle.clone(),
                 vec![error],
@@ -395,8 +404,8 @@ impl Sealer<'_, '_> {
                 return Err(Obstacle::SearchTooLong);
             }
             self.seal(&sealed_dir, nesting + 1)?;
-            let sealed =
-                Sealable::in_home(self.draft.target(), &sealed_dir).ok_or_else(not_a_bundle)?;
+            let sealed = Sealable::in_sealed_dir(self.draft.target(), &sealed_dir)
+                .ok_or_else(not_a_bundle)?;
             let signatures = sealed.signatures(self.machine());
             slices.extend(
                 signatures
@@ -407,8 +416,9 @@ impl Sealer<'_, '_> {
         Ok(slices)
     }
 
-    /// Signs a file that has no usable signature, and returns the signatures of its slices. `None` if it
-    /// is not Mach-O: Apple's verifier accepts a plain hash for that, even where code belongs.
+    /// Signs a file that has no usable signature, and returns the signatures of its slices. `None`
+    /// if it is not Mach-O: Apple's verifier accepts a plain hash for that, even where code
+    /// belongs.
     fn sign_if_needed(
         &mut self,
         sealable: &Sealable,
@@ -449,8 +459,8 @@ impl Sealer<'_, '_> {
             .flatten())
     }
 
-    /// Signs a binary. A new signature hashes every page afresh and would hide damage, so the old one
-    /// must be valid unless `--resign` is given.
+    /// Signs a binary. A new signature hashes every page afresh and would hide damage, so the old
+    /// one must be valid unless `--resign` is given.
     fn sign(&mut self, path: &Name, sealing: Sealing) -> Result<(), Obstacle> {
         if !self.consent.resign
             && !identity::is_undamaged(self.machine(), path).map_err(unreadable(path))?
@@ -473,7 +483,8 @@ impl Sealer<'_, '_> {
             .map_err(|error| Obstacle::of_edit(&main.path, error))
     }
 
-    /// Replaces the contents of `_CodeSignature` with `files`. Strict validation rejects any other file.
+    /// Replaces the contents of `_CodeSignature` with `files`. Strict validation rejects any other
+    /// file.
     fn write_signature_dir(
         &mut self,
         sealable: &Sealable,

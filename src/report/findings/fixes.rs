@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::group::{Group, distinct, grouped};
 use super::rows::{LabeledRow, RowLine};
 use crate::report::Style;
-use crate::report::worded::{Kinship, WordedFix};
+use crate::report::worded::{FixGrouping, WordedFix};
 
 const MAX_FIXES: usize = 6;
 const MAX_COMMANDS: usize = 5;
@@ -79,7 +79,7 @@ impl FixPrinter<'_> {
             }
         }
         // Commands that search for a package differ only in the library name, so one is enough.
-        let limit = if fix.kinship == Kinship::Search {
+        let limit = if fix.grouping == FixGrouping::Search {
             1
         } else {
             MAX_COMMANDS

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::rows::RowLine;
 use crate::model::{Code, Name, Severity};
 use crate::report::Style;
-use crate::report::worded::{Kinship, WordedFinding, WordedFix};
+use crate::report::worded::{FixGrouping, WordedFinding, WordedFix};
 use crate::report::words::plural;
 
 /// Findings with the same code and severity. Never empty.
@@ -43,14 +43,17 @@ impl<'a> Group<'a> {
     /// only to search for one.
     pub fn by_fix(&self) -> Vec<Self> {
         let mut groups = grouped(self.0.iter().copied(), |finding| {
-            finding.first_cure().map(|fix| {
-                let commands = (fix.kinship == Kinship::Command).then_some(&fix.commands);
+            finding.first_direct_fix().map(|fix| {
+                let commands = (fix.grouping == FixGrouping::Command).then_some(&fix.commands);
                 (&fix.summary, commands)
             })
         });
         groups.sort_by_key(|same| {
-            let is_known = |fix: &WordedFix| fix.kinship != Kinship::Search;
-            (same[0].stops, !same[0].first_cure().is_some_and(is_known))
+            let is_known = |fix: &WordedFix| fix.grouping != FixGrouping::Search;
+            (
+                same[0].stops,
+                !same[0].first_direct_fix().is_some_and(is_known),
+            )
         });
         groups.into_iter().map(Self).collect()
     }

@@ -72,13 +72,13 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         ByHand(by_hand) => {
             let summary = match by_hand.aim {
                 None => "make the change by hand",
-                Some(ManualAim::RestoreDependency) => "restore the DT_NEEDED entry",
-                Some(ManualAim::UseSystemsLoader) => "use the target system's dynamic loader",
+                Some(ManualGoal::RestoreDependency) => "restore the DT_NEEDED entry",
+                Some(ManualGoal::UseSystemLoader) => "use the target system's dynamic loader",
             };
             return Suggestion::new(summary)
                 .run_all(by_hand.steps.iter().map(|step| shell.manual_step(step)));
         }
-        There(step) => return logged::step(step, names),
+        Remote(step) => return logged::step(step, names),
         Install(source) => installing::source(source),
         InstallPackage(install) => return installing::package(install, shell),
         LinkKeg(formula) => return Suggestion::new(format!("restore Homebrew's symlinks for {formula}"))
@@ -87,26 +87,26 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             let root = optional(root.as_ref(), |root| format!(" -r {}", root.quoted()));
             return Suggestion::new("recreate the symlink").run(format!("sudo ldconfig{root}"));
         }
-        SetVariable { variable, value } => {
+        SetEnvVar { variable, value } => {
             let setting = Suggestion::new("run this in the shell that starts the program");
             return setting.run_conditionally(shell::set(variable, value.as_ref()));
         }
-        NameDirIn(variable) => {
+        AddDirToEnvVar(variable) => {
             let setting = Suggestion::new(format!("if {library} is installed in DIR, set this environment variable, or make the program load it by its full path"));
             return setting.run_conditionally(format!("export {variable}=DIR"));
         }
-        TakeDirOutOf(variable, dir) => {
+        RemoveDirFromEnvVar(variable, dir) => {
             let dir = dir.as_ref().map_or("the directory of the non-system copy".into(), Name::to_string);
             let unsetting = Suggestion::new(format!("remove {dir} from {variable}, or unset the variable if the program does not need it"));
             return unsetting.run_conditionally(shell::set(variable, None));
         }
-        SetAside(file) => {
+        RenameShadowingLibrary(file) => {
             let Some(file) = file else { return Suggestion::new("remove the shadowing library") };
             let command = format!("mv -n {} {}", shell.word(file), shell.word(&Name::concat(&[file, b".unused"])));
             return Suggestion::new("rename the shadowing library, if nothing else needs it")
                 .run_conditionally(command);
         }
-        LeadToOwnCopy(Some((client, dir))) => {
+        AddRpathToOwnCopy(Some((client, dir))) => {
             let command = format!("dyldoc edit -add_rpath {} {}", dir.quoted(), shell.word(client));
             return Suggestion::new("if the file was built against that copy of the library, add an rpath to it")
                 .run_conditionally(command);
@@ -170,11 +170,11 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         Build(change) => build_change(change, names),
         ChooseAmong(files) => format!("{} match equally well; pass only the directory of the correct one to --search", list(files)),
         RenameDir(dir) => format!("rename {dir}, or move the library: an rpath cannot contain that directory name"),
-        ShipAgainOrUseSystems { dir } => format!("ship the missing library, or link against the system's copy in {dir}"),
+        ShipOrUseSystemLibrary { dir } => format!("ship the missing library, or link against the system's copy in {dir}"),
         MatchInstalledVersion => format!(
             "rebuild against the installed version, or install {library}; do not symlink one version to the other, as they are incompatible"
         ),
-        MendLink => "reinstall the package that the symlink points into, or correct the symlink".into(),
+        RepairLink => "reinstall the package that the symlink points into, or correct the symlink".into(),
         GetLibraryAgain => format!("download or rebuild {library} for this system"),
         GetBuildFor { arch, or_run_natively: true } => {
             format!("run an arm64 build of the program (not from a Rosetta shell), or get an {arch} build of {library}")
@@ -185,7 +185,7 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         GetBuildWithSymbols => "get a build of the library that defines the missing symbols, or rebuild against the installed one".into(),
         UseLinkedBuild(library) => format!("use the build of {} that the file was linked against, or rebuild against the installed one", library.leaf()),
         AvoidNewerCalls => "build for an older macOS (MACOSX_DEPLOYMENT_TARGET), or weak-import the symbol and check for NULL before using it".into(),
-        LeadToOwnCopy(None) => format!("ship the {library} that the file was built against and add an rpath to it, or link against the system's copy by absolute path"),
+        AddRpathToOwnCopy(None) => format!("ship the {library} that the file was built against and add an rpath to it, or link against the system's copy by absolute path"),
         OpenByPath(path) => format!("make the program load {path} by its full path"),
         BuildToMatch { library, differs } => build_to_match(names, library, *differs),
         BuildForFramework(framework) => format!("get a build of {} for the installed {framework}, or rebuild it against that version", names.client),
@@ -195,22 +195,22 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         MatchBuiltAgainst => "install the program and library versions that the file was built against, or rebuild it against the installed ones".into(),
         GetBuildForSystem => format!("install a build of {library} for this system; a copy from another system will not work"),
         GetBuildForLibc { built_for, given } => {
-            let image = if built_for.is_alpines() { "Alpine" } else { "Debian slim" };
+            let image = if built_for.is_musl() { "Alpine" } else { "Debian slim" };
             format!(
                 "install a {} build directly on the target system, or use a base image with {}, such as {image}",
                 constants(*given).runtime,
                 constants(*built_for).runtime
             )
         }
-        ImitateLibc(runtime) if runtime.is_alpines() => {
+        InstallLibcCompat(runtime) if runtime.is_musl() => {
             let summary = "or on Debian or Ubuntu as root, install musl, which is enough if the program needs no other library";
             return Suggestion::new(summary)
                 .run_conditionally("apt-get update && apt-get install -y musl");
         }
-        ImitateLibc(_) => return Suggestion::new("or on Alpine as root, install the glibc compatibility layer")
+        InstallLibcCompat(_) => return Suggestion::new("or on Alpine as root, install the glibc compatibility layer")
             .run_conditionally("apk add gcompat"),
         InstallForThisPython => "reinstall the package with this Python interpreter, or use the Python that it was built for".into(),
-        UpdateCondasRuntime => return Suggestion::new("update libstdc++ in the conda environment")
+        UpdateCondaRuntime => return Suggestion::new("update libstdc++ in the conda environment")
             .run_conditionally("conda install -c conda-forge libstdcxx-ng"),
         GetProgramForMachine => "get a build for that machine's operating system and architecture (Docker: --platform; an Intel program on Apple silicon needs Rosetta)".into(),
         UpgradeMacos => "update macOS, or get an older release of the program that supports this macOS version".into(),
@@ -223,10 +223,10 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         LinkSystemLibrary => "relink the program with -lSystem".into(),
         RemoveEmptyEntry => "remove the leading, trailing or doubled colon from DYLD_INSERT_LIBRARIES".into(),
         InsertByPath => "give the library's absolute path, or a path that starts with @executable_path".into(),
-        RestateEntries(LossReason::MixedList) => "link the program with a separate -dyld_env for each entry".into(),
-        RestateEntries(LossReason::Forbidden) => "use an absolute path".into(),
-        RestateEntries(LossReason::UnknownToken) => "use an absolute path, or one that starts with @executable_path or @loader_path".into(),
-        RestateEntries(LossReason::Link) => "use the directory that the symlink points into, or replace the symlink with a copy".into(),
+        RewriteEntries(IgnoreReason::MixedList) => "link the program with a separate -dyld_env for each entry".into(),
+        RewriteEntries(IgnoreReason::Forbidden) => "use an absolute path".into(),
+        RewriteEntries(IgnoreReason::UnknownToken) => "use an absolute path, or one that starts with @executable_path or @loader_path".into(),
+        RewriteEntries(IgnoreReason::Link) => "use the directory that the symlink points into, or replace the symlink with a copy".into(),
         NameHost => "pass the program that loads this file to --host".into(),
         NameHostOrPreload => "pass the program that loads this file to --host, and any libraries that it loads first to --preload".into(),
         CheckInstalled => "install the package with its dependencies, then check the installed files".into(),
@@ -253,7 +253,7 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         InstallRuntime(runtime, arch) => format!("install {} for {arch}, or use a base image that has it", constants(*runtime).runtime),
         UseOneCopy => "get everything that uses the library from one source, or point it all at one copy; copies do not share state".into(),
         RemoveShadowingFile => "if this is not intended, remove the shadowing library, or remove its directory from the search path".into(),
-        SpellAlike => "use the same letter case in both names; the load fails on a case-sensitive file system".into(),
+        MatchLetterCase => "use the same letter case in both names; the load fails on a case-sensitive file system".into(),
         ShipIfMissing => "rebuild against a library that you install or ship; if macOS does provide this one, pass --sdk or --exclude".into(),
         AddOrExclude => format!("ship the library by passing its path to --add, {OR_EXCLUDE}"),
         DropOptionalCommands => "--drop-optional-commands may free enough header space".into(),
@@ -281,24 +281,24 @@ const DISABLE_VALIDATION: &str =
 fn build_to_match(
     FileNames { client, .. }: &FileNames,
     library: &Name,
-    differs: TwinDiffers,
+    differs: ManglingDifference,
 ) -> String {
     let how = match differs {
-        TwinDiffers::Library {
+        ManglingDifference::Library {
             found: CxxLibrary::Llvm,
             ..
         } => "with -stdlib=libc++",
-        TwinDiffers::Library {
+        ManglingDifference::Library {
             wanted: CxxLibrary::Llvm,
             ..
         } => "with libstdc++",
-        TwinDiffers::Library {
+        ManglingDifference::Library {
             found: CxxLibrary::NewGnu,
             ..
         } => "with -D_GLIBCXX_USE_CXX11_ABI=1",
-        TwinDiffers::Library { .. } => "with -D_GLIBCXX_USE_CXX11_ABI=0",
-        TwinDiffers::Signature => "against that library's headers",
-        TwinDiffers::Linkage => "with extern \"C\" on both sides",
+        ManglingDifference::Library { .. } => "with -D_GLIBCXX_USE_CXX11_ABI=0",
+        ManglingDifference::Signature => "against that library's headers",
+        ManglingDifference::Linkage => "with extern \"C\" on both sides",
     };
     format!(
         "get a build of {client} that matches this {}, or rebuild it {how}",
@@ -330,17 +330,17 @@ fn build_change(change: &BuildChange, FileNames { library, name, .. }: &FileName
             format!("link against the same {name} that is used at run time{otherwise}")
         }
         OtherPatchelf => "if patchelf 0.18.0 edited this file, use 0.17.2 or 0.19.2 instead".into(),
-        BuildForTargetsLibc => "build for the target system's C library, or link statically".into(),
+        BuildForTargetLibc => "build for the target system's C library, or link statically".into(),
         SetDeploymentTarget(Some(version)) => format!("build with MACOSX_DEPLOYMENT_TARGET={version}"),
         SetDeploymentTarget(None) => "build with MACOSX_DEPLOYMENT_TARGET set to the oldest macOS that you support".into(),
         BuildForBaseline => "build with -march=x86-64, or pass --allow-x86-level to `dyldoc bundle` to tag the wheel anyway".into(),
         UnpackRelocations => format!("link without -z pack-relative-relocs, or run on musl {FIRST_MUSL_WITH_RELR} or later"),
         BuildHardFloat => "build with -mfloat-abi=hard, or keep a linux_* tag by using `dyldoc bundle -o FILE`".into(),
-        UseTargetsSuffix => "build with the EXT_SUFFIX of the target Python version".into(),
+        UseTargetSuffix => "build with the EXT_SUFFIX of the target Python version".into(),
         AvoidPrivateInterface => "avoid using that symbol, or link its library statically".into(),
         BuildEveryArch => "build for every declared architecture, or declare fewer".into(),
-        KeepPromise(Format::MachO, _, version) => format!("build with MACOSX_DEPLOYMENT_TARGET={version}, or raise the declared minimum macOS version"),
-        KeepPromise(Format::Elf, runtime, version) => {
+        BuildForDeclaredVersion(Format::MachO, _, version) => format!("build with MACOSX_DEPLOYMENT_TARGET={version}, or raise the declared minimum macOS version"),
+        BuildForDeclaredVersion(Format::Elf, runtime, version) => {
             format!("build against {} {version}, or raise the declared minimum version", constants(*runtime).runtime)
         }
         SignLast => "sign after the last edit, not before".into(),
@@ -348,7 +348,7 @@ fn build_change(change: &BuildChange, FileNames { library, name, .. }: &FileName
         NoExecutableStack => "link with -Wl,-z,noexecstack, and give each assembly file a .note.GNU-stack section".into(),
         DynamicTls => "build with -ftls-model=global-dynamic".into(),
         OneRpathForEachDir => "give each directory its own rpath, starting with @loader_path (CMake: separate them with ;)".into(),
-        Notarise => "sign and notarize the file".into(),
+        Notarize => "sign and notarize the file".into(),
         FewerDirs => "put the libraries in fewer directories, so that fewer rpaths are needed".into(),
         ReplaceForeignToken => "use @loader_path instead of $ORIGIN when linking for macOS".into(),
         ShipWithRpath => format!("ship {library}, and link with -Wl,-rpath,@loader_path/RELATIVE_DIR"),
@@ -357,8 +357,8 @@ fn build_change(change: &BuildChange, FileNames { library, name, .. }: &FileName
         BuildOnOlderLibc => "build against the oldest glibc that you support".into(),
         PadHeader => "link with -Wl,-headerpad_max_install_names".into(),
         ImportWeakly => "mark the symbol as a weak import, or ship the library".into(),
-        LinkDefiner(Format::MachO) => "link against the library that defines the symbol; -undefined dynamic_lookup hides this error until run time".into(),
-        LinkDefiner(Format::Elf) => "link against the library that defines the symbol; -Wl,--no-undefined reports this error at link time".into(),
+        LinkDefiningLibrary(Format::MachO) => "link against the library that defines the symbol; -undefined dynamic_lookup hides this error until run time".into(),
+        LinkDefiningLibrary(Format::Elf) => "link against the library that defines the symbol; -Wl,--no-undefined reports this error at link time".into(),
         EmbedForPlatform => format!("embed the build of {library} for the platform that the program runs on"),
         DisableLibraryValidation => format!("or {DISABLE_VALIDATION}"),
         UseRpathName => format!("set the install name to @rpath/{library}, and give the program an rpath to its directory"),

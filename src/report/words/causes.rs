@@ -28,8 +28,8 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
             format!("The symlink {} {fate}, but the real file, {real_file}, exists. Zip files and wheels often lose symlinks.", link.leaf())
         }
         Cause::DuplicateRpath(None) => "Since macOS 15.4, dyld rejects a duplicate LC_RPATH in binaries built with a recent SDK.".into(),
-        Cause::DuplicateRpath(Some(RepeatedRpath::Simulated { file, refused_by, .. })) => {
-            format!("{} has a duplicate LC_RPATH, which macOS {refused_by} rejects.", file.leaf())
+        Cause::DuplicateRpath(Some(RepeatedRpath::Simulated { file, rejected_by, .. })) => {
+            format!("{} has a duplicate LC_RPATH, which macOS {rejected_by} rejects.", file.leaf())
         }
         Cause::DuplicateRpath(Some(RepeatedRpath::Logged(stated))) => {
             format!("{} has a duplicate LC_RPATH, which dyld rejects since macOS 15.4.", names.rejected_file(stated))
@@ -45,37 +45,37 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
             format!("{} is a symlink that forms a loop.", names.rejected_file(stated))
         }
         Cause::NotInstalled(how) => not_installed(how, names),
-        Cause::NotALibrary(Refused::Simulated(path, outcome)) => not_a_library(path, outcome),
-        Cause::NotALibrary(Refused::Logged(stated)) => format!(
+        Cause::NotALibrary(Rejected::Simulated(path, outcome)) => not_a_library(path, outcome),
+        Cause::NotALibrary(Rejected::Logged(stated)) => format!(
             "{} is not a library that the loader can use ({}). It may be a Git LFS pointer, a symlink that was unpacked as text, a truncated download or a build for another system.",
             names.rejected_file(stated),
             stated.reason
         ),
-        Cause::WrongArch(Refused::Simulated(path, mismatch)) => wrong_arch(&path.leaf(), mismatch),
-        Cause::WrongArch(Refused::Logged(stated)) => match (&stated.have, names.arch) {
+        Cause::WrongArch(Rejected::Simulated(path, mismatch)) => wrong_arch(&path.leaf(), mismatch),
+        Cause::WrongArch(Rejected::Logged(stated)) => match (&stated.have, names.arch) {
             (Some(have), Some(need)) => format!("{} is built for {have}, but the process is {need}.", names.rejected_file(stated)),
             _ => format!("{} is built for a different architecture than the process ({}).", names.rejected_file(stated), stated.reason),
         },
-        Cause::WrongPlatform(Refused::Simulated(path, (have, process))) => {
+        Cause::WrongPlatform(Rejected::Simulated(path, (have, process))) => {
             let process = optional(*process, |platform| platform.to_string());
             format!("{} is built for {have}, but the process is for {process}.", path.leaf())
         }
-        Cause::WrongPlatform(Refused::Logged(stated)) => match (&stated.have, &stated.need) {
+        Cause::WrongPlatform(Rejected::Logged(stated)) => match (&stated.have, &stated.need) {
             (Some(have), Some(need)) => format!("{} is built for {have}, but the process is for {need}.", names.rejected_file(stated)),
             _ => format!("{} is built for a different platform than the process ({}).", names.rejected_file(stated), stated.reason),
         },
-        Cause::MalformedImage(Refused::Simulated(path, (runtime, reason))) => {
+        Cause::MalformedImage(Rejected::Simulated(path, (runtime, reason))) => {
             format!("{} rejects the headers of {}: {reason}.", constants(*runtime).loader, path.leaf())
         }
-        Cause::MalformedImage(Refused::Logged(stated)) => {
+        Cause::MalformedImage(Rejected::Logged(stated)) => {
             format!("The loader rejects the headers of {}: {}.", names.rejected_file(stated), stated.reason)
         }
-        Cause::LibraryValidation(Refused::Simulated(path, teams)) => {
+        Cause::LibraryValidation(Rejected::Simulated(path, teams)) => {
             let own = teams.program.as_ref().map_or(" (it has no Team ID)".into(), |own| format!(" and those with Team ID {own}"));
             let team = teams.library.as_ref().map_or("no Team ID".into(), |team| format!("Team ID {team}"));
             format!("Library validation lets the program load only Apple's libraries{own}, but {} has {team}.", path.leaf())
         }
-        Cause::LibraryValidation(Refused::Logged(stated)) => format!(
+        Cause::LibraryValidation(Rejected::Logged(stated)) => format!(
             "Library validation lets the program load only libraries signed by Apple or with its own Team ID, and {} is neither.",
             names.rejected_file(stated)
         ),
@@ -234,7 +234,7 @@ fn no_rpath(how: NoRpath, FileNames { client, .. }: &FileNames) -> String {
         NoRpath::NotInherited => {
             "The file has no RUNPATH of its own, and does not inherit the RUNPATH of the file that loads it.".into()
         }
-        NoRpath::NorDefaultDir => {
+        NoRpath::NotInDefaultDirs => {
             "The file has no RUNPATH, and the library is not in a default directory.".into()
         }
         NoRpath::LogSaysSo => {
@@ -261,9 +261,9 @@ fn rpath_misses(how: &RpathMisses, FileNames { library, .. }: &FileNames) -> Str
             "Either there is no rpath, or no rpath contains {library}; the error message does not say which."
         ),
         RpathMisses::Elsewhere(path) => format!("The library is installed as {path}, in a directory that the loader did not search."),
-        RpathMisses::Voided(entry) => format!("The loader expands only $ORIGIN, and ignores the whole RUNPATH because it contains {entry}."),
-        RpathMisses::HoldsColon => "dyld does not split an rpath at colons: each directory needs its own LC_RPATH.".into(),
-        RpathMisses::Opened { library, is_spelt_alike: true } => {
+        RpathMisses::InvalidatedBy(entry) => format!("The loader expands only $ORIGIN, and ignores the whole RUNPATH because it contains {entry}."),
+        RpathMisses::ContainsColon => "dyld does not split an rpath at colons: each directory needs its own LC_RPATH.".into(),
+        RpathMisses::Opened { library, has_same_name: true } => {
             format!("The library is installed as {library}, but dlopen does not search that directory when given only a file name.")
         }
         RpathMisses::Opened { library, .. } => format!("The library is installed under a different name, {library}. dlopen tries only the exact name that it is given."),
@@ -289,14 +289,14 @@ fn foreign_token(token: &ForeignToken) -> String {
 fn relative_path(how: &RelativePath, FileNames { name, .. }: &FileNames) -> String {
     match how {
         RelativePath::FromWorkingDirectory(_) => "A relative path is resolved from the working directory, not from the binary's directory.".into(),
-        RelativePath::Refused(_, why) => format!("Relative paths are not allowed, because the program {why}."),
+        RelativePath::Rejected(_, why) => format!("Relative paths are not allowed, because the program {why}."),
         RelativePath::ForeignToken { name, len, runtime } => {
             let word = Name::new(&name.text[..*len]);
             format!("This loader does not expand {word}, and treats it as a directory name. Use {}.", constants(*runtime).origin)
         }
         RelativePath::LoggedCandidate(path) => format!("An rpath is relative, so {path} depends on the working directory."),
         RelativePath::LoggedName => format!("{name} is a relative path, so it depends on the working directory."),
-        RelativePath::LoggedRefusal => {
+        RelativePath::RejectedInLog => {
             "The path is relative to the working directory, which is not allowed in a hardened or restricted program.".into()
         }
     }
@@ -313,7 +313,7 @@ fn stale_path(
         StalePath::LibraryMoved => {
             "The library is no longer where it was at link time.".into()
         }
-        StalePath::WrongWayFromFile => {
+        StalePath::RelativePathUnresolved => {
             "The relative path from this file to the library does not resolve.".into()
         }
         StalePath::UnknownToken => {
@@ -331,7 +331,7 @@ fn stale_path(
 
 fn ignored_because(why: IgnoredBecause) -> String {
     match why {
-        IgnoredBecause::OtherSystems { owner, reader } => {
+        IgnoredBecause::OtherLoader { owner, reader } => {
             format!(
                 "it applies only to {}, and {} ignores it",
                 constants(owner).operating_system,
@@ -355,13 +355,13 @@ fn version_skew(
         VersionSkew::OtherRelease { wanted, found } => {
             format!("The file was linked against {wanted}, but only {found} was found.")
         }
-        VersionSkew::LibraryLacksIt(library) => {
+        VersionSkew::MissingFromLibrary(library) => {
             format!("{library} is not the build that {client} was linked against.")
         }
-        VersionSkew::SystemLacksIt => {
+        VersionSkew::MissingFromSystem => {
             format!("{client} was built for a newer system, or against a different {library}.")
         }
-        VersionSkew::NothingHasIt => format!(
+        VersionSkew::MissingEverywhere => format!(
             "No nearby library defines the symbol. Most likely {client} was built against a different version of a library, or of the program that loads it."
         ),
         VersionSkew::LoggedVersioned { library, version } => {
@@ -398,7 +398,8 @@ fn version_skew(
 fn incompatible_version(how: &IncompatibleVersion) -> String {
     match how {
         IncompatibleVersion::Compatibility { file, have, wanted } => {
-            let (file, have, wanted) = (file.leaf(), have.in_full(), wanted.in_full());
+            let (file, have, wanted) =
+                (file.leaf(), have.to_full_string(), wanted.to_full_string());
             format!(
                 "{file} is too old: its compatibility version is {have}, but {wanted} or later is required."
             )
@@ -418,7 +419,7 @@ fn incompatible_version(how: &IncompatibleVersion) -> String {
 fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
     let (client, library, name) = (&names.client, &names.library, &names.name);
     match how {
-        NotInstalled::NowhereNear => "The library was not found near the file or in the usual install directories.".into(),
+        NotInstalled::NotFoundNearby => "The library was not found near the file or in the usual install directories.".into(),
         NotInstalled::NotFound(name) => format!("{name} cannot be found."),
         NotInstalled::LeftToDependency(package) => format!(
             "The package depends on {package}, which may provide the library once both are installed."

@@ -6,7 +6,7 @@ use super::optional;
 use super::shell;
 use super::shell::argument;
 use crate::model::{ArchiveKind, Name, Unreadable};
-use crate::ops::{Error, Instead, Problem};
+use crate::ops::{CommandSuggestion, Error, Problem};
 use crate::write::WriteError;
 
 const RECOGNIZED_LOG_ERRORS: &str = r#"Looked for:
@@ -97,7 +97,7 @@ impl Display for Problem {
                 "--add: {destination} is not a relative path that stays inside the package"
             ),
             AlreadyInPackage(source) => write!(f, "--add: {source} is already in the package"),
-            HoldsPackage(source) => write!(f, "--add: {source} contains the package itself"),
+            ContainsPackage(source) => write!(f, "--add: {source} contains the package itself"),
             BadTag(option, tag) => write!(
                 f,
                 "{option}: {tag} is not a platform tag, such as manylinux_2_28_x86_64, musllinux_1_2_aarch64 or macosx_11_0_arm64"
@@ -115,7 +115,7 @@ impl Display for Problem {
                 f,
                 "specify a file: --root is not a container image whose Entrypoint and Cmd run a single program"
             ),
-            NotOnImagesPath(name) => write!(
+            NotInImagePath(name) => write!(
                 f,
                 "the container cannot start: {name} was not found in its PATH"
             ),
@@ -210,20 +210,22 @@ impl Display for Problem {
                 "commands can be run only on this machine, so --root requires --dry-run"
             ),
             NotARegularFile(path) => write!(f, "{path} is not a regular file"),
-            EditRefused(path, refusal) => write!(f, "{path} {refusal}"),
+            EditRejected(path, refusal) => write!(f, "{path} {refusal}"),
         }
     }
 }
 
 /// Text to append to an error: the command that the user probably meant, or why a script cannot
 /// run.
-fn suggestion(instead: &Instead) -> String {
+fn suggestion(instead: &CommandSuggestion) -> String {
     let commands = match instead {
-        Instead::Check(path) => vec![format!("check {}", argument(path))],
-        Instead::Log(path) => vec![format!("why --log {}", argument(path))],
-        Instead::Program(path) => vec![format!("why {}", argument(path))],
-        Instead::Dlopen(name) => vec![format!("why --dlopen {} --host PROGRAM", name.quoted())],
-        Instead::Import { modules, python } => {
+        CommandSuggestion::Check(path) => vec![format!("check {}", argument(path))],
+        CommandSuggestion::Log(path) => vec![format!("why --log {}", argument(path))],
+        CommandSuggestion::Program(path) => vec![format!("why {}", argument(path))],
+        CommandSuggestion::Dlopen(name) => {
+            vec![format!("why --dlopen {} --host PROGRAM", name.quoted())]
+        }
+        CommandSuggestion::Import { modules, python } => {
             let python = optional(python.as_ref(), |python| {
                 format!(" --python {}", argument(python))
             });
@@ -232,10 +234,10 @@ fn suggestion(instead: &Instead) -> String {
                 .map(|module| format!("why --import {}{python}", Name::new(module).quoted()))
                 .collect()
         }
-        Instead::InterpreterAbsent(name) if name.ends_with(b"\r") => {
+        CommandSuggestion::InterpreterAbsent(name) if name.ends_with(b"\r") => {
             return ". Its first line ends in CRLF, so its interpreter cannot be found".into();
         }
-        Instead::InterpreterAbsent(name) => {
+        CommandSuggestion::InterpreterAbsent(name) => {
             return format!(". Its interpreter, {name}, does not exist");
         }
     };

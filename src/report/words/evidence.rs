@@ -15,7 +15,7 @@ pub struct Evidence {
 }
 
 /// Evidence with all of its text underlined.
-fn whole(Quoted { tag, text }: &Quoted, remark: &str) -> Evidence {
+fn whole(TaggedName { tag, text }: &TaggedName, remark: &str) -> Evidence {
     Evidence {
         label: tag,
         text: text.clone(),
@@ -35,7 +35,7 @@ pub fn evidence(cause: &Cause) -> Option<Evidence> {
         }
         Cause::RelativePath(
             RelativePath::FromWorkingDirectory(Some(path))
-            | RelativePath::Refused(path, _)
+            | RelativePath::Rejected(path, _)
             | RelativePath::ForeignToken { name: path, .. },
         ) => whole(path, ""),
         Cause::RpathMisses(RpathMisses::Known {
@@ -49,7 +49,7 @@ pub fn evidence(cause: &Cause) -> Option<Evidence> {
             whole(first, remark)
         }
         Cause::DuplicateRpath(Some(RepeatedRpath::Simulated { rpath, .. })) => whole(
-            &Quoted {
+            &TaggedName {
                 tag: "LC_RPATH",
                 text: rpath.clone(),
             },

@@ -46,14 +46,14 @@ fn sentence(
             format!("dyld silently skips the inserted library {name}")
         }
         LibrarySkipped(_) => format!("dyld silently skips {name}, which {file} depends on"),
-        Halted(HaltReason::SecondUuid) => {
+        Halted(FatalErrorKind::SecondUuid) => {
             format!("{file} has more than one LC_UUID, which dyld rejects")
         }
-        Halted(HaltReason::NoEntryPoint) => format!("{file} has no entry point"),
-        Halted(HaltReason::NoSystemLibrary) => {
+        Halted(FatalErrorKind::NoEntryPoint) => format!("{file} has no entry point"),
+        Halted(FatalErrorKind::NoSystemLibrary) => {
             format!("{file} cannot start because neither it nor its libraries link libSystem")
         }
-        EntriesLost {
+        EntriesIgnored {
             variable,
             entries,
             reason,
@@ -70,7 +70,7 @@ fn sentence(
         DependsOnHost => {
             format!("whether {file} can load {name} depends on which program loads it")
         }
-        HeadersRefused(runtime) => {
+        HeadersRejected(runtime) => {
             format!(
                 "{} rejects the headers of {file}",
                 constants(*runtime).loader
@@ -87,8 +87,8 @@ fn sentence(
             constants(*runtime).runtime
         ),
         ForOtherPython => format!("{file} is built for a different Python version"),
-        WantsExecutableStack { refused_from } => format!(
-            "{file} requires an executable stack, which dlopen rejects since glibc {refused_from}"
+        WantsExecutableStack { rejected_from } => format!(
+            "{file} requires an executable stack, which dlopen rejects since glibc {rejected_from}"
         ),
         PackedRelocations(release) => format!(
             "{file} has packed relocations (DT_RELR), and crashes under musl {release}, which ignores them"
@@ -154,7 +154,7 @@ fn sentence(
             other.leaf()
         ),
         SymbolsAssumed(doubt) => {
-            let supplier = if *doubt == Doubt::AssumedLibrary {
+            let supplier = if *doubt == Uncertainty::AssumedLibrary {
                 "the system libraries"
             } else {
                 "the program that loads it"
@@ -169,12 +169,16 @@ fn sentence(
             "{file} requires version {wanted} of {name}, {}",
             versions_present(instead)
         ),
-        VersionNeedOrphaned { holds_token: true } => {
+        VersionNeedOrphaned {
+            contains_token: true,
+        } => {
             format!(
                 "{file} requires symbol versions from {name}, but the loader does not expand $ tokens in a version requirement"
             )
         }
-        VersionNeedOrphaned { holds_token: false } => {
+        VersionNeedOrphaned {
+            contains_token: false,
+        } => {
             format!(
                 "{file} requires symbol versions from {name}, but has no DT_NEEDED entry for it"
             )
@@ -187,7 +191,7 @@ fn sentence(
             format!("{count} different copies of {runtime} are loaded into one process")
         }
         Shadowed { loaded, intended } => format!("{file} loads {loaded} instead of {intended}"),
-        Miscased { file: real } => {
+        OtherCase { file: real } => {
             format!(
                 "{file} finds {name} only because the file system ignores case: the file is {real}"
             )
@@ -195,7 +199,7 @@ fn sentence(
         UnknownSystemLibrary(version) => {
             format!("{file} needs {name}, which macOS {version} is not known to include")
         }
-        FoundFromHereOnly => {
+        FoundOnlyFromWorkingDir => {
             format!("{file} finds {name} only when run from this working directory")
         }
         BuiltForNewerSystem { built_for, target } => {
@@ -247,7 +251,7 @@ fn sentence(
                 inner_headline(issue)
             )
         }
-        InstalledApart => {
+        InstalledSeparately => {
             format!("whether {file} finds {name} depends on where the installer puts the two files")
         }
 
@@ -271,7 +275,7 @@ fn sentence(
         FoundByAbsoluteRpath(rpath) => format!(
             "{file} finds {name} only through the absolute rpath {rpath}, which breaks if the directory is moved"
         ),
-        Detour(path) => {
+        PathLeavesTree(path) => {
             format!(
                 "{file} finds {name} through {path}, which leaves the checked directory and reenters it"
             )
@@ -286,7 +290,7 @@ fn sentence(
             "{file} has an rpath that points outside the checked directory: {}",
             list(rpaths)
         ),
-        LooseLink {
+        NonPortableLink {
             end,
             is_inside: true,
             ..
@@ -295,13 +299,13 @@ fn sentence(
                 "{file} is an absolute symlink to {end}, which breaks if the directory is moved"
             )
         }
-        LooseLink {
+        NonPortableLink {
             end,
             is_inside: false,
             ..
         } => format!("{file} is a symlink to {end}, outside the checked directory"),
 
-        BrokenPromise(misfit, _) => misfit_headline(misfit, &file, symbols),
+        DeclaredPlatformMismatch(misfit, _) => misfit_headline(misfit, &file, symbols),
         ForOtherProcessor { has, target } => {
             format!("{file} is built for {has}, but the target system is {target}")
         }
@@ -311,7 +315,7 @@ fn sentence(
                 list(has)
             )
         }
-        OddArch { has, others } => format!(
+        ArchDiffersFromTree { has, others } => format!(
             "{file} is built for {}, but the other binaries are built for {others}",
             list(has)
         ),
@@ -335,12 +339,12 @@ fn sentence(
                 "{file} is one of a package's prebuilt binaries, and none of them is for the target system"
             )
         }
-        ModuleLost => format!("{file} is in its package's file list, but is missing or blank"),
-        AddonLost => format!("{file} is required by an npm package, but is missing"),
+        ModuleMissing => format!("{file} is in its package's file list, but is missing or blank"),
+        AddonMissing => format!("{file} is required by an npm package, but is missing"),
         NoBuildInstalled => format!(
             "the npm package {file} needs a platform-specific package for its binaries, but none is installed"
         ),
-        ProgramCutShort => {
+        ProgramTruncated => {
             format!("{file} is truncated; it still loads, but any data appended to it is lost")
         }
         OpensUnnamedLibrary => format!(
@@ -358,10 +362,10 @@ fn sentence(
         NoBinary if file.is_empty() => "no binaries were checked".into(),
         NoBinary => format!("no binaries were checked in {file}"),
         OptionUnused(option, why) => format!("--{option} had no effect: {}", why_unused(why)),
-        ImportsCutShort => {
+        ImportLimitReached => {
             format!("only some Python imports of {file} were checked, because there are too many")
         }
-        LogCutShort(count) => format!(
+        LogLimitReached(count) => format!(
             "only the first {} in the log were read",
             plural(*count, "error")
         ),
@@ -380,7 +384,7 @@ fn sentence(
                 "{file} was not checked: it is built for {system}, and only the macOS, glibc and musl loaders are simulated"
             )
         }
-        SearchCutShort { limit } => {
+        SearchLimitReached { limit } => {
             format!(
                 "{file} was only partly checked: its library search exceeds the limit of {limit} paths"
             )
@@ -414,31 +418,31 @@ fn sentence(
 }
 
 /// The headline for a file that does not match the platform declared for it, as by a wheel tag.
-fn misfit_headline(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
-    use Misfit::*;
+fn misfit_headline(misfit: &PlatformMismatch, file: &Name, symbols: &[Name]) -> String {
+    use PlatformMismatch::*;
     match misfit {
-        ArchLacking { has, promised, by } => format!(
+        ArchMissing { has, declared, by } => format!(
             "{file} is built for {}, but {by} specifies {}",
             list(has),
-            list(promised)
+            list(declared)
         ),
         Newer {
             runtime,
             needs,
-            promised,
+            declared,
             by,
             demand,
         } => {
             let system = format!("{} {needs}", constants(*runtime).runtime);
             match requirements::demand(demand, symbols) {
-                None => format!("{file} is built for {system}, but {by} specifies {promised}"),
+                None => format!("{file} is built for {system}, but {by} specifies {declared}"),
                 Some(demand) => format!(
-                    "{file} needs {demand}, which requires {system}, but {by} specifies {promised}"
+                    "{file} needs {demand}, which requires {system}, but {by} specifies {declared}"
                 ),
             }
         }
-        UnfitForAnyTag(demand, runtime) => {
-            let tag = if runtime.is_alpines() {
+        NoTagAllows(demand, runtime) => {
+            let tag = if runtime.is_musl() {
                 "musllinux"
             } else {
                 "manylinux"
@@ -450,13 +454,13 @@ fn misfit_headline(misfit: &Misfit, file: &Name, symbols: &[Name]) -> String {
         }
         OtherLibc {
             built_for,
-            promised,
+            declared,
             by,
         } => {
             format!(
                 "{file} is built for {}, but {by} specifies {}",
                 constants(*built_for).runtime,
-                constants(*promised).runtime
+                constants(*declared).runtime
             )
         }
     }
@@ -470,7 +474,7 @@ fn why_unused(why: &UnusedBecause) -> String {
         UnusedBecause::NothingToOpen => {
             "no file is a library or plugin that the program could load".into()
         }
-        UnusedBecause::SdkLacksAll(arch) => {
+        UnusedBecause::SdkHasNoStubs(arch) => {
             format!("the SDK has no {arch} stub for any required library")
         }
         UnusedBecause::TargetHasCache => {
@@ -479,16 +483,16 @@ fn why_unused(why: &UnusedBecause) -> String {
     }
 }
 
-fn why_lost(reason: LossReason) -> &'static str {
+fn why_lost(reason: IgnoreReason) -> &'static str {
     match reason {
-        LossReason::MixedList => {
+        IgnoreReason::MixedList => {
             "before macOS 26, an LC_DYLD_ENVIRONMENT list cannot mix plain paths with @-prefixed paths"
         }
-        LossReason::Forbidden => {
+        IgnoreReason::Forbidden => {
             "a restricted program cannot use @-prefixed paths in this variable"
         }
-        LossReason::UnknownToken => "the @ prefix is not recognized",
-        LossReason::Link => "symlinks in these directories are skipped",
+        IgnoreReason::UnknownToken => "the @ prefix is not recognized",
+        IgnoreReason::Link => "symlinks in these directories are skipped",
     }
 }
 

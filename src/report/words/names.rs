@@ -2,7 +2,7 @@
 
 use super::optional;
 use crate::model::log::LoggedError;
-use crate::model::{Arch, Finding, Issue, Name, Stated};
+use crate::model::{Arch, Finding, Issue, LoggedRejection, Name};
 
 /// The files that a finding is about, formatted for use in a sentence. If a log does not name a
 /// file, a phrase such as "the program" takes its place.
@@ -54,7 +54,7 @@ impl FileNames {
     }
 
     /// The file that a logged loader error rejects. Defaults to the library.
-    pub fn rejected_file(&self, stated: &Stated) -> String {
+    pub fn rejected_file(&self, stated: &LoggedRejection) -> String {
         name_or(&stated.file, &self.library)
     }
 }

@@ -15,13 +15,13 @@ pub fn note(note: &Note) -> String {
         }
         LoaderNamesOnly(name) => format!("dyld's own error message mentions only {name}"),
         SearchedFirst(rule) => format!("{rule} comes first in the search order"),
-        LoadsAllTheSame => "dyld still loads the file, which fails only if it uses a newer API".into(),
+        LoadsAnyway => "dyld still loads the file, which fails only if it uses a newer API".into(),
         KilledSilently => "the kernel kills the process, and dyld prints nothing".into(),
         ExpectedIn(library) => format!("expected in {library}"),
-        JudgedByStub => {
+        CheckedAgainstStub => {
             "this result is based on the SDK's stub library, which may omit private system symbols".into()
         }
-        SoughtByCode(source) => format!("{} loads the library with ctypes, so the import fails unless that code treats it as optional", source.leaf()),
+        OpenedByPythonCode(source) => format!("{} loads the library with ctypes, so the import fails unless that code treats it as optional", source.leaf()),
         LazyImport => "the symbol is bound lazily: the program starts, then aborts at the first call to it".into(),
         AlsoMissing(symbol) => format!("also missing: {}", readable(symbol)),
         LoadedByAnotherFirst => {
@@ -47,7 +47,7 @@ pub fn note(note: &Note) -> String {
         }
         OnlyFor(archs) => format!("affects only {}", super::list(archs)),
         AlsoDiffers(file) => super::seals::difference(file),
-        AlsoMisplaced(fault) => super::seals::misplaced(fault),
+        AnotherLayoutProblem(fault) => super::seals::misplaced(fault),
         ResignRepairsLayout => "`dyldoc edit --resign` repairs the layout, and keeps a certificate signature whose hashes still match".into(),
         ResignDropsConstraint => "`dyldoc edit --resign` removes the launch constraint".into(),
         SealMattersInQuarantine => {
@@ -60,7 +60,7 @@ pub fn note(note: &Note) -> String {
         NotInApiOf(host) => format!("{host} loads this file, and provides only the symbols of its own API"),
         PackageMayPreload => "the package loads libraries itself and mentions this one in its code, so it may load it first".into(),
         NotCheckedHere(library) => format!("this could not be checked on this machine: {library} is only assumed to exist, so its symbols are unknown; see --sdk"),
-        DependsOnTreesName => "this path works only until the directory is renamed or moved".into(),
+        DependsOnTreeName => "this path works only until the directory is renamed or moved".into(),
 
         NotRepaired(obstacle) => format!("not fixed: {obstacle}"),
         FixWouldStop(obstacle) => format!("`dyldoc fix` cannot fix this: {obstacle}"),
@@ -70,7 +70,7 @@ pub fn note(note: &Note) -> String {
             format!("the program could be started using temporary files in {dir} (TMPDIR), but {but}")
         }
 
-        LoadersReason(runtime, reason) => format!("{} reported: {reason}", constants(*runtime).runtime),
+        LoaderReason(runtime, reason) => format!("{} reported: {reason}", constants(*runtime).runtime),
         MessageCutOff => "the error message is truncated".into(),
         PairedByOrder => {
             "the error's lines are interleaved with another process's output, and were matched up by order".into()
@@ -94,7 +94,7 @@ pub fn note(note: &Note) -> String {
             };
             format!("the error does not reproduce on this machine: {path} {outcome}")
         }
-        SettingMayDiffer => {
+        EnvironmentMayDiffer => {
             "the files, environment variables or OS version may differ; see --env, --host and --macos"
                 .into()
         }

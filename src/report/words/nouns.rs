@@ -127,12 +127,12 @@ impl Display for Manager {
     }
 }
 
-impl Display for Promiser {
+impl Display for ClaimSource {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::WheelTag => "the wheel's platform tag",
-            Self::AskedTag => "--plat",
-            Self::PlatVariable => "AUDITWHEEL_PLAT",
+            Self::PlatOption => "--plat",
+            Self::PlatEnvVar => "AUDITWHEEL_PLAT",
             Self::RequiredArchs => "--require-archs",
             Self::DeploymentTarget => "MACOSX_DEPLOYMENT_TARGET",
             Self::App => "the app",
@@ -186,13 +186,13 @@ impl Display for Unreadable {
                 write!(f, "is {what}, which must be checked as a whole system")
             }
             Self::Archive(what) => write!(f, "is {what}; unpack it first"),
-            Self::Miscased(other) => {
+            Self::OtherCase(other) => {
                 write!(
                     f,
                     "does not exist; {other} does, with different letter case"
                 )
             }
-            Self::OtherAccents(other) => write!(
+            Self::OtherNormalization(other) => write!(
                 f,
                 "does not exist; {other} does, with accents encoded differently (Unicode normalization)"
             ),
@@ -207,11 +207,11 @@ impl Display for Unreadable {
 impl Display for EditError {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
-            Self::NoRoom { arch, shortfall } => write!(
+            Self::HeaderPaddingTooSmall { arch, shortfall } => write!(
                 f,
                 "has too little header padding for the new load commands: {arch} needs {shortfall} more bytes. Relink it with -Wl,-headerpad_max_install_names"
             ),
-            Self::Refused(why) => write!(f, "cannot be edited: {why}"),
+            Self::Rejected(why) => write!(f, "cannot be edited: {why}"),
             Self::Unreadable(why) => why.fmt(f),
         }
     }

@@ -60,8 +60,8 @@ impl Display for Obstacle {
 
             Edit {
                 file,
-                error: error @ EditError::NoRoom { .. },
-                more_room_possible: true,
+                error: error @ EditError::HeaderPaddingTooSmall { .. },
+                more_padding_possible: true,
             } => {
                 write!(
                     f,
@@ -69,9 +69,9 @@ impl Display for Obstacle {
                 )
             }
             Edit { file, error, .. } => write!(f, "{file} {error}"),
-            EditInNewPlace(file, error) => write!(f, "at its new path, {} {error}", file.leaf()),
+            EditAfterMove(file, error) => write!(f, "at its new path, {} {error}", file.leaf()),
 
-            DoesNotCure => write!(f, "the change was simulated, and does not fix the error"),
+            DoesNotFix => write!(f, "the change was simulated, and does not fix the error"),
             OtherSliceFails { failing, cured } => {
                 write!(
                     f,
@@ -98,7 +98,7 @@ impl Display for Obstacle {
                 "after the change, {}: {because}",
                 issues::summary_headline(fault)
             ),
-            Diverts(Swap {
+            ChangesLibrary(Swap {
                 client,
                 dependency,
                 old,
@@ -142,7 +142,7 @@ impl Display for Obstacle {
             LibraryDirTaken(dir) => {
                 write!(f, "the library destination {dir} is not a directory")
             }
-            FindsItsFiles { program, home } => write!(
+            LocatesFilesByOwnPath { program, home } => write!(
                 f,
                 "{} looks up its own path at run time, so a copy would not find its files in {home}",
                 program.leaf()
@@ -162,7 +162,7 @@ impl Display for Obstacle {
                 "it is a single file; pass the app, wheel or directory that contains it"
             ),
             NotADir(path) => write!(f, "{path} exists, but is not a directory"),
-            PlaceTaken(path) => write!(
+            PathTaken(path) => write!(
                 f,
                 "{path} already exists as a different file; pass a different DEST to --add"
             ),

@@ -3,23 +3,26 @@
 
 use super::symbols::readable;
 use super::{constants, optional, plural};
-use crate::model::{Demand, Name, Requirement, Runtime};
+use crate::model::{Name, Requirement, Runtime, SystemFeature};
 
 /// The feature that raises the minimum system version, such as `GLIBC_2.25 for getentropy`.
 /// `symbols` are the imports that need it. Returns `None` if the minimum is just the deployment
 /// target.
-pub fn demand(demand: &Demand, symbols: &[Name]) -> Option<String> {
+pub fn demand(demand: &SystemFeature, symbols: &[Name]) -> Option<String> {
     Some(match (demand, symbols.first()) {
-        (Demand::BuildVersion, _) => return None,
-        (Demand::SymbolVersion(version), Some(symbol)) => {
+        (SystemFeature::BuildVersion, _) => return None,
+        (SystemFeature::SymbolVersion(version), Some(symbol)) => {
             format!("{version} for {}", readable(symbol))
         }
-        (Demand::SymbolVersion(name) | Demand::Library(name) | Demand::Symbol(name), _) => {
-            name.to_string()
-        }
-        (Demand::PackedRelocations, _) => "DT_RELR".into(),
-        (Demand::SoftFloat, _) => "Arm's soft-float ABI".into(),
-        (Demand::X86Level(level), _) => format!("an x86-64-v{level} CPU"),
+        (
+            SystemFeature::SymbolVersion(name)
+            | SystemFeature::Library(name)
+            | SystemFeature::Symbol(name),
+            _,
+        ) => name.to_string(),
+        (SystemFeature::PackedRelocations, _) => "DT_RELR".into(),
+        (SystemFeature::SoftFloat, _) => "Arm's soft-float ABI".into(),
+        (SystemFeature::X86Level(level), _) => format!("an x86-64-v{level} CPU"),
     })
 }
 

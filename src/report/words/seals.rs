@@ -20,51 +20,51 @@ pub fn headline(issue: &SealIssue, file: &Name) -> String {
                 seal_damage(damage)
             )
         }
-        SealIssue::Refused(flaw) => {
+        SealIssue::Rejected(flaw) => {
             format!("macOS rejects the code signature of {file}: the file {flaw}")
         }
     }
 }
 
-fn first_problem(problems: &[(Name, Misplaced)]) -> String {
+fn first_problem(problems: &[(Name, LayoutProblem)]) -> String {
     match problems.len() - 1 {
         0 => misplaced(&problems[0]),
         more => format!("{}, and {more} more", misplaced(&problems[0])),
     }
 }
 
-pub fn misplaced((path, how): &(Name, Misplaced)) -> String {
+pub fn misplaced((path, how): &(Name, LayoutProblem)) -> String {
     let how = match how {
-        Misplaced::OutsideSeal => "is in a location that the signature cannot cover",
-        Misplaced::NotALink => "should be a symlink",
-        Misplaced::NotADirectory => "should be a directory",
-        Misplaced::NotAPlainFile => "should be a regular file",
-        Misplaced::NotToCurrentVersion => {
+        LayoutProblem::OutsideSeal => "is in a location that the signature cannot cover",
+        LayoutProblem::NotALink => "should be a symlink",
+        LayoutProblem::NotADirectory => "should be a directory",
+        LayoutProblem::NotAPlainFile => "should be a regular file",
+        LayoutProblem::NotToCurrentVersion => {
             return format!("{path} should be a symlink to Versions/Current/{path}");
         }
-        Misplaced::NoCurrentVersion => "should be a symlink to a version directory next to it",
-        Misplaced::LinkLeadsOut => "is a symlink that is broken or points outside the bundle",
-        Misplaced::LinkToUnsealed => "is a symlink to a file that the signature does not cover",
-        Misplaced::NoMainFile => {
+        LayoutProblem::NoCurrentVersion => "should be a symlink to a version directory next to it",
+        LayoutProblem::LinkLeadsOut => "is a symlink that is broken or points outside the bundle",
+        LayoutProblem::LinkToUnsealed => "is a symlink to a file that the signature does not cover",
+        LayoutProblem::NoMainFile => {
             "needs both an Info.plist and an executable that are regular files"
         }
-        Misplaced::DamagedInfo => {
+        LayoutProblem::DamagedInfo => {
             "is not a valid property list, so the bundle's executable is unknown"
         }
-        Misplaced::NoInfo => "is missing, and a framework requires one",
-        Misplaced::Attribute(attribute) => {
-            return format!("{path} {}", CodeFlaw::Attribute(*attribute));
+        LayoutProblem::NoInfo => "is missing, and a framework requires one",
+        LayoutProblem::Attribute(attribute) => {
+            return format!("{path} {}", StrictError::Attribute(*attribute));
         }
     };
     format!("{path} {how}")
 }
 
 /// The text follows the file name.
-impl Display for CodeFlaw {
+impl Display for StrictError {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        use CodeFlaw::*;
+        use StrictError::*;
         match self {
-            WideTable => write!(f, "has a fat64 header, which codesign does not support"),
+            Fat64Header => write!(f, "has a fat64 header, which codesign does not support"),
             GapBefore(arch) => write!(
                 f,
                 "has a gap before its {arch} slice that the slice's alignment does not allow"
@@ -105,13 +105,13 @@ fn seal_damage(damage: &SealDamage) -> String {
         SealDamage::NotSignedBy(main) => {
             format!("{main} has no signature that covers the bundle's resources")
         }
-        SealDamage::Obsolete(Weakness::FirstVersion) => {
+        SealDamage::Obsolete(ObsoleteSeal::FirstVersion) => {
             "it uses the obsolete version 1 resource envelope".into()
         }
-        SealDamage::Obsolete(Weakness::Omits(pattern)) => {
+        SealDamage::Obsolete(ObsoleteSeal::Omits(pattern)) => {
             format!("it omits {pattern} with a custom resource rule, which is obsolete")
         }
-        SealDamage::Obsolete(Weakness::NoRuleForAll) => {
+        SealDamage::Obsolete(ObsoleteSeal::NoRuleForAll) => {
             "its custom resource rules do not cover every file, which is obsolete".into()
         }
         SealDamage::Code(path, flaw) => format!("{path} {flaw}"),
@@ -143,7 +143,7 @@ impl Display for SealObstacle {
             Malformed(bundle, problems) => {
                 write!(f, "in {}, {}", bundle.leaf(), first_problem(problems))
             }
-            Refused(path, flaw) => write!(f, "{path} {flaw}"),
+            Rejected(path, flaw) => write!(f, "{path} {flaw}"),
             NameNotText(path) => write!(
                 f,
                 "the file name {path} cannot be stored in a code signature"

@@ -49,13 +49,15 @@ impl Display for Outcome {
             Self::WrongPlatform(platform) => write!(f, "wrong platform ({platform})"),
             Self::WrongKind(kind) => write!(f, "{kind}, not a library"),
             Self::IncompatibleVersion(version) => {
-                write!(f, "incompatible version ({})", version.in_full())
+                write!(f, "incompatible version ({})", version.to_full_string())
             }
             Self::Malformed(reason) => f.write_str(reason),
             Self::DuplicateRpath(rpath) => write!(f, "duplicate LC_RPATH '{rpath}'"),
             Self::Unsigned => f.write_str("no valid code signature"),
             Self::ForeignTeam(_) => f.write_str("rejected by library validation"),
-            Self::RelativeRefused => f.write_str("relative path not allowed in hardened program"),
+            Self::RelativePathRejected => {
+                f.write_str("relative path not allowed in hardened program")
+            }
             Self::Protected => f.write_str("cannot override a protected system dylib"),
             Self::Outside(_) => f.write_str("not on a clean machine"),
             Self::HostUnknown => f.write_str("not tried: the executable is unknown"),
@@ -84,12 +86,12 @@ pub fn logged_rule_and_outcome(attempt: &log::LoggedAttempt) -> (String, String)
 }
 
 /// The remark next to a path in the `found` row.
-pub fn standing(standing: &Standing) -> String {
+pub fn standing(standing: &FoundStatus) -> String {
     match standing {
-        Standing::Unusable(outcome) => outcome.to_string(),
-        Standing::OtherVersion(arch) => format!("{arch}, different version"),
-        Standing::Usable(arch, None | Some(Coverage { needed: 0, .. })) => arch.to_string(),
-        Standing::Usable(arch, Some(Coverage { needed, missing })) => {
+        FoundStatus::Unusable(outcome) => outcome.to_string(),
+        FoundStatus::OtherVersion(arch) => format!("{arch}, different version"),
+        FoundStatus::Usable(arch, None | Some(Coverage { needed: 0, .. })) => arch.to_string(),
+        FoundStatus::Usable(arch, Some(Coverage { needed, missing })) => {
             match (missing.first(), needed) {
                 (None, 1) => format!("{arch}, has the 1 symbol needed"),
                 (None, _) => format!("{arch}, has all {needed} symbols needed"),
@@ -100,21 +102,21 @@ pub fn standing(standing: &Standing) -> String {
                 ),
             }
         }
-        Standing::LoadedThrough(images) => format!("loaded via {}", route(images)),
-        Standing::LoadedWithSymbol => "is loaded, and defines the symbol".into(),
-        Standing::HasSymbol => "defines the symbol, but is not loaded".into(),
-        Standing::Hidden => "would work, but is shadowed".into(),
-        Standing::HiddenAndAssumed => "is shadowed; its symbols were not checked".into(),
-        Standing::HasInstallName => "has the requested install name or soname".into(),
-        Standing::LoadedByAnother => "loaded by another file".into(),
-        Standing::OnSearchPath(rule) => format!("the loader would find it: {rule}"),
-        Standing::OffSearchPath => "not on the loader's search path".into(),
-        Standing::Supplies(count) => {
+        FoundStatus::LoadedThrough(images) => format!("loaded via {}", route(images)),
+        FoundStatus::LoadedWithSymbol => "is loaded, and defines the symbol".into(),
+        FoundStatus::HasSymbol => "defines the symbol, but is not loaded".into(),
+        FoundStatus::Hidden => "would work, but is shadowed".into(),
+        FoundStatus::HiddenAndAssumed => "is shadowed; its symbols were not checked".into(),
+        FoundStatus::HasInstallName => "has the requested install name or soname".into(),
+        FoundStatus::LoadedByAnother => "loaded by another file".into(),
+        FoundStatus::OnSearchPath(rule) => format!("the loader would find it: {rule}"),
+        FoundStatus::OffSearchPath => "not on the loader's search path".into(),
+        FoundStatus::Supplies(count) => {
             format!("defines {count} of the missing symbols")
         }
-        Standing::LoadedWithoutVersions(versions) => {
+        FoundStatus::LoadedWithoutVersions(versions) => {
             format!("loaded; does not provide {}", series(versions))
         }
-        Standing::SystemsOwnLoader => "the target system's dynamic loader".into(),
+        FoundStatus::SystemLoader => "the target system's dynamic loader".into(),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::names::FileNames;
 pub use crate::format::mangling::demangled;
-use crate::model::{AbiMismatch, CxxLibrary, Name, Twin, TwinDiffers};
+use crate::model::{AbiMismatch, CxxLibrary, ManglingDifference, Name, SimilarSymbol};
 
 /// The demangled name with the mangled name in parentheses, or just the name if it is not mangled.
 pub fn readable(symbol: &Name) -> String {
@@ -24,7 +24,7 @@ fn built_with(library: CxxLibrary) -> &'static str {
 
 pub fn abi_mismatch(how: &AbiMismatch, FileNames { client, .. }: &FileNames) -> String {
     match how {
-        AbiMismatch::Found(Twin {
+        AbiMismatch::Found(SimilarSymbol {
             library,
             wanted,
             found,
@@ -32,17 +32,17 @@ pub fn abi_mismatch(how: &AbiMismatch, FileNames { client, .. }: &FileNames) -> 
         }) => {
             let library = library.leaf();
             let why = match differs {
-                TwinDiffers::Library { wanted, found } => {
+                ManglingDifference::Library { wanted, found } => {
                     format!(
                         "{client} was built with {}, and {library} with {}.",
                         built_with(*wanted),
                         built_with(*found)
                     )
                 }
-                TwinDiffers::Signature => {
+                ManglingDifference::Signature => {
                     format!("{client} was built against the headers of a different version.")
                 }
-                TwinDiffers::Linkage => {
+                ManglingDifference::Linkage => {
                     "One of the two files was compiled without extern \"C\".".into()
                 }
             };

@@ -6,7 +6,8 @@ use super::{sandbox, shell};
 use crate::support::elf::{ANSWER, ElfSandbox};
 use crate::support::{assert_says, items, text, tool};
 
-/// The directories `0` to `2` are the layers. The first has glibc and `/app/server`, which needs `libanswer.so`.
+/// The directories `0` to `2` are the layers. The first has glibc and `/app/server`, which needs
+/// `libanswer.so`.
 fn layers() -> Option<ElfSandbox> {
     let sandbox = sandbox()?;
     sandbox.install_glibc("0/usr");
@@ -29,7 +30,8 @@ fn blob(sandbox: &ElfSandbox, command: &str) -> Value {
     json!({"digest": format!("sha256:{}", shell(sandbox, &line))})
 }
 
-/// Writes the image in each form. In the layout, an image for arm64 and an attestation stand beside it.
+/// Writes the image in each form. In the layout, an image for arm64 and an attestation stand beside
+/// it.
 fn save(sandbox: &ElfSandbox, launch: Value) -> [&'static str; 4] {
     shell(sandbox, "rm -rf oci docker");
     let document = |value: Value| blob(sandbox, &format!("echo '{value}'"));

@@ -1,4 +1,5 @@
-//! What goes into a Linux wheel: exclusions, run paths, stripped copies and licenses; and what is printed of it.
+//! What goes into a Linux wheel: exclusions, run paths, stripped copies and licenses; and what is
+//! printed of it.
 
 use std::io::{Cursor, Write};
 

@@ -75,7 +75,8 @@ impl Workshop {
         )
     }
 
-    /// The path of the new wheel. Bundling that again, or the first one once more, must give the same bytes.
+    /// The path of the new wheel. Bundling that again, or the first one once more, must give the
+    /// same bytes.
     #[track_caller]
     pub fn bundle(&self, wheel: &str, flags: &[&str]) -> String {
         let mut outputs: Vec<String> = Vec::new();
@@ -427,7 +428,8 @@ fn a_library_that_is_missing_or_cannot_be_edited_writes_nothing() {
     let sandbox = &shop.sandbox;
     sandbox.library("build/libanswer.so", ANSWER, "");
     let wheel = shop.wheel_of_module("x", "", &shop.flags_for("build", "answer"));
-    // What follows the last segment of a file without sections may be anything, so the file cannot grow.
+    // What follows the last segment of a file without sections may be anything, so the file cannot
+    // grow.
     sandbox.patch("build/libanswer.so", |bytes| {
         bytes.drop_section_headers();
         bytes.0.extend(b"a payload");

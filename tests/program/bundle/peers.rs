@@ -1,5 +1,5 @@
-//! The options and environment variables that `docs/bundling.md` calls the same as a peer's. Each case runs the peer
-//! and dyldoc on one wheel, and compares what they write.
+//! The options and environment variables that `docs/bundling.md` calls the same as a peer's. Each
+//! case runs the peer and dyldoc on one wheel, and compares what they write.
 
 use std::process::Command;
 

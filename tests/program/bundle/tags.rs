@@ -8,7 +8,8 @@ use super::linux::Workshop;
 use crate::support::packages::{members, only_file};
 use crate::support::{Run, assert_says, installed, project, tool};
 
-/// A library that needs one version of one of the system's libraries, which a stand-in supplies to the linker.
+/// A library that needs one version of one of the system's libraries, which a stand-in supplies to
+/// the linker.
 fn needing(shop: &Workshop, library: &str, version: &str, flags: &str) -> Vec<u8> {
     let sandbox = &shop.sandbox;
     let stand_in = format!("stand-in/{library}");
@@ -30,7 +31,8 @@ fn wheel_of(shop: &Workshop, platform: &str, module: Vec<u8>) -> String {
     shop.wheel("x", platform, &[("x/ext.abi3.so", module)])
 }
 
-/// The platform part of the name that `bundle -w` gives. The root is empty, so its libraries are assumed.
+/// The platform part of the name that `bundle -w` gives. The root is empty, so its libraries are
+/// assumed.
 #[track_caller]
 fn new_tags(shop: &Workshop, wheel: &str, flags: &str) -> String {
     let sandbox = &shop.sandbox;

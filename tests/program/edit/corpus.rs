@@ -1,4 +1,5 @@
-//! Real binaries, edited by dyldoc and by Apple's `install_name_tool`, and read back by Apple's `otool`.
+//! Real binaries, edited by dyldoc and by Apple's `install_name_tool`, and read back by Apple's
+//! `otool`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,8 @@ fn images(corpus: &Path) -> Vec<PathBuf> {
     }
 }
 
-/// Every flag that the file gives something to do. Odd and even files differ, so that some edits shrink.
+/// Every flag that the file gives something to do. Odd and even files differ, so that some edits
+/// shrink.
 fn flags_for(file: &[u8], is_odd: bool) -> Vec<String> {
     let paths = slices(file)[0].paths();
     let named = |label: &'static str| {
@@ -69,7 +71,8 @@ fn describe_command(command: &str) -> String {
     fields.collect::<Vec<_>>().join("\n")
 }
 
-/// `otool -l` without what depends on the signature: this build of Apple's tool signs in a way of its own.
+/// `otool -l` without what depends on the signature: this build of Apple's tool signs in a way of
+/// its own.
 fn load_commands(otool: &Path, file: &Path) -> Vec<String> {
     let listing = Run::of(Command::new(otool).args(["-arch", "all", "-l"]).arg(file))
         .expect(0)

@@ -1,4 +1,5 @@
-//! Edited ELF files must still run, and look sound to binutils. Damaged ones must get a clean answer.
+//! Edited ELF files must still run, and look sound to binutils. Damaged ones must get a clean
+//! answer.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;

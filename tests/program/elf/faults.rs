@@ -1,4 +1,5 @@
-//! The faults that only ELF has: each is diagnosed, repaired where it can be, and judged by real loaders.
+//! The faults that only ELF has: each is diagnosed, repaired where it can be, and judged by real
+//! loaders.
 
 use crate::support::elf::{ANSWER, Bytes, ElfSandbox, P_ALIGN, sysroot, trace};
 use crate::support::{Run, corpus_wheel, installed, text, tool};
@@ -95,7 +96,8 @@ fn a_hidden_library_that_is_nowhere_is_left_hidden_or_excluded() {
     let broken = sandbox.read("libplugin.so");
     sandbox.run_json("fix app").expect(1);
     assert_eq!(sandbox.read("libplugin.so"), broken);
-    // Excluding a library excuses its absence, not the assertion that users will meet whether or not they have it.
+    // Excluding a library excuses its absence, not the assertion that users will meet whether or
+    // not they have it.
     sandbox
         .run_json("check libplugin.so --exclude libdep.so.1")
         .expect(1)

@@ -1,4 +1,5 @@
-//! What random trees do not reach of musl: `dlopen`, roots, secure mode, files for the other C library, and logs.
+//! What random trees do not reach of musl: `dlopen`, roots, secure mode, files for the other C
+//! library, and logs.
 
 use std::process::Command;
 

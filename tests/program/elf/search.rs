@@ -8,7 +8,8 @@ use crate::support::{Run, Sandbox, skip, text, tool};
 
 const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 
-/// A root with this machine's loader and libc, and /bin/app, which needs the libx.so that is in /opt/x.
+/// A root with this machine's loader and libc, and /bin/app, which needs the libx.so that is in
+/// /opt/x.
 fn container(flags: &str) -> Option<ElfSandbox> {
     let sandbox = ElfSandbox::new()?;
     sandbox.library("root/opt/x/libx.so", ANSWER, "");
@@ -338,7 +339,8 @@ fn is_traceable(path: &Path) -> bool {
         && elf.interpreter() == Some(LOADER.as_bytes())
 }
 
-/// The programs in /usr/bin that glibc's loader starts, so that asking for a trace runs none of their code.
+/// The programs in /usr/bin that glibc's loader starts, so that asking for a trace runs none of
+/// their code.
 fn system_programs() -> Option<Vec<PathBuf>> {
     let mut programs: Vec<_> = std::fs::read_dir("/usr/bin")
         .ok()?

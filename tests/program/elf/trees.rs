@@ -89,7 +89,8 @@ impl Tree<'_> {
             .join(separator)
     }
 
-    /// Links against some of the libraries from `first` on, and gives a run path of either kind or none.
+    /// Links against some of the libraries from `first` on, and gives a run path of either kind or
+    /// none.
     fn link(&mut self, output: &str, first: usize, flags: &str) {
         let (parts, dir) = (self.parts.display(), output.rsplit_once('/').unwrap().0);
         let mut line =
@@ -260,7 +261,8 @@ fn compare(parts: &Path, seed: u64, musl: Option<&Path>) -> bool {
             .iter()
             .map(|error| text(&error["loader_message"]).into())
             .collect();
-        // The loader goes on to complain of each symbol of a missing library. A finding quotes only its first symbol.
+        // The loader goes on to complain of each symbol of a missing library. A finding quotes only
+        // its first symbol.
         let lacks_library = truth.stderr.contains("Error loading");
         let mut complaints: Vec<&str> = truth.stderr.lines().collect();
         assert!(
@@ -342,7 +344,8 @@ fn which_start(
     started
 }
 
-/// Runs `fix` and `fix --portable` on one tree. Returns how many of the two wrote something while a program started.
+/// Runs `fix` and `fix --portable` on one tree. Returns how many of the two wrote something while a
+/// program started.
 fn repair(parts: &Path, seed: u64, musl: Option<&Path>) -> usize {
     let mut tree = Tree {
         sandbox: ElfSandbox::new().unwrap(),

@@ -1,4 +1,5 @@
-//! Long reports about Linux files: a toolkit whose plug-ins lack many libraries, and a conda environment.
+//! Long reports about Linux files: a toolkit whose plug-ins lack many libraries, and a conda
+//! environment.
 
 use super::transcript;
 use crate::support::elf::{ElfSandbox, sysroot};

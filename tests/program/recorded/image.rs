@@ -1,7 +1,7 @@
 //! A recorded Mach-O file as bytes.
 //!
-//! The answers depend on where segments lie and where a file is cut short, so this keeps the layout that they were
-//! recorded with: a 16 KiB page for each segment, on every architecture.
+//! The answers depend on where segments lie and where a file is cut short, so this keeps the layout
+//! that they were recorded with: a 16 KiB page for each segment, on every architecture.
 
 use serde_json::{Value, json};
 

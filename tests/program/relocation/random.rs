@@ -1,8 +1,9 @@
-//! Random trees with stale copies, links, tokens and plug-ins, on which the three commands have to agree.
+//! Random trees with stale copies, links, tokens and plug-ins, on which the three commands have to
+//! agree.
 //!
-//! Every build of a library carries a mark. For ELF, the real loader runs the programs, which print the marks of what
-//! they get. For Mach-O, the marks are read from the files that the simulation lists. `DYLDOC_RELOCATED_TREES` sets how
-//! many trees are tried.
+//! Every build of a library carries a mark. For ELF, the real loader runs the programs, which print
+//! the marks of what they get. For Mach-O, the marks are read from the files that the simulation
+//! lists. `DYLDOC_RELOCATED_TREES` sets how many trees are tried.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -59,7 +59,8 @@ impl Tree {
         tree
     }
 
-    /// Holds each file to being wholly old or wholly new, and counts the new ones and the temporaries.
+    /// Holds each file to being wholly old or wholly new, and counts the new ones and the
+    /// temporaries.
     fn inspect(&self) -> (usize, usize) {
         let now = snapshot(&self.sandbox.dir);
         for (path, old) in self.broken.iter() {
@@ -77,7 +78,8 @@ impl Tree {
         )
     }
 
-    /// One `undo` has to bring back the broken tree, with nothing added and nothing more to take back.
+    /// One `undo` has to bring back the broken tree, with nothing added and nothing more to take
+    /// back.
     fn recover(&self) {
         let undo = self.sandbox.run(UNDO);
         assert!(
@@ -133,8 +135,8 @@ fn inside_a_write(moments: &BTreeMap<Moment, usize>) -> usize {
         .sum()
 }
 
-/// `DYLDOC_KILLS` sets how many. After every other one, the `undo` is killed too. If too few land inside a write,
-/// more follow.
+/// `DYLDOC_KILLS` sets how many. After every other one, the `undo` is killed too. If too few land
+/// inside a write, more follow.
 #[test]
 fn kills_at_random_moments_lose_nothing() {
     const PROGRAMS: usize = 12;
@@ -148,7 +150,8 @@ fn kills_at_random_moments_lose_nothing() {
         if is_extra && inside_a_write(&moments) >= LEAST_INSIDE_A_WRITE {
             break;
         }
-        // Most of a `fix` is planning, so most kills wait for the writing, which takes no longer than an `undo`.
+        // Most of a `fix` is planning, so most kills wait for the writing, which takes no longer
+        // than an `undo`.
         let from_start = round % 5 == 0 && !is_extra;
         let mut delay = tree.times[usize::from(!from_start)].mul_f64(fraction(2 * round));
         if is_extra {

@@ -153,7 +153,8 @@ mod linux {
     use super::*;
     use crate::support::{tool, with_fault};
 
-    /// Runs a script in a mount namespace of its own, with a 400 KB volume at `disk` and the program as `$0`.
+    /// Runs a script in a mount namespace of its own, with a 400 KB volume at `disk` and the
+    /// program as `$0`.
     fn on_a_small_disk(sandbox: &Sandbox, script: &str) -> Option<Run> {
         fs::create_dir(sandbox.path("disk")).unwrap();
         let (unshare, mount) = (tool("unshare")?, "mount -t tmpfs -o size=400k small disk");

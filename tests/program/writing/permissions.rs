@@ -1,4 +1,5 @@
-//! A write keeps what the user had, or says what is lost: permissions, access lists, privileges and hard links.
+//! A write keeps what the user had, or says what is lost: permissions, access lists, privileges and
+//! hard links.
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;

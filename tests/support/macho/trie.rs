@@ -18,7 +18,8 @@ pub fn encode(mut entries: Vec<Entry>) -> Vec<u8> {
     entries.sort();
     let mut nodes = Vec::new();
     add_node(&mut nodes, &entries, 0);
-    // A node's size depends on the width of its children's offsets, so lay them out until nothing moves.
+    // A node's size depends on the width of its children's offsets, so lay them out until nothing
+    // moves.
     let mut offsets = vec![0; nodes.len()];
     loop {
         let before = offsets.clone();

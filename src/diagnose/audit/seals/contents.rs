@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use crate::diagnose::audit::bundle_layout::LayoutError;
 use crate::format::seal::ResourceRules;
-use crate::model::{Misplaced, Name};
+use crate::model::{LayoutProblem, Name};
 use crate::package::app;
 use crate::package::sealable::{self, NEVER_SEALED, SIGNATURE_DIR, Sealable};
 use crate::vfs::{Case, Entry, EntryKind, Target};
@@ -36,9 +36,9 @@ pub fn errors(target: &Target, sealable: &Sealable) -> Vec<LayoutError> {
             EntryKind::Dir if rule.is_some_and(|rule| rule.makes_bundle_of(&entry.name)) => {
                 walk.skip_dir();
             }
-            EntryKind::Special => errors.push((path, Misplaced::NotAPlainFile)),
+            EntryKind::Special => errors.push((path, LayoutProblem::NotAPlainFile)),
             EntryKind::Link if entry.name.eq_ignore_ascii_case(b".DS_Store") => {
-                errors.push((path, Misplaced::NotAPlainFile));
+                errors.push((path, LayoutProblem::NotAPlainFile));
             }
             EntryKind::Link if is_sealed => {
                 errors.extend(symlink_error(target, sealed_dir, &path).map(|how| (path, how)));
@@ -49,15 +49,15 @@ pub fn errors(target: &Target, sealable: &Sealable) -> Vec<LayoutError> {
     }
     errors.par_extend(without_attributes.into_par_iter().filter_map(|path| {
         let attribute = sealable::forbidden_attribute(target, &path)?;
-        Some((path, Misplaced::Attribute(attribute)))
+        Some((path, LayoutProblem::Attribute(attribute)))
     }));
     errors.sort_by(|a, b| a.0.cmp(&b.0));
     errors
 }
 
-/// A relative symlink must point to something that this seal or an outer one covers. An absolute one
-/// must point into `/System` or `/Library`.
-fn symlink_error(target: &Target, sealed_dir: &Name, link: &Name) -> Option<Misplaced> {
+/// A relative symlink must point to something that this seal or an outer one covers. An absolute
+/// one must point into `/System` or `/Library`.
+fn symlink_error(target: &Target, sealed_dir: &Name, link: &Name) -> Option<LayoutProblem> {
     let Ok(Entry::Link(text)) = target.entry(link) else {
         return None;
     };
@@ -71,10 +71,10 @@ fn symlink_error(target: &Target, sealed_dir: &Name, link: &Name) -> Option<Misp
         let end = if is_mac { end } else { Some(text.normalized()) };
         let is_in_system =
             end.is_some_and(|end| end.starts_with(b"/System/") || end.starts_with(b"/Library/"));
-        return (!is_in_system).then_some(Misplaced::LinkLeadsOut);
+        return (!is_in_system).then_some(LayoutProblem::LinkLeadsOut);
     }
     let Some(end) = end else {
-        return Some(Misplaced::LinkLeadsOut);
+        return Some(LayoutProblem::LinkLeadsOut);
     };
     let outer = sealed_dir
         .ancestors()
@@ -83,9 +83,9 @@ fn symlink_error(target: &Target, sealed_dir: &Name, link: &Name) -> Option<Misp
         .chain(outer)
         .find(|sealed_dir| end.is_under(sealed_dir))
     {
-        None => Some(Misplaced::LinkLeadsOut),
+        None => Some(LayoutProblem::LinkLeadsOut),
         Some(sealed_dir) if covers(target, &sealed_dir, &end) => None,
-        Some(_) => Some(Misplaced::LinkToUnsealed),
+        Some(_) => Some(LayoutProblem::LinkToUnsealed),
     }
 }
 
@@ -94,7 +94,7 @@ fn symlink_error(target: &Target, sealed_dir: &Name, link: &Name) -> Option<Misp
 fn is_sealed_dir(target: &Target, dir: &Name) -> bool {
     let bundle = sealable::bundle_of(dir);
     let is_bundle = app::is_app(&bundle) || bundle != *dir && bundle.leaf().contains(&b'.');
-    is_bundle && sealable::homes_of(target, &bundle).contains(dir)
+    is_bundle && sealable::sealed_dirs_of(target, &bundle).contains(dir)
         || target.dir(&dir.join(SIGNATURE_DIR)).is_some()
 }
 
@@ -108,5 +108,5 @@ fn covers(target: &Target, sealed_dir: &Name, path: &Name) -> bool {
             .any(|never| path.is_under(sealed_dir.join(never)));
     is_listed
         || path == sealed_dir
-        || Sealable::in_home(target, sealed_dir).is_some_and(|own| own.main.path == *path)
+        || Sealable::in_sealed_dir(target, sealed_dir).is_some_and(|own| own.main.path == *path)
 }

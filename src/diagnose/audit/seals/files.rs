@@ -28,22 +28,22 @@ fn finding(machine: &Machine, subject: &Subject, question: Question) -> Option<F
     let flaw = flaw(machine, subject)?;
     let mut finding = Finding::new(
         question,
-        Issue::Seal(SealIssue::Refused(flaw)),
+        Issue::Seal(SealIssue::Rejected(flaw)),
         &subject.file.path,
     );
     match flaw {
-        CodeFlaw::GapBefore(_) | CodeFlaw::DataBefore(_) => {
+        StrictError::GapBefore(_) | StrictError::DataBefore(_) => {
             finding.notes.push(Note::ResignRepairsLayout)
         }
-        CodeFlaw::NeedsTeam(_) => finding.notes.push(Note::ResignDropsConstraint),
+        StrictError::NeedsTeam(_) => finding.notes.push(Note::ResignDropsConstraint),
         _ => {}
     }
-    Some(finding.advising(Advice::GetBundleAgain))
+    Some(finding.with_advice(Advice::GetBundleAgain))
 }
 
 /// Returns what strict validation would reject. Gatekeeper rejects any file without a certificate
 /// anyway, so ad-hoc code is checked only against its launch constraint.
-fn flaw(machine: &Machine, subject: &Subject) -> Option<CodeFlaw> {
+fn flaw(machine: &Machine, subject: &Subject) -> Option<StrictError> {
     let (target, file) = (&machine.target, &subject.file);
     let mut signatures = subject
         .binary
@@ -51,12 +51,16 @@ fn flaw(machine: &Machine, subject: &Subject) -> Option<CodeFlaw> {
         .iter()
         .filter_map(|image| image.signature());
     if subject.binary.is_certified() {
-        let flaw = subject.binary.images[0].macho()?.flaw_of_certified_file;
+        let flaw = subject.binary.images[0].macho()?.strict_error;
         // In a bundle, extended attributes are reported with the bundle's layout.
-        if flaw.is_some() || sealable::homes_around(target, &file.path).next().is_some() {
+        if flaw.is_some()
+            || sealable::enclosing_sealed_dirs(target, &file.path)
+                .next()
+                .is_some()
+        {
             return flaw;
         }
-        sealable::forbidden_attribute(target, &file.path).map(CodeFlaw::Attribute)
+        sealable::forbidden_attribute(target, &file.path).map(StrictError::Attribute)
     } else if signatures.any(|signature| signature.constraints.contains(&Constraint::OwnLaunch)) {
         macho::unmet_constraint(&*target.open(file).ok()?, &subject.binary).ok()?
     } else {

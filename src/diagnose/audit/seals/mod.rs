@@ -28,7 +28,7 @@ use crate::vfs::{Case, Entry, EntryKind};
 
 /// Returns a finding for each bundle and file in the inventory that Apple's verifier would reject.
 pub fn check(machine: &Machine, inventory: &Inventory, question: Question) -> Vec<Finding> {
-    let dirs = sealed_homes(machine, inventory);
+    let dirs = sealed_dirs_to_check(machine, inventory);
     let mut findings = Vec::new();
     let mut flawed_files = HashSet::default();
     for sealed_dir in &dirs {
@@ -52,8 +52,8 @@ pub fn check(machine: &Machine, inventory: &Inventory, question: Question) -> Ve
     findings
 }
 
-/// False for a framework outside an app, unless the user named it. Nothing verifies such a seal, and
-/// many are broken: installers add files to Python's framework, and wheels lose Qt's symlinks.
+/// False for a framework outside an app, unless the user named it. Nothing verifies such a seal,
+/// and many are broken: installers add files to Python's framework, and wheels lose Qt's symlinks.
 pub fn seal_matters(inventory: &Inventory, bundle: &Name) -> bool {
     !bundle.ends_with(b".framework")
         || inventory.trees.contains(bundle)
@@ -61,14 +61,14 @@ pub fn seal_matters(inventory: &Inventory, bundle: &Name) -> bool {
 }
 
 /// Returns the sealed directories whose seals matter, innermost first.
-pub fn sealed_homes(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
+pub fn sealed_dirs_to_check(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
     let mut dirs = BTreeSet::from_iter(inventory.sealed.iter().cloned());
     dirs.retain(|dir| seal_matters(inventory, &sealable::bundle_of(dir)));
     // Every app is included, so that one whose whole `_CodeSignature` was deleted is noticed too.
     let paths = inventory.binaries.iter().map(|binary| &binary.file.path);
     for app in BTreeSet::from_iter(paths.flat_map(app::enclosing)) {
         if inventory.trees.iter().any(|tree| app.is_under(tree)) {
-            dirs.extend(sealable::homes_of(&machine.target, &app));
+            dirs.extend(sealable::sealed_dirs_of(&machine.target, &app));
         }
     }
     dirs.into_iter().rev().collect()
@@ -76,13 +76,13 @@ pub fn sealed_homes(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
 
 /// Reports a broken seal. `None` if the seal is valid, or the directory never had one.
 pub fn broken_seal(machine: &Machine, sealed_dir: &Name, question: Question) -> Option<Finding> {
-    let sealable = Sealable::in_home(&machine.target, sealed_dir)?;
+    let sealable = Sealable::in_sealed_dir(&machine.target, sealed_dir)?;
     let damage = seal_damage(machine, &sealable)?;
     if let SealDamage::Unreadable(why) = &damage
-        && !why.is_fault_of_file()
+        && !why.is_file_invalid()
     {
         let finding = Finding::new(question, Issue::NotRead(why.clone()), &sealable.seal_path());
-        return Some(finding.advising(Advice::RepairUnread));
+        return Some(finding.with_advice(Advice::RepairUnread));
     }
     let mut finding = Finding::new(
         question,
@@ -94,7 +94,7 @@ pub fn broken_seal(machine: &Machine, sealed_dir: &Name, question: Question) -> 
             .notes
             .extend(files.into_iter().skip(1).map(Note::AlsoDiffers));
     }
-    Some(finding.noting(Note::SealMattersInQuarantine))
+    Some(finding.with_note(Note::SealMattersInQuarantine))
 }
 
 /// Returns what is wrong with a seal, if anything.
@@ -213,7 +213,7 @@ fn differences(
     let compared = pairs.par_iter().map(|(member, listed)| {
         let difference = match listed {
             Some((_, entry)) => difference(machine, member, &entry.content)?,
-            None if sealable::is_packed_attribute_file(&machine.target, &member.path) => None,
+            None if sealable::is_apple_double(&machine.target, &member.path) => None,
             None => Some(Difference::Added),
         };
         Ok(difference.map(|difference| (member.name.clone(), difference)))
@@ -277,10 +277,10 @@ pub fn is_sealed_code(machine: &Machine, member: &SealMember, sealed: &SealedCon
         }
         // A nested bundle. Every version of a framework has to satisfy the requirement.
         None => {
-            let versions: Option<Vec<_>> = sealable::homes_of(target, &member.path)
+            let versions: Option<Vec<_>> = sealable::sealed_dirs_of(target, &member.path)
                 .iter()
                 .map(|sealed_dir| {
-                    Sealable::in_home(target, sealed_dir)?
+                    Sealable::in_sealed_dir(target, sealed_dir)?
                         .signatures(machine)
                         .ok()?
                 })

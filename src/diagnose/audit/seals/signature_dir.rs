@@ -7,7 +7,7 @@
 use crate::diagnose::audit::bundle_layout::LayoutError;
 use crate::format;
 use crate::format::macho::special_slots_of;
-use crate::model::{Misplaced, Name};
+use crate::model::{LayoutProblem, Name};
 use crate::package::sealable::{self, MAX_DIRECTORY_SIZE, SIGNATURE_DIR, Sealable};
 use crate::vfs::{Entry, Target};
 
@@ -30,7 +30,7 @@ pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
     paths.retain(|path| target.entry(path).is_ok() && size_of(target, path).is_none());
     paths
         .into_iter()
-        .map(|path| (path, Misplaced::NotAPlainFile))
+        .map(|path| (path, LayoutProblem::NotAPlainFile))
         .collect()
 }
 
@@ -40,9 +40,7 @@ pub fn stray_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
     paths.retain(|path| match size_of(target, path) {
         None => false,
         Some(0) if path.leaf() == "CodeSignature" => false,
-        Some(_) => {
-            path.leaf() != "CodeResources" && !sealable::is_packed_attribute_file(target, path)
-        }
+        Some(_) => path.leaf() != "CodeResources" && !sealable::is_apple_double(target, path),
     });
     if !paths.is_empty() && !can_embed_signature(target, sealable) {
         let used = detached_files(target, sealable);

@@ -6,7 +6,7 @@
 
 use crate::diagnose::audit::bundle_layout::LayoutError;
 use crate::format::seal::ResourceRules;
-use crate::model::{Misplaced, Name};
+use crate::model::{LayoutProblem, Name};
 use crate::package::sealable::{self, Sealable};
 use crate::vfs::{Entry, Target};
 
@@ -27,24 +27,27 @@ pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
         paths.retain(|path| path != sealed_dir && !is_inert_file(target, path, &BESIDE_CONTENTS));
         return paths
             .into_iter()
-            .map(|path| (path, Misplaced::OutsideSeal))
+            .map(|path| (path, LayoutProblem::OutsideSeal))
             .collect();
     }
     if !sealable::is_version(sealed_dir) {
         let contents = sealed_dir.parent().join("Contents");
         if target.dir(&contents).as_ref() == Some(sealed_dir) {
-            return vec![(contents, Misplaced::NotADirectory)];
+            return vec![(contents, LayoutProblem::NotADirectory)];
         }
         return Vec::new();
     }
-    let current = &sealable::homes_of(target, &bundle)[0];
+    let current = &sealable::sealed_dirs_of(target, &bundle)[0];
     if current == sealed_dir {
         in_framework(target, &bundle, sealed_dir)
     } else if *current == bundle
-        && Sealable::in_home(target, &bundle).is_none()
+        && Sealable::in_sealed_dir(target, &bundle).is_none()
         && is_verified_as_bundle(target, &bundle)
     {
-        vec![(bundle.join("Versions/Current"), Misplaced::NoCurrentVersion)]
+        vec![(
+            bundle.join("Versions/Current"),
+            LayoutProblem::NoCurrentVersion,
+        )]
     } else {
         Vec::new()
     }
@@ -53,7 +56,7 @@ pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
 /// Whether codesign opens a framework as a bundle. One among an app's resources is sealed as plain
 /// files instead.
 fn is_verified_as_bundle(target: &Target, framework: &Name) -> bool {
-    let Some(outer) = sealable::homes_around(target, framework).next() else {
+    let Some(outer) = sealable::enclosing_sealed_dirs(target, framework).next() else {
         return true;
     };
     let rules = ResourceRules::standard(sealable::layout_of(target, &outer));
@@ -69,8 +72,8 @@ fn in_framework(target: &Target, framework: &Name, sealed_dir: &Name) -> Vec<Lay
     let mut current_names = vec![Name::from("Current")];
     match target.entry(&current) {
         Ok(Entry::Link(text)) if names_sibling(&text) => current_names.push(text),
-        Ok(Entry::Link(_)) => errors.push((current.clone(), Misplaced::NoCurrentVersion)),
-        _ => errors.push((current.clone(), Misplaced::NotALink)),
+        Ok(Entry::Link(_)) => errors.push((current.clone(), LayoutProblem::NoCurrentVersion)),
+        _ => errors.push((current.clone(), LayoutProblem::NotALink)),
     }
     for path in paths_in(target, framework) {
         if path == versions || is_inert_file(target, &path, &[".DS_Store", "module.map"]) {
@@ -79,16 +82,16 @@ fn in_framework(target: &Target, framework: &Name, sealed_dir: &Name) -> Vec<Lay
         let leaf = path.leaf();
         let how = match target.entry(&path) {
             Ok(Entry::Link(text)) if points_into_current(&text, &leaf, &current_names) => continue,
-            Ok(Entry::Link(_)) => Misplaced::NotToCurrentVersion,
-            _ if target.entry(&sealed_dir.join(&leaf)).is_ok() => Misplaced::NotALink,
-            _ => Misplaced::OutsideSeal,
+            Ok(Entry::Link(_)) => LayoutProblem::NotToCurrentVersion,
+            _ if target.entry(&sealed_dir.join(&leaf)).is_ok() => LayoutProblem::NotALink,
+            _ => LayoutProblem::OutsideSeal,
         };
         errors.push((path, how));
     }
     for path in paths_in(target, &versions) {
         let is_version = path == current || target.entry(&path) == Ok(Entry::Dir);
         if !is_version && !is_inert_file(target, &path, &[".DS_Store"]) {
-            errors.push((path, Misplaced::NotADirectory));
+            errors.push((path, LayoutProblem::NotADirectory));
         }
     }
     errors
@@ -121,6 +124,6 @@ fn is_inert_file(target: &Target, path: &Name, names: &[&str]) -> bool {
 /// Lists a directory without an archive's AppleDouble (`._`) files.
 fn paths_in(target: &Target, dir: &Name) -> Vec<Name> {
     let mut paths = target.paths_in(dir);
-    paths.retain(|path| !sealable::is_packed_attribute_file(target, path));
+    paths.retain(|path| !sealable::is_apple_double(target, path));
     paths
 }

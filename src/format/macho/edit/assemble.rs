@@ -30,7 +30,7 @@ pub fn assemble(
     let mut file = Rewrite::unchanged(old_end);
     for (position, (index, old)) in table.in_file_order().into_iter().enumerate() {
         if old.range.start < old_end {
-            return Err(EditError::Refused("its slices overlap".into()));
+            return Err(EditError::Rejected("its slices overlap".into()));
         }
         let content = &contents[index];
         let (start, alignment) = if position == 0 {

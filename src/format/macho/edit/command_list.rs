@@ -97,7 +97,7 @@ impl<'a> CommandList<'a> {
                     && self.find(&DYLIB_COMMANDS, old).is_some()
                     && self.find(&DYLIB_COMMANDS, new).is_some()
                 {
-                    return Err(EditError::Refused(format!(
+                    return Err(EditError::Rejected(format!(
                         "it would depend on {new} twice, which dyld rejects"
                     )));
                 }
@@ -109,7 +109,7 @@ impl<'a> CommandList<'a> {
             }
             Edit::RemoveDependency(name) => {
                 if self.find(&[LC_REEXPORT_DYLIB], name).is_some() {
-                    return Err(EditError::Refused(format!("it re-exports {name}")));
+                    return Err(EditError::Rejected(format!("it re-exports {name}")));
                 }
                 if let Some(index) = self.find(&DYLIB_COMMANDS, name) {
                     let ordinal = self.items[..=index]
@@ -165,7 +165,7 @@ impl<'a> CommandList<'a> {
             | Edit::ClearOldTables
             | Edit::AlignSegments
             | Edit::ClearExecutableStack => {
-                return Err(EditError::Refused(
+                return Err(EditError::Rejected(
                     "that change can be made only to an ELF file".into(),
                 ));
             }
@@ -241,13 +241,13 @@ impl<'a> CommandList<'a> {
             _ => return Ok(command.bytes.into()),
         };
         if path.contains(&0) {
-            return Err(EditError::Refused(format!(
+            return Err(EditError::Rejected(format!(
                 "the name {path} contains a NUL byte"
             )));
         }
         let offset = command.word(8).unwrap_or(0) as usize;
         if offset > command.bytes.len() || Some(offset) < fields_size(item.kind) {
-            return Err(EditError::Refused(format!(
+            return Err(EditError::Rejected(format!(
                 "an {} load command has an invalid string offset",
                 cmd_to_str(item.kind)
             )));

@@ -54,14 +54,14 @@ pub fn edit(
                 signed,
             }),
             // Report the largest shortfall, which is how much more padding a relink must add.
-            Err(EditError::NoRoom { arch, shortfall }) => {
+            Err(EditError::HeaderPaddingTooSmall { arch, shortfall }) => {
                 tightest = tightest.max(Some((shortfall, arch)))
             }
             Err(error) => return Err(error),
         }
     }
     if let Some((shortfall, arch)) = tightest {
-        return Err(EditError::NoRoom { arch, shortfall });
+        return Err(EditError::HeaderPaddingTooSmall { arch, shortfall });
     }
     let seals = edits.iter().any(is_seal);
     let is_changed = slices.iter().any(|slice| slice.editor.is_changed());
@@ -80,7 +80,7 @@ pub fn edit(
         .collect();
     let rewrite = match fat::FatHeader::read(source)? {
         Some(table) if table.uncounted.is_some() && seals => {
-            return Err(EditError::Refused(
+            return Err(EditError::Rejected(
                 "it has a slice that is not counted in its universal (fat) header".into(),
             ));
         }
@@ -116,7 +116,7 @@ fn edit_slice(
     if let Kind::Other(what) = image.kind
         && !only_seals
     {
-        return Err(EditError::Refused(format!("it is {what}")));
+        return Err(EditError::Rejected(format!("it is {what}")));
     }
     let commands = LoadCommands::read(editor.source, editor.original.clone())?;
     let mut list = CommandList::new(&commands);
@@ -161,7 +161,7 @@ fn edit_slice(
     };
     let shortfall = (growth + reserve).saturating_sub(usable_padding(&commands, macho));
     if shortfall > 0 {
-        return Err(EditError::NoRoom {
+        return Err(EditError::HeaderPaddingTooSmall {
             arch: image.arch,
             shortfall,
         });
@@ -172,13 +172,13 @@ fn edit_slice(
 
     match (new_signature, layout) {
         (Some(signature), _) if signature.linkedit.offset < header.len() as u64 => Err(
-            EditError::Refused("its __LINKEDIT overlaps its load commands".into()),
+            EditError::Rejected("its __LINKEDIT overlaps its load commands".into()),
         ),
         (Some(signature), _) => Ok(SignatureState::New {
             lost_certificate: signature.write(editor)?,
         }),
         (None, Some(_)) if macho.tables.signature.start < header.len() as u64 => Err(
-            EditError::Refused("its code signature overlaps its load commands".into()),
+            EditError::Rejected("its code signature overlaps its load commands".into()),
         ),
         (None, Some(layout)) => update_signature(editor, image, macho, layout, edits, &changed),
         // An unsigned slice stays unsigned, and a damaged signature stays as invalid as it was.
@@ -219,7 +219,7 @@ fn update_signature(
 /// Returns how many bytes the load commands may grow by. The kernel decrypts whole pages, so an
 /// encrypted range may start inside the header padding and reduce it.
 fn usable_padding(commands: &LoadCommands, macho: &MachO) -> u64 {
-    let mut padding = macho.header_room;
+    let mut padding = macho.header_padding;
     for command in commands.iter() {
         if matches!(command.kind, LC_ENCRYPTION_INFO | LC_ENCRYPTION_INFO_64)
             && let (Ok(cryptoff), Ok(cryptid)) = (command.word(8), command.word(16))

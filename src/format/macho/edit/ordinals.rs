@@ -40,7 +40,7 @@ pub fn remove(
         .iter()
         .any(|name| matches!(symbols.export(name), Some(Export::From(..))))
     {
-        return Err(EditError::Refused(
+        return Err(EditError::Rejected(
             "it re-exports symbols, so none of its dependencies can be removed".into(),
         ));
     }

@@ -48,8 +48,8 @@ impl EditedSlice<'_> {
         }
     }
 
-    /// Removes trailing zeros, because a signed slice must end with `__LINKEDIT`. Other trailing data
-    /// may be a payload that the program reads, and is kept.
+    /// Removes trailing zeros, because a signed slice must end with `__LINKEDIT`. Other trailing
+    /// data may be a payload that the program reads, and is kept.
     pub fn trim_zeros(&mut self) -> Result<(), EditError> {
         let macho = self.macho();
         let ends = macho

@@ -38,7 +38,7 @@ fn image_after(file: &Vec<u8>, edits: &[Edit]) -> Arc<Image> {
 }
 
 fn padding_after(file: &Vec<u8>, edits: &[Edit]) -> u64 {
-    image_after(file, edits).macho().unwrap().header_room
+    image_after(file, edits).macho().unwrap().header_padding
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn the_largest_shortfall_of_any_slice_is_reported() {
     let error = try_edit(&file, &[Edit::AddRpath("y".into())]).err();
     assert_eq!(
         error,
-        Some(EditError::NoRoom {
+        Some(EditError::HeaderPaddingTooSmall {
             arch: crate::model::Arch::X86_64,
             shortfall: 16
         })
@@ -155,7 +155,7 @@ fn a_name_with_a_zero_byte_is_rejected() {
         &Macho::executable().bytes(),
         &[Edit::AddRpath("a\0b".into())],
     );
-    assert!(matches!(refusal, Err(EditError::Refused(_))));
+    assert!(matches!(refusal, Err(EditError::Rejected(_))));
 }
 
 proptest! {
@@ -163,7 +163,8 @@ proptest! {
         cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
     })]
 
-    /// Damages the parts that the editor reads: the fat header, the load commands and the signature.
+    /// Damages the parts that the editor reads: the fat header, the load commands and the
+    /// signature.
     #[test]
     fn a_damaged_file_is_rejected_or_edited_into_a_readable_one(
         damage in proptest::collection::vec((0..3_usize, 0..256_usize, prop_oneof![0..300_u32, any::<u32>()]), 1..4),

@@ -10,8 +10,8 @@ use super::message;
 use super::walk::GlibcWalk;
 use crate::format::elf::ElfImport;
 use crate::loader::elf::lookup::{self, VersionMatching};
-use crate::model::elf::ObjectionKind;
-use crate::model::{Doubt, Edge, Name, NodeId, Unbound};
+use crate::model::elf::ImageProblemKind;
+use crate::model::{Edge, Name, NodeId, Unbound, Uncertainty};
 
 /// Binds the imports of `nodes`, which are the newest in the graph, and records the ones that fail.
 pub fn bind(walk: &mut GlibcWalk, nodes: Range<NodeId>, decided: &DecidedVersions) {
@@ -37,8 +37,8 @@ fn record_unbound(walk: &mut GlibcWalk, unbound: Vec<(NodeId, ElfImport)>) {
     let graph = &mut walk.graph;
     // A fatal version requirement without a `DT_NEEDED` entry also means a library is missing.
     let is_library_missing = graph.edges.iter().any(Edge::is_fatal)
-        || graph.objections.iter().any(|objection| {
-            objection.fatal && matches!(objection.kind, ObjectionKind::OrphanedNeed { .. })
+        || graph.image_problems.iter().any(|objection| {
+            objection.fatal && matches!(objection.kind, ImageProblemKind::OrphanedNeed { .. })
         });
     let general_doubt = lookup::general_doubt(graph);
     let bind_now = walk.process.variable("LD_BIND_NOW");
@@ -54,11 +54,11 @@ fn record_unbound(walk: &mut GlibcWalk, unbound: Vec<(NodeId, ElfImport)>) {
             let file = import.file.as_ref();
             let expected = file.and_then(|file| edge_by_name.get(file).copied());
             let doubt = if is_library_missing {
-                Some(Doubt::MissingLibrary)
+                Some(Uncertainty::MissingLibrary)
             } else if expected.is_some() {
                 // A versioned symbol comes from the library that it names, or from a library that
                 // the symbol has moved to. The host cannot define it.
-                (!graph.damaged.is_empty()).then_some(Doubt::AssumedLibrary)
+                (!graph.damaged.is_empty()).then_some(Uncertainty::AssumedLibrary)
             } else {
                 general_doubt
             };

@@ -1,5 +1,5 @@
-//! The checks that glibc makes on the images that it has found: the alignment of their segments, and
-//! the symbol versions that they require.
+//! The checks that glibc makes on the images that it has found: the alignment of their segments,
+//! and the symbol versions that they require.
 //!
 //! Each `DT_VERNEED` record, a [`VersionNeed`], names a library file and the versions required from
 //! it. A record is *orphaned* if no `DT_NEEDED` entry of the image loads a library by that name.
@@ -12,11 +12,12 @@ use foldhash::HashSet;
 use super::walk::GlibcWalk;
 use super::{message, policy};
 use crate::loader::elf::files;
-use crate::model::elf::{Elf, Misalignment, MissingVersions, ObjectionKind, VersionNeed};
+use crate::model::elf::{Elf, ImageProblemKind, Misalignment, MissingVersions, VersionNeed};
 use crate::model::{Image, Name, NodeId};
 
 /// Required versions, as (client, library name, version), whose symbols must not be looked up. Each
-/// is either reported as missing already, or assumed to exist in a library that cannot be inspected.
+/// is either reported as missing already, or assumed to exist in a library that cannot be
+/// inspected.
 pub type DecidedVersions = HashSet<(NodeId, Name, Name)>;
 
 pub fn check(walk: &mut GlibcWalk, nodes: Range<NodeId>) -> DecidedVersions {
@@ -73,7 +74,7 @@ fn check_alignment(walk: &mut GlibcWalk, node: NodeId, elf: &Elf) {
     // If this glibc accepts the file, show what a strict one would print.
     let message = (!by_kernel)
         .then(|| message::misaligned(&walk.graph, node, &segments, is_strict || !fatal));
-    let kind = ObjectionKind::Misaligned {
+    let kind = ImageProblemKind::Misaligned {
         segments,
         last_strict_release: policy::LAST_TO_CHECK_P_ALIGN,
     };
@@ -102,7 +103,7 @@ fn report_orphan(walk: &mut GlibcWalk, node: NodeId, need: &VersionNeed, loaded:
     // assertions.
     let message = message::orphaned_need(ld_so.asserts || ld_so.checks_p_align.is_none());
     let fatal = loaded.is_none();
-    let kind = ObjectionKind::OrphanedNeed {
+    let kind = ImageProblemKind::OrphanedNeed {
         need: need.clone(),
         loaded,
         search: walk.find_library(Some(node), &need.file).tried,
@@ -110,8 +111,8 @@ fn report_orphan(walk: &mut GlibcWalk, node: NodeId, need: &VersionNeed, loaded:
     walk.add_objection(node, kind, fatal, message);
 }
 
-/// Reports the versions in `need` that are missing from `library`, whose headers are `elf` unless it
-/// is assumed. Returns the versions that belong in [`DecidedVersions`].
+/// Reports the versions in `need` that are missing from `library`, whose headers are `elf` unless
+/// it is assumed. Returns the versions that belong in [`DecidedVersions`].
 fn check_versions(
     walk: &mut GlibcWalk,
     node: NodeId,
@@ -143,7 +144,8 @@ fn check_versions(
                 by_release = chosen_release;
             }
         }
-        // glibc only warns if the library has no versions at all, and looks the symbols up as usual.
+        // glibc only warns if the library has no versions at all, and looks the symbols up as
+        // usual.
         let is_unversioned = elf.is_some() && defined.is_empty() && is_in_release.is_none();
         if !is_unversioned && (is_missing || exists && !is_defined) {
             decided.push(version.name.clone());
@@ -171,7 +173,7 @@ fn check_versions(
         .iter()
         .flat_map(|elf| elf.defined_versions())
         .filter(|name| by_release.is_none() || policy::release_of(name) <= by_release);
-    let kind = ObjectionKind::MissingVersions(MissingVersions {
+    let kind = ImageProblemKind::MissingVersions(MissingVersions {
         file: need.file.clone(),
         library: library.clone(),
         missing,

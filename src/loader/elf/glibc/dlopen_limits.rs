@@ -10,7 +10,7 @@ use super::walk::GlibcWalk;
 use super::{message, policy};
 use crate::loader::Machine;
 use crate::loader::elf::{SymbolTable, files};
-use crate::model::elf::{ObjectionKind, StackRequest};
+use crate::model::elf::{ImageProblemKind, StackRequest};
 use crate::model::{Arch, Graph, Name, Node, NodeId, Purpose};
 
 pub const TUNABLES: &str = "GLIBC_TUNABLES";
@@ -37,7 +37,7 @@ pub fn check(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
 fn is_dlopened(graph: &Graph, node: NodeId) -> bool {
     let is_preload = |id: NodeId| graph.edges[graph.nodes[id].loaded_by].purpose == Purpose::Insert;
     !message::is_at_launch(graph, graph.nodes[node].loaded_by)
-        && !graph.route_to(node).into_iter().any(is_preload)
+        && !graph.load_chain(node).into_iter().any(is_preload)
 }
 
 /// The last value that `GLIBC_TUNABLES` gives to `name`.
@@ -55,7 +55,7 @@ fn tunable(walk: &GlibcWalk, name: &str) -> Option<u64> {
 }
 
 /// A value for `GLIBC_TUNABLES` that keeps the `current` one and allows an executable stack.
-pub fn allowing_executable_stack(current: Option<&Name>) -> Name {
+pub fn tunables_for_executable_stack(current: Option<&Name>) -> Name {
     let current = current
         .map(|list| Name::concat(&[list, b":"]))
         .unwrap_or_default();
@@ -90,10 +90,10 @@ fn check_executable_stack(walk: &mut GlibcWalk, node: NodeId) {
         return;
     }
     let can_use_tunable = has_tunable && graph.context.restriction.is_none();
-    let tunables = allowing_executable_stack(process.variable(TUNABLES));
-    let kind = ObjectionKind::ExecutableStack {
+    let tunables = tunables_for_executable_stack(process.variable(TUNABLES));
+    let kind = ImageProblemKind::ExecutableStack {
         request,
-        refused_from: policy::FIRST_TO_REJECT_EXECUTABLE_STACK,
+        rejected_from: policy::FIRST_TO_REJECT_EXECUTABLE_STACK,
         allowing: can_use_tunable.then_some((TUNABLES, tunables)),
     };
     let message = message::executable_stack(graph, node);
@@ -132,7 +132,8 @@ fn check_static_tls(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
     let reserve = TLS_SURPLUS.saturating_add(tunable(walk, TLS_TUNABLE).unwrap_or(OPTIONAL_TLS));
     let total = total_size(&blocks);
     let fatal = graph.context.executable.is_some() && total >= reserve.saturating_add(TLS_ROUNDING);
-    // With TLS descriptors, which arm64 uses, ordinary libraries may have used up the optional part.
+    // With TLS descriptors, which arm64 uses, ordinary libraries may have used up the optional
+    // part.
     let limit = if !fatal && graph.context.arch == Arch::Arm64 {
         TLS_SURPLUS
     } else {
@@ -141,7 +142,7 @@ fn check_static_tls(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
     if let Some(index) = (earlier..blocks.len()).find(|&end| total_size(&blocks[..=end]) > limit) {
         let (node, _) = blocks[index];
         let largest = blocks.iter().max_by_key(|(_, size)| *size);
-        let kind = ObjectionKind::StaticTls {
+        let kind = ImageProblemKind::StaticTls {
             total,
             reserve,
             largest: largest.map_or(node, |(largest, _)| *largest),

@@ -35,8 +35,8 @@ pub fn configured_dirs(target: &Target) -> Vec<Name> {
     dirs
 }
 
-/// The files that match an `include` pattern in the file `from`. Wildcards are supported only in the
-/// last component.
+/// The files that match an `include` pattern in the file `from`. Wildcards are supported only in
+/// the last component.
 fn included_files(target: &Target, from: &Name, pattern: &[u8]) -> Vec<Name> {
     let pattern = if pattern.starts_with(b"/") {
         Name::new(pattern)

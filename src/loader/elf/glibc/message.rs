@@ -1,5 +1,5 @@
-//! glibc's error messages. It prints them at launch, after the program's name, and `dlerror` returns
-//! them after a `dlopen`.
+//! glibc's error messages. It prints them at launch, after the program's name, and `dlerror`
+//! returns them after a `dlopen`.
 
 use crate::format::elf::ElfImport;
 use crate::loader::Machine;
@@ -54,8 +54,8 @@ pub fn record_failures(machine: &Machine, process: &Process, graph: &mut Graph) 
     }
 }
 
-/// The name, the reason and the `errno` text in the message for a failed edge. `file` is the file at
-/// the last path that was tried. glibc reports a bad ELF header with that path, and later errors
+/// The name, the reason and the `errno` text in the message for a failed edge. `file` is the file
+/// at the last path that was tried. glibc reports a bad ELF header with that path, and later errors
 /// with the name that was requested.
 fn failure_parts<'a>(
     machine: &Machine,
@@ -166,8 +166,8 @@ fn undefined_symbol_text(client: &Name, symbol: &Name, version: Option<&Name>) -
     }
 }
 
-/// The name by which a library was requested. glibc prints this until it has mapped the library, and
-/// the library's path afterward.
+/// The name by which a library was requested. glibc prints this until it has mapped the library,
+/// and the library's path afterward.
 fn requested_as(graph: &Graph, node: NodeId) -> &Name {
     &graph.edges[graph.nodes[node].loaded_by].dependency.name
 }

@@ -13,7 +13,7 @@ mod walk;
 
 use std::sync::{Arc, OnceLock};
 
-pub use dlopen_limits::{TUNABLES, allowing_executable_stack};
+pub use dlopen_limits::{TUNABLES, tunables_for_executable_stack};
 pub(super) use installation::is_installed;
 pub use installation::system_library;
 pub use ldconfig::configured_dirs;

@@ -33,8 +33,8 @@ pub fn searches_legacy_hwcaps(release: Version) -> bool {
     release < Version::new(2, 37)
 }
 
-/// Whether `$PLATFORM` can be `haswell` instead of the kernel's `x86_64`. These releases also search
-/// `x86_64` as a separate subdirectory.
+/// Whether `$PLATFORM` can be `haswell` instead of the kernel's `x86_64`. These releases also
+/// search `x86_64` as a separate subdirectory.
 pub fn refines_x86_platform(release: Version) -> bool {
     release >= Version::new(2, 26)
 }

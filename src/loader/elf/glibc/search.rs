@@ -2,7 +2,8 @@
 //!
 //! A name that contains a slash is opened as a path. Any other name is searched for in this order:
 //!
-//! 1. The `DT_RPATH` of the client and of each image above it, unless the client has a `DT_RUNPATH`.
+//! 1. The `DT_RPATH` of the client and of each image above it, unless the client has a
+//!    `DT_RUNPATH`.
 //! 2. `LD_LIBRARY_PATH`.
 //! 3. The client's `DT_RUNPATH`.
 //! 4. `ld.so.cache`.
@@ -256,7 +257,7 @@ impl GlibcWalk<'_> {
         search: &mut SearchRecord,
         path: Name,
         rule: &Rule,
-        after: Option<Box<Absences>>,
+        after: Option<Box<MissingPaths>>,
     ) -> ControlFlow<()> {
         let outcome = self.open_library(search, &path);
         let is_last = ends_search(&outcome);

@@ -89,8 +89,8 @@ pub fn is_interpreter_of(machine: &Machine, program: &Image) -> bool {
         && installed_loader(machine, program.arch).and_then(|musl| real_path(&musl)) == Some(real)
 }
 
-/// Whether gcompat can start a glibc program. gcompat installs a stub at the path of glibc's loader,
-/// which runs musl's loader with [`GCOMPAT`] preloaded.
+/// Whether gcompat can start a glibc program. gcompat installs a stub at the path of glibc's
+/// loader, which runs musl's loader with [`GCOMPAT`] preloaded.
 pub fn has_gcompat_for(machine: &Machine, program: &Image) -> bool {
     let interpreter = program.elf().and_then(|elf| elf.interpreter.as_ref());
     let exists = |path: &Name| machine.target.file(path, Case::Exact).is_some();

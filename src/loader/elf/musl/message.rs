@@ -3,7 +3,7 @@
 use rustix::io::Errno;
 
 use crate::loader::elf::files::{is_64_bit, opened_as};
-use crate::model::log::{LogKind, LoggedError, Meaning};
+use crate::model::log::{LogKind, LoggedError, LoggedReason};
 use crate::model::*;
 
 fn not_loaded(name: &Name, reason: impl std::fmt::Display, client: Option<&Name>) -> String {
@@ -58,7 +58,7 @@ pub fn failure_message(graph: &Graph, edge: &Edge) -> String {
 /// Rebuilds musl's message from a parsed log entry.
 pub fn logged_message(error: &LoggedError) -> Option<String> {
     match error.kind {
-        LogKind::Library if error.meaning != Meaning::OtherMachine => Some(not_loaded(
+        LogKind::Library if error.meaning != LoggedReason::OtherMachine => Some(not_loaded(
             error.dependency.as_ref()?,
             error.reason.as_ref()?,
             error.image.as_ref(),

@@ -10,6 +10,6 @@ mod walk;
 pub(super) use installation::{has_gcompat_for, is_installed, is_interpreter_of};
 pub(super) use message::{failure_message, logged_message};
 pub(super) use names::{is_glibc_only, is_reserved};
+pub use search::entry_with_unknown_token;
 pub(super) use search::expand_origin;
-pub use search::voiding_entry;
 pub(super) use walk::load;

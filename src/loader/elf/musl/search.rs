@@ -53,7 +53,7 @@ impl MuslWalk<'_> {
     pub fn read_rpaths(&mut self, owner: NodeId, opened: &Name) {
         let (node, context) = (&self.graph.nodes[owner], &self.graph.context);
         let origin = &opened[..opened.rfind_byte(b'/').unwrap_or(0)];
-        let entries = match voiding_entry(node.rpaths()) {
+        let entries = match entry_with_unknown_token(node.rpaths()) {
             Some(_) => &[],
             None => node.rpaths(),
         };
@@ -157,7 +157,7 @@ pub fn expand_origin(entry: &[u8], origin: &[u8]) -> Option<Name> {
 }
 
 /// The first entry with a token that musl does not know. It makes musl ignore all of `rpaths`.
-pub fn voiding_entry(rpaths: &[Name]) -> Option<&Name> {
+pub fn entry_with_unknown_token(rpaths: &[Name]) -> Option<&Name> {
     rpaths
         .iter()
         .find(|entry| expand_origin(entry, b"").is_none())

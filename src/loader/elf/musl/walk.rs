@@ -17,7 +17,7 @@ use crate::loader::elf::startup::Startup;
 use crate::loader::elf::walk::{Walk, WalkRules};
 use crate::loader::elf::{SymbolTable, glibc, libc};
 use crate::loader::{Machine, Subject};
-use crate::model::elf::{FIRST_MUSL_WITH_RELR, ObjectionKind};
+use crate::model::elf::{FIRST_MUSL_WITH_RELR, ImageProblemKind};
 use crate::model::*;
 
 pub type MuslWalk<'a> = Walk<'a, MuslState<'a>>;
@@ -124,7 +124,7 @@ impl WalkRules for MuslWalk<'_> {
             for node in others.clone() {
                 if files::elf_of(&self.graph, node).is_some_and(|elf| elf.flags.packed_relocations)
                 {
-                    self.add_objection(node, ObjectionKind::PackedRelocations, true, None);
+                    self.add_objection(node, ImageProblemKind::PackedRelocations, true, None);
                 }
             }
         }
@@ -240,7 +240,8 @@ impl MuslWalk<'_> {
                 client,
                 expected: None,
                 lazy: false,
-                doubt: general_doubt.filter(|doubt| *doubt != Doubt::UnknownHost || !is_from_glibc),
+                doubt: general_doubt
+                    .filter(|doubt| *doubt != Uncertainty::UnknownHost || !is_from_glibc),
                 loader_message: message::symbol_not_found(opened, &import.name),
                 symbol: import.name,
             });
@@ -256,7 +257,7 @@ impl MuslWalk<'_> {
             && let Some(Ok(table)) = SymbolTable::of(self.machine, node)
             && table.has_static_tls
         {
-            let kind = ObjectionKind::StaticTls {
+            let kind = ImageProblemKind::StaticTls {
                 total,
                 reserve: 0,
                 largest: id,

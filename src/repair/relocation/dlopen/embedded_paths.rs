@@ -1,7 +1,7 @@
-//! Handles the strings in a binary that are paths, or parts of paths, to its plug-ins and data. No edit
-//! can change these strings. So a plug-in directory is copied to where a relative path will find it,
-//! and anything else gets a remark: *left behind* for a path outside the tree, and *compiled in* for
-//! an absolute path into the tree.
+//! Handles the strings in a binary that are paths, or parts of paths, to its plug-ins and data. No
+//! edit can change these strings. So a plug-in directory is copied to where a relative path will
+//! find it, and anything else gets a remark: *left behind* for a path outside the tree, and
+//! *compiled in* for an absolute path into the tree.
 
 use bstr::ByteSlice;
 
@@ -96,8 +96,9 @@ impl Resolver<'_> {
         }
     }
 
-    /// Handles an absolute path that does not exist. An installation that was staged, unpacked or moved
-    /// has its plug-ins under another prefix, so each tail of the path is tried under likely prefixes.
+    /// Handles an absolute path that does not exist. An installation that was staged, unpacked or
+    /// moved has its plug-ins under another prefix, so each tail of the path is tried under likely
+    /// prefixes.
     fn handle_install_path(&mut self, opener: &Opener, path: &Name) {
         let (target, scope) = (&self.machine.target, self.job.scope);
         let tails: Vec<Name> = (path.ancestors().skip(1))
@@ -106,8 +107,8 @@ impl Resolver<'_> {
         // The directories above the tree hold unrelated files of the user's, and are not searched.
         let is_own = self.in_tree(&opener.path);
         let own = (opener.path.ancestors()).take_while(|prefix| !is_own || self.in_tree(prefix));
-        let around = own.chain(scope.search.iter().flat_map(Name::and_ancestors));
-        let prefixes = around.filter(|prefix| !dirs::holds_unrelated_things(prefix));
+        let around = own.chain(scope.search.iter().flat_map(Name::self_and_ancestors));
+        let prefixes = around.filter(|prefix| !dirs::is_catch_all_dir(prefix));
         let found = (scope.trees.iter().cloned().chain(prefixes))
             .flat_map(|prefix| tails.iter().map(move |tail| prefix.join(tail)))
             .filter(|place| target.entry(place).is_ok())
@@ -122,8 +123,8 @@ impl Resolver<'_> {
     }
 
     /// Looks for a directory that is named after the opener, such as `lib/python3.11`, because a
-    /// plug-in path may be assembled at run time. The compiler may also have inlined the end of such a
-    /// path, so that only its start is a string, which runs on into the next one.
+    /// plug-in path may be assembled at run time. The compiler may also have inlined the end of
+    /// such a path, so that only its start is a string, which runs on into the next one.
     fn handle_same_name_dirs(&mut self, opener: &Opener, hints: &Hints) {
         let (target, name) = (&self.machine.target, opener.short_name());
         let stem = LibraryName::parse(&name).stem;
@@ -155,8 +156,9 @@ impl Resolver<'_> {
         }
     }
 
-    /// Handles a string that starts with `$ORIGIN` or `@loader_path` and expands to `path`. An opener
-    /// that is copied in will expand it from its new location. A path into the tree needs nothing.
+    /// Handles a string that starts with `$ORIGIN` or `@loader_path` and expands to `path`. An
+    /// opener that is copied in will expand it from its new location. A path into the tree needs
+    /// nothing.
     fn handle_anchored_path(&mut self, opener: &Opener, path: &Name) {
         let is_dir = hints::is_dir(&self.machine.target, path);
         let dir = if is_dir { path.clone() } else { path.parent() };
@@ -170,7 +172,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// Handles a path that exists `relative` to the directory of a library that is copied away from there.
+    /// Handles a path that exists `relative` to the directory of a library that is copied away from
+    /// there.
     fn handle_relative_path(&mut self, opener: &Opener, file: &Subject, relative: &Name) {
         let path = opener.origin.join(relative).normalized();
         let is_shared_dir = package::is_default_library_dir(&opener.origin);

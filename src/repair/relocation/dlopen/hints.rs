@@ -80,7 +80,8 @@ pub struct Hints {
     pub anchored: Vec<Name>,
     /// Absolute paths that exist.
     pub absolute: Vec<Name>,
-    /// The other strings that start with a slash. The binary may have been built for another prefix.
+    /// The other strings that start with a slash. The binary may have been built for another
+    /// prefix.
     pub absent: Vec<Name>,
     /// Relative paths that exist in the binary's directory, if the binary can find that directory.
     pub relative: Vec<Name>,
@@ -135,7 +136,8 @@ impl Hints {
             }
             match distinctive_path(&text) {
                 Some(path) if target.lookup(&path, Case::Exact).is_ok() => {
-                    // Build tools record the paths of linked libraries, which is no sign of `dlopen`.
+                    // Build tools record the paths of linked libraries, which is no sign of
+                    // `dlopen`.
                     let may_be_opened =
                         hints.opens_libraries && path.leaf() != file.file.path.leaf();
                     if may_be_opened || !linked.contains(&path.leaf()) || is_dir(target, &path) {
@@ -205,7 +207,7 @@ pub fn distinctive_path(text: &Name) -> Option<Name> {
     }
     let path = before_placeholder(text).normalized();
     let is_distinctive = path.components().count() > 1
-        && !dirs::holds_unrelated_things(&path)
+        && !dirs::is_catch_all_dir(&path)
         && !package::is_default_library_dir(&path)
         && !MACHINE_DIRS.iter().any(|top| path.is_under(top))
         && !is_common(&path)
@@ -213,7 +215,8 @@ pub fn distinctive_path(text: &Name) -> Option<Name> {
     is_distinctive.then_some(path)
 }
 
-/// The directory `entries` that match the first component of `relative`, which may have a placeholder.
+/// The directory `entries` that match the first component of `relative`, which may have a
+/// placeholder.
 fn named_by<'a>(entries: &'a BTreeSet<Name>, relative: &[u8]) -> impl Iterator<Item = &'a Name> {
     let first = relative.split_str("/").next().unwrap_or_default();
     let placeholder = first.find_byte(b'%');
@@ -236,7 +239,8 @@ fn is_common(path: &Name) -> bool {
     COMMON_DIRS.iter().any(|name| path.leaf() == *name)
 }
 
-/// Whether a relative path starts with one of the binary's `neighbors`, or with `..` and then a name.
+/// Whether a relative path starts with one of the binary's `neighbors`, or with `..` and then a
+/// name.
 fn may_be_beside(neighbors: &BTreeSet<Name>, relative: &[u8]) -> bool {
     let mut parts = relative.split_str("/").filter(|part| *part != b".");
     let is_there = match parts.next() {

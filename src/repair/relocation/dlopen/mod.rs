@@ -1,12 +1,12 @@
-//! Finds the files that members (the binaries of the relocated tree) may open at run time, and could
-//! no longer reach after a move. No load command names these, so all evidence comes from a binary's
-//! imports and strings (`hints.rs`, `templates.rs`).
+//! Finds the files that members (the binaries of the relocated tree) may open at run time, and
+//! could no longer reach after a move. No load command names these, so all evidence comes from a
+//! binary's imports and strings (`hints.rs`, `templates.rs`).
 //!
 //! Each such file is either copied in, kept in reach by keeping an rpath, or *left behind*, which
-//! means that the user gets a remark. Only code is copied, and only with evidence that it belongs to
-//! the member: a library that the member names and finds through an rpath, or a plug-in directory
-//! that it finds relative to itself. Data may be private or huge, and a wheel carries only what it
-//! links, so those are left behind.
+//! means that the user gets a remark. Only code is copied, and only with evidence that it belongs
+//! to the member: a library that the member names and finds through an rpath, or a plug-in
+//! directory that it finds relative to itself. Data may be private or huge, and a wheel carries
+//! only what it links, so those are left behind.
 //!
 //! This file handles libraries that are opened by name, `search_dirs.rs` the rpath directories that
 //! `dlopen` searches, and `embedded_paths.rs` the strings that are paths.
@@ -139,7 +139,8 @@ impl Resolver<'_> {
     /// Scans the strings of the new members, and handles each file that they may open.
     pub fn scan_run_time_files(&mut self) {
         let mut openers = std::mem::take(&mut self.openers);
-        // If nothing is copied, a file can reach all that it could before, unless it loses an rpath.
+        // If nothing is copied, a file can reach all that it could before, unless it loses an
+        // rpath.
         openers.retain(|opener| {
             let loses_rpath = opener
                 .rpaths
@@ -172,7 +173,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// Handles strings such as `@rpath/plugins/m.so`, whose `tails` may exist below an outside rpath.
+    /// Handles strings such as `@rpath/plugins/m.so`, whose `tails` may exist below an outside
+    /// rpath.
     fn handle_paths_below(&mut self, opener: &Opener, rpath: &DlopenRpath, tails: &[Name]) {
         let Some(dir) = self.outside_dir(rpath) else {
             return;
@@ -204,8 +206,8 @@ impl Resolver<'_> {
         dir.filter(|dir| !package::is_default_library_dir(dir) && !dir.is_under("/usr/lib/swift"))
     }
 
-    /// Handles a library whose file `name` is a string in `file`. It is looked for in the rpaths, then
-    /// next to the opener, then in the system's directory.
+    /// Handles a library whose file `name` is a string in `file`. It is looked for in the rpaths,
+    /// then next to the opener, then in the system's directory.
     fn handle_named_library(&mut self, opener: &Opener, file: &Subject, name: &Name) {
         let supplier = self.job.package.supplier_of(file.loader(), name);
         if file.loader().is_part_of_runtime(name) || self.job.scope.excludes(name) {
@@ -230,10 +232,11 @@ impl Resolver<'_> {
             {
                 return;
             }
-            // It may be in a directory that the user named. Nothing shows how the opener would search
-            // there, so a copy might not be found either.
+            // It may be in a directory that the user named. Nothing shows how the opener would
+            // search there, so a copy might not be found either.
             let (target, job) = (&machine.target, self.job);
-            let given = diagnose::given_as(target, job.process, job.scope, file.loader(), name);
+            let given =
+                diagnose::find_in_given_dirs(target, job.process, job.scope, file.loader(), name);
             let library = (given.into_iter())
                 .find(|path| library_for(machine, file, &path.parent().join(name)).is_some());
             if let Some(path) = library {
@@ -294,15 +297,15 @@ impl Resolver<'_> {
         }
     }
 
-    /// Tries to copy in the plug-in directory `dir`, which the member `finder` reaches by a relative
-    /// path. Returns whether it is copied. If one of its plug-ins does not load today, the directory
-    /// is skipped, since that is no reason to reject the whole tree.
+    /// Tries to copy in the plug-in directory `dir`, which the member `finder` reaches by a
+    /// relative path. Returns whether it is copied. If one of its plug-ins does not load today, the
+    /// directory is skipped, since that is no reason to reject the whole tree.
     pub fn copy_plugin_dir(&mut self, opener: &Opener, finder: &Name, dir: &Name) -> bool {
         let found_by = Some((finder.clone(), dir.relative_to(&finder.parent())));
         let mut additions = self.job.additions.iter();
         if let Some(added) = additions.find(|added| added.source == *dir) {
-            // The finder may miss the copy: the user chose its location, or in a wheel the finder is
-            // renamed and may not recognize its own path.
+            // The finder may miss the copy: the user chose its location, or in a wheel the finder
+            // is renamed and may not recognize its own path.
             if added.place.is_some() || !self.copies_opened_code() {
                 self.run_time.leave_behind(finder, dir);
             }
@@ -398,8 +401,8 @@ impl Resolver<'_> {
         self.needs.run_time_remarks = remarks;
     }
 
-    /// Whether `path` is a directory that is copied to where its finder looks for it. This never holds
-    /// for a library, whose copy cannot be found by the original's path.
+    /// Whether `path` is a directory that is copied to where its finder looks for it. This never
+    /// holds for a library, whose copy cannot be found by the original's path.
     fn is_copied_into_reach(&self, path: &Name) -> bool {
         let found = self.machine.target.lookup(path, Case::Exact);
         let real = found.map_or(path.clone(), |found| found.path);
@@ -425,8 +428,8 @@ fn library_for(machine: &Machine, opener: &Subject, path: &Name) -> Option<Name>
     fits.then_some(library.file.path)
 }
 
-/// Whether a directory that `finder` reaches by a relative path may belong to `finder` alone. A `lib`
-/// directory above or beside it is shared with other packages.
+/// Whether a directory that `finder` reaches by a relative path may belong to `finder` alone. A
+/// `lib` directory above or beside it is shared with other packages.
 pub fn is_private_dir(finder: &Name, dir: &Name) -> bool {
     dir.is_under(finder.parent()) || !dir.leaf().starts_with(b"lib")
 }

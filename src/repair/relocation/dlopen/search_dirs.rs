@@ -1,13 +1,13 @@
-//! Handles the directories outside the tree that `dlopen` searches through an rpath. The names that it
-//! looks for may be assembled at run time, so every library there has to stay in reach.
+//! Handles the directories outside the tree that `dlopen` searches through an rpath. The names that
+//! it looks for may be assembled at run time, so every library there has to stay in reach.
 
 use super::{DlopenRpath, Opener, Resolver, is_private_dir};
 use crate::loader::{Anchor, Subject};
 use crate::model::{Kind, Name};
 
 impl Resolver<'_> {
-    /// Copies the directory in if it is the opener's private plug-in directory. Otherwise records it
-    /// for [`Self::settle_searched_dirs`], which runs once all members are known.
+    /// Copies the directory in if it is the opener's private plug-in directory. Otherwise records
+    /// it for [`Self::settle_searched_dirs`], which runs once all members are known.
     pub fn handle_search_dir(&mut self, opener: &Opener, rpath: &DlopenRpath) {
         let Some(dir) = self.outside_dir(rpath) else {
             return;
@@ -24,8 +24,9 @@ impl Resolver<'_> {
         }
     }
 
-    /// Keeps each library in the recorded directories in reach: through its copy in the tree if there
-    /// is one, or else by keeping the rpath. Where neither is possible, the directory gets a remark.
+    /// Keeps each library in the recorded directories in reach: through its copy in the tree if
+    /// there is one, or else by keeping the rpath. Where neither is possible, the directory gets a
+    /// remark.
     pub fn settle_searched_dirs(&mut self) {
         let is_bundled_wheel = self.job.bundles_wheel();
         for (dir, searches) in std::mem::take(&mut self.run_time.searched) {
@@ -56,8 +57,8 @@ impl Resolver<'_> {
                             .insert(name.clone(), member.clone());
                     }
                 }
-                // A copied library does not keep an rpath to the directory that it was installed in.
-                // That would tie every bundle to the build machine.
+                // A copied library does not keep an rpath to the directory that it was installed
+                // in. That would tie every bundle to the build machine.
                 if is_left && !is_bundled_wheel && (is_own || self.is_for_plugins(&opener, &dir)) {
                     self.keep_for_dlopen(&rpath);
                 } else if is_left {
@@ -82,8 +83,8 @@ impl Resolver<'_> {
             .collect()
     }
 
-    /// The member that serves as `library`: the library itself, the member that replaces it as a linked
-    /// dependency, or a copy in the tree with the same code. No other build is accepted.
+    /// The member that serves as `library`: the library itself, the member that replaces it as a
+    /// linked dependency, or a copy in the tree with the same code. No other build is accepted.
     fn member_in_place_of(&self, path: &Name, library: &Subject) -> Option<Name> {
         let (real, arch) = (&library.file.path, library.binary.images[0].arch);
         if self.needs.members.contains_key(real) {

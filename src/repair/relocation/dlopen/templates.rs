@@ -1,4 +1,5 @@
-//! Finds the libraries whose names a binary assembles with `printf`, as from `libtss2-tcti-%s.so.0`.
+//! Finds the libraries whose names a binary assembles with `printf`, as from
+//! `libtss2-tcti-%s.so.0`.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;

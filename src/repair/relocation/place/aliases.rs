@@ -1,5 +1,5 @@
-//! Creates aliases. An *alias* is a further path that a copied file must have, because a link led to
-//! the original or because `dlopen` uses that name.
+//! Creates aliases. An *alias* is a further path that a copied file must have, because a link led
+//! to the original or because `dlopen` uses that name.
 
 use super::files::already_exists;
 use super::{Copier, Placement, link_text};
@@ -14,8 +14,8 @@ pub(super) fn link(draft: &mut Draft, placement: &Placement) -> Result<(), Obsta
     Ok(())
 }
 
-/// Creates each alias as another copy, because a packed wheel cannot hold links. Call this after the
-/// files are edited.
+/// Creates each alias as another copy, because a packed wheel cannot hold links. Call this after
+/// the files are edited.
 pub fn copy_to_aliases(draft: &mut Draft, placement: &Placement) -> Result<(), Obstacle> {
     for (alias, new_path) in missing_aliases(draft, placement)? {
         if let Some(plan) = draft.plan_of(&new_path) {
@@ -42,8 +42,8 @@ fn missing_aliases(draft: &Draft, placement: &Placement) -> Result<Vec<(Name, Na
 }
 
 impl Copier<'_, '_> {
-    /// In a wheel, each link to a library becomes another copy of it. Clients load the soname, so this
-    /// makes the copy with that name the member, and the original file name an alias.
+    /// In a wheel, each link to a library becomes another copy of it. Clients load the soname, so
+    /// this makes the copy with that name the member, and the original file name an alias.
     pub(super) fn prefer_sonames(&mut self) -> Result<(), Obstacle> {
         if self.job.package.keeps_links() {
             return Ok(());

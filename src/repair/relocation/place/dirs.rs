@@ -1,4 +1,5 @@
-//! Copies a whole framework or plug-in directory into the tree, and decides what becomes of its links.
+//! Copies a whole framework or plug-in directory into the tree, and decides what becomes of its
+//! links.
 
 use super::{Copier, link_text};
 use crate::diagnose::Trees;
@@ -40,8 +41,8 @@ impl Copier<'_, '_> {
         })
     }
 
-    /// Plans the `copy` of `link`, a symbolic link in `dir` with the content `text`. Dangling links are
-    /// skipped.
+    /// Plans the `copy` of `link`, a symbolic link in `dir` with the content `text`. Dangling links
+    /// are skipped.
     fn copy_link(
         &mut self,
         dir: &Name,
@@ -65,7 +66,7 @@ impl Copier<'_, '_> {
         } else if let Ok(earlier) = target.entry(copy) {
             // An earlier run may have left a link here. Anything else is the user's.
             if !matches!(earlier, Entry::Link(_)) {
-                return Err(Obstacle::PlaceTaken(copy.clone()));
+                return Err(Obstacle::PathTaken(copy.clone()));
             }
         } else if end.is_under(dir) {
             let trees = Trees {
@@ -113,7 +114,8 @@ impl Copier<'_, '_> {
     }
 }
 
-/// Whether `path` is at a level where a framework has `Resources`, `Headers` or a version directory.
+/// Whether `path` is at a level where a framework has `Resources`, `Headers` or a version
+/// directory.
 fn is_part_of_layout(framework: &Name, path: &Name) -> bool {
     path.parent() == *framework
         || app::version_dir(path)

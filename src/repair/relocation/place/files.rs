@@ -8,8 +8,8 @@ use crate::repair::identity::{has_code_of, is_same_code};
 use crate::repair::relocation::strip;
 use crate::vfs::Case;
 
-/// Whether `path` already holds a copy of `file`. Fails if it holds anything else, which is the user's
-/// and is never replaced.
+/// Whether `path` already holds a copy of `file`. Fails if it holds anything else, which is the
+/// user's and is never replaced.
 pub(super) fn already_exists(
     machine: &Machine,
     file: Option<&FilePlan>,
@@ -28,7 +28,7 @@ pub(super) fn already_exists(
     if is_copy {
         Ok(true)
     } else {
-        Err(Obstacle::PlaceTaken(path.clone()))
+        Err(Obstacle::PathTaken(path.clone()))
     }
 }
 
@@ -49,7 +49,8 @@ impl Copier<'_, '_> {
 
     /// Makes the copy writable, and strips it if it is an outside library and `--strip` is given.
     pub(super) fn plan_of_copy(&self, mut plan: FilePlan) -> Result<FilePlan, Obstacle> {
-        // Homebrew's files are read-only, which would get in the way of signing or removing the copy.
+        // Homebrew's files are read-only, which would get in the way of signing or removing the
+        // copy.
         plan.mode = plan.mode & 0o777 | 0o200;
         plan.is_copied_in = !plan.origin.path.is_under(self.job.package.top());
         if plan.is_copied_in && self.needs.members.contains_key(&plan.origin.path) {

@@ -1,9 +1,9 @@
-//! Step 2 of a relocation: chooses a path in the tree for each member (a binary of the finished tree),
-//! and plans the copies.
+//! Step 2 of a relocation: chooses a path in the tree for each member (a binary of the finished
+//! tree), and plans the copies.
 //!
-//! The tree's own files stay where they are. An outside library replaces a link that points to it, or
-//! else goes into the package's library directory under the name that its clients use. If that name
-//! is taken, a hash is added to it or the library gets a subdirectory. Frameworks and plug-in
+//! The tree's own files stay where they are. An outside library replaces a link that points to it,
+//! or else goes into the package's library directory under the name that its clients use. If that
+//! name is taken, a hash is added to it or the library gets a subdirectory. Frameworks and plug-in
 //! directories are copied whole (`dirs.rs`). Copies from an earlier run are reused (`files.rs`).
 
 mod added;
@@ -60,7 +60,8 @@ impl Placement {
         self.members.get(old).unwrap_or(old)
     }
 
-    /// The directories of a member's aliases. In ELF, `$ORIGIN` is that of the path that was opened.
+    /// The directories of a member's aliases. In ELF, `$ORIGIN` is that of the path that was
+    /// opened.
     pub fn alias_dirs(&self, old: &Name) -> impl Iterator<Item = Name> {
         let own = self.aliases.iter().filter(move |(_, file)| file == old);
         own.map(|(alias, _)| alias.parent())
@@ -123,7 +124,7 @@ fn link_text(end: &Name, link: &Name) -> Name {
 
 /// Plans a directory and its parents. Fails if one of them exists and is not a directory.
 pub fn make_dir(draft: &mut Draft, dir: &Name) -> Result<(), Obstacle> {
-    if let Some(path) = (dir.and_ancestors()).find(|path| is_non_dir(draft.target(), path)) {
+    if let Some(path) = (dir.self_and_ancestors()).find(|path| is_non_dir(draft.target(), path)) {
         return Err(Obstacle::NotADir(path));
     }
     draft.dir(dir);
@@ -273,8 +274,9 @@ impl<'a, 'm> Copier<'a, 'm> {
         Ok(self.placement)
     }
 
-    /// The path for the copy of `dir`. In order of preference: where `--add` puts it, in place of a link
-    /// to it, where the member in `found_by` will look for it, or in a free `bundled` subdirectory.
+    /// The path for the copy of `dir`. In order of preference: where `--add` puts it, in place of a
+    /// link to it, where the member in `found_by` will look for it, or in a free `bundled`
+    /// subdirectory.
     fn place_for_dir(&self, dir: &Name, found_by: Option<&(Name, Name)>) -> Result<Name, Obstacle> {
         if let Some(added) = self.job.additions.iter().find(|added| added.source == *dir)
             && (added.place.is_some() || found_by.is_none())
@@ -310,8 +312,9 @@ impl<'a, 'm> Copier<'a, 'm> {
             .ok_or_else(|| Obstacle::LibraryDirTaken(self.dir.clone()))
     }
 
-    /// The new path of one of the tree's own files. Only a program among a wheel's scripts moves, into
-    /// the packages: scripts are installed elsewhere, so no relative path could reach its libraries.
+    /// The new path of one of the tree's own files. Only a program among a wheel's scripts moves,
+    /// into the packages: scripts are installed elsewhere, so no relative path could reach its
+    /// libraries.
     fn place_own(&mut self, path: &Name) -> Result<Name, Obstacle> {
         let member = &self.needs.members[path];
         let needs_others = (member.pins.values().map(|pin| &pin.library))
@@ -320,7 +323,7 @@ impl<'a, 'm> Copier<'a, 'm> {
         if !needs_others {
             return Ok(path.clone());
         }
-        let Some(new_path) = scripts::place_among_packages(self.job.package.top(), path) else {
+        let Some(new_path) = scripts::relocated_script_path(self.job.package.top(), path) else {
             return Ok(path.clone());
         };
         let Ok(program) = self.draft.machine().subject(path) else {
@@ -410,8 +413,8 @@ impl<'a, 'm> Copier<'a, 'm> {
                 leaf = with_hash(&leaf, &self.short_hash(library)?);
             }
         } else if !self.taken.insert(leaf.case_folded()) {
-            // The library keeps its soname in a subdirectory. A process that has already loaded another
-            // library of that name then goes on using that one, as it does today.
+            // The library keeps its soname in a subdirectory. A process that has already loaded
+            // another library of that name then goes on using that one, as it does today.
             dir = dir.join(self.short_hash(library)?);
         }
         make_dir(self.draft, &dir)?;
@@ -419,8 +422,8 @@ impl<'a, 'm> Copier<'a, 'm> {
         Ok(dir.join(leaf))
     }
 
-    /// Copies a framework once, and returns its new path. A framework cannot be renamed, so a second one
-    /// of the same name goes into a subdirectory.
+    /// Copies a framework once, and returns its new path. A framework cannot be renamed, so a
+    /// second one of the same name goes into a subdirectory.
     fn place_framework(&mut self, framework: &Name, library: &Subject) -> Result<Name, Obstacle> {
         if let Some(copy) = self.placement.frameworks.get(framework) {
             return Ok(copy.clone());

@@ -2,9 +2,10 @@
 //! libraries by relative paths, and stops searching the build machine's directories.
 //!
 //! The edits have three sources: `rpaths.rs` makes each existing rpath relative or deletes it,
-//! `pins.rs` redirects the dependencies that still would not resolve, and `names.rs` sets the install
-//! name. Some edits are *required* for the tree to work after a move, and the others only *tidy up*.
-//! If the required ones do not fit in the header, this file tries shorter spellings and frees space.
+//! `pins.rs` redirects the dependencies that still would not resolve, and `names.rs` sets the
+//! install name. Some edits are *required* for the tree to work after a move, and the others only
+//! *tidy up*. If the required ones do not fit in the header, this file tries shorter spellings and
+//! frees space.
 
 mod names;
 mod pins;
@@ -40,8 +41,8 @@ pub fn keeps_certificate(consent: &Consent, file: &Subject) -> bool {
 }
 
 impl Rewriter<'_> {
-    /// Plans the edits. Returns `Ok(Some(issue))` if the header had no space for a new rpath, so that
-    /// the member depends on inheriting one.
+    /// Plans the edits. Returns `Ok(Some(issue))` if the header had no space for a new rpath, so
+    /// that the member depends on inheriting one.
     pub fn rewrite(&self, draft: &mut Draft) -> Result<Option<Issue>, Issue> {
         let file = draft
             .machine()
@@ -60,14 +61,14 @@ impl Rewriter<'_> {
         let has_work = !required.is_empty() || !pins(draft, spellings[0])?.is_empty();
         let mut tidying = rpaths.deletions.clone();
         let renaming = self.tidier_install_name(&file, has_work || !tidying.is_empty());
-        // In a tree with no client for a library, the library is there to be linked against later. If
-        // nothing is copied in, fixing its install name is then the whole repair.
+        // In a tree with no client for a library, the library is there to be linked against later.
+        // If nothing is copied in, fixing its install name is then the whole repair.
         let is_required = has_work
             || renaming.is_some() && !self.job.copies_libraries && self.is_for_linking(&file);
         tidying.extend(renaming);
         if !is_required {
-            // The file works as it is, so a failed edit is ignored, and no certificate or checksum is
-            // sacrificed to tidy up.
+            // The file works as it is, so a failed edit is ignored, and no certificate or checksum
+            // is sacrificed to tidy up.
             if (!tidying.is_empty() || self.leads_to_copies_by_runpath(&file))
                 && !keeps_certificate(self.job.consent, &file)
                 && checksum_file(draft.target(), self.new).is_none()
@@ -84,15 +85,17 @@ impl Rewriter<'_> {
         }
         attempts.push((SpaceSaving::Trim, Spelling::ByNameAlone));
         for (saving, spelling) in attempts {
-            // Deletions come last. If an ELF search path were emptied first, DT_RPATH could come back
-            // as DT_RUNPATH or the reverse.
+            // Deletions come last. If an ELF search path were emptied first, DT_RPATH could come
+            // back as DT_RUNPATH or the reverse.
             let mut edits = [required.clone(), pins(draft, spelling)?, tidying.clone()].concat();
             edits.extend(self.edits_for_wheel(&file));
             edits.extend(saving.edits(draft.machine(), self.job.consent, self.new, &edits));
             match draft.edit(self.new, &edits) {
                 Ok(()) if spelling == Spelling::ByNameAlone => return Ok(header_full),
                 Ok(()) => return Ok(None),
-                Err(error @ EditError::NoRoom { .. }) if spelling != Spelling::ByNameAlone => {
+                Err(error @ EditError::HeaderPaddingTooSmall { .. })
+                    if spelling != Spelling::ByNameAlone =>
+                {
                     header_full = Some(Issue::CannotBeRewritten(error));
                 }
                 Err(error) => return Err(header_full.unwrap_or(Issue::CannotBeRewritten(error))),
@@ -111,8 +114,8 @@ impl Rewriter<'_> {
         }
     }
 
-    /// Whether a file in a wheel depends on a copied library, at any depth, and has DT_RUNPATH, which
-    /// `LD_LIBRARY_PATH` overrides.
+    /// Whether a file in a wheel depends on a copied library, at any depth, and has DT_RUNPATH,
+    /// which `LD_LIBRARY_PATH` overrides.
     fn leads_to_copies_by_runpath(&self, file: &Subject) -> bool {
         let has_runpath = file.binary.images[0]
             .elf()
@@ -157,8 +160,8 @@ impl Rewriter<'_> {
     }
 
     /// Splits a library's path into the directory for an rpath, and the tail to search for there. A
-    /// framework that was put in a subdirectory keeps that in its tail, or dyld would confuse it with
-    /// the other framework of the same name.
+    /// framework that was put in a subdirectory keeps that in its tail, or dyld would confuse it
+    /// with the other framework of the same name.
     fn split_for_rpath(&self, loader: &dyn Loader, place: &Name) -> (Name, Name) {
         let tail = match &self.placement.libraries {
             Some(dir)

@@ -1,5 +1,5 @@
-//! Edits the install name or soname of a relocated binary, and removes or renames its dependencies on
-//! libraries that are not shipped.
+//! Edits the install name or soname of a relocated binary, and removes or renames its dependencies
+//! on libraries that are not shipped.
 
 use super::Rewriter;
 use crate::loader::{Anchor, Loader, Subject};
@@ -22,8 +22,8 @@ impl Rewriter<'_> {
         }
         if self.is_moved() && file.binary.kind() == Kind::Library {
             let (old, new) = (file.install_name(), self.install_name(loader));
-            // A copied ELF library keeps its soname, by which the loader recognizes it as loaded. The
-            // exceptions are a name that gets a hash in a wheel, and a soname that is a path.
+            // A copied ELF library keeps its soname, by which the loader recognizes it as loaded.
+            // The exceptions are a name that gets a hash in a wheel, and a soname that is a path.
             let is_renamed = loader.constants().links_by_path
                 || self.job.package.is_wheel() && !self.placement.keep_names.contains(self.old)
                 || old.is_some_and(|old| old.contains(&b'/'));
@@ -34,7 +34,7 @@ impl Rewriter<'_> {
         if self.job.bundles_wheel() {
             let image = &file.binary.images[0];
             for old in image.dependencies.iter().map(|need| &need.name) {
-                let new = manylinux::policys_name(loader.runtime(), image.arch, old);
+                let new = manylinux::name_in_policy(loader.runtime(), image.arch, old);
                 edits.extend(new.map(|new| Edit::ChangeDependency {
                     old: old.clone(),
                     new,
@@ -44,8 +44,9 @@ impl Rewriter<'_> {
         edits
     }
 
-    /// An edit that replaces an install name that is a path on the build machine. No load depends on
-    /// this, but programs that are linked later do. `is_edited` says that the file changes anyway.
+    /// An edit that replaces an install name that is a path on the build machine. No load depends
+    /// on this, but programs that are linked later do. `is_edited` says that the file changes
+    /// anyway.
     pub(super) fn tidier_install_name(&self, file: &Subject, is_edited: bool) -> Option<Edit> {
         if self.is_moved() {
             return None;
@@ -73,8 +74,8 @@ impl Rewriter<'_> {
             .then(|| Edit::SetInstallName(self.install_name(loader)))
     }
 
-    /// Whether the file is a library in a tree that has no program and no client of it, so that it is
-    /// presumably shipped to be linked against.
+    /// Whether the file is a library in a tree that has no program and no client of it, so that it
+    /// is presumably shipped to be linked against.
     pub(super) fn is_for_linking(&self, file: &Subject) -> bool {
         let is_library = !file.loader().constants().links_by_path
             || self.old.ends_in(&[".dylib"])
@@ -90,6 +91,6 @@ impl Rewriter<'_> {
     }
 
     fn install_name(&self, loader: &dyn Loader) -> Name {
-        loader.searched_name(&self.split_for_rpath(loader, self.new).1)
+        loader.rpath_name_for(&self.split_for_rpath(loader, self.new).1)
     }
 }

@@ -1,7 +1,7 @@
-//! Redirects each *pinned* dependency of a relocated binary to the member that the resolver chose for
-//! it, by renaming the dependency, adding an rpath, or both. A dependency that the binary's rewritten
-//! rpaths already resolve correctly gets no edit. A name's *tail* is the part that the loader appends
-//! to an rpath, such as `libz.dylib` in `@rpath/libz.dylib`.
+//! Redirects each *pinned* dependency of a relocated binary to the member that the resolver chose
+//! for it, by renaming the dependency, adding an rpath, or both. A dependency that the binary's
+//! rewritten rpaths already resolve correctly gets no edit. A name's *tail* is the part that the
+//! loader appends to an rpath, such as `libz.dylib` in `@rpath/libz.dylib`.
 
 use foldhash::HashSet;
 
@@ -139,12 +139,12 @@ impl Rewriter<'_> {
             let is_in_reach = search.finds(&tail, new_path)
                 && (spelling != Spelling::ByPath || is_own_and_unique);
             let mut new = if spelling == Spelling::ByPath && !is_in_reach {
-                loader.relative_spelling(&self.new.parent(), new_path)
+                loader.relative_to_origin(&self.new.parent(), new_path)
             } else {
-                loader.searched_name(&tail)
+                loader.rpath_name_for(&tail)
             };
-            // Two dependencies may resolve to one library, as BLAS and LAPACK do, but dyld rejects a
-            // repeated name.
+            // Two dependencies may resolve to one library, as BLAS and LAPACK do, but dyld rejects
+            // a repeated name.
             while loader.constants().links_by_path && new != *old && !names.insert(new.clone()) {
                 new = Name::concat(&[&new.parent(), b"/./", &new.leaf()]);
             }

@@ -1,6 +1,6 @@
-//! Decides what becomes of the existing rpaths of a relocated binary. One that leads into the tree, or
-//! to a directory that is copied in, is made relative. One that leads elsewhere is deleted, unless a
-//! library that stays outside needs it or it is a harmless system path.
+//! Decides what becomes of the existing rpaths of a relocated binary. One that leads into the tree,
+//! or to a directory that is copied in, is made relative. One that leads elsewhere is deleted,
+//! unless a library that stays outside needs it or it is a harmless system path.
 
 use foldhash::HashSet;
 
@@ -32,7 +32,7 @@ impl Rewriter<'_> {
     /// The rpaths that lead to `dir`: one from each of the member's origins.
     pub(super) fn rpaths_to(&self, loader: &dyn Loader, dir: &Name) -> Vec<NewRpath> {
         let rpath = |origin: &Name| NewRpath {
-            entry: loader.relative_spelling(origin, dir),
+            entry: loader.relative_to_origin(origin, dir),
             reach: Reach::Inside {
                 place: dir.clone(),
                 is_relative: true,
@@ -75,8 +75,8 @@ impl Rewriter<'_> {
         all
     }
 
-    /// The rpaths that replace `entry`, which leads to `reach` today. The result includes `entry` if it
-    /// can stay, and is empty if it is deleted.
+    /// The rpaths that replace `entry`, which leads to `reach` today. The result includes `entry`
+    /// if it can stay, and is empty if it is deleted.
     fn successors(
         &self,
         target: &Target,
@@ -93,13 +93,14 @@ impl Rewriter<'_> {
             return vec![unchanged(reach)];
         };
         let relative = match loader.anchor(entry) {
-            Anchor::OwnDir(relative) | Anchor::ExecutablesDir(relative) => Some(relative),
+            Anchor::OwnDir(relative) | Anchor::ExecutableDir(relative) => Some(relative),
             _ => None,
         };
         if reach.moves_with_tree() && !self.is_moved() {
             return vec![unchanged(reach)];
         }
-        // Where the unchanged entry leads from the member's new path, if to a directory in the tree.
+        // Where the unchanged entry leads from the member's new path, if to a directory in the
+        // tree.
         let trees = self.trees(target, loader);
         let from_new_path = (relative.map(|relative| trees.follow(&self.new.parent(), relative)))
             .filter(|reach| {
@@ -122,7 +123,8 @@ impl Rewriter<'_> {
                 None => self.rpaths_to(loader, &new_dir),
             };
         }
-        // The entry leads out of the tree. It stays only if it is needed, or is a harmless system path.
+        // The entry leads out of the tree. It stays only if it is needed, or is a harmless system
+        // path.
         let mut successors = Vec::from_iter(from_new_path.as_ref().map(unchanged));
         let is_needed = self.member.needed_rpaths.contains(entry);
         // An ELF loader searches its default directories anyway, and must search the tree's first.

@@ -6,7 +6,8 @@ use super::{ASKER, WRITES, after_move, answering, rpath};
 use crate::support::elf::ElfSandbox;
 use crate::support::{assert_says, snapshot};
 
-/// Answers what the library of this name does, or 99 if that cannot be opened. The name is in two parts.
+/// Answers what the library of this name does, or 99 if that cannot be opened. The name is in two
+/// parts.
 fn opening(start: &str, end: &str) -> String {
     format!(
         r#"#define _GNU_SOURCE
