@@ -23,7 +23,7 @@ pub struct Elf {
     pub ignored_rpath: Option<Name>,
     pub flags: Flags,
     /// The `PT_LOAD` segments.
-    pub segments: Vec<Segment>,
+    pub segments: Vec<LoadSegment>,
     /// Whether `PT_GNU_STACK` requests an executable stack. `None` if there is no such header.
     pub executable_stack: Option<bool>,
     /// The size of `PT_TLS`.
@@ -54,7 +54,7 @@ pub struct Flags {
 
 /// A `PT_LOAD` program header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Segment {
+pub struct LoadSegment {
     /// Its index among all program headers, as `readelf -l` counts them.
     pub index: usize,
     pub offset: u64,
@@ -62,7 +62,7 @@ pub struct Segment {
     pub align: u64,
 }
 
-impl Segment {
+impl LoadSegment {
     /// Whether address and offset are congruent modulo `align`, computed as the loader does.
     pub fn agrees_modulo(&self, align: u64) -> bool {
         self.address.wrapping_sub(self.offset) & align.wrapping_sub(1) == 0
@@ -165,7 +165,7 @@ pub enum ImageProblemKind {
     MissingVersions(MissingVersions),
     Misaligned {
         /// Worst first.
-        segments: Vec<(Segment, Misalignment)>,
+        segments: Vec<(LoadSegment, Misalignment)>,
         /// The last loader version that enforces a segment's `p_align`.
         last_strict_release: Version,
     },
@@ -234,7 +234,7 @@ pub enum Misalignment {
 }
 
 impl Misalignment {
-    pub fn of(segment: &Segment) -> Option<Self> {
+    pub fn of(segment: &LoadSegment) -> Option<Self> {
         if !segment.agrees_modulo(PAGE_SIZE) {
             Some(Self::WithinPage)
         } else if !segment.align.is_multiple_of(PAGE_SIZE) {

@@ -55,8 +55,13 @@ fn search_path(session: &Session, name: &Name) -> Option<PathBuf> {
 /// wrapper itself does not load, the wrapper is returned.
 pub fn entry_point(options: &Options) -> Result<PathBuf, Error> {
     let mut session = Session::new(options)?;
-    let launch = session.machine.target.launch().cloned().unwrap_or_default();
-    let words = [&launch.entrypoint, &launch.cmd]
+    let container = session
+        .machine
+        .target
+        .container()
+        .cloned()
+        .unwrap_or_default();
+    let words = [&container.entrypoint, &container.cmd]
         .into_iter()
         .flatten()
         .flatten();

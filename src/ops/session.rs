@@ -66,17 +66,17 @@ fn apply_image_config(
     target: &Target,
     options: &Options,
 ) -> Result<(), Error> {
-    let Some(launch) = target.launch() else {
+    let Some(container) = target.container() else {
         return Ok(());
     };
     if !options.clean_env {
-        let settings = launch.env.iter().flatten();
+        let settings = container.env.iter().flatten();
         let pairs = settings.filter_map(|setting| setting.split_once('='));
         // They go first, so that `--env` overrides them.
         let pairs = pairs.map(|(key, value)| (key.into(), value.into()));
         process.env.splice(0..0, pairs);
     }
-    if let Some(name) = &launch.user {
+    if let Some(name) = &container.user {
         let Some(user) = target.user(name) else {
             return Problem::UnknownUser(name.as_str().into()).fail();
         };

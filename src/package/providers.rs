@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use super::distribution::Installers;
 use super::{LibraryName, cuda, managers};
 use crate::loader::{Anchor, Loader};
-use crate::model::{Advice, Arch, Format, Install, Installer, Name, Provider, Source};
+use crate::model::{Advice, Arch, Format, Install, InstallSource, Installer, Name, Provider};
 
 /// A line of `libraries.tsv`: some libraries, and their package in each package manager. A `*` in
 /// apt's name stands for the `t64` suffix of newer releases.
@@ -127,12 +127,12 @@ pub fn packages_with(leaf: &Name) -> impl Iterator<Item = &'static str> {
 }
 
 /// The product that installs `path`, for those with their own directory, such as XQuartz.
-pub fn owner_of_dir(path: &Name) -> Option<Source> {
+pub fn owner_of_dir(path: &Name) -> Option<InstallSource> {
     [
-        ("/opt/X11", Source::XQuartz),
-        ("/usr/X11", Source::XQuartz),
-        ("/opt/gfortran", Source::FortranForR),
-        ("/usr/local/gfortran", Source::FortranForR),
+        ("/opt/X11", InstallSource::XQuartz),
+        ("/usr/X11", InstallSource::XQuartz),
+        ("/opt/gfortran", InstallSource::FortranForR),
+        ("/usr/local/gfortran", InstallSource::FortranForR),
     ]
     .into_iter()
     .find_map(|(dir, owner)| path.is_under(dir).then_some(owner))
@@ -167,15 +167,15 @@ pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice
         Anchor::OwnDir(_) | Anchor::ExecutableDir(_)
     );
     if is_beside_client || library.has_hash() {
-        return general(Source::OwnPackage);
+        return general(InstallSource::OwnPackage);
     } else if cuda::is_cuda(&library) {
         return cuda_advice(missing, &library, installers);
     } else if missing.name.is_under(managers::MACPORTS_PREFIX) {
-        return general(Source::MacPorts);
+        return general(InstallSource::MacPorts);
     } else if let Some(owner) = owner_of_dir(missing.name) {
         return general(owner);
     } else if library.stem.starts_with(b"libpython") {
-        return general(Source::Python);
+        return general(InstallSource::Python);
     }
     let (mut advice, mut is_certain) = (Vec::new(), false);
     for installer in installers.environment.iter().chain(&installers.system) {
@@ -193,7 +193,7 @@ pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice
         }));
     }
     if !is_certain {
-        advice.push(Advice::Install(Source::Unknown));
+        advice.push(Advice::Install(InstallSource::Unknown));
     }
     advice
 }
@@ -258,9 +258,9 @@ fn cuda_advice(
     installers: &Installers,
 ) -> Vec<Advice> {
     if missing.format == Format::MachO {
-        return vec![Advice::Install(Source::CudaForMac)];
+        return vec![Advice::Install(InstallSource::CudaForMac)];
     } else if cuda::is_of_driver(library) {
-        return vec![Advice::Install(Source::CudaDriver)];
+        return vec![Advice::Install(InstallSource::CudaDriver)];
     }
     let (release, is_known) = cuda::release(library, missing.siblings);
     let python = match &installers.environment {
@@ -296,6 +296,8 @@ fn cuda_advice(
             then_fix: false,
         }));
     }
-    advice.push(Advice::Install(Source::Cuda(is_known.then_some(release))));
+    advice.push(Advice::Install(InstallSource::Cuda(
+        is_known.then_some(release),
+    )));
     advice
 }

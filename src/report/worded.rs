@@ -13,7 +13,7 @@ use super::words::names::FileNames;
 use super::words::shell::Shell;
 use super::words::{advice, causes, issues, notes, requirements, search};
 use crate::model::{
-    self, Advice, Blocks, Code, ImageEntry, Name, Provider, Severity, Source, Verdict,
+    self, Advice, Blocks, Code, ImageEntry, InstallSource, Name, Provider, Severity, Verdict,
 };
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -147,7 +147,7 @@ impl FixGrouping {
                 Provider::ToLookUp(_) => Self::Search,
                 _ => Self::Command,
             },
-            Advice::Install(Source::Unknown) => Self::Search,
+            Advice::Install(InstallSource::Unknown) => Self::Search,
             _ => Self::Summary,
         }
     }

@@ -29,7 +29,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 
-pub use archive::image::{Launch, is_image};
+pub use archive::image::{ContainerConfig, is_image};
 pub use archive::{Archive, Unpacking, can_be_opened, decompressed, identify_archive};
 use archive::{SizeBudget, Spill};
 pub use dir_index::DirIndex;
@@ -73,7 +73,7 @@ pub struct Target {
     open_files: Arc<OpenFiles>,
     spill: Arc<Spill>,
     /// Set only for a container image.
-    launch: Option<Launch>,
+    container: Option<ContainerConfig>,
     /// Files that were needed but could not be read.
     unread: Mutex<BTreeMap<Name, Unreadable>>,
 }
@@ -99,25 +99,25 @@ impl Target {
             layout_revision: 0,
             open_files: Arc::default(),
             spill: Arc::default(),
-            launch: None,
+            container: None,
             unread: Mutex::default(),
         }
     }
 
     /// The container image's process settings. `None` if the root is a directory.
-    pub fn launch(&self) -> Option<&Launch> {
-        self.launch.as_ref()
+    pub fn container(&self) -> Option<&ContainerConfig> {
+        self.container.as_ref()
     }
 
     pub fn is_container_image(&self) -> bool {
-        self.launch().is_some()
+        self.container().is_some()
     }
 
     /// The container image's `WORKDIR`, or else `/`.
     pub fn working_dir(&self) -> Name {
         let dir = self
-            .launch()
-            .and_then(|launch| launch.working_dir.as_deref());
+            .container()
+            .and_then(|container| container.working_dir.as_deref());
         Name::from("/")
             .join(dir.unwrap_or_default().trim_start_matches('/'))
             .normalized()
@@ -374,8 +374,10 @@ impl Target {
     /// It uses `openat`, since resolving each file's whole path would cost a tenth of an audit.
     pub fn peeker<'a>(&'a self, dir: &'a Name) -> impl Fn(&Name) -> io::Result<FileHead> + 'a {
         let opened = LazyLock::new(|| {
-            let local = self.local_path(dir).filter(|_| self.overlay.is_empty())?;
-            std::fs::File::open(local).ok()
+            if !self.overlay.is_empty() {
+                return None;
+            }
+            std::fs::File::open(self.local_path(dir)?).ok()
         });
         move |leaf| match &*opened {
             Some(opened) => disk::peek_in(opened, leaf),

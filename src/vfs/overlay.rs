@@ -106,7 +106,7 @@ impl Target {
             noexec_dirs: Memo::default(),
             layout_revision: self.layout_revision,
             spill: self.spill.clone(),
-            launch: self.launch.clone(),
+            container: self.container.clone(),
             unread: self.unread().into(),
             open_files: self.open_files.clone(),
         }

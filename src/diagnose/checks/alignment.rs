@@ -2,7 +2,7 @@
 //! some glibc versions reject. The usual cause is a faulty patchelf.
 
 use crate::diagnose::Simulation;
-use crate::model::elf::{ImageProblem, Misalignment, Segment};
+use crate::model::elf::{ImageProblem, LoadSegment, Misalignment};
 use crate::model::*;
 
 const MAX_LISTED: usize = 8;
@@ -11,11 +11,11 @@ const MAX_LISTED: usize = 8;
 pub fn finding(
     sim: Simulation,
     objection: &ImageProblem,
-    segments: &[(Segment, Misalignment)],
+    segments: &[(LoadSegment, Misalignment)],
     last_strict_release: Version,
 ) -> Finding {
     let (path, context) = (sim.path(objection.image), &sim.graph.context);
-    let (Segment { index, .. }, how) = segments[0];
+    let (LoadSegment { index, .. }, how) = segments[0];
     let by_kernel = context.executable == Some(objection.image);
     let issue = Issue::Misaligned {
         index,

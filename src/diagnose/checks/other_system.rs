@@ -45,7 +45,7 @@ pub fn is_simulated_on_purpose(target: &Target, process: &Process, format: Forma
 /// Reports a static program for another CPU. A dynamic one is caught by its missing interpreter.
 pub fn other_processor(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     let is_static = image.kind == Kind::Executable && image.elf()?.interpreter.is_none();
-    let container_arch = sim.target().launch().and_then(|launch| launch.arch);
+    let container_arch = sim.target().container().and_then(|config| config.arch);
     if !is_static
         || sim.target().is_this_machine()
         || sim.process.is_audited && !permissions::is_command(&file.path, image.kind)

@@ -15,7 +15,7 @@ use scroll::ctx::{SizeWith, TryIntoCtx};
 use super::headers::Headers;
 use crate::format::{EditError, is_all_zeros};
 use crate::model::Unreadable;
-use crate::model::elf::{Misalignment, PAGE_SIZE, Segment};
+use crate::model::elf::{LoadSegment, Misalignment, PAGE_SIZE};
 use crate::vfs::{Piece, Rewrite, Source};
 
 pub fn refused(reason: impl Into<String>) -> EditError {
@@ -185,7 +185,7 @@ impl<'a> ElfEditor<'a> {
                 p_align: align,
                 ..
             } = self.headers.segments[index];
-            let segment = Segment {
+            let segment = LoadSegment {
                 index,
                 offset,
                 address,

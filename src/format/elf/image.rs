@@ -10,7 +10,7 @@ use goblin::elf::section_header::SHT_NOBITS;
 use super::headers::{Dynamic, Headers, TableReader, damaged, read_at};
 use super::{properties, versions};
 use crate::format::until_nul;
-use crate::model::elf::{Elf, Flags, Segment};
+use crate::model::elf::{Elf, Flags, LoadSegment};
 use crate::model::{Dependency, Detail, Image, Kind, Name, OtherKind, Unreadable};
 use crate::vfs::Source;
 
@@ -163,7 +163,7 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
     })
 }
 
-fn segments(source: &dyn Source, headers: &Headers) -> Result<Vec<Segment>, Unreadable> {
+fn segments(source: &dyn Source, headers: &Headers) -> Result<Vec<LoadSegment>, Unreadable> {
     let mut segments = Vec::new();
     for (index, load) in headers.segments.iter().enumerate() {
         if load.p_type != PT_LOAD {
@@ -174,7 +174,7 @@ fn segments(source: &dyn Source, headers: &Headers) -> Result<Vec<Segment>, Unre
                 "segment {index} extends beyond the end of the file"
             )));
         }
-        segments.push(Segment {
+        segments.push(LoadSegment {
             index,
             offset: load.p_offset,
             address: load.p_vaddr,

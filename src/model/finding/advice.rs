@@ -20,7 +20,7 @@ pub enum Advice {
     Remote(RemoteStep),
 
     /// Get the library from this source.
-    Install(Source),
+    Install(InstallSource),
     /// Install the library with a package manager.
     InstallPackage(Install),
     /// Run `brew link` for this formula, which is already installed.
@@ -292,7 +292,7 @@ pub struct Embedding {
 
 /// Where to get a library that is not installed.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Source {
+pub enum InstallSource {
     /// The package that the client itself came from.
     OwnPackage,
     MacPorts,

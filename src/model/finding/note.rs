@@ -1,7 +1,7 @@
 //! [`Note`], additional information about a finding. The text of each is in `report::words::notes`.
 
 use super::{Difference, LayoutProblem, NamedRule, Obstacle, Verdict};
-use crate::model::elf::{Misalignment, Segment};
+use crate::model::elf::{LoadSegment, Misalignment};
 use crate::model::{Arch, Name, OtherKind, Runtime, Unreadable, Version};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,7 +32,7 @@ pub enum Note {
     /// This glibc is built without assertions, so it crashes instead.
     LoaderCrashes,
     NameLeftInStringTable,
-    MisalignedSegment(Segment, Misalignment),
+    MisalignedSegment(LoadSegment, Misalignment),
     /// The target's glibc, which has this version, accepts the file.
     AcceptedByRelease(Version),
     /// A shell reports this error as if the program itself did not exist.

@@ -50,7 +50,7 @@ pub enum Obstacle {
     /// The change fixes one architecture, but another one still fails.
     OtherSliceFails {
         failing: Arch,
-        cured: Arch,
+        fixed: Arch,
     },
     /// The change uncovers a new problem, which cannot be fixed either, `because` of another
     /// obstacle.

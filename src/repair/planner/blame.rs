@@ -192,8 +192,8 @@ impl<'t, 's: 't> Blame<'t, 's> {
     ) {
         let same = |goal: &Goal| goal.file == file && goal.problem.key == problem.key;
         if let Some(index) = self.goals.iter().position(same) {
-            let (failing, cured) = (problem.arch, self.goals[index].problem.arch);
-            return self.reject_library(index, Obstacle::OtherSliceFails { failing, cured });
+            let (failing, fixed) = (problem.arch, self.goals[index].problem.arch);
+            return self.reject_library(index, Obstacle::OtherSliceFails { failing, fixed });
         }
         // If an image that loaded before has lost a library, the edit is to blame and not the
         // library that it leads to. Another remedy for the same library may still work.

@@ -2,7 +2,7 @@
 
 use super::symbols::readable;
 use super::{constants, optional, plural, route};
-use crate::model::elf::{Misalignment, PAGE_SIZE, Segment};
+use crate::model::elf::{LoadSegment, Misalignment, PAGE_SIZE};
 use crate::model::macho::Platform;
 use crate::model::*;
 
@@ -102,7 +102,7 @@ pub fn note(note: &Note) -> String {
     }
 }
 
-fn misalignment(segment: &Segment, how: Misalignment) -> String {
+fn misalignment(segment: &LoadSegment, how: Misalignment) -> String {
     let (offset, address, align) = (segment.offset, segment.address, segment.align);
     let differ = format!("offset {offset:#x} and address {address:#x} differ modulo");
     match how {

@@ -72,10 +72,10 @@ impl Display for Obstacle {
             EditAfterMove(file, error) => write!(f, "at its new path, {} {error}", file.leaf()),
 
             DoesNotFix => write!(f, "the change was simulated, and does not fix the error"),
-            OtherSliceFails { failing, cured } => {
+            OtherSliceFails { failing, fixed } => {
                 write!(
                     f,
-                    "the file would still fail on {failing}; pass --arch {cured} to fix only that architecture"
+                    "the file would still fail on {failing}; pass --arch {fixed} to fix only that architecture"
                 )
             }
             LeadsTo {
@@ -111,9 +111,9 @@ impl Display for Obstacle {
                 )
             }
             Breaks(fault) => f.write_str(&issues::summary_headline(fault)),
-            Together(harm) => write!(
+            Together(regression) => write!(
                 f,
-                "with all fixes applied together, {harm}; fix the files one at a time"
+                "with all fixes applied together, {regression}; fix the files one at a time"
             ),
 
             LibraryLost { client, dependency } => {

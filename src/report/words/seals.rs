@@ -153,7 +153,9 @@ impl Display for SealObstacle {
                 "{path} was modified after it was signed; run `dyldoc fix --resign` to accept the change"
             ),
             NeedsProfile(platform) => write!(f, "{platform} does not run ad hoc signed code"),
-            WithoutCertificate(harm) => write!(f, "without its certificate signature, {harm}"),
+            WithoutCertificate(regression) => {
+                write!(f, "without its certificate signature, {regression}")
+            }
         }
     }
 }

@@ -22,7 +22,7 @@ const MAX_DESCRIPTIONS: usize = 1_000;
 /// The process settings in an image's configuration: `ENV`, `WORKDIR`, `USER` and the command.
 #[derive(Clone, Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Launch {
+pub struct ContainerConfig {
     /// Each is `KEY=VALUE`.
     pub env: Option<Vec<String>>,
     pub working_dir: Option<String>,
@@ -40,7 +40,7 @@ struct Config {
     architecture: String,
     #[serde(default)]
     os: String,
-    config: Option<Launch>,
+    config: Option<ContainerConfig>,
 }
 
 /// An entry of Docker's `manifest.json`. Paths are relative to the top of the archive.
@@ -101,8 +101,14 @@ impl Target {
             Self::new(path)?
         } else {
             let layers = [open_tar(path)?];
-            let launch = Launch::default();
-            Self::of_layers(root.clone(), &layers, tar::Role::Archive, unpacking, launch)?
+            let container = ContainerConfig::default();
+            Self::of_layers(
+                root.clone(),
+                &layers,
+                tar::Role::Archive,
+                unpacking,
+                container,
+            )?
         };
         let Some(manifests) = stored.manifests()? else {
             return Ok(stored);
@@ -113,10 +119,10 @@ impl Target {
             .iter()
             .map(|layer| stored.open_part(layer))
             .collect::<io::Result<Vec<_>>>()?;
-        let mut launch = config.config.unwrap_or_default();
-        launch.user.get_or_insert_default();
-        launch.arch = config.architecture.parse().ok();
-        Self::of_layers(root, &layers, tar::Role::Layer, unpacking, launch)
+        let mut container = config.config.unwrap_or_default();
+        container.user.get_or_insert_default();
+        container.arch = config.architecture.parse().ok();
+        Self::of_layers(root, &layers, tar::Role::Layer, unpacking, container)
     }
 
     fn of_layers(
@@ -124,7 +130,7 @@ impl Target {
         layers: &[Arc<dyn Source>],
         role: tar::Role,
         unpacking: Unpacking,
-        launch: Launch,
+        container: ContainerConfig,
     ) -> io::Result<Self> {
         let size_budget = SizeBudget::for_archive(layers.iter().map(|layer| layer.len()).sum());
         let mut index = Index::new(unpacking, Arc::default(), size_budget);
@@ -145,7 +151,7 @@ impl Target {
             index,
         };
         Ok(Self {
-            launch: Some(launch),
+            container: Some(container),
             ..Self::with_root(root, Arc::new(archive))
         })
     }

@@ -4,7 +4,7 @@
 use crate::format::elf::ElfImport;
 use crate::loader::Machine;
 use crate::loader::elf::files::{is_64_bit, opened_as};
-use crate::model::elf::{Misalignment, PAGE_SIZE, Segment};
+use crate::model::elf::{LoadSegment, Misalignment, PAGE_SIZE};
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
 use crate::vfs::Case;
@@ -113,7 +113,7 @@ fn is_pie(machine: &Machine, file: &FileRef) -> bool {
 pub fn misaligned(
     graph: &Graph,
     node: NodeId,
-    segments: &[(Segment, Misalignment)],
+    segments: &[(LoadSegment, Misalignment)],
     is_strict: bool,
 ) -> String {
     let first = segments
