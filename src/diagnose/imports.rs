@@ -109,14 +109,13 @@ impl ImportCheck<'_> {
         let (mut graph, mut report) = self.load(&opened, Question::Loads);
         let possible = [imported.possible.clone(), others].concat();
         let optional = imported.optional.clone();
-        for (files, question, note) in [
-            (
-                possible,
-                Question::PossibleImport,
-                Note::MayBeNeededByImport,
-            ),
-            (optional, Question::OptionalImport, Note::NotNeededByImport),
-        ] {
+        let possible_round = (
+            possible,
+            Question::PossibleImport,
+            Note::MayBeNeededByImport,
+        );
+        let optional_round = (optional, Question::OptionalImport, Note::NotNeededByImport);
+        for (files, question, note) in [possible_round, optional_round] {
             if files.is_empty() {
                 continue;
             }
@@ -173,10 +172,7 @@ impl ImportCheck<'_> {
         }
         let (_, attempt) = self.load(std::slice::from_ref(&library), Question::PossibleImport);
         let mut findings = new_findings(report, attempt.findings);
-        for finding in findings
-            .iter_mut()
-            .filter(|finding| is_about_library(finding))
-        {
+        for finding in findings.iter_mut().filter(|one| is_about_library(one)) {
             finding.image = Some(source.clone());
             finding.notes.push(Note::OpenedByPythonCode(source.clone()));
         }
@@ -202,11 +198,8 @@ impl ImportCheck<'_> {
             report.add([finding.with_advice(Advice::InstallRequirements)]);
         }
         if imported.is_cut_short {
-            let finding = Finding::new(
-                Question::Loads,
-                Issue::ImportLimitReached,
-                &imported.tops[0],
-            );
+            let top = &imported.tops[0];
+            let finding = Finding::new(Question::Loads, Issue::ImportLimitReached, top);
             report.add([finding.with_advice(Advice::TryImport)]);
         }
         for (path, tag) in &imported.for_other_python {
@@ -256,9 +249,8 @@ impl ImportCheck<'_> {
     fn is_meant_for_this_platform(&self, file: &Subject) -> bool {
         let python = self.python;
         let has_format = file.binary.format() == python.binary.format();
-        let python_archs = python.binary.archs();
-        let has_arch = (file.binary.archs().iter())
-            .any(|arch| python_archs.iter().any(|own| own.family() == arch.family()));
+        let has_arch =
+            (file.binary.images.iter()).any(|image| python.binary.has_family_of(image.arch));
         let runtime = loader::runtime_of(&file.binary.images[0]);
         if has_format
             && has_arch
@@ -280,10 +272,8 @@ fn new_findings(report: &Report, mut findings: Vec<Finding>) -> Vec<Finding> {
 /// Returns the packages whose binaries may be opened without an `import`, and the other directories
 /// of their distributions. The flag is set for the packages that the user named.
 fn package_dirs(imported: &Imported) -> Vec<(Name, bool)> {
-    let others = imported
-        .opening
-        .packages()
-        .filter(|other| !imported.tops.contains(other));
+    let packages = imported.opening.packages();
+    let others = packages.filter(|other| !imported.tops.contains(other));
     let mut all = Vec::new();
     for package in imported.tops.iter().chain(others) {
         let mut beside = imported.distributions.beside(package);
@@ -324,15 +314,9 @@ impl Surroundings for Imported {
 
 /// Returns the file whose `dlopen` loaded the image that `finding` is about.
 fn opened_for(graph: &Graph, finding: &Finding) -> Option<Name> {
-    let node = graph
-        .nodes
-        .iter()
-        .position(|node| Some(&node.path) == finding.image.as_ref())?;
-    let mut route = graph
-        .load_chain(node)
-        .into_iter()
-        .map(|id| &graph.nodes[id]);
-    route
-        .find(|node| graph.edges[node.loaded_by].purpose == Purpose::Open)
-        .map(|node| node.path.clone())
+    let mut chain = graph
+        .load_chain(graph.node_at(finding.image.as_ref()?)?)
+        .into_iter();
+    let opened = chain.find(|&id| graph.edge_to(id).purpose == Purpose::Open)?;
+    Some(graph.nodes[opened].path.clone())
 }

@@ -93,10 +93,8 @@ impl<'a> Simulation<'a> {
     /// Looks up a file as the loader would: relative to the working directory, and with its rule
     /// for letter case.
     pub fn file(&self, path: &Name) -> Option<FileRef> {
-        self.target().file(
-            &self.process.absolute(path),
-            self.loader.constants().letter_case,
-        )
+        let case = self.loader.constants().letter_case;
+        self.target().file(&self.process.absolute(path), case)
     }
 
     /// Returns the real path of a directory, if it exists.
@@ -158,9 +156,8 @@ pub fn report(sim: Simulation) -> Report {
     // The real loader stops at one missing library. If there are several, say which it would name.
     if let (Some(first), Some(_), Some(edge)) = (failures.next(), failures.next(), graph.fatal_edge)
     {
-        first.notes.push(Note::LoaderNamesOnly(
-            graph.edges[edge].dependency.name.clone(),
-        ));
+        let name = graph.edges[edge].dependency.name.clone();
+        first.notes.push(Note::LoaderNamesOnly(name));
     }
     let own = graph.nodes.iter().map(|node| (&node.path, node.origin));
     let mut listed: foldhash::HashSet<&Name> = own.clone().map(|(path, _)| path).collect();
@@ -188,8 +185,7 @@ pub fn findings(sim: Simulation) -> Vec<Finding> {
 
 /// Returns the best library under the `--search` directories for `client`'s dependency `name`.
 pub fn offered(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
-    let is_offered = |path: &Name| sim.scope.search.iter().any(|dir| path.is_under(dir));
-    locate::usable_libraries(sim, client, name).find(is_offered)
+    locate::usable_libraries(sim, client, name).find(|path| path.is_under_any(&sim.scope.search))
 }
 
 /// Like [`findings`], but only for the nodes that are marked in `wanted`.
@@ -199,25 +195,17 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
         return vec![finding];
     }
     if let Some(system) = context.not_simulated {
-        return vec![
-            sim.finding(Issue::NotSimulated(system), &context.subject)
-                .with_advice(Advice::CheckOnItsSystem),
-        ];
+        let finding = sim.finding(Issue::NotSimulated(system), &context.subject);
+        return vec![finding.with_advice(Advice::CheckOnItsSystem)];
     }
     let supplied = sim.scope.supplied_nodes(sim.graph);
-    let checked: Vec<bool> = wanted
-        .iter()
-        .zip(&supplied)
-        .map(|(wanted, supplied)| *wanted && !supplied)
-        .collect();
+    let checked = Vec::from_iter((0..wanted.len()).map(|id| wanted[id] && !supplied[id]));
     let mut findings = edge_findings(sim, &checked);
 
     // A problem that is already the cause of an error needs no warning of its own.
     let errors = findings.iter().filter(|finding| finding.is_error());
-    let blamed: Vec<Code> = errors
-        .flat_map(|finding| &finding.causes)
-        .map(Cause::code)
-        .collect();
+    let causes = errors.flat_map(|finding| &finding.causes);
+    let blamed: Vec<Code> = causes.map(Cause::code).collect();
     for (id, _, _) in sim.graph.files().filter(|(id, _, _)| checked[*id]) {
         findings.extend(checks::check_image(sim, id, &blamed));
     }
@@ -251,11 +239,10 @@ fn edge_findings(sim: Simulation, checked: &[bool]) -> Vec<Finding> {
         let is_wanted = edge.client.is_some_and(|client| checked[client])
             && !sim.scope.excludes(&edge.dependency.name);
         // The user can do nothing about an optional dependency of a system library.
+        let client = edge.client.map(|client| &sim.graph.nodes[client]);
         let is_optional_for_system = edge.failed()
             && !edge.is_fatal()
-            && edge
-                .client
-                .is_some_and(|client| sim.graph.nodes[client].origin == Origin::Cache);
+            && client.is_some_and(|client| client.origin == Origin::Cache);
         if edge.purpose == Purpose::Link && !is_wanted || is_optional_for_system {
             continue;
         }

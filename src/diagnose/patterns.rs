@@ -102,10 +102,9 @@ impl PathPattern {
             ..glob::MatchOptions::new()
         };
         let glob = &self.pattern.glob;
-        let is_in_project = |above: &Name| self.bases.iter().any(|base| above.is_under(base));
         let tails = path
             .ancestors()
-            .take_while(is_in_project)
+            .take_while(|above| above.is_under_any(&self.bases))
             .filter_map(|above| path.inside(&above));
         let whole = glob.as_str().starts_with('/').then(|| path.clone());
         let mut texts = tails.chain(whole).map(|tail| tail.decomposed().to_text());

@@ -47,13 +47,7 @@ impl Reach {
 
     /// Whether the entry leads to the same file of the tree after a move.
     pub fn moves_with_tree(&self) -> bool {
-        matches!(
-            self,
-            Self::Inside {
-                is_relative: true,
-                ..
-            }
-        )
+        matches!(self, Self::Inside { is_relative, .. } if *is_relative)
     }
 }
 

@@ -42,14 +42,12 @@ impl Scope {
 
     /// Whether `path` is inside one of the trees.
     pub fn holds(&self, path: &Name) -> bool {
-        self.trees.iter().any(|tree| path.is_under(tree))
+        path.is_under_any(&self.trees)
     }
 
     /// Whether a dependency with this name is excluded.
     pub fn excludes(&self, dependency: &Name) -> bool {
-        self.exclude
-            .iter()
-            .any(|pattern| pattern.matches(dependency))
+        self.exclude.iter().any(|one| one.matches(dependency))
     }
 
     /// Whether a dependency that resolves to `path` is excluded. If the path matches a pattern, the

@@ -15,12 +15,7 @@ pub trait Surroundings: Sync {
 
     /// If the edge's library comes from elsewhere at run time, such as from another package,
     /// returns the issue that replaces `failure`.
-    fn provided_elsewhere(
-        &self,
-        _sim: Simulation,
-        _edge: &Edge,
-        _failure: &Finding,
-    ) -> Option<Issue> {
+    fn provided_elsewhere(&self, _: Simulation, _: &Edge, _failure: &Finding) -> Option<Issue> {
         None
     }
 
@@ -46,13 +41,10 @@ impl Simulation<'_> {
     /// Returns the finding that replaces `outline`, if the edge's library comes from elsewhere at
     /// run time.
     pub(super) fn provided_elsewhere(&self, edge: &Edge, outline: &Finding) -> Option<Finding> {
-        let issue = self
-            .surroundings?
-            .provided_elsewhere(*self, edge, outline)?;
-        let mut finding = Finding {
-            issue,
-            ..outline.clone()
-        };
+        let surroundings = self.surroundings?;
+        let issue = surroundings.provided_elsewhere(*self, edge, outline)?;
+        let mut finding = outline.clone();
+        finding.issue = issue;
         if let Issue::LeftToDependency(_, package) | Issue::MayBeInDependency(_, package) =
             &finding.issue
         {

@@ -83,15 +83,12 @@ impl From<String> for LoaderMessage {
 
 impl fmt::Display for LoaderMessage {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut parts = self
-            .text
-            .splitn(2 * self.absences.len() + 1, Self::REPEATED);
+        let count = 2 * self.absences.len() + 1;
+        let mut parts = self.text.splitn(count, Self::REPEATED);
         for absences in &self.absences {
             f.write_str(parts.next().unwrap_or_default())?;
-            let (before, after) = parts
-                .next()
-                .and_then(|part| part.split_once(Self::PATH))
-                .unwrap_or_default();
+            let template = parts.next().unwrap_or_default();
+            let (before, after) = template.split_once(Self::PATH).unwrap_or_default();
             for dir in absences.dirs() {
                 write!(f, "{before}{}{after}", absences.path_in(dir))?;
             }

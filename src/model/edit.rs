@@ -139,11 +139,7 @@ impl Remedy {
 
     /// `library` and the other files that fit equally well.
     pub fn tied_libraries(&self) -> Vec<Name> {
-        self.library
-            .iter()
-            .chain(&self.alternatives)
-            .cloned()
-            .collect()
+        [self.library.as_slice(), &self.alternatives].concat()
     }
 }
 

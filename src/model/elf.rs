@@ -110,21 +110,17 @@ impl Elf {
 /// `GLIBC_2.2.5` gives `("GLIBC_", [2, 2, 5])`.
 pub fn split_version(name: &[u8]) -> (&[u8], Vec<u32>) {
     let is_numeric = |byte: &u8| byte.is_ascii_digit() || b"._".contains(byte);
-    let tail = name
-        .iter()
-        .rposition(|byte| !is_numeric(byte))
-        .map_or(0, |last| last + 1);
-    let start = name[tail..]
-        .iter()
-        .position(u8::is_ascii_digit)
-        .map_or(name.len(), |first| tail + first);
-    let parts = name[start..].split(|byte| !byte.is_ascii_digit());
-    (
-        &name[..start],
-        parts
-            .filter_map(|part| str::from_utf8(part).ok()?.parse().ok())
-            .collect(),
-    )
+    let tail = name.len()
+        - name
+            .iter()
+            .rev()
+            .take_while(|byte| is_numeric(byte))
+            .count();
+    let first_digit = (tail..name.len()).find(|&at| name[at].is_ascii_digit());
+    let (prefix, digits) = name.split_at(first_digit.unwrap_or(name.len()));
+    let parts = digits.split(|byte| !byte.is_ascii_digit());
+    let numbers = parts.filter_map(|part| str::from_utf8(part).ok()?.parse().ok());
+    (prefix, numbers.collect())
 }
 
 /// Values from an ELF load that are kept so that its graph can be explained without access to the

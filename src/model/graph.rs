@@ -10,10 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::macho::Platform;
-use super::{
-    Arch, Dependency, FileRef, ForeignSystem, Format, Image, Kind, Name, Unreadable, Version, elf,
-};
-use super::{Assumption, Issue, MissingPaths, NamedRule, Restriction, Runtime, SearchDir, Tried};
+use super::*;
 
 /// An index into [`Graph::nodes`].
 pub type NodeId = usize;
@@ -150,9 +147,8 @@ impl Edge {
 
     /// The candidate that the loader accepted.
     pub fn winner(&self) -> Option<&Attempt> {
-        self.tried
-            .last()
-            .filter(|attempt| attempt.outcome.is_accepted())
+        let last = self.tried.last()?;
+        last.outcome.is_accepted().then_some(last)
     }
 
     /// Every candidate in order, with folded runs expanded.
@@ -445,7 +441,7 @@ impl Graph {
             && !self.edges.iter().any(Edge::is_fatal)
             && self.halts.is_empty()
             && (self.unbound.iter()).all(|unbound| unbound.lazy || unbound.doubt.is_some())
-            && self.image_problems.iter().all(|objection| !objection.fatal)
+            && self.image_problems.iter().all(|problem| !problem.fatal)
     }
 
     /// The dependencies of `node`.
@@ -453,13 +449,25 @@ impl Graph {
         &self.edges[self.nodes[node].edges.clone()]
     }
 
+    /// The edge that first loaded `node`.
+    pub fn edge_to(&self, node: NodeId) -> &Edge {
+        &self.edges[self.nodes[node].loaded_by]
+    }
+
+    /// The image with this real path.
+    pub fn node_at(&self, path: &Name) -> Option<NodeId> {
+        self.nodes.iter().position(|node| node.path == *path)
+    }
+
+    /// The system libraries that are assumed to exist.
+    pub fn assumed(&self) -> impl Iterator<Item = &Node> {
+        (self.nodes.iter()).filter(|node| node.origin == Origin::Assumed)
+    }
+
     /// The images that were read from disk. Only these can have problems of their own.
     pub fn files(&self) -> impl Iterator<Item = (NodeId, &Node, &Arc<Image>)> {
-        let on_disk = self
-            .nodes
-            .iter()
-            .enumerate()
-            .filter(|(_, node)| node.origin == Origin::Disk);
+        let nodes = self.nodes.iter().enumerate();
+        let on_disk = nodes.filter(|(_, node)| node.origin == Origin::Disk);
         on_disk.filter_map(|(id, node)| Some((id, node, node.image.as_ref()?)))
     }
 
@@ -470,7 +478,7 @@ impl Graph {
 
     /// The chain of images that caused `node` to be loaded, outermost first and `node` last.
     pub fn load_chain(&self, node: NodeId) -> Vec<NodeId> {
-        let client = |&id: &NodeId| self.edges[self.nodes[id].loaded_by].client;
+        let client = |&id: &NodeId| self.edge_to(id).client;
         let mut route: Vec<_> = std::iter::successors(Some(node), client).collect();
         route.reverse();
         route

@@ -78,6 +78,11 @@ impl Binary {
     pub fn archs(&self) -> Vec<Arch> {
         self.images.iter().map(|image| image.arch).collect()
     }
+
+    /// Whether any slice is in the same architecture family as `arch`.
+    pub fn has_family_of(&self, arch: Arch) -> bool {
+        (self.images.iter()).any(|image| image.arch.family() == arch.family())
+    }
 }
 
 /// How an image can be loaded.
@@ -130,6 +135,10 @@ impl Image {
             Detail::Elf(elf) if elf.has_runpath => "DT_RUNPATH",
             Detail::Elf(_) => "DT_RPATH",
         }
+    }
+
+    pub fn dependency_names(&self) -> impl Iterator<Item = &Name> {
+        self.dependencies.iter().map(|dependency| &dependency.name)
     }
 
     pub fn signature(&self) -> Option<&super::macho::Signature> {

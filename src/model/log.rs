@@ -168,6 +168,11 @@ impl LoggedError {
 }
 
 impl LoggedAttempt {
+    pub fn new(path: Name, reason: Name) -> Self {
+        let rule = None;
+        Self { path, reason, rule }
+    }
+
     /// Whether no file existed at the path. `reason` is the real loader's text, not dyldoc's.
     pub fn is_absent(&self) -> bool {
         self.reason.is_empty() || self.reason.starts_with(b"no such file")

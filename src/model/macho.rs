@@ -266,20 +266,8 @@ impl MachO {
     }
 
     pub fn uuid_text(&self) -> Option<String> {
-        let hex: String = self
-            .uuid?
-            .iter()
-            .map(|byte| format!("{byte:02X}"))
-            .collect();
-        Some(
-            [
-                &hex[..8],
-                &hex[8..12],
-                &hex[12..16],
-                &hex[16..20],
-                &hex[20..],
-            ]
-            .join("-"),
-        )
+        let hex = format!("{:032X}", u128::from_be_bytes(self.uuid?));
+        let groups = [0..8, 8..12, 12..16, 16..20, 20..32];
+        Some(groups.map(|range| &hex[range]).join("-"))
     }
 }

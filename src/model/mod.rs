@@ -44,11 +44,8 @@ pub use code::Code;
 pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy, Sealing};
 pub use file_type::{ArchiveKind, FileType, IoError, OtherKind, Unreadable};
 pub use finding::*;
-pub use graph::{
-    Attempt, Binding, Context, Edge, FatalError, FatalErrorKind, Graph, IgnoreReason, IgnoredEntry,
-    Node, NodeId, Origin, Outcome, Purpose, Rule, Unbound, Uncertainty,
-};
-pub use image::{Binary, Dependency, Detail, FileId, FileRef, Format, Image, Kind, Linkage};
+pub use graph::*;
+pub use image::*;
 pub use name::Name;
 pub use process::{Process, User};
 pub use requirement::{Requirement, System, SystemFeature};

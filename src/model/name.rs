@@ -98,6 +98,15 @@ impl Name {
         ends_in(self, endings)
     }
 
+    pub fn starts_with_any(&self, prefixes: &[&str]) -> bool {
+        prefixes.iter().any(|prefix| self.starts_with_str(prefix))
+    }
+
+    /// Splits a search path at its colons. Empty entries are kept.
+    pub fn split_at_colons(&self) -> impl Iterator<Item = Name> {
+        self.split_str(":").map(Name::new)
+    }
+
     /// This absolute path, and then its [`Self::ancestors`].
     pub fn self_and_ancestors(&self) -> impl Iterator<Item = Name> + use<> {
         std::iter::once(self.clone()).chain(self.ancestors())
@@ -106,11 +115,7 @@ impl Name {
     /// Removes `/tail` from the end. `None` if the path does not end that way.
     pub fn before(&self, tail: &[u8]) -> Option<Name> {
         let dir = self.strip_suffix(tail)?.strip_suffix(b"/")?;
-        Some(if dir.is_empty() {
-            "/".into()
-        } else {
-            Name::new(dir)
-        })
+        Some(Name::new(if dir.is_empty() { b"/" } else { dir }))
     }
 
     /// The first name that is a duplicate of an earlier one.
@@ -123,12 +128,8 @@ impl Name {
 
     pub fn join(&self, tail: impl AsRef<[u8]>) -> Name {
         let tail = tail.as_ref();
-        let slash: &[u8] = if self.ends_with(b"/") || tail.is_empty() {
-            b""
-        } else {
-            b"/"
-        };
-        Name::concat(&[self, slash, tail])
+        let needs_slash = !self.ends_with(b"/") && !tail.is_empty();
+        Name::concat(&[self, if needs_slash { b"/" } else { b"" }, tail])
     }
 
     pub fn components(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
@@ -147,6 +148,10 @@ impl Name {
     /// Whether this path is `dir` or is inside it.
     pub fn is_under(&self, dir: impl AsRef<[u8]>) -> bool {
         self.after(dir).is_some()
+    }
+
+    pub fn is_under_any(&self, dirs: &[impl AsRef<[u8]>]) -> bool {
+        dirs.iter().any(|dir| self.is_under(dir))
     }
 
     /// This path after `from` has been moved to `to`. A path outside `from` is unchanged.

@@ -71,11 +71,8 @@ impl Default for Process {
 impl Process {
     /// The value of an environment variable. If it is set twice, the last value wins.
     pub fn variable(&self, name: &str) -> Option<&Name> {
-        self.env
-            .iter()
-            .rev()
-            .find(|(key, _)| *key == name)
-            .map(|(_, value)| value)
+        let (_, value) = self.env.iter().rfind(|(key, _)| *key == name)?;
+        Some(value)
     }
 
     /// The same process on a machine that has only the system and `kept`.

@@ -47,13 +47,8 @@ impl FromStr for Version {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text
-            .trim()
-            .split('.')
-            .map(str::parse)
-            .collect::<Result<Vec<u32>, _>>()
-            .as_deref()
-        {
+        let parts: Result<Vec<u32>, _> = text.trim().split('.').map(str::parse).collect();
+        match parts.as_deref() {
             Ok(&[major]) => Ok(Self::new(major, 0)),
             Ok(&[major, minor]) => Ok(Self::new(major, minor)),
             Ok(&[major, minor, patch]) => Ok(Self {

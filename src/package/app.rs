@@ -67,31 +67,27 @@ pub fn main_binary(target: &Target, bundle: &Name) -> Option<Name> {
     let leaf = bundle.leaf();
     let name = named.or_else(|| Some(Name::new(leaf.rsplit_once_str(".")?.0)))?;
     // A framework from a wheel has lost its symlinks, including `Current`, so try every version.
-    let versions = target
-        .dir(&bundle.join("Versions"))
-        .and_then(|dir| target.list(&dir).ok());
-    let versioned = versions
-        .iter()
-        .flat_map(|entries| entries.iter())
-        .rev()
-        .map(|(version, _)| bundle.join("Versions").join(version));
+    let dir = target.dir(&bundle.join("Versions"));
+    let versions = dir
+        .and_then(|dir| target.list(&dir).ok())
+        .unwrap_or_default();
+    let versioned =
+        (versions.iter().rev()).map(|(version, _)| bundle.join("Versions").join(version));
     let dirs = [
         bundle.join("Contents/MacOS"),
         bundle.clone(),
         bundle.join("Versions/Current"),
     ];
-    let mut paths = dirs.into_iter().chain(versioned).map(|dir| dir.join(&name));
-    let first = paths
-        .clone()
-        .find(|path| target.file(path, Case::Ignore).is_some());
-    // Prefer a file of real size. A tiny one is a symlink that was unpacked as text.
-    paths
-        .find(|path| {
-            target
-                .file(path, Case::Ignore)
-                .is_some_and(|file| file.id.len > 256)
-        })
-        .or(first)
+    let mut first = None;
+    for path in dirs.into_iter().chain(versioned).map(|dir| dir.join(&name)) {
+        match target.file(&path, Case::Ignore) {
+            // Prefer a file of real size. A tiny one is a symlink that was unpacked as text.
+            Some(file) if file.id.len > 256 => return Some(path),
+            Some(_) => first = first.or(Some(path)),
+            None => {}
+        }
+    }
+    first
 }
 
 /// The executable of the innermost app that contains a library or plug-in.

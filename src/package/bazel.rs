@@ -49,11 +49,9 @@ fn execroot(path: &Name) -> Option<Name> {
 /// `.` and `@` as `_U`, `_S`, `_C`, `_D` and `_A`, and appends `___` and the library's own
 /// directory.
 pub fn label_in(path: &Name) -> Option<Name> {
-    let mangled = path
-        .components()
-        .skip_while(|part| !part.starts_with(b"_solib"))
-        .nth(1)?
-        .strip_prefix(b"_U")?;
+    let parts = path.components();
+    let mut from_solib = parts.skip_while(|part| !part.starts_with(b"_solib"));
+    let mangled = from_solib.nth(1)?.strip_prefix(b"_U")?;
     let mut bytes = mangled[..mangled.find("___").unwrap_or(mangled.len())].iter();
     let mut label = Vec::new();
     while let Some(&byte) = bytes.next() {

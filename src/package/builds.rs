@@ -47,27 +47,20 @@ const BUILD_WORDS: [&str; 9] = [
 
 /// Whether an absolute name can only come from the machine that built the file.
 pub fn is_surely_build_path(path: &Name) -> bool {
-    SCRATCH_DIRS.iter().any(|top| path.is_under(top))
-        || path.components().any(|part| OUTPUT_DIRS.contains(&part))
+    path.is_under_any(&SCRATCH_DIRS) || path.components().any(|part| OUTPUT_DIRS.contains(&part))
 }
 
 /// Whether an absolute name seems to come from the machine that built the file.
 pub fn looks_like_build_path(path: &Name) -> bool {
-    SCRATCH_DIRS
-        .iter()
-        .chain(&USER_DIRS)
-        .any(|top| path.is_under(top))
+    path.is_under_any(&SCRATCH_DIRS)
+        || path.is_under_any(&USER_DIRS)
         || BUILD_WORDS.iter().any(|word| path.contains_str(word))
 }
 
 /// Matches `target/release` and `target/TRIPLE/release`, and the same with `debug`.
 fn is_cargo_profile(dir: &Name) -> bool {
     let is_profile = dir.leaf() == "debug" || dir.leaf() == "release";
-    is_profile
-        && dir
-            .ancestors()
-            .take(2)
-            .any(|above| above.leaf() == "target")
+    is_profile && dir.ancestors().take(2).any(|dir| dir.leaf() == "target")
 }
 
 pub fn is_built_by_cargo(path: &Name) -> bool {

@@ -8,14 +8,12 @@ use crate::vfs::Target;
 /// `.libgnutls.so.30.hmac`.
 pub fn checksum_file(target: &Target, library: &Name) -> Option<Name> {
     let leaf = library.leaf();
-    let stem = [".so", ".dylib"]
-        .iter()
-        .find_map(|ending| leaf.strip_suffix(ending.as_bytes()));
+    let stem = leaf.strip_suffix(b".so").or(leaf.strip_suffix(b".dylib"));
     let of_nss = stem.map(|stem| Name::concat(&[stem, b".chk"]));
-    let names = of_nss
+    let hmac = Name::concat(&[b".", &leaf, b".hmac"]);
+    of_nss
         .into_iter()
-        .chain([Name::concat(&[b".", &leaf, b".hmac"])]);
-    names
+        .chain([hmac])
         .map(|name| library.parent().join(name))
         .find(|path| target.entry_before_plan(path).is_ok())
 }

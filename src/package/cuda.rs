@@ -1,6 +1,8 @@
 //! NVIDIA's libraries: which come with the driver, and which PyPI package provides each of the
 //! others.
 
+use bstr::ByteSlice;
+
 use super::LibraryName;
 use crate::model::Name;
 
@@ -37,32 +39,22 @@ const FIRST_ON_PYPI: u32 = 11;
 
 /// Whether a library comes only with the kernel driver, whose version it has to match.
 pub fn is_of_driver(library: &LibraryName) -> bool {
-    ["libcuda", "libnvcuvid"]
-        .iter()
-        .any(|stem| library.stem == *stem)
-        || library.stem.starts_with(b"libnvidia-")
+    let stem = &library.stem;
+    *stem == "libcuda" || *stem == "libnvcuvid" || stem.starts_with(b"libnvidia-")
 }
 
 pub fn is_cuda(library: &LibraryName) -> bool {
-    let stems = TOOLKIT
-        .iter()
-        .map(|(stem, ..)| stem)
-        .chain(SEPARATE.iter().map(|(stem, _)| stem));
     is_of_driver(library)
-        || stems
-            .chain(&TENSORRT)
-            .any(|stem| library.stem.starts_with(stem.as_bytes()))
+        || in_toolkit(library).is_some()
+        || (library.stem).starts_with_any(&SEPARATE.map(|(stem, _)| stem))
+        || library.stem.starts_with_any(&TENSORRT)
 }
 
 /// The rest of the library's row in [`TOOLKIT`].
 fn in_toolkit(library: &LibraryName) -> Option<(&'static str, Option<u32>)> {
     let mut rows = TOOLKIT.into_iter();
-    rows.find_map(|(stem, package, lag)| {
-        library
-            .stem
-            .starts_with(stem.as_bytes())
-            .then_some((package, lag))
-    })
+    let (_, package, lag) = rows.find(|(stem, ..)| library.stem.starts_with_str(stem))?;
+    Some((package, lag))
 }
 
 /// The major version of CUDA that a soname belongs to.
@@ -87,11 +79,8 @@ pub fn release(library: &LibraryName, siblings: &[Name]) -> (u32, bool) {
 /// The argument for `pip install`. `None` if PyPI has no such package.
 pub fn requirement(library: &LibraryName, release: u32) -> Option<String> {
     let starts = |stem: &str| library.stem.starts_with(stem.as_bytes());
-    let major = library
-        .version
-        .first()
-        .map(|major| format!("=={major}.*"))
-        .unwrap_or_default();
+    let major = library.version.first();
+    let major = major.map_or(String::new(), |major| format!("=={major}.*"));
     if release < FIRST_ON_PYPI {
         None
     } else if TENSORRT.into_iter().any(starts) {

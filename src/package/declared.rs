@@ -78,9 +78,7 @@ pub fn manifest_in(target: &Target, dir: &Name) -> Option<Name> {
         ("/info", "index.json"),
         ("/package", "package.json"),
     ];
-    let (_, leaf) = names
-        .into_iter()
-        .find(|(own, _)| dir.ends_with(own.as_bytes()))?;
+    let (_, leaf) = names.iter().find(|(own, _)| dir.ends_with_str(own))?;
     Some(dir.join(leaf)).filter(|file| target.entry(file).is_ok())
 }
 
@@ -112,9 +110,7 @@ pub fn is_for_any_platform(target: &Target, manifest: &Name) -> bool {
         let index = serde_json::from_slice::<serde_json::Value>(&text);
         return index.is_ok_and(|index| index["subdir"] == "noarch");
     }
-    let mut values = text
-        .lines()
-        .filter_map(|line| line.strip_prefix(b"Architecture:"));
+    let mut values = (text.lines()).filter_map(|line| line.strip_prefix(b"Architecture:"));
     values.any(|value| value.trim_ascii() == b"all")
 }
 
@@ -132,11 +128,8 @@ pub fn required_distributions(target: &Target, metadata: &Name) -> Option<Vec<Na
     let fields = text.lines().take_while(|line| !line.is_empty());
     let always =
         fields.filter(|line| !line.contains_str("extra ==") && !line.contains_str("extra=="));
-    Some(
-        always
-            .filter_map(|line| first_word(line.strip_prefix(b"Requires-Dist:")?))
-            .collect(),
-    )
+    let requirements = always.filter_map(|line| line.strip_prefix(b"Requires-Dist:"));
+    Some(requirements.filter_map(first_word).collect())
 }
 
 /// The dependencies in a Debian `control` file.
@@ -148,10 +141,8 @@ fn deb_dependencies(control: &[u8]) -> Vec<Name> {
         // apt also installs `Recommends`, which is where the libraries of optional plug-ins go.
         for field in ["Depends:", "Pre-Depends:", "Recommends:"] {
             if let Some(list) = line.strip_prefix(field.as_bytes()) {
-                packages.extend(
-                    list.split(|byte| b",|".contains(byte))
-                        .filter_map(first_word),
-                );
+                let entries = list.split(|byte| b",|".contains(byte));
+                packages.extend(entries.filter_map(first_word));
             }
         }
     }
@@ -171,11 +162,8 @@ fn npm_dependencies(text: &[u8]) -> Option<Vec<Name>> {
 fn conda_dependencies(text: &[u8]) -> Option<Vec<Name>> {
     let index: serde_json::Value = serde_json::from_slice(text).ok()?;
     let entries = index["depends"].as_array()?.iter();
-    Some(
-        entries
-            .filter_map(|entry| first_word(entry.as_str()?.as_bytes()))
-            .collect(),
-    )
+    let names = entries.filter_map(|entry| first_word(entry.as_str()?.as_bytes()));
+    Some(names.collect())
 }
 
 fn words(package: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -196,18 +184,13 @@ fn is_among(starts: &[&str], stem: &[u8]) -> bool {
 
 /// Whether a conda package is a compiler runtime or a metapackage, which nearly everything needs.
 fn is_conda_runtime(package: &Name) -> bool {
-    ["_", "libgcc", "libstdcxx", "libcxx"]
-        .iter()
-        .any(|start| package.starts_with(start.as_bytes()))
+    package.starts_with_any(&["_", "libgcc", "libstdcxx", "libcxx"])
 }
 
 /// The letters of a name, without a leading `lib`.
 fn letters(name: &[u8]) -> Vec<u8> {
-    without_lib(name)
-        .iter()
-        .copied()
-        .filter(u8::is_ascii_alphabetic)
-        .collect()
+    let bytes = without_lib(name).iter().copied();
+    bytes.filter(u8::is_ascii_alphabetic).collect()
 }
 
 impl Declared {
@@ -220,20 +203,16 @@ impl Declared {
             if wheel::is_installed(target, manifest) {
                 return None;
             }
-            (
-                PackageKind::Wheel,
-                required_distributions(target, manifest)?,
-            )
+            let packages = required_distributions(target, manifest)?;
+            (PackageKind::Wheel, packages)
         } else if installed_at_root(manifest).is_some() {
             (PackageKind::Deb, deb_dependencies(&read(manifest)?))
         } else if manifest.ends_with(b"/package.json") {
             (PackageKind::Npm, npm_dependencies(&read(manifest)?)?)
         } else {
             let packages = conda_dependencies(&read(manifest)?)?;
-            for line in read(&top.join("info/has_prefix"))
-                .unwrap_or_default()
-                .lines()
-            {
+            let list = read(&top.join("info/has_prefix")).unwrap_or_default();
+            for line in list.lines() {
                 if let Some((placeholder, file)) = line.split_once_str(" binary ") {
                     placeholders.push((Name::new(placeholder), top.join(file)));
                 }
@@ -268,16 +247,10 @@ impl Declared {
 
     /// Whether `other` is a wheel that this package depends on directly.
     pub fn depends_on(&self, other: &Self) -> bool {
-        let Some(name) = other
-            .name
-            .as_ref()
-            .map(|name| python::normalized_name(name))
-        else {
+        let Some(name) = other.name.as_deref().map(python::normalized_name) else {
             return false;
         };
-        self.packages
-            .iter()
-            .any(|own| python::normalized_name(own) == name)
+        (self.packages.iter()).any(|own| python::normalized_name(own) == name)
     }
 
     /// The dependency that evidently provides `library`, going by its name or by the paths that the
@@ -363,9 +336,7 @@ impl Declared {
     }
 
     fn is_named_for_any(&self, package: &Name, libraries: &[Name]) -> bool {
-        libraries
-            .iter()
-            .any(|library| self.is_named_for(package, library))
+        (libraries.iter()).any(|library| self.is_named_for(package, library))
     }
 
     /// Whether the name of `package` suggests that it provides `library`.
@@ -376,9 +347,7 @@ impl Declared {
         });
         let is_cuda = cuda::is_cuda(&name)
             && !cuda::is_of_driver(&name)
-            && ["nvidia", "cuda", "tensorrt"]
-                .iter()
-                .any(|start| package.starts_with(start.as_bytes()));
+            && package.starts_with_any(&["nvidia", "cuda", "tensorrt"]);
         let is_similar = match self.kind {
             // The whole first word has to match, since `pyzmq` has no libzmq for others to use. A
             // package named after a well-known library, such as `lz4`, is only a binding.

@@ -82,7 +82,7 @@ pub fn is_installed_system(path: &Name) -> bool {
         "/usr/share",
         "/usr/games",
     ];
-    DIRS.iter().any(|top| path.is_under(top)) || crate::loader::is_any_system_path(path)
+    path.is_under_any(&DIRS) || crate::loader::is_any_system_path(path)
 }
 
 /// Whether a library is under `glibc-hwcaps`, where glibc picks a build to suit the CPU.

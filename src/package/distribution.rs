@@ -72,12 +72,8 @@ pub fn id(target: &Target) -> Option<String> {
 
 /// The binary format of the target's own programs, if the target is clearly macOS or Linux.
 pub fn native_format(target: &Target) -> Option<Format> {
-    let is_mac = target
-        .file(
-            &"/System/Library/CoreServices/SystemVersion.plist".into(),
-            Case::Exact,
-        )
-        .is_some();
+    let marker = "/System/Library/CoreServices/SystemVersion.plist".into();
+    let is_mac = target.file(&marker, Case::Exact).is_some();
     // A container image may have nothing but its program.
     let is_linux = OsRelease::of(target).is_some() || target.is_container_image();
     match (is_mac, is_linux) {

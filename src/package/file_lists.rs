@@ -26,14 +26,13 @@ pub fn lost_from_package(target: &Target, manifest: &Name) -> Vec<Name> {
     } else {
         return Vec::new();
     };
-    let text = target
-        .read_small(&list, MAX_RECORD_SIZE)
-        .unwrap_or_default();
+    let Some(text) = target.read_small(&list, MAX_RECORD_SIZE) else {
+        return Vec::new();
+    };
     let top = declared::top_of(manifest);
     // An installer moves what is in a wheel's `.data` directory.
-    let binaries = paths_in_record(&text)
-        .filter(|path| is_named_as_binary(path) && !path.contains_str(".data/"));
-    binaries
+    paths_in_record(&text)
+        .filter(|path| is_named_as_binary(path) && !path.contains_str(".data/"))
         .map(|path| top.join(path))
         .filter(|path| is_lost(target, path))
         .collect()

@@ -39,11 +39,8 @@ pub fn install_dirs(target: &Target, loader: &dyn Loader) -> Vec<InstallDir> {
         Runtime::Glibc | Runtime::Musl => dirs.push(current("/usr/local/lib64".into(), 1)),
     }
     if loader.runtime() == Runtime::Glibc {
-        dirs.extend(
-            glibc::configured_dirs(target)
-                .into_iter()
-                .map(|dir| current(dir, 0)),
-        );
+        let configured = glibc::configured_dirs(target).into_iter();
+        dirs.extend(configured.map(|dir| current(dir, 0)));
     }
     dirs.retain(|dir| target.dir(&dir.path).is_some());
     dirs

@@ -23,11 +23,8 @@ fn searched_in(target: &Target, top: &Name) -> Option<Name> {
 
 /// The Python library that a PyInstaller program opens.
 fn opened_by(machine: &Machine, file: &Subject) -> Option<Name> {
-    let image = file
-        .binary
-        .images
-        .last()
-        .filter(|image| image.kind == Kind::Executable)?;
+    let last = file.binary.images.last();
+    let image = last.filter(|image| image.kind == Kind::Executable)?;
     let frozen = PyInstallerArchive::of(&*machine.target.open(&file.file).ok()?, image)?;
     let library = frozen.python_library_of(&file.file.path)?;
     machine.imports_any(file, &["dlopen"]).then_some(library)

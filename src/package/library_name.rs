@@ -15,11 +15,7 @@ impl LibraryName {
     pub fn parse(leaf: &Name) -> Self {
         let folded = leaf.case_folded();
         let (mut stem, mut version) = (&*folded, Vec::new());
-        while let Some(dot) = stem
-            .iter()
-            .rposition(|byte| matches!(byte, b'.' | b'-'))
-            .filter(|&dot| dot > 0)
-        {
+        while let Some(dot @ 1..) = stem.rfind_byteset(b".-") {
             let part = &stem[dot + 1..];
             match part.to_str().ok().and_then(|digits| digits.parse().ok()) {
                 Some(number) => version.insert(0, number),
@@ -42,12 +38,8 @@ impl LibraryName {
     /// The letters of a stem, which `libboost_python311` and `libboost_python312` have in common.
     /// `None` for a short stem, because `libx264` is not a release of `libx265`.
     pub fn long_letters(stem: &Name) -> Option<Name> {
-        let letters = stem
-            .strip_suffix(b"-mt")
-            .unwrap_or(stem)
-            .iter()
-            .copied()
-            .filter(u8::is_ascii_alphabetic);
+        let stem = stem.strip_suffix(b"-mt").unwrap_or(stem);
+        let letters = stem.iter().copied().filter(u8::is_ascii_alphabetic);
         Some(Name::new(Vec::from_iter(letters))).filter(|letters| letters.len() >= 10)
     }
 

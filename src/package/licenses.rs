@@ -57,10 +57,8 @@ fn files_at(target: &Target, location: &Name) -> Vec<(Name, Name)> {
 }
 
 fn has_license_name(path: &Name) -> bool {
-    let leaf = path.leaf().to_ascii_lowercase();
-    ["license", "licence", "copying", "copyright", "notice"]
-        .iter()
-        .any(|start| leaf.starts_with_str(start))
+    let leaf = Name::new(path.leaf().to_ascii_lowercase());
+    leaf.starts_with_any(&["license", "licence", "copying", "copyright", "notice"])
 }
 
 /// Returns the files in [`COMMON_LICENSES`] that `text` refers to.
@@ -68,11 +66,8 @@ fn common_licenses(target: &Target, text: &[u8]) -> Vec<(Name, Vec<u8>)> {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-.".contains(byte);
     let mut files = Vec::new();
     for rest in text.split_str(COMMON_LICENSES).skip(1) {
-        let name = rest
-            .split(|byte| !is_in_name(byte))
-            .next()
-            .unwrap_or_default();
-        let name = name.trim_end_with(|end| end == '.');
+        let end = rest.iter().take_while(|byte| is_in_name(byte)).count();
+        let name = rest[..end].trim_end_with(|end| end == '.');
         if let Some(text) = target.read_if_small(&Name::from(COMMON_LICENSES).join(name), MAX_SIZE)
         {
             files.push((Name::from("common-licenses").join(name), text));

@@ -54,10 +54,11 @@ impl<'a> KegPath<'a> {
 /// The package manager whose prefix contains a real path.
 pub fn manager_of(path: &Name) -> Option<Manager> {
     // A cask's files belong to the user. Miniforge, for example, keeps its environments there.
-    OWNED
-        .iter()
-        .find(|(dir, _)| path.is_under(dir) && !path.contains_str("/Caskroom/"))
-        .map(|(_, owner)| *owner)
+    if path.contains_str("/Caskroom/") {
+        return None;
+    }
+    let (_, owner) = OWNED.iter().find(|(dir, _)| path.is_under(dir))?;
+    Some(*owner)
 }
 
 /// Whether a path is where libraries are installed for all programs to share.
@@ -81,7 +82,7 @@ pub fn is_in_conda(path: &Name) -> bool {
 }
 
 pub fn is_in_homebrew_prefix(path: &Name) -> bool {
-    HOMEBREW_PREFIXES.iter().any(|prefix| path.is_under(prefix))
+    path.is_under_any(&HOMEBREW_PREFIXES)
 }
 
 /// The Homebrew formula that a path belongs to.

@@ -51,15 +51,12 @@ type Words = std::str::SplitWhitespace<'static>;
 /// For each row of `manylinux.tsv` whose first column is `kind`: its version, and the words after
 /// it.
 fn rows(kind: &str) -> impl Iterator<Item = (Option<Version>, Words)> {
-    include_str!("manylinux.tsv")
-        .lines()
-        .filter_map(move |line| {
-            let mut words = line
-                .strip_prefix(kind)?
-                .strip_prefix('\t')?
-                .split_whitespace();
-            Some((words.next()?.parse().ok(), words))
-        })
+    let lines = include_str!("manylinux.tsv").lines();
+    lines.filter_map(move |line| {
+        let rest = line.strip_prefix(kind)?.strip_prefix('\t')?;
+        let mut words = rest.split_whitespace();
+        Some((words.next()?.parse().ok(), words))
+    })
 }
 
 /// Maps each word to the version of its row.
@@ -103,10 +100,8 @@ impl ManylinuxPolicy {
 
 /// How tags spell an architecture. `None` if it has no policies.
 pub(super) fn arch_name(arch: Arch) -> Option<&'static str> {
-    ARCHS
-        .iter()
-        .find(|(_, own)| *own == arch)
-        .map(|(name, _)| *name)
+    let (name, _) = ARCHS.iter().find(|(_, own)| *own == arch)?;
+    Some(name)
 }
 
 fn policies(arch: Arch) -> &'static [ManylinuxPolicy] {
@@ -132,10 +127,8 @@ pub fn first_allowing(arch: Arch, version: &Name) -> Option<Version> {
 /// included because it used to be part of glibc.
 pub fn usual_libraries() -> &'static [&'static str] {
     static USUAL: LazyLock<Vec<&str>> = LazyLock::new(|| {
-        rows("library")
-            .flat_map(|(_, names)| names)
-            .chain(["libcrypt.so.1"])
-            .collect()
+        let allowed = rows("library").flat_map(|(_, names)| names);
+        allowed.chain(["libcrypt.so.1"]).collect()
     });
     &USUAL
 }
@@ -202,12 +195,7 @@ pub(super) fn version_needs(
                     patch: split_version(name).1.get(2).copied().unwrap_or(0),
                     ..release
                 }),
-                None if !LIMITED
-                    .iter()
-                    .any(|start| name.starts_with(start.as_bytes())) =>
-                {
-                    continue;
-                }
+                None if !name.starts_with_any(&LIMITED) => continue,
                 // glibc's own statically linked code calls into ld.so.
                 None if *name == "GLIBC_PRIVATE" && need.file.starts_with(b"ld") => continue,
                 None => match first_allowing(image.arch, name) {
@@ -251,20 +239,13 @@ pub(super) fn other_needs(
     imports: &[&Name],
     ships: &dyn Fn(&Name) -> bool,
 ) -> Vec<RequiredFeature> {
-    let libraries: Vec<&Name> = image
-        .dependencies
-        .iter()
-        .map(|need| &need.name)
-        .filter(|name| !ships(name))
-        .collect();
+    let libraries = Vec::from_iter(image.dependency_names().filter(|name| !ships(name)));
     // Each forbidden symbol of those libraries, with the first policy that allows it, if any.
     let mut forbidden = HashMap::default();
-    for (until, mut words) in
-        rows("forbidden").filter(|(until, _)| runtime == Runtime::Glibc || until.is_none())
-    {
-        if words
-            .next()
-            .is_some_and(|library| libraries.iter().any(|name| **name == library))
+    for (until, mut words) in rows("forbidden") {
+        if (runtime == Runtime::Glibc || until.is_none())
+            && let Some(library) = words.next()
+            && libraries.iter().any(|name| **name == library)
         {
             forbidden.extend(words.map(|word| (word.as_bytes(), until)));
         }
@@ -272,10 +253,7 @@ pub(super) fn other_needs(
     let mut needs = Vec::new();
     let mut add = |demand, since| needs.push(RequiredFeature { demand, since });
     for &name in imports {
-        if PYTHON_BUILD_SYMBOLS
-            .iter()
-            .any(|start| name.starts_with(start.as_bytes()))
-        {
+        if name.starts_with_any(&PYTHON_BUILD_SYMBOLS) {
             add(SystemFeature::Symbol(name.clone()), None);
         } else if let Some(&since) = forbidden.get(&**name) {
             add(SystemFeature::Symbol(name.clone()), since);

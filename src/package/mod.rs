@@ -215,15 +215,12 @@ pub fn wheels_and_apps<'a>(
 ) -> Vec<Package> {
     let unpacked: BTreeSet<Name> = metadata.iter().map(Name::parent).collect();
     let apps: BTreeSet<Name> = binaries.flat_map(app::enclosing).collect();
-    let wheels = archives
-        .iter()
-        .filter(|path| wheel::is_wheel(path))
-        .cloned();
+    let wheels = archives.iter().filter(|path| wheel::is_wheel(path));
     // An installer goes by a wheel's file name, whatever its metadata says.
     unpacked
         .into_iter()
         .map(Package::UnpackedWheel)
-        .chain(wheels.map(Package::Wheel))
+        .chain(wheels.cloned().map(Package::Wheel))
         .chain(apps.into_iter().map(Package::App))
         .collect()
 }

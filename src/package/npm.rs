@@ -45,9 +45,8 @@ pub fn missing_binary(target: &Target, package: &Name) -> Option<MissingBinary> 
     let text = target.read_if_small(&package.join("package.json"), MAX_TEXT_SIZE)?;
     let exists = |path: &Name| target.lookup(path, Case::Exact).is_ok();
     let manifest: serde_json::Value = serde_json::from_slice(&text).ok()?;
-    if let Some(main) = manifest["main"]
-        .as_str()
-        .filter(|main| main.ends_with(".node"))
+    if let Some(main) = manifest["main"].as_str()
+        && main.ends_with(".node")
     {
         let addon = package.join(main).normalized();
         return (!exists(&addon)).then_some(MissingBinary::Addon(addon));
@@ -95,9 +94,6 @@ fn has_addon(target: &Target, package: &Name, manifest: &serde_json::Value) -> b
     let mut files = manifest["files"].as_array().into_iter().flatten();
     INSTALLERS.iter().any(|tool| script.contains(tool))
         || manifest["addon"] == true
-        || files.any(|file| {
-            file.as_str()
-                .is_some_and(|name| name.starts_with("prebuilds"))
-        })
+        || files.any(|file| file.as_str().unwrap_or_default().starts_with("prebuilds"))
         || target.entry(&package.join("binding.gyp")).is_ok()
 }

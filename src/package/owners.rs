@@ -17,9 +17,5 @@ fn is_from_system_package(target: &Target, path: &Name) -> bool {
         return provenance::is_listed(target, path);
     }
     // Containers build in /usr/src.
-    let is_users = path.is_under("/usr/local") || path.is_under("/usr/src");
-    !is_users
-        && ["/usr", "/bin", "/sbin"]
-            .iter()
-            .any(|top| path.is_under(top))
+    path.is_under_any(&["/usr", "/bin", "/sbin"]) && !path.is_under_any(&["/usr/local", "/usr/src"])
 }

@@ -28,12 +28,11 @@ const OTHER_ARCHS: &str = "x86 arm armel ppc ppc64 mips64 mips64el sparc sparcv9
 
 /// Splits a path into lowercase words. `x86_64` stays one word, as `x64`.
 fn words(path: &[u8]) -> Vec<Name> {
-    let lower = path
-        .to_ascii_lowercase()
+    let lower = path.to_ascii_lowercase();
+    lower
         .replace("x86_64", "x64")
-        .replace("x86-64", "x64");
-    let words = lower.split(|byte| !byte.is_ascii_alphanumeric());
-    words
+        .replace("x86-64", "x64")
+        .split(|byte| !byte.is_ascii_alphanumeric())
         .filter(|word| !word.is_empty())
         .map(Name::new)
         .collect()
@@ -41,6 +40,11 @@ fn words(path: &[u8]) -> Vec<Name> {
 
 fn is_in(list: &str, word: &Name) -> bool {
     list.split_whitespace().any(|known| word == &known)
+}
+
+/// Whether any word of `path` is in the space-separated `list`.
+fn names_any(path: &[u8], list: &str) -> bool {
+    words(path).iter().any(|word| is_in(list, word))
 }
 
 fn is_platform(word: &Name) -> bool {
@@ -63,19 +67,17 @@ pub fn names_system_of(path: &[u8], format: Format) -> bool {
         Format::Elf => "linux linuxmusl android freebsd openbsd netbsd sunos solaris",
         Format::MachO => "darwin mac macos macosx osx ios",
     };
-    words(path).iter().any(|word| is_in(list, word))
+    names_any(path, list)
 }
 
 /// Whether a path names an OS other than Linux that uses ELF.
 pub fn names_other_unix(path: &[u8]) -> bool {
-    words(path)
-        .iter()
-        .any(|word| is_in("freebsd openbsd netbsd sunos solaris", word))
+    names_any(path, "freebsd openbsd netbsd sunos solaris")
 }
 
 /// The C library that a path names, if it names just one.
 pub fn libc_named(path: &[u8]) -> Option<Runtime> {
-    let names = |list| words(path).iter().any(|word| is_in(list, word));
+    let names = |list| names_any(path, list);
     match (names("glibc gnu"), names("musl linuxmusl")) {
         (true, false) => Some(Runtime::Glibc),
         (false, true) => Some(Runtime::Musl),
@@ -111,11 +113,8 @@ fn holds_packages(dir: &Name) -> bool {
 
 /// `None` unless `path` is in a kind of package that chooses among builds at run time.
 pub fn build_variant(path: &Name) -> Option<BuildVariant> {
-    let top = path
-        .ancestors()
-        .filter(holds_packages)
-        .last()
-        .or_else(|| python::site_packages(path))?;
+    let outermost = path.ancestors().filter(holds_packages).last();
+    let top = outermost.or_else(|| python::site_packages(path))?;
     let label = path.inside(&top)?;
     let mut group = words(label.parent_and_leaf().0);
     group.retain(|word| !is_platform(word));

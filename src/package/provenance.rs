@@ -85,13 +85,8 @@ fn field<'t>(record: &'t [u8], start: &str) -> Option<&'t [u8]> {
 
 fn homebrew(file: &Name) -> Option<SystemPackage> {
     let path = KegPath::parse(file)?;
-    Some(package(
-        "brew",
-        None,
-        path.formula,
-        path.version,
-        vec![path.keg()],
-    ))
+    let licenses = vec![path.keg()];
+    Some(package("brew", None, path.formula, path.version, licenses))
 }
 
 fn usual_licenses(package: &[u8]) -> Name {
@@ -127,11 +122,8 @@ impl<'a> Records<'a> {
     /// The wanted files that appear in `list`, which has one path per line.
     fn listed_in(&self, list: &Name) -> Vec<Name> {
         let text = self.read(list);
-        let paths = text
-            .lines()
-            .map(|line| line.strip_prefix(b"/").unwrap_or(line));
-        paths
-            .filter_map(|path| self.wanted.get(path))
+        text.lines()
+            .filter_map(|line| self.wanted.get(line.strip_prefix(b"/").unwrap_or(line)))
             .map(|&file| file.clone())
             .collect()
     }
@@ -161,12 +153,8 @@ impl<'a> Records<'a> {
             .unwrap_or_default();
         let docs = Name::from("/usr/share/doc").join(name);
         let package = package("deb", self.vendor.clone(), name, version, vec![docs]);
-        Some(
-            files
-                .into_iter()
-                .map(|file| (file, package.clone()))
-                .collect(),
-        )
+        let pairs = files.into_iter().map(|file| (file, package.clone()));
+        Some(pairs.collect())
     }
 
     /// apk names a directory after `F:`, and then each file in it after `R:`.
@@ -184,10 +172,9 @@ impl<'a> Records<'a> {
                     // Licenses are in the -doc package of the origin (`o:`) that this was split
                     // from.
                     let licenses = usual_licenses(field(record, "o:").unwrap_or(name));
-                    found.push((
-                        file.clone(),
-                        package("apk", self.vendor.clone(), name, version, vec![licenses]),
-                    ));
+                    let package =
+                        package("apk", self.vendor.clone(), name, version, vec![licenses]);
+                    found.push((file.clone(), package));
                 }
             }
         }
@@ -200,18 +187,12 @@ impl<'a> Records<'a> {
         for dir in self.target.paths_in(&"/var/lib/pacman/local".into()) {
             let leaf = dir.leaf();
             let dash = leaf.rfind_iter("-").take(2).last().unwrap_or_default();
-            let package = package(
-                "alpm",
-                self.vendor.clone(),
-                &leaf[..dash],
-                &leaf[dash + 1..],
-                vec![usual_licenses(&leaf[..dash])],
-            );
-            found.extend(
-                self.listed_in(&dir.join("files"))
-                    .into_iter()
-                    .map(|file| (file, package.clone())),
-            );
+            let (name, version) = (&leaf[..dash], &leaf[dash + 1..]);
+            let licenses = vec![usual_licenses(name)];
+            let package = package("alpm", self.vendor.clone(), name, version, licenses);
+            for file in self.listed_in(&dir.join("files")) {
+                found.push((file, package.clone()));
+            }
         }
         found
     }
@@ -245,14 +226,9 @@ impl<'a> Records<'a> {
             let info = Name::from(cached).join("info");
             licenses = vec![info.join("licenses"), info];
         }
-        let (name, version) = (record["name"].as_str()?, record["version"].as_str()?);
-        Some(package(
-            "conda",
-            None,
-            name.as_bytes(),
-            version.as_bytes(),
-            licenses,
-        ))
+        let name = record["name"].as_str()?.as_bytes();
+        let version = record["version"].as_str()?.as_bytes();
+        Some(package("conda", None, name, version, licenses))
     }
 
     /// RPM has three database formats, so this runs `rpm`, and works only for this machine.
@@ -260,35 +236,18 @@ impl<'a> Records<'a> {
         if !self.target.is_this_machine() {
             return None;
         }
+        let format = "%{NAME} %{VERSION}-%{RELEASE}\\n[%{FILEFLAGS:fflags} %{FILENAMES}\\n]";
         let mut query = Command::new("rpm");
-        query
-            .args([
-                "--query",
-                "--queryformat",
-                "%{NAME} %{VERSION}-%{RELEASE}\\n[%{FILEFLAGS:fflags} %{FILENAMES}\\n]",
-                "--file",
-            ])
-            .arg(file.as_path());
-        let answer = query
-            .stdin(Stdio::null())
-            .output()
-            .ok()
-            .filter(|answer| answer.status.success())?;
-        let mut lines = answer
-            .stdout
-            .lines()
-            .filter_map(|line| line.split_once_str(" "));
+        query.args(["--query", "--queryformat", format, "--file"]);
+        query.arg(file.as_path()).stdin(Stdio::null());
+        let text = query.output().ok().filter(|it| it.status.success())?.stdout;
+        let mut lines = text.lines().filter_map(|line| line.split_once_str(" "));
         let (name, version) = lines.next()?;
         // Flag `l` marks a license. Older packages mark theirs as documentation, `d`.
         let licenses = lines
             .filter(|(flags, _)| flags.contains(&b'l') || flags.contains(&b'd'))
-            .map(|(_, path)| Name::new(path));
-        Some(package(
-            "rpm",
-            self.vendor.clone(),
-            name,
-            version,
-            licenses.collect(),
-        ))
+            .map(|(_, path)| Name::new(path))
+            .collect();
+        Some(package("rpm", self.vendor.clone(), name, version, licenses))
     }
 }

@@ -60,10 +60,8 @@ impl LibraryRow {
 
 static ROWS: LazyLock<Vec<LibraryRow>> = LazyLock::new(|| {
     let lines = include_str!("libraries.tsv").lines();
-    lines
-        .filter(|line| !line.starts_with('#'))
-        .map(LibraryRow::parse)
-        .collect()
+    let rows = lines.filter(|line| !line.starts_with('#'));
+    rows.map(LibraryRow::parse).collect()
 });
 
 /// A library that could not be found anywhere on the target.
@@ -87,9 +85,8 @@ pub fn current_soname(name: &Name) -> Option<&'static str> {
     if !leaf.contains_str(".so.") || listed.clone().any(|(soname, _)| leaf == soname) {
         return None;
     }
-    listed
-        .find(|(_, own)| **own == stem)
-        .map(|(soname, _)| soname)
+    let (soname, _) = listed.find(|(_, own)| **own == stem)?;
+    Some(soname)
 }
 
 /// Whether `name` is a CUDA library, or any version of a listed one.
@@ -101,10 +98,8 @@ pub fn is_known(name: &Name) -> bool {
 /// The file name of a listed library, given its name for the linker's `-l`: `libz.so.1` for `z`.
 pub fn file_of(short_name: &Name, format: Format) -> Option<Name> {
     let stem = LibraryName::parse(&Name::concat(&[b"lib", short_name])).stem;
-    let (soname, _) = ROWS
-        .iter()
-        .flat_map(LibraryRow::libraries)
-        .find(|(_, own)| **own == stem)?;
+    let mut listed = ROWS.iter().flat_map(LibraryRow::libraries);
+    let (soname, _) = listed.find(|(_, own)| **own == stem)?;
     Some(match format {
         Format::Elf => soname.into(),
         Format::MachO => Name::concat(&[b"lib", short_name, b".dylib"]),
@@ -296,8 +291,7 @@ fn cuda_advice(
             then_fix: false,
         }));
     }
-    advice.push(Advice::Install(InstallSource::Cuda(
-        is_known.then_some(release),
-    )));
+    let toolkit = InstallSource::Cuda(is_known.then_some(release));
+    advice.push(Advice::Install(toolkit));
     advice
 }

@@ -130,10 +130,8 @@ pub fn oldest_tagged_system(
         oldest: Some(as_in_tags(runtime, oldest)),
     };
     let known = || needs.iter().filter(|need| need.since.is_some());
-    let newest = known()
-        .filter_map(|need| need.since)
-        .max()
-        .unwrap_or_default();
+    let versions = needs.iter().filter_map(|need| need.since);
+    let newest = versions.max().unwrap_or_default();
     match runtime {
         Runtime::MacOs | Runtime::Musl => system(newest.max(built_for)),
         Runtime::Glibc => (manylinux::releases(arch).map(system))

@@ -67,10 +67,7 @@ pub fn is_version(sealed_dir: &Name) -> bool {
 /// A bundle's name without its extension.
 pub fn stem_of(bundle: &Name) -> Name {
     let leaf = bundle.leaf();
-    Name::new(
-        leaf.rsplit_once_str(".")
-            .map_or(&leaf[..], |(stem, _)| stem),
-    )
+    Name::new(&leaf[..leaf.rfind_byte(b'.').unwrap_or(leaf.len())])
 }
 
 /// The path of a sealed directory's `Info.plist`, which may not exist.
@@ -132,10 +129,8 @@ impl Sealable {
     pub fn in_sealed_dir(target: &Target, sealed_dir: &Name) -> Option<Self> {
         let info_path = info_path_in(target, sealed_dir);
         let info = target.read_small(&info_path, property_list::MAX_SIZE);
-        let list = info
-            .as_deref()
-            .and_then(PropertyList::parse)
-            .unwrap_or_default();
+        let list = info.as_deref().and_then(PropertyList::parse);
+        let list = list.unwrap_or_default();
         let stem = stem_of(&bundle_of(sealed_dir));
         let name = match list.string("CFBundleExecutable") {
             Some(name) => Some(Name::from(name)),
@@ -233,10 +228,8 @@ impl Sealable {
 
 /// Parses a file, if it is Mach-O code that can be signed.
 pub fn macho_in(machine: &Machine, file: &FileRef) -> Option<std::sync::Arc<Binary>> {
-    machine
-        .binary(file)
-        .ok()
-        .filter(|binary| is_signable(binary))
+    let binary = machine.binary(file).ok()?;
+    is_signable(&binary).then_some(binary)
 }
 
 /// The first slice decides, as it does for codesign.
@@ -268,11 +261,8 @@ pub fn flaw_in_nested(
     let has_own_seal = inner
         .next()
         .is_some_and(|sealed_dir| sealed_dir != sealable.dir && sealed_dir.is_under(&sealable.dir));
-    let signatures = signatures_of(machine, file)
-        .ok()
-        .flatten()
-        .unwrap_or_default();
-    if !has_own_seal && signatures.iter().any(SignatureHashes::has_seal) {
+    let signatures = signatures_of(machine, file).ok().flatten();
+    if !has_own_seal && signatures.iter().flatten().any(SignatureHashes::has_seal) {
         return Ok(Some(StrictError::SignsAbsentSeal));
     }
     flaw_in(machine, file)
@@ -334,20 +324,13 @@ pub fn lost_executable(target: &Target, sealed_dir: &Name) -> Option<(Name, Unre
     }
     let info = target.read_small(&info_path_in(target, sealed_dir), property_list::MAX_SIZE)?;
     let name = Name::from(PropertyList::parse(&info)?.string("CFBundleExecutable")?);
-    let paths = executable_paths(sealed_dir, &name);
-    match paths
-        .iter()
-        .find_map(|path| target.file(path, Case::Ignore))
-    {
+    let [in_macos, at_top] = executable_paths(sealed_dir, &name);
+    let file = target.file(&in_macos, Case::Ignore);
+    match file.or_else(|| target.file(&at_top, Case::Ignore)) {
         Some(file) => (file.id.len == 0).then_some((file.path, Unreadable::Empty)),
-        None => {
-            let [in_macos, at_top] = paths;
-            let expected = if sealed_dir.leaf() == "Contents" {
-                in_macos
-            } else {
-                at_top
-            };
-            Some((expected, Unreadable::Other(FileType::Gone)))
+        None if sealed_dir.leaf() == "Contents" => {
+            Some((in_macos, Unreadable::Other(FileType::Gone)))
         }
+        None => Some((at_top, Unreadable::Other(FileType::Gone))),
     }
 }

@@ -15,31 +15,20 @@ pub type LayoutError = (Name, LayoutProblem);
 /// Returns one finding with all the layout errors of a bundle. `None` if it has none, or no seal.
 pub fn malformed_bundle(target: &Target, sealed_dir: &Name, question: Question) -> Option<Finding> {
     let bundle = sealable::bundle_of(sealed_dir);
-    target.file(
-        &sealable::signature_file(sealed_dir, "CodeResources"),
-        Case::Ignore,
-    )?;
+    let seal = sealable::signature_file(sealed_dir, "CodeResources");
+    target.file(&seal, Case::Ignore)?;
     let mut errors = layout_errors(target, sealed_dir);
     if let Some(sealable) = Sealable::in_sealed_dir(target, sealed_dir) {
         let strays = signature_dir::stray_files(target, &sealable).into_iter();
         errors.extend(strays.map(|path| relative_to(&bundle, (path, LayoutProblem::OutsideSeal))));
     }
     let (first, others) = errors.split_first()?;
-    let mut finding = Finding::new(
-        question,
-        Issue::Seal(SealIssue::Malformed(errors.clone())),
-        &bundle,
-    );
-    // This gives the finding a different key from a broken seal in the same bundle.
-    finding.dependency = Some(first.0.clone());
-    finding
-        .notes
-        .extend(others.iter().cloned().map(Note::AnotherLayoutProblem));
-    Some(
-        finding
-            .with_advice(Advice::RestoreBundleLayout)
-            .with_note(Note::SealMattersInQuarantine),
-    )
+    let issue = Issue::Seal(SealIssue::Malformed(errors.clone()));
+    // The dependency gives the finding a different key from a broken seal in the same bundle.
+    let mut finding = Finding::new(question, issue, &bundle).with_dependency(&first.0);
+    finding.notes = Vec::from_iter(others.iter().cloned().map(Note::AnotherLayoutProblem));
+    finding.notes.push(Note::SealMattersInQuarantine);
+    Some(finding.with_advice(Advice::RestoreBundleLayout))
 }
 
 /// Returns the errors that prevent sealing a directory, with paths relative to the bundle. Empty if
@@ -55,13 +44,10 @@ pub fn layout_errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
     if is_link(target, &info) {
         errors.push((info, LayoutProblem::NotAPlainFile));
     } else if sealable::is_version(sealed_dir) && target.file(&info, Case::Ignore).is_none() {
-        errors.push((
-            sealed_dir.join("Resources/Info.plist"),
-            LayoutProblem::NoInfo,
-        ));
-    } else if sealable
-        .as_ref()
-        .is_some_and(|sealable| sealable.has_damaged_info(target))
+        let expected = sealed_dir.join("Resources/Info.plist");
+        errors.push((expected, LayoutProblem::NoInfo));
+    } else if let Some(sealable) = &sealable
+        && sealable.has_damaged_info(target)
     {
         errors.push((info, LayoutProblem::DamagedInfo));
     } else if sealable.is_none() {

@@ -23,17 +23,12 @@ pub struct Declarations(HashMap<Name, DeclaredPlatforms>);
 
 impl Declarations {
     pub fn gather(machine: &Machine, inventory: &Inventory) -> Self {
-        let binaries = inventory.binaries.iter().map(|subject| &subject.file.path);
-        let packages =
-            package::wheels_and_apps(binaries, &inventory.archives, &inventory.metadata_dirs);
-        Self(
-            packages
-                .par_iter()
-                .filter_map(|package| {
-                    Some((package.top().clone(), package.declared_platforms(machine)?))
-                })
-                .collect(),
-        )
+        let (archives, metadata) = (&inventory.archives, &inventory.metadata_dirs);
+        let packages = package::wheels_and_apps(inventory.paths(), archives, metadata);
+        let declared = packages.par_iter().filter_map(|package| {
+            Some((package.top().clone(), package.declared_platforms(machine)?))
+        });
+        Self(declared.collect())
     }
 
     /// The top directory and the platforms of the innermost package that contains `path`.
@@ -58,20 +53,15 @@ impl Declarations {
     ) -> Vec<(PackageFiles<'a>, Option<&'a DeclaredPlatforms>)> {
         let mut by_top: BTreeMap<Option<&Name>, Vec<&Subject>> = BTreeMap::new();
         for file in binaries {
-            by_top
-                .entry(self.around(&file.file.path).map(|(top, _)| top))
-                .or_default()
-                .push(file);
+            let top = self.around(&file.file.path).map(|(top, _)| top);
+            by_top.entry(top).or_default().push(file);
         }
-        by_top
-            .into_iter()
-            .map(|(top, files)| {
-                (
-                    PackageFiles::new(machine, files),
-                    top.map(|top| &self.0[top]),
-                )
-            })
-            .collect()
+        let mut groups = Vec::new();
+        for (top, files) in by_top {
+            let declared = top.map(|top| &self.0[top]);
+            groups.push((PackageFiles::new(machine, files), declared));
+        }
+        groups
     }
 }
 
@@ -97,11 +87,7 @@ pub fn mismatches(
     question: Question,
 ) -> Vec<Finding> {
     let check = PackageCheck::new(files, declared, question);
-    files
-        .all
-        .iter()
-        .filter_map(|file| check.mismatch(file))
-        .collect()
+    Vec::from_iter(files.all.iter().filter_map(|file| check.mismatch(file)))
 }
 
 /// The runtime that a file is built for. A Python module that links no C library may still name
@@ -189,13 +175,10 @@ impl<'a> PackageCheck<'a> {
             return false;
         }
         let path = &file.file.path;
-        let inside = app::enclosing(path)
-            .next()
-            .and_then(|top| path.inside(&top));
+        let app = app::enclosing(path).next();
+        let inside = app.and_then(|top| path.inside(&top));
         let images = self.files.all.iter().flat_map(|file| &file.binary.images);
-        let mut linked = images
-            .flat_map(|image| &image.dependencies)
-            .map(|library| &library.name);
+        let mut linked = images.flat_map(|image| image.dependency_names());
         !inside.is_some_and(|inside| platforms::names_a_platform(&inside))
             && !linked.any(|name| file.install_name() == Some(name) || name.leaf() == path.leaf())
     }
@@ -208,28 +191,23 @@ impl<'a> PackageCheck<'a> {
         mismatch: PlatformMismatch,
         disproves_claim: bool,
     ) -> Finding {
+        use PlatformMismatch::{ArchMissing, OtherLibc};
         let by = self.declared.by;
-        let breach = match mismatch {
-            PlatformMismatch::ArchMissing { .. } | PlatformMismatch::OtherLibc { .. }
+        let impact = match mismatch {
+            ArchMissing { .. } | OtherLibc { .. }
                 if by != ClaimSource::App && self.has_alternatives(file) =>
             {
                 MismatchImpact::Partial
             }
-            PlatformMismatch::ArchMissing { .. } if self.is_module(file) => MismatchImpact::Import,
-            PlatformMismatch::ArchMissing { .. } if by == ClaimSource::RequiredArchs => {
-                MismatchImpact::Tag
-            }
-            PlatformMismatch::ArchMissing { .. } if self.is_app_plugin(file) => {
-                MismatchImpact::Plugin
-            }
+            ArchMissing { .. } if self.is_module(file) => MismatchImpact::Import,
+            ArchMissing { .. } if by == ClaimSource::RequiredArchs => MismatchImpact::Tag,
+            ArchMissing { .. } if self.is_app_plugin(file) => MismatchImpact::Plugin,
             // Unlike a wheel's tag, an app's `Info.plist` does not decide who downloads it.
             _ if !disproves_claim || by == ClaimSource::App => MismatchImpact::Partial,
-            PlatformMismatch::ArchMissing { .. } | PlatformMismatch::OtherLibc { .. } => {
-                MismatchImpact::NoBuildForPlatform
-            }
+            ArchMissing { .. } | OtherLibc { .. } => MismatchImpact::NoBuildForPlatform,
             _ => MismatchImpact::Tag,
         };
-        let issue = Issue::DeclaredPlatformMismatch(mismatch, breach);
+        let issue = Issue::DeclaredPlatformMismatch(mismatch, impact);
         Finding::new(self.question, issue, &file.file.path)
     }
 
@@ -259,41 +237,26 @@ impl<'a> PackageCheck<'a> {
     }
 
     fn missing_arch(&self, file: &Subject) -> Option<Finding> {
-        let (has, declared) = (file.binary.archs(), self.declared.archs());
-        if declared
-            .iter()
-            .all(|arch| has.iter().any(|own| own.family() == *arch))
-        {
+        let (has, declared, by) = (file.binary.archs(), self.declared.archs(), self.declared.by);
+        let has_slice = |arch: &Arch| has.iter().any(|own| own.family() == *arch);
+        if declared.iter().all(has_slice) {
             return None;
         }
-        let mismatch = PlatformMismatch::ArchMissing {
-            has,
-            declared,
-            by: self.declared.by,
-        };
-        Some(
-            self.finding(file, mismatch, !self.covers_all_systems)
-                .with_advice(Advice::Build(BuildChange::BuildEveryArch)),
-        )
+        let mismatch = PlatformMismatch::ArchMissing { has, declared, by };
+        let finding = self.finding(file, mismatch, !self.covers_all_systems);
+        Some(finding.with_advice(Advice::Build(BuildChange::BuildEveryArch)))
     }
 
     fn other_libc(&self, file: &Subject) -> Option<Finding> {
-        let declared = self
-            .declared
-            .systems
-            .iter()
-            .find(|system| !suits(file, system))?
-            .runtime;
+        let systems = &self.declared.systems;
+        let declared = systems.iter().find(|system| !suits(file, system))?.runtime;
         let mismatch = PlatformMismatch::OtherLibc {
             built_for: runtime_of(file)?,
             declared,
             by: self.declared.by,
         };
-        let finding = self.finding(
-            file,
-            mismatch,
-            self.is_module(file) || !self.covers_all_systems,
-        );
+        let disproves_claim = self.is_module(file) || !self.covers_all_systems;
+        let finding = self.finding(file, mismatch, disproves_claim);
         Some(finding.with_advice(Advice::Build(BuildChange::BuildForTargetLibc)))
     }
 
@@ -311,10 +274,7 @@ impl<'a> PackageCheck<'a> {
                 needs.sort_by_key(|need| std::cmp::Reverse(need.since));
                 for need in needs {
                     let finding = self.unmet(file, image, system, need);
-                    if findings
-                        .iter()
-                        .all(|earlier| earlier.code() != finding.code())
-                    {
+                    if findings.iter().all(|old| old.code() != finding.code()) {
                         findings.push(finding);
                     }
                 }
@@ -332,10 +292,8 @@ impl<'a> PackageCheck<'a> {
         need: RequiredFeature,
     ) -> Finding {
         let (runtime, by) = (system.runtime, self.declared.by);
-        let declared = system
-            .oldest
-            .unwrap_or_default()
-            .max(file.loader().runtime().first_version_for(image.arch));
+        let first = file.loader().runtime().first_version_for(image.arch);
+        let declared = system.oldest.unwrap_or_default().max(first);
         // A deployment target is exact, but a tag may be unable to name the required version.
         let disproves_claim = by == ClaimSource::DeploymentTarget || !need.is_nearly_met_by(system);
         let symbols = self.files.symbols_behind(file, image, &need.demand);
@@ -359,10 +317,8 @@ impl<'a> PackageCheck<'a> {
             },
             None => PlatformMismatch::NoTagAllows(need.demand, runtime),
         };
-        let mut finding = Finding {
-            symbols,
-            ..self.finding(file, mismatch, disproves_claim)
-        };
+        let mut finding = self.finding(file, mismatch, disproves_claim);
+        finding.symbols = symbols;
         if need.since.is_some() && disproves_claim && by == ClaimSource::WheelTag {
             finding.advice.push(Advice::Retag);
         }

@@ -109,8 +109,8 @@ fn missing_addon(
 
 /// The paths of the binaries, including the unreadable ones.
 fn binary_paths(inventory: &Inventory) -> impl Iterator<Item = &Name> {
-    let readable = inventory.binaries.iter().map(|file| &file.file.path);
-    readable.chain(inventory.unreadable.iter().map(|(path, _)| path))
+    let unreadable = inventory.unreadable.iter().map(|(path, _)| path);
+    inventory.paths().chain(unreadable)
 }
 
 /// Keeps an audit from passing just because it found nothing to check.
@@ -138,13 +138,13 @@ pub fn without_binaries(
         && inventory.sealed.is_empty()
         && !inventory.trees.iter().any(is_portable)
     {
-        findings.push(
-            match inventory.trees.first().or(inventory.named.iter().min()) {
-                Some(first) => no_binary_in(inventory, first, question),
-                None => Finding::without_file(question, Issue::NoBinary)
-                    .with_advice(Advice::NameBinaries),
-            },
-        );
+        let first = inventory.trees.first().or(inventory.named.iter().min());
+        findings.push(match first {
+            Some(first) => no_binary_in(inventory, first, question),
+            None => {
+                Finding::without_file(question, Issue::NoBinary).with_advice(Advice::NameBinaries)
+            }
+        });
     }
     findings
 }

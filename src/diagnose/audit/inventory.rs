@@ -96,6 +96,11 @@ impl Inventory {
         }
     }
 
+    /// The real paths of the binaries.
+    pub fn paths(&self) -> impl Iterator<Item = &Name> {
+        self.binaries.iter().map(|binary| &binary.file.path)
+    }
+
     /// Adds the file, directory or archive at an absolute path. Call [`Self::tidy`] after the last
     /// one.
     pub fn add(
@@ -250,9 +255,8 @@ impl Inventory {
         if package::holds_as_data(target, top, &self.metadata_dirs, path) {
             return true;
         }
-        let source = target
-            .file(path, Case::Exact)
-            .and_then(|file| target.open(&file).ok());
+        let file = target.file(path, Case::Exact);
+        let source = file.and_then(|file| target.open(&file).ok());
         source.is_some_and(|source| archive::is_compressed_data(kind, &path.leaf(), source))
     }
 
@@ -265,10 +269,8 @@ impl Inventory {
         kind: ArchiveKind,
         nesting: usize,
     ) {
-        if let Err(why) = self
-            .check_limits(machine, &path, kind, nesting)
-            .and_then(|()| mount(machine, &path, kind))
-        {
+        let allowed = self.check_limits(machine, &path, kind, nesting);
+        if let Err(why) = allowed.and_then(|()| mount(machine, &path, kind)) {
             let is_required = options.starts_in_archive || package::is_packed(&path);
             self.unopened.push(Unopened {
                 path,
@@ -314,10 +316,8 @@ impl Inventory {
         }
         if nesting > 0 {
             self.inner_archives += 1;
-            self.inner_bytes += machine
-                .target
-                .file(path, Case::Exact)
-                .map_or(0, |file| file.id.len);
+            let file = machine.target.file(path, Case::Exact);
+            self.inner_bytes += file.map_or(0, |file| file.id.len);
             if self.inner_archives > MAX_INNER_ARCHIVES || self.inner_bytes > MAX_INNER_BYTES {
                 let limit =
                     format!("nested archives are limited to {MAX_INNER_ARCHIVES} files and 4 GiB");
@@ -364,20 +364,17 @@ fn archive_kind(machine: &Machine, found: &Resolved) -> Option<ArchiveKind> {
 
 /// Makes an archive appear as a directory. Fails for a container image, which has to be the target.
 fn mount(machine: &mut Machine, path: &Name, kind: ArchiveKind) -> Result<(), Unreadable> {
-    let file = machine
-        .target
-        .file(path, Case::Exact)
-        .ok_or(Unreadable::Other(FileType::Gone))?;
-    let mounted = machine
-        .target
-        .mount_archive(&file, package::unpacking_of(path));
+    let target = &mut machine.target;
+    let file = target.file(path, Case::Exact);
+    let file = file.ok_or(Unreadable::Other(FileType::Gone))?;
+    let mounted = target.mount_archive(&file, package::unpacking_of(path));
     mounted.map_err(|error| match error.kind() {
         // It is a single compressed file, and not a tar archive.
         std::io::ErrorKind::Unsupported if kind != ArchiveKind::Zip => Unreadable::Archive(kind),
         _ => error.into(),
     })?;
-    if kind != ArchiveKind::Zip && machine.target.holds_image(path) {
-        machine.target.unmount(path);
+    if kind != ArchiveKind::Zip && target.holds_image(path) {
+        target.unmount(path);
         return Err(Unreadable::Archive(ArchiveKind::ContainerImage));
     }
     Ok(())

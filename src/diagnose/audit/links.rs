@@ -52,15 +52,9 @@ pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<NonPo
     let found = target.lookup(link, Case::Exact).ok()?;
     let (end, leads_to) = match reach {
         Reach::Inside { place, .. } => (place, LinkEnd::Inside),
-        _ if RUNTIME_DIRS.iter().any(|top| found.path.is_under(top)) => return None,
-        _ if found.entry == Entry::Dir => {
-            let end = dir_end(machine, tops, &found.path);
-            (found.path, end)
-        }
-        _ => {
-            let end = file_end(machine, &found.path)?;
-            (found.path, end)
-        }
+        _ if found.path.is_under_any(&RUNTIME_DIRS) => return None,
+        _ if found.entry == Entry::Dir => (found.path.clone(), dir_end(machine, tops, &found.path)),
+        _ => (found.path.clone(), file_end(machine, &found.path)?),
     };
     Some(NonPortableLink {
         path: link.clone(),
@@ -115,15 +109,13 @@ impl LinkedFrom {
         for link in &inventory.links {
             if let Some(end) = machine.target.file(link, Case::Exact)
                 && end.path.parent() != link.parent()
-                && inventory.trees.iter().any(|top| end.path.is_under(top))
+                && end.path.is_under_any(&inventory.trees)
                 && let Ok(library) = machine.subject(&end.path)
                 && library.binary.format() == Format::Elf
                 && library.binary.kind() == Kind::Library
             {
-                all.0
-                    .entry(library.file.path)
-                    .or_default()
-                    .push(link.clone());
+                let links = all.0.entry(library.file.path).or_default();
+                links.push(link.clone());
             }
         }
         all

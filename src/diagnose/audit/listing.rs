@@ -53,14 +53,10 @@ pub fn damaged_in(machine: &Machine, top: &Name) -> impl Iterator<Item = Name> +
 
 /// [`binaries_in`], followed by the binaries elsewhere that its symlinks point to.
 pub fn binaries_reached_in(machine: &Machine, top: &Name) -> Vec<Subject> {
-    let Inventory {
-        mut binaries,
-        links,
-        ..
-    } = contents_of(machine, top);
-    let ends = links
-        .iter()
-        .filter_map(|link| machine.subject(&machine.subject(link).ok()?.file.path).ok());
+    let contents = contents_of(machine, top);
+    let (mut binaries, links) = (contents.binaries, contents.links.iter());
+    let ends =
+        links.filter_map(|link| machine.subject(&machine.subject(link).ok()?.file.path).ok());
     binaries.extend(ends.filter(|end| {
         !end.path.is_under(top)
             && !end.loader().is_system(&end.path)
@@ -158,18 +154,12 @@ fn identify_file(
             None => identify_non_binary(machine, dir, leaf, start),
         };
     }
-    let path = &dir.join(leaf);
-    let file = machine
-        .target
-        .file(path, Case::Exact)
-        .ok_or(Unreadable::Other(FileType::Gone))?;
+    let path = dir.join(leaf);
+    let file = machine.target.file(&path, Case::Exact);
+    let file = file.ok_or(Unreadable::Other(FileType::Gone))?;
     match machine.binary_with_symbols(&file) {
         Ok(binary) if matches!(binary.kind(), Kind::Other(_)) => Ok(None),
-        Ok(binary) => Ok(Some(ScannedEntry::Binary(Subject {
-            path: path.clone(),
-            file,
-            binary,
-        }))),
+        Ok(binary) => Ok(Some(ScannedEntry::Binary(Subject { path, file, binary }))),
         // A universal static archive.
         Err(Unreadable::Other(_)) => Ok(None),
         Err(why) => Err(why),
@@ -200,10 +190,8 @@ fn identify_non_binary(
         why @ Unreadable::Other(FileType::GitLfsPointer | FileType::WebPage) => Err(why),
         // An empty `lib*.so` may be a mount point for the host's library in a container.
         _ if (!leaf.starts_with(b"lib") || hosts::by_file_name(&path).is_some())
-            && machine
-                .target
-                .file(&path, Case::Exact)
-                .is_some_and(|file| file.id.len == 0) =>
+            && let Some(file) = machine.target.file(&path, Case::Exact)
+            && file.id.len == 0 =>
         {
             Err(Unreadable::Empty)
         }

@@ -54,11 +54,9 @@ impl Load {
     /// Returns the same load with these environment variables set.
     pub fn with_variables(&self, variables: &[(&'static str, Name)]) -> Self {
         let mut load = self.clone();
-        load.process.env.extend(
-            variables
-                .iter()
-                .map(|(name, value)| (Name::from(*name), value.clone())),
-        );
+        for (name, value) in variables {
+            load.process.env.push(((*name).into(), value.clone()));
+        }
         load
     }
 }
@@ -100,8 +98,7 @@ impl SliceToLoad<'_> {
             own.push(key(&self.subject.file.path));
             own.extend(self.image.install_name.as_ref().map(key));
         }
-        let dependencies = self.image.dependencies.iter();
-        let needed = dependencies.map(|dependency| key(&dependency.name));
+        let needed = self.image.dependency_names().map(key);
         SliceNames {
             is_program: self.image.kind == Kind::Executable,
             needed: needed.filter(|name| !own.contains(name)).collect(),
@@ -156,16 +153,12 @@ pub fn for_each_load(
             slices_of(machine, process, subject, is_named)
         })
         .collect();
-    let debs: Vec<Name> = inventory
-        .manifests
-        .iter()
-        .filter_map(declared::installed_at_root)
-        .collect();
-    let by_slice: HashMap<_, _> = slices
-        .iter()
-        .enumerate()
-        .map(|(id, slice)| ((&slice.subject.file.path, slice.image.arch), id))
-        .collect();
+    let manifests = inventory.manifests.iter();
+    let debs: Vec<Name> = manifests.filter_map(declared::installed_at_root).collect();
+    let mut by_slice = HashMap::default();
+    for (id, slice) in slices.iter().enumerate() {
+        by_slice.insert((&slice.subject.file.path, slice.image.arch), id);
+    }
     let mut order = LoadOrder::new(slices.iter().map(SliceToLoad::names).collect());
     let mut unvisited = Vec::new();
     while let Some(round) = order.next_round() {
@@ -195,14 +188,10 @@ pub fn for_each_load(
 /// Whether to check `file` with the permissions of the container image's user. A file that the user
 /// cannot access is presumably for another user, unless it is a command with no execute bit at all.
 fn is_meant_for(machine: &Machine, user: &User, file: &Subject) -> bool {
-    let access = permissions::access_to(file.binary.kind());
-    let is_unrunnable_command =
-        permissions::is_command(&file.file.path, file.binary.kind()) && file.file.mode & 0o111 == 0;
-    is_unrunnable_command
-        || machine
-            .target
-            .access_denied_by(user, &file.file.path, access)
-            .is_none()
+    let (path, kind) = (&file.file.path, file.binary.kind());
+    let access = permissions::access_to(kind);
+    let is_unrunnable_command = permissions::is_command(path, kind) && file.file.mode & 0o111 == 0;
+    is_unrunnable_command || (machine.target.access_denied_by(user, path, access)).is_none()
 }
 
 /// Returns the slices of a file that are worth checking. `is_named` is true for a file that was
@@ -214,27 +203,24 @@ fn slices_of<'a>(
     is_named: bool,
 ) -> Vec<SliceToLoad<'a>> {
     let host = host_of(machine, process, subject, is_named);
-    let host_archs = host
-        .as_ref()
-        .and_then(|host| machine.subject(host).ok())
-        .map(|host| host.binary.archs());
+    let program = host.as_ref().and_then(|host| machine.subject(host).ok());
+    let is_hosted = |image: &Image| {
+        (program.as_ref()).is_none_or(|program| program.binary.has_family_of(image.arch))
+    };
     let mut images: Vec<&Image> = subject.binary.images.iter().map(|image| &**image).collect();
     // A slice is skipped, provided that another remains, if it is not the one requested, is not in
     // the wheel's tag, is for an obsolete architecture, or cannot be loaded by the host.
-    prefer(&mut images, |image| {
-        process
-            .arch
-            .is_none_or(|arch| arch.family() == image.arch.family())
-    });
+    if let Some(arch) = process.arch {
+        prefer(&mut images, |image| arch.family() == image.arch.family());
+    }
     if images.len() > 1
         && let Some(declared) = package::archs_of_enclosing_wheel(&subject.file.path)
     {
         prefer(&mut images, |image| declared.contains(&image.arch.family()));
     }
-    prefer(&mut images, |image| {
-        subject.loader().runtime().still_runs(image.arch)
-    });
-    prefer(&mut images, |image| is_hosted(&host_archs, image));
+    let runtime = subject.loader().runtime();
+    prefer(&mut images, |image| runtime.still_runs(image.arch));
+    prefer(&mut images, is_hosted);
     // A slice that its host cannot load is checked without the host, unless the user named the
     // file, or it is an installed module: Python will try to import that whatever it is built for.
     let must_use_host = is_named
@@ -242,7 +228,7 @@ fn slices_of<'a>(
             && host.is_some()
             && python::is_installed(&machine.target, &subject.file.path);
     let slices = images.into_iter().map(|image| {
-        let (host, arch) = match (is_hosted(&host_archs, image), must_use_host) {
+        let (host, arch) = match (is_hosted(image), must_use_host) {
             (true, _) => (host.clone(), Some(image.arch)),
             (false, true) => (host.clone(), None),
             (false, false) => (None, Some(image.arch)),
@@ -275,15 +261,6 @@ fn host_of(
     } else {
         app::host(machine, subject)
     }
-}
-
-/// Whether the host, if there is one, has the architecture of `image`.
-fn is_hosted(host_archs: &Option<Vec<Arch>>, image: &Image) -> bool {
-    host_archs.as_ref().is_none_or(|archs| {
-        archs
-            .iter()
-            .any(|arch| arch.family() == image.arch.family())
-    })
 }
 
 /// Keeps only the images that pass `test`, or all of them if none does.

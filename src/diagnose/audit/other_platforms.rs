@@ -14,7 +14,8 @@ use crate::diagnose::checks::permissions::is_command;
 use crate::loader::{self, Machine, Subject};
 use crate::model::macho::Platform;
 use crate::model::*;
-use crate::package::{distribution, hosts, platforms, python};
+use crate::package::platforms::{self, BuildVariant};
+use crate::package::{distribution, hosts, python};
 
 /// Moves the files that the target would never load to [`Inventory::for_other_platforms`].
 pub fn drop_other_platforms(machine: &Machine, process: &Process, inventory: &mut Inventory) {
@@ -40,11 +41,8 @@ fn drop_undeclared_formats(machine: &Machine, inventory: &mut Inventory) {
     });
     for file in undeclared {
         let (path, format) = (file.file.path, file.binary.format());
-        let inside = inventory
-            .trees
-            .iter()
-            .rev()
-            .find_map(|top| path.inside(top));
+        let mut trees = inventory.trees.iter().rev();
+        let inside = trees.find_map(|top| path.inside(top));
         // Python would try to import an extension module, unless its path names the other OS.
         if python::is_named_as_module(&path)
             && !platforms::names_system_of(&inside.unwrap_or(path.leaf()), format)
@@ -92,7 +90,7 @@ impl<'a> PlatformFilter<'a> {
     /// Whether `path` is labeled for another platform, in a package that has an ELF build for the
     /// target. The package chooses by path, so the file's content does not matter.
     fn is_never_chosen(&self, path: &Name) -> bool {
-        let Some(platforms::BuildVariant { group, label }) = platforms::build_variant(path) else {
+        let Some(BuildVariant { group, label }) = platforms::build_variant(path) else {
             return false;
         };
         let Some(native) = self.native_builds.get(&(group, Format::Elf)) else {
@@ -122,9 +120,7 @@ impl<'a> PlatformFilter<'a> {
 
     /// Whether a file that does not run on the target is a build that its package can do without.
     fn is_spare_build(&self, file: &Subject) -> bool {
-        let Some(platforms::BuildVariant { group, label }) =
-            platforms::build_variant(&file.file.path)
-        else {
+        let Some(BuildVariant { group, label }) = platforms::build_variant(&file.file.path) else {
             return false;
         };
         let has_native = |format| self.native_builds.contains_key(&(group.clone(), format));
@@ -136,12 +132,8 @@ impl<'a> PlatformFilter<'a> {
         let is_for_device = file.binary.images[0]
             .macho()
             .is_some_and(|macho| macho.build().platform != Platform::MACOS);
-        let runtime = file.loader().runtime();
-        let is_obsolete = file
-            .binary
-            .archs()
-            .iter()
-            .all(|arch| !runtime.still_runs(*arch));
+        let (runtime, archs) = (file.loader().runtime(), file.binary.archs());
+        let is_obsolete = archs.iter().all(|arch| !runtime.still_runs(*arch));
         has_native(other_format)
             || is_labeled(file, &label) && (is_for_device || is_obsolete || has_native(format))
     }

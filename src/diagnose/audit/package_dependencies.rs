@@ -43,18 +43,15 @@ impl Dependencies {
             .filter(|(_, package)| package.declared.is_deb_or_conda())
             .map(|(top, _)| top.clone())
             .collect();
-        all.retain(|top, package| {
-            package.declared.is_deb_or_conda() || !outer.iter().any(|outer| top.is_under(outer))
-        });
+        all.retain(|top, package| package.declared.is_deb_or_conda() || !top.is_under_any(&outer));
         if all.is_empty() {
             return Self(all);
         }
         for file in &inventory.binaries {
             let top = file.file.path.ancestors().find(|dir| all.contains_key(dir));
             if let Some(package) = top.and_then(|top| all.get_mut(&top)) {
-                for dependency in &file.binary.images[0].dependencies {
-                    package.needed.push(dependency.name.clone());
-                }
+                let names = file.binary.images[0].dependency_names();
+                package.needed.extend(names.cloned());
             }
         }
         for package in all.values_mut() {
@@ -116,10 +113,8 @@ impl Dependencies {
                 )
         });
         let resolved = edge.resolved.map(|node| &graph.nodes[node].path);
-        let was_own = declared
-            .lost
-            .iter()
-            .any(|path| path.leaf() == edge.dependency.name.leaf());
+        let leaf = edge.dependency.name.leaf();
+        let was_own = declared.lost.iter().any(|path| path.leaf() == leaf);
         if rejected_own_file || was_own || resolved.into_iter().chain(&problem.library).any(is_own)
         {
             return None;

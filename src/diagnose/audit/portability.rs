@@ -14,16 +14,10 @@ use crate::package::{self, manylinux, python};
 /// Returns the paths that count as shipped: the trees, the binaries that were named individually,
 /// and the libraries that those binaries load through relative paths.
 pub fn shipped(machine: &Machine, process: &Process, inventory: &Inventory) -> HashSet<Name> {
-    let mut shipped: HashSet<Name> = inventory
-        .trees
-        .iter()
-        .chain(&inventory.named)
-        .cloned()
-        .collect();
-    let named = inventory
-        .binaries
-        .iter()
-        .filter(|subject| inventory.named.contains(&subject.file.path));
+    let mut shipped = inventory.named.clone();
+    shipped.extend(inventory.trees.iter().cloned());
+    let binaries = inventory.binaries.iter();
+    let named = binaries.filter(|subject| inventory.named.contains(&subject.file.path));
     let named = Inventory::of(named.cloned().collect(), inventory.named.clone());
     for_each_load(machine, &process.without_symbols(), &named, |loads| {
         for (_, graph) in &loads {
@@ -38,28 +32,23 @@ pub fn shipped(machine: &Machine, process: &Process, inventory: &Inventory) -> H
 fn reached_relatively(graph: &Graph) -> Vec<Name> {
     let loader = loader::for_graph(graph);
     let mut is_reached = vec![false; graph.nodes.len()];
+    let mut paths = Vec::new();
     for (id, node) in graph.nodes.iter().enumerate() {
-        let edge = &graph.edges[node.loaded_by];
+        let edge = graph.edge_to(id);
         is_reached[id] = edge.purpose != Purpose::Link
             || edge.client.is_some_and(|client| is_reached[client]) && loader.is_anchored(edge);
+        if is_reached[id] {
+            paths.push(node.path.clone());
+        }
     }
-    graph
-        .nodes
-        .iter()
-        .zip(is_reached)
-        .filter(|(_, is_reached)| *is_reached)
-        .map(|(node, _)| node.path.clone())
-        .collect()
+    paths
 }
 
 /// Returns the findings for one shipped image.
 pub fn check_image(tree: &AuditedTree, sim: Simulation, client: NodeId) -> Vec<Finding> {
-    let edges = sim
-        .graph
-        .edges_of(client)
-        .iter()
-        .filter(|edge| !sim.scope.excludes(&edge.dependency.name));
+    let edges = sim.graph.edges_of(client).iter();
     edges
+        .filter(|edge| !sim.scope.excludes(&edge.dependency.name))
         .filter_map(|edge| check_dependency(tree, sim, client, edge))
         .chain(check_rpaths(tree, sim, client))
         .chain(check_interpreter(tree, sim, client))
@@ -115,10 +104,8 @@ fn check_dependency(
         });
     }
     let finding = if !sim.loader.is_system(&library.path) {
-        report(
-            Issue::LoadsFromOutside(library.path.clone()),
-            Advice::Bundle,
-        )
+        let issue = Issue::LoadsFromOutside(library.path.clone());
+        report(issue, Advice::Bundle)
     } else if manylinux::is_on_every_machine(sim.loader, name)
         || tree.leaves_to_system(sim, name)
         // A system library loaded it first. On a machine where none does, the shipped copy is used.
@@ -185,11 +172,8 @@ fn check_rpaths(tree: &AuditedTree, sim: Simulation, owner: NodeId) -> Option<Fi
             continue;
         }
         match sim.classify_with_links(tree.linked_from.links_to(sim.path(owner)), owner, rpath) {
-            Reach::Inside {
-                is_relative: true, ..
-            }
-            | Reach::System(_)
-            | Reach::DependsOnHost => continue,
+            reach if reach.moves_with_tree() => continue,
+            Reach::System(_) | Reach::DependsOnHost => continue,
             Reach::Inside { .. } => advice = Advice::MakeRelative,
             Reach::Outside(_) => {}
         }

@@ -41,10 +41,8 @@ impl<'a> ByInstallName<'a> {
     /// Returns the tree's libraries that would satisfy `edge` if they were loaded first.
     pub fn for_edge(&self, graph: &Graph, edge: &Edge) -> Vec<&'a Name> {
         let name = &edge.dependency.name;
-        let (Some(client), Some(all)) = (
-            edge.client,
-            self.0.get(&(graph.context.arch.family(), name)),
-        ) else {
+        let key = (graph.context.arch.family(), name);
+        let (Some(client), Some(all)) = (edge.client, self.0.get(&key)) else {
             return Vec::new();
         };
         let client = &graph.nodes[client].path;
@@ -132,9 +130,7 @@ fn can_share(client: &Name, library: &Name, name: &Name) -> bool {
 
 /// Whether an edge is resolved during `dlopen`. Nothing in the tree can be preloaded before launch.
 fn is_after_launch(graph: &Graph, edge: &Edge) -> bool {
-    let mut opened = graph
-        .edges
-        .iter()
-        .skip_while(|edge| edge.purpose != Purpose::Open);
+    let edges = graph.edges.iter();
+    let mut opened = edges.skip_while(|edge| edge.purpose != Purpose::Open);
     opened.any(|other| std::ptr::eq(other, edge))
 }

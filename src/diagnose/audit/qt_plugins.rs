@@ -18,8 +18,7 @@ fn is_qt_gui(path: &Name) -> bool {
 
 /// Returns one finding for each program that uses QtGui, if the plug-in is missing.
 pub fn check(tree: &AuditedTree, machine: &Machine) -> Vec<Finding> {
-    let files = &tree.inventory.binaries;
-    let paths = || files.iter().map(|file| &file.file.path);
+    let paths = || tree.inventory.paths();
     if tree.question != Question::Portable
         || !paths().any(|path| is_qt_gui(path) && !tree.has_fixed_location(path))
         || paths()
@@ -28,13 +27,12 @@ pub fn check(tree: &AuditedTree, machine: &Machine) -> Vec<Finding> {
         return Vec::new();
     }
     let mut findings = Vec::new();
-    for program in files
-        .iter()
-        .filter(|file| file.binary.kind() == Kind::Executable)
-    {
+    for program in &tree.inventory.binaries {
+        if program.binary.kind() != Kind::Executable {
+            continue;
+        }
         let is_opened = machine.imports_any(program, &QT_APPLICATIONS);
-        let dependencies = &program.binary.images[0].dependencies;
-        if is_opened || dependencies.iter().any(|library| is_qt_gui(&library.name)) {
+        if is_opened || program.binary.images[0].dependency_names().any(is_qt_gui) {
             let issue = Issue::NoQtPlatformPlugin { is_opened };
             let advice = Advice::ShipQtPlatformPlugin(program.binary.format());
             findings

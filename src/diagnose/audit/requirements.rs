@@ -93,11 +93,9 @@ impl<'a> PackageFiles<'a> {
         match (demand, self.machine.symbols(&file.file, image).as_deref()) {
             (SystemFeature::Symbol(symbol), _) => vec![symbol.clone()],
             (SystemFeature::SymbolVersion(version), Ok(Symbols::Elf(symbols))) => {
-                let imports = symbols
-                    .imports
-                    .iter()
-                    .filter(|import| import.version.as_ref() == Some(version));
-                imports.map(|import| import.name.clone()).collect()
+                let imports = symbols.imports.iter();
+                let needing = imports.filter(|import| import.version.as_ref() == Some(version));
+                needing.map(|import| import.name.clone()).collect()
             }
             _ => Vec::new(),
         }
@@ -156,12 +154,7 @@ impl<'a> PackageFiles<'a> {
 }
 
 fn is_declared(declared: Option<&DeclaredPlatforms>, image: &Image) -> bool {
-    declared.is_none_or(|declared| {
-        declared
-            .systems
-            .iter()
-            .any(|system| image_suits(image, system))
-    })
+    declared.is_none_or(|declared| declared.systems.iter().any(|one| image_suits(image, one)))
 }
 
 /// Keeps the highest requirement for each platform, and counts the files that have it.

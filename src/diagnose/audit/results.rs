@@ -37,10 +37,7 @@ impl AuditResults {
             .collect();
         let mut pending = Vec::with_capacity(loads.len());
         for ((load, graph), hashes) in loads.into_iter().zip(hashes) {
-            let is_new: Vec<bool> = hashes
-                .into_iter()
-                .map(|hash| self.contexts.insert(hash))
-                .collect();
+            let is_new = Vec::from_iter(hashes.into_iter().map(|hash| self.contexts.insert(hash)));
             for (id, node) in graph.nodes.iter().enumerate() {
                 if is_new[id] {
                     self.list_image(&node.path, node.origin);
@@ -63,21 +60,18 @@ impl AuditResults {
 
     /// Returns a hash of each node's context.
     fn context_hashes(&self, graph: &Graph) -> Vec<u64> {
-        let launch_edges = graph
+        let first_open = graph
             .edges
             .iter()
-            .take_while(|edge| edge.purpose != Purpose::Open)
-            .count();
+            .position(|edge| edge.purpose == Purpose::Open);
+        let launch_edges = first_open.unwrap_or(graph.edges.len());
         let loader = crate::loader::for_graph(graph);
         let hashes = graph.nodes.iter().enumerate().map(|(id, node)| {
-            let resolved: Vec<_> = graph
-                .edges_of(id)
-                .iter()
-                .map(|edge| {
-                    let path = edge.resolved.map(|library| &graph.nodes[library].path);
-                    (path, loader.is_anchored(edge))
-                })
-                .collect();
+            let mut resolved = Vec::with_capacity(node.edges.len());
+            for edge in graph.edges_of(id) {
+                let path = edge.resolved.map(|library| &graph.nodes[library].path);
+                resolved.push((path, loader.is_anchored(edge)));
+            }
             let is_at_launch = node.loaded_by < launch_edges;
             let context = (&node.path, graph.context.arch, is_at_launch, resolved);
             self.hasher.hash_one(context)
@@ -129,8 +123,8 @@ impl AuditResults {
 
     /// Completes and sorts the report.
     pub fn finish(mut self, inventory: &Inventory) -> Audit {
-        for subject in &inventory.binaries {
-            self.list_image(&subject.file.path, Origin::Disk);
+        for path in inventory.paths() {
+            self.list_image(path, Origin::Disk);
         }
         // Add a note to each finding that affects only some slices of a universal file.
         let slices: HashMap<&Name, usize> = inventory

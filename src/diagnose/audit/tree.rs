@@ -71,11 +71,8 @@ impl<'a> AuditedTree<'a> {
     /// Whether, in a portability check, the destination machines are expected to provide the
     /// library `name`, even if this machine does not have it.
     pub fn leaves_to_system(&self, sim: Simulation, name: &Name) -> bool {
-        let supplier = self
-            .scope
-            .bundled
-            .as_ref()
-            .and_then(|package| package.supplier_of(sim.loader, name));
+        let bundled = self.scope.bundled.as_ref();
+        let supplier = bundled.and_then(|package| package.supplier_of(sim.loader, name));
         let is_usual = sim.graph.context.format == Format::Elf
             && manylinux::is_on_every_machine(sim.loader, name);
         self.question == Question::Portable
@@ -86,10 +83,8 @@ impl<'a> AuditedTree<'a> {
     /// Whether a symbol version missing from this machine's `library` is to be expected, because
     /// the client's wheel may be for newer systems. The wheel's tag is checked separately.
     fn is_for_newer_system(&self, sim: Simulation, client: &Name, library: &Name) -> bool {
-        let has_tag = self
-            .declarations
-            .covering(client)
-            .is_some_and(DeclaredPlatforms::has_minimum_version)
+        let declared = self.declarations.covering(client);
+        let has_tag = declared.is_some_and(DeclaredPlatforms::has_minimum_version)
             && sim.target().is_this_machine()
             || self.scope.bundled.as_ref().is_some_and(Package::is_wheel);
         // Any wheel will do here: the question is whether the wheel policies allow the library.
@@ -151,12 +146,9 @@ impl Surroundings for AuditedTree<'_> {
     fn exporter(&self, sim: Simulation, symbol: &Name) -> Option<&Subject> {
         let all = self.exporters_of(sim.machine, sim.graph.context.arch.family(), symbol);
         let mut files = all.iter().map(|&index| &self.inventory.binaries[index]);
-        let subject = &sim.graph.context.subject;
+        let (subject, packages) = (&sim.graph.context.subject, &self.dependencies);
         files.find(|file| {
-            !has_build_of(sim.graph, file)
-                && self
-                    .dependencies
-                    .may_share_process(subject, &file.file.path)
+            !has_build_of(sim.graph, file) && packages.may_share_process(subject, &file.file.path)
         })
     }
 

@@ -82,12 +82,8 @@ impl PlatformCheck<'_> {
     /// Returns the first way in which a file is for the wrong platform.
     fn mismatch(&self, file: &Subject) -> Option<(Issue, Advice)> {
         let (machine, process, path) = (self.machine, self.process, &file.file.path);
-        let top = self
-            .tree
-            .scope
-            .trees
-            .iter()
-            .find(|top| path.is_under(top))?;
+        let trees = &self.tree.scope.trees;
+        let top = trees.iter().find(|top| path.is_under(top))?;
         if self.tree.usage.linked.contains(path) {
             return None;
         }
@@ -151,10 +147,8 @@ impl PlatformCheck<'_> {
     /// at least as common. One of a package's per-platform builds is exempt.
     fn differs_from_tree(&self, file: &Subject, top: &Name) -> Option<(Issue, Advice)> {
         let (path, images) = (&file.file.path, &file.binary.images);
-        let own = images
-            .iter()
-            .map(|image| self.counts[&class_of(image)])
-            .max()?;
+        let counts = images.iter().map(|image| self.counts[&class_of(image)]);
+        let own = counts.max()?;
         // The most common architecture of the same format that the file does not have.
         let (is_macho, _) = class_of(&images[0]);
         let (&(_, others), &most) = self
@@ -173,17 +167,14 @@ impl PlatformCheck<'_> {
             return None;
         }
         let has = file.binary.archs();
-        Some((
-            Issue::ArchDiffersFromTree { has, others },
-            Advice::RebuildOrIgnore(others),
-        ))
+        let issue = Issue::ArchDiffersFromTree { has, others };
+        Some((issue, Advice::RebuildOrIgnore(others)))
     }
 
     /// Whether the package of `file` also has a build for `arch`.
     fn has_sibling_build(&self, file: &Subject, arch: Arch) -> bool {
-        self.files.iter().any(|other| {
-            other.binary.archs().iter().any(|own| own.family() == arch)
-                && build_group(other) == build_group(file)
+        (self.files.iter()).any(|other| {
+            other.binary.has_family_of(arch) && build_group(other) == build_group(file)
         })
     }
 }
@@ -214,10 +205,8 @@ fn contradicts_path(file: &Subject) -> Option<(Issue, Advice)> {
             declared: given,
             by: ClaimSource::Path,
         };
-        return Some((
-            Issue::DeclaredPlatformMismatch(mismatch, MismatchImpact::Import),
-            Advice::GetBuildForLibc { built_for, given },
-        ));
+        let issue = Issue::DeclaredPlatformMismatch(mismatch, MismatchImpact::Import);
+        return Some((issue, Advice::GetBuildForLibc { built_for, given }));
     }
     let named = misnamed_arch(file, &label)?;
     let issue = Issue::MisnamedArch {

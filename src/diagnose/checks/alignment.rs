@@ -10,13 +10,13 @@ const MAX_LISTED: usize = 8;
 /// `last_strict_release` is the last glibc version that rejects the file.
 pub fn finding(
     sim: Simulation,
-    objection: &ImageProblem,
+    problem: &ImageProblem,
     segments: &[(LoadSegment, Misalignment)],
     last_strict_release: Version,
 ) -> Finding {
-    let (path, context) = (sim.path(objection.image), &sim.graph.context);
+    let (path, context) = (sim.path(problem.image), &sim.graph.context);
     let (LoadSegment { index, .. }, how) = segments[0];
-    let by_kernel = context.executable == Some(objection.image);
+    let by_kernel = context.executable == Some(problem.image);
     let issue = Issue::Misaligned {
         index,
         how,
@@ -27,11 +27,9 @@ pub fn finding(
     for &(segment, how) in segments.iter().take(MAX_LISTED) {
         finding.notes.push(Note::MisalignedSegment(segment, how));
     }
-    if !objection.fatal {
+    if !problem.fatal {
         finding.notes.push(Note::AcceptedByRelease(context.version));
     }
-    finding
-        .remedies
-        .push(Remedy::edit(path, Edit::AlignSegments));
+    finding.add_remedy(path, Edit::AlignSegments);
     finding.with_advice(Advice::Build(BuildChange::OtherPatchelf))
 }

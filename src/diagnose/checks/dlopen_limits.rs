@@ -9,31 +9,23 @@ use crate::model::*;
 /// environment variable and a value that lift the restriction, if the target's version has one.
 pub fn executable_stack(
     sim: Simulation,
-    objection: &ImageProblem,
+    problem: &ImageProblem,
     request: StackRequest,
     rejected_from: Version,
     allowing: Option<&(&'static str, Name)>,
 ) -> Finding {
-    let path = sim.path(objection.image);
+    let path = sim.path(problem.image);
     let mut finding = sim
         .finding(Issue::WantsExecutableStack { rejected_from }, path)
         .because(Cause::ExecutableStack(Some(request)));
     if request == StackRequest::Flag {
-        finding
-            .remedies
-            .push(Remedy::edit(path, Edit::ClearExecutableStack));
-        finding
-            .advice
-            .push(Advice::ClearExecutableStack(sim.local(path)));
+        finding.add_remedy(path, Edit::ClearExecutableStack);
+        finding = finding.with_advice(Advice::ClearExecutableStack(sim.local(path)));
     }
-    if !objection.fatal {
-        finding
-            .notes
-            .push(Note::AcceptedByRelease(sim.graph.context.version));
+    if !problem.fatal {
+        finding = finding.with_note(Note::AcceptedByRelease(sim.graph.context.version));
     } else if let Some((variable, value)) = allowing.cloned() {
-        finding
-            .advice
-            .push(Advice::AllowExecutableStack(variable, value));
+        finding = finding.with_advice(Advice::AllowExecutableStack(variable, value));
     }
     finding.with_advice(Advice::Build(BuildChange::NoExecutableStack))
 }
@@ -42,13 +34,13 @@ pub fn executable_stack(
 /// the loader sets aside for them. `largest` is the library that needs the most.
 pub fn static_tls(
     sim: Simulation,
-    objection: &ImageProblem,
+    problem: &ImageProblem,
     total: u64,
     reserve: u64,
     largest: NodeId,
 ) -> Finding {
     let mut finding = sim
-        .finding(Issue::NeedsStaticTls, sim.path(objection.image))
+        .finding(Issue::NeedsStaticTls, sim.path(problem.image))
         .because(Cause::StaticTls(Some((total, reserve))))
         .with_advice(Advice::LoadAtStart(Some(sim.path(largest).clone())));
     if sim.graph.context.executable.is_none() {

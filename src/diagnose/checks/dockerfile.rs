@@ -18,10 +18,8 @@ pub fn adapt_advice(sim: Simulation, findings: &mut [Finding]) {
                 *advice = Advice::InDockerfile(DockerfileLine::RefreshCache)
             }
             Advice::SetEnvVar { variable, value } => {
-                *advice = Advice::InDockerfile(DockerfileLine::Variable(
-                    variable,
-                    value.clone().unwrap_or_default(),
-                ));
+                let value = value.clone().unwrap_or_default();
+                *advice = Advice::InDockerfile(DockerfileLine::Variable(variable, value));
             }
             _ => {}
         }
@@ -58,10 +56,7 @@ fn evaluate(sim: Simulation) -> Trial {
     if !dirs.is_empty() {
         Trial::Needs(dirs)
     } else if graph.unbound.iter().all(|unbound| unbound.doubt.is_some())
-        && graph
-            .image_problems
-            .iter()
-            .all(|objection| !objection.fatal)
+        && graph.image_problems.iter().all(|problem| !problem.fatal)
     {
         Trial::Works
     } else {

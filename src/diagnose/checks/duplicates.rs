@@ -17,10 +17,8 @@ pub fn check(sim: Simulation) -> Vec<Finding> {
         }
         // Skip what only system libraries load. They bring the system's libc++ into every process,
         // and that alone causes no trouble.
-        let client = graph.edges[node.loaded_by]
-            .client
-            .map(|client| &graph.nodes[client]);
-        if client.is_none_or(|client| client.origin == Origin::Disk)
+        let client = graph.edge_to(id).client;
+        if client.is_none_or(|client| graph.nodes[client].origin == Origin::Disk)
             && let Some(runtime) = runtime_of(graph, node)
         {
             copies.entry(runtime).or_default().push(id);
@@ -34,10 +32,8 @@ pub fn check(sim: Simulation) -> Vec<Finding> {
 
 /// Identifies such a library by its file name or its install name.
 fn runtime_of(graph: &Graph, node: &Node) -> Option<SharedRuntime> {
-    let own_name = node
-        .image
-        .as_ref()
-        .and_then(|image| image.install_name.as_ref());
+    let image = node.image.as_ref();
+    let own_name = image.and_then(|image| image.install_name.as_ref());
     std::iter::once(&node.path)
         .chain(own_name)
         .find_map(|name| match LibraryName::parse(&name.leaf()).project() {
@@ -62,19 +58,14 @@ fn runtime_of(graph: &Graph, node: &Node) -> Option<SharedRuntime> {
 /// Attributes the finding to the client that loaded the second copy. `None` if there is only one.
 fn finding(sim: Simulation, runtime: SharedRuntime, copies: &[NodeId]) -> Option<Finding> {
     let graph = sim.graph;
-    let edge = &graph.edges[graph.nodes[*copies.get(1)?].loaded_by];
-    let image = edge
-        .client
-        .map_or(&graph.context.subject, |client| &graph.nodes[client].path);
+    let edge = graph.edge_to(*copies.get(1)?);
+    let image = (edge.client).map_or(&graph.context.subject, |client| sim.path(client));
     let mut finding = sim
         .finding(Issue::SeveralCopies(runtime, copies.len()), image)
         .with_dependency(&edge.dependency.name);
     for &copy in copies {
         let standing = FoundStatus::LoadedThrough(graph.load_chain_paths(copy));
-        finding.found.push(Found {
-            path: graph.nodes[copy].path.clone(),
-            standing,
-        });
+        finding.add_found(sim.path(copy), standing);
     }
     Some(finding.with_advice(Advice::UseOneCopy))
 }

@@ -11,13 +11,9 @@ const IGNORED: &str = "com.apple.application-identifier";
 pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     let signature = image.signature()?;
     if signature.has_unread_entitlements {
-        let why = Unreadable::Damaged(
-            "its entitlements are not a valid property list, or are too large".into(),
-        );
-        return Some(
-            sim.finding(Issue::NotRead(why), &file.path)
-                .with_advice(Advice::RepairUnread),
-        );
+        let why = "its entitlements are not a valid property list, or are too large";
+        let finding = sim.finding(Issue::NotRead(Unreadable::Damaged(why.into())), &file.path);
+        return Some(finding.with_advice(Advice::RepairUnread));
     }
     if signature.certified || signature.platform_binary {
         return None;
@@ -32,9 +28,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     let mut finding = sim
         .finding(Issue::RestrictedEntitlements(keys), &file.path)
         .with_advice(Advice::Build(BuildChange::SignWithProfile));
-    finding
-        .remedies
-        .push(Remedy::edit(&file.path, Edit::DropRestrictedEntitlements));
+    finding.add_remedy(&file.path, Edit::DropRestrictedEntitlements);
     finding.is_tolerated = image.kind != Kind::Executable;
     if image.kind == Kind::Executable {
         finding.loader_message = Some("Killed: 9".to_owned().into());

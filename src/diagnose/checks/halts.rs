@@ -5,10 +5,8 @@ use crate::diagnose::Simulation;
 use crate::model::*;
 
 pub fn finding(sim: Simulation, halt: &FatalError) -> Finding {
-    let finding = Finding {
-        loader_message: Some(halt.loader_message.clone().into()),
-        ..sim.finding(Issue::Halted(halt.reason), sim.path(halt.image))
-    };
+    let mut finding = sim.finding(Issue::Halted(halt.reason), sim.path(halt.image));
+    finding.loader_message = Some(halt.loader_message.clone().into());
     finding.with_advice(match halt.reason {
         FatalErrorKind::NoSystemLibrary => Advice::LinkSystemLibrary,
         FatalErrorKind::SecondUuid | FatalErrorKind::NoEntryPoint => Advice::LinkAgain,

@@ -21,9 +21,7 @@ pub fn finding(
     };
     let mut finding = sim.finding(issue, path).with_dependency(&attempt.path);
     if is_stub {
-        finding
-            .causes
-            .push(Cause::NotInstalled(NotInstalled::LoaderIsStub));
+        finding = finding.because(Cause::NotInstalled(NotInstalled::LoaderIsStub));
     } else {
         finding.notes.push(Note::LooksLikeMissingProgram);
     }
@@ -37,17 +35,12 @@ pub fn finding(
         }
         let installers = Installers::of(&sim.machine.target, context.runtime, None);
         if installers.site != Site::Unknown {
-            finding.advice.extend(providers::of_interpreter(
-                sim.loader,
-                &attempt.path,
-                &installers,
-            ));
+            let packages = providers::of_interpreter(sim.loader, &attempt.path, &installers);
+            finding.advice.extend(packages);
         }
+        let cause = NotInstalled::NoLoader(context.runtime, context.arch);
         return finding
-            .because(Cause::NotInstalled(NotInstalled::NoLoader(
-                context.runtime,
-                context.arch,
-            )))
+            .because(Cause::NotInstalled(cause))
             .with_advice(Advice::InstallRuntime(context.runtime, context.arch))
             .with_advice(Advice::Build(BuildChange::BuildForTargetLibc));
     };
@@ -55,19 +48,13 @@ pub fn finding(
         old: attempt.path.clone(),
         new: standard.clone(),
     };
-    finding.found.push(Found {
-        path: standard.clone(),
-        standing: FoundStatus::SystemLoader,
-    });
-    finding.remedies.push(Remedy::edit(path, edit.clone()));
+    finding.add_found(standard, FoundStatus::SystemLoader);
+    finding.add_remedy(path, edit.clone());
     if !is_stub {
-        finding
-            .causes
-            .push(Cause::StalePath(StalePath::Interpreter));
+        finding = finding.because(Cause::StalePath(StalePath::Interpreter));
     }
-    finding
-        .advice
-        .insert(0, aimed_edit(ManualGoal::UseSystemLoader, path, edit));
+    let advice = aimed_edit(ManualGoal::UseSystemLoader, path, edit);
+    finding.advice.insert(0, advice);
     finding
 }
 

@@ -9,8 +9,6 @@ pub fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
         return None;
     }
     let file = link.library.path.clone();
-    Some(
-        link.warning(sim, Issue::OtherCase { file })
-            .with_advice(Advice::MatchLetterCase),
-    )
+    let finding = link.warning(sim, Issue::OtherCase { file });
+    Some(finding.with_advice(Advice::MatchLetterCase))
 }

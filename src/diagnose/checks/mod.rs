@@ -73,13 +73,9 @@ const HAZARD_CHECKS: [ImageCheck; 3] = [newer_system::check, rpaths::repeated, r
 impl ResolvedLink<'_, '_> {
     /// Starts a finding about this dependency, with the paths that were tried.
     fn warning(&self, sim: Simulation, issue: Issue) -> Finding {
-        let finding = sim
-            .finding(issue, sim.path(self.client))
-            .with_dependency(&self.edge.dependency.name);
-        Finding {
-            tried: sim.graph.tried(&self.edge.tried),
-            ..finding
-        }
+        let mut finding = sim.finding(issue, sim.path(self.client));
+        finding.tried = sim.graph.tried(&self.edge.tried);
+        finding.with_dependency(&self.edge.dependency.name)
     }
 }
 
@@ -99,10 +95,7 @@ pub fn check_link<'a>(sim: Simulation<'a>, rpaths: &RpathCache<'a>, index: usize
         winner,
         library: &sim.graph.nodes[library],
     };
-    LINK_CHECKS
-        .iter()
-        .filter_map(|check| check(sim, &link))
-        .collect()
+    Vec::from_iter(LINK_CHECKS.iter().filter_map(|check| check(sim, &link)))
 }
 
 /// Checks one loaded file. `blamed` has the causes of the errors found so far.
@@ -111,20 +104,13 @@ pub fn check_image(sim: Simulation, id: NodeId, blamed: &[Code]) -> Vec<Finding>
     let (Some(file), Some(image)) = (&node.file, &node.image) else {
         return Vec::new();
     };
-    let mut findings: Vec<Finding> = IMAGE_CHECKS
-        .iter()
-        .filter_map(|check| check(sim, file, image))
-        .collect();
-    let hazards = HAZARD_CHECKS
-        .iter()
-        .filter_map(|check| check(sim, file, image));
+    let run = |check: &ImageCheck| check(sim, file, image);
+    let mut findings: Vec<Finding> = IMAGE_CHECKS.iter().filter_map(run).collect();
+    let hazards = HAZARD_CHECKS.iter().filter_map(run);
     findings.extend(hazards.filter(|hazard| !blamed.contains(&hazard.code())));
-    let damage = sim
-        .graph
-        .damaged
-        .iter()
-        .filter(|(damaged, _)| *damaged == id);
-    findings.extend(damage.map(|(_, why)| unreadable(sim.question, &node.path, why)));
+    for (_, why) in sim.graph.damaged.iter().filter(|(other, _)| *other == id) {
+        findings.push(unreadable(sim.question, &node.path, why));
+    }
     findings
 }
 
@@ -132,17 +118,10 @@ pub fn check_image(sim: Simulation, id: NodeId, blamed: &[Code]) -> Vec<Finding>
 /// users supply them.
 pub fn check_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for image_problems in sim
-        .graph
-        .image_problems
-        .chunk_by(|a, b| a.image == b.image)
-        .filter(|all| !supplied[all[0].image])
-    {
-        let mut own: Vec<Finding> = image_problems
-            .iter()
-            .filter_map(|objection| objection_finding(sim, objection))
-            .collect();
-        removed_dependencies::add_removed_dependencies(sim, image_problems[0].image, &mut own);
+    let by_image = sim.graph.image_problems.chunk_by(|a, b| a.image == b.image);
+    for problems in by_image.filter(|all| !supplied[all[0].image]) {
+        let mut own = Vec::from_iter(problems.iter().filter_map(|one| problem_finding(sim, one)));
+        removed_dependencies::add_removed_dependencies(sim, problems[0].image, &mut own);
         findings.append(&mut own);
     }
     let halts = sim.graph.halts.iter().filter(|halt| !supplied[halt.image]);
@@ -153,30 +132,31 @@ pub fn check_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     findings
 }
 
-fn objection_finding(sim: Simulation, objection: &ImageProblem) -> Option<Finding> {
-    let finding = match &objection.kind {
+fn problem_finding(sim: Simulation, problem: &ImageProblem) -> Option<Finding> {
+    let image = problem.image;
+    let mut finding = match &problem.kind {
         ImageProblemKind::OrphanedNeed {
             need,
             loaded,
             search,
-        } => removed_dependencies::finding(sim, objection, &need.file, loaded.as_ref(), search),
+        } => removed_dependencies::finding(sim, problem, &need.file, loaded.as_ref(), search),
         ImageProblemKind::MissingVersions(versions) if sim.scope.excludes(&versions.file) => {
             return None;
         }
         ImageProblemKind::MissingVersions(versions) => {
-            symbols::versions::finding(sim, objection.image, versions)
+            symbols::versions::finding(sim, image, versions)
         }
         ImageProblemKind::Misaligned {
             segments,
             last_strict_release,
-        } => alignment::finding(sim, objection, segments, *last_strict_release),
+        } => alignment::finding(sim, problem, segments, *last_strict_release),
         ImageProblemKind::ExecutableStack {
             request,
             rejected_from,
             allowing,
         } => dlopen_limits::executable_stack(
             sim,
-            objection,
+            problem,
             *request,
             *rejected_from,
             allowing.as_ref(),
@@ -185,40 +165,30 @@ fn objection_finding(sim: Simulation, objection: &ImageProblem) -> Option<Findin
             total,
             reserve,
             largest,
-        } => dlopen_limits::static_tls(sim, objection, *total, *reserve, *largest),
-        ImageProblemKind::PackedRelocations => sim
-            .finding(
-                Issue::PackedRelocations(sim.graph.context.version),
-                sim.path(objection.image),
-            )
-            .with_advice(Advice::Build(BuildChange::UnpackRelocations)),
+        } => dlopen_limits::static_tls(sim, problem, *total, *reserve, *largest),
+        ImageProblemKind::PackedRelocations => {
+            let issue = Issue::PackedRelocations(sim.graph.context.version);
+            let advice = Advice::Build(BuildChange::UnpackRelocations);
+            sim.finding(issue, sim.path(image)).with_advice(advice)
+        }
         ImageProblemKind::Interpreter {
             attempt,
             other_libc: Some(given),
             ..
-        } => {
-            let image = objection.image;
-            return Some(interpreter::other_libc_finding(sim, image, attempt, *given));
-        }
+        } => return Some(interpreter::other_libc_finding(sim, image, attempt, *given)),
         ImageProblemKind::Interpreter {
             attempt,
             standard,
             is_stub,
             ..
-        } => interpreter::finding(sim, objection.image, attempt, standard.as_ref(), *is_stub),
+        } => interpreter::finding(sim, image, attempt, standard.as_ref(), *is_stub),
     };
-    let finding = Finding {
-        is_tolerated: !objection.fatal,
-        loader_message: objection.loader_message.clone().map(Into::into),
-        ..finding
-    };
+    finding.is_tolerated = !problem.fatal;
+    finding.loader_message = problem.loader_message.clone().map(Into::into);
     // A missing symbol version is no error if the library will come from somewhere else.
-    if objection.fatal
+    if problem.fatal
         && finding.code() == Code::VersionNotFound
-        && let Some(edge) = sim
-            .graph
-            .edges_of(objection.image)
-            .iter()
+        && let Some(edge) = (sim.graph.edges_of(image).iter())
             .find(|edge| Some(&edge.dependency.name) == finding.dependency.as_ref())
     {
         let outline = Finding {

@@ -9,12 +9,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     let built_for = dyld::newer_minimum_os(sim.graph, image)?;
     let target = sim.graph.context.version;
     let mut finding = sim.finding(Issue::BuiltForNewerSystem { built_for, target }, &file.path);
-    if sim
-        .graph
-        .nodes
-        .iter()
-        .any(|node| node.origin == Origin::Assumed)
-    {
+    if sim.graph.assumed().next().is_some() {
         finding.notes.push(Note::SystemWasAssumed);
     }
     let advice = Advice::Build(BuildChange::SetDeploymentTarget(Some(target)));

@@ -7,10 +7,8 @@ use crate::model::*;
 /// Makes the C library mismatch the finding's only cause. Its other causes, remedies and advice
 /// would only address symptoms.
 pub fn blame(finding: &mut Finding, built_for: Runtime, given: Runtime) {
-    finding.causes = vec![Cause::WrongSystem(WrongSystem::OtherLibc {
-        built_for,
-        given,
-    })];
+    let mismatch = WrongSystem::OtherLibc { built_for, given };
+    finding.causes = vec![Cause::WrongSystem(mismatch)];
     finding.found.clear();
     finding.remedies.clear();
     finding
@@ -55,10 +53,8 @@ pub fn explain(sim: Simulation, findings: &mut Vec<Finding>) {
             }
         }
         if !has_errors && !is_imitated && graph.context.executable != Some(id) {
-            findings.push(Finding {
-                is_tolerated: true,
-                ..warning
-            });
+            warning.is_tolerated = true;
+            findings.push(warning);
         }
     }
 }

@@ -14,21 +14,15 @@ pub fn check(sim: Simulation) -> Option<Finding> {
     if is_simulated_on_purpose(target, sim.process, context.format) {
         return None;
     }
-    let native = sim
-        .scope
-        .native_format
-        .get_or_init(|| distribution::native_format(target));
+    let cache = &sim.scope.native_format;
+    let native = cache.get_or_init(|| distribution::native_format(target));
     if native.is_none_or(|own| own == context.format) {
         return None;
     }
     let is_in_tree = sim.scope.holds(&context.subject);
     let finding = sim.finding(Issue::ForOtherSystem { is_in_tree }, &context.subject);
-    let cause = Cause::WrongSystem(WrongSystem::InRoot(context.format));
-    Some(
-        finding
-            .because(cause)
-            .with_advice(Advice::GetBuildForSystem),
-    )
+    let finding = finding.because(Cause::WrongSystem(WrongSystem::InRoot(context.format)));
+    Some(finding.with_advice(Advice::GetBuildForSystem))
 }
 
 /// Whether checking a file of `format` is intended, whatever the target's OS is. It is if the

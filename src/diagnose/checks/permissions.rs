@@ -10,18 +10,14 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     }
     let user = sim.process.user.as_ref()?;
     // Check the path as written, since it may go through symlinks, and a program's interpreter too.
-    let node = sim.graph.nodes.iter().find(|node| node.path == file.path)?;
-    let spelled = sim
-        .process
-        .absolute(&sim.graph.edges[node.loaded_by].dependency.name);
-    let mut paths = vec![spelled];
+    let edge = sim.graph.edge_to(sim.graph.node_at(&file.path)?);
+    let mut paths = vec![sim.process.absolute(&edge.dependency.name)];
     if image.kind == Kind::Executable {
         paths.extend(image.elf()?.interpreter.clone());
     }
+    let access = access_to(image.kind);
     paths.iter().find_map(|path| {
-        let barrier = sim
-            .target()
-            .access_denied_by(user, path, access_to(image.kind))?;
+        let barrier = sim.target().access_denied_by(user, path, access)?;
         let finding = sim.finding(Issue::AccessDenied(user.name.clone()), &file.path);
         Some(explained(finding, user, &sim.file(path)?.path, barrier))
     })
@@ -46,17 +42,12 @@ pub fn access_to(kind: Kind) -> Access {
 /// that as its cause.
 pub fn denied_library(sim: Simulation, edge: &Edge, outline: &Finding) -> Option<Finding> {
     let user = sim.process.user.as_ref()?;
-    let mut refused = edge
-        .tried
-        .iter()
-        .filter(|attempt| matches!(attempt.outcome, Outcome::Errno(_)));
+    let tried = edge.tried.iter();
+    let mut refused = tried.filter(|attempt| matches!(attempt.outcome, Outcome::Errno(_)));
     refused.find_map(|attempt| {
         let file = sim.file(&attempt.path)?;
-        let barrier = sim.target().access_denied_by(
-            user,
-            &sim.process.absolute(&attempt.path),
-            Access::Read,
-        )?;
+        let path = sim.process.absolute(&attempt.path);
+        let barrier = sim.target().access_denied_by(user, &path, Access::Read)?;
         Some(explained(outline.clone(), user, &file.path, barrier))
     })
 }

@@ -10,16 +10,11 @@ use crate::model::*;
 const USER_APPROVED: u32 = 0x40;
 
 pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
-    let is_certified = image
-        .macho()?
-        .signature
-        .as_ref()
-        .is_some_and(|signature| signature.certified);
+    let signature = image.macho()?.signature.as_ref();
+    let is_certified = signature.is_some_and(|signature| signature.certified);
     let attribute = sim.target().attribute(&file.path, "com.apple.quarantine")?;
-    let flags = attribute
-        .split_str(";")
-        .next()
-        .and_then(|hex| u32::from_str_radix(hex.to_str().ok()?, 16).ok());
+    let hex = attribute.split_str(";").next();
+    let flags = hex.and_then(|hex| u32::from_str_radix(hex.to_str().ok()?, 16).ok());
     if flags.is_some_and(|flags| flags & USER_APPROVED != 0) {
         return None;
     }
@@ -28,14 +23,10 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     } else {
         Quarantined::Uncertified
     };
+    let local = sim.local(&file.path);
     let finding = sim
         .finding(Issue::Quarantined { is_certified }, &file.path)
-        .because(Cause::Quarantined(cause));
-    Some(
-        finding
-            .with_advice(Advice::Unquarantine {
-                file: sim.local(&file.path),
-            })
-            .with_advice(Advice::Build(BuildChange::Notarize)),
-    )
+        .because(Cause::Quarantined(cause))
+        .with_advice(Advice::Unquarantine { file: local });
+    Some(finding.with_advice(Advice::Build(BuildChange::Notarize)))
 }

@@ -22,19 +22,17 @@ const MAX_REMOVED: usize = 64;
 /// something else has loaded it. `search` is where the loader would look for it.
 pub fn finding(
     sim: Simulation,
-    objection: &ImageProblem,
+    problem: &ImageProblem,
     name: &Name,
     loaded: Option<&Name>,
     search: &[Attempt],
 ) -> Finding {
-    let (graph, path) = (sim.graph, sim.path(objection.image));
+    let (graph, path) = (sim.graph, sim.path(problem.image));
     // If `DT_NEEDED` does have the name, it contains a token such as `$ORIGIN`, and stops matching
     // once the loader expands that.
-    let contains_token = graph
-        .edges_of(objection.image)
-        .iter()
-        .any(|edge| edge.dependency.name == *name);
-    let note = match (loaded, &objection.loader_message) {
+    let edges = graph.edges_of(problem.image);
+    let contains_token = edges.iter().any(|edge| edge.dependency.name == *name);
+    let note = match (loaded, &problem.loader_message) {
         (Some(_), _) => Note::LoadedByAnotherFirst,
         (None, Some(_)) => Note::LoaderAsserts,
         (None, None) => Note::LoaderCrashes,
@@ -47,35 +45,23 @@ pub fn finding(
         return finding.with_advice(Advice::Build(BuildChange::PlainSoname));
     }
     if let Some(path) = loaded {
-        finding.found.push(Found {
-            path: path.clone(),
-            standing: FoundStatus::LoadedByAnother,
-        });
-    } else if let Some(winner) = search
-        .last()
-        .filter(|attempt| attempt.outcome.is_accepted())
+        finding.add_found(path, FoundStatus::LoadedByAnother);
+    } else if let Some(winner) = search.last()
+        && winner.outcome.is_accepted()
     {
-        finding.found.push(Found {
-            path: winner.path.clone(),
-            standing: FoundStatus::OnSearchPath(graph.to_named_rule(&winner.rule)),
-        });
+        let rule = graph.to_named_rule(&winner.rule);
+        finding.add_found(&winner.path, FoundStatus::OnSearchPath(rule));
     } else {
         finding.tried = graph.tried(search);
-        match locate::usable_library(sim, objection.image, name) {
-            Some(path) => finding.found.push(Found {
-                path,
-                standing: FoundStatus::OffSearchPath,
-            }),
-            None => finding
-                .causes
-                .push(Cause::NotInstalled(NotInstalled::NotFound(name.clone()))),
+        let not_found = Cause::NotInstalled(NotInstalled::NotFound(name.clone()));
+        match locate::usable_library(sim, problem.image, name) {
+            Some(path) => finding.add_found(&path, FoundStatus::OffSearchPath),
+            None => finding.causes.push(not_found),
         }
     }
     // If the library cannot be found, restoring the entry would only trade one failure for another.
     if !finding.found.is_empty() || sim.scope.excludes(name) {
-        finding
-            .remedies
-            .push(Remedy::edit(path, Edit::AddDependency(name.clone())));
+        finding.add_remedy(path, Edit::AddDependency(name.clone()));
     }
     finding
         .with_advice(restore_advice(path, name))
@@ -83,20 +69,15 @@ pub fn finding(
 }
 
 fn restore_advice(file: &Name, name: &Name) -> Advice {
-    aimed_edit(
-        ManualGoal::RestoreDependency,
-        file,
-        Edit::AddDependency(name.clone()),
-    )
+    let edit = Edit::AddDependency(name.clone());
+    aimed_edit(ManualGoal::RestoreDependency, file, edit)
 }
 
 /// If `findings` has an orphaned requirement, adds a note for each other library that seems to have
 /// been removed from `image`. Each such finding also gets a first remedy that restores them all.
 pub fn add_removed_dependencies(sim: Simulation, image: NodeId, findings: &mut Vec<Finding>) {
-    if !findings
-        .iter()
-        .any(|finding| finding.code() == Code::OrphanedVersionNeed)
-    {
+    let is_orphan = |finding: &Finding| finding.code() == Code::OrphanedVersionNeed;
+    if !findings.iter().any(is_orphan) {
         return;
     }
     let Some(Ok(table)) = SymbolTable::of(sim.machine, &sim.graph.nodes[image]) else {
@@ -113,10 +94,7 @@ pub fn add_removed_dependencies(sim: Simulation, image: NodeId, findings: &mut V
         }
         notes.push(note);
     }
-    for orphan in findings
-        .iter_mut()
-        .filter(|finding| finding.code() == Code::OrphanedVersionNeed)
-    {
+    for orphan in findings.iter_mut().filter(|finding| is_orphan(finding)) {
         if !restorations.is_empty()
             && let Some(mut with_others) = orphan.remedies.first().cloned()
         {
@@ -129,22 +107,14 @@ pub fn add_removed_dependencies(sim: Simulation, image: NodeId, findings: &mut V
 
 /// Returns the library names in the string table that nothing refers to.
 fn unused_library_names(node: &Node, table: &SymbolTable) -> Vec<Name> {
-    let Some((image, elf)) = node
-        .image
-        .as_ref()
-        .and_then(|image| Some((image, image.elf()?)))
-    else {
+    let image = node.image.as_deref();
+    let (Some(image), Some(elf)) = (image, image.and_then(Image::elf)) else {
         return Vec::new();
     };
-    let versions = elf
-        .version_needs
-        .iter()
-        .flat_map(|need| &need.versions)
-        .chain(&elf.version_definitions);
+    let required = elf.version_needs.iter().flat_map(|need| &need.versions);
+    let versions = required.chain(&elf.version_definitions);
     let in_use = image
-        .dependencies
-        .iter()
-        .map(|dependency| &dependency.name)
+        .dependency_names()
         .chain(&image.install_name)
         .chain(elf.version_needs.iter().map(|need| &need.file))
         .chain(versions.map(|version| &version.name));
@@ -152,10 +122,8 @@ fn unused_library_names(node: &Node, table: &SymbolTable) -> Vec<Name> {
     let mut stems = HashSet::default();
     for leaf in in_use.map(Name::leaf).chain([node.path.leaf()]) {
         let stem = library_stem(&leaf).unwrap_or(&leaf);
-        stems.extend([
-            Name::new(stem),
-            Name::new(stem.rsplit_once_str("-").map_or(stem, |(front, _)| front)),
-        ]);
+        let unhashed = stem.rsplit_once_str("-").map_or(stem, |(front, _)| front);
+        stems.extend([stem, unhashed].map(Name::new));
     }
     let unused = table
         .strings()
@@ -186,9 +154,8 @@ fn removed_library_note(
         .with_dependency(name)
         .with_note(Note::NameLeftInStringTable);
     if let Some(path) = locate::usable_library(sim, image, name) {
-        let standing =
-            FoundStatus::Supplies(unbound_supplied_by(sim, image, table, &path).unwrap_or(0));
-        finding.found.push(Found { path, standing });
+        let count = unbound_supplied_by(sim, image, table, &path).unwrap_or(0);
+        finding.add_found(&path, FoundStatus::Supplies(count));
     }
     finding.with_advice(restore_advice(sim.path(image), name))
 }
@@ -203,16 +170,8 @@ fn unbound_supplied_by(
     let file = sim.target().file(path, Case::Exact)?;
     let binary = sim.machine.binary(&file).ok()?;
     let library = SymbolTable::read(sim.machine, &file, &binary.images[0]).ok()?;
-    let unbound = sim
-        .graph
-        .unbound
-        .iter()
-        .filter(|unbound| unbound.client == image);
-    let unbound: HashSet<&Name> = unbound.map(|unbound| &unbound.symbol).collect();
-    Some(
-        own.imports
-            .iter()
-            .filter(|import| unbound.contains(&import.name) && library.supplies(import))
-            .count(),
-    )
+    let unbound = sim.graph.unbound.iter().filter(|one| one.client == image);
+    let unbound: HashSet<&Name> = unbound.map(|one| &one.symbol).collect();
+    let imports = own.imports.iter().filter(|one| unbound.contains(&one.name));
+    Some(imports.filter(|import| library.supplies(import)).count())
 }

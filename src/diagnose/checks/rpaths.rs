@@ -23,12 +23,8 @@ pub fn repeated(sim: Simulation, file: &FileRef, image: &Image) -> Option<Findin
 /// checked, because cross-platform builds often add `@loader_path` to them on purpose.
 pub fn foreign(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     image.macho()?;
-    let foreign: Vec<Name> = image
-        .rpaths
-        .iter()
-        .filter(|rpath| sim.loader.correct_origin_token(rpath).is_some())
-        .cloned()
-        .collect();
+    let is_foreign = |rpath: &&Name| sim.loader.correct_origin_token(rpath).is_some();
+    let foreign: Vec<Name> = image.rpaths.iter().filter(is_foreign).cloned().collect();
     (!foreign.is_empty()).then(|| {
         sim.finding(Issue::ForeignRpaths(foreign), &file.path)
             .because(Cause::OriginInRpath(None))

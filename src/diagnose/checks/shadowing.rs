@@ -5,8 +5,7 @@
 
 use super::ResolvedLink;
 use crate::diagnose::Simulation;
-use crate::loader::VariableRank;
-use crate::loader::dyld;
+use crate::loader::{VariableRank, dyld};
 use crate::model::*;
 
 pub fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
@@ -15,11 +14,8 @@ pub fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
         loaded: link.library.path.clone(),
     };
     let note = Note::SearchedFirst(sim.graph.to_named_rule(&link.winner.rule));
-    Some(
-        link.warning(sim, issue)
-            .with_note(note)
-            .with_advice(Advice::RemoveShadowingFile),
-    )
+    let finding = link.warning(sim, issue).with_note(note);
+    Some(finding.with_advice(Advice::RemoveShadowingFile))
 }
 
 /// Returns the library that the search would have found next, if it differs from the loaded one.
@@ -52,26 +48,18 @@ fn intended(sim: Simulation, link: &ResolvedLink) -> Option<Name> {
 
 /// Whether the loader searches this environment variable before the client's own paths.
 fn overrides(sim: Simulation, name: &str) -> bool {
-    sim.loader
-        .constants()
-        .search_variables
-        .iter()
-        .any(|variable| variable.name == name && variable.rank == VariableRank::Overrides)
+    let mut variables = sim.loader.constants().search_variables.iter();
+    variables.any(|variable| variable.name == name && variable.rank == VariableRank::Overrides)
 }
 
 /// Returns the paths that the dependency's name and the rpaths lead to.
 fn without_variable(sim: Simulation, link: &ResolvedLink) -> Vec<Name> {
     let name = &link.edge.dependency.name;
     match sim.loader.rpath_tail(name) {
-        Some(tail) => {
-            let rpaths = link
-                .rpaths
-                .owners_for(link.client)
-                .flat_map(|owner| link.rpaths.possible_locations(owner, tail));
-            rpaths
-                .filter_map(|(_, rpath)| Some(rpath.place.as_ref()?.join(tail)))
-                .collect()
-        }
+        Some(tail) => (link.rpaths.owners_for(link.client))
+            .flat_map(|owner| link.rpaths.possible_locations(owner, tail))
+            .filter_map(|(_, rpath)| Some(rpath.place.as_ref()?.join(tail)))
+            .collect(),
         None if name.contains(&b'/') => Vec::from_iter(sim.expand_absolute(link.client, name)),
         None => Vec::new(),
     }
@@ -91,18 +79,11 @@ fn through_later_rpaths(
     if all.len() <= 1 {
         return Vec::new();
     }
-    let taken = all
-        .iter()
-        .position(|other| other == entry)
-        .unwrap_or(all.len());
-    let later = link
-        .rpaths
-        .possible_locations(owner, tail)
-        .into_iter()
-        .filter(|(at, _)| *at > taken);
-    // A bundled copy that comes before an installed one is the intended order.
-    let later = later.filter(|(_, other)| entry.is_absolute() || !other.entry.is_absolute());
-    later
+    let taken = all.iter().position(|other| other == entry);
+    (link.rpaths.possible_locations(owner, tail).into_iter())
+        .filter(|(at, _)| *at > taken.unwrap_or(all.len()))
+        // A bundled copy that comes before an installed one is the intended order.
+        .filter(|(_, other)| entry.is_absolute() || !other.entry.is_absolute())
         .filter_map(|(_, other)| Some(other.place.as_ref()?.join(tail)))
         .collect()
 }

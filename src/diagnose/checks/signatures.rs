@@ -32,13 +32,9 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     });
     if is_header_only {
         finding.advice.push(Advice::Build(BuildChange::SignLast));
-        finding
-            .remedies
-            .push(Remedy::edit(&file.path, Edit::RehashHeader));
+        finding.add_remedy(&file.path, Edit::RehashHeader);
     }
-    finding
-        .remedies
-        .push(Remedy::edit(&file.path, Edit::Resign));
+    finding.add_remedy(&file.path, Edit::Resign);
     finding.is_tolerated = !is_fatal;
     if is_fatal {
         finding.loader_message = Some("Killed: 9".to_owned().into());
@@ -65,14 +61,10 @@ pub fn refused(sim: Simulation, path: &Name, finding: Finding) -> Finding {
         return finding;
     };
     let binary = sim.machine.binary(&file).ok();
-    let mut faults = binary
-        .iter()
-        .flat_map(|binary| &binary.images)
-        .filter_map(|image| image.signature()?.fault.clone());
-    let damage = if let Some(SignatureProblem::Damaged(why)) = faults.next() {
-        Some(why)
-    } else {
-        None
+    let mut images = binary.iter().flat_map(|binary| &binary.images);
+    let damage = match images.find_map(|image| image.signature()?.fault.clone()) {
+        Some(SignatureProblem::Damaged(why)) => Some(why),
+        _ => None,
     };
     Finding {
         issue: Issue::Unsigned { damage },

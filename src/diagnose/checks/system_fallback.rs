@@ -11,9 +11,8 @@ pub(super) fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
     let path = link.library.path.clone();
     // All builds of these libraries export the same symbols. Others do not: GNU's libiconv, for
     // example, uses different names from Apple's.
-    let is_alike = ["libc++", "libz"]
-        .iter()
-        .any(|stem| LibraryName::parse(&path.leaf()).stem == *stem);
+    let stem = LibraryName::parse(&path.leaf()).stem;
+    let is_alike = stem == "libc++" || stem == "libz";
     let issue = Issue::FellBackToSystem {
         path,
         has_symbols: is_alike || link.library.origin != Origin::Assumed,
@@ -24,11 +23,8 @@ pub(super) fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
 /// Returns the cause and the advice, if the edge at this index fell back to a system library.
 pub fn explain(sim: Simulation, edge: usize) -> Option<(Cause, Advice)> {
     let edge = &sim.graph.edges[edge];
-    let (client, library, name) = (
-        edge.client?,
-        sim.path(edge.resolved?),
-        &edge.dependency.name,
-    );
+    let (client, name) = (edge.client?, &edge.dependency.name);
+    let library = sim.path(edge.resolved?);
     let fell_back = edge.winner()?.rule == Rule::DefaultFallback
         && sim.loader.rpath_tail(name).is_some()
         && sim.loader.is_system(library);

@@ -115,11 +115,7 @@ fn by_install_name(sim: Simulation, root: &SearchRoot) -> Option<Arc<ByStem>> {
 /// Returns the files under `root` that have a library's extension, up to [`MAX_OPENED`].
 pub fn libraries_in(target: &Target, scope: &Scope, root: &SearchRoot) -> Vec<Name> {
     let files = by_file_name(target, scope, root).unwrap_or_default();
-    files
-        .libraries
-        .iter()
-        .map(|(path, _)| path.clone())
-        .collect()
+    Vec::from_iter(files.libraries.iter().map(|(path, _)| path.clone()))
 }
 
 /// Returns the libraries under `root` whose stems differ from the wanted one only in their numbers.

@@ -108,12 +108,9 @@ pub fn matches(sim: Simulation, wanted: &NeededLibrary, intended: &[Name]) -> Ve
     // the smallest edit.
     let tail = sim.loader.search_tail(&wanted.dependency.name);
     found.sort_by_cached_key(|one| {
-        (
-            one.rank,
-            !one.path.ends_with(&tail),
-            !managers::is_stable_path(&one.path),
-            one.path.clone(),
-        )
+        let is_other_tail = !one.path.ends_with(&tail);
+        let is_unstable = !managers::is_stable_path(&one.path);
+        (one.rank, is_other_tail, is_unstable, one.path.clone())
     });
     let mut seen = HashSet::default();
     found.retain(|one| seen.insert(one.file.id));
@@ -151,7 +148,7 @@ pub fn find_in_given_dirs(
 ) -> Vec<Name> {
     let values =
         (loader.constants().search_variables.iter()).filter_map(|one| process.variable(one.name));
-    let dirs = values.flat_map(|value| value.split(|&byte| byte == b':').map(Name::new));
+    let dirs = values.flat_map(Name::split_at_colons);
     let roots = (dirs.filter(Name::is_absolute))
         .map(|dir| SearchRoot::new(dir, 0, Nearness::Intended))
         .chain(roots::searched(scope));
@@ -220,19 +217,14 @@ impl Locator<'_> {
             // Skip the audited tree once a nearer copy fits. In a tree of many similar packages,
             // each client would otherwise examine every other package's copy.
             let is_whole_audit = root.depth == Depth::All && root.nearness != Nearness::Searched;
-            if is_whole_audit
-                && found
-                    .iter()
-                    .any(|near| near.fits() && near.name_match == NameMatch::SameName)
-            {
+            let is_exact = |near: &Match| near.fits() && near.name_match == NameMatch::SameName;
+            if is_whole_audit && found.iter().any(is_exact) {
                 continue;
             }
             let mut paths = paths_in(root);
             paths.sort_by_key(|path| !path.ends_with(&leaf));
-            let fresh = paths
-                .into_iter()
-                .take(MAX_PER_ROOT)
-                .filter(|path| seen.insert(path.clone()));
+            paths.truncate(MAX_PER_ROOT);
+            let fresh = paths.into_iter().filter(|path| seen.insert(path.clone()));
             found.extend(fresh.filter_map(|path| self.examine(path, root.nearness)));
         }
         found
@@ -258,22 +250,14 @@ impl Locator<'_> {
     fn examine(&self, path: Name, nearness: Nearness) -> Option<Match> {
         let Self { sim, wanted, .. } = *self;
         let client = sim.path(wanted.client);
-        let file = sim
-            .target()
-            .file(&path, Case::Exact)
-            .filter(|file| file.path != *client)?;
-        if belongs_to_other_package(client, &path, nearness) {
+        let file = sim.target().file(&path, Case::Exact)?;
+        if file.path == *client || belongs_to_other_package(client, &path, nearness) {
             return None;
         }
         let image = sim.accepted_slice(wanted.dependency, &file);
         let slice = image.as_deref().ok();
-        let name_match = rank::name_match(
-            sim.loader.constants().letter_case,
-            wanted.dependency,
-            &file.path,
-            &path,
-            slice,
-        );
+        let case = sim.loader.constants().letter_case;
+        let name_match = rank::name_match(case, wanted.dependency, &file.path, &path, slice);
         // Report a file that is not a library only if it has the exact name, with an extension. A
         // name without one, such as a framework's, is shared with headers and programs.
         let is_no_library = matches!(image, Err(Outcome::Unreadable(_) | Outcome::WrongKind(_)));

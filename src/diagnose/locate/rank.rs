@@ -49,21 +49,15 @@ pub fn rank(sim: Simulation, wanted: &NeededLibrary, found: &Match) -> Rank {
     let (client, dependency) = (&sim.graph.nodes[wanted.client], wanted.dependency);
     let macho = found.image.as_deref().ok().and_then(Image::macho);
     // For a framework, measure to the `.framework` directory, whichever symlink led to the binary.
-    let dir = found
-        .path
-        .before(&sim.loader.search_tail(&found.path))
-        .unwrap_or_default();
+    let tail = sim.loader.search_tail(&found.path);
+    let dir = found.path.before(&tail).unwrap_or_default();
+    let (coverage, client_file) = (found.coverage.as_ref(), client.file.as_ref());
     Rank {
         is_rejected: found.image.is_err(),
         is_other_version: found.name_match == NameMatch::OtherVersion,
-        is_missing_symbols: found
-            .coverage
-            .as_ref()
-            .is_some_and(|coverage| !coverage.missing.is_empty()),
-        is_missing_slices: client
-            .file
-            .as_ref()
-            .is_some_and(|client| is_missing_slices(sim, &found.file, client)),
+        is_missing_symbols: coverage.is_some_and(|coverage| !coverage.missing.is_empty()),
+        is_missing_slices: client_file
+            .is_some_and(|file| is_missing_slices(sim, &found.file, file)),
         // Where the loader already looks, the target of a lost symlink must beat a file with the
         // exact name somewhere else.
         name_match: if found.nearness == Nearness::Intended {
@@ -82,10 +76,8 @@ pub fn rank(sim: Simulation, wanted: &NeededLibrary, found: &Match) -> Rank {
 
 fn distance(client_dir: &Name, dir: &Name, nearness: Nearness) -> Distance {
     let shared = dir.shared_depth(client_dir);
-    let (up, down) = (
-        client_dir.components().count() - shared,
-        dir.components().count() - shared,
-    );
+    let up = client_dir.components().count() - shared;
+    let down = dir.components().count() - shared;
     let is_for_libraries = matches!(
         dir.components().next_back(),
         Some(b"lib" | b"lib64" | b"Frameworks" | b".dylibs")
@@ -106,15 +98,9 @@ fn distance(client_dir: &Name, dir: &Name, nearness: Nearness) -> Distance {
 
 /// Whether `client` has an architecture that `library` does not.
 fn is_missing_slices(sim: Simulation, library: &FileRef, client: &FileRef) -> bool {
-    let [library, client] = [library, client].map(|file| {
-        sim.machine
-            .binary(file)
-            .map(|file| file.archs())
-            .unwrap_or_default()
-    });
-    client
-        .iter()
-        .any(|needed| library.iter().all(|own| own.family() != needed.family()))
+    let library = sim.machine.binary(library);
+    let has = |arch| library.as_ref().is_ok_and(|file| file.has_family_of(arch));
+    (sim.machine.binary(client)).is_ok_and(|client| !client.archs().into_iter().all(has))
 }
 
 /// Compares a dependency's name with a file that was found at `path`, and whose real path is
@@ -136,10 +122,8 @@ pub fn name_match(
     {
         return NameMatch::SameName;
     }
-    let own_name = image
-        .and_then(|image| image.install_name.as_ref())
-        .unwrap_or(path)
-        .leaf();
+    let install_name = image.and_then(|image| image.install_name.as_ref());
+    let own_name = install_name.unwrap_or(path).leaf();
     let (own, wanted) = (LibraryName::parse(&own_name), LibraryName::parse(&leaf));
     let macho = image.and_then(Image::macho);
     let is_older =
@@ -205,13 +189,8 @@ mod tests {
     #[test]
     fn a_longer_version_may_be_the_target_of_a_link_and_another_one_is_not() {
         let like = |case, wanted: &str, found: &str| {
-            name_match(
-                case,
-                &Dependency::required(wanted.into()),
-                &found.into(),
-                &found.into(),
-                None,
-            )
+            let (dependency, found) = (Dependency::required(wanted.into()), found.into());
+            name_match(case, &dependency, &found, &found, None)
         };
         assert_eq!(
             like(Case::Exact, "libz.so.1", "/x/libz.so.1.2"),

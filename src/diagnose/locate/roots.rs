@@ -68,10 +68,9 @@ impl SearchRoot {
 /// Returns the roots for a library that `client` needs: those around the client, the subject and
 /// the executable, and those of the machine.
 pub fn around(sim: Simulation, client: NodeId) -> Vec<SearchRoot> {
+    let program = sim.graph.executable();
     let mut images = vec![sim.path(client)];
-    for other in std::iter::once(&sim.graph.context.subject)
-        .chain(sim.graph.executable().map(|node| &node.path))
-    {
+    for other in std::iter::once(&sim.graph.context.subject).chain(program.map(|node| &node.path)) {
         if !images.contains(&other) {
             images.push(other);
         }
@@ -86,10 +85,8 @@ pub fn around(sim: Simulation, client: NodeId) -> Vec<SearchRoot> {
     }
     add_rust_toolchains(sim, &mut roots);
     // The C library is installed beside the ELF interpreter.
-    let interpreter = sim
-        .graph
-        .executable()
-        .and_then(|node| sim.file(node.image.as_ref()?.elf()?.interpreter.as_ref()?));
+    let interpreter =
+        program.and_then(|node| sim.file(node.image.as_ref()?.elf()?.interpreter.as_ref()?));
     roots.extend(interpreter.map(|file| SearchRoot::new(file.path.parent(), 0, Installed)));
     roots.extend(of_machine(sim.target(), sim.process, sim.scope, sim.loader));
     roots
@@ -109,10 +106,8 @@ pub fn of_machine(
 ) -> Vec<SearchRoot> {
     let mut roots: Vec<SearchRoot> = searched(scope).collect();
     add_active_environments(process, &mut roots);
-    let installed = scope
-        .indexes
-        .installed
-        .get(&loader.runtime(), || installed(target, loader));
+    let cache = &scope.indexes.installed;
+    let installed = cache.get(&loader.runtime(), || installed(target, loader));
     roots.extend(installed.iter().cloned());
     roots
 }
@@ -147,11 +142,8 @@ fn add_enclosing_packages(sim: Simulation, image: &Name, roots: &mut Vec<SearchR
     for app in app::enclosing(image) {
         // Xcode builds a framework beside the app that is to embed it.
         let is_built_by_xcode = app.parent().parent().ends_with(b"/Build/Products");
-        roots.push(SearchRoot::new(
-            app.parent(),
-            if is_built_by_xcode { 2 } else { 0 },
-            Environment,
-        ));
+        let levels = if is_built_by_xcode { 2 } else { 0 };
+        roots.push(SearchRoot::new(app.parent(), levels, Environment));
         roots.push(SearchRoot::new(app, 8, OwnTree));
     }
     let action = sim.scope.in_bazel_action.then_some(&sim.process.cwd);

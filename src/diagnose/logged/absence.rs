@@ -5,8 +5,7 @@
 
 use bstr::ByteSlice;
 
-use crate::loader::dyld;
-use crate::loader::{self, Anchor, Loader};
+use crate::loader::{self, Anchor, Loader, dyld};
 use crate::model::log::{LoggedError, LoggedReason};
 use crate::model::*;
 use crate::package::distribution::Installers;
@@ -25,9 +24,8 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
         && error.format() == Format::Elf
         && error.meaning != LoggedReason::NotFound
     {
-        finding
-            .notes
-            .push(Note::LoaderReason(error.runtime, reason.clone()));
+        let note = Note::LoaderReason(error.runtime, reason.clone());
+        finding.notes.push(note);
         return;
     }
     for cause in likely_causes(loader, error, name) {
@@ -151,11 +149,7 @@ fn absolute_path_causes(loader: &dyn Loader, name: &Name) -> Vec<Cause> {
     let mut causes = Vec::new();
     if managers::is_upgraded_in_place(name) {
         // An upgrade changes a name that contains a version number.
-        if name
-            .leaf()
-            .windows(2)
-            .any(|pair| pair[0] == b'.' && pair[1].is_ascii_digit())
-        {
+        if (name.leaf().windows(2)).any(|pair| matches!(pair, [b'.', b'0'..=b'9'])) {
             causes.push(Cause::VersionSkew(VersionSkew::LoggedUpgrade));
         }
         causes.push(Cause::NotInstalled(NotInstalled::LoggedPackage));

@@ -36,10 +36,7 @@ pub fn add_installed_library(
     let Some(library) = library else {
         return;
     };
-    finding.found.push(Found {
-        path: library.clone(),
-        standing: FoundStatus::OffSearchPath,
-    });
+    finding.add_found(&library, FoundStatus::OffSearchPath);
     let mut advice = Vec::new();
     if !loader.is_system(&library) {
         advice.push(env_vars::unverified(loader, process, &library));

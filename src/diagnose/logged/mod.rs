@@ -71,14 +71,11 @@ fn merge(kept: &mut Finding, other: Finding) {
 }
 
 /// Appends the entries of `other` that `kept` does not already have.
-fn add_new<T: PartialEq>(kept: &mut Vec<T>, other: Vec<T>) {
+fn add_new<T: PartialEq>(kept: &mut Vec<T>, mut other: Vec<T>) {
     // Compare with only the first entries, so that long lists do not take quadratic time.
     let known = kept.len().min(32);
-    let new: Vec<T> = other
-        .into_iter()
-        .filter(|entry| !kept[..known].contains(entry))
-        .collect();
-    kept.extend(new);
+    other.retain(|entry| !kept[..known].contains(entry));
+    kept.append(&mut other);
 }
 
 /// Returns the files to diagnose in order to reproduce the error, best first, as the log spells

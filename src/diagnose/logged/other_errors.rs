@@ -2,8 +2,7 @@
 //! library.
 
 use super::symbols;
-use crate::loader;
-use crate::loader::glibc;
+use crate::loader::{self, glibc};
 use crate::model::Advice::{Build, Remote};
 use crate::model::log::{LogKind, LoggedError, LoggedReason};
 use crate::model::*;
@@ -19,10 +18,8 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
             let file = error.image.clone().filter(|path| path.contains(&b'/'));
             let mut advice = vec![Advice::ClearExecutableStack(file)];
             if loader.runtime() == Runtime::Glibc {
-                advice.push(Advice::AllowExecutableStack(
-                    glibc::TUNABLES,
-                    glibc::tunables_for_executable_stack(None),
-                ));
+                let value = glibc::tunables_for_executable_stack(None);
+                advice.push(Advice::AllowExecutableStack(glibc::TUNABLES, value));
             }
             advice.push(Build(BuildChange::NoExecutableStack));
             (Cause::ExecutableStack(None), advice)
@@ -35,27 +32,21 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
             ],
         ),
         LogKind::Unmappable => {
-            let dir = error
-                .image
-                .as_ref()
-                .filter(|path| path.is_absolute())
-                .map(Name::parent);
-            (Cause::NoexecMount(None), vec![Advice::MoveOffMount(dir)])
+            let file = error.image.as_ref().filter(|path| path.is_absolute());
+            let advice = Advice::MoveOffMount(file.map(Name::parent));
+            (Cause::NoexecMount(None), vec![advice])
         }
         LogKind::Interpreter if error.meaning == LoggedReason::StubLoader => (
             Cause::NotInstalled(NotInstalled::LoaderIsStub),
             vec![Advice::EnableNixLd],
         ),
         LogKind::Interpreter => {
-            let packages = error
-                .dependency
-                .iter()
-                .flat_map(|path| providers::of_interpreter(loader, path, installers));
+            let paths = error.dependency.iter();
+            let packages =
+                paths.flat_map(|path| providers::of_interpreter(loader, path, installers));
             let advice = packages.chain([Advice::ProvideInterpreter, Advice::EnableNixLd]);
-            (
-                Cause::NotInstalled(NotInstalled::LoggedInterpreter),
-                advice.collect(),
-            )
+            let cause = Cause::NotInstalled(NotInstalled::LoggedInterpreter);
+            (cause, advice.collect())
         }
         LogKind::Unexecutable if error.format() == Format::MachO => (
             Cause::LoggedProgramOfOtherArch,

@@ -10,8 +10,7 @@ use crate::model::Advice::{Build, Remote};
 use crate::model::elf::split_version;
 use crate::model::log::{LoggedError, LoggedReason};
 use crate::model::*;
-use crate::package::hosts;
-use crate::package::managers;
+use crate::package::{hosts, managers};
 
 /// The symbol version prefixes whose library is not simply `lib` followed by the prefix.
 const FAMILIES: [(&str, &str); 11] = [
@@ -57,12 +56,7 @@ pub fn explain_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanati
         all.extend(abi_mismatch(error.format(), symbol));
     }
     let is_flat_lookup = is_in_any_image && error.format() == Format::MachO;
-    if is_flat_lookup
-        && error
-            .symbol
-            .as_ref()
-            .is_some_and(hosts::looks_like_apple_symbol)
-    {
+    if is_flat_lookup && error.symbol.iter().any(hosts::looks_like_apple_symbol) {
         let cause = Cause::MinOsTooNew(MinOsTooNew::SystemSymbol);
         all.push((cause, Advice::UpgradeMacos));
     }
@@ -107,10 +101,8 @@ fn version_skew(loader: &dyn Loader, error: &LoggedError) -> Explanation {
 }
 
 pub fn explain_version(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanation> {
-    let is_libc_version = error
-        .symbol
-        .as_ref()
-        .is_some_and(|version| loader.release_of(version).is_some());
+    let version = error.symbol.as_ref();
+    let is_libc_version = version.is_some_and(|version| loader.release_of(version).is_some());
     let advice = if is_libc_version {
         Build(BuildChange::BuildOnOlderLibc)
     } else {
@@ -162,11 +154,8 @@ fn library_with_version(version: &Name) -> Name {
     if version.contains_str(".so") {
         return version.clone();
     }
-    let family = split_version(version)
-        .0
-        .split_str("_")
-        .next()
-        .unwrap_or_default();
+    let (prefix, _) = split_version(version);
+    let family = prefix.split_str("_").next().unwrap_or_default();
     if let Some((_, library)) = FAMILIES.iter().find(|(own, _)| family.starts_with_str(own)) {
         return (*library).into();
     }

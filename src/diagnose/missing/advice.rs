@@ -138,7 +138,7 @@ fn install_advice(missing: &MissingLibrary) -> Vec<Advice> {
     let client = sim.graph.nodes.get(missing.client);
     let mut siblings = Vec::new();
     if let Some(image) = client.and_then(|node| node.image.as_ref()) {
-        siblings.extend(image.dependencies.iter().map(|need| need.name.clone()));
+        siblings.extend(image.dependency_names().cloned());
     }
     let library = LibraryToInstall {
         loader: sim.loader,

@@ -10,13 +10,10 @@
 //!   into a regular file by an archive format or a checkout that does not support symlinks.
 //! - The *intended directory* of a misspelled or relative rpath is the one that its author meant.
 
-use bstr::ByteSlice;
-
 use crate::diagnose::Simulation;
 use crate::diagnose::locate::{self, Match, NameMatch, NeededLibrary};
 use crate::diagnose::rpaths::{ResolvedRpath, RpathCache};
-use crate::loader::dyld;
-use crate::loader::dyld::SystemHome;
+use crate::loader::dyld::{self, SystemHome};
 use crate::loader::{self, SearchVariable};
 use crate::model::*;
 use crate::package::{app, dirs, managers};
@@ -279,11 +276,9 @@ impl<'a> MissingLibrary<'a> {
             return rpath.intended_dir.clone();
         }
         let (sim, tail) = (self.sim, self.sim.loader.search_tail(self.name()));
-        for part in rpath.entry.split_str(":").map(Name::new) {
-            let entry = sim
-                .loader
-                .correct_origin_token(&part)
-                .map_or(part, |(_, entry)| entry);
+        for part in rpath.entry.split_at_colons() {
+            let corrected = sim.loader.correct_origin_token(&part);
+            let entry = corrected.map_or(part, |(_, entry)| entry);
             if let Some(path) = sim.expand_absolute(rpath.owner, &entry)
                 && let Some(dir) = sim.target().dir(&path)
                 && sim.file(&dir.join(&tail)).is_some()
@@ -313,8 +308,8 @@ impl<'a> MissingLibrary<'a> {
                 if self.edge.tried.iter().any(|attempt| attempt.rule == rule) {
                     continue;
                 }
-                let entries = value.split_str(":").filter(|entry| !entry.is_empty());
-                let dirs = entries.filter_map(|entry| self.sim.real_dir(&Name::new(entry)));
+                let entries = value.split_at_colons().filter(|entry| !entry.is_empty());
+                let dirs = entries.filter_map(|entry| self.sim.real_dir(&entry));
                 ignored.extend(dirs.map(|dir| IgnoredDir {
                     runtime: loader.runtime(),
                     variable,

@@ -40,10 +40,8 @@ pub fn outline(sim: Simulation, edge: &Edge) -> Finding {
 pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
     let sim = rpaths.sim;
     let (graph, edge) = (sim.graph, &sim.graph.edges[index]);
-    let mut finding = Finding {
-        tried: graph.tried(&edge.tried),
-        ..outline(sim, edge)
-    };
+    let mut finding = outline(sim, edge);
+    finding.tried = graph.tried(&edge.tried);
     if edge.dependency.linkage.may_be_missing() {
         return weak_library_finding(edge, finding);
     }
@@ -102,10 +100,7 @@ pub fn as_preloaded(sim: Simulation, edge: &Edge, failure: &Finding) -> Option<F
         ..failure.clone()
     };
     if finding.found.is_empty() {
-        finding.found.push(Found {
-            path: library,
-            standing: FoundStatus::HasInstallName,
-        });
+        finding.add_found(&library, FoundStatus::HasInstallName);
     }
     if finding.severity() == Severity::Note || finding.issue == Issue::InstalledSeparately {
         finding.remedies.clear();
@@ -130,18 +125,13 @@ fn outside_file(edge: &Edge) -> Option<&Name> {
         })
 }
 
-fn weak_library_finding(edge: &Edge, finding: Finding) -> Finding {
+fn weak_library_finding(edge: &Edge, mut finding: Finding) -> Finding {
     if outside_file(edge).is_none() {
-        return Finding {
-            issue: Issue::WeakLibraryMissing,
-            ..finding
-        };
+        finding.issue = Issue::WeakLibraryMissing;
+        return finding;
     }
-    let finding = finding.with_advice(Advice::Bundle);
-    Finding {
-        issue: Issue::WeakLibraryMissingOnCleanMachine,
-        ..finding
-    }
+    finding.issue = Issue::WeakLibraryMissingOnCleanMachine;
+    finding.with_advice(Advice::Bundle)
 }
 
 /// Returns the file that should be loaded, unless there is none or several are equally good.

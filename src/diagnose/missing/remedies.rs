@@ -231,16 +231,13 @@ fn replaceable_rpath<'m>(
         rpath.owner == owner && is_unused(missing, rpath) && !may_be_used_later(missing, rpath, dir)
     });
     replaceable.min_by_key(|rpath| {
-        let shared = shared_components(rpath.entry, dir);
-        (missing.intended_dir(rpath) != real_dir, Reverse(shared))
+        let parts = rpath.entry.components();
+        let shared = parts.filter(|part| dir.components().any(|other| other == *part));
+        (
+            missing.intended_dir(rpath) != real_dir,
+            Reverse(shared.count()),
+        )
     })
-}
-
-fn shared_components(entry: &Name, dir: &Name) -> usize {
-    entry
-        .components()
-        .filter(|part| dir.components().any(|other| other == *part))
-        .count()
 }
 
 /// Whether nothing can be relying on an rpath.

@@ -31,8 +31,7 @@ pub fn explain(sim: Simulation, unbound: &Unbound, finding: &mut Finding) {
 
     let loaded = exporters::loaded(sim, unbound.client);
     for path in exporters::exporting(sim, &loaded, symbol) {
-        let standing = FoundStatus::LoadedWithSymbol;
-        finding.found.push(Found { path, standing });
+        finding.add_found(&path, FoundStatus::LoadedWithSymbol);
     }
     finding.found.extend(exporters::other_builds(sim, unbound));
     if edge.is_some_and(Edge::is_skipped) {
@@ -63,8 +62,7 @@ pub fn explain(sim: Simulation, unbound: &Unbound, finding: &mut Finding) {
         if finding.found.is_empty() {
             let usable = exporters::usable(sim, &unloaded);
             for path in exporters::exporting(sim, &usable, symbol).take(MAX_LISTED) {
-                let standing = FoundStatus::HasSymbol;
-                finding.found.push(Found { path, standing });
+                finding.add_found(&path, FoundStatus::HasSymbol);
             }
         }
         let exporter = finding.found.first().map(|found| &found.path);
@@ -203,12 +201,10 @@ fn only_for_other_arch(
     let (library, have) = exporters::for_other_arch(sim, files, symbol)?;
     let process = sim.graph.context.arch;
     let advice = Advice::RebuildWithArch(library.clone(), process);
-    Some((
-        Cause::SymbolOfOtherArch {
-            library,
-            have,
-            process,
-        },
-        advice,
-    ))
+    let cause = Cause::SymbolOfOtherArch {
+        library,
+        have,
+        process,
+    };
+    Some((cause, advice))
 }

@@ -19,14 +19,10 @@ pub type LibrarySlice = (FileRef, Arc<Image>);
 /// Returns the loaded images other than `client`, with its direct dependencies first.
 pub fn loaded(sim: Simulation, client: NodeId) -> Vec<LibrarySlice> {
     let graph = sim.graph;
-    let direct = graph
-        .edges_of(client)
-        .iter()
-        .filter_map(|edge| edge.resolved);
+    let direct = graph.edges_of(client).iter().filter_map(|one| one.resolved);
     let mut seen = HashSet::from_iter([client]);
-    let nodes = direct
-        .chain(0..graph.nodes.len())
-        .filter(|id| seen.insert(*id));
+    let all = direct.chain(0..graph.nodes.len());
+    let nodes = all.filter(|id| seen.insert(*id));
     nodes.filter_map(|id| slice_of(&graph.nodes[id])).collect()
 }
 
@@ -72,13 +68,10 @@ pub fn other_builds(sim: Simulation, unbound: &Unbound) -> Vec<Found> {
 /// An audit may have thousands of such findings, so it looks only beside the client and the
 /// expected library, and in the `--search` directories.
 pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
-    let expected = unbound
-        .expected
-        .and_then(|edge| sim.graph.edges[edge].resolved);
-    let images = std::iter::once(unbound.client)
-        .chain(expected)
-        .map(|node| sim.path(node));
-    let mut roots: Vec<SearchRoot> = images
+    let edge = unbound.expected.map(|edge| &sim.graph.edges[edge]);
+    let mut roots: Vec<SearchRoot> = std::iter::once(unbound.client)
+        .chain(edge.and_then(|edge| edge.resolved))
+        .map(|node| sim.path(node))
         .filter(|path| !sim.loader.is_system(path))
         .map(|path| SearchRoot::new(path.parent(), 0, Nearness::Intended))
         .collect();
@@ -100,10 +93,8 @@ pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
     let loaded = sim.graph.nodes.iter().filter_map(|node| node.file.as_ref());
     let mut seen: HashSet<FileId> = loaded.map(|file| file.id).collect();
     let files = paths.iter().filter_map(|path| sim.file(path));
-    files
-        .filter(|file| seen.insert(file.id))
-        .take(MAX_READ)
-        .collect()
+    let fresh = files.filter(|file| seen.insert(file.id));
+    fresh.take(MAX_READ).collect()
 }
 
 /// Returns those of `files` that the process could load.
@@ -133,11 +124,7 @@ pub fn for_other_arch(
         let (own, others): (Vec<_>, Vec<_>) =
             (binary.images.iter()).partition(|image| image.arch.family() == context.arch.family());
         let has_it = |image: &&Arc<Image>| sim.machine.exports(file, image, symbol);
-        let archs: Vec<Arch> = others
-            .into_iter()
-            .filter(has_it)
-            .map(|image| image.arch)
-            .collect();
+        let archs = Vec::from_iter(others.into_iter().filter(has_it).map(|image| image.arch));
         (!archs.is_empty() && !own.iter().any(has_it)).then(|| (file.path.clone(), archs))
     })
 }

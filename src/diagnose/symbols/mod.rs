@@ -76,18 +76,13 @@ fn edges_for<'a>(sim: Simulation<'a>, unbound: &Unbound) -> &'a [Edge] {
 
 /// Returns the finding for a group of imports, without causes or advice.
 fn outline(sim: Simulation, group: &[&Unbound], issue: Issue) -> Finding {
-    let edge = group[0]
-        .expected
-        .map(|edge| &sim.graph.edges[edge])
-        .filter(|edge| edge.purpose == Purpose::Link);
+    let edge = group[0].expected.map(|edge| &sim.graph.edges[edge]);
+    let link = edge.filter(|edge| edge.purpose == Purpose::Link);
+    let symbols = group.iter().map(|unbound| &unbound.symbol);
     let mut seen = HashSet::default();
     Finding {
-        dependency: edge.map(|edge| edge.dependency.name.clone()),
-        symbols: group
-            .iter()
-            .map(|unbound| unbound.symbol.clone())
-            .filter(|symbol| seen.insert(symbol.clone()))
-            .collect(),
+        dependency: link.map(|edge| edge.dependency.name.clone()),
+        symbols: symbols.filter(|name| seen.insert(*name)).cloned().collect(),
         ..sim.finding(issue, sim.path(group[0].client))
     }
 }

@@ -82,10 +82,8 @@ impl<'a> ProviderFinder<'a> {
         let (sim, symbol, doubt) = (self.sim, &unbound.symbol, unbound.doubt);
         // An import that names its library, or the executable, cannot come from anywhere else.
         if unbound.expected.is_some() || doubt == Some(Uncertainty::UnknownExecutable) {
-            return Some(doubt.map_or(
-                SymbolProvider::Nothing { host: None },
-                SymbolProvider::Assumed,
-            ));
+            let nothing = SymbolProvider::Nothing { host: None };
+            return Some(doubt.map_or(nothing, SymbolProvider::Assumed));
         }
         if doubt.is_some() && sim.scope.is_audit() && sim.surroundings.is_none() {
             return None;
@@ -119,10 +117,7 @@ impl<'a> ProviderFinder<'a> {
         }
         hosts::is_in_every_mac_process(symbol)
             || symbol.starts_with(b"_cblas_")
-                && graph.nodes.iter().any(|node| {
-                    node.origin == Origin::Assumed
-                        && node.path.contains_str("/Accelerate.framework/")
-                })
+                && (graph.assumed()).any(|node| node.path.contains_str("/Accelerate.framework/"))
     }
 
     /// Returns the answer for a symbol that another file of the tree exports, if one does.
@@ -132,7 +127,7 @@ impl<'a> ProviderFinder<'a> {
             return None;
         }
         let exporter = sim.surroundings?.exporter(sim, &unbound.symbol)?;
-        let is_opened_itself = graph.edges[graph.nodes[client].loaded_by].purpose == Purpose::Open;
+        let is_opened_itself = graph.edge_to(client).purpose == Purpose::Open;
         let is_host =
             exporter.binary.kind() == Kind::Executable && graph.context.executable.is_none();
         Some(if is_host {
@@ -176,12 +171,7 @@ impl<'a> ProviderFinder<'a> {
         *self.host.get_or_init(|| {
             let graph = self.sim.graph;
             (hosts::ALL.iter())
-                .find(|host| {
-                    graph
-                        .unbound
-                        .iter()
-                        .any(|one| host.is_marked_by(&one.symbol))
-                })
+                .find(|host| (graph.unbound.iter()).any(|one| host.is_marked_by(&one.symbol)))
                 .or_else(|| hosts::by_file_name(&graph.context.subject))
                 .or_else(|| self.is_in_wheel().then_some(hosts::PYTHON))
         })
@@ -238,21 +228,15 @@ impl<'a> ProviderFinder<'a> {
     fn is_in_libraries_of_host_in_tree(&self, symbol: &Name) -> bool {
         let sim = self.sim;
         let libraries = self.libraries_of_host_in_tree.get_or_init(|| {
-            let imports = sim
-                .graph
-                .unbound
-                .iter()
-                .filter(|one| one.expected.is_none());
-            let mut exporters =
-                imports.filter_map(|one| sim.surroundings?.exporter(sim, &one.symbol));
+            let mut exporters = (sim.graph.unbound.iter())
+                .filter(|one| one.expected.is_none())
+                .filter_map(|one| sim.surroundings?.exporter(sim, &one.symbol));
             let Some(host) = exporters.find(|file| file.binary.kind() == Kind::Executable) else {
                 return Vec::new();
             };
             let graph = host.load(sim.machine, &sim.process.without_symbols());
-            let files = graph
-                .files()
-                .map(|(_, node, _)| sim.machine.subject(&node.path));
-            files.flatten().collect()
+            let paths = graph.files().map(|(_, node, _)| &node.path);
+            paths.flat_map(|path| sim.machine.subject(path)).collect()
         });
         self.is_in(libraries, symbol)
     }
@@ -268,18 +252,12 @@ impl<'a> ProviderFinder<'a> {
             return true;
         }
         let local_copies = self.local_copies.get_or_init(|| {
-            let assumed = graph
-                .nodes
-                .iter()
-                .filter(|node| node.origin == Origin::Assumed);
-            let others = assumed
-                .map(|node| node.path.leaf())
-                .filter(|name| !loader.is_part_of_runtime(name));
-            let of_libc = ["libc.so.6", "libresolv.so.2"]
+            let assumed = graph.assumed().map(|node| node.path.leaf());
+            let others = assumed.filter(|name| !loader.is_part_of_runtime(name));
+            ["libc.so.6", "libresolv.so.2"]
                 .into_iter()
                 .chain(hosts::libraries_of(None))
-                .map(Name::from);
-            of_libc
+                .map(Name::from)
                 .chain(others)
                 .map(|name| self.system_library(&name))
                 .collect()
@@ -294,11 +272,8 @@ impl<'a> ProviderFinder<'a> {
     }
 
     fn is_in(&self, libraries: &[Subject], symbol: &Name) -> bool {
-        (libraries.iter()).any(|library| {
-            self.sim
-                .machine
-                .exports(&library.file, &library.binary.images[0], symbol)
-        })
+        let machine = self.sim.machine;
+        (libraries.iter()).any(|one| machine.exports(&one.file, &one.binary.images[0], symbol))
     }
 
     /// Whether none of the client's own libraries can have been meant to export an unbound symbol,
@@ -326,6 +301,5 @@ impl<'a> ProviderFinder<'a> {
 /// Whether an image is loaded by or under a `dlopen`, by which time the process may have opened any
 /// other file.
 fn is_loaded_through_dlopen(graph: &Graph, image: NodeId) -> bool {
-    (graph.load_chain(image).into_iter())
-        .any(|node| graph.edges[graph.nodes[node].loaded_by].purpose == Purpose::Open)
+    (graph.load_chain(image).into_iter()).any(|node| graph.edge_to(node).purpose == Purpose::Open)
 }

@@ -34,8 +34,7 @@ pub fn explain(
     }
     let mut removable: Vec<(NodeId, &Attempt)> = Vec::new();
     for &id in suspects {
-        let node = &graph.nodes[id];
-        let edge = &graph.edges[node.loaded_by];
+        let (node, edge) = (&graph.nodes[id], graph.edge_to(id));
         if edge.purpose == Purpose::Link
             && node.origin == Origin::Disk
             && !sim.loader.is_system(&node.path)
@@ -67,7 +66,7 @@ fn try_without(
         ..sim.process.clone()
     };
     let other = sim.load_again(&process).filter(works)?;
-    let name = &graph.edges[graph.nodes[suspect].loaded_by].dependency.name;
+    let name = &graph.edge_to(suspect).dependency.name;
     let edge = (other.edges.iter()).find(|edge| edge.dependency.name == *name)?;
     let shadowed = &other.nodes[edge.resolved?];
     Some(Shadowing {
@@ -95,7 +94,7 @@ fn lost_link(
     works: &dyn Fn(&Graph) -> bool,
 ) -> Option<Shadowing> {
     sim.loader.constants().preload_variable?;
-    let edge = &sim.graph.edges[sim.graph.nodes[suspect].loaded_by];
+    let edge = sim.graph.edge_to(suspect);
     let name = &edge.dependency.name;
     let stem = name.split_str(".so").next()?;
     let absent = (edge.tried.iter()).filter(|attempt| attempt.outcome == Outcome::Absent);
@@ -141,8 +140,7 @@ fn advice(
         advice.extend(env_vars::preload(sim, shadowed, works));
     }
     let path = sim.real_dir(&dir).map(|dir| dir.join(winner.path.leaf()));
-    advice.push(Advice::RenameShadowingLibrary(
-        path.and_then(|path| sim.local(&path)),
-    ));
+    let local = path.and_then(|path| sim.local(&path));
+    advice.push(Advice::RenameShadowingLibrary(local));
     advice
 }

@@ -13,12 +13,7 @@ use crate::model::elf::{ImageProblemKind, MissingVersions, split_version};
 use crate::model::*;
 
 pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> Finding {
-    let MissingVersions {
-        file,
-        library,
-        by_release,
-        ..
-    } = versions;
+    let (file, library) = (&versions.file, &versions.library);
     let mut missing = versions.missing.clone();
     missing
         .sort_by_cached_key(|name| Reverse((sim.loader.release_of(name), split_version(name).1)));
@@ -31,30 +26,20 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
         }
         VersionsPresent::Others(_) => false,
     };
-    let mut finding = sim
-        .finding(
-            Issue::VersionMissing {
-                wanted: wanted.clone(),
-                instead,
-            },
-            sim.path(client),
-        )
-        .with_dependency(file)
-        .because(Cause::IncompatibleVersion(
-            IncompatibleVersion::SymbolVersion {
-                library: file.clone(),
-                is_older,
-            },
-        ));
+    let issue = Issue::VersionMissing {
+        wanted: wanted.clone(),
+        instead,
+    };
+    let cause = IncompatibleVersion::SymbolVersion {
+        library: file.clone(),
+        is_older,
+    };
+    let mut finding = sim.finding(issue, sim.path(client)).with_dependency(file);
+    finding.causes.push(Cause::IncompatibleVersion(cause));
     finding.symbols = symbols_of(sim, client, file, &missing);
-    if by_release.is_none() {
-        finding.found.push(Found {
-            path: library.clone(),
-            standing: FoundStatus::LoadedWithoutVersions(missing),
-        });
-    }
     let mut suspects = Vec::new();
-    if by_release.is_none() {
+    if versions.by_release.is_none() {
+        finding.add_found(library, FoundStatus::LoadedWithoutVersions(missing));
         suspects.extend((0..sim.graph.nodes.len()).filter(|&id| sim.path(id) == library));
     }
     if let Some(shadowing) = shadowing::explain(sim, &suspects, |other| has_versions(other, file)) {
@@ -69,13 +54,10 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
 
 /// Whether every version that is required of the library named `file` is defined in this load.
 fn has_versions(graph: &Graph, file: &Name) -> bool {
-    graph
-        .image_problems
-        .iter()
-        .all(|objection| match &objection.kind {
-            ImageProblemKind::MissingVersions(missing) => missing.file != *file,
-            _ => true,
-        })
+    graph.image_problems.iter().all(|one| match &one.kind {
+        ImageProblemKind::MissingVersions(missing) => missing.file != *file,
+        _ => true,
+    })
 }
 
 /// Returns how to get a library with the `wanted` version, and what to change in the build.
@@ -114,10 +96,8 @@ fn present_instead(sim: Simulation, versions: &MissingVersions, wanted: &Name) -
             split_version(name).0 == split_version(wanted).0
         }
     });
-    match (
-        versions.by_release,
-        family.max_by_key(|name| split_version(name).1),
-    ) {
+    let newest = family.max_by_key(|name| split_version(name).1);
+    match (versions.by_release, newest) {
         (Some(release), _) => VersionsPresent::Release(release),
         (None, Some(newest)) => VersionsPresent::NewestOfFamily(newest.clone()),
         (None, None) => VersionsPresent::Others(versions.present.clone()),

@@ -74,13 +74,10 @@ fn decode(escape: &str) -> Option<Vec<u8>> {
         [b'&', b'#', b'x', hex @ ..] | [b'u', b'{', hex @ ..] => code_point(hex, 16),
         [b'&', b'#', decimal @ ..] => code_point(decimal, 10),
         [b'u', ..] => {
-            let units = escape
-                .split(['\\', 'u'])
-                .filter_map(|digits| u16::from_str_radix(digits, 16).ok());
-            char::decode_utf16(units)
-                .collect::<Result<String, _>>()
-                .ok()
-                .map(String::into_bytes)
+            let parts = escape.split(['\\', 'u']);
+            let units =
+                Vec::from_iter(parts.filter_map(|digits| u16::from_str_radix(digits, 16).ok()));
+            Some(String::from_utf16(&units).ok()?.into_bytes())
         }
         [b'x', ..] => Some(vec![u8::from_str_radix(&escape[1..], 16).ok()?]),
         [b'0'..=b'3', ..] => Some(vec![u8::from_str_radix(escape, 8).ok()?]),

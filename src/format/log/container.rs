@@ -48,9 +48,8 @@ fn open(
         Some(ArchiveKind::Zip) => {
             let mut bytes = Vec::new();
             if whole.take(MAX_ZIP_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_ZIP_SIZE {
-                return Err(Unreadable::TooLarge(
-                    "a zip of logs is limited to 512 MiB".into(),
-                ));
+                let limit = "a zip of logs is limited to 512 MiB";
+                return Err(Unreadable::TooLarge(limit.into()));
             }
             let damaged = |error: zip::result::ZipError| Unreadable::Damaged(error.to_string());
             let mut zip = zip::ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
@@ -110,12 +109,7 @@ fn other_than_text(start: &[u8]) -> Option<FileType> {
 
 /// In UTF-16 text that is mostly ASCII, either the even or the odd bytes are zero.
 fn is_utf16_without_bom(start: &[u8]) -> bool {
-    let are_zero = |first: usize| {
-        start[first..]
-            .iter()
-            .step_by(2)
-            .take(32)
-            .all(|byte| *byte == 0)
-    };
+    let is_zero = |byte: &u8| *byte == 0;
+    let are_zero = |first: usize| start[first..].iter().step_by(2).take(32).all(is_zero);
     start.len() > 8 && are_zero(0) != are_zero(1)
 }

@@ -5,6 +5,7 @@
 //! *termination reason* into an error, since a kill for a bad signature leaves no other message.
 
 use bstr::ByteSlice;
+use regex::bytes::Captures;
 
 use super::{Located, LogKind, LoggedError, names};
 use crate::model::{Arch, Name, Runtime};
@@ -51,15 +52,11 @@ impl CrashReport {
             } else if let Some(path) = field.name("line") {
                 self.program = names::path_at(&text[path.start()..]);
             } else if let Some(cpu) = field.name("cpu") {
-                self.arch = Some(if cpu.as_bytes() == b"ARM-64" {
-                    Arch::Arm64
-                } else {
-                    Arch::X86_64
-                });
+                let is_arm = cpu.as_bytes() == b"ARM-64";
+                self.arch = Some(if is_arm { Arch::Arm64 } else { Arch::X86_64 });
             } else {
-                let end = fields
-                    .get(index + 1)
-                    .map_or(text.len(), |next| next.get_match().start());
+                let next = fields.get(index + 1);
+                let end = next.map_or(text.len(), |next| next.get_match().start());
                 let index_of = |offset| errors.partition_point(|(at, _)| *at < offset);
                 let following = index_of(offset)..index_of(end);
                 // Only the first error belongs to this report. Later ones are from other processes.
@@ -86,19 +83,13 @@ impl CrashReport {
 
     /// Returns the error that a termination reason implies by itself. If the report also has dyld's
     /// full message, `distinct` later merges the two.
-    fn termination_error(
-        &self,
-        field: &regex::bytes::Captures,
-        rest: &[u8],
-    ) -> Option<LoggedError> {
+    fn termination_error(&self, field: &Captures, rest: &[u8]) -> Option<LoggedError> {
         let mut error = if field.name("signature").is_some() {
             let indicator = pattern!(TASKGATED, "|Invalid Page|Launch Constraint Violation");
-            let reason = indicator
-                .find(&rest[..rest.len().min(200)])
-                .map(|found| Name::new(found.as_bytes()));
+            let found = indicator.find(&rest[..rest.len().min(200)]);
             LoggedError {
                 image: self.program.clone(),
-                reason,
+                reason: found.map(|found| Name::new(found.as_bytes())),
                 ..LoggedError::dyld(LogKind::Signature)
             }
         } else {

@@ -110,11 +110,7 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, may_grow: bool) {
     if may_grow {
         // Each run may search different temporary directories, so add only the files that were
         // found, and rejected for a new reason.
-        let known: HashSet<Name> = kept
-            .tried
-            .iter()
-            .map(|tried| tried.reason.clone())
-            .collect();
+        let known = HashSet::from_iter(kept.tried.iter().map(|tried| tried.reason.clone()));
         let new = (other.tried.into_iter())
             .filter(|tried| !tried.is_absent() && !known.contains(&tried.reason));
         let limit = MAX_ERRORS.saturating_sub(kept.tried.len());
@@ -153,10 +149,6 @@ fn size(error: &LoggedError) -> usize {
             + tried.rule.as_ref().map_or(0, |rule| rule.len())
             + 2 * size_of_val(tried)
     });
-    names
-        .into_iter()
-        .flatten()
-        .map(|name| name.len())
-        .chain(candidates)
-        .sum()
+    let lengths = names.into_iter().flatten().map(|name| name.len());
+    lengths.chain(candidates).sum()
 }

@@ -77,34 +77,33 @@ fn split_at_keywords(text: &[u8]) -> Vec<Part<'_>> {
         "|", EXPECTED_IN.trim_end(), "|", EXPECTED_AS_WEAK, "|dyld config:",
     };
     let found: Vec<_> = keywords.find_iter(text).collect();
-    let ends = found
+    let ends = found.iter().skip(1).map(|next| next.start());
+    let parts = found
         .iter()
-        .skip(1)
-        .map(|next| next.start())
-        .chain([text.len()]);
-    let parts = found.iter().zip(ends).map(|(found, end)| {
-        // The first bytes tell the alternatives apart, which is faster than capture groups.
-        let keyword = match found.as_bytes() {
-            b"dyld config:" | [b'T', ..] => Keyword::Foreign,
-            [b'R', b'e', b'f', ..] => Keyword::From,
-            [b'R', ..] => Keyword::Reason,
-            [b'd', b'y', ..] => Keyword::Launch,
-            [b'd', b'l', ..] => Keyword::Dlopen,
-            [b'L', ..] => Keyword::Library,
-            [b'S', ..] => Keyword::Symbol,
-            [b's', ..] => Keyword::FlatSymbol,
-            [b'E', ..] => Keyword::Expected,
-            _ => Keyword::Inserted,
-        };
-        let before = &text[found.start().saturating_sub(2 * prefix::MAX_BYTES)..found.start()];
-        let lead = &before[before.rfind_byte(b'\n').map_or(0, |at| at + 1)..];
-        Part {
-            keyword,
-            offset: found.start(),
-            lead,
-            value: &text[found.end()..end],
-        }
-    });
+        .zip(ends.chain([text.len()]))
+        .map(|(found, end)| {
+            // The first bytes tell the alternatives apart, which is faster than capture groups.
+            let keyword = match found.as_bytes() {
+                b"dyld config:" | [b'T', ..] => Keyword::Foreign,
+                [b'R', b'e', b'f', ..] => Keyword::From,
+                [b'R', ..] => Keyword::Reason,
+                [b'd', b'y', ..] => Keyword::Launch,
+                [b'd', b'l', ..] => Keyword::Dlopen,
+                [b'L', ..] => Keyword::Library,
+                [b'S', ..] => Keyword::Symbol,
+                [b's', ..] => Keyword::FlatSymbol,
+                [b'E', ..] => Keyword::Expected,
+                _ => Keyword::Inserted,
+            };
+            let before = names::tail(&text[..found.start()], 2 * prefix::MAX_BYTES);
+            let lead = &before[before.rfind_byte(b'\n').map_or(0, |at| at + 1)..];
+            Part {
+                keyword,
+                offset: found.start(),
+                lead,
+                value: &text[found.end()..end],
+            }
+        });
     parts.collect()
 }
 
@@ -176,10 +175,8 @@ fn start_message(parts: &[Part], index: usize) -> Option<PartialMessage> {
     } else {
         LogKind::Library
     };
-    let mut message = PartialMessage {
-        is_certain: is_launch || opened.is_some(),
-        ..PartialMessage::new(LoggedError::dyld(kind), index)
-    };
+    let mut message = PartialMessage::new(LoggedError::dyld(kind), index);
+    message.is_certain = is_launch || opened.is_some();
     let error = &mut message.error;
     error.opened = opened;
     match part.keyword {
@@ -197,10 +194,7 @@ fn start_message(parts: &[Part], index: usize) -> Option<PartialMessage> {
         Keyword::FlatSymbol => {
             // dyld does not name the client. It is nearly always the image that was opened.
             (error.symbol, error.image) = (names::symbol_at(part.value), error.opened.clone());
-            message.is_certain |= error
-                .symbol
-                .as_ref()
-                .is_some_and(|symbol| symbol.starts_with(b"_"));
+            message.is_certain |= error.symbol.iter().any(|symbol| symbol.starts_with(b"_"));
         }
         Keyword::Inserted => {
             (error.kind, error.dependency) = (LogKind::Inserted, names::path_at(part.value));
@@ -223,11 +217,8 @@ fn start_message(parts: &[Part], index: usize) -> Option<PartialMessage> {
             }
         }
     }
-    Some(PartialMessage {
-        has_from: true,
-        has_ending: true,
-        ..message
-    })
+    (message.has_from, message.has_ending) = (true, true);
+    Some(message)
 }
 
 /// Returns the message that the part at `index` continues. Among several that are waiting for such
@@ -244,9 +235,8 @@ fn find_owner(messages: &mut [PartialMessage], parts: &[Part], index: usize) -> 
     let best = waiting.iter().map(score).max()?;
     let tied: Vec<usize> = waiting.into_iter().filter(|at| score(at) == best).collect();
     // If fewer such lines are coming than there are messages, the earliest messages were cut off.
-    let continued = &tied[tied
-        .len()
-        .saturating_sub(count_spare_lines(&parts[index..]))..];
+    let spare = count_spare_lines(&parts[index..]);
+    let continued = &tied[tied.len().saturating_sub(spare)..];
     if part.keyword == Keyword::From && continued.len() > 1 {
         for &at in continued {
             messages[at].error.paired_by_order = true;
@@ -274,10 +264,7 @@ fn count_spare_lines(parts: &[Part]) -> usize {
 
 /// Adds each entry of a `Did find:` list to the latest message about a file of that name.
 fn assign_found_files(messages: &mut [PartialMessage], value: &[u8]) {
-    let mut listing: Vec<&mut PartialMessage> = messages
-        .iter_mut()
-        .filter(|message| message.has_list())
-        .collect();
+    let mut listing = Vec::from_iter(messages.iter_mut().filter(|message| message.has_list()));
     if listing.is_empty() {
         return;
     }
@@ -387,5 +374,5 @@ impl PartialMessage {
 /// Returns the library that follows `Expected in:`, if the text looks like one.
 fn expected_library(value: &[u8]) -> Option<Name> {
     names::path_at(value)
-        .filter(|name| name.starts_with(b"/") || name.starts_with(b"@") || names::is_library(name))
+        .filter(|name| name.starts_with_any(&["/", "@"]) || names::is_library(name))
 }

@@ -76,7 +76,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     for found in preloads.captures_iter(text) {
         let error = LoggedError {
             dependency: Some(Name::new(&found[1])),
-            reason: found.get(2).map(|why| Name::new(why.as_bytes())),
+            reason: names::group(&found, 2),
             ..LoggedError::glibc(LogKind::InsertionIgnored)
         };
         errors.push((found.get_match().start(), error));
@@ -105,23 +105,19 @@ fn program(lead: &[u8], occasion: &str) -> Option<Name> {
 /// Returns the argument of `dlopen`, from the text before and after an error. `dlerror` does not
 /// include it, but Java, R, Julia and PHP print it just before, and Ruby just after.
 fn opened(lead: &[u8], rest: &[u8]) -> Option<Name> {
-    let lead = &lead[lead.len().saturating_sub(1024)..];
+    let lead = names::tail(lead, 1024);
     // The text before an earlier error belongs to that error.
-    let earlier = pattern!("cannot open shared|undefined symbol|not found|ELF|too short")
-        .find_iter(lead)
-        .last();
-    let lead = &lead[earlier.map_or(0, |earlier| earlier.end())..];
+    let earlier = pattern!("cannot open shared|undefined symbol|not found|ELF|too short");
+    let lead = names::after_last(earlier, lead);
     let before = pattern!(
         r#"(?:shared object|load library|dynamic library) ['"](/[^\n'"]+)['"](?:[^\n]*\n){0,3}[^\n]*$"#,
         r"|: (/[^\n:]+\.so[.\d]*): $",
     );
     if let Some(found) = before.captures(lead) {
-        return Some(Name::new(found.get(1).or(found.get(2))?.as_bytes()));
+        return names::group(&found, 1).or(names::group(&found, 2));
     }
-    let after = rest
-        .strip_prefix(b" - ")
-        .filter(|path| path.starts_with(b"/"))?;
-    names::path_at(after)
+    let after = rest.strip_prefix(b" - ");
+    names::path_at(after.filter(|path| path.starts_with(b"/"))?)
 }
 
 fn add_dlopen_errors(text: &[u8], errors: &mut Vec<Located>) {
@@ -129,7 +125,7 @@ fn add_dlopen_errors(text: &[u8], errors: &mut Vec<Located>) {
         let (whole, reason) = (found.get_match(), &found[1]);
         let (lead, name) = split_name(&text[..whole.start()]);
         // dyld2 prints "file too short" too, in a list whose indentation a paste may have lost.
-        let near = &lead[lead.len().saturating_sub(2048)..];
+        let near = names::tail(lead, 2048);
         let is_dyld = TOO_SHORT.bare().is(reason)
             && (near.contains_str(reasons::DID_FIND.text())
                 || !name.contains_str(".so") && !name.ends_with(b".node"));
@@ -182,10 +178,7 @@ const FOUND_FILE_REASONS: [(&str, LogKind); 4] = [
 fn load_error(name: Name, reason: Option<&[u8]>) -> LoggedError {
     let reason = reason.map(Name::new);
     for (start, kind) in FOUND_FILE_REASONS {
-        if reason
-            .as_ref()
-            .is_some_and(|reason| reason.starts_with_str(start))
-        {
+        if reason.iter().any(|reason| reason.starts_with_str(start)) {
             return LoggedError {
                 image: Some(name),
                 reason,
@@ -198,11 +191,7 @@ fn load_error(name: Name, reason: Option<&[u8]>) -> LoggedError {
     if let Some(reason) = &reason
         && name.contains(&b'/')
     {
-        tried.push(LoggedAttempt {
-            path: name.clone(),
-            reason: reason.clone(),
-            rule: None,
-        });
+        tried.push(LoggedAttempt::new(name.clone(), reason.clone()));
     }
     LoggedError {
         dependency: Some(name),
@@ -229,7 +218,7 @@ fn add_symbol_errors(text: &[u8], errors: &mut Vec<Located>) {
         if program.is_none() && !is_library && !is_from_dlsym {
             continue;
         }
-        let group = |index| found.get(index).map(|group| Name::new(group.as_bytes()));
+        let group = |index| names::group(&found, index);
         let opened = opened(lead, &text[whole.end()..]).unwrap_or_else(|| Name::new(name));
         let error = LoggedError {
             image: names::non_empty(name),
@@ -245,17 +234,14 @@ fn add_symbol_errors(text: &[u8], errors: &mut Vec<Located>) {
 }
 
 fn add_version_errors(text: &[u8], errors: &mut Vec<Located>) {
-    for found in
-        pattern!(r": version [`']?([\w.+-]+)'? not found( \(required by )?").captures_iter(text)
-    {
+    let missing = pattern!(r": version [`']?([\w.+-]+)'? not found( \(required by )?");
+    for found in missing.captures_iter(text) {
         let whole = found.get_match();
         let (lead, name) = split_name(&text[..whole.start()]);
         if !name.contains_str(".so") {
             continue;
         }
-        let image = found
-            .get(2)
-            .and_then(|_| names::path_at(&text[whole.end()..]));
+        let image = (found.get(2)).and_then(|_| names::path_at(&text[whole.end()..]));
         // At launch the library is preceded by the program. Otherwise it is preceded by a label
         // such as "ImportError", or by the library that was opened.
         let program = program(lead, ": ").filter(|name| {

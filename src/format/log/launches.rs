@@ -29,8 +29,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     for found in shells.captures_iter(text) {
         let at = found.get_match().start();
         let program = names::non_empty(names::path_before(&text[..at]));
-        let interpreter = found.get(1).map(|path| Name::new(path.as_bytes()));
-        errors.push((at, no_interpreter(program, interpreter)));
+        errors.push((at, no_interpreter(program, names::group(&found, 1))));
     }
     let emulators = pattern! {
         r"(?:qemu-\w+: Could not open '|", ROSETTA, r")(/lib\w*/ld[\w.-]+)"
@@ -44,7 +43,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
         "(no such file or directory|exec format error)",
     );
     for found in containers.captures_iter(text) {
-        let program = found.get(1).map(|path| Name::new(path.as_bytes()));
+        let program = names::group(&found, 1);
         let error = if found[2].starts_with(b"no") {
             no_interpreter(program, None)
         } else {

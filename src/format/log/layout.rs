@@ -15,6 +15,7 @@ use foldhash::HashSet;
 use super::dyld::{
     DLOPEN, EXPECTED_IN, NOT_LOADED, REASON, REFERENCED_FROM, SYMBOL_NOT_FOUND, TAG,
 };
+use super::names::tail;
 use super::phrases::splits_phrase;
 use super::{glibc, musl, names, prefix, reasons, trace};
 
@@ -23,10 +24,6 @@ const MIN_WIDTH: usize = 30;
 const TERMINAL_WIDTHS: [usize; 6] = [40, 60, 80, 100, 120, 132];
 /// How much of the end of a line is examined.
 const TAIL_BYTES: usize = 1200;
-
-fn tail(text: &[u8], most: usize) -> &[u8] {
-    &text[text.len().saturating_sub(most)..]
-}
 
 /// What a line break stands for.
 #[derive(PartialEq)]
@@ -185,12 +182,8 @@ impl<'a> Page<'a> {
     /// between two fields of a dyld message, or a usual terminal width.
     fn looks_wrapped(&self, at: usize) -> bool {
         let (next, width) = (self.bodies[at], self.widths[at - 1]);
-        let field = pattern!(
-            REFERENCED_FROM.trim_end(),
-            "|",
-            REASON.trim_end(),
-            "|Expected [ia]"
-        );
+        let field =
+            pattern! { REFERENCED_FROM.trim_end(), "|", REASON.trim_end(), "|Expected [ia]" };
         if self.widths[at] == width
             || (self.lines.get(at + 1)).is_some_and(|line| field.is_match(line))
         {
@@ -299,22 +292,16 @@ pub fn unflatten(text: &[u8]) -> Vec<u8> {
 /// Finds the log prefix in a flattened message: the longest run of words that comes both directly
 /// before the message's second line and somewhere before its first.
 fn inner_prefix(line: &[u8]) -> Option<&[u8]> {
-    let second = line
-        .find("Referenced from:")
-        .or_else(|| line.find("Identifier:"))?;
+    let second = (line.find("Referenced from:")).or_else(|| line.find("Identifier:"))?;
     let first_line = pattern! {
         "(?:", NOT_LOADED.bare(), "|", SYMBOL_NOT_FOUND.bare(), "|Path): +[^ ]"
     };
     let first = first_line.find_iter(&line[..second]).last()?;
     let lead = &line[..first.start()];
-    let lead = tail(
-        &lead[..lead.rfind("dlopen").unwrap_or(lead.len())],
-        2 * prefix::MAX_BYTES,
-    );
-    let between = tail(
-        line[first.end()..second].trim_ascii_end(),
-        prefix::MAX_BYTES,
-    );
+    let lead = &lead[..lead.rfind("dlopen").unwrap_or(lead.len())];
+    let lead = tail(lead, 2 * prefix::MAX_BYTES);
+    let between = line[first.end()..second].trim_ascii_end();
+    let between = tail(between, prefix::MAX_BYTES);
     let starts = (0..lead.len()).filter(|&at| at == 0 || !lead[at - 1].is_ascii_alphanumeric());
     between
         .find_iter(" ")

@@ -1,7 +1,5 @@
 //! Parses the messages of musl's loader, which are the same at launch and from `dlerror`.
 
-use bstr::ByteSlice;
-
 use super::{Located, LogKind, LoggedAttempt, LoggedError, LoggedReason, names};
 use crate::model::{Name, Runtime};
 
@@ -79,14 +77,10 @@ fn musl(kind: LogKind) -> LoggedError {
 /// Builds the error for a library that failed to load. Without a `client`, `name` is the argument
 /// of `dlopen`.
 fn load_error(name: Name, reason: Name, client: Option<Name>) -> LoggedError {
-    let is_absent = reason.starts_with_str("No ") || reason.starts_with_str("Not a");
+    let is_absent = reason.starts_with_any(&["No ", "Not a"]);
     let mut tried = Vec::new();
     if !is_absent && name.contains(&b'/') {
-        tried.push(LoggedAttempt {
-            path: name.clone(),
-            reason: reason.clone(),
-            rule: None,
-        });
+        tried.push(LoggedAttempt::new(name.clone(), reason.clone()));
     }
     LoggedError {
         meaning: if is_absent {

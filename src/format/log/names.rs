@@ -5,6 +5,7 @@
 //! functions rely on library extensions and on the punctuation that wrappers use.
 
 use bstr::ByteSlice;
+use regex::bytes::{Captures, Regex};
 
 use crate::model::Name;
 
@@ -27,10 +28,19 @@ pub fn is_file(name: &[u8]) -> bool {
     name.contains(&b'/') || pattern!(LIBRARY_ENDING, r"\b").is_match(name)
 }
 
+/// The last `most` bytes of `text`.
+pub fn tail(text: &[u8], most: usize) -> &[u8] {
+    &text[text.len().saturating_sub(most)..]
+}
+
+/// The text of a regex group, if it took part in the match.
+pub fn group(found: &Captures, index: usize) -> Option<Name> {
+    Some(Name::new(found.get(index)?.as_bytes()))
+}
+
 pub fn non_empty(text: &[u8]) -> Option<Name> {
-    Some(text.trim_ascii())
-        .filter(|text| !text.is_empty())
-        .map(Name::new)
+    let text = text.trim_ascii();
+    (!text.is_empty()).then(|| Name::new(text))
 }
 
 /// Returns the rest of the message on this line, without what a wrapper put after it.
@@ -63,9 +73,8 @@ pub fn statement(text: &[u8]) -> &[u8] {
 
 /// Returns the path that starts `text`, after any UUID.
 pub fn path_at(text: &[u8]) -> Option<Name> {
-    let skipped = pattern!(r"^[ \t]*(?:<[^>\n]*>? *)?")
-        .find(text)
-        .map_or(0, |found| found.end());
+    let padding = pattern!(r"^[ \t]*(?:<[^>\n]*>? *)?").find(text);
+    let skipped = padding.map_or(0, |found| found.end());
     let text = &text[skipped..text.len().min(skipped + LONGEST_PATH)];
     if let Some(quoted) =
         pattern!(r#"^'([^\n]*?)(?:'(?:[^\w/]|$)|\n|$)|^"([^"\n]*)"#).captures(text)
@@ -79,11 +88,9 @@ pub fn path_at(text: &[u8]) -> Option<Name> {
         LIBRARY_ENDING,
         r")(?:[ ,;:']|\.? *$|\. )|() \((?:which was )?built for|() in /|()', "
     );
-    let own_end = ending
-        .captures(text)
-        .and_then(|found| found.iter().skip(1).flatten().next())
-        .map(|end| end.end());
-    let text = &text[..own_end.unwrap_or(text.len())];
+    let found = ending.captures(text);
+    let own_end = found.and_then(|found| found.iter().skip(1).flatten().next());
+    let text = &text[..own_end.map_or(text.len(), |end| end.end())];
     let Some(following) = pattern!(r"  |\t| \.{0,2}/|: |:$").find(text) else {
         return non_empty(text);
     };
@@ -100,16 +107,14 @@ pub fn path_at(text: &[u8]) -> Option<Name> {
 }
 
 /// Returns the text after the last match of `delimiter`, or all of it if there is none.
-fn after_last<'a>(delimiter: &regex::bytes::Regex, text: &'a [u8]) -> &'a [u8] {
-    &text[delimiter
-        .find_iter(text)
-        .last()
-        .map_or(0, |found| found.end())..]
+pub fn after_last<'a>(delimiter: &Regex, text: &'a [u8]) -> &'a [u8] {
+    let last = delimiter.find_iter(text).last();
+    &text[last.map_or(0, |found| found.end())..]
 }
 
 /// Returns the path or bare name that ends `text`.
 pub fn path_before(text: &[u8]) -> &[u8] {
-    let text = &text[text.len().saturating_sub(LONGEST_PATH)..];
+    let text = tail(text, LONGEST_PATH);
     let text = &text[text.rfind_byteset(b"\n\t\"").map_or(0, |at| at + 1)..];
     // Drop any label, log prefix or shell prompt.
     let text = after_last(pattern!(r": |[|>]|\] |[$#%] |\xe2\x94."), text);
@@ -117,12 +122,9 @@ pub fn path_before(text: &[u8]) -> &[u8] {
     if is_library(word) && !word.contains(&b'/') {
         return word;
     }
-    let start = pattern!(r"(?:^|[ '`(\[\]=:])(\.{0,2}/[^/ ])")
-        .captures_iter(text)
-        .last();
-    let path = start
-        .and_then(|found| found.get(1))
-        .map(|start| &text[start.start()..]);
+    let starts = pattern!(r"(?:^|[ '`(\[\]=:])(\.{0,2}/[^/ ])").captures_iter(text);
+    let start = starts.last().and_then(|found| found.get(1));
+    let path = start.map(|start| &text[start.start()..]);
     // A library's extension or a closing quote in the middle shows that this is not one path.
     path.filter(|path| !pattern!(LIBRARY_ENDING, " |' ").is_match(path))
         .unwrap_or(word)

@@ -111,7 +111,7 @@ fn second_openmp(_: &[u8], found: &Captures) -> Option<LoggedError> {
         LoggedError::dyld(LogKind::SecondRuntime)
     };
     Some(LoggedError {
-        image: found.get(2).map(|first| Name::new(first.as_bytes())),
+        image: names::group(found, 2),
         dependency: Some(Name::new(&found[1])),
         ..error
     })

@@ -179,7 +179,7 @@ static PHRASE_FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
 
 /// Whether a phrase spans the line break, when `line` and `next` are joined with `separator`.
 pub fn splits_phrase(line: &[u8], separator: &[u8], next: &[u8]) -> bool {
-    let left = &line[line.len().saturating_sub(CONTEXT_BYTES)..];
+    let left = super::names::tail(line, CONTEXT_BYTES);
     let joined = [left, separator, &next[..next.len().min(CONTEXT_BYTES)]].concat();
     // Phrases with a variable part that has no spaces, such as a UUID, a version or a symbol.
     let templates = pattern!(

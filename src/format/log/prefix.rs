@@ -10,16 +10,10 @@ pub const MAX_BYTES: usize = 256;
 
 /// Returns the length of the number that starts `text`, including the spaces that pad it.
 fn number_len(text: &[u8]) -> Option<usize> {
-    let padding = text
-        .iter()
-        .take(8)
-        .take_while(|&&byte| byte == b' ')
-        .count();
-    let digits = text[padding..]
-        .iter()
-        .take(MAX_BYTES)
-        .take_while(|byte| byte.is_ascii_digit())
-        .count();
+    let bytes = text.iter().take(8);
+    let padding = bytes.take_while(|&&byte| byte == b' ').count();
+    let rest = text[padding..].iter().take(MAX_BYTES);
+    let digits = rest.take_while(|byte| byte.is_ascii_digit()).count();
     (digits > 0).then_some(padding + digits)
 }
 
@@ -40,10 +34,8 @@ fn common_len(a: &[u8], b: &[u8]) -> (usize, usize) {
 /// separator, never inside a word.
 fn shared(other: &[u8], line: &[u8]) -> usize {
     let common = &line[..common_len(other, line).1];
-    let ends = common
-        .char_indices()
-        .filter(|(_, _, c)| " \t|]>:│┃".contains(*c));
-    ends.map(|(_, end, _)| end).next_back().unwrap_or(0)
+    let separator = (common.char_indices()).rfind(|(_, _, c)| " \t|]>:│┃".contains(*c));
+    separator.map_or(0, |(_, end, _)| end)
 }
 
 /// Returns line `index` without the prefix that it shares with the line before it.

@@ -61,10 +61,7 @@ pub fn read(text: &[u8], error: &mut LoggedError) -> bool {
         error.reason = names::statement(rest)
             .contains_str(NO_EXPANSION)
             .then(|| NO_EXPANSION.into());
-        error.arch = error
-            .tried
-            .iter()
-            .find_map(|candidate| needed_arch(&candidate.reason));
+        error.arch = error.tried.iter().find_map(|one| needed_arch(&one.reason));
         return true;
     }
     let known = pattern! {
@@ -114,11 +111,8 @@ fn read_tried<'a>(list: &'a [u8], error: &mut LoggedError) -> &'a [u8] {
         // A truncated reason may still identify the problem, but a truncated "no such file" would
         // be mistaken for a rejection.
         if end.is_some() || reason.len() > "no such file".len() {
-            error.tried.push(LoggedAttempt {
-                path: Name::new(&entry[..quote]),
-                reason,
-                rule: None,
-            });
+            let path = Name::new(&entry[..quote]);
+            error.tried.push(LoggedAttempt::new(path, reason));
         }
         let Some(end) = end else { break };
         error.cut_off = false;
@@ -187,11 +181,7 @@ pub fn found_files(text: &[u8]) -> Vec<LoggedAttempt> {
         if let Some(why) = text.get(colon + 2..end)
             && let Some(reason) = names::non_empty(rejection(why))
         {
-            files.push(LoggedAttempt {
-                path: Name::new(path),
-                reason,
-                rule: None,
-            });
+            files.push(LoggedAttempt::new(Name::new(path), reason));
         }
     }
     files

@@ -44,12 +44,9 @@ static SEARCHER: LazyLock<AhoCorasick> = LazyLock::new(|| {
 /// The same search with vector instructions, if the processor has them. `AhoCorasick` itself does
 /// not use them for more than 64 patterns.
 static VECTOR_SEARCHER: LazyLock<Option<packed::Searcher>> = LazyLock::new(|| {
-    let mut builder = packed::Config::new()
-        .heuristic_pattern_limits(false)
-        .builder();
-    builder
-        .extend(MARKERS.iter().map(|(marker, _)| marker))
-        .build()
+    let mut config = packed::Config::new();
+    let mut builder = config.heuristic_pattern_limits(false).builder();
+    builder.extend(MARKERS.iter().map(|(text, _)| text)).build()
 });
 
 /// An occurrence of a marker.
@@ -94,10 +91,8 @@ pub struct Passage<'a> {
 impl Passage<'_> {
     /// Returns the marked lines, with the lines between and around them.
     pub fn text(&self) -> &[u8] {
-        let from = self
-            .free
-            .start
-            .max(self.marked.start.saturating_sub(NEAR_BYTES));
+        let near = self.marked.start.saturating_sub(NEAR_BYTES);
+        let from = self.free.start.max(near);
         let before = memrchr_iter(b'\n', &self.bytes[from..self.marked.start]).nth(NEAR_LINES);
         let after = memchr_iter(b'\n', &self.bytes[self.marked.end..self.free.end]).nth(NEAR_LINES);
         &self.bytes[before.map_or(from, |at| from + at + 1)
@@ -233,16 +228,10 @@ fn split_point(bytes: &[u8], range: Range<usize>) -> usize {
         .find_iter(Input::new(bytes).span(range.clone()))
         .filter(|hit| MARKERS[hit.pattern().as_usize()].1.role == MarkerRole::Opening)
         .map(|hit| hit.start());
-    let points: Vec<usize> = [range.start]
-        .into_iter()
-        .chain(openings)
-        .chain([range.end])
-        .collect();
-    let gap = points
-        .windows(2)
-        .map(|pair| pair[0]..pair[1])
-        .max_by_key(Range::len)
-        .unwrap_or(range);
+    let mut points = vec![range.start];
+    points.extend(openings.chain([range.end]));
+    let gaps = points.windows(2).map(|pair| pair[0]..pair[1]);
+    let gap = gaps.max_by_key(Range::len).unwrap_or(range);
     let between = &bytes[gap.clone()];
     let point = between.rfind(b"\\n").or_else(|| between.rfind_byte(b' '));
     point.map_or(gap.end.saturating_sub(MARKER_BYTES).max(gap.start), |at| {

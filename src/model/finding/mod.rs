@@ -20,9 +20,7 @@ pub use seal::*;
 pub use verdict::*;
 
 use super::macho::Platform;
-use super::{
-    Arch, Code, LoaderMessage, MissingPaths, Name, Origin, Outcome, Remedy, Rule, Runtime, Version,
-};
+use super::*;
 
 /// The result of a diagnosis.
 #[derive(Clone, Debug, Default)]
@@ -199,11 +197,9 @@ impl Finding {
     }
 
     /// Sets the dependency. This and the next three methods are for building a finding.
-    pub fn with_dependency(self, dependency: &Name) -> Self {
-        Self {
-            dependency: Some(dependency.clone()),
-            ..self
-        }
+    pub fn with_dependency(mut self, dependency: &Name) -> Self {
+        self.dependency = Some(dependency.clone());
+        self
     }
 
     pub fn because(mut self, cause: Cause) -> Self {
@@ -219,6 +215,16 @@ impl Finding {
     pub fn with_note(mut self, note: Note) -> Self {
         self.notes.push(note);
         self
+    }
+
+    pub fn add_found(&mut self, path: &Name, standing: FoundStatus) {
+        let path = path.clone();
+        self.found.push(Found { path, standing });
+    }
+
+    /// Adds a remedy that consists of one edit.
+    pub fn add_remedy(&mut self, file: &Name, edit: Edit) {
+        self.remedies.push(Remedy::edit(file, edit));
     }
 
     pub fn code(&self) -> Code {

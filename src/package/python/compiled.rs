@@ -26,14 +26,11 @@ pub fn names_in(machine: &Machine, binary: &Name) -> Option<BTreeSet<Name>> {
 /// Returns the imports of the source files and type stubs next to a binary.
 pub fn imports_beside(target: &Target, binary: &Name) -> Vec<String> {
     let own = module_name(&binary.leaf());
-    let files = [
-        format!("{own}.py"),
-        format!("{own}.pyx"),
-        format!("{own}.pyi"),
-        "__init__.pyi".into(),
-    ];
+    let files = [".py", ".pyx", ".pyi"].map(|ending| format!("{own}{ending}"));
     let sources = files
         .iter()
+        .map(String::as_str)
+        .chain(["__init__.pyi"])
         .filter_map(|file| target.read_if_small(&binary.parent().join(file), MAX_SOURCE_SIZE));
     let imports = sources.flat_map(|source| python_source::imports(&source));
     imports.map(|import| import.module).collect()

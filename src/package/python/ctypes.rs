@@ -62,10 +62,8 @@ impl CtypesUsage {
         let mut texts = vec![source];
         if opens_on_import {
             // The library's name may be in that function's source instead.
-            let own = self
-                .sources
-                .iter()
-                .filter(|(path, _)| path.is_under(package));
+            let sources = self.sources.iter();
+            let own = sources.filter(|(path, _)| path.is_under(package));
             texts.extend(own.map(|(_, text)| &**text));
         }
         let sought = texts
@@ -126,10 +124,9 @@ fn mentions(source: &[u8], library: &Name) -> bool {
 
 /// The sources directly in each Python package that contains `client`, up to the top of its tree.
 fn sources_around(target: &Target, trees: &[Name], client: &Name) -> impl Iterator<Item = Vec<u8>> {
-    let directories = client
+    client
         .ancestors()
-        .take_while(|directory| trees.iter().any(|top| directory.is_under(top)));
-    directories
+        .take_while(|directory| directory.is_under_any(trees))
         .filter(|directory| target.entry(&directory.join("__init__.py")).is_ok())
         .flat_map(|package| target.paths_in(&package))
         .filter(|path| path.ends_with(b".py"))

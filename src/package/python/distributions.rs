@@ -44,14 +44,13 @@ impl Distribution {
 impl Distributions {
     /// Reads the distributions in the directories `sites`.
     pub fn of(target: &Target, sites: &[Name]) -> Self {
-        let all = sites
-            .iter()
-            .flat_map(|site| wheel::metadata_dirs(target, site));
-        let all = all.collect::<Vec<_>>().into_par_iter();
-        Self(
-            all.filter_map(|metadata| Distribution::read(target, metadata))
-                .collect(),
-        )
+        let dirs = Vec::from_iter(
+            sites
+                .iter()
+                .flat_map(|site| wheel::metadata_dirs(target, site)),
+        );
+        let read = |metadata| Distribution::read(target, metadata);
+        Self(dirs.into_par_iter().filter_map(read).collect())
     }
 
     /// The distribution that owns a top-level module. `None` for a shared namespace such as

@@ -38,16 +38,11 @@ pub fn find_interpreter(target: &Target, process: &Process, name: Option<&Name>)
     let active = ["VIRTUAL_ENV", "CONDA_PREFIX"]
         .into_iter()
         .filter_map(|variable| process.variable(variable));
-    let path = process
-        .variable("PATH")
-        .cloned()
-        .unwrap_or("/usr/local/bin:/usr/bin".into());
-    let on_path = path
-        .split_str(":")
-        .map(|dir| process.absolute(&Name::new(dir)));
-    let names = name.map_or(vec!["python3".into(), "python".into()], |name| {
-        vec![name.clone()]
-    });
+    let default_path = "/usr/local/bin:/usr/bin".into();
+    let path = process.variable("PATH").unwrap_or(&default_path);
+    let on_path = path.split_at_colons().map(|dir| process.absolute(&dir));
+    let usual_names = ["python3".into(), "python".into()];
+    let names = name.map_or(&usual_names[..], std::slice::from_ref);
     let dirs = active.map(|prefix| prefix.join("bin")).chain(on_path);
     let mut paths = dirs.flat_map(|dir| names.iter().map(move |name| dir.join(name)));
     paths.find(|path| target.file(path, Case::Exact).is_some())
@@ -59,20 +54,16 @@ pub fn resolve_pyenv_shim(target: &Target, process: &Process, shim: &Name) -> Op
         return None;
     }
     let pyenv = shim.parent().parent();
-    let local_files = process
-        .cwd
-        .self_and_ancestors()
-        .map(|dir| dir.join(".python-version"));
+    let dirs = process.cwd.self_and_ancestors();
+    let local_files = dirs.map(|dir| dir.join(".python-version"));
     let mut files = local_files.chain([pyenv.join("version")]);
-    let chosen = process
-        .variable("PYENV_VERSION")
-        .map(|version| version.to_vec());
-    let chosen = chosen.or_else(|| files.find_map(|file| target.read_if_small(&file, 1 << 10)))?;
-    let python = pyenv
-        .join("versions")
-        .join(chosen.lines().next()?.trim_ascii())
-        .join("bin")
-        .join(shim.leaf());
+    let chosen = match process.variable("PYENV_VERSION") {
+        Some(version) => version.to_vec(),
+        None => files.find_map(|file| target.read_if_small(&file, 1 << 10))?,
+    };
+    let version = chosen.lines().next()?.trim_ascii();
+    let prefix = pyenv.join("versions").join(version);
+    let python = prefix.join("bin").join(shim.leaf());
     target.file(&python, Case::Exact).map(|_| python)
 }
 
@@ -140,17 +131,15 @@ impl Environment {
             if let Some(home) = process.variable("HOME") {
                 sites.extend(sites_in(&home.join(".local"), &versioned));
                 if let Some(version) = &version {
-                    sites.push(
-                        home.join(format!("Library/Python/{version}/lib/python/site-packages")),
-                    );
+                    let dir = format!("Library/Python/{version}/lib/python/site-packages");
+                    sites.push(home.join(dir));
                 }
             }
             // Linux distributions keep what pip installs apart from their own packages.
             if base == "/usr" {
                 sites.extend(sites_in(&"/usr/local".into(), &versioned));
-                sites.push(Name::new(format!(
-                    "/usr/local/lib/{versioned}/dist-packages"
-                )));
+                let local = format!("/usr/local/lib/{versioned}/dist-packages");
+                sites.push(Name::new(local));
                 sites.push("/usr/lib/python3/dist-packages".into());
             }
             sites.extend(sites_in(&base, &versioned));
@@ -165,8 +154,8 @@ impl Environment {
         };
         environment.add_dir(target, &process.cwd);
         if let Some(list) = process.variable("PYTHONPATH") {
-            for dir in list.split_str(":") {
-                environment.add_dir(target, &process.absolute(&Name::new(dir)));
+            for dir in list.split_at_colons() {
+                environment.add_dir(target, &process.absolute(&dir));
             }
         }
         for dir in &standard {
@@ -228,16 +217,9 @@ impl Environment {
 
     /// Finds a top-level module. A namespace package is returned only if nothing else has the name.
     pub fn top_level(&self, target: &Target, name: &str) -> Option<Module> {
-        let editable = self
-            .editable
-            .iter()
-            .filter(|(own, _)| *own == name)
-            .map(|(_, path)| path.parent());
-        let all: Vec<Module> = self
-            .dirs
-            .iter()
-            .cloned()
-            .chain(editable)
+        let editable = self.editable.iter().filter(|(own, _)| *own == name);
+        let all: Vec<Module> = (self.dirs.iter().cloned())
+            .chain(editable.map(|(_, path)| path.parent()))
             .filter_map(|dir| self.inside(target, &dir, name))
             .collect();
         let regular = all.iter().find(|module| !module.is_namespace(target));
@@ -247,19 +229,15 @@ impl Environment {
     /// Finds a module in one directory, in Python's order: package, extension, source file.
     pub fn inside(&self, target: &Target, dir: &Name, name: &str) -> Option<Module> {
         let package = target.dir(&dir.join(name));
-        if let Some(package) = package
-            .as_ref()
-            .filter(|package| target.entry(&package.join("__init__.py")).is_ok())
+        if let Some(package) = &package
+            && target.entry(&package.join("__init__.py")).is_ok()
         {
             return Some(Module::Package(package.clone()));
         }
         let source = dir.join(format!("{name}.py"));
-        let extensions = target
-            .paths_starting_with(dir, format!("{name}.").as_bytes())
-            .into_iter();
-        let mut extensions: Vec<Module> = extensions
-            .filter_map(|path| self.as_extension(path))
-            .collect();
+        let paths = target.paths_starting_with(dir, format!("{name}.").as_bytes());
+        let mut extensions =
+            Vec::from_iter(paths.into_iter().filter_map(|path| self.as_extension(path)));
         extensions.sort_by_key(|module| matches!(module, Module::ForOtherPython(..)));
         match extensions.into_iter().next() {
             Some(own @ Module::Extension(_)) => Some(own),
@@ -302,15 +280,9 @@ impl Environment {
         for list in ["top_level.txt", "RECORD"] {
             let text = target.read_if_small(&metadata.join(list), MAX_TEXT_SIZE);
             for line in text.unwrap_or_default().lines() {
-                let top = line
-                    .split(|byte| b"/,.".contains(byte))
-                    .next()
-                    .unwrap_or_default();
-                if !top.is_empty()
-                    && top
-                        .iter()
-                        .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
-                {
+                let top = &line[..line.find_byteset("/,.").unwrap_or(line.len())];
+                let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+                if !top.is_empty() && top.iter().all(is_in_word) {
                     modules.push(top.to_str_lossy().into());
                 }
             }

@@ -70,14 +70,9 @@ impl Finder<'_> {
 
     /// The names of all modules on `sys.path`.
     pub fn top_level_names(&self) -> BTreeSet<Name> {
-        let directories = &self.environment.dirs;
-        let present = directories
-            .iter()
-            .flat_map(|path| self.target.paths_in(path));
-        let lost = self
-            .lost
-            .iter()
-            .filter(|path| directories.contains(&path.parent()));
+        let dirs = &self.environment.dirs;
+        let present = dirs.iter().flat_map(|dir| self.target.paths_in(dir));
+        let lost = (self.lost.iter()).filter(|path| dirs.contains(&path.parent()));
         present
             .chain(lost.cloned())
             .map(|path| module_name(&path.leaf()))
@@ -91,9 +86,8 @@ impl Finder<'_> {
         if top.is_empty() || self.find(None, top).is_some() {
             // The top-level package exists, so a submodule is missing.
             let directory = self.deepest_package(importer, module)?;
-            let source = self
-                .target
-                .read_small(&directory.join("__init__.py"), MAX_SOURCE_SIZE)?;
+            let init = directory.join("__init__.py");
+            let source = self.target.read_small(&init, MAX_SOURCE_SIZE)?;
             let has_import_hooks = ["sys.modules", "sys.meta_path", "__path__"]
                 .iter()
                 .any(|word| source.contains_str(word));

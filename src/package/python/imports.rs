@@ -62,11 +62,8 @@ impl Imported {
         let distributions = Distributions::of(target, &environment.dirs);
         let mut lost = distributions.lost(target);
         if let Some(python) = target.file(&environment.python, Case::Exact) {
-            lost.extend(lost_from_conda(
-                target,
-                &python.path.parent().parent(),
-                "python-3.",
-            ));
+            let prefix = python.path.parent().parent();
+            lost.extend(lost_from_conda(target, &prefix, "python-3."));
         }
         let finder = Finder {
             target,
@@ -139,10 +136,7 @@ impl ImportWalk<'_> {
     /// if a part is not found.
     fn import(&mut self, from: Option<&Name>, name: &str, depth: usize) -> Option<()> {
         let (mut dir, absolute) = start_of(from, name)?;
-        let mut parts = absolute
-            .split('.')
-            .filter(|part| !part.is_empty())
-            .peekable();
+        let mut parts = absolute.split('.').filter(|it| !it.is_empty()).peekable();
         while let Some(part) = parts.next() {
             let module = self.finder.find(dir.as_ref(), part)?;
             self.run(&module, depth);
@@ -165,20 +159,15 @@ impl ImportWalk<'_> {
         let named = names.intersection(&self.top_level_names);
         let mut modules: Vec<String> = named.map(Name::to_text).collect();
         modules.extend(compiled::COMMON_MODULES.map(String::from));
-        modules.extend(compiled::imports_beside(&self.machine.target, binary));
+        let (target, environment) = (&self.machine.target, self.environment);
+        modules.extend(compiled::imports_beside(target, binary));
         let is_first = self.need == ImportNeed::Required && self.with_binaries.insert(top.clone());
-        for name in self
-            .imported
-            .distributions
-            .required_by(&self.machine.target, &top)
-        {
+        for name in self.imported.distributions.required_by(target, &top) {
             let is_named = compiled::has_module_of(&names, &name);
             if !is_first && !is_named {
                 continue;
             }
-            let own = self
-                .environment
-                .modules_of_distribution(&self.machine.target, &name.to_text());
+            let own = environment.modules_of_distribution(target, &name.to_text());
             // A dependency may apply only to other platforms, so report it only if the binary names
             // it.
             if own.is_empty() && is_named {
@@ -204,18 +193,16 @@ impl ImportWalk<'_> {
         {
             self.expect_imports_of(path);
         }
+        let imported = &mut self.imported;
         match module {
             Module::Extension(path) => match self.need {
-                ImportNeed::Required => self.imported.required.push(path.clone()),
-                ImportNeed::Possible => self.imported.possible.push(path.clone()),
-                ImportNeed::Caught | ImportNeed::Deferred => {
-                    self.imported.optional.push(path.clone())
-                }
+                ImportNeed::Required => imported.required.push(path.clone()),
+                ImportNeed::Possible => imported.possible.push(path.clone()),
+                ImportNeed::Caught | ImportNeed::Deferred => imported.optional.push(path.clone()),
             },
-            Module::ForOtherPython(path, tag) if self.need == ImportNeed::Required => self
-                .imported
-                .for_other_python
-                .push((path.clone(), tag.clone())),
+            Module::ForOtherPython(path, tag) if self.need == ImportNeed::Required => {
+                imported.for_other_python.push((path.clone(), tag.clone()));
+            }
             Module::ForOtherPython(..) => {}
             Module::Source(path) => self.read(path, depth),
             Module::Package(dir) => {
@@ -258,10 +245,8 @@ impl ImportWalk<'_> {
                     && self.need == ImportNeed::Required
                     && let Some(name) = self.finder.absent(package, file, &import.module)
                 {
-                    self.imported
-                        .absent
-                        .entry(name.into())
-                        .or_insert(file.clone());
+                    let absent = &mut self.imported.absent;
+                    absent.entry(name.into()).or_insert(file.clone());
                 }
             } else if import.need != ImportNeed::Deferred {
                 let waiting = self.waiting.entry(import.need).or_default();

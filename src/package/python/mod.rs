@@ -67,24 +67,22 @@ pub fn is_installed(target: &Target, path: &Name) -> bool {
 /// The interpreter of the environment that contains a module.
 pub(super) fn host(machine: &Machine, module: &Subject) -> Option<(Name, HostHint)> {
     let (prefix, kind) = prefix(&machine.target, &module.file.path)?;
-    let mut programs = ["bin/python", "bin/python3"]
-        .into_iter()
-        .map(|name| prefix.join(name));
-    let python = programs.find(|program| can_host(machine, program, module))?;
-    Some((real_interpreter(machine, &python), kind))
+    let programs = ["bin/python", "bin/python3"].map(|name| prefix.join(name));
+    let python = (programs.iter()).find(|program| can_host(machine, program, module))?;
+    Some((real_interpreter(machine, python), kind))
 }
 
 /// Returns the executable that ends up running. In a macOS framework build, `bin/python` is a stub
 /// that starts another one.
 pub fn real_interpreter(machine: &Machine, python: &Name) -> Name {
-    let prefix = machine
-        .target
-        .file(python, Case::Exact)
-        .map(|file| file.path.parent().parent());
-    let inner = prefix.map(|prefix| prefix.join("Resources/Python.app/Contents/MacOS/Python"));
-    inner
-        .filter(|inner| machine.subject(inner).is_ok())
-        .unwrap_or(python.clone())
+    if let Some(file) = machine.target.file(python, Case::Exact) {
+        let prefix = file.path.parent().parent();
+        let inner = prefix.join("Resources/Python.app/Contents/MacOS/Python");
+        if machine.subject(&inner).is_ok() {
+            return inner;
+        }
+    }
+    python.clone()
 }
 
 /// The interpreter that a `site-packages` directory most likely belongs to.
@@ -117,10 +115,7 @@ pub fn are_in_one_package(one: &Name, other: &Name) -> bool {
 
 fn top_level_package(path: &Name) -> Option<Name> {
     let inside = path.inside(&site_packages(path)?)?;
-    inside
-        .split(|byte| b"/.".contains(byte))
-        .next()
-        .map(Name::new)
+    inside.components().next().map(module_name)
 }
 
 /// The interpreter of the environment that a module is installed in, unless the module is for
@@ -140,10 +135,8 @@ fn is_for_version_around(module: &Name) -> bool {
     let Some(version) = dirs.find_map(|dir| environment::version_in(&dir.leaf())) else {
         return false;
     };
-    let (leaf, tag) = (
-        module.leaf(),
-        format!(".cpython-{}", version.replace('.', "")),
-    );
+    let leaf = module.leaf();
+    let tag = format!(".cpython-{}", version.replace('.', ""));
     // `cpython-31` must not match `cpython-311`.
     leaf.contains_str(".abi3.")
         || leaf
@@ -234,8 +227,6 @@ pub fn platform_of_suffix(module: &Name) -> (Option<Arch>, Option<Runtime>) {
             .then_some(Runtime::Glibc)
     };
     let arch = processor.replace("powerpc", "ppc").parse().ok();
-    (
-        arch.filter(|arch| manylinux::arch_name(*arch).is_some()),
-        libc,
-    )
+    let arch = arch.filter(|arch| manylinux::arch_name(*arch).is_some());
+    (arch, libc)
 }

@@ -44,10 +44,8 @@ pub fn is_metadata_dir(path: &[u8]) -> bool {
 
 /// The metadata directories in `top`. An unpacked wheel has one, and `site-packages` has many.
 pub fn metadata_dirs(target: &Target, top: &Name) -> impl Iterator<Item = Name> + use<> {
-    target
-        .paths_in(top)
-        .into_iter()
-        .filter(|path| is_metadata_dir(path))
+    let paths = target.paths_in(top).into_iter();
+    paths.filter(|path| is_metadata_dir(path))
 }
 
 pub(super) fn has_record(target: &Target, metadata: &Name) -> bool {
@@ -69,8 +67,7 @@ pub(super) fn platforms_in_name(wheel: &Name) -> Option<DeclaredPlatforms> {
 
 /// The last part of a packed wheel's name, which may be several tags joined by dots.
 pub fn platform_tag(wheel: &Name) -> Name {
-    let leaf = wheel.leaf();
-    let stem = leaf.rsplit_once_str(".").map_or(&*leaf, |(stem, _)| stem);
+    let stem = super::sealable::stem_of(wheel);
     Name::new(stem.rsplit_str("-").next().unwrap_or_default())
 }
 
@@ -131,12 +128,8 @@ pub(super) fn platforms_in_metadata(target: &Target, top: &Name) -> Option<Decla
     if is_installed(target, &path.parent()) {
         return None;
     }
-    let platforms = text.lines().filter_map(|line| {
-        line.strip_prefix(b"Tag:")?
-            .trim_ascii()
-            .rsplit_str("-")
-            .next()
-    });
+    let tags = text.lines().filter_map(|line| line.strip_prefix(b"Tag:"));
+    let platforms = tags.filter_map(|tag| tag.trim_ascii().rsplit_str("-").next());
     tags::parse_all(platforms, ClaimSource::WheelTag)
 }
 

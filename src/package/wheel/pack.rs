@@ -84,11 +84,8 @@ pub fn pack(
     let mut deflater = Deflater::new(text.len() as u64, &hold);
     deflater.write(text.as_bytes())?;
     record.data = deflater.finish()?;
-    let members: Vec<ZipMember> = entries
-        .into_iter()
-        .map(|(member, _)| member)
-        .chain([record])
-        .collect();
+    let mut members = Vec::from_iter(entries.into_iter().map(|(member, _)| member));
+    members.push(record);
     Ok(Packed {
         rewrite: lay_out(&members),
         dropped,
@@ -98,17 +95,13 @@ pub fn pack(
 /// The old members in their order, and then the new ones.
 fn entries(target: &Target, wheel: &FileRef) -> io::Result<Vec<NewMember>> {
     let (archive, source) = target.mounted(&wheel.path).ok_or(io::ErrorKind::NotFound)?;
-    let mut entries: Vec<NewMember> = members(&source)?
-        .into_iter()
-        .map(|member| (member, None))
-        .collect();
-    for (path, _) in target
-        .planned()
-        .filter(|(_, planned)| matches!(planned, Planned::File { .. }))
-    {
-        let file = target
-            .file(path, Case::Exact)
-            .ok_or(io::ErrorKind::NotFound)?;
+    let mut entries = Vec::from_iter(members(&source)?.into_iter().map(|member| (member, None)));
+    for (path, planned) in target.planned() {
+        if !matches!(planned, Planned::File { .. }) {
+            continue;
+        }
+        let file = target.file(path, Case::Exact);
+        let file = file.ok_or(io::ErrorKind::NotFound)?;
         let inside = &path[wheel.path.len()..];
         match archive.index_of(inside) {
             Some(index) => entries[index].1 = Some(file),
@@ -130,22 +123,12 @@ fn entries(target: &Target, wheel: &FileRef) -> io::Result<Vec<NewMember>> {
 /// different directories. A changed binary under `.data` for the other one would then not find the
 /// bundled libraries, so all the files there are moved to the root.
 fn gather_in_root(target: &Target, wheel: &FileRef, metadata: &Name, entries: &mut Vec<NewMember>) {
-    let description = super::description(target, &wheel.path)
-        .unwrap_or_default()
-        .1;
-    let is_pure = description
-        .to_ascii_lowercase()
-        .contains_str("root-is-purelib: true");
-    let other: &[u8] = if is_pure {
-        b".data/platlib/"
-    } else {
-        b".data/purelib/"
-    };
-    let apart = [
-        metadata.strip_suffix(b".dist-info").unwrap_or(metadata),
-        other,
-    ]
-    .concat();
+    let (_, text) = super::description(target, &wheel.path).unwrap_or_default();
+    let text = text.to_ascii_lowercase();
+    let is_pure = text.contains_str("root-is-purelib: true");
+    let other = if is_pure { b"platlib" } else { b"purelib" };
+    let stem = metadata.strip_suffix(b".dist-info").unwrap_or(metadata);
+    let apart = [stem, b".data/", other, b"/"].concat();
     if entries
         .iter()
         .any(|(member, planned)| planned.is_some() && member.name.starts_with(&apart))

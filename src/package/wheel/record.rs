@@ -23,11 +23,8 @@ pub fn csv_field(text: &str) -> String {
 
 /// Formats one line of `RECORD`, without the line ending.
 pub fn row(name: &str, hasher: Sha256, size: u64) -> String {
-    format!(
-        "{},sha256={},{size}",
-        csv_field(name),
-        BASE64_URL_SAFE_NO_PAD.encode(hasher.finalize())
-    )
+    let hash = BASE64_URL_SAFE_NO_PAD.encode(hasher.finalize());
+    format!("{},sha256={hash},{size}", csv_field(name))
 }
 
 /// These files sign `RECORD`, so they cannot stay once it changes.
@@ -51,12 +48,9 @@ pub fn record_updates<'a>(
     let mut by_top: BTreeMap<Name, Vec<Name>> = BTreeMap::new();
     let mut records: foldhash::HashMap<Name, Vec<Name>> = foldhash::HashMap::default();
     for path in changed {
-        let mut tops = path.ancestors();
-        let top = tops.find(|top| {
-            !records
-                .entry(top.clone())
-                .or_insert_with(|| records_in(target, top))
-                .is_empty()
+        let top = path.ancestors().find(|top| {
+            let known = records.entry(top.clone());
+            !known.or_insert_with(|| records_in(target, top)).is_empty()
         });
         if let Some(top) = top.filter(|top| !is_as_recorded(top, path)) {
             by_top.entry(top).or_default().push(path.clone());
@@ -84,14 +78,10 @@ pub fn record_updates<'a>(
 
 /// The `RECORD` files of the wheels in `dir`, except for any reached through a symlink.
 fn records_in(target: &Target, dir: &Name) -> Vec<Name> {
+    let is_real =
+        |path: &Name| (target.file(path, Case::Exact)).is_some_and(|file| file.path == *path);
     let records = super::metadata_dirs(target, dir).map(|metadata| metadata.join("RECORD"));
-    records
-        .filter(|record| {
-            target
-                .file(record, Case::Exact)
-                .is_some_and(|file| file.path == *record)
-        })
-        .collect()
+    records.filter(is_real).collect()
 }
 
 /// Returns the text of `record` with new rows for `files`, or `None` if none of them concerns it.
@@ -111,10 +101,7 @@ fn renewed(
     for path in files {
         let name = path.relative_to(top).to_text();
         let start = format!("{},", csv_field(&name));
-        match rows
-            .iter()
-            .position(|row| row.starts_with(start.as_bytes()))
-        {
+        match rows.iter().position(|row| row.starts_with_str(&start)) {
             Some(index) => rows[index] = row_of(target, path, &name)?,
             None if adds && target.entry_before_plan(path).is_err() => {
                 rows.push(row_of(target, path, &name)?)
@@ -127,10 +114,8 @@ fn renewed(
 }
 
 fn row_of(target: &Target, path: &Name, name: &str) -> io::Result<Vec<u8>> {
-    let file = target
-        .file(path, Case::Exact)
-        .ok_or(io::ErrorKind::NotFound)?;
-    let content = target.open(&file)?;
+    let file = target.file(path, Case::Exact);
+    let content = target.open(&file.ok_or(io::ErrorKind::NotFound)?)?;
     let mut hasher = Sha256::new();
     content.stream(0..content.len(), &mut |piece| {
         hasher.update(piece);

@@ -36,22 +36,16 @@ pub fn with_copies(
     let new = copies
         .iter()
         .map(|copy| component(copy, packages.get(&copy.source)));
-    let all = earlier["components"]
-        .as_array()
-        .into_iter()
-        .flatten()
+    let old = earlier["components"].as_array().into_iter().flatten();
+    let components: BTreeMap<String, Value> = old
         .cloned()
-        .chain(new);
-    let components: BTreeMap<String, Value> = all
+        .chain(new)
         .filter_map(|component| Some((component["bom-ref"].as_str()?.to_owned(), component)))
         .collect();
     let (name, version) = super::name_and_version(metadata);
     let normal_name = name.to_text().to_lowercase().replace('_', "-");
-    let wheel = format!(
-        "pkg:pypi/{}@{}",
-        encoded(&normal_name),
-        encoded(&version.to_text())
-    );
+    let at_version = encoded(&version.to_text());
+    let wheel = format!("pkg:pypi/{}@{at_version}", encoded(&normal_name));
     let list = json!({
         "bomFormat": "CycloneDX",
         "specVersion": "1.5",
@@ -67,11 +61,7 @@ pub fn with_copies(
 }
 
 fn component(copy: &Copied, package: Option<&SystemPackage>) -> Value {
-    let hash: String = copy
-        .sha256
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
+    let hash = copy.sha256.map(|byte| format!("{byte:02x}")).concat();
     let mut component = json!({
         "type": "library",
         "bom-ref": copy.place,
@@ -84,25 +74,13 @@ fn component(copy: &Copied, package: Option<&SystemPackage>) -> Value {
             "hashes": [{ "alg": "SHA-256", "content": hash }],
         }] },
     });
-    if let Some(SystemPackage {
-        kind,
-        vendor,
-        name,
-        version,
-        ..
-    }) = package
-    {
-        let vendor = vendor
-            .as_ref()
-            .map(|vendor| encoded(vendor) + "/")
-            .unwrap_or_default();
-        component["name"] = json!(name);
-        component["version"] = json!(version);
-        component["purl"] = json!(format!(
-            "pkg:{kind}/{vendor}{}@{}",
-            encoded(name),
-            encoded(version)
-        ));
+    if let Some(package) = package {
+        let vendor = package.vendor.as_ref();
+        let vendor = vendor.map_or(String::new(), |vendor| encoded(vendor) + "/");
+        let (name, version) = (encoded(&package.name), encoded(&package.version));
+        component["name"] = json!(package.name);
+        component["version"] = json!(package.version);
+        component["purl"] = json!(format!("pkg:{}/{vendor}{name}@{version}", package.kind));
     }
     component
 }

@@ -68,16 +68,12 @@ fn parse(tag: &str) -> Option<Vec<System>> {
         (_, "armv8l") => vec![Arch::ARM],
         _ => vec![manylinux::ARCHS.iter().find(|(word, _)| *word == arch)?.1],
     };
-    Some(
-        archs
-            .into_iter()
-            .map(|arch| System {
-                runtime,
-                arch,
-                oldest,
-            })
-            .collect(),
-    )
+    let systems = archs.into_iter().map(|arch| System {
+        runtime,
+        arch,
+        oldest,
+    });
+    Some(systems.collect())
 }
 
 /// For a tag such as `macosx_10_6_intel`, the obsolete architecture that it includes besides
@@ -154,12 +150,8 @@ pub fn spell(systems: &[System]) -> Option<BTreeSet<String>> {
 /// Returns a wheel's file name with its platform tags replaced.
 pub fn in_file_name(name: &Name, tags: &BTreeSet<String>) -> Option<Name> {
     let (start, _) = name.rsplit_once_str("-")?;
-    Some(Name::concat(&[
-        start,
-        b"-",
-        &bstr::join(".", tags),
-        b".whl",
-    ]))
+    let tags = bstr::join(".", tags);
+    Some(Name::concat(&[start, b"-", &tags, b".whl"]))
 }
 
 /// Returns the text of `WHEEL` with the tags from `file_name`. If that changes the tags, the wheel
@@ -170,11 +162,9 @@ pub fn in_metadata(text: &[u8], file_name: &Name) -> Option<Vec<u8>> {
     let mut wanted = BTreeSet::new();
     for python in pythons.split_str(".") {
         for abi in abis.split_str(".") {
-            wanted.extend(
-                platforms
-                    .split_str(".")
-                    .map(|platform| [b"Tag: ", python, b"-", abi, b"-", platform].concat()),
-            );
+            for platform in platforms.split_str(".") {
+                wanted.insert([b"Tag: ", python, b"-", abi, b"-", platform].concat());
+            }
         }
     }
     let (present, mut lines): (Vec<&[u8]>, Vec<&[u8]>) =

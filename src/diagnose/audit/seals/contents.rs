@@ -61,28 +61,22 @@ fn symlink_error(target: &Target, sealed_dir: &Name, link: &Name) -> Option<Layo
     let Ok(Entry::Link(text)) = target.entry(link) else {
         return None;
     };
-    let end = target
-        .lookup(link, Case::Ignore)
-        .ok()
-        .map(|found| found.path);
+    let found = target.lookup(link, Case::Ignore).ok();
+    let end = found.map(|found| found.path);
     if text.is_absolute() {
         // Unless the target is a Mac, assume that the file exists.
         let is_mac = target.dir(&"/System/Library/CoreServices".into()).is_some();
         let end = if is_mac { end } else { Some(text.normalized()) };
-        let is_in_system =
-            end.is_some_and(|end| end.starts_with(b"/System/") || end.starts_with(b"/Library/"));
+        let is_in_system = end.is_some_and(|end| end.starts_with_any(&["/System/", "/Library/"]));
         return (!is_in_system).then_some(LayoutProblem::LinkLeadsOut);
     }
     let Some(end) = end else {
         return Some(LayoutProblem::LinkLeadsOut);
     };
-    let outer = sealed_dir
-        .ancestors()
-        .filter(|dir| is_sealed_dir(target, dir));
-    match std::iter::once(sealed_dir.clone())
-        .chain(outer)
-        .find(|sealed_dir| end.is_under(sealed_dir))
-    {
+    let ancestors = sealed_dir.ancestors();
+    let outer = ancestors.filter(|dir| is_sealed_dir(target, dir));
+    let mut dirs = std::iter::once(sealed_dir.clone()).chain(outer);
+    match dirs.find(|dir| end.is_under(dir)) {
         None => Some(LayoutProblem::LinkLeadsOut),
         Some(sealed_dir) if covers(target, &sealed_dir, &end) => None,
         Some(_) => Some(LayoutProblem::LinkToUnsealed),
@@ -103,9 +97,7 @@ fn covers(target: &Target, sealed_dir: &Name, path: &Name) -> bool {
     let rules = ResourceRules::standard(sealable::layout_of(target, sealed_dir));
     let rule = path.inside(sealed_dir).and_then(|name| rules.find(&name));
     let is_listed = rule.is_some_and(|rule| !rule.is_omitted)
-        && !NEVER_SEALED
-            .iter()
-            .any(|never| path.is_under(sealed_dir.join(never)));
+        && !path.is_under_any(&NEVER_SEALED.map(|never| sealed_dir.join(never)));
     is_listed
         || path == sealed_dir
         || Sealable::in_sealed_dir(target, sealed_dir).is_some_and(|own| own.main.path == *path)

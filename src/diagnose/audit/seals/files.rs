@@ -16,21 +16,17 @@ pub fn check(
     reported: &HashSet<Name>,
     question: Question,
 ) -> Vec<Finding> {
-    let unreported = binaries
+    binaries
         .par_iter()
-        .filter(|subject| !reported.contains(&subject.file.path));
-    unreported
+        .filter(|subject| !reported.contains(&subject.file.path))
         .filter_map(|subject| finding(machine, subject, question))
         .collect()
 }
 
 fn finding(machine: &Machine, subject: &Subject, question: Question) -> Option<Finding> {
     let flaw = flaw(machine, subject)?;
-    let mut finding = Finding::new(
-        question,
-        Issue::Seal(SealIssue::Rejected(flaw)),
-        &subject.file.path,
-    );
+    let issue = Issue::Seal(SealIssue::Rejected(flaw));
+    let mut finding = Finding::new(question, issue, &subject.file.path);
     match flaw {
         StrictError::GapBefore(_) | StrictError::DataBefore(_) => {
             finding.notes.push(Note::ResignRepairsLayout)
@@ -45,19 +41,13 @@ fn finding(machine: &Machine, subject: &Subject, question: Question) -> Option<F
 /// anyway, so ad-hoc code is checked only against its launch constraint.
 fn flaw(machine: &Machine, subject: &Subject) -> Option<StrictError> {
     let (target, file) = (&machine.target, &subject.file);
-    let mut signatures = subject
-        .binary
-        .images
-        .iter()
-        .filter_map(|image| image.signature());
+    let images = &subject.binary.images;
+    let mut signatures = images.iter().filter_map(|image| image.signature());
     if subject.binary.is_certified() {
-        let flaw = subject.binary.images[0].macho()?.strict_error;
+        let flaw = images[0].macho()?.strict_error;
         // In a bundle, extended attributes are reported with the bundle's layout.
-        if flaw.is_some()
-            || sealable::enclosing_sealed_dirs(target, &file.path)
-                .next()
-                .is_some()
-        {
+        let mut sealed_dirs = sealable::enclosing_sealed_dirs(target, &file.path);
+        if flaw.is_some() || sealed_dirs.next().is_some() {
             return flaw;
         }
         sealable::forbidden_attribute(target, &file.path).map(StrictError::Attribute)

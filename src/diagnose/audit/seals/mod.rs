@@ -43,12 +43,8 @@ pub fn check(machine: &Machine, inventory: &Inventory, question: Question) -> Ve
     for sealed_dir in &dirs {
         findings.extend(malformed_bundle(&machine.target, sealed_dir, question));
     }
-    findings.extend(files::check(
-        machine,
-        &inventory.binaries,
-        &flawed_files,
-        question,
-    ));
+    let binaries = &inventory.binaries;
+    findings.extend(files::check(machine, binaries, &flawed_files, question));
     findings
 }
 
@@ -65,9 +61,8 @@ pub fn sealed_dirs_to_check(machine: &Machine, inventory: &Inventory) -> Vec<Nam
     let mut dirs = BTreeSet::from_iter(inventory.sealed.iter().cloned());
     dirs.retain(|dir| seal_matters(inventory, &sealable::bundle_of(dir)));
     // Every app is included, so that one whose whole `_CodeSignature` was deleted is noticed too.
-    let paths = inventory.binaries.iter().map(|binary| &binary.file.path);
-    for app in BTreeSet::from_iter(paths.flat_map(app::enclosing)) {
-        if inventory.trees.iter().any(|tree| app.is_under(tree)) {
+    for app in BTreeSet::from_iter(inventory.paths().flat_map(app::enclosing)) {
+        if app.is_under_any(&inventory.trees) {
             dirs.extend(sealable::sealed_dirs_of(&machine.target, &app));
         }
     }
@@ -84,15 +79,10 @@ pub fn broken_seal(machine: &Machine, sealed_dir: &Name, question: Question) -> 
         let finding = Finding::new(question, Issue::NotRead(why.clone()), &sealable.seal_path());
         return Some(finding.with_advice(Advice::RepairUnread));
     }
-    let mut finding = Finding::new(
-        question,
-        Issue::Seal(SealIssue::Broken(damage.clone())),
-        &sealable::bundle_of(sealed_dir),
-    );
+    let issue = Issue::Seal(SealIssue::Broken(damage.clone()));
+    let mut finding = Finding::new(question, issue, &sealable::bundle_of(sealed_dir));
     if let SealDamage::Files(files) = damage {
-        finding
-            .notes
-            .extend(files.into_iter().skip(1).map(Note::AlsoDiffers));
+        finding.notes = files.into_iter().skip(1).map(Note::AlsoDiffers).collect();
     }
     Some(finding.with_note(Note::SealMattersInQuarantine))
 }
@@ -125,10 +115,8 @@ fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>,
         return Ok(Some(SealDamage::NotSignedBy(inside(&sealable.main.path))));
     };
     let mut differences = differences(machine, sealable, &seal)?;
-    if !signatures
-        .iter()
-        .all(|slice| slice.matches_info(sealable.info.as_deref()))
-    {
+    let info = sealable.info.as_deref();
+    if !signatures.iter().all(|slice| slice.matches_info(info)) {
         differences.insert(0, (inside(&sealable.info_path), Difference::Changed));
     }
     if !signatures.iter().all(|slice| slice.matches_seal(&bytes)) {
@@ -162,11 +150,8 @@ fn may_have_weak_rules(machine: &Machine, sealable: &Sealable) -> bool {
     let macho = main.as_ref().and_then(|main| main.images[0].macho());
     sealable.dir.is_under("/System")
         || macho.is_some_and(|macho| {
-            macho.build().platform.is_device()
-                || macho
-                    .signature
-                    .as_ref()
-                    .is_some_and(|own| own.platform_binary)
+            let signature = macho.signature.as_ref();
+            macho.build().platform.is_device() || signature.is_some_and(|own| own.platform_binary)
         })
 }
 
@@ -201,11 +186,10 @@ fn differences(
     let mut members = sealable.members(&machine.target, &seal.rules)?;
     members.retain(|member| !(seal.is_legacy && member.kind == EntryKind::Link));
     // Compare decomposed names, because a volume or archive may normalize Unicode differently.
-    let mut unmatched: HashMap<Name, _> = seal
-        .entries
-        .iter()
-        .map(|(name, entry)| (name.decomposed(), (name, entry)))
-        .collect();
+    let mut unmatched = HashMap::default();
+    for (name, entry) in &seal.entries {
+        unmatched.insert(name.decomposed(), (name, entry));
+    }
     let pairs: Vec<_> = members
         .iter()
         .map(|member| (member, unmatched.remove(&member.name.decomposed())))

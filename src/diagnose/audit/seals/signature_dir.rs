@@ -26,10 +26,9 @@ const SLOT_FILES: [(u32, &str); 9] = [
 
 /// Reports every entry that is not a regular file.
 pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
-    let mut paths = target.paths_in(&sealed_dir.join(SIGNATURE_DIR));
-    paths.retain(|path| target.entry(path).is_ok() && size_of(target, path).is_none());
+    let paths = target.paths_in(&sealed_dir.join(SIGNATURE_DIR)).into_iter();
     paths
-        .into_iter()
+        .filter(|path| target.entry(path).is_ok() && size_of(target, path).is_none())
         .map(|path| (path, LayoutProblem::NotAPlainFile))
         .collect()
 }
@@ -65,13 +64,10 @@ fn can_embed_signature(target: &Target, sealable: &Sealable) -> bool {
 
 /// Returns the names of the files that a detached signature uses.
 fn detached_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
-    let directory = target.read_small(
-        &sealable.signature_file("CodeDirectory"),
-        MAX_DIRECTORY_SIZE,
-    );
-    let slots = directory
-        .and_then(|bytes| special_slots_of(&bytes))
-        .unwrap_or(u32::MAX);
+    let path = sealable.signature_file("CodeDirectory");
+    let directory = target.read_small(&path, MAX_DIRECTORY_SIZE);
+    let slots = directory.and_then(|bytes| special_slots_of(&bytes));
+    let slots = slots.unwrap_or(u32::MAX);
     let mut names = vec![Name::from("CodeDirectory"), Name::from("CodeSignature")];
     let in_use = SLOT_FILES.iter().filter(|(slot, _)| *slot <= slots);
     names.extend(in_use.map(|(_, name)| Name::from(*name)));

@@ -23,10 +23,9 @@ const BESIDE_CONTENTS: [&str; 4] = [
 pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
     let bundle = sealable::bundle_of(sealed_dir);
     if sealed_dir.leaf() == "Contents" {
-        let mut paths = paths_in(target, &bundle);
-        paths.retain(|path| path != sealed_dir && !is_inert_file(target, path, &BESIDE_CONTENTS));
-        return paths
+        return paths_in(target, &bundle)
             .into_iter()
+            .filter(|path| path != sealed_dir && !is_inert_file(target, path, &BESIDE_CONTENTS))
             .map(|path| (path, LayoutProblem::OutsideSeal))
             .collect();
     }
@@ -44,10 +43,8 @@ pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
         && Sealable::in_sealed_dir(target, &bundle).is_none()
         && is_verified_as_bundle(target, &bundle)
     {
-        vec![(
-            bundle.join("Versions/Current"),
-            LayoutProblem::NoCurrentVersion,
-        )]
+        let link = bundle.join("Versions/Current");
+        vec![(link, LayoutProblem::NoCurrentVersion)]
     } else {
         Vec::new()
     }
@@ -109,10 +106,10 @@ fn names_sibling(text: &Name) -> bool {
 
 /// Whether a symlink called `leaf` points to `Versions/X/leaf`, where X is in `current_names`.
 fn points_into_current(text: &Name, leaf: &Name, current_names: &[Name]) -> bool {
-    let mut allowed = current_names
+    let path_in = |version| Name::concat(&[b"Versions/", version, b"/", leaf]);
+    current_names
         .iter()
-        .map(|version| Name::concat(&[b"Versions/", version, b"/", leaf]));
-    allowed.any(|allowed| *allowed == *without_dot(text))
+        .any(|name| *path_in(name) == *without_dot(text))
 }
 
 /// Whether `path` is a regular, non-executable file with one of `names`.
