@@ -2,7 +2,8 @@
 //!
 //! It is embedded from the manual, so that the two cannot disagree. `docs/codes.md` has a `###`
 //! section for each code. `docs/terms.md` has a table row for each term, with its name, its aliases
-//! and its meaning.
+//! and its meaning. The error messages in the headings of `docs/troubleshooting.md` are aliases of
+//! the first code that each entry links to.
 
 use std::sync::LazyLock;
 
@@ -13,6 +14,7 @@ use crate::model::Code;
 
 const CODES: &str = include_str!("../../docs/codes.md");
 const TERMS: &str = include_str!("../../docs/terms.md");
+const TROUBLESHOOTING: &str = include_str!("../../docs/troubleshooting.md");
 
 /// The Markdown under the code's heading. Its first paragraph is a summary.
 pub fn explanation(code: Code) -> &'static str {
@@ -68,6 +70,20 @@ fn all_names() -> Vec<(&'static str, Topic)> {
         names.push((term.name, Topic::Term(term)));
         for alias in term.aliases.split_terminator(", ") {
             names.push((alias.trim_matches('`'), Topic::Term(term)));
+        }
+    }
+    for entry in TROUBLESHOOTING.split("\n### ").skip(1) {
+        let heading = entry.lines().next().unwrap_or_default();
+        let link = entry.split("codes.md#").nth(1).unwrap_or_default();
+        if let Some(&code) = Code::ALL
+            .iter()
+            .find(|code| link.starts_with(&format!("{code})")))
+        {
+            names.extend(
+                heading
+                    .split(", ")
+                    .map(|message| (message, Topic::Code(code))),
+            );
         }
     }
     names
@@ -171,6 +187,17 @@ mod tests {
             );
         }
         assert_eq!(CODES.matches("\n### ").count(), Code::ALL.len());
+    }
+
+    #[test]
+    fn a_loader_message_finds_its_code() {
+        for (message, code) in [
+            ("undefined symbol", Code::SymbolNotFound),
+            ("cannot open shared object file", Code::LibraryNotLoaded),
+            ("bad CPU type in executable", Code::WrongArch),
+        ] {
+            assert_eq!(find(message), Some(Topic::Code(code)), "{message}");
+        }
     }
 
     #[test]
