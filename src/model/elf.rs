@@ -110,12 +110,8 @@ impl Elf {
 /// `GLIBC_2.2.5` gives `("GLIBC_", [2, 2, 5])`.
 pub fn split_version(name: &[u8]) -> (&[u8], Vec<u32>) {
     let is_numeric = |byte: &u8| byte.is_ascii_digit() || b"._".contains(byte);
-    let tail = name.len()
-        - name
-            .iter()
-            .rev()
-            .take_while(|byte| is_numeric(byte))
-            .count();
+    let last_other = name.iter().rposition(|byte| !is_numeric(byte));
+    let tail = last_other.map_or(0, |last| last + 1);
     let first_digit = (tail..name.len()).find(|&at| name[at].is_ascii_digit());
     let (prefix, digits) = name.split_at(first_digit.unwrap_or(name.len()));
     let parts = digits.split(|byte| !byte.is_ascii_digit());

@@ -77,33 +77,31 @@ fn split_at_keywords(text: &[u8]) -> Vec<Part<'_>> {
         "|", EXPECTED_IN.trim_end(), "|", EXPECTED_AS_WEAK, "|dyld config:",
     };
     let found: Vec<_> = keywords.find_iter(text).collect();
-    let ends = found.iter().skip(1).map(|next| next.start());
-    let parts = found
-        .iter()
-        .zip(ends.chain([text.len()]))
-        .map(|(found, end)| {
-            // The first bytes tell the alternatives apart, which is faster than capture groups.
-            let keyword = match found.as_bytes() {
-                b"dyld config:" | [b'T', ..] => Keyword::Foreign,
-                [b'R', b'e', b'f', ..] => Keyword::From,
-                [b'R', ..] => Keyword::Reason,
-                [b'd', b'y', ..] => Keyword::Launch,
-                [b'd', b'l', ..] => Keyword::Dlopen,
-                [b'L', ..] => Keyword::Library,
-                [b'S', ..] => Keyword::Symbol,
-                [b's', ..] => Keyword::FlatSymbol,
-                [b'E', ..] => Keyword::Expected,
-                _ => Keyword::Inserted,
-            };
-            let before = names::tail(&text[..found.start()], 2 * prefix::MAX_BYTES);
-            let lead = &before[before.rfind_byte(b'\n').map_or(0, |at| at + 1)..];
-            Part {
-                keyword,
-                offset: found.start(),
-                lead,
-                value: &text[found.end()..end],
-            }
-        });
+    let next_starts = found.iter().skip(1).map(|next| next.start());
+    let ends = next_starts.chain([text.len()]);
+    let parts = found.iter().zip(ends).map(|(found, end)| {
+        // The first bytes tell the alternatives apart, which is faster than capture groups.
+        let keyword = match found.as_bytes() {
+            b"dyld config:" | [b'T', ..] => Keyword::Foreign,
+            [b'R', b'e', b'f', ..] => Keyword::From,
+            [b'R', ..] => Keyword::Reason,
+            [b'd', b'y', ..] => Keyword::Launch,
+            [b'd', b'l', ..] => Keyword::Dlopen,
+            [b'L', ..] => Keyword::Library,
+            [b'S', ..] => Keyword::Symbol,
+            [b's', ..] => Keyword::FlatSymbol,
+            [b'E', ..] => Keyword::Expected,
+            _ => Keyword::Inserted,
+        };
+        let before = names::tail(&text[..found.start()], 2 * prefix::MAX_BYTES);
+        let lead = &before[before.rfind_byte(b'\n').map_or(0, |at| at + 1)..];
+        Part {
+            keyword,
+            offset: found.start(),
+            lead,
+            value: &text[found.end()..end],
+        }
+    });
     parts.collect()
 }
 
