@@ -111,21 +111,13 @@ impl Binary {
 
 impl fmt::Display for Binary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self(file) = self;
-        let style = plain_style(f);
-        f.write_str(&report::show::human(
-            &file.path,
-            &file.binary,
-            &file.symbols,
-            &style,
-        ))
+        f.write_str(&report::show::human(&self.0.path, &self.0, &plain_style(f)))
     }
 }
 
 impl Serialize for Binary {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let file = report::show::json(&self.0.path, &self.0.binary, &self.0.symbols);
-        json::shown_files(&[file]).serialize(serializer)
+        json::shown_files(&[report::show::json(&self.0)]).serialize(serializer)
     }
 }
 

@@ -82,12 +82,10 @@ pub fn edit(
     let warnings = (result.warnings.iter()).map(|warning| editing::warning(warning, &path));
     let remarks = result.committed.remarks.iter().map(plans::remark);
     let notes: Vec<String> = warnings.chain(remarks).collect();
+    let lines = notes.iter().map(|note| format!("warning: {note}\n"));
     Ok(Receipt {
         paths: Vec::from_iter(result.written),
-        text: notes
-            .iter()
-            .map(|note| format!("warning: {note}\n"))
-            .collect(),
+        text: lines.collect(),
         notes,
         can_be_undone: result.committed.entry.is_some(),
     })

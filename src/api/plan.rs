@@ -46,17 +46,13 @@ pub struct Receipt {
 impl Plan {
     pub(super) fn new(proposal: Proposal) -> Self {
         let repair = &proposal.repair;
+        let changes = repair.diff.changes.iter();
         Self {
             report: Report::new(Diagnosis {
                 report: repair.report.clone(),
                 answer: Answer::AfterRepair,
             }),
-            changes: repair
-                .diff
-                .changes
-                .iter()
-                .map(json::ChangeEntry::new)
-                .collect(),
+            changes: changes.map(json::ChangeEntry::new).collect(),
             fixed: worded::findings(&repair.fixed, &Default::default()),
             notes: proposal.remarks.iter().map(remark).collect(),
             outcome: PlanResult::new(proposal),

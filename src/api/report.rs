@@ -205,11 +205,9 @@ impl fmt::Debug for Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&diagnosis::human(
-            &self.0.diagnosis,
-            &self.0.worded,
-            &plain_style(f),
-        ))
+        let data = &self.0;
+        let text = diagnosis::human(&data.diagnosis, &data.worded, &plain_style(f));
+        f.write_str(&text)
     }
 }
 
@@ -304,10 +302,7 @@ impl<'a> Finding<'a> {
 
     /// The error message that the real loader would print.
     pub fn loader_message(self) -> Option<&'a str> {
-        self.0
-            .loader_message
-            .as_ref()
-            .map(searches::Message::as_str)
+        Some(self.0.loader_message.as_ref()?.as_str())
     }
 }
 

@@ -60,7 +60,7 @@ pub fn plan_run(
     args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     options: &Options,
 ) -> Result<Run, Error> {
-    decide(command_line(program, args), true, options)
+    decide(program.as_ref(), args, true, options)
 }
 
 /// Like [`plan_run`], but also writes the private temporary files that the tool needs, so that
@@ -84,21 +84,19 @@ pub fn prepare_run(
     args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     options: &Options,
 ) -> Result<Run, Error> {
-    decide(command_line(program, args), false, options)
+    decide(program.as_ref(), args, false, options)
 }
 
-fn command_line(
-    program: impl AsRef<OsStr>,
+fn decide(
+    program: &OsStr,
     args: impl IntoIterator<Item = impl AsRef<OsStr>>,
-) -> Vec<OsString> {
-    let mut words = vec![program.as_ref().to_owned()];
+    is_dry_run: bool,
+    options: &Options,
+) -> Result<Run, Error> {
+    let mut words = vec![program.to_owned()];
     words.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
-    words
-}
-
-fn decide(words: Vec<OsString>, is_dry_run: bool, options: &Options) -> Result<Run, Error> {
     let request = RunRequest {
-        name: &Name::from_os(&words[0]),
+        name: &Name::from_os(program),
         is_dry_run,
         wants_remark: true,
     };

@@ -51,7 +51,7 @@ pub fn run(args: BundleArgs) -> Result<Status, CliError> {
     if args.paths.len() > 1 && args.wheel_dir.is_none() {
         return Err("bundling more than one path requires -w DIR".into());
     }
-    let options = Options {
+    let mut options = Options {
         wheel_dir: args.wheel_dir,
         plat: args.plat,
         only_plat: args.only_plat,
@@ -59,11 +59,11 @@ pub fn run(args: BundleArgs) -> Result<Status, CliError> {
         add: args.add,
         strip: args.strip,
         allow_x86_level: args.allow_x86_level,
-        ..args.consent.added_to(
-            args.write
-                .added_to(args.config.added_to(args.target.options())),
-        )
+        ..args.target.options()
     };
+    args.config.add_to(&mut options);
+    args.write.add_to(&mut options);
+    args.consent.add_to(&mut options);
     let mut outcomes: Vec<PlanResult> = Vec::new();
     for path in &args.paths {
         // One bad wheel does not stop the others.
@@ -73,11 +73,10 @@ pub fn run(args: BundleArgs) -> Result<Status, CliError> {
         }
     }
     let status = args.write.finish(&outcomes, &options)?;
-    Ok(if outcomes.len() < args.paths.len() {
-        Status::Trouble
-    } else {
-        status
-    })
+    if outcomes.len() < args.paths.len() {
+        return Ok(Status::Trouble);
+    }
+    Ok(status)
 }
 
 fn bundle_one(
@@ -87,15 +86,13 @@ fn bundle_one(
     earlier: &[PlanResult],
 ) -> Result<PlanResult, CliError> {
     let proposal = output::with_progress(|progress| ops::bundle(path, options, progress))?;
+    let mut written = earlier.iter().flat_map(|other| &other.proposal.wheel);
     if let Some(wheel) = &proposal.wheel
-        && earlier
-            .iter()
-            .any(|other| other.proposal.wheel == proposal.wheel)
+        && written.any(|other| other == wheel)
     {
-        return Err(format!(
-            "two wheels have the same output name, {wheel}; only the first was written"
-        )
-        .into());
+        let why =
+            format!("two wheels have the same output name, {wheel}; only the first was written");
+        return Err(why.into());
     }
     write.apply(proposal, options, earlier)
 }

@@ -54,15 +54,16 @@ pub struct CheckArgs {
 }
 
 pub fn run(args: CheckArgs) -> Result<Status, CliError> {
-    let options = Options {
+    let mut options = Options {
         portable: args.portable,
         baseline: args.baseline,
         write_baseline: args.write_baseline,
         deny: args.deny.iter().map(Code::to_string).collect(),
         deep: args.deep,
         no_symbols: args.no_symbols,
-        ..args.config.added_to(args.target.options())
+        ..args.target.options()
     };
+    args.config.add_to(&mut options);
     let checked = output::with_progress(|progress| ops::check(&args.paths, &options, progress))?;
     checked.errors.iter().for_each(output::error);
     if checked.errors.len() == args.paths.len() && args.format == CheckFormat::Human {

@@ -1,6 +1,6 @@
 //! Raises this process's limit on open files.
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// macOS reports no hard limit but may reject a soft limit above `OPEN_MAX`. The Linux value is the
 /// default of `fs.nr_open`.
@@ -16,15 +16,10 @@ const MAX_OPEN_FILES: u64 = if cfg!(target_os = "macos") {
 ///
 /// `run` must not call it, because its child would inherit the limit.
 pub fn allow_many_open_files() {
-    let limit = getrlimit(Resource::Nofile);
+    let mut limit = getrlimit(Resource::Nofile);
     let wanted = limit.maximum.unwrap_or(u64::MAX).min(MAX_OPEN_FILES);
     if limit.current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: Some(wanted),
-                ..limit
-            },
-        );
+        limit.current = Some(wanted);
+        let _ = setrlimit(Resource::Nofile, limit);
     }
 }

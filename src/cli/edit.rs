@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use super::{CliError, Status, descriptors, output};
 use crate::model::Name;
 use crate::ops::Options;
-use crate::ops::edit::{self, EditResult, Flag, Request};
+use crate::ops::edit::{self, Flag, Request};
 use crate::report::words::{editing, plans};
 
 const USAGE: &str = "dyldoc edit [-id NAME] [-change OLD NEW]... [-rpath OLD NEW]... [-add_rpath PATH]... \
@@ -64,33 +64,24 @@ pub fn run_as_install_name_tool(words: Vec<OsString>) -> Result<Status, CliError
 }
 
 pub fn run(args: EditArgs) -> Result<Status, CliError> {
-    let job = match EditCommand::parse(args) {
-        Ok(job) => job,
-        Err(complaint) => {
-            output::error(format!("{complaint}\n\nUsage: {USAGE}"));
-            return Ok(Status::Failure);
-        }
-    };
+    if let Err(error) = parse_and_edit(args) {
+        output::error(error);
+        return Ok(Status::Failure);
+    }
+    Ok(Status::Success)
+}
+
+fn parse_and_edit(args: EditArgs) -> Result<(), CliError> {
+    let job = EditCommand::parse(args).map_err(|why| format!("{why}\n\nUsage: {USAGE}"))?;
     descriptors::allow_many_open_files();
-    Ok(match edit::edit(&job.input, &job.request, &job.options) {
-        Ok(EditResult {
-            warnings,
-            committed,
-            ..
-        }) => {
-            for warning in &warnings {
-                output::warning(editing::warning(warning, &job.input));
-            }
-            for remark in &committed.remarks {
-                output::warning(plans::remark(remark));
-            }
-            Status::Success
-        }
-        Err(error) => {
-            output::error(error);
-            Status::Failure
-        }
-    })
+    let result = edit::edit(&job.input, &job.request, &job.options)?;
+    for warning in &result.warnings {
+        output::warning(editing::warning(warning, &job.input));
+    }
+    for remark in &result.committed.remarks {
+        output::warning(plans::remark(remark));
+    }
+    Ok(())
 }
 
 impl EditCommand {
@@ -105,11 +96,7 @@ impl EditCommand {
         let mut inputs = Vec::new();
         let mut words = args.words.into_iter().map(Name::from_os);
         while let Some(word) = words.next() {
-            let mut value = || {
-                words
-                    .next()
-                    .ok_or_else(|| format!("{word} requires an argument"))
-            };
+            let mut value = || words.next().ok_or(format!("{word} requires an argument"));
             let mut add = |flag| request.add(flag).map_err(|clash| clash.to_string());
             match &*word {
                 b"-id" => add(Flag::Id(value()?))?,
@@ -133,10 +120,8 @@ impl EditCommand {
             }
         }
         // As in Apple's tool, a file name may start with a dash.
-        match (
-            &inputs[..],
-            inputs.iter().find(|word| word.starts_with(b"-")),
-        ) {
+        let unknown_flag = inputs.iter().find(|word| word.starts_with(b"-"));
+        match (&inputs[..], unknown_flag) {
             ([input], _) if !request.is_empty() => Ok(Self {
                 request,
                 input: input.clone(),

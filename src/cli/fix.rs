@@ -6,7 +6,7 @@ use super::options::{ConfigArgs, OutputFormat, TargetArgs};
 use super::writing::{ConsentArgs, WriteArgs};
 use super::{CliError, Status, output};
 use crate::model::Issue;
-use crate::ops::{self, Options};
+use crate::ops;
 use crate::report::words::issues;
 
 #[derive(clap::Args)]
@@ -32,14 +32,12 @@ pub struct FixArgs {
 }
 
 pub fn run(args: FixArgs) -> Result<Status, CliError> {
-    let options = Options {
-        deep: args.deep,
-        portable: args.portable,
-        ..args.consent.added_to(
-            args.write
-                .added_to(args.config.added_to(args.target.options())),
-        )
-    };
+    let mut options = args.target.options();
+    options.deep = args.deep;
+    options.portable = args.portable;
+    args.config.add_to(&mut options);
+    args.write.add_to(&mut options);
+    args.consent.add_to(&mut options);
     let proposal = output::with_progress(|progress| ops::fix(&args.paths, &options, progress))?;
     // Repeat the reason for changing nothing on standard error, which is all that some release
     // scripts show.

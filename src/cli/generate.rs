@@ -4,7 +4,6 @@ use clap::CommandFactory;
 use schemars::generate::SchemaSettings;
 
 use super::{Cli, CliError, Status, output};
-
 use crate::report::json::{self, Document};
 
 #[derive(clap::Args)]
@@ -33,17 +32,15 @@ enum Artifact {
 pub fn run(args: GenerateArgs) -> Result<Status, CliError> {
     let mut text = Vec::new();
     match args.artifact {
-        Artifact::Pages => text.extend(
-            pages()
-                .iter()
-                .flat_map(|page| format!("{}\n", name(page)).into_bytes()),
-        ),
+        Artifact::Pages => {
+            for page in pages() {
+                text.extend(format!("{}\n", name(&page)).bytes());
+            }
+        }
         Artifact::Man { page } => {
             let Some(command) = pages().into_iter().find(|command| name(command) == page) else {
-                return Err(format!(
-                    "there is no page {page:?}; `dyldoc generate pages` lists them"
-                )
-                .into());
+                let why = format!("there is no page {page:?}; `dyldoc generate pages` lists them");
+                return Err(why.into());
             };
             let source = concat!("dyldoc ", env!("CARGO_PKG_VERSION"));
             let man = clap_mangen::Man::new(command)

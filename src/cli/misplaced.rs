@@ -18,10 +18,8 @@ pub fn suggest_commands(mut error: Error, mut program: Command) -> Error {
         .collect();
     if !owners.is_empty() {
         let tip = format!("'{flag}' is a flag of {}", owners.join(", "));
-        error.insert(
-            ContextKind::Suggested,
-            ContextValue::StyledStrs(vec![tip.into()]),
-        );
+        let tip = ContextValue::StyledStrs(vec![tip.into()]);
+        error.insert(ContextKind::Suggested, tip);
         // Remove clap's own suggestion, and the usage line that repeats it.
         error.remove(ContextKind::SuggestedArg);
         error.remove(ContextKind::Usage);
@@ -30,8 +28,6 @@ pub fn suggest_commands(mut error: Error, mut program: Command) -> Error {
 }
 
 fn has_flag(command: &Command, flag: &str) -> bool {
-    command
-        .get_arguments()
-        .filter_map(|argument| argument.get_long())
-        .any(|name| flag.strip_prefix("--") == Some(name))
+    let mut names = command.get_arguments().filter_map(clap::Arg::get_long);
+    names.any(|name| flag.strip_prefix("--") == Some(name))
 }

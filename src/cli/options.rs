@@ -62,14 +62,11 @@ pub struct TargetArgs {
 
 fn parse_env_setting(setting: OsString) -> Result<(OsString, OsString), &'static str> {
     let setting = Name::from_os(setting);
-    let (key, value) = setting
-        .split_once_str("=")
-        .filter(|(key, _)| !key.is_empty())
-        .ok_or("expected NAME=VALUE")?;
-    Ok((
-        Name::new(key).as_path().into(),
-        Name::new(value).as_path().into(),
-    ))
+    let os_string = |bytes| Name::new(bytes).as_path().into();
+    match setting.split_once_str("=") {
+        Some((key, value)) if !key.is_empty() => Ok((os_string(key), os_string(value))),
+        _ => Err("expected NAME=VALUE"),
+    }
 }
 
 impl TargetArgs {
@@ -111,30 +108,22 @@ pub struct ConfigArgs {
 }
 
 impl ConfigArgs {
-    pub fn added_to(self, options: Options) -> Options {
-        Options {
-            exclude: self.exclude,
-            ignore: self.ignore,
-            allow: self.allow.iter().map(Code::to_string).collect(),
-            config: self.config.or_else(ops::nearest_config),
-            ..options
-        }
+    pub fn add_to(self, options: &mut Options) {
+        options.exclude = self.exclude;
+        options.ignore = self.ignore;
+        options.allow = self.allow.iter().map(Code::to_string).collect();
+        options.config = self.config.or_else(ops::nearest_config);
     }
 }
 
 /// The output style. Text for people shows paths relative to the current directory, and output for
 /// programs keeps them absolute.
 pub fn style(options: &Options, is_for_people: bool, verbose: bool) -> Style {
-    let here = if is_for_people {
-        ops::current_dir()
-    } else {
-        None
-    };
+    let here = is_for_people.then(ops::current_dir).flatten();
     // Reports show paths on the target, but suggested commands use paths on this machine.
-    let is_this_machine = options
-        .root
-        .as_ref()
-        .is_none_or(|root| root.canonicalize().is_ok_and(|root| root == *"/"));
+    let root = options.root.as_ref();
+    let is_this_machine =
+        root.is_none_or(|root| root.canonicalize().is_ok_and(|root| root == *"/"));
     Style {
         shown_from: if is_this_machine { here.clone() } else { None },
         shell: Shell { dir: here },

@@ -52,10 +52,8 @@ fn style_for(stream: &Term) -> Style {
             stream.is_term() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
         }
     };
-    let columns = variable("COLUMNS")
-        .parse()
-        .ok()
-        .filter(|&columns| columns > 0);
+    let columns = variable("COLUMNS").parse().ok();
+    let columns = columns.filter(|&columns| columns > 0);
     Style {
         color,
         quiet: is_quiet(),
@@ -130,10 +128,8 @@ pub fn confirm(text: &str) -> Result<(), CliError> {
 /// commands. The `#` flag makes an error include its cause.
 fn print_message(severity: Severity, message: impl Display) {
     let style = error_style();
-    let text = format!(
-        "dyldoc: {}: {message:#}\n",
-        style.severe(severity, severity)
-    );
+    let label = style.severe(severity, severity);
+    let text = format!("dyldoc: {label}: {message:#}\n");
     let (first, rest) = text.split_once('\n').expect("the text ends in a newline");
     eprint(&(style.prose(first, 2) + rest));
 }

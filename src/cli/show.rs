@@ -26,16 +26,10 @@ pub fn run(args: ShowArgs) -> Result<Status, CliError> {
     let mut files = Vec::new();
     for file in &args.files {
         match (ops::show::show(file, args.symbols), args.format) {
-            (Ok(shown), OutputFormat::Json) => {
-                files.push(show::json(&shown.path, &shown.binary, &shown.symbols))
-            }
+            (Ok(shown), OutputFormat::Json) => files.push(show::json(&shown)),
             (Ok(shown), OutputFormat::Human) => {
-                output::print(&show::human(
-                    &Name::from_os(file),
-                    &shown.binary,
-                    &shown.symbols,
-                    &output::style(false),
-                ))?;
+                let style = output::style(false);
+                output::print(&show::human(&Name::from_os(file), &shown, &style))?;
             }
             (Err(error), _) => {
                 output::error(error);

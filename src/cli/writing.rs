@@ -54,26 +54,20 @@ pub struct ConsentArgs {
 }
 
 impl ConsentArgs {
-    pub fn added_to(&self, options: Options) -> Options {
-        Options {
-            resign: self.resign,
-            clear_execstack: self.clear_execstack,
-            replace_certificate: self.replace_certificate,
-            edit_managed: self.edit_managed,
-            drop_build_rpaths: self.drop_build_rpaths,
-            drop_optional_commands: self.drop_optional_commands,
-            ..options
-        }
+    pub fn add_to(&self, options: &mut Options) {
+        options.resign = self.resign;
+        options.clear_execstack = self.clear_execstack;
+        options.replace_certificate = self.replace_certificate;
+        options.edit_managed = self.edit_managed;
+        options.drop_build_rpaths = self.drop_build_rpaths;
+        options.drop_optional_commands = self.drop_optional_commands;
     }
 }
 
 impl WriteArgs {
-    pub fn added_to(&self, options: Options) -> Options {
-        Options {
-            output: self.output.clone(),
-            no_journal: self.no_journal,
-            ..options
-        }
+    pub fn add_to(&self, options: &mut Options) {
+        options.output = self.output.clone();
+        options.no_journal = self.no_journal;
     }
 
     /// Writes a plan unless this is a dry run, and prints it if the format is `human`. One `undo`
@@ -82,14 +76,11 @@ impl WriteArgs {
         &self,
         proposal: Proposal,
         options: &Options,
-
         earlier: &[PlanResult],
     ) -> Result<PlanResult, CliError> {
         descriptors::allow_many_open_files();
-        let last_entry = earlier
-            .iter()
-            .rev()
-            .find_map(|outcome| outcome.committed.as_ref()?.entry);
+        let mut newest_first = earlier.iter().rev();
+        let last_entry = newest_first.find_map(|outcome| outcome.committed.as_ref()?.entry);
         let mut outcome = PlanResult::new(proposal);
         if !self.dry_run {
             outcome.committed = Some(outcome.proposal.commit(last_entry)?);

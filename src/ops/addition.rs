@@ -29,7 +29,7 @@ pub fn read(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition
         Some(real) => {
             for file in audit::damaged_in(&session.machine, &real) {
                 let read = session.machine.subject(&file);
-                read.map_err(|why| Error::new(Problem::Unread(file, why)))?;
+                read.map_err(|why| Error::unread(file, why))?;
             }
             let binaries = audit::binaries_reached_in(&session.machine, &real);
             (real, binaries)

@@ -39,11 +39,8 @@ impl Baseline {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
-            if line
-                .split('\t')
-                .nth(1)
-                .is_none_or(|code| code.parse::<Code>().is_err())
-            {
+            let code = line.split('\t').nth(1).unwrap_or_default();
+            if code.parse::<Code>().is_err() {
                 let why = "this line is not a finding; create a baseline with `dyldoc check --write-baseline`";
                 return Err(invalid_file(file, Some(number), why));
             }
@@ -59,14 +56,12 @@ impl Baseline {
             Self::read(file)?;
         }
         let base = base_of(inventory);
-        let lines: BTreeSet<String> = report
-            .findings
-            .iter()
-            .flat_map(|finding| lines_of(finding, &base))
-            .collect();
-        let text = lines
-            .iter()
-            .fold(HEADER.to_owned(), |text, line| text + line + "\n");
+        let mut lines = BTreeSet::new();
+        for finding in &report.findings {
+            lines.extend(lines_of(finding, &base));
+        }
+        let mut text = HEADER.to_owned();
+        text.extend(lines.iter().map(|line| format!("{line}\n")));
         write::replace_file(file, text.as_bytes())
             .map_err(|error| Error::config_io(file, error))?;
         let file = Name::from_os(file);
@@ -136,11 +131,8 @@ fn lines_of(finding: &Finding, base: &Name) -> Vec<String> {
         Some(name) if name.is_absolute() => name.leaf(),
         name => name.clone().unwrap_or("-".into()),
     };
-    let start = format!(
-        "{severity}\t{}\t{}\t{library}",
-        finding.code(),
-        file.decomposed()
-    );
+    let (code, file) = (finding.code(), file.decomposed());
+    let start = format!("{severity}\t{code}\t{file}\t{library}");
     if let Issue::DeclaredPlatformMismatch(PlatformMismatch::Newer { needs, .. }, _) =
         &finding.issue
     {
@@ -149,11 +141,8 @@ fn lines_of(finding: &Finding, base: &Name) -> Vec<String> {
     if finding.symbols.is_empty() {
         return vec![start];
     }
-    finding
-        .symbols
-        .iter()
-        .map(|symbol| format!("{start}\t{symbol}"))
-        .collect()
+    let symbols = finding.symbols.iter();
+    symbols.map(|symbol| format!("{start}\t{symbol}")).collect()
 }
 
 /// Removes the version from the name of each wheel in `path`.

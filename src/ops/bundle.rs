@@ -9,7 +9,7 @@ use crate::diagnose::audit::{self, Archives, Progress};
 use crate::model::{Arch, ClaimSource, Format, Name, Obstacle, Process, Question, Runtime, System};
 use crate::package::wheel::{self, tags};
 use crate::package::{self, DeclaredPlatforms, Package};
-use crate::repair::{self, BundleJob, Bundled};
+use crate::repair::{self, BundleJob};
 use crate::vfs::Case;
 
 pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Proposal, Error> {
@@ -22,32 +22,21 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     session.process.arch = None;
     let given = session.target_path(path)?;
     let archive = session.machine.target.file(&given, Case::Exact);
-    if archive
-        .as_ref()
-        .is_some_and(|file| !package::is_packed(&file.path))
-    {
-        return Err(cannot_bundle(Obstacle::SingleFile));
-    }
-    let archives = if archive.is_some() {
+    let mut archives = Archives::None;
+    if let Some(file) = &archive {
+        if !package::is_packed(&file.path) {
+            return Err(cannot_bundle(Obstacle::SingleFile));
+        }
         add_auditwheel_path(&mut session.process);
-        Archives::Named
-    } else {
-        Archives::None
+        archives = Archives::Named;
+    }
+    let inventory = session.survey(&paths, archives, progress)?;
+    if let Some((file, why)) = inventory.unreadable.first().cloned() {
+        return Err(cannot_bundle(Obstacle::Unreadable(file, why)));
+    }
+    let Some(top) = inventory.trees.first() else {
+        return Err(cannot_bundle(Obstacle::SingleFile));
     };
-    let (inventory, errors) = session.survey(&paths, archives, progress);
-    if let Some(error) = errors.into_iter().next() {
-        return Err(error);
-    }
-    if let Some((file, why)) = inventory.unreadable.first() {
-        return Err(cannot_bundle(Obstacle::Unreadable(
-            file.clone(),
-            why.clone(),
-        )));
-    }
-    let top = inventory
-        .trees
-        .first()
-        .ok_or_else(|| cannot_bundle(Obstacle::SingleFile))?;
     let output = match (&options.output, &options.wheel_dir) {
         (Some(_), Some(_)) => return Problem::TwoOutputs.fail(),
         (Some(output), None) => Some(session.destination(top, output)?),
@@ -67,12 +56,12 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         && package
             .declared_platforms(&session.machine)
             .is_none_or(|tag| tag.format() == Format::Elf);
-    let additions = options
-        .add
-        .iter()
-        .map(|value| addition::read(&mut session, top, value));
+    let mut additions = Vec::new();
+    for value in &options.add {
+        additions.push(addition::read(&mut session, top, value)?);
+    }
     let job = BundleJob {
-        additions: additions.collect::<Result<_, _>>()?,
+        additions,
         asked: requested_platforms(options, is_linux_wheel)?,
         package,
         inventory: &inventory,
@@ -84,24 +73,16 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
             .strip
             .then(|| env_var("STRIP").unwrap_or("strip".into()).into()),
         allows_x86_level: options.allow_x86_level,
-        epoch: if archive.is_some() {
-            source_date_epoch()?
-        } else {
-            None
+        epoch: match archive {
+            Some(_) => source_date_epoch()?,
+            None => None,
         },
         archive,
         progress,
     };
-    let Session {
-        machine,
-        process,
-        scope,
-    } = &mut session;
-    let Bundled {
-        mut repair,
-        output,
-        tag_remark,
-    } = repair::bundle(machine, scope, process, &job).map_err(cannot_bundle)?;
+    let (machine, process, scope) = session.parts();
+    let bundled = repair::bundle(machine, scope, process, &job).map_err(cannot_bundle)?;
+    let mut repair = bundled.repair;
     let (report, question) = (&mut repair.report, Question::Portable);
     if job.additions.iter().all(|added| added.binaries.is_empty()) {
         report.add(audit::without_binaries(machine, &inventory, question));
@@ -111,9 +92,9 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     let mut proposal = Proposal::new("bundle", &paths, repair, options);
     if proposal.repair.plan.is_some() {
         if job.archive.is_some() {
-            proposal.wheel = output;
+            proposal.wheel = bundled.output;
         }
-        proposal.remarks.extend(tag_remark.map(Remark::Tag));
+        proposal.remarks.extend(bundled.tag_remark.map(Remark::Tag));
     }
     proposal.is_from_bundle = true;
     Ok(proposal)
@@ -123,12 +104,9 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
 /// this variable so that directories can be searched without affecting the build's own programs.
 fn add_auditwheel_path(process: &mut Process) {
     const NAME: &str = "LD_LIBRARY_PATH";
-    if let Some(first) = process
-        .variable("AUDITWHEEL_LD_LIBRARY_PATH")
-        .filter(|list| !list.is_empty())
-    {
-        let rest = process.variable(NAME).filter(|list| !list.is_empty());
-        let all = bstr::join(":", [first].into_iter().chain(rest));
+    let list = |name| process.variable(name).filter(|list| !list.is_empty());
+    if let Some(first) = list("AUDITWHEEL_LD_LIBRARY_PATH") {
+        let all = bstr::join(":", [first].into_iter().chain(list(NAME)));
         process.env.push((NAME.into(), Name::new(all)));
     }
 }
@@ -189,8 +167,8 @@ fn source_date_epoch() -> Result<Option<i64>, Error> {
     let Some(text) = env_var("SOURCE_DATE_EPOCH") else {
         return Ok(None);
     };
-    text.trim()
-        .parse()
-        .map(Some)
-        .map_err(|_| Error::new(Problem::BadEpoch(text.clone())))
+    match text.trim().parse() {
+        Ok(seconds) => Ok(Some(seconds)),
+        Err(_) => Problem::BadEpoch(text).fail(),
+    }
 }

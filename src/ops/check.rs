@@ -7,7 +7,7 @@ use super::baseline::Baseline;
 use super::config::Settings;
 use super::session::Session;
 use super::{Answer, Diagnosis, Error, Options, unchecked};
-use crate::diagnose::audit::{self, Archives, Audit, Inventory, Progress};
+use crate::diagnose::audit::{self, Archives, Inventory, Progress};
 use crate::model::{Assumption, Question};
 use crate::repair::{self, Watch, manual};
 
@@ -22,27 +22,16 @@ pub struct Checked {
 pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Checked, Error> {
     let settings = Settings::load(options, paths)?;
     let question = settings.question();
-    let mut baseline = options
-        .baseline
-        .as_deref()
-        .map(Baseline::read)
-        .transpose()?;
+    let baseline = options.baseline.as_deref().map(Baseline::read);
+    let mut baseline = baseline.transpose()?;
     let mut session = Session::for_diagnosis(options)?;
     session.scope.exclude = settings.exclude();
     // On a clean machine the kernel verifies every page that it maps, not only the headers.
     session.scope.deep |= question == Question::Portable;
     let ignoring = Inventory::ignoring(settings.ignore());
     let (inventory, errors) = session.survey_into(ignoring, paths, Archives::All, progress);
-    let Session {
-        machine,
-        process,
-        scope,
-    } = &mut session;
-    let Audit {
-        mut report,
-        fixable,
-    } = audit::audit(machine, process, scope, &inventory, question);
-    manual::advise(machine, scope, process, &fixable, &mut report.findings);
+    let mut report = session.audit_with_advice(&inventory, question);
+    let (machine, process, scope) = session.parts();
     let watch = Watch::in_place(process, &inventory);
     manual::drop_breaking_commands(machine, &watch, &mut report.findings);
     repair::advise_on_seals(machine, &watch, &mut report.findings);
@@ -50,23 +39,17 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     if errors.is_empty() {
         report.add(audit::without_binaries(machine, &inventory, question));
     }
-    report.add(audit::missing_binaries(
-        machine, scope, &inventory, &report, question,
-    ));
-    report.add(unchecked::findings(
-        &session,
-        options,
-        &inventory.binaries,
-        question,
-    ));
+    let missing = audit::missing_binaries(machine, scope, &inventory, &report, question);
+    report.add(missing);
+    let binaries = &inventory.binaries;
+    report.add(unchecked::findings(&session, options, binaries, question));
     if !inventory.for_other_platforms.is_empty() {
         let count = inventory.for_other_platforms.len();
         report.assumptions.push(Assumption::OtherPlatforms(count));
     }
     if inventory.ignored > 0 {
-        report
-            .assumptions
-            .push(Assumption::Ignored(inventory.ignored));
+        let ignored = Assumption::Ignored(inventory.ignored);
+        report.assumptions.push(ignored);
     }
 
     settings.apply(&mut report);
@@ -79,14 +62,11 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
         baseline.apply(&mut report, &inventory);
     }
     // These are added last, so that no setting can waive a path that the user named.
-    report.add(
-        errors
-            .iter()
-            .filter_map(|error| unchecked::of_error(error, question)),
-    );
-    let answer = Answer::Audit {
-        binaries: inventory.binaries.len(),
-    };
+    for error in &errors {
+        report.add(unchecked::of_error(error, question));
+    }
+    let binaries = binaries.len();
+    let answer = Answer::Audit { binaries };
     Ok(Checked {
         diagnosis: Diagnosis { report, answer },
         errors,

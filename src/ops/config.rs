@@ -209,10 +209,8 @@ fn project_directories(options: &Options, paths: &[PathBuf]) -> Vec<Name> {
     if options.root.is_some() {
         return vec!["/".into()];
     }
-    let files = paths
-        .iter()
-        .chain(&options.config)
-        .filter_map(|path| path.canonicalize().ok());
+    let files = paths.iter().chain(&options.config);
+    let files = files.filter_map(|path| path.canonicalize().ok());
     let parents = files.map(|path| Name::from_os(path).parent());
     let here = std::env::current_dir().ok().map(Name::from_os);
     parents.chain(here).collect()

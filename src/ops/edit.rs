@@ -33,7 +33,7 @@ pub fn edit(input: &Name, request: &Request, options: &Options) -> Result<EditRe
         let (plan, warnings) = plan(input, request, options)?;
         match recorder.commit(&plan, &description, None) {
             Ok(committed) => {
-                let written = plan.target().planned().next().map(|(path, _)| path.clone());
+                let written = plan.paths().next().cloned();
                 return Ok(EditResult {
                     written,
                     warnings,
@@ -53,16 +53,14 @@ fn plan(
 ) -> Result<(WritePlan, Vec<Warning>), Error> {
     let mut machine = Session::local()?.machine;
     let real = input.as_path().canonicalize();
-    let real = real.map_err(|error| Error::new(Problem::Unread(input.clone(), error.into())))?;
+    let real = real.map_err(|error| Error::unread(input.clone(), error.into()))?;
     let Some(file) = machine.target.file(&Name::from_os(real), Case::Exact) else {
         return Problem::NotARegularFile(input.clone()).fail();
     };
     let output = match &options.output {
         Some(path) => real_output(path).map_err(|error| {
-            Error::writing(WriteError::Io {
-                path: Name::from_os(path),
-                error,
-            })
+            let path = Name::from_os(path);
+            Error::writing(WriteError::Io { path, error })
         })?,
         None => file.path.clone(),
     };

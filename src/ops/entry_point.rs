@@ -17,13 +17,14 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 /// image, or if `given` is a file in its working directory.
 pub fn find_in_image_path(session: &Session, given: &Path) -> Option<PathBuf> {
     let (target, name) = (&session.machine.target, Name::from_os(given));
-    if !target.is_container_image() {
+    if !target.is_container_image()
+        || target
+            .file(&target.working_dir().join(&name), Case::Exact)
+            .is_some()
+    {
         return None;
     }
-    match target.file(&target.working_dir().join(&name), Case::Exact) {
-        Some(_) => None,
-        None => search_path(session, &name),
-    }
+    search_path(session, &name)
 }
 
 /// Searches `PATH` as `execvp` does, skipping files that are not executable.
@@ -31,14 +32,9 @@ fn search_path(session: &Session, name: &Name) -> Option<PathBuf> {
     if name.contains(&b'/') {
         return None;
     }
-    let Session {
-        machine, process, ..
-    } = session;
-    let list = process
-        .variable("PATH")
-        .cloned()
-        .unwrap_or(DEFAULT_PATH.into());
-    for directory in list.split_str(":") {
+    let (machine, process) = (&session.machine, &session.process);
+    let list = process.variable("PATH").cloned();
+    for directory in list.unwrap_or(DEFAULT_PATH.into()).split_str(":") {
         let path = process.absolute(&Name::new(directory).join(name));
         if let Some(file) = machine.target.file(&path, Case::Exact)
             && file.mode & 0o111 != 0
@@ -55,16 +51,9 @@ fn search_path(session: &Session, name: &Name) -> Option<PathBuf> {
 /// wrapper itself does not load, the wrapper is returned.
 pub fn entry_point(options: &Options) -> Result<PathBuf, Error> {
     let mut session = Session::new(options)?;
-    let container = session
-        .machine
-        .target
-        .container()
-        .cloned()
-        .unwrap_or_default();
-    let words = [&container.entrypoint, &container.cmd]
-        .into_iter()
-        .flatten()
-        .flatten();
+    let container = session.machine.target.container();
+    let container = container.cloned().unwrap_or_default();
+    let words = container.entrypoint.iter().chain(&container.cmd).flatten();
     let words: Vec<&str> = words.map(String::as_str).collect();
     let mut last = Err(Error::new(Problem::NoEntryPoint));
     for program in program_chain(&words).unwrap_or_default() {

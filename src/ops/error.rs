@@ -180,15 +180,17 @@ impl Error {
         Self::new(Problem::OtherCommand(self.0, instead))
     }
 
+    pub(super) fn unread(path: Name, why: Unreadable) -> Self {
+        Self::new(Problem::Unread(path, why))
+    }
+
     pub(super) fn writing(error: WriteError) -> Self {
         Self::new(Problem::Write(error))
     }
 
     pub(super) fn config_io(file: &Path, error: io::Error) -> Self {
-        Self::new(Problem::ConfigIo(
-            Name::from_os(file),
-            IoError(error.into()),
-        ))
+        let error = IoError(error.into());
+        Self::new(Problem::ConfigIo(Name::from_os(file), error))
     }
 }
 

@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use super::config::Settings;
 use super::session::Session;
 use super::{Error, Options, Problem, Proposal, Remark, unchecked};
-use crate::diagnose::audit::{self, Archives, Audit, Inventory, Progress};
+use crate::diagnose::audit::{Archives, Inventory, Progress};
 use crate::model::{ArchiveKind, Name, Question, Unreadable};
-use crate::repair::{self, FixRequest, Repair, Watch, manual};
+use crate::repair::{self, FixRequest, Repair, Watch};
 
 pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Proposal, Error> {
     let settings = Settings::load(options, paths)?;
     let (mut session, inventory) = survey(paths, options, &settings, progress)?;
     let is_image = session.machine.target.is_container_image();
     let mut repair = if is_image {
-        advise_for_image(&mut session, &inventory)
+        // An image cannot be changed, so each finding gets Dockerfile lines instead of a plan.
+        Repair::without_plan(session.audit_with_advice(&inventory, Question::InPlace))
     } else {
         plan_on_disk(&mut session, &inventory, paths, options)?
     };
@@ -54,11 +55,7 @@ fn plan_on_disk(
         return Problem::PortableFile(file.clone()).fail();
     }
     let consent = options.consent(copy.as_ref().map(|(from, _)| *from));
-    let Session {
-        machine,
-        process,
-        scope,
-    } = session;
+    let (machine, process, scope) = session.parts();
     let watch = Watch {
         copy: copy.as_ref().map(|(from, to)| (*from, to)),
         ..Watch::in_place(process, inventory)
@@ -70,21 +67,6 @@ fn plan_on_disk(
         portable: options.portable,
     };
     Ok(repair::fix(machine, request))
-}
-
-/// A container image cannot be changed, so each finding gets Dockerfile lines instead of a plan.
-fn advise_for_image(session: &mut Session, inventory: &Inventory) -> Repair {
-    let Session {
-        machine,
-        process,
-        scope,
-    } = session;
-    let Audit {
-        mut report,
-        fixable,
-    } = audit::audit(machine, process, scope, inventory, Question::InPlace);
-    manual::advise(machine, scope, process, &fixable, &mut report.findings);
-    Repair::without_plan(report)
 }
 
 /// Collects the binaries under `paths`. Fails if a path is unusable or there is nothing to repair.
@@ -101,15 +83,13 @@ pub(super) fn survey(
     // Signing code again would hide damage to it, so check every page first and report any damage.
     session.scope.deep |= options.resign;
     session.scope.exclude = settings.exclude();
-    let (inventory, errors) = session.survey(paths, Archives::None, progress);
-    if let Some(error) = errors.into_iter().next() {
-        return match error.problem() {
-            Problem::Unread(path, Unreadable::Archive(ArchiveKind::Zip)) => {
-                Problem::ZipToFix(path.clone()).fail()
-            }
-            _ => Err(error),
-        };
-    }
+    let surveyed = session.survey(paths, Archives::None, progress);
+    let inventory = surveyed.map_err(|error| match error.problem() {
+        Problem::Unread(path, Unreadable::Archive(ArchiveKind::Zip)) => {
+            Error::new(Problem::ZipToFix(path.clone()))
+        }
+        _ => error,
+    })?;
     for file in paths.iter().filter(|path| path.is_file()) {
         session.loadable(file)?;
     }

@@ -40,15 +40,11 @@ pub(super) fn diagnose_import(
     python: &Name,
     options: &Options,
 ) -> Result<Report, Error> {
-    let Session {
-        machine,
-        process,
-        scope,
-    } = session;
+    let (machine, process, scope) = (&session.machine, &session.process, &session.scope);
     let target = &machine.target;
     let python = python::resolve_pyenv_shim(target, process, python).unwrap_or(python.clone());
     let host = machine.subject(&python::real_interpreter(machine, &python));
-    let host = host.map_err(|why| Error::new(Problem::Unread(python.clone(), why)))?;
+    let host = host.map_err(|why| Error::unread(python.clone(), why))?;
     if host.binary.kind() != Kind::Executable {
         return Problem::HostNotExecutable(python, host.binary.kind()).fail();
     }

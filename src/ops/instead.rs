@@ -42,7 +42,7 @@ pub(super) fn with_suggestion(session: &mut Session, given: &Path, error: Error)
         && let Some(kind) = archive_kind(session, given)
     {
         if !can_be_opened(kind) {
-            return Error::new(Problem::Unread(name, Unreadable::Archive(kind)));
+            return Error::unread(name, Unreadable::Archive(kind));
         }
         let error = Error::new(Problem::IsArchive(name.clone(), kind));
         return error.suggesting(CommandSuggestion::Check(name));
@@ -111,11 +111,8 @@ fn suggest_for_script(session: &mut Session, given: &Path) -> Option<CommandSugg
     let (target, process) = (&session.machine.target, &session.process);
     let source = target.read_if_small(&path, MAX_SCRIPT_SIZE)?;
     // The kernel ends the `#!` line only at a line feed, so a carriage return is part of the name.
-    let first_line = source
-        .split_str("\n")
-        .next()?
-        .strip_prefix(b"#!")
-        .unwrap_or(b"/usr/bin/env python3");
+    let first_line = source.split_str("\n").next()?.strip_prefix(b"#!");
+    let first_line = first_line.unwrap_or(b"/usr/bin/env python3");
     let mut words = first_line
         .split_str(" ")
         .filter(|word| !word.is_empty() && !word.starts_with(b"-"))

@@ -49,14 +49,12 @@ pub fn why_log(log: &Log, options: &Options) -> Result<Diagnosis, Error> {
     report.findings.sort_by_key(Finding::severity);
     if log.overflowed {
         let issue = Issue::LogLimitReached(log.errors.len());
-        report.add([
-            Finding::without_file(Question::Loads, issue).with_advice(Advice::ReadRestOfLog)
-        ]);
+        let finding = Finding::without_file(Question::Loads, issue);
+        report.add([finding.with_advice(Advice::ReadRestOfLog)]);
     }
     if report.verdict() == Verdict::Loads {
-        let issue = Issue::LogShowsNoFailure;
-        report
-            .add([Finding::without_file(Question::Loads, issue).with_advice(Advice::DiagnoseFile)]);
+        let finding = Finding::without_file(Question::Loads, Issue::LogShowsNoFailure);
+        report.add([finding.with_advice(Advice::DiagnoseFile)]);
     }
     let answer = Answer::Log;
     Ok(Diagnosis { report, answer })
@@ -90,11 +88,7 @@ impl Reproducer<'_> {
             Ok(examined) => examined,
             Err(_) if self.follow_import(&logged, error) => return,
             Err(why) => {
-                let Session {
-                    machine,
-                    process,
-                    scope,
-                } = &self.session;
+                let (machine, process, scope) = self.session.parts();
                 logged::add_installed_library(machine, process, scope, error, &mut logged);
                 if logged.found.is_empty() {
                     logged.notes.push(Note::FromLogAlone(why));
@@ -104,16 +98,12 @@ impl Reproducer<'_> {
         };
         // A library from the middle of a chain may fail when loaded alone in ways that it does not
         // in its program. So other findings count only if the subject is where the load started.
+        let opened = error.opened.as_ref();
         let is_whole_load = subject.binary.kind() == Kind::Executable
-            || error
-                .opened
-                .as_ref()
-                .is_some_and(|opened| self.session.process.absolute(opened) == subject.path);
+            || opened.is_some_and(|path| self.session.process.absolute(path) == subject.path);
         let verdict = here.verdict();
-        let (same, others): (Vec<_>, Vec<_>) = here
-            .findings
-            .into_iter()
-            .partition(|found| logged::is_same_problem(&logged, found));
+        let is_same = |found: &Finding| logged::is_same_problem(&logged, found);
+        let (same, others): (Vec<_>, Vec<_>) = here.findings.into_iter().partition(is_same);
         let is_fatal = logged.is_error();
         if same.is_empty() {
             // A symbol missing from an assumed system library cannot be reproduced.
@@ -125,10 +115,8 @@ impl Reproducer<'_> {
             {
                 logged.notes.push(Note::NotCheckedHere(library.clone()));
             } else {
-                logged
-                    .notes
-                    .push(Note::DoesNotReproduce(subject.path, verdict));
-                logged.notes.push(Note::EnvironmentMayDiffer);
+                let note = Note::DoesNotReproduce(subject.path, verdict);
+                logged.notes.extend([note, Note::EnvironmentMayDiffer]);
             }
             self.add(logged);
         }
@@ -214,27 +202,21 @@ impl Reproducer<'_> {
         let path = logged::subjects(error).find_map(|name| self.locate(name, error));
         let path =
             path.ok_or_else(|| NotExamined::Absent(logged::subjects(error).next().cloned()))?;
-        match self.session.machine.subject(&path) {
-            Ok(subject)
-                if subject.binary.format() != error.format()
-                    && error.kind != LogKind::Unexecutable =>
-            {
-                Err(NotExamined::ForAnotherSystem(path))
-            }
-            Ok(subject) => match subject.binary.kind() {
-                Kind::Other(what) => Err(NotExamined::NotLoadable(path, what)),
-                _ => Ok(subject),
-            },
-            Err(why) => Err(NotExamined::Unreadable(path, why)),
+        let subject = self.session.machine.subject(&path);
+        let subject = subject.map_err(|why| NotExamined::Unreadable(path.clone(), why))?;
+        if subject.binary.format() != error.format() && error.kind != LogKind::Unexecutable {
+            return Err(NotExamined::ForAnotherSystem(path));
+        }
+        match subject.binary.kind() {
+            Kind::Other(what) => Err(NotExamined::NotLoadable(path, what)),
+            _ => Ok(subject),
         }
     }
 
     /// Resolves a name from the log. A program that was started by its bare name is found in
     /// `PATH`.
     fn locate(&self, name: &Name, error: &LoggedError) -> Option<Name> {
-        let Session {
-            machine, process, ..
-        } = &self.session;
+        let (machine, process) = (&self.session.machine, &self.session.process);
         let paths: Vec<Name> = if name.contains(&b'/') {
             vec![name.clone()]
         } else if error.program.as_ref() == Some(name) {
@@ -264,12 +246,8 @@ impl Reproducer<'_> {
             return Err(NotExamined::TooMany(MAX_SIMULATIONS));
         }
         let report = self.simulate(subject, &key);
-        let new_images: Vec<_> = report
-            .images
-            .iter()
-            .filter(|image| !self.report.images.contains(image))
-            .cloned()
-            .collect();
+        let mut new_images = report.images.clone();
+        new_images.retain(|image| !self.report.images.contains(image));
         self.report.images.extend(new_images);
         let examined = Assumption::Examined(subject.path.clone(), report.assumptions.clone());
         self.report.assumptions.push(examined);

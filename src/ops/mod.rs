@@ -50,8 +50,6 @@ pub const NO_PROGRESS: crate::diagnose::audit::Progress = &|_| {};
 
 /// The directory that printed paths are relative to. `None` in `/`, where they stay absolute.
 pub fn current_dir() -> Option<Name> {
-    std::env::current_dir()
-        .ok()
-        .map(Name::from_os)
-        .filter(|here| *here != "/")
+    let here = Name::from_os(std::env::current_dir().ok()?);
+    (here != "/").then_some(here)
 }

@@ -94,9 +94,8 @@ fn dry_run(file: &Path, options: &Options, report: &mut Report) -> Result<FixOff
             continue;
         }
         if let Some(obstacle) = outcome.obstacles.get(&finding.key()) {
-            finding
-                .notes
-                .insert(0, Note::FixWouldStop(obstacle.clone()));
+            let note = Note::FixWouldStop(obstacle.clone());
+            finding.notes.insert(0, note);
         } else if let Some(name) = &finding.dependency
             && scope.excludes(name)
         {

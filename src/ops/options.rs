@@ -136,9 +136,7 @@ impl Options {
 
     /// `None` if the user has no state directory.
     pub(super) fn journal(&self) -> Option<Journal> {
-        self.state_dir
-            .clone()
-            .map(Journal::in_dir)
-            .or_else(Journal::in_state_dir)
+        let given = self.state_dir.clone().map(Journal::in_dir);
+        given.or_else(Journal::in_state_dir)
     }
 }

@@ -47,12 +47,8 @@ pub struct CommitResult {
 
 impl Proposal {
     pub(super) fn new(command: &str, paths: &[PathBuf], repair: Repair, options: &Options) -> Self {
-        let signatures = repair
-            .diff
-            .dropped_signatures
-            .iter()
-            .cloned()
-            .map(Remark::SignatureDropped);
+        let signatures = repair.diff.dropped_signatures.iter().cloned();
+        let signatures = signatures.map(Remark::SignatureDropped);
         let mut swaps = BTreeMap::<_, Vec<Swap>>::new();
         for swap in &repair.swaps {
             let same = swaps.entry((&swap.old, &swap.new)).or_default();
@@ -76,11 +72,8 @@ impl Proposal {
 
     /// The paths that the plan writes or removes.
     pub fn paths(&self) -> impl Iterator<Item = &Name> {
-        self.repair
-            .plan
-            .iter()
-            .flat_map(|plan| plan.target().planned())
-            .map(|(path, _)| path)
+        let plans = self.repair.plan.iter();
+        plans.flat_map(WritePlan::paths)
     }
 
     /// Whether there is nothing to write.
@@ -109,13 +102,10 @@ pub(super) struct Recorder {
 impl Recorder {
     pub fn new(options: &Options) -> Self {
         let wants_journal = !options.no_journal;
+        let journal = wants_journal.then(|| options.journal()).flatten();
         Self {
             wants_journal,
-            journal: if wants_journal {
-                options.journal()
-            } else {
-                None
-            },
+            journal,
         }
     }
 

@@ -143,11 +143,8 @@ fn find_in_path(session: &Session, name: &Name) -> Option<PathBuf> {
     if name.contains(&b'/') {
         return Some(name.as_path().into());
     }
-    let path = session
-        .process
-        .variable("PATH")
-        .cloned()
-        .unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+    let path = session.process.variable("PATH").cloned();
+    let path = path.unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
     let root = session.machine.target.root();
     let mut files = path
         .split_str(":")
@@ -158,10 +155,8 @@ fn find_in_path(session: &Session, name: &Name) -> Option<PathBuf> {
         })
         .map(|file| file.as_path().to_owned())
         .filter(|file| file.is_file());
-    files
-        .clone()
-        .find(|file| is_executable(file))
-        .or_else(|| files.next())
+    let executable = files.clone().find(|file| is_executable(file));
+    executable.or_else(|| files.next())
 }
 
 /// Returns `None` if the tool needs no workaround or cannot be simulated.
@@ -268,13 +263,8 @@ fn prepare(
     tool: &Subject,
 ) -> Result<Method, Option<Box<Note>>> {
     let dir = scratch_dir(&session.machine.target);
-    let planned = launch::plan(
-        &mut session.machine,
-        &session.scope,
-        &session.process,
-        tool,
-        &dir,
-    );
+    let (machine, process, scope) = session.parts();
+    let planned = launch::plan(machine, scope, process, tool, &dir);
     let (plan, method) =
         planned.map_err(|why| why.map(|obstacle| Box::new(Note::CouldStartBut(obstacle))))?;
     if plan.is_empty() {
@@ -292,11 +282,7 @@ fn write_private_files(
     dir: &Name,
     is_dry_run: bool,
 ) -> Result<Method, Obstacle> {
-    let _lock = if is_dry_run {
-        None
-    } else {
-        Some(scratch::lock(dir)?)
-    };
+    let _lock = (!is_dry_run).then(|| scratch::lock(dir)).transpose()?;
     let (plan, method) =
         launch::name_dir(plan, method, dir).map_err(|error| Obstacle::Io(error.to_string()))?;
     if !is_dry_run && !plan.is_empty() {
@@ -314,24 +300,17 @@ fn scratch_dir(target: &Target) -> Name {
     {
         temporary = target.dir(&Name::from_os(dir));
     }
-    let temporary = temporary
-        .or_else(|| target.dir(&"/tmp".into()))
-        .unwrap_or("/tmp".into());
-    temporary.join(format!(
-        "dyldoc-run-{}",
-        rustix::process::geteuid().as_raw()
-    ))
+    let temporary = temporary.or_else(|| target.dir(&"/tmp".into()));
+    let name = format!("dyldoc-run-{}", rustix::process::geteuid().as_raw());
+    temporary.unwrap_or("/tmp".into()).join(name)
 }
 
 /// System Integrity Protection removes `DYLD_*` variables from the environment of system programs,
 /// including shells. Returns a warning if that affects the script at `path`.
 fn warn_about_script(session: &Session, path: &Name) -> Option<RunRemark> {
     let (target, loader) = (&session.machine.target, loader::for_runtime(Runtime::MacOs));
-    let head = target
-        .open(&target.file(path, Case::Exact)?)
-        .ok()?
-        .head(256)
-        .ok()?;
+    let script = target.open(&target.file(path, Case::Exact)?).ok()?;
+    let head = script.head(256).ok()?;
     let first_line = head.strip_prefix(b"#!")?.lines().next()?;
     let interpreter = Name::new(first_line.fields_with(|c| c.is_ascii_whitespace()).next()?);
     let names = session.process.env.iter().map(|(name, _)| name);

@@ -8,8 +8,9 @@ use crate::diagnose::Scope;
 use crate::diagnose::audit::{self, Archives, Inventory, Progress};
 use crate::loader::dyld::Policy;
 use crate::loader::{Machine, Subject};
-use crate::model::{IoError, Kind, Name, Process, Version};
+use crate::model::{IoError, Kind, Name, Process, Question, Report, Version};
 use crate::package::{self, app, manylinux, python};
+use crate::repair::manual;
 use crate::vfs::{Case, Target, is_image};
 
 /// The state that one command works on.
@@ -173,6 +174,20 @@ impl Session {
         Ok(session)
     }
 
+    /// The fields, for the functions of `diagnose` and `repair` that take them separately.
+    pub fn parts(&mut self) -> (&mut Machine, &Process, &Scope) {
+        (&mut self.machine, &self.process, &self.scope)
+    }
+
+    /// Audits `inventory`, and adds the commands that repair the findings by hand.
+    pub fn audit_with_advice(&mut self, inventory: &Inventory, question: Question) -> Report {
+        let (machine, process, scope) = self.parts();
+        let audit = audit::audit(machine, process, scope, inventory, question);
+        let (mut report, loads) = (audit.report, audit.fixable);
+        manual::advise(machine, scope, process, &loads, &mut report.findings);
+        report
+    }
+
     fn check_working_dir(&mut self, given: &Path) -> Result<(), Error> {
         let cwd = self.process.cwd.clone();
         // Like a file argument, it may be on this machine but outside `--root`.
@@ -189,12 +204,7 @@ impl Session {
     /// visible on the target as a side effect.
     pub fn target_path(&mut self, local: &Path) -> Result<Name, Error> {
         let path = self.machine.target.admit(local);
-        path.map_err(|error| {
-            Error::new(Problem::Unusable(
-                Name::from_os(local),
-                IoError(error.into()),
-            ))
-        })
+        path.or_else(|error| Problem::Unusable(Name::from_os(local), IoError(error.into())).fail())
     }
 
     /// Reads the binary that an argument names. A bundle's directory stands for its main binary.
@@ -205,7 +215,7 @@ impl Session {
             path = main.ok_or_else(|| Error::new(Problem::NoBundle(Name::from_os(local))))?;
         }
         let subject = self.machine.subject(&path);
-        subject.map_err(|why| Error::new(Problem::Unread(Name::from_os(local), why)))
+        subject.map_err(|why| Error::unread(Name::from_os(local), why))
     }
 
     /// Like [`Self::subject`], but falls back to searching `PATH` for a bare name.
@@ -219,9 +229,8 @@ impl Session {
             return as_given;
         };
         let path = python::resolve_pyenv_shim(target, &self.process, &path).unwrap_or(path);
-        self.machine
-            .subject(&path)
-            .map_err(|why| Error::new(Problem::Unread(path, why)))
+        let subject = self.machine.subject(&path);
+        subject.map_err(|why| Error::unread(path, why))
     }
 
     /// Like [`Self::subject`], but fails for a file that no loader loads, such as an object
@@ -245,17 +254,18 @@ impl Session {
         self.machine.subject(self.process.host.as_ref()?).ok()
     }
 
-    /// Collects the binaries under `paths`. Also returns an error for each unusable path.
+    /// Collects the binaries under `paths`. Fails if one of the paths is unusable.
     pub fn survey(
         &mut self,
         paths: &[PathBuf],
         archives: Archives,
         progress: Progress,
-    ) -> (Inventory, Vec<Error>) {
-        self.survey_into(Inventory::default(), paths, archives, progress)
+    ) -> Result<Inventory, Error> {
+        let (inventory, errors) = self.survey_into(Inventory::default(), paths, archives, progress);
+        errors.into_iter().next().map_or(Ok(inventory), Err)
     }
 
-    /// Like [`Self::survey`], but adds to an existing inventory.
+    /// Adds the binaries under `paths` to `inventory`. Also returns an error for each unusable path.
     pub fn survey_into(
         &mut self,
         mut inventory: Inventory,
@@ -267,7 +277,7 @@ impl Session {
         for local in paths {
             let added = self.target_path(local).and_then(|path| {
                 let added = inventory.add(&mut self.machine, &path, archives, progress);
-                added.map_err(|why| Error::new(Problem::Unread(Name::from_os(local), why)))
+                added.map_err(|why| Error::unread(Name::from_os(local), why))
             });
             errors.extend(added.err());
         }

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::Error;
 use super::session::Session;
-use super::{Error, Problem};
 use crate::loader::{Machine, Subject};
 use crate::model::{Binary, Name, Unreadable};
 
@@ -30,7 +30,7 @@ pub fn show(file: &Path, with_symbols: bool) -> Result<ShownBinary, Error> {
     let mut symbols = Vec::new();
     if with_symbols {
         symbols = read_symbols(&session.machine, &subject)
-            .map_err(|why| Error::new(Problem::Unread(Name::from_os(file), why)))?;
+            .map_err(|why| Error::unread(Name::from_os(file), why))?;
     }
     Ok(ShownBinary {
         path: subject.file.path,

@@ -18,17 +18,16 @@ pub fn findings(
     files: &[Subject],
     question: Question,
 ) -> Vec<Finding> {
-    let unread = session.machine.target.unread().into_iter();
-    let unread = unread.map(|(path, why)| {
-        Finding::new(question, Issue::NotRead(why), &path).with_advice(Advice::RepairUnread)
-    });
-    let unused = unused_options(session, options, files)
-        .into_iter()
-        .map(|(option, why)| {
-            Finding::without_file(question, Issue::OptionUnused(option, why))
-                .with_advice(Advice::DropOption(option))
-        });
-    unread.chain(unused).collect()
+    let mut findings = Vec::new();
+    for (path, why) in session.machine.target.unread() {
+        let finding = Finding::new(question, Issue::NotRead(why), &path);
+        findings.push(finding.with_advice(Advice::RepairUnread));
+    }
+    for (option, why) in unused_options(session, options, files) {
+        let finding = Finding::without_file(question, Issue::OptionUnused(option, why));
+        findings.push(finding.with_advice(Advice::DropOption(option)));
+    }
+    findings
 }
 
 fn unused_options(
@@ -78,26 +77,19 @@ pub fn of_error(error: &Error, question: Question) -> Option<Finding> {
 
 /// Adds to the report of `fix` or `bundle` everything that the repair did not check.
 pub fn after_repair(
-    Repair {
-        report, plan, diff, ..
-    }: &mut Repair,
+    repair: &mut Repair,
     session: &Session,
     inventory: &Inventory,
     options: &Options,
     question: Question,
 ) -> Result<(), Error> {
+    let (machine, report) = (&session.machine, &mut repair.report);
     report.add(findings(session, options, &inventory.binaries, question));
-    let mut lost = audit::missing_binaries(
-        &session.machine,
-        &session.scope,
-        inventory,
-        report,
-        question,
-    );
-    if let Some(plan) = plan {
+    let mut lost = audit::missing_binaries(machine, &session.scope, inventory, report, question);
+    if let Some(plan) = &repair.plan {
         // The plan holds a packed wheel as one file, perhaps under another name, so compare the
         // paths inside the wheel.
-        let packed: Vec<Name> = (diff.changes.iter())
+        let packed: Vec<Name> = (repair.diff.changes.iter())
             .filter_map(|change| path_in_wheel(&change.path))
             .collect();
         // A missing binary that the plan restores is no longer missing.
@@ -134,16 +126,11 @@ fn in_closed_archives(
     }
     let mut fresh = Session::new(options)?;
     fresh.scope.exclude.clone_from(&session.scope.exclude);
-    let (inside, errors) = fresh.survey(&paths, Archives::All, NO_PROGRESS);
-    let Session {
-        machine,
-        process,
-        scope,
-        ..
-    } = &fresh;
-    let mut findings = audit::audit(machine, process, scope, &inside, question)
-        .report
-        .findings;
+    let (inside, errors) =
+        fresh.survey_into(Inventory::default(), &paths, Archives::All, NO_PROGRESS);
+    let (machine, process, scope) = fresh.parts();
+    let audit = audit::audit(machine, process, scope, &inside, question);
+    let mut findings = audit.report.findings;
     findings.retain(|finding| finding.state() != State::Passed);
     let unopened = errors.iter().filter_map(|error| of_error(error, question));
     findings.extend(unopened.map(|finding| finding.with_advice(Advice::RepairUnread)));

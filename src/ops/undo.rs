@@ -32,10 +32,8 @@ pub fn choose(number: Option<NonZeroUsize>, options: &Options) -> Result<LockedC
     if number > count {
         return Problem::NoSuchChange { number, count }.fail();
     }
-    let entries = commands
-        .swap_remove(number - 1)
-        .lock()
-        .map_err(Error::writing)?;
+    let command = commands.swap_remove(number - 1);
+    let entries = command.lock().map_err(Error::writing)?;
     Ok(LockedChange { number, entries })
 }
 
@@ -51,10 +49,8 @@ fn last_made_here(commands: &[JournaledCommand]) -> Result<usize, Error> {
             _ => return Ok(number),
         }
     }
-    Problem::NothingToUndoHere {
-        latest: Name::new(latest.unwrap_or_default()),
-    }
-    .fail()
+    let latest = Name::new(latest.unwrap_or_default());
+    Problem::NothingToUndoHere { latest }.fail()
 }
 
 impl LockedChange {
@@ -106,8 +102,6 @@ pub fn list(options: &Options) -> Vec<JournalListing> {
 }
 
 fn commands(options: &Options) -> Vec<JournaledCommand> {
-    options
-        .journal()
-        .map(|journal| journal.commands())
-        .unwrap_or_default()
+    let commands = options.journal().map(|journal| journal.commands());
+    commands.unwrap_or_default()
 }

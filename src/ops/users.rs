@@ -61,10 +61,7 @@ fn is_directory_or_archive(path: &Path, options: &Options) -> Result<bool, Error
 /// Lists each file under `path` that needs `library`, and keeps the findings about that library.
 fn why_library_in_tree(path: &Path, library: &Name, options: &Options) -> Result<Diagnosis, Error> {
     let mut session = Session::for_diagnosis(options)?;
-    let (inventory, errors) = session.survey(&[path.into()], Archives::All, NO_PROGRESS);
-    if let Some(error) = errors.into_iter().next() {
-        return Err(error);
-    }
+    let inventory = session.survey(&[path.into()], Archives::All, NO_PROGRESS)?;
     let mut links = HashSet::default();
     let mut uses = find_uses(&session, &inventory, library, Matching::Exact, &mut links);
     if uses.is_empty() {
@@ -77,13 +74,9 @@ fn why_library_in_tree(path: &Path, library: &Name, options: &Options) -> Result
         };
     }
 
-    let Session {
-        machine,
-        process,
-        scope,
-    } = &mut session;
+    let (machine, process, scope) = session.parts();
     let audit = audit::audit(machine, process, scope, &inventory, Question::InPlace);
-    let mut report = audit.report;
+    let (mut report, loads) = (audit.report, audit.fixable);
     report.findings.retain(|finding| {
         // A file that could not be checked may need the library too.
         let is_unread = finding.is_unchecked()
@@ -91,13 +84,7 @@ fn why_library_in_tree(path: &Path, library: &Name, options: &Options) -> Result
         let link = finding.image.clone().zip(finding.dependency.clone());
         is_unread || link.is_some_and(|link| links.contains(&link))
     });
-    manual::advise(
-        machine,
-        scope,
-        process,
-        &audit.fixable,
-        &mut report.findings,
-    );
+    manual::advise(machine, scope, process, &loads, &mut report.findings);
     let answer = Answer::LibraryInTree(uses);
     Ok(Diagnosis { report, answer })
 }
@@ -137,10 +124,8 @@ fn find_uses(
 
 /// The indices of the edges whose dependency name or resolved path matches `library`.
 fn edges_to(graph: &Graph, library: &Name, matching: Matching) -> Vec<usize> {
-    let real = match library.as_path().canonicalize() {
-        Ok(real) => Name::from_os(real),
-        Err(_) => library.clone(),
-    };
+    let real = library.as_path().canonicalize();
+    let real = real.map_or_else(|_| library.clone(), Name::from_os);
     let part = library.leaf().case_folded();
     let mut found = Vec::new();
     for (index, edge) in graph.edges.iter().enumerate() {
@@ -178,11 +163,8 @@ pub fn why_symbol(file: &Path, symbol: &Name, options: &Options) -> Result<Diagn
             || import.contains_str(word) && demangles_to(&Name::new(import), symbol)
     });
     if bindings.is_empty() {
-        return Problem::NotImported {
-            subject: graph.context.subject.leaf(),
-            symbol: symbol.clone(),
-        }
-        .fail();
+        let (subject, symbol) = (graph.context.subject.leaf(), symbol.clone());
+        return Problem::NotImported { subject, symbol }.fail();
     }
     let answer = Answer::Symbol(graph, bindings);
     Ok(Diagnosis { report, answer })

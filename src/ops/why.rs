@@ -47,10 +47,8 @@ pub fn why_dlopen(host: &Path, name: &Name, options: &Options) -> Result<Diagnos
     let mut session = Session::for_diagnosis(options)?;
     let given = session.process.host.take().expect("it was set above");
     let real = package::python::real_interpreter(&session.machine, &given);
-    let host = match session.machine.subject(&real) {
-        Ok(host) => host,
-        Err(why) => return Problem::Unread(given, why).fail(),
-    };
+    let host = session.machine.subject(&real);
+    let host = host.map_err(|why| Error::unread(given.clone(), why))?;
     // The host is loaded as the subject, and opens `name` after any other `--preload`.
     session.process.preload.push(name.clone());
     let (graph, mut report) = simulate(&session, &host);
@@ -64,13 +62,9 @@ pub fn why_dlopen(host: &Path, name: &Name, options: &Options) -> Result<Diagnos
     {
         offer_fix(&file, options, &mut report);
     }
-    let answer = Answer::Library {
-        subject: name.clone(),
-        uses: LibraryUses {
-            graph,
-            edges: vec![edge],
-        },
-    };
+    let (subject, edges) = (name.clone(), vec![edge]);
+    let uses = LibraryUses { graph, edges };
+    let answer = Answer::Library { subject, uses };
     Ok(Diagnosis { report, answer })
 }
 
@@ -97,12 +91,8 @@ pub(super) fn add_unchecked(
     report: &mut Report,
 ) {
     let files = std::slice::from_ref(subject);
-    report.add(unchecked::findings(
-        session,
-        options,
-        files,
-        Question::Loads,
-    ));
+    let findings = unchecked::findings(session, options, files, Question::Loads);
+    report.add(findings);
 }
 
 /// Simulates the load of `subject`. A library or plug-in is loaded into the `--host` program or,
@@ -154,19 +144,11 @@ pub(super) fn add_manual_steps(session: &mut Session, subject: &Subject, report:
     if !manual::is_wanted(&report.findings) {
         return;
     }
-    let process = Process {
-        check_symbols: true,
-        ..session.process.clone()
-    };
-    let inventory = Inventory::of_one(subject.clone());
-    let loads = audit::loads(&session.machine, &process, &inventory);
-    manual::advise(
-        &mut session.machine,
-        &session.scope,
-        &process,
-        &loads,
-        &mut report.findings,
-    );
+    let (machine, process, scope) = session.parts();
+    let mut process = process.clone();
+    process.check_symbols = true;
+    let loads = audit::loads(machine, &process, &Inventory::of_one(subject.clone()));
+    manual::advise(machine, scope, &process, &loads, &mut report.findings);
 }
 
 /// Removes advice that, when simulated, breaks something that loads today.

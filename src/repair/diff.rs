@@ -79,11 +79,7 @@ fn dropped<T: Ord + Clone>(draft: &Draft, path: &Name, parts: fn(&Signature) -> 
 
 fn file_change(draft: &Draft, path: &Name) -> Option<FileChange> {
     let plan = draft.files().get(path)?;
-    let before = draft.machine().binary(&plan.origin).ok()?;
-    let after = draft
-        .machine()
-        .binary(&draft.target().file(path, Case::Exact)?)
-        .ok()?;
+    let (before, after) = draft.before_and_after(path)?;
     let mut notes: Vec<ChangeNote> = plan.edits.iter().filter_map(note_for).collect();
     if plan.stripped.is_some() {
         notes.insert(0, ChangeNote::Stripped);
@@ -129,24 +125,21 @@ fn note_for(edit: &Edit) -> Option<ChangeNote> {
 
 /// A slice's install name, dependencies and rpaths, as the lines of a diff.
 fn lines(image: &Image) -> Vec<Line> {
-    let own_name_tag = if image.format() == Format::MachO {
-        "LC_ID_DYLIB"
-    } else {
-        "DT_SONAME"
+    let own_name_tag = match image.format() {
+        Format::MachO => "LC_ID_DYLIB",
+        Format::Elf => "DT_SONAME",
     };
-    let all = (image.install_name.iter().map(|name| (own_name_tag, name)))
-        .chain(
-            image
-                .dependencies
-                .iter()
-                .map(|dependency| (image.format().dependency_tag(), &dependency.name)),
-        )
-        .chain(image.rpaths.iter().map(|rpath| (image.rpath_tag(), rpath)));
-    all.map(|(command, value)| Line {
+    let line = |command, value: &Name| Line {
         command,
         value: value.clone(),
-    })
-    .collect()
+    };
+    let own_name = image.install_name.iter();
+    let mut lines = Vec::from_iter(own_name.map(|name| line(own_name_tag, name)));
+    for dependency in &image.dependencies {
+        lines.push(line(image.format().dependency_tag(), &dependency.name));
+    }
+    lines.extend(image.rpaths.iter().map(|one| line(image.rpath_tag(), one)));
+    lines
 }
 
 /// The lines that a slice of `these` has more often than the same slice of `those`.

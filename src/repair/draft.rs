@@ -11,7 +11,7 @@ use super::intent::Intent;
 use super::{Consent, Watch, WritePlan, guard};
 use crate::format;
 use crate::loader::Machine;
-use crate::model::{Change, Edit, EditError, FileRef, FileType, Name, Obstacle, Swap, Unreadable};
+use crate::model::*;
 use crate::vfs::{Case, DirOrigin, Piece, Planned, Rewrite, Source, Target};
 
 /// A file that is edited, copied, or both.
@@ -92,14 +92,19 @@ impl<'m> Draft<'m> {
     }
 
     pub fn paths(&self) -> Vec<Name> {
-        self.target()
-            .planned()
-            .map(|(path, _)| path.clone())
-            .collect()
+        let planned = self.target().planned();
+        planned.map(|(path, _)| path.clone()).collect()
     }
 
     pub fn files(&self) -> &BTreeMap<Name, FilePlan> {
         &self.files
+    }
+
+    /// The binary that is edited or copied to `path`, without and with its edits.
+    pub fn before_and_after(&self, path: &Name) -> Option<(Arc<Binary>, Arc<Binary>)> {
+        let before = self.machine.binary(&self.files.get(path)?.origin).ok()?;
+        let file = self.target().file(path, Case::Exact)?;
+        Some((before, self.machine.binary(&file).ok()?))
     }
 
     /// Whether the plan edits the file at `path`, as opposed to creating or removing something
@@ -124,10 +129,8 @@ impl<'m> Draft<'m> {
         let result = step(self);
         let mut seen = HashSet::default();
         let paths = self.history[start..].iter().map(|step| step.path.clone());
-        (
-            result,
-            paths.filter(|path| seen.insert(path.clone())).collect(),
-        )
+        let paths = paths.filter(|path| seen.insert(path.clone())).collect();
+        (result, paths)
     }
 
     /// Runs `look` on the machine without the draft applied.
@@ -172,19 +175,12 @@ impl<'m> Draft<'m> {
 
     fn roll_back_to(&mut self, len: usize) {
         for step in self.history.split_off(len).into_iter().rev() {
-            self.swap(step);
+            self.swap(step.path, step.planned, step.file);
         }
     }
 
-    /// Makes a step the plan for its path, and returns the previous plan for that path.
-    fn swap(
-        &mut self,
-        UndoStep {
-            path,
-            planned,
-            file,
-        }: UndoStep,
-    ) -> UndoStep {
+    /// Replaces the plan for `path`, and returns the step that restores the previous one.
+    fn swap(&mut self, path: Name, planned: Option<Planned>, file: Option<FilePlan>) -> UndoStep {
         self.checked = None;
         let file = match file {
             Some(file) => self.files.insert(path.clone(), file),
@@ -198,11 +194,7 @@ impl<'m> Draft<'m> {
     }
 
     fn set(&mut self, path: &Name, planned: Option<Planned>, file: Option<FilePlan>) {
-        let earlier = self.swap(UndoStep {
-            path: path.clone(),
-            planned,
-            file,
-        });
+        let earlier = self.swap(path.clone(), planned, file);
         self.history.push(earlier);
     }
 
@@ -215,10 +207,8 @@ impl<'m> Draft<'m> {
 
     /// The plan for the file at a real path, or an empty plan if the file exists and has none.
     pub fn plan_of(&self, path: &Name) -> Option<FilePlan> {
-        self.files
-            .get(path)
-            .cloned()
-            .or_else(|| self.target().file(path, Case::Exact).map(FilePlan::of))
+        let planned = self.files.get(path).cloned();
+        planned.or_else(|| self.target().file(path, Case::Exact).map(FilePlan::of))
     }
 
     pub fn edit(&mut self, path: &Name, edits: &[Edit]) -> Result<(), EditError> {
@@ -240,20 +230,15 @@ impl<'m> Draft<'m> {
             rewrite = edited.rewrite.taking_from(stripped);
             plan.voids_certificate = self.machine.binary(&plan.origin)?.is_certified();
         } else if !plan.edits.is_empty() {
-            let (source, binary) = (
-                self.target().open_before_plan(&plan.origin)?,
-                self.machine.binary(&plan.origin)?,
-            );
+            let source = self.target().open_before_plan(&plan.origin)?;
+            let binary = self.machine.binary(&plan.origin)?;
             let edited = format::edit(&*source, &binary, &path.leaf(), &plan.edits)?;
             (rewrite, plan.voids_certificate) = (edited.rewrite, edited.voids_certificate);
         }
         plan.changes_content = rewrite != unchanged;
         if plan.changes_content || *path != plan.origin.path {
-            self.set(
-                path,
-                Some(Planned::file(Some(plan.origin.clone()), rewrite, plan.mode)),
-                Some(plan),
-            );
+            let planned = Planned::file(Some(plan.origin.clone()), rewrite, plan.mode);
+            self.set(path, Some(planned), Some(plan));
         } else {
             self.set(path, None, None);
         }

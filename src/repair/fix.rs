@@ -71,69 +71,43 @@ pub fn fix(machine: &mut Machine, request: FixRequest) -> Repair {
     let FixRequest { scope, watch, .. } = request;
     let unread = audit::unreadable_files(machine, watch.inventory, request.question());
     let mut draft = Draft::new(machine);
-    let Drafted {
-        outcome,
-        seals,
-        dropped_signatures,
-        swaps,
-        remarks,
-    } = draft_fix(&mut draft, request, Extent::WithSeals);
-    let FixOutcome {
-        fixed, mut report, ..
-    } = outcome;
+    let drafted = draft_fix(&mut draft, request, Extent::WithSeals);
+    let mut report = drafted.outcome.report;
     report.findings.splice(0..0, unread);
-    let mut diff = Diff {
-        dropped_signatures,
-        ..Diff::of(&draft, seals)
-    };
-    for change in diff
-        .changes
-        .iter_mut()
-        .filter(|change| change.copy_of.is_none() && change.link_to.is_none())
-    {
-        let is_for_seal = change.added.is_empty()
-            && (change.notes.iter()).any(|note| {
-                matches!(
-                    note,
-                    ChangeNote::IsSeal
-                        | ChangeNote::IsDetachedSignature
-                        | ChangeNote::SignedForSeal
-                )
-            });
-        if !is_for_seal
-            && !scope.holds(&change.path)
-            && !watch.inventory.named.contains(&change.path)
-        {
+    let mut diff = Diff::of(&draft, drafted.seals);
+    diff.dropped_signatures = drafted.dropped_signatures;
+    for change in &mut diff.changes {
+        let is_edit = change.copy_of.is_none() && change.link_to.is_none();
+        let is_named = scope.holds(&change.path) || watch.inventory.named.contains(&change.path);
+        if is_edit && !is_named && !is_only_for_seal(change) {
             change.notes.push(ChangeNote::NotNamed);
         }
     }
     Repair {
         plan: draft.finish(watch, &request.final_consent()).ok(),
         diff,
-        fixed,
+        fixed: drafted.outcome.fixed,
         report,
-        swaps,
-        remarks,
+        swaps: drafted.swaps,
+        remarks: drafted.remarks,
     }
+}
+
+fn is_only_for_seal(change: &FileChange) -> bool {
+    use ChangeNote::{IsDetachedSignature, IsSeal, SignedForSeal};
+    let mut notes = change.notes.iter();
+    change.added.is_empty()
+        && notes.any(|note| matches!(note, IsSeal | IsDetachedSignature | SignedForSeal))
 }
 
 /// Plans everything that `fix` would write in `draft`, and checks it. On failure the draft is
 /// unchanged.
 pub fn draft_fix(draft: &mut Draft, request: FixRequest, extent: Extent) -> Drafted {
-    let FixRequest {
-        scope,
-        consent,
-        watch,
-        ..
-    } = request;
+    let (scope, consent, watch) = (request.scope, request.consent, request.watch);
     let mut drafted = Drafted::default();
     let before = request.portable.then(|| {
-        audit_on_clean_machine(
-            draft,
-            watch.process,
-            scope,
-            &portable::with_draft(draft, watch.inventory),
-        )
+        let inventory = portable::with_draft(draft, watch.inventory);
+        audit_on_clean_machine(draft, watch.process, scope, &inventory)
     });
     let result = draft.attempt(|draft| {
         let mut loads = hosts::loads_with_plugins(draft.machine(), watch.process, watch.inventory);
@@ -169,24 +143,13 @@ pub fn draft_fix(draft: &mut Draft, request: FixRequest, extent: Extent) -> Draf
         if let Some((from, to)) = watch.copy
             && (outcome.report.verdict() != Verdict::Fails || !draft.is_empty())
         {
-            relocation::copy_to(
-                draft,
-                &mut loads,
-                &TreeCopy {
-                    from,
-                    to,
-                    is_temporary: false,
-                },
-            )?;
+            relocation::copy_to(draft, &mut loads, &TreeCopy::permanent(from, to))?;
             outcome.report.images =
                 distinct_images(&[Snapshot::take(draft.machine(), scope, &loads)]);
             for path in &mut changed {
                 *path = path.moved(from, to);
             }
-            let edited = draft
-                .files()
-                .iter()
-                .filter(|(_, plan)| plan.changes_content);
+            let edited = draft.files().iter().filter(|(_, one)| one.changes_content);
             changed.extend(edited.map(|(path, _)| path.clone()));
         }
         let consent = request.final_consent();
@@ -212,13 +175,8 @@ pub fn draft_fix(draft: &mut Draft, request: FixRequest, extent: Extent) -> Draf
 fn audit_only_findings(draft: &Draft, request: FixRequest, known: &Report) -> Vec<Finding> {
     let FixRequest { scope, watch, .. } = request;
     let inventory = portable::with_draft(draft, watch.inventory);
-    let audit = audit::audit(
-        draft.machine(),
-        watch.process,
-        scope,
-        &inventory,
-        Question::InPlace,
-    );
+    let machine = draft.machine();
+    let audit = audit::audit(machine, watch.process, scope, &inventory, Question::InPlace);
     let known: HashSet<FindingKey> = known.findings.iter().map(Finding::key).collect();
     let mut findings = audit.report.findings;
     findings.retain(|finding| finding.state() != State::Passed && !known.contains(&finding.key()));
@@ -236,35 +194,27 @@ fn renew_seals(
 ) -> Seals {
     let (watch, question) = (request.watch, request.question());
     let moved = |path: &Name| super::regression::moved(path, watch.copy);
-    let mut sealed_dirs = seal::enclosing_sealed_dirs(draft.target(), changed.iter());
-    let broken: Vec<(Name, Finding)> = draft.without_plan(|machine| {
-        let sealed_dirs = sealed_dirs_to_check(machine, watch.inventory).into_iter();
-        sealed_dirs
-            .filter_map(|sealed_dir| {
-                Some((
-                    moved(&sealed_dir),
-                    broken_seal(machine, &sealed_dir, question)?,
-                ))
-            })
-            .collect()
+    let mut sealed_dirs = seal::enclosing_sealed_dirs(draft.target(), changed);
+    let mut broken = Vec::new();
+    draft.without_plan(|machine| {
+        for sealed_dir in sealed_dirs_to_check(machine, watch.inventory) {
+            if let Some(finding) = broken_seal(machine, &sealed_dir, question) {
+                broken.push((moved(&sealed_dir), finding));
+            }
+        }
     });
     for (sealed_dir, finding) in &broken {
         if consent.resign || seal::differs_only_in_code(finding) {
             sealed_dirs.insert(sealed_dir.clone());
-            sealed_dirs.extend(seal::enclosing_sealed_dirs(
-                draft.target(),
-                [sealed_dir].into_iter(),
-            ));
+            sealed_dirs.extend(seal::enclosing_sealed_dirs(draft.target(), [sealed_dir]));
         }
     }
     let seals = seal::seal_all(draft, &sealed_dirs, consent, watch);
     for (sealed_dir, finding) in broken {
         let bundle = sealable::bundle_of(&sealed_dir);
         if !sealed_dirs.contains(&sealed_dir) {
-            outcome
-                .report
-                .findings
-                .push(finding.with_note(Note::NotRepaired(Obstacle::NeedsResign)));
+            let note = Note::NotRepaired(Obstacle::NeedsResign);
+            outcome.report.findings.push(finding.with_note(note));
         } else if seals.failed.iter().all(|(failed, _)| *failed != bundle) {
             outcome.fixed.push(finding);
         }
@@ -274,9 +224,8 @@ fn renew_seals(
         .iter()
         .filter_map(|sealed_dir| malformed_bundle(draft.target(), &moved(sealed_dir), question));
     outcome.report.add(malformed);
-    outcome
-        .report
-        .add(seals.failures(watch.inventory, question));
+    let failures = seals.failures(watch.inventory, question);
+    outcome.report.add(failures);
     seals
 }
 

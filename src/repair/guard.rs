@@ -9,11 +9,11 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::Draft;
-use super::hosts::HostedPlugins;
+use super::hosts::{HostedPlugins, is_program};
 use super::regression::{LoadState, Moved, intended_swaps, moved};
 use crate::diagnose::audit::{self, Inventory, LinkedFrom, Load};
 use crate::loader::{self, Machine};
-use crate::model::{Arch, Graph, Kind, Name, Obstacle, Process, Swap};
+use crate::model::{Arch, Graph, Name, Obstacle, Process, Swap};
 use crate::vfs::Planned;
 
 const MAX_BATCH: usize = 128;
@@ -59,10 +59,8 @@ type LoadPairs = Vec<(LoadState, Load)>;
 /// Compares each load before and after the plan. The `pairs` must all have the same environment.
 fn compare(draft: &Draft, watch: &Watch, mut pairs: LoadPairs) -> Result<Vec<Swap>, Obstacle> {
     pairs.retain(|(before, _)| {
-        !matches!(
-            draft.target().planned_at(&before.subject),
-            Some(Planned::Removed)
-        )
+        let planned = draft.target().planned_at(&before.subject);
+        !matches!(planned, Some(Planned::Removed))
     });
     // A load that fails today can regress only by losing a library, and that shows in any load
     // which includes the same file. So it is compared there: loading each library of a long chain
@@ -79,11 +77,8 @@ fn compare(draft: &Draft, watch: &Watch, mut pairs: LoadPairs) -> Result<Vec<Swa
     let (mut pending, mut batch_size) = (0..pairs.len(), 1);
     let mut swaps = Vec::new();
     loop {
-        let batch: Vec<usize> = pending
-            .by_ref()
-            .filter(|&index| !is_compared[index])
-            .take(batch_size)
-            .collect();
+        let remaining = pending.by_ref().filter(|&index| !is_compared[index]);
+        let batch: Vec<usize> = remaining.take(batch_size).collect();
         if batch.is_empty() {
             return Ok(swaps);
         }
@@ -115,19 +110,14 @@ fn compare(draft: &Draft, watch: &Watch, mut pairs: LoadPairs) -> Result<Vec<Swa
 
 /// The loads to compare: one list with the user's environment variables, and one without them.
 fn loads_to_compare(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<LoadPairs> {
-    let mut inventory = Inventory::of(
-        watch.inventory.binaries.clone(),
-        watch.inventory.named.clone(),
-    );
+    let mut binaries = watch.inventory.binaries.clone();
     for dir in neighboring_dirs(machine, watch, changed) {
-        inventory
-            .binaries
-            .extend(audit::binaries_beside(machine, &dir));
+        binaries.extend(audit::binaries_beside(machine, &dir));
     }
     // If the copy overwrites a file, it must work as well as that file did.
     let replaced = watch.copy.and_then(|(_, to)| machine.subject(to).ok());
-    inventory.binaries.extend(replaced);
-    inventory.tidy();
+    binaries.extend(replaced);
+    let inventory = Inventory::of(binaries, watch.inventory.named.clone());
 
     // A program that works without this shell's environment variables must not come to need them.
     let given = Process {
@@ -183,10 +173,7 @@ fn neighboring_dirs(machine: &Machine, watch: &Watch, changed: &[Name]) -> BTree
         let is_copy = watch
             .copy
             .is_some_and(|(_, to)| path.is_under(to) && path != to);
-        let is_program = machine
-            .subject(path)
-            .is_ok_and(|file| file.binary.kind() == Kind::Executable);
-        if !is_copy && !is_program {
+        if !is_copy && !is_program(machine, path) {
             let near = [path.parent(), path.parent().parent().join("bin")];
             dirs.extend(near.iter().filter_map(|dir| machine.target.dir(dir)));
         }

@@ -59,12 +59,8 @@ fn build_rpaths(machine: &Machine, file: &Name) -> Vec<Name> {
     let Ok(subject) = machine.subject(file) else {
         return Vec::new();
     };
-    let mut rpaths: Vec<Name> = subject
-        .binary
-        .images
-        .iter()
-        .flat_map(|image| image.rpaths.clone())
-        .collect();
+    let images = subject.binary.images.iter();
+    let mut rpaths: Vec<Name> = images.flat_map(|image| image.rpaths.clone()).collect();
     rpaths.retain(|rpath| {
         let is_dead = machine.target.dir(rpath).is_none() && managers::manager_of(rpath).is_none();
         rpath.is_absolute()

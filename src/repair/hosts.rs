@@ -39,23 +39,15 @@ impl Programs {
             return;
         };
         let path = sim.path(program);
-        for edge in graph
-            .edges
-            .iter()
-            .filter(|edge| edge.purpose == Purpose::Link)
-        {
-            if let Some(library) = edge
-                .library()
-                .filter(|&id| graph.nodes[id].origin == Origin::Disk)
+        for edge in &graph.edges {
+            if edge.purpose == Purpose::Link
+                && let Some(library) = edge.library()
+                && graph.nodes[library].origin == Origin::Disk
             {
-                let builds = self
-                    .loaded
-                    .entry((arch, edge.dependency.name.clone()))
-                    .or_default();
-                builds
-                    .entry(sim.path(library).clone())
-                    .or_default()
-                    .insert(path.clone());
+                let key = (arch, edge.dependency.name.clone());
+                let builds = self.loaded.entry(key).or_default();
+                let programs = builds.entry(sim.path(library).clone()).or_default();
+                programs.insert(path.clone());
             }
         }
         for rpath in graph.nodes[program].rpaths() {
@@ -128,31 +120,24 @@ impl HostedPlugins {
         for (load, arch, names) in &self.waiting {
             let mut by_library = BTreeMap::new();
             for name in names {
-                let builds = self
-                    .programs
-                    .loaded
-                    .get(&(*arch, name.clone()))
-                    .into_iter()
-                    .flatten();
-                let loaded = builds.filter_map(|(library, programs)| {
-                    Some((library.clone(), programs.first()?.clone()))
-                });
-                let inherited = (load.loader.rpath_tail(name).into_iter())
-                    .flat_map(|tail| self.programs.inherited_libraries(machine, *arch, tail));
-                by_library.extend(
-                    inherited
-                        .map(|inherited| (inherited.library, inherited.program))
-                        .chain(loaded),
-                );
+                if let Some(tail) = load.loader.rpath_tail(name) {
+                    for found in self.programs.inherited_libraries(machine, *arch, tail) {
+                        by_library.insert(found.library, found.program);
+                    }
+                }
+                let builds = self.programs.loaded.get(&(*arch, name.clone()));
+                for (library, programs) in builds.into_iter().flatten() {
+                    if let Some(program) = programs.first() {
+                        by_library.insert(library.clone(), program.clone());
+                    }
+                }
             }
             for host in by_library.into_values().collect::<BTreeSet<_>>() {
                 let mut load = load.clone();
                 load.process.host = Some(host);
-                all.extend(
-                    load.run(machine)
-                        .filter(Graph::works)
-                        .map(|graph| (load, graph)),
-                );
+                if let Some(graph) = load.run(machine).filter(Graph::works) {
+                    all.push((load, graph));
+                }
             }
         }
         all
@@ -172,17 +157,14 @@ pub fn loads_with_plugins(
             all.push(load);
         }
     });
-    all.extend(
-        plugins
-            .load_in_hosts(machine)
-            .into_iter()
-            .map(|(load, _)| load),
-    );
+    for (load, _) in plugins.load_in_hosts(machine) {
+        all.push(load);
+    }
     audit::in_order(all, process)
 }
 
-pub fn is_program(machine: &Machine, load: &Load) -> bool {
-    (machine.subject(&load.path)).is_ok_and(|file| file.binary.kind() == Kind::Executable)
+pub fn is_program(machine: &Machine, path: &Name) -> bool {
+    (machine.subject(path)).is_ok_and(|file| file.binary.kind() == Kind::Executable)
 }
 
 /// The programs that do not start, except those that miss a library for which `is_supplied` holds.
@@ -191,7 +173,7 @@ pub fn failing_programs<'a>(
     loads: impl Iterator<Item = &'a Load>,
     is_supplied: impl Fn(&Load, &Name) -> bool + Sync,
 ) -> HashSet<Name> {
-    let programs: Vec<&Load> = loads.filter(|load| is_program(machine, load)).collect();
+    let programs = Vec::from_iter(loads.filter(|load| is_program(machine, &load.path)));
     let failing = programs.into_par_iter().filter_map(|load| {
         let mut load = load.clone();
         load.process.check_symbols = true;

@@ -15,9 +15,8 @@ pub fn is_same_code(machine: &Machine, one: &FileRef, other: &FileRef) -> bool {
 
 /// Like [`is_same_code`], for `content` that is not in a file yet.
 pub fn has_code_of(machine: &Machine, file: &FileRef, content: &dyn Source) -> bool {
-    let hash = format::read(content)
-        .ok()
-        .and_then(|binary| hash_of(content, &binary));
+    let binary = format::read(content).ok();
+    let hash = binary.and_then(|binary| hash_of(content, &binary));
     hash.is_some() && hash == code_hash(machine, file)
 }
 
@@ -26,10 +25,7 @@ pub fn is_undamaged(machine: &Machine, path: &Name) -> Result<bool, Unreadable> 
     let subject = machine.subject(path)?;
     let source = machine.target.open(&subject.file)?;
     for image in &subject.binary.images {
-        let is_invalid = image
-            .signature()
-            .is_some_and(|signature| signature.fault.is_some());
-        if is_invalid
+        if image.signature().is_some_and(|own| own.fault.is_some())
             || macho::has_stale_blob(&*source, image)?
             || !macho::stale_pages(&*source, image)?.is_empty()
         {
@@ -40,19 +36,14 @@ pub fn is_undamaged(machine: &Machine, path: &Name) -> Result<bool, Unreadable> 
 }
 
 fn code_hash(machine: &Machine, file: &FileRef) -> Option<u128> {
-    hash_of(
-        &*machine.target.open(file).ok()?,
-        &*machine.binary(file).ok()?,
-    )
+    let source = machine.target.open(file).ok()?;
+    hash_of(&*source, &*machine.binary(file).ok()?)
 }
 
 fn hash_of(source: &dyn Source, binary: &Binary) -> Option<u128> {
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-    let ranges: Vec<Range<u64>> = binary
-        .images
-        .iter()
-        .flat_map(|image| code_of(source, image))
-        .collect();
+    let images = binary.images.iter();
+    let ranges: Vec<Range<u64>> = images.flat_map(|image| code_of(source, image)).collect();
     // Sections that overlap could add up to far more than the file.
     let total = ranges.iter().fold(0, |sum: u64, range| {
         sum.saturating_add(range.end.saturating_sub(range.start))

@@ -12,9 +12,7 @@ use super::{Draft, WritePlan};
 use crate::format;
 use crate::loader::Machine;
 use crate::model::macho::{Constraint, SignatureProblem};
-use crate::model::{
-    Arch, Binary, Edit, EditError, FileRef, Format, Image, Kind, Name, StrictError,
-};
+use crate::model::*;
 use crate::package::sealable;
 use crate::vfs::Case;
 
@@ -109,21 +107,15 @@ impl Flag {
 
     /// As with Apple's tool, there is one `-id` at most, and no two flags name the same rpath.
     fn clashes_with(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.rpaths(), other.rpaths());
         matches!((self, other), (Self::Id(_), Self::Id(_)))
-            || self
-                .rpaths()
-                .iter()
-                .any(|rpath| other.rpaths().contains(rpath))
+            || ours.iter().any(|rpath| theirs.contains(rpath))
     }
 }
 
 impl Request {
     pub fn add(&mut self, flag: Flag) -> Result<(), Box<Clash>> {
-        if let Some(earlier) = self
-            .flags
-            .iter()
-            .find(|earlier| earlier.clashes_with(&flag))
-        {
+        if let Some(earlier) = self.flags.iter().find(|old| old.clashes_with(&flag)) {
             return Err(Box::new(Clash {
                 earlier: earlier.clone(),
                 later: flag,
@@ -152,10 +144,9 @@ impl Request {
         if self.macho_only && binary.format() != Format::MachO {
             return Err(Refusal::Elf);
         }
-        binary
-            .images
-            .iter()
-            .try_for_each(|image| self.check_rpaths(image))?;
+        for image in &binary.images {
+            self.check_rpaths(image)?;
+        }
         let mut warnings = Vec::new();
         for (index, flag) in self.flags.iter().enumerate() {
             if let Some(surprise) = surprise(&binary, &self.flags[..index], flag) {
@@ -163,14 +154,11 @@ impl Request {
             }
         }
         let mut draft = Draft::new(machine);
-        draft.put(
-            output,
-            FilePlan {
-                edits: self.edits(),
-                ..FilePlan::of(file.clone())
-            },
-        )?;
-        if let Some(plan) = draft.files().get(output) {
+        let mut plan = FilePlan::of(file.clone());
+        plan.edits = self.edits();
+        draft.put(output, plan)?;
+        let plan = draft.files().get(output);
+        if let Some(plan) = plan {
             if plan.voids_certificate {
                 warnings.push(certificate_warning(&binary));
             }
@@ -187,17 +175,11 @@ impl Request {
                     warnings.extend(self.signature_warning(draft.machine(), file, image)?);
                 }
             }
-            warnings.extend(
-                sealable::enclosing_sealed_dirs(draft.target(), output)
-                    .map(|home| Warning::SealBroken(sealable::bundle_of(&home))),
-            );
+            for sealed_dir in sealable::enclosing_sealed_dirs(draft.target(), output) {
+                warnings.push(Warning::SealBroken(sealable::bundle_of(&sealed_dir)));
+            }
         }
-        if self.resign
-            || draft
-                .files()
-                .get(output)
-                .is_some_and(|plan| plan.voids_certificate)
-        {
+        if self.resign || plan.is_some_and(|plan| plan.voids_certificate) {
             warnings.extend(lasting_flaw(draft.machine(), output).map(Warning::StillRefused));
         }
         Ok((draft.finish_unchecked(), warnings))
@@ -271,9 +253,8 @@ impl Request {
             }
             (Some(SignatureProblem::Damaged(_)), true) | (None, false) => None,
             (_, is_resigned) => {
-                let pages =
-                    format::macho::stale_pages(&*machine.target.open_before_plan(file)?, image)?
-                        .len();
+                let source = machine.target.open_before_plan(file)?;
+                let pages = format::macho::stale_pages(&*source, image)?.len();
                 (pages > 0).then_some(Warning::CodeHadChanged {
                     slice: image.arch,
                     pages,
@@ -287,13 +268,9 @@ impl Request {
 /// What strict validation would reject in the edited file. An unsigned slice and a fat64 table do
 /// not count, since `edit` keeps them on purpose.
 fn lasting_flaw(machine: &Machine, path: &Name) -> Option<StrictError> {
+    use StrictError::{Fat64Header, UnsignedSlice};
     let flaw = sealable::flaw_in(machine, &machine.target.file(path, Case::Exact)?).ok()?;
-    flaw.filter(|flaw| {
-        !matches!(
-            flaw,
-            StrictError::UnsignedSlice(_) | StrictError::Fat64Header
-        )
-    })
+    flaw.filter(|flaw| !matches!(flaw, UnsignedSlice(_) | Fat64Header))
 }
 
 fn surprise(binary: &Binary, earlier: &[Flag], flag: &Flag) -> Option<Surprise> {
@@ -349,33 +326,21 @@ fn changeable_names(binary: &Binary) -> BTreeSet<&Name> {
 }
 
 fn certificate_warning(binary: &Binary) -> Warning {
-    let signatures: Vec<_> = binary
-        .images
-        .iter()
-        .filter_map(|image| image.signature())
-        .collect();
+    let signatures = || binary.images.iter().filter_map(|image| image.signature());
     Warning::CertificateVoided {
-        team: signatures
-            .iter()
-            .find_map(|signature| signature.team.clone()),
+        team: signatures().find_map(|signature| signature.team.clone()),
         validates_libraries: binary.kind() == Kind::Executable
-            && signatures
-                .iter()
-                .any(|signature| signature.validates_libraries()),
+            && signatures().any(|signature| signature.validates_libraries()),
     }
 }
 
 /// The one of `names` that is most similar to `wanted`, preferring those with the same file name.
 fn nearest<'a>(wanted: &Name, names: impl IntoIterator<Item = &'a Name>) -> Option<Name> {
-    let names = names.into_iter().take(4096);
-    names
-        .min_by_key(|name| {
-            (
-                name.leaf() != wanted.leaf(),
-                strsim::generic_levenshtein(&tail(name), &tail(wanted)),
-            )
-        })
-        .cloned()
+    let nearest = names.into_iter().take(4096).min_by_key(|name| {
+        let distance = strsim::generic_levenshtein(&tail(name), &tail(wanted));
+        (name.leaf() != wanted.leaf(), distance)
+    });
+    nearest.cloned()
 }
 
 /// The last 256 bytes of a name. Edit distance takes quadratic time, and real paths are shorter.

@@ -77,16 +77,11 @@ pub fn plan(
     let mut draft = Draft::new(machine);
     let method = launcher.find_method(&mut draft, &tool.file).ok_or(None)?;
     let inventory = Inventory::of_one(tool.clone());
-    let watch = match &method {
-        Method::Variables(variables) => Watch {
-            variables,
-            ..Watch::in_place(process, &inventory)
-        },
-        Method::Copy(copy) => Watch {
-            copy: Some((&tool.file.path, copy)),
-            ..Watch::in_place(process, &inventory)
-        },
-    };
+    let mut watch = Watch::in_place(process, &inventory);
+    match &method {
+        Method::Variables(variables) => watch.variables = variables,
+        Method::Copy(copy) => watch.copy = Some((&tool.file.path, copy)),
+    }
     let plan = draft.finish(&watch, &consent_within(scratch));
     Ok((plan.map_err(Some)?, method))
 }
@@ -234,13 +229,9 @@ impl Launcher<'_> {
     /// Method 3. Returns the path of the copy.
     fn copy(&self, draft: &mut Draft, program: &Name, paths: RelativePaths) -> Option<Name> {
         self.repair(draft, program)?;
-        let repaired = Snapshot::take(
-            draft.machine(),
-            self.scope,
-            std::slice::from_ref(&self.load),
-        );
-        let copy = self.mirror(program);
         let mut loads = [self.load.clone()];
+        let repaired = Snapshot::take(draft.machine(), self.scope, &loads);
+        let copy = self.mirror(program);
         match paths {
             RelativePaths::MadeAbsolute => {
                 let relocation = TreeCopy {
@@ -269,10 +260,8 @@ impl Launcher<'_> {
             }
         }
         let state = Snapshot::take(draft.machine(), self.scope, &loads);
-        let is_as_good = state
-            .no_worse_than(&repaired, draft, Some((program, &copy)))
-            .is_ok();
-        (!state.has_error() && is_as_good).then_some(copy)
+        let comparison = state.no_worse_than(&repaired, draft, Some((program, &copy)));
+        (!state.has_error() && comparison.is_ok()).then_some(copy)
     }
 
     /// Returns the counterpart of `path` in the private directory.
@@ -309,9 +298,8 @@ impl Launcher<'_> {
 }
 
 fn signature_of(machine: &Machine, path: &Name) -> Option<Signature> {
-    machine.subject(path).ok()?.binary.images[0]
-        .signature()
-        .cloned()
+    let binary = machine.subject(path).ok()?.binary;
+    binary.images[0].signature().cloned()
 }
 
 /// Whether a program might look for its own files in `dir`, which is one of its ancestors. A large,

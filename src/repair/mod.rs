@@ -27,7 +27,7 @@ mod relocation;
 mod seal;
 mod snapshot;
 
-pub use bundle::{BundleJob, Bundled, TagRemark, bundle};
+pub use bundle::{BundleJob, TagRemark, bundle};
 pub use consent::Consent;
 pub use diff::Diff;
 pub use draft::Draft;

@@ -14,6 +14,7 @@ use crate::vfs::{Case, Planned, Rewrite, Target};
 pub struct WritePlan(Target);
 
 /// The result of `fix` or `bundle`.
+#[derive(Default)]
 pub struct Repair {
     /// `None` if there is nothing that may be written.
     pub plan: Option<WritePlan>,
@@ -30,12 +31,8 @@ pub struct Repair {
 impl Repair {
     pub fn without_plan(report: Report) -> Self {
         Self {
-            plan: None,
-            diff: Diff::default(),
-            fixed: Vec::new(),
             report,
-            swaps: Vec::new(),
-            remarks: Vec::new(),
+            ..Self::default()
         }
     }
 }
@@ -50,16 +47,19 @@ impl WritePlan {
         &self.0
     }
 
+    /// The paths that the plan writes or removes.
+    pub fn paths(&self) -> impl Iterator<Item = &Name> {
+        self.0.planned().map(|(path, _)| path)
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.0.planned().next().is_none()
+        self.paths().next().is_none()
     }
 
     fn take_all(&mut self) -> Vec<(Name, Planned)> {
-        let paths: Vec<Name> = self.0.planned().map(|(path, _)| path.clone()).collect();
-        paths
-            .into_iter()
-            .filter_map(|path| Some((path.clone(), self.0.plan(&path, None)?)))
-            .collect()
+        let paths: Vec<Name> = self.paths().cloned().collect();
+        let take = |path: Name| Some((path.clone(), self.0.plan(&path, None)?));
+        paths.into_iter().filter_map(take).collect()
     }
 
     /// Turns a plan for the inside of the mounted `wheel` into one for the file `output`. Also
@@ -82,14 +82,8 @@ impl WritePlan {
             for dir in self.0.missing_dirs(&output.parent()) {
                 self.0.plan(&dir, Some(Planned::Dir));
             }
-            self.0.plan(
-                output,
-                Some(Planned::file(
-                    Some(wheel.clone()),
-                    rewrite,
-                    wheel.mode & 0o777,
-                )),
-            );
+            let file = Planned::file(Some(wheel.clone()), rewrite, wheel.mode & 0o777);
+            self.0.plan(output, Some(file));
         }
         if let Some((earlier, new)) = earlier.zip(self.0.file(output, Case::Exact))
             && self.0.same_content(&earlier, &new)
@@ -114,15 +108,10 @@ impl WritePlan {
 /// Plans an updated `RECORD` for each unpacked wheel whose files change. Returns the signature
 /// files of the old `RECORD`s, which are removed.
 pub(super) fn renew_records(draft: &mut Draft, copy: Moved) -> io::Result<Vec<Name>> {
-    let changed = draft
-        .files()
-        .iter()
-        .filter(|(path, file)| file.changes_content || file.origin.path != **path);
-    let written = draft
-        .target()
-        .planned()
-        .map(|(path, _)| path)
-        .filter(|path| draft.is_written(path));
+    let files = draft.files().iter();
+    let changed = files.filter(|(path, file)| file.changes_content || file.origin.path != **path);
+    let planned = draft.target().planned().map(|(path, _)| path);
+    let written = planned.filter(|path| draft.is_written(path));
     // A file that is only copied, together with its whole wheel at `top`, leaves `RECORD` valid.
     let is_copied_with = |top: &Name, path: &Name| {
         copy.is_some_and(|(_, to)| top.is_under(to))

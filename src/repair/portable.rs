@@ -28,12 +28,9 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
     let relocated = relocate(draft, job)?;
     // Leave out the programs that have moved, since a script takes their old path.
     let mut staying = job.inventory.clone();
-    staying.binaries.retain(|file| {
-        relocated
-            .new_paths
-            .get(&file.file.path)
-            .is_none_or(|new| *new == file.file.path)
-    });
+    staying
+        .binaries
+        .retain(|one| *relocated.new_path(&one.file.path) == one.file.path);
     let inventory = with_draft(draft, &staying);
     // A new scope, because the directory listings in the old one predate the copies.
     let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
@@ -42,11 +39,8 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
     let mut report = audit_on_clean_machine(draft, job.process, &scope, &inventory);
 
     let mut left_alone = relocated.left_alone.clone();
-    for key in &mut left_alone {
-        key.image = key
-            .image
-            .as_ref()
-            .map(|old| relocated.new_path(old).clone());
+    for image in left_alone.iter_mut().flat_map(|key| &mut key.image) {
+        *image = relocated.new_path(image).clone();
     }
     let needs_planner = report.findings.iter().any(|finding| {
         finding.has_remedy()
@@ -54,9 +48,8 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
                 .any(|key| key.image == finding.image && key.dependency == finding.dependency)
     });
     if needs_planner {
-        let process = job
-            .process
-            .on_clean_machine(Arc::new(scope.trees.iter().cloned().collect()));
+        let trees = Arc::new(scope.trees.iter().cloned().collect());
+        let process = job.process.on_clean_machine(trees);
         let loads = audit::loads(draft.machine(), &process, &inventory);
         let constraints = Constraints {
             makes_links: false,
@@ -71,34 +64,26 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
         }
         planner::note_obstacles(&mut report.findings, &outcome.obstacles);
     }
-    for finding in report
-        .findings
-        .iter_mut()
-        .filter(|one| one.dependency.is_some())
-    {
-        let privileged =
-            (finding.image.as_ref()).and_then(|path| relocated.privileged.get_key_value(path));
-        if let Some((program, why)) = privileged {
+    for finding in &mut report.findings {
+        if finding.dependency.is_some()
+            && let Some(program) = &finding.image
+            && let Some(why) = relocated.privileged.get(program)
+        {
+            let obstacle = Obstacle::Privileged(program.clone(), *why);
             finding.advice.retain(|advice| *advice != Advice::Bundle);
-            finding.notes.insert(
-                0,
-                Note::NotRepaired(Obstacle::Privileged(program.clone(), *why)),
-            );
+            finding.notes.insert(0, Note::NotRepaired(obstacle));
         }
     }
     // A file that had no space for an rpath stops the plan only if it still misses a library.
-    let still_failing = relocated.header_full_files.iter().filter(|header_full| {
-        let path = header_full
-            .image
-            .as_ref()
-            .map(|old| relocated.new_path(old));
-        let mut failures = report
-            .findings
-            .iter()
-            .filter(|finding| finding.dependency.is_some() && finding.severity() != Severity::Note);
-        failures.any(|finding| finding.image.as_ref() == path)
+    let mut still_failing = relocated.header_full_files.clone();
+    still_failing.retain(|file| {
+        let path = file.image.as_ref().map(|old| relocated.new_path(old));
+        report.findings.iter().any(|finding| {
+            finding.dependency.is_some()
+                && finding.severity() != Severity::Note
+                && finding.image.as_ref() == path
+        })
     });
-    let still_failing: Vec<Finding> = still_failing.cloned().collect();
     if !still_failing.is_empty() {
         return Err(RelocationError::Findings(still_failing));
     }
@@ -115,17 +100,10 @@ pub fn audit_on_clean_machine(
     scope: &Scope,
     inventory: &Inventory,
 ) -> Report {
-    let mut report = audit::audit(
-        draft.machine(),
-        process,
-        scope,
-        inventory,
-        Question::Portable,
-    )
-    .report;
-    report
-        .findings
-        .retain(|finding| !matches!(finding.issue, Issue::Seal(_)));
+    let machine = draft.machine();
+    let mut report = audit::audit(machine, process, scope, inventory, Question::Portable).report;
+    let is_about_seal = |finding: &Finding| matches!(finding.issue, Issue::Seal(_));
+    report.findings.retain(|finding| !is_about_seal(finding));
     report
 }
 
@@ -134,22 +112,17 @@ pub fn audit_on_clean_machine(
 pub fn with_draft(draft: &Draft, old: &Inventory) -> Inventory {
     let own: HashSet<&Name> = old.binaries.iter().map(|file| &file.file.path).collect();
     let added = draft.files().keys().filter(|path| !own.contains(path));
-    let files = own
-        .iter()
-        .copied()
-        .chain(added)
-        .filter_map(|path| draft.machine().subject(path).ok());
+    let paths = own.iter().copied().chain(added);
+    let files = paths.filter_map(|path| draft.machine().subject(path).ok());
     let mut inventory = old.clone();
     inventory.binaries = files
         .filter(|file| !matches!(file.binary.kind(), Kind::Other(_)))
         .collect();
-    let new_links = draft
-        .target()
-        .planned()
-        .filter(|(_, planned)| matches!(planned, Planned::Link(_)));
-    inventory
-        .links
-        .extend(new_links.map(|(path, _)| path.clone()));
+    for (path, planned) in draft.target().planned() {
+        if matches!(planned, Planned::Link(_)) {
+            inventory.links.extend([path.clone()]);
+        }
+    }
     inventory.sealed.clear();
     inventory.unreadable.clear();
     inventory.tidy();
@@ -170,24 +143,18 @@ pub fn restate_for_originals(
         return;
     }
     let today = draft.without_plan(|machine| {
-        let members = relocated
-            .new_paths
-            .keys()
-            .filter_map(|path| machine.subject(path).ok());
+        let paths = relocated.new_paths.keys();
+        let members = paths.filter_map(|path| machine.subject(path).ok());
         let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
         scope.deep = true;
         let inventory = Inventory::of(members.collect(), HashSet::default());
-        audit::audit(machine, job.process, &scope, &inventory, Question::InPlace)
-            .report
-            .findings
+        audit::audit(machine, job.process, &scope, &inventory, Question::InPlace).report
     });
     for finding in findings.iter_mut().filter(|finding| finding.is_error()) {
-        let original = finding
-            .image
-            .as_ref()
-            .and_then(|path| originals.get(path).copied());
-        let image = original.or(finding.image.as_ref()).cloned();
-        let same = (today.iter())
+        let image = finding.image.as_ref();
+        let original = image.and_then(|path| originals.get(path).copied());
+        let image = original.or(image).cloned();
+        let same = (today.findings.iter())
             .filter(|other| {
                 other.image == image
                     && other.code() == finding.code()
@@ -196,15 +163,9 @@ pub fn restate_for_originals(
             .max_by_key(|other| other.dependency == finding.dependency);
         match same.filter(|other| other.is_error()) {
             Some(same) => {
-                let obstacles = finding
-                    .notes
-                    .drain(..)
-                    .filter(|note| matches!(note, Note::NotRepaired(_)));
-                let notes = obstacles.chain(same.notes.iter().cloned()).collect();
-                *finding = Finding {
-                    notes,
-                    ..same.clone()
-                };
+                let mut obstacles = std::mem::replace(finding, same.clone()).notes;
+                obstacles.retain(|note| matches!(note, Note::NotRepaired(_)));
+                finding.notes.splice(0..0, obstacles);
             }
             None if original.is_some() => {
                 finding.image = image;

@@ -51,9 +51,8 @@ impl Snapshot {
                     let finding = Finding::refusal(Issue::UnreadableAfterEdit, &load.path);
                     let arch = load.process.arch.unwrap_or(Arch::Arm64);
                     snapshot.add_finding(arch, finding);
-                    snapshot
-                        .states
-                        .push(LoadState::of_unreadable(&load.path, arch));
+                    let state = LoadState::of_unreadable(&load.path, arch);
+                    snapshot.states.push(state);
                 }
             }
         }
@@ -67,11 +66,8 @@ impl Snapshot {
         }
         let attempts = graph.edges.iter().flat_map(|edge| &edge.tried);
         let absences = attempts.flat_map(|attempt| &attempt.after);
-        self.cost += graph.edges.len()
-            + 16 * self.findings.len()
-            + absences
-                .map(|absences| absences.weight() / 4)
-                .sum::<usize>();
+        let searching: usize = absences.map(|absences| absences.weight() / 4).sum();
+        self.cost += graph.edges.len() + 16 * self.findings.len() + searching;
         self.states.push(LoadState::of(graph));
         self.images
             .extend(graph.nodes.iter().map(|node| ImageEntry {
@@ -144,8 +140,6 @@ fn is_serious(finding: &Finding) -> bool {
 pub fn distinct_images<'a>(snapshots: impl IntoIterator<Item = &'a Snapshot>) -> Vec<ImageEntry> {
     let mut seen = HashSet::default();
     let images = snapshots.into_iter().flat_map(|snapshot| &snapshot.images);
-    images
-        .filter(|image| seen.insert(&image.path))
-        .cloned()
-        .collect()
+    let first_seen = images.filter(|image| seen.insert(&image.path));
+    first_seen.cloned().collect()
 }

@@ -25,13 +25,9 @@ fn full_message(finding: &WordedFinding) -> String {
     text
 }
 
-fn shown<'a>(
-    findings: &'a [WordedFinding],
-    style: &Style,
-) -> impl Iterator<Item = &'a WordedFinding> {
-    findings
-        .iter()
-        .filter(|finding| is_shown(finding, style, true))
+fn shown<'a>(findings: &'a [WordedFinding], style: &Style) -> Vec<&'a WordedFinding> {
+    let all = findings.iter();
+    all.filter(|one| is_shown(one, style, true)).collect()
 }
 
 /// A SARIF message object. Escapes braces and `](`, which SARIF treats as placeholders and links.
@@ -77,7 +73,7 @@ fn rule(code: Code) -> Value {
 }
 
 pub fn sarif(report: &WordedReport, style: &Style) -> Value {
-    let findings: Vec<&WordedFinding> = shown(&report.findings, style).collect();
+    let findings = shown(&report.findings, style);
     let mut codes: Vec<Code> = findings.iter().map(|finding| finding.code).collect();
     codes.sort();
     codes.dedup();

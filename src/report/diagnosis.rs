@@ -7,26 +7,21 @@ use crate::ops::{Answer, Diagnosis};
 
 /// The text for a terminal. `report` is the worded form of the diagnosis's report.
 pub fn human(diagnosis: &Diagnosis, report: &WordedReport, style: &Style) -> String {
-    let to_full_string = || findings::render(&report.findings, style, false);
+    let in_full = || findings::render(&report.findings, style, false);
     let verdict = |subject| findings::verdict(report, subject, style);
     match &diagnosis.answer {
-        Answer::Load(subject) => to_full_string() + &verdict(subject),
+        Answer::Load(subject) => in_full() + &verdict(subject),
         Answer::Library { subject, uses } => {
-            graph::clients(&uses.graph, &uses.edges, style)
-                + "\n"
-                + &to_full_string()
-                + &verdict(subject)
+            graph::clients(uses, style) + "\n" + &in_full() + &verdict(subject)
         }
         Answer::LibraryInTree(all) => {
-            let clients: String = (all.iter())
-                .map(|uses| graph::clients(&uses.graph, &uses.edges, style))
-                .collect();
-            let text = clients + "\n" + &to_full_string();
+            let clients: String = all.iter().map(|uses| graph::clients(uses, style)).collect();
+            let text = clients + "\n" + &in_full();
             format!("{}\n", text.trim_end())
         }
         Answer::Symbol(graph, bindings) => {
             let subject = &graph.context.subject;
-            graph::bindings(graph, bindings, style) + "\n" + &to_full_string() + &verdict(subject)
+            graph::bindings(graph, bindings, style) + "\n" + &in_full() + &verdict(subject)
         }
         Answer::Tree(graph) => {
             let mut text = tree::tree(graph, style) + "\n" + &verdict(&graph.context.subject);
@@ -39,7 +34,7 @@ pub fn human(diagnosis: &Diagnosis, report: &WordedReport, style: &Style) -> Str
         Answer::Audit { .. } => {
             findings::render(&report.findings, style, true) + &summary(diagnosis, report, style)
         }
-        Answer::AfterRepair => to_full_string(),
+        Answer::AfterRepair => in_full(),
     }
 }
 

@@ -5,6 +5,7 @@ use super::Style;
 use super::words::route;
 use super::words::symbols::readable;
 use crate::model::{Binding, Edge, Graph, Origin, Outcome, Purpose, Severity};
+use crate::ops::LibraryUses;
 
 /// With `-v`, one line for each path that the loader tried for `edge` and did not use.
 pub(super) fn misses(graph: &Graph, edge: &Edge, indent: &str, style: &Style) -> String {
@@ -31,11 +32,15 @@ pub(super) fn labels(edge: &Edge) -> String {
         Purpose::Open => Some("dlopen"),
         _ => None,
     });
+    in_parentheses(&labels)
+}
+
+/// ` (a, b)`, or an empty string if there are no labels.
+pub(super) fn in_parentheses(labels: &[&str]) -> String {
     if labels.is_empty() {
-        String::new()
-    } else {
-        format!(" ({})", labels.join(", "))
+        return String::new();
     }
+    format!(" ({})", labels.join(", "))
 }
 
 /// Formats an edge as `NAME => PATH  [RULE]`, or as the name and the reason that it did not load.
@@ -49,10 +54,7 @@ pub(super) fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
         } else {
             Severity::Error
         };
-        let rejected = edge
-            .tried
-            .iter()
-            .find(|attempt| attempt.outcome != Outcome::Absent);
+        let rejected = edge.tried.iter().find(|one| one.outcome != Outcome::Absent);
         let why = rejected.map_or("not found".into(), |attempt| attempt.outcome.to_string());
         return format!("{name}{labels}  {}", style.severe(severity, why));
     };
@@ -76,7 +78,7 @@ pub(super) fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
 
 /// For each of the `edges` to a library: the client, how the client was loaded, and the search
 /// rule that found the library.
-pub fn clients(graph: &Graph, edges: &[usize], style: &Style) -> String {
+pub fn clients(LibraryUses { graph, edges }: &LibraryUses, style: &Style) -> String {
     let mut text = String::new();
     for &index in edges {
         let edge = &graph.edges[index];
@@ -102,15 +104,10 @@ pub fn bindings(graph: &Graph, bindings: &[Binding], style: &Style) -> String {
                 format!("from {}  {}", path(node), style.dim("[assumed]"))
             }
             Some(node) => format!("from {}", path(node)),
-            None => style.severe(
-                Severity::Warning,
-                "not defined by any file that could be inspected",
-            ),
+            None => style.warning("not defined by any file that could be inspected"),
         };
-        text += &format!(
-            "{client} imports {}\n  {source}\n",
-            readable(&binding.symbol)
-        );
+        let symbol = readable(&binding.symbol);
+        text += &format!("{client} imports {symbol}\n  {source}\n");
         for &node in &binding.also_in {
             text += &format!("  also in {}\n", path(node));
         }
@@ -134,18 +131,13 @@ pub fn dot(graph: &Graph) -> String {
         } else {
             ", color=gray, fontcolor=gray"
         };
-        text += &format!(
-            "  n{id} [label={}, tooltip={}{attributes}];\n",
-            quote(&node.path.leaf()),
-            quote(&node.path)
-        );
+        let (label, tooltip) = (quote(&node.path.leaf()), quote(&node.path));
+        text += &format!("  n{id} [label={label}, tooltip={tooltip}{attributes}];\n");
     }
     for (index, edge) in graph.edges.iter().enumerate() {
         if edge.resolved.is_none() {
-            text += &format!(
-                "  m{index} [label={}, color=red, fontcolor=red];\n",
-                quote(&edge.dependency.name)
-            );
+            let label = quote(&edge.dependency.name);
+            text += &format!("  m{index} [label={label}, color=red, fontcolor=red];\n");
         }
         let Some(client) = edge.client else { continue };
         let to = edge
@@ -159,10 +151,8 @@ pub fn dot(graph: &Graph) -> String {
         } else {
             ""
         };
-        text += &format!(
-            "  n{client} -> {to} [label={}{attributes}];\n",
-            quote(&rule)
-        );
+        let label = quote(&rule);
+        text += &format!("  n{client} -> {to} [label={label}{attributes}];\n");
     }
     text + "}\n"
 }

@@ -15,10 +15,8 @@ pub fn list(changes: &[JournalListing]) -> String {
     if changes.is_empty() {
         return "There is nothing to undo.\n".into();
     }
-    (1..)
-        .zip(changes)
-        .map(|(number, listed)| entry(number, listed))
-        .collect()
+    let numbered = (1..).zip(changes);
+    numbered.map(|(number, one)| entry(number, one)).collect()
 }
 
 fn entry(number: usize, listed: &JournalListing) -> String {
@@ -59,10 +57,8 @@ fn format_age(age: Duration) -> String {
 pub fn undone(undone: &Undone) -> String {
     let mut text = format!("Reverted: {}\n", Name::new(&undone.description));
     for (path, is_removed) in &undone.paths {
-        text += &format!(
-            "  {}  {path}\n",
-            if *is_removed { "removed " } else { "restored" }
-        );
+        let action = if *is_removed { "removed " } else { "restored" };
+        text += &format!("  {action}  {path}\n");
     }
     if undone.paths.is_empty() && undone.warnings.is_empty() {
         text += "  All files were already in their original state.\n";

@@ -27,10 +27,8 @@ pub fn remark(start: &Start) -> Option<String> {
             } else {
                 format!("it with {} set", list(&names))
             };
-            format!(
-                "{tool} {problem}; starting {started}. For a permanent fix, {}",
-                permanent_fix(fix)
-            )
+            let fix = permanent_fix(fix);
+            format!("{tool} {problem}; starting {started}. For a permanent fix, {fix}")
         }
         RunRemark::ScriptLosesVariables {
             script,
@@ -69,14 +67,13 @@ fn link_with_rpath(runtime: Runtime) -> String {
 
 /// The command as one shell line, with its environment variables in front.
 pub fn human(start: &Start, arguments: &[Name]) -> String {
-    let assignments = start
-        .variables
-        .iter()
-        .map(|(name, value)| format!("{name}={}", value.quoted()));
-    let words = assignments
-        .chain([Name::from_os(&start.program).quoted()])
-        .chain(arguments.iter().map(Name::quoted));
-    words.collect::<Vec<_>>().join(" ") + "\n"
+    let mut words = Vec::new();
+    for (name, value) in &start.variables {
+        words.push(format!("{name}={}", value.quoted()));
+    }
+    words.push(Name::from_os(&start.program).quoted());
+    words.extend(arguments.iter().map(Name::quoted));
+    words.join(" ") + "\n"
 }
 
 pub fn json(start: &Start, arguments: &[Name]) -> serde_json::Value {

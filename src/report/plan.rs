@@ -17,8 +17,6 @@ pub struct PlanResult {
     /// `None` for a dry run.
     pub committed: Option<CommitResult>,
     pub has_changes: bool,
-    /// The plan was checked against a machine with only the operating system installed.
-    pub is_for_clean_machine: bool,
 }
 
 /// Merges `outcomes`, one per bundled wheel, into a single JSON document and passes it to `print`.
@@ -28,38 +26,23 @@ pub fn with_json<T>(
     print: impl FnOnce(&Document) -> T,
 ) -> T {
     let repairs = || outcomes.iter().map(|outcome| &outcome.proposal.repair);
-    let mut report = Report::of(
-        repairs()
-            .flat_map(|repair| repair.report.findings.clone())
-            .collect(),
-    );
+    let findings = repairs().flat_map(|repair| repair.report.findings.clone());
+    let mut report = Report::of(findings.collect());
     for part in repairs().map(|repair| &repair.report) {
         report.images.extend_from_slice(&part.images);
         report.assumptions.extend_from_slice(&part.assumptions);
-        if let Some(requires) = &part.requires {
-            report
-                .requires
-                .get_or_insert_default()
-                .extend_from_slice(requires);
+        if let Some(requires) = part.requires.clone() {
+            report.requires.get_or_insert_default().extend(requires);
         }
     }
+    let changes = repairs().flat_map(|repair| &repair.diff.changes);
+    let wheels = outcomes.iter().flat_map(|outcome| &outcome.proposal.wheel);
     let plan = json::PlanEntry {
-        written: outcomes
-            .iter()
-            .any(|outcome| outcome.committed.is_some() && outcome.has_changes),
-        changes: repairs()
-            .flat_map(|repair| &repair.diff.changes)
-            .map(json::ChangeEntry::new)
-            .collect(),
+        written: outcomes.iter().any(PlanResult::is_written),
+        changes: changes.map(json::ChangeEntry::new).collect(),
         cured: &worded::findings(repairs().flat_map(|repair| &repair.fixed), &style.shell),
-        notes: &outcomes
-            .iter()
-            .flat_map(PlanResult::notes)
-            .collect::<Vec<_>>(),
-        wheels: outcomes
-            .iter()
-            .filter_map(|outcome| outcome.proposal.wheel.as_ref())
-            .collect(),
+        notes: &Vec::from_iter(outcomes.iter().flat_map(PlanResult::notes)),
+        wheels: wheels.collect(),
     };
     print(&Document::new(&worded::WordedReport::new(&report, &style.shell)).with_plan(plan))
 }
@@ -70,18 +53,18 @@ impl PlanResult {
         Self {
             committed: None,
             has_changes: !proposal.is_empty(),
-            is_for_clean_machine: proposal.is_from_bundle,
             proposal,
         }
     }
 
+    fn is_written(&self) -> bool {
+        self.has_changes && self.committed.is_some()
+    }
+
     pub fn human(&self, style: &Style) -> String {
         let repair = &self.proposal.repair;
-        let remaining = repair
-            .report
-            .findings
-            .iter()
-            .filter(|finding| style.verbose || is_shown_by_default(finding));
+        let remaining = repair.report.findings.iter();
+        let remaining = remaining.filter(|finding| style.verbose || is_shown_by_default(finding));
         let changed = repair.diff.changes.iter().map(|change| &change.path);
         let style = &style.with_paths(changed.chain(&self.proposal.wheel));
         let remaining = findings::render(&worded::findings(remaining, &style.shell), style, false);
@@ -99,17 +82,15 @@ impl PlanResult {
         };
         let mut text = changes + &remaining;
         for note in self.notes() {
-            text += &style.prose(
-                &format!("{}: {note}", style.severe(Severity::Note, "note")),
-                2,
-            );
+            let label = style.severe(Severity::Note, "note");
+            text += &style.prose(&format!("{label}: {note}"), 2);
         }
         for assumption in &repair.report.assumptions {
             if matches!(assumption, Assumption::Config(_)) {
                 text += &style.prose(&format!("note: {}", notes::assumption(assumption)), 2);
             }
         }
-        if repair.plan.is_some() && self.is_for_clean_machine {
+        if repair.plan.is_some() && self.proposal.is_from_bundle {
             text += &findings::requirements(&repair.report, style);
         }
         text + &self.closing_line(style)
@@ -150,30 +131,20 @@ impl PlanResult {
     }
 
     fn notes(&self) -> Vec<String> {
-        let from_writing = self
-            .committed
-            .iter()
-            .flat_map(|committed| &committed.remarks);
-        self.proposal
-            .remarks
-            .iter()
-            .chain(from_writing)
-            .map(remark)
-            .collect()
+        let from_writing = self.committed.iter().flat_map(|result| &result.remarks);
+        let remarks = self.proposal.remarks.iter().chain(from_writing);
+        remarks.map(remark).collect()
     }
 
     fn closing_line(&self, style: &Style) -> String {
         let repair = &self.proposal.repair;
         let remaining = repair.report.findings.iter();
-        let errors = remaining
-            .clone()
-            .filter(|finding| finding.is_error())
-            .count();
+        let errors = remaining.clone().filter(|one| one.is_error()).count();
         let files = match &self.proposal.wheel {
             Some(wheel) => style.path(wheel).to_string(),
             None => plural(repair.diff.changes.len().max(1), "file"),
         };
-        let action = if self.has_changes && self.committed.is_some() {
+        let action = if self.is_written() {
             format!("wrote {files}")
         } else if self.has_changes {
             format!("would write {files}")
@@ -185,19 +156,13 @@ impl PlanResult {
             "nothing to change".into()
         };
         let state = match repair.report.verdict() {
-            Verdict::Fails => {
-                style.severe(Severity::Error, format!("{} left", plural(errors, "error")))
-            }
-            Verdict::Unknown => {
-                style.severe(Severity::Warning, "whether everything loads is unknown")
-            }
-            Verdict::Loads if self.is_for_clean_machine => {
+            Verdict::Fails => style.error(format!("{} left", plural(errors, "error"))),
+            Verdict::Unknown => style.warning("whether everything loads is unknown"),
+            Verdict::Loads if self.proposal.is_from_bundle => {
                 style.good("loads on a clean machine in simulation")
             }
             Verdict::Loads => {
-                let kinds = remaining
-                    .clone()
-                    .map(|finding| (finding.code(), finding.severity()));
+                let kinds = remaining.clone().map(|one| (one.code(), one.severity()));
                 style.good("loads in simulation") + &findings::reservation(kinds, style)
             }
         };
@@ -242,15 +207,13 @@ fn diff(change: &FileChange, path: Name, style: &Style) -> String {
     let mut text = format!("{}{origin}\n", style.bold(path));
     let line = |sign, Line { command, value }: &Line| format!("{sign} {command:13} {value}");
     // Sort by load command, so that a removal is next to the addition that replaces it.
-    let removed = change
-        .removed
-        .iter()
-        .map(|old| (old.command, style.severe(Severity::Error, line('-', old))));
-    let added = change
-        .added
-        .iter()
-        .map(|new| (new.command, style.good(line('+', new))));
-    let mut lines: Vec<_> = removed.chain(added).collect();
+    let mut lines = Vec::new();
+    for old in &change.removed {
+        lines.push((old.command, style.error(line('-', old))));
+    }
+    for new in &change.added {
+        lines.push((new.command, style.good(line('+', new))));
+    }
     lines.sort_by_key(|(command, _)| *command);
     text.extend(lines.iter().map(|(_, line)| format!("  {line}\n")));
     for note in &change.notes {

@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use super::Style;
+use super::graph::in_parentheses;
 use crate::model::elf::{Elf, Misalignment, split_version};
 use crate::model::macho::{BuildSource, MachO, Signature, SignatureProblem};
-use crate::model::{Binary, Dependency, Detail, Format, Image, Kind, Name};
-use crate::ops::show::SymbolLists;
+use crate::model::{Dependency, Detail, Format, Image, Kind, Name};
+use crate::ops::show::{ShownBinary, SymbolLists};
 
 fn kind_word(kind: Kind) -> &'static str {
     match kind {
@@ -36,33 +37,26 @@ fn flag_names(signature: &Signature) -> Vec<&'static str> {
         (Signature::HARDENED_RUNTIME, "runtime"),
         (Signature::LINKER_SIGNED, "linker-signed"),
     ];
-    NAMES
-        .into_iter()
-        .filter(|(flag, _)| signature.has_flag(*flag))
-        .map(|(_, name)| name)
-        .collect()
+    let set = NAMES.iter().filter(|(flag, _)| signature.has_flag(*flag));
+    set.map(|(_, name)| *name).collect()
 }
 
-/// `symbols` is empty, or has one entry for each slice.
-pub fn human(path: &Name, binary: &Binary, symbols: &[SymbolLists], style: &Style) -> String {
+/// `path` is the name to print for the file.
+pub fn human(path: &Name, shown: &ShownBinary, style: &Style) -> String {
+    let (binary, symbols) = (&shown.binary, &shown.symbols);
     let mut text = String::new();
     for (index, image) in binary.images.iter().enumerate() {
-        let format = if image.format() == Format::MachO {
-            "Mach-O"
-        } else {
-            "ELF"
+        let format = match image.format() {
+            Format::MachO => "Mach-O",
+            Format::Elf => "ELF",
         };
         let slice = if binary.universal {
             format!(", architecture {} of {}", index + 1, binary.images.len())
         } else {
             String::new()
         };
-        text += &format!(
-            "{}: {}, {format} {}{slice}\n",
-            style.bold(path),
-            image.kind,
-            image.arch
-        );
+        let (kind, arch) = (image.kind, image.arch);
+        text += &format!("{}: {kind}, {format} {arch}{slice}\n", style.bold(path));
         let mut rows = common_rows(image);
         rows.extend(match &image.detail {
             Detail::MachO(macho) => macho_rows(macho),
@@ -74,10 +68,8 @@ pub fn human(path: &Name, binary: &Binary, symbols: &[SymbolLists], style: &Styl
         }
         let mut last = "";
         for (label, value) in rows {
-            text += &format!(
-                "  {} {value}\n",
-                style.dim(format!("{:14}", if label == last { "" } else { label }))
-            );
+            let shown_label = if label == last { "" } else { label };
+            text += &format!("  {} {value}\n", style.dim(format!("{shown_label:14}")));
             last = label;
         }
     }
@@ -90,27 +82,18 @@ fn common_rows(image: &Image) -> Vec<(&'static str, String)> {
     if let Some(name) = &image.install_name {
         rows.push(match image.macho() {
             Some(macho) => {
-                let (current, compatible) = (
-                    macho.current_version.to_full_string(),
-                    macho.compatibility_version.to_full_string(),
+                let current = macho.current_version.to_full_string();
+                let compatible = macho.compatibility_version.to_full_string();
+                let text = format!(
+                    "{name} (compatibility version {compatible}, current version {current})"
                 );
-                (
-                    "install name",
-                    format!(
-                        "{name} (compatibility version {compatible}, current version {current})"
-                    ),
-                )
+                ("install name", text)
             }
             None => ("soname", name.to_string()),
         });
     }
     for dependency in &image.dependencies {
-        let labels = dependency.linkage.labels();
-        let labels = if labels.is_empty() {
-            String::new()
-        } else {
-            format!(" ({})", labels.join(", "))
-        };
+        let labels = in_parentheses(&dependency.linkage.labels());
         rows.push(("needs", format!("{}{labels}", dependency.name)));
     }
     let label = if image.rpath_tag() == "DT_RUNPATH" {
@@ -199,10 +182,8 @@ fn elf_rows(elf: &Elf) -> Vec<(&'static str, String)> {
     for need in &elf.version_needs {
         let mut names: Vec<_> = need.versions.iter().map(|version| &version.name).collect();
         names.sort_by_cached_key(|name| split_version(name));
-        rows.push((
-            "versions",
-            format!("{}: {}", need.file, join_with_spaces(names)),
-        ));
+        let names = join_with_spaces(names);
+        rows.push(("versions", format!("{}: {names}", need.file)));
     }
     if elf.defined_versions().next().is_some() {
         rows.push(("defines", join_with_spaces(elf.defined_versions())));
@@ -223,18 +204,14 @@ fn join_with_spaces<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
     names.join(" ")
 }
 
-pub fn json(path: &Name, binary: &Binary, symbols: &[SymbolLists]) -> Value {
-    let format = if binary.format() == Format::MachO {
-        "mach-o"
-    } else {
-        "elf"
+pub fn json(shown: &ShownBinary) -> Value {
+    let format = match shown.binary.format() {
+        Format::MachO => "mach-o",
+        Format::Elf => "elf",
     };
-    let slices = binary
-        .images
-        .iter()
-        .enumerate()
-        .map(|(index, image)| slice_json(image, symbols.get(index)));
-    json!({ "path": path, "format": format, "slices": slices.collect::<Vec<_>>() })
+    let images = shown.binary.images.iter().enumerate();
+    let slices = images.map(|(index, image)| slice_json(image, shown.symbols.get(index)));
+    json!({ "path": shown.path, "format": format, "slices": slices.collect::<Vec<_>>() })
 }
 
 fn dependency_json(dependency: &Dependency) -> Value {
@@ -276,10 +253,8 @@ fn macho_json(macho: &MachO) -> Value {
         }
     }
     let signature = macho.signature.as_ref().map(|signature| {
-        let entitlements = signature
-            .entitlements
-            .iter()
-            .map(|(key, value)| (key.to_text(), json!(value)));
+        let entitlements = signature.entitlements.iter();
+        let entitlements = entitlements.map(|(key, value)| (key.to_text(), json!(value)));
         json!({
             "kind": signature_kind(signature),
             "identifier": signature.identifier,

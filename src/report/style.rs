@@ -35,12 +35,9 @@ impl Style {
     pub(super) fn with_paths<'a>(&self, paths: impl Iterator<Item = &'a Name>) -> Self {
         let components = paths.flat_map(Name::components);
         let spaced = components.filter(|name| self.width.is_some() && name.contains(&b' '));
-        let names: BTreeSet<&[u8]> = spaced.collect();
+        let names = BTreeSet::from_iter(spaced).into_iter();
         Self {
-            spaced_names: names
-                .iter()
-                .map(|name| Name::new(name).to_string())
-                .collect(),
+            spaced_names: names.map(|name| Name::new(name).to_string()).collect(),
             ..self.clone()
         }
     }
@@ -73,15 +70,21 @@ impl Style {
         self.paint(console::Style::new().green().bold(), text)
     }
 
+    pub fn error(&self, text: impl Display) -> String {
+        self.paint(console::Style::new().red().bold(), text)
+    }
+
+    pub fn warning(&self, text: impl Display) -> String {
+        self.paint(console::Style::new().yellow().bold(), text)
+    }
+
     /// Colors `text` according to `severity`.
     pub fn severe(&self, severity: Severity, text: impl Display) -> String {
-        let style = console::Style::new().bold();
-        let style = match severity {
-            Severity::Error => style.red(),
-            Severity::Warning => style.yellow(),
-            Severity::Note => style.cyan(),
-        };
-        self.paint(style, text)
+        match severity {
+            Severity::Error => self.error(text),
+            Severity::Warning => self.warning(text),
+            Severity::Note => self.paint(console::Style::new().cyan().bold(), text),
+        }
     }
 
     /// Keeps the first `limit` lines and replaces the rest with "and N more", except with `-v`.

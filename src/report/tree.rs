@@ -54,11 +54,8 @@ fn draw(
         if let ("", Some(node)) = (branch, edge.resolved) {
             top = graph.nodes[node].path.parent();
         }
-        text += &format!(
-            "{}{}\n",
-            style.dim(format!("{indent}{branch}")),
-            line(index, &top)
-        );
+        let lead = style.dim(format!("{indent}{branch}"));
+        text += &format!("{lead}{}\n", line(index, &top));
         let step = match branch {
             _ if branch.is_empty() || indent.chars().count() >= 3 * MAX_INDENT => "",
             "└─ " => "   ",
@@ -72,11 +69,8 @@ fn draw(
         }
         let children = graph.nodes[node].edges.clone();
         for (from_end, child) in children.filter(|&child| is_shown(child)).rev().enumerate() {
-            pending.push((
-                child,
-                indent.clone(),
-                if from_end == 0 { "└─ " } else { "├─ " },
-            ));
+            let branch = if from_end == 0 { "└─ " } else { "├─ " };
+            pending.push((child, indent.clone(), branch));
         }
     }
     text
@@ -136,11 +130,8 @@ fn describe_briefly(graph: &Graph, edge: &Edge, top: &Name, style: &Style) -> St
         Rule::Rpath { owner, .. } => format!("rpath of {}", graph.nodes[*owner].path.leaf()),
         rule => graph.to_named_rule(rule).to_string(),
     };
-    format!(
-        "{requested}{path}{}  {}",
-        labels(edge),
-        style.dim(format!("[{rule}]"))
-    )
+    let rule = style.dim(format!("[{rule}]"));
+    format!("{requested}{path}{}  {rule}", labels(edge))
 }
 
 /// Lists the collapsed system libraries that a drawn file depends on directly, and counts the rest.

@@ -157,16 +157,14 @@ impl WordedReport {
     pub fn new(report: &model::Report, shell: &Shell) -> Self {
         let findings = findings(&report.findings, shell);
         let unchecked = findings.iter().filter(|finding| finding.is_unchecked);
+        let requires = report.requires.as_ref();
         Self {
             verdict: report.verdict(),
             images: report.images.clone(),
             unchecked: unchecked.map(UncheckedEntry::new).collect(),
             findings,
             assumptions: report.assumptions.iter().map(notes::assumption).collect(),
-            requires: report
-                .requires
-                .as_ref()
-                .map(|all| all.iter().map(WordedRequirement::new).collect()),
+            requires: requires.map(|all| all.iter().map(WordedRequirement::new).collect()),
         }
     }
 }
@@ -175,10 +173,8 @@ pub fn findings<'a>(
     findings: impl IntoIterator<Item = &'a model::Finding>,
     shell: &Shell,
 ) -> Vec<WordedFinding> {
-    findings
-        .into_iter()
-        .map(|finding| WordedFinding::new(finding, shell))
-        .collect()
+    let all = findings.into_iter();
+    all.map(|one| WordedFinding::new(one, shell)).collect()
 }
 
 impl WordedFinding {
@@ -189,6 +185,8 @@ impl WordedFinding {
             remark: search::standing(&found.standing),
         });
         let advice = finding.advice.iter().filter(|advice| advice.is_shown());
+        let fixes = advice.map(|advice| WordedFix::new(advice, &names, shell));
+        let causes = finding.causes.iter();
         Self {
             code: finding.code(),
             severity: finding.severity(),
@@ -199,14 +197,8 @@ impl WordedFinding {
             symbols: finding.symbols.clone(),
             tried: Search::new(finding.tried.clone()),
             found: found.collect(),
-            causes: finding
-                .causes
-                .iter()
-                .map(|cause| WordedCause::new(cause, &names))
-                .collect(),
-            fixes: advice
-                .map(|advice| WordedFix::new(advice, &names, shell))
-                .collect(),
+            causes: causes.map(|one| WordedCause::new(one, &names)).collect(),
+            fixes: fixes.collect(),
             notes: finding.notes.iter().map(notes::note).collect(),
             loader_message: finding.loader_message.clone().map(Message::new),
             stops: finding.stops,
@@ -254,16 +246,12 @@ impl WordedCause {
 
 impl WordedFix {
     fn new(advice: &Advice, names: &FileNames, shell: &Shell) -> Self {
-        let advice::Suggestion {
-            summary,
-            commands,
-            is_conditional,
-        } = advice::suggestion(advice, names, shell);
+        let suggestion = advice::suggestion(advice, names, shell);
         Self {
-            summary,
-            commands,
+            summary: suggestion.summary,
+            commands: suggestion.commands,
             at_source: advice.is_for_build(),
-            is_conditional,
+            is_conditional: suggestion.is_conditional,
             is_by_hand: advice.is_by_hand(),
             runs_fix: advice.runs_fix(),
             grouping: FixGrouping::of(advice),

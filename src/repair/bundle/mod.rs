@@ -149,11 +149,8 @@ fn bundle_for(
     let mut inventory = Inventory::of(binaries, job.inventory.named.clone());
     inventory.trees.clone_from(&job.inventory.trees);
     inventory.links.clone_from(&job.inventory.links);
-    let inner_wheels = job
-        .inventory
-        .metadata_dirs
-        .iter()
-        .filter(|dir| dir.parent() != *top);
+    let metadata_dirs = job.inventory.metadata_dirs.iter();
+    let inner_wheels = metadata_dirs.filter(|dir| dir.parent() != *top);
     inventory.metadata_dirs.extend(inner_wheels.cloned());
     let relocation = Relocation {
         scope,
@@ -199,20 +196,13 @@ fn bundle_for(
         .retain(|file| !draft.is_written(&file.file.path));
     let watch = Watch::in_place(process, &watched);
     let sealed = seal(&mut draft, job, &watch);
-    if let Some((_, obstacle)) = sealed
-        .failed
-        .iter()
-        .find(|(_, obstacle)| obstacle.needs_consent())
-    {
+    if let Some((_, obstacle)) = sealed.failed.iter().find(|(_, why)| why.needs_consent()) {
         return Ok(Bundled::unchanged(top, obstacle.clone()));
     }
     let mut of_seals = seals::check(draft.machine(), &result, Question::Portable);
-    of_seals.retain(|finding| {
-        sealed
-            .failed
-            .iter()
-            .all(|(bundle, _)| finding.image.as_ref() != Some(bundle))
-    });
+    for (bundle, _) in &sealed.failed {
+        of_seals.retain(|finding| finding.image.as_ref() != Some(bundle));
+    }
     // A wheel holds no links, so its frameworks cannot be sealed, and nothing checks them.
     if job.package.keeps_links() {
         report.add(sealed.failures(&result, Question::Portable));
@@ -312,15 +302,7 @@ fn finish(
     if job.archive.is_none() {
         if let Some(to) = output {
             // The tree is self-contained by now, so a plain copy of it works anywhere.
-            copy_to(
-                &mut draft,
-                &mut [],
-                &TreeCopy {
-                    from: top,
-                    to,
-                    is_temporary: false,
-                },
-            )?;
+            copy_to(&mut draft, &mut [], &TreeCopy::permanent(top, to))?;
             (watch.copy, consent) = (Some((top, to)), consent.for_copy_at(to));
         }
         repair.diff.dropped_signatures =
@@ -344,27 +326,16 @@ fn finish(
 /// Changes the paths that `repair` reports from `from`, where the plan was made, to the output
 /// `to`.
 fn move_paths(repair: &mut Repair, from: &Name, to: &Name) {
-    let Repair {
-        diff,
-        report,
-        swaps,
-        ..
-    } = repair;
-    let paths = (diff.changes.iter_mut().map(|change| &mut change.path))
-        .chain(swaps.iter_mut().map(|swap| &mut swap.new))
-        .chain(report.images.iter_mut().map(|image| &mut image.path))
-        .chain(
-            report
-                .requires
-                .iter_mut()
-                .flatten()
-                .map(|requirement| &mut requirement.image),
-        )
-        .chain(
-            report
-                .findings
-                .iter_mut()
-                .filter_map(|finding| finding.image.as_mut()),
-        );
+    let report = &mut repair.report;
+    let requirements = report.requires.iter_mut().flatten();
+    let paths = (repair
+        .diff
+        .changes
+        .iter_mut()
+        .map(|change| &mut change.path))
+    .chain(repair.swaps.iter_mut().map(|swap| &mut swap.new))
+    .chain(report.images.iter_mut().map(|image| &mut image.path))
+    .chain(requirements.map(|requirement| &mut requirement.image))
+    .chain(report.findings.iter_mut().flat_map(|one| &mut one.image));
     paths.for_each(|path| *path = path.moved(from, to));
 }

@@ -38,10 +38,7 @@ pub fn files_to_bundle(
         && wheel::is_for_any(job.package.top())
     {
         binaries.extend(other_builds(machine, job));
-        if binaries
-            .iter()
-            .any(|file| file.binary.format() == plat.format())
-        {
+        if has_format(&binaries, plat.format()) {
             binaries.retain(|file| file.binary.format() == plat.format());
         }
     }
@@ -56,11 +53,8 @@ pub fn files_to_bundle(
     for added in job.additions.iter().filter(|added| !added.is_directory) {
         let alone = PackageFiles::new(machine, added.binaries.iter().collect());
         errors.retain(|finding| finding.image.as_ref() != Some(&added.source));
-        errors.extend(declared_platforms::mismatches(
-            &alone,
-            &kinds,
-            Question::Portable,
-        ));
+        let mismatches = declared_platforms::mismatches(&alone, &kinds, Question::Portable);
+        errors.extend(mismatches);
     }
     errors.retain(Finding::is_error);
     if !errors.is_empty() {
@@ -70,6 +64,10 @@ pub fn files_to_bundle(
         file.binary.format() == Format::MachO || kinds.systems.iter().any(|kind| suits(file, kind))
     });
     Ok(binaries)
+}
+
+pub fn has_format(binaries: &[Subject], format: Format) -> bool {
+    binaries.iter().any(|file| file.binary.format() == format)
 }
 
 /// The binaries that the inventory leaves out because they are for another platform than the
@@ -103,21 +101,15 @@ pub fn kinds(
         (Some(tag), _) if tag.has_minimum_version() => tag,
         (Some(tag), _) => with_libc(machine, process, tag, plat, binaries),
         (None, _) if !job.retags => return Ok(None),
-        (None, Some(plat))
-            if binaries
-                .iter()
-                .any(|file| file.binary.format() == plat.format()) =>
-        {
-            plat.clone()
-        }
+        (None, Some(plat)) if has_format(binaries, plat.format()) => plat.clone(),
         (None, _) => match untagged_kinds(machine, job, binaries)? {
             Some(kinds) => kinds,
             None => return Ok(None),
         },
     };
-    kinds
-        .systems
-        .retain(|kind| process.arch.is_none_or(|only| only == kind.arch));
+    if let Some(only) = process.arch {
+        kinds.systems.retain(|kind| kind.arch == only);
+    }
     for kind in &mut kinds.systems {
         kind.oldest = Some(ANY_RELEASE);
     }
@@ -179,10 +171,8 @@ fn untagged_kinds(
             || path.ends_in(&[".pyd"])
             || !has_modules && !path.ends_in(&[".exe"])
     });
-    let deciding: Vec<&Subject> = binaries
-        .iter()
-        .filter(|file| !has_modules || is_module(file))
-        .collect();
+    let mut deciding = Vec::from_iter(binaries);
+    deciding.retain(|file| !has_modules || is_module(file));
     let first = deciding[0];
     let mut runtimes = deciding.iter().copied().chain(binaries);
     let runtime = runtimes

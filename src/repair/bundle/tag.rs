@@ -95,8 +95,8 @@ fn applicable(
         if asked.systems.is_empty() || binaries.is_empty() {
             continue;
         }
-        let has_format = |file: &Subject| file.binary.format() == asked.format();
-        if asked.by == ClaimSource::RequiredArchs || binaries.iter().any(has_format) {
+        if asked.by == ClaimSource::RequiredArchs || platforms::has_format(binaries, asked.format())
+        {
             applicable.push(asked);
         } else if asked.by == ClaimSource::PlatOption {
             return Err(Obstacle::OtherOperatingSystem);
@@ -184,23 +184,17 @@ fn built_for(
     asked: Option<Version>,
 ) -> Version {
     if kind.runtime.format() == Format::MachO {
-        let target = job
-            .asked
-            .iter()
-            .find(|one| one.by == ClaimSource::DeploymentTarget);
-        let target = target
-            .and_then(|target| target.minimum_version_for(kind))
-            .unwrap_or_default();
+        let mut all = job.asked.iter();
+        let target = all.find(|one| one.by == ClaimSource::DeploymentTarget);
+        let target = target.and_then(|target| target.minimum_version_for(kind));
+        let target = target.unwrap_or_default();
         return match asked {
             Some(asked) if job.only_plat || asked < target => asked,
             _ => target,
         };
     }
-    if let Some(release) = asked.or_else(|| {
-        job.package
-            .declared_platforms(machine)?
-            .minimum_version_for(kind)
-    }) {
+    let tag = || job.package.declared_platforms(machine);
+    if let Some(release) = asked.or_else(|| tag()?.minimum_version_for(kind)) {
         return release;
     }
     let loader = loader::for_runtime(kind.runtime);

@@ -43,21 +43,15 @@ pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<Whee
             let script = scripts::starter(&path_in_wheel);
             let note = ChangeNote::StartsMovedProgram(path_in_wheel);
             written.add(draft, old.clone(), script, note)?;
-        } else if draft
-            .files()
-            .get(new)
-            .is_some_and(|plan| plan.origin.path == *old)
+        } else if let Some(plan) = draft.files().get(new)
+            && plan.origin.path == *old
+            && let Some(sha256) = relocated.hashes.content_hash(old)
         {
-            copies.extend(
-                relocated
-                    .hashes
-                    .content_hash(old)
-                    .map(|sha256| sbom::Copied {
-                        source: old.clone(),
-                        sha256,
-                        place: path_in_wheel,
-                    }),
-            );
+            copies.push(sbom::Copied {
+                source: old.clone(),
+                sha256,
+                place: path_in_wheel,
+            });
         }
     }
     let target = draft.target();

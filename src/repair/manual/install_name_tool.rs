@@ -1,17 +1,16 @@
 //! Translates the plan for one Mach-O file into runs of Apple's `install_name_tool`.
 
 use super::{ToolFlag, flag, renamed_dependencies};
-use crate::model::{Binary, Edit, Name, ToolRun};
+use crate::model::{Binary, Edit, Name};
 use crate::repair::draft::FilePlan;
 
-/// The runs that turn `before` into `after`. `None` if the tool cannot do that.
-pub fn runs(plan: &FilePlan, before: &Binary, after: &Binary) -> Option<Vec<ToolRun>> {
+/// The flags of each run that turns `before` into `after`. `None` if the tool cannot do that.
+pub fn runs(plan: &FilePlan, before: &Binary, after: &Binary) -> Option<Vec<Vec<ToolFlag>>> {
     // The tool cannot free header space, and requires each rpath that it is given to be in every
     // slice.
-    let frees_space = plan
-        .edits
-        .iter()
-        .any(|edit| matches!(edit, Edit::TrimCommands | Edit::DropOptionalCommands));
+    let mut edits = plan.edits.iter();
+    let frees_space =
+        edits.any(|edit| matches!(edit, Edit::TrimCommands | Edit::DropOptionalCommands));
     let slices: Vec<_> = before.images.iter().zip(&after.images).collect();
     let (old, new) = slices[0];
     let rpaths_change = slices.iter().any(|(old, new)| old.rpaths != new.rpaths);
@@ -21,25 +20,17 @@ pub fn runs(plan: &FilePlan, before: &Binary, after: &Binary) -> Option<Vec<Tool
     }
     let mut runs = rpath_runs(&old.rpaths, &new.rpaths);
     let mut seen = foldhash::HashSet::default();
-    let renamed = slices
-        .iter()
-        .flat_map(|(old, new)| renamed_dependencies(old, new))
-        .filter(|(old, _)| seen.insert(*old));
-    runs.main
-        .extend(renamed.map(|(old, new)| flag("-change", &[old, new])));
-    let all = runs
-        .first
-        .into_iter()
-        .map(|flag| vec![flag])
-        .chain([runs.main, runs.last]);
-    Some(
-        all.filter(|flags| !flags.is_empty())
-            .map(|flags| ToolRun {
-                tool: "install_name_tool",
-                flags,
-            })
-            .collect(),
-    )
+    for (before, after) in slices {
+        for (old, new) in renamed_dependencies(before, after) {
+            if seen.insert(old) {
+                runs.main.push(flag("-change", &[old, new]));
+            }
+        }
+    }
+    let mut all = Vec::from_iter(runs.first.into_iter().map(|flag| vec![flag]));
+    all.extend([runs.main, runs.last]);
+    all.retain(|flags| !flags.is_empty());
+    Some(all)
 }
 
 /// One run may name an rpath only once, so some changes take several.

@@ -18,17 +18,15 @@ use crate::diagnose::audit::{Inventory, Load};
 use crate::loader::Machine;
 use crate::model::macho::Signature;
 use crate::model::*;
-use crate::vfs::{Case, Entry};
+use crate::vfs::Entry;
 
 /// A longer command could be neither read nor pasted.
 const MAX_FLAGS: usize = 64;
 
 /// Whether any finding has advice that needs such commands.
 pub fn is_wanted(findings: &[Finding]) -> bool {
-    findings
-        .iter()
-        .flat_map(|finding| &finding.advice)
-        .any(Advice::is_by_hand)
+    let mut advice = findings.iter().flat_map(|finding| &finding.advice);
+    advice.any(Advice::is_by_hand)
 }
 
 /// Makes a quick plan for the failing `loads`, and fills in the commands in the advice of
@@ -43,32 +41,17 @@ pub fn advise(
     if !is_wanted(findings) {
         return;
     }
-    let on_disk: Vec<Load> = loads
-        .iter()
-        .filter(|load| machine.target.path_in_commands(&load.path).is_some())
-        .cloned()
-        .collect();
-    let inventory = Inventory::of(
-        on_disk
-            .iter()
-            .filter_map(|load| machine.subject(&load.path).ok())
-            .collect(),
-        Default::default(),
-    );
+    let mut on_disk = loads.to_vec();
+    on_disk.retain(|load| machine.target.path_in_commands(&load.path).is_some());
+    let files = on_disk.iter().flat_map(|load| machine.subject(&load.path));
+    let inventory = Inventory::of(files.collect(), Default::default());
     let consent = Consent::of_typed_command();
+    let mut constraints = Constraints::new(scope, &consent);
+    constraints.effort = Effort::Quick;
     let mut draft = Draft::new(machine);
-    let mut outcome = planner::plan_fixes(
-        &mut draft,
-        Constraints {
-            effort: Effort::Quick,
-            ..Constraints::new(scope, &consent)
-        },
-        &on_disk,
-    );
-    if draft
-        .check(&Watch::in_place(process, &inventory), &consent)
-        .is_err()
-    {
+    let mut outcome = planner::plan_fixes(&mut draft, constraints, &on_disk);
+    let watch = Watch::in_place(process, &inventory);
+    if draft.check(&watch, &consent).is_err() {
         outcome = FixOutcome::default();
     }
     fill_in(&mut draft, scope, &outcome, findings);
@@ -78,10 +61,10 @@ pub fn advise(
 pub fn fill_in(draft: &mut Draft, scope: &Scope, outcome: &FixOutcome, findings: &mut [Finding]) {
     drop_repeated_rpaths(draft, findings);
     let mut steps: HashMap<Name, Option<ManualStep>> = HashMap::default();
-    for finding in findings
-        .iter_mut()
-        .filter(|finding| finding.advice.iter().any(Advice::is_by_hand))
-    {
+    for finding in findings {
+        if !finding.advice.iter().any(Advice::is_by_hand) {
+            continue;
+        }
         let key = (finding.image.clone(), finding.dependency.clone());
         let fixed_by = if finding.has_remedy() {
             outcome.changed_for.get(&key)
@@ -100,22 +83,17 @@ pub fn fill_in(draft: &mut Draft, scope: &Scope, outcome: &FixOutcome, findings:
                 None => Vec::new(),
             };
             let all = paths.into_iter().map(|path| {
-                steps
-                    .entry(path.clone())
-                    .or_insert_with(|| step_for(draft, path))
-                    .clone()
+                let step = steps.entry(path.clone());
+                step.or_insert_with(|| step_for(draft, path)).clone()
             });
             by_hand.steps = all.collect::<Option<_>>().unwrap_or_default();
             by_hand.is_for_dockerfile = draft.target().is_container_image();
         }
-        if finding
-            .advice
-            .iter()
-            .all(|advice| !advice.is_shown() || advice.is_for_build())
+        let mut shown = finding.advice.iter().filter(|advice| advice.is_shown());
+        if shown.all(Advice::is_for_build)
+            && let Some(advice) = next_step(draft, scope, finding)
         {
-            finding
-                .advice
-                .splice(0..0, next_step(draft, scope, finding));
+            finding.advice.insert(0, advice);
         }
     }
 }
@@ -125,12 +103,8 @@ pub fn fill_in(draft: &mut Draft, scope: &Scope, outcome: &FixOutcome, findings:
 fn drop_repeated_rpaths(draft: &mut Draft, findings: &[Finding]) {
     for advice in findings.iter().flat_map(|finding| &finding.advice) {
         if let Advice::ByHand(by_hand) = advice
-            && let [
-                Change::Edit {
-                    file,
-                    edit: Edit::DropRepeatedRpaths,
-                },
-            ] = &by_hand.changes[..]
+            && let [Change::Edit { file, edit }] = &by_hand.changes[..]
+            && *edit == Edit::DropRepeatedRpaths
         {
             let _ = draft.edit(file, &[Edit::DropRepeatedRpaths]);
         }
@@ -140,10 +114,8 @@ fn drop_repeated_rpaths(draft: &mut Draft, findings: &[Finding]) {
 /// The advice for a finding that has no command: unpack the archive, or in an audit, try `fix`.
 /// `why` gets no such hint, since it has already reported what prevents a repair.
 fn next_step(draft: &Draft, scope: &Scope, finding: &Finding) -> Option<Advice> {
-    if finding
-        .image
-        .as_ref()
-        .is_some_and(|path| draft.target().path_in_commands(path).is_none())
+    if let Some(path) = &finding.image
+        && draft.target().path_in_commands(path).is_none()
     {
         return Some(Advice::UnpackArchive);
     }
@@ -167,14 +139,15 @@ fn step_for(draft: &Draft, path: &Name) -> Option<ManualStep> {
     if !super::diff::dropped_entitlements(draft, path).is_empty() {
         return None;
     }
-    let before = machine.binary(&plan.origin).ok()?;
-    let after = machine
-        .binary(&machine.target.file(path, Case::Exact)?)
-        .ok()?;
-    let runs = match before.format() {
-        Format::MachO => install_name_tool::runs(plan, &before, &after)?,
-        Format::Elf => patchelf::runs(machine, plan, &before.images[0], &after.images[0])?,
+    let (before, after) = draft.before_and_after(path)?;
+    let (tool, runs) = match before.format() {
+        Format::MachO => (
+            "install_name_tool",
+            install_name_tool::runs(plan, &before, &after)?,
+        ),
+        Format::Elf => ("patchelf", patchelf::runs(machine, plan, &before, &after)?),
     };
+    let runs = Vec::from_iter(runs.into_iter().map(|flags| ToolRun { tool, flags }));
     // install_name_tool signs again only what the linker signed.
     let mut signatures = before.images.iter().filter_map(|image| image.signature());
     let needs_signing = signatures
@@ -201,10 +174,7 @@ fn renamed_dependencies<'a>(
     old: &'a Image,
     new: &'a Image,
 ) -> impl Iterator<Item = (&'a Name, &'a Name)> {
-    let pairs = old
-        .dependencies
-        .iter()
-        .zip(&new.dependencies)
-        .map(|(old, new)| (&old.name, &new.name));
+    let pairs = old.dependencies.iter().zip(&new.dependencies);
+    let pairs = pairs.map(|(old, new)| (&old.name, &new.name));
     pairs.filter(|(old, new)| old != new)
 }

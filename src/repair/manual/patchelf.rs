@@ -1,14 +1,20 @@
 //! Translates the plan for one ELF file into runs of `patchelf`.
 
-use super::{flag, renamed_dependencies};
+use super::{ToolFlag, flag, renamed_dependencies};
 use crate::format;
 use crate::loader::Machine;
-use crate::model::{Edit, Image, Name, ToolRun};
+use crate::model::{Binary, Edit, Name};
 use crate::repair::draft::FilePlan;
 
-/// The runs that turn `old` into `new`, or `None` if patchelf cannot do that safely. Each change
-/// gets its own run, since older versions damage a file when they are given several.
-pub fn runs(machine: &Machine, plan: &FilePlan, old: &Image, new: &Image) -> Option<Vec<ToolRun>> {
+/// The flags of each run that turns `old` into `new`, or `None` if patchelf cannot do that safely.
+/// Each change gets its own run, since older versions damage a file when they are given several.
+pub fn runs(
+    machine: &Machine,
+    plan: &FilePlan,
+    old: &Binary,
+    new: &Binary,
+) -> Option<Vec<Vec<ToolFlag>>> {
+    let (old, new) = (&old.images[0], &new.images[0]);
     if !is_suitable(machine, plan) {
         return None;
     }
@@ -20,10 +26,8 @@ pub fn runs(machine: &Machine, plan: &FilePlan, old: &Image, new: &Image) -> Opt
     }
     let (old_elf, new_elf) = (old.elf()?, new.elf()?);
     if new_elf.interpreter != old_elf.interpreter {
-        runs.push(vec![flag(
-            "--set-interpreter",
-            &[new_elf.interpreter.as_ref()?],
-        )]);
+        let interpreter = new_elf.interpreter.as_ref()?;
+        runs.push(vec![flag("--set-interpreter", &[interpreter])]);
     }
     if old.rpaths != new.rpaths {
         let set = flag("--set-rpath", &[&Name::new(bstr::join(":", &new.rpaths))]);
@@ -34,22 +38,13 @@ pub fn runs(machine: &Machine, plan: &FilePlan, old: &Image, new: &Image) -> Opt
             vec![flag("--force-rpath", &[]), set]
         });
     }
-    Some(
-        runs.into_iter()
-            .map(|flags| ToolRun {
-                tool: "patchelf",
-                flags,
-            })
-            .collect(),
-    )
+    Some(runs)
 }
 
 /// patchelf needs section headers, and moves or drops appended data. It writes in place, which
 /// costs a program its setuid bit and its capabilities.
 fn is_suitable(machine: &Machine, plan: &FilePlan) -> bool {
-    let is_plain = machine
-        .target
-        .open_before_plan(&plan.origin)
-        .is_ok_and(|file| format::elf::is_plain(&*file));
+    let file = machine.target.open_before_plan(&plan.origin);
+    let is_plain = file.is_ok_and(|file| format::elf::is_plain(&*file));
     is_plain && !machine.is_privileged(&plan.origin) && !plan.edits.contains(&Edit::AlignSegments)
 }

@@ -13,12 +13,8 @@ pub fn drop_breaking_commands(machine: &mut Machine, watch: &Watch, findings: &m
     let mut outcomes: Vec<(Advice, Option<Obstacle>)> = Vec::new();
     for finding in findings {
         let replaced = finding.causes.iter().find_map(|cause| match cause {
-            Cause::Shadowed(
-                Shadowed::Simulated {
-                    loaded: library, ..
-                }
-                | Shadowed::ByFallback { library, .. },
-            ) => Some(library),
+            Cause::Shadowed(Shadowed::Simulated { loaded, .. }) => Some(loaded),
+            Cause::Shadowed(Shadowed::ByFallback { library, .. }) => Some(library),
             _ => None,
         });
         let Some(replaced) = replaced else {

@@ -93,9 +93,8 @@ impl Resolver<'_> {
             if !self.tree_archs.is_empty() {
                 loads.retain(|load| {
                     let family = load.process.arch.map(Arch::family);
-                    self.tree_archs
-                        .iter()
-                        .any(|own| Some(own.family()) == family)
+                    let mut archs = self.tree_archs.iter();
+                    archs.any(|own| Some(own.family()) == family)
                 });
             }
             // These run after the tree's own loads, which show what is already in the process.
@@ -115,8 +114,7 @@ impl Resolver<'_> {
                 if is_same_platform(file, &added.binaries[0])
                     && hints::opens_libraries(self.machine, file)
                 {
-                    let opens = &mut self.member(&file.file.path).opens;
-                    opens.insert(added.name.clone(), added.source.clone());
+                    self.add_opened(&file.file.path, &added.name, added.source.clone());
                 }
             }
         }

@@ -46,11 +46,12 @@ fn item_at(draft: &Draft, path: &Name) -> Result<Option<DirItem>, Unreadable> {
             };
             Some(DirItem::Written(target.open(&file)?.head(id.len)?))
         }
-        Entry::File { .. } => Some(DirItem::File(
-            draft
-                .plan_of(path)
-                .ok_or(Unreadable::Other(FileType::Gone))?,
-        )),
+        Entry::File { .. } => {
+            let plan = draft.plan_of(path);
+            Some(DirItem::File(
+                plan.ok_or(Unreadable::Other(FileType::Gone))?,
+            ))
+        }
         Entry::Special => None,
     })
 }

@@ -34,10 +34,8 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &TreeCopy) -> Resu
             if graph.nodes.iter().any(|node| node.path == *change.to) {
                 return Err(Obstacle::ReplacesLoadedFile(change.to.clone()));
             }
-            change.add_edits(
-                Simulation::new(draft.machine(), &load.process, &scope, graph),
-                &mut edits,
-            );
+            let sim = Simulation::new(draft.machine(), &load.process, &scope, graph);
+            change.add_edits(sim, &mut edits);
         }
         before.push(graph.as_ref().map(LoadState::of));
         *load = load.moved(draft.machine(), change.from, change.to);
@@ -86,25 +84,28 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &TreeCopy) -> Resu
             continue;
         };
         let copy = Some((change.from, change.to));
-        if let Some(regression) = regressions(draft, &before, &LoadState::of(&graph), copy)
-            .into_iter()
-            .next()
-        {
+        let found = regressions(draft, &before, &LoadState::of(&graph), copy);
+        if let Some(regression) = found.into_iter().next() {
             return Err(regression);
         }
     }
     Ok(())
 }
 
-impl TreeCopy<'_> {
+impl<'a> TreeCopy<'a> {
+    pub fn permanent(from: &'a Name, to: &'a Name) -> Self {
+        Self {
+            from,
+            to,
+            is_temporary: false,
+        }
+    }
+
     /// Adds to `all` the edits that keep each copied image's paths leading to the same files, or to
     /// their copies.
     fn add_edits(&self, sim: Simulation, all: &mut HashMap<Name, Vec<Edit>>) {
-        for (id, node, _) in sim
-            .graph
-            .files()
-            .filter(|(_, node, _)| node.path.is_under(self.from))
-        {
+        let files = sim.graph.files();
+        for (id, node, _) in files.filter(|(_, node, _)| node.path.is_under(self.from)) {
             let mut needed = Vec::new();
             for old in node.rpaths().iter().cloned() {
                 if let Some(new) = self.respell(sim, id, &old) {
@@ -129,10 +130,8 @@ impl TreeCopy<'_> {
     /// The new spelling of a dependency name or rpath of the image `id`. `None` if it can stay.
     fn respell(&self, sim: Simulation, id: NodeId, old: &Name) -> Option<Name> {
         let (loader, target, path) = (sim.loader, &sim.machine.target, sim.path(id));
-        let stays_with_host = sim
-            .graph
-            .executable()
-            .is_none_or(|host| !host.path.is_under(self.from));
+        let host = sim.graph.executable();
+        let stays_with_host = host.is_none_or(|host| !host.path.is_under(self.from));
         match loader.anchor(old) {
             Anchor::Rpaths | Anchor::WorkingDirectory => return None,
             Anchor::ExecutableDir(_) if stays_with_host => return None,
@@ -151,13 +150,10 @@ impl TreeCopy<'_> {
                 // Keep the library's file name as it is written, even if it is a link.
                 let place = match target.dir(&place) {
                     Some(_) => place,
-                    None => target
-                        .dir(
-                            &loader
-                                .expand_absolute(sim.graph, sim.process, id, old)?
-                                .parent(),
-                        )?
-                        .join(old.leaf()),
+                    None => {
+                        let expanded = loader.expand_absolute(sim.graph, sim.process, id, old)?;
+                        target.dir(&expanded.parent())?.join(old.leaf())
+                    }
                 };
                 if !self.is_temporary && dirs::dir_in_one_tree(target, &new_path, &place) {
                     Some(loader.relative_to_origin(&new_path.parent(), &place))

@@ -77,9 +77,7 @@ impl Resolver<'_> {
             // A new rpath for another library may also find the tree's copy of this one. Allow
             // that.
             for copy in self.own_copies.with_file_name(name) {
-                self.needs
-                    .replacements
-                    .insert((path.clone(), name.clone(), Some(copy.clone())));
+                self.needs.allow_replacement(path, name, Some(copy));
             }
         }
         let Some(supplier) = supplier else {
@@ -95,11 +93,8 @@ impl Resolver<'_> {
             (Supplier::Interpreter, _) => {
                 if let Some(program) = self.own_program(sim) {
                     let finding = Finding::refusal(Issue::EmbedsPython(program), path);
-                    return self.fail(
-                        finding
-                            .with_dependency(name)
-                            .with_advice(Advice::AddOrExclude),
-                    );
+                    let finding = finding.with_dependency(name);
+                    return self.fail(finding.with_advice(Advice::AddOrExclude));
                 }
                 // One of the tree's programs, which are loaded first, may need libpython shipped.
                 if self.member(path).pins.contains_key(name) {
@@ -119,9 +114,7 @@ impl Resolver<'_> {
             _ => {}
         }
         if supplier == Supplier::System {
-            self.needs
-                .replacements
-                .insert((path.clone(), name.clone(), None));
+            self.needs.allow_replacement(path, name, None);
         }
         self.needs.left_out.insert((supplier, name.leaf()));
     }
@@ -162,9 +155,8 @@ impl Resolver<'_> {
 
     /// Keeps the rpaths that lead to a library which stays outside the tree.
     pub fn keep_rpaths_for(&mut self, sim: Simulation, edge: &Edge) {
-        self.needs
-            .from_elsewhere
-            .insert(edge.dependency.name.clone());
+        let name = &edge.dependency.name;
+        self.needs.from_elsewhere.insert(name.clone());
         for (owner, entry) in rpaths_for(sim, edge) {
             // A wheel keeps no rpath of the build machine. Where it is installed, anybody might own
             // a directory of that name.
@@ -174,7 +166,7 @@ impl Resolver<'_> {
                 _ => !self.in_tree(&owner),
             };
             if self.job.bundles_wheel() && is_of_build {
-                self.needs.left_to_user.insert(edge.dependency.name.clone());
+                self.needs.left_to_user.insert(name.clone());
             } else {
                 self.keep_rpath(&owner, &entry);
             }

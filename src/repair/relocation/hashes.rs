@@ -38,12 +38,9 @@ impl Hashes {
             member.pins.values().map(|pin| &pin.library)
         });
         reached.remove(library);
-        let below: BTreeSet<[u8; 32]> = reached
-            .into_iter()
-            .filter_map(|path| self.content_hash(path))
-            .collect();
+        let hashes = reached.iter().filter_map(|path| self.content_hash(path));
         let mut hash = self.content_hash(library)?;
-        for other in below {
+        for other in BTreeSet::from_iter(hashes) {
             hash = Sha256::digest([hash, other].concat()).into();
         }
         Some(hash[..4].iter().map(|byte| format!("{byte:02x}")).collect())

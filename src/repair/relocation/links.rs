@@ -96,10 +96,9 @@ impl Resolver<'_> {
                 (machine.subject(&node.path))
                     .is_ok_and(|file| hints::locates_program(machine, &file))
             });
-        let has_files = is_installed
-            || !Hints::of(machine, program, &dir, &Name::default())
-                .relative
-                .is_empty();
+        let lib = Name::default();
+        let has_files =
+            is_installed || !Hints::of(machine, program, &dir, &lib).relative.is_empty();
         (may_locate_itself && has_files).then_some(home)
     }
 }

@@ -41,12 +41,10 @@ impl Resolver<'_> {
             let like = with_inherited_rpaths(load, sim, id);
             // The loader found this library but rejected it. Ship it: the planner fixes the copy
             // later.
-            let refused = (edge.tried.iter()).find(|attempt| {
-                matches!(
-                    attempt.outcome,
-                    Outcome::Unsigned | Outcome::DuplicateRpath(_)
-                )
-            });
+            let refused = edge
+                .tried
+                .iter()
+                .find(|one| matches!(one.outcome, Outcome::Unsigned | Outcome::DuplicateRpath(_)));
             if let Some(library) = refused.and_then(|attempt| sim.file(&attempt.path)) {
                 self.supply(client, name, &library.path, sim.graph.context.arch, &like);
                 continue;
@@ -112,11 +110,8 @@ impl Resolver<'_> {
         let Ok(library) = self.machine.subject(library).map(|found| found.file.path) else {
             return false;
         };
-        if self
-            .job
-            .scope
-            .excludes_at(name, &library, like.loader.runtime().format())
-        {
+        let format = like.loader.runtime().format();
+        if self.job.scope.excludes_at(name, &library, format) {
             self.needs.left_out.insert((Supplier::User, name.leaf()));
             return true;
         }
@@ -142,29 +137,19 @@ impl Resolver<'_> {
                 self.needs.left_alone.push(key);
                 continue;
             }
-            let UnresolvedDependency {
-                client,
-                name,
-                arch,
-                like,
-                ..
-            } = &missing;
-            let inherited = (missing.tail.as_ref()).and_then(|tail| {
-                self.programs
-                    .inherited_libraries(self.machine, *arch, tail)
-                    .into_iter()
-                    .next()
+            let (client, name, arch) = (&missing.client, &missing.name, missing.arch);
+            let inherited = missing.tail.as_ref().and_then(|tail| {
+                let all = self.programs.inherited_libraries(self.machine, arch, tail);
+                all.into_iter().next()
             });
             let sources = [
                 self.loaded_by_programs(&missing).cloned(),
-                inherited
-                    .as_ref()
-                    .map(|inherited| inherited.library.clone()),
+                inherited.as_ref().map(|found| found.library.clone()),
                 missing.finding.library.clone(),
                 self.copied_as(name),
             ];
             let mut sources = sources.iter().flatten();
-            if sources.any(|library| self.supply(client, name, library, *arch, like)) {
+            if sources.any(|library| self.supply(client, name, library, arch, &missing.like)) {
                 continue;
             }
             // The plug-in works in that program today, and must go on doing so.
@@ -178,25 +163,17 @@ impl Resolver<'_> {
     /// Handles the libraries that are still missing at the end. For `bundle` they are errors. For
     /// `fix` the rest of the repair goes ahead, and the final audit reports them.
     pub fn give_up_on_missing(&mut self) {
-        for UnresolvedDependency {
-            finding,
-            useful_rpaths,
-            ..
-        } in std::mem::take(&mut self.missing)
-        {
+        for missing in std::mem::take(&mut self.missing) {
             if self.job.copies_libraries {
+                let mut finding = missing.finding;
+                finding.question = Question::Portable;
                 // Whichever program opens the file, the library has to be shipped.
-                let issue = match finding.issue {
-                    Issue::DependsOnHost => Issue::NotLoaded(Purpose::Link),
-                    other => other,
-                };
-                self.fail(Finding {
-                    issue,
-                    question: Question::Portable,
-                    ..finding
-                });
+                if finding.issue == Issue::DependsOnHost {
+                    finding.issue = Issue::NotLoaded(Purpose::Link);
+                }
+                self.fail(finding);
             }
-            for (owner, entry) in useful_rpaths {
+            for (owner, entry) in missing.useful_rpaths {
                 self.keep_rpath(&owner, &entry);
             }
         }
@@ -254,12 +231,9 @@ impl Resolver<'_> {
 /// Returns `load` with the directories of the client's rpaths in the loader's fallback variables. A
 /// library of that client can then be loaded by itself, as if it inherited those rpaths.
 fn with_inherited_rpaths(load: &Load, sim: Simulation, client: NodeId) -> Load {
-    let mut variables = sim
-        .loader
-        .constants()
-        .search_variables
-        .iter()
-        .filter(|variable| variable.rank == VariableRank::Fallback)
+    let all = sim.loader.constants().search_variables.iter();
+    let mut variables = all
+        .filter(|one| one.rank == VariableRank::Fallback)
         .peekable();
     if variables.peek().is_none() {
         return load.clone();

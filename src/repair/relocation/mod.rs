@@ -218,12 +218,8 @@ fn remarks(
             remarks.push(RelocationRemark::LeftOut(same[0].0, names));
         }
     }
-    let unreached = added::unreached(job, needs).map(|library| {
-        placement
-            .member_path(library)
-            .relative_to(job.package.top())
-    });
-    let unreached: Vec<Name> = unreached.collect();
+    let unreached = added::unreached(job, needs).map(|library| placement.member_path(library));
+    let unreached = Vec::from_iter(unreached.map(|path| path.relative_to(job.package.top())));
     if !unreached.is_empty() {
         remarks.push(RelocationRemark::OpenByPath(unreached));
     }

@@ -23,43 +23,30 @@ pub struct OwnCopies {
 
 impl OwnCopies {
     pub fn of(machine: &Machine, inventory: &Inventory) -> Self {
-        let mut own_copies = Self::default();
+        let mut index = Self::default();
         let mut libraries = BTreeSet::new();
         for library in &inventory.binaries {
-            if library.binary.kind() != Kind::Library
-                || package::is_for_newer_cpu(&library.file.path)
-            {
+            let path = &library.file.path;
+            if library.binary.kind() != Kind::Library || package::is_for_newer_cpu(path) {
                 continue;
             }
-            let path = &library.file.path;
             libraries.insert(path);
-            own_copies
-                .by_file_name
-                .entry(path.leaf())
-                .or_default()
-                .insert(path.clone());
+            let same = index.by_file_name.entry(path.leaf()).or_default();
+            same.insert(path.clone());
             if let Some(name) = library.install_name() {
-                own_copies
-                    .by_install_name
-                    .entry(name.leaf())
-                    .or_default()
-                    .insert(path.clone());
+                let same = index.by_install_name.entry(name.leaf()).or_default();
+                same.insert(path.clone());
             }
         }
         for link in &inventory.links {
-            if let Some(end) = machine
-                .target
-                .file(link, Case::Exact)
-                .filter(|end| libraries.contains(&end.path))
+            if let Some(end) = machine.target.file(link, Case::Exact)
+                && libraries.contains(&end.path)
             {
-                own_copies
-                    .by_file_name
-                    .entry(link.leaf())
-                    .or_default()
-                    .insert(end.path);
+                let same = index.by_file_name.entry(link.leaf()).or_default();
+                same.insert(end.path);
             }
         }
-        own_copies
+        index
     }
 
     /// The libraries that a search could find by this name.
@@ -100,9 +87,7 @@ impl OwnCopies {
             named
         };
         let (first, others) = best.split_first()?;
-        (others
-            .iter()
-            .all(|other| is_same_code(machine, first, other)))
-        .then(|| first.path.clone())
+        let is_one_build = others.iter().all(|one| is_same_code(machine, first, one));
+        is_one_build.then(|| first.path.clone())
     }
 }

@@ -29,16 +29,15 @@ impl Resolver<'_> {
             return;
         };
         let variables = load.loader.constants().search_variables;
-        for fallback in variables
-            .iter()
-            .filter(|one| one.rank == VariableRank::Fallback)
-        {
+        for fallback in variables {
+            if fallback.rank != VariableRank::Fallback {
+                continue;
+            }
             let lists = (variables.iter())
                 .filter(|one| one.is_for_frameworks == fallback.is_for_frameworks)
                 .filter_map(|one| load.process.variable(one.name));
-            process
-                .env
-                .push((fallback.name.into(), Name::new(bstr::join(":", lists))));
+            let value = Name::new(bstr::join(":", lists));
+            process.env.push((fallback.name.into(), value));
         }
         if self.queued.insert((subject.clone(), process.arch)) {
             self.pending.push(Load {
@@ -59,11 +58,10 @@ impl Resolver<'_> {
         {
             return;
         }
-        let archs = self
-            .machine
-            .subject(library)
-            .map(|subject| subject.binary.archs())
-            .unwrap_or_default();
+        let Ok(file) = self.machine.subject(library) else {
+            return;
+        };
+        let archs = file.binary.archs();
         for arch in [Arch::Arm64, Arch::X86_64] {
             if archs.contains(&arch)
                 && like.process.arch != Some(arch)
@@ -84,11 +82,8 @@ impl Resolver<'_> {
         else {
             return;
         };
-        let version = if self.job.package.is_wheel() {
-            app::version_dir(library)
-        } else {
-            None
-        };
+        let is_wheel = self.job.package.is_wheel();
+        let version = is_wheel.then(|| app::version_dir(library)).flatten();
         let copied = version.clone().unwrap_or(framework.clone());
         if !self.queued.insert((copied, like.process.arch)) {
             return;

@@ -92,6 +92,12 @@ pub struct Needs {
 }
 
 impl Needs {
+    /// Allows the dependency `name` of `client` to resolve to `library` afterward.
+    pub fn allow_replacement(&mut self, client: &Name, name: &Name, library: Option<&Name>) {
+        let replacement = (client.clone(), name.clone(), library.cloned());
+        self.replacements.insert(replacement);
+    }
+
     /// The libraries that `client` depends on, at any depth. `next` gives a member's direct ones.
     pub fn below<'a, Libraries: Iterator<Item = &'a Name>>(
         &'a self,
@@ -142,10 +148,8 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
     // Programs are loaded first, those that fail before the others. They show which libraries a
     // plug-in will find already loaded.
     loads.sort_by_cached_key(|load| {
-        (
-            !stand_ins.does_not_start(&load.path),
-            !is_program(machine, load),
-        )
+        let starts = !stand_ins.does_not_start(&load.path);
+        (starts, !is_program(machine, &load.path))
     });
     loads.reverse();
     let mut resolver = Resolver {
@@ -175,10 +179,8 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
                 && graph.context.not_simulated.is_none()
             {
                 resolver.queue_if_displaced(&load, &graph);
-                resolver.add_members(
-                    &load,
-                    Simulation::new(machine, &load.process, job.scope, &graph),
-                );
+                let sim = Simulation::new(machine, &load.process, job.scope, &graph);
+                resolver.add_members(&load, sim);
             }
         }
         resolver.settle_missing();
@@ -195,11 +197,7 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
 
 fn ambiguous_names(machine: &Machine, needs: &Needs) -> HashSet<Name> {
     let (mut seen, mut ambiguous) = (HashSet::default(), HashSet::default());
-    for member in needs
-        .members
-        .keys()
-        .filter_map(|path| machine.subject(path).ok())
-    {
+    for member in needs.members.keys().flat_map(|path| machine.subject(path)) {
         let names = member.install_name().into_iter().chain([&member.file.path]);
         for name in names.map(Name::leaf).collect::<BTreeSet<_>>() {
             if !seen.insert(name.clone()) {
@@ -265,13 +263,9 @@ fn survives_move(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
                 || sim.classify_in_process(*owner, entry).moves_with_tree();
             is_own(*owner)
                 && will_be_relative
-                && sim
-                    .classify_route(edge)
-                    .is_some_and(|reach| reach.is_inside())
+                && sim.classify_route(edge).is_some_and(|to| to.is_inside())
         }
-        _ => sim
-            .classify_route(edge)
-            .is_some_and(|reach| reach.moves_with_tree()),
+        _ => (sim.classify_route(edge)).is_some_and(|reach| reach.moves_with_tree()),
     }
 }
 
@@ -284,15 +278,19 @@ impl Resolver<'_> {
         self.needs.members.entry(path.clone()).or_default()
     }
 
+    /// Records that `client` opens the member `library` by passing `name` to `dlopen`.
+    pub fn add_opened(&mut self, client: &Name, name: &Name, library: Name) {
+        self.member(client).opens.insert(name.clone(), library);
+    }
+
     /// Records the members in one load, and decides on each of their dependencies. Libraries that
     /// only the host program or a preloaded library brings in are not members.
     fn add_members(&mut self, load: &Load, sim: Simulation) {
         let graph = sim.graph;
         self.programs.add(sim);
         if let Some(restriction) = graph.context.restriction.filter(|why| why.is_privilege()) {
-            self.needs
-                .privileged
-                .insert(graph.context.subject.clone(), restriction);
+            let program = graph.context.subject.clone();
+            self.needs.privileged.insert(program, restriction);
         }
         self.job.scope.exclude_by_path(graph);
         let own = graph
@@ -310,7 +308,7 @@ impl Resolver<'_> {
                     self.member(&key.0).libraries.insert(own.clone());
                     // An edited file in a wheel gets DT_RPATH, which beats `LD_LIBRARY_PATH`.
                     if self.job.package.is_wheel() {
-                        self.needs.replacements.insert((key.0, key.1, Some(own)));
+                        self.needs.allow_replacement(&key.0, name, Some(&own));
                     }
                     continue;
                 }
@@ -353,9 +351,8 @@ impl Resolver<'_> {
         member.origins.extend(links.iter().map(Name::parent));
         for rpath in sim.graph.nodes[id].rpaths() {
             if !member.rpaths.get(rpath).is_some_and(Reach::moves_with_tree) {
-                member
-                    .rpaths
-                    .insert(rpath.clone(), sim.classify_with_links(links, id, rpath));
+                let reach = sim.classify_with_links(links, id, rpath);
+                member.rpaths.insert(rpath.clone(), reach);
             }
         }
         if self.job.copies_libraries {
@@ -375,21 +372,18 @@ impl Resolver<'_> {
     ) -> bool {
         let (name, found) = (&edge.dependency.name, sim.path(library));
         let framework = app::enclosing_framework(found);
-        self.run_time
-            .linked_names
-            .insert(framework.as_ref().unwrap_or(name).leaf());
+        let leaf = framework.as_ref().unwrap_or(name).leaf();
+        self.run_time.linked_names.insert(leaf);
         if survives_move(sim, client, edge) {
             return true;
         }
-        let meant = self
-            .loaded_by_host(sim, name, found)
-            .unwrap_or(found.clone());
-        if meant != *found {
-            let replacement = (sim.path(client).clone(), name.clone(), Some(meant.clone()));
-            self.needs.replacements.insert(replacement);
+        let (path, arch) = (sim.path(client), sim.graph.context.arch);
+        let from_host = self.loaded_by_host(sim, name, found);
+        let meant = from_host.as_ref().unwrap_or(found);
+        if meant != found {
+            self.needs.allow_replacement(path, name, Some(meant));
         }
-        let Some(member) = self.member_for(sim.path(client), name, &meant, sim.graph.context.arch)
-        else {
+        let Some(member) = self.member_for(path, name, meant, arch) else {
             return false;
         };
         let rule = edge.winner().map(|winner| &winner.rule);
@@ -399,7 +393,7 @@ impl Resolver<'_> {
             owner.used_up_rpaths.insert(entry.clone());
         }
         let was_loaded = rule == Some(&Rule::LoadedName) && !sim.loader.constants().links_by_path;
-        self.pin(sim.path(client), name, &member, was_loaded);
+        self.pin(path, name, &member, was_loaded);
         member == *found
     }
 
@@ -408,15 +402,13 @@ impl Resolver<'_> {
     /// plug-in to the outside build would put both builds in the process.
     fn loaded_by_host(&self, sim: Simulation, name: &Name, found: &Name) -> Option<Name> {
         let (library, programs) = self.programs.library(sim.graph.context.arch, name)?;
+        let mut programs = programs.iter().flat_map(|path| self.machine.subject(path));
         let is_shared = sim.loader.constants().links_by_path
             && sim.graph.context.executable.is_none()
             && sim.loader.rpath_tail(name).is_some()
             && !self.in_tree(found)
             && self.machine.subject(library).ok()?.install_name() == Some(name)
-            && (programs
-                .iter()
-                .filter_map(|program| self.machine.subject(program).ok()))
-            .any(|program| hints::opens_libraries(self.machine, &program));
+            && programs.any(|program| hints::opens_libraries(self.machine, &program));
         is_shared.then(|| library.clone())
     }
 
@@ -438,41 +430,29 @@ impl Resolver<'_> {
             self.own_copies
                 .in_place_of(self.machine, name, found, arch)?
         };
-        self.run_time
-            .displaced
-            .insert(found.clone(), member.clone());
-        self.needs
-            .replacements
-            .insert((client.clone(), name.clone(), Some(member.clone())));
+        let displaced = &mut self.run_time.displaced;
+        displaced.insert(found.clone(), member.clone());
+        self.needs.allow_replacement(client, name, Some(&member));
         Some(member)
     }
 
     /// Pins a dependency. It is an error if two searches have found different builds for it.
     pub fn pin(&mut self, client: &Name, name: &Name, library: &Name, was_loaded: bool) {
-        let earlier = self
-            .member(client)
-            .pins
-            .get(name)
-            .map(|pin| (pin.library.clone(), pin.was_loaded));
+        let earlier = self.member(client).pins.get(name);
+        let earlier = earlier.map(|pin| (pin.library.clone(), pin.was_loaded));
         match earlier {
             Some((earlier, false)) if !was_loaded && !self.is_same_library(&earlier, library) => {
                 let finding = Finding::refusal(Issue::TwoSources(earlier, library.clone()), client);
-                self.fail(
-                    finding
-                        .with_dependency(name)
-                        .with_advice(Advice::UseOneBuild),
-                );
+                let finding = finding.with_dependency(name);
+                self.fail(finding.with_advice(Advice::UseOneBuild));
             }
             Some((_, earlier_was_loaded)) if was_loaded || !earlier_was_loaded => {}
             _ => {
-                let library = library.clone();
-                self.member(client).pins.insert(
-                    name.clone(),
-                    Pin {
-                        library,
-                        was_loaded,
-                    },
-                );
+                let pin = Pin {
+                    library: library.clone(),
+                    was_loaded,
+                };
+                self.member(client).pins.insert(name.clone(), pin);
             }
         }
     }

@@ -64,7 +64,7 @@ impl Resolver<'_> {
         if !self.supply(path, name, &library, sim.graph.context.arch, load) {
             return false;
         }
-        (self.needs.replacements).insert((path.clone(), name.clone(), Some(library)));
+        self.needs.allow_replacement(path, name, Some(&library));
         self.stand_ins.replaced.insert(key);
         true
     }

@@ -25,27 +25,21 @@ pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Fin
         let (target, bundle) = (&machine.target, finding.image.clone().unwrap_or_default());
         finding.advice.push(Advice::GetBundleAgain);
         if target.local_path(&bundle).is_some() {
-            let mut sealed_dirs = enclosing_sealed_dirs(target, [&bundle].into_iter());
+            let mut sealed_dirs = enclosing_sealed_dirs(target, [&bundle]);
             sealed_dirs.extend(sealable::sealed_dirs_of(target, &bundle));
             broken.push((finding, sealed_dirs));
         }
     }
     // One dry run covers all the findings, since sealing an app reads every file in it.
-    let all = broken
-        .iter()
-        .flat_map(|(_, sealed_dirs)| sealed_dirs)
-        .cloned()
-        .collect();
+    let all = broken.iter().flat_map(|(_, dirs)| dirs).cloned().collect();
     let failed = seal_all(&mut Draft::new(machine), &all, &consent, watch).failed;
     let target = &machine.target;
     for (finding, sealed_dirs) in broken {
         let bundles: Vec<Name> = sealed_dirs.iter().map(sealable::bundle_of).collect();
         if let Some((_, obstacle)) = failed.iter().rfind(|(bundle, _)| bundles.contains(bundle)) {
             finding.notes.push(Note::FixWouldStop(obstacle.clone()));
-        } else if let Some(local) = finding
-            .image
-            .as_ref()
-            .and_then(|bundle| target.local_path(bundle))
+        } else if let Some(bundle) = &finding.image
+            && let Some(local) = target.local_path(bundle)
         {
             let root = (!target.is_this_machine()).then(|| ("root", Some(target.root().clone())));
             let command = FixCommand {

@@ -45,11 +45,10 @@ pub struct Seals {
 /// The sealed directories that hold any of the `changed` paths.
 pub fn enclosing_sealed_dirs<'a>(
     target: &Target,
-    changed: impl Iterator<Item = &'a Name>,
+    changed: impl IntoIterator<Item = &'a Name>,
 ) -> BTreeSet<Name> {
-    changed
-        .flat_map(|path| sealable::enclosing_sealed_dirs(target, path))
-        .collect()
+    let enclosing = |path| sealable::enclosing_sealed_dirs(target, path);
+    changed.into_iter().flat_map(enclosing).collect()
 }
 
 /// Gives each of `sealed_dirs` a valid seal, unless it has one. A seal that fails is rolled back by
@@ -81,24 +80,22 @@ pub fn seal_all(
             });
             // Consent is checked here, so that its absence costs only this seal and not the whole
             // plan.
-            changed
-                .iter()
-                .try_for_each(|path| consent.allows(draft, path))?;
+            for path in &changed {
+                consent.allows(draft, path)?;
+            }
             let written = outcome?;
             // Code that loses its team ID may fail library validation.
             if voided_certificates(draft) > voided_before
                 && let Err(regression) = guard::check(draft, watch)
             {
-                let obstacle = SealObstacle::WithoutCertificate(Box::new(regression));
-                return Err(Obstacle::Seal(obstacle));
+                return Err(SealObstacle::WithoutCertificate(Box::new(regression)).into());
             }
             Ok(written)
         });
+        let bundle = sealable::bundle_of(sealed_dir);
         match outcome {
             Ok(written) => seals.written.extend(written),
-            Err(obstacle) => seals
-                .failed
-                .push((sealable::bundle_of(sealed_dir), obstacle)),
+            Err(obstacle) => seals.failed.push((bundle, obstacle)),
         }
     }
     seals
@@ -126,6 +123,12 @@ struct Sealer<'a, 'm> {
     written: Vec<Name>,
 }
 
+impl From<SealObstacle> for Obstacle {
+    fn from(obstacle: SealObstacle) -> Self {
+        Self::Seal(obstacle)
+    }
+}
+
 fn unreadable<E: Into<Unreadable>>(path: &Name) -> impl FnOnce(E) -> Obstacle {
     |why| Obstacle::Unreadable(path.clone(), why.into())
 }
@@ -141,20 +144,23 @@ impl Sealer<'_, '_> {
         let bundle = sealable::bundle_of(sealed_dir);
         let errors = layout_errors(self.draft.target(), sealed_dir);
         if !errors.is_empty() {
-            return Err(Obstacle::Seal(SealObstacle::Malformed(bundle, errors)));
+            return Err(SealObstacle::Malformed(bundle, errors).into());
         }
         let Some(sealable) = &Sealable::in_sealed_dir(self.draft.target(), sealed_dir) else {
-            return Err(Obstacle::Seal(SealObstacle::NotABundle(bundle)));
+            return Err(SealObstacle::NotABundle(bundle).into());
         };
-        let old = self
-            .draft
-            .target()
-            .read_if_small(&sealable.seal_path(), seal::MAX_SIZE);
+        let target = self.draft.target();
+        let old = target.read_if_small(&sealable.seal_path(), seal::MAX_SIZE);
         let old = old.and_then(|bytes| Seal::parse(&bytes).ok());
         if let Some(old) = &old
             && self.still_holds(sealable, old, nesting)?
         {
-            return self.remove_stray_files(sealable);
+            // The signature and any certificate stay.
+            for path in signature_dir::stray_files(self.draft.target(), sealable) {
+                self.draft.remove(&path);
+                self.written.push(path);
+            }
+            return Ok(());
         }
         if !self.consent.resign
             && !self.consent.seal_any_resources
@@ -163,37 +169,21 @@ impl Sealer<'_, '_> {
             return Err(Obstacle::NeedsResign);
         }
         let main = sealable::macho_in(self.machine(), &sealable.main);
-        let platform = main
-            .as_ref()
-            .and_then(|main| Some(main.images[0].macho()?.build().platform));
-        if let Some(platform) = platform.filter(|platform| platform.is_device()) {
-            return Err(Obstacle::Seal(SealObstacle::NeedsProfile(platform)));
+        if let Some(macho) = main.as_ref().and_then(|main| main.images[0].macho())
+            && macho.build().platform.is_device()
+        {
+            return Err(SealObstacle::NeedsProfile(macho.build().platform).into());
         }
-        let entries = self.entries(
-            sealable,
-            old.map(|old| old.entries).unwrap_or_default(),
-            nesting,
-        )?;
-        let legacy = self.members(sealable, &ResourceRules::legacy(sealable.layout))?;
-        let legacy = legacy
-            .par_iter()
-            .filter(|member| member.kind == EntryKind::File);
-        let machine = self.machine();
-        let legacy: SealEntries = legacy
-            .map(|member| {
-                Ok(entry(
-                    member,
-                    resource_content(machine, member, SealedContent::sha1_of)?,
-                ))
-            })
-            .collect::<Result<_, Obstacle>>()?;
+        let old_entries = old.map(|old| old.entries).unwrap_or_default();
+        let entries = self.entries(sealable, old_entries, nesting)?;
+        let mut legacy = self.members(sealable, &ResourceRules::legacy(sealable.layout))?;
+        legacy.retain(|member| member.kind == EntryKind::File);
+        let legacy = resource_entries(self.machine(), &legacy, SealedContent::sha1_of)?;
         let bytes = seal::write(sealable.layout, &entries, &legacy);
+        let info = sealable.info.as_ref();
         let sealing = Sealing {
             identifier: sealable.identifier.clone(),
-            info: sealable
-                .info
-                .as_ref()
-                .map(|info| Sha256::digest(info).into()),
+            info: info.map(|info| Sha256::digest(info).into()),
             resources: Some(Sha256::digest(&bytes).into()),
         };
         let mut files = vec![("CodeResources", bytes)];
@@ -206,9 +196,9 @@ impl Sealer<'_, '_> {
         let sealed = Sealable::in_sealed_dir(self.draft.target(), &sealable.dir);
         match sealed.map(|sealed| seal_damage(self.machine(), &sealed)) {
             Some(None) => Ok(()),
-            Some(Some(SealDamage::Code(name, flaw))) => Err(Obstacle::Seal(
-                SealObstacle::Rejected(sealed_dir.join(name), flaw),
-            )),
+            Some(Some(SealDamage::Code(name, flaw))) => {
+                Err(SealObstacle::Rejected(sealed_dir.join(name), flaw).into())
+            }
             _ => Err(Obstacle::DoesNotFix),
         }
     }
@@ -218,16 +208,10 @@ impl Sealer<'_, '_> {
     fn supply_info(&mut self, sealed_dir: &Name) -> Result<(), Obstacle> {
         let target = self.draft.target();
         let name = sealable::stem_of(&sealable::bundle_of(sealed_dir));
-        let library = sealed_dir.join(&name);
-        let is_copied_in = self
-            .draft
-            .files()
-            .get(&library)
-            .is_some_and(|plan| plan.is_copied_in);
-        let (resources, info) = (
-            sealed_dir.join("Resources"),
-            sealed_dir.join("Resources/Info.plist"),
-        );
+        let plan = self.draft.files().get(&sealed_dir.join(&name));
+        let is_copied_in = plan.is_some_and(|plan| plan.is_copied_in);
+        let resources = sealed_dir.join("Resources");
+        let info = resources.join("Info.plist");
         let is_free = match target.entry(&resources) {
             Ok(entry) => entry == vfs::Entry::Dir && target.entry(&info).is_err(),
             Err(_) => true,
@@ -269,24 +253,12 @@ impl Sealer<'_, '_> {
         Ok(self.written.len() == written_before || seal_damage(self.machine(), sealable).is_none())
     }
 
-    /// Removes the files that do not belong in `_CodeSignature`. The signature and any certificate
-    /// stay.
-    fn remove_stray_files(&mut self, sealable: &Sealable) -> Result<(), Obstacle> {
-        for path in signature_dir::stray_files(self.draft.target(), sealable) {
-            self.draft.remove(&path);
-            self.written.push(path);
-        }
-        Ok(())
-    }
-
     /// Whether its resources differed from its seal before the plan, or that seal left some out.
     fn had_other_resources(&mut self, sealable: &Sealable) -> bool {
         let sealed_dir = moved_back(&sealable.dir, self.copy);
         let damage = self.draft.without_plan(|machine| {
-            seal_damage(
-                machine,
-                &Sealable::in_sealed_dir(&machine.target, &sealed_dir)?,
-            )
+            let sealable = Sealable::in_sealed_dir(&machine.target, &sealed_dir)?;
+            seal_damage(machine, &sealable)
         });
         match damage {
             Some(SealDamage::Files(files)) => !are_all_code(&files),
@@ -329,27 +301,21 @@ impl Sealer<'_, '_> {
                 .unwrap_or_else(|| SealedContent::code(&hashes));
             entries.extend([entry(&member, content)]);
         }
-        let machine = self.machine();
-        let hashed = resources.par_iter().map(|member| {
-            Ok(entry(
-                member,
-                resource_content(machine, member, SealedContent::sha256_of)?,
-            ))
-        });
-        entries.append(&mut hashed.collect::<Result<_, Obstacle>>()?);
+        let mut hashed = resource_entries(self.machine(), &resources, SealedContent::sha256_of)?;
+        entries.append(&mut hashed);
         Ok(entries)
     }
 
     /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all
     /// the same.
     fn seal_flat_contents(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
-        let members = self.members(
-            sealable,
-            ResourceRules::standard(ResourceLayout::ResourcesDir),
-        )?;
-        let in_code_dir = |member: &&SealMember| member.name.contains(&b'/');
-        (members.iter().filter(in_code_dir))
-            .try_for_each(|member| self.sign_nested(sealable, member, nesting).map(drop))
+        let rules = ResourceRules::standard(ResourceLayout::ResourcesDir);
+        for member in self.members(sealable, rules)? {
+            if member.name.contains(&b'/') {
+                self.sign_nested(sealable, &member, nesting)?;
+            }
+        }
+        Ok(())
     }
 
     /// Signs a member of the bundle if it needs that, and returns its code hashes. `None` if it is
@@ -362,18 +328,11 @@ impl Sealer<'_, '_> {
     ) -> Result<Option<Vec<CodeHash>>, Obstacle> {
         let path = &member.path;
         let slices = match member.kind {
-            EntryKind::Dir => self.seal_nested(path, nesting)?,
-            EntryKind::File if member.rule.is_nested_code => {
-                match self.sign_if_needed(sealable, path)? {
-                    Some(slices) => slices,
-                    None => return Ok(None),
-                }
-            }
-            _ => return Ok(None),
+            EntryKind::Dir => Some(self.seal_nested(path, nesting)?),
+            EntryKind::File if member.rule.is_nested_code => self.sign_if_needed(sealable, path)?,
+            _ => None,
         };
-        Ok(Some(
-            slices.into_iter().flat_map(|slice| slice.hashes).collect(),
-        ))
+        Ok(slices.map(|slices| slices.into_iter().flat_map(|slice| slice.hashes).collect()))
     }
 
     /// Seals a nested bundle, and returns the signatures of all its slices. For a framework that
@@ -394,10 +353,7 @@ impl Sealer<'_, '_> {
                 return Err(not_a_bundle());
             }
             let error = ("Versions/Current".into(), LayoutProblem::NoCurrentVersion);
-            return Err(Obstacle::Seal(SealObstacle::Malformed(
-                bundle.clone(),
-                vec![error],
-            )));
+            return Err(SealObstacle::Malformed(bundle.clone(), vec![error]).into());
         }
         for sealed_dir in sealed_dirs {
             if nesting >= MAX_NESTING {
@@ -407,11 +363,8 @@ impl Sealer<'_, '_> {
             let sealed = Sealable::in_sealed_dir(self.draft.target(), &sealed_dir)
                 .ok_or_else(not_a_bundle)?;
             let signatures = sealed.signatures(self.machine());
-            slices.extend(
-                signatures
-                    .map_err(unreadable(&sealed_dir))?
-                    .ok_or_else(not_a_bundle)?,
-            );
+            let signatures = signatures.map_err(unreadable(&sealed_dir))?;
+            slices.extend(signatures.ok_or_else(not_a_bundle)?);
         }
         Ok(slices)
     }
@@ -428,35 +381,24 @@ impl Sealer<'_, '_> {
             let file = machine.target.file(path, Case::Exact)?;
             sealable::macho_in(machine, &file).map(|_| sealable::signatures_of(machine, &file))
         };
-        let is_flawed = self
-            .draft
-            .target()
-            .file(path, Case::Exact)
-            .is_some_and(|file| {
-                matches!(
-                    sealable::flaw_in_nested(self.machine(), sealable, &file),
-                    Ok(Some(_))
-                )
-            });
-        if is_flawed
+        let machine = self.machine();
+        let file = machine.target.file(path, Case::Exact);
+        let flaw = file.map(|file| sealable::flaw_in_nested(machine, sealable, &file));
+        if matches!(flaw, Some(Ok(Some(_))))
             || matches!(
-                signatures(self.machine()),
+                signatures(machine),
                 Some(Ok(None) | Err(Unreadable::Damaged(_)))
             )
         {
-            self.sign(
-                path,
-                Sealing {
-                    identifier: path.leaf(),
-                    info: None,
-                    resources: None,
-                },
-            )?;
+            let sealing = Sealing {
+                identifier: path.leaf(),
+                info: None,
+                resources: None,
+            };
+            self.sign(path, sealing)?;
         }
-        Ok(signatures(self.machine())
-            .transpose()
-            .map_err(unreadable(path))?
-            .flatten())
+        let signatures = signatures(self.machine()).unwrap_or(Ok(None));
+        signatures.map_err(unreadable(path))
     }
 
     /// Signs a binary. A new signature hashes every page afresh and would hide damage, so the old
@@ -465,7 +407,7 @@ impl Sealer<'_, '_> {
         if !self.consent.resign
             && !identity::is_undamaged(self.machine(), path).map_err(unreadable(path))?
         {
-            return Err(Obstacle::Seal(SealObstacle::DamagedCode(path.clone())));
+            return Err(SealObstacle::DamagedCode(path.clone()).into());
         }
         (self.draft.edit(path, &[Edit::Seal(sealing)]))
             .map_err(|error| Obstacle::of_edit(path, error))
@@ -494,21 +436,15 @@ impl Sealer<'_, '_> {
         let target = self.draft.target();
         let old = target.paths_in(&dir);
         let is_file = |path: &Name| matches!(target.entry(path), Ok(vfs::Entry::File { .. }));
-        if target
-            .entry(&dir)
-            .is_ok_and(|entry| entry != vfs::Entry::Dir)
-            || !old.iter().all(is_file)
-        {
-            return Err(Obstacle::Seal(SealObstacle::NotABundle(
-                sealable::bundle_of(&sealable.dir),
-            )));
+        let is_taken = target.entry(&dir).is_ok_and(|one| one != vfs::Entry::Dir);
+        if is_taken || !old.iter().all(is_file) {
+            return Err(SealObstacle::NotABundle(sealable::bundle_of(&sealable.dir)).into());
         }
         self.draft.dir(&dir);
-        for path in old
-            .iter()
-            .filter(|path| files.iter().all(|(name, _)| path.leaf() != *name))
-        {
-            self.draft.remove(path);
+        for path in &old {
+            if files.iter().all(|(name, _)| path.leaf() != *name) {
+                self.draft.remove(path);
+            }
         }
         for (name, content) in files {
             self.draft.write(&dir.join(name), content);
@@ -519,29 +455,37 @@ impl Sealer<'_, '_> {
 }
 
 fn entry(member: &SealMember, content: SealedContent) -> (Name, SealEntry) {
-    (
-        member.name.clone(),
-        SealEntry {
-            content,
-            is_optional: member.rule.is_optional,
-        },
-    )
+    let is_optional = member.rule.is_optional;
+    let entry = SealEntry {
+        content,
+        is_optional,
+    };
+    (member.name.clone(), entry)
+}
+
+type Hasher = fn(&dyn vfs::Source) -> std::io::Result<SealedContent>;
+
+fn resource_entries(
+    machine: &Machine,
+    members: &[SealMember],
+    hash: Hasher,
+) -> Result<SealEntries, Obstacle> {
+    let hashed = |member| Ok(entry(member, resource_content(machine, member, hash)?));
+    members.par_iter().map(hashed).collect()
 }
 
 /// What a seal records for a resource: a link's target, or a file's hash.
 fn resource_content(
     machine: &Machine,
     member: &SealMember,
-    hash: fn(&dyn vfs::Source) -> std::io::Result<SealedContent>,
+    hash: Hasher,
 ) -> Result<SealedContent, Obstacle> {
     let (target, path) = (&machine.target, &member.path);
     let content = match (target.entry(path), target.file(path, Case::Exact)) {
         (Ok(vfs::Entry::Link(text)), _) if !is_text(&text) => {
-            return Err(Obstacle::Seal(SealObstacle::NameNotText(path.clone())));
+            return Err(SealObstacle::NameNotText(path.clone()).into());
         }
-        _ if !is_text(&member.name) => {
-            return Err(Obstacle::Seal(SealObstacle::NameNotText(path.clone())));
-        }
+        _ if !is_text(&member.name) => return Err(SealObstacle::NameNotText(path.clone()).into()),
         (Ok(vfs::Entry::Link(text)), _) => Ok(SealedContent::Link(text)),
         (_, Some(file)) => target.open(&file).and_then(|source| hash(&*source)),
         (_, None) => Err(std::io::ErrorKind::NotFound.into()),

@@ -7,7 +7,7 @@ use super::fixes::{self, FixPrinter};
 use super::group::{Group, distinct, grouped};
 use super::rows::{self, LabeledRow, RowLine};
 use super::search;
-use crate::model::{Name, Severity};
+use crate::model::Name;
 use crate::report::Style;
 use crate::report::words::evidence::Evidence;
 
@@ -83,21 +83,16 @@ impl<'a> Block<'a> {
             }
             last.push(fixes::all_packages(group));
         }
-        last.extend([
-            fixes::build_change(group),
-            notes(group),
-            self.loader_message(group),
-        ]);
+        last.extend([fixes::build_change(group), notes(group)]);
+        last.push(self.loader_message(group));
         self.section(&last);
         self.text += "\n";
     }
 
     fn headline(&mut self, group: &Group) {
         let (first, style) = (group.first(), self.style);
-        let label = style.severe(
-            first.severity,
-            format!("{}[{}]", first.severity, first.code),
-        );
+        let label = format!("{}[{}]", first.severity, first.code);
+        let label = style.severe(first.severity, label);
         self.text += &style.prose(&format!("{label}: {}", style.bold(group.headline())), 2);
         if self.is_audit
             && let [Some(file)] = group.files()[..]
@@ -137,18 +132,12 @@ impl<'a> Block<'a> {
 
     /// Writes a load command or dynamic entry, with `^^^` under the part that causes the error.
     fn evidence(&mut self, evidence: &Evidence) {
-        let Evidence {
-            label,
-            text,
-            underline,
-            remark,
-        } = evidence;
+        let (label, text, underline) = (evidence.label, &evidence.text, &evidence.underline);
         let width = |bytes: &[u8]| measure_text_width(&Name::new(bytes).to_string());
         let column = 4 + label.len() + 2 + width(&text[..underline.start]);
         let marks = "^".repeat(width(&text[underline.clone()]).max(1));
-        let marks = self
-            .style
-            .severe(Severity::Error, format!("{marks} {remark}").trim_end());
+        let marks = format!("{marks} {}", evidence.remark);
+        let marks = self.style.error(marks.trim_end());
         self.text += &format!("\n    {label}  {text}\n");
         let line = format!("{:column$}{marks}", "");
         self.text += &self.style.prose(&line, 4 + label.len() + 2);

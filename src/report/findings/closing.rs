@@ -26,16 +26,13 @@ pub fn verdict(report: &WordedReport, subject: &Name, style: &Style) -> String {
             let kinds = (report.findings.iter()).map(|finding| (finding.code, finding.severity));
             format!("{loads} ({files}{assumed}){}", reservation(kinds, style))
         }
-        Verdict::Fails => style.severe(Severity::Error, format!("{leaf} does not load")),
+        Verdict::Fails => style.error(format!("{leaf} does not load")),
         Verdict::Unknown => {
             // A program that is missing only a lazily bound symbol does load, but may abort later.
             let mut codes = report.unchecked.iter().map(|unchecked| unchecked.code);
             let is_only_symbols = codes.all(|code| code == Code::SymbolNotFound);
             let verb = if is_only_symbols { "works" } else { "loads" };
-            style.severe(
-                Severity::Warning,
-                format!("whether {leaf} {verb} is unknown"),
-            )
+            style.warning(format!("whether {leaf} {verb} is unknown"))
         }
     };
     if !report.assumptions.is_empty() {
@@ -50,10 +47,7 @@ pub fn reservation(mut findings: impl Iterator<Item = (Code, Severity)>, style: 
     if !findings.any(|kind| kind == (Code::SymbolNotFound, Severity::Warning)) {
         return String::new();
     }
-    style.severe(
-        Severity::Warning,
-        ", but fails once it needs the missing symbol",
-    )
+    style.warning(", but fails once it needs the missing symbol")
 }
 
 /// States the oldest system that can run the checked files, with one line per architecture.
@@ -76,45 +70,34 @@ pub fn requirements(report: &model::Report, style: &Style) -> String {
 
 /// The closing lines of `check`: its assumptions, and the number of errors and warnings.
 pub fn tally(report: &WordedReport, binaries: usize, style: &Style) -> String {
-    let severities = report.findings.iter().map(|finding| finding.severity);
-    let errors = severities
-        .clone()
-        .filter(|&it| it == Severity::Error)
-        .count();
-    let warnings = severities.filter(|&it| it == Severity::Warning).count();
-    let counts = format!(
-        "{}, {}",
-        plural(errors, "error"),
-        plural(warnings, "warning")
-    );
+    let count = |severity: Severity| {
+        let findings = report.findings.iter();
+        let same = findings.filter(|finding| finding.severity == severity);
+        plural(same.count(), &severity.to_string())
+    };
+    let counts = format!("{}, {}", count(Severity::Error), count(Severity::Warning));
     let unchecked = report.unchecked.len();
     let counts = match report.verdict {
         Verdict::Loads if style.quiet => return String::new(),
         Verdict::Loads => style.good(counts),
-        Verdict::Fails if unchecked == 0 => style.severe(Severity::Error, counts),
-        Verdict::Fails => style.severe(Severity::Error, format!("{counts}; {unchecked} unchecked")),
-        Verdict::Unknown => style.severe(
-            Severity::Warning,
-            format!("{counts}; {unchecked} unchecked, so the result is unknown"),
-        ),
+        Verdict::Fails if unchecked == 0 => style.error(counts),
+        Verdict::Fails => style.error(format!("{counts}; {unchecked} unchecked")),
+        Verdict::Unknown => style.warning(format!(
+            "{counts}; {unchecked} unchecked, so the result is unknown"
+        )),
     };
     let mut text = String::new();
     for assumption in &report.assumptions {
         text += &style.prose(&format!("note: {assumption}"), 2);
     }
-    text += &waivers(
-        report.unchecked.iter().map(|unchecked| unchecked.code),
-        style,
-    );
+    text += &waivers(report.unchecked.iter().map(|one| one.code), style);
     text + &format!("checked {}: {counts}\n", plural(binaries, "binary"))
 }
 
 /// A note on how to accept what could not be checked. `codes` are the codes of those findings.
 pub fn waivers(codes: impl Iterator<Item = Code>, style: &Style) -> String {
-    let codes: Vec<&str> = BTreeSet::from_iter(codes)
-        .into_iter()
-        .map(Code::as_str)
-        .collect();
+    let codes = BTreeSet::from_iter(codes).into_iter();
+    let codes: Vec<&str> = codes.map(Code::as_str).collect();
     if codes.is_empty() {
         return String::new();
     }

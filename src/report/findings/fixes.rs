@@ -41,20 +41,13 @@ impl FixPrinter<'_> {
     /// The first fix, if every finding in the group has the same one. Otherwise a hint to use `-v`.
     pub fn brief_row(&mut self, group: &Group) -> Option<LabeledRow> {
         let fix = group.first().fixes.first()?;
-        if group
-            .0
-            .iter()
-            .all(|finding| finding.fixes.first() == Some(fix))
-        {
-            return Some(LabeledRow::new(
-                "fix",
-                self.lines(fix, fix.commands.iter().collect()),
-            ));
+        let mut findings = group.0.iter();
+        if findings.all(|finding| finding.fixes.first() == Some(fix)) {
+            let lines = self.lines(fix, fix.commands.iter().collect());
+            return Some(LabeledRow::new("fix", lines));
         }
-        let hint = format!(
-            "see `dyldoc explain {}`; -v shows the fix for each",
-            group.first().code
-        );
+        let code = group.first().code;
+        let hint = format!("see `dyldoc explain {code}`; -v shows the fix for each");
         Some(LabeledRow::new("fix", [hint]))
     }
 
@@ -99,15 +92,9 @@ pub fn all_packages(group: &Group) -> LabeledRow {
     for same in grouped(installations, |each| &each.installer) {
         let packages = distinct(same.iter().map(|each| each.package.as_str()));
         if packages.len() > 1 {
-            lines.push(RowLine::Prose(format!(
-                "install all {} packages with one command",
-                packages.len()
-            )));
-            lines.push(RowLine::Verbatim(format!(
-                "{} {}",
-                same[0].installer,
-                packages.join(" ")
-            )));
+            let summary = format!("install all {} packages with one command", packages.len());
+            let command = format!("{} {}", same[0].installer, packages.join(" "));
+            lines.extend([RowLine::Prose(summary), RowLine::Verbatim(command)]);
         }
     }
     LabeledRow::new("all", lines)
@@ -116,10 +103,6 @@ pub fn all_packages(group: &Group) -> LabeledRow {
 /// The change to the build that fixes the problem permanently.
 pub fn build_change(group: &Group) -> LabeledRow {
     let mut fixes = group.0.iter().flat_map(|finding| &finding.fixes);
-    LabeledRow::new(
-        "build",
-        fixes
-            .find(|fix| fix.at_source)
-            .map(|fix| fix.summary.clone()),
-    )
+    let fix = fixes.find(|fix| fix.at_source);
+    LabeledRow::new("build", fix.map(|fix| fix.summary.clone()))
 }

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::rows::RowLine;
 use crate::model::{Code, Name, Severity};
 use crate::report::Style;
-use crate::report::worded::{FixGrouping, WordedFinding, WordedFix};
+use crate::report::worded::{FixGrouping, WordedFinding};
 use crate::report::words::plural;
 
 /// Findings with the same code and severity. Never empty.
@@ -20,11 +20,8 @@ pub fn most_severe_first<'a>(
 ) -> Vec<&'a WordedFinding> {
     let mut findings: Vec<_> = findings.collect();
     findings.sort_by_key(|finding| {
-        (
-            finding.severity,
-            !finding.is_unchecked && finding.severity != Severity::Error,
-            finding.stops,
-        )
+        let affects_verdict = finding.is_unchecked || finding.severity == Severity::Error;
+        (finding.severity, !affects_verdict, finding.stops)
     });
     findings
 }
@@ -49,11 +46,9 @@ impl<'a> Group<'a> {
             })
         });
         groups.sort_by_key(|same| {
-            let is_known = |fix: &WordedFix| fix.grouping != FixGrouping::Search;
-            (
-                same[0].stops,
-                !same[0].first_direct_fix().is_some_and(is_known),
-            )
+            let fix = same[0].first_direct_fix();
+            let is_known = fix.is_some_and(|fix| fix.grouping != FixGrouping::Search);
+            (same[0].stops, !is_known)
         });
         groups.into_iter().map(Self).collect()
     }
@@ -97,10 +92,8 @@ impl<'a> Group<'a> {
             _ => plural(files.len(), "file"),
         };
         let libraries = distinct(self.0.iter().map(|finding| &finding.dependency));
-        format!(
-            "{clients} cannot load {}",
-            plural(libraries.len(), "library")
-        )
+        let libraries = plural(libraries.len(), "library");
+        format!("{clients} cannot load {libraries}")
     }
 
     /// One line per missing library. With `show_clients`, it also names a file that needs the
@@ -135,10 +128,8 @@ impl<'a> Group<'a> {
         for same in by_library {
             let mut line = same[0].1.message.clone();
             if same.len() > 1 {
-                line += &format!(
-                    " {}",
-                    style.dim(format!("(and {} similar)", same.len() - 1))
-                );
+                line += " ";
+                line += &style.dim(format!("(and {} similar)", same.len() - 1));
             }
             lines.push(RowLine::Prose(line));
         }

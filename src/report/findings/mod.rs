@@ -60,16 +60,10 @@ pub fn is_shown(finding: &WordedFinding, style: &Style, is_audit: bool) -> bool 
 }
 
 fn blocks(findings: &[WordedFinding], style: &Style, is_audit: bool) -> String {
-    let shown = group::most_severe_first(
-        findings
-            .iter()
-            .filter(|finding| is_shown(finding, style, is_audit)),
-    );
+    let shown = findings.iter().filter(|one| is_shown(one, style, is_audit));
+    let shown = group::most_severe_first(shown);
     let groups = if style.verbose {
-        shown
-            .into_iter()
-            .map(|finding| Group(vec![finding]))
-            .collect()
+        shown.into_iter().map(|one| Group(vec![one])).collect()
     } else {
         Group::by_cause(shown)
     };

@@ -78,16 +78,15 @@ impl<'a> LineLayout<'a> {
     fn new<'l>(lines: impl Iterator<Item = &'l RowLine>, indent: usize, style: &'a Style) -> Self {
         /// A longer path would push every remark off the screen.
         const WIDEST_PADDED: usize = 80;
-        let widths: Vec<(usize, usize)> = lines
-            .filter_map(|line| match line {
-                RowLine::Path(path, remark) => Some((path, remark)),
-                _ => None,
-            })
-            .map(|(path, remark)| (measure_text_width(path), measure_text_width(remark)))
-            .filter(|&(path, remark)| {
-                path <= WIDEST_PADDED && style.fits(indent + path + 2 + remark)
-            })
-            .collect();
+        let mut widths = Vec::new();
+        for line in lines {
+            if let RowLine::Path(path, remark) = line {
+                let (path, remark) = (measure_text_width(path), measure_text_width(remark));
+                if path <= WIDEST_PADDED && style.fits(indent + path + 2 + remark) {
+                    widths.push((path, remark));
+                }
+            }
+        }
         let path_width = widths.iter().map(|(path, _)| *path).max().unwrap_or(0);
         let all_fit = widths
             .iter()

@@ -38,10 +38,7 @@ pub fn tried(group: &Group, style: &Style) -> LabeledRow {
 /// The candidate files that were found. In a group of several findings, only the best one for each.
 pub fn found(group: &Group, style: &Style) -> LabeledRow {
     let each = if group.0.len() > 1 { 1 } else { usize::MAX };
-    let found = group
-        .0
-        .iter()
-        .flat_map(|finding| finding.found.iter().take(each));
+    let found = group.0.iter().flat_map(|one| one.found.iter().take(each));
     let found = distinct(found.map(|found| (&found.path, &found.remark)));
     let lines = found
         .into_iter()

@@ -278,32 +278,19 @@ const DISABLE_VALIDATION: &str =
     "give the program the entitlement com.apple.security.cs.disable-library-validation";
 
 /// How to rebuild the client so that its mangled symbol names match those in `library`.
-fn build_to_match(
-    FileNames { client, .. }: &FileNames,
-    library: &Name,
-    differs: ManglingDifference,
-) -> String {
+fn build_to_match(names: &FileNames, library: &Name, differs: ManglingDifference) -> String {
     let how = match differs {
-        ManglingDifference::Library {
-            found: CxxLibrary::Llvm,
-            ..
-        } => "with -stdlib=libc++",
-        ManglingDifference::Library {
-            wanted: CxxLibrary::Llvm,
-            ..
-        } => "with libstdc++",
-        ManglingDifference::Library {
-            found: CxxLibrary::NewGnu,
-            ..
-        } => "with -D_GLIBCXX_USE_CXX11_ABI=1",
-        ManglingDifference::Library { .. } => "with -D_GLIBCXX_USE_CXX11_ABI=0",
+        ManglingDifference::Library { wanted, found } => match (wanted, found) {
+            (_, CxxLibrary::Llvm) => "with -stdlib=libc++",
+            (CxxLibrary::Llvm, _) => "with libstdc++",
+            (_, CxxLibrary::NewGnu) => "with -D_GLIBCXX_USE_CXX11_ABI=1",
+            _ => "with -D_GLIBCXX_USE_CXX11_ABI=0",
+        },
         ManglingDifference::Signature => "against that library's headers",
         ManglingDifference::Linkage => "with extern \"C\" on both sides",
     };
-    format!(
-        "get a build of {client} that matches this {}, or rebuild it {how}",
-        library.leaf()
-    )
+    let (client, library) = (&names.client, library.leaf());
+    format!("get a build of {client} that matches this {library}, or rebuild it {how}")
 }
 
 /// The text of the `build` row: a change to the build that fixes the problem permanently.

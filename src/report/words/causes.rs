@@ -1,6 +1,6 @@
 //! The sentence printed after `cause[CODE]:`, which explains why a finding occurs.
 
-use super::names::FileNames;
+use super::names::{FileNames, name_or};
 use super::{constants, list, optional, symbols};
 use crate::model::elf::StackRequest;
 use crate::model::*;
@@ -152,12 +152,8 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
     }
 }
 
-fn shadowed(
-    how: &Shadowed,
-    FileNames {
-        client, library, ..
-    }: &FileNames,
-) -> String {
+fn shadowed(how: &Shadowed, names: &FileNames) -> String {
+    let (client, library) = (&names.client, &names.library);
     match how {
         Shadowed::Simulated {
             loaded,
@@ -169,12 +165,12 @@ fn shadowed(
         Shadowed::ByFallback {
             library: system,
             meant,
-        } => format!(
-            "No rpath contains {}, so dyld falls back to {system}, which may export different symbols.",
-            meant
-                .as_ref()
-                .map_or(format!("the intended {library}"), Name::to_string)
-        ),
+        } => {
+            let meant = name_or(meant, &format!("the intended {library}"));
+            format!(
+                "No rpath contains {meant}, so dyld falls back to {system}, which may export different symbols."
+            )
+        }
         Shadowed::LoggedForSystem(Some(copy)) => {
             format!(
                 "{client} is a system file, but was loaded with the non-system library {copy}. This usually comes from a library path environment variable."
@@ -189,12 +185,8 @@ fn shadowed(
     }
 }
 
-fn wrong_system(
-    how: &WrongSystem,
-    FileNames {
-        client, library, ..
-    }: &FileNames,
-) -> String {
+fn wrong_system(how: &WrongSystem, names: &FileNames) -> String {
+    let (client, library) = (&names.client, &names.library);
     match how {
         WrongSystem::OtherLibc { built_for, given } => format!(
             "{client} is built for {}, but the C library in use is {}.",
@@ -302,12 +294,8 @@ fn relative_path(how: &RelativePath, FileNames { name, .. }: &FileNames) -> Stri
     }
 }
 
-fn stale_path(
-    how: StalePath,
-    FileNames {
-        client, library, ..
-    }: &FileNames,
-) -> String {
+fn stale_path(how: StalePath, names: &FileNames) -> String {
+    let (client, library) = (&names.client, &names.library);
     match how {
         StalePath::FromBuildMachine => "The path comes from the machine where the file was built.".into(),
         StalePath::LibraryMoved => {
@@ -345,12 +333,8 @@ fn ignored_because(why: IgnoredBecause) -> String {
     }
 }
 
-fn version_skew(
-    how: &VersionSkew,
-    FileNames {
-        client, library, ..
-    }: &FileNames,
-) -> String {
+fn version_skew(how: &VersionSkew, names: &FileNames) -> String {
+    let (client, library) = (&names.client, &names.library);
     match how {
         VersionSkew::OtherRelease { wanted, found } => {
             format!("The file was linked against {wanted}, but only {found} was found.")

@@ -20,12 +20,11 @@ impl Display for Flag {
 
 impl Display for Request {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let words = self
-            .flags()
-            .iter()
-            .map(Flag::to_string)
-            .chain(self.resign.then(|| "--resign".into()));
-        f.write_str(&words.collect::<Vec<_>>().join(" "))
+        let mut words: Vec<String> = self.flags().iter().map(Flag::to_string).collect();
+        if self.resign {
+            words.push("--resign".into());
+        }
+        f.write_str(&words.join(" "))
     }
 }
 

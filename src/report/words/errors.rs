@@ -3,8 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::optional;
-use super::shell;
-use super::shell::argument;
+use super::shell::{self, argument};
 use crate::model::{ArchiveKind, Name, Unreadable};
 use crate::ops::{CommandSuggestion, Error, Problem};
 use crate::write::WriteError;
@@ -142,7 +141,7 @@ impl Display for Problem {
             Unread(path, why @ Unreadable::Archive(kind)) => write!(
                 f,
                 "{path} {why}:\n  {}",
-                shell::unpack(*kind, &shell::argument(path))
+                shell::unpack(*kind, &argument(path))
             ),
             Unread(path, why) => write!(f, "{path} {why}"),
             NoBundle(path) => write!(
@@ -241,9 +240,5 @@ fn suggestion(instead: &CommandSuggestion) -> String {
             return format!(". Its interpreter, {name}, does not exist");
         }
     };
-    commands
-        .iter()
-        .fold(". Did you mean:".into(), |text, command| {
-            format!("{text}\n  dyldoc {command}")
-        })
+    format!(". Did you mean:\n  dyldoc {}", commands.join("\n  dyldoc "))
 }

@@ -48,13 +48,10 @@ pub fn evidence(cause: &Cause) -> Option<Evidence> {
             };
             whole(first, remark)
         }
-        Cause::DuplicateRpath(Some(RepeatedRpath::Simulated { rpath, .. })) => whole(
-            &TaggedName {
-                tag: "LC_RPATH",
-                text: rpath.clone(),
-            },
-            "duplicate",
-        ),
+        Cause::DuplicateRpath(Some(RepeatedRpath::Simulated { rpath, .. })) => {
+            let (tag, text) = ("LC_RPATH", rpath.clone());
+            whole(&TaggedName { tag, text }, "duplicate")
+        }
         _ => return None,
     })
 }

@@ -41,12 +41,8 @@ fn where_used(installer: &Installer) -> &'static str {
 
 /// The advice and command to install a package, or to find the package that has a library.
 pub fn package(install: &Install, shell: &Shell) -> Suggestion {
-    let Install {
-        installer,
-        package,
-        site,
-        then_fix,
-    } = install;
+    let (installer, package) = (&install.installer, &install.package);
+    let (site, then_fix) = (install.site, install.then_fix);
     let commands = PackageCommands::new(install, shell);
     let (action, command) = match package {
         Provider::Named(name) => ("install the library".into(), commands.install(name)),
@@ -63,7 +59,7 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
             commands.look_up(soname),
         ),
     };
-    let location = if *site == Site::Target {
+    let location = if site == Site::Target {
         "on the target system, "
     } else {
         ""
@@ -73,15 +69,13 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
     } else {
         ""
     };
-    let afterwards = if *then_fix {
+    let afterwards = if then_fix {
         ", then run `dyldoc fix` to point the loader to it"
     } else {
         ""
     };
-    let suggestion = Suggestion::new(format!(
-        "{location}{}{as_root}, {action}{afterwards}",
-        where_used(installer)
-    ));
+    let system = where_used(installer);
+    let suggestion = Suggestion::new(format!("{location}{system}{as_root}, {action}{afterwards}"));
     let is_self_explanatory = matches!(
         (package, site, then_fix),
         (Provider::Named(_), Site::Here { .. }, false)

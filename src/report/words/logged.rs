@@ -9,14 +9,10 @@ use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
 
 pub fn headline(error: &LoggedError) -> String {
-    let FileNames {
-        client, library, ..
-    } = FileNames::for_log(error);
+    let names = FileNames::for_log(error);
+    let (client, library) = (&names.client, &names.library);
     let dependency = name_or(&error.dependency, "a library");
-    let symbol = error
-        .symbol
-        .as_ref()
-        .map_or_else(|| "a symbol".into(), readable);
+    let symbol = error.symbol.as_ref().map_or("a symbol".into(), readable);
     let constants = constants(error.runtime);
     match error.kind {
         LogKind::Library if error.is_opened_directly() => {
@@ -82,13 +78,9 @@ pub fn headline(error: &LoggedError) -> String {
 
 /// Advice for the machine that produced the log. Placeholders such as `FILE` stand for paths that
 /// the log does not give.
-pub fn step(
-    step: &RemoteStep,
-    FileNames {
-        client, library, ..
-    }: &FileNames,
-) -> Suggestion {
+pub fn step(step: &RemoteStep, names: &FileNames) -> Suggestion {
     use RemoteStep::*;
+    let (client, library) = (&names.client, &names.library);
     let word = |file: &Option<Name>| file.as_ref().map_or_else(|| "FILE".into(), shell::argument);
     let subject = |file: &Option<RemoteFile>| file.as_ref().map_or_else(|| "FILE".into(), path_of);
     match step {

@@ -24,12 +24,8 @@ impl FileNames {
         if let Issue::Logged(error) = &finding.issue {
             return Self::for_log(error);
         }
-        let name = finding
-            .dependency
-            .as_ref()
-            .or(finding.image.as_ref())
-            .cloned()
-            .unwrap_or_default();
+        let name = finding.dependency.as_ref().or(finding.image.as_ref());
+        let name = name.cloned().unwrap_or_default();
         Self {
             client: optional(finding.image.as_ref(), |image| image.leaf().to_string()),
             library: name.leaf().to_string(),

@@ -28,27 +28,21 @@ pub fn demand(demand: &SystemFeature, symbols: &[Name]) -> Option<String> {
 
 /// The system's name, such as `macOS`, `iOS` or `glibc`.
 pub fn system(requirement: &Requirement) -> String {
-    requirement
-        .platform
-        .map_or(constants(requirement.runtime).runtime.into(), |platform| {
-            platform.to_string()
-        })
+    match requirement.platform {
+        Some(platform) => platform.to_string(),
+        None => constants(requirement.runtime).runtime.into(),
+    }
 }
 
 /// For example: `runs on macOS 11.0 and later (arm64; minimum set by tool)`.
 pub fn runs_on(requirement: &Requirement) -> String {
     let image = requirement.image.leaf();
-    let Requirement {
-        arch,
-        version,
-        x86_level,
-        ..
-    } = requirement;
+    let (arch, version) = (requirement.arch, requirement.version);
     let meaning = match requirement.platform {
         Some(_) => " and later".into(),
         None => format!(": {}", distributions(requirement)),
     };
-    let level = optional(*x86_level, |level| format!(" level v{level}"));
+    let level = optional(requirement.x86_level, |level| format!(" level v{level}"));
     let why = optional(demand(&requirement.demand, &[]), |demand| {
         format!("{demand} in ")
     });

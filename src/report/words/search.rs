@@ -3,6 +3,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::names::name_or;
 use super::{constants, plural, route, series};
 use crate::model::*;
 
@@ -71,18 +72,11 @@ impl Display for Outcome {
 
 /// The search rule and the outcome for a tried path that a log lists.
 pub fn logged_rule_and_outcome(attempt: &log::LoggedAttempt) -> (String, String) {
-    let rule = attempt
-        .rule
-        .as_ref()
-        .map_or_else(|| "from the log".into(), Name::to_string);
-    (
-        rule,
-        if attempt.reason.is_empty() {
-            "not used".into()
-        } else {
-            attempt.reason.to_string()
-        },
-    )
+    let rule = name_or(&attempt.rule, "from the log");
+    if attempt.reason.is_empty() {
+        return (rule, "not used".into());
+    }
+    (rule, attempt.reason.to_string())
 }
 
 /// The remark next to a path in the `found` row.

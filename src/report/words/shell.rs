@@ -12,10 +12,10 @@ pub struct Shell {
 impl Shell {
     /// Quotes a path on this machine as one shell word.
     pub fn word(&self, path: &Name) -> String {
+        // A relative path that starts with a dash would be mistaken for an option.
         if let Some(dir) = &self.dir
             && let Some(relative) = path.inside(dir)
             && !relative.starts_with(b"-")
-        // It would be mistaken for an option.
         {
             return relative.quoted();
         }

@@ -81,10 +81,8 @@ pub struct RunTimeFiles {
 
 impl RunTimeFiles {
     pub fn leave_behind(&mut self, client: &Name, path: &Name) {
-        self.left_behind
-            .entry(client.clone())
-            .or_default()
-            .insert(path.clone());
+        let paths = self.left_behind.entry(client.clone()).or_default();
+        paths.insert(path.clone());
     }
 
     pub fn add_compiled_in(&mut self, client: &Name, path: &Name) {
@@ -142,10 +140,8 @@ impl Resolver<'_> {
         // If nothing is copied, a file can reach all that it could before, unless it loses an
         // rpath.
         openers.retain(|opener| {
-            let loses_rpath = opener
-                .rpaths
-                .iter()
-                .any(|rpath| self.outside_dir(rpath).is_some());
+            let mut rpaths = opener.rpaths.iter();
+            let loses_rpath = rpaths.any(|rpath| self.outside_dir(rpath).is_some());
             loses_rpath
                 || self.copies_opened_code()
                 || self.job.copies_libraries
@@ -214,9 +210,7 @@ impl Resolver<'_> {
             return;
         }
         if let Some(library) = added::find_by_name(self.machine, self.job.additions, name) {
-            self.member(&opener.path)
-                .opens
-                .insert(name.clone(), library);
+            self.add_opened(&opener.path, name, library);
             return;
         }
         let machine = self.machine;
@@ -247,25 +241,19 @@ impl Resolver<'_> {
         if self.in_tree(&library) {
             // An opener that is copied in may lose the rpath through which it found the library.
             if !self.in_tree(&opener.path) {
-                self.member(&opener.path)
-                    .opens
-                    .insert(name.clone(), library);
+                self.add_opened(&opener.path, name, library);
             }
             return;
         }
         if package::is_default_library_dir(&library.parent()) {
             if supplier.is_none() {
-                self.run_time
-                    .system_libraries
-                    .insert((opener.path.clone(), name.clone(), library));
+                let opened = (opener.path.clone(), name.clone(), library);
+                self.run_time.system_libraries.insert(opened);
             }
             return;
         }
-        let arch = opener
-            .host
-            .process
-            .arch
-            .unwrap_or(file.binary.images[0].arch);
+        let arch = opener.host.process.arch;
+        let arch = arch.unwrap_or(file.binary.images[0].arch);
         let member = if supplier == Some(Supplier::GraphicsDriver) {
             None
         } else if !self.job.copies_libraries {
@@ -278,7 +266,7 @@ impl Resolver<'_> {
         match (member, rpath) {
             (Some(member), _) => {
                 self.queue(&opener.host, member.clone());
-                self.member(&opener.path).opens.insert(name.clone(), member);
+                self.add_opened(&opener.path, name, member);
             }
             (None, Some(rpath)) if !self.job.bundles_wheel() => self.keep_for_dlopen(rpath),
             (None, _) => self
@@ -291,9 +279,8 @@ impl Resolver<'_> {
     pub fn keep_for_dlopen(&mut self, rpath: &DlopenRpath) {
         self.keep_rpath(&rpath.owner, &rpath.entry);
         if let Some(dir) = rpath.reach.place() {
-            self.run_time
-                .kept_rpaths
-                .insert((rpath.owner.clone(), dir.clone()));
+            let kept = (rpath.owner.clone(), dir.clone());
+            self.run_time.kept_rpaths.insert(kept);
         }
     }
 
@@ -320,28 +307,22 @@ impl Resolver<'_> {
             return false;
         }
         let plugins = audit::binaries_reached_in(self.machine, dir);
-        if !plugins
-            .iter()
-            .all(|plugin| self.can_be_opened(opener, &plugin.file.path))
-        {
+        let mut paths = plugins.iter().map(|plugin| &plugin.file.path);
+        if !paths.all(|path| self.can_be_opened(opener, path)) {
             return false;
         }
         for plugin in plugins {
             self.queue(&opener.host, plugin.file.path);
         }
-        self.needs
-            .dirs
-            .entry(dir.clone())
-            .or_insert(OutsideDir { found_by });
+        let entry = self.needs.dirs.entry(dir.clone());
+        entry.or_insert(OutsideDir { found_by });
         true
     }
 
     /// Whether `library` loads in the opener's process, with no symbol certainly missing.
     fn can_be_opened(&self, opener: &Opener, library: &Name) -> bool {
-        let mut load = Load {
-            path: library.clone(),
-            ..opener.host.clone()
-        };
+        let mut load = opener.host.clone();
+        load.path = library.clone();
         load.process.check_symbols = true;
         // The opener may be a plug-in that does not load without a host of its own.
         let mut alone = load.clone();
@@ -370,7 +351,7 @@ impl Resolver<'_> {
         for (client, name, library) in std::mem::take(&mut run_time.system_libraries) {
             // The library is copied anyway, because another member links it.
             if self.copies_opened_code() && self.needs.members.contains_key(&library) {
-                self.member(&client).opens.insert(name, library);
+                self.add_opened(&client, &name, library);
             } else {
                 run_time.leave_behind(&client, &library.parent().join(name));
             }
@@ -393,10 +374,8 @@ impl Resolver<'_> {
             }
         }
         for (client, paths) in run_time.compiled_in {
-            remarks.push(RelocationRemark::CompiledIn {
-                client,
-                paths: paths.into_iter().collect(),
-            });
+            let paths = Vec::from_iter(paths);
+            remarks.push(RelocationRemark::CompiledIn { client, paths });
         }
         self.needs.run_time_remarks = remarks;
     }

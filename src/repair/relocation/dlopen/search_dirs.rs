@@ -45,16 +45,14 @@ impl Resolver<'_> {
             for (opener, rpath) in searches {
                 let is_own = self.in_tree(&opener.path);
                 let mut is_left = has_others;
-                for (name, member) in in_tree
-                    .iter()
-                    .filter(|(name, _)| !opener.linked.contains(name))
-                {
+                for (name, member) in &in_tree {
+                    if opener.linked.contains(name) {
+                        continue;
+                    }
                     // In a wheel, the copy has another name.
                     is_left |= is_bundled_wheel;
                     if !is_bundled_wheel && *member != opener.path {
-                        self.member(&opener.path)
-                            .opens
-                            .insert(name.clone(), member.clone());
+                        self.add_opened(&opener.path, name, member.clone());
                     }
                 }
                 // A copied library does not keep an rpath to the directory that it was installed

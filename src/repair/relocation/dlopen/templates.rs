@@ -60,10 +60,7 @@ pub fn names<'a>(
     let stem = LibraryName::parse(&file.file.path.leaf()).stem;
     let mut names = BTreeSet::new();
     let dirs: BTreeSet<&Name> = dirs.collect();
-    for path in dirs
-        .into_iter()
-        .flat_map(|dir| machine.target.paths_in(dir))
-    {
+    for path in dirs.iter().flat_map(|dir| machine.target.paths_in(dir)) {
         let leaf = path.leaf();
         if !hints::is_named_as_library(&leaf) {
             continue;

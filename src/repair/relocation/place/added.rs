@@ -15,21 +15,18 @@ impl Copier<'_, '_> {
                 continue;
             }
             let new_path = self.place_of_added(added);
+            let source = added.source.clone();
             self.taken.insert(added.name.case_folded());
             make_dir(self.draft, &new_path.parent())?;
-            if let Some(first) = self.placement.members.get(&added.source) {
+            if let Some(first) = self.placement.members.get(&source) {
                 if *first != new_path {
-                    self.placement
-                        .aliases
-                        .push((new_path, added.source.clone()));
+                    self.placement.aliases.push((new_path, source));
                 }
                 continue;
             }
             self.copy_unless_there(FilePlan::of(added.binaries[0].file.clone()), &new_path)?;
-            self.placement
-                .members
-                .insert(added.source.clone(), new_path);
-            self.placement.keep_names.insert(added.source.clone());
+            self.placement.members.insert(source.clone(), new_path);
+            self.placement.keep_names.insert(source);
         }
         Ok(())
     }

@@ -27,18 +27,10 @@ impl Copier<'_, '_> {
         if !self.job.package.is_wheel() {
             return false;
         }
-        let real = self
-            .draft
-            .target()
-            .lookup(path, Case::Exact)
-            .map_or(path.clone(), |found| found.path);
-        app::version_dir(&real).is_some_and(|version| {
-            !self
-                .needs
-                .members
-                .keys()
-                .any(|member| member.is_under(&version))
-        })
+        let found = self.draft.target().lookup(path, Case::Exact);
+        let real = found.map_or(path.clone(), |found| found.path);
+        let mut members = self.needs.members.keys();
+        app::version_dir(&real).is_some_and(|version| !members.any(|one| one.is_under(&version)))
     }
 
     /// Plans the `copy` of `link`, a symbolic link in `dir` with the content `text`. Dangling links

@@ -25,11 +25,10 @@ pub(super) fn already_exists(
         },
         _ => false,
     };
-    if is_copy {
-        Ok(true)
-    } else {
-        Err(Obstacle::PathTaken(path.clone()))
+    if !is_copy {
+        return Err(Obstacle::PathTaken(path.clone()));
     }
+    Ok(true)
 }
 
 impl Copier<'_, '_> {

@@ -157,21 +157,17 @@ fn library_dir(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Ob
     if is_non_dir(target, &dir) {
         return Err(Obstacle::LibraryDirTaken(dir));
     }
-    let clients = needs
-        .members
-        .iter()
-        .filter(|(_, member)| member.pins.values().any(|pin| !pin.library.is_under(top)));
+    let members = needs.members.iter();
+    let clients =
+        members.filter(|(_, member)| member.pins.values().any(|pin| !pin.library.is_under(top)));
     let mut packages = clients.filter_map(|(path, _)| Package::around(path));
     if let Some(inner) = packages.find(|inner| inner.top().parent().is_under(top)) {
         return Err(Obstacle::NestedPackage(inner.top().clone()));
     }
     // If the directory has an unused copy of a library that must come from outside, a new rpath to
     // the directory would make the loader find that copy.
-    let mut names = needs
-        .from_elsewhere
-        .iter()
-        .filter(|name| !name.contains(&b'/'));
-    if names.any(|name| target.entry(&dir.join(name)).is_ok()) {
+    let mut names = needs.from_elsewhere.iter();
+    if names.any(|name| !name.contains(&b'/') && target.entry(&dir.join(name)).is_ok()) {
         return Ok(dir.join(SUBDIR));
     }
     Ok(dir)
@@ -200,20 +196,12 @@ impl<'a, 'm> Copier<'a, 'm> {
     ) -> Self {
         // The loader reuses a loaded library by its name alone, so a new name must be unique in the
         // whole tree, ignoring case.
-        let mut taken: HashSet<Name> = draft
-            .target()
-            .paths_in(dir)
-            .iter()
-            .map(Name::leaf)
-            .collect();
-        for path in needs
-            .members
-            .keys()
-            .filter(|path| path.is_under(job.package.top()))
-        {
+        let mut taken = Vec::from_iter(draft.target().paths_in(dir).iter().map(Name::leaf));
+        let top = job.package.top();
+        for path in needs.members.keys().filter(|path| path.is_under(top)) {
             let file = draft.machine().subject(path).ok();
             taken.extend(file.and_then(|file| file.install_name().map(Name::leaf)));
-            taken.insert(path.leaf());
+            taken.push(path.leaf());
         }
         Self {
             taken: taken.iter().map(Name::case_folded).collect(),
@@ -232,26 +220,22 @@ impl<'a, 'm> Copier<'a, 'm> {
     fn copy_all(mut self) -> Result<Placement, Obstacle> {
         let needs = self.needs;
         let is_in_dir = |path: &Name| needs.dirs.keys().any(|dir| path.is_under(dir));
-        let (inside, outside): (Vec<&Name>, Vec<&Name>) = needs
-            .members
-            .keys()
-            .partition(|path| path.is_under(self.job.package.top()));
+        let top = self.job.package.top();
+        let (inside, outside): (Vec<&Name>, Vec<&Name>) =
+            needs.members.keys().partition(|path| path.is_under(top));
         for path in inside {
             let new_path = self.place_own(path)?;
             self.placement.members.insert(path.clone(), new_path);
         }
         self.place_added_files()?;
-        for path in outside.iter().filter(|path| !is_in_dir(path)) {
-            if self.placement.members.contains_key(*path) {
+        for &path in &outside {
+            if is_in_dir(path) || self.placement.members.contains_key(path) {
                 continue;
             }
-            let library = self
-                .draft
-                .machine()
-                .subject(path)
-                .map_err(|why| Obstacle::Unreadable((*path).clone(), why))?;
+            let library = self.draft.machine().subject(path);
+            let library = library.map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
             let new_path = self.place(&library)?;
-            self.placement.members.insert((*path).clone(), new_path);
+            self.placement.members.insert(path.clone(), new_path);
         }
         for (dir, how) in &needs.dirs {
             if self.placement.in_copied_dir(dir).is_none() {
@@ -263,10 +247,8 @@ impl<'a, 'm> Copier<'a, 'm> {
         }
         for path in outside.into_iter().filter(|path| is_in_dir(path)) {
             if let Some(new_path) = self.placement.in_copied_dir(path) {
-                self.placement
-                    .members
-                    .entry(path.clone())
-                    .or_insert(new_path);
+                let member = self.placement.members.entry(path.clone());
+                member.or_insert(new_path);
                 self.placement.keep_names.insert(path.clone());
             }
         }
@@ -320,29 +302,20 @@ impl<'a, 'm> Copier<'a, 'm> {
         let needs_others = (member.pins.values().map(|pin| &pin.library))
             .chain(member.opens.values())
             .any(|library| !package::stay_together(path, library));
-        if !needs_others {
-            return Ok(path.clone());
-        }
-        let Some(new_path) = scripts::relocated_script_path(self.job.package.top(), path) else {
-            return Ok(path.clone());
-        };
-        let Ok(program) = self.draft.machine().subject(path) else {
-            return Ok(path.clone());
-        };
-        if program.binary.kind() != Kind::Executable || self.draft.target().entry(&new_path).is_ok()
+        if needs_others
+            && let Some(new_path) = scripts::relocated_script_path(self.job.package.top(), path)
+            && let Ok(program) = self.draft.machine().subject(path)
+            && program.binary.kind() == Kind::Executable
+            && self.draft.target().entry(&new_path).is_err()
         {
-            return Ok(path.clone());
+            make_dir(self.draft, &new_path.parent())?;
+            let mut plan = FilePlan::of(program.file);
+            // An installer makes a script executable whatever its mode was.
+            plan.mode = 0o755;
+            self.copy_file(plan, &new_path)?;
+            return Ok(new_path);
         }
-        make_dir(self.draft, &new_path.parent())?;
-        // An installer makes a script executable whatever its mode was.
-        self.copy_file(
-            FilePlan {
-                mode: 0o755,
-                ..FilePlan::of(program.file)
-            },
-            &new_path,
-        )?;
-        Ok(new_path)
+        Ok(path.clone())
     }
 
     /// A member in the tree that has the same soname and the same code as an outside ELF library.
@@ -363,17 +336,15 @@ impl<'a, 'm> Copier<'a, 'm> {
     fn place(&mut self, library: &Subject) -> Result<Name, Obstacle> {
         let path = &library.file.path;
         let framework = app::enclosing_framework(path);
-        let links = self
-            .needs
-            .links
-            .iter()
-            .filter(|link| link.end == *path && link.leads_to != LinkEnd::Inside);
+        let plan = FilePlan::of(library.file.clone());
+        let links = self.needs.links.iter();
+        let links = links.filter(|link| link.end == *path && link.leads_to != LinkEnd::Inside);
         let own_name = library.install_name().map(Name::leaf);
         let link = links.min_by_key(|link| (Some(link.path.leaf()) != own_name, &link.path));
         if framework.is_none()
             && let Some(link) = link
         {
-            self.copy_file(FilePlan::of(library.file.clone()), &link.path)?;
+            self.copy_file(plan, &link.path)?;
             return Ok(link.path.clone());
         }
         // The name that clients use, such as libz.1.dylib, rather than the file behind the link.
@@ -392,17 +363,11 @@ impl<'a, 'm> Copier<'a, 'm> {
             Some(framework) => self.dir.join(path.relative_to(&framework.parent())),
             None => self.dir.join(&leaf),
         };
-        let machine = self.draft.machine();
-        let is_placed =
-            self.needs.members.contains_key(&usual) || self.draft.files().contains_key(&usual);
-        if is_placed
-            && already_exists(
-                machine,
-                Some(&self.plan_of_copy(FilePlan::of(library.file.clone()))?),
-                &usual,
-            ) == Ok(true)
-        {
-            return Ok(usual);
+        if self.needs.members.contains_key(&usual) || self.draft.files().contains_key(&usual) {
+            let copy = self.plan_of_copy(plan.clone())?;
+            if already_exists(self.draft.machine(), Some(&copy), &usual) == Ok(true) {
+                return Ok(usual);
+            }
         }
         if let Some(framework) = framework {
             return Ok(path.moved(&framework, &self.place_framework(&framework, library)?));
@@ -418,7 +383,7 @@ impl<'a, 'm> Copier<'a, 'm> {
             dir = dir.join(self.short_hash(library)?);
         }
         make_dir(self.draft, &dir)?;
-        self.copy_file(FilePlan::of(library.file.clone()), &dir.join(&leaf))?;
+        self.copy_file(plan, &dir.join(&leaf))?;
         Ok(dir.join(leaf))
     }
 
@@ -443,11 +408,8 @@ impl<'a, 'm> Copier<'a, 'm> {
     }
 
     fn short_hash(&self, library: &Subject) -> Result<String, Obstacle> {
-        let hash = self
-            .draft
-            .target()
-            .open(&library.file)
-            .and_then(|source| source.fingerprint());
+        let source = self.draft.target().open(&library.file);
+        let hash = source.and_then(|source| source.fingerprint());
         let hash =
             hash.map_err(|error| Obstacle::Unreadable(library.file.path.clone(), error.into()))?;
         Ok(format!("{:08x}", hash as u32))

@@ -44,10 +44,8 @@ impl Rewriter<'_> {
     /// Plans the edits. Returns `Ok(Some(issue))` if the header had no space for a new rpath, so
     /// that the member depends on inheriting one.
     pub fn rewrite(&self, draft: &mut Draft) -> Result<Option<Issue>, Issue> {
-        let file = draft
-            .machine()
-            .subject(self.new)
-            .map_err(Issue::Unreadable)?;
+        let file = draft.machine().subject(self.new);
+        let file = file.map_err(Issue::Unreadable)?;
         let loader = file.loader();
         let rpaths = self.rpaths(draft.target(), &file);
         let spellings: &[Spelling] = if loader.constants().links_by_path {
@@ -117,10 +115,8 @@ impl Rewriter<'_> {
     /// Whether a file in a wheel depends on a copied library, at any depth, and has DT_RUNPATH,
     /// which `LD_LIBRARY_PATH` overrides.
     fn leads_to_copies_by_runpath(&self, file: &Subject) -> bool {
-        let has_runpath = file.binary.images[0]
-            .elf()
-            .is_some_and(|elf| elf.has_runpath);
-        if !has_runpath || !self.job.bundles_wheel() {
+        let elf = file.binary.images[0].elf();
+        if !elf.is_some_and(|elf| elf.has_runpath) || !self.job.bundles_wheel() {
             return false;
         }
         let reached = self.needs.below(self.old, |member| member.libraries.iter());

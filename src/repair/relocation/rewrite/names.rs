@@ -10,13 +10,8 @@ impl Rewriter<'_> {
     /// The required changes of names, other than those that redirect a dependency to a member.
     pub(super) fn required_renames(&self, file: &Subject) -> Vec<Edit> {
         let loader = file.loader();
-        let mut edits = Vec::from_iter(
-            self.member
-                .dropped
-                .iter()
-                .cloned()
-                .map(Edit::RemoveDependency),
-        );
+        let dropped = self.member.dropped.iter().cloned();
+        let mut edits = Vec::from_iter(dropped.map(Edit::RemoveDependency));
         for (old, new) in self.member.renamed.clone() {
             edits.push(Edit::ChangeDependency { old, new });
         }
@@ -33,12 +28,10 @@ impl Rewriter<'_> {
         }
         if self.job.bundles_wheel() {
             let image = &file.binary.images[0];
-            for old in image.dependencies.iter().map(|need| &need.name) {
-                let new = manylinux::name_in_policy(loader.runtime(), image.arch, old);
-                edits.extend(new.map(|new| Edit::ChangeDependency {
-                    old: old.clone(),
-                    new,
-                }));
+            for old in image.dependencies.iter().map(|need| need.name.clone()) {
+                if let Some(new) = manylinux::name_in_policy(loader.runtime(), image.arch, &old) {
+                    edits.push(Edit::ChangeDependency { old, new });
+                }
             }
         }
         edits
@@ -64,12 +57,9 @@ impl Rewriter<'_> {
         if !is_build_path || self.needs.ambiguous_names.contains(&self.old.leaf()) {
             return None;
         }
-        let is_linked_by_old_name = self.needs.members.values().any(|client| {
-            client
-                .pins
-                .get(old)
-                .is_some_and(|pin| pin.library == *self.old)
-        });
+        let members = self.needs.members.values();
+        let mut pins = members.filter_map(|client| client.pins.get(old));
+        let is_linked_by_old_name = pins.any(|pin| pin.library == *self.old);
         (is_edited || is_linked_by_old_name || self.is_for_linking(file))
             .then(|| Edit::SetInstallName(self.install_name(loader)))
     }

@@ -37,11 +37,8 @@ struct RpathSearch<'a> {
 
 impl RpathSearch<'_> {
     fn file_at(&self, path: &Name) -> Option<Name> {
-        Some(
-            self.target
-                .file(path, self.loader.constants().letter_case)?
-                .path,
-        )
+        let case = self.loader.constants().letter_case;
+        Some(self.target.file(path, case)?.path)
     }
 
     /// Whether a search for `tail` is certain to find `library`. It is not if an outside directory
@@ -102,11 +99,8 @@ impl Rewriter<'_> {
         };
         // `wanted` has the rpaths to add: a directory, the name to find there, and the library.
         let (mut edits, mut wanted) = (Vec::new(), Vec::new());
-        let dependencies = file
-            .binary
-            .images
-            .iter()
-            .flat_map(|image| &image.dependencies);
+        let images = file.binary.images.iter();
+        let dependencies = images.flat_map(|image| &image.dependencies);
         let mut names: HashSet<Name> = dependencies.map(|one| one.name.clone()).collect();
         for (old, pin) in &self.member.pins {
             let new_path = self.placement.member_path(&pin.library);
@@ -115,7 +109,7 @@ impl Rewriter<'_> {
             }
             let old_tail = loader.rpath_tail(old);
             if old_tail.is_some_and(|tail| search.finds(tail, new_path))
-                || self.is_path_to(target, loader, old, new_path)
+                || self.is_path_to(&search, old, new_path)
             {
                 continue;
             }
@@ -149,10 +143,8 @@ impl Rewriter<'_> {
                 new = Name::concat(&[&new.parent(), b"/./", &new.leaf()]);
             }
             if new != *old {
-                edits.push(Edit::ChangeDependency {
-                    old: old.clone(),
-                    new,
-                });
+                let old = old.clone();
+                edits.push(Edit::ChangeDependency { old, new });
             }
             if spelling == Spelling::ByRpath && !is_in_reach {
                 wanted.push((rpath_dir, tail, new_path));
@@ -167,13 +159,12 @@ impl Rewriter<'_> {
         // A second library of the same name is in a subdirectory, which must be searched first.
         wanted.sort_by_key(|(rpath_dir, ..)| std::cmp::Reverse(rpath_dir.components().count()));
         let mut added: Vec<Name> = rpaths.iter().map(|rpath| rpath.entry.clone()).collect();
-        for rpath in wanted
-            .iter()
-            .flat_map(|(rpath_dir, ..)| self.rpaths_to(loader, rpath_dir))
-        {
-            if !added.contains(&rpath.entry) {
-                edits.push(Edit::AddRpath(rpath.entry.clone()));
-                added.push(rpath.entry);
+        for (rpath_dir, ..) in &wanted {
+            for rpath in self.rpaths_to(loader, rpath_dir) {
+                if !added.contains(&rpath.entry) {
+                    edits.push(Edit::AddRpath(rpath.entry.clone()));
+                    added.push(rpath.entry);
+                }
             }
         }
         // An existing rpath that could find another library first moves behind the new ones.
@@ -195,21 +186,13 @@ impl Rewriter<'_> {
     }
 
     /// Whether the dependency `name` is a relative path to `library` from the member's new path.
-    fn is_path_to(
-        &self,
-        target: &Target,
-        loader: &dyn Loader,
-        name: &Name,
-        library: &Name,
-    ) -> bool {
-        let Anchor::OwnDir(relative) = loader.anchor(name) else {
+    fn is_path_to(&self, search: &RpathSearch, name: &Name, library: &Name) -> bool {
+        let Anchor::OwnDir(relative) = search.loader.anchor(name) else {
             return false;
         };
-        let trees = self.trees(target, loader);
+        let trees = self.trees(search.target, search.loader);
         let reach = trees.follow(&self.new.parent(), relative);
-        let file = reach
-            .place()
-            .and_then(|new_path| target.file(new_path, loader.constants().letter_case));
-        reach.moves_with_tree() && file.is_some_and(|file| file.path == *library)
+        let file = reach.place().and_then(|path| search.file_at(path));
+        reach.moves_with_tree() && file.as_ref() == Some(library)
     }
 }

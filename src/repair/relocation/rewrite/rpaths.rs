@@ -53,10 +53,8 @@ impl Rewriter<'_> {
                 };
                 let new = self.successors(target, file, old, reach);
                 let stays = new.iter().any(|rpath| rpath.entry == *old);
-                let mut others = new
-                    .iter()
-                    .map(|rpath| rpath.entry.clone())
-                    .filter(|entry| entry != old);
+                let entries = new.iter().map(|rpath| rpath.entry.clone());
+                let mut others = entries.filter(|entry| entry != old);
                 if !stays {
                     // A repeated rpath is changed once, and its other copies are deleted.
                     if let Some(new) = others.next()
