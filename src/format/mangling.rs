@@ -36,19 +36,15 @@ pub fn demangled(symbol: &Name) -> Option<Name> {
 
 /// Like [`demangled`], but without the parameters and return type.
 pub fn demangled_name(symbol: &Name) -> Option<Name> {
-    demangle(
-        symbol,
-        &cpp_demangle::DemangleOptions::new()
-            .no_params()
-            .no_return_type(),
-    )
+    let style = cpp_demangle::DemangleOptions::new();
+    demangle(symbol, &style.no_params().no_return_type())
 }
 
 fn demangle(symbol: &Name, style: &cpp_demangle::DemangleOptions) -> Option<Name> {
-    let text = symbol
-        .to_str()
-        .ok()
-        .filter(|text| text.len() <= MAX_MANGLED)?;
+    if symbol.len() > MAX_MANGLED {
+        return None;
+    }
+    let text = symbol.to_str().ok()?;
     // Mach-O puts an underscore before every name.
     let text = if text.starts_with("__") {
         &text[1..]

@@ -2,7 +2,6 @@
 //! or writes a file.
 
 pub mod archive;
-mod editing;
 pub mod elf;
 pub mod log;
 pub mod macho;
@@ -18,14 +17,13 @@ pub mod strings;
 pub mod stub;
 pub mod zip;
 
-pub use editing::{EditedFile, edit};
 pub use magic::identify;
 
 use std::io;
 use std::ops::Range;
 
-use crate::model::{Binary, EditError, Format, Image, Name, Unreadable};
-use crate::vfs::{Prefetched, Source};
+use crate::model::{Binary, Edit, EditError, Format, Image, Name, Unreadable};
+use crate::vfs::{Prefetched, Rewrite, Source};
 
 /// The binary format whose magic number a file starts with, if any.
 pub fn sniff(start: &[u8]) -> Option<Format> {
@@ -44,6 +42,30 @@ pub fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
         Some(Format::MachO) => macho::read(source),
         Some(Format::Elf) => elf::read(source).map(Binary::single),
         None => Err(identify(&start)),
+    }
+}
+
+pub struct EditedFile {
+    /// Equal to `Rewrite::unchanged` when the edits change nothing.
+    pub rewrite: Rewrite,
+    /// Whether a certificate's signature was replaced by an ad-hoc one.
+    pub voids_certificate: bool,
+}
+
+/// Applies `edits` in order, to every slice or to none. `binary` is the parsed form of `source`.
+/// `leaf` is the file's name, which a new signature uses as its identifier.
+pub fn edit(
+    source: &dyn Source,
+    binary: &Binary,
+    leaf: &[u8],
+    edits: &[Edit],
+) -> Result<EditedFile, EditError> {
+    match binary.format() {
+        Format::MachO => macho::edit(source, binary, leaf, edits),
+        Format::Elf => Ok(EditedFile {
+            rewrite: elf::edit(source, &binary.images[0], edits)?,
+            voids_certificate: false,
+        }),
     }
 }
 
@@ -83,15 +105,8 @@ impl Symbols {
 
     pub fn import_names(&self) -> Vec<Name> {
         match self {
-            Self::MachO(symbols) => symbols
-                .imports()
-                .map(|import| Name::new(import.name))
-                .collect(),
-            Self::Elf(symbols) => symbols
-                .imports
-                .iter()
-                .map(|import| import.name.clone())
-                .collect(),
+            Self::MachO(symbols) => symbols.imports().map(|each| Name::new(each.name)).collect(),
+            Self::Elf(symbols) => symbols.imports.iter().map(|i| i.name.clone()).collect(),
         }
     }
 
@@ -108,6 +123,18 @@ pub fn read_symbols(source: &dyn Source, image: &Image) -> Result<Symbols, Unrea
         Format::MachO => macho::MachOSymbols::read(source, image).map(Symbols::MachO),
         Format::Elf => elf::ElfSymbols::read(source, image).map(Symbols::Elf),
     }
+}
+
+fn rejected(why: impl Into<String>) -> EditError {
+    EditError::Rejected(why.into())
+}
+
+fn damaged(why: impl Into<String>) -> Unreadable {
+    Unreadable::Damaged(why.into())
+}
+
+fn too_large(why: impl Into<String>) -> Unreadable {
+    Unreadable::TooLarge(why.into())
 }
 
 /// Whether `range` of `source` holds only zeros.

@@ -3,6 +3,7 @@
 //! Any number of entries can point to the same long string, so a small crafted file could otherwise
 //! exhaust memory.
 
+use crate::format::too_large;
 use crate::model::Unreadable;
 
 /// The limit as a multiple of the tables' size. A real export trie expands to a few times its size.
@@ -22,7 +23,7 @@ impl NameBudget {
     /// Accounts for one symbol. Fails if the budget is exhausted.
     pub fn spend(&mut self, name: &[u8]) -> Result<(), Unreadable> {
         self.0 = self.0.checked_sub(name.len() + ENTRY_BYTES).ok_or_else(|| {
-            Unreadable::TooLarge(format!(
+            too_large(format!(
                 "its symbol names total over 256 MiB, or {MAX_RATIO} times the size of their tables"
             ))
         })?;

@@ -50,14 +50,12 @@ fn scopes(symbol: &Name) -> Option<Vec<Name>> {
 
 /// The outermost namespace or class.
 pub fn namespace_of(symbol: &Name) -> Option<Name> {
-    let first = scopes(symbol)
-        .filter(|scopes| scopes.len() > 1)?
-        .swap_remove(0);
+    let [first, _, ..] = &scopes(symbol)?[..] else {
+        return None;
+    };
     // Drop a prefix such as "vtable for".
-    first
-        .rsplit(|byte| b" ({".contains(byte))
-        .next()
-        .map(Name::new)
+    let mut words = first.rsplit(|byte| b" ({".contains(byte));
+    words.next().map(Name::new)
 }
 
 /// The framework in [`FRAMEWORKS`] that `symbol` belongs to.
@@ -146,11 +144,8 @@ impl<'a> NearMatchQuery<'a> {
     }
 
     fn has_fragments(&self, name: &[u8]) -> bool {
-        !self.fragments.is_empty()
-            && self
-                .fragments
-                .iter()
-                .all(|fragment| name.contains_str(fragment))
+        let fragments = &self.fragments;
+        !fragments.is_empty() && fragments.iter().all(|part| name.contains_str(part))
     }
 
     /// How `other` differs from this symbol, or `None` if it is not a near match.
@@ -166,13 +161,10 @@ impl<'a> NearMatchQuery<'a> {
         }
         let library = |symbol| library_of(symbol).unwrap_or(CxxLibrary::OldGnu);
         let (wanted, found) = (library(self.symbol), library(other));
-        Some(
-            if wanted != found && without_abi(&own) == without_abi(&text) {
-                ManglingDifference::Library { wanted, found }
-            } else {
-                ManglingDifference::Signature
-            },
-        )
+        if wanted != found && without_abi(&own) == without_abi(&text) {
+            return Some(ManglingDifference::Library { wanted, found });
+        }
+        Some(ManglingDifference::Signature)
     }
 }
 

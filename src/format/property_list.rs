@@ -23,9 +23,8 @@ impl PropertyList {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         // Convert to UTF-8. Input without a byte order mark passes through unchanged.
         let mut decoded = Vec::new();
-        DecodeReaderBytes::new(bytes)
-            .read_to_end(&mut decoded)
-            .ok()?;
+        let mut reader = DecodeReaderBytes::new(bytes);
+        reader.read_to_end(&mut decoded).ok()?;
         dictionary(&decoded, MAX_SIZE).map(Self)
     }
 
@@ -75,10 +74,7 @@ fn render(value: &Value) -> String {
         Value::Boolean(flag) => flag.to_string(),
         Value::String(text) => text.clone(),
         Value::Integer(number) => number.to_string(),
-        Value::Array(items) => format!(
-            "[{}]",
-            items.iter().map(render).collect::<Vec<_>>().join(", ")
-        ),
+        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(render)).join(", ")),
         _ => "...".into(),
     }
 }

@@ -65,10 +65,8 @@ pub fn opens_on_import(source: &[u8], wrappers: &mut BTreeSet<String>) -> bool {
     for_each_statement(source, |text, need, function| {
         if defined_by(text).is_none() && !text.to_ascii_lowercase().contains("windll") {
             for name in called_in(text) {
-                callers
-                    .entry(name.into())
-                    .or_default()
-                    .push((need, function.map(Into::into)));
+                let calls = callers.entry(name.into()).or_default();
+                calls.push((need, function.map(Into::into)));
             }
         }
     });
@@ -179,12 +177,10 @@ fn quoted_word(text: &[u8]) -> Option<&[u8]> {
 fn handlers(from_try: &[Statement]) -> impl Iterator<Item = &Statement> {
     const MAX_BLOCK: usize = 500;
     let indent = from_try[0].indent;
-    let block = from_try[1..]
-        .iter()
-        .take(MAX_BLOCK)
-        .take_while(move |next| {
-            next.indent > indent || next.indent == indent && next.text.starts_with("except")
-        });
+    let later = from_try[1..].iter().take(MAX_BLOCK);
+    let block = later.take_while(move |next| {
+        next.indent > indent || next.indent == indent && next.text.starts_with("except")
+    });
     block.skip_while(move |next| next.indent > indent)
 }
 
@@ -223,10 +219,8 @@ fn propagates_failure(from_try: &[Statement]) -> bool {
     // A `raise` that is nested deeper than the handler's body may not be reached.
     let body_indent = from_try[1].indent;
     handlers(from_try).any(|next| {
-        is_raise(next) && next.indent <= body_indent
-            || saving
-                .as_ref()
-                .is_some_and(|text| next.text.ends_with(text))
+        let saves = saving.as_ref().is_some_and(|end| next.text.ends_with(end));
+        saves || is_raise(next) && next.indent <= body_indent
     })
 }
 
@@ -244,10 +238,8 @@ fn modules(statement: &str) -> Vec<String> {
     if let Some(list) = statement.strip_prefix("import ") {
         return names(list);
     }
-    let Some((from, list)) = statement
-        .strip_prefix("from ")
-        .and_then(|rest| rest.split_once(" import"))
-    else {
+    let rest = statement.strip_prefix("from ").unwrap_or_default();
+    let Some((from, list)) = rest.split_once(" import") else {
         return Vec::new();
     };
     let (from, dot) = (from.trim(), if from.ends_with('.') { "" } else { "." });

@@ -1,5 +1,6 @@
 //! The fixed names and properties of each loader, as a table.
 
+use self::VariableRank::{Fallback, Overrides};
 use super::{dyld, elf};
 use crate::model::Runtime;
 use crate::vfs::Case;
@@ -81,10 +82,10 @@ const DYLD: LoaderConstants = LoaderConstants {
     ],
     variable_prefix: "DYLD_",
     search_variables: &[
-        variable(dyld::LIBRARY_PATH, VariableRank::Overrides, false),
-        variable(dyld::FALLBACK_LIBRARY_PATH, VariableRank::Fallback, false),
-        variable(dyld::FRAMEWORK_PATH, VariableRank::Overrides, true),
-        variable(dyld::FALLBACK_FRAMEWORK_PATH, VariableRank::Fallback, true),
+        variable(dyld::LIBRARY_PATH, Overrides, false),
+        variable(dyld::FALLBACK_LIBRARY_PATH, Fallback, false),
+        variable(dyld::FRAMEWORK_PATH, Overrides, true),
+        variable(dyld::FALLBACK_FRAMEWORK_PATH, Fallback, true),
     ],
     preload_variable: None,
     letter_case: Case::Ignore,
@@ -101,11 +102,7 @@ const GLIBC: LoaderConstants = LoaderConstants {
     origin: "$ORIGIN",
     foreign_origins: elf::FOREIGN_ORIGINS,
     variable_prefix: "LD_",
-    search_variables: &[variable(
-        elf::LD_LIBRARY_PATH,
-        VariableRank::Overrides,
-        false,
-    )],
+    search_variables: &[variable(elf::LD_LIBRARY_PATH, Overrides, false)],
     preload_variable: Some("LD_PRELOAD"),
     letter_case: Case::Exact,
     links_by_path: false,

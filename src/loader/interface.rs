@@ -217,11 +217,7 @@ impl dyn Loader + '_ {
     /// Whether an edge's library was found relative to an image, so that it would still be found
     /// after both have been moved.
     pub fn is_anchored(&self, edge: &Edge) -> bool {
-        self.path_used(edge).is_some_and(|(_, path)| {
-            matches!(
-                self.anchor(path),
-                Anchor::OwnDir(_) | Anchor::ExecutableDir(_)
-            )
-        })
+        let anchor = self.path_used(edge).map(|(_, path)| self.anchor(path));
+        matches!(anchor, Some(Anchor::OwnDir(_) | Anchor::ExecutableDir(_)))
     }
 }

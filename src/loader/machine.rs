@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
+use bstr::ByteSlice;
+
 use super::elf::{glibc, lookup};
 use super::{Subject, dyld};
 use crate::format::{self, Symbols};
-use crate::model::{
-    Binary, FileId, FileRef, FileType, Image, Kind, Name, Outcome, Unreadable, Version,
-};
+use crate::model::*;
 use crate::vfs::{Case, Entry, LookupError, Memo, Source, Target};
 
 pub struct Machine {
@@ -72,15 +72,12 @@ impl Machine {
         let binary = self
             .binaries
             .get(&file.id, || format::read(&*source).map(Arc::new))?;
-        for image in binary
-            .images
-            .iter()
-            .filter(|image| !matches!(image.kind, Kind::Other(_)))
-        {
-            // An error is cached too, and reported by the load that needs the symbols.
-            let _ = self
-                .symbols
-                .get(&(file.id, image.offset), || read_symbols(&*source, image));
+        for image in &binary.images {
+            if !matches!(image.kind, Kind::Other(_)) {
+                // An error is cached too, and reported by the load that needs the symbols.
+                let key = (file.id, image.offset);
+                let _ = self.symbols.get(&key, || read_symbols(&*source, image));
+            }
         }
         Ok(binary)
     }
@@ -101,9 +98,7 @@ impl Machine {
         let underscore = usize::from(image.macho().is_some());
         symbols.import_names().iter().any(|name| {
             let name = name.get(underscore..).unwrap_or_default();
-            prefixes
-                .iter()
-                .any(|prefix| name.starts_with(prefix.as_bytes()))
+            prefixes.iter().any(|prefix| name.starts_with_str(prefix))
         })
     }
 

@@ -237,6 +237,11 @@ pub fn is_restricted_entitlement(key: &[u8]) -> bool {
 }
 
 impl MachO {
+    /// The first segment with this name.
+    pub(crate) fn segment(&self, name: &str) -> Option<&Segment> {
+        self.segments.iter().find(|segment| segment.name == name)
+    }
+
     /// Whether this is Mac code with entitlements that need a provisioning profile. Code for
     /// devices is excluded: it must be signed with a profile anyway, and needs its entitlements
     /// kept for that.

@@ -41,10 +41,8 @@ impl DirIndex {
             .iter()
             .filter_map(|(at, _)| Some(Name::new(at.inside(&found.path)?.components().next()?)));
         for name in entries.iter().map(|(name, _)| name.clone()).chain(mounts) {
-            self.dirs_with_name
-                .entry(name.case_folded())
-                .or_default()
-                .push(self.len);
+            let dirs = self.dirs_with_name.entry(name.case_folded()).or_default();
+            dirs.push(self.len);
         }
         self.len += 1;
         target.dir(dir)
@@ -68,13 +66,10 @@ impl DirIndex {
         if matches!(first, b"" | b"." | b"..") || first.len() > LONGEST_NAME {
             return (0..self.len).collect();
         }
-        let dirs_with_name = self.dirs_with_name.get(&Name::new(first).case_folded());
-        let mut all: Vec<usize> = dirs_with_name
-            .into_iter()
-            .flatten()
-            .chain(&self.unlisted)
-            .copied()
-            .collect();
+        let mut all = self.unlisted.clone();
+        if let Some(dirs) = self.dirs_with_name.get(&Name::new(first).case_folded()) {
+            all.extend(dirs);
+        }
         all.sort_unstable();
         all.dedup();
         all

@@ -38,14 +38,9 @@ pub fn file_id(metadata: &Metadata) -> FileId {
 /// Whether this names one of dyldoc's temporary files, which listings leave out. It is either being
 /// written, or was left by a process that was killed.
 pub fn is_temporary(leaf: &[u8]) -> bool {
-    let middle = leaf
-        .strip_prefix(b".dyldoc-")
-        .and_then(|rest| rest.strip_suffix(b".tmp"));
-    middle.is_some_and(|numbers| {
-        numbers
-            .iter()
-            .all(|&byte| byte.is_ascii_digit() || byte == b'-')
-    })
+    let rest = leaf.strip_prefix(b".dyldoc-").unwrap_or_default();
+    let numbers = rest.strip_suffix(b".tmp");
+    numbers.is_some_and(|text| text.iter().all(|byte| b"0123456789-".contains(byte)))
 }
 
 impl Disk {
@@ -110,10 +105,8 @@ impl FileStore for Disk {
     }
 
     fn open(&self, path: &[u8], len: u64) -> io::Result<Arc<dyn Source>> {
-        Ok(Arc::new(FileSource {
-            file: self.open_file(path)?,
-            len,
-        }))
+        let file = self.open_file(path)?;
+        Ok(Arc::new(FileSource { file, len }))
     }
 
     fn peek(&self, path: &[u8], buffer: &mut [u8]) -> io::Result<usize> {
@@ -134,16 +127,13 @@ impl FileStore for Disk {
 }
 
 #[cfg(target_os = "linux")]
-pub(super) fn is_noexec(path: &std::path::Path) -> bool {
-    rustix::fs::statvfs(path).is_ok_and(|volume| {
-        volume
-            .f_flag
-            .contains(rustix::fs::StatVfsMountFlags::NOEXEC)
-    })
+pub(super) fn is_noexec(path: &Path) -> bool {
+    let noexec = rustix::fs::StatVfsMountFlags::NOEXEC;
+    rustix::fs::statvfs(path).is_ok_and(|volume| volume.f_flag.contains(noexec))
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn is_noexec(path: &std::path::Path) -> bool {
+pub(super) fn is_noexec(path: &Path) -> bool {
     const MNT_NOEXEC: u32 = 4;
     rustix::fs::statfs(path).is_ok_and(|volume| volume.f_flags & MNT_NOEXEC != 0)
 }

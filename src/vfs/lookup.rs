@@ -77,12 +77,8 @@ impl Target {
             })
         })?;
         // A trailing slash leaves an empty leaf, and requires a directory.
-        self.follow(
-            start,
-            if leaf.is_empty() { b"." } else { leaf },
-            case,
-            &mut 0,
-        )
+        let leaf = if leaf.is_empty() { b"." } else { leaf };
+        self.follow(start, leaf, case, &mut 0)
     }
 
     pub fn file(&self, path: &Name, case: Case) -> Option<FileRef> {
@@ -91,44 +87,30 @@ impl Target {
 
     /// The real path of a directory.
     pub fn dir(&self, path: &Name) -> Option<Name> {
-        self.lookup(path, Case::Exact)
-            .ok()
-            .filter(|found| found.entry == Entry::Dir)
-            .map(|found| found.path)
+        let found = self.lookup(path, Case::Exact).ok()?;
+        (found.entry == Entry::Dir).then_some(found.path)
     }
 
-    /// Resolves `path` relative to the directory `start`. `links` counts the symlinks followed.
+    /// Resolves `path` relative to the directory `at`. `links` counts the symlinks followed.
     fn follow(
         &self,
-        start: Resolved,
+        mut at: Resolved,
         path: &[u8],
         case: Case,
         links: &mut usize,
     ) -> Result<Resolved, LookupError> {
-        let mut at = if path.starts_with(b"/") {
-            Resolved {
-                miscased: start.miscased,
-                has_other_accents: start.has_other_accents,
-                ..top()
-            }
-        } else {
-            start
-        };
-        for part in path
-            .split(|&byte| byte == b'/')
-            .filter(|part| !part.is_empty())
-        {
+        if path.starts_with(b"/") {
+            (at.path, at.entry) = ("/".into(), Entry::Dir);
+        }
+        for part in path.split(|&byte| byte == b'/').filter(|p| !p.is_empty()) {
             if at.entry != Entry::Dir {
                 return Err(LookupError::Errno(Errno::NOTDIR.raw_os_error()));
             }
-            at = match part {
-                b"." => at,
-                b".." => Resolved {
-                    path: at.path.parent(),
-                    ..at
-                },
-                _ => self.step(at, part, case, links)?,
-            };
+            match part {
+                b"." => {}
+                b".." => at.path = at.path.parent(),
+                _ => at = self.step(at, part, case, links)?,
+            }
         }
         Ok(at)
     }
@@ -136,7 +118,7 @@ impl Target {
     /// Resolves one path component, `leaf`, in the directory `dir`.
     fn step(
         &self,
-        dir: Resolved,
+        mut dir: Resolved,
         leaf: &[u8],
         case: Case,
         links: &mut usize,
@@ -153,10 +135,9 @@ impl Target {
         let is_other_case = stored
             .as_ref()
             .is_some_and(|stored| stored.decomposed() != Name::new(leaf).decomposed());
-        let miscased = dir.miscased || is_other_case;
+        dir.miscased |= is_other_case;
         // If the local volume ignores normalization, the lookup succeeds for real programs too.
-        let has_other_accents =
-            dir.has_other_accents || stored.is_some() && !is_other_case && found.is_err();
+        dir.has_other_accents |= stored.is_some() && !is_other_case && found.is_err();
         if let Some(stored) = stored {
             path = dir.path.join(stored);
             found = if case == Case::Ignore || !is_other_case {
@@ -167,14 +148,7 @@ impl Target {
         }
         let target = match found? {
             Entry::Link(target) => target,
-            entry => {
-                return Ok(Resolved {
-                    path,
-                    entry,
-                    miscased,
-                    has_other_accents,
-                });
-            }
+            entry => return Ok(Resolved { path, entry, ..dir }),
         };
         *links += 1;
         let broken = |loops| LookupError::BrokenLink {
@@ -189,17 +163,8 @@ impl Target {
         if store.leads_out(inner) {
             return Err(broken(false));
         }
-        self.follow(
-            Resolved {
-                miscased,
-                has_other_accents,
-                ..dir
-            },
-            &target,
-            case,
-            links,
-        )
-        .map_err(|error| match error {
+        let found = self.follow(dir, &target, case, links);
+        found.map_err(|error| match error {
             LookupError::Absent => broken(false),
             LookupError::BrokenLink { loops: true, .. } => broken(true),
             other => other,
@@ -210,10 +175,8 @@ impl Target {
     fn other_spelling(&self, dir: &Name, leaf: &[u8]) -> Option<Name> {
         let index = self.spellings.get(dir, || {
             let entries = self.list(dir).unwrap_or_default();
-            let names = entries
-                .iter()
-                .rev()
-                .map(|(name, _)| (name.case_folded(), name.clone()));
+            let names = entries.iter().rev();
+            let names = names.map(|(name, _)| (name.case_folded(), name.clone()));
             std::sync::Arc::new(names.collect())
         });
         index.get(&Name::new(leaf).case_folded()).cloned()

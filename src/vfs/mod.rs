@@ -115,12 +115,9 @@ impl Target {
 
     /// The container image's `WORKDIR`, or else `/`.
     pub fn working_dir(&self) -> Name {
-        let dir = self
-            .container()
-            .and_then(|container| container.working_dir.as_deref());
-        Name::from("/")
-            .join(dir.unwrap_or_default().trim_start_matches('/'))
-            .normalized()
+        let dir = self.container().and_then(|c| c.working_dir.as_deref());
+        let dir = dir.unwrap_or_default().trim_start_matches('/');
+        Name::from("/").join(dir).normalized()
     }
 
     /// How to spell a real path in a suggested command: as the local path or, for a file of a
@@ -173,9 +170,8 @@ impl Target {
     /// The archive that is mounted at `path`, and its bytes.
     pub fn mounted(&self, path: &Name) -> Option<(Arc<Archive>, Arc<dyn Source>)> {
         let (_, store) = self.mounts.iter().find(|(at, _)| at == path)?;
-        let archive: Arc<Archive> = (store.clone() as Arc<dyn std::any::Any + Send + Sync>)
-            .downcast()
-            .ok()?;
+        let store: Arc<dyn std::any::Any + Send + Sync> = store.clone();
+        let archive: Arc<Archive> = store.downcast().ok()?;
         Some((archive.clone(), archive.source()))
     }
 
@@ -205,10 +201,8 @@ impl Target {
 
     /// The store that contains `path`, and the path within that store.
     fn store_of<'a>(&self, path: &'a Name) -> (&dyn FileStore, &'a [u8]) {
-        let inside = self
-            .mounts
-            .iter()
-            .find_map(|(at, store)| Some((&**store, path.after(at)?)));
+        let mut mounts = self.mounts.iter();
+        let inside = mounts.find_map(|(at, store)| Some((&**store, path.after(at)?)));
         inside.unwrap_or_else(|| (&*self.mounts[self.mounts.len() - 1].1, path))
     }
 
@@ -250,28 +244,23 @@ impl Target {
         if planned.is_empty() {
             return Ok(entries);
         }
-        planned.extend(
-            entries
-                .iter()
-                .map(|(name, kind)| (name.clone(), Some(*kind))),
-        );
+        for (name, kind) in entries.iter() {
+            planned.push((name.clone(), Some(*kind)));
+        }
         // The sort is stable, so a planned entry wins over the disk's entry of the same name.
         planned.sort_by(|a, b| a.0.cmp(&b.0));
         planned.dedup_by(|later, first| later.0 == first.0);
-        Ok(planned
+        let present = planned
             .into_iter()
-            .filter_map(|(name, kind)| Some((name, kind?)))
-            .collect())
+            .filter_map(|(name, kind)| Some((name, kind?)));
+        Ok(present.collect())
     }
 
     /// The paths of the entries of `dir`, which may contain symlinks. Empty if it cannot be listed.
     pub fn paths_in(&self, dir: &Name) -> Vec<Name> {
         let entries = self.dir(dir).and_then(|real| self.list(&real).ok());
-        entries
-            .unwrap_or_default()
-            .iter()
-            .map(|(name, _)| dir.join(name))
-            .collect()
+        let entries = entries.unwrap_or_default();
+        entries.iter().map(|(name, _)| dir.join(name)).collect()
     }
 
     /// [`Self::paths_in`], for names that start with `prefix`, and ignoring planned changes.
@@ -299,24 +288,17 @@ impl Target {
 
     /// The directories that `mkdir -p path` would create, outermost first.
     pub fn missing_dirs(&self, path: &Name) -> Vec<Name> {
-        let mut missing: Vec<Name> = path
-            .self_and_ancestors()
-            .take_while(|dir| self.entry(dir).is_err())
-            .collect();
+        let dirs = path.self_and_ancestors();
+        let mut missing: Vec<Name> = dirs.take_while(|dir| self.entry(dir).is_err()).collect();
         missing.reverse();
         missing
     }
 
     pub fn same_content(&self, a: &FileRef, b: &FileRef) -> bool {
+        let fingerprint = |file| self.open(file).and_then(|source| source.fingerprint());
         a.id == b.id
             || a.id.len == b.id.len
-                && self
-                    .fingerprint(a)
-                    .is_some_and(|first| Some(first) == self.fingerprint(b))
-    }
-
-    fn fingerprint(&self, file: &FileRef) -> Option<u128> {
-        self.open(file).and_then(|source| source.fingerprint()).ok()
+                && fingerprint(a).is_ok_and(|first| fingerprint(b).ok() == Some(first))
     }
 
     pub fn open(&self, file: &FileRef) -> io::Result<Arc<dyn Source>> {
@@ -327,15 +309,12 @@ impl Target {
                 id,
                 ..
             }) if *id == file.id => {
-                let old = origin
-                    .as_ref()
-                    .map_or(Ok(Arc::new(Vec::new()) as _), |old| {
-                        self.open_before_plan(old)
-                    })?;
-                Ok(Arc::new(Rewritten {
-                    old,
-                    rewrite: rewrite.clone(),
-                }))
+                let old = match origin {
+                    Some(origin) => self.open_before_plan(origin)?,
+                    None => Arc::new(Vec::new()),
+                };
+                let rewrite = rewrite.clone();
+                Ok(Arc::new(Rewritten { old, rewrite }))
             }
             _ => self.open_before_plan(file),
         }
@@ -355,13 +334,9 @@ impl Target {
     pub fn peek(&self, path: &Name) -> io::Result<FileHead> {
         let mut start = [0; size_of::<FileHead>()];
         if self.overlay.contains_key(path) {
-            let head = self
-                .open(
-                    &self
-                        .file(path, Case::Exact)
-                        .ok_or(io::ErrorKind::NotFound)?,
-                )?
-                .head(start.len() as u64)?;
+            let file = self.file(path, Case::Exact);
+            let source = self.open(&file.ok_or(io::ErrorKind::NotFound)?)?;
+            let head = source.head(start.len() as u64)?;
             start[..head.len()].copy_from_slice(&head);
         } else {
             let (store, inner) = self.store_of(path);

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::Mode;
 
@@ -27,11 +27,7 @@ pub struct Reopened {
 
 impl Reopened {
     fn open(&self) -> io::Result<Arc<FileSource>> {
-        let mut open = self
-            .open_files
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut open = self.open_files.0.lock().expect("no panic under the lock");
         if let Some((_, source)) = open.iter().find(|(id, _)| *id == self.id) {
             return Ok(source.clone());
         }
@@ -40,10 +36,8 @@ impl Reopened {
         if file_id(&file.metadata()?) != self.id {
             return Err(io::Error::other("the file changed while it was being read"));
         }
-        let source = Arc::new(FileSource {
-            file,
-            len: self.id.len,
-        });
+        let len = self.id.len;
+        let source = Arc::new(FileSource { file, len });
         open.truncate(MOST_OPEN - 1);
         open.push_front((self.id, source.clone()));
         Ok(source)

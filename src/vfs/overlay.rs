@@ -54,10 +54,7 @@ impl Planned {
         match self {
             Self::Dir | Self::CopiedDir(_) => Ok(Entry::Dir),
             Self::Link(target) => Ok(Entry::Link(target.clone())),
-            Self::File { mode, id, .. } => Ok(Entry::File {
-                id: *id,
-                mode: *mode,
-            }),
+            &Self::File { mode, id, .. } => Ok(Entry::File { id, mode }),
             Self::Removed => Err(LookupError::Absent),
         }
     }
@@ -95,28 +92,23 @@ impl Target {
         }
         self.clear_memos();
         Target {
-            root: self.root.clone(),
             mounts: self.mounts.clone(),
             overlay: std::mem::take(&mut self.overlay),
             replaced_links: std::mem::take(&mut self.replaced_links),
             entries,
-            listings: Memo::default(),
-            dirs: Default::default(),
-            spellings: Memo::default(),
-            noexec_dirs: Memo::default(),
             layout_revision: self.layout_revision,
             spill: self.spill.clone(),
             container: self.container.clone(),
             unread: self.unread().into(),
             open_files: self.open_files.clone(),
+            ..Self::with_root(self.root.clone(), self.mounts[0].1.clone())
         }
     }
 
     /// Whether `path` is below a symlink that the plan replaces with a directory.
     pub fn is_in_replaced_link(&self, path: &Name) -> bool {
-        self.replaced_links
-            .iter()
-            .any(|link| path != link && path.is_under(link))
+        let mut links = self.replaced_links.iter();
+        links.any(|link| path != link && path.is_under(link))
     }
 
     /// The directory on disk that `path` is, or is a planned copy of. `None` for a new directory.

@@ -35,21 +35,24 @@ impl Permissions {
 }
 
 impl Target {
+    fn permissions(&self, path: &Name) -> Option<Permissions> {
+        let (store, inner) = self.store_of(path);
+        store.permissions(inner)
+    }
+
     /// The real path whose permissions deny `user` access to the file at `path`: the outermost such
     /// directory, or else the file itself. `None` if access is allowed.
     pub fn access_denied_by(&self, user: &User, path: &Name, access: Access) -> Option<Name> {
-        let permissions = |path: &Name| {
-            let (store, inner) = self.store_of(path);
-            store.permissions(inner)
-        };
         let file = self.file(path, Case::Exact)?.path;
         if user.id == 0 {
             // Even root needs at least one execute bit.
-            let is_barred = access == Access::Execute && permissions(&file)?.mode & 0o111 == 0;
+            let is_barred = access == Access::Execute && self.permissions(&file)?.mode & 0o111 == 0;
             return is_barred.then_some(file);
         }
-        let denies =
-            |path: &Name, access| permissions(path).is_some_and(|own| !own.allow(user, access));
+        let denies = |path: &Name, access| {
+            self.permissions(path)
+                .is_some_and(|p| !p.allow(user, access))
+        };
         let as_spelled = path.ancestors().filter_map(|above| self.dir(&above));
         let directories = as_spelled.chain(file.ancestors());
         let closed = directories.filter(|directory| denies(directory, Access::Execute));
@@ -59,8 +62,7 @@ impl Target {
     }
 
     pub fn owner(&self, path: &Name) -> Option<u64> {
-        let (store, inner) = self.store_of(path);
-        Some(store.permissions(inner)?.owner)
+        Some(self.permissions(path)?.owner)
     }
 
     /// Resolves a Dockerfile's `USER[:GROUP]`, each a name or a number, in the image's

@@ -7,7 +7,7 @@ use std::io;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use super::source::{Source, past_the_end};
+use super::source::{Source, end_within};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
@@ -40,6 +40,10 @@ impl std::fmt::Debug for Excerpt {
 }
 
 impl Piece {
+    pub fn zeros(count: u64) -> Self {
+        Self::New(vec![0; count as usize].into())
+    }
+
     /// A copy of a range of `source`. A large range is not read, and keeps `source` open instead.
     pub fn copy_of(source: &Arc<dyn Source>, range: Range<u64>) -> io::Result<Self> {
         const MOST_IN_MEMORY: u64 = 4 << 20;
@@ -113,7 +117,7 @@ pub struct Rewrite {
 impl Rewrite {
     /// The rewrite that changes nothing in a file of `len` bytes.
     pub fn unchanged(len: u64) -> Self {
-        Self::from_iter([Piece::Keep(0..len)])
+        Piece::Keep(0..len).into()
     }
 
     pub fn len(&self) -> u64 {
@@ -138,32 +142,37 @@ impl Rewrite {
         }
     }
 
+    pub fn extend(&mut self, pieces: impl IntoIterator<Item = Piece>) {
+        pieces.into_iter().for_each(|piece| self.push(piece));
+    }
+
     /// The pieces that overlap `range` of the new file, each with the overlap as a range within it.
     fn covering(&self, range: Range<u64>) -> impl Iterator<Item = (&Piece, Range<u64>)> {
-        let first = self
-            .pieces
-            .partition_point(|(offset, piece)| offset + piece.len() <= range.start);
-        let inside = self.pieces[first..]
-            .iter()
-            .take_while(move |(offset, _)| *offset < range.end);
-        inside.map(move |(at, piece)| {
-            (
-                piece,
-                range.start.saturating_sub(*at)..(range.end - at).min(piece.len()),
-            )
-        })
+        let pieces = &self.pieces;
+        let first = pieces.partition_point(|(at, piece)| at + piece.len() <= range.start);
+        let inside = pieces[first..].iter();
+        inside
+            .take_while(move |(at, _)| *at < range.end)
+            .map(move |(at, piece)| {
+                let end = (range.end - at).min(piece.len());
+                (piece, range.start.saturating_sub(*at)..end)
+            })
     }
 
     pub fn slice(&self, range: Range<u64>) -> impl Iterator<Item = Piece> {
         self.covering(range).map(|(piece, part)| piece.part(part))
     }
 
-    /// Replaces `range` of the new file with `bytes`. Later bytes move if the lengths differ.
+    /// Replaces `range` of the new file with `pieces`. Later bytes move if the lengths differ.
+    pub fn replace(&mut self, range: Range<u64>, pieces: impl IntoIterator<Item = Piece>) {
+        let after = self.slice(range.end.min(self.len())..self.len());
+        let before = self.slice(0..range.start);
+        *self = before.chain(pieces).chain(after).collect();
+    }
+
+    /// Like [`Self::replace`], with bytes.
     pub fn splice(&mut self, range: Range<u64>, bytes: &[u8]) {
-        let before = self.slice(0..range.start).chain([Piece::New(bytes.into())]);
-        *self = before
-            .chain(self.slice(range.end.min(self.len())..self.len()))
-            .collect();
+        self.replace(range, [Piece::New(bytes.into())]);
     }
 
     pub fn overwrite(&mut self, offset: u64, bytes: &[u8]) {
@@ -196,9 +205,8 @@ impl Rewrite {
             let done = inverse.len();
             if range.end > done {
                 inverse.push(Piece::copy_of(old, done..range.start.max(done))?);
-                inverse.push(Piece::Keep(
-                    offset + done.saturating_sub(range.start)..offset + range.end - range.start,
-                ));
+                let start = offset + done.saturating_sub(range.start);
+                inverse.push(Piece::Keep(start..offset + range.end - range.start));
             }
         }
         inverse.push(Piece::copy_of(old, inverse.len()..old.len())?);
@@ -209,8 +217,14 @@ impl Rewrite {
 impl FromIterator<Piece> for Rewrite {
     fn from_iter<I: IntoIterator<Item = Piece>>(pieces: I) -> Self {
         let mut rewrite = Self::default();
-        pieces.into_iter().for_each(|piece| rewrite.push(piece));
+        rewrite.extend(pieces);
         rewrite
+    }
+}
+
+impl From<Piece> for Rewrite {
+    fn from(piece: Piece) -> Self {
+        Self::from_iter([piece])
     }
 }
 
@@ -226,10 +240,7 @@ impl<Old: Deref<Target: Source> + Send + Sync> Source for Rewritten<Old> {
     }
 
     fn read_into(&self, offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
-        let end = offset
-            .checked_add(buffer.len() as u64)
-            .filter(|&end| end <= self.len())
-            .ok_or_else(past_the_end)?;
+        let end = end_within(self.len(), offset, buffer)?;
         for (piece, part) in self.rewrite.covering(offset..end) {
             let (now, later) = buffer.split_at_mut((part.end - part.start) as usize);
             piece.read_into(&*self.old, part.start, now)?;

@@ -68,16 +68,20 @@ pub(super) fn past_the_end() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "unexpected end of data")
 }
 
+/// The offset at which a read into `buffer` ends. Fails if that is past `len`.
+pub(super) fn end_within(len: u64, offset: u64, buffer: &[u8]) -> io::Result<u64> {
+    let end = offset.checked_add(buffer.len() as u64);
+    end.filter(|&end| end <= len).ok_or_else(past_the_end)
+}
+
 impl Source for Vec<u8> {
     fn len(&self) -> u64 {
         self.as_slice().len() as u64
     }
 
     fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let bytes = self
-            .get(offset as usize..)
-            .and_then(|rest| rest.get(..buffer.len()));
-        buffer.copy_from_slice(bytes.ok_or_else(past_the_end)?);
+        let end = end_within(Source::len(self), offset, buffer)?;
+        buffer.copy_from_slice(&self[offset as usize..end as usize]);
         Ok(())
     }
 }
@@ -157,11 +161,8 @@ impl Reader {
 
 impl Read for Reader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self
-            .source
-            .len()
-            .saturating_sub(self.position)
-            .min(buffer.len() as u64);
+        let left = self.source.len().saturating_sub(self.position);
+        let count = left.min(buffer.len() as u64);
         if count > 0 {
             self.source
                 .read_into(self.position, &mut buffer[..count as usize])?;

@@ -75,20 +75,15 @@ impl Attributes {
     /// The attributes for a copy of this file. A copy keeps ACLs and extended attributes such as
     /// quarantine, but not setuid, setgid or capabilities.
     pub fn for_copy(self, mode: u32, path: &Name, warnings: &mut Vec<WriteWarning>) -> Self {
-        let privileges = [
+        let has_capabilities = self.value_of(CAPABILITIES).is_some();
+        for (privilege, is_held) in [
             (Privilege::Setuid, self.mode & S_ISUID != 0),
             (Privilege::Setgid, self.mode & S_ISGID != 0),
-            (
-                Privilege::Capabilities,
-                self.value_of(CAPABILITIES).is_some(),
-            ),
-        ];
-        for (privilege, is_held) in privileges {
+            (Privilege::Capabilities, has_capabilities),
+        ] {
             if is_held {
-                warnings.push(WriteWarning::PrivilegeNotCopied {
-                    path: path.clone(),
-                    privilege,
-                });
+                let path = path.clone();
+                warnings.push(WriteWarning::PrivilegeNotCopied { path, privilege });
             }
         }
         self.copied(mode & 0o777, path, warnings)
@@ -119,10 +114,8 @@ impl Attributes {
     }
 
     fn value_of(&self, wanted: &str) -> Option<&[u8]> {
-        self.extended
-            .iter()
-            .find(|(name, _)| *name == wanted)
-            .map(|(_, value)| value.as_slice())
+        let (_, value) = self.extended.iter().find(|(name, _)| *name == wanted)?;
+        Some(value)
     }
 
     /// The mode to use without the ACL, with the group limited to the permissions that the ACL
@@ -178,26 +171,20 @@ impl Attributes {
                     && self.group_matters()
                     && fchown(file, None, Some(group)).is_err()
                 {
-                    warnings.push(WriteWarning::GroupNotCopied {
-                        path: path.clone(),
-                        group,
-                    });
+                    let path = path.clone();
+                    warnings.push(WriteWarning::GroupNotCopied { path, group });
                     self.limit_group_to_others();
                 }
             }
             Owner::Kept { user, group } => {
                 if fresh.gid() != group && fchown(file, None, Some(group)).is_err() {
-                    warnings.push(WriteWarning::GroupNotKept {
-                        path: path.clone(),
-                        group,
-                    });
+                    let path = path.clone();
+                    warnings.push(WriteWarning::GroupNotKept { path, group });
                     self.mode &= !S_ISGID;
                 }
                 if fresh.uid() != user && fchown(file, Some(user), None).is_err() {
-                    warnings.push(WriteWarning::OwnerNotKept {
-                        path: path.clone(),
-                        user,
-                    });
+                    let path = path.clone();
+                    warnings.push(WriteWarning::OwnerNotKept { path, user });
                     self.mode &= !S_ISUID;
                 }
             }
@@ -232,10 +219,8 @@ impl Attributes {
         warnings: &mut Vec<WriteWarning>,
     ) -> io::Result<()> {
         for (name, value) in &self.extended {
-            if file
-                .get_xattr(name.as_path())
-                .is_ok_and(|found| found.as_ref() == Some(value))
-            {
+            let found = file.get_xattr(name.as_path());
+            if found.is_ok_and(|found| found.as_ref() == Some(value)) {
                 continue;
             }
             let Err(error) = file.set_xattr(name.as_path(), value) else {
@@ -271,11 +256,8 @@ impl Attributes {
             if file.metadata()?.mode() & 0o777 == 0o600 {
                 return Err(error);
             }
-            warnings.push(WriteWarning::ModeNotSet {
-                path: path.clone(),
-                mode,
-                error,
-            });
+            let path = path.clone();
+            warnings.push(WriteWarning::ModeNotSet { path, mode, error });
         }
         Ok(())
     }

@@ -14,12 +14,8 @@ use crate::vfs::READING;
 const OWNER_RIGHTS: u32 = 0o700;
 
 fn open(path: &Name) -> io::Result<File> {
-    Ok(rustix::fs::open(
-        path.as_path(),
-        READING | OFlags::DIRECTORY | OFlags::NOFOLLOW,
-        Mode::empty(),
-    )?
-    .into())
+    let flags = READING | OFlags::DIRECTORY | OFlags::NOFOLLOW;
+    Ok(rustix::fs::open(path.as_path(), flags, Mode::empty())?.into())
 }
 
 pub fn attributes_of(path: &Name) -> io::Result<Attributes> {
@@ -39,10 +35,8 @@ pub fn create_private(path: &Name) -> io::Result<()> {
 /// contents are complete and it stays private.
 pub fn set_attributes(path: &Name, attributes: &Attributes, warnings: &mut Vec<WriteWarning>) {
     if let Err(error) = open(path).and_then(|dir| attributes.apply_to(&dir, path, path, warnings)) {
-        warnings.push(WriteWarning::DirAttributesNotSet {
-            path: path.clone(),
-            error,
-        });
+        let path = path.clone();
+        warnings.push(WriteWarning::DirAttributesNotSet { path, error });
     }
     attributes.mac.apply_after_rename(path, warnings);
 }

@@ -61,16 +61,7 @@ impl Error for WriteError {
             | Self::JournalEntryUnreadable { error, .. } => Some(error),
             Self::JournalEntryInvalid { error, .. } => Some(error),
             Self::RollbackFailed { cause, .. } => Some(&**cause),
-            Self::Changed(_)
-            | Self::ChangedSince(_)
-            | Self::InsideArchive(_)
-            | Self::NotADir(_)
-            | Self::IsADir(_)
-            | Self::NotARegularFile(_)
-            | Self::OverFileSizeLimit(_)
-            | Self::VerificationFailed(_)
-            | Self::NotInJournal(_)
-            | Self::JournalEntryInUse(_) => None,
+            _ => None,
         }
     }
 }

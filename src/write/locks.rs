@@ -34,13 +34,9 @@ impl Locks {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let max_locks = limit.saturating_sub(SPARE_DESCRIPTORS).max(limit / 4);
         let deadline = Instant::now() + MAX_WAIT;
-        Self {
-            _dirs: dirs
-                .iter()
-                .take(usize::try_from(max_locks).unwrap_or(usize::MAX))
-                .filter_map(|dir| lock(dir, deadline))
-                .collect(),
-        }
+        let lockable = dirs.iter().take(max_locks.try_into().unwrap_or(usize::MAX));
+        let _dirs = lockable.filter_map(|dir| lock(dir, deadline)).collect();
+        Self { _dirs }
     }
 
     /// Removes abandoned temporary files without waiting. A locked directory is skipped, because
@@ -56,12 +52,9 @@ impl Locks {
 /// processes cannot deadlock.
 fn dirs_of<'a>(paths: impl Iterator<Item = &'a Name>) -> Vec<Name> {
     let parents: BTreeSet<Name> = paths.map(Name::parent).collect();
-    parents
-        .into_iter()
-        .filter_map(|dir| Some((dir_id(&dir)?, dir)))
-        .collect::<BTreeMap<_, _>>()
-        .into_values()
-        .collect()
+    let dirs = parents.into_iter();
+    let by_id = BTreeMap::from_iter(dirs.filter_map(|dir| Some((dir_id(&dir)?, dir))));
+    by_id.into_values().collect()
 }
 
 /// The device and inode of a directory. `None` if there is no directory at `path`.

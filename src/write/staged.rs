@@ -80,10 +80,7 @@ impl<'a> StagedStep<'a> {
 
     /// Hard-links to the file that `source` has written. If that fails, writes a separate file.
     pub fn share_new(&mut self, source: &Self) -> Result<(), WriteError> {
-        let shared = source
-            .new
-            .as_ref()
-            .expect("the source of a link writes a file");
+        let shared = source.new.as_ref().expect("it has written a file");
         match Temporary::hard_link(&self.temporary_dir, shared.path()) {
             Ok(link) => self.new = Some(link),
             Err(error) => {
@@ -138,11 +135,7 @@ impl<'a> StagedStep<'a> {
 
     /// Makes the change visible: renames, creates or removes the path.
     pub fn install(&mut self) -> Result<(), WriteError> {
-        let WriteStep {
-            path,
-            found,
-            wanted,
-        } = self.step;
+        let (path, found, wanted) = (&self.step.path, &self.step.found, &self.step.wanted);
         // The locks exclude only other dyldoc processes. A linker may have replaced the file.
         if current_entry(path).at(path)? != *found {
             return Err(WriteError::Changed(path.clone()));
@@ -164,18 +157,14 @@ impl<'a> StagedStep<'a> {
             (Some(new), _) => new.rename_to(path).at(path)?,
             (None, WantedState::Dir(None)) => fs::create_dir(path.as_path()).at(path)?,
             (None, WantedState::Dir(Some(_))) => dirs::create_private(path).at(path)?,
-            (None, WantedState::NarrowerDir { mode }) => {
-                if let Err(error) = dirs::set_mode(path, *mode) {
-                    self.warnings.push(WriteWarning::DirNotNarrowed {
-                        path: path.clone(),
-                        error,
-                    });
+            (None, &WantedState::NarrowerDir { mode }) => {
+                let path = path.clone();
+                if let Err(error) = dirs::set_mode(&path, mode) {
+                    self.warnings
+                        .push(WriteWarning::DirNotNarrowed { path, error });
                     return Ok(());
                 }
-                self.warnings.push(WriteWarning::DirNarrowed {
-                    path: path.clone(),
-                    mode: *mode,
-                });
+                self.warnings.push(WriteWarning::DirNarrowed { path, mode });
             }
             (None, _) if *found != Some(Entry::Dir) => fs::remove_file(path.as_path()).at(path)?,
             (None, _) => match fs::remove_dir(path.as_path()) {

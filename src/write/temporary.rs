@@ -31,10 +31,8 @@ impl Temporary {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 // The file itself may well be writable, so the error has to name the directory.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    return Err(TemporaryError::DirNotWritable {
-                        dir: dir.clone(),
-                        error,
-                    });
+                    let dir = dir.clone();
+                    return Err(TemporaryError::DirNotWritable { dir, error });
                 }
                 made => {
                     let made = made?;
@@ -80,14 +78,8 @@ impl Temporary {
         {
             let path = clone.path().clone();
             fs::set_permissions(path.as_path(), fs::Permissions::from_mode(0o600))?;
-            return Ok((
-                clone,
-                File::options()
-                    .read(true)
-                    .write(true)
-                    .open(path.as_path())?,
-                true,
-            ));
+            let file = File::options().read(true).write(true).open(path.as_path());
+            return Ok((clone, file?, true));
         }
         Self::file(dir).map(|(temporary, file)| (temporary, file, false))
     }
@@ -142,6 +134,7 @@ impl Drop for PrivateDir {
 /// Normally that is the parent of the step's path. If the parent is itself created, removed or
 /// made stricter, a private directory is used, because the parent's final mode may be all that
 /// keeps other users from reading the file.
+#[derive(Default)]
 pub struct TemporaryDirs {
     /// For each directory that changes, the nearest directory that exists throughout the change.
     permanent: BTreeMap<Name, Name>,
@@ -151,19 +144,13 @@ pub struct TemporaryDirs {
 
 impl TemporaryDirs {
     pub fn make(steps: &[WriteStep]) -> Result<Self, WriteError> {
-        let made_or_removed: BTreeSet<&Name> = steps
-            .iter()
-            .filter(|step| step.makes_or_removes_dir())
-            .map(|step| &step.path)
-            .collect();
-        let mut dirs = Self {
-            permanent: BTreeMap::new(),
-            private: BTreeMap::new(),
-        };
+        let changing = steps.iter().filter(|step| step.makes_or_removes_dir());
+        let made_or_removed: BTreeSet<&Name> = changing.map(|step| &step.path).collect();
+        let mut dirs = Self::default();
         for step in steps {
             let permanent = if step.makes_or_removes_dir() {
-                step.path
-                    .ancestors()
+                let mut above = step.path.ancestors();
+                above
                     .find(|dir| !made_or_removed.contains(dir))
                     .unwrap_or_default()
             } else if matches!(step.wanted, WantedState::NarrowerDir { .. }) {
@@ -172,10 +159,8 @@ impl TemporaryDirs {
                 continue;
             };
             if !dirs.private.contains_key(&permanent) {
-                dirs.private.insert(
-                    permanent.clone(),
-                    PrivateDir::make(&permanent).at(&step.path)?,
-                );
+                let private = PrivateDir::make(&permanent).at(&step.path)?;
+                dirs.private.insert(permanent.clone(), private);
             }
             dirs.permanent.insert(step.path.clone(), permanent);
         }

@@ -41,14 +41,11 @@ impl WriteStep {
     }
 
     pub fn makes_or_removes_dir(&self) -> bool {
-        matches!(
-            (&self.found, &self.wanted),
-            (_, WantedState::Dir(_))
-                | (
-                    Some(Entry::Dir),
-                    WantedState::Nothing | WantedState::Link(_)
-                )
-        )
+        match self.wanted {
+            WantedState::Dir(_) => true,
+            WantedState::Nothing | WantedState::Link(_) => self.found == Some(Entry::Dir),
+            _ => false,
+        }
     }
 }
 
@@ -137,10 +134,10 @@ fn stage<'a>(
     link_sources: &[Option<usize>],
     temporary_dirs: &TemporaryDirs,
 ) -> Result<Vec<StagedStep<'a>>, WriteError> {
-    let mut staged = steps
-        .iter()
-        .map(|step| StagedStep::new(step, temporary_dirs.dir_for(step)))
-        .collect::<Result<Vec<_>, _>>()?;
+    let mut staged = Vec::new();
+    for step in steps {
+        staged.push(StagedStep::new(step, temporary_dirs.dir_for(step))?);
+    }
     staged
         .par_iter_mut()
         .zip(link_sources)

@@ -44,13 +44,12 @@ pub fn undo(mut entries: Vec<LockedEntry>) -> Result<Undone, WriteError> {
         }
     };
     remove(entries)?;
-    let changed = steps
-        .into_iter()
-        .rev()
-        .filter(|step| !left_dir_in_place(step));
-    let paths = changed
-        .map(|step| (step.path, matches!(step.wanted, WantedState::Nothing)))
-        .collect();
+    let mut paths = Vec::new();
+    for step in steps.into_iter().rev() {
+        if !left_dir_in_place(&step) {
+            paths.push((step.path, matches!(step.wanted, WantedState::Nothing)));
+        }
+    }
     Ok(Undone {
         description: change.description,
         paths,
@@ -87,20 +86,15 @@ fn reverse(change: &JournaledChange) -> Result<Vec<WriteStep>, WriteError> {
         }
     }
     let records = change.records.par_iter().rev().filter(|record| {
-        let path = &record.path;
-        !links
-            .iter()
-            .any(|link| path != *link && path.is_under(link))
+        let (path, mut links) = (&record.path, links.iter());
+        !links.any(|link| path != *link && path.is_under(link))
     });
     let steps: Vec<_> = records.map(reverse_step).collect();
     steps.into_iter().filter_map(Result::transpose).collect()
 }
 
 fn replaces_link_with_dir(record: &Record) -> bool {
-    matches!(
-        (&record.before, &record.after),
-        (Stamp::Link(_), Stamp::Dir)
-    )
+    matches!(record.before, Stamp::Link(_)) && record.after == Stamp::Dir
 }
 
 /// Returns the step that reverses `record`, or `None` if the path is already in its old state.
@@ -120,16 +114,11 @@ fn reverse_step(record: &Record) -> Result<Option<WriteStep>, WriteError> {
         (Stamp::File { fingerprint, .. }, Some(restore)) => {
             let (base, attributes) = match (&restore.attributes, &found) {
                 (Some(attributes), _) => (Base::empty(), attributes.clone()),
-                (None, Some(Entry::File { id, .. })) => {
-                    let attributes =
-                        Attributes::of(&new_file::open_unchanged(path, id)?.file, path).at(path)?;
-                    (
-                        Base::Disk {
-                            path: path.clone(),
-                            id: *id,
-                        },
-                        attributes,
-                    )
+                (None, &Some(Entry::File { id, .. })) => {
+                    let file = new_file::open_unchanged(path, &id)?.file;
+                    let attributes = Attributes::of(&file, path).at(path)?;
+                    let path = path.clone();
+                    (Base::Disk { path, id }, attributes)
                 }
                 (None, _) => return Err(WriteError::NotInJournal(path.clone())),
             };
@@ -142,8 +131,9 @@ fn reverse_step(record: &Record) -> Result<Option<WriteStep>, WriteError> {
         }
         _ => return Err(WriteError::NotInJournal(path.clone())),
     };
+    let path = path.clone();
     Ok(Some(WriteStep {
-        path: path.clone(),
+        path,
         found,
         wanted,
     }))

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use goblin::elf::section_header::{SHT_NOBITS, SHT_NULL, SHT_PROGBITS, SectionHeader};
 
-use super::headers::{Headers, read_at};
+use super::headers::{Headers, read_section};
 use crate::format::{is_all_zeros, until_nul};
 use crate::model::Unreadable;
 use crate::vfs::Source;
@@ -25,12 +25,11 @@ pub fn constants(source: &dyn Source) -> Vec<Range<u64>> {
 
 fn loaded_sections(source: &dyn Source, is_wanted: fn(&SectionHeader) -> bool) -> Vec<Range<u64>> {
     let sections = Headers::read(source).and_then(|headers| headers.sections(source));
-    let loaded = sections
-        .into_iter()
-        .flatten()
-        .filter(|section| section.sh_type == SHT_PROGBITS && section.is_alloc());
-    loaded
-        .filter(is_wanted)
+    let sections = sections.into_iter().flatten();
+    sections
+        .filter(|section| {
+            section.sh_type == SHT_PROGBITS && section.is_alloc() && is_wanted(section)
+        })
         .map(|section| section.sh_offset..section.sh_offset.saturating_add(section.sh_size))
         .collect()
 }
@@ -40,7 +39,7 @@ pub fn section_end(source: &dyn Source, name: &[u8]) -> Option<u64> {
     let headers = Headers::read(source).ok()?;
     let sections = headers.sections(source).ok()?;
     let names = sections.get(usize::from(headers.header.e_shstrndx))?;
-    let names = read_at(source, names.sh_offset, names.sh_size, "the section names").ok()?;
+    let names = read_section(source, names, "the section names").ok()?;
     let section = sections
         .iter()
         .find(|section| names.get(section.sh_name..).map(until_nul) == Some(name))?;

@@ -12,28 +12,28 @@ use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_STRSZ,
 use goblin::elf::program_header::{PF_X, PT_GNU_STACK, PT_INTERP};
 use memchr::memmem;
 
-use super::editor::{ElfEditor, refused};
+use super::editor::ElfEditor;
 use super::grow::{self, EditedTables};
-use super::headers::{Dynamic, Headers, TableReader, read_at};
+use super::headers::{Dynamic, Headers, TableReader, read_range};
 use super::image::{self, LIBRARY_TAGS, split_rpath};
 use super::versions;
-use crate::format::{EditError, until_nul};
+use crate::format::{EditError, rejected, until_nul};
 use crate::model::{Edit, Image, Kind, Name, Unreadable};
 use crate::vfs::{Rewrite, Rewritten, Source};
 
 pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrite, EditError> {
     let interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
     if let Kind::Other(what) = image.kind {
-        return Err(refused(format!("it is {what}")));
+        return Err(rejected(format!("it is {what}")));
     }
     if image.kind == Kind::Executable && interpreter.is_none() {
-        return Err(refused("it is statically linked"));
+        return Err(rejected("it is statically linked"));
     }
     // ld.so locates its own tables before it can read any header, so they must not move.
     if let Some(soname) = &image.install_name
         && (soname.starts_with(b"ld-linux") || soname.starts_with(b"ld64."))
     {
-        return Err(refused("it is the dynamic loader itself"));
+        return Err(rejected("it is the dynamic loader itself"));
     }
     let mut editor = ElfEditor::read(source)?;
     let mut names = Names::read(source, &editor.headers, image)?;
@@ -81,7 +81,7 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
     match read_back(&new) {
         Ok(found) if found == (image.kind, headers, intended) => Ok(new.rewrite),
         Err(error @ EditError::Unreadable(Unreadable::Io(_))) => Err(error),
-        _ => Err(refused(
+        _ => Err(rejected(
             "its tables overlap, so the edited file would be corrupt",
         )),
     }
@@ -125,28 +125,21 @@ impl Names {
             && (dynamic.get(DT_STRSZ).is_none()
                 || headers.strings(&dynamic).as_ref() == Ok(&strings_at));
         if !is_within_segments {
-            return Err(refused(
+            return Err(rejected(
                 "its dynamic section or string table runs past the end of its segment",
             ));
         }
         let strings_at = headers.strings(&dynamic)?;
-        let strings = read_at(
-            source,
-            strings_at.start,
-            strings_at.end - strings_at.start,
-            "the string table",
-        )?;
+        let strings = read_range(source, &strings_at, "the string table")?;
         let window = &mut TableReader::new(source, strings_at.clone(), "the string table");
         let needs = versions::needs(source, headers, &dynamic, window)?;
+        let version_files = needs.iter().map(|n| (n.file_field, n.file_offset));
         Ok(Self {
             is_library: image.kind == Kind::Library,
             dynamic,
             strings,
             strings_at,
-            version_files: needs
-                .iter()
-                .map(|record| (record.file_field, record.file_offset))
-                .collect(),
+            version_files: version_files.collect(),
             interpreter: image.elf().and_then(|elf| elf.interpreter.clone()),
             renames: BTreeMap::new(),
             interned: BTreeMap::new(),
@@ -160,24 +153,20 @@ impl Names {
     }
 
     fn tagged_names(&self) -> TaggedNames {
-        let mut offsets = Vec::new();
+        let mut names = TaggedNames::new();
         for entry in &self.dynamic.entries {
             if LIBRARY_TAGS.contains(&entry.d_tag) {
-                offsets.push((entry.d_tag, entry.d_val));
+                names.push((entry.d_tag, Name::new(self.text(entry.d_val))));
             }
         }
         for tag in [DT_SONAME, DT_RPATH, DT_RUNPATH] {
             if let Some(offset) = self.dynamic.get(tag) {
-                offsets.push((tag, offset));
+                names.push((tag, Name::new(self.text(offset))));
             }
         }
         for &(_, offset) in &self.version_files {
-            offsets.push((DT_VERNEED, offset));
+            names.push((DT_VERNEED, Name::new(self.text(offset))));
         }
-        let mut names: TaggedNames = offsets
-            .into_iter()
-            .map(|(tag, offset)| (tag, Name::new(self.text(offset))))
-            .collect();
         if let Some(path) = &self.interpreter {
             names.push((PT_INTERP.into(), path.clone()));
         }
@@ -188,7 +177,7 @@ impl Names {
     /// a string or as the suffix of one.
     fn intern(&mut self, text: &[u8]) -> Result<u64, EditError> {
         if text.is_empty() || text.contains(&0) {
-            return Err(refused(
+            return Err(rejected(
                 "a library name or rpath cannot be empty or contain a NUL byte",
             ));
         }
@@ -211,7 +200,7 @@ impl Names {
             Edit::RemoveDependency(name) => self.remove_dependency(name)?,
             Edit::ChangeDependency { old, new } => self.change_dependency(old, new),
             Edit::AddRpath(new) if new.is_empty() => {
-                return Err(refused("an rpath cannot be empty"));
+                return Err(rejected("an rpath cannot be empty"));
             }
             Edit::AddRpath(new) => self.change_rpath(|entries| {
                 for entry in split_rpath(new) {
@@ -246,11 +235,8 @@ impl Names {
     /// override a symbol of an existing one.
     fn insert(&mut self, d_tag: u64, d_val: u64) {
         let entries = &mut self.dynamic.entries;
-        let at = entries
-            .iter()
-            .rposition(|entry| entry.d_tag == DT_NEEDED)
-            .map_or(0, |last| last + 1);
-        entries.insert(at, Dyn { d_tag, d_val });
+        let last = entries.iter().rposition(|entry| entry.d_tag == DT_NEEDED);
+        entries.insert(last.map_or(0, |last| last + 1), Dyn { d_tag, d_val });
     }
 
     /// Sets the string of the entries with `tag`, adding an entry if there is none.
@@ -259,11 +245,7 @@ impl Names {
             Some(old) if self.text(old) == text => {}
             Some(_) => {
                 let offset = self.intern(text)?;
-                for entry in &mut self.dynamic.entries {
-                    if entry.d_tag == tag {
-                        entry.d_val = offset;
-                    }
-                }
+                self.dynamic.set(tag, offset);
             }
             None => {
                 let offset = self.intern(text)?;
@@ -275,12 +257,8 @@ impl Names {
 
     fn add_dependency(&mut self, name: &Name) -> Result<(), EditError> {
         self.store_renames()?;
-        if !self
-            .dynamic
-            .entries
-            .iter()
-            .any(|entry| entry.d_tag == DT_NEEDED && self.text(entry.d_val) == &**name)
-        {
+        let mut entries = self.dynamic.entries.iter();
+        if !entries.any(|entry| entry.d_tag == DT_NEEDED && self.text(entry.d_val) == &**name) {
             let offset = self.intern(name)?;
             self.insert(DT_NEEDED, offset);
         }
@@ -289,12 +267,9 @@ impl Names {
 
     fn remove_dependency(&mut self, name: &Name) -> Result<(), EditError> {
         self.store_renames()?;
-        if self
-            .version_files
-            .iter()
-            .any(|&(_, file)| self.text(file) == &**name)
-        {
-            return Err(refused(format!(
+        let mut files = self.version_files.iter();
+        if files.any(|&(_, file)| self.text(file) == &**name) {
+            return Err(rejected(format!(
                 "it requires symbol versions from {name}, so that dependency cannot be removed"
             )));
         }
@@ -310,9 +285,7 @@ impl Names {
                 *name = new.clone();
             }
         }
-        self.renames
-            .entry(old.clone())
-            .or_insert_with(|| new.clone());
+        self.renames.entry(old.clone()).or_insert(new.clone());
     }
 
     /// Applies the pending renames. `DT_VERNEED` records are renamed too, because ld.so fails if
@@ -337,7 +310,7 @@ impl Names {
                 continue;
             };
             if new.contains(&b'$') {
-                return Err(refused(format!(
+                return Err(rejected(format!(
                     "it requires symbol versions from {old}, and ld.so does not expand $ tokens in a version requirement"
                 )));
             }
@@ -372,10 +345,7 @@ impl Names {
         match &mut entries[..] {
             // Remove both tags, so that a DT_RPATH which DT_RUNPATH was hiding does not take
             // effect.
-            [] if had_some => self
-                .dynamic
-                .entries
-                .retain(|entry| !matches!(entry.d_tag, DT_RPATH | DT_RUNPATH)),
+            [] if had_some => self.dynamic.remove(&[DT_RPATH, DT_RUNPATH]),
             // An empty entry means the working directory, but alone it would read as an empty list.
             [only] if only.is_empty() => *only = ".".into(),
             _ => {}
@@ -386,10 +356,11 @@ impl Names {
     /// Converts `DT_RUNPATH` to `DT_RPATH`.
     fn force_rpath(&mut self) {
         if self.dynamic.get(DT_RUNPATH).is_some() {
-            let entries = &mut self.dynamic.entries;
-            entries.retain(|entry| entry.d_tag != DT_RPATH);
-            for entry in entries.iter_mut().filter(|one| one.d_tag == DT_RUNPATH) {
-                entry.d_tag = DT_RPATH;
+            self.dynamic.remove(&[DT_RPATH]);
+            for entry in &mut self.dynamic.entries {
+                if entry.d_tag == DT_RUNPATH {
+                    entry.d_tag = DT_RPATH;
+                }
             }
         }
     }

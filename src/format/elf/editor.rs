@@ -9,29 +9,22 @@ use goblin::container::Ctx;
 use goblin::elf::header::{EM_386, EM_X86_64, Header};
 use goblin::elf::program_header::{PT_LOAD, ProgramHeader};
 use goblin::elf::section_header::{SHT_NOBITS, SHT_NULL, SectionHeader};
-use scroll::Pwrite;
 use scroll::ctx::{SizeWith, TryIntoCtx};
 
-use super::headers::Headers;
-use crate::format::{EditError, is_all_zeros};
+use super::headers::{Headers, load_segment};
+use crate::format::{EditError, is_all_zeros, rejected};
 use crate::model::Unreadable;
-use crate::model::elf::{LoadSegment, Misalignment, PAGE_SIZE};
+use crate::model::elf::{Misalignment, PAGE_SIZE};
 use crate::vfs::{Piece, Rewrite, Source};
 
-pub fn refused(reason: impl Into<String>) -> EditError {
-    EditError::Rejected(reason.into())
-}
-
 /// Serializes ELF structures in the file's class and byte order.
-pub fn encode<T>(items: &[T], ctx: Ctx) -> Result<Vec<u8>, EditError>
+pub fn encode<T>(items: &[T], ctx: Ctx) -> Result<Vec<u8>, Unreadable>
 where
     T: Clone + SizeWith<Ctx> + TryIntoCtx<Ctx, Error = goblin::error::Error>,
 {
     let mut bytes = vec![0; items.len() * T::size_with(&ctx)];
     for (item, slot) in items.iter().zip(bytes.chunks_mut(T::size_with(&ctx))) {
-        item.clone()
-            .try_into_ctx(slot, ctx)
-            .map_err(Unreadable::from)?;
+        item.clone().try_into_ctx(slot, ctx)?;
     }
     Ok(bytes)
 }
@@ -63,29 +56,29 @@ impl<'a> ElfEditor<'a> {
     pub fn read(source: &'a dyn Source) -> Result<Self, EditError> {
         let headers = Headers::read(source)?;
         let sections = headers.sections(source)?;
-        let segment_fields = headers
-            .segments
-            .iter()
-            .flat_map(|s| [s.p_offset, s.p_filesz, s.p_vaddr, s.p_memsz]);
-        let section_fields = sections
-            .iter()
-            .flat_map(|s| [s.sh_offset, s.sh_size, s.sh_addr]);
-        if segment_fields
-            .chain(section_fields)
-            .any(|field| field >= MAX_EXTENT)
-        {
-            return Err(refused("a segment or section has an out-of-range address"));
+        let mut fields = Vec::new();
+        for segment in &headers.segments {
+            fields.extend([
+                segment.p_offset,
+                segment.p_filesz,
+                segment.p_vaddr,
+                segment.p_memsz,
+            ]);
         }
-        let (old_headers, old_sections) = (headers.clone(), sections.clone());
-        let rewrite = Rewrite::unchanged(source.len());
+        for section in &sections {
+            fields.extend([section.sh_offset, section.sh_size, section.sh_addr]);
+        }
+        if fields.iter().any(|&field| field >= MAX_EXTENT) {
+            return Err(rejected("a segment or section has an out-of-range address"));
+        }
         Ok(Self {
             source,
-            rewrite,
+            rewrite: Rewrite::unchanged(source.len()),
+            old_headers: headers.clone(),
+            old_sections: sections.clone(),
             headers,
             sections,
             section_names: Vec::new(),
-            old_headers,
-            old_sections,
         })
     }
 
@@ -95,11 +88,9 @@ impl<'a> ElfEditor<'a> {
         if matches!(self.headers.header.e_machine, EM_X86_64 | EM_386) {
             return PAGE_SIZE;
         }
-        let largest = self.headers.loads().map(|load| load.p_align).max();
-        largest
-            .unwrap_or(0)
-            .clamp(PAGE_SIZE, 1 << 16)
-            .next_power_of_two()
+        let largest = self.headers.loads().map(|load| load.p_align);
+        let largest = largest.fold(PAGE_SIZE, u64::max);
+        largest.min(1 << 16).next_power_of_two()
     }
 
     /// The `p_align` for a new segment: at least the page size and that of the existing segments.
@@ -134,12 +125,9 @@ impl<'a> ElfEditor<'a> {
     }
 
     /// Whether the original file has only zeros in `range`. Any part past its end is ignored.
-    pub fn is_zero(&self, range: Range<u64>) -> Result<bool, Unreadable> {
+    pub fn is_zero(&self, range: Range<u64>) -> std::io::Result<bool> {
         let len = self.source.len();
-        Ok(is_all_zeros(
-            self.source,
-            range.start.min(len)..range.end.min(len),
-        )?)
+        is_all_zeros(self.source, range.start.min(len)..range.end.min(len))
     }
 
     /// Overwrites bytes, unless the original file already has them. Call it before anything moves.
@@ -151,18 +139,16 @@ impl<'a> ElfEditor<'a> {
     }
 
     pub fn write_word(&mut self, offset: u64, value: u32) -> Result<(), EditError> {
-        let mut bytes = [0; 4];
-        bytes
-            .pwrite_with(value, 0, self.headers.ctx.le)
-            .map_err(Unreadable::from)?;
+        let bytes = match self.headers.ctx.le {
+            scroll::Endian::Little => value.to_le_bytes(),
+            scroll::Endian::Big => value.to_be_bytes(),
+        };
         self.write(offset, &bytes)
     }
 
     /// Appends zeros until the file has this length.
     pub fn pad_to(&mut self, offset: u64) {
-        self.rewrite.push(Piece::New(
-            vec![0; (offset - self.rewrite.len()) as usize].into(),
-        ));
+        self.rewrite.push(Piece::zeros(offset - self.rewrite.len()));
     }
 
     /// Repairs each misaligned `PT_LOAD`, whose `p_offset` and `p_vaddr` must be congruent modulo
@@ -179,18 +165,8 @@ impl<'a> ElfEditor<'a> {
         loads.sort_by_key(|&index| self.headers.segments[index].p_offset);
         let mut moves = 0;
         for index in loads {
-            let ProgramHeader {
-                p_offset: offset,
-                p_vaddr: address,
-                p_align: align,
-                ..
-            } = self.headers.segments[index];
-            let segment = LoadSegment {
-                index,
-                offset,
-                address,
-                align,
-            };
+            let segment = load_segment(index, &self.headers.segments[index]);
+            let (offset, address, align) = (segment.offset, segment.address, segment.align);
             if Misalignment::of(&segment).is_none() {
                 continue;
             }
@@ -198,7 +174,7 @@ impl<'a> ElfEditor<'a> {
             if gap != 0 {
                 moves += 1;
                 if moves > MAX_MOVES {
-                    return Err(refused(format!(
+                    return Err(rejected(format!(
                         "over {MAX_MOVES} of its segments would have to move"
                     )));
                 }
@@ -213,32 +189,22 @@ impl<'a> ElfEditor<'a> {
     /// Inserts `gap` zeros at offset `at`, and updates all later offsets. No address changes.
     fn insert_gap(&mut self, at: u64, gap: u64) -> Result<(), EditError> {
         let straddles = |offset, len| offset < at && at < offset + len;
-        let header = &self.headers.header;
+        let (header, mut segments) = (&self.headers.header, self.headers.segments.iter());
         if at < Header::size(self.headers.ctx) as u64
             || at > self.rewrite.len()
             || straddles(header.e_phoff, self.program_headers_len())
             || straddles(header.e_shoff, self.section_headers_len())
-            || self
-                .headers
-                .segments
-                .iter()
-                .any(|segment| straddles(segment.p_offset, segment.p_filesz))
+            || segments.any(|segment| straddles(segment.p_offset, segment.p_filesz))
         {
-            return Err(refused(
+            return Err(rejected(
                 "its misaligned segment overlaps another segment or the headers",
             ));
         }
         self.rewrite.splice(at..at, &vec![0; gap as usize]);
-        let Headers {
-            header, segments, ..
-        } = &mut self.headers;
-        let offsets = (segments.iter_mut().map(|segment| &mut segment.p_offset))
-            .chain(
-                self.sections
-                    .iter_mut()
-                    .map(|section| &mut section.sh_offset),
-            )
-            .chain([&mut header.e_phoff, &mut header.e_shoff]);
+        let (header, segments) = (&mut self.headers.header, &mut self.headers.segments);
+        let mut offsets = vec![&mut header.e_phoff, &mut header.e_shoff];
+        offsets.extend(segments.iter_mut().map(|segment| &mut segment.p_offset));
+        offsets.extend(self.sections.iter_mut().map(|each| &mut each.sh_offset));
         for offset in offsets {
             if *offset >= at {
                 *offset += gap;
@@ -249,49 +215,29 @@ impl<'a> ElfEditor<'a> {
 
     /// Writes the changed headers. Returns the new file, and the headers that it should have.
     pub fn finish(mut self) -> Result<(Rewrite, Headers), EditError> {
-        let (old, old_sections) = (&self.old_headers, &self.old_sections);
-        let Headers {
-            mut header,
-            ctx,
-            segments,
-            mapped_len,
-        } = self.headers;
-        let end = segments
-            .iter()
-            .map(|segment| segment.p_vaddr + segment.p_memsz)
-            .max()
-            .unwrap_or(0);
-        if !ctx.is_big() && end.max(self.rewrite.len()) > u32::MAX.into() {
-            return Err(refused("it would outgrow a 32-bit address space"));
+        let (ctx, segments) = (self.headers.ctx, &self.headers.segments);
+        let ends = segments.iter().map(|each| each.p_vaddr + each.p_memsz);
+        if !ctx.is_big() && ends.fold(self.rewrite.len(), u64::max) > u32::MAX.into() {
+            return Err(rejected("it would outgrow a 32-bit address space"));
         }
         // An `e_phnum` of 0xffff is the escape value PN_XNUM.
         if segments.len() >= u16::MAX.into() {
-            return Err(refused("it has too many program headers"));
+            return Err(rejected("it has too many program headers"));
         }
-        header.e_phnum = segments.len() as u16;
-        if header != old.header {
+        self.headers.header.e_phnum = segments.len() as u16;
+        let (header, mut rewrite) = (self.headers.header, self.rewrite);
+        if header != self.old_headers.header {
             let mut bytes = vec![0; Header::size(ctx)];
-            header
-                .try_into_ctx(&mut bytes, ctx.le)
-                .map_err(Unreadable::from)?;
-            self.rewrite.overwrite(0, &bytes);
+            let written = header.try_into_ctx(&mut bytes, ctx.le);
+            written.map_err(Unreadable::from)?;
+            rewrite.overwrite(0, &bytes);
         }
-        if segments != old.segments {
-            self.rewrite
-                .overwrite(header.e_phoff, &encode(&segments, ctx)?);
+        if *segments != self.old_headers.segments {
+            rewrite.overwrite(header.e_phoff, &encode(segments, ctx)?);
         }
-        if self.sections != *old_sections {
-            self.rewrite
-                .overwrite(header.e_shoff, &encode(&self.sections, ctx)?);
+        if self.sections != self.old_sections {
+            rewrite.overwrite(header.e_shoff, &encode(&self.sections, ctx)?);
         }
-        Ok((
-            self.rewrite,
-            Headers {
-                header,
-                ctx,
-                segments,
-                mapped_len,
-            },
-        ))
+        Ok((rewrite, self.headers))
     }
 }

@@ -24,12 +24,12 @@ use goblin::elf::sym::Sym;
 use scroll::Pread;
 
 use super::contents::has_trailing_data;
-use super::editor::{ElfEditor, Position, encode, refused};
-use super::headers::{Dynamic, read_at};
+use super::editor::{ElfEditor, Position, encode};
+use super::headers::{Dynamic, read_section};
 use super::moved_symbols;
 use super::phdr_space::PhdrSpace;
 use super::section_table::{self, DYNAMIC_FILLER, HEADER_FILLER};
-use crate::format::EditError;
+use crate::format::{EditError, rejected};
 use crate::model::Name;
 use crate::vfs::Piece;
 
@@ -53,7 +53,7 @@ pub struct EditedTables {
 
 pub fn store(editor: &mut ElfEditor, mut tables: EditedTables) -> Result<(), EditError> {
     if editor.headers.header.e_machine == EM_MIPS {
-        return Err(refused(
+        return Err(rejected(
             "on MIPS, dynamic entries depend on their own addresses",
         ));
     }
@@ -71,39 +71,31 @@ pub fn store(editor: &mut ElfEditor, mut tables: EditedTables) -> Result<(), Edi
     if dynamic_outgrew || tables.strings.is_some() || tables.interpreter.is_some() {
         grow(editor, &mut tables, dynamic_outgrew)?;
     }
-    tables
-        .dynamic
-        .entries
-        .resize(dynamic_slots(editor)?, Dyn::default());
+    let mut entries = tables.dynamic.entries;
+    entries.resize(dynamic_slots(editor)?, Dyn::default());
     let offset = dynamic_bytes(editor)?.start;
-    editor.rewrite.overwrite(
-        offset,
-        &encode(&tables.dynamic.entries, editor.headers.ctx)?,
-    );
+    let bytes = encode(&entries, editor.headers.ctx)?;
+    editor.rewrite.overwrite(offset, &bytes);
     Ok(())
 }
 
 fn dynamic_segment(editor: &ElfEditor) -> Result<ProgramHeader, EditError> {
-    editor
-        .headers
-        .segment(PT_DYNAMIC)
-        .cloned()
-        .ok_or_else(|| refused("it has no dynamic section"))
+    let segment = editor.headers.segment(PT_DYNAMIC).cloned();
+    segment.ok_or_else(|| rejected("it has no dynamic section"))
 }
 
 /// The dynamic section's range in the file.
 fn dynamic_bytes(editor: &ElfEditor) -> Result<Range<u64>, EditError> {
-    let segment = dynamic_segment(editor)?;
-    Ok(editor
-        .headers
-        .locate(segment.p_vaddr, segment.p_filesz, "the dynamic section")?)
+    let (segment, what) = (dynamic_segment(editor)?, "the dynamic section");
+    let headers = &editor.headers;
+    Ok(headers.locate(segment.p_vaddr, segment.p_filesz, what)?)
 }
 
 /// How many entries fit in the dynamic section, including the final `DT_NULL`.
 fn dynamic_slots(editor: &ElfEditor) -> Result<usize, EditError> {
     let bytes = dynamic_bytes(editor)?;
     if bytes.end > editor.rewrite.len() {
-        return Err(refused("it ends inside its dynamic section"));
+        return Err(rejected("it ends inside its dynamic section"));
     }
     Ok((bytes.end - bytes.start) as usize / Dyn::size(editor.headers.ctx.container))
 }
@@ -137,12 +129,8 @@ fn grow(
     if dynamic_outgrew {
         let len =
             (dynamic.entries.len() + 1 + SPARE_ENTRIES) * Dyn::size(editor.headers.ctx.container);
-        let end = editor.rewrite.len();
-        append(
-            editor,
-            load,
-            &vec![0; (end.next_multiple_of(16) - end) as usize],
-        );
+        let padding = editor.rewrite.len().next_multiple_of(16) - editor.rewrite.len();
+        append(editor, load, &vec![0; padding as usize]);
         let position = append(editor, load, &vec![0; len]);
         repoint_segment(editor, PT_DYNAMIC, position, len);
     }
@@ -201,47 +189,26 @@ fn append_strings(
 /// lld may put the dynamic section in a segment of its own, and eu-elflint requires a writable
 /// segment to contain a writable section.
 fn fill_emptied_segment(editor: &mut ElfEditor, old_dynamic: &ProgramHeader) {
-    let ProgramHeader {
-        p_offset: offset,
-        p_vaddr: address,
-        p_filesz: len,
-        ..
-    } = *old_dynamic;
-    let Some(old_segment) = editor
-        .headers
-        .loads()
-        .map(file_bytes)
-        .find(|bytes| bytes.contains(&offset))
-    else {
-        return;
-    };
-    if editor.has_loaded_sections()
-        && !editor
-            .stored_sections()
-            .any(|section| old_segment.contains(&section.sh_offset))
-    {
-        section_table::set_filler(
-            editor,
-            DYNAMIC_FILLER,
-            Position { offset, address },
-            len,
-            SHF_ALLOC | SHF_WRITE,
-        );
+    let (offset, address) = (old_dynamic.p_offset, old_dynamic.p_vaddr);
+    let loads = editor.headers.loads();
+    let old_segment = loads
+        .map(|load| load.p_offset..load.p_offset + load.p_filesz)
+        .find(|bytes| bytes.contains(&offset));
+    let is_emptied = old_segment.is_some_and(|bytes| {
+        let mut sections = editor.stored_sections();
+        !sections.any(|section| bytes.contains(&section.sh_offset))
+    });
+    if is_emptied && editor.has_loaded_sections() {
+        let (position, len) = (Position { offset, address }, old_dynamic.p_filesz);
+        section_table::set_filler(editor, DYNAMIC_FILLER, position, len, SHF_ALLOC | SHF_WRITE);
     }
-}
-
-fn file_bytes(segment: &ProgramHeader) -> Range<u64> {
-    segment.p_offset..segment.p_offset + segment.p_filesz
 }
 
 /// The end of the highest loaded segment in memory.
 fn memory_end(editor: &ElfEditor) -> u64 {
-    editor
-        .headers
-        .loads()
-        .map(|load| load.p_vaddr + load.p_memsz)
-        .max()
-        .unwrap_or(0)
+    let loads = editor.headers.loads();
+    let ends = loads.map(|load| load.p_vaddr + load.p_memsz);
+    ends.max().unwrap_or(0)
 }
 
 /// Finds the segment that an earlier edit added, truncates the file to its end so that it can be
@@ -294,12 +261,8 @@ fn repoint_section(editor: &mut ElfEditor, old_address: u64, position: Position,
 
 /// Updates the program header of type `kind`, and the matching section header, for a moved table.
 fn repoint_segment(editor: &mut ElfEditor, kind: u32, position: Position, len: usize) {
-    let Some(segment) = editor
-        .headers
-        .segments
-        .iter_mut()
-        .find(|segment| segment.p_type == kind)
-    else {
+    let mut segments = editor.headers.segments.iter_mut();
+    let Some(segment) = segments.find(|segment| segment.p_type == kind) else {
         return;
     };
     let old_address = segment.p_vaddr;
@@ -312,13 +275,8 @@ fn repoint_segment(editor: &mut ElfEditor, kind: u32, position: Position, len: u
 /// Updates `DT_STRTAB`, `DT_STRSZ` and the section header for a moved or longer string table.
 fn repoint_strings(editor: &mut ElfEditor, dynamic: &mut Dynamic, position: Position, len: usize) {
     repoint_section(editor, dynamic.get(DT_STRTAB).unwrap_or(0), position, len);
-    for entry in &mut dynamic.entries {
-        match entry.d_tag {
-            DT_STRTAB => entry.d_val = position.address,
-            DT_STRSZ => entry.d_val = len as u64,
-            _ => {}
-        }
-    }
+    dynamic.set(DT_STRTAB, position.address);
+    dynamic.set(DT_STRSZ, len as u64);
 }
 
 /// Adds a read-only `PT_LOAD` at the end of the file, on its own page in memory, and returns its
@@ -330,7 +288,7 @@ fn add_segment(
 ) -> Result<usize, EditError> {
     // A program that reads a payload from the end of its own file would no longer find it.
     if has_trailing_data(editor.source)? {
-        return Err(refused(
+        return Err(rejected(
             "its tables would have to grow past data appended to the file, which could break the program",
         ));
     }
@@ -339,32 +297,26 @@ fn add_segment(
         check_headers_can_move(editor)?;
     }
     // Start at the same offset modulo TABLE_ALIGN as the tables that move in, to keep them aligned.
-    let skew = space
-        .as_ref()
-        .map_or(0, |space| space.block.start % TABLE_ALIGN);
+    let skew = space.as_ref().map_or(0, |s| s.block.start % TABLE_ALIGN);
     let p_offset = editor.rewrite.len().next_multiple_of(TABLE_ALIGN) + skew;
     let p_align = editor.segment_alignment();
     let first_free_address = memory_end(editor) + address_gap(editor)?;
     let p_vaddr = first_free_address.next_multiple_of(p_align) + p_offset % p_align;
     editor.pad_to(p_offset);
     let segments = &mut editor.headers.segments;
-    let load = segments
-        .iter()
-        .rposition(|segment| segment.p_type == PT_LOAD)
-        .map_or(0, |last| last + 1);
-    segments.insert(
-        load,
-        ProgramHeader {
-            p_type: PT_LOAD,
-            p_flags: PF_R,
-            p_offset,
-            p_vaddr,
-            p_paddr: p_vaddr,
-            p_filesz: 0,
-            p_memsz: 0,
-            p_align,
-        },
-    );
+    let last_load = segments.iter().rposition(|each| each.p_type == PT_LOAD);
+    let load = last_load.map_or(0, |last| last + 1);
+    let segment = ProgramHeader {
+        p_type: PT_LOAD,
+        p_flags: PF_R,
+        p_offset,
+        p_vaddr,
+        p_paddr: p_vaddr,
+        p_filesz: 0,
+        p_memsz: 0,
+        p_align,
+    };
+    segments.insert(load, segment);
     let headers_len = editor.program_headers_len();
     if let Some(space) = space {
         space.move_tables(editor, dynamic, load);
@@ -391,28 +343,15 @@ fn add_segment(
 /// eu-elflint assumes that a relocation writes as many bytes as its symbol has, and reports a text
 /// relocation if those bytes would reach a read-only segment.
 fn address_gap(editor: &ElfEditor) -> Result<u64, EditError> {
-    let Some(table) = editor
-        .sections
-        .iter()
-        .find(|section| section.sh_type == SHT_DYNSYM)
-    else {
+    let Some(table) = editor.sections.iter().find(|s| s.sh_type == SHT_DYNSYM) else {
         return Ok(0);
     };
     let ctx = editor.headers.ctx;
-    let bytes = read_at(
-        editor.source,
-        table.sh_offset,
-        table.sh_size,
-        "the symbol table",
-    )?;
-    let symbols = bytes
+    let largest = read_section(editor.source, table, "the symbol table")?
         .chunks_exact(Sym::size(ctx.container))
-        .filter_map(|entry| entry.pread_with::<Sym>(0, ctx).ok());
-    Ok(symbols
-        .map(|symbol| symbol.st_size)
-        .max()
-        .unwrap_or(0)
-        .min(editor.source.len()))
+        .filter_map(|entry| entry.pread_with::<Sym>(0, ctx).ok())
+        .fold(0, |largest, symbol| symbol.st_size.max(largest));
+    Ok(largest.min(editor.source.len()))
 }
 
 /// Fails unless the program headers may move to the end of the file.
@@ -422,7 +361,7 @@ fn address_gap(editor: &ElfEditor) -> Result<u64, EditError> {
 /// without sections.
 fn check_headers_can_move(editor: &ElfEditor) -> Result<(), EditError> {
     if editor.headers.segment(PT_INTERP).is_some() || editor.has_loaded_sections() {
-        return Err(refused(
+        return Err(rejected(
             "it needs another program header, but the bytes after its headers may be code or data, which cannot be moved. Relink it with the new names",
         ));
     }
@@ -437,16 +376,9 @@ fn check_headers_can_move(editor: &ElfEditor) -> Result<(), EditError> {
 /// a page of its own instead.
 fn add_header_filler(editor: &mut ElfEditor, space: &PhdrSpace) {
     if editor.headers.header.e_type == ET_EXEC && editor.has_loaded_sections() {
-        let position = Position {
-            offset: space.spare.start,
-            address: space.address_of(space.spare.start),
-        };
-        section_table::set_filler(
-            editor,
-            HEADER_FILLER,
-            position,
-            space.spare.end - space.spare.start,
-            SHF_ALLOC,
-        );
+        let (offset, len) = (space.spare.start, space.spare.end - space.spare.start);
+        let address = space.address_of(offset);
+        let position = Position { offset, address };
+        section_table::set_filler(editor, HEADER_FILLER, position, len, SHF_ALLOC);
     }
 }

@@ -7,7 +7,8 @@ use goblin::elf::dynamic::{DT_GNU_HASH, DT_HASH};
 use goblin::elf::header::EM_S390;
 use scroll::Pread;
 
-use super::headers::{Dynamic, Headers, TableReader, damaged};
+use super::headers::{Dynamic, Headers, TableReader};
+use crate::format::{damaged, too_large};
 use crate::model::Unreadable;
 use crate::vfs::Source;
 
@@ -42,7 +43,7 @@ fn sysv_hash(name: &[u8]) -> u32 {
 }
 
 fn long_chain() -> Unreadable {
-    Unreadable::TooLarge(format!("a chain of {WHAT} has over {MAX_CHAIN} symbols"))
+    too_large(format!("a chain of {WHAT} has over {MAX_CHAIN} symbols"))
 }
 
 impl HashTable {
@@ -78,10 +79,8 @@ impl HashTable {
         while hashes[hashes.len() - 1] & 1 == 0 && hashes.len() <= known + MAX_CHAIN {
             hashes.extend(words(hashes_at + 4 * hashes.len() as u64, 1)?);
         }
-        if hashes
-            .split_inclusive(|hash| hash & 1 == 1)
-            .any(|chain| chain.len() > MAX_CHAIN)
-        {
+        let mut chains = hashes.split_inclusive(|hash| hash & 1 == 1);
+        if chains.any(|chain| chain.len() > MAX_CHAIN) {
             return Err(long_chain());
         }
         Ok(Self::Gnu {
@@ -100,9 +99,8 @@ impl HashTable {
         let (buckets, next) = (words(2, head[0])?, words(2 + u64::from(head[0]), head[1])?);
         let mut walked = 0;
         for &start in &buckets {
-            let len = sysv_chain(start, &next)
-                .take(next.len().min(MAX_CHAIN) + 1)
-                .count();
+            let chain = sysv_chain(start, &next);
+            let len = chain.take(next.len().min(MAX_CHAIN) + 1).count();
             walked += len;
             if walked > next.len() {
                 return Err(damaged(format!("the chains of {WHAT} overlap")));
@@ -110,11 +108,10 @@ impl HashTable {
                 return Err(long_chain());
             }
         }
-        Ok(if buckets.is_empty() {
-            Self::Absent
-        } else {
-            Self::SysV { buckets, next }
-        })
+        if buckets.is_empty() {
+            return Ok(Self::Absent);
+        }
+        Ok(Self::SysV { buckets, next })
     }
 
     /// The number of symbol table entries that the hash table covers.
@@ -173,21 +170,16 @@ pub fn table_len(
         return Ok((2 + u64::from(counts[0]) + u64::from(counts[1])) * sysv_width(headers));
     }
     let head = read_words(table, 0, 3, 4, headers)?;
-    let hashed = HashTable::read_gnu(table, headers)?
-        .symbol_count()
-        .saturating_sub(head[1] as usize);
-    Ok(16
-        + u64::from(head[2]) * headers.ctx.size() as u64
-        + 4 * (u64::from(head[0]) + hashed as u64))
+    let symbols = HashTable::read_gnu(table, headers)?.symbol_count();
+    let hashed = symbols.saturating_sub(head[1] as usize) as u64;
+    let bloom_len = u64::from(head[2]) * headers.ctx.size() as u64;
+    Ok(16 + bloom_len + 4 * (u64::from(head[0]) + hashed))
 }
 
 /// The size of a `DT_HASH` entry, which is 4 bytes except on s390x.
 fn sysv_width(headers: &Headers) -> u64 {
-    if headers.header.e_machine == EM_S390 && headers.ctx.is_big() {
-        8
-    } else {
-        4
-    }
+    let is_s390x = headers.header.e_machine == EM_S390 && headers.ctx.is_big();
+    if is_s390x { 8 } else { 4 }
 }
 
 fn sysv_chain(start: u32, next: &[u32]) -> impl Iterator<Item = usize> {
@@ -206,11 +198,8 @@ fn read_words(
     width: u64,
     headers: &Headers,
 ) -> Result<Vec<u32>, Unreadable> {
-    let words = table
-        .at(at, count * width)?
-        .chunks_exact(width as usize)
-        .take(count as usize);
-    Ok(words
-        .map(|word| word.pread_with(word.len() - 4, headers.ctx.le))
-        .collect::<Result<_, _>>()?)
+    let bytes = &table.at(at, count * width)?[..(count * width) as usize];
+    let words = bytes.chunks_exact(width as usize);
+    let words = words.map(|word| word.pread_with(word.len() - 4, headers.ctx.le));
+    Ok(words.collect::<Result<_, _>>()?)
 }

@@ -7,15 +7,13 @@ use std::ops::Range;
 
 use goblin::container::{Container, Ctx};
 use goblin::elf::dynamic::{DT_NULL, DT_STRSZ, DT_STRTAB, Dyn};
-use goblin::elf::header::{
-    EI_CLASS, EI_DATA, ELFCLASS32, ELFCLASS64, ELFDATA2LSB, ELFDATA2MSB, Header,
-};
-use goblin::elf::header::{EM_386, EM_AARCH64, EM_PPC64, EM_X86_64};
+use goblin::elf::header::*;
 use goblin::elf::program_header::{PT_DYNAMIC, PT_LOAD, ProgramHeader};
 use goblin::elf::section_header::SectionHeader;
 use scroll::{Endian, Pread};
 
-use crate::model::elf::PAGE_SIZE;
+use crate::format::{damaged, too_large};
+use crate::model::elf::{LoadSegment, PAGE_SIZE};
 use crate::model::{Arch, Name, Unreadable};
 use crate::vfs::Source;
 
@@ -24,10 +22,6 @@ const MAX_DYNAMIC_ENTRIES: u64 = 1 << 17;
 const MAX_TABLE_BYTES: u64 = 1 << 30;
 /// The limit on the total size of one file's library names, rpaths and version names.
 const MAX_NAME_BYTES: usize = 16 << 20;
-
-pub fn damaged(what: impl Into<String>) -> Unreadable {
-    Unreadable::Damaged(what.into())
-}
 
 impl From<goblin::error::Error> for Unreadable {
     fn from(_: goblin::error::Error) -> Self {
@@ -155,9 +149,8 @@ impl Headers {
         end_of: impl Fn(&ProgramHeader) -> Option<u64>,
     ) -> Option<(&ProgramHeader, u64)> {
         self.loads().find_map(|load| {
-            let offset = load
-                .p_offset
-                .checked_add(address.checked_sub(load.p_vaddr)?)?;
+            let inside = address.checked_sub(load.p_vaddr)?;
+            let offset = load.p_offset.checked_add(inside)?;
             (offset < end_of(load)?).then_some((load, offset))
         })
     }
@@ -232,17 +225,15 @@ impl Headers {
         let size = Dyn::size(self.ctx.container);
         let len = segment.p_filesz.min(MAX_DYNAMIC_ENTRIES * size as u64);
         let mut entries = Vec::new();
-        for entry in self
-            .table(source, segment.p_vaddr, len, "the dynamic section")?
-            .chunks_exact(size)
-        {
+        let table = self.table(source, segment.p_vaddr, len, "the dynamic section")?;
+        for entry in table.chunks_exact(size) {
             match entry.pread_with(0, self.ctx)? {
                 Dyn { d_tag: DT_NULL, .. } => return Ok(Dynamic { entries }),
                 entry => entries.push(entry),
             }
         }
         if len < segment.p_filesz {
-            return Err(Unreadable::TooLarge(format!(
+            return Err(too_large(format!(
                 "it has over {MAX_DYNAMIC_ENTRIES} dynamic entries"
             )));
         }
@@ -255,11 +246,8 @@ impl Headers {
             .get(DT_STRTAB)
             .ok_or_else(|| damaged("its dynamic section has no string table"))?;
         let range = self.mapped(address, "the string table")?;
-        let len = dynamic
-            .get(DT_STRSZ)
-            .unwrap_or(u64::MAX)
-            .min(range.end - range.start);
-        Ok(range.start..range.start + len)
+        let len = dynamic.get(DT_STRSZ).unwrap_or(u64::MAX);
+        Ok(range.start..range.end.min(range.start.saturating_add(len)))
     }
 
     /// Reads the section headers. The loader ignores them, and a file need not have any.
@@ -283,9 +271,7 @@ impl Headers {
         let size = SectionHeader::size(self.ctx);
         let len = count.saturating_mul(size as u64);
         let table = read_at(source, self.header.e_shoff, len, "the section headers")?;
-        let sections = table
-            .chunks(size)
-            .map(|entry| entry.pread_with(0, self.ctx));
+        let sections = table.chunks(size).map(|each| each.pread_with(0, self.ctx));
         Ok(sections.collect::<Result<_, _>>()?)
     }
 }
@@ -301,10 +287,30 @@ pub fn read_at(
         None => Err(Unreadable::Truncated(format!(
             "it ends before the end of {what}"
         ))),
-        Some(_) if len > MAX_TABLE_BYTES => {
-            Err(Unreadable::TooLarge(format!("over 1 GiB in {what}")))
-        }
+        Some(_) if len > MAX_TABLE_BYTES => Err(too_large(format!("over 1 GiB in {what}"))),
         Some(end) => Ok(source.read(offset..end)?),
+    }
+}
+
+pub fn read_range(source: &dyn Source, at: &Range<u64>, what: &str) -> Result<Vec<u8>, Unreadable> {
+    read_at(source, at.start, at.end - at.start, what)
+}
+
+pub fn read_section(
+    source: &dyn Source,
+    section: &SectionHeader,
+    what: &str,
+) -> Result<Vec<u8>, Unreadable> {
+    read_at(source, section.sh_offset, section.sh_size, what)
+}
+
+/// The model's form of the `PT_LOAD` that is program header number `index`.
+pub fn load_segment(index: usize, load: &ProgramHeader) -> LoadSegment {
+    LoadSegment {
+        index,
+        offset: load.p_offset,
+        address: load.p_vaddr,
+        align: load.p_align,
     }
 }
 
@@ -318,10 +324,19 @@ pub struct Dynamic {
 impl Dynamic {
     /// The value of the entry with `tag`. If the tag is repeated the last counts, as in the loader.
     pub fn get(&self, tag: u64) -> Option<u64> {
-        self.entries
-            .iter()
-            .rfind(|entry| entry.d_tag == tag)
-            .map(|entry| entry.d_val)
+        let entry = self.entries.iter().rfind(|entry| entry.d_tag == tag)?;
+        Some(entry.d_val)
+    }
+
+    /// Changes the value of every entry with `tag`.
+    pub fn set(&mut self, tag: u64, value: u64) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.d_tag == tag) {
+            entry.d_val = value;
+        }
+    }
+
+    pub fn remove(&mut self, tags: &[u64]) {
+        self.entries.retain(|entry| !tags.contains(&entry.d_tag));
     }
 }
 
@@ -356,12 +371,8 @@ impl<'a> TableReader<'a> {
             return Err(damaged(format!("an entry is outside {}", self.what)));
         }
         if offset < self.block_start || offset + len > self.block_start + Source::len(&self.block) {
-            self.block = read_at(
-                self.source,
-                self.table.start + offset,
-                BLOCK.max(len).min(size - offset),
-                self.what,
-            )?;
+            let len = BLOCK.max(len).min(size - offset);
+            self.block = read_at(self.source, self.table.start + offset, len, self.what)?;
             self.block_start = offset;
         }
         Ok(&self.block[(offset - self.block_start) as usize..])
@@ -377,9 +388,7 @@ impl<'a> TableReader<'a> {
             name.extend(part);
             self.name_bytes += part.len();
             if self.name_bytes > MAX_NAME_BYTES {
-                return Err(Unreadable::TooLarge(
-                    "it has over 16 MiB of library names and rpaths".into(),
-                ));
+                return Err(too_large("it has over 16 MiB of library names and rpaths"));
             }
             if end.is_some() {
                 return Ok(Name::new(name));

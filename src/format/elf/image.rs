@@ -1,15 +1,13 @@
 //! Builds an [`Image`] from an ELF file's program headers and dynamic section.
 
 use goblin::elf::dynamic::*;
-use goblin::elf::header::{
-    EI_OSABI, EM_AMDGPU, EM_BPF, EM_CUDA, EM_NONE, ET_CORE, ET_DYN, ET_EXEC, ET_REL,
-};
+use goblin::elf::header::*;
 use goblin::elf::program_header::{PT_DYNAMIC, PT_GNU_STACK, PT_INTERP, PT_LOAD, PT_TLS};
 use goblin::elf::section_header::SHT_NOBITS;
 
-use super::headers::{Dynamic, Headers, TableReader, damaged, read_at};
+use super::headers::{Dynamic, Headers, TableReader, load_segment, read_at};
 use super::{properties, versions};
-use crate::format::until_nul;
+use crate::format::{damaged, too_large, until_nul};
 use crate::model::elf::{Elf, Flags, LoadSegment};
 use crate::model::{Dependency, Detail, Image, Kind, Name, OtherKind, Unreadable};
 use crate::vfs::Source;
@@ -46,12 +44,8 @@ pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
         }
         _ => OtherKind::OtherElf,
     };
-    Ok(bare_image(
-        source,
-        &headers,
-        Kind::Other(kind),
-        header_fields(&headers),
-    ))
+    let elf = header_fields(&headers);
+    Ok(bare_image(source, &headers, Kind::Other(kind), elf))
 }
 
 /// Whether this is a separate debug file. Such a file keeps the program headers of its original,
@@ -96,20 +90,14 @@ fn bare_image(source: &dyn Source, headers: &Headers, kind: Kind, elf: Elf) -> I
 fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unreadable> {
     let mut elf = Elf {
         segments: segments(source, headers)?,
-        executable_stack: headers
-            .segment(PT_GNU_STACK)
-            .map(|stack| stack.is_executable()),
+        executable_stack: headers.segment(PT_GNU_STACK).map(|s| s.is_executable()),
         tls_size: headers.segment(PT_TLS).map_or(0, |tls| tls.p_memsz),
         x86_level: properties::x86_level(source, headers),
         ..header_fields(headers)
     };
     if let Some(segment) = headers.segment(PT_INTERP) {
-        let path = read_at(
-            source,
-            segment.p_offset,
-            segment.p_filesz.min(PATH_MAX),
-            "the interpreter's name",
-        )?;
+        let len = segment.p_filesz.min(PATH_MAX);
+        let path = read_at(source, segment.p_offset, len, "the interpreter's name")?;
         elf.interpreter = Some(Name::new(until_nul(&path)));
     }
     if headers.segment(PT_DYNAMIC).is_none() {
@@ -123,17 +111,12 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
     let dynamic = headers.dynamic(source)?;
     let strings = &mut TableReader::new(source, headers.strings(&dynamic)?, "the string table");
     let dependencies = dependencies(&dynamic, strings)?;
-    let mut text = |tag| {
-        dynamic
-            .get(tag)
-            .map(|offset| strings.name(offset))
-            .transpose()
-    };
+    let mut text = |tag| dynamic.get(tag).map(|at| strings.name(at)).transpose();
     let (install_name, rpath, runpath) = (text(DT_SONAME)?, text(DT_RPATH)?, text(DT_RUNPATH)?);
     // DT_RPATH is ignored if there is a DT_RUNPATH.
     let in_effect: &[u8] = runpath.as_deref().or(rpath.as_deref()).unwrap_or_default();
     if memchr::memchr_iter(b':', in_effect).count() >= MAX_RPATH_ENTRIES {
-        return Err(Unreadable::TooLarge(format!(
+        return Err(too_large(format!(
             "its RUNPATH or RPATH has over {MAX_RPATH_ENTRIES} entries"
         )));
     }
@@ -141,10 +124,8 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
     elf.has_runpath = runpath.is_some();
     elf.ignored_rpath = runpath.and(rpath);
     elf.flags = flags(&dynamic);
-    elf.version_needs = versions::needs(source, headers, &dynamic, strings)?
-        .into_iter()
-        .map(|record| record.need)
-        .collect();
+    let needs = versions::needs(source, headers, &dynamic, strings)?;
+    elf.version_needs = needs.into_iter().map(|record| record.need).collect();
     elf.version_definitions = versions::definitions(source, headers, &dynamic, strings)?;
     elf.has_symbol_versions = dynamic.get(DT_VERSYM).is_some();
     // Before DF_1_PIE existed, only DT_DEBUG distinguished a PIE from a runnable library such as
@@ -174,18 +155,12 @@ fn segments(source: &dyn Source, headers: &Headers) -> Result<Vec<LoadSegment>, 
                 "segment {index} extends beyond the end of the file"
             )));
         }
-        segments.push(LoadSegment {
-            index,
-            offset: load.p_offset,
-            address: load.p_vaddr,
-            align: load.p_align,
-        });
+        segments.push(load_segment(index, load));
     }
     if segments.is_empty() {
-        Err(damaged("object file has no loadable segments"))
-    } else {
-        Ok(segments)
+        return Err(damaged("object file has no loadable segments"));
     }
+    Ok(segments)
 }
 
 fn dependencies(

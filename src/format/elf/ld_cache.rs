@@ -79,11 +79,7 @@ impl CacheLayout {
 impl LdCache {
     /// `None` for a file that the loader would ignore.
     pub fn parse(bytes: Vec<u8>, big_endian: bool) -> Option<Self> {
-        let order = if big_endian {
-            Endian::Big
-        } else {
-            Endian::Little
-        };
+        let order = Endian::from(!big_endian);
         let layout = CacheLayout::of(&bytes, order)?;
         let mut cache = Self {
             bytes,

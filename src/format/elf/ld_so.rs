@@ -37,12 +37,8 @@ impl LdSo {
         let headers = Headers::read(source)?;
         let constants: Vec<_> = headers.loads().filter(|load| !load.is_write()).collect();
         for load in constants.iter().rev().take(4) {
-            let text = read_at(
-                source,
-                load.p_offset,
-                load.p_filesz.min(MAX_SEGMENT),
-                "a segment",
-            )?;
+            let len = load.p_filesz.min(MAX_SEGMENT);
+            let text = read_at(source, load.p_offset, len, "a segment")?;
             if text.contains_str("ELF load command") {
                 return Ok(Self::from_strings(&text));
             }
@@ -73,13 +69,9 @@ impl LdSo {
 
 /// The absolute path that ends at `end`.
 fn path_before(text: &[u8], end: usize) -> Option<&[u8]> {
-    let start = text[..end]
-        .iter()
-        .rposition(|byte| !byte.is_ascii_graphic())
-        .map_or(0, |at| at + 1);
-    text[start..end]
-        .find_byte(b'/')
-        .map(|slash| &text[start + slash..end])
+    let before = text[..end].iter().rposition(|b| !b.is_ascii_graphic());
+    let word = &text[before.map_or(0, |at| at + 1)..end];
+    Some(&word[word.find_byte(b'/')?..])
 }
 
 /// Finds glibc's `system_dirs`: consecutive strings that each start and end with a slash.
@@ -87,9 +79,8 @@ fn default_dirs(text: &[u8]) -> Vec<Name> {
     let is_dir =
         |path: &&[u8]| path.starts_with(b"/") && path.ends_with(b"/") && path.contains_str("/lib");
     let first = memmem::find_iter(text, b"/\0").find_map(|at| {
-        path_before(text, at + 1)
-            .filter(is_dir)
-            .map(|path| at + 1 - path.len())
+        let path = path_before(text, at + 1).filter(is_dir)?;
+        Some(at + 1 - path.len())
     });
     let run = text[first.unwrap_or(text.len())..]
         .split(|&byte| byte == 0)

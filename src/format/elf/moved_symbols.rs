@@ -9,11 +9,11 @@ use goblin::elf::section_header::{SHN_LORESERVE, SHN_UNDEF, SHN_XINDEX, SHT_DYNS
 use goblin::elf::sym::{STT_TLS, Sym};
 use scroll::Pread;
 
-use super::editor::{ElfEditor, encode, refused};
+use super::editor::{ElfEditor, encode};
 use super::hash::HashTable;
 use super::headers::{Dynamic, Headers, read_at};
 use super::regions::MOVABLE_SEGMENTS;
-use crate::format::EditError;
+use crate::format::{EditError, rejected};
 use crate::model::Unreadable;
 use crate::vfs::{Piece, Rewrite};
 
@@ -63,10 +63,8 @@ fn section_moves(editor: &ElfEditor) -> Vec<MovedRange> {
 }
 
 fn movable_segments(headers: &Headers) -> impl Iterator<Item = &ProgramHeader> {
-    headers
-        .segments
-        .iter()
-        .filter(|segment| MOVABLE_SEGMENTS.contains(&segment.p_type))
+    let segments = headers.segments.iter();
+    segments.filter(|segment| MOVABLE_SEGMENTS.contains(&segment.p_type))
 }
 
 fn segment_moves(editor: &ElfEditor) -> Vec<MovedRange> {
@@ -85,12 +83,8 @@ fn symbol_tables(editor: &ElfEditor, dynamic: &Dynamic) -> Result<Vec<SymtabLoca
     let mut tables = Vec::new();
     if editor.has_loaded_sections() {
         for kind in [SHT_DYNSYM, SHT_SYMTAB] {
-            if let Some((old, new)) = editor
-                .old_sections
-                .iter()
-                .zip(&editor.sections)
-                .find(|(s, _)| s.sh_type == kind)
-            {
+            let mut pairs = editor.old_sections.iter().zip(&editor.sections);
+            if let Some((old, new)) = pairs.find(|(old, _)| old.sh_type == kind) {
                 tables.push(SymtabLocation {
                     old_offset: old.sh_offset,
                     new_offset: new.sh_offset,
@@ -121,29 +115,23 @@ fn update_table(
     moves: &[MovedRange],
 ) -> Result<(), EditError> {
     if table.new_offset.saturating_add(table.len) > editor.rewrite.len() {
-        return Err(refused("a symbol table reaches past the end of the file"));
+        return Err(rejected("a symbol table reaches past the end of the file"));
     }
     let ctx = editor.headers.ctx;
     let size = Sym::size(ctx.container);
     // The new file is rebuilt in one pass, because each `overwrite` would copy all its pieces.
     let mut updated = Rewrite::default();
-    for (index, entry) in read_at(editor.source, table.old_offset, table.len, WHAT)?
-        .chunks_exact(size)
-        .enumerate()
-    {
+    let entries = read_at(editor.source, table.old_offset, table.len, WHAT)?;
+    for (index, entry) in entries.chunks_exact(size).enumerate() {
         let symbol: Sym = entry.pread_with(0, ctx).map_err(Unreadable::from)?;
         let Some(moved) = moves.iter().find(|moved| moved.contains(&symbol)) else {
             continue;
         };
         let offset = table.new_offset + (index * size) as u64;
-        for piece in editor.rewrite.slice(updated.len()..offset) {
-            updated.push(piece);
-        }
+        updated.extend(editor.rewrite.slice(updated.len()..offset));
         updated.push(Piece::New(encode(&[moved.apply(symbol)], ctx)?.into()));
     }
-    for piece in editor.rewrite.slice(updated.len()..editor.rewrite.len()) {
-        updated.push(piece);
-    }
+    updated.extend(editor.rewrite.slice(updated.len()..editor.rewrite.len()));
     editor.rewrite = updated;
     Ok(())
 }

@@ -67,11 +67,8 @@ impl PhdrSpace {
             block = Some(so_far.start..so_far.end.max(region.bytes.end));
         }
         let block = block.unwrap_or(start..start);
-        let spare = start + header_len
-            ..block
-                .end
-                .max(wanted.end)
-                .min(segment.p_offset + segment.p_filesz);
+        let segment_end = segment.p_offset + segment.p_filesz;
+        let spare = start + header_len..block.end.max(wanted.end).min(segment_end);
         Ok(Some(Self {
             block,
             spare,
@@ -92,9 +89,7 @@ impl PhdrSpace {
     pub fn move_tables(&self, editor: &mut ElfEditor, dynamic: &mut Dynamic, load: usize) {
         let block = &self.block;
         let pieces: Vec<Piece> = editor.rewrite.slice(block.clone()).collect();
-        for piece in pieces {
-            editor.rewrite.push(piece);
-        }
+        editor.rewrite.extend(pieces);
         let len = block.end - block.start;
         let new = &mut editor.headers.segments[load];
         (new.p_filesz, new.p_memsz) = (len, len);

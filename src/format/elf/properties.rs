@@ -3,7 +3,7 @@
 use goblin::elf::program_header::PT_NOTE;
 use scroll::{LE, Pread};
 
-use super::headers::Headers;
+use super::headers::{Headers, read_at};
 use crate::model::Arch;
 use crate::vfs::Source;
 
@@ -19,10 +19,8 @@ pub fn x86_level(source: &dyn Source, headers: &Headers) -> Option<u8> {
     // Only this note is aligned to 8 bytes, so linkers give it a segment of its own.
     let segment = (headers.segments.iter())
         .find(|segment| segment.p_type == PT_NOTE && segment.p_align == 8)?;
-    let end = segment
-        .p_offset
-        .checked_add(segment.p_filesz.min(MAX_NOTE_SIZE))?;
-    let note = source.read(segment.p_offset..end).ok()?;
+    let len = segment.p_filesz.min(MAX_NOTE_SIZE);
+    let note = read_at(source, segment.p_offset, len, "a note").ok()?;
     let word = |at: usize| note.pread_with::<u32>(at, LE).ok();
     if word(8)? != NT_GNU_PROPERTY_TYPE_0 || note.get(12..16)? != b"GNU\0" {
         return None;

@@ -51,6 +51,13 @@ pub struct Region {
     pub can_move: bool,
 }
 
+impl Region {
+    fn new(start: u64, len: u64, can_move: bool) -> Self {
+        let bytes = start..start + len;
+        Self { bytes, can_move }
+    }
+}
+
 /// Returns the regions in file order. `needed` is the range needed for new program headers, and any
 /// part of it that no region covers is free.
 pub fn list(
@@ -69,43 +76,28 @@ pub fn list(
 }
 
 fn segment_region(segment: &ProgramHeader) -> Option<Region> {
-    let bytes = segment.p_offset..segment.p_offset + segment.p_filesz;
-    let is_content = !matches!(segment.p_type, PT_NULL | PT_LOAD | PT_PHDR) && !bytes.is_empty();
-    is_content.then_some(Region {
-        bytes,
-        can_move: MOVABLE_SEGMENTS.contains(&segment.p_type),
-    })
+    let is_content = !matches!(segment.p_type, PT_NULL | PT_LOAD | PT_PHDR) && segment.p_filesz > 0;
+    let can_move = MOVABLE_SEGMENTS.contains(&segment.p_type);
+    is_content.then(|| Region::new(segment.p_offset, segment.p_filesz, can_move))
 }
 
 /// Lists the regions by the section headers. The section header table itself, which Go's linker
 /// puts at the front, is not listed, because it is written again at the end of the file.
 fn from_sections(editor: &ElfEditor) -> Vec<Region> {
-    let interpreter = editor
-        .headers
-        .segment(PT_INTERP)
-        .map(|segment| segment.p_offset);
+    let interpreter = editor.headers.segment(PT_INTERP).map(|s| s.p_offset);
     let filler = section_table::find(editor, section_table::HEADER_FILLER)
         .map(|index| &editor.sections[index]);
     let mut regions = Vec::new();
-    for section in editor
-        .stored_sections()
-        .filter(|&section| Some(section) != filler)
-    {
+    for section in editor.stored_sections().filter(|&s| Some(s) != filler) {
         let is_table =
             TABLE_TYPES.contains(&section.sh_type) || Some(section.sh_offset) == interpreter;
-        let bytes = section.sh_offset..section.sh_offset + section.sh_size;
-        regions.push(Region {
-            bytes,
-            can_move: is_table && section.is_alloc(),
-        });
+        let can_move = is_table && section.is_alloc();
+        regions.push(Region::new(section.sh_offset, section.sh_size, can_move));
     }
     // PT_GNU_PROPERTY is skipped: a note section covers the same bytes, and patchelf 0.14 does not
     // update this segment when it moves that section.
-    let segments = editor
-        .headers
-        .segments
-        .iter()
-        .filter(|segment| segment.p_type != PT_GNU_PROPERTY);
+    let segments = editor.headers.segments.iter();
+    let segments = segments.filter(|segment| segment.p_type != PT_GNU_PROPERTY);
     regions.extend(segments.filter_map(segment_region));
     regions
 }
@@ -117,20 +109,13 @@ fn infer_without_sections(
     dynamic: &Dynamic,
     needed: &Range<u64>,
 ) -> Result<Vec<Region>, Unreadable> {
-    let mut regions: Vec<Region> = editor
-        .headers
-        .segments
-        .iter()
-        .filter_map(segment_region)
-        .collect();
+    let headers = &editor.headers;
+    let mut regions: Vec<Region> = headers.segments.iter().filter_map(segment_region).collect();
     for tag in FIXED_TAGS {
         if let Some(address) = dynamic.get(tag)
-            && let Ok(rest) = editor.headers.mapped(address, "a table")
+            && let Ok(rest) = headers.mapped(address, "a table")
         {
-            regions.push(Region {
-                bytes: rest.start..rest.start + 1,
-                can_move: false,
-            });
+            regions.push(Region::new(rest.start, 1, false));
         }
     }
     let mut open_ended = Vec::new();
@@ -138,17 +123,12 @@ fn infer_without_sections(
         let Some(address) = dynamic.get(tag) else {
             continue;
         };
-        let rest = editor
-            .headers
-            .mapped(address, "a table of the dynamic section")?;
+        let rest = headers.mapped(address, "a table of the dynamic section")?;
         let len = min_len(editor, dynamic, tag)?.clamp(1, rest.end - rest.start);
         if tag != DT_STRTAB {
             open_ended.push((regions.len(), rest.end));
         }
-        regions.push(Region {
-            bytes: rest.start..rest.start + len,
-            can_move: true,
-        });
+        regions.push(Region::new(rest.start, len, true));
     }
     let unknown = first_unknown_byte(editor, &regions, needed)?;
     // No header gives the exact lengths of these tables. Copying too much is harmless, so each is
@@ -157,21 +137,13 @@ fn infer_without_sections(
         let next = next_start(&regions, regions[index].bytes.start).unwrap_or(segment_end);
         regions[index].bytes.end = regions[index].bytes.end.max(next.min(segment_end));
     }
-    if let Some(at) = unknown {
-        regions.push(Region {
-            bytes: at..at + 1,
-            can_move: false,
-        });
-    }
+    regions.extend(unknown.map(|at| Region::new(at, 1, false)));
     Ok(regions)
 }
 
 fn next_start(regions: &[Region], after: u64) -> Option<u64> {
-    regions
-        .iter()
-        .map(|region| region.bytes.start)
-        .filter(|&start| start > after)
-        .min()
+    let starts = regions.iter().map(|region| region.bytes.start);
+    starts.filter(|&start| start > after).min()
 }
 
 /// The first offset in `needed` that belongs to no known region. Zeros directly before a known
@@ -198,21 +170,16 @@ fn first_unknown_byte(
 
 /// A lower bound on the length of the table that `tag` points to.
 fn min_len(editor: &ElfEditor, dynamic: &Dynamic, tag: u64) -> Result<u64, Unreadable> {
+    let value = |tag| dynamic.get(tag).unwrap_or(0);
     Ok(match tag {
         DT_HASH | DT_GNU_HASH => hash::table_len(editor.source, &editor.headers, dynamic, tag)?,
         DT_SYMTAB => {
             symbol_count(editor, dynamic)? * Sym::size(editor.headers.ctx.container) as u64
         }
         DT_VERSYM => symbol_count(editor, dynamic)? * 2,
-        DT_VERNEED => dynamic
-            .get(DT_VERNEEDNUM)
-            .unwrap_or(0)
-            .saturating_mul(MIN_VERNEED_LEN),
-        DT_VERDEF => dynamic
-            .get(DT_VERDEFNUM)
-            .unwrap_or(0)
-            .saturating_mul(MIN_VERDEF_LEN),
-        _ => dynamic.get(DT_STRSZ).unwrap_or(0),
+        DT_VERNEED => value(DT_VERNEEDNUM).saturating_mul(MIN_VERNEED_LEN),
+        DT_VERDEF => value(DT_VERDEFNUM).saturating_mul(MIN_VERDEF_LEN),
+        _ => value(DT_STRSZ),
     })
 }
 

@@ -4,10 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use goblin::elf::dynamic::*;
-use goblin::elf::header::{
-    EM_386, EM_AARCH64, EM_ARM, EM_LOONGARCH, EM_MIPS, EM_PPC, EM_PPC64, EM_RISCV,
-};
-use goblin::elf::header::{EM_S390, EM_X86_64};
+use goblin::elf::header::*;
 use goblin::elf::reloc::{R_AARCH64_COPY, R_ARM_COPY, R_RISCV_COPY, R_X86_64_COPY};
 use scroll::Pread;
 
@@ -77,32 +74,16 @@ pub fn uses(
         _ => None,
     };
     let (word, order) = (headers.ctx.size() as u64, headers.ctx.le);
-    let plt_words = if dynamic.get(DT_PLTREL) == Some(DT_REL) {
-        2
-    } else {
-        3
-    };
-    // For each table: the tags of its address and size, the words in an entry, the number of
-    // leading relative relocations (most of a large table, and without symbols), and the default
-    // use.
+    let plt_has_addends = dynamic.get(DT_PLTREL) != Some(DT_REL);
+    // For each table: the tags of its address and size, whether its entries have addends, and the
+    // number of leading relative relocations (most of a large table, and without symbols).
     let tables = [
-        (
-            DT_RELA,
-            DT_RELASZ,
-            3,
-            dynamic.get(DT_RELACOUNT),
-            SymbolUse::Address,
-        ),
-        (
-            DT_REL,
-            DT_RELSZ,
-            2,
-            dynamic.get(DT_RELCOUNT),
-            SymbolUse::Address,
-        ),
-        (DT_JMPREL, DT_PLTRELSZ, plt_words, None, SymbolUse::Call),
+        (DT_RELA, DT_RELASZ, true, dynamic.get(DT_RELACOUNT)),
+        (DT_REL, DT_RELSZ, false, dynamic.get(DT_RELCOUNT)),
+        (DT_JMPREL, DT_PLTRELSZ, plt_has_addends, None),
     ];
-    for (tag, size_tag, words, relative, default_use) in tables {
+    for (tag, size_tag, has_addends, relative) in tables {
+        let words = if has_addends { 3 } else { 2 };
         let (Some(address), Some(mut len)) = (dynamic.get(tag), dynamic.get(size_tag)) else {
             continue;
         };
@@ -129,10 +110,10 @@ pub fn uses(
                 uses.in_static_tls.insert(symbol as usize);
             }
             if symbol != 0 && kind != 0 {
-                let usage = if Some(kind) == copy {
-                    SymbolUse::Copy
-                } else {
-                    default_use
+                let usage = match tag {
+                    _ if Some(kind) == copy => SymbolUse::Copy,
+                    DT_JMPREL => SymbolUse::Call,
+                    _ => SymbolUse::Address,
                 };
                 let known = uses.symbols.entry(symbol as usize).or_insert(usage);
                 *known = usage.max(*known);

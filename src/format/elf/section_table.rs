@@ -7,7 +7,7 @@
 use goblin::elf::section_header::*;
 
 use super::editor::{ElfEditor, Position, encode};
-use super::headers::read_at;
+use super::headers::read_section;
 use crate::format::{EditError, until_nul};
 use crate::model::Unreadable;
 use crate::vfs::{Piece, Source};
@@ -29,24 +29,17 @@ fn names_index(editor: &ElfEditor) -> Option<usize> {
 }
 
 pub fn read_names(editor: &ElfEditor) -> Result<Vec<u8>, Unreadable> {
-    let Some(names) = names_index(editor).map(|index| &editor.sections[index]) else {
-        return Ok(Vec::new());
-    };
-    read_at(
-        editor.source,
-        names.sh_offset,
-        names.sh_size,
-        "the section names",
-    )
+    match names_index(editor) {
+        Some(index) => read_section(editor.source, &editor.sections[index], "the section names"),
+        None => Ok(Vec::new()),
+    }
 }
 
 /// The index of the section with this name.
 pub fn find(editor: &ElfEditor, name: &[u8]) -> Option<usize> {
+    let names = &editor.section_names;
     editor.sections.iter().position(|section| {
-        let text = editor
-            .section_names
-            .get(section.sh_name..)
-            .unwrap_or_default();
+        let text = names.get(section.sh_name..).unwrap_or_default();
         text.starts_with(name) && until_nul(text) == name
     })
 }
@@ -104,9 +97,8 @@ pub fn append(editor: &mut ElfEditor) -> Result<(), EditError> {
         (names.sh_offset, names.sh_size) =
             (editor.rewrite.len(), Source::len(&editor.section_names));
         (names.sh_addr, names.sh_flags) = (0, names.sh_flags & !u64::from(SHF_ALLOC));
-        editor
-            .rewrite
-            .push(Piece::New(editor.section_names.as_slice().into()));
+        let names = editor.section_names.as_slice();
+        editor.rewrite.push(Piece::New(names.into()));
     }
     editor.pad_to(editor.rewrite.len().next_multiple_of(HEADERS_ALIGN));
     let (header, count) = (&mut editor.headers.header, editor.sections.len());
@@ -116,8 +108,7 @@ pub fn append(editor: &mut ElfEditor) -> Result<(), EditError> {
     } else {
         (header.e_shnum, editor.sections[0].sh_size) = (0, count as u64);
     }
-    editor.rewrite.push(Piece::New(
-        encode(&editor.sections, editor.headers.ctx)?.into(),
-    ));
+    let headers = encode(&editor.sections, editor.headers.ctx)?;
+    editor.rewrite.push(Piece::New(headers.into()));
     Ok(())
 }

@@ -10,10 +10,10 @@ use goblin::elf::symver::{VERSYM_HIDDEN, VERSYM_VERSION};
 use scroll::Pread;
 
 use super::hash::{HashTable, gnu_hash};
-use super::headers::{Headers, damaged, read_at};
+use super::headers::{Headers, read_range};
 use super::relocations::{self, SymbolUse};
 use crate::format::name_budget::NameBudget;
-use crate::format::until_nul;
+use crate::format::{damaged, until_nul};
 use crate::model::{FileType, Image, Name, Unreadable};
 use crate::vfs::Source;
 
@@ -66,10 +66,8 @@ impl ElfSymbols {
         let mut versions = HashMap::default();
         for need in &elf.version_needs {
             for version in &need.versions {
-                versions.insert(
-                    version.index,
-                    (version.name.clone(), Some(need.file.clone())),
-                );
+                let file = Some(need.file.clone());
+                versions.insert(version.index, (version.name.clone(), file));
             }
         }
         for version in &elf.version_definitions {
@@ -77,31 +75,21 @@ impl ElfSymbols {
                 versions.insert(version.index, (version.name.clone(), None));
             }
         }
+        let symbol_size = Sym::size(headers.ctx.container);
         let mut symbols = Self {
             imports: Vec::new(),
             has_static_tls: false,
             ctx: headers.ctx,
             hash,
-            table: table(
-                DT_SYMTAB,
-                Sym::size(headers.ctx.container),
-                "the symbol table",
-            )?,
-            strings: read_at(
-                source,
-                strings.start,
-                strings.end - strings.start,
-                "the string table",
-            )?,
+            table: table(DT_SYMTAB, symbol_size, "the symbol table")?,
+            strings: read_range(source, &strings, "the string table")?,
             version_indices: table(DT_VERSYM, 2, "the symbol versions")?,
             versions,
         };
         let mut budget = symbols.budget();
         symbols.has_static_tls = uses.in_static_tls.iter().any(|&index| {
-            index == 0
-                || symbols
-                    .symbol(index)
-                    .is_some_and(|symbol| symbol.st_shndx != SHN_UNDEF as usize)
+            let symbol = symbols.symbol(index);
+            index == 0 || symbol.is_some_and(|symbol| symbol.st_shndx != SHN_UNDEF as usize)
         });
         for (index, usage) in uses.symbols {
             let Some(import) = symbols.import(index, usage, elf.flags.bind_now)? else {
@@ -148,9 +136,8 @@ impl ElfSymbols {
     }
 
     fn symbol(&self, index: usize) -> Option<Sym> {
-        self.table
-            .pread_with(index * Sym::size(self.ctx.container), self.ctx)
-            .ok()
+        let at = index * Sym::size(self.ctx.container);
+        self.table.pread_with(at, self.ctx).ok()
     }
 
     fn name(&self, symbol: &Sym) -> Option<&[u8]> {
@@ -172,10 +159,8 @@ impl ElfSymbols {
     /// symbol's default version, and does not support indirect functions.
     pub fn supplies_by_default(&self, import: &ElfImport) -> bool {
         self.defines(import, |index, symbol| {
-            symbol.st_type() != STT_GNU_IFUNC
-                && self
-                    .version_index(index)
-                    .is_none_or(|entry| entry & VERSYM_HIDDEN == 0)
+            let entry = self.version_index(index).unwrap_or(0);
+            symbol.st_type() != STT_GNU_IFUNC && entry & VERSYM_HIDDEN == 0
         })
     }
 
@@ -196,14 +181,13 @@ impl ElfSymbols {
 
     /// Whether glibc would bind an unversioned reference to `name` to this image.
     pub fn exports(&self, name: &Name) -> bool {
-        let hash = gnu_hash(name);
         self.supplies(&ElfImport {
             name: name.clone(),
             version: None,
             file: None,
             lazy: false,
             copied: false,
-            hash,
+            hash: gnu_hash(name),
         })
     }
 
@@ -227,13 +211,16 @@ impl ElfSymbols {
 
     pub fn export_names(&self) -> Result<Vec<&[u8]>, Unreadable> {
         let mut budget = self.budget();
-        let symbols = (0..self.export_bound()).map_while(|index| self.symbol(index));
-        let names = symbols
-            .filter(is_export)
-            .filter_map(|symbol| self.name(&symbol));
-        names
-            .map(|name| budget.spend(name).map(|()| name))
-            .collect()
+        let mut names = Vec::new();
+        for symbol in (0..self.export_bound()).map_while(|index| self.symbol(index)) {
+            if is_export(&symbol)
+                && let Some(name) = self.name(&symbol)
+            {
+                budget.spend(name)?;
+                names.push(name);
+            }
+        }
+        Ok(names)
     }
 
     /// Every string in the table, whether or not anything still refers to it.

@@ -8,7 +8,8 @@ use goblin::elf::dynamic::{DT_VERDEF, DT_VERNEED};
 use goblin::elf::symver::{VER_FLG_BASE, VER_FLG_WEAK, VERSYM_VERSION};
 use scroll::Pread;
 
-use super::headers::{Dynamic, Headers, TableReader, damaged};
+use super::headers::{Dynamic, Headers, TableReader};
+use crate::format::damaged;
 use crate::model::Unreadable;
 use crate::model::elf::{SymbolVersion, VersionNeed};
 use crate::vfs::Source;
@@ -56,15 +57,10 @@ pub fn needs(
             // Vernaux: vna_flags at 4, vna_other (the index) at 6, vna_name at 8, vna_next at 12.
             let record = table.at(version_at, 16)?;
             let word = |at| record.pread_with::<u32>(at, order).map(u64::from);
-            let flags: u16 = record.pread_with(4, order)?;
+            let flags = record.pread_with::<u16>(4, order)? & VER_FLG_WEAK;
             let index = record.pread_with(6, order)?;
-            need.versions.push(version(
-                strings,
-                word(8)?,
-                index,
-                flags & VER_FLG_WEAK,
-                &mut count,
-            )?);
+            let version = version(strings, word(8)?, index, flags, &mut count)?;
+            need.versions.push(version);
             next_version = step(version_at, word(12)?);
         }
         needs.push(NeedRecord {

@@ -9,6 +9,7 @@ use goblin::mach::bind_opcodes::*;
 
 use super::symbols::{ImportSource, MachOImport};
 use super::trie::read_uleb128;
+use crate::format::damaged;
 use crate::model::Unreadable;
 
 /// Older arm64e code uses `BIND_OPCODE_THREADED`, which has these two subopcodes.
@@ -27,12 +28,8 @@ pub fn for_each_import<'a>(
 /// Returns each opcode that sets a library ordinal: its range with its operand, and the ordinal.
 pub fn ordinals(stream: &[u8], lazy: bool) -> Result<Vec<(Range<usize>, i64)>, Unreadable> {
     let mut all = Vec::new();
-    walk(
-        stream,
-        lazy,
-        |_| Ok(()),
-        |at, ordinal| all.push((at, ordinal)),
-    )?;
+    let push = |at, ordinal| all.push((at, ordinal));
+    walk(stream, lazy, |_| Ok(()), push)?;
     Ok(all)
 }
 
@@ -43,7 +40,7 @@ fn walk<'a>(
     mut visit_ordinal: impl FnMut(Range<usize>, i64),
 ) -> Result<(), Unreadable> {
     let len = stream.len();
-    let truncated = || Unreadable::Damaged("a bind opcode has no valid operand".into());
+    let truncated = || damaged("a bind opcode has no valid operand");
     let mut import = MachOImport {
         name: b"",
         provider: ImportSource::Itself,
@@ -68,11 +65,9 @@ fn walk<'a>(
                 (import.provider, is_new) = (ImportSource::from_ordinal(ordinal), true);
             }
             BIND_OPCODE_SET_DYLIB_SPECIAL_IMM => {
-                // All but zero are negative.
-                let ordinal = if immediate == 0 {
-                    0
-                } else {
-                    i64::from(immediate) - 16
+                let ordinal = match immediate {
+                    0 => 0,
+                    negative => i64::from(negative) - 16,
                 };
                 (import.provider, is_new) = (ImportSource::from_ordinal(ordinal), true);
             }
@@ -93,7 +88,7 @@ fn walk<'a>(
             BIND_OPCODE_DO_BIND_ULEB_TIMES_SKIPPING_ULEB => _ = (number()?, number()?),
             _ if byte == THREADED_SET_TABLE_SIZE => _ = number()?,
             _ if byte == THREADED_APPLY => {}
-            _ => return Err(Unreadable::Damaged(format!("bad bind opcode {byte:#04X}"))),
+            _ => return Err(damaged(format!("bad bind opcode {byte:#04X}"))),
         }
         let binds =
             (BIND_OPCODE_DO_BIND..=BIND_OPCODE_DO_BIND_ULEB_TIMES_SKIPPING_ULEB).contains(&opcode);

@@ -4,12 +4,10 @@ use std::ops::Range;
 
 use goblin::mach::cputype::{CPU_SUBTYPE_MASK, CPU_TYPE_ARM64, CPU_TYPE_X86, CPU_TYPE_X86_64};
 use goblin::mach::header::{Header32, MH_CIGAM, MH_CIGAM_64, MH_MAGIC, MH_MAGIC_64};
-use goblin::mach::load_command::{
-    LC_LOAD_DYLIB, LC_LOAD_UPWARD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB,
-};
+use goblin::mach::load_command::*;
 use scroll::{BE, Endian, LE, Pread};
 
-use crate::format::magic;
+use crate::format::{damaged, magic, too_large};
 use crate::model::{Arch, Unreadable};
 use crate::vfs::Source;
 
@@ -76,7 +74,7 @@ impl LoadCommands {
             Ok(MH_CIGAM) => (BE, false),
             Ok(MH_CIGAM_64) => (BE, true),
             _ if start.starts_with(b"!<arch>") => return Err(magic::identify(&start)),
-            _ => return Err(Unreadable::Damaged("slice is not valid mach-o file".into())),
+            _ => return Err(damaged("slice is not valid mach-o file")),
         };
         let truncated = || Unreadable::Truncated("load commands exceed length of file".into());
         let header: Header32 = start.pread_with(0, endian).map_err(|_| truncated())?;
@@ -92,28 +90,21 @@ impl LoadCommands {
             return Err(truncated());
         }
         if header.sizeofcmds > MAX_COMMANDS_SIZE {
-            return Err(Unreadable::TooLarge(
-                "its load commands take more than 16 MiB".into(),
-            ));
+            return Err(too_large("its load commands take more than 16 MiB"));
         }
         commands.bytes = source.read(slice.start..end)?;
         let mut at = commands.header_size();
         for index in 0..header.ncmds {
-            let damaged = |why| {
-                Unreadable::Damaged(format!(
-                    "malformed load command #{index} of {}: {why}",
-                    header.ncmds
-                ))
-            };
-            let size = commands
-                .bytes
-                .pread_with::<u32>(at + 4, endian)
-                .map_err(|_| damaged("off end of sizeofcmds"))?;
+            let count = header.ncmds;
+            let malformed =
+                |why| damaged(format!("malformed load command #{index} of {count}: {why}"));
+            let size = commands.bytes.pread_with::<u32>(at + 4, endian);
+            let size = size.map_err(|_| malformed("off end of sizeofcmds"))?;
             match size as usize {
-                0..8 => return Err(damaged("size too small")),
-                size if size % 4 != 0 => return Err(damaged("size not a multiple of 4")),
+                0..8 => return Err(malformed("size too small")),
+                size if size % 4 != 0 => return Err(malformed("size not a multiple of 4")),
                 size if at + size > commands.bytes.len() => {
-                    return Err(damaged("size too large for sizeofcmds"));
+                    return Err(malformed("size too large for sizeofcmds"));
                 }
                 size => commands.ranges.push(at..at + size),
             }
@@ -144,19 +135,11 @@ impl<'a> LoadCommand<'a> {
         self.bytes.pread_with(at, self.endian)
     }
 
-    /// Whether this is one of the [`DYLIB_COMMANDS`].
-    pub fn links_library(&self) -> bool {
-        DYLIB_COMMANDS.contains(&self.kind)
-    }
-
     /// Returns the `lc_str` of a dylib, rpath or environment command, and whether it is
     /// NUL-terminated within the command.
     pub fn string(&self) -> (&'a [u8], bool) {
-        let rest = self
-            .word(8)
-            .ok()
-            .and_then(|offset| self.bytes.get(offset as usize..))
-            .unwrap_or_default();
+        let offset = self.word(8).map_or(usize::MAX, |offset| offset as usize);
+        let rest = self.bytes.get(offset..).unwrap_or_default();
         memchr::memchr(0, rest).map_or((rest, false), |end| (&rest[..end], true))
     }
 }

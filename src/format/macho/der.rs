@@ -15,12 +15,8 @@ impl<'a> Element<'a> {
             ..=0x7f => (usize::from(*first), rest),
             0x81..=0x84 => {
                 let (digits, rest) = rest.split_at_checked(usize::from(first & 7))?;
-                (
-                    digits
-                        .iter()
-                        .fold(0, |len, &digit| len << 8 | usize::from(digit)),
-                    rest,
-                )
+                let digits = digits.iter().map(|&digit| usize::from(digit));
+                (digits.fold(0, |len, digit| len << 8 | digit), rest)
             }
             _ => return None,
         };

@@ -6,7 +6,7 @@ use plist::{Value, XmlWriteOptions};
 use super::der::{Element, encode};
 use super::sign::be_words;
 use super::signature::{CSSLOT_DER_ENTITLEMENTS, CSSLOT_ENTITLEMENTS};
-use crate::format::{EditError, property_list};
+use crate::format::{EditError, property_list, rejected};
 use crate::model::macho::is_restricted_entitlement;
 
 /// Whether `slot` holds entitlements.
@@ -21,7 +21,7 @@ pub fn without_restricted(slot: u32, blob: &[u8]) -> Result<Vec<u8>, EditError> 
     } else {
         filter_der(&blob[8..])
     };
-    let kept = kept.ok_or_else(|| EditError::Rejected("its entitlements are damaged".into()))?;
+    let kept = kept.ok_or_else(|| rejected("its entitlements are damaged"))?;
     Ok([&blob[..4], &be_words(&[8 + kept.len() as u32]), &kept].concat())
 }
 
@@ -49,10 +49,8 @@ fn filter_der(mut bytes: &[u8]) -> Option<Vec<u8>> {
     }
     let mut inside = outer.content;
     let (version, pairs) = (Element::take(&mut inside)?, Element::take(&mut inside)?);
-    Some(encode(
-        WRAPPER,
-        &[version.whole, &filter_pairs(&pairs)?, inside].concat(),
-    ))
+    let content = [version.whole, &filter_pairs(&pairs)?, inside].concat();
+    Some(encode(WRAPPER, &content))
 }
 
 fn filter_pairs(pairs: &Element) -> Option<Vec<u8>> {

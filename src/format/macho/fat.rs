@@ -7,6 +7,8 @@ use goblin::mach::cputype::CPU_TYPE_ARM64;
 use scroll::{BE, Pread};
 
 use super::commands::arch_of;
+use super::overlap;
+use crate::format::damaged;
 use crate::model::{Arch, Unreadable};
 use crate::vfs::Source;
 
@@ -73,7 +75,7 @@ impl FatHeader {
         };
         let count = word(4)?;
         if !(1..=MAX_SLICES).contains(&count) {
-            return Err(Unreadable::Damaged(format!(
+            return Err(damaged(format!(
                 "a universal file cannot have {count} slices"
             )));
         }
@@ -87,7 +89,7 @@ impl FatHeader {
         // make dyldoc read the same bytes many times.
         let sizes = (table.slices.iter()).map(|slice| slice.range.end - slice.range.start);
         if sizes.sum::<u64>() / 2 > source.len() {
-            return Err(Unreadable::Damaged("overlapping slices".into()));
+            return Err(damaged("overlapping slices"));
         }
         Ok(Some(table))
     }
@@ -120,12 +122,8 @@ impl FatHeader {
 
     /// Every slice with the index of its entry, the uncounted one included.
     pub fn in_file_order(&self) -> Vec<(usize, &FatArch)> {
-        let mut slices: Vec<_> = self
-            .slices
-            .iter()
-            .chain(&self.uncounted)
-            .enumerate()
-            .collect();
+        let slices = self.slices.iter().chain(&self.uncounted);
+        let mut slices: Vec<_> = slices.enumerate().collect();
         slices.sort_by_key(|(_, slice)| slice.range.start);
         slices
     }
@@ -137,20 +135,16 @@ impl FatHeader {
 
     /// The message with which dyld would reject this header, if any.
     pub fn defect(&self) -> Option<String> {
-        self.slices.iter().enumerate().find_map(|(index, slice)| {
+        for (index, slice @ FatArch { arch, range, .. }) in self.slices.iter().enumerate() {
             let earlier = &self.slices[..index];
-            let page = 1 << slice.page_shift();
-            if earlier.iter().any(|other| other.arch == slice.arch) {
-                Some(format!("duplicate {} slices", slice.arch))
-            } else if earlier
-                .iter()
-                .any(|o| o.range.start < slice.range.end && slice.range.start < o.range.end)
-            {
-                Some("overlapping slices".into())
-            } else {
-                (slice.range.start % page != 0)
-                    .then(|| format!("slice {} is not page aligned", slice.arch))
+            if earlier.iter().any(|other| other.arch == *arch) {
+                return Some(format!("duplicate {arch} slices"));
+            } else if earlier.iter().any(|other| overlap(&other.range, range)) {
+                return Some("overlapping slices".into());
+            } else if range.start % (1 << slice.page_shift()) != 0 {
+                return Some(format!("slice {arch} is not page aligned"));
             }
-        })
+        }
+        None
     }
 }

@@ -6,21 +6,16 @@
 use std::ops::Range;
 
 use goblin::mach::constants::{S_GB_ZEROFILL, S_THREAD_LOCAL_ZEROFILL, S_ZEROFILL, SECTION_TYPE};
-use goblin::mach::header::{
-    MH_BUNDLE, MH_CORE, MH_DSYM, MH_DYLIB, MH_DYLIB_STUB, MH_DYLINKER, MH_EXECUTE, MH_KEXT_BUNDLE,
-    MH_OBJECT, MH_PRELOAD,
-};
+use goblin::mach::header::*;
 use goblin::mach::load_command::*;
 use goblin::mach::segment::Section;
 use scroll::Pread;
 
-use super::commands::{LoadCommand, LoadCommands, arch_of};
+use super::commands::{DYLIB_COMMANDS, LoadCommand, LoadCommands, arch_of};
 use super::signature;
-use crate::format::until_nul;
+use crate::format::{damaged, until_nul};
 use crate::model::macho::{Build, BuildSource, MachO, Platform, Segment};
-use crate::model::{
-    Arch, Dependency, Detail, Image, Kind, Linkage, Name, OtherKind, Unreadable, Version,
-};
+use crate::model::*;
 use crate::vfs::{Prefetched, Source};
 
 /// A value of the `timestamp` field that marks a `dylib_use_command`, which has explicit flags.
@@ -92,7 +87,7 @@ pub fn interpret(commands: &LoadCommands, slice: Range<u64>) -> Result<Image, Un
     for (index, command) in (1..).zip(commands.iter()) {
         builder.add(index, command).map_err(|_| {
             let name = cmd_to_str(command.kind);
-            Unreadable::Damaged(format!("load command #{index} {name} size wrong"))
+            damaged(format!("load command #{index} {name} size wrong"))
         })?;
     }
     let ImageBuilder {
@@ -180,7 +175,7 @@ impl ImageBuilder {
         let version = |at| command.word(at).map(Version::from_packed);
         let tables = &mut self.macho.tables;
         match command.kind {
-            _ if command.links_library() => {
+            kind if DYLIB_COMMANDS.contains(&kind) => {
                 let (current_version, compatibility_version) = (version(16)?, version(20)?);
                 let (name, linkage) = (self.string(index, command), linkage(command)?);
                 self.dependencies.push(Dependency {
@@ -213,12 +208,8 @@ impl ImageBuilder {
             LC_SEGMENT | LC_SEGMENT_64 => self.segment(command)?,
             LC_UUID if self.macho.uuid.is_some() => self.macho.has_second_uuid = true,
             LC_UUID => {
-                self.macho.uuid = Some(
-                    command
-                        .bytes
-                        .pread_with::<UuidCommand>(0, command.endian)?
-                        .uuid,
-                )
+                let command: UuidCommand = command.bytes.pread_with(0, command.endian)?;
+                self.macho.uuid = Some(command.uuid);
             }
             LC_BUILD_VERSION => {
                 let (platform, source) = (Platform(command.word(8)?), BuildSource::BuildVersion);
@@ -243,10 +234,8 @@ impl ImageBuilder {
             }
             LC_DYLD_EXPORTS_TRIE => tables.exports = table(8, 1)?,
             LC_SYMTAB => {
-                (tables.symbols, tables.strings) = (
-                    table(8, if self.macho.is_64 { 16 } else { 12 })?,
-                    table(16, 1)?,
-                );
+                let nlist_size = if self.macho.is_64 { 16 } else { 12 };
+                (tables.symbols, tables.strings) = (table(8, nlist_size)?, table(16, 1)?);
             }
             LC_CODE_SIGNATURE => tables.signature = table(8, 1)?,
             LC_SEGMENT_SPLIT_INFO => self.macho.has_split_info = !table(8, 1)?.is_empty(),
@@ -294,24 +283,21 @@ impl ImageBuilder {
 
     fn segment(&mut self, command: LoadCommand) -> Result<(), scroll::Error> {
         let (bytes, endian, at) = (command.bytes, command.endian, &mut 0);
-        let (segment, sections) = if command.kind == LC_SEGMENT_64 {
+        let mut sections = Vec::<Section>::new();
+        let segment = if command.kind == LC_SEGMENT_64 {
             let raw: SegmentCommand64 = bytes.gread_with(at, endian)?;
-            let sections = (0..raw.nsects)
-                .map(|_| bytes.gread_with::<Section64>(at, endian).map(Section::from));
+            for _ in 0..raw.nsects {
+                sections.push(bytes.gread_with::<Section64>(at, endian)?.into());
+            }
             let extent = [raw.vmaddr, raw.vmsize, raw.fileoff, raw.filesize];
-            (
-                segment(&raw.segname, extent, raw.initprot, raw.flags),
-                sections.collect::<Result<Vec<_>, _>>()?,
-            )
+            segment(&raw.segname, extent, raw.initprot, raw.flags)
         } else {
             let raw: SegmentCommand32 = bytes.gread_with(at, endian)?;
-            let sections = (0..raw.nsects)
-                .map(|_| bytes.gread_with::<Section32>(at, endian).map(Section::from));
+            for _ in 0..raw.nsects {
+                sections.push(bytes.gread_with::<Section32>(at, endian)?.into());
+            }
             let extent = [raw.vmaddr, raw.vmsize, raw.fileoff, raw.filesize].map(u64::from);
-            (
-                segment(&raw.segname, extent, raw.initprot, raw.flags),
-                sections.collect::<Result<Vec<_>, _>>()?,
-            )
+            segment(&raw.segname, extent, raw.initprot, raw.flags)
         };
         for section in &sections {
             let zero_fill = matches!(

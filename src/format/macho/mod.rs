@@ -31,12 +31,21 @@ pub use trie::Cursor;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::model::macho::MachO;
 use crate::model::{Binary, Detail, Image, Unreadable};
 use crate::vfs::Source;
 
 /// The bytes of its file that `image` occupies.
 fn slice_range(image: &Image) -> Range<u64> {
     image.offset..image.offset + image.size
+}
+
+fn macho_of(image: &Image) -> &MachO {
+    image.macho().expect("a slice of a Mach-O file is Mach-O")
+}
+
+fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
 }
 
 /// Whether `start` begins with the magic number of a thin or universal file.
@@ -61,10 +70,8 @@ fn read_slices(source: &dyn Source) -> Result<Binary, Unreadable> {
     let Some(table) = fat::FatHeader::read(source)? else {
         return image::read(source, 0..source.len()).map(Binary::single);
     };
-    let images = table
-        .slices
-        .iter()
-        .map(|slice| image::read(source, slice.range.clone()).map(Into::into));
+    let slices = table.slices.iter();
+    let images = slices.map(|slice| image::read(source, slice.range.clone()).map(Into::into));
     Ok(Binary {
         images: images.collect::<Result<_, _>>()?,
         universal: true,

@@ -13,17 +13,14 @@ use std::io;
 use scroll::{BE, Pread};
 use sha2::{Digest, Sha256};
 
-use super::entitlements;
 use super::sign::{NO_CMS, NO_REQUIREMENTS, be_words, superblob};
-use super::signature::{
-    self, CSMAGIC_CODEDIRECTORY, CSSLOT_INFOSLOT, CSSLOT_REQUIREMENTS, CSSLOT_RESOURCEDIR,
-    CSSLOT_SIGNATURESLOT, field,
-};
-use super::slice_editor::{SliceEditor, zeros};
-use crate::format::{EditError, is_all_zeros, until_nul};
+use super::signature::{self, *};
+use super::slice_editor::SliceEditor;
+use super::{entitlements, macho_of};
+use crate::format::{EditError, is_all_zeros, rejected, until_nul};
 use crate::model::macho::{MachO, Segment, Signature};
 use crate::model::{Image, Kind, Name, Sealing, Unreadable};
-use crate::vfs::{Piece, Rewrite, Source};
+use crate::vfs::{Piece, Source};
 
 /// The first code directory version with the `execSeg` fields.
 const CS_SUPPORTSEXECSEG: u32 = 0x2_0400;
@@ -71,33 +68,25 @@ impl NewSignature {
         leaf: &[u8],
         sealing: Option<&Sealing>,
     ) -> Result<Self, EditError> {
-        let macho = image.macho().expect("only Mach-O is signed");
-        let named = |name: &str| macho.segments.iter().find(|segment| segment.name == name);
-        let (Some(text), Some(linkedit)) = (named("__TEXT"), named("__LINKEDIT")) else {
+        let macho = macho_of(image);
+        let (Some(text), Some(linkedit)) = (macho.segment("__TEXT"), macho.segment("__LINKEDIT"))
+        else {
             return Err(unsignable("it has no __TEXT or no __LINKEDIT segment"));
         };
-        let linkedit_count = macho
-            .segments
-            .iter()
-            .filter(|segment| segment.name == linkedit.name)
-            .count();
-        let has_later_segment = macho.segments.iter().any(|other| {
-            other.name != linkedit.name
-                && (other.offset + other.file_size > linkedit.offset
-                    || other.address > linkedit.address)
+        let (linkedits, others): (Vec<_>, Vec<_>) =
+            macho.segments.iter().partition(|s| s.name == linkedit.name);
+        let has_later_segment = others.iter().any(|other| {
+            other.offset + other.file_size > linkedit.offset || other.address > linkedit.address
         });
-        if linkedit_count > 1 || has_later_segment {
+        if linkedits.len() > 1 || has_later_segment {
             return Err(unsignable("__LINKEDIT is not its last segment"));
         }
+        let is_main = image.kind == Kind::Executable;
         let mut info = SignatureInfo {
             identifier: Name::new(until_nul(leaf)),
             // Apple's tools re-sign a linker-signed file automatically when they change it.
             flags: Signature::AD_HOC | Signature::LINKER_SIGNED,
-            executable: [
-                text.offset,
-                text.file_size,
-                u64::from(image.kind == Kind::Executable),
-            ],
+            executable: [text.offset, text.file_size, is_main.into()],
             ..SignatureInfo::default()
         };
         if let Err(error @ Unreadable::Io(_)) = info.inherit(editor, macho) {
@@ -135,22 +124,14 @@ impl NewSignature {
     /// Hashes the slice and appends the signature. Returns whether the old signature had a
     /// certificate.
     pub fn write(self, editor: &mut SliceEditor) -> Result<bool, EditError> {
-        editor.replace(
-            self.content_end..editor.len(),
-            [zeros(self.start - self.content_end)],
-        );
-        let blobs = std::iter::once((0, self.info.directory(editor, self.start, PAGE_SHIFT)?))
-            .chain(self.info.blobs);
-        let blobs: Vec<_> = blobs
-            .map(|(slot, blob)| (slot, Rewrite::from_iter([Piece::New(blob.into())])))
-            .collect();
-        let packed = superblob(&blobs);
-        editor.replace(
-            self.start..self.start,
-            packed
-                .slice(0..packed.len())
-                .chain([zeros(self.size - packed.len())]),
-        );
+        let padding = Piece::zeros(self.start - self.content_end);
+        editor.replace(self.content_end..editor.len(), [padding]);
+        let directory = self.info.directory(editor, self.start, PAGE_SHIFT)?;
+        let blobs = std::iter::once((0, directory)).chain(self.info.blobs);
+        let blobs = blobs.map(|(slot, blob)| (slot, Piece::New(blob.into()).into()));
+        let mut packed = superblob(&Vec::from_iter(blobs));
+        packed.push(Piece::zeros(self.size - packed.len()));
+        editor.replace(self.start..self.start, packed.slice(0..packed.len()));
         Ok(self.info.was_certified)
     }
 }
@@ -165,11 +146,9 @@ pub fn detached_signature(
         ..SignatureInfo::default()
     };
     info.seal(sealing);
+    let directory = info.directory(main, to_u32(main.len())?.into(), 0)?;
     Ok([
-        (
-            "CodeDirectory",
-            info.directory(main, to_u32(main.len())?.into(), 0)?,
-        ),
+        ("CodeDirectory", directory),
         ("CodeRequirements", be_words(&NO_REQUIREMENTS)),
         ("CodeSignature", Vec::new()),
     ])
@@ -247,9 +226,8 @@ impl SignatureInfo {
             bytes.extend(hash.map_or(&[0; HASH_SIZE as usize][..], Vec::as_slice));
         }
         for start in (0..limit).step_by(page_size as usize) {
-            bytes.extend(Sha256::digest(
-                code.read(start..limit.min(start + page_size))?,
-            ));
+            let page = code.read(start..limit.min(start + page_size))?;
+            bytes.extend(Sha256::digest(page));
         }
         Ok(bytes)
     }
@@ -284,13 +262,11 @@ impl SignatureInfo {
         if had_seal || sealing.resources.is_some() {
             self.special_hashes.remove(&CSSLOT_INFOSLOT);
         }
-        for (slot, hash) in [
-            (CSSLOT_INFOSLOT, sealing.info),
-            (CSSLOT_RESOURCEDIR, sealing.resources),
-        ] {
-            if let Some(hash) = hash {
-                self.special_hashes.insert(slot, hash.to_vec());
-            }
+        if let Some(hash) = sealing.info {
+            self.special_hashes.insert(CSSLOT_INFOSLOT, hash.into());
+        }
+        if let Some(hash) = sealing.resources {
+            self.special_hashes.insert(CSSLOT_RESOURCEDIR, hash.into());
         }
     }
 
@@ -352,9 +328,7 @@ impl SignatureInfo {
     }
 
     fn special_slots(&self) -> u32 {
-        self.special_hashes
-            .last_key_value()
-            .map_or(0, |(slot, _)| *slot)
+        self.special_hashes.keys().last().copied().unwrap_or(0)
     }
 
     fn fields_size(&self) -> u64 {
@@ -363,15 +337,13 @@ impl SignatureInfo {
 
     /// The offset of page 0's hash in the code directory.
     fn hashes_offset(&self) -> u64 {
-        self.fields_size()
-            + self.identifier.len() as u64
-            + 1
-            + HASH_SIZE * u64::from(self.special_slots())
+        let identifier_size = self.identifier.len() as u64 + 1;
+        self.fields_size() + identifier_size + HASH_SIZE * u64::from(self.special_slots())
     }
 }
 
 fn unsignable(why: &str) -> EditError {
-    EditError::Rejected(format!(
+    rejected(format!(
         "a code signature must be at the end of the file, but {why}"
     ))
 }
@@ -380,5 +352,5 @@ fn unsignable(why: &str) -> EditError {
 pub fn to_u32(value: u64) -> Result<u32, EditError> {
     value
         .try_into()
-        .map_err(|_| EditError::Rejected("a code signature would make it larger than 4 GiB".into()))
+        .map_err(|_| rejected("a code signature would make it larger than 4 GiB"))
 }

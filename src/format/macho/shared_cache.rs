@@ -12,8 +12,8 @@ use foldhash::HashMap;
 use scroll::{LE, Pread};
 
 use super::commands::LoadCommands;
-use super::{MachOSymbols, image, trie};
-use crate::format::until_nul;
+use super::{MachOSymbols, image, macho_of, trie};
+use crate::format::{damaged, too_large, until_nul};
 use crate::model::{FileType, Image, Name, Unreadable, Version};
 use crate::vfs::Source;
 
@@ -75,7 +75,7 @@ impl Header {
     ) -> Result<Vec<u8>, Unreadable> {
         let word = |at| self.0.pread_with::<u32>(at, LE).map_or(0, u64::from);
         if word(field + 4) > max_count {
-            return Err(Unreadable::TooLarge(format!(
+            return Err(too_large(format!(
                 "one of its tables has more than {max_count} entries"
             )));
         }
@@ -89,13 +89,9 @@ impl SharedCache {
     pub fn read(open: impl Fn(&[u8]) -> io::Result<Arc<dyn Source>>) -> Result<Self, Unreadable> {
         let main = open(b"")?;
         let header = Header::read(&*main)?;
-        let os_version = header
-            .0
-            .pread_with(OS_VERSION, LE)
-            .ok()
-            .filter(|packed| *packed != 0);
+        let os_version = header.0.pread_with(OS_VERSION, LE).unwrap_or(0);
         let mut cache = Self {
-            os_version: os_version.map(Version::from_packed),
+            os_version: (os_version != 0).then(|| Version::from_packed(os_version)),
             mappings: Vec::new(),
             images: Vec::new(),
             by_name: HashMap::default(),
@@ -160,27 +156,22 @@ impl SharedCache {
 
     /// The file that holds `address`, and the range from there to the end of its mapping.
     fn locate(&self, address: u64) -> Result<(&dyn Source, Range<u64>), Unreadable> {
-        let mapping = self
-            .mappings
-            .iter()
-            .find(|mapping| mapping.addresses.contains(&address));
-        let Mapping {
-            addresses,
-            file,
-            offset,
-        } = mapping.ok_or_else(|| {
-            Unreadable::Damaged(format!("no mapping contains the address {address:#x}"))
-        })?;
-        Ok((
-            &**file,
-            offset + (address - addresses.start)..offset + (addresses.end - addresses.start),
-        ))
+        for mapping in &self.mappings {
+            let Range { start, end } = mapping.addresses;
+            if (start..end).contains(&address) {
+                let range = mapping.offset + (address - start)..mapping.offset + (end - start);
+                return Ok((&*mapping.file, range));
+            }
+        }
+        Err(damaged(format!(
+            "no mapping contains the address {address:#x}"
+        )))
     }
 
     fn read_trie(&self, address: u64, size: u64) -> Result<Vec<u8>, Unreadable> {
         if size > MAX_TRIE_SIZE {
-            return Err(Unreadable::TooLarge(
-                "one of its lookup tables (tries) is larger than 256 MiB".into(),
+            return Err(too_large(
+                "one of its lookup tables (tries) is larger than 256 MiB",
             ));
         }
         let (file, range) = self.locate(address)?;
@@ -207,21 +198,16 @@ impl SharedCache {
 
     /// A cached library's imports were bound when the cache was built, so only its exports matter.
     pub fn exports(&self, image: &Image) -> Result<MachOSymbols, Unreadable> {
-        let macho = image.macho().expect("a Mach-O image");
+        let macho = macho_of(image);
         let trie = &macho.tables.exports;
-        if trie.is_empty() {
-            return Ok(MachOSymbols::default());
-        }
-        let Some(linkedit) = macho.segments.iter().find(|s| s.name == "__LINKEDIT") else {
-            return Ok(MachOSymbols::default());
+        let linkedit = match macho.segment("__LINKEDIT") {
+            Some(linkedit) if !trie.is_empty() => linkedit,
+            _ => return Ok(MachOSymbols::default()),
         };
         // The trie's offset is relative to whichever file holds __LINKEDIT, so convert it to an
         // address.
-        let address = linkedit
-            .address
-            .wrapping_add(trie.start)
-            .wrapping_sub(linkedit.offset);
-        self.read_trie(address, trie.end - trie.start)
-            .map(MachOSymbols::exporting)
+        let inside = trie.start.wrapping_sub(linkedit.offset);
+        let trie = self.read_trie(linkedit.address.wrapping_add(inside), trie.end - trie.start)?;
+        Ok(MachOSymbols::exporting(trie))
     }
 }

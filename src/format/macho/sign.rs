@@ -7,13 +7,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::signature::{
-    CSMAGIC_EMBEDDED_SIGNATURE, CSSLOT_ALTERNATE_CODEDIRECTORIES, CSSLOT_REQUIREMENTS,
-    CSSLOT_SIGNATURESLOT, EMBEDDED_SLOTS, SignatureLayout, field,
-};
-use super::slice_editor::{SliceEditor, zeros};
+use super::signature::*;
+use super::slice_editor::SliceEditor;
 use super::{constraints, entitlements};
-use crate::format::EditError;
+use crate::format::{EditError, rejected};
 use crate::model::macho::Signature;
 use crate::vfs::{Piece, Rewrite, Source};
 
@@ -46,12 +43,12 @@ pub fn rehash_all(editor: &mut SliceEditor, layout: &SignatureLayout) -> Result<
     for (slot, blob) in &layout.blobs {
         if (1..CSSLOT_ALTERNATE_CODEDIRECTORIES).contains(slot) {
             let bytes = editor.source.read(blob.clone())?;
-            rehash_blob(editor, layout, *slot, &bytes)?;
+            rehash_blob(editor, layout, *slot, Some(&bytes))?;
         }
     }
     for slot in EMBEDDED_SLOTS {
         if layout.blob(slot).is_none() {
-            clear_hash(editor, layout, slot)?;
+            rehash_blob(editor, layout, slot, None)?;
         }
     }
     rehash_pages(editor, layout, &(0..editor.len()))
@@ -61,38 +58,27 @@ pub fn rehash_all(editor: &mut SliceEditor, layout: &SignatureLayout) -> Result<
 pub fn unharden(editor: &mut SliceEditor, layout: &mut SignatureLayout) -> Result<(), EditError> {
     for directory in &mut layout.directories {
         directory.flags &= !(Signature::HARDENED_RUNTIME | Signature::LIBRARY_VALIDATION);
-        editor.patch(
-            editor.local(directory.blob.start) + field::FLAGS as u64,
-            &directory.flags.to_be_bytes(),
-        )?;
+        let at = editor.local(directory.blob.start) + field::FLAGS as u64;
+        editor.patch(at, &directory.flags.to_be_bytes())?;
     }
     Ok(())
 }
 
-/// Stores the hash of `blob` in its special slot, in every code directory that has the slot.
+/// Stores the hash of `blob` in its special slot, in every code directory that has the slot. `None`
+/// marks the slot as unused.
 fn rehash_blob(
     editor: &mut SliceEditor,
     layout: &SignatureLayout,
     slot: u32,
-    blob: &[u8],
+    blob: Option<&[u8]>,
 ) -> Result<(), EditError> {
     for directory in &layout.directories {
         if let Some(at) = directory.special_hash_at(slot) {
-            editor.patch(editor.local(at), &directory.digest(blob))?;
-        }
-    }
-    Ok(())
-}
-
-/// Marks a special slot as unused.
-fn clear_hash(
-    editor: &mut SliceEditor,
-    layout: &SignatureLayout,
-    slot: u32,
-) -> Result<(), EditError> {
-    for directory in &layout.directories {
-        if let Some(at) = directory.special_hash_at(slot) {
-            editor.patch(editor.local(at), &vec![0; directory.hash_size as usize])?;
+            let hash = match blob {
+                Some(blob) => directory.digest(blob),
+                None => vec![0; directory.hash_size as usize],
+            };
+            editor.patch(editor.local(at), &hash)?;
         }
     }
     Ok(())
@@ -110,10 +96,8 @@ pub fn make_ad_hoc(
 ) -> Result<(), EditError> {
     for directory in &layout.directories {
         let start = editor.local(directory.blob.start);
-        editor.patch(
-            start + field::FLAGS as u64,
-            &(directory.flags | Signature::AD_HOC).to_be_bytes(),
-        )?;
+        let flags = directory.flags | Signature::AD_HOC;
+        editor.patch(start + field::FLAGS as u64, &flags.to_be_bytes())?;
         // Only code signed with Apple's certificate can be a platform binary.
         editor.patch(start + field::PLATFORM as u64, &[0])?;
         if let Some(team) = directory.team
@@ -131,7 +115,7 @@ pub fn make_ad_hoc(
             CSSLOT_REQUIREMENTS if layout.is_certified() => be_words(&NO_REQUIREMENTS),
             CSSLOT_SIGNATURESLOT => be_words(&NO_CMS),
             _ if constraints::in_slot(*slot).is_some() => {
-                clear_hash(editor, layout, *slot)?;
+                rehash_blob(editor, layout, *slot, None)?;
                 continue;
             }
             _ if claims_restricted && entitlements::is_entitlements_slot(*slot) => {
@@ -139,8 +123,8 @@ pub fn make_ad_hoc(
             }
             _ => continue,
         };
-        rehash_blob(editor, layout, *slot, &new)?;
-        replaced.insert(*slot, Rewrite::from_iter([Piece::New(new.into())]));
+        rehash_blob(editor, layout, *slot, Some(&new))?;
+        replaced.insert(*slot, Rewrite::from(Piece::New(new.into())));
     }
     let mut blobs = Vec::new();
     for (slot, blob) in &layout.blobs {
@@ -156,9 +140,8 @@ pub fn make_ad_hoc(
     let mut packed = superblob(&blobs);
     let reserved = editor.local_range(&layout.range);
     let spare = (reserved.end - reserved.start).checked_sub(packed.len());
-    packed.push(zeros(spare.ok_or_else(|| {
-        EditError::Rejected("its code signature has no space for the change".into())
-    })?));
+    let spare = spare.ok_or_else(|| rejected("its code signature has no space for the change"))?;
+    packed.push(Piece::zeros(spare));
     editor.replace(reserved, packed.slice(0..packed.len()));
     Ok(())
 }

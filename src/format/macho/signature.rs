@@ -16,7 +16,7 @@ use scroll::{BE, Pread};
 use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha384};
 
-use super::{constraints, slice_range};
+use super::{constraints, overlap, slice_range};
 use crate::format::property_list::{self, PropertyList};
 use crate::format::until_nul;
 use crate::model::macho::{Signature, SignatureProblem};
@@ -138,9 +138,8 @@ pub fn locate_blobs(
     }
     // Overlap is rejected so that updating a hash in one blob cannot change another blob.
     for (position, (slot, blob)) in blobs.iter().enumerate() {
-        let clashes = blobs[..position].iter().any(|(other_slot, other)| {
-            other_slot == slot || (other.start < blob.end && blob.start < other.end)
-        });
+        let mut earlier = blobs[..position].iter();
+        let clashes = earlier.any(|(other_slot, other)| other_slot == slot || overlap(other, blob));
         if clashes || blob.start < start + index_size as u64 {
             return Err(damaged("has overlapping blobs"));
         }
@@ -185,10 +184,8 @@ impl SignatureLayout {
     }
 
     pub fn blob(&self, slot: u32) -> Option<Range<u64>> {
-        self.blobs
-            .iter()
-            .find(|(found, _)| *found == slot)
-            .map(|(_, blob)| blob.clone())
+        let (_, blob) = self.blobs.iter().find(|(found, _)| *found == slot)?;
+        Some(blob.clone())
     }
 
     /// Whether a certificate made the signature. An ad-hoc one has no CMS blob, or an empty one.
@@ -199,10 +196,8 @@ impl SignatureLayout {
 
     /// The code directory with the longest hashes, which is the one that the kernel uses.
     pub fn strongest(&self) -> &CodeDirectory {
-        self.directories
-            .iter()
-            .max_by_key(|directory| directory.hash_size)
-            .expect("never empty")
+        let strongest = self.directories.iter().max_by_key(|each| each.hash_size);
+        strongest.expect("never empty")
     }
 }
 
@@ -271,9 +266,8 @@ impl CodeDirectory {
 
     /// The range of all hashes: the special slots, then the pages.
     fn all_hashes(&self) -> Range<u64> {
-        self.hashes
-            .saturating_sub(u64::from(self.special_slots) * self.hash_size)
-            ..self.hash_at(self.pages)
+        let special_size = u64::from(self.special_slots) * self.hash_size;
+        self.hashes.saturating_sub(special_size)..self.hash_at(self.pages)
     }
 
     /// Where the hash of the blob in `slot` is, if the directory has one.
@@ -376,12 +370,10 @@ fn describe(
     };
     let header_pages = directory.pages_spanning(header_size);
     let stale = directory.stale_pages(source, source, slice.start, header_pages)?;
+    let team = directory.team.map(|at| directory.string(source, at));
     Ok(Signature {
         identifier: directory.string(source, directory.identifier)?,
-        team: directory
-            .team
-            .map(|at| directory.string(source, at))
-            .transpose()?,
+        team: team.transpose()?,
         flags: directory.flags,
         certified: layout.is_certified(),
         platform_binary: directory.platform != 0,

@@ -27,10 +27,7 @@ impl SignatureHashes {
             return Ok(None);
         };
         let is_certified = layout.is_certified();
-        let directories = layout
-            .directories
-            .into_iter()
-            .map(|directory| (source, directory));
+        let directories = layout.directories.into_iter().map(|each| (source, each));
         Self::new(directories.collect(), is_certified).map(Some)
     }
 
@@ -43,16 +40,14 @@ impl SignatureHashes {
     ) -> Result<Option<Self>, Unreadable> {
         let mut directories = Vec::new();
         for file in files {
-            match CodeDirectory::parse(file, 0..Source::len(file), main.len()) {
-                Ok(directory)
-                    if directory
-                        .stale_pages(file, main, 0, directory.pages)?
-                        .is_empty() =>
-                {
-                    directories.push((file as &dyn Source, directory));
-                }
-                _ => return Ok(None),
+            let Ok(directory) = CodeDirectory::parse(file, 0..Source::len(file), main.len()) else {
+                return Ok(None);
+            };
+            let stale = directory.stale_pages(file, main, 0, directory.pages)?;
+            if !stale.is_empty() {
+                return Ok(None);
             }
+            directories.push((file as &dyn Source, directory));
         }
         Self::new(directories, is_certified).map(Some)
     }

@@ -21,13 +21,13 @@ impl<'a> SliceEditor<'a> {
         let original = slice_range(image);
         Self {
             source,
-            rewrite: Rewrite::from_iter([Piece::Keep(original.clone())]),
+            rewrite: Piece::Keep(original.clone()).into(),
             original,
         }
     }
 
     pub fn is_changed(&self) -> bool {
-        self.rewrite != Rewrite::from_iter([Piece::Keep(self.original.clone())])
+        self.rewrite != Piece::Keep(self.original.clone()).into()
     }
 
     /// Converts an offset in the original file to an offset in the slice.
@@ -59,11 +59,7 @@ impl<'a> SliceEditor<'a> {
 
     /// Replaces `range` with `pieces`. The rest of the slice moves if the sizes differ.
     pub fn replace(&mut self, range: Range<u64>, pieces: impl IntoIterator<Item = Piece>) {
-        self.rewrite = self
-            .pieces(0..range.start)
-            .chain(pieces)
-            .chain(self.pieces(range.end..self.len()))
-            .collect();
+        self.rewrite.replace(range, pieces);
     }
 
     pub fn finish(self) -> Rewrite {
@@ -88,8 +84,4 @@ impl Source for SliceEditor<'_> {
             Err(io::ErrorKind::UnexpectedEof.into())
         }
     }
-}
-
-pub fn zeros(count: u64) -> Piece {
-    Piece::New(vec![0; count as usize].into())
 }

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use foldhash::HashSet;
+use goblin::mach::exports::EXPORT_SYMBOL_FLAGS_REEXPORT;
 use goblin::mach::header::MH_TWOLEVEL;
 use goblin::mach::symbols::{N_EXT, N_PEXT, N_STAB, N_TYPE, N_UNDF};
 use object::macho::LinkeditDataCommand;
@@ -13,10 +14,10 @@ use object::read::macho::DyldChainedFixups;
 use object::{LittleEndian, U32};
 use scroll::{LE, Pread};
 
-use super::bind_opcodes;
 use super::trie::{self, Cursor};
+use super::{bind_opcodes, macho_of};
 use crate::format::name_budget::NameBudget;
-use crate::format::until_nul;
+use crate::format::{damaged, too_large, until_nul};
 use crate::model::macho::MachO;
 use crate::model::{Arch, Image, Name, Unreadable};
 use crate::vfs::Source;
@@ -24,7 +25,6 @@ use crate::vfs::Source;
 /// The largest real tables hold some tens of megabytes.
 const MAX_TABLE_SIZE: u64 = 256 << 20;
 const N_WEAK_REF: u16 = 0x40;
-const EXPORT_SYMBOL_FLAGS_REEXPORT: u64 = 0x08;
 const DYNAMIC_LOOKUP_ORDINAL: u16 = 0xfe;
 const EXECUTABLE_ORDINAL: u16 = 0xff;
 const REFERENCE_TYPE: u16 = 7;
@@ -40,7 +40,7 @@ pub struct MachOSymbols {
     symtab_exports: HashSet<Name>,
 }
 
-/// The compact form of an [`MachOImport`].
+/// The compact form of a [`MachOImport`].
 struct StoredImport {
     /// An index into `MachOSymbols::names`.
     table: u8,
@@ -96,6 +96,7 @@ impl ImportSource {
     }
 }
 
+#[derive(PartialEq)]
 pub enum Export<'a> {
     /// Defined in this image.
     Here,
@@ -105,7 +106,7 @@ pub enum Export<'a> {
 
 impl MachOSymbols {
     pub fn read(source: &dyn Source, image: &Image) -> Result<Self, Unreadable> {
-        let macho = image.macho().expect("a Mach-O image");
+        let macho = macho_of(image);
         let table = |range| read_table(source, image, range);
         let tables = &macho.tables;
         let mut symbols = Self::exporting(table(&tables.exports)?);
@@ -178,10 +179,8 @@ impl MachOSymbols {
         }
         let dependency = trie::read_uleb128(&mut payload)?.checked_sub(1)?;
         let renamed = &payload[..memchr::memchr(0, payload)?];
-        Some(Export::From(
-            dependency as usize,
-            if renamed.is_empty() { name } else { renamed },
-        ))
+        let name = if renamed.is_empty() { name } else { renamed };
+        Some(Export::From(dependency as usize, name))
     }
 
     /// Lists every export. This expands the trie, so use [`Self::export`] to look up a name.
@@ -254,10 +253,8 @@ impl MachOSymbols {
             if n_type & (N_STAB | N_PEXT) != 0 || n_type & N_EXT == 0 {
                 continue;
             }
-            let rest = strings
-                .get(entry.pread_with::<u32>(0, LE)? as usize..)
-                .unwrap_or_default();
-            let name = until_nul(rest);
+            let n_strx = entry.pread_with::<u32>(0, LE)? as usize;
+            let name = until_nul(strings.get(n_strx..).unwrap_or_default());
             budget.spend(name)?;
             if n_type & N_TYPE != N_UNDF {
                 self.symtab_exports.insert(Name::new(name));
@@ -293,14 +290,10 @@ fn read_table(
         return Ok(Vec::new());
     }
     if range.end > image.size {
-        return Err(Unreadable::Damaged(
-            "a symbol table extends beyond end of file".into(),
-        ));
+        return Err(damaged("a symbol table extends beyond end of file"));
     }
     if range.end - range.start > MAX_TABLE_SIZE {
-        return Err(Unreadable::TooLarge(
-            "one of its symbol tables is larger than 256 MiB".into(),
-        ));
+        return Err(too_large("one of its symbol tables is larger than 256 MiB"));
     }
     Ok(source.read(image.offset + range.start..image.offset + range.end)?)
 }

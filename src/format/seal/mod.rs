@@ -15,7 +15,7 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use super::macho::CodeHash;
-use super::property_list;
+use super::{damaged, property_list};
 use crate::model::{Name, ObsoleteSeal, Unreadable};
 use crate::vfs::Source;
 
@@ -86,10 +86,6 @@ fn digest<D: Digest>(source: &dyn Source) -> io::Result<Vec<u8>> {
     Ok(hasher.finalize().to_vec())
 }
 
-fn damaged(why: &str) -> Unreadable {
-    Unreadable::Damaged(why.into())
-}
-
 impl Seal {
     pub fn parse(bytes: &[u8]) -> Result<Self, Unreadable> {
         let top = property_list::dictionary(bytes, MAX_SIZE)
@@ -98,13 +94,13 @@ impl Seal {
         let part = |name: &str| {
             let key = format!("{name}{}", if is_legacy { "" } else { "2" });
             let part = top.get(&key).and_then(Value::as_dictionary);
-            part.ok_or_else(|| damaged(&format!("it has no {name} key")))
+            part.ok_or_else(|| damaged(format!("it has no {name} key")))
         };
         let mut entries = SealEntries::new();
         for (path, value) in part("files")? {
             let path = Name::new(path);
             let Some(entry) = SealEntry::read(value) else {
-                return Err(damaged(&format!("its entry for {path} is malformed")));
+                return Err(damaged(format!("its entry for {path} is malformed")));
             };
             entries.insert(path, entry);
         }

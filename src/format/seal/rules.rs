@@ -59,10 +59,7 @@ impl ResourceRules {
             .dot_matches_new_line(true)
             .build()
             .map_err(|_| damaged("one of its resource rules is not a valid regular expression"))?;
-        let rules = listed
-            .values()
-            .map(ResourceRule::read)
-            .collect::<Option<_>>();
+        let rules: Option<_> = listed.values().map(ResourceRule::read).collect();
         Ok(Self {
             patterns,
             rules: rules.ok_or_else(|| damaged("one of its resource rules is malformed"))?,

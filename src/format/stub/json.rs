@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{ListedExports, Section, StubLibrary, damaged, targets};
+use super::{Section, StubLibrary, damaged, joined, objc_symbols, targets};
 use crate::model::Unreadable;
 
 #[derive(Deserialize)]
@@ -58,55 +58,37 @@ struct SegmentSymbols {
 
 pub fn parse(text: &str) -> Result<Vec<StubLibrary>, Unreadable> {
     let file: JsonStub = serde_json::from_str(text).map_err(damaged)?;
-    if file.tapi_tbd_version != 5 {
-        return Err(damaged(format!(
-            "its version, {}, is unknown",
-            file.tapi_tbd_version
-        )));
+    let version = file.tapi_tbd_version;
+    if version != 5 {
+        return Err(damaged(format!("its version, {version}, is unknown")));
     }
-    std::iter::once(file.main_library)
-        .chain(file.libraries)
-        .map(library)
-        .collect()
+    let all = std::iter::once(file.main_library).chain(file.libraries);
+    all.map(library).collect()
 }
 
 fn library(json: JsonLibrary) -> Result<StubLibrary, Unreadable> {
-    let install_name = json
-        .install_names
-        .into_iter()
-        .next()
-        .ok_or_else(|| damaged("a library has no install name"))?
-        .name;
+    let Some(InstallName { name }) = json.install_names.into_iter().next() else {
+        return Err(damaged("a library has no install name"));
+    };
     let all = targets(json.target_info.iter().map(|info| &info.target));
-    let lists = [
+    let lists = joined([
         json.reexported_libraries,
         json.exported_symbols,
         json.reexported_symbols,
-    ];
-    let sections = lists.into_iter().flatten().map(|list| Section {
+    ]);
+    let sections = lists.into_iter().map(|list| Section {
         targets: list.targets.as_ref().map_or_else(|| all.clone(), targets),
-        symbols: [list.text, list.data]
-            .into_iter()
-            .flat_map(symbols)
-            .collect(),
+        symbols: joined([symbols(list.text), symbols(list.data)]),
         reexported_libraries: list.names,
     });
     Ok(StubLibrary {
-        install_name,
+        install_name: name,
         sections: sections.collect(),
         targets: all,
     })
 }
 
-fn symbols(segment: SegmentSymbols) -> Vec<String> {
-    let exports = ListedExports {
-        symbols: [segment.global, segment.weak, segment.thread_local]
-            .into_iter()
-            .flatten()
-            .collect(),
-        classes: segment.objc_class,
-        exception_types: segment.objc_eh_type,
-        instance_variables: segment.objc_ivar,
-    };
-    exports.into_symbols()
+fn symbols(of: SegmentSymbols) -> Vec<String> {
+    let objc = objc_symbols(&of.objc_class, &of.objc_eh_type, &of.objc_ivar);
+    joined([of.global, of.weak, of.thread_local, objc])
 }

@@ -94,39 +94,26 @@ fn platform(name: &str) -> Option<Platform> {
         "tvos-simulator" => Platform::TVOS_SIMULATOR,
         "watchos-simulator" => Platform::WATCHOS_SIMULATOR,
         // Apple's tools write a platform that has no name yet as `<NUMBER>`.
-        _ => Platform(
-            name.strip_prefix('<')?
-                .strip_suffix('>')?
-                .parse()
-                .ok()
-                .filter(|number| *number < 32)?,
-        ),
+        _ => {
+            let number = name.strip_prefix('<')?.strip_suffix('>')?;
+            Platform(number.parse().ok().filter(|number| *number < 32)?)
+        }
     })
 }
 
-/// A section's exports, grouped as the stub lists them.
-struct ListedExports {
-    symbols: Vec<String>,
-    classes: Vec<String>,
-    exception_types: Vec<String>,
-    instance_variables: Vec<String>,
+fn joined<T>(lists: impl IntoIterator<Item = Vec<T>>) -> Vec<T> {
+    lists.into_iter().flatten().collect()
 }
 
-impl ListedExports {
-    /// Expands the Objective-C names into the symbols that they stand for.
-    fn into_symbols(self) -> Vec<String> {
-        let mut symbols = self.symbols;
-        for class in &self.classes {
-            // The third is the symbol of the old runtime, which 32-bit Intel programs use.
-            let prefixes = ["_OBJC_CLASS_$_", "_OBJC_METACLASS_$_", ".objc_class_name_"];
-            symbols.extend(prefixes.map(|prefix| format!("{prefix}{class}")));
-        }
-        for class in &self.exception_types {
-            symbols.push(format!("_OBJC_EHTYPE_$_{class}"));
-        }
-        for name in &self.instance_variables {
-            symbols.push(format!("_OBJC_IVAR_$_{name}"));
-        }
-        symbols
+/// The symbols that Objective-C classes, exception types and instance variables stand for.
+fn objc_symbols(classes: &[String], exceptions: &[String], variables: &[String]) -> Vec<String> {
+    let mut symbols = Vec::new();
+    for class in classes {
+        // The third is the symbol of the old runtime, which 32-bit Intel programs use.
+        let prefixes = ["_OBJC_CLASS_$_", "_OBJC_METACLASS_$_", ".objc_class_name_"];
+        symbols.extend(prefixes.map(|prefix| format!("{prefix}{class}")));
     }
+    symbols.extend(exceptions.iter().map(|e| format!("_OBJC_EHTYPE_$_{e}")));
+    symbols.extend(variables.iter().map(|name| format!("_OBJC_IVAR_$_{name}")));
+    symbols
 }

@@ -2,11 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{
-    ListedExports, Section, StubLibrary, StubTarget, damaged, distinct, family, platform, targets,
-};
-use crate::model::Unreadable;
-use crate::model::macho::Platform;
+use super::*;
 
 /// Version 4 lists `targets`. The earlier ones list `archs`, under one `platform`.
 #[derive(Deserialize)]
@@ -76,18 +72,13 @@ fn library(document: YamlLibrary, is_version_3: bool) -> Result<StubLibrary, Unr
         document.reexports,
     ];
     let sections = lists.into_iter().flatten().map(|list| {
-        let exports = ListedExports {
-            symbols: [list.symbols, list.weak_symbols, list.thread_local_symbols]
-                .into_iter()
-                .flatten()
-                .collect(),
-            classes: objc_names(list.objc_classes, has_underscores),
-            exception_types: list.objc_eh_types,
-            instance_variables: objc_names(list.objc_ivars, has_underscores),
-        };
+        let classes = objc_names(list.objc_classes, has_underscores);
+        let variables = objc_names(list.objc_ivars, has_underscores);
+        let objc = objc_symbols(&classes, &list.objc_eh_types, &variables);
+        let plain = [list.symbols, list.weak_symbols, list.thread_local_symbols];
         Section {
             targets: targets_of(&list.targets),
-            symbols: exports.into_symbols(),
+            symbols: joined([joined(plain), objc]),
             reexported_libraries: list.libraries,
         }
     });

@@ -79,9 +79,8 @@ impl<'a> Deflater<'a> {
             let ends_stream = is_last && end == bytes.len();
             store(&compress(dictionary, &bytes[at..end], ends_stream)?)
         });
-        for piece in pieces.collect::<io::Result<Vec<_>>>()? {
-            self.data.stored.push(piece);
-        }
+        let pieces = pieces.collect::<io::Result<Vec<_>>>()?;
+        self.data.stored.extend(pieces);
         self.dictionary_len = self.buffer.len().min(WINDOW);
         self.buffer.drain(..self.buffer.len() - self.dictionary_len);
         Ok(())

@@ -43,36 +43,25 @@ pub fn lay_out(members: &[ZipMember]) -> Rewrite {
         let offset = zip.len();
         // The local file header, followed by the data.
         let (fields, extra) = shared_fields(member, None);
-        let header = Fields::default()
-            .bytes(b"PK\x03\x04")
-            .bytes(&fields)
-            .bytes(&member.name)
-            .bytes(&extra);
-        zip.push(Piece::New(header.0.into()));
-        for (_, piece) in member.data.stored.pieces() {
-            zip.push(piece.clone());
-        }
+        let header = [b"PK\x03\x04", &*fields, &member.name, &extra].concat();
+        zip.push(Piece::New(header.into()));
+        zip.extend(member.data.stored.slice(0..member.data.stored.len()));
         // The central directory entry.
         let (fields, extra) = shared_fields(member, Some(offset));
-        let system = if member.mode.is_some() {
-            MADE_ON_UNIX
-        } else {
-            0
-        };
-        directory = (directory
+        let system = member.mode.map_or(0, |_| MADE_ON_UNIX);
+        directory = directory
             .bytes(b"PK\x01\x02")
             .u16(system | ZIP64_VERSION)
-            .bytes(&fields))
-        // No comment, the first disk, and no internal attributes.
-        .bytes(&[0; 6])
-        .u32(u64::from(member.mode.unwrap_or(0)) << 16)
-        .u32(offset)
-        .bytes(&member.name)
-        .bytes(&extra);
+            .bytes(&fields)
+            // No comment, the first disk, and no internal attributes.
+            .bytes(&[0; 6])
+            .u32(u64::from(member.mode.unwrap_or(0)) << 16)
+            .u32(offset)
+            .bytes(&member.name)
+            .bytes(&extra);
     }
-    zip.push(Piece::New(
-        append_end_records(directory, zip.len(), members.len() as u64).into(),
-    ));
+    let ending = append_end_records(directory, zip.len(), members.len() as u64);
+    zip.push(Piece::New(ending.into()));
     zip
 }
 

@@ -39,10 +39,8 @@ pub struct Data {
 
 /// Lists the members of a zip in order. Their data refers to ranges of `source`.
 pub fn members(source: &Arc<dyn Source>) -> io::Result<Vec<ZipMember>> {
-    let mut zip = ZipArchive::new(BufReader::with_capacity(
-        1024,
-        Reader::new(source.clone(), 0),
-    ))?;
+    let reader = Reader::new(source.clone(), 0);
+    let mut zip = ZipArchive::new(BufReader::with_capacity(1024, reader))?;
     let mut members = Vec::new();
     for index in 0..zip.len() {
         let raw = zip.by_index_raw(index)?;
@@ -55,9 +53,7 @@ pub fn members(source: &Arc<dyn Source>) -> io::Result<Vec<ZipMember>> {
                 is_deflated: raw.compression() == CompressionMethod::Deflated,
                 crc: raw.crc32(),
                 size: raw.size(),
-                stored: Rewrite::from_iter([Piece::Keep(
-                    start..start.saturating_add(raw.compressed_size()),
-                )]),
+                stored: Piece::Keep(start..start.saturating_add(raw.compressed_size())).into(),
             },
         });
     }
@@ -98,36 +94,28 @@ impl MemberReader {
         let damaged = |why: &dyn std::fmt::Display| {
             io::Error::other(format!("its entry {} is damaged: {why}", member.name))
         };
-        let Data {
-            is_deflated,
-            crc,
-            size,
-            stored,
-        } = &member.data;
-        let bytes = Rewritten {
+        let data = &member.data;
+        let stored = Rewritten {
             old: self.zip.clone(),
-            rewrite: stored.clone(),
+            rewrite: data.stored.clone(),
         };
-        self.decoder.reset(BufReader::with_capacity(
-            stored.len().min(Self::BUFFER) as usize,
-            Reader::new(Arc::new(bytes), 0),
-        ));
-        let content: &mut dyn Read = if *is_deflated {
+        let capacity = stored.len().min(Self::BUFFER) as usize;
+        let reader = BufReader::with_capacity(capacity, Reader::new(Arc::new(stored), 0));
+        self.decoder.reset(reader);
+        let content: &mut dyn Read = if data.is_deflated {
             &mut self.decoder
         } else {
             self.decoder.get_mut()
         };
-        let (mut content, mut found) = (content.take(size.saturating_add(1)), flate2::Crc::new());
-        while let count @ 1.. = content
-            .read(&mut self.buffer)
-            .map_err(|error| damaged(&error))?
-        {
+        let mut content = content.take(data.size.saturating_add(1));
+        let mut found = flate2::Crc::new();
+        while let count @ 1.. = content.read(&mut self.buffer).map_err(|e| damaged(&e))? {
             found.update(&self.buffer[..count]);
             visit(&self.buffer[..count])?;
         }
         if content.limit() != 1 {
             Err(damaged(&"its size does not match its header"))
-        } else if found.sum() != *crc {
+        } else if found.sum() != data.crc {
             Err(damaged(&"its checksum is wrong"))
         } else {
             Ok(())

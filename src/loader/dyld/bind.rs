@@ -17,10 +17,8 @@ use super::walk::DyldState;
 use crate::format::Symbols;
 use crate::format::macho::{self, Cursor, Export, ImportSource, MachOImport};
 use crate::loader::Machine;
-use crate::model::{
-    Coverage, FileRef, Graph, Image, Name, NodeId, Origin, Purpose, Unbound, Uncertainty,
-    Unreadable,
-};
+use crate::model::macho::MachO;
+use crate::model::*;
 
 /// `Ok` if the symbol was found. `Err(None)` if it is certainly missing, and `Err(Some(_))` if
 /// something that cannot be inspected might define it.
@@ -53,10 +51,6 @@ pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
         (Purpose::Open, Some(main)) => dyld.states[main].visible_images + 1,
         _ => 0,
     });
-    let launch = graph
-        .edges
-        .iter()
-        .take_while(|edge| edge.purpose != Purpose::Open);
     let binder = Binder {
         dyld,
         graph,
@@ -68,7 +62,7 @@ pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
         has_unseen_libraries: (graph.nodes.iter())
             .any(|node| matches!(node.origin, Origin::Assumed | Origin::Sdk)),
         first_failed_load: failed_loads.min(),
-        launch_edges: launch.count(),
+        launch_edges: dyld.launch_edges().count(),
     };
     let (mut unbound, mut damaged) = (Vec::new(), Vec::new());
     for (client, _, _) in graph.files() {
@@ -173,18 +167,15 @@ impl Binder<'_> {
                 }
                 let name = import.name;
                 let is_found = match import.provider {
-                    ImportSource::Dependency(ordinal) => edges
-                        .get(ordinal)
-                        .and_then(|edge| edge.resolved)
-                        .is_some_and(|node| {
-                            self.exports_directly(node, &mut cursors[ordinal], name)
-                        }),
+                    ImportSource::Dependency(ordinal) => {
+                        let node = edges.get(ordinal).and_then(|edge| edge.resolved);
+                        node.is_some_and(|id| {
+                            self.exports_directly(id, &mut cursors[ordinal], name)
+                        })
+                    }
                     ImportSource::Executable => false,
                     ImportSource::WeakDefinition if !defines_weak => false,
-                    _ => matches!(
-                        symbols.next_export(&mut own_cursor, name),
-                        Some(Export::Here)
-                    ),
+                    _ => symbols.next_export(&mut own_cursor, name) == Some(Export::Here),
                 };
                 if !is_found {
                     remaining.push(index);
@@ -218,9 +209,11 @@ impl Binder<'_> {
             Origin::Assumed => true,
             Origin::Sdk => self.stub_exports(node, name),
             _ if self.folded_exports(node, name, LookupScope::Reexported) == Some(true) => true,
-            _ => self.symbols(node).is_some_and(|symbols| {
-                matches!(symbols.next_export(cursor, name), Some(Export::Here))
-            }),
+            _ => {
+                self.symbols(node)
+                    .and_then(|own| own.next_export(cursor, name))
+                    == Some(Export::Here)
+            }
         }
     }
 
@@ -262,7 +255,7 @@ impl Binder<'_> {
                 continue;
             };
             let export = symbols.export(name);
-            if matches!(export, Some(Export::Here)) {
+            if export == Some(Export::Here) {
                 return Ok(());
             }
             for (index, edge) in self.graph.edges_of(node).iter().enumerate().rev() {
@@ -338,9 +331,7 @@ impl Binder<'_> {
     }
 
     fn defines_weak(&self, node: NodeId) -> bool {
-        self.dyld
-            .macho(node)
-            .is_some_and(|macho| macho.defines_weak())
+        self.dyld.macho(node).is_some_and(MachO::defines_weak)
     }
 }
 
@@ -354,10 +345,8 @@ pub fn coverage(
 ) -> Option<Coverage> {
     let client = &graph.nodes[graph.edges[edge].client?];
     let provider = ImportSource::Dependency(client.edges.clone().position(|own| own == edge)?);
-    let imports = machine
-        .symbols(client.file.as_ref()?, client.image.as_ref()?)
-        .ok()?;
-    let exports = machine.symbols(file, candidate).ok()?;
+    let imports = machine.symbols(client.file.as_ref()?, client.image.as_ref()?);
+    let (imports, exports) = (imports.ok()?, machine.symbols(file, candidate).ok()?);
     let (imports, exports) = (imports.macho()?, exports.macho()?);
     let mut needed: Vec<_> = imports
         .imports()

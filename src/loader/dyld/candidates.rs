@@ -18,7 +18,7 @@ use crate::model::{Kind, MissingPaths, Name, NodeId, Outcome, Purpose, Rule};
 /// From macOS 13, parts of the system are on a separate volume, the OS cryptex, which is mounted
 /// here.
 pub const CRYPTEX: &[u8] = b"/System/Volumes/Preboot/Cryptexes/OS";
-const IOS_SUPPORT: &[u8] = b"/System/iOSSupport";
+pub const IOS_SUPPORT: &[u8] = b"/System/iOSSupport";
 
 pub struct Candidate {
     pub path: Name,
@@ -119,10 +119,7 @@ impl<'a, T> PathGenerator<'a, T> {
         let (dyld, name) = (self.dyld, self.name);
         // R46: only dyld2 has `LD_LIBRARY_PATH` and `DYLD_ROOT_PATH`.
         if self.options.purpose == Purpose::Open && !name.contains(&b'/') {
-            self.in_dirs(
-                dyld.variables.list(LD_LIBRARY_PATH),
-                &Rule::Variable(LD_LIBRARY_PATH),
-            )?;
+            self.in_variable(LD_LIBRARY_PATH)?;
         }
         if name.is_absolute() {
             for root in dyld.variables.list(ROOT_PATH) {
@@ -130,12 +127,11 @@ impl<'a, T> PathGenerator<'a, T> {
                 self.with_suffixes(&path, &Rule::Variable(ROOT_PATH))?;
             }
         }
-        let variable = if self.framework_tail().is_some() {
-            FRAMEWORK_PATH
+        if self.framework_tail().is_some() {
+            self.in_variable(FRAMEWORK_PATH)?;
         } else {
-            LIBRARY_PATH
-        };
-        self.in_dirs(dyld.variables.list(variable), &Rule::Variable(variable))?;
+            self.in_variable(LIBRARY_PATH)?;
+        }
         if let Some((path, variable)) = dyld.versioned.get(name) {
             return self.emit(path.clone(), Rule::Variable(variable));
         }
@@ -167,7 +163,7 @@ impl<'a, T> PathGenerator<'a, T> {
             FALLBACK_LIBRARY_PATH
         };
         if dyld.variables.is_set(variable) && !(opens_path && is_12) {
-            return self.in_dirs(dyld.variables.list(variable), &Rule::Variable(variable));
+            return self.in_variable(variable);
         }
         // An unknown host is assumed to be built with a recent SDK.
         let client = self.options.client.and_then(|client| dyld.macho(client));
@@ -177,21 +173,14 @@ impl<'a, T> PathGenerator<'a, T> {
         if !applies || self.options.purpose == Purpose::Insert {
             return Continue(());
         }
-        self.in_dirs(
-            &self.default_fallbacks(is_framework),
-            &Rule::DefaultFallback,
-        )
+        let dirs = self.default_fallbacks(is_framework);
+        self.in_dirs(&dirs, &Rule::DefaultFallback)
     }
 
     /// R9, R46: the fallback directories that apply if no environment variable replaces them.
     fn default_fallbacks(&self, is_framework: bool) -> Vec<Name> {
         let dyld = self.dyld;
         let [local, system] = default_dirs(is_framework);
-        let in_sealed_dir = if is_framework {
-            "Library/Frameworks"
-        } else {
-            "lib"
-        };
         if dyld.platform != Platform::MACOS {
             let policy = dyld.policy;
             let (has_local, has_system) = match dyld.platform {
@@ -210,14 +199,21 @@ impl<'a, T> PathGenerator<'a, T> {
         if !dyld.policy.is_dyld2() {
             return vec![local.into(), system.into()];
         }
-        let home = dyld.process.variable("HOME");
-        let mut dirs = Vec::from_iter(home.map(|home| home.join(in_sealed_dir)));
-        dirs.push(local.into());
-        if is_framework {
-            dirs.push("/Network/Library/Frameworks".into());
-        }
-        dirs.push(system.into());
-        dirs
+        let (in_home, network) = if is_framework {
+            ("Library/Frameworks", Some("/Network/Library/Frameworks"))
+        } else {
+            ("lib", None)
+        };
+        let home = dyld.process.variable("HOME").map(|home| home.join(in_home));
+        let others = [local].into_iter().chain(network).chain([system]);
+        home.into_iter().chain(others.map(Name::from)).collect()
+    }
+
+    fn in_variable(&mut self, variable: &'static str) -> ControlFlow<T> {
+        self.in_dirs(
+            self.dyld.variables.list(variable),
+            &Rule::Variable(variable),
+        )
     }
 
     /// R7: the name's tail in each of `dirs`. A fallback that equals the name is not tried again.
@@ -330,10 +326,8 @@ impl<'a, T> PathGenerator<'a, T> {
 
     fn at_loader_path(&mut self, client: NodeId, rest: &[u8], rule: Rule) -> ControlFlow<T> {
         self.in_unresolved_dir(client, rest, &rule)?;
-        self.emit(
-            under(&self.dyld.graph.nodes[client].dir, rest),
-            rule.clone(),
-        )?;
+        let dir = &self.dyld.graph.nodes[client].dir;
+        self.emit(under(dir, rest), rule.clone())?;
         if let Some(dir) = self.old_framework_dir(client) {
             self.emit(under(&dir, rest), rule)?;
         }
@@ -352,13 +346,11 @@ impl<'a, T> PathGenerator<'a, T> {
     /// R20: if `client` is an old framework at `F/Versions/V/N`, the directory `F`.
     fn old_framework_dir(&self, client: NodeId) -> Option<Name> {
         let node = &self.dyld.graph.nodes[client];
-        let image = node
-            .image
-            .as_ref()
-            .filter(|image| image.kind == Kind::Library)?;
-        let versions = node.dir.parent();
-        let applies = node.dir.leaf().len() == 1 && versions.leaf() == "Versions";
-        (applies && self.dyld.policy.retries_outside_versions(image.macho()?))
+        let (image, versions) = (node.image.as_ref()?, node.dir.parent());
+        let is_framework = image.kind == Kind::Library
+            && node.dir.leaf().len() == 1
+            && versions.leaf() == "Versions";
+        (is_framework && self.dyld.policy.retries_outside_versions(image.macho()?))
             .then(|| versions.parent())
     }
 
@@ -388,17 +380,11 @@ impl<'a, T> PathGenerator<'a, T> {
             let node = &dyld.graph.nodes[owner];
             // R44: dyld4 puts the image that a launch or a `dlopen` starts from into the chain
             // twice.
-            let starts_load = matches!(
-                dyld.graph.edges[node.loaded_by].purpose,
-                Purpose::Launch | Purpose::Open
-            );
-            let under_insertion =
-                dyld.graph.context.executable == Some(owner) && self.options.under_insertion;
-            let times = if starts_load && !under_insertion && !dyld.policy.is_dyld2() {
-                2
-            } else {
-                1
-            };
+            let purpose = dyld.graph.edges[node.loaded_by].purpose;
+            let is_repeated = matches!(purpose, Purpose::Launch | Purpose::Open)
+                && !(dyld.graph.context.executable == Some(owner) && self.options.under_insertion)
+                && !dyld.policy.is_dyld2();
+            let times = if is_repeated { 2 } else { 1 };
             for _ in 0..times {
                 match dyld.long_rpaths(self.options, owner, tail) {
                     Some(long) => long.for_each_candidate(tail, self.handler)?,

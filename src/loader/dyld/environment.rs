@@ -5,6 +5,7 @@ use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use super::policy::{Policy, Security};
+pub use crate::loader::elf::LD_LIBRARY_PATH;
 use crate::model::{IgnoreReason, IgnoredEntry, Name, Process};
 
 pub const LIBRARY_PATH: &str = "DYLD_LIBRARY_PATH";
@@ -16,7 +17,6 @@ pub const VERSIONED_FRAMEWORK_PATH: &str = "DYLD_VERSIONED_FRAMEWORK_PATH";
 pub const IMAGE_SUFFIX: &str = "DYLD_IMAGE_SUFFIX";
 pub const INSERT_LIBRARIES: &str = "DYLD_INSERT_LIBRARIES";
 pub const ROOT_PATH: &str = "DYLD_ROOT_PATH";
-pub const LD_LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 const ALL: [&str; 10] = [
     LIBRARY_PATH,
@@ -75,17 +75,10 @@ impl PathOverrides {
                 variables.lists.entry(name).or_default().extend(list);
             }
         }
-        for name in [
-            LIBRARY_PATH,
-            FRAMEWORK_PATH,
-            FALLBACK_LIBRARY_PATH,
-            FALLBACK_FRAMEWORK_PATH,
-        ] {
-            let list = variables.list(name).iter();
-            let unknown: Vec<_> = list
-                .filter(|entry| has_unknown_token(entry))
-                .cloned()
-                .collect();
+        // The first four are the directories that are searched for a library or a framework.
+        for name in ALL.into_iter().take(4) {
+            let mut unknown = variables.list(name).to_vec();
+            unknown.retain(has_unknown_token);
             variables.record_lost(name, unknown, IgnoreReason::UnknownToken);
         }
         variables

@@ -101,12 +101,10 @@ impl FoldedLibrary {
     /// Whether a member's export trie lists `symbol`. A re-exported symbol is not followed, because
     /// the cache builder has checked it. An unreadable trie is assumed to have every symbol.
     fn member_exports(&self, member: usize, symbol: &[u8]) -> bool {
-        let Ok(symbols) = self.cache.exports(member) else {
-            return true;
-        };
-        symbols
-            .macho()
-            .is_some_and(|table| table.export(symbol).is_some())
+        match self.cache.exports(member) {
+            Ok(symbols) => symbols.macho().and_then(|own| own.export(symbol)).is_some(),
+            Err(_) => true,
+        }
     }
 
     fn exports_or_reexports(&self, symbol: &[u8]) -> bool {
@@ -138,10 +136,8 @@ impl DyldState<'_> {
         memos.folded.get(&root, || {
             let folded = FoldedLibrary::collect(cache, root)?;
             for (member, name) in folded.members.iter().zip(folded.names.iter()) {
-                if memos
-                    .may_be_overridden
-                    .get(member, || self.may_be_overridden(name))
-                {
+                let overridden = &memos.may_be_overridden;
+                if overridden.get(member, || self.may_be_overridden(name)) {
                     return None;
                 }
             }

@@ -3,7 +3,7 @@
 use super::walk::DyldState;
 use super::{message, validate};
 use crate::model::macho::Platform;
-use crate::model::{Edge, FatalError, FatalErrorKind, Graph, Kind, NodeId, Origin, Purpose};
+use crate::model::*;
 
 pub fn find(dyld: &DyldState) -> Vec<FatalError> {
     let (graph, policy) = (&dyld.graph, dyld.policy);
@@ -27,7 +27,7 @@ pub fn find(dyld: &DyldState) -> Vec<FatalError> {
         }
     }
     if let Some(main) = graph.context.executable
-        && is_libsystem_missing(graph, dyld.states[main].visible_images)
+        && is_libsystem_missing(dyld, dyld.states[main].visible_images)
     {
         halts.push(halt(graph, main, FatalErrorKind::NoSystemLibrary));
     }
@@ -44,17 +44,10 @@ fn halt(graph: &Graph, image: NodeId, reason: FatalErrorKind) -> FatalError {
 
 /// Whether the launch certainly does not load libSystem. Every system library links it, and a
 /// library that failed to load might have.
-fn is_libsystem_missing(graph: &Graph, launched_images: usize) -> bool {
-    let mut launch = graph
-        .edges
-        .iter()
-        .take_while(|edge| edge.purpose != Purpose::Open);
-    !launch.any(Edge::is_fatal)
-        && graph.nodes[..launched_images].iter().all(|node| {
-            node.origin == Origin::Disk
-                && !node
-                    .image
-                    .as_deref()
-                    .is_some_and(validate::is_part_of_libsystem)
+fn is_libsystem_missing(dyld: &DyldState, launched_images: usize) -> bool {
+    !dyld.launch_edges().any(Edge::is_fatal)
+        && dyld.graph.nodes[..launched_images].iter().all(|node| {
+            let image = node.image.as_deref();
+            node.origin == Origin::Disk && !image.is_some_and(validate::is_part_of_libsystem)
         })
 }

@@ -68,10 +68,7 @@ impl DyldState<'_> {
     /// See [`DirToIndex::is_listable`].
     fn is_listable(&self, candidate: &Candidate) -> bool {
         let path = &candidate.path;
-        let plain = path
-            .after(CRYPTEX)
-            .map_or(path.clone(), Name::new)
-            .normalized();
+        let plain = Name::new(path.after(CRYPTEX).unwrap_or(path)).normalized();
         let may_be_cached = CACHED_DIRS.iter().any(|dir| plain.is_under(dir));
         let is_rejected = self.security.no_variables.is_some() && !path.is_absolute();
         candidate.skipped.is_none() && !may_be_cached && !is_rejected && !path.starts_with(b"@")

@@ -40,10 +40,8 @@ pub fn rejects_duplicate_rpath(image: &Image) -> Option<bool> {
 /// Whether dyld tries `path` for `@rpath/TAIL` even if there is no rpath.
 pub fn is_default_candidate(path: &Name, tail: &[u8]) -> bool {
     let leaf = Name::new(tail).leaf();
-    let mut dirs = [false, true]
-        .into_iter()
-        .flat_map(default_dirs)
-        .map(Name::from);
+    let dirs = [default_dirs(false), default_dirs(true)].concat();
+    let mut dirs = dirs.into_iter().map(Name::from);
     // R44: macOS 13.0 to 13.2 also prepend the cryptex's path to the unexpanded name.
     path.contains_str("OS@rpath/")
         || dirs.any(|dir| dir.join(tail) == *path || dir.join(&leaf) == *path)

@@ -2,18 +2,17 @@
 
 use goblin::mach::header::{MH_CORE, MH_DSYM, MH_DYLIB_STUB, MH_DYLINKER, MH_OBJECT};
 
+use super::candidates::IOS_SUPPORT;
 use super::policy::{Policy, loadable_archs};
 use super::{minimum_macos, platforms};
 use crate::model::macho::Platform;
-use crate::model::{
-    Arch, Attempt, Edge, FatalErrorKind, Graph, Kind, LoaderMessage, NodeId, OtherKind, Outcome,
-    Purpose, Rule, Unbound, Unreadable,
-};
+use crate::model::*;
 
 /// Formats the parts of a message as the graph's dyld version does.
 struct MessageStyle<'a> {
     graph: &'a Graph,
     policy: Policy,
+    platform: Platform,
 }
 
 /// The message for the failed edge `index`.
@@ -133,16 +132,18 @@ fn common_reason(outcome: &Outcome) -> String {
 
 impl<'a> MessageStyle<'a> {
     fn new(graph: &'a Graph) -> Self {
-        let policy = Policy(graph.context.version);
-        Self { graph, policy }
+        Self {
+            graph,
+            policy: Policy(graph.context.version),
+            platform: graph.context.platform.unwrap_or(Platform::MACOS),
+        }
     }
 
     /// The start of a message about `edge`, which belongs to the last `dlopen` before it, or else
     /// to the launch.
     fn prefix(&self, edge: usize) -> String {
-        let opened = self.graph.edges[..=edge]
-            .iter()
-            .rfind(|edge| edge.purpose == Purpose::Open);
+        let mut earlier = self.graph.edges[..=edge].iter();
+        let opened = earlier.rfind(|edge| edge.purpose == Purpose::Open);
         match opened.map(|opened| &opened.dependency.name) {
             Some(name) if self.policy.is_dyld2() => format!("dlopen({name}, 2): "),
             Some(name) => format!("dlopen({name}, 0x0002): "),
@@ -171,20 +172,15 @@ impl<'a> MessageStyle<'a> {
         if !self.policy.since(13, 0) {
             return self.quote(&node.path);
         }
-        let uuid = node
-            .image
-            .as_ref()
-            .and_then(|image| image.macho()?.uuid_text());
+        let macho = node.image.as_ref().and_then(|image| image.macho());
+        let uuid = macho.and_then(|macho| macho.uuid_text());
         format!("<{}> {}", uuid.as_deref().unwrap_or("no uuid"), node.path)
     }
 
     /// R42: [`Self::image`], with a note if the image is built for a newer macOS.
     fn client(&self, node: NodeId) -> String {
-        let image = self.image(node);
-        let min_os = self.graph.nodes[node]
-            .image
-            .as_deref()
-            .and_then(minimum_macos);
+        let (image, node) = (self.image(node), &self.graph.nodes[node]);
+        let min_os = node.image.as_deref().and_then(minimum_macos);
         match min_os.filter(|min_os| *min_os > self.policy.0) {
             Some(min_os) if self.policy.is_dyld2() => {
                 format!("{image} (which was built for Mac OS X {min_os})")
@@ -230,7 +226,7 @@ impl<'a> MessageStyle<'a> {
     /// R43: the text in parentheses after a path that dyld4 has tried.
     fn attempt_reason(&self, attempt: &Attempt) -> String {
         let path = &attempt.path;
-        let unprefixed = path.after("/System/iOSSupport").unwrap_or(path);
+        let unprefixed = path.after(IOS_SUPPORT).unwrap_or(path);
         let may_be_cached =
             unprefixed.starts_with(b"/usr/lib/") || unprefixed.starts_with(b"/System/Library/");
         let tried_cache = may_be_cached && self.policy.since(13, 0) && attempt.rule != Rule::OnDisk;
@@ -257,9 +253,8 @@ impl<'a> MessageStyle<'a> {
             Outcome::Unreadable(_) => "not a mach-o file".into(),
             Outcome::WrongArch { have, universal } => self.wrong_arch(have, *universal),
             Outcome::WrongPlatform(have) => {
-                let need = self.graph.context.platform.unwrap_or(Platform::MACOS);
                 let [have, need] =
-                    [*have, need].map(|platform| platforms::name(self.policy, platform));
+                    [*have, self.platform].map(|each| platforms::name(self.policy, each));
                 format!(
                     "mach-o file ({path}), but incompatible platform (have '{have}', need '{need}')"
                 )
@@ -334,10 +329,7 @@ impl<'a> MessageStyle<'a> {
                 Outcome::WrongArch { .. } => "mach-o, but wrong architecture".into(),
                 Outcome::WrongKind(_) => "mach-o, but wrong filetype".into(),
                 Outcome::WrongPlatform(_) => {
-                    format!(
-                        "mach-o, but not built for platform {}",
-                        self.graph.context.platform.unwrap_or(Platform::MACOS)
-                    )
+                    format!("mach-o, but not built for platform {}", self.platform)
                 }
                 Outcome::RelativePathRejected => {
                     "file system relative paths not allowed in hardened programs".into()

@@ -10,13 +10,10 @@ pub fn accepts(policy: Policy, process: Platform, image: &Image) -> bool {
         return false;
     };
     // From macOS 15.4, dyld ignores a platform that is incompatible with the image's first one.
-    let platforms = macho
-        .builds
-        .iter()
-        .map(|build| build.platform)
-        .filter(|&platform| {
-            !policy.since(15, 4) || can_share_slice(macho.builds[0].platform, platform)
-        });
+    let platforms = macho.builds.iter().map(|build| build.platform);
+    let platforms = platforms.filter(|&platform| {
+        !policy.since(15, 4) || can_share_slice(macho.builds[0].platform, platform)
+    });
     let has = |wanted| platforms.clone().any(|platform| platform == wanted);
     let has_only = |wanted| platforms.clone().all(|platform| platform == wanted);
     let is_apple_silicon = image.arch.family() == Arch::Arm64;
@@ -42,10 +39,8 @@ pub fn accepts(policy: Policy, process: Platform, image: &Image) -> bool {
 pub fn incompatible_pair(macho: &MachO) -> Option<[Platform; 2]> {
     let first = macho.builds[0].platform;
     let mut platforms = macho.builds.iter().map(|build| build.platform);
-    Some([
-        first,
-        platforms.find(|&other| !can_share_slice(first, other))?,
-    ])
+    let other = platforms.find(|&other| !can_share_slice(first, other))?;
+    Some([first, other])
 }
 
 /// Only macOS and Catalyst can be combined, in a *zippered* image.

@@ -195,17 +195,9 @@ pub fn is_system(path: &Name) -> bool {
         "/usr/libexec",
         "/Library/Apple",
     ];
-    const SHELLS: [&str; 7] = [
-        "/bin/sh",
-        "/bin/bash",
-        "/bin/zsh",
-        "/bin/dash",
-        "/bin/ksh",
-        "/bin/csh",
-        "/bin/tcsh",
-    ];
-    DIRS.iter().chain(&SHELLS).any(|top| path.is_under(top))
-        && !path.is_under("/System/Volumes/Data")
+    const SHELLS: &str = "/bin/sh /bin/bash /bin/zsh /bin/dash /bin/ksh /bin/csh /bin/tcsh";
+    let mut protected = DIRS.into_iter().chain(SHELLS.split(' '));
+    protected.any(|top| path.is_under(top)) && !path.is_under("/System/Volumes/Data")
 }
 
 /// The restrictions that AMFI, the kernel's code-signing policy, puts on dyld (R34-R37).

@@ -100,15 +100,11 @@ impl DyldState<'_> {
     /// R30: the install name of the system library at `path`, according to the shared cache.
     /// Without a cache, the SDK or the built-in list is used.
     pub fn cached_name(&self, path: &Name) -> Option<Name> {
-        match &self.cache {
-            Some(cache) => cache
-                .file
-                .index_of(path)
-                .map(|index| cache.file.install_name(index).clone()),
-            None => self
-                .stubbed_name(path)
-                .or_else(|| system_libraries::install_name(path, self.policy.0)),
+        if let Some(cache) = &self.cache {
+            return Some(cache.file.install_name(cache.file.index_of(path)?).clone());
         }
+        let stubbed = self.stubbed_name(path);
+        stubbed.or_else(|| system_libraries::install_name(path, self.policy.0))
     }
 
     /// Without a cache, a load command that names a file in a system directory is assumed to be
@@ -127,19 +123,15 @@ impl DyldState<'_> {
         if let Some(&node) = self.by_name.get(&name) {
             return Ok(FoundLibrary::Loaded(node));
         }
-        let Some(cache) = &self.cache else {
-            let is_stubbed = self.stubbed_name(&name).is_some();
-            return Ok(if is_stubbed {
-                FoundLibrary::Stubbed(name)
-            } else {
-                FoundLibrary::Assumed(name)
-            });
-        };
-        let index = cache.file.index_of(&name).ok_or(Outcome::Absent)?;
-        Ok(FoundLibrary::Cached(
-            name,
-            cache.image(index).map_err(Outcome::Unreadable)?,
-        ))
+        match &self.cache {
+            Some(cache) => {
+                let index = cache.file.index_of(&name).ok_or(Outcome::Absent)?;
+                let image = cache.image(index).map_err(Outcome::Unreadable)?;
+                Ok(FoundLibrary::Cached(name, image))
+            }
+            None if self.stubbed_name(&name).is_some() => Ok(FoundLibrary::Stubbed(name)),
+            None => Ok(FoundLibrary::Assumed(name)),
+        }
     }
 
     /// The file at `path`, and whether it matched only because case was ignored.

@@ -62,10 +62,8 @@ impl SdkTarget {
 
     /// The sections of a stub that apply to this target.
     fn sections(self, library: &StubLibrary) -> impl Iterator<Item = &Section> {
-        library
-            .sections
-            .iter()
-            .filter(move |section| self.is_among(&section.targets))
+        let sections = library.sections.iter();
+        sections.filter(move |section| self.is_among(&section.targets))
     }
 }
 
@@ -86,13 +84,11 @@ impl Sdk {
     /// The macOS version of the SDK. `None` if it is for another platform, or is not simulated.
     pub fn version(&self) -> Option<Version> {
         *self.version.get_or_init(|| {
-            let settings = self
-                .files
-                .read_small(&"/SDKSettings.json".into(), 1 << 20)?;
-            let settings: serde_json::Value = serde_json::from_slice(&settings).ok()?;
-            let is_for_mac = settings["CanonicalName"]
-                .as_str()
-                .is_none_or(|name| name.starts_with("macosx"));
+            let path = "/SDKSettings.json".into();
+            let text = self.files.read_small(&path, 1 << 20)?;
+            let settings: serde_json::Value = serde_json::from_slice(&text).ok()?;
+            let name = settings["CanonicalName"].as_str();
+            let is_for_mac = name.is_none_or(|name| name.starts_with("macosx"));
             let version = settings["Version"].as_str()?.parse().ok()?;
             (is_for_mac && Policy::is_simulated(version)).then_some(version)
         })
@@ -104,9 +100,8 @@ impl Sdk {
         path: &Name,
         target: SdkTarget,
     ) -> Result<Option<Name>, DamagedStub> {
-        Ok(self
-            .find(path, target)?
-            .map(|(library, _)| Name::new(&library.install_name)))
+        let found = self.find(path, target)?;
+        Ok(found.map(|(library, _)| Name::new(&library.install_name)))
     }
 
     /// The exports of the library at `path`, which [`Self::install_name`] has found.
@@ -129,9 +124,7 @@ impl Sdk {
             let Some(stub) = self.read_stub(stub_path)? else {
                 continue;
             };
-            let mut library = stub
-                .iter()
-                .find(|library| *path == library.install_name.as_str());
+            let mut library = stub.iter().find(|each| *path == &*each.install_name);
             // The stub at the library's own path may have another name: libz.tbd is libz.1.dylib.
             if index == 0 {
                 library = library.or(stub.first());
@@ -175,10 +168,9 @@ impl Sdk {
                 Some(library) => library.clone(),
                 None => match self.find(&name, target) {
                     Ok(Some((library, stub))) => {
-                        let usable = stub.iter().filter(|other| target.is_among(&other.targets));
-                        inlined.extend(
-                            usable.map(|other| (Name::new(&other.install_name), other.clone())),
-                        );
+                        for other in stub.iter().filter(|other| target.is_among(&other.targets)) {
+                            inlined.insert(Name::new(&other.install_name), other.clone());
+                        }
                         library
                     }
                     absent => {
@@ -188,14 +180,10 @@ impl Sdk {
                     }
                 },
             };
-            let reexported = target
-                .sections(&library)
-                .flat_map(|section| &section.reexported_libraries);
-            pending.extend(
-                reexported
-                    .map(Name::new)
-                    .filter(|name| seen.insert(name.clone())),
-            );
+            for section in target.sections(&library) {
+                let reexported = section.reexported_libraries.iter().map(Name::new);
+                pending.extend(reexported.filter(|name| seen.insert(name.clone())));
+            }
             libraries.push(library);
         }
         let mut all = libraries
@@ -204,9 +192,7 @@ impl Sdk {
         // A symbol that the library itself hides is hidden even if a re-exported library has it.
         let own = all.next().unwrap_or_default();
         for other in all {
-            let visible = other
-                .present()
-                .filter(|symbol| !own.hidden.contains(*symbol));
+            let visible = other.present().filter(|name| !own.hidden.contains(*name));
             exports.symbols.extend(visible.map(Name::new));
         }
         exports.symbols.extend(own.present().map(Name::new));
@@ -232,10 +218,7 @@ impl<'a> StubSymbols<'a> {
         // Other platforms number their releases differently.
         let macos = (target.platform == Platform::MACOS).then_some(target.macos);
         let minor_release = macos.map(|macos| (macos.major, macos.minor));
-        for symbol in target
-            .sections(library)
-            .flat_map(|section| &section.symbols)
-        {
+        for symbol in target.sections(library).flat_map(|each| &each.symbols) {
             match Directive::parse(symbol) {
                 None => symbols.listed.push(symbol),
                 Some(Directive::Absent { release, symbol })
@@ -281,11 +264,8 @@ fn stub_paths(path: &Name) -> Vec<Name> {
     let mut paths = vec![tbd_path(path)];
     for end in path.rfind_iter(".framework/") {
         let name = Name::new(&path[..end]).leaf();
-        paths.push(tbd_path(&Name::concat(&[
-            &path[..end],
-            b".framework/",
-            &name,
-        ])));
+        let framework = Name::concat(&[&path[..end], b".framework/", &name]);
+        paths.push(tbd_path(&framework));
     }
     let libsystem = path.is_under("/usr/lib/system").then(|| LIBSYSTEM.into());
     for library in std::iter::once(path).chain(&libsystem) {

@@ -69,9 +69,8 @@ impl DyldState<'_> {
         if name.starts_with(b"@rpath/") || purpose == Purpose::Link && name.is_absolute() {
             self.by_name.get(name).copied()
         } else if purpose == Purpose::Open && !name.contains(&b'/') {
-            self.by_name
-                .get(&Name::concat(&[b"@rpath/", name]))
-                .copied()
+            let name = Name::concat(&[b"@rpath/", name]);
+            self.by_name.get(&name).copied()
         } else {
             None
         }

@@ -18,10 +18,7 @@ impl DyldState<'_> {
 
     /// The install name of the SDK's library at `path`. A damaged stub counts as absent.
     pub fn stubbed_name(&self, path: &Name) -> Option<Name> {
-        self.sdk?
-            .install_name(path, self.sdk_target())
-            .ok()
-            .flatten()
+        self.sdk?.install_name(path, self.sdk_target()).ok()?
     }
 
     /// The exports of a node, if it comes from the SDK.
@@ -46,9 +43,8 @@ impl DyldState<'_> {
         damaged.sort_by(|a, b| a.0.cmp(&b.0));
         damaged.dedup();
         for (stub, why) in damaged {
-            self.graph
-                .unchecked
-                .push((stub, Issue::StubUnreadable(why)));
+            let issue = Issue::StubUnreadable(why);
+            self.graph.unchecked.push((stub, issue));
         }
         let has = |origin| self.graph.nodes.iter().any(|node| node.origin == origin);
         if has(Origin::Sdk) {

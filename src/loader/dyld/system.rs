@@ -10,9 +10,7 @@ use crate::format::macho::SharedCache;
 use crate::format::property_list::{self, PropertyList};
 use crate::loader::Machine;
 use crate::model::macho::Platform;
-use crate::model::{
-    Arch, Assumption, Binary, Image, Issue, Name, Process, Unreadable, UnusedBecause, Version,
-};
+use crate::model::*;
 use crate::vfs::{Case, Memo};
 
 /// R32: from macOS 27, the newest processors have a cache of their own.
@@ -46,9 +44,8 @@ impl DyldCache {
 
     pub fn exports(&self, index: usize) -> Result<Arc<Symbols>, Unreadable> {
         self.exports.get(&index, || {
-            Ok(Arc::new(Symbols::MachO(
-                self.file.exports(&*self.image(index)?)?,
-            )))
+            let exports = self.file.exports(&*self.image(index)?)?;
+            Ok(Arc::new(Symbols::MachO(exports)))
         })
     }
 }
@@ -156,9 +153,8 @@ pub(super) fn libraries(
         if source.sdk.is_some() {
             return source;
         }
-        source
-            .caveats
-            .push(Assumption::CacheOfOtherRelease(release));
+        let caveat = Assumption::CacheOfOtherRelease(release);
+        source.caveats.push(caveat);
     }
     if let Some(sdk) = source.sdk.take() {
         let unused = Issue::OptionUnused("sdk", UnusedBecause::TargetHasCache);
@@ -188,11 +184,11 @@ fn find_cache(
     let path = names
         .iter()
         .find_map(|name| cache_path(machine, policy, name))?;
-    let cache = machine
-        .dyld
-        .caches
-        .get(&path, || read_cache(machine, &path));
-    Some((path, cache))
+    let caches = &machine.dyld.caches;
+    Some((
+        path.clone(),
+        caches.get(&path, || read_cache(machine, &path)),
+    ))
 }
 
 fn read_cache(machine: &Machine, path: &Name) -> Result<Arc<DyldCache>, Unreadable> {

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use bstr::ByteSlice;
 use foldhash::HashMap;
 
+use super::candidates::IOS_SUPPORT;
 use crate::model::{Name, Version};
 
 const FRAMEWORKS: &str = "/System/Library/Frameworks";
@@ -103,7 +104,7 @@ fn between<'a>(text: &'a [u8], prefix: &str, suffix: &str) -> Option<&'a [u8]> {
 /// accepted.
 pub fn is_known_system_library(path: &Name, macos: Version) -> bool {
     let path = path.normalized();
-    let path = Name::new(path.after("/System/iOSSupport").unwrap_or(&path));
+    let path = Name::new(path.after(IOS_SUPPORT).unwrap_or(&path));
     install_name(&path, macos).is_some()
         || is_part_of_umbrella(&path, macos)
         || is_swift_overlay(&path, macos)
@@ -123,10 +124,7 @@ fn is_part_of_umbrella(path: &Name, macos: Version) -> bool {
 /// Swift links the cross-import overlay `_A_B.framework` into code that imports both A and B.
 fn is_swift_overlay(path: &Name, macos: Version) -> bool {
     let leaf = path.leaf();
-    let parts = leaf
-        .strip_prefix(b"_")
-        .and_then(|name| name.split_once_str("_"));
-    let Some((first, second)) = parts else {
+    let Some((first, second)) = leaf.strip_prefix(b"_").and_then(|n| n.split_once_str("_")) else {
         return false;
     };
     let dir_of = |name: &[u8]| Name::concat(&[FRAMEWORKS.as_bytes(), b"/", name, b".framework"]);

@@ -5,12 +5,12 @@ use super::platforms;
 use super::policy::{Policy, effective_sdk};
 use crate::model::macho::{MachO, Platform, Segment};
 use crate::model::{Arch, Image, Kind, Name, Outcome, Version};
+use goblin::mach::header::MH_PIE;
 
 const READ: u32 = 1;
 const READ_WRITE: u32 = 3;
 const READ_EXECUTE: u32 = 5;
 const SG_READ_ONLY: u32 = 0x10;
-const MH_PIE: u32 = 0x20_0000;
 const SECOND_UUID: &str = "too many LC_UUID load commands";
 
 /// Why dyld rejects the headers of `image`, if it does.
@@ -80,7 +80,7 @@ pub fn is_part_of_libsystem(image: &Image) -> bool {
 /// The first problem in the segments, either of one segment or of how they are arranged.
 fn layout_defect(policy: Policy, image: &Image, macho: &MachO, sdk: Version) -> Option<String> {
     let segments = &macho.segments;
-    let Some(text) = segments.iter().find(|segment| segment.name == "__TEXT") else {
+    let Some(text) = macho.segment("__TEXT") else {
         return Some("missing __TEXT segment".into());
     };
     for segment in segments {
@@ -147,10 +147,8 @@ fn overlap(
     space: &str,
     extent: fn(&Segment) -> (u64, u64),
 ) -> Option<String> {
-    let mut sorted: Vec<_> = segments
-        .iter()
-        .filter(|segment| extent(segment).1 > 0)
-        .collect();
+    let mut sorted: Vec<_> = segments.iter().collect();
+    sorted.retain(|segment| extent(segment).1 > 0);
     sorted.sort_by_key(|segment| extent(segment).0);
     let [first, second] = sorted
         .array_windows()
@@ -166,18 +164,14 @@ fn overlap(
 fn order_defect(segments: &[Segment], any_address: bool) -> Option<String> {
     let (_, ordered) = segments.split_last()?;
     for [before, segment] in ordered.array_windows() {
-        if segment.offset < before.offset && segment.file_size > 0 {
-            return Some(format!(
-                "segment '{}' file offset out of order",
-                before.name
-            ));
-        }
-        if segment.address < before.address && !any_address {
-            return Some(format!(
-                "segment '{}' vm address out of order",
-                segment.name
-            ));
-        }
+        let (name, what) = if segment.offset < before.offset && segment.file_size > 0 {
+            (&before.name, "file offset")
+        } else if segment.address < before.address && !any_address {
+            (&segment.name, "vm address")
+        } else {
+            continue;
+        };
+        return Some(format!("segment '{name}' {what} out of order"));
     }
     None
 }
@@ -202,24 +196,16 @@ fn dyld2_defect(macho: &MachO) -> Option<String> {
     if macho.has_second_uuid {
         return Some(SECOND_UUID.into());
     }
-    if macho.commands_size > 32 << 10 {
+    if let size @ 32769.. = macho.commands_size {
         return Some(format!(
-            "malformed mach-o: load commands size ({}) > 32768",
-            macho.commands_size
+            "malformed mach-o: load commands size ({size}) > 32768"
         ));
     }
-    let Some(linkedit) = macho
-        .segments
-        .iter()
-        .find(|segment| segment.name == "__LINKEDIT")
-    else {
+    let Some(linkedit) = macho.segment("__LINKEDIT") else {
         return Some("malformed mach-o image: missing __LINKEDIT segment".into());
     };
-    if macho
-        .segments
-        .iter()
-        .any(|segment| segment.file_size > 0 && segment.offset > linkedit.offset)
-    {
+    let mut segments = macho.segments.iter();
+    if segments.any(|segment| segment.file_size > 0 && segment.offset > linkedit.offset) {
         return Some("malformed mach-o image: __LINKEDIT must be last segment".into());
     }
     let tables = &macho.tables;

@@ -139,11 +139,8 @@ impl<'a> DyldState<'a> {
             .arch
             .unwrap_or_else(|| system::default_arch(machine, policy, &first.binary));
         let images = &first.binary.images;
-        let macho = images
-            .iter()
-            .find(|image| image.arch == arch)
-            .unwrap_or(&images[0])
-            .macho();
+        let image = images.iter().find(|image| image.arch == arch);
+        let macho = image.unwrap_or(&images[0]).macho();
         let platform = macho.map_or(Platform::MACOS, |macho| macho.build().platform);
         let main = executable.and(macho);
         let security = main
@@ -195,6 +192,12 @@ impl<'a> DyldState<'a> {
 
     pub fn macho(&self, node: NodeId) -> Option<&MachO> {
         self.graph.nodes[node].image.as_ref()?.macho()
+    }
+
+    /// The edges before the first `dlopen`.
+    pub fn launch_edges(&self) -> impl Iterator<Item = &Edge> {
+        let edges = self.graph.edges.iter();
+        edges.take_while(|edge| edge.purpose != Purpose::Open)
     }
 
     /// R1: inserted libraries load before the executable's, and are visited after it.
@@ -305,10 +308,8 @@ impl<'a> DyldState<'a> {
             {
                 self.note_failure(start + index);
             }
-            let children = self.graph.edges[start..]
-                .iter()
-                .rev()
-                .filter_map(|edge| edge.resolved);
+            let edges = self.graph.edges[start..].iter().rev();
+            let children = edges.filter_map(|edge| edge.resolved);
             pending.extend(children.map(|child| (child, Some(node), !self.has_failed)));
         }
     }
@@ -335,11 +336,8 @@ impl<'a> DyldState<'a> {
             return None;
         }
         if tried.is_empty() && self.skips_without_candidates(&dependency) {
-            tried.push(Attempt::new(
-                dependency.name.clone(),
-                Rule::AsWritten,
-                Outcome::Skipped,
-            ));
+            let name = dependency.name.clone();
+            tried.push(Attempt::new(name, Rule::AsWritten, Outcome::Skipped));
         }
         // R27: dyld2 checks the library that it has chosen, and tries no other.
         let macho = match &library {
@@ -386,11 +384,8 @@ impl<'a> DyldState<'a> {
         tried: Vec<Attempt>,
         library: Option<FoundLibrary>,
     ) -> Option<NodeId> {
-        let reached_as = self.process.absolute(
-            tried
-                .last()
-                .map_or(&dependency.name, |attempt| &attempt.path),
-        );
+        let path = tried.last().map_or(&dependency.name, |last| &last.path);
+        let reached_as = self.process.absolute(path);
         let resolved = library.map(|library| self.add_node(library, reached_as));
         self.graph.edges.push(Edge {
             client: options.client,

@@ -52,10 +52,7 @@ pub struct Abi {
 
 impl Abi {
     pub fn of(graph: &Graph) -> Self {
-        let mut loaded = graph
-            .nodes
-            .iter()
-            .filter_map(|node| node.image.as_ref()?.elf());
+        let mut loaded = (0..graph.nodes.len()).filter_map(|node| elf_of(graph, node));
         Self {
             arch: graph.context.arch,
             big_endian: loaded.next().is_some_and(|elf| elf.big_endian),
@@ -94,12 +91,8 @@ pub fn open(
         return Err(Outcome::Outside(found.path));
     }
     let file = found.file().ok_or(Outcome::NotAFile)?;
-    if let Some(user) = &process.user
-        && machine
-            .target
-            .access_denied_by(user, &path, Access::Read)
-            .is_some()
-    {
+    let (target, user) = (&machine.target, process.user.as_ref());
+    if user.is_some_and(|user| target.access_denied_by(user, &path, Access::Read).is_some()) {
         return Err(Outcome::Errno(Errno::ACCESS.raw_os_error()));
     }
     let binary = machine
@@ -115,10 +108,7 @@ fn look_up(machine: &Machine, process: &Process, path: &Name) -> Result<Resolved
     let Some(package) = &process.installed_package else {
         return target.lookup(path, Case::Exact);
     };
-    let mut installed = path
-        .after(package)
-        .map_or(path.clone(), Name::new)
-        .normalized();
+    let mut installed = Name::new(path.after(package).unwrap_or(path)).normalized();
     // An absolute symlink in the package may also point to a file of the package.
     for _ in 0..MAX_SYMLINKS {
         let packaged = Name::concat(&[package, &installed]);
@@ -171,10 +161,9 @@ fn unreadable_outcome(machine: &Machine, abi: Abi, file: &FileRef, why: Unreadab
 
 /// Whether a real path is in one of the distribution's library directories.
 pub fn is_system(path: &Name) -> bool {
+    const DIRS: [&str; 4] = ["/lib", "/lib32", "/lib64", "/libx32"];
     let below = path.after("/usr").map_or_else(|| path.clone(), Name::new);
-    ["/lib", "/lib32", "/lib64", "/libx32"]
-        .iter()
-        .any(|dir| below.is_under(dir))
+    DIRS.iter().any(|dir| below.is_under(dir))
 }
 
 /// `None` for an assumed library.
@@ -185,8 +174,6 @@ pub fn elf_of(graph: &Graph, node: NodeId) -> Option<&Elf> {
 /// The path by which the loader opened an image, and which it prints in messages.
 pub fn opened_as(graph: &Graph, node: NodeId) -> &Name {
     let node = &graph.nodes[node];
-    graph.edges[node.loaded_by]
-        .tried
-        .last()
-        .map_or(&node.path, |attempt| &attempt.path)
+    let last = graph.edges[node.loaded_by].tried.last();
+    last.map_or(&node.path, |attempt| &attempt.path)
 }

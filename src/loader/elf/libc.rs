@@ -73,10 +73,8 @@ fn has_any_libc(machine: &Machine, arch: Arch) -> bool {
 
 /// The target's C library for `arch`, if it has exactly one.
 pub fn only_installed_libc(machine: &Machine, arch: Arch) -> Option<Runtime> {
-    match (
-        glibc::is_installed(machine, arch),
-        musl::is_installed(machine, arch),
-    ) {
+    let has_glibc = glibc::is_installed(machine, arch);
+    match (has_glibc, musl::is_installed(machine, arch)) {
         (true, false) => Some(Runtime::Glibc),
         (false, true) => Some(Runtime::Musl),
         _ => None,
@@ -133,10 +131,8 @@ pub fn must_run_on_target(
         return !process.is_audited && files::is_native(arch) && (is_nixos || has_libc(arch));
     }
     // A root directory that contains the program is its whole system, like a container image.
-    !machine.target.is_outside_root(program)
-        || [Arch::X86_64, Arch::Arm64, Arch::I386]
-            .into_iter()
-            .any(has_libc)
+    let archs = [Arch::X86_64, Arch::Arm64, Arch::I386];
+    !machine.target.is_outside_root(program) || archs.into_iter().any(has_libc)
 }
 
 /// Which loader to simulate. A program names its own. A library gets the loader of its host, and an

@@ -104,24 +104,20 @@ fn first_pass(
     table: &SymbolTable,
     matching: VersionMatching,
 ) -> Arc<[usize]> {
-    let resolved = graph
-        .edges_of(client)
-        .iter()
-        .filter_map(|edge| edge.resolved);
+    let edges = graph.edges_of(client);
+    let resolved = edges.iter().filter_map(|edge| edge.resolved);
     let libraries = resolved.filter(|&node| node != client);
     let files = std::iter::once(client)
         .chain(libraries.clone())
         .filter_map(|node| Some(graph.nodes[node].file.as_ref()?.id));
-    machine
-        .elf_first_pass
-        .get(&(matching, files.collect()), || {
-            let scope = libraries.filter_map(|node| {
-                Some((None, SymbolTable::of(machine, &graph.nodes[node])?.ok()?))
-            });
-            let imports = table.imports.iter().cloned().enumerate().collect();
-            let undefined = undefined_in(scope, imports, matching);
-            undefined.into_iter().map(|(index, _)| index).collect()
-        })
+    let key = (matching, files.collect());
+    machine.elf_first_pass.get(&key, || {
+        let scope = libraries
+            .filter_map(|node| Some((None, SymbolTable::of(machine, &graph.nodes[node])?.ok()?)));
+        let imports = table.imports.iter().cloned().enumerate().collect();
+        let undefined = undefined_in(scope, imports, matching);
+        undefined.into_iter().map(|(index, _)| index).collect()
+    })
 }
 
 /// The entries of `imports` that no table in `scope` defines, in their original order.
@@ -169,9 +165,7 @@ fn undefined_in(
     }
     let mut left: Vec<usize> = pending.into_values().flatten().collect();
     left.sort_unstable();
-    left.into_iter()
-        .map(|index| imports[index].clone())
-        .collect()
+    left.iter().map(|&index| imports[index].clone()).collect()
 }
 
 /// Implements [`crate::loader::Loader::coverage`].

@@ -17,11 +17,8 @@ impl SymbolTable {
 
     /// The table of a loaded image. `None` for an assumed library.
     pub fn of(machine: &Machine, node: &Node) -> Option<Result<Self, Unreadable>> {
-        Some(Self::read(
-            machine,
-            node.file.as_ref()?,
-            node.image.as_ref()?,
-        ))
+        let (file, image) = (node.file.as_ref()?, node.image.as_ref()?);
+        Some(Self::read(machine, file, image))
     }
 }
 

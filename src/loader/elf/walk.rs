@@ -100,6 +100,11 @@ where
         self.attempts > MAX_ATTEMPTS
     }
 
+    /// The node that has already loaded the file that a search has `found`.
+    pub fn node_with_file(&self, found: Option<&ElfFile>) -> Option<NodeId> {
+        self.by_file.get(&found?.0.id).copied()
+    }
+
     /// The outcome for a root that is not built for the process's architecture.
     pub fn arch_mismatch(&self, image: &Image) -> Option<Outcome> {
         (image.arch != self.abi.arch).then(|| files::wrong_arch(image.arch))
@@ -250,10 +255,10 @@ where
             is_stub,
             other_libc: only_libc.filter(|only| *only != self.graph.context.runtime),
         };
-        self.add_objection(0, kind, true, None);
+        self.add_problem(0, kind, true, None);
     }
 
-    pub fn add_objection(
+    pub fn add_problem(
         &mut self,
         image: NodeId,
         kind: ImageProblemKind,

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, Read};
 
 use bzip2::bufread::BzDecoder;
 use flate2::bufread::GzDecoder;
+use lzma_rust2::XzReader;
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 
 use crate::model::ArchiveKind;
@@ -20,11 +21,7 @@ pub fn decompressed<'a, R: BufRead + 'a>(
     Ok(match kind {
         ArchiveKind::Gzip => Box::new(Frames::Gzip(Box::new(GzDecoder::new(input)))),
         ArchiveKind::Zstd | ArchiveKind::Bzip2 => Box::new(Frames::Between(input)),
-        ArchiveKind::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(
-            input,
-            true,
-            MAX_WINDOW >> 10,
-        )),
+        ArchiveKind::Xz => Box::new(XzReader::new_mem_limit(input, true, MAX_WINDOW >> 10)),
         _ => return Err(input),
     })
 }
@@ -46,10 +43,8 @@ impl<R: BufRead> Frames<R> {
             Self::Bzip2(frame) => frame.into_inner(),
             Self::Zstd(frame) => {
                 let (input, decoder) = frame.into_parts();
-                if decoder
-                    .get_checksum_from_data()
-                    .is_some_and(|stored| Some(stored) != decoder.get_calculated_checksum())
-                {
+                let stored = decoder.get_checksum_from_data();
+                if stored.is_some() && stored != decoder.get_calculated_checksum() {
                     return Err(io::Error::other("its checksum does not match"));
                 }
                 input
@@ -67,10 +62,8 @@ impl<R: BufRead> Frames<R> {
             Some(0x50..=0x5f) => {
                 let mut header = [0; 8];
                 input.read_exact(&mut header)?;
-                io::copy(
-                    &mut input.by_ref().take(u64::from_le_bytes(header) >> 32),
-                    &mut io::sink(),
-                )?;
+                let len = u64::from_le_bytes(header) >> 32;
+                io::copy(&mut input.by_ref().take(len), &mut io::sink())?;
                 Self::Between(input)
             }
             _ => Self::Ended,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use flate2::bufread::DeflateDecoder;
 
 use super::Spill;
-use crate::vfs::source::past_the_end;
+use crate::vfs::source::{end_within, past_the_end};
 use crate::vfs::{Reader, Source};
 
 /// A member's inflated bytes past this offset go to a temporary file.
@@ -89,20 +89,14 @@ impl Source for Opened {
     }
 
     fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let end = offset
-            .checked_add(buffer.len() as u64)
-            .filter(|&end| end <= self.len)
-            .ok_or_else(past_the_end)?;
+        let (content, end) = (&self.content, end_within(self.len, offset, buffer)?);
         match &self.inflated {
-            Some(inflated) => inflated
-                .lock()
-                .expect("no panic under the lock")
-                .read_into(offset, end, buffer),
-            None if end > self.content.stored_size => Err(past_the_end()),
-            None => self
-                .content
-                .source
-                .read_into(self.content.start + offset, buffer),
+            Some(inflated) => {
+                let mut inflated = inflated.lock().expect("no panic under the lock");
+                inflated.read_into(offset, end, buffer)
+            }
+            None if end > content.stored_size => Err(past_the_end()),
+            None => content.source.read_into(content.start + offset, buffer),
         }
     }
 
@@ -118,17 +112,13 @@ impl Inflated {
         let in_memory = if spills { MAX_IN_MEMORY } else { end };
         let to_inflate = in_memory.saturating_sub(Source::len(&self.start));
         self.start.try_reserve(to_inflate as usize)?;
-        self.stream
-            .by_ref()
-            .take(to_inflate)
-            .read_to_end(&mut self.start)?;
+        let mut stream = self.stream.by_ref().take(to_inflate);
+        stream.read_to_end(&mut self.start)?;
         if !spills {
             return self.start.read_into(offset, buffer);
         }
-        self.rest.append(
-            &mut self.stream,
-            (end - MAX_IN_MEMORY).saturating_sub(self.rest.len()),
-        )?;
+        let to_spill = (end - MAX_IN_MEMORY).saturating_sub(self.rest.len());
+        self.rest.append(&mut self.stream, to_spill)?;
         let (early, late) = buffer.split_at_mut(MAX_IN_MEMORY.saturating_sub(offset) as usize);
         self.start.read_into(offset.min(MAX_IN_MEMORY), early)?;
         self.rest

@@ -100,25 +100,15 @@ impl Target {
         let stored = if path.is_dir() {
             Self::new(path)?
         } else {
-            let layers = [open_tar(path)?];
-            let container = ContainerConfig::default();
-            Self::of_layers(
-                root.clone(),
-                &layers,
-                tar::Role::Archive,
-                unpacking,
-                container,
-            )?
+            let (layers, role) = ([open_tar(path)?], tar::Role::Archive);
+            Self::of_layers(root.clone(), &layers, role, unpacking, Default::default())?
         };
         let Some(manifests) = stored.manifests()? else {
             return Ok(stored);
         };
         let (manifest, config) = stored.choose(manifests, arch)?;
-        let layers = manifest
-            .layers
-            .iter()
-            .map(|layer| stored.open_part(layer))
-            .collect::<io::Result<Vec<_>>>()?;
+        let layers = manifest.layers.iter().map(|layer| stored.open_part(layer));
+        let layers = layers.collect::<io::Result<Vec<_>>>()?;
         let mut container = config.config.unwrap_or_default();
         container.user.get_or_insert_default();
         container.arch = config.architecture.parse().ok();
@@ -167,12 +157,13 @@ impl Target {
     }
 
     fn open_part(&self, path: &str) -> io::Result<Arc<dyn Source>> {
-        let file = self.file(&Name::from("/").join(path), Case::Exact);
-        self.open(
-            &file.ok_or_else(|| {
-                io::Error::other(format!("it does not contain {}", Name::from(path)))
-            })?,
-        )
+        match self.file(&Name::from("/").join(path), Case::Exact) {
+            Some(file) => self.open(&file),
+            None => Err(io::Error::other(format!(
+                "it does not contain {}",
+                Name::from(path)
+            ))),
+        }
     }
 
     fn json<T: DeserializeOwned>(&self, path: &str) -> io::Result<T> {
@@ -201,21 +192,13 @@ impl Target {
         }
         for _ in 0..MAX_DESCRIPTIONS {
             let Some(path) = pending.pop() else { break };
-            let Description {
-                manifests: listed,
-                config,
-                layers,
-            } = self.json(&path)?;
+            let description: Description = self.json(&path)?;
             // An index lists every platform, though only one may have been saved.
-            pending.extend(
-                listed
-                    .iter()
-                    .map(Blob::path)
-                    .filter(|path| self.open_part(path).is_ok()),
-            );
-            manifests.extend(config.map(|config| Manifest {
+            let listed = description.manifests.iter().map(Blob::path);
+            pending.extend(listed.filter(|path| self.open_part(path).is_ok()));
+            manifests.extend(description.config.map(|config| Manifest {
                 config: config.path(),
-                layers: layers.iter().map(Blob::path).collect(),
+                layers: description.layers.iter().map(Blob::path).collect(),
             }));
         }
         Ok(Some(manifests))
@@ -232,11 +215,8 @@ impl Target {
         manifests.dedup_by(|a, b| a.config == b.config);
         // A layout may have only the manifest of a platform that was not pulled.
         let is_whole = |manifest: &Manifest| {
-            manifest
-                .layers
-                .iter()
-                .chain([&manifest.config])
-                .all(|part| self.open_part(part).is_ok())
+            let mut parts = manifest.layers.iter().chain([&manifest.config]);
+            parts.all(|part| self.open_part(part).is_ok())
         };
         if manifests.iter().any(is_whole) {
             manifests.retain(is_whole);
@@ -247,11 +227,8 @@ impl Target {
         }
         // Attestations are listed as images for the system "unknown".
         images.retain(|(config, _)| ["linux", ""].contains(&&*config.os));
-        let names: Vec<&str> = images
-            .iter()
-            .map(|(config, _)| &*config.architecture)
-            .collect();
-        let names = Name::new(names.join(", "));
+        let names = images.iter().map(|(config, _)| &config.architecture);
+        let names = Name::new(bstr::join(", ", names));
         let arch = match wanted {
             None if images.len() > 1 => std::env::consts::ARCH.parse().ok(),
             _ => wanted,
@@ -259,15 +236,11 @@ impl Target {
         images.retain(|(config, _)| {
             arch.is_none_or(|arch| config.architecture.parse() == Ok(arch.family()))
         });
-        match images.pop() {
-            Some((config, manifest)) if images.is_empty() => Ok((manifest, config)),
-            Some(_) => Err(io::Error::other(
-                "it contains several container images; save just one",
-            )),
-            None if names.is_empty() => Err(io::Error::other("it contains no Linux image")),
-            None => Err(io::Error::other(format!(
-                "it has images only for {names}; choose one with --arch"
-            ))),
-        }
+        Err(io::Error::other(match images.pop() {
+            Some((config, manifest)) if images.is_empty() => return Ok((manifest, config)),
+            Some(_) => "it contains several container images; save just one".into(),
+            None if names.is_empty() => "it contains no Linux image".into(),
+            None => format!("it has images only for {names}; choose one with --arch"),
+        }))
     }
 }

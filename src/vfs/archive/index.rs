@@ -33,12 +33,8 @@ pub struct SizeBudget(Arc<AtomicU64>);
 
 impl SizeBudget {
     pub fn for_archive(len: u64) -> Self {
-        Self(Arc::new(
-            len.saturating_mul(MAX_RATIO)
-                .saturating_add(FREE_SIZE)
-                .min(MAX_TOTAL_SIZE)
-                .into(),
-        ))
+        let size = len.saturating_mul(MAX_RATIO).saturating_add(FREE_SIZE);
+        Self(Arc::new(size.min(MAX_TOTAL_SIZE).into()))
     }
 }
 
@@ -85,10 +81,12 @@ pub struct Index {
 }
 
 pub fn bad_entry(member: &Name, why: impl std::fmt::Display) -> io::Error {
-    io::Error::new(
-        io::ErrorKind::InvalidData,
-        format!("its entry {member} {why}"),
-    )
+    let message = format!("its entry {member} {why}");
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
+pub fn escaping_entry(member: &Name) -> io::Error {
+    bad_entry(member, "would be extracted outside the archive's directory")
 }
 
 pub fn parent_of(path: &[u8]) -> Name {
@@ -134,19 +132,14 @@ impl Index {
             )));
         }
         self.spend_on_path(name)?;
-        let spent = self
-            .size_budget
-            .0
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| {
-                left.checked_sub(size)
-            });
-        let limit = "an archive may expand to 1 GiB plus 500 times its own size, up to 64 GiB";
-        spent.map(drop).map_err(|_| {
-            bad_entry(
-                name,
-                format!("expands to {size} bytes, over the limit: {limit}"),
-            )
-        })
+        let (budget, order) = (&self.size_budget.0, Ordering::Relaxed);
+        let spent = budget.fetch_update(order, order, |left| left.checked_sub(size));
+        if spent.is_err() {
+            let limit = "an archive may expand to 1 GiB plus 500 times its own size, up to 64 GiB";
+            let why = format!("expands to {size} bytes, over the limit: {limit}");
+            return Err(bad_entry(name, why));
+        }
+        Ok(())
     }
 
     /// Counts a path against [`MAX_PATH_BYTES`].
@@ -161,29 +154,19 @@ impl Index {
     /// The path at which the member called `name` is unpacked.
     pub fn path_of(&self, name: &Name) -> io::Result<Name> {
         let mut parts: Vec<&[u8]> = name.components().filter(|part| *part != b".").collect();
-        let climbs = name
-            .split(|byte| b"/\\".contains(byte))
-            .any(|part| part == b"..");
+        let mut pieces = name.split(|byte| b"/\\".contains(byte));
+        let climbs = pieces.any(|piece| piece == b"..");
         if climbs || !self.is_root && (name.is_absolute() || name.starts_with(b"\\")) {
-            return Err(bad_entry(
-                name,
-                "would be extracted outside the archive's directory",
-            ));
+            return Err(escaping_entry(name));
         }
         if parts.len() > MAX_DEPTH {
-            return Err(bad_entry(
-                name,
-                format!("is more than {MAX_DEPTH} directories deep"),
-            ));
+            let why = format!("is more than {MAX_DEPTH} directories deep");
+            return Err(bad_entry(name, why));
         }
         parts.drain(..(self.unpacking.dropped_dirs)(&parts));
-        Ok(Name::new(
-            parts
-                .iter()
-                .flat_map(|part| [b"/", *part])
-                .collect::<Vec<_>>()
-                .concat(),
-        ))
+        Ok(Name::new(bstr::concat(
+            parts.iter().flat_map(|part| [b"/", *part]),
+        )))
     }
 
     pub fn add(&mut self, path: Name, member: ArchiveMember) -> io::Result<()> {
@@ -212,10 +195,8 @@ impl Index {
     fn add_to_parent(&mut self, path: &Name, kind: EntryKind) -> io::Result<()> {
         let parent = parent_of(path);
         self.add_dir(&parent)?;
-        self.dirs
-            .entry(parent)
-            .or_default()
-            .insert(path.leaf(), kind);
+        let siblings = self.dirs.entry(parent).or_default();
+        siblings.insert(path.leaf(), kind);
         Ok(())
     }
 
@@ -247,11 +228,7 @@ impl Index {
             .filter(|path| links::resolve(self, path, &mut walked).is_none())
             .cloned()
             .collect();
-        if walked > MAX_PATH_BYTES {
-            return Err(io::Error::other(
-                "its links resolve through over 256 MiB of paths",
-            ));
-        }
+        links::check_limit(walked)?;
         for path in outward {
             self.members
                 .entry(path)

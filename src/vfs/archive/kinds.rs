@@ -27,19 +27,14 @@ pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
         Some(ArchiveKind::Zip)
     } else if start.get(257..262) == Some(b"ustar") || has_tar_numbers(start) {
         Some(ArchiveKind::Tar)
-    } else if leaf
-        .last_chunk::<4>()
-        .is_some_and(|end| end.eq_ignore_ascii_case(b".dmg"))
-    {
+    } else if leaf[leaf.len().saturating_sub(4)..].eq_ignore_ascii_case(b".dmg") {
         Some(ArchiveKind::DiskImage)
     } else if start.starts_with(b"BZh") && start.get(4..10) == Some(b"1AY&SY") {
         Some(ArchiveKind::Bzip2)
+    } else if let Some((_, kind)) = BY_MAGIC.iter().find(|(magic, _)| start.starts_with(magic)) {
+        Some(*kind)
     } else {
-        BY_MAGIC
-            .iter()
-            .find(|(magic, _)| start.starts_with(magic))
-            .map(|(_, kind)| *kind)
-            .or_else(|| is_named_as_tar(leaf).then_some(ArchiveKind::OtherTar))
+        is_named_as_tar(leaf).then_some(ArchiveKind::OtherTar)
     }
 }
 
@@ -49,10 +44,8 @@ fn is_named_as_tar(leaf: &[u8]) -> bool {
     const ENDINGS: &str = ".tar.lzma .tar.lz .tar.lz4 .tar.lzo .tar.br .tar.z .tlz .taz \
         .tar.gz .tar.xz .tar.bz2 .tar.zst .tgz .txz .tbz2";
     let leaf = leaf.to_ascii_lowercase();
-    !leaf.starts_with(b"._")
-        && ENDINGS
-            .split_whitespace()
-            .any(|ending| leaf.ends_with(ending.as_bytes()))
+    let mut endings = ENDINGS.split_whitespace();
+    !leaf.starts_with(b"._") && endings.any(|ending| leaf.ends_with(ending.as_bytes()))
 }
 
 pub fn can_be_opened(kind: ArchiveKind) -> bool {

@@ -9,7 +9,7 @@ const MAX_LINKS: usize = 64;
 /// Resolves all symlinks in `path`. `None` if it leaves the archive.
 ///
 /// `walked` accumulates the path bytes processed. Resolution stops once that passes
-/// [`MAX_PATH_BYTES`], which the caller must report as an error.
+/// [`MAX_PATH_BYTES`], so the caller must then call [`check_limit`].
 pub fn resolve(index: &Index, path: &Name, walked: &mut usize) -> Option<Name> {
     let mut pending: Vec<&[u8]> = path.components().rev().collect();
     let (mut at, mut followed) = (Vec::new(), 0);
@@ -37,4 +37,12 @@ pub fn resolve(index: &Index, path: &Name, walked: &mut usize) -> Option<Name> {
         }
     }
     Some(Name::new(at))
+}
+
+pub fn check_limit(walked: usize) -> std::io::Result<()> {
+    if walked > MAX_PATH_BYTES {
+        let why = "its links resolve through over 256 MiB of paths";
+        return Err(std::io::Error::other(why));
+    }
+    Ok(())
 }

@@ -108,10 +108,8 @@ impl FileStore for Archive {
 
     fn list(&self, dir: &[u8]) -> io::Result<Vec<(Name, EntryKind)>> {
         let entries = self.index.dir(dir).ok_or(io::ErrorKind::NotFound)?;
-        Ok(entries
-            .iter()
-            .map(|(name, kind)| (name.clone(), *kind))
-            .collect())
+        let entries = entries.iter().map(|(name, kind)| (name.clone(), *kind));
+        Ok(entries.collect())
     }
 
     fn open(&self, path: &[u8], len: u64) -> io::Result<Arc<dyn Source>> {
@@ -119,12 +117,8 @@ impl FileStore for Archive {
     }
 
     fn peek(&self, path: &[u8], buffer: &mut [u8]) -> io::Result<usize> {
-        let mut start = self
-            .index
-            .member(path)?
-            .content()?
-            .reader()
-            .take(buffer.len() as u64);
+        let reader = self.index.member(path)?.content()?.reader();
+        let mut start = reader.take(buffer.len() as u64);
         Ok(io::copy(&mut start, &mut &mut *buffer)? as usize)
     }
 
@@ -137,8 +131,6 @@ impl FileStore for Archive {
     }
 
     fn has_capabilities(&self, path: &[u8]) -> bool {
-        self.index
-            .member(path)
-            .is_ok_and(|member| member.has_capabilities)
+        self.index.member(path).is_ok_and(|m| m.has_capabilities)
     }
 }

@@ -55,16 +55,12 @@ impl Sparse {
                 .map(|_| next())
                 .collect::<io::Result<_>>()?;
             let used = MAX_MAP_SIZE - map.limit();
-            io::copy(
-                &mut data.by_ref().take(used.next_multiple_of(512) - used),
-                &mut io::sink(),
-            )?;
+            let padding = used.next_multiple_of(512) - used;
+            io::copy(&mut data.by_ref().take(padding), &mut io::sink())?;
         }
-        let runs = self
-            .map
-            .chunks_exact(2)
-            .map(|run| (run[0], run[0].saturating_add(run[1])))
-            .collect();
+        let runs = self.map.chunks_exact(2);
+        let runs = runs.map(|run| (run[0], run[0].saturating_add(run[1])));
+        let runs = runs.collect();
         Ok(Expanded { data, runs, at: 0 })
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use super::content::{self, MemberData};
+use super::content;
 use crate::vfs::{Excerpt, Piece, Source};
 
 const PIECE: u64 = 128 << 10;
@@ -48,18 +48,6 @@ impl Spill {
             }
         }
         Ok(start)
-    }
-
-    pub(super) fn store(
-        self: &Arc<Self>,
-        input: &mut dyn Read,
-        len: u64,
-    ) -> io::Result<MemberData> {
-        Ok(MemberData::stored(
-            self.clone(),
-            self.append(input, len)?,
-            len,
-        ))
     }
 
     /// Stores new content for a planned file: in memory or, past the limit, in the temporary file.

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use tar::EntryType;
 
 use super::content::{MemberData, truncated};
-use super::index::{ArchiveMember, Index, bad_entry, parent_of};
+use super::index::{ArchiveMember, Index, bad_entry, escaping_entry, parent_of};
 use super::sparse::Sparse;
 use super::{decompressed, identify_archive, links};
 use crate::model::{ArchiveKind, Name};
@@ -87,10 +87,8 @@ pub fn read(index: &mut Index, source: Arc<dyn Source>, role: Role) -> io::Resul
     } else {
         128 << 10
     };
-    let input = decompressed(
-        kind,
-        BufReader::with_capacity(capacity, Reader::new(source.clone(), 0)),
-    );
+    let input = BufReader::with_capacity(capacity, Reader::new(source.clone(), 0));
+    let input = decompressed(kind, input);
     let mut reading = TarReader {
         index,
         role,
@@ -102,12 +100,9 @@ pub fn read(index: &mut Index, source: Arc<dyn Source>, role: Role) -> io::Resul
         Ok(compressed) => expect_tar(compressed).and_then(|input| reading.all(Ok(input))),
         Err(plain) => reading.all(Err(plain)),
     };
-    read.map_err(|error| {
-        if error.kind() == io::ErrorKind::UnexpectedEof {
-            truncated()
-        } else {
-            error
-        }
+    read.map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => truncated(),
+        _ => error,
     })
 }
 
@@ -175,19 +170,16 @@ impl TarReader<'_> {
         let kind = entry.header().entry_type();
         // Skip a global header, such as git's commit ID, and a volume label.
         if kind == EntryType::XGlobalHeader || kind.as_byte() == b'V' {
-            return self
-                .index
-                .admit(&Name::new(entry.path_bytes()), entry.size());
+            let name = Name::new(entry.path_bytes());
+            return self.index.admit(&name, entry.size());
         }
         let (mut sparse, mut has_capabilities) = (Sparse::default(), false);
         for field in entry.pax_extensions()?.into_iter().flatten().flatten() {
             sparse.add_field(field.key_bytes(), field.value_bytes())?;
             has_capabilities |= field.key_bytes().ends_with(b".xattr.security.capability");
         }
-        let name = sparse
-            .name
-            .clone()
-            .unwrap_or_else(|| Name::new(entry.path_bytes()));
+        let name = sparse.name.take();
+        let name = name.unwrap_or_else(|| Name::new(entry.path_bytes()));
         // Holes cost nothing, unless the file is kept.
         let stored = if kind.is_gnu_sparse() {
             entry.header().entry_size()?
@@ -213,13 +205,11 @@ impl TarReader<'_> {
             EntryType::Link => {
                 let original = self.path_of(&target)?;
                 permissions = self.index.permissions.get(&original).copied();
-                let member = self.index.member(&original).cloned();
-                member.map_err(|_| {
-                    bad_entry(
-                        &name,
-                        format!("is a hard link to {target}, which is not in the archive"),
-                    )
-                })?
+                let Ok(member) = self.index.member(&original) else {
+                    let why = format!("is a hard link to {target}, which is not in the archive");
+                    return Err(bad_entry(&name, why));
+                };
+                member.clone()
             }
             EntryType::Symlink if self.role == Role::Package && target.is_absolute() => {
                 ArchiveMember::new(Entry::Link(target.relative_to(&path.parent())), None)
@@ -229,39 +219,26 @@ impl TarReader<'_> {
                 ArchiveMember::new(Entry::Special, None)
             }
             _ => {
-                let (len, mode) = (
-                    sparse.len.unwrap_or(entry.size()),
-                    entry.header().mode().unwrap_or(0o644) & 0o7777,
-                );
+                let len = sparse.len.unwrap_or(entry.size());
+                let mode = entry.header().mode().unwrap_or(0o644) & 0o7777;
                 let start = entry.raw_file_position();
-                if self
-                    .plain
-                    .as_ref()
-                    .is_some_and(|plain| start.saturating_add(stored) > plain.len())
-                {
-                    return Err(truncated());
-                }
                 let content = match &self.plain {
-                    _ if sparse.len.is_some() => self.spill(
-                        &path,
-                        &mut sparse.expand(BufReader::new(entry))?,
-                        len,
-                        stored,
-                    )?,
+                    Some(plain) if start.saturating_add(stored) > plain.len() => {
+                        return Err(truncated());
+                    }
+                    _ if sparse.len.is_some() => {
+                        let mut expanded = sparse.expand(BufReader::new(entry))?;
+                        self.spill(&path, &mut expanded, len, stored)?
+                    }
                     Some(plain) if !kind.is_gnu_sparse() => {
                         MemberData::stored(plain.clone(), start, len)
                     }
                     _ => self.spill(&path, &mut entry, len, stored)?,
                 };
+                let id = fresh_id(len);
                 ArchiveMember {
                     has_capabilities,
-                    ..ArchiveMember::new(
-                        Entry::File {
-                            id: fresh_id(len),
-                            mode,
-                        },
-                        Some(content),
-                    )
+                    ..ArchiveMember::new(Entry::File { id, mode }, Some(content))
                 }
             }
         };
@@ -293,18 +270,9 @@ impl TarReader<'_> {
             return Ok(path);
         }
         let real = links::resolve(self.index, &parent, &mut self.walked);
-        if self.walked > super::index::MAX_PATH_BYTES {
-            return Err(io::Error::other(
-                "its links resolve through over 256 MiB of paths",
-            ));
-        }
-        Ok(Name::concat(&[
-            &real.ok_or_else(|| {
-                bad_entry(name, "would be extracted outside the archive's directory")
-            })?,
-            b"/",
-            &leaf,
-        ]))
+        links::check_limit(self.walked)?;
+        let real = real.ok_or_else(|| escaping_entry(name))?;
+        Ok(Name::concat(&[&real, b"/", &leaf]))
     }
 
     /// Copies a member of `len` bytes, or only its first block, to the temporary file. `stored`
@@ -323,9 +291,9 @@ impl TarReader<'_> {
             self.index.admit(path, len - stored)?;
         }
         let kept = if is_kept { len } else { start.len() as u64 };
-        self.index
-            .spill
-            .store(&mut start.as_slice().chain(data), kept)
+        let spill = self.index.spill.clone();
+        let offset = spill.append(&mut start.as_slice().chain(data), kept)?;
+        Ok(MemberData::stored(spill, offset, kept))
     }
 
     /// Applies the entry if it is an OCI whiteout, and returns whether it was. `.wh.NAME` deletes
@@ -354,13 +322,8 @@ impl TarReader<'_> {
     }
 
     fn paths_in(&self, dir: &Name) -> Vec<Name> {
-        let leaves = self
-            .index
-            .dir(dir)
-            .into_iter()
-            .flat_map(|entries| entries.keys());
-        leaves
-            .map(|leaf| Name::concat(&[dir, b"/", leaf]))
-            .collect()
+        let entries = self.index.dir(dir).into_iter().flatten();
+        let paths = entries.map(|(leaf, _)| Name::concat(&[dir, b"/", leaf]));
+        paths.collect()
     }
 }

@@ -15,22 +15,18 @@ use crate::vfs::{Entry, Reader, Source};
 const MAX_LINK_SIZE: u64 = 4096;
 
 pub fn read(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
-    let mut zip = ZipArchive::new(BufReader::with_capacity(
-        1024,
-        Reader::new(source.clone(), 0),
-    ))?;
+    let reader = Reader::new(source.clone(), 0);
+    let mut zip = ZipArchive::new(BufReader::with_capacity(1024, reader))?;
     // A `.conda` is a zip of two tar files, which are installed as one tree.
     let is_conda_part = |name: &[u8], start: &str| {
         name.starts_with(start.as_bytes()) && name.ends_with(b".tar.zst")
     };
-    let is_conda = zip.len() == 3 && zip.index_for_name("metadata.json").is_some() && {
-        let names = zip.file_names().flatten().collect::<Vec<_>>();
-        ["pkg-", "info-"].iter().all(|start| {
-            names
-                .iter()
-                .any(|name| is_conda_part(name.as_bytes(), start))
-        })
-    };
+    let is_conda = zip.len() == 3
+        && zip.index_for_name("metadata.json").is_some()
+        && ["pkg-", "info-"].iter().all(|start| {
+            let mut names = zip.file_names().flatten();
+            names.any(|name| is_conda_part(name.as_bytes(), start))
+        });
     for position in 0..zip.len() {
         let raw = zip.by_index_raw(position)?;
         let (name, size) = (Name::new(raw.name_raw()), raw.size());
@@ -51,10 +47,8 @@ pub fn read(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
                 CompressionMethod::Stored => false,
                 CompressionMethod::Deflated => true,
                 _ => {
-                    return Err(bad_entry(
-                        &name,
-                        "is compressed with something other than deflate",
-                    ));
+                    let why = "is compressed with something other than deflate";
+                    return Err(bad_entry(&name, why));
                 }
             },
         };
@@ -66,10 +60,8 @@ pub fn read(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
         }
         let entry = if raw.is_symlink() && index.unpacking.keeps_links {
             let mut target = Vec::new();
-            content
-                .reader()
-                .take(MAX_LINK_SIZE)
-                .read_to_end(&mut target)?;
+            let mut reader = content.reader().take(MAX_LINK_SIZE);
+            reader.read_to_end(&mut target)?;
             Entry::Link(Name::new(target))
         } else {
             Entry::File {
@@ -77,13 +69,8 @@ pub fn read(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
                 mode: raw.unix_mode().unwrap_or(0o644) & 0o777,
             }
         };
-        index.add(
-            path,
-            ArchiveMember {
-                position,
-                ..ArchiveMember::new(entry, Some(content))
-            },
-        )?;
+        let member = ArchiveMember::new(entry, Some(content));
+        index.add(path, ArchiveMember { position, ..member })?;
     }
     Ok(())
 }

@@ -224,21 +224,15 @@ impl Encoder {
             };
         }
         self.number(restore.attributes.is_some().into());
-        if let Some(Attributes {
-            mode,
-            owner,
-            extended,
-            mac: _,
-        }) = &restore.attributes
-        {
-            let Owner::Kept { user, group } = *owner else {
+        if let Some(attributes) = &restore.attributes {
+            let Owner::Kept { user, group } = attributes.owner else {
                 unreachable!("a file that existed had an owner")
             };
-            self.number((*mode).into())
-                .number(user.into())
-                .number(group.into())
-                .number(extended.len() as u64);
-            for (name, value) in extended {
+            for number in [attributes.mode, user, group] {
+                self.number(number.into());
+            }
+            self.number(attributes.extended.len() as u64);
+            for (name, value) in &attributes.extended {
                 self.bytes(name).bytes(value);
             }
         }
@@ -285,10 +279,9 @@ impl<'a> Decoder<'a> {
             return Err(Damaged);
         }
         let (before, after) = (self.stamp()?, self.stamp()?);
-        let restore = if let Stamp::File { len, .. } = before {
-            Some(self.restore(len)?)
-        } else {
-            None
+        let restore = match before {
+            Stamp::File { len, .. } => Some(self.restore(len)?),
+            _ => None,
         };
         Ok(Record {
             path,

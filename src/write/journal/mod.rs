@@ -23,7 +23,7 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 pub use format::{DecodeError, JournaledChange, Record, Restore, Stamp};
 
@@ -134,12 +134,8 @@ impl Journal {
 
     /// All entries, newest first.
     fn all(&self) -> Vec<JournalEntry> {
-        let mut entries: Vec<_> = fs::read_dir(&self.dir)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(JournalEntry::from_file)
-            .collect();
+        let files = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        let mut entries: Vec<_> = files.filter_map(JournalEntry::from_file).collect();
         entries.sort_by(|a, b| (b.id, &b.path).cmp(&(a.id, &a.path)));
         entries
     }
@@ -161,28 +157,19 @@ impl Journal {
             },
             None => self.next_id(),
         };
-        let part = if id.part == 0 {
-            String::new()
-        } else {
-            format!("-{}", id.part)
-        };
-        let path = self
-            .dir
-            .join(format!("{:020}-{}{part}.draft", id.time, id.process));
+        let path = self.dir.join(match id.part {
+            0 => format!("{:020}-{}.draft", id.time, id.process),
+            part => format!("{:020}-{}-{part}.draft", id.time, id.process),
+        });
         let file = File::options()
             .write(true)
             .create_new(true)
             .mode(0o600)
             .open(&path)?;
         let _ = file.lock();
-        let mut locked = LockedEntry {
-            entry: JournalEntry {
-                path,
-                id,
-                state: JournalState::BeingWritten,
-            },
-            file,
-        };
+        let state = JournalState::BeingWritten;
+        let entry = JournalEntry { path, id, state };
+        let mut locked = LockedEntry { entry, file };
         match locked.write(change) {
             Ok(()) => Ok(locked),
             Err(error) => locked.remove().and(Err(error)),
@@ -190,10 +177,7 @@ impl Journal {
     }
 
     fn next_id(&self) -> EntryId {
-        let now = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_nanos() as u64;
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         // Entries stay in order even if the clock is set back.
         let time = match self.all().first() {
             Some(newest) => now.max(newest.id.time.saturating_add(1)),
@@ -227,11 +211,8 @@ fn default_state_dir() -> Option<PathBuf> {
     if cfg!(target_feature = "crt-static") && is_unset("HOME") && is_unset("XDG_STATE_HOME") {
         return None;
     }
-    Some(
-        dirs::state_dir()
-            .or_else(dirs::data_local_dir)?
-            .join("dyldoc"),
-    )
+    let dir = dirs::state_dir().or_else(dirs::data_local_dir)?;
+    Some(dir.join("dyldoc"))
 }
 
 impl JournalEntry {
@@ -252,11 +233,8 @@ impl JournalEntry {
             process: numbers.next()?.parse().ok()?,
             part: numbers.next().unwrap_or("0").parse().ok()?,
         };
-        is_ours.then_some(Self {
-            path: file.path(),
-            id,
-            state,
-        })
+        let path = file.path();
+        is_ours.then_some(Self { path, id, state })
     }
 
     pub fn age(&self) -> Duration {

@@ -8,8 +8,7 @@ use std::ops::Range;
 use crate::format::macho::fat::{FAT_MAGIC, FatArch, FatHeader};
 use crate::format::macho::new_signature::to_u32;
 use crate::format::macho::sign::be_words;
-use crate::format::macho::slice_editor::zeros;
-use crate::format::{EditError, is_all_zeros};
+use crate::format::{EditError, is_all_zeros, rejected};
 use crate::vfs::{Piece, Rewrite, Source};
 
 /// The largest alignment that lipo allows, as a power of two.
@@ -23,14 +22,14 @@ pub fn assemble(
     wide: bool,
 ) -> Result<Rewrite, EditError> {
     if let Some(slice) = &table.uncounted {
-        contents.push(Rewrite::from_iter([Piece::Keep(slice.range.clone())]));
+        contents.push(Piece::Keep(slice.range.clone()).into());
     }
     let mut entries = vec![Vec::new(); contents.len()];
     let mut old_end = table.end();
     let mut file = Rewrite::unchanged(old_end);
     for (position, (index, old)) in table.in_file_order().into_iter().enumerate() {
         if old.range.start < old_end {
-            return Err(EditError::Rejected("its slices overlap".into()));
+            return Err(rejected("its slices overlap"));
         }
         let content = &contents[index];
         let (start, alignment) = if position == 0 {
@@ -38,14 +37,9 @@ pub fn assemble(
         } else {
             place_after(file.len(), old)
         };
-        file.push(padding(
-            source,
-            old_end..old.range.start,
-            start - file.len(),
-        )?);
-        content
-            .slice(0..content.len())
-            .for_each(|piece| file.push(piece));
+        let gap = start - file.len();
+        file.push(padding(source, old_end..old.range.start, gap)?);
+        file.extend(content.slice(0..content.len()));
 
         // A `fat_arch` or `fat_arch_64`. The CPU type and subtype are copied.
         let at = table.entry_offset(index) as u64;
@@ -56,11 +50,8 @@ pub fn assemble(
             entry.extend(alignment.to_be_bytes());
             entry.extend(source.read(at + 28..at + 32)?);
         } else {
-            entry.extend(be_words(&[
-                to_u32(start)?,
-                to_u32(content.len())?,
-                alignment,
-            ]));
+            let (start, size) = (to_u32(start)?, to_u32(content.len())?);
+            entry.extend(be_words(&[start, size, alignment]));
         }
         entries[index] = entry;
         old_end = old.range.end;
@@ -98,6 +89,6 @@ fn padding(source: &dyn Source, old: Range<u64>, size: u64) -> Result<Piece, Edi
     if old.end - old.start == size && is_all_zeros(source, old.clone())? {
         Ok(Piece::Keep(old))
     } else {
-        Ok(zeros(size))
+        Ok(Piece::zeros(size))
     }
 }

@@ -6,9 +6,9 @@ use foldhash::HashSet;
 use goblin::mach::load_command::*;
 use scroll::Pwrite;
 
-use crate::format::EditError;
 use crate::format::macho::commands::{DYLIB_COMMANDS, LoadCommand, LoadCommands};
 use crate::format::macho::new_signature::{self, NewSignature};
+use crate::format::{EditError, rejected};
 use crate::model::{Edit, Name};
 
 pub struct CommandList<'a> {
@@ -70,9 +70,7 @@ impl<'a> CommandList<'a> {
         let size = 8 + 4 * fields.len();
         let mut bytes = vec![0; size];
         for (index, &word) in [kind, size as u32].iter().chain(fields).enumerate() {
-            bytes
-                .pwrite_with(word, 4 * index, self.original.endian)
-                .expect("sized to fit");
+            self.put(&mut bytes, 4 * index, word);
         }
         self.items.push(EditedCommand {
             kind,
@@ -80,6 +78,12 @@ impl<'a> CommandList<'a> {
             trim: path.is_some(),
             path,
         });
+    }
+
+    /// Stores a 32-bit field in the slice's byte order.
+    fn put(&self, bytes: &mut [u8], at: usize, word: u32) {
+        let written = bytes.pwrite_with(word, at, self.original.endian);
+        written.expect("the field is inside `bytes`");
     }
 
     pub fn apply(&mut self, edit: &Edit) -> Result<(), EditError> {
@@ -97,7 +101,7 @@ impl<'a> CommandList<'a> {
                     && self.find(&DYLIB_COMMANDS, old).is_some()
                     && self.find(&DYLIB_COMMANDS, new).is_some()
                 {
-                    return Err(EditError::Rejected(format!(
+                    return Err(rejected(format!(
                         "it would depend on {new} twice, which dyld rejects"
                     )));
                 }
@@ -109,14 +113,12 @@ impl<'a> CommandList<'a> {
             }
             Edit::RemoveDependency(name) => {
                 if self.find(&[LC_REEXPORT_DYLIB], name).is_some() {
-                    return Err(EditError::Rejected(format!("it re-exports {name}")));
+                    return Err(rejected(format!("it re-exports {name}")));
                 }
                 if let Some(index) = self.find(&DYLIB_COMMANDS, name) {
-                    let ordinal = self.items[..=index]
-                        .iter()
-                        .filter(|item| {
-                            DYLIB_COMMANDS.contains(&item.kind) || item.kind == LC_LAZY_LOAD_DYLIB
-                        })
+                    let kinds = self.items[..=index].iter().map(|item| item.kind);
+                    let ordinal = kinds
+                        .filter(|kind| DYLIB_COMMANDS.contains(kind) || *kind == LC_LAZY_LOAD_DYLIB)
                         .count();
                     self.removed_ordinals.push(ordinal as i64);
                     self.items.remove(index);
@@ -165,9 +167,7 @@ impl<'a> CommandList<'a> {
             | Edit::ClearOldTables
             | Edit::AlignSegments
             | Edit::ClearExecutableStack => {
-                return Err(EditError::Rejected(
-                    "that change can be made only to an ELF file".into(),
-                ));
+                return Err(rejected("that change can be made only to an ELF file"));
             }
         }
         Ok(())
@@ -180,10 +180,7 @@ impl<'a> CommandList<'a> {
         }
         let endian = self.original.endian;
         for item in &mut self.items {
-            let is_linkedit = item
-                .bytes
-                .get(8..)
-                .is_some_and(|name| name.starts_with(b"__LINKEDIT\0"));
+            let is_linkedit = item.bytes[8..].starts_with(b"__LINKEDIT\0");
             let (memory_size, file_size) =
                 (signature.linkedit.memory_size, signature.linkedit.file_size);
             // The offsets of `dataoff` and `datasize`, or of `vmsize` and `filesize`.
@@ -216,15 +213,9 @@ impl<'a> CommandList<'a> {
         // `sizeofcmds` may count bytes that belong to no command.
         let used: usize = original.iter().map(|command| command.bytes.len()).sum();
         bytes.extend_from_slice(&original.bytes[original.header_size() + used..]);
-        // `ncmds` and `sizeofcmds`.
-        for (at, value) in [
-            (16, self.items.len()),
-            (20, bytes.len() - original.header_size()),
-        ] {
-            bytes
-                .pwrite_with(value as u32, at, original.endian)
-                .expect("inside the header");
-        }
+        let sizeofcmds = bytes.len() - original.header_size();
+        self.put(&mut bytes, 16, self.items.len() as u32); // ncmds
+        self.put(&mut bytes, 20, sizeofcmds as u32);
         Ok(bytes)
     }
 
@@ -241,13 +232,11 @@ impl<'a> CommandList<'a> {
             _ => return Ok(command.bytes.into()),
         };
         if path.contains(&0) {
-            return Err(EditError::Rejected(format!(
-                "the name {path} contains a NUL byte"
-            )));
+            return Err(rejected(format!("the name {path} contains a NUL byte")));
         }
         let offset = command.word(8).unwrap_or(0) as usize;
         if offset > command.bytes.len() || Some(offset) < fields_size(item.kind) {
-            return Err(EditError::Rejected(format!(
+            return Err(rejected(format!(
                 "an {} load command has an invalid string offset",
                 cmd_to_str(item.kind)
             )));
@@ -255,9 +244,7 @@ impl<'a> CommandList<'a> {
         let mut bytes = [&command.bytes[..offset], path].concat();
         let size = (bytes.len() + 1).next_multiple_of(if self.original.is_64 { 8 } else { 4 });
         bytes.resize(size, 0);
-        bytes
-            .pwrite_with(size as u32, 4, command.endian)
-            .expect("inside the fields");
+        self.put(&mut bytes, 4, size as u32);
         Ok(bytes.into())
     }
 }

@@ -22,8 +22,8 @@ use super::commands::LoadCommands;
 use super::new_signature::NewSignature;
 use super::signature::SignatureLayout;
 use super::slice_editor::SliceEditor;
-use super::{fat, sign, strict};
-use crate::format::{EditError, EditedFile};
+use super::{fat, macho_of, sign, strict};
+use crate::format::{EditError, EditedFile, rejected};
 use crate::model::macho::MachO;
 use crate::model::{Binary, Edit, Image, Kind, Unreadable};
 use crate::vfs::{Rewrite, Source};
@@ -74,14 +74,11 @@ pub fn edit(
     unify_team_ids(&mut slices)?;
     slices.iter_mut().try_for_each(EditedSlice::trim_zeros)?;
     let voids_certificate = slices.iter().any(EditedSlice::lost_certificate);
-    let mut contents: Vec<_> = slices
-        .into_iter()
-        .map(|slice| slice.editor.finish())
-        .collect();
+    let mut contents: Vec<_> = slices.into_iter().map(|s| s.editor.finish()).collect();
     let rewrite = match fat::FatHeader::read(source)? {
         Some(table) if table.uncounted.is_some() && seals => {
-            return Err(EditError::Rejected(
-                "it has a slice that is not counted in its universal (fat) header".into(),
+            return Err(rejected(
+                "it has a slice that is not counted in its universal (fat) header",
             ));
         }
         Some(table) => {
@@ -108,15 +105,13 @@ fn edit_slice(
     leaf: &[u8],
     edits: &[Edit],
 ) -> Result<SignatureState, EditError> {
-    let macho = image
-        .macho()
-        .expect("every slice of a Mach-O file is Mach-O");
+    let macho = macho_of(image);
     // Files that dyld does not load, such as kernel extensions, can be sealed but not edited.
     let only_seals = macho.is_signable && !edits.is_empty() && edits.iter().all(is_seal);
     if let Kind::Other(what) = image.kind
         && !only_seals
     {
-        return Err(EditError::Rejected(format!("it is {what}")));
+        return Err(rejected(format!("it is {what}")));
     }
     let commands = LoadCommands::read(editor.source, editor.original.clone())?;
     let mut list = CommandList::new(&commands);
@@ -170,16 +165,17 @@ fn edit_slice(
     editor.patch(0, &header)?;
     changed.push(0..header.len() as u64);
 
+    let header_end = header.len() as u64;
     match (new_signature, layout) {
-        (Some(signature), _) if signature.linkedit.offset < header.len() as u64 => Err(
-            EditError::Rejected("its __LINKEDIT overlaps its load commands".into()),
-        ),
+        (Some(signature), _) if signature.linkedit.offset < header_end => {
+            Err(rejected("its __LINKEDIT overlaps its load commands"))
+        }
         (Some(signature), _) => Ok(SignatureState::New {
             lost_certificate: signature.write(editor)?,
         }),
-        (None, Some(_)) if macho.tables.signature.start < header.len() as u64 => Err(
-            EditError::Rejected("its code signature overlaps its load commands".into()),
-        ),
+        (None, Some(_)) if macho.tables.signature.start < header_end => {
+            Err(rejected("its code signature overlaps its load commands"))
+        }
         (None, Some(layout)) => update_signature(editor, image, macho, layout, edits, &changed),
         // An unsigned slice stays unsigned, and a damaged signature stays as invalid as it was.
         (None, None) => Ok(SignatureState::Unsigned),

@@ -13,10 +13,10 @@ use goblin::mach::header::MH_TWOLEVEL;
 use goblin::mach::symbols::{N_STAB, N_TYPE, N_UNDF};
 use scroll::{LE, Pread};
 
-use crate::format::EditError;
 use crate::format::macho::bind_opcodes;
 use crate::format::macho::slice_editor::SliceEditor;
 use crate::format::macho::symbols::{Export, MachOSymbols};
+use crate::format::{EditError, rejected};
 use crate::model::macho::MachO;
 use crate::model::{Image, Unreadable};
 use crate::vfs::Source;
@@ -35,24 +35,17 @@ pub fn remove(
 ) -> Result<Vec<Range<u64>>, EditError> {
     // Reading the symbols has also checked the bounds of their tables.
     let symbols = MachOSymbols::read(editor.source, image)?;
-    let exports = symbols.exports()?;
-    if exports
-        .iter()
-        .any(|name| matches!(symbols.export(name), Some(Export::From(..))))
-    {
-        return Err(EditError::Rejected(
-            "it re-exports symbols, so none of its dependencies can be removed".into(),
+    let mut exports = symbols.exports()?.into_iter();
+    if exports.any(|name| matches!(symbols.export(&name), Some(Export::From(..)))) {
+        return Err(rejected(
+            "it re-exports symbols, so none of its dependencies can be removed",
         ));
     }
     let tables = &macho.tables;
     let mut patchers: Vec<(&Range<u64>, Patcher)> = vec![
         (&tables.chained_fixups, patch_chained_imports),
-        (&tables.binds, |table, removed| {
-            patch_opcodes(table, false, removed)
-        }),
-        (&tables.lazy_binds, |table, removed| {
-            patch_opcodes(table, true, removed)
-        }),
+        (&tables.binds, patch_opcodes::<false>),
+        (&tables.lazy_binds, patch_opcodes::<true>),
     ];
     if macho.flags & MH_TWOLEVEL != 0 {
         let patcher: Patcher = if macho.is_64 {
@@ -124,8 +117,8 @@ fn patch_nlists<const NLIST_SIZE: usize>(table: &mut [u8], removed: i64) -> Resu
 }
 
 /// Updates a stream of bind opcodes. An opcode that gets shorter is repeated to fill its old size.
-fn patch_opcodes(stream: &mut [u8], lazy: bool, removed: i64) -> Result<(), Unreadable> {
-    for (range, ordinal) in bind_opcodes::ordinals(stream, lazy)? {
+fn patch_opcodes<const LAZY: bool>(stream: &mut [u8], removed: i64) -> Result<(), Unreadable> {
+    for (range, ordinal) in bind_opcodes::ordinals(stream, LAZY)? {
         let bytes = &mut stream[range];
         match renumber(ordinal, removed) {
             new if new == ordinal => {}

@@ -1,10 +1,9 @@
 //! The edited slices of one file, and the cleanup that they need to pass strict validation.
 
-use crate::format::macho::sign;
 use crate::format::macho::signature::SignatureLayout;
 use crate::format::macho::slice_editor::SliceEditor;
+use crate::format::macho::{macho_of, sign};
 use crate::format::{EditError, is_all_zeros};
-use crate::model::macho::MachO;
 use crate::model::{Image, Name};
 use crate::vfs::Source;
 
@@ -27,12 +26,6 @@ pub enum SignatureState {
 }
 
 impl EditedSlice<'_> {
-    fn macho(&self) -> &MachO {
-        self.image
-            .macho()
-            .expect("every slice of a Mach-O file is Mach-O")
-    }
-
     pub fn lost_certificate(&self) -> bool {
         match self.signed {
             SignatureState::MadeAdHoc { lost_certificate }
@@ -51,11 +44,8 @@ impl EditedSlice<'_> {
     /// Removes trailing zeros, because a signed slice must end with `__LINKEDIT`. Other trailing
     /// data may be a payload that the program reads, and is kept.
     pub fn trim_zeros(&mut self) -> Result<(), EditError> {
-        let macho = self.macho();
-        let ends = macho
-            .segments
-            .iter()
-            .map(|segment| segment.offset + segment.file_size);
+        let macho = macho_of(self.image);
+        let ends = macho.segments.iter().map(|s| s.offset + s.file_size);
         let tail = ends.fold(macho.tables.signature.end, u64::max)..self.editor.len();
         let is_in_place = matches!(
             self.signed,
@@ -83,7 +73,7 @@ pub fn unify_team_ids(slices: &mut [EditedSlice]) -> Result<(), EditError> {
         if let SignatureState::SameSigner(layout) = &slice.signed
             && (layout.is_certified() || slice.team().is_some())
         {
-            let claims_restricted = slice.macho().claims_restricted_entitlements();
+            let claims_restricted = macho_of(slice.image).claims_restricted_entitlements();
             sign::make_ad_hoc(&mut slice.editor, layout, claims_restricted)?;
             slice.signed = SignatureState::MadeAdHoc {
                 lost_certificate: layout.is_certified(),

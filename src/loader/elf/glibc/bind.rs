@@ -8,7 +8,6 @@ use foldhash::HashMap;
 use super::checks::DecidedVersions;
 use super::message;
 use super::walk::GlibcWalk;
-use crate::format::elf::ElfImport;
 use crate::loader::elf::lookup::{self, VersionMatching};
 use crate::model::elf::ImageProblemKind;
 use crate::model::{Edge, Name, NodeId, Unbound, Uncertainty};
@@ -28,17 +27,14 @@ pub fn bind(walk: &mut GlibcWalk, nodes: Range<NodeId>, decided: &DecidedVersion
             _ => true,
         },
     );
-    if !unbound.is_empty() {
-        record_unbound(walk, unbound);
+    if unbound.is_empty() {
+        return;
     }
-}
-
-fn record_unbound(walk: &mut GlibcWalk, unbound: Vec<(NodeId, ElfImport)>) {
     let graph = &mut walk.graph;
     // A fatal version requirement without a `DT_NEEDED` entry also means a library is missing.
     let is_library_missing = graph.edges.iter().any(Edge::is_fatal)
-        || graph.image_problems.iter().any(|objection| {
-            objection.fatal && matches!(objection.kind, ImageProblemKind::OrphanedNeed { .. })
+        || graph.image_problems.iter().any(|problem| {
+            problem.fatal && matches!(problem.kind, ImageProblemKind::OrphanedNeed { .. })
         });
     let general_doubt = lookup::general_doubt(graph);
     let bind_now = walk.process.variable("LD_BIND_NOW");

@@ -28,11 +28,8 @@ pub fn check(walk: &mut GlibcWalk, nodes: Range<NodeId>) -> DecidedVersions {
         };
         let Some(elf) = image.elf() else { continue };
         check_alignment(walk, node, elf);
-        let failed = walk
-            .graph
-            .edges_of(node)
-            .iter()
-            .filter(|edge| edge.failed());
+        let edges = walk.graph.edges_of(node);
+        let failed = edges.iter().filter(|edge| edge.failed());
         let failed: HashSet<Name> = failed.map(|edge| edge.dependency.name.clone()).collect();
         let needed: HashSet<&Name> = image.dependencies.iter().map(|entry| &entry.name).collect();
         for need in &elf.version_needs {
@@ -78,7 +75,7 @@ fn check_alignment(walk: &mut GlibcWalk, node: NodeId, elf: &Elf) {
         segments,
         last_strict_release: policy::LAST_TO_CHECK_P_ALIGN,
     };
-    walk.add_objection(node, kind, fatal, message);
+    walk.add_problem(node, kind, fatal, message);
 }
 
 /// The real path and the image of the library that a [`VersionNeed`]'s file name refers to. An
@@ -108,7 +105,7 @@ fn report_orphan(walk: &mut GlibcWalk, node: NodeId, need: &VersionNeed, loaded:
         loaded,
         search: walk.find_library(Some(node), &need.file).tried,
     };
-    walk.add_objection(node, kind, fatal, message);
+    walk.add_problem(node, kind, fatal, message);
 }
 
 /// Reports the versions in `need` that are missing from `library`, whose headers are `elf` unless
@@ -180,6 +177,6 @@ fn check_versions(
         present: present.cloned().collect(),
         by_release,
     });
-    walk.add_objection(node, kind, is_versioned || fails_assertion, Some(message));
+    walk.add_problem(node, kind, is_versioned || fails_assertion, Some(message));
     decided
 }

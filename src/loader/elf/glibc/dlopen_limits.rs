@@ -43,9 +43,7 @@ fn is_dlopened(graph: &Graph, node: NodeId) -> bool {
 /// The last value that `GLIBC_TUNABLES` gives to `name`.
 fn tunable(walk: &GlibcWalk, name: &str) -> Option<u64> {
     let list = walk.trusted_variable(TUNABLES)?;
-    let mut settings = list
-        .rsplit_str(":")
-        .filter_map(|setting| setting.split_once_str("="));
+    let mut settings = list.rsplit_str(":").filter_map(|s| s.split_once_str("="));
     let (_, value) = settings.find(|(key, _)| *key == name.as_bytes())?;
     let value = value.to_str().ok()?;
     match value.strip_prefix("0x") {
@@ -56,9 +54,7 @@ fn tunable(walk: &GlibcWalk, name: &str) -> Option<u64> {
 
 /// A value for `GLIBC_TUNABLES` that keeps the `current` one and allows an executable stack.
 pub fn tunables_for_executable_stack(current: Option<&Name>) -> Name {
-    let current = current
-        .map(|list| Name::concat(&[list, b":"]))
-        .unwrap_or_default();
+    let current = current.map_or(Name::default(), |list| Name::concat(&[list, b":"]));
     Name::concat(&[&current, STACK_TUNABLE.as_bytes(), b"=2"])
 }
 
@@ -97,20 +93,15 @@ fn check_executable_stack(walk: &mut GlibcWalk, node: NodeId) {
         allowing: can_use_tunable.then_some((TUNABLES, tunables)),
     };
     let message = message::executable_stack(graph, node);
-    walk.add_objection(node, kind, fatal, Some(message));
+    walk.add_problem(node, kind, fatal, Some(message));
 }
 
 /// The bytes of static TLS that an image needs, if it needs any.
 fn static_tls_size(machine: &Machine, node: &Node) -> Option<u64> {
     let image = node.image.as_ref()?;
-    let size = image.elf()?.tls_size;
+    let (size, soname) = (image.elf()?.tls_size, image.install_name.as_ref());
     // Every process, even an unknown host, has loaded the C library at launch.
-    if size == 0
-        || image
-            .install_name
-            .as_ref()
-            .is_some_and(policy::is_part_of_glibc)
-    {
+    if size == 0 || soname.is_some_and(policy::is_part_of_glibc) {
         return None;
     }
     let table = SymbolTable::of(machine, node)?.ok()?;
@@ -148,7 +139,7 @@ fn check_static_tls(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
             largest: largest.map_or(node, |(largest, _)| *largest),
         };
         let message = message::static_tls(graph, node);
-        walk.add_objection(node, kind, fatal, Some(message));
+        walk.add_problem(node, kind, fatal, Some(message));
     }
     if fatal {
         // A failed `dlopen` frees its TLS again.

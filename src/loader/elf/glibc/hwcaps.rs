@@ -54,11 +54,9 @@ pub fn platform(arch: Arch, release: Version, cpu: X86Cpu) -> &'static str {
 pub fn subdirs(arch: Arch, release: Version, cpu: X86Cpu) -> Vec<Name> {
     let mut subdirs = Vec::new();
     if arch == Arch::X86_64 && policy::searches_glibc_hwcaps(release) {
-        subdirs.extend(
-            (2..=cpu.level)
-                .rev()
-                .map(|level| Name::new(format!("glibc-hwcaps/x86-64-v{level}"))),
-        );
+        for level in (2..=cpu.level).rev() {
+            subdirs.push(Name::new(format!("glibc-hwcaps/x86-64-v{level}")));
+        }
     }
     if !policy::searches_legacy_hwcaps(release) {
         return subdirs;
@@ -78,10 +76,8 @@ pub fn subdirs(arch: Arch, release: Version, cpu: X86Cpu) -> Vec<Name> {
     // Each nonempty subset of the parts is a subdirectory. `selection` is a bit mask whose highest
     // bit is the first part, and glibc counts it down.
     for selection in (1..1u32 << parts.len()).rev() {
-        let chosen = parts
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| selection >> (parts.len() - 1 - index) & 1 == 1);
+        let bits = (0..parts.len()).rev().zip(&parts);
+        let chosen = bits.filter(|(bit, _)| selection >> bit & 1 == 1);
         let subdir = Name::new(bstr::join("/", chosen.map(|(_, part)| part)));
         if !subdirs.contains(&subdir) {
             subdirs.push(subdir);

@@ -16,11 +16,8 @@ pub fn configured_dirs(target: &Target) -> Vec<Name> {
             break;
         };
         let text = target.read_small(&file, 1 << 16).unwrap_or_default();
-        for line in text
-            .lines()
-            .filter_map(|line| line.split_str("#").next())
-            .map(<[u8]>::trim_ascii)
-        {
+        for line in text.lines() {
+            let line = line.split_str("#").next().unwrap_or_default().trim_ascii();
             match line.strip_prefix(b"include ") {
                 Some(pattern) if files.len() < MAX_FILES => {
                     files.extend(included_files(target, &file, pattern.trim_ascii()))
@@ -43,18 +40,13 @@ fn included_files(target: &Target, from: &Name, pattern: &[u8]) -> Vec<Name> {
     } else {
         from.parent().join(pattern)
     };
-    let (Some(dir), Ok(glob)) = (
-        target.dir(&pattern.parent()),
-        glob::Pattern::new(&pattern.leaf().to_text()),
-    ) else {
+    let glob = glob::Pattern::new(&pattern.leaf().to_text());
+    let (Some(dir), Ok(glob)) = (target.dir(&pattern.parent()), glob) else {
         return Vec::new();
     };
-    let entries = target.list(&dir).unwrap_or_default();
-    let names = entries.iter().map(|(name, _)| name);
-    names
-        .filter(|name| glob.matches(&name.to_text()))
-        .map(|name| dir.join(name))
-        .collect()
+    let mut paths = target.paths_in(&dir);
+    paths.retain(|path| glob.matches(&path.leaf().to_text()));
+    paths
 }
 
 /// The directories that are listed in the files of `conf_dir`, a package's `ld.so.conf.d`.

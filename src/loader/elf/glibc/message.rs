@@ -116,10 +116,8 @@ pub fn misaligned(
     segments: &[(LoadSegment, Misalignment)],
     is_strict: bool,
 ) -> String {
-    let first = segments
-        .iter()
-        .map(|(segment, _)| segment)
-        .min_by_key(|segment| segment.index);
+    let segments = segments.iter().map(|(segment, _)| segment);
+    let first = segments.min_by_key(|segment| segment.index);
     let reason = match first {
         _ if !is_strict => "address/offset not page-aligned",
         Some(segment) if !segment.align.is_multiple_of(PAGE_SIZE) => "alignment not page-aligned",
@@ -143,14 +141,16 @@ pub fn missing_version(
     library: &Name,
     version: Option<&Name>,
 ) -> String {
-    let what = version.map_or("no version information available".into(), |name| {
-        format!("version `{name}' not found")
-    });
-    let text = format!(
-        "{library}: {what} (required by {})",
-        opened_as(graph, client)
-    );
+    let required_by = opened_as(graph, client);
+    let text = match version {
+        Some(version) => version_not_found(library, version, required_by),
+        None => format!("{library}: no version information available (required by {required_by})"),
+    };
     with_prefix(graph, graph.nodes[client].loaded_by, "", text)
+}
+
+fn version_not_found(library: &Name, version: &Name, client: &Name) -> String {
+    format!("{library}: version `{version}' not found (required by {client})")
 }
 
 pub fn undefined_symbol(graph: &Graph, client: NodeId, import: &ElfImport) -> String {
@@ -173,17 +173,13 @@ fn requested_as(graph: &Graph, node: NodeId) -> &Name {
 }
 
 pub fn executable_stack(graph: &Graph, node: NodeId) -> String {
-    format!(
-        "{}: cannot enable executable stack as shared object requires: Invalid argument",
-        requested_as(graph, node)
-    )
+    let name = requested_as(graph, node);
+    format!("{name}: cannot enable executable stack as shared object requires: Invalid argument")
 }
 
 pub fn static_tls(graph: &Graph, node: NodeId) -> String {
-    format!(
-        "{}: cannot allocate memory in static TLS block",
-        opened_as(graph, node)
-    )
+    let path = opened_as(graph, node);
+    format!("{path}: cannot allocate memory in static TLS block")
 }
 
 /// The message for an image on a file system that is mounted `noexec`.
@@ -210,11 +206,7 @@ pub fn logged_message(error: &LoggedError) -> Option<String> {
             let version = error.symbol_version.as_ref();
             (LOOKUP, undefined_symbol_text(image?, symbol?, version))
         }
-        LogKind::Version => {
-            let (library, version, client) = (dependency?, symbol?, image?);
-            let text = format!("{library}: version `{version}' not found (required by {client})");
-            ("", text)
-        }
+        LogKind::Version => ("", version_not_found(dependency?, symbol?, image?)),
         LogKind::OrphanedVersionNeed => {
             return Some("_dl_check_map_versions: Assertion `needed != NULL' failed!".into());
         }

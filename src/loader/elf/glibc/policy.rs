@@ -17,10 +17,7 @@ pub const LAST_TO_CHECK_P_ALIGN: Version = Version::new(2, 34);
 pub const FIRST_TO_REJECT_EXECUTABLE_STACK: Version = Version::new(2, 41);
 
 pub fn checks_p_align(release: Version) -> bool {
-    Version {
-        patch: 0,
-        ..release
-    } <= LAST_TO_CHECK_P_ALIGN
+    Version::new(release.major, release.minor) <= LAST_TO_CHECK_P_ALIGN
 }
 
 /// Whether subdirectories such as `glibc-hwcaps/x86-64-v3` are searched.

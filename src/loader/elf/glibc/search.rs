@@ -349,9 +349,9 @@ pub fn rejection(image: &Image, release: Version, by_dlopen: bool) -> Option<Out
 /// another architecture does not.
 fn ends_search(outcome: &Outcome) -> bool {
     use Outcome::{Malformed, NotAFile, Unreadable, WrongKind};
-    outcome.is_accepted()
-        || matches!(
-            outcome,
-            NotAFile | Unreadable(_) | WrongKind(_) | Malformed(_)
-        )
+    let is_unusable = matches!(
+        outcome,
+        NotAFile | Unreadable(_) | WrongKind(_) | Malformed(_)
+    );
+    is_unusable || outcome.is_accepted()
 }

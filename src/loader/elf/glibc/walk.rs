@@ -189,11 +189,9 @@ impl WalkRules for GlibcWalk<'_> {
             Some(last) if last.outcome.is_accepted() && !self.is_past_limit() => last,
             _ => return (tried, None),
         };
-        let same_file = found
-            .as_ref()
-            .and_then(|(file, _)| self.by_file.get(&file.id));
-        let node = match self.state.by_any_name.get(&name).or(same_file) {
-            Some(&node) => {
+        let same_file = self.node_with_file(found.as_ref());
+        let node = match self.state.by_any_name.get(&name).copied().or(same_file) {
+            Some(node) => {
                 winner.outcome = Outcome::AlreadyLoaded;
                 node
             }

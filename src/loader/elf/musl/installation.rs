@@ -66,12 +66,9 @@ fn standard_loader_path(arch: Arch) -> Name {
 
 /// The path of the target's musl loader for `arch`.
 pub fn installed_loader(machine: &Machine, arch: Arch) -> Option<Name> {
-    let paths = machine
-        .target
-        .paths_starting_with(&"/lib".into(), b"ld-musl-");
-    paths
-        .into_iter()
-        .find(|path| Resident::at(machine, path, arch).is_some())
+    let (target, lib) = (&machine.target, "/lib".into());
+    let mut paths = target.paths_starting_with(&lib, b"ld-musl-").into_iter();
+    paths.find(|path| Resident::at(machine, path, arch).is_some())
 }
 
 pub fn is_installed(machine: &Machine, arch: Arch) -> bool {

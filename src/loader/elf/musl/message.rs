@@ -7,10 +7,12 @@ use crate::model::log::{LogKind, LoggedError, LoggedReason};
 use crate::model::*;
 
 fn not_loaded(name: &Name, reason: impl std::fmt::Display, client: Option<&Name>) -> String {
-    let needed_by = client
-        .map(|client| format!(" (needed by {client})"))
-        .unwrap_or_default();
-    format!("Error loading shared library {name}: {reason}{needed_by}")
+    match client {
+        Some(client) => {
+            format!("Error loading shared library {name}: {reason} (needed by {client})")
+        }
+        None => format!("Error loading shared library {name}: {reason}"),
+    }
 }
 
 pub fn symbol_not_found(client: &Name, symbol: &Name) -> String {
@@ -27,16 +29,13 @@ pub fn failure_message(graph: &Graph, edge: &Edge) -> String {
         Purpose::Open => None,
         Purpose::Link => edge.client.map(|client| opened_as(graph, client)),
     };
-    let last = edge
-        .tried
-        .iter()
-        .rfind(|attempt| attempt.outcome != Outcome::Forbidden);
+    let mut tried = edge.tried.iter();
+    let last = tried.rfind(|attempt| attempt.outcome != Outcome::Forbidden);
+    let is_64 = is_64_bit(graph.context.arch);
     let reason = match last.map(|attempt| (&attempt.path, &attempt.outcome)) {
         // musl does not check `e_machine`, so it fails only at the first relocation.
         Some((path, Outcome::WrongArch { have, .. }))
-            if have
-                .iter()
-                .all(|&arch| is_64_bit(arch) == is_64_bit(graph.context.arch)) =>
+            if have.iter().all(|&arch| is_64_bit(arch) == is_64) =>
         {
             return format!("Error relocating {path}: unsupported relocation type");
         }
@@ -57,16 +56,12 @@ pub fn failure_message(graph: &Graph, edge: &Edge) -> String {
 
 /// Rebuilds musl's message from a parsed log entry.
 pub fn logged_message(error: &LoggedError) -> Option<String> {
+    let (dependency, image) = (error.dependency.as_ref(), error.image.as_ref());
     match error.kind {
-        LogKind::Library if error.meaning != LoggedReason::OtherMachine => Some(not_loaded(
-            error.dependency.as_ref()?,
-            error.reason.as_ref()?,
-            error.image.as_ref(),
-        )),
-        LogKind::Symbol => Some(symbol_not_found(
-            error.image.as_ref()?,
-            error.symbol.as_ref()?,
-        )),
+        LogKind::Library if error.meaning != LoggedReason::OtherMachine => {
+            Some(not_loaded(dependency?, error.reason.as_ref()?, image))
+        }
+        LogKind::Symbol => Some(symbol_not_found(image?, error.symbol.as_ref()?)),
         _ => None,
     }
 }

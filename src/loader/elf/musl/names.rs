@@ -8,14 +8,9 @@ use crate::model::Name;
 /// Whether musl resolves a library name to itself. Its one file stands in for libm, libpthread and
 /// others, whatever follows the dot in the name.
 pub fn is_reserved(name: &[u8]) -> bool {
-    let stem = name
-        .strip_prefix(b"lib")
-        .and_then(|rest| rest.split_once_str("."));
-    stem.is_some_and(|(stem, _)| {
-        ["c", "pthread", "rt", "m", "dl", "util", "xnet"]
-            .iter()
-            .any(|own| stem == own.as_bytes())
-    })
+    const STEMS: [&str; 7] = ["c.", "pthread.", "rt.", "m.", "dl.", "util.", "xnet."];
+    let rest = name.strip_prefix(b"lib").unwrap_or_default();
+    STEMS.iter().any(|stem| rest.starts_with_str(stem))
 }
 
 /// Whether `symbol` is a large-file function such as `open64`, which always resolves. musl exports
@@ -32,38 +27,16 @@ pub fn is_large_file_alias(symbol: &[u8]) -> bool {
 
 /// Whether a library or symbol name is needed only by files that were built for glibc.
 pub fn is_glibc_only(name: &Name) -> bool {
-    const PREFIXES: [&str; 9] = [
-        "gnu_get_libc_",
-        "__isoc23_",
-        "__libc_",
-        "__register_atfork",
-        "backtrace",
-        "mallinfo",
-        "__res_",
-        "_IO_",
-        "__strto",
-    ];
-    const SYMBOLS: [&str; 11] = [
-        "fcntl64",
-        "__strdup",
-        "__strndup",
-        "__rawmemchr",
-        "__cxa_thread_atexit_impl",
-        "malloc_trim",
-        "getcontext",
-        "makecontext",
-        "swapcontext",
-        "dlvsym",
-        "_dl_find_object",
-    ];
+    const PREFIXES: &str = "gnu_get_libc_ __isoc23_ __libc_ __register_atfork backtrace mallinfo \
+        __res_ _IO_ __strto";
+    const SYMBOLS: &str = "fcntl64 __strdup __strndup __rawmemchr __cxa_thread_atexit_impl \
+        malloc_trim getcontext makecontext swapcontext dlvsym _dl_find_object";
     // `_FORTIFY_SOURCE` and `-ffast-math` turn ordinary calls into these.
     let is_renamed =
         name.starts_with(b"__") && (name.ends_with(b"_chk") || name.ends_with(b"_finite"));
     glibc::is_part_of_glibc(&name.leaf())
         || name.leaf() == "libcrypt.so.1"
         || is_renamed
-        || PREFIXES
-            .iter()
-            .any(|prefix| name.starts_with(prefix.as_bytes()))
-        || SYMBOLS.iter().any(|symbol| name == symbol)
+        || PREFIXES.split(' ').any(|start| name.starts_with_str(start))
+        || SYMBOLS.split(' ').any(|symbol| *name == symbol)
 }

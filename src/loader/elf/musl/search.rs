@@ -65,11 +65,8 @@ impl MuslWalk<'_> {
         let (mut dirs, mut seen) = (Vec::new(), HashSet::default());
         for entry in entries.iter().cloned() {
             let expanded = expand_origin(&entry, origin).unwrap_or_default();
-            dirs.extend(split_list(
-                &expanded,
-                &Rule::Rpath { owner, entry },
-                is_forbidden,
-            ));
+            let rule = Rule::Rpath { owner, entry };
+            dirs.extend(split_list(&expanded, &rule, is_forbidden));
         }
         dirs.retain(|dir| seen.insert(dir.path.clone()));
         // Skip a parent that adds no directory. Otherwise a long chain of libraries that all have
@@ -102,10 +99,8 @@ impl MuslWalk<'_> {
         let mut lists = vec![paths.library_path.clone()];
         lists.extend(owners.map(|owner| paths.rpaths[owner].0.clone()));
         lists.push(paths.defaults.clone());
-        for (dir, after) in lists
-            .iter()
-            .flat_map(|list| list.dirs_to_try(name, PATH_BUFFER))
-        {
+        let dirs = lists.iter().flat_map(|l| l.dirs_to_try(name, PATH_BUFFER));
+        for (dir, after) in dirs {
             let path = Name::concat(&[&dir.path, b"/", name]);
             let outcome = if let Some(outcome) = &dir.skipped {
                 outcome.clone()
@@ -116,11 +111,8 @@ impl MuslWalk<'_> {
             };
             let is_last = ends_search(&outcome);
             let attempt = Attempt::new(path, dir.rule.clone(), outcome);
-            if self
-                .record(&mut search, Attempt { after, ..attempt })
-                .is_break()
-                || is_last
-            {
+            let flow = self.record(&mut search, Attempt { after, ..attempt });
+            if flow.is_break() || is_last {
                 break;
             }
         }

@@ -124,7 +124,7 @@ impl WalkRules for MuslWalk<'_> {
             for node in others.clone() {
                 if files::elf_of(&self.graph, node).is_some_and(|elf| elf.flags.packed_relocations)
                 {
-                    self.add_objection(node, ImageProblemKind::PackedRelocations, true, None);
+                    self.add_problem(node, ImageProblemKind::PackedRelocations, true, None);
                 }
             }
         }
@@ -183,11 +183,8 @@ impl MuslWalk<'_> {
         }
         let SearchRecord { mut tried, found } = search;
         let winner = tried.last_mut().expect("a library was found or assumed");
-        let same_file = found
-            .as_ref()
-            .and_then(|(file, _)| self.by_file.get(&file.id));
-        let (node, short_name) = match same_file {
-            Some(&node) => {
+        let (node, short_name) = match self.node_with_file(found.as_ref()) {
+            Some(node) => {
                 winner.outcome = Outcome::AlreadyLoaded;
                 (node, files::opened_as(&self.graph, node).leaf())
             }
@@ -262,7 +259,7 @@ impl MuslWalk<'_> {
                 reserve: 0,
                 largest: id,
             };
-            self.add_objection(id, kind, self.graph.context.executable.is_some(), None);
+            self.add_problem(id, kind, self.graph.context.executable.is_some(), None);
         }
     }
 }
