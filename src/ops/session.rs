@@ -265,8 +265,7 @@ impl Session {
         errors.into_iter().next().map_or(Ok(inventory), Err)
     }
 
-    /// Adds the binaries under `paths` to `inventory`. Also returns an error for each unusable
-    /// path.
+    /// Adds the binaries under `paths` to `inventory`. Also returns an error for each unusable path.
     pub fn survey_into(
         &mut self,
         mut inventory: Inventory,

@@ -4,30 +4,43 @@ use super::full_list;
 use crate::model::macho::Constraint;
 use crate::model::{ChangeNote, Name};
 
-#[rustfmt::skip]
 pub fn change_note(note: &ChangeNote, path: &Name) -> String {
     use ChangeNote::*;
     match note {
         CommandsTrimmed => "oversized load commands are trimmed to free header space".into(),
-        OptionalCommandsDropped => "LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE are removed to free header space".into(),
+        OptionalCommandsDropped => {
+            "LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE are removed to free header space".into()
+        }
         HeaderRehashed => "the code signature's header hashes are updated".into(),
         Resigned => "the file is re-signed ad hoc with its current contents".into(),
         StackFlagCleared => "the executable stack flag is cleared".into(),
         SegmentsAligned => "segments are realigned so that every glibc version accepts them".into(),
-        CertificateReplaced => "the certificate signature is replaced by an ad hoc signature".into(),
-        ChecksumLost(checksum) => format!("the file will not load in FIPS mode until you regenerate {}", checksum.leaf()),
-        EntitlementsDropped(keys) => format!("entitlements are removed, because macOS kills ad hoc signed code that has them: {}", full_list(keys)),
+        CertificateReplaced => {
+            "the certificate signature is replaced by an ad hoc signature".into()
+        }
+        ChecksumLost(checksum) => format!(
+            "the file will not load in FIPS mode until you regenerate {}",
+            checksum.leaf()
+        ),
+        EntitlementsDropped(keys) => format!(
+            "entitlements are removed, because macOS kills ad hoc signed code that has them: {}",
+            full_list(keys)
+        ),
         ConstraintsDropped(dropped) => format!("the file {}", loses_constraints(dropped)),
         IsMinimalInfo => "a minimal Info.plist, required to sign the framework".into(),
         StrayRemoved => "removed, because the code signature does not use it".into(),
         SignedForSeal => "the file is signed ad hoc so that its bundle can be signed".into(),
         IsDetachedSignature => "part of the bundle's code signature".into(),
-        StartsMovedProgram(destination) => format!("replaced by a wrapper script that runs {destination}"),
+        StartsMovedProgram(destination) => {
+            format!("replaced by a wrapper script that runs {destination}")
+        }
         ListsCopies => "lists the bundled libraries and the packages that they came from".into(),
         IsLicense => "license file of a bundled library".into(),
         Stripped => "the file is stripped".into(),
         IsSeal => "the bundle is signed ad hoc".into(),
-        NotNamed => format!("{path} was not on the command line, but is the file that needs the fix"),
+        NotNamed => {
+            format!("{path} was not on the command line, but is the file that needs the fix")
+        }
     }
 }
 

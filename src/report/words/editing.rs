@@ -41,14 +41,31 @@ impl Display for Clash {
 
 /// The text follows the file name.
 impl Display for Refusal {
-    #[rustfmt::skip]
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::Elf => write!(f, "is an ELF file, not a Mach-O file"),
-            Self::RpathExists { rpath, slice: Some(arch) } => write!(f, "already has the rpath {rpath} for {arch}, and dyld rejects duplicates"),
-            Self::RpathExists { rpath, slice: None } => write!(f, "already has {rpath} in its RUNPATH or RPATH"),
-            Self::NoSuchRpath { rpath, slice: Some(arch), nearest } => write!(f, "has no LC_RPATH {rpath} for {arch}{}", hint(nearest)),
-            Self::NoSuchRpath { rpath, slice: None, nearest } => write!(f, "has no {rpath} in its RUNPATH or RPATH{}", hint(nearest)),
+            Self::RpathExists {
+                rpath,
+                slice: Some(arch),
+            } => {
+                write!(
+                    f,
+                    "already has the rpath {rpath} for {arch}, and dyld rejects duplicates"
+                )
+            }
+            Self::RpathExists { rpath, slice: None } => {
+                write!(f, "already has {rpath} in its RUNPATH or RPATH")
+            }
+            Self::NoSuchRpath {
+                rpath,
+                slice: Some(arch),
+                nearest,
+            } => write!(f, "has no LC_RPATH {rpath} for {arch}{}", hint(nearest)),
+            Self::NoSuchRpath {
+                rpath,
+                slice: None,
+                nearest,
+            } => write!(f, "has no {rpath} in its RUNPATH or RPATH{}", hint(nearest)),
             Self::Edit(error) => error.fmt(f),
         }
     }
@@ -60,11 +77,13 @@ fn hint(nearest: &Option<Name>) -> String {
     })
 }
 
-#[rustfmt::skip]
 pub fn warning(warning: &Warning, file: &Name) -> String {
     match warning {
         Warning::Flag(flag, what) => format!("{flag} {}.", surprise(what, file)),
-        Warning::CertificateVoided { team, validates_libraries } => {
+        Warning::CertificateVoided {
+            team,
+            validates_libraries,
+        } => {
             let team = optional(team.as_ref(), |team| format!(" (Team ID {team})"));
             let consequence = if *validates_libraries {
                 " Until then, library validation lets it load only Apple's libraries."
@@ -75,11 +94,26 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
                 "{file} was signed with a certificate{team}, and the edit invalidated that signature. It now has an ad hoc signature; re-sign it before you distribute it.{consequence}"
             )
         }
-        Warning::EntitlementsDropped(keys) => format!("{file} loses these entitlements, because macOS kills ad hoc signed code that has them: {}.", super::full_list(keys)),
-        Warning::ConstraintsDropped(dropped) => format!("{file} {}.", super::changes::loses_constraints(dropped)),
-        Warning::StillRefused(flaw) => format!("{file} {flaw}, so `codesign --verify --strict` would reject it."),
-        Warning::StillDamaged(arch, why) => format!("The {arch} slice of {file} still has an invalid code signature: {why}. Run `dyldoc edit --resign` to replace it."),
-        Warning::CodeHadChanged { slice, pages, is_resigned } => {
+        Warning::EntitlementsDropped(keys) => format!(
+            "{file} loses these entitlements, because macOS kills ad hoc signed code that has them: {}.",
+            super::full_list(keys)
+        ),
+        Warning::ConstraintsDropped(dropped) => {
+            format!("{file} {}.", super::changes::loses_constraints(dropped))
+        }
+        Warning::StillRefused(flaw) => {
+            format!("{file} {flaw}, so `codesign --verify --strict` would reject it.")
+        }
+        Warning::StillDamaged(arch, why) => {
+            format!(
+                "The {arch} slice of {file} still has an invalid code signature: {why}. Run `dyldoc edit --resign` to replace it."
+            )
+        }
+        Warning::CodeHadChanged {
+            slice,
+            pages,
+            is_resigned,
+        } => {
             let outcome = if *is_resigned {
                 "The new signature accepts that change without checking it"
             } else {
@@ -90,19 +124,34 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
                 "The {slice} slice of {file} was already modified after signing ({pages} of code or data). {outcome}."
             )
         }
-        Warning::SealBroken(bundle) => format!("The code signature of {bundle} is no longer valid; re-sign that bundle, nested bundles first. Running `dyldoc fix` on the outermost bundle signs them all ad hoc."),
+        Warning::SealBroken(bundle) => format!(
+            "The code signature of {bundle} is no longer valid; re-sign that bundle, nested bundles first. Running `dyldoc fix` on the outermost bundle signs them all ad hoc."
+        ),
     }
 }
 
 /// Why a flag has no effect, or an unexpected one. The text follows the flag.
-#[rustfmt::skip]
 fn surprise(surprise: &Surprise, file: &Name) -> String {
     match surprise {
-        Surprise::NoInstallName(kind) => format!("does nothing: {file} is {kind}, which has no install name"),
-        Surprise::IsOwnInstallName => format!("matches nothing in {file}; that is the file's own install name, so use -id"),
-        Surprise::MatchesNothing { nearest } => format!("matches nothing in {file}{}", hint(nearest)),
-        Surprise::ChangedByEarlierFlag => "does nothing: an earlier -change already applies to that library".into(),
-        Surprise::WouldRepeatRpath => format!("would duplicate an rpath in {file}, which dyld rejects; only the earlier one is kept"),
-        Surprise::TakesFirstCopyOnly => format!("affects only the first occurrence of that rpath; {file} has another"),
+        Surprise::NoInstallName(kind) => {
+            format!("does nothing: {file} is {kind}, which has no install name")
+        }
+        Surprise::IsOwnInstallName => {
+            format!("matches nothing in {file}; that is the file's own install name, so use -id")
+        }
+        Surprise::MatchesNothing { nearest } => {
+            format!("matches nothing in {file}{}", hint(nearest))
+        }
+        Surprise::ChangedByEarlierFlag => {
+            "does nothing: an earlier -change already applies to that library".into()
+        }
+        Surprise::WouldRepeatRpath => {
+            format!(
+                "would duplicate an rpath in {file}, which dyld rejects; only the earlier one is kept"
+            )
+        }
+        Surprise::TakesFirstCopyOnly => {
+            format!("affects only the first occurrence of that rpath; {file} has another")
+        }
     }
 }

@@ -51,7 +51,6 @@ fn without_source(problem: &Problem) -> Option<String> {
 }
 
 impl Display for Problem {
-    #[rustfmt::skip]
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use Problem::*;
         match self {
@@ -59,56 +58,156 @@ impl Display for Problem {
             UnknownTopic(query) => f.write_str(&crate::report::explain::not_found(query)),
             CommandNotFound(name) => write!(f, "{name}: command not found"),
             BadOption { option, why } => write!(f, "--{option}: {why}"),
-            UnknownMacos(version) => write!(f, "--macos: {version} is not supported; the supported versions are 10.11 to 15, and 26"),
-            BadRoot(root, error) => write!(f, "{root} cannot be used as --root: {}", Name::new(error.to_string())),
+            UnknownMacos(version) => write!(
+                f,
+                "--macos: {version} is not supported; the supported versions are 10.11 to 15, and 26"
+            ),
+            BadRoot(root, error) => write!(
+                f,
+                "{root} cannot be used as --root: {}",
+                Name::new(error.to_string())
+            ),
             BadSdk(sdk, error) => write!(f, "{sdk} cannot be used as the SDK: {error}"),
             NoSearchDir(dir) => write!(f, "cannot search {dir}: it is not a directory"),
-            NoWorkingDir(dir) => write!(f, "{dir} cannot be the working directory: the target system has no such directory"),
-            HostNotExecutable(host, kind) => write!(f, "{host} is {kind}, but --host requires an executable"),
-            HostForOtherSystem { file, host } => write!(f, "{file} and the program {host} are built for different operating systems"),
-            BadConfig { file, line: Some(line), why } => write!(f, "{file} cannot be used: line {line}: {why}"),
-            BadConfig { file, line: None, why } => write!(f, "{file} cannot be used: {why}"),
+            NoWorkingDir(dir) => write!(
+                f,
+                "{dir} cannot be the working directory: the target system has no such directory"
+            ),
+            HostNotExecutable(host, kind) => {
+                write!(f, "{host} is {kind}, but --host requires an executable")
+            }
+            HostForOtherSystem { file, host } => write!(
+                f,
+                "{file} and the program {host} are built for different operating systems"
+            ),
+            BadConfig {
+                file,
+                line: Some(line),
+                why,
+            } => write!(f, "{file} cannot be used: line {line}: {why}"),
+            BadConfig {
+                file,
+                line: None,
+                why,
+            } => write!(f, "{file} cannot be used: {why}"),
             BadEpoch(text) => write!(f, "SOURCE_DATE_EPOCH is {text:?}, not a number of seconds"),
-            OutsidePackage(destination) => write!(f, "--add: {destination} is not a relative path that stays inside the package"),
+            OutsidePackage(destination) => write!(
+                f,
+                "--add: {destination} is not a relative path that stays inside the package"
+            ),
             AlreadyInPackage(source) => write!(f, "--add: {source} is already in the package"),
             ContainsPackage(source) => write!(f, "--add: {source} contains the package itself"),
-            BadTag(option, tag) => write!(f, "{option}: {tag} is not a platform tag, such as manylinux_2_28_x86_64, musllinux_1_2_aarch64 or macosx_11_0_arm64"),
-            BadDeploymentTarget(text) => write!(f, "MACOSX_DEPLOYMENT_TARGET is {text}, not a version such as 11.0"),
+            BadTag(option, tag) => write!(
+                f,
+                "{option}: {tag} is not a platform tag, such as manylinux_2_28_x86_64, musllinux_1_2_aarch64 or macosx_11_0_arm64"
+            ),
+            BadDeploymentTarget(text) => write!(
+                f,
+                "MACOSX_DEPLOYMENT_TARGET is {text}, not a version such as 11.0"
+            ),
             TwoOutputs => write!(f, "-w and -o cannot be used together"),
-            UnknownUser(user) => write!(f, "the container cannot start: its user, {user}, is not in the image's /etc/passwd or /etc/group"),
-            NoEntryPoint => write!(f, "specify a file: --root is not a container image whose Entrypoint and Cmd run a single program"),
-            NotInImagePath(name) => write!(f, "the container cannot start: {name} was not found in its PATH"),
+            UnknownUser(user) => write!(
+                f,
+                "the container cannot start: its user, {user}, is not in the image's /etc/passwd or /etc/group"
+            ),
+            NoEntryPoint => write!(
+                f,
+                "specify a file: --root is not a container image whose Entrypoint and Cmd run a single program"
+            ),
+            NotInImagePath(name) => write!(
+                f,
+                "the container cannot start: {name} was not found in its PATH"
+            ),
             NoPaths => write!(f, "no path was given"),
-            PortableFile(file) => write!(f, "--portable requires a directory, but {file} is a file"),
-            SeveralToCopy => write!(f, "-o requires a single file or directory, but several were given"),
-            OutputInsideInput(output) => write!(f, "{output} is the input or is inside it; omit -o to modify the input in place"),
-            OutputExists(output) => write!(f, "{output} already exists; the output must be a new or empty directory"),
+            PortableFile(file) => {
+                write!(f, "--portable requires a directory, but {file} is a file")
+            }
+            SeveralToCopy => write!(
+                f,
+                "-o requires a single file or directory, but several were given"
+            ),
+            OutputInsideInput(output) => write!(
+                f,
+                "{output} is the input or is inside it; omit -o to modify the input in place"
+            ),
+            OutputExists(output) => write!(
+                f,
+                "{output} already exists; the output must be a new or empty directory"
+            ),
 
-            ConfigIo(path, error) | Unusable(path, error) => write!(f, "{path} cannot be used: {error}"),
-            Unread(path, why @ Unreadable::Archive(kind)) => write!(f, "{path} {why}:\n  {}", shell::unpack(*kind, &argument(path))),
+            ConfigIo(path, error) | Unusable(path, error) => {
+                write!(f, "{path} cannot be used: {error}")
+            }
+            Unread(path, why @ Unreadable::Archive(kind)) => write!(
+                f,
+                "{path} {why}:\n  {}",
+                shell::unpack(*kind, &argument(path))
+            ),
             Unread(path, why) => write!(f, "{path} {why}"),
-            NoBundle(path) => write!(f, "{path} is a directory, not a bundle with an executable; use `dyldoc check` for directories"),
+            NoBundle(path) => write!(
+                f,
+                "{path} is a directory, not a bundle with an executable; use `dyldoc check` for directories"
+            ),
             NotLoadable(path, what) => write!(f, "{path} is {what}, which cannot be loaded"),
-            NoBinary(path) => write!(f, "{path} contains no binaries; symlinks inside a directory are not followed"),
+            NoBinary(path) => write!(
+                f,
+                "{path} contains no binaries; symlinks inside a directory are not followed"
+            ),
             IsArchive(path, kind) => write!(f, "{path} is {kind}"),
-            ReadOnlyImage(path) => write!(f, "{path} is a container image, which is read-only; to make changes, pass a directory to --root"),
-            ZipToFix(path) => write!(f, "{path} {}. `dyldoc bundle` can fix a macOS wheel without unpacking it", Unreadable::Archive(ArchiveKind::Zip)),
-            NoErrorInLog(log) => write!(f, "{log} contains no loader error. {RECOGNIZED_LOG_ERRORS}"),
+            ReadOnlyImage(path) => write!(
+                f,
+                "{path} is a container image, which is read-only; to make changes, pass a directory to --root"
+            ),
+            ZipToFix(path) => {
+                write!(
+                    f,
+                    "{path} {}. `dyldoc bundle` can fix a macOS wheel without unpacking it",
+                    Unreadable::Archive(ArchiveKind::Zip)
+                )
+            }
+            NoErrorInLog(log) => {
+                write!(f, "{log} contains no loader error. {RECOGNIZED_LOG_ERRORS}")
+            }
             OtherCommand(error, instead) => write!(f, "{error}{}", suggestion(instead)),
-            NoSuchModule { module, python } => write!(f, "{python} has no module or distribution {module}; use --python to choose another interpreter"),
+            NoSuchModule { module, python } => write!(
+                f,
+                "{python} has no module or distribution {module}; use --python to choose another interpreter"
+            ),
             CannotBundle(path, obstacle) => write!(f, "{path} cannot be bundled: {obstacle}"),
 
             Write(error) => error.fmt(f),
             NothingToUndo => write!(f, "there is nothing to undo"),
-            NothingToUndoHere { latest } => write!(f, "no change was made in or from this directory. Run `dyldoc undo --list`, then `dyldoc undo NUMBER`; `dyldoc undo 1` reverts the most recent change: {latest}"),
-            NoSuchChange { number, count } => write!(f, "there is no change {number}; the highest number is {count}"),
+            NothingToUndoHere { latest } => write!(
+                f,
+                "no change was made in or from this directory. Run `dyldoc undo --list`, then `dyldoc undo NUMBER`; `dyldoc undo 1` reverts the most recent change: {latest}"
+            ),
+            NoSuchChange { number, count } => write!(
+                f,
+                "there is no change {number}; the highest number is {count}"
+            ),
             NoThreads(error) => write!(f, "cannot start worker threads: {error}"),
 
-            NotNeeded { subject, library } => write!(f, "{subject} does not depend on {library}, directly or indirectly; `dyldoc tree` lists its dependencies"),
-            NotImported { subject, symbol } => write!(f, "neither {subject} nor its libraries import {symbol}"),
-            NoPython => write!(f, "no matching Python interpreter is active or in PATH; pass its path to --python"),
-            OpensNothing(host) => write!(f, "{host} is statically linked or built for another system, so its dlopen is not simulated"),
-            RunInRoot => write!(f, "commands can be run only on this machine, so --root requires --dry-run"),
+            NotNeeded { subject, library } => {
+                write!(
+                    f,
+                    "{subject} does not depend on {library}, directly or indirectly; `dyldoc tree` lists its dependencies"
+                )
+            }
+            NotImported { subject, symbol } => {
+                write!(f, "neither {subject} nor its libraries import {symbol}")
+            }
+            NoPython => write!(
+                f,
+                "no matching Python interpreter is active or in PATH; pass its path to --python"
+            ),
+            OpensNothing(host) => write!(
+                f,
+                "{host} is statically linked or built for another system, so its dlopen is not simulated"
+            ),
+            RunInRoot => write!(
+                f,
+                "commands can be run only on this machine, so --root requires --dry-run"
+            ),
             NotARegularFile(path) => write!(f, "{path} is not a regular file"),
             EditRejected(path, refusal) => write!(f, "{path} {refusal}"),
         }

@@ -6,16 +6,20 @@ use super::shell::Shell;
 use crate::model::{Install, InstallSource, Installer, Name, Provider, Site};
 
 /// Where to get a library that no known package provides.
-#[rustfmt::skip]
 pub fn source(source: &InstallSource) -> String {
     match source {
         InstallSource::OwnPackage => "reinstall the package, which should include this library".into(),
         InstallSource::MacPorts => "install the MacPorts port that provides the library, or pass the library's directory to --search".into(),
         InstallSource::XQuartz => "install XQuartz, which provides /opt/X11 (with Homebrew: brew install --cask xquartz)".into(),
         InstallSource::FortranForR => "install the GNU Fortran compiler that the R project provides for this version of R".into(),
-        InstallSource::CudaForMac => "use a CPU-only build: macOS after 10.13 has no CUDA. On 10.13 or older, install the required CUDA version, or pass its directory to --search".into(),
-        InstallSource::CudaDriver => "the library is part of the NVIDIA driver, not the CUDA toolkit: install the driver, start the container with --gpus all, or use a CPU-only build".into(),
-        InstallSource::Cuda(release) => format!("install NVIDIA CUDA{} with the required library versions; if it is already installed, pass its directory to --search", optional(*release, |release| format!(" {release}"))),
+        InstallSource::CudaForMac => "use a CPU-only build: macOS after 10.13 has no CUDA. On 10.13 or older, install the required CUDA version, or pass its directory to --search"
+            .into(),
+        InstallSource::CudaDriver => "the library is part of the NVIDIA driver, not the CUDA toolkit: install the driver, start the container with --gpus all, or use a CPU-only build"
+            .into(),
+        InstallSource::Cuda(release) => format!(
+            "install NVIDIA CUDA{} with the required library versions; if it is already installed, pass its directory to --search",
+            optional(*release, |release| format!(" {release}"))
+        ),
         InstallSource::Python => "the library is part of that Python version, when built with --enable-shared; pass that Python's lib directory to --search".into(),
         InstallSource::Unknown => "if the library is your own, ships with the program or is installed elsewhere, rerun this command with --search DIR".into(),
     }

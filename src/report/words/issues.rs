@@ -24,7 +24,6 @@ pub fn summary_headline(summary: &Summary) -> String {
     )
 }
 
-#[rustfmt::skip]
 fn sentence(
     issue: &Issue,
     image: &Option<Name>,
@@ -43,31 +42,79 @@ fn sentence(
         NotLoaded(Purpose::Insert) => format!("the inserted library {name} cannot be loaded"),
         NotLoaded(Purpose::Open) => format!("{} cannot be loaded with dlopen", name.leaf()),
         EmptyInsertion => "DYLD_INSERT_LIBRARIES has an empty entry".into(),
-        LibrarySkipped(Purpose::Insert) => format!("dyld silently skips the inserted library {name}"),
+        LibrarySkipped(Purpose::Insert) => {
+            format!("dyld silently skips the inserted library {name}")
+        }
         LibrarySkipped(_) => format!("dyld silently skips {name}, which {file} depends on"),
-        Halted(FatalErrorKind::SecondUuid) => format!("{file} has more than one LC_UUID, which dyld rejects"),
+        Halted(FatalErrorKind::SecondUuid) => {
+            format!("{file} has more than one LC_UUID, which dyld rejects")
+        }
         Halted(FatalErrorKind::NoEntryPoint) => format!("{file} has no entry point"),
-        Halted(FatalErrorKind::NoSystemLibrary) => format!("{file} cannot start because neither it nor its libraries link libSystem"),
-        EntriesIgnored { variable, entries, reason } => format!("dyld ignores {} in {variable}: {}", super::list(entries), why_lost(*reason)),
-        WeakLibraryMissing => format!("{file} cannot load the optional (weakly linked) library {name}"),
-        DependsOnHost => format!("whether {file} can load {name} depends on which program loads it"),
-        HeadersRejected(runtime) => format!("{} rejects the headers of {file}", constants(*runtime).loader),
+        Halted(FatalErrorKind::NoSystemLibrary) => {
+            format!("{file} cannot start because neither it nor its libraries link libSystem")
+        }
+        EntriesIgnored {
+            variable,
+            entries,
+            reason,
+        } => {
+            format!(
+                "dyld ignores {} in {variable}: {}",
+                super::list(entries),
+                why_lost(*reason)
+            )
+        }
+        WeakLibraryMissing => {
+            format!("{file} cannot load the optional (weakly linked) library {name}")
+        }
+        DependsOnHost => {
+            format!("whether {file} can load {name} depends on which program loads it")
+        }
+        HeadersRejected(runtime) => {
+            format!(
+                "{} rejects the headers of {file}",
+                constants(*runtime).loader
+            )
+        }
         InterpreterMissing { .. } => format!("{file} cannot start without its interpreter, {name}"),
 
-        AccessDenied(user) => format!("the container's user, {user}, has no permission to run {file}"),
+        AccessDenied(user) => {
+            format!("the container's user, {user}, has no permission to run {file}")
+        }
         ForOtherSystem { .. } => format!("{file} is built for another operating system"),
-        ForOtherLibc(runtime) => format!("{file} is built for {}, but would run with a different C library", constants(*runtime).runtime),
+        ForOtherLibc(runtime) => format!(
+            "{file} is built for {}, but would run with a different C library",
+            constants(*runtime).runtime
+        ),
         ForOtherPython => format!("{file} is built for a different Python version"),
-        WantsExecutableStack { rejected_from } => format!("{file} requires an executable stack, which dlopen rejects since glibc {rejected_from}"),
-        PackedRelocations(release) => format!("{file} has packed relocations (DT_RELR), and crashes under musl {release}, which ignores them"),
-        NeedsStaticTls => format!("{file} may need more static thread-local storage (TLS) than is available to dlopen"),
+        WantsExecutableStack { rejected_from } => format!(
+            "{file} requires an executable stack, which dlopen rejects since glibc {rejected_from}"
+        ),
+        PackedRelocations(release) => format!(
+            "{file} has packed relocations (DT_RELR), and crashes under musl {release}, which ignores them"
+        ),
+        NeedsStaticTls => {
+            format!(
+                "{file} may need more static thread-local storage (TLS) than is available to dlopen"
+            )
+        }
         OnNoexecMount => format!("{file} is on a file system mounted noexec"),
-        FellBackToSystem { path: library, .. } => format!("{file} falls back to the system's {library} for {name}"),
-        SymbolsLikelyMissing => format!("{file} needs symbol {}, which most likely no library defines", symbol()),
+        FellBackToSystem { path: library, .. } => {
+            format!("{file} falls back to the system's {library} for {name}")
+        }
+        SymbolsLikelyMissing => format!(
+            "{file} needs symbol {}, which most likely no library defines",
+            symbol()
+        ),
 
-        Unsigned { damage: Some(why) } => format!("{file} needs a valid code signature on arm64, but {why}"),
+        Unsigned { damage: Some(why) } => {
+            format!("{file} needs a valid code signature on arm64, but {why}")
+        }
         Unsigned { damage: None } => format!("{file} has no code signature, which arm64 requires"),
-        CodeChanged { pages, first_offset } => {
+        CodeChanged {
+            pages,
+            first_offset,
+        } => {
             let pages = plural(*pages, "page");
             format!(
                 "{file} was modified after it was signed ({pages}, starting at offset {first_offset:#x})"
@@ -75,7 +122,12 @@ fn sentence(
         }
         HeaderChanged => format!("the load commands of {file} were modified after it was signed"),
         SignatureDamaged(why) => format!("{file} is signed, but {why}"),
-        RestrictedEntitlements(keys) => format!("{file} is signed ad hoc, but has entitlements that require a provisioning profile: {}", list(keys)),
+        RestrictedEntitlements(keys) => {
+            format!(
+                "{file} is signed ad hoc, but has entitlements that require a provisioning profile: {}",
+                list(keys)
+            )
+        }
         Seal(issue) => super::seals::headline(issue, &file),
         Quarantined { .. } => format!("{file} has the com.apple.quarantine attribute"),
 
@@ -91,8 +143,16 @@ fn sentence(
                 where_expected(expected)
             )
         }
-        SymbolsOfUnknownOrigin => format!("{file} needs {} that no loaded file defines, such as {}; whether the program that loads it does is unknown", plural(symbols.len(), "symbol"), symbol()),
-        SymbolsOfSibling(other) => format!("{file} finds symbol {} only if {} is loaded first", symbol(), other.leaf()),
+        SymbolsOfUnknownOrigin => format!(
+            "{file} needs {} that no loaded file defines, such as {}; whether the program that loads it does is unknown",
+            plural(symbols.len(), "symbol"),
+            symbol()
+        ),
+        SymbolsOfSibling(other) => format!(
+            "{file} finds symbol {} only if {} is loaded first",
+            symbol(),
+            other.leaf()
+        ),
         SymbolsAssumed(doubt) => {
             let supplier = if *doubt == Uncertainty::AssumedLibrary {
                 "the system libraries"
@@ -105,20 +165,58 @@ fn sentence(
                 symbol()
             )
         }
-        VersionMissing { wanted, instead } => format!("{file} requires version {wanted} of {name}, {}", versions_present(instead)),
-        VersionNeedOrphaned { contains_token: true } => format!("{file} requires symbol versions from {name}, but the loader does not expand $ tokens in a version requirement"),
-        VersionNeedOrphaned { contains_token: false } => format!("{file} requires symbol versions from {name}, but has no DT_NEEDED entry for it"),
-        DependencyRemoved => format!("{file} appears to have also lost its DT_NEEDED entry for {name}"),
+        VersionMissing { wanted, instead } => format!(
+            "{file} requires version {wanted} of {name}, {}",
+            versions_present(instead)
+        ),
+        VersionNeedOrphaned {
+            contains_token: true,
+        } => {
+            format!(
+                "{file} requires symbol versions from {name}, but the loader does not expand $ tokens in a version requirement"
+            )
+        }
+        VersionNeedOrphaned {
+            contains_token: false,
+        } => {
+            format!(
+                "{file} requires symbol versions from {name}, but has no DT_NEEDED entry for it"
+            )
+        }
+        DependencyRemoved => {
+            format!("{file} appears to have also lost its DT_NEEDED entry for {name}")
+        }
 
-        SeveralCopies(runtime, count) => format!("{count} different copies of {runtime} are loaded into one process"),
+        SeveralCopies(runtime, count) => {
+            format!("{count} different copies of {runtime} are loaded into one process")
+        }
         Shadowed { loaded, intended } => format!("{file} loads {loaded} instead of {intended}"),
-        OtherCase { file: real } => format!("{file} finds {name} only because the file system ignores case: the file is {real}"),
-        UnknownSystemLibrary(version) => format!("{file} needs {name}, which macOS {version} is not known to include"),
-        FoundOnlyFromWorkingDir => format!("{file} finds {name} only when run from this working directory"),
-        BuiltForNewerSystem { built_for, target } => format!("{file} is built for macOS {built_for}, but the target system runs macOS {target}"),
+        OtherCase { file: real } => {
+            format!(
+                "{file} finds {name} only because the file system ignores case: the file is {real}"
+            )
+        }
+        UnknownSystemLibrary(version) => {
+            format!("{file} needs {name}, which macOS {version} is not known to include")
+        }
+        FoundOnlyFromWorkingDir => {
+            format!("{file} finds {name} only when run from this working directory")
+        }
+        BuiltForNewerSystem { built_for, target } => {
+            format!(
+                "{file} is built for macOS {built_for}, but the target system runs macOS {target}"
+            )
+        }
         RepeatedRpath(rpath) => format!("{file} has the duplicate rpath {rpath}"),
-        ForeignRpaths(rpaths) => format!("{file} has rpaths that dyld cannot use: {}", list(rpaths)),
-        Misaligned { index, how, by_kernel, last_strict_release } => {
+        ForeignRpaths(rpaths) => {
+            format!("{file} has rpaths that dyld cannot use: {}", list(rpaths))
+        }
+        Misaligned {
+            index,
+            how,
+            by_kernel,
+            last_strict_release,
+        } => {
             let rejected_by = match how {
                 _ if *by_kernel => "the kernel rejects".into(),
                 Misalignment::WithinPage => "every glibc version rejects".into(),
@@ -126,79 +224,215 @@ fn sentence(
             };
             format!("{file} has a misaligned segment (program header {index}), which {rejected_by}")
         }
-        NeedsPreload { .. } => format!("{file} finds {name} only if that library is already loaded"),
+        NeedsPreload { .. } => {
+            format!("{file} finds {name} only if that library is already loaded")
+        }
         PreloadedByLauncher => format!("{file} relies on its launcher to provide {name}"),
-        MayBePreloaded => format!("{file} finds {name} only if that library is already loaded, and nothing was found that loads it"),
-        LeftToDependency(issue, package) => format!("{}; the required package {package} may provide it", inner_headline(issue)),
-        MayBeInDependency(issue, package) => format!("{}; whether the required package {package} provides it is unknown", inner_headline(issue)),
-        LeftToSystem(issue) => format!("{}; the user's system is assumed to provide it", inner_headline(issue)),
-        LeftToInstaller(issue) => format!("{}; conda rewrites that path at install time", inner_headline(issue)),
-        InstalledSeparately => format!("whether {file} finds {name} depends on where the installer puts the two files"),
+        MayBePreloaded => format!(
+            "{file} finds {name} only if that library is already loaded, and nothing was found that loads it"
+        ),
+        LeftToDependency(issue, package) => {
+            format!(
+                "{}; the required package {package} may provide it",
+                inner_headline(issue)
+            )
+        }
+        MayBeInDependency(issue, package) => format!(
+            "{}; whether the required package {package} provides it is unknown",
+            inner_headline(issue)
+        ),
+        LeftToSystem(issue) => format!(
+            "{}; the user's system is assumed to provide it",
+            inner_headline(issue)
+        ),
+        LeftToInstaller(issue) => {
+            format!(
+                "{}; conda rewrites that path at install time",
+                inner_headline(issue)
+            )
+        }
+        InstalledSeparately => {
+            format!("whether {file} finds {name} depends on where the installer puts the two files")
+        }
 
-        MissingOnCleanMachine => format!("{file} needs {name}, which is not installed on a clean machine"),
-        WeakLibraryMissingOnCleanMachine => format!("{file} will not find the optional (weakly linked) library {name} on a clean machine"),
+        MissingOnCleanMachine => {
+            format!("{file} needs {name}, which is not installed on a clean machine")
+        }
+        WeakLibraryMissingOnCleanMachine => {
+            format!(
+                "{file} will not find the optional (weakly linked) library {name} on a clean machine"
+            )
+        }
         NotOnEverySystem => format!("{file} needs {name}, which not every Linux system has"),
-        LoadsFromOutside(library) => format!("{file} loads {library} from outside the checked directory"),
-        NamedByAbsolutePath => format!("{file} refers to {name} by absolute path, which breaks if the directory is moved"),
-        FoundByAbsoluteRpath(rpath) => format!("{file} finds {name} only through the absolute rpath {rpath}, which breaks if the directory is moved"),
-        PathLeavesTree(path) => format!("{file} finds {name} through {path}, which leaves the checked directory and reenters it"),
-        OutsideRpaths(rpaths) if rpaths.iter().all(Name::is_absolute) => format!("{file} has an rpath left over from the build machine: {}", list(rpaths)),
-        OutsideRpaths(rpaths) => format!("{file} has an rpath that points outside the checked directory: {}", list(rpaths)),
-        NonPortableLink { end, is_inside: true, .. } => format!("{file} is an absolute symlink to {end}, which breaks if the directory is moved"),
-        NonPortableLink { end, is_inside: false, .. } => format!("{file} is a symlink to {end}, outside the checked directory"),
+        LoadsFromOutside(library) => {
+            format!("{file} loads {library} from outside the checked directory")
+        }
+        NamedByAbsolutePath => {
+            format!(
+                "{file} refers to {name} by absolute path, which breaks if the directory is moved"
+            )
+        }
+        FoundByAbsoluteRpath(rpath) => format!(
+            "{file} finds {name} only through the absolute rpath {rpath}, which breaks if the directory is moved"
+        ),
+        PathLeavesTree(path) => {
+            format!(
+                "{file} finds {name} through {path}, which leaves the checked directory and reenters it"
+            )
+        }
+        OutsideRpaths(rpaths) if rpaths.iter().all(Name::is_absolute) => {
+            format!(
+                "{file} has an rpath left over from the build machine: {}",
+                list(rpaths)
+            )
+        }
+        OutsideRpaths(rpaths) => format!(
+            "{file} has an rpath that points outside the checked directory: {}",
+            list(rpaths)
+        ),
+        NonPortableLink {
+            end,
+            is_inside: true,
+            ..
+        } => {
+            format!(
+                "{file} is an absolute symlink to {end}, which breaks if the directory is moved"
+            )
+        }
+        NonPortableLink {
+            end,
+            is_inside: false,
+            ..
+        } => format!("{file} is a symlink to {end}, outside the checked directory"),
 
         DeclaredPlatformMismatch(misfit, _) => misfit_headline(misfit, &file, symbols),
-        ForOtherProcessor { has, target } => format!("{file} is built for {has}, but the target system is {target}"),
-        MisnamedArch { has, named, .. } => format!("{file} is built for {}, but its path indicates {named}", list(has)),
-        ArchDiffersFromTree { has, others } => format!("{file} is built for {}, but the other binaries are built for {others}", list(has)),
+        ForOtherProcessor { has, target } => {
+            format!("{file} is built for {has}, but the target system is {target}")
+        }
+        MisnamedArch { has, named, .. } => {
+            format!(
+                "{file} is built for {}, but its path indicates {named}",
+                list(has)
+            )
+        }
+        ArchDiffersFromTree { has, others } => format!(
+            "{file} is built for {}, but the other binaries are built for {others}",
+            list(has)
+        ),
 
         Unreadable(why) => format!("{file} {why}"),
         ArchiveNotOpened { why, .. } | NotRead(why) => format!("{file} was not checked: it {why}"),
-        CacheNotRead(why) => format!("system libraries were not checked: the shared cache {file} {why}"),
-        PayloadNotRead(Packer::PyInstaller) => format!("the libraries that PyInstaller packed into {file} were not checked"),
-        PayloadNotRead(Packer::AppImage) => format!("the files inside the AppImage {file} were not checked"),
-        NoQtPlatformPlugin { .. } => format!("{file} cannot open a window: Qt is shipped without a platform plugin"),
-        NoBuildForTarget => format!("{file} is one of a package's prebuilt binaries, and none of them is for the target system"),
+        CacheNotRead(why) => {
+            format!("system libraries were not checked: the shared cache {file} {why}")
+        }
+        PayloadNotRead(Packer::PyInstaller) => {
+            format!("the libraries that PyInstaller packed into {file} were not checked")
+        }
+        PayloadNotRead(Packer::AppImage) => {
+            format!("the files inside the AppImage {file} were not checked")
+        }
+        NoQtPlatformPlugin { .. } => {
+            format!("{file} cannot open a window: Qt is shipped without a platform plugin")
+        }
+        NoBuildForTarget => {
+            format!(
+                "{file} is one of a package's prebuilt binaries, and none of them is for the target system"
+            )
+        }
         ModuleMissing => format!("{file} is in its package's file list, but is missing or blank"),
         AddonMissing => format!("{file} is required by an npm package, but is missing"),
-        NoBuildInstalled => format!("the npm package {file} needs a platform-specific package for its binaries, but none is installed"),
-        ProgramTruncated => format!("{file} is truncated; it still loads, but any data appended to it is lost"),
-        OpensUnnamedLibrary => format!("{file} loads a library whose name is computed at run time, so that library was not checked"),
-        NotInstalledForImport(name) => format!("{file} imports {name}, which is not on Python's search path"),
-        NotForItsInterpreter => format!("{file} is built for a different Python or platform, so its environment's interpreter cannot import it"),
-        IsOtherModule(name) => format!("{file} has no PyInit function that matches its file name; it was built as the module {name}"),
+        NoBuildInstalled => format!(
+            "the npm package {file} needs a platform-specific package for its binaries, but none is installed"
+        ),
+        ProgramTruncated => {
+            format!("{file} is truncated; it still loads, but any data appended to it is lost")
+        }
+        OpensUnnamedLibrary => format!(
+            "{file} loads a library whose name is computed at run time, so that library was not checked"
+        ),
+        NotInstalledForImport(name) => {
+            format!("{file} imports {name}, which is not on Python's search path")
+        }
+        NotForItsInterpreter => format!(
+            "{file} is built for a different Python or platform, so its environment's interpreter cannot import it"
+        ),
+        IsOtherModule(name) => format!(
+            "{file} has no PyInit function that matches its file name; it was built as the module {name}"
+        ),
         NoBinary if file.is_empty() => "no binaries were checked".into(),
         NoBinary => format!("no binaries were checked in {file}"),
         OptionUnused(option, why) => format!("--{option} had no effect: {}", why_unused(why)),
-        ImportLimitReached => format!("only some Python imports of {file} were checked, because there are too many"),
-        LogLimitReached(count) => format!("only the first {} in the log were read", plural(*count, "error")),
-        LogShowsNoFailure => "the log contains no fatal loader error, but that does not prove that the program loads".into(),
-        NotSealed(why) => format!("{file} could not be re-signed, so macOS will report a downloaded copy as damaged: {why}"),
-        StubUnreadable(why) => format!("the symbols of a system library were not checked: its stub, {file}, {why}"),
-        NotSimulated(system) => format!("{file} was not checked: it is built for {system}, and only the macOS, glibc and musl loaders are simulated"),
-        SearchLimitReached { limit } => format!("{file} was only partly checked: its library search exceeds the limit of {limit} paths"),
+        ImportLimitReached => {
+            format!("only some Python imports of {file} were checked, because there are too many")
+        }
+        LogLimitReached(count) => format!(
+            "only the first {} in the log were read",
+            plural(*count, "error")
+        ),
+        LogShowsNoFailure => {
+            "the log contains no fatal loader error, but that does not prove that the program loads"
+                .into()
+        }
+        NotSealed(why) => format!(
+            "{file} could not be re-signed, so macOS will report a downloaded copy as damaged: {why}"
+        ),
+        StubUnreadable(why) => {
+            format!("the symbols of a system library were not checked: its stub, {file}, {why}")
+        }
+        NotSimulated(system) => {
+            format!(
+                "{file} was not checked: it is built for {system}, and only the macOS, glibc and musl loaders are simulated"
+            )
+        }
+        SearchLimitReached { limit } => {
+            format!(
+                "{file} was only partly checked: its library search exceeds the limit of {limit} paths"
+            )
+        }
 
         UnreadableAfterEdit => format!("{file} would be unreadable after the edit"),
         NothingChanged(obstacle) => format!("nothing was changed: {obstacle}"),
         NoCopyWritten(obstacle) => format!("no copy was written: {obstacle}"),
         CannotBeRewritten(error) => format!("{file} {error}"),
-        NoRelativePath => format!("{file} and its library install to different locations (the wheel's .data directory), so the relative path between them is unknown"),
-        EmbedsPython(program) => format!("{file} needs {name}, which is never bundled into a wheel, but the program {} runs without a Python interpreter to provide its symbols", program.leaf()),
-        OtherBuildNotBundled => format!("{file} needs {name}, which was not bundled because the file is not built for the target platform"),
-        TwoSources(one, other) => format!("{file} loads {name} from {one} in one process and from {other} in another"),
+        NoRelativePath => {
+            format!(
+                "{file} and its library install to different locations (the wheel's .data directory), so the relative path between them is unknown"
+            )
+        }
+        EmbedsPython(program) => format!(
+            "{file} needs {name}, which is never bundled into a wheel, but the program {} runs without a Python interpreter to provide its symbols",
+            program.leaf()
+        ),
+        OtherBuildNotBundled => format!(
+            "{file} needs {name}, which was not bundled because the file is not built for the target platform"
+        ),
+        TwoSources(one, other) => {
+            format!("{file} loads {name} from {one} in one process and from {other} in another")
+        }
 
-        Logged(error) if more_symbols > 0 => format!("{}, and {more_symbols} more", logged::headline(error)),
+        Logged(error) if more_symbols > 0 => {
+            format!("{}, and {more_symbols} more", logged::headline(error))
+        }
         Logged(error) => logged::headline(error),
     }
 }
 
 /// The headline for a file that does not match the platform declared for it, as by a wheel tag.
-#[rustfmt::skip]
 fn misfit_headline(misfit: &PlatformMismatch, file: &Name, symbols: &[Name]) -> String {
     use PlatformMismatch::*;
     match misfit {
-        ArchMissing { has, declared, by } => format!("{file} is built for {}, but {by} specifies {}", list(has), list(declared)),
-        Newer { runtime, needs, declared, by, demand } => {
+        ArchMissing { has, declared, by } => format!(
+            "{file} is built for {}, but {by} specifies {}",
+            list(has),
+            list(declared)
+        ),
+        Newer {
+            runtime,
+            needs,
+            declared,
+            by,
+            demand,
+        } => {
             let system = format!("{} {needs}", constants(*runtime).runtime);
             match requirements::demand(demand, symbols) {
                 None => format!("{file} is built for {system}, but {by} specifies {declared}"),
@@ -218,17 +452,34 @@ fn misfit_headline(misfit: &PlatformMismatch, file: &Name, symbols: &[Name]) -> 
                 requirements::demand(demand, symbols).unwrap_or_default()
             )
         }
-        OtherLibc { built_for, declared, by } => format!("{file} is built for {}, but {by} specifies {}", constants(*built_for).runtime, constants(*declared).runtime),
+        OtherLibc {
+            built_for,
+            declared,
+            by,
+        } => {
+            format!(
+                "{file} is built for {}, but {by} specifies {}",
+                constants(*built_for).runtime,
+                constants(*declared).runtime
+            )
+        }
     }
 }
 
-#[rustfmt::skip]
 fn why_unused(why: &UnusedBecause) -> String {
     match why {
-        UnusedBecause::NoFileFor(runtime) => format!("no file is built for {}", constants(*runtime).runtime),
-        UnusedBecause::NothingToOpen => "no file is a library or plugin that the program could load".into(),
-        UnusedBecause::SdkHasNoStubs(arch) => format!("the SDK has no {arch} stub for any required library"),
-        UnusedBecause::TargetHasCache => "the target system's dyld shared cache is used instead of the SDK".into(),
+        UnusedBecause::NoFileFor(runtime) => {
+            format!("no file is built for {}", constants(*runtime).runtime)
+        }
+        UnusedBecause::NothingToOpen => {
+            "no file is a library or plugin that the program could load".into()
+        }
+        UnusedBecause::SdkHasNoStubs(arch) => {
+            format!("the SDK has no {arch} stub for any required library")
+        }
+        UnusedBecause::TargetHasCache => {
+            "the target system's dyld shared cache is used instead of the SDK".into()
+        }
     }
 }
 

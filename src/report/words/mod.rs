@@ -4,8 +4,7 @@
 //! final period, like compiler diagnostics. Use the terms in Apple's and GNU's manuals, state the
 //! problem before the action, and mark a guess with "most likely" or "may".
 //!
-//! Keep each message on one source line, however long, so that it can be found with `grep`. The
-//! long tables of messages skip rustfmt, so that each entry stays on one line too.
+//! Keep each message on one source line, however long, so that it can be found with `grep`.
 
 pub mod advice;
 pub mod causes;

@@ -6,34 +6,53 @@ use crate::model::elf::{LoadSegment, Misalignment, PAGE_SIZE};
 use crate::model::macho::Platform;
 use crate::model::*;
 
-#[rustfmt::skip]
 pub fn note(note: &Note) -> String {
     use Note::*;
     match note {
         LoadedThrough(images) => format!("loaded via {}", route(images)),
-        HostCouldSupply => "the program that loads this file is unknown, and might provide the library (see --host and --preload)".into(),
+        HostCouldSupply => {
+            "the program that loads this file is unknown, and might provide the library (see --host and --preload)".into()
+        }
         LoaderNamesOnly(name) => format!("dyld's own error message mentions only {name}"),
         SearchedFirst(rule) => format!("{rule} comes first in the search order"),
         LoadsAnyway => "dyld still loads the file, which fails only if it uses a newer API".into(),
         KilledSilently => "the kernel kills the process, and dyld prints nothing".into(),
         ExpectedIn(library) => format!("expected in {library}"),
-        CheckedAgainstStub => "this result is based on the SDK's stub library, which may omit private system symbols".into(),
+        CheckedAgainstStub => {
+            "this result is based on the SDK's stub library, which may omit private system symbols".into()
+        }
         OpenedByPythonCode(source) => format!("{} loads the library with ctypes, so the import fails unless that code treats it as optional", source.leaf()),
         LazyImport => "the symbol is bound lazily: the program starts, then aborts at the first call to it".into(),
         AlsoMissing(symbol) => format!("also missing: {}", readable(symbol)),
-        LoadedByAnotherFirst => "the file loads only if something else has already loaded that library under the same name".into(),
-        LoaderAsserts => "the loader aborts on the assertion `needed != NULL' without naming a library".into(),
-        LoaderCrashes => "this glibc is built without assertions, so the loader crashes with no message".into(),
-        NameLeftInStringTable => "the library's name is still in the string table, but nothing refers to it".into(),
-        MisalignedSegment(segment, how) => format!("program header {} (PT_LOAD): {}", segment.index, misalignment(segment, *how)),
+        LoadedByAnotherFirst => {
+            "the file loads only if something else has already loaded that library under the same name".into()
+        }
+        LoaderAsserts => {
+            "the loader aborts on the assertion `needed != NULL' without naming a library".into()
+        }
+        LoaderCrashes => {
+            "this glibc is built without assertions, so the loader crashes with no message".into()
+        }
+        NameLeftInStringTable => {
+            "the library's name is still in the string table, but nothing refers to it".into()
+        }
+        MisalignedSegment(segment, how) => format!(
+            "program header {} (PT_LOAD): {}",
+            segment.index,
+            misalignment(segment, *how)
+        ),
         AcceptedByRelease(version) => format!("the target system's glibc {version} accepts the file"),
-        LooksLikeMissingProgram => "a shell reports this as if the program itself were missing".into(),
+        LooksLikeMissingProgram => {
+            "a shell reports this as if the program itself were missing".into()
+        }
         OnlyFor(archs) => format!("affects only {}", super::list(archs)),
         AlsoDiffers(file) => super::seals::difference(file),
         AnotherLayoutProblem(fault) => super::seals::misplaced(fault),
         ResignRepairsLayout => "`dyldoc edit --resign` repairs the layout, and keeps a certificate signature whose hashes still match".into(),
         ResignDropsConstraint => "`dyldoc edit --resign` removes the launch constraint".into(),
-        SealMattersInQuarantine => "the code still runs on this machine, but macOS reports a downloaded copy as damaged".into(),
+        SealMattersInQuarantine => {
+            "the code still runs on this machine, but macOS reports a downloaded copy as damaged".into()
+        }
         HostMayLoadAtStart => "the program that loads this file is unknown; the limit does not apply if the file is loaded at startup".into(),
         SystemWasAssumed => "system libraries were assumed to be present, so their symbols were not checked; pass --sdk to check them".into(),
         NotNeededByImport => "the package catches this import error, so only features that use the file would fail".into(),
@@ -47,14 +66,25 @@ pub fn note(note: &Note) -> String {
         FixWouldStop(obstacle) => format!("`dyldoc fix` cannot fix this: {obstacle}"),
         ExcludedByConfig => "`dyldoc fix` skips this, because dyldoc.toml excludes it".into(),
         CouldStartBut(obstacle) => format!("there is a way to start the program, but {obstacle}"),
-        CouldStartWithPrivateFiles { dir, but } => format!("the program could be started using temporary files in {dir} (TMPDIR), but {but}"),
+        CouldStartWithPrivateFiles { dir, but } => {
+            format!("the program could be started using temporary files in {dir} (TMPDIR), but {but}")
+        }
 
         LoaderReason(runtime, reason) => format!("{} reported: {reason}", constants(*runtime).runtime),
         MessageCutOff => "the error message is truncated".into(),
-        PairedByOrder => "the error's lines are interleaved with another process's output, and were matched up by order".into(),
-        OnlyProgramNamed => "glibc names only the program; the dependency may belong to one of its libraries".into(),
-        OnlySearchShown => "the log shows only a failed search, which is harmless if the library is optional".into(),
-        KillHasOtherCauses => "a process can also be killed for other reasons, such as running out of memory; check the crash report".into(),
+        PairedByOrder => {
+            "the error's lines are interleaved with another process's output, and were matched up by order".into()
+        }
+        OnlyProgramNamed => {
+            "glibc names only the program; the dependency may belong to one of its libraries".into()
+        }
+        OnlySearchShown => {
+            "the log shows only a failed search, which is harmless if the library is optional".into()
+        }
+        KillHasOtherCauses => {
+            "a process can also be killed for other reasons, such as running out of memory; check the crash report"
+                .into()
+        }
         FromLogAlone(why) => format!("this diagnosis is based only on the log{}", not_examined(why)),
         DoesNotReproduce(path, verdict) => {
             let outcome = match verdict {
@@ -64,7 +94,10 @@ pub fn note(note: &Note) -> String {
             };
             format!("the error does not reproduce on this machine: {path} {outcome}")
         }
-        EnvironmentMayDiffer => "the files, environment variables or OS version may differ; see --env, --host and --macos".into(),
+        EnvironmentMayDiffer => {
+            "the files, environment variables or OS version may differ; see --env, --host and --macos"
+                .into()
+        }
         StoppedTheProgram => "the log shows that this error did stop the program".into(),
     }
 }
@@ -100,22 +133,34 @@ fn not_examined(why: &NotExamined) -> String {
     }
 }
 
-#[rustfmt::skip]
 pub fn assumption(what: &Assumption) -> String {
     match what {
-        Assumption::System { arch, runtime, version, platform } => {
+        Assumption::System {
+            arch,
+            runtime,
+            version,
+            platform,
+        } => {
             let system = format!("{} {version}", constants(*runtime).runtime);
             match platform.filter(|platform| *platform != Platform::MACOS) {
                 Some(platform) => format!("{arch} on {platform}, simulated as {system}"),
                 None => format!("{arch} on {system}"),
             }
         }
-        Assumption::Host(host, Some(hint)) => format!("loaded by {host} (found in the same {hint})"),
+        Assumption::Host(host, Some(hint)) => {
+            format!("loaded by {host} (found in the same {hint})")
+        }
         Assumption::Host(host, None) => format!("loaded by {host}"),
         Assumption::ImportedBy(python) => format!("imported by {python}"),
         Assumption::UnknownHost => "loaded by an unknown program".into(),
-        Assumption::OutsideRoot => "the file is outside --root, and is treated as if it had the same path inside it".into(),
-        Assumption::CacheOfOtherRelease(version) => format!("system libraries come from the target's macOS {version} shared cache; pass --sdk to use another release"),
+        Assumption::OutsideRoot => {
+            "the file is outside --root, and is treated as if it had the same path inside it".into()
+        }
+        Assumption::CacheOfOtherRelease(version) => {
+            format!(
+                "system libraries come from the target's macOS {version} shared cache; pass --sdk to use another release"
+            )
+        }
         Assumption::Sdk(dir) => format!("system libraries come from the SDK {dir}"),
         Assumption::Examined(path, assumed) => {
             let parts =
@@ -134,7 +179,9 @@ pub fn assumption(what: &Assumption) -> String {
                 plural(*known, "finding")
             )
         }
-        Assumption::OtherPlatforms(count) => format!("skipped {} for other platforms", plural(*count, "file")),
+        Assumption::OtherPlatforms(count) => {
+            format!("skipped {} for other platforms", plural(*count, "file"))
+        }
         Assumption::Ignored(count) => format!("ignored {}", plural(*count, "path")),
     }
 }

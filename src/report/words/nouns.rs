@@ -178,15 +178,24 @@ impl Display for Restriction {
 }
 
 impl Display for Unreadable {
-    #[rustfmt::skip]
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::Empty => write!(f, "is empty"),
             Self::Other(what) => write!(f, "is {what}"),
-            Self::Archive(what @ ArchiveKind::ContainerImage) => write!(f, "is {what}, which must be checked as a whole system"),
+            Self::Archive(what @ ArchiveKind::ContainerImage) => {
+                write!(f, "is {what}, which must be checked as a whole system")
+            }
             Self::Archive(what) => write!(f, "is {what}; unpack it first"),
-            Self::OtherCase(other) => write!(f, "does not exist; {other} does, with different letter case"),
-            Self::OtherNormalization(other) => write!(f, "does not exist; {other} does, with accents encoded differently (Unicode normalization)"),
+            Self::OtherCase(other) => {
+                write!(
+                    f,
+                    "does not exist; {other} does, with different letter case"
+                )
+            }
+            Self::OtherNormalization(other) => write!(
+                f,
+                "does not exist; {other} does, with accents encoded differently (Unicode normalization)"
+            ),
             Self::Truncated(why) => write!(f, "is truncated: {why}"),
             Self::Damaged(why) => write!(f, "is damaged: {why}"),
             Self::TooLarge(why) => write!(f, "exceeds a limit: {why}"),

@@ -6,10 +6,11 @@ use crate::ops::Remark;
 use crate::package::Supplier;
 use crate::repair::{RelocationRemark, TagRemark};
 
-#[rustfmt::skip]
 pub fn remark(remark: &Remark) -> String {
     match remark {
-        Remark::SignatureDropped(file) => format!("{file} is removed, because it is a signature of the old RECORD"),
+        Remark::SignatureDropped(file) => {
+            format!("{file} is removed, because it is a signature of the old RECORD")
+        }
         Remark::Swapped(swaps) => {
             let clients: Vec<_> = swaps.iter().map(|swap| swap.client.leaf()).collect();
             let Swap { old, new, .. } = &swaps[0];
@@ -19,30 +20,80 @@ pub fn remark(remark: &Remark) -> String {
             )
         }
         Remark::Relocation(remark) => relocation_remark(remark),
-        Remark::Tag(TagRemark::ArchsDropped(archs)) => format!("the new platform tag omits {}, which the old tag included", list(archs)),
-        Remark::Tag(TagRemark::NoLongerForAny) => "the wheel was tagged any, but its binaries are platform-specific".into(),
-        Remark::Tag(TagRemark::Kept(tag)) => format!("the platform tag stays {tag}, because no other tag is known to match its binaries"),
-        Remark::ImageIsReadOnly => "container images are never modified; add the fixes to the Dockerfile and rebuild the image".into(),
-        Remark::NoStateDir => "there is no state directory for the undo journal, so `dyldoc undo` cannot revert this change".into(),
+        Remark::Tag(TagRemark::ArchsDropped(archs)) => format!(
+            "the new platform tag omits {}, which the old tag included",
+            list(archs)
+        ),
+        Remark::Tag(TagRemark::NoLongerForAny) => {
+            "the wheel was tagged any, but its binaries are platform-specific".into()
+        }
+        Remark::Tag(TagRemark::Kept(tag)) => {
+            format!("the platform tag stays {tag}, because no other tag is known to match its binaries")
+        }
+        Remark::ImageIsReadOnly => {
+            "container images are never modified; add the fixes to the Dockerfile and rebuild the image"
+                .into()
+        }
+        Remark::NoStateDir => {
+            "there is no state directory for the undo journal, so `dyldoc undo` cannot revert this change".into()
+        }
         Remark::Written(notice) => notice.to_string(),
     }
 }
 
-#[rustfmt::skip]
 fn relocation_remark(remark: &RelocationRemark) -> String {
     use RelocationRemark::*;
     match remark {
-        LeftOut(Supplier::System, names) => format!("not bundled, expected from the system: {}", full_list(names)),
+        LeftOut(Supplier::System, names) => {
+            format!(
+                "not bundled, expected from the system: {}",
+                full_list(names)
+            )
+        }
         LeftOut(Supplier::User, names) => format!("excluded: {}", full_list(names)),
         NoLicense(names) => format!("no license file was found for {}", full_list(names)),
-        LeftOut(Supplier::GraphicsDriver, names) => format!("not bundled, expected from the user's graphics driver (pass to `dyldoc check --exclude`): {}", full_list(names)),
-        LeftOut(Supplier::Interpreter, names) => format!("dependency removed, because the Python interpreter provides its symbols: {}", full_list(names)),
-        PrivateBuildLeftOut(library) => format!("{library} is not bundled; the system's copy is used instead"),
+        LeftOut(Supplier::GraphicsDriver, names) => {
+            format!(
+                "not bundled, expected from the user's graphics driver (pass to `dyldoc check --exclude`): {}",
+                full_list(names)
+            )
+        }
+        LeftOut(Supplier::Interpreter, names) => format!(
+            "dependency removed, because the Python interpreter provides its symbols: {}",
+            full_list(names)
+        ),
+        PrivateBuildLeftOut(library) => {
+            format!("{library} is not bundled; the system's copy is used instead")
+        }
         DirCopied { from, to } => format!("the directory {from} is copied to {to}"),
-        NotShipped { client, paths } => format!("not bundled, though {} may open it at run time: {}", client.leaf(), full_list(paths)),
-        OpenByPath(paths) => format!("a lookup by name (as in ctypes) will not find these libraries; load them by path: {}", full_list(paths)),
-        OpensOriginal { client, paths } => format!("copied, but {} may look for the original at run time unless configured otherwise: {}", client.leaf(), full_list(paths)),
-        CompiledIn { client, paths } => format!("{} contains a hard-coded path, and may not find its files after being moved: {}", client.leaf(), full_list(paths)),
-        RpathKept { client, dir } => format!("{} keeps its rpath to {dir}, because it may load libraries from there at run time; those are not bundled", client.leaf()),
+        NotShipped { client, paths } => {
+            format!(
+                "not bundled, though {} may open it at run time: {}",
+                client.leaf(),
+                full_list(paths)
+            )
+        }
+        OpenByPath(paths) => format!(
+            "a lookup by name (as in ctypes) will not find these libraries; load them by path: {}",
+            full_list(paths)
+        ),
+        OpensOriginal { client, paths } => format!(
+            "copied, but {} may look for the original at run time unless configured otherwise: {}",
+            client.leaf(),
+            full_list(paths)
+        ),
+        CompiledIn { client, paths } => {
+            format!(
+                "{} contains a hard-coded path, and may not find its files after being moved: {}",
+                client.leaf(),
+                full_list(paths)
+            )
+        }
+        RpathKept { client, dir } => {
+            format!(
+                "{} keeps its rpath to {dir}, because it may load libraries from there at run time; those are not bundled",
+                client.leaf()
+            )
+        }
     }
 }

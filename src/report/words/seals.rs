@@ -6,12 +6,23 @@ use std::fmt::{self, Display, Formatter};
 
 use crate::model::*;
 
-#[rustfmt::skip]
 pub fn headline(issue: &SealIssue, file: &Name) -> String {
     match issue {
-        SealIssue::Malformed(problems) => format!("the bundle layout of {file} is invalid for code signing: {}", first_problem(problems)),
-        SealIssue::Broken(damage) => format!("the code signature of {file} is invalid: {}", seal_damage(damage)),
-        SealIssue::Rejected(flaw) => format!("macOS rejects the code signature of {file}: the file {flaw}"),
+        SealIssue::Malformed(problems) => {
+            format!(
+                "the bundle layout of {file} is invalid for code signing: {}",
+                first_problem(problems)
+            )
+        }
+        SealIssue::Broken(damage) => {
+            format!(
+                "the code signature of {file} is invalid: {}",
+                seal_damage(damage)
+            )
+        }
+        SealIssue::Rejected(flaw) => {
+            format!("macOS rejects the code signature of {file}: the file {flaw}")
+        }
     }
 }
 
@@ -50,35 +61,59 @@ pub fn misplaced((path, how): &(Name, LayoutProblem)) -> String {
 
 /// The text follows the file name.
 impl Display for StrictError {
-    #[rustfmt::skip]
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use StrictError::*;
         match self {
             Fat64Header => write!(f, "has a fat64 header, which codesign does not support"),
-            GapBefore(arch) => write!(f, "has a gap before its {arch} slice that the slice's alignment does not allow"),
+            GapBefore(arch) => write!(
+                f,
+                "has a gap before its {arch} slice that the slice's alignment does not allow"
+            ),
             DataBefore(arch) => write!(f, "has data in the padding before its {arch} slice"),
             DataAfterSlices => write!(f, "has data after its last slice"),
             DataAfterLinkEdit(arch) => write!(f, "has data after __LINKEDIT in its {arch} slice"),
             UnsignedSlice(arch) => write!(f, "is not signed for {arch}"),
-            TeamsDiffer => write!(f, "has architectures that are signed with different Team IDs"),
-            StaleBlob(arch) => write!(f, "has entitlements, requirements or constraints for {arch} that changed after signing"),
-            NeedsTeam(arch) => write!(f, "is signed ad hoc for {arch}, but its launch constraint requires a Team ID"),
+            TeamsDiffer => write!(
+                f,
+                "has architectures that are signed with different Team IDs"
+            ),
+            StaleBlob(arch) => write!(
+                f,
+                "has entitlements, requirements or constraints for {arch} that changed after signing"
+            ),
+            NeedsTeam(arch) => write!(
+                f,
+                "is signed ad hoc for {arch}, but its launch constraint requires a Team ID"
+            ),
             SignsAbsentSeal => write!(f, "was signed as the main executable of another bundle"),
-            Attribute(attribute) => write!(f, "has the extended attribute {} (`xattr -d` removes it)", attribute.name()),
+            Attribute(attribute) => write!(
+                f,
+                "has the extended attribute {} (`xattr -d` removes it)",
+                attribute.name()
+            ),
         }
     }
 }
 
-#[rustfmt::skip]
 fn seal_damage(damage: &SealDamage) -> String {
     match damage {
         SealDamage::Gone => "_CodeSignature/CodeResources is missing".into(),
-        SealDamage::Unreadable(why @ crate::model::Unreadable::Io(_)) => format!("one of its files {why}"),
+        SealDamage::Unreadable(why @ crate::model::Unreadable::Io(_)) => {
+            format!("one of its files {why}")
+        }
         SealDamage::Unreadable(why) => format!("_CodeSignature/CodeResources {why}"),
-        SealDamage::NotSignedBy(main) => format!("{main} has no signature that covers the bundle's resources"),
-        SealDamage::Obsolete(ObsoleteSeal::FirstVersion) => "it uses the obsolete version 1 resource envelope".into(),
-        SealDamage::Obsolete(ObsoleteSeal::Omits(pattern)) => format!("it omits {pattern} with a custom resource rule, which is obsolete"),
-        SealDamage::Obsolete(ObsoleteSeal::NoRuleForAll) => "its custom resource rules do not cover every file, which is obsolete".into(),
+        SealDamage::NotSignedBy(main) => {
+            format!("{main} has no signature that covers the bundle's resources")
+        }
+        SealDamage::Obsolete(ObsoleteSeal::FirstVersion) => {
+            "it uses the obsolete version 1 resource envelope".into()
+        }
+        SealDamage::Obsolete(ObsoleteSeal::Omits(pattern)) => {
+            format!("it omits {pattern} with a custom resource rule, which is obsolete")
+        }
+        SealDamage::Obsolete(ObsoleteSeal::NoRuleForAll) => {
+            "its custom resource rules do not cover every file, which is obsolete".into()
+        }
         SealDamage::Code(path, flaw) => format!("{path} {flaw}"),
         SealDamage::Files(files) => match files.len() - 1 {
             0 => difference(&files[0]),
@@ -98,17 +133,29 @@ pub fn difference((path, difference): &(Name, Difference)) -> String {
 }
 
 impl Display for SealObstacle {
-    #[rustfmt::skip]
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use SealObstacle::*;
         match self {
-            NotABundle(dir) => write!(f, "codesign would treat {dir} as a bundle, but it does not have a bundle's layout; move it to Resources"),
-            Malformed(bundle, problems) => write!(f, "in {}, {}", bundle.leaf(), first_problem(problems)),
+            NotABundle(dir) => write!(
+                f,
+                "codesign would treat {dir} as a bundle, but it does not have a bundle's layout; move it to Resources"
+            ),
+            Malformed(bundle, problems) => {
+                write!(f, "in {}, {}", bundle.leaf(), first_problem(problems))
+            }
             Rejected(path, flaw) => write!(f, "{path} {flaw}"),
-            NameNotText(path) => write!(f, "the file name {path} cannot be stored in a code signature"),
-            DamagedCode(path) => write!(f, "{path} was modified after it was signed; run `dyldoc fix --resign` to accept the change"),
+            NameNotText(path) => write!(
+                f,
+                "the file name {path} cannot be stored in a code signature"
+            ),
+            DamagedCode(path) => write!(
+                f,
+                "{path} was modified after it was signed; run `dyldoc fix --resign` to accept the change"
+            ),
             NeedsProfile(platform) => write!(f, "{platform} does not run ad hoc signed code"),
-            WithoutCertificate(regression) => write!(f, "without its certificate signature, {regression}"),
+            WithoutCertificate(regression) => {
+                write!(f, "without its certificate signature, {regression}")
+            }
         }
     }
 }

@@ -33,7 +33,6 @@ impl Display for NamedRule {
 }
 
 impl Display for Outcome {
-    #[rustfmt::skip]
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::Loaded => f.write_str("loaded"),
@@ -50,16 +49,22 @@ impl Display for Outcome {
             Self::WrongArch { have, .. } => write!(f, "wrong architecture ({})", series(have)),
             Self::WrongPlatform(platform) => write!(f, "wrong platform ({platform})"),
             Self::WrongKind(kind) => write!(f, "{kind}, not a library"),
-            Self::IncompatibleVersion(version) => write!(f, "incompatible version ({})", version.to_full_string()),
+            Self::IncompatibleVersion(version) => {
+                write!(f, "incompatible version ({})", version.to_full_string())
+            }
             Self::Malformed(reason) => f.write_str(reason),
             Self::DuplicateRpath(rpath) => write!(f, "duplicate LC_RPATH '{rpath}'"),
             Self::Unsigned => f.write_str("no valid code signature"),
             Self::ForeignTeam(_) => f.write_str("rejected by library validation"),
-            Self::RelativePathRejected => f.write_str("relative path not allowed in hardened program"),
+            Self::RelativePathRejected => {
+                f.write_str("relative path not allowed in hardened program")
+            }
             Self::Protected => f.write_str("cannot override a protected system dylib"),
             Self::Outside(_) => f.write_str("not on a clean machine"),
             Self::HostUnknown => f.write_str("not tried: the executable is unknown"),
-            Self::Skipped => f.write_str("not tried: the name expands to no path, so the library is skipped"),
+            Self::Skipped => {
+                f.write_str("not tried: the name expands to no path, so the library is skipped")
+            }
             Self::Forbidden => f.write_str("not tried: forbidden by security policy"),
         }
     }

@@ -23,11 +23,17 @@ impl Shell {
     }
 
     /// Joins the commands of a step into one line, so that it cannot be pasted in part.
-    #[rustfmt::skip]
     pub fn manual_step(&self, step: &ManualStep) -> String {
         match step {
-            ManualStep::Link { path, target } => format!("ln -sf -- {} {}", target.quoted(), self.word(path)),
-            ManualStep::Edit { file, is_read_only, runs, needs_signing } => {
+            ManualStep::Link { path, target } => {
+                format!("ln -sf -- {} {}", target.quoted(), self.word(path))
+            }
+            ManualStep::Edit {
+                file,
+                is_read_only,
+                runs,
+                needs_signing,
+            } => {
                 let file = self.word(file);
                 let mut commands = Vec::new();
                 if *is_read_only {
@@ -94,7 +100,6 @@ pub fn set(variable: &str, value: Option<&Name>) -> String {
 
 /// A command that extracts an archive into the directory `unpacked`, or decompresses a single file
 /// next to itself. For a container image, it is the command that checks the image directly.
-#[rustfmt::skip]
 pub fn unpack(kind: ArchiveKind, file: &str) -> String {
     match kind {
         ArchiveKind::Zip => format!("unzip {file} -d unpacked"),
@@ -112,12 +117,18 @@ pub fn unpack(kind: ArchiveKind, file: &str) -> String {
         }
         ArchiveKind::ContainerImage => format!("dyldoc check --root {file} /"),
         ArchiveKind::Deb => format!("dpkg-deb -R {file} unpacked"),
-        ArchiveKind::Rpm => format!("rpm2cpio {file} | (mkdir unpacked && cd unpacked && cpio -idm)"),
+        ArchiveKind::Rpm => {
+            format!("rpm2cpio {file} | (mkdir unpacked && cd unpacked && cpio -idm)")
+        }
         ArchiveKind::Cpio => format!("(mkdir unpacked && cd unpacked && cpio -idm) < {file}"),
         ArchiveKind::Squashfs => format!("unsquashfs -d unpacked {file}"),
         ArchiveKind::InstallerPackage => format!("pkgutil --expand-full {file} unpacked"),
-        ArchiveKind::DiskImage if cfg!(target_os = "macos") => format!("hdiutil attach -readonly -mountpoint unpacked {file}"),
-        ArchiveKind::SevenZip | ArchiveKind::Rar | ArchiveKind::DiskImage => format!("7z x -ounpacked {file}"),
+        ArchiveKind::DiskImage if cfg!(target_os = "macos") => {
+            format!("hdiutil attach -readonly -mountpoint unpacked {file}")
+        }
+        ArchiveKind::SevenZip | ArchiveKind::Rar | ArchiveKind::DiskImage => {
+            format!("7z x -ounpacked {file}")
+        }
     }
 }
 

@@ -22,10 +22,14 @@ fn built_with(library: CxxLibrary) -> &'static str {
     }
 }
 
-#[rustfmt::skip]
 pub fn abi_mismatch(how: &AbiMismatch, FileNames { client, .. }: &FileNames) -> String {
     match how {
-        AbiMismatch::Found(SimilarSymbol { library, wanted, found, differs }) => {
+        AbiMismatch::Found(SimilarSymbol {
+            library,
+            wanted,
+            found,
+            differs,
+        }) => {
             let library = library.leaf();
             let why = match differs {
                 ManglingDifference::Library { wanted, found } => {
@@ -48,8 +52,20 @@ pub fn abi_mismatch(how: &AbiMismatch, FileNames { client, .. }: &FileNames) -> 
                 plain(wanted)
             )
         }
-        AbiMismatch::Marked(library) => format!("The symbol name shows that {client} was built with {}. Most likely the library that should define it was built differently, or is a different version.", built_with(*library)),
-        AbiMismatch::OfFramework(framework) => format!("The symbol belongs to {framework}, whose ABI changes between releases and builds. Most likely {client} was built for a different {framework} than the installed one."),
-        AbiMismatch::OtherPython { built_for, interpreter } => format!("The file name marks the module as built for {built_for}, but this interpreter imports only modules for {interpreter}."),
+        AbiMismatch::Marked(library) => format!(
+            "The symbol name shows that {client} was built with {}. Most likely the library that should define it was built differently, or is a different version.",
+            built_with(*library)
+        ),
+        AbiMismatch::OfFramework(framework) => format!(
+            "The symbol belongs to {framework}, whose ABI changes between releases and builds. Most likely {client} was built for a different {framework} than the installed one."
+        ),
+        AbiMismatch::OtherPython {
+            built_for,
+            interpreter,
+        } => {
+            format!(
+                "The file name marks the module as built for {built_for}, but this interpreter imports only modules for {interpreter}."
+            )
+        }
     }
 }

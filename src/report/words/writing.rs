@@ -9,7 +9,6 @@ use crate::package::app;
 use crate::write::{DecodeError, Privilege, TemporaryError, WriteError, WriteWarning};
 
 impl Display for WriteWarning {
-    #[rustfmt::skip]
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::EarlierChangeInterrupted { description } => {
@@ -20,7 +19,10 @@ impl Display for WriteWarning {
                     "An earlier change was interrupted ({description}). `dyldoc undo --list` shows how to revert it."
                 )
             }
-            Self::JournalPruned { descriptions, only_copies } => {
+            Self::JournalPruned {
+                descriptions,
+                only_copies,
+            } => {
                 let changes: Vec<Name> = descriptions.iter().map(Name::new).collect();
                 write!(
                     f,
@@ -36,25 +38,80 @@ impl Display for WriteWarning {
                     super::full_list(only_copies)
                 )
             }
-            Self::JournalNotWritable { dir, error } => write!(f, "`dyldoc undo` cannot revert this change: the journal in {dir} is not writable: {error}."),
-            Self::MacAttributesNotJournaled { path } => write!(f, "{path} had an ACL or file flags, which `dyldoc undo` cannot restore."),
-            Self::PrivilegeNotCopied { path, privilege } => write!(f, "{path} was copied without the original's {privilege}."),
-            Self::GroupNotCopied { path, group } => write!(f, "{path} could not keep its group ({group}); the new group has no more permissions than other users."),
-            Self::GroupNotKept { path, group } => write!(f, "{path} could not keep its group ({group})."),
-            Self::OwnerNotKept { path, user } => write!(f, "{path} could not keep its owner ({user}), and is now owned by you."),
-            Self::AttributeNotKept { path, name, error } => write!(f, "{path} could not keep its extended attribute {name}: {error}."),
-            Self::ModeNotSet { path, mode, error } => write!(f, "{path} could not be given mode {mode:o}: {error}."),
-            Self::DirAttributesNotSet { path, error } => write!(f, "{path} could not be given its permissions and attributes: {error}."),
-            Self::DirNarrowed { path, mode } => write!(f, "{path} was restricted to mode {mode:o} to match the directory copied into it. `dyldoc undo` does not revert that."),
-            Self::DirNotNarrowed { path, error } => write!(f, "{path} has wider permissions than the directory copied into it: {error}."),
-            Self::DirNotEmpty { path } => write!(f, "{path} was not removed, because it contains other files."),
-            Self::OtherHardLinksUnchanged { path } => write!(f, "{path} had other hard links, which still have the old contents."),
-            Self::HardLinksDiffer { path, other } => write!(f, "{path} is no longer a hard link to {other}, because the two now differ."),
-            Self::HardLinkFailed { path, other, error } => write!(f, "{path} could not stay a hard link to {other}: {error}."),
-            Self::FlagsNotCopied { path, flags } => write!(f, "{path} was copied without the original's flags {flags:#x}."),
-            Self::FlagsNotKept { path, flags, error } => write!(f, "{path} could not keep its flags {flags:#x}: {error}."),
-            Self::AccessListNotKept { path, error } => write!(f, "{path} could not keep its ACL: {error}."),
-            Self::DeletionProtectionNotKept { path, error } => write!(f, "{path} could not keep its protection from deletion: {error}."),
+            Self::JournalNotWritable { dir, error } => write!(
+                f,
+                "`dyldoc undo` cannot revert this change: the journal in {dir} is not writable: {error}."
+            ),
+            Self::MacAttributesNotJournaled { path } => write!(
+                f,
+                "{path} had an ACL or file flags, which `dyldoc undo` cannot restore."
+            ),
+            Self::PrivilegeNotCopied { path, privilege } => {
+                write!(f, "{path} was copied without the original's {privilege}.")
+            }
+            Self::GroupNotCopied { path, group } => write!(
+                f,
+                "{path} could not keep its group ({group}); the new group has no more permissions than other users."
+            ),
+            Self::GroupNotKept { path, group } => {
+                write!(f, "{path} could not keep its group ({group}).")
+            }
+            Self::OwnerNotKept { path, user } => write!(
+                f,
+                "{path} could not keep its owner ({user}), and is now owned by you."
+            ),
+            Self::AttributeNotKept { path, name, error } => {
+                write!(
+                    f,
+                    "{path} could not keep its extended attribute {name}: {error}."
+                )
+            }
+            Self::ModeNotSet { path, mode, error } => {
+                write!(f, "{path} could not be given mode {mode:o}: {error}.")
+            }
+            Self::DirAttributesNotSet { path, error } => write!(
+                f,
+                "{path} could not be given its permissions and attributes: {error}."
+            ),
+            Self::DirNarrowed { path, mode } => write!(
+                f,
+                "{path} was restricted to mode {mode:o} to match the directory copied into it. `dyldoc undo` does not revert that."
+            ),
+            Self::DirNotNarrowed { path, error } => write!(
+                f,
+                "{path} has wider permissions than the directory copied into it: {error}."
+            ),
+            Self::DirNotEmpty { path } => {
+                write!(
+                    f,
+                    "{path} was not removed, because it contains other files."
+                )
+            }
+            Self::OtherHardLinksUnchanged { path } => write!(
+                f,
+                "{path} had other hard links, which still have the old contents."
+            ),
+            Self::HardLinksDiffer { path, other } => write!(
+                f,
+                "{path} is no longer a hard link to {other}, because the two now differ."
+            ),
+            Self::HardLinkFailed { path, other, error } => {
+                write!(f, "{path} could not stay a hard link to {other}: {error}.")
+            }
+            Self::FlagsNotCopied { path, flags } => write!(
+                f,
+                "{path} was copied without the original's flags {flags:#x}."
+            ),
+            Self::FlagsNotKept { path, flags, error } => {
+                write!(f, "{path} could not keep its flags {flags:#x}: {error}.")
+            }
+            Self::AccessListNotKept { path, error } => {
+                write!(f, "{path} could not keep its ACL: {error}.")
+            }
+            Self::DeletionProtectionNotKept { path, error } => write!(
+                f,
+                "{path} could not keep its protection from deletion: {error}."
+            ),
         }
     }
 }
@@ -70,24 +127,64 @@ impl Display for Privilege {
 }
 
 impl Display for WriteError {
-    #[rustfmt::skip]
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
-            Self::Changed(path) => write!(f, "{path} changed after dyldoc read it; nothing was written"),
-            Self::ChangedSince(path) => write!(f, "{path} was modified after that change, so nothing was undone"),
-            Self::InsideArchive(path) => write!(f, "{path} cannot be written: it is inside an archive"),
+            Self::Changed(path) => write!(
+                f,
+                "{path} changed after dyldoc read it; nothing was written"
+            ),
+            Self::ChangedSince(path) => {
+                write!(
+                    f,
+                    "{path} was modified after that change, so nothing was undone"
+                )
+            }
+            Self::InsideArchive(path) => {
+                write!(f, "{path} cannot be written: it is inside an archive")
+            }
             Self::NotADir(path) => write!(f, "{path} cannot be written: it is not a directory"),
             Self::IsADir(path) => write!(f, "{path} cannot be written: it is a directory"),
-            Self::NotARegularFile(path) => write!(f, "{path} cannot be written: it is not a regular file"),
-            Self::OverFileSizeLimit(path) => write!(f, "{path} cannot be written: it is larger than `ulimit -f` allows"),
-            Self::VerificationFailed(path) => write!(f, "{path} cannot be written: the new file failed verification after writing"),
-            Self::NotInJournal(path) => write!(f, "{path} cannot be written: the undo journal does not have its original contents"),
-            Self::DirNotWritable { path, dir, error } => write!(f, "{path} cannot be written: cannot create a file in {dir}: {error}{}", app_hint(path, error)),
-            Self::Io { path, error } => write!(f, "{path} cannot be written: {error}{}", app_hint(path, error)),
-            Self::JournalEntryInUse(path) => write!(f, "the journal entry {path} is in use by another dyldoc process"),
-            Self::JournalEntryUnreadable { path, error } => write!(f, "the journal entry {path} cannot be read: {error}"),
-            Self::JournalEntryInvalid { path, error } => write!(f, "the journal entry {path} {error}"),
-            Self::RollbackFailed { cause, path, error } => write!(f, "{cause}; then {path} could not be restored: {error}. No file is partly written; run `dyldoc undo` to retry the rollback"),
+            Self::NotARegularFile(path) => {
+                write!(f, "{path} cannot be written: it is not a regular file")
+            }
+            Self::OverFileSizeLimit(path) => write!(
+                f,
+                "{path} cannot be written: it is larger than `ulimit -f` allows"
+            ),
+            Self::VerificationFailed(path) => write!(
+                f,
+                "{path} cannot be written: the new file failed verification after writing"
+            ),
+            Self::NotInJournal(path) => write!(
+                f,
+                "{path} cannot be written: the undo journal does not have its original contents"
+            ),
+            Self::DirNotWritable { path, dir, error } => write!(
+                f,
+                "{path} cannot be written: cannot create a file in {dir}: {error}{}",
+                app_hint(path, error)
+            ),
+            Self::Io { path, error } => write!(
+                f,
+                "{path} cannot be written: {error}{}",
+                app_hint(path, error)
+            ),
+            Self::JournalEntryInUse(path) => {
+                write!(
+                    f,
+                    "the journal entry {path} is in use by another dyldoc process"
+                )
+            }
+            Self::JournalEntryUnreadable { path, error } => {
+                write!(f, "the journal entry {path} cannot be read: {error}")
+            }
+            Self::JournalEntryInvalid { path, error } => {
+                write!(f, "the journal entry {path} {error}")
+            }
+            Self::RollbackFailed { cause, path, error } => write!(
+                f,
+                "{cause}; then {path} could not be restored: {error}. No file is partly written; run `dyldoc undo` to retry the rollback"
+            ),
         }
     }
 }
