@@ -30,17 +30,22 @@ pub fn is_compressed_data(kind: ArchiveKind, leaf: &Name, source: Arc<dyn Source
     }
 }
 
-/// Decompresses the start of `input` and identifies it. Up to `more` further layers of compression
-/// are opened, because Debian compresses documents that are already compressed.
-fn holds_data(kind: ArchiveKind, name: &[u8], input: &mut dyn Read, more: u8) -> io::Result<bool> {
+/// Decompresses the start of `input` and identifies it. Up to `layers_left` further layers of
+/// compression are opened, because Debian compresses documents that are already compressed.
+fn holds_data(
+    kind: ArchiveKind,
+    name: &[u8],
+    input: &mut dyn Read,
+    layers_left: u8,
+) -> io::Result<bool> {
     let Ok(mut content) = decompressed(kind, BufReader::new(input)) else {
         return Ok(false);
     };
     let mut start = Vec::new();
     content.by_ref().take(512).read_to_end(&mut start)?;
     match identify_archive(name, &start) {
-        Some(_) if more == 0 => Ok(false),
-        Some(inner) => holds_data(inner, name, &mut start.chain(content), more - 1),
+        Some(_) if layers_left == 0 => Ok(false),
+        Some(inner) => holds_data(inner, name, &mut start.chain(content), layers_left - 1),
         None => Ok(super::sniff(&start).is_none()),
     }
 }

@@ -36,6 +36,7 @@ pub fn identify(start: &[u8]) -> Unreadable {
     let lower = start.trim_ascii_start().to_ascii_lowercase();
     let file_type = if lower.starts_with(b"<!doctype html") || lower.starts_with(b"<html") {
         FileType::WebPage
+    // Text has no NUL, and none of these other bytes that are common in binary data.
     } else if start.find_byteset(b"\0\x01\x02\x03\xfa\xfe\xff").is_none() {
         FileType::Text
     } else {

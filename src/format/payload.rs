@@ -54,7 +54,7 @@ impl PyInstallerArchive {
         if len > MAX_TABLE_SIZE || start + len > source.len() {
             return None;
         }
-        let mut frozen = Self {
+        let mut contents = Self {
             holds_binaries: false,
             python_library: text(trailer.get(24..TRAILER_SIZE as usize)?),
             contents_directory: None,
@@ -64,17 +64,17 @@ impl PyInstallerArchive {
         while !rest.is_empty() {
             let (entry, next) = rest.split_at_checked(number(rest, 0)? as usize)?;
             match entry.get(KIND_AT..)?.split_first()? {
-                (b'b', _) => frozen.holds_binaries = true,
+                (b'b', _) => contents.holds_binaries = true,
                 (b'o', option) => {
                     if let Some(value) = option.strip_prefix(b"pyi-contents-directory ") {
-                        frozen.contents_directory = Some(text(value));
+                        contents.contents_directory = Some(text(value));
                     }
                 }
                 _ => {}
             }
             rest = next;
         }
-        Some(frozen)
+        Some(contents)
     }
 
     /// The path of the Python library that a `--onedir` executable at `program` opens.
@@ -96,9 +96,10 @@ impl PyInstallerArchive {
 
 /// The tool that packed other binaries into this executable, if any.
 pub fn packer_of(source: &dyn Source, image: &Image) -> Option<Packer> {
+    // An AppImage has "AI" and its type in the padding of `e_ident`, at offset 8.
     if image.elf().is_some() && matches!(source.head(11).ok()?[..], [.., b'A', b'I', 1 | 2]) {
         return Some(Packer::AppImage);
     }
-    let frozen = PyInstallerArchive::of(source, image)?;
-    frozen.holds_binaries.then_some(Packer::PyInstaller)
+    let contents = PyInstallerArchive::of(source, image)?;
+    contents.holds_binaries.then_some(Packer::PyInstaller)
 }

@@ -98,7 +98,10 @@ fn for_each_statement(source: &[u8], mut visit: impl FnMut(&str, ImportNeed, Opt
             blocks.push((statement, need_of_block(&statements[index..])));
         }
         let need = blocks.iter().map(|(_, need)| *need).max();
-        let mut names = (blocks.iter().rev()).filter_map(|(first, _)| defined_by(&first.text));
+        let mut names = blocks
+            .iter()
+            .rev()
+            .filter_map(|(first, _)| defined_by(&first.text));
         let function = names.find(|name| *name != "__init__");
         visit(&statement.text, need.unwrap_or_default(), function);
     }
@@ -179,7 +182,7 @@ fn handlers(from_try: &[Statement]) -> impl Iterator<Item = &Statement> {
     let indent = from_try[0].indent;
     let later = from_try[1..].iter().take(MAX_BLOCK);
     let block = later.take_while(move |next| {
-        next.indent > indent || next.indent == indent && next.text.starts_with("except")
+        next.indent > indent || (next.indent == indent && next.text.starts_with("except"))
     });
     block.skip_while(move |next| next.indent > indent)
 }
@@ -194,7 +197,7 @@ fn may_raise(statement: &Statement) -> bool {
         "except print write warn warning debug info error exception getLogger format str repr";
     let is_harmless = |name: &str| name.is_empty() || HARMLESS.split(' ').any(|own| own == name);
     is_raise(statement)
-        || defined_by(&statement.text).is_none() && !called_in(&statement.text).all(is_harmless)
+        || (defined_by(&statement.text).is_none() && !called_in(&statement.text).all(is_harmless))
 }
 
 /// Whether a handler catches a failed load. That raises `ImportError`, so a handler for its
@@ -214,13 +217,15 @@ fn propagates_failure(from_try: &[Statement]) -> bool {
     let Some(first) = handlers(from_try).next() else {
         return true;
     };
-    let saving = (first.text.split_once(" as "))
+    let saving = first
+        .text
+        .split_once(" as ")
         .map(|(_, variable)| format!("= {}", variable.trim_end_matches(':')));
     // A `raise` that is nested deeper than the handler's body may not be reached.
     let body_indent = from_try[1].indent;
     handlers(from_try).any(|next| {
         let saves = saving.as_ref().is_some_and(|end| next.text.ends_with(end));
-        saves || is_raise(next) && next.indent <= body_indent
+        saves || (is_raise(next) && next.indent <= body_indent)
     })
 }
 

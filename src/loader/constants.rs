@@ -59,11 +59,18 @@ pub fn of(runtime: Runtime) -> &'static LoaderConstants {
     }
 }
 
-const fn variable(name: &'static str, rank: VariableRank, frameworks: bool) -> SearchVariable {
+const fn library_variable(name: &'static str, rank: VariableRank) -> SearchVariable {
     SearchVariable {
         name,
         rank,
-        is_for_frameworks: frameworks,
+        is_for_frameworks: false,
+    }
+}
+
+const fn framework_variable(name: &'static str, rank: VariableRank) -> SearchVariable {
+    SearchVariable {
+        is_for_frameworks: true,
+        ..library_variable(name, rank)
     }
 }
 
@@ -82,10 +89,10 @@ const DYLD: LoaderConstants = LoaderConstants {
     ],
     variable_prefix: "DYLD_",
     search_variables: &[
-        variable(dyld::LIBRARY_PATH, Overrides, false),
-        variable(dyld::FALLBACK_LIBRARY_PATH, Fallback, false),
-        variable(dyld::FRAMEWORK_PATH, Overrides, true),
-        variable(dyld::FALLBACK_FRAMEWORK_PATH, Fallback, true),
+        library_variable(dyld::LIBRARY_PATH, Overrides),
+        library_variable(dyld::FALLBACK_LIBRARY_PATH, Fallback),
+        framework_variable(dyld::FRAMEWORK_PATH, Overrides),
+        framework_variable(dyld::FALLBACK_FRAMEWORK_PATH, Fallback),
     ],
     preload_variable: None,
     letter_case: Case::Ignore,
@@ -102,7 +109,7 @@ const GLIBC: LoaderConstants = LoaderConstants {
     origin: "$ORIGIN",
     foreign_origins: elf::FOREIGN_ORIGINS,
     variable_prefix: "LD_",
-    search_variables: &[variable(elf::LD_LIBRARY_PATH, Overrides, false)],
+    search_variables: &[library_variable(elf::LD_LIBRARY_PATH, Overrides)],
     preload_variable: Some("LD_PRELOAD"),
     letter_case: Case::Exact,
     links_by_path: false,

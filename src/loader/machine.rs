@@ -11,6 +11,8 @@ use crate::format::{self, Symbols};
 use crate::model::*;
 use crate::vfs::{Case, Entry, LookupError, Memo, Source, Target};
 
+pub(super) const SETUID_OR_SETGID: u32 = 0o6000;
+
 pub struct Machine {
     /// A planned change gives a file a new [`FileId`], so it never makes the caches stale.
     pub target: Target,
@@ -104,7 +106,7 @@ impl Machine {
 
     /// Whether a program is setuid or setgid, or has file capabilities. A copy would lose these.
     pub fn is_privileged(&self, program: &FileRef) -> bool {
-        program.mode & 0o6000 != 0 || self.target.has_capabilities(&program.path)
+        program.mode & SETUID_OR_SETGID != 0 || self.target.has_capabilities(&program.path)
     }
 
     /// The binary at an absolute path.

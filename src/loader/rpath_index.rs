@@ -88,12 +88,12 @@ impl RpathIndex {
         let mut to_try = Vec::with_capacity(positions.len());
         let mut start = 0;
         for position in positions {
-            let skipped = (start < position).then(|| MissingPaths {
+            let absent_before = (start < position).then(|| MissingPaths {
                 list: self.dirs.clone(),
                 range: start..position,
                 tail: tail.clone(),
             });
-            to_try.push((position, skipped.map(Box::new)));
+            to_try.push((position, absent_before.map(Box::new)));
             start = position + 1;
         }
         to_try

@@ -73,6 +73,7 @@ fn canonical(path: &Name) -> Option<Name> {
 
 /// Whether `..` components take `path` above the directory that it starts in.
 fn climbs_above_top(path: &[u8]) -> bool {
-    // No real component contains a NUL, so the path cannot come back into this one.
+    // Start in a directory named NUL. No real component has that name, so a path that leaves it
+    // cannot come back.
     !Name::concat(&[b"/\0/", path]).normalized().is_under("/\0")
 }

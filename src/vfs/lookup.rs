@@ -27,7 +27,7 @@ pub struct Resolved {
     /// The path matched only because letter case is ignored.
     pub miscased: bool,
     /// The path matched only because Unicode normalization (NFC or NFD) is ignored.
-    pub has_other_accents: bool,
+    pub differs_in_normalization: bool,
 }
 
 impl Resolved {
@@ -36,7 +36,7 @@ impl Resolved {
         if self.miscased {
             Some(Unreadable::OtherCase(self.path.clone()))
         } else {
-            self.has_other_accents
+            self.differs_in_normalization
                 .then(|| Unreadable::OtherNormalization(self.path.clone()))
         }
     }
@@ -70,10 +70,12 @@ pub enum LookupError {
 impl Target {
     /// Resolves an absolute path, following all symlinks.
     pub fn lookup(&self, path: &Name, case: Case) -> Result<Resolved, LookupError> {
-        let (dirs, (parent, leaf)) = (&self.dirs[case as usize], path.parent_and_leaf());
-        let start = dirs.known(parent).unwrap_or_else(|| {
-            dirs.get(&Name::new(parent), || {
-                self.follow(top(), parent, case, &mut 0)
+        let (parent, leaf) = path.parent_and_leaf();
+        // The parent is resolved once and cached. Trying `known` first saves allocating the key.
+        let cache = &self.dirs[case as usize];
+        let start = cache.known(parent).unwrap_or_else(|| {
+            cache.get(&Name::new(parent), || {
+                self.follow(root_dir(), parent, case, &mut 0)
             })
         })?;
         // A trailing slash leaves an empty leaf, and requires a directory.
@@ -123,58 +125,74 @@ impl Target {
         case: Case,
         links: &mut usize,
     ) -> Result<Resolved, LookupError> {
-        let mut path = dir.path.join(leaf);
-        let mut found = self.entry(&path);
+        let (path, entry) = self.find_entry(&mut dir, leaf, case)?;
+        let Entry::Link(destination) = entry else {
+            return Ok(Resolved { path, entry, ..dir });
+        };
+        *links += 1;
+        let loops = if *links > MAX_LINKS {
+            true
+        } else if let (store, inner) = self.store_of(&path)
+            && store.leads_out(inner)
+        {
+            false
+        } else {
+            match self.follow(dir, &destination, case, links) {
+                Err(LookupError::Absent) => false,
+                Err(LookupError::BrokenLink { loops: true, .. }) => true,
+                result => return result,
+            }
+        };
+        Err(LookupError::BrokenLink {
+            link: path,
+            target: destination,
+            loops,
+        })
+    }
+
+    /// Returns the path and the entry of `leaf` in `dir`, and records in `dir` how the spelling
+    /// differs. The target's volume matches names according to `case`, but the local volume that
+    /// stores the files may be stricter or more lenient.
+    fn find_entry(
+        &self,
+        dir: &mut Resolved,
+        leaf: &[u8],
+        case: Case,
+    ) -> Result<(Name, Entry), LookupError> {
+        let path = dir.path.join(leaf);
+        let found = self.entry(&path);
         let stored = match &found {
+            // The local volume may be stricter, so search the directory for another spelling.
             Err(LookupError::Absent) if case == Case::Ignore => {
                 self.other_spelling(&dir.path, leaf)
             }
             Err(_) | Ok(Entry::Link(_)) => None,
+            // The local volume may be more lenient, and have matched another spelling.
             Ok(_) => self.stored_spelling(&path),
         };
-        let is_other_case = stored
-            .as_ref()
-            .is_some_and(|stored| stored.decomposed() != Name::new(leaf).decomposed());
-        dir.miscased |= is_other_case;
-        // If the local volume ignores normalization, the lookup succeeds for real programs too.
-        dir.has_other_accents |= stored.is_some() && !is_other_case && found.is_err();
-        if let Some(stored) = stored {
-            path = dir.path.join(stored);
-            found = if case == Case::Ignore || !is_other_case {
-                self.entry(&path)
-            } else {
-                Err(LookupError::Absent)
-            };
-        }
-        let target = match found? {
-            Entry::Link(target) => target,
-            entry => return Ok(Resolved { path, entry, ..dir }),
+        let Some(stored) = stored else {
+            return Ok((path, found?));
         };
-        *links += 1;
-        let broken = |loops| LookupError::BrokenLink {
-            link: path.clone(),
-            target: target.clone(),
-            loops,
-        };
-        if *links > MAX_LINKS {
-            return Err(broken(true));
+        if stored.decomposed() != Name::new(leaf).decomposed() {
+            if case == Case::Exact {
+                return Err(LookupError::Absent);
+            }
+            dir.miscased = true;
+        } else if found.is_err() {
+            // A difference that the local volume ignores is not recorded: real programs find the
+            // file.
+            dir.differs_in_normalization = true;
         }
-        let (store, inner) = self.store_of(&path);
-        if store.leads_out(inner) {
-            return Err(broken(false));
-        }
-        let found = self.follow(dir, &target, case, links);
-        found.map_err(|error| match error {
-            LookupError::Absent => broken(false),
-            LookupError::BrokenLink { loops: true, .. } => broken(true),
-            other => other,
-        })
+        let path = dir.path.join(stored);
+        let entry = self.entry(&path)?;
+        Ok((path, entry))
     }
 
     /// The name in `dir` that differs from `leaf` only in letter case or normalization.
     fn other_spelling(&self, dir: &Name, leaf: &[u8]) -> Option<Name> {
         let index = self.spellings.get(dir, || {
             let entries = self.list(dir).unwrap_or_default();
+            // Reversed, so that the first of several spellings is the one that stays in the map.
             let names = entries.iter().rev();
             let names = names.map(|(name, _)| (name.case_folded(), name.clone()));
             std::sync::Arc::new(names.collect())
@@ -192,12 +210,12 @@ impl Target {
     }
 }
 
-fn top() -> Resolved {
+fn root_dir() -> Resolved {
     Resolved {
         path: "/".into(),
         entry: Entry::Dir,
         miscased: false,
-        has_other_accents: false,
+        differs_in_normalization: false,
     }
 }
 

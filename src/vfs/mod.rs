@@ -297,8 +297,8 @@ impl Target {
     pub fn same_content(&self, a: &FileRef, b: &FileRef) -> bool {
         let fingerprint = |file| self.open(file).and_then(|source| source.fingerprint());
         a.id == b.id
-            || a.id.len == b.id.len
-                && fingerprint(a).is_ok_and(|first| fingerprint(b).ok() == Some(first))
+            || (a.id.len == b.id.len
+                && fingerprint(a).is_ok_and(|first| fingerprint(b).ok() == Some(first)))
     }
 
     pub fn open(&self, file: &FileRef) -> io::Result<Arc<dyn Source>> {

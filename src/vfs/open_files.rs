@@ -12,7 +12,7 @@ use rustix::fs::Mode;
 use super::{FileSource, READING, Source, file_id};
 use crate::model::FileId;
 
-const MOST_OPEN: usize = 32;
+const MAX_OPEN: usize = 32;
 
 /// The most recently opened files, newest first.
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Reopened {
         }
         let len = self.id.len;
         let source = Arc::new(FileSource { file, len });
-        open.truncate(MOST_OPEN - 1);
+        open.truncate(MAX_OPEN - 1);
         open.push_front((self.id, source.clone()));
         Ok(source)
     }
@@ -75,7 +75,7 @@ mod tests {
         for (number, file) in (0..).zip(&files) {
             assert_eq!(file.head(1).unwrap(), [number]);
         }
-        assert_eq!(open_files.0.lock().unwrap().len(), MOST_OPEN);
+        assert_eq!(open_files.0.lock().unwrap().len(), MAX_OPEN);
         assert_eq!(files[0].head(1).unwrap(), [0]);
         std::fs::write(&files[1].path, "longer").unwrap();
         assert!(files[1].head(1).is_err());

@@ -46,8 +46,8 @@ impl Target {
         let file = self.file(path, Case::Exact)?.path;
         if user.id == 0 {
             // Even root needs at least one execute bit.
-            let is_barred = access == Access::Execute && self.permissions(&file)?.mode & 0o111 == 0;
-            return is_barred.then_some(file);
+            let is_denied = access == Access::Execute && self.permissions(&file)?.mode & 0o111 == 0;
+            return is_denied.then_some(file);
         }
         let denies = |path: &Name, access| {
             self.permissions(path)
@@ -82,9 +82,9 @@ impl Target {
         let groups = match (group, &account) {
             ("", None) => vec![0],
             ("", Some(account)) => {
-                let lists_it =
+                let has_user =
                     |row: &Vec<&[u8]>| row[3].split_str(",").any(|member| member == account[0]);
-                let others = rows(&groups).filter(lists_it).map(|row| row[2]);
+                let others = rows(&groups).filter(has_user).map(|row| row[2]);
                 others.chain([account[3]]).filter_map(number).collect()
             }
             _ => vec![number(group.as_bytes()).or_else(|| number(row(&groups, group)?[2]))?],

@@ -46,8 +46,8 @@ impl Piece {
 
     /// A copy of a range of `source`. A large range is not read, and keeps `source` open instead.
     pub fn copy_of(source: &Arc<dyn Source>, range: Range<u64>) -> io::Result<Self> {
-        const MOST_IN_MEMORY: u64 = 4 << 20;
-        if range.end - range.start <= MOST_IN_MEMORY {
+        const MAX_IN_MEMORY: u64 = 4 << 20;
+        if range.end - range.start <= MAX_IN_MEMORY {
             return Ok(Self::New(source.read(range)?.into()));
         }
         Ok(Self::Stored(Excerpt {
@@ -202,6 +202,8 @@ impl Rewrite {
         kept.sort_by_key(|(range, _)| range.start);
         let mut inverse = Self::default();
         for (range, offset) in kept {
+            // The inverse has rebuilt `old` up to `done`. Copy the gap before this range, which was
+            // lost, and then keep the part of the range that is not rebuilt yet.
             let done = inverse.len();
             if range.end > done {
                 inverse.push(Piece::copy_of(old, done..range.start.max(done))?);

@@ -7,23 +7,26 @@ use crate::model::{FileRef, Name, Unreadable};
 
 impl Target {
     /// Reads a file that the verdict depends on, such as an `Info.plist`. If it exists but is
-    /// unreadable or larger than `most` bytes, it is recorded in [`Self::unread`].
-    pub fn read_small(&self, path: &Name, most: u64) -> Option<Vec<u8>> {
+    /// unreadable or larger than `max_size` bytes, it is recorded in [`Self::unread`].
+    pub fn read_small(&self, path: &Name, max_size: u64) -> Option<Vec<u8>> {
         let file = self.file(path, Case::Ignore)?;
-        let read = self.read_whole(&file, most);
+        let read = self.read_whole(&file, max_size);
         read.map_err(|why| self.record_unread(&file.path, why)).ok()
     }
 
     /// Like [`Self::read_small`], but records no failure.
-    pub fn read_if_small(&self, path: &Name, most: u64) -> Option<Vec<u8>> {
-        self.read_whole(&self.file(path, Case::Ignore)?, most).ok()
+    pub fn read_if_small(&self, path: &Name, max_size: u64) -> Option<Vec<u8>> {
+        self.read_whole(&self.file(path, Case::Ignore)?, max_size)
+            .ok()
     }
 
-    fn read_whole(&self, file: &FileRef, most: u64) -> Result<Vec<u8>, Unreadable> {
-        if file.id.len > most {
-            return Err(Unreadable::TooLarge(format!("it has over {most} bytes")));
+    fn read_whole(&self, file: &FileRef, max_size: u64) -> Result<Vec<u8>, Unreadable> {
+        if file.id.len > max_size {
+            return Err(Unreadable::TooLarge(format!(
+                "it has over {max_size} bytes"
+            )));
         }
-        Ok(self.open(file)?.head(most)?)
+        Ok(self.open(file)?.head(max_size)?)
     }
 
     pub fn record_unread(&self, path: &Name, why: Unreadable) {

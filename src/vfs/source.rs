@@ -27,9 +27,9 @@ pub trait Source: Send + Sync {
         Ok(buffer)
     }
 
-    /// The first `most` bytes, or all of a shorter file.
-    fn head(&self, most: u64) -> io::Result<Vec<u8>> {
-        self.read(0..most.min(self.len()))
+    /// The first `max_len` bytes, or all of a shorter file.
+    fn head(&self, max_len: u64) -> io::Result<Vec<u8>> {
+        self.read(0..max_len.min(self.len()))
     }
 
     /// Passes `range` to `visit` in pieces of a bounded size.
@@ -38,10 +38,10 @@ pub trait Source: Send + Sync {
         range: Range<u64>,
         visit: &mut dyn FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        const PIECE: u64 = 256 << 10;
-        let mut buffer = vec![0; range.end.saturating_sub(range.start).min(PIECE) as usize];
-        for start in range.clone().step_by(PIECE as usize) {
-            let piece = &mut buffer[..(range.end - start).min(PIECE) as usize];
+        const CHUNK_SIZE: u64 = 256 << 10;
+        let mut buffer = vec![0; range.end.saturating_sub(range.start).min(CHUNK_SIZE) as usize];
+        for start in range.clone().step_by(CHUNK_SIZE as usize) {
+            let piece = &mut buffer[..(range.end - start).min(CHUNK_SIZE) as usize];
             self.read_into(start, piece)?;
             visit(piece)?;
         }

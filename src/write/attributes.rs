@@ -15,6 +15,7 @@ use crate::model::Name;
 
 const S_ISUID: u32 = 0o4000;
 const S_ISGID: u32 = 0o2000;
+const GROUP_BITS: u32 = 0o070;
 const CAPABILITIES: &str = "security.capability";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,8 +124,8 @@ impl Attributes {
     pub fn mode_without_acl(&self) -> u32 {
         let rights = self
             .value_of(posix_acl::ACCESS)
-            .map_or(7, posix_acl::group_rights);
-        self.mode & (!0o070 | rights << 3)
+            .map_or(0o7, posix_acl::group_rights);
+        self.mode & (!GROUP_BITS | (rights << 3))
     }
 
     /// Sets all attributes except those that [`MacAttributes::apply_after_rename`] sets. `file` is
@@ -163,11 +164,11 @@ impl Attributes {
         path: &Name,
         warnings: &mut Vec<WriteWarning>,
     ) -> io::Result<()> {
-        let fresh = file.metadata()?;
+        let current = file.metadata()?;
         match self.owner {
             Owner::Writer => {}
             Owner::WriterOfCopy { group } => {
-                if fresh.gid() != group
+                if current.gid() != group
                     && self.group_matters()
                     && fchown(file, None, Some(group)).is_err()
                 {
@@ -177,12 +178,12 @@ impl Attributes {
                 }
             }
             Owner::Kept { user, group } => {
-                if fresh.gid() != group && fchown(file, None, Some(group)).is_err() {
+                if current.gid() != group && fchown(file, None, Some(group)).is_err() {
                     let path = path.clone();
                     warnings.push(WriteWarning::GroupNotKept { path, group });
                     self.mode &= !S_ISGID;
                 }
-                if fresh.uid() != user && fchown(file, Some(user), None).is_err() {
+                if current.uid() != user && fchown(file, Some(user), None).is_err() {
                     let path = path.clone();
                     warnings.push(WriteWarning::OwnerNotKept { path, user });
                     self.mode &= !S_ISUID;
@@ -202,7 +203,7 @@ impl Attributes {
         let others = self.mode & 7;
         self.mode &= !S_ISGID;
         if self.value_of(posix_acl::ACCESS).is_none() {
-            self.mode &= !0o070 | others << 3;
+            self.mode &= !GROUP_BITS | (others << 3);
         }
         for (name, acl) in &mut self.extended {
             if is_acl(name) {
@@ -269,5 +270,5 @@ fn is_acl(name: &Name) -> bool {
 
 /// Whether a copy inherits this extended attribute.
 fn is_copied(name: &Name) -> bool {
-    is_acl(name) || !name.starts_with(b"security.") && !name.starts_with(b"system.")
+    is_acl(name) || !(name.starts_with(b"security.") || name.starts_with(b"system."))
 }

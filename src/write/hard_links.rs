@@ -34,13 +34,13 @@ pub fn link_sources(steps: &[WriteStep]) -> Vec<Option<usize>> {
         let Base::Disk { path: origin, id } = &file.base else {
             continue;
         };
-        let alike = firsts.entry((*id, file.fingerprint)).or_default();
-        match alike
+        let same_content = firsts.entry((*id, file.fingerprint)).or_default();
+        match same_content
             .iter()
             .find(|first| first.origin != origin && *first.attributes == file.attributes)
         {
             Some(first) => link_sources[index] = Some(first.index),
-            None => alike.push(FirstWrite {
+            None => same_content.push(FirstWrite {
                 index,
                 origin,
                 attributes: &file.attributes,

@@ -32,6 +32,7 @@ impl Locks {
     pub fn around<'a>(paths: impl Iterator<Item = &'a Name>) -> Self {
         let dirs = dirs_of(paths);
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        // Under a low limit, such as macOS's default of 256, locks may still use a quarter of it.
         let max_locks = limit.saturating_sub(SPARE_DESCRIPTORS).max(limit / 4);
         let deadline = Instant::now() + MAX_WAIT;
         let lockable = dirs.iter().take(max_locks.try_into().unwrap_or(usize::MAX));

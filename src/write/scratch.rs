@@ -18,6 +18,7 @@ pub fn lock(dir: &Name) -> Result<File, Obstacle> {
     // it.
     let metadata = dir.as_path().symlink_metadata().map_err(unwritable)?;
     let is_ours = metadata.is_dir() && metadata.uid() == rustix::process::geteuid().as_raw();
+    // 0o022: writable by the group or by others.
     if !is_ours || metadata.mode() & 0o022 != 0 {
         return Err(Obstacle::ScratchNotOwned);
     }

@@ -131,9 +131,11 @@ impl Names {
         }
         let strings_at = headers.strings(&dynamic)?;
         let strings = read_range(source, &strings_at, "the string table")?;
-        let window = &mut TableReader::new(source, strings_at.clone(), "the string table");
-        let needs = versions::needs(source, headers, &dynamic, window)?;
-        let version_files = needs.iter().map(|n| (n.file_field, n.file_offset));
+        let reader = &mut TableReader::new(source, strings_at.clone(), "the string table");
+        let needs = versions::needs(source, headers, &dynamic, reader)?;
+        let version_files = needs
+            .iter()
+            .map(|record| (record.vn_file_position, record.vn_file_value));
         Ok(Self {
             is_library: image.kind == Kind::Library,
             dynamic,

@@ -26,6 +26,7 @@ use scroll::Pread;
 use super::contents::has_trailing_data;
 use super::editor::{ElfEditor, Position, encode};
 use super::headers::{Dynamic, read_section};
+use super::image::PATH_MAX;
 use super::moved_symbols;
 use super::phdr_space::PhdrSpace;
 use super::section_table::{self, DYNAMIC_FILLER, HEADER_FILLER};
@@ -61,7 +62,7 @@ pub fn store(editor: &mut ElfEditor, mut tables: EditedTables) -> Result<(), Edi
     if let Some(old) = editor.headers.segment(PT_INTERP).cloned()
         && let Some(path) = tables
             .interpreter
-            .take_if(|path| (path.len() as u64) < old.p_filesz && old.p_filesz <= 4096)
+            .take_if(|path| (path.len() as u64) < old.p_filesz && old.p_filesz <= PATH_MAX)
     {
         let mut bytes = path.to_vec();
         bytes.resize(old.p_filesz as usize, 0);

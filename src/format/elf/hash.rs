@@ -138,7 +138,7 @@ impl HashTable {
                     return false;
                 }
                 for (other, index) in hashes[start - first..].iter().zip(start..) {
-                    if other | 1 == hash | 1 && accept(index) {
+                    if (other | 1) == (hash | 1) && accept(index) {
                         return true;
                     }
                     if other & 1 == 1 {

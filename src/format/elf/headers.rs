@@ -59,13 +59,19 @@ pub fn declared_arch(start: &[u8]) -> Option<Arch> {
         return None;
     }
     let ctx = context(start)?;
-    Some(arch_of(start.pread_with(18, ctx.le).ok()?, ctx))
+    const E_MACHINE_OFFSET: usize = 18;
+    Some(arch_of(
+        start.pread_with(E_MACHINE_OFFSET, ctx.le).ok()?,
+        ctx,
+    ))
 }
 
 /// The ELF header and the program headers.
 #[derive(Clone, PartialEq)]
 pub struct Headers {
     pub header: Header,
+    /// The class and byte order. In goblin, `ctx.is_big()` means 64-bit, and `ctx.le` is the byte
+    /// order, whether little-endian or not.
     pub ctx: Ctx,
     pub segments: Vec<ProgramHeader>,
     /// The file's length, if the headers were read with [`Self::read_as_mapped`].

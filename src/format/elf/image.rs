@@ -21,7 +21,7 @@ pub const LIBRARY_TAGS: [u64; 3] = [DT_NEEDED, DT_FILTER, DT_AUXILIARY];
 const DT_RELR: u64 = 36;
 
 /// The kernel's limit for `PT_INTERP`.
-const PATH_MAX: u64 = 4096;
+pub const PATH_MAX: u64 = 4096;
 /// Bazel writes a few thousand.
 const MAX_RPATH_ENTRIES: usize = 1 << 17;
 
@@ -36,8 +36,8 @@ pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
         (_, EM_NONE) => OtherKind::OtherElf,
         (ET_EXEC | ET_DYN, _) => {
             let image = read_loadable(source, &headers);
-            let is_suspect = image.is_err() || headers.segment(PT_DYNAMIC).is_none();
-            if !is_suspect || !is_debug_file(source, &headers) {
+            let may_be_debug_file = image.is_err() || headers.segment(PT_DYNAMIC).is_none();
+            if !may_be_debug_file || !is_debug_file(source, &headers) {
                 return image;
             }
             OtherKind::DebugFile

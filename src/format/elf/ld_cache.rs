@@ -45,6 +45,7 @@ impl CacheLayout {
         if !bytes.starts_with(OLD_MAGIC) {
             return Self::new_format(bytes, 0, order);
         }
+        // The old header has 16 bytes, with the count at offset 12. An entry has 12 bytes.
         let count = bytes.pread_with::<u32>(12, order).ok()? as usize;
         if count > bytes.len().checked_sub(16)? / 12 {
             return None;
@@ -65,6 +66,7 @@ impl CacheLayout {
         if !bytes.get(start..)?.starts_with(NEW_MAGIC) {
             return None;
         }
+        // The new header has 48 bytes, with the count at offset 20. An entry has 24 bytes.
         let count = bytes.pread_with::<u32>(start + 20, order).ok()? as usize;
         let entries = start + 48;
         (count <= bytes.len().checked_sub(entries)? / 24).then_some(Self {

@@ -47,8 +47,10 @@ impl LdSo {
     }
 
     fn from_strings(text: &[u8]) -> Self {
-        let version = memmem::find(text, b" release version ").and_then(|at| {
-            let number = text[at + 17..]
+        const BEFORE_VERSION: &[u8] = b" release version ";
+        const CACHE_LEAF: &[u8] = b"/ld.so.cache\0";
+        let version = memmem::find(text, BEFORE_VERSION).and_then(|at| {
+            let number = text[at + BEFORE_VERSION.len()..]
                 .split(|byte| !byte.is_ascii_digit() && *byte != b'.')
                 .next()?;
             number.to_str().ok()?.trim_end_matches('.').parse().ok()
@@ -56,8 +58,8 @@ impl LdSo {
         Self {
             version,
             default_dirs: default_dirs(text),
-            cache: memmem::find(text, b"/ld.so.cache\0")
-                .and_then(|at| path_before(text, at + 12))
+            cache: memmem::find(text, CACHE_LEAF)
+                .and_then(|at| path_before(text, at + CACHE_LEAF.len() - 1))
                 .map(Name::new),
             checks_p_align: Some(text.contains_str("address/offset not properly aligned")),
             has_stack_tunable: text.contains_str("executable stack as tunable requires"),

@@ -17,7 +17,9 @@ pub fn x86_level(source: &dyn Source, headers: &Headers) -> Option<u8> {
         return None;
     }
     // Only this note is aligned to 8 bytes, so linkers give it a segment of its own.
-    let segment = (headers.segments.iter())
+    let segment = headers
+        .segments
+        .iter()
         .find(|segment| segment.p_type == PT_NOTE && segment.p_align == 8)?;
     let len = segment.p_filesz.min(MAX_NOTE_SIZE);
     let note = read_at(source, segment.p_offset, len, "a note").ok()?;

@@ -69,8 +69,8 @@ pub fn uses(
         EM_AARCH64 => Some(R_AARCH64_COPY),
         EM_ARM => Some(R_ARM_COPY),
         EM_RISCV | EM_LOONGARCH => Some(R_RISCV_COPY),
-        EM_PPC | EM_PPC64 => Some(19),
-        EM_S390 => Some(9),
+        EM_PPC | EM_PPC64 => Some(19), // R_PPC_COPY
+        EM_S390 => Some(9),            // R_390_COPY
         _ => None,
     };
     let (word, order) = (headers.ctx.size() as u64, headers.ctx.le);

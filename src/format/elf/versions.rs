@@ -20,12 +20,13 @@ const MAX_VERSIONS: usize = 1 << 15;
 /// One `Verneed` record: the versions required from one library.
 pub struct NeedRecord {
     pub need: VersionNeed,
-    /// The file offset of the `vn_file` field.
-    pub file_field: u64,
-    /// The value of `vn_file`, an offset in the string table.
-    pub file_offset: u64,
+    /// The offset of the `vn_file` field in the ELF file.
+    pub vn_file_position: u64,
+    /// The offset of the library's name in the string table.
+    pub vn_file_value: u64,
 }
 
+/// Reads `DT_VERNEED`: for each library, the symbol versions that this file requires from it.
 pub fn needs(
     source: &dyn Source,
     headers: &Headers,
@@ -46,13 +47,13 @@ pub fn needs(
             return Err(damaged("unsupported version of Verneed record"));
         }
         let word = |at| record.pread_with::<u32>(at, order).map(u64::from);
-        let file_offset = word(4)?;
+        let vn_file_value = word(4)?;
         let mut need = VersionNeed {
-            file: strings.name(file_offset)?,
+            file: strings.name(vn_file_value)?,
             versions: Vec::new(),
         };
         let mut next_version = Some(need_at + word(8)?);
-        next_need = step(need_at, word(12)?);
+        next_need = next_offset(need_at, word(12)?);
         while let Some(version_at) = next_version {
             // Vernaux: vna_flags at 4, vna_other (the index) at 6, vna_name at 8, vna_next at 12.
             let record = table.at(version_at, 16)?;
@@ -61,17 +62,18 @@ pub fn needs(
             let index = record.pread_with(6, order)?;
             let version = version(strings, word(8)?, index, flags, &mut count)?;
             need.versions.push(version);
-            next_version = step(version_at, word(12)?);
+            next_version = next_offset(version_at, word(12)?);
         }
         needs.push(NeedRecord {
             need,
-            file_field: range.start + need_at + 4,
-            file_offset,
+            vn_file_position: range.start + need_at + 4,
+            vn_file_value,
         });
     }
     Ok(needs)
 }
 
+/// Reads `DT_VERDEF`: the symbol versions that this file defines.
 pub fn definitions(
     source: &dyn Source,
     headers: &Headers,
@@ -91,22 +93,28 @@ pub fn definitions(
         let flags = record.pread_with(2, order)?;
         let index = record.pread_with(4, order)?;
         let names_at = at + word(12)?;
-        next = step(at, word(16)?);
-        let name = table.at(names_at, 4)?.pread_with::<u32>(0, order)?;
-        definitions.push(version(strings, name.into(), index, flags, &mut count)?);
+        next = next_offset(at, word(16)?);
+        let name_offset = table.at(names_at, 4)?.pread_with::<u32>(0, order)?;
+        definitions.push(version(
+            strings,
+            name_offset.into(),
+            index,
+            flags,
+            &mut count,
+        )?);
     }
     Ok(definitions)
 }
 
 /// The offset of the next record. A distance of 0 ends the list.
-fn step(at: u64, distance: u64) -> Option<u64> {
+fn next_offset(at: u64, distance: u64) -> Option<u64> {
     (distance != 0).then_some(at + distance)
 }
 
 /// Builds one version, and counts it against `MAX_VERSIONS`.
 fn version(
     strings: &mut TableReader,
-    name: u64,
+    name_offset: u64,
     index: u16,
     flags: u16,
     count: &mut usize,
@@ -117,7 +125,7 @@ fn version(
     }
     let (weak, base) = (flags & VER_FLG_WEAK != 0, flags & VER_FLG_BASE != 0);
     Ok(SymbolVersion {
-        name: strings.name(name)?,
+        name: strings.name(name_offset)?,
         index: index & VERSYM_VERSION,
         weak,
         base,

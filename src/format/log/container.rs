@@ -23,12 +23,12 @@ pub fn for_each_text(input: &mut dyn Read, visit: Visit) -> Result<(), Unreadabl
     open(input, 0, &mut { MAX_INFLATED_SIZE }, visit)
 }
 
-/// Calls `visit` for each text in `input`. `nesting` counts the archives around it, and `allowance`
+/// Calls `visit` for each text in `input`. `nesting` counts the archives around it, and `budget`
 /// is how many more bytes may be decompressed.
 fn open(
     input: &mut dyn Read,
     nesting: usize,
-    allowance: &mut u64,
+    budget: &mut u64,
     visit: Visit,
 ) -> Result<(), Unreadable> {
     let mut start = Vec::new();
@@ -43,7 +43,7 @@ fn open(
         ) => {
             let mut text = decompressed(kind, io::BufReader::new(whole))
                 .map_err(|_| Unreadable::Archive(kind))?;
-            inflate(&mut text, nesting, allowance, visit)
+            inflate(&mut text, nesting, budget, visit)
         }
         Some(ArchiveKind::Zip) => {
             let mut bytes = Vec::new();
@@ -55,7 +55,7 @@ fn open(
             let mut zip = zip::ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
             for index in 0..zip.len() {
                 let mut member = zip.by_index(index).map_err(damaged)?;
-                match inflate(&mut member, nesting, allowance, visit) {
+                match inflate(&mut member, nesting, budget, visit) {
                     // Skip build artifacts that are stored beside the logs.
                     Err(Unreadable::Other(_) | Unreadable::Archive(_)) => {}
                     read => read?,
@@ -77,18 +77,18 @@ fn open(
     }
 }
 
-/// Calls [`open`] on decompressed data, and counts its size against `allowance`.
+/// Calls [`open`] on decompressed data, and counts its size against `budget`.
 fn inflate(
     input: &mut dyn Read,
     nesting: usize,
-    allowance: &mut u64,
+    budget: &mut u64,
     visit: Visit,
 ) -> Result<(), Unreadable> {
-    let given = *allowance;
+    let given = *budget;
     let mut limited = input.take(given);
-    let outcome = open(&mut limited, nesting + 1, allowance, visit);
-    *allowance = allowance.saturating_sub(given - limited.limit());
-    if *allowance == 0 {
+    let outcome = open(&mut limited, nesting + 1, budget, visit);
+    *budget = budget.saturating_sub(given - limited.limit());
+    if *budget == 0 {
         return Err(Unreadable::TooLarge(
             "a compressed log is limited to 2 GiB".into(),
         ));

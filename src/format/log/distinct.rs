@@ -74,10 +74,12 @@ fn covers_name(whole: &Option<Name>, part: &Option<Name>, is_cut_off: bool) -> b
     let (Some(whole), Some(part)) = (whole, part) else {
         return part.is_none();
     };
-    whole == part
-        || is_cut_off
-            && (whole.starts_with(part) && !super::names::is_library(part)
-                || (whole.strip_suffix(&**part)).is_some_and(|dir| dir.ends_with(b"/")))
+    if whole == part || !is_cut_off {
+        return whole == part;
+    }
+    let dir = whole.strip_suffix(&**part);
+    (whole.starts_with(part) && !super::names::is_library(part))
+        || dir.is_some_and(|dir| dir.ends_with(b"/"))
 }
 
 /// Whether two messages give different reasons. Both are kept, so that their combined finding gets
@@ -91,7 +93,7 @@ fn contradicts(a: &LoggedError, b: &LoggedError) -> bool {
 /// Leaves the more complete of the two errors in `kept`, with the details that only the other has.
 /// Candidate paths are added only if `may_grow`.
 fn merge(kept: &mut LoggedError, mut other: LoggedError, may_grow: bool) {
-    if !covers(kept, &other) || is_abridged(kept, &other) && covers(&other, kept) {
+    if !covers(kept, &other) || (is_abridged(kept, &other) && covers(&other, kept)) {
         std::mem::swap(kept, &mut other);
     }
     let may_add = kept.kind == other.kind && !other.cut_off && !is_abridged(&other, kept);
@@ -111,7 +113,9 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, may_grow: bool) {
         // Each run may search different temporary directories, so add only the files that were
         // found, and rejected for a new reason.
         let known = HashSet::from_iter(kept.tried.iter().map(|tried| tried.reason.clone()));
-        let new = (other.tried.into_iter())
+        let new = other
+            .tried
+            .into_iter()
             .filter(|tried| !tried.is_absent() && !known.contains(&tried.reason));
         let limit = MAX_ERRORS.saturating_sub(kept.tried.len());
         kept.tried.extend(new.take(limit));
@@ -124,7 +128,10 @@ fn is_abridged(short: &LoggedError, long: &LoggedError) -> bool {
     if short.cut_off {
         return !long.cut_off || size(short) < size(long);
     }
-    let candidates_agree = (short.tried.iter().zip(&long.tried))
+    let candidates_agree = short
+        .tried
+        .iter()
+        .zip(&long.tried)
         .all(|(short, long)| short.path == long.path && long.reason.starts_with(&short.reason));
     let reasons_agree = match (&short.reason, &long.reason) {
         (Some(short), Some(long)) => long.starts_with(short),

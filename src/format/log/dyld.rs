@@ -181,7 +181,9 @@ fn start_message(parts: &[Part], index: usize) -> Option<PartialMessage> {
         Keyword::Library => {
             error.dependency = names::path_at(part.value);
             // A name with `%` or `{` comes from source code that quotes the message.
-            message.is_certain |= (error.dependency.as_ref())
+            message.is_certain |= error
+                .dependency
+                .as_ref()
                 .is_some_and(|name| names::is_file(name) && !pattern!(r"[%{*\\]").is_match(name));
             return Some(message);
         }
@@ -224,7 +226,7 @@ fn start_message(parts: &[Part], index: usize) -> Option<PartialMessage> {
 fn find_owner(messages: &mut [PartialMessage], parts: &[Part], index: usize) -> Option<usize> {
     let part = &parts[index];
     let waiting: Vec<usize> = (0..messages.len())
-        .filter(|&at| messages[at].awaits(part.keyword))
+        .filter(|&at| messages[at].expects(part.keyword))
         .collect();
     if waiting.len() < 2 {
         return waiting.first().copied();
@@ -247,7 +249,7 @@ fn find_owner(messages: &mut [PartialMessage], parts: &[Part], index: usize) -> 
 /// by messages which have yet to start.
 fn count_spare_lines(parts: &[Part]) -> usize {
     let keyword = parts[0].keyword;
-    let (mut spare, mut most) = (0isize, 0);
+    let (mut spare, mut max_spare) = (0isize, 0);
     for later in parts.iter().take(MAX_GAP) {
         let needs_one = match later.keyword {
             Keyword::Library => keyword != Keyword::Expected,
@@ -255,9 +257,9 @@ fn count_spare_lines(parts: &[Part]) -> usize {
             _ => false,
         };
         spare += isize::from(later.keyword == keyword) - isize::from(needs_one);
-        most = most.max(spare);
+        max_spare = max_spare.max(spare);
     }
-    most.unsigned_abs()
+    max_spare.unsigned_abs()
 }
 
 /// Adds each entry of a `Did find:` list to the latest message about a file of that name.
@@ -268,7 +270,8 @@ fn assign_found_files(messages: &mut [PartialMessage], value: &[u8]) {
     }
     for candidate in reasons::found_files(value) {
         let leaf = Some(candidate.path.leaf());
-        let owner = (listing.iter_mut())
+        let owner = listing
+            .iter_mut()
             .rfind(|message| message.error.dependency.as_ref().map(Name::leaf) == leaf);
         if let Some(message) = owner {
             message.error.tried.push(candidate);
@@ -289,17 +292,20 @@ impl PartialMessage {
 
     /// Whether the reason announces a `Did find:` list.
     fn has_list(&self) -> bool {
-        (self.error.reason.as_ref()).is_some_and(|reason| reasons::LIST_FOLLOWS.bare().is(reason))
+        self.error
+            .reason
+            .as_ref()
+            .is_some_and(|reason| reasons::LIST_FOLLOWS.bare().is(reason))
     }
 
     /// Whether a line with this keyword could be the next one of the message.
-    fn awaits(&self, keyword: Keyword) -> bool {
-        let is_headless = self.error.dependency.is_none() && self.error.symbol.is_none();
+    fn expects(&self, keyword: Keyword) -> bool {
+        let lacks_first_line = self.error.dependency.is_none() && self.error.symbol.is_none();
         !self.has_ending
             && match keyword {
                 Keyword::From => !self.has_from,
                 Keyword::Reason => self.error.kind == LogKind::Library,
-                _ => self.error.kind == LogKind::Symbol || is_headless,
+                _ => self.error.kind == LogKind::Symbol || lacks_first_line,
             }
     }
 
@@ -319,14 +325,15 @@ impl PartialMessage {
     /// Adds a `Referenced from:`, `Reason:` or `Expected in:` line.
     fn add(&mut self, part: &Part) {
         let error = &mut self.error;
-        let has_head = error.dependency.is_some() || error.symbol.is_some();
+        let has_first_line = error.dependency.is_some() || error.symbol.is_some();
         match part.keyword {
             Keyword::From => {
                 error.image = names::path_at(part.value);
                 let built_for = pattern!(r"^[^\n]*built for (?:macOS|Mac OS X) (\d+(?:\.\d+)*)")
                     .captures(part.value);
                 error.built_for = built_for.and_then(|found| found[1].to_str().ok()?.parse().ok());
-                self.is_certain |= has_head && error.image.as_deref().is_some_and(names::is_file);
+                self.is_certain |=
+                    has_first_line && error.image.as_deref().is_some_and(names::is_file);
                 self.has_from = true;
             }
             Keyword::Reason => {
@@ -334,7 +341,7 @@ impl PartialMessage {
                 let is_known = reasons::read(part.value, &mut read);
                 // Other programs print "Reason:" too, so an unknown reason counts only after the
                 // other two lines.
-                if is_known || has_head && self.has_from {
+                if is_known || (has_first_line && self.has_from) {
                     self.is_certain |= is_known && (self.has_from || !read.tried.is_empty());
                     (*error, self.has_ending) = (read, true);
                 }

@@ -22,6 +22,7 @@ pub fn remove(text: &[u8], is_rtf: bool) -> Vec<u8> {
 fn without_rtf(text: &[u8]) -> Cow<'_, [u8]> {
     // A newline in an RTF file is not part of the text. `\'e9` is a Windows-1252 byte, which for
     // letters is the same as Latin-1.
+    // The groups are: 1 an escaped character, 2 a byte, 3 a code point, 4 a newline, 5 a tab.
     let words = pattern!(
         r"\\(?:([\\{}])|'([[:xdigit:]]{2})|u(\d+) ?|(\n|(?:par|line)\b ?)|(tab\b ?)|[a-z]+-?\d* ?)|[{}\n]"
     );

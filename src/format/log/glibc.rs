@@ -128,9 +128,9 @@ fn add_dlopen_errors(text: &[u8], errors: &mut Vec<Located>) {
         let near = names::tail(lead, 2048);
         let is_dyld = TOO_SHORT.bare().is(reason)
             && (near.contains_str(reasons::DID_FIND.text())
-                || !name.contains_str(".so") && !name.ends_with(b".node"));
-        let is_library_name =
-            names::is_file(name) || reason.starts_with(b"cannot open") && name.starts_with(b"lib");
+                || (!name.contains_str(".so") && !name.ends_with(b".node")));
+        let is_library_name = names::is_file(name)
+            || (reason.starts_with(b"cannot open") && name.starts_with(b"lib"));
         if !is_library_name || is_dyld || lead.ends_with_str(AT_LAUNCH.text()) {
             continue;
         }
@@ -241,7 +241,9 @@ fn add_version_errors(text: &[u8], errors: &mut Vec<Located>) {
         if !name.contains_str(".so") {
             continue;
         }
-        let image = (found.get(2)).and_then(|_| names::path_at(&text[whole.end()..]));
+        let image = found
+            .get(2)
+            .and_then(|_| names::path_at(&text[whole.end()..]));
         // At launch the library is preceded by the program. Otherwise it is preceded by a label
         // such as "ImportError", or by the library that was opened.
         let program = program(lead, ": ").filter(|name| {

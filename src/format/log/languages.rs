@@ -31,7 +31,11 @@ const SAME_CALL_BYTES: usize = 256;
 /// `gd`.
 fn is_spelling_of(spelling: Option<&Name>, name: &Name) -> bool {
     let affixes = pattern!(r"^(?:lib)*|(?:[.-](?:\d+|so|dylib|dll|jnilib))*$");
-    let stem = |name: &Name| (affixes.replace_all(&name.leaf().to_ascii_lowercase(), b"")).to_vec();
+    let stem = |name: &Name| {
+        affixes
+            .replace_all(&name.leaf().to_ascii_lowercase(), b"")
+            .to_vec()
+    };
     spelling.is_some_and(|spelling| stem(spelling) == stem(name))
 }
 
@@ -51,7 +55,10 @@ pub fn merge_lookups(text: &[u8], errors: &mut Vec<Located>) {
             .extract_if(.., |(_, error)| is_failed_lookup(error, &name))
             .collect();
         // If one spelling did find the file, its error says more than "not found".
-        if !(errors.iter()).any(|error| is_from_same_call(error, &name, &lookups)) {
+        if !errors
+            .iter()
+            .any(|error| is_from_same_call(error, &name, &lookups))
+        {
             errors.push((found.get_match().start(), merged_error(text, name, lookups)));
         }
     }
@@ -61,7 +68,10 @@ pub fn merge_lookups(text: &[u8], errors: &mut Vec<Located>) {
 fn is_failed_lookup(error: &LoggedError, name: &Name) -> bool {
     let not_found =
         pattern!("^(?:cannot open shared object file(?:: No such|$)|image not found|no such file)");
-    let mut reasons = (error.reason.iter()).chain(error.tried.iter().map(|tried| &tried.reason));
+    let mut reasons = error
+        .reason
+        .iter()
+        .chain(error.tried.iter().map(|tried| &tried.reason));
     error.kind == LogKind::Library
         && error.image.is_none()
         && is_spelling_of(error.dependency.as_ref(), name)
@@ -71,7 +81,7 @@ fn is_failed_lookup(error: &LoggedError, name: &Name) -> bool {
 /// Whether an error comes from the runtime's attempt to load `name`. It does if it mentions a
 /// spelling of the name, or names nothing that was started or opened and is close to the `lookups`.
 fn is_from_same_call((at, error): &Located, name: &Name, lookups: &[Located]) -> bool {
-    if error.kind == LogKind::Library && is_spelling_of(error.dependency.as_ref(), name)
+    if (error.kind == LogKind::Library && is_spelling_of(error.dependency.as_ref(), name))
         || is_spelling_of(error.opened.as_ref(), name)
     {
         return true;
@@ -79,7 +89,9 @@ fn is_from_same_call((at, error): &Located, name: &Name, lookups: &[Located]) ->
     error.program.is_none()
         && error.opened.is_none()
         && error.kind != LogKind::Searched
-        && (lookups.iter()).any(|(near, _)| near.abs_diff(*at) < SAME_CALL_BYTES)
+        && lookups
+            .iter()
+            .any(|(near, _)| near.abs_diff(*at) < SAME_CALL_BYTES)
 }
 
 /// Builds the one error for `name`, under the longest conventional spelling that was tried.
@@ -94,7 +106,8 @@ fn merged_error(text: &[u8], name: Name, lookups: Vec<Located>) -> LoggedError {
         Runtime::MacOs => ".dylib",
         Runtime::Glibc | Runtime::Musl => ".so",
     };
-    let conventional = (lookups.iter())
+    let conventional = lookups
+        .iter()
         .filter_map(|(_, error)| Some(error.dependency.as_ref()?.leaf()))
         .filter(|leaf| leaf.starts_with(b"lib") && !leaf.starts_with(b"liblib"))
         .filter(|leaf| leaf.contains_str(extension))
@@ -106,7 +119,10 @@ fn merged_error(text: &[u8], name: Name, lookups: Vec<Located>) -> LoggedError {
     LoggedError {
         dependency: Some(opened.clone()),
         opened: Some(opened),
-        tried: (lookups.into_iter().flat_map(|(_, error)| error.tried)).collect(),
+        tried: lookups
+            .into_iter()
+            .flat_map(|(_, error)| error.tried)
+            .collect(),
         meaning: LoggedReason::NotFound,
         ..LoggedError::new(runtime, LogKind::Library)
     }

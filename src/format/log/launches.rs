@@ -1,8 +1,10 @@
 //! Parses what shells, container runtimes and emulators print when the kernel cannot start a
 //! program: its ELF interpreter is missing, or its format or architecture is wrong.
 
+use regex::bytes::Captures;
+
 use super::{Located, LogKind, LoggedError, LoggedReason, names};
-use crate::model::Name;
+use crate::model::{Name, Runtime};
 
 phrases! {
     NIXOS_STUB = opening("{Could not start dyn}amically {linked executable:} ");
@@ -47,7 +49,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
         let error = if found[2].starts_with(b"no") {
             no_interpreter(program, None)
         } else {
-            wrong_format(program, false)
+            wrong_format(program, Runtime::Glibc)
         };
         errors.push((found.get_match().start(), error));
     }
@@ -61,7 +63,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
             && names::is_file(&program)
             && !names::is_library(&program)
         {
-            errors.push((at, wrong_format(Some(program), found.get(1).is_some())));
+            errors.push((at, wrong_format(Some(program), runtime_of(&found))));
         }
     }
     // zsh and Python name the program last.
@@ -71,7 +73,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     for found in program_last.captures_iter(text) {
         let whole = found.get_match();
         let program = names::path_at(&text[whole.end()..]);
-        errors.push((whole.start(), wrong_format(program, found.get(1).is_some())));
+        errors.push((whole.start(), wrong_format(program, runtime_of(&found))));
     }
     errors
 }
@@ -85,15 +87,18 @@ fn no_interpreter(program: Option<Name>, interpreter: Option<Name>) -> LoggedErr
     }
 }
 
-fn wrong_format(program: Option<Name>, is_macos: bool) -> LoggedError {
-    let error = if is_macos {
-        LoggedError::dyld(LogKind::Unexecutable)
-    } else {
-        LoggedError::glibc(LogKind::Unexecutable)
-    };
+/// The runtime that a match implies. Its group 1 is "Bad CPU type", which only macOS prints.
+fn runtime_of(found: &Captures) -> Runtime {
+    match found.get(1) {
+        Some(_) => Runtime::MacOs,
+        None => Runtime::Glibc,
+    }
+}
+
+fn wrong_format(program: Option<Name>, runtime: Runtime) -> LoggedError {
     LoggedError {
         image: program.clone(),
         program,
-        ..error
+        ..LoggedError::new(runtime, LogKind::Unexecutable)
     }
 }

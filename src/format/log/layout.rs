@@ -88,14 +88,15 @@ impl<'a> Page<'a> {
     /// Classifies the break before line `at`. `line` is the text before it, as joined so far.
     fn classify_break(&self, line: &[u8], at: usize, wrap_widths: &HashSet<usize>) -> LineBreak {
         let (next, width) = (self.bodies[at], self.widths[at - 1]);
-        if next.is_empty() || begins_line(next) && !splits_phrase(line, b" ", next) {
+        if next.is_empty() || (begins_line(next) && !splits_phrase(line, b" ", next)) {
             LineBreak::Real
         } else if splits_phrase(line, b"", next)
-            || wrap_widths.contains(&width) && self.widths[at] <= width
+            || (wrap_widths.contains(&width) && self.widths[at] <= width)
             || continues_opened_path(line, next)
         {
             LineBreak::HardWrap
-        } else if splits_phrase(line, b" ", next.trim_ascii_start()) || awaits_word(line, next) {
+        } else if splits_phrase(line, b" ", next.trim_ascii_start()) || needs_next_word(line, next)
+        {
             LineBreak::WordWrap
         } else if !closes_quote(line, next) {
             LineBreak::Real
@@ -184,9 +185,8 @@ impl<'a> Page<'a> {
         let (next, width) = (self.bodies[at], self.widths[at - 1]);
         let field =
             pattern! { REFERENCED_FROM.trim_end(), "|", REASON.trim_end(), "|Expected [ia]" };
-        if self.widths[at] == width
-            || (self.lines.get(at + 1)).is_some_and(|line| field.is_match(line))
-        {
+        let following = self.lines.get(at + 1);
+        if self.widths[at] == width || following.is_some_and(|line| field.is_match(line)) {
             return true;
         }
         let prefix_width = self.widths[at] - next.chars().count();
@@ -211,10 +211,11 @@ fn is_in_message(line: &[u8]) -> bool {
 
 /// Whether `line` leaves a path open in quotes or in `dlopen`'s parentheses, and `next` closes it.
 fn closes_bracket(line: &[u8], next: &[u8]) -> bool {
-    pattern!(DLOPEN, "[^)]*$").is_match(line) && pattern!(r"^[^(:]*\)(?::|$)").is_match(next)
-        || pattern!(r" '[/@_][^']*$").is_match(line) && pattern!(r"^[^':]*'(?:\W|$)").is_match(next)
-        || pattern!(r#" "(?:\\?/|@)[^"]*$"#).is_match(line)
-            && pattern!(r#"^[^":]*"(?:\W|$)"#).is_match(next)
+    (pattern!(DLOPEN, "[^)]*$").is_match(line) && pattern!(r"^[^(:]*\)(?::|$)").is_match(next))
+        || (pattern!(r" '[/@_][^']*$").is_match(line)
+            && pattern!(r"^[^':]*'(?:\W|$)").is_match(next))
+        || (pattern!(r#" "(?:\\?/|@)[^"]*$"#).is_match(line)
+            && pattern!(r#"^[^":]*"(?:\W|$)"#).is_match(next))
 }
 
 /// Whether `line` ends at a hyphen or slash in `dlopen`'s path, where a browser or a mail program
@@ -239,7 +240,7 @@ fn closes_quote(line: &[u8], next: &[u8]) -> bool {
 }
 
 /// Whether `line` stops where a message cannot end, so that it was wrapped between words.
-fn awaits_word(line: &[u8], next: &[u8]) -> bool {
+fn needs_next_word(line: &[u8], next: &[u8]) -> bool {
     let label_without_value = pattern! {
         "(?:", NOT_LOADED.trim_end(), "|", SYMBOL_NOT_FOUND.trim_end(),
         "|(?:", REFERENCED_FROM.bare(), "|", EXPECTED_IN.bare(), "):(?: +<[^>]*>)?",
@@ -251,8 +252,8 @@ fn awaits_word(line: &[u8], next: &[u8]) -> bool {
     };
     let next = next.trim_ascii_start();
     label_without_value.is_match(line)
-        || next.starts_with(b"in /") && pattern!(r"dyld\[\d+\]: duplicate .*' ?$").is_match(line)
-        || next.starts_with(b"(") && pattern!(r"(?:tried:|\),) '[^']*' ?$").is_match(line)
+        || (next.starts_with(b"in /") && pattern!(r"dyld\[\d+\]: duplicate .*' ?$").is_match(line))
+        || (next.starts_with(b"(") && pattern!(r"(?:tried:|\),) '[^']*' ?$").is_match(line))
         || is_inside_tried_list(line, next)
 }
 
@@ -266,8 +267,8 @@ fn is_inside_tried_list(line: &[u8], next: &[u8]) -> bool {
     }
     let entry = &line[open..];
     let count = |byte| memchr::memchr_iter(byte, entry).count();
-    count(b'(') > count(b')') && !next.contains_str("dlopen(")
-        || entry.trim_ascii_end().ends_with(b"),") && next.starts_with(b"'")
+    (count(b'(') > count(b')') && !next.contains_str("dlopen("))
+        || (entry.trim_ascii_end().ends_with(b"),") && next.starts_with(b"'"))
 }
 
 /// Splits lines that were run together with their log prefixes, by ending a line before each
@@ -281,8 +282,9 @@ pub fn unflatten(text: &[u8]) -> Vec<u8> {
         };
         for (at, &byte) in line.iter().enumerate() {
             let rest = &line[at + 1..];
-            let ends_line =
-                byte == b' ' && !rest.starts_with(b" ") && prefix::recurs(prefix, rest).is_some();
+            let ends_line = byte == b' '
+                && !rest.starts_with(b" ")
+                && prefix::match_len(prefix, rest).is_some();
             divided.push(if ends_line { b'\n' } else { byte });
         }
     }
@@ -292,7 +294,9 @@ pub fn unflatten(text: &[u8]) -> Vec<u8> {
 /// Finds the log prefix in a flattened message: the longest run of words that comes both directly
 /// before the message's second line and somewhere before its first.
 fn inner_prefix(line: &[u8]) -> Option<&[u8]> {
-    let second = (line.find("Referenced from:")).or_else(|| line.find("Identifier:"))?;
+    let second = line
+        .find("Referenced from:")
+        .or_else(|| line.find("Identifier:"))?;
     let first_line = pattern! {
         "(?:", NOT_LOADED.bare(), "|", SYMBOL_NOT_FOUND.bare(), "|Path): +[^ ]"
     };
@@ -307,5 +311,9 @@ fn inner_prefix(line: &[u8]) -> Option<&[u8]> {
         .find_iter(" ")
         .map(|space| &between[space + 1..])
         .filter(|suffix| !suffix.starts_with(b" "))
-        .find(|suffix| (starts.clone()).any(|at| prefix::recurs(suffix, &lead[at..]).is_some()))
+        .find(|suffix| {
+            starts
+                .clone()
+                .any(|at| prefix::match_len(suffix, &lead[at..]).is_some())
+        })
 }

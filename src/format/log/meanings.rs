@@ -57,7 +57,9 @@ pub fn interpret(error: &mut LoggedError) {
         _ => error.meaning,
     };
     for attempt in error.tried.iter().filter(|attempt| !attempt.is_absent()) {
-        (error.refusals).extend(classify(Some(&attempt.path), &attempt.reason));
+        error
+            .refusals
+            .extend(classify(Some(&attempt.path), &attempt.reason));
     }
     if let Some(reason) = &error.reason {
         let file = match error.kind {

@@ -32,7 +32,9 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
                 ..musl(LogKind::Unmappable)
             }
         } else {
-            let client = (found.get(3)).and_then(|_| names::path_at(&text[whole.end()..]));
+            let client = found
+                .get(3)
+                .and_then(|_| names::path_at(&text[whole.end()..]));
             load_error(name, reason, client)
         };
         errors.push((whole.start(), error));

@@ -28,9 +28,9 @@ pub fn is_file(name: &[u8]) -> bool {
     name.contains(&b'/') || pattern!(LIBRARY_ENDING, r"\b").is_match(name)
 }
 
-/// The last `most` bytes of `text`.
-pub fn tail(text: &[u8], most: usize) -> &[u8] {
-    &text[text.len().saturating_sub(most)..]
+/// The last `max_len` bytes of `text`.
+pub fn tail(text: &[u8], max_len: usize) -> &[u8] {
+    &text[text.len().saturating_sub(max_len)..]
 }
 
 /// The text of a regex group, if it took part in the match.

@@ -65,7 +65,9 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
 }
 
 fn malformed_executable(text: &[u8], found: &Captures) -> Option<LoggedError> {
-    let image = (found.get(2)).and_then(|path| names::path_at(&text[path.start()..]));
+    let image = found
+        .get(2)
+        .and_then(|path| names::path_at(&text[path.start()..]));
     Some(LoggedError {
         program: image.clone(),
         image,
@@ -132,7 +134,9 @@ fn duplicate_class(text: &[u8], found: &Captures) -> Option<LoggedError> {
 fn header_full(_: &[u8], found: &Captures) -> Option<LoggedError> {
     Some(LoggedError {
         image: names::non_empty(&found[1]),
-        arch: (found.get(2)).and_then(|arch| arch.as_bytes().to_str().ok()?.parse().ok()),
+        arch: found
+            .get(2)
+            .and_then(|arch| arch.as_bytes().to_str().ok()?.parse().ok()),
         ..LoggedError::dyld(LogKind::HeaderFull)
     })
 }

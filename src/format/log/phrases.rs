@@ -189,7 +189,8 @@ pub fn splits_phrase(line: &[u8], separator: &[u8], next: &[u8]) -> bool {
     );
     let fixed = PHRASE_FINDER.find_overlapping_iter(&joined);
     let variable = templates.find_iter(&joined).map(|found| found.range());
-    (fixed.map(|found| found.range()).chain(variable)).any(|range| {
+    let mut ranges = fixed.map(|found| found.range()).chain(variable);
+    ranges.any(|range| {
         // A space at either end of a phrase proves nothing, because any line may be indented.
         let phrase = &joined[range.clone()];
         let start = range.end - phrase.trim_ascii_start().len();

@@ -34,7 +34,9 @@ fn common_len(a: &[u8], b: &[u8]) -> (usize, usize) {
 /// separator, never inside a word.
 fn shared(other: &[u8], line: &[u8]) -> usize {
     let common = &line[..common_len(other, line).1];
-    let separator = (common.char_indices()).rfind(|(_, _, c)| " \t|]>:│┃".contains(*c));
+    let separator = common
+        .char_indices()
+        .rfind(|(_, _, c)| " \t|]>:│┃".contains(*c));
     separator.map_or(0, |(_, end, _)| end)
 }
 
@@ -58,7 +60,7 @@ pub fn body<'a>(lines: &[&'a [u8]], index: usize) -> &'a [u8] {
 }
 
 /// If `text` starts with `prefix` as whole words, returns the length of the prefix in `text`.
-pub fn recurs(prefix: &[u8], text: &[u8]) -> Option<usize> {
+pub fn match_len(prefix: &[u8], text: &[u8]) -> Option<usize> {
     let (matched, length) = common_len(prefix, text);
     let is_whole = text.get(length).is_none_or(u8::is_ascii_whitespace)
         || prefix.last().is_some_and(|end| b"|]>".contains(end));
@@ -69,7 +71,9 @@ pub fn recurs(prefix: &[u8], text: &[u8]) -> Option<usize> {
 /// count suggests that the lines come from the same process.
 pub fn similarity(a: &[u8], b: &[u8]) -> usize {
     let (words, time) = (pattern!(r"[\w.:-]+"), pattern!(r"\d[:.]\d"));
-    (words.find_iter(a).zip(words.find_iter(b)))
+    words
+        .find_iter(a)
+        .zip(words.find_iter(b))
         .filter(|(a, b)| a.as_bytes() == b.as_bytes() && !time.is_match(a.as_bytes()))
         .count()
 }

@@ -93,7 +93,9 @@ fn is_truncated_reason(text: &[u8]) -> bool {
         LIST_FOLLOWS.bare().text(),
         format!(", ({NO_EXPANSION}"),
     ];
-    (reasons.iter()).any(|reason| reason.as_bytes().starts_with(text))
+    reasons
+        .iter()
+        .any(|reason| reason.as_bytes().starts_with(text))
 }
 
 /// Parses dyld4's `'PATH' (WHY), 'PATH' (WHY)` into `error`, and returns the text after it.
@@ -169,7 +171,8 @@ fn rejection(text: &[u8]) -> &[u8] {
 /// indentation. Then it is recognized by its reason.
 pub fn found_files(text: &[u8]) -> Vec<LoggedAttempt> {
     let colons = pattern!(r"(?:\t|  )/[^\n\t:]+(: )|(: )(?:", REJECTION_START, ")");
-    let entries: Vec<(&[u8], usize)> = (colons.captures_iter(text))
+    let entries: Vec<(&[u8], usize)> = colons
+        .captures_iter(text)
         .filter_map(|found| found.get(1).or(found.get(2)))
         .map(|colon| (names::path_before(&text[..colon.start()]), colon.start()))
         .filter(|(path, _)| names::is_file(path))

@@ -126,9 +126,9 @@ pub fn passages(
                     Some(hit) => hit.at,
                     None => at.max(bytes.len().saturating_sub(MARKER_BYTES)),
                 };
-                let spent = at.saturating_sub(NEAR_BYTES);
-                bytes.drain(..spent);
-                (at, taken) = (at - spent, taken.saturating_sub(spent));
+                let discarded = at.saturating_sub(NEAR_BYTES);
+                bytes.drain(..discarded);
+                (at, taken) = (at - discarded, taken.saturating_sub(discarded));
                 // A non-breaking space may be split between two reads.
                 let start = bytes.len().saturating_sub("&nbsp".len()).max(at);
                 ended = (input.take(READ_BYTES).read_to_end(&mut bytes)? as u64) < READ_BYTES;
@@ -161,7 +161,7 @@ fn gather<'a>(
         if hit.at > first.at {
             let is_near = memchr_iter(b'\n', &bytes[end..start]).count() <= NEAR_LINES;
             let is_enough =
-                hit.at - first.at > ENOUGH_BYTES && (line_end.is_none() || opens && !last_opened);
+                hit.at - first.at > ENOUGH_BYTES && (line_end.is_none() || (opens && !last_opened));
             if !is_near || is_enough {
                 break start;
             }

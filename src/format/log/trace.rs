@@ -35,7 +35,9 @@ pub fn add_errors(text: &[u8], errors: &mut Vec<Located>) -> bool {
             // If the process's previous search is still open, it failed.
             errors.extend(open.insert(key, (whole.start(), search_for(wanted))));
         } else if group("failed").is_some() {
-            let (_, error) = (open.entry(key)).or_insert_with(|| (whole.start(), search_for(key)));
+            let (_, error) = open
+                .entry(key)
+                .or_insert_with(|| (whole.start(), search_for(key)));
             if let Some(path) = names::path_at(&text[whole.end()..]) {
                 error.tried.push(candidate(path, b"LC_RPATH"));
             }
@@ -50,7 +52,10 @@ pub fn add_errors(text: &[u8], errors: &mut Vec<Located>) -> bool {
             }
         }
     }
-    errors.extend((open.into_values()).filter(|(_, error)| !error.tried.is_empty()));
+    errors.extend(
+        open.into_values()
+            .filter(|(_, error)| !error.tried.is_empty()),
+    );
     is_trace
 }
 

@@ -65,6 +65,7 @@ fn walk<'a>(
                 (import.provider, is_new) = (ImportSource::from_ordinal(ordinal), true);
             }
             BIND_OPCODE_SET_DYLIB_SPECIAL_IMM => {
+                // The immediate is a negative 4-bit number.
                 let ordinal = match immediate {
                     0 => 0,
                     negative => i64::from(negative) - 16,

@@ -57,6 +57,7 @@ pub fn arch_of(cpu: u32, subtype: u32) -> Arch {
         (CPU_TYPE_ARM64, _) if subtype == 0x8000_0002 => Arch::Arm64e,
         (CPU_TYPE_ARM64, 12) => Arch::Arm64eX1,
         (CPU_TYPE_ARM64, _) => Arch::OtherMachO(cpu, subtype),
+        // The subtypes are those of `<mach/machine.h>`: 3 is `_ALL`, and 8 is Haswell.
         (CPU_TYPE_X86_64, 3) => Arch::X86_64,
         (CPU_TYPE_X86_64, 8) => Arch::X86_64h,
         (CPU_TYPE_X86, 3) => Arch::I386,

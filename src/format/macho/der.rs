@@ -12,6 +12,7 @@ impl<'a> Element<'a> {
     pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let ([tag, first], rest) = bytes.split_first_chunk()?;
         let (len, rest) = match first {
+            // A length below 0x80 is one byte. Otherwise that byte counts the bytes of the length.
             ..=0x7f => (usize::from(*first), rest),
             0x81..=0x84 => {
                 let (digits, rest) = rest.split_at_checked(usize::from(first & 7))?;

@@ -85,9 +85,12 @@ impl FatHeader {
         if !table.wide && word(table.entry_offset(count as usize)) == Ok(CPU_TYPE_ARM64) {
             table.uncounted = table.entry(&bytes, count as usize, source.len()).ok();
         }
-        // dyld rejects any overlap. A small overlap is reported by `defect`, but a large one would
-        // make dyldoc read the same bytes many times.
-        let sizes = (table.slices.iter()).map(|slice| slice.range.end - slice.range.start);
+        // dyld rejects any overlap. A small overlap is reported by `rejection`, but a large one
+        // would make dyldoc read the same bytes many times.
+        let sizes = table
+            .slices
+            .iter()
+            .map(|slice| slice.range.end - slice.range.start);
         if sizes.sum::<u64>() / 2 > source.len() {
             return Err(damaged("overlapping slices"));
         }
@@ -134,7 +137,7 @@ impl FatHeader {
     }
 
     /// The message with which dyld would reject this header, if any.
-    pub fn defect(&self) -> Option<String> {
+    pub fn rejection(&self) -> Option<String> {
         for (index, slice @ FatArch { arch, range, .. }) in self.slices.iter().enumerate() {
             let earlier = &self.slices[..index];
             if earlier.iter().any(|other| other.arch == *arch) {

@@ -43,7 +43,9 @@ pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable>
     let Detail::MachO(macho) = &mut image.detail else {
         unreachable!("interpret makes Mach-O images")
     };
-    let truncated = (macho.segments.iter())
+    let truncated = macho
+        .segments
+        .iter()
         .find(|segment| segment.offset.saturating_add(segment.file_size) > image.size);
     macho.is_signable = truncated.is_none() && SIGNABLE_TYPES.contains(&commands.header.filetype);
     if matches!(image.kind, Kind::Other(_)) && !macho.is_signable {
@@ -98,6 +100,7 @@ pub fn interpret(commands: &LoadCommands, slice: Range<u64>) -> Result<Image, Un
         content_start,
     } = builder;
     macho.header_padding = content_start.saturating_sub(commands.bytes.len() as u64);
+    // An image that names no platform counts as built for an early macOS of its architecture.
     if macho.builds.is_empty() {
         let version = if arch.is_arm64() {
             Version::new(11, 0)
@@ -190,7 +193,7 @@ impl ImageBuilder {
                 self.macho.lazy_libraries.push(name);
             }
             LC_ID_DYLIB if self.install_name.is_some() => {
-                self.defect("multiple LC_ID_DYLIB found".into())
+                self.record_error("multiple LC_ID_DYLIB found".into())
             }
             LC_ID_DYLIB => {
                 (self.macho.current_version, self.macho.compatibility_version) =
@@ -243,7 +246,7 @@ impl ImageBuilder {
             LC_UNIXTHREAD => self.macho.thread_commands += 1,
             LC_FILESET_ENTRY => {}
             kind if kind & LC_REQ_DYLD != 0 => {
-                self.defect(format!(
+                self.record_error(format!(
                     "load command #{index} unknown required load command {kind:#010X}"
                 ));
             }
@@ -267,14 +270,14 @@ impl ImageBuilder {
     }
 
     /// Records why dyld would reject the image. Only the first reason is kept.
-    fn defect(&mut self, reason: String) {
+    fn record_error(&mut self, reason: String) {
         self.macho.load_command_error.get_or_insert(reason);
     }
 
     fn string(&mut self, index: usize, command: LoadCommand) -> Name {
         let (text, terminated) = command.string();
         if !terminated {
-            self.defect(format!(
+            self.record_error(format!(
                 "load command #{index} string extends beyond end of load command"
             ));
         }

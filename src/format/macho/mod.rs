@@ -57,10 +57,10 @@ pub(super) fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
     let mut binary = read_slices(source)?;
     // Validate now, while the file is open. Later, an archive member would be decompressed again.
     if binary.is_certified() {
-        let flaw = first_flaw(source, &binary)?;
+        let error = first_flaw(source, &binary)?;
         let first = Arc::get_mut(&mut binary.images[0]).expect("it is not shared yet");
         if let Detail::MachO(macho) = &mut first.detail {
-            macho.strict_error = flaw;
+            macho.strict_error = error;
         }
     }
     Ok(binary)
@@ -75,7 +75,7 @@ fn read_slices(source: &dyn Source) -> Result<Binary, Unreadable> {
     Ok(Binary {
         images: images.collect::<Result<_, _>>()?,
         universal: true,
-        fat_header_error: table.defect(),
+        fat_header_error: table.rejection(),
     })
 }
 

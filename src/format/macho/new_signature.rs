@@ -106,7 +106,10 @@ impl NewSignature {
         // The superblob's header and the code directory's index entry take 20 bytes.
         let size = (20 + directory + blobs).next_multiple_of(16);
         let file_size = u64::from(to_u32(start + size)?) - linkedit.offset;
-        let memory_size = linkedit.memory_size.max(file_size.next_multiple_of(0x4000));
+        const LARGEST_PAGE: u64 = 16 << 10;
+        let memory_size = linkedit
+            .memory_size
+            .max(file_size.next_multiple_of(LARGEST_PAGE));
         let linkedit = Segment {
             file_size,
             memory_size,

@@ -32,7 +32,7 @@ pub fn rehash_pages(
         for page in first..end {
             hashes.extend(directory.digest(&editor.read(directory.page(page))?));
         }
-        editor.patch(editor.local(directory.hash_at(first)), &hashes)?;
+        editor.patch(editor.slice_offset(directory.hash_at(first)), &hashes)?;
     }
     Ok(())
 }
@@ -58,7 +58,7 @@ pub fn rehash_all(editor: &mut SliceEditor, layout: &SignatureLayout) -> Result<
 pub fn unharden(editor: &mut SliceEditor, layout: &mut SignatureLayout) -> Result<(), EditError> {
     for directory in &mut layout.directories {
         directory.flags &= !(Signature::HARDENED_RUNTIME | Signature::LIBRARY_VALIDATION);
-        let at = editor.local(directory.blob.start) + field::FLAGS as u64;
+        let at = editor.slice_offset(directory.blob.start) + field::FLAGS as u64;
         editor.patch(at, &directory.flags.to_be_bytes())?;
     }
     Ok(())
@@ -78,7 +78,7 @@ fn rehash_blob(
                 Some(blob) => directory.digest(blob),
                 None => vec![0; directory.hash_size as usize],
             };
-            editor.patch(editor.local(at), &hash)?;
+            editor.patch(editor.slice_offset(at), &hash)?;
         }
     }
     Ok(())
@@ -95,7 +95,7 @@ pub fn make_ad_hoc(
     claims_restricted: bool,
 ) -> Result<(), EditError> {
     for directory in &layout.directories {
-        let start = editor.local(directory.blob.start);
+        let start = editor.slice_offset(directory.blob.start);
         let flags = directory.flags | Signature::AD_HOC;
         editor.patch(start + field::FLAGS as u64, &flags.to_be_bytes())?;
         // Only code signed with Apple's certificate can be a platform binary.
@@ -105,7 +105,7 @@ pub fn make_ad_hoc(
         {
             editor.patch(start + field::TEAM_OFFSET as u64, &[0; 4])?;
             let size = directory.string(editor.source, team)?.len();
-            editor.patch(editor.local(team), &vec![0; size])?;
+            editor.patch(editor.slice_offset(team), &vec![0; size])?;
         }
     }
     let mut replaced = BTreeMap::new();
@@ -134,11 +134,11 @@ pub fn make_ad_hoc(
         }
         let content = replaced
             .remove(slot)
-            .unwrap_or_else(|| editor.pieces(editor.local_range(blob)).collect());
+            .unwrap_or_else(|| editor.pieces(editor.range_in_slice(blob)).collect());
         blobs.push((*slot, content));
     }
     let mut packed = superblob(&blobs);
-    let reserved = editor.local_range(&layout.range);
+    let reserved = editor.range_in_slice(&layout.range);
     let spare = (reserved.end - reserved.start).checked_sub(packed.len());
     let spare = spare.ok_or_else(|| rejected("its code signature has no space for the change"))?;
     packed.push(Piece::zeros(spare));

@@ -243,6 +243,7 @@ impl CodeDirectory {
         {
             return Err(damaged("has a malformed code directory"));
         }
+        // The fixed fields end with `teamOffset`, or in older versions with `spare2`.
         let fields_end = directory.blob.start + if has_team_field { 52 } else { 44 };
         let hashes = directory.all_hashes();
         let is_misplaced = |string: u64| string < fields_end || hashes.contains(&string);
@@ -379,7 +380,9 @@ fn describe(
         platform_binary: directory.platform != 0,
         has_unread_entitlements: entitlements.is_none(),
         entitlements: entitlements.unwrap_or_default().entries(),
-        constraints: (layout.blobs.iter())
+        constraints: layout
+            .blobs
+            .iter()
             .filter_map(|(slot, _)| constraints::in_slot(*slot))
             .collect(),
         fault: (!stale.is_empty()).then_some(SignatureProblem::StaleHeader),

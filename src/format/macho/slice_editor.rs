@@ -31,12 +31,12 @@ impl<'a> SliceEditor<'a> {
     }
 
     /// Converts an offset in the original file to an offset in the slice.
-    pub fn local(&self, offset: u64) -> u64 {
+    pub fn slice_offset(&self, offset: u64) -> u64 {
         offset - self.original.start
     }
 
-    pub fn local_range(&self, range: &Range<u64>) -> Range<u64> {
-        self.local(range.start)..self.local(range.end)
+    pub fn range_in_slice(&self, range: &Range<u64>) -> Range<u64> {
+        self.slice_offset(range.start)..self.slice_offset(range.end)
     }
 
     pub fn pieces(&self, range: Range<u64>) -> impl Iterator<Item = Piece> {

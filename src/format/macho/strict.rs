@@ -20,9 +20,9 @@ use crate::vfs::Source;
 /// image already records that damage.
 pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<StrictError>, Unreadable> {
     if let Some(table) = FatHeader::read(source)?
-        && let Some(flaw) = flaw_in_layout(source, &table)?
+        && let Some(error) = layout_error(source, &table)?
     {
-        return Ok(Some(flaw));
+        return Ok(Some(error));
     }
     let mut teams = Vec::new();
     for image in &binary.images {
@@ -51,10 +51,7 @@ pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<StrictE
 
 /// Checks the gaps between slices, as `Universal::Universal` does. The padding before the first
 /// slice may have any size.
-fn flaw_in_layout(
-    source: &dyn Source,
-    table: &FatHeader,
-) -> Result<Option<StrictError>, Unreadable> {
+fn layout_error(source: &dyn Source, table: &FatHeader) -> Result<Option<StrictError>, Unreadable> {
     if table.wide {
         return Ok(Some(StrictError::Fat64Header));
     }

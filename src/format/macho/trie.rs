@@ -54,13 +54,13 @@ fn shared_length(a: &[u8], b: &[u8]) -> usize {
     whole + bytes.take_while(|(a, b)| a == b).count()
 }
 
-/// Follows `name` from `node`, and returns its payload. `passed` is called with the remaining
+/// Follows `name` from `node`, and returns its payload. `on_node` is called with the remaining
 /// length of the name and each node that any name with the same prefix would also reach.
 fn descend<'a>(
     trie: &'a [u8],
     mut node: &'a [u8],
     mut name: &[u8],
-    mut passed: impl FnMut(usize, &'a [u8]),
+    mut on_node: impl FnMut(usize, &'a [u8]),
 ) -> Option<&'a [u8]> {
     let mut took_empty_label = false;
     // ld64 may put a name, and the longer names that begin with it, below an edge with an empty
@@ -90,7 +90,7 @@ fn descend<'a>(
         took_empty_label |= rest.len() == name.len();
         (name, node) = (rest, trie.get(usize::try_from(child).ok()?..)?);
         if !took_empty_label {
-            passed(name.len(), node);
+            on_node(name.len(), node);
         }
     }
     None

@@ -113,7 +113,9 @@ impl Seal {
 
     /// The paths that are sealed as nested code.
     pub fn nested_code(&self) -> impl Iterator<Item = &Name> {
-        let code = (self.entries.iter())
+        let code = self
+            .entries
+            .iter()
             .filter(|(_, entry)| matches!(entry.content, SealedContent::Code { .. }));
         code.map(|(name, _)| name)
     }
@@ -187,7 +189,9 @@ impl SealEntry {
         } else if let Some(target) = text("symlink") {
             SealedContent::Link(target.into())
         } else {
-            (data("hash2").map(SealedContent::Sha256)).or(data("hash").map(SealedContent::Sha1))?
+            data("hash2")
+                .map(SealedContent::Sha256)
+                .or(data("hash").map(SealedContent::Sha1))?
         };
         Some(Self {
             content,

@@ -88,7 +88,11 @@ fn library(json: JsonLibrary) -> Result<StubLibrary, Unreadable> {
     })
 }
 
-fn symbols(of: SegmentSymbols) -> Vec<String> {
-    let objc = objc_symbols(&of.objc_class, &of.objc_eh_type, &of.objc_ivar);
-    joined([of.global, of.weak, of.thread_local, objc])
+fn symbols(segment: SegmentSymbols) -> Vec<String> {
+    let objc = objc_symbols(
+        &segment.objc_class,
+        &segment.objc_eh_type,
+        &segment.objc_ivar,
+    );
+    joined([segment.global, segment.weak, segment.thread_local, objc])
 }

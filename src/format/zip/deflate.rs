@@ -88,7 +88,8 @@ impl<'a> Deflater<'a> {
 }
 
 fn compress(dictionary: &[u8], chunk: &[u8], is_last: bool) -> io::Result<Vec<u8>> {
-    let mut compressor = Compress::new(Compression::new(LEVEL), false);
+    let has_zlib_header = false;
+    let mut compressor = Compress::new(Compression::new(LEVEL), has_zlib_header);
     if !dictionary.is_empty() {
         compressor.set_dictionary(dictionary)?;
     }

@@ -10,6 +10,9 @@ use crate::vfs::{Piece, Rewrite};
 const IN_ZIP64: u64 = u32::MAX as u64;
 const DEFLATE_VERSION: u16 = 20;
 const ZIP64_VERSION: u16 = 45;
+const DEFLATED: u16 = 8;
+/// The ID of the Zip64 extra field.
+const ZIP64_ID: u16 = 1;
 const MADE_ON_UNIX: u16 = 3 << 8;
 const NAME_IS_UTF8: u16 = 1 << 11;
 
@@ -81,7 +84,13 @@ fn shared_fields(member: &ZipMember, offset: Option<u64>) -> (Vec<u8>, Vec<u8>) 
     let large = large.0;
     let extra = match large.len() {
         0 => Vec::new(),
-        len => Fields::default().u16(1).u16(len as u16).bytes(&large).0,
+        len => {
+            Fields::default()
+                .u16(ZIP64_ID)
+                .u16(len as u16)
+                .bytes(&large)
+                .0
+        }
     };
     let is_utf8 = !member.name.is_ascii() && str::from_utf8(&member.name).is_ok();
     let fields = Fields::default()
@@ -91,7 +100,7 @@ fn shared_fields(member: &ZipMember, offset: Option<u64>) -> (Vec<u8>, Vec<u8>) 
             ZIP64_VERSION
         })
         .u16(if is_utf8 { NAME_IS_UTF8 } else { 0 })
-        .u16(if member.data.is_deflated { 8 } else { 0 })
+        .u16(if member.data.is_deflated { DEFLATED } else { 0 })
         .u16(member.time.timepart())
         .u16(member.time.datepart())
         .u32(member.data.crc.into())
@@ -107,16 +116,16 @@ fn shared_fields(member: &ZipMember, offset: Option<u64>) -> (Vec<u8>, Vec<u8>) 
 fn append_end_records(mut directory: Fields, start: u64, count: u64) -> Vec<u8> {
     let (len, short_count) = (directory.0.len() as u64, count.min(u16::MAX.into()) as u16);
     if short_count == u16::MAX || start.max(len) >= IN_ZIP64 {
-        directory = (directory
+        directory = directory
             .bytes(b"PK\x06\x06")
-            .u64(44)
+            .u64(44) // the size of the rest of this record
             .u16(ZIP64_VERSION)
-            .u16(ZIP64_VERSION))
-        .bytes(&[0; 8])
-        .u64(count)
-        .u64(count)
-        .u64(len)
-        .u64(start);
+            .u16(ZIP64_VERSION)
+            .bytes(&[0; 8]) // two disk numbers
+            .u64(count)
+            .u64(count)
+            .u64(len)
+            .u64(start);
         directory = directory
             .bytes(b"PK\x06\x07")
             .u32(0)

@@ -107,6 +107,7 @@ impl MemberReader {
         } else {
             self.decoder.get_mut()
         };
+        // One extra byte is allowed, to detect content that is longer than its header says.
         let mut content = content.take(data.size.saturating_add(1));
         let mut found = flate2::Crc::new();
         while let count @ 1.. = content.read(&mut self.buffer).map_err(|e| damaged(&e))? {

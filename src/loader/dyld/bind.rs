@@ -59,7 +59,9 @@ pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
             .map(|node| dyld.stubbed_exports(node))
             .collect(),
         // A stub does not list the other libraries that its library loads.
-        has_unseen_libraries: (graph.nodes.iter())
+        has_unseen_libraries: graph
+            .nodes
+            .iter()
             .any(|node| matches!(node.origin, Origin::Assumed | Origin::Sdk)),
         first_failed_load: failed_loads.min(),
         launch_edges: dyld.launch_edges().count(),
@@ -300,16 +302,19 @@ impl Binder<'_> {
         {
             Err(Some(Uncertainty::MissingLibrary))
         } else {
-            Err(self.flat_doubt(client, import))
+            Err(self.flat_uncertainty(client, import))
         }
     }
 
     /// What might define a symbol that no loaded image has, given that no library failed to load.
-    fn flat_doubt(&self, client: NodeId, import: MachOImport) -> Option<Uncertainty> {
+    fn flat_uncertainty(&self, client: NodeId, import: MachOImport) -> Option<Uncertainty> {
         // In a two-level namespace, the linker records the library of each symbol that it finds. So
         // a flat import is one that it did not find in any library.
         let was_not_linked = import.provider == ImportSource::Flat
-            && (self.dyld.macho(client)).is_some_and(|macho| macho.is_two_level());
+            && self
+                .dyld
+                .macho(client)
+                .is_some_and(|macho| macho.is_two_level());
         if self.has_unseen_libraries && !was_not_linked {
             Some(Uncertainty::AssumedLibrary)
         } else if self.graph.context.executable.is_none() {

@@ -47,7 +47,9 @@ pub fn bindings(
 /// The images on disk that export `symbol`, in load order.
 fn exporters(machine: &Machine, graph: &Graph, symbol: &Name) -> Vec<NodeId> {
     let exporting = graph.files().filter(|(_, node, image)| {
-        (node.file.as_ref()).is_some_and(|file| machine.exports(file, image, symbol))
+        node.file
+            .as_ref()
+            .is_some_and(|file| machine.exports(file, image, symbol))
     });
     exporting.map(|(id, _, _)| id).collect()
 }

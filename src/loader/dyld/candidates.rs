@@ -25,10 +25,10 @@ pub struct Candidate {
     pub rule: Rule,
     /// The path is not looked up in the shared cache.
     pub disk_only: bool,
-    /// Why dyld does not try the path at all, if it does not.
+    /// Why dyld skips the path without trying it.
     pub skipped: Option<Outcome>,
     /// The candidates just before this one that are known to be absent. See `long_rpaths.rs`.
-    pub after: Option<Box<MissingPaths>>,
+    pub absent_before: Option<Box<MissingPaths>>,
 }
 
 /// R7: for a framework path such as `/a/N.framework/Versions/A/N`, the part from `N.framework` on.
@@ -153,8 +153,8 @@ impl<'a, T> PathGenerator<'a, T> {
         let (dyld, name) = (self.dyld, self.name);
         let is_framework = self.framework_tail().is_some();
         let opens_path = self.options.purpose == Purpose::Open && name.contains(&b'/');
-        let is_12 = dyld.policy.0.major == 12;
-        if dyld.versioned.contains_key(name) || (opens_path && !is_framework && !is_12) {
+        let is_macos_12 = dyld.policy.0.major == 12;
+        if dyld.versioned.contains_key(name) || (opens_path && !is_framework && !is_macos_12) {
             return Continue(());
         }
         let variable = if is_framework {
@@ -162,7 +162,7 @@ impl<'a, T> PathGenerator<'a, T> {
         } else {
             FALLBACK_LIBRARY_PATH
         };
-        if dyld.variables.is_set(variable) && !(opens_path && is_12) {
+        if dyld.variables.is_set(variable) && !(opens_path && is_macos_12) {
             return self.in_variable(variable);
         }
         // An unknown host is assumed to be built with a recent SDK.
@@ -257,7 +257,7 @@ impl<'a, T> PathGenerator<'a, T> {
                 rule: rule.clone(),
                 disk_only: true,
                 skipped: None,
-                after: None,
+                absent_before: None,
             })?;
         }
         Continue(())
@@ -285,7 +285,11 @@ impl<'a, T> PathGenerator<'a, T> {
         if self.dyld.policy.since(13, 0) {
             self.emit(Name::concat(&[b"/usr/lib/", path]), Rule::DefaultFallback)?;
         }
-        let forbidden = self.dyld.security.no_at_paths.then_some(Outcome::Forbidden);
+        let forbidden = self
+            .dyld
+            .security
+            .forbids_at_paths
+            .then_some(Outcome::Forbidden);
         self.emit_or_skip(path.clone(), Rule::AsWritten, forbidden)
     }
 
@@ -303,7 +307,7 @@ impl<'a, T> PathGenerator<'a, T> {
             self.emit_or_skip(path, rule.clone(), Some(Outcome::HostUnknown))
         } else if let Some(rest) = path.after("@executable_path") {
             let rule = rule_for_token(rule, Rule::ExecutablePath);
-            if !dyld.security.no_at_paths
+            if !dyld.security.forbids_at_paths
                 && let Some(executable) = dyld.graph.context.executable
             {
                 self.in_unresolved_dir(executable, rest, &rule)?;
@@ -359,7 +363,7 @@ impl<'a, T> PathGenerator<'a, T> {
         let graph = &self.dyld.graph;
         match graph.context.executable {
             None => self.emit_or_skip(unexpanded.clone(), rule, Some(Outcome::HostUnknown)),
-            Some(_) if self.dyld.security.no_at_paths => {
+            Some(_) if self.dyld.security.forbids_at_paths => {
                 self.emit_or_skip(unexpanded.clone(), rule, Some(Outcome::Forbidden))
             }
             Some(executable) if self.dyld.policy.is_dyld2() => {
@@ -411,7 +415,7 @@ impl<'a, T> PathGenerator<'a, T> {
             entry: entry.clone(),
         };
         let path = Name::concat(&[entry, if entry.ends_with(b"/") { b"" } else { b"/" }, tail]);
-        let forbidden = dyld.security.no_at_paths.then_some(Outcome::Forbidden);
+        let forbidden = dyld.security.forbids_at_paths.then_some(Outcome::Forbidden);
         if let Some(rest) = path.after("@loader_path") {
             let is_executable = dyld.graph.context.executable == Some(owner);
             let forbidden = if is_executable { forbidden } else { None };
@@ -442,7 +446,7 @@ impl<'a, T> PathGenerator<'a, T> {
             rule,
             disk_only: false,
             skipped,
-            after: None,
+            absent_before: None,
         })
     }
 }

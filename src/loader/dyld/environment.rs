@@ -38,7 +38,7 @@ const TOKENS: [&str; 3] = ["@executable_path", "@loader_path", "@rpath"];
 pub struct PathOverrides {
     lists: HashMap<&'static str, Vec<Name>>,
     /// The entries that dyld silently ignores.
-    pub lost: Vec<IgnoredEntry>,
+    pub ignored: Vec<IgnoredEntry>,
 }
 
 impl PathOverrides {
@@ -57,13 +57,13 @@ impl PathOverrides {
             if !policy.is_dyld2() && [ROOT_PATH, LD_LIBRARY_PATH].contains(&name) {
                 continue;
             }
-            if security.no_variables.is_none()
+            if security.ignores_variables.is_none()
                 && let Some(value) = process.variable(name)
             {
                 variables.lists.insert(name, entries(value).collect());
             }
             if !name.starts_with("DYLD_")
-                || !(name.ends_with("_PATH") || policy.embeds_any_variable())
+                || !(name.ends_with("_PATH") || policy.allows_any_embedded_variable())
             {
                 continue;
             }
@@ -75,11 +75,15 @@ impl PathOverrides {
                 variables.lists.entry(name).or_default().extend(list);
             }
         }
-        // The first four are the directories that are searched for a library or a framework.
-        for name in ALL.into_iter().take(4) {
+        for name in [
+            LIBRARY_PATH,
+            FRAMEWORK_PATH,
+            FALLBACK_LIBRARY_PATH,
+            FALLBACK_FRAMEWORK_PATH,
+        ] {
             let mut unknown = variables.list(name).to_vec();
             unknown.retain(has_unknown_token);
-            variables.record_lost(name, unknown, IgnoreReason::UnknownToken);
+            variables.record_ignored(name, unknown, IgnoreReason::UnknownToken);
         }
         variables
     }
@@ -99,8 +103,8 @@ impl PathOverrides {
         let (mut list, mut unexpanded) = (Vec::new(), Vec::new());
         for entry in entries(value) {
             let tokens = [&b"@executable_path/"[..], b"@loader_path/"];
-            if security.no_at_paths && entry.starts_with(b"@") {
-                self.record_lost(variable, [entry], IgnoreReason::Forbidden);
+            if security.forbids_at_paths && entry.starts_with(b"@") {
+                self.record_ignored(variable, [entry], IgnoreReason::Forbidden);
             } else if let Some(rest) = tokens.iter().find_map(|token| entry.strip_prefix(*token)) {
                 let dir = &executable[..executable.len() - executable.leaf().len()];
                 list.push(Name::concat(&[dir, rest]));
@@ -108,8 +112,8 @@ impl PathOverrides {
             } else if policy.corrupts_mixed_lists() {
                 // dyld's bug replaces the list so far with the executable's path.
                 list = vec![executable.clone()];
-                let lost = unexpanded.drain(..).chain([entry]);
-                self.record_lost(variable, lost, IgnoreReason::MixedList);
+                let ignored = unexpanded.drain(..).chain([entry]);
+                self.record_ignored(variable, ignored, IgnoreReason::MixedList);
             } else {
                 list.push(entry);
             }
@@ -121,14 +125,14 @@ impl PathOverrides {
         list
     }
 
-    fn record_lost(
+    fn record_ignored(
         &mut self,
         variable: &'static str,
         entries: impl IntoIterator<Item = Name>,
         reason: IgnoreReason,
     ) {
         let entries = entries.into_iter().filter(|entry| !entry.is_empty());
-        self.lost.extend(entries.map(|entry| IgnoredEntry {
+        self.ignored.extend(entries.map(|entry| IgnoredEntry {
             variable,
             entry,
             reason,

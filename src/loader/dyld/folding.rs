@@ -115,7 +115,9 @@ impl FoldedLibrary {
                 return true;
             }
             let image = self.cache.image(member);
-            let reexported = (image.iter().flat_map(|image| &image.dependencies))
+            let reexported = image
+                .iter()
+                .flat_map(|image| &image.dependencies)
                 .filter(|dependency| dependency.linkage.reexport)
                 .filter_map(|dependency| self.cache.file.index_of(&dependency.name));
             pending.extend(reexported.filter(|index| seen.insert(*index)));
@@ -189,8 +191,8 @@ impl DyldState<'_> {
     /// cached library is used by every later client of that name, and only a full walk shows which
     /// of the two is loaded first.
     pub fn must_unfold(&self) -> bool {
-        let mut names =
-            (self.graph.files()).filter_map(|(_, _, image)| image.install_name.as_ref());
+        let files = self.graph.files();
+        let mut names = files.filter_map(|(_, _, image)| image.install_name.as_ref());
         !self.graph.folded.is_empty() && names.any(|name| self.cached_name(name).is_some())
     }
 }

@@ -70,7 +70,7 @@ impl DyldState<'_> {
         let path = &candidate.path;
         let plain = Name::new(path.after(CRYPTEX).unwrap_or(path)).normalized();
         let may_be_cached = CACHED_DIRS.iter().any(|dir| plain.is_under(dir));
-        let is_rejected = self.security.no_variables.is_some() && !path.is_absolute();
+        let is_rejected = self.security.ignores_variables.is_some() && !path.is_absolute();
         candidate.skipped.is_none() && !may_be_cached && !is_rejected && !path.starts_with(b"@")
     }
 }
@@ -81,14 +81,14 @@ impl LongRpaths {
         tail: &[u8],
         handler: &mut dyn FnMut(Candidate) -> ControlFlow<T>,
     ) -> ControlFlow<T> {
-        for (position, after) in self.index.dirs_to_try(tail, PATH_MAX) {
+        for (position, absent_before) in self.index.dirs_to_try(tail, PATH_MAX) {
             let dir = self.index.dir(position);
             handler(Candidate {
                 path: Name::concat(&[&dir.prefix, tail]),
                 rule: dir.rule.clone(),
                 disk_only: false,
                 skipped: self.skipped[position].clone(),
-                after,
+                absent_before,
             })?;
         }
         Continue(())

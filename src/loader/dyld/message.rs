@@ -23,8 +23,8 @@ pub fn failure_message(graph: &Graph, index: usize) -> LoaderMessage {
         return failure_text(&style, index).into();
     }
     let tried = graph.edges[index].tried.iter();
-    let absences = tried.filter_map(|attempt| attempt.after.as_deref().cloned());
-    LoaderMessage::new(failure_text(&style, index), absences.collect())
+    let absent = tried.filter_map(|attempt| attempt.after.as_deref().cloned());
+    LoaderMessage::new(failure_text(&style, index), absent.collect())
 }
 
 fn failure_text(style: &MessageStyle, index: usize) -> String {

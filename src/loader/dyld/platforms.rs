@@ -22,13 +22,14 @@ pub fn accepts(policy: Policy, process: Platform, image: &Image) -> bool {
         || match process {
             Platform::MACOS => {
                 image.kind == Kind::Executable
-                    && (has_only(Platform::CATALYST) || is_apple_silicon && has_only(Platform::IOS))
+                    && (has_only(Platform::CATALYST)
+                        || (is_apple_silicon && has_only(Platform::IOS)))
             }
             Platform::CATALYST => has_only(Platform::MACOS),
             Platform::IOS => {
                 has(Platform::CATALYST)
-                    || is_apple_silicon && has_only(Platform::MACOS)
-                    || knows_visionos && has_only(Platform::VISIONOS)
+                    || (is_apple_silicon && has_only(Platform::MACOS))
+                    || (knows_visionos && has_only(Platform::VISIONOS))
             }
             Platform::IOS_SIMULATOR => knows_visionos && has_only(Platform::VISIONOS_SIMULATOR),
             _ => false,
@@ -46,7 +47,7 @@ pub fn incompatible_pair(macho: &MachO) -> Option<[Platform; 2]> {
 /// Only macOS and Catalyst can be combined, in a *zippered* image.
 fn can_share_slice(one: Platform, other: Platform) -> bool {
     let can_zip = |platform| matches!(platform, Platform::MACOS | Platform::CATALYST);
-    one == other || can_zip(one) && can_zip(other)
+    one == other || (can_zip(one) && can_zip(other))
 }
 
 /// R43: the name of a platform in the messages of this dyld version.

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::platforms;
+use crate::loader::machine::SETUID_OR_SETGID;
 use crate::model::macho::{BuildSource, MachO, Platform, Signature};
 use crate::model::*;
 
@@ -55,7 +56,7 @@ impl Policy {
     }
 
     /// R13: whether `LC_DYLD_ENVIRONMENT` may set variables besides those that end in `_PATH`.
-    pub(super) fn embeds_any_variable(self) -> bool {
+    pub(super) fn allows_any_embedded_variable(self) -> bool {
         self.since(14, 4)
     }
 
@@ -204,11 +205,11 @@ pub fn is_system(path: &Name) -> bool {
 #[derive(Default)]
 pub(super) struct Security {
     /// R35: `@executable_path` and some uses of `@loader_path` are not expanded.
-    pub no_at_paths: bool,
+    pub forbids_at_paths: bool,
     /// R9: only the system's fallback directory is searched.
     pub no_local_fallbacks: bool,
     /// Why the `DYLD_*` environment variables are ignored. Relative paths are then rejected too.
-    pub no_variables: Option<Restriction>,
+    pub ignores_variables: Option<Restriction>,
     /// R31: no file can override libSystem.
     pub no_libsystem_override: bool,
     /// `Some` if library validation is on. The value is the executable's Team ID, if it has one.
@@ -222,14 +223,14 @@ impl Security {
         let signature = executable.signature.as_ref().unwrap_or(&unsigned);
         let hardened = signature.has_flag(Signature::HARDENED_RUNTIME);
         let validates = signature.validates_libraries();
-        let restricted = if mode & 0o6000 != 0 {
+        let restricted = if mode & SETUID_OR_SETGID != 0 {
             Some(Restriction::SetuidOrSetgid)
         } else if executable.restricted {
             Some(Restriction::RestrictSegment)
         } else {
             None
         };
-        let guarded = if signature.platform_binary || is_system(path) {
+        let by_signature = if signature.platform_binary || is_system(path) {
             Some(Restriction::SystemIntegrityProtection)
         } else if hardened
             && !signature.is_entitled("com.apple.security.cs.allow-dyld-environment-variables")
@@ -241,9 +242,9 @@ impl Security {
                 .then_some(Restriction::SignedAsRestricted)
         };
         Self {
-            no_at_paths: restricted.is_some() && !validates,
+            forbids_at_paths: restricted.is_some() && !validates,
             no_local_fallbacks: restricted.is_some(),
-            no_variables: restricted.or(guarded),
+            ignores_variables: restricted.or(by_signature),
             no_libsystem_override: hardened || restricted.is_some(),
             validated_team: validates.then(|| signature.team.clone()),
         }

@@ -58,7 +58,10 @@ impl DyldState<'_> {
         if let Some(&node) = self.by_name.get(path) {
             return Ok((FoundLibrary::Loaded(node), false));
         }
-        if self.security.no_variables.is_some() && !path.is_absolute() && !path.starts_with(b"@") {
+        if self.security.ignores_variables.is_some()
+            && !path.is_absolute()
+            && !path.starts_with(b"@")
+        {
             return Err(Outcome::RelativePathRejected);
         }
         let cached = self.cached_name_of(candidate);
@@ -191,9 +194,9 @@ impl DyldState<'_> {
     /// is touched, and then kills the process.
     pub fn rejection(&self, file: &FileRef, binary: &Binary, image: &Image) -> Option<Outcome> {
         if self.policy.validates_slice_table()
-            && let Some(defect) = &binary.fat_header_error
+            && let Some(problem) = &binary.fat_header_error
         {
-            return Some(Outcome::Malformed(defect.clone()));
+            return Some(Outcome::Malformed(problem.clone()));
         }
         if let Some(outcome) = validate::rejection(self.policy, image) {
             return Some(outcome);

@@ -15,14 +15,17 @@ pub const MAX_ATTEMPTS: usize = 2_000_000;
 
 impl DyldState<'_> {
     pub fn is_past_limit(&self) -> bool {
-        self.attempts.get() > MAX_ATTEMPTS
+        self.search_cost.get() > MAX_ATTEMPTS
     }
 
     /// Counts a candidate toward the limit. Past the limit, ends the search with nothing found.
     fn count<T>(&self, candidate: &Candidate) -> ControlFlow<Option<T>> {
-        let absent = candidate.after.as_deref().map_or(0, MissingPaths::weight);
-        self.attempts
-            .update(|attempts| attempts + absent + Attempt::weight(&candidate.path));
+        let absent = candidate
+            .absent_before
+            .as_deref()
+            .map_or(0, MissingPaths::weight);
+        self.search_cost
+            .update(|cost| cost + absent + Attempt::weight(&candidate.path));
         if self.is_past_limit() {
             Break(None)
         } else {
@@ -66,7 +69,7 @@ impl DyldState<'_> {
     /// R5, R15: some names match a loaded image before any path is tried.
     fn loaded_by_name(&self, options: &LoadOptions, name: &Name) -> Option<NodeId> {
         let purpose = options.purpose;
-        if name.starts_with(b"@rpath/") || purpose == Purpose::Link && name.is_absolute() {
+        if name.starts_with(b"@rpath/") || (purpose == Purpose::Link && name.is_absolute()) {
             self.by_name.get(name).copied()
         } else if purpose == Purpose::Open && !name.contains(&b'/') {
             let name = Name::concat(&[b"@rpath/", name]);
@@ -114,7 +117,7 @@ impl DyldState<'_> {
                 outcome,
                 miscased,
                 short,
-                after: candidate.after,
+                after: candidate.absent_before,
             });
             flow
         };
@@ -131,7 +134,7 @@ impl DyldState<'_> {
         let opens_bare_name = options.purpose == Purpose::Open && !name.contains(&b'/');
         if name.starts_with(b"@")
             || opens_bare_name
-            || (!name.is_absolute() && self.security.no_variables.is_some())
+            || (!name.is_absolute() && self.security.ignores_variables.is_some())
         {
             return None;
         }

@@ -118,8 +118,9 @@ fn cache_path(machine: &Machine, policy: Policy, arch: &str) -> Option<Name> {
 pub(super) struct SystemSource<'a> {
     pub cache: Option<Arc<DyldCache>>,
     pub sdk: Option<&'a Sdk>,
-    /// These two go into the graph's fields of the same names.
+    /// Becomes [`Graph::caveats`].
     pub caveats: Vec<Assumption>,
+    /// Becomes [`Graph::unchecked`].
     pub unchecked: Vec<(Name, Issue)>,
 }
 

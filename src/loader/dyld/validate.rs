@@ -17,7 +17,7 @@ const SECOND_UUID: &str = "too many LC_UUID load commands";
 pub fn rejection(policy: Policy, image: &Image) -> Option<Outcome> {
     let macho = image.macho()?;
     if policy.is_dyld2() {
-        return dyld2_defect(macho).map(Outcome::Malformed);
+        return dyld2_problem(macho).map(Outcome::Malformed);
     }
     if !policy.validates_headers(image.kind == Kind::Executable) {
         return None;
@@ -25,8 +25,8 @@ pub fn rejection(policy: Policy, image: &Image) -> Option<Outcome> {
     let sdk = effective_sdk(macho);
     let (rpath_sdk, dependency_sdk) = policy.sdks_rejecting_duplicates();
     let dependencies = image.dependencies.iter().map(|dependency| &dependency.name);
-    let reason = if let Some(defect) = &macho.load_command_error {
-        defect.clone()
+    let reason = if let Some(problem) = &macho.load_command_error {
+        problem.clone()
     } else if let Some(pair) = platforms::incompatible_pair(macho) {
         let [first, second] = pair.map(|platform| platforms::name(policy, platform));
         format!("incompatible platforms: {first} - {second}")
@@ -51,10 +51,10 @@ pub fn rejection(policy: Policy, image: &Image) -> Option<Outcome> {
         && let Some(rpath) = Name::first_duplicate(image.rpaths.iter().take(64))
     {
         return Some(Outcome::DuplicateRpath(rpath.clone()));
-    } else if let Some(defect) = layout_defect(policy, image, macho, sdk) {
-        defect
+    } else if let Some(problem) = layout_problem(policy, image, macho, sdk) {
+        problem
     } else if image.kind == Kind::Executable {
-        entry_defect(macho)?.into()
+        entry_problem(macho)?.into()
     } else {
         return None;
     };
@@ -78,24 +78,24 @@ pub fn is_part_of_libsystem(image: &Image) -> bool {
 }
 
 /// The first problem in the segments, either of one segment or of how they are arranged.
-fn layout_defect(policy: Policy, image: &Image, macho: &MachO, sdk: Version) -> Option<String> {
+fn layout_problem(policy: Policy, image: &Image, macho: &MachO, sdk: Version) -> Option<String> {
     let segments = &macho.segments;
     let Some(text) = macho.segment("__TEXT") else {
         return Some("missing __TEXT segment".into());
     };
     for segment in segments {
-        if let Some(defect) = segment_defect(segment, image, macho, sdk) {
-            return Some(defect);
+        if let Some(problem) = segment_problem(segment, image, macho, sdk) {
+            return Some(problem);
         }
     }
     let header_size = if macho.is_64 { 32 } else { 28 };
     if header_size + u64::from(macho.commands_size) > text.file_size {
         return Some("load commands do not fit in __TEXT segment filesize".into());
     }
-    if let Some(defect) = overlap(segments, "vm", |s| (s.address, s.memory_size))
+    if let Some(problem) = overlap(segments, "vm", |s| (s.address, s.memory_size))
         .or_else(|| overlap(segments, "file", |s| (s.offset, s.file_size)))
     {
-        return Some(defect);
+        return Some(problem);
     }
     if policy.since(26, 0)
         && is_enforced(image, sdk, 26, 0)
@@ -109,10 +109,15 @@ fn layout_defect(policy: Policy, image: &Image, macho: &MachO, sdk: Version) -> 
     let is_non_pie_intel = image.kind == Kind::Executable
         && image.arch.family() == Arch::X86_64
         && macho.flags & MH_PIE == 0;
-    order_defect(segments, is_non_pie_intel)
+    order_problem(segments, is_non_pie_intel)
 }
 
-fn segment_defect(segment: &Segment, image: &Image, macho: &MachO, sdk: Version) -> Option<String> {
+fn segment_problem(
+    segment: &Segment,
+    image: &Image,
+    macho: &MachO,
+    sdk: Version,
+) -> Option<String> {
     let (name, protection) = (&segment.name, segment.protection);
     if segment.file_size > segment.memory_size {
         let is_unmapped = segment.memory_size == 0 && protection == 0;
@@ -161,7 +166,7 @@ fn overlap(
 
 /// Checks that segments are in order of file offset and, unless `any_address` is set, of address.
 /// The last segment is exempt, which lets Go's linker append `__DWARF`.
-fn order_defect(segments: &[Segment], any_address: bool) -> Option<String> {
+fn order_problem(segments: &[Segment], any_address: bool) -> Option<String> {
     let (_, ordered) = segments.split_last()?;
     for [before, segment] in ordered.array_windows() {
         let (name, what) = if segment.offset < before.offset && segment.file_size > 0 {
@@ -177,7 +182,7 @@ fn order_defect(segments: &[Segment], any_address: bool) -> Option<String> {
 }
 
 /// An executable needs exactly one entry point, and a DriverKit driver must have none.
-fn entry_defect(macho: &MachO) -> Option<&'static str> {
+fn entry_problem(macho: &MachO) -> Option<&'static str> {
     let is_driver = macho.build().platform == Platform::DRIVERKIT;
     match (macho.main_commands, macho.thread_commands) {
         (2.., _) => Some("multiple LC_MAIN load commands"),
@@ -189,9 +194,9 @@ fn entry_defect(macho: &MachO) -> Option<&'static str> {
 }
 
 /// R29: the first problem that dyld2 finds.
-fn dyld2_defect(macho: &MachO) -> Option<String> {
-    if let Some(defect) = &macho.load_command_error {
-        return Some(defect.clone());
+fn dyld2_problem(macho: &MachO) -> Option<String> {
+    if let Some(problem) = &macho.load_command_error {
+        return Some(problem.clone());
     }
     if macho.has_second_uuid {
         return Some(SECOND_UUID.into());
@@ -242,7 +247,7 @@ mod tests {
                 protection: READ,
                 flags: 0,
             });
-            dyld2_defect(&macho).is_some()
+            dyld2_problem(&macho).is_some()
         };
         assert_eq!([15, 16, u64::MAX].map(is_rejected), [true, false, false]);
     }

@@ -54,9 +54,10 @@ pub fn overrides(dyld: &DyldState) -> Overrides {
 pub fn ignored_symlinks(dyld: &DyldState) -> Vec<IgnoredEntry> {
     let mut ignored = Vec::new();
     for library in list_libraries(dyld) {
+        let mut edges = dyld.graph.edges.iter();
         if library.is_symlink
             && let Some(name) = overridden_name(dyld, &dyld.versioned, &library.id)
-            && (dyld.graph.edges.iter()).any(|edge| edge.dependency.name == name)
+            && edges.any(|edge| edge.dependency.name == name)
         {
             ignored.push(IgnoredEntry {
                 variable: library.variable,

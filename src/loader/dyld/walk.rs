@@ -50,8 +50,8 @@ pub struct DyldState<'a> {
     pub long_rpaths: RefCell<HashMap<NodeId, Rc<LongRpaths>>>,
     /// A library has failed to load, so the real dyld would go no deeper.
     has_failed: bool,
-    /// Counts toward [`MAX_ATTEMPTS`].
-    pub attempts: Cell<usize>,
+    /// The weight of the paths tried so far, which [`MAX_ATTEMPTS`] limits.
+    pub search_cost: Cell<usize>,
 }
 
 /// What the walk knows about an image, besides its [`Node`].
@@ -90,7 +90,8 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     let program = if is_program {
         Some(subject.clone())
     } else {
-        (process.host.as_ref()).and_then(|host| machine.subject(host).ok())
+        let host = process.host.as_ref();
+        host.and_then(|host| machine.subject(host).ok())
     };
     let executable = program.as_ref();
     let mut dyld = DyldState::new(machine, process, subject, executable);
@@ -111,7 +112,8 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     }
     dyld.graph.halts = halts::find(&dyld);
     let symlinks = versioned::ignored_symlinks(&dyld);
-    dyld.graph.ignored_env_entries = [std::mem::take(&mut dyld.variables.lost), symlinks].concat();
+    dyld.graph.ignored_env_entries =
+        [std::mem::take(&mut dyld.variables.ignored), symlinks].concat();
     if process.check_symbols {
         (dyld.graph.unbound, dyld.graph.damaged) = bind::check(&dyld);
     }
@@ -156,11 +158,11 @@ impl<'a> DyldState<'a> {
             platform: Some(platform),
             subject: subject.file.path.clone(),
             executable: None,
-            restriction: security.no_variables,
+            restriction: security.ignores_variables,
             not_simulated: None,
             search_limit_reached: None,
         });
-        graph.at_paths_forbidden = security.no_at_paths;
+        graph.at_paths_forbidden = security.forbids_at_paths;
         graph.caveats = libraries.caveats;
         graph.unchecked = libraries.unchecked;
         let mut dyld = Self {
@@ -181,7 +183,7 @@ impl<'a> DyldState<'a> {
             loaded_leaves: HashSet::default(),
             long_rpaths: RefCell::default(),
             has_failed: false,
-            attempts: Cell::new(0),
+            search_cost: Cell::new(0),
         };
         dyld.versioned = versioned::overrides(&dyld);
         if !process.unfolds_system {
@@ -227,10 +229,10 @@ impl<'a> DyldState<'a> {
             .filter_map(|name| self.load_dependency(&options, Dependency::required(name)))
             .collect();
         if let Some(main) = main {
-            self.visit(main, None, false);
+            self.visit(main, None, Purpose::Launch);
         }
         for library in inserted {
-            self.visit(library, main, true);
+            self.visit(library, main, Purpose::Insert);
         }
         self.set_visible_images();
     }
@@ -246,7 +248,7 @@ impl<'a> DyldState<'a> {
         let library = library.or_else(|| self.load_anyway(Purpose::Open, subject?));
         let dependency = Dependency::required(name.clone());
         if let Some(node) = self.add_edge(&options, dependency, tried, library) {
-            self.visit(node, options.client, false);
+            self.visit(node, options.client, Purpose::Open);
         }
         self.set_visible_images();
     }
@@ -266,8 +268,9 @@ impl<'a> DyldState<'a> {
         }
     }
 
-    /// R1, R2: visits `root` and every image below it that has not been visited yet.
-    fn visit(&mut self, root: NodeId, parent: Option<NodeId>, under_insertion: bool) {
+    /// R1, R2: visits `root`, which was loaded for `purpose`, and every image below it that has not
+    /// been visited yet.
+    fn visit(&mut self, root: NodeId, parent: Option<NodeId>, purpose: Purpose) {
         // The flag says whether the real dyld would get to the image. R3: after a failure, dyld4
         // still looks at the siblings that were pending.
         let mut pending = vec![(root, parent, !self.has_failed)];
@@ -294,7 +297,7 @@ impl<'a> DyldState<'a> {
             let options = LoadOptions {
                 client: Some(node),
                 purpose: Purpose::Link,
-                under_insertion,
+                under_insertion: purpose == Purpose::Insert,
             };
             let start = self.graph.edges.len();
             for dependency in dependencies_of(&image) {
@@ -314,8 +317,8 @@ impl<'a> DyldState<'a> {
         }
     }
 
-    /// R3: of several failures, dyld2 reports the first, macOS 26 the last, and the releases
-    /// between them all.
+    /// R3: of several failures, dyld2 reports the first and macOS 26 the last. The releases in
+    /// between report all of them, so no single edge is the fatal one.
     fn note_failure(&mut self, edge: usize) {
         if !self.has_failed || self.policy.since(26, 0) {
             self.graph.fatal_edge = Some(edge);
@@ -365,7 +368,7 @@ impl<'a> DyldState<'a> {
         !(self.policy.is_dyld2()
             || dependency.linkage.may_be_missing()
             || misses_rpaths
-            || self.security.no_at_paths)
+            || self.security.forbids_at_paths)
     }
 
     /// R30: a cached library's weak link to something outside the cache is not searched for.

@@ -148,9 +148,12 @@ pub fn wrong_arch(arch: Arch) -> Outcome {
 /// The outcome for a file that cannot be parsed. If the file cannot be opened or is for another
 /// architecture, the loader skips it without noticing the damage.
 fn unreadable_outcome(machine: &Machine, abi: Abi, file: &FileRef, why: Unreadable) -> Outcome {
-    match machine.target.open(file).and_then(|source| source.head(64)) {
+    const HEADER_SIZE: usize = 64;
+    let source = machine.target.open(file);
+    match source.and_then(|source| source.head(HEADER_SIZE as u64)) {
         Ok(start) => {
-            let other = declared_arch(&start).filter(|&arch| arch != abi.arch && start.len() == 64);
+            let other = declared_arch(&start)
+                .filter(|&arch| arch != abi.arch && start.len() == HEADER_SIZE);
             other.map_or(Outcome::Unreadable(why), wrong_arch)
         }
         Err(error) => error

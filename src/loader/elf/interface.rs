@@ -51,7 +51,7 @@ impl Loader for ElfLoader {
             return Err(Outcome::WrongKind(image.kind));
         }
         if *self == Self::Glibc
-            && let Some(outcome) = glibc::rejection(&image, graph.context.version, false)
+            && let Some(outcome) = glibc::rejection(&image, graph.context.version, Purpose::Link)
         {
             return Err(outcome);
         }

@@ -143,19 +143,21 @@ pub fn runtime_for(machine: &Machine, process: &Process, subject: &Subject) -> R
     let Ok(own) = built_for(image) else {
         return Runtime::Glibc;
     };
-    let native = || only_installed_libc(machine, image.arch);
-    let is_here = machine.target.is_this_machine();
+    let only_libc = || only_installed_libc(machine, image.arch);
+    let is_this_machine = machine.target.is_this_machine();
     match (own, &program) {
+        // A glibc program runs on musl if its interpreter leads there, directly or through gcompat.
         (Some(Runtime::Glibc), Some(_))
             if musl::is_interpreter_of(machine, image)
-                || musl::has_gcompat_for(machine, image) && native() == Some(Runtime::Musl) =>
+                || (musl::has_gcompat_for(machine, image)
+                    && only_libc() == Some(Runtime::Musl)) =>
         {
             Runtime::Musl
         }
         (Some(own), Some(_)) => own,
         _ if process.glibc.is_some() => own.unwrap_or(Runtime::Glibc),
         // Files for other systems, especially for musl, are often inspected on this machine.
-        (Some(own), None) if is_here && (process.is_audited || own == Runtime::Musl) => own,
-        _ => native().or(own).unwrap_or(Runtime::Glibc),
+        (Some(own), None) if is_this_machine && (process.is_audited || own == Runtime::Musl) => own,
+        _ => only_libc().or(own).unwrap_or(Runtime::Glibc),
     }
 }

@@ -73,7 +73,7 @@ pub fn unbound(
 }
 
 /// What might still define an unbound import that is not tied to a library.
-pub fn general_doubt(graph: &Graph) -> Option<Uncertainty> {
+pub fn general_uncertainty(graph: &Graph) -> Option<Uncertainty> {
     if graph.edges.iter().any(Edge::is_fatal) {
         Some(Uncertainty::MissingLibrary)
     } else if !graph.damaged.is_empty() || has_assumed_library(graph) {
@@ -122,8 +122,8 @@ fn first_pass(
 
 /// The entries of `imports` that no table in `scope` defines, in their original order.
 ///
-/// Each import has a tag, and each table may have one. A table with the same tag is the importer's
-/// own, which does not count for a copy relocation.
+/// The number with an import identifies its client, and the number with a table its image. They are
+/// compared for a copy relocation, which the client's own table cannot satisfy.
 ///
 /// For each table, this iterates over its exports or over the pending names, whichever are fewer.
 /// That keeps the total time linear.
@@ -190,7 +190,9 @@ pub fn coverage(
         .filter(|import| import.file.as_ref() == Some(library));
     // An unversioned import does not. If something else could define it, then it does not count
     // against the candidate.
-    let unbound: HashSet<&Name> = (graph.unbound.iter())
+    let unbound: HashSet<&Name> = graph
+        .unbound
+        .iter()
         .filter(|unbound| unbound.client == client && unbound.expected.is_none())
         .map(|unbound| &unbound.symbol)
         .collect();
@@ -219,7 +221,10 @@ fn is_only_possible_source(graph: &Graph, library: &Name, candidate: &Image) -> 
     graph.context.executable.is_some()
         && !has_assumed_library(graph)
         && missing.all(|edge| edge.dependency.name == *library)
-        && (candidate.dependencies.iter()).all(|dependency| loaded.contains(&dependency.name))
+        && candidate
+            .dependencies
+            .iter()
+            .all(|dependency| loaded.contains(&dependency.name))
 }
 
 /// Implements [`crate::loader::Loader::bindings`]. An import is bound to the first other image, in

@@ -14,7 +14,8 @@ use crate::model::{Attempt, MissingPaths, Name, Outcome, Rule};
 #[derive(Default)]
 pub struct SearchPath {
     pub dirs: Vec<PathElement>,
-    /// Only a long RPATH or RUNPATH gets one. See [`Walk::index_if_long`].
+    /// Maps file names to the directories that contain them, so that a long RPATH or RUNPATH is not
+    /// probed in full for every library. A short list has none.
     index: OnceCell<RpathIndex>,
 }
 
@@ -22,7 +23,7 @@ pub struct SearchPath {
 pub struct PathElement {
     pub path: Name,
     pub rule: Rule,
-    /// Why the loader opens nothing in the directory, if it does not.
+    /// Why the loader skips this directory.
     pub skipped: Option<Outcome>,
 }
 
@@ -32,20 +33,22 @@ impl SearchPath {
         Rc::new(Self { dirs, index })
     }
 
-    /// The directories to try for `name`, each with the directories just before it that the index
-    /// rules out. The loader cannot open a path of `path_max` bytes or more.
+    /// The directories to try for `name`, in order. An index leaves out those that cannot contain
+    /// it, and each run of them is returned with the next directory to try. The loader cannot open
+    /// a path of `path_max` bytes or more.
     pub fn dirs_to_try(
         &self,
         name: &Name,
         path_max: usize,
     ) -> impl Iterator<Item = (&PathElement, Option<Box<MissingPaths>>)> + use<'_> {
+        // One of the two lists is empty. Chaining them avoids an allocation for an unindexed list.
         let (indexed, unindexed) = match self.index.get() {
             Some(index) => (index.dirs_to_try(name, path_max), &[][..]),
             None => (Vec::new(), &self.dirs[..]),
         };
         indexed
             .into_iter()
-            .map(|(position, absences)| (&self.dirs[position], absences))
+            .map(|(position, absent_before)| (&self.dirs[position], absent_before))
             .chain(unindexed.iter().map(|dir| (dir, None)))
     }
 }
@@ -58,7 +61,8 @@ pub struct SearchRecord {
 }
 
 impl SearchRecord {
-    /// Ends a failed search by assuming that the target has a system library at `path`.
+    /// Ends a failed search by assuming that the target has a system library at `path`. That
+    /// replaces the attempts in the default directories, which would contradict it.
     pub fn assume_at(&mut self, path: Name) {
         self.tried.retain(|tried| tried.rule != Rule::DefaultDir);
         let assumed = Attempt::new(path, Rule::DefaultDir, Outcome::Assumed);
@@ -72,7 +76,8 @@ where
 {
     /// Gives `list` an index, if it is long and has none yet.
     pub fn index_if_long(&self, list: &SearchPath, describe: impl Fn(&PathElement) -> DirToIndex) {
-        // The files of a package that is treated as installed are in no directory listing.
+        // A package that is simulated as installed adds files to directories such as /usr/lib. The
+        // index lists the real directories, so it would miss those files.
         if list.dirs.len() >= MIN_INDEXED_DIRS && self.process.installed_package.is_none() {
             list.index.get_or_init(|| {
                 let dirs = list.dirs.iter().map(describe);
@@ -93,10 +98,17 @@ where
         }
     }
 
-    /// Adds an attempt to `search`. Breaks if the load has reached its limit on attempts.
-    pub fn record(&mut self, search: &mut SearchRecord, attempt: Attempt) -> ControlFlow<()> {
-        self.attempts += Attempt::weight(&attempt.path);
-        self.attempts += attempt.after.as_deref().map_or(0, MissingPaths::weight);
+    /// Adds an attempt to `search`, with the paths that an index ruled out before it. Breaks if the
+    /// load has reached its limit on attempts.
+    pub fn record(
+        &mut self,
+        search: &mut SearchRecord,
+        mut attempt: Attempt,
+        absent_before: Option<Box<MissingPaths>>,
+    ) -> ControlFlow<()> {
+        self.search_cost += Attempt::weight(&attempt.path);
+        self.search_cost += absent_before.as_deref().map_or(0, MissingPaths::weight);
+        attempt.after = absent_before;
         search.tried.push(attempt);
         if self.is_past_limit() {
             Break(())
@@ -106,7 +118,7 @@ where
     }
 
     /// Whether `name` is assumed to exist on a target whose libraries cannot be inspected.
-    pub fn is_usual_library(&self, name: &Name) -> bool {
+    pub fn is_assumed_present(&self, name: &Name) -> bool {
         let mut usual = self.process.usual_libraries.iter();
         usual.any(|usual| name == usual)
     }

@@ -30,8 +30,8 @@ pub struct Walk<'a, State> {
     pub graph: Graph,
     /// The loaded files. A file is loaded only once, whatever path leads to it.
     pub by_file: HashMap<FileId, NodeId>,
-    /// Counts toward `MAX_ATTEMPTS`.
-    pub attempts: usize,
+    /// The weight of the paths tried so far, which `MAX_ATTEMPTS` limits.
+    pub search_cost: usize,
     /// What only glibc, or only musl, keeps track of.
     pub state: State,
     /// The first node whose dependencies have not been loaded yet.
@@ -82,7 +82,7 @@ where
             abi: startup.abi,
             graph,
             by_file: HashMap::default(),
-            attempts: 0,
+            search_cost: 0,
             state,
             next_node: 0,
         }
@@ -96,8 +96,14 @@ where
         }
     }
 
+    /// Whether loading has stopped early: the file is for a system that is not simulated, or the
+    /// search has reached its limit.
+    pub fn was_cut_short(&self) -> bool {
+        !self.graph.is_complete()
+    }
+
     pub fn is_past_limit(&self) -> bool {
-        self.attempts > MAX_ATTEMPTS
+        self.search_cost > MAX_ATTEMPTS
     }
 
     /// The node that has already loaded the file that a search has `found`.
@@ -155,6 +161,8 @@ where
 
     /// Loads the group of the launch. Every later edge belongs to a `dlopen`.
     pub fn finish_launch(&mut self) {
+        // The count is not known yet, and every edge that is checked meanwhile is part of the
+        // launch.
         self.graph.elf_setting.launch_edges = usize::MAX;
         self.load_group();
         self.graph.elf_setting.launch_edges = self.graph.edges.len();
@@ -169,7 +177,7 @@ where
     /// Loads the dependencies of the newest nodes, breadth first, and then checks all new nodes.
     pub fn load_group(&mut self) {
         let first = self.next_node;
-        while self.next_node < self.graph.nodes.len() && self.graph.is_complete() {
+        while self.next_node < self.graph.nodes.len() && !self.was_cut_short() {
             let (node, first_edge) = (self.next_node, self.graph.edges.len());
             let image = self.graph.nodes[node].image.clone();
             for dependency in image.iter().flat_map(|image| &image.dependencies) {
@@ -184,7 +192,7 @@ where
     }
 
     fn add_edge(&mut self, client: Option<NodeId>, purpose: Purpose, dependency: Dependency) {
-        if !self.graph.is_complete() {
+        if self.was_cut_short() {
             return;
         }
         let (tried, resolved) = self.resolve(client, purpose, &dependency.name);
@@ -233,7 +241,8 @@ where
         id
     }
 
-    /// Whether a missing interpreter is an error even though the target has no such C library.
+    /// Whether a missing interpreter is an error even on a target that does not have the program's
+    /// C library at all.
     pub fn must_run_on_target(&self) -> bool {
         let subject = &self.graph.context.subject;
         libc::must_run_on_target(self.machine, self.process, self.abi.arch, subject)
@@ -255,7 +264,8 @@ where
             is_stub,
             other_libc: only_libc.filter(|only| *only != self.graph.context.runtime),
         };
-        self.add_problem(0, kind, true, None);
+        let (program, fatal) = (0, true);
+        self.add_problem(program, kind, fatal, None);
     }
 
     pub fn add_problem(

@@ -36,6 +36,7 @@ enum Frames<R: BufRead> {
 }
 
 impl<R: BufRead> Frames<R> {
+    /// Finishes the current frame, and starts the next one according to its first magic byte.
     fn next(self) -> io::Result<Self> {
         let mut input = match self {
             Self::Between(input) => input,

@@ -79,6 +79,7 @@ struct Opened {
 /// A member is inflated only as far as it is read.
 struct Inflated {
     stream: Box<dyn Read + Send>,
+    /// The first `MAX_IN_MEMORY` bytes.
     start: Vec<u8>,
     rest: Spill,
 }

@@ -74,7 +74,7 @@ impl Blob {
 
 /// Whether a local path is a container image, and not a root directory.
 pub fn is_image(path: &Path) -> bool {
-    path.is_file() || path.join("oci-layout").is_file() && path.join("index.json").is_file()
+    path.is_file() || (path.join("oci-layout").is_file() && path.join("index.json").is_file())
 }
 
 fn open_tar(path: &Path) -> io::Result<Arc<dyn Source>> {
@@ -214,12 +214,12 @@ impl Target {
         manifests.sort_by(|a, b| a.config.cmp(&b.config));
         manifests.dedup_by(|a, b| a.config == b.config);
         // A layout may have only the manifest of a platform that was not pulled.
-        let is_whole = |manifest: &Manifest| {
+        let has_all_parts = |manifest: &Manifest| {
             let mut parts = manifest.layers.iter().chain([&manifest.config]);
             parts.all(|part| self.open_part(part).is_ok())
         };
-        if manifests.iter().any(is_whole) {
-            manifests.retain(is_whole);
+        if manifests.iter().any(has_all_parts) {
+            manifests.retain(has_all_parts);
         }
         let mut images = Vec::new();
         for manifest in manifests.into_iter().take(MAX_DESCRIPTIONS) {

@@ -131,7 +131,7 @@ impl Index {
                 "it has more than {MAX_MEMBERS} entries"
             )));
         }
-        self.spend_on_path(name)?;
+        self.count_path(name)?;
         let (budget, order) = (&self.size_budget.0, Ordering::Relaxed);
         let spent = budget.fetch_update(order, order, |left| left.checked_sub(size));
         if spent.is_err() {
@@ -143,7 +143,7 @@ impl Index {
     }
 
     /// Counts a path against [`MAX_PATH_BYTES`].
-    pub fn spend_on_path(&mut self, path: &[u8]) -> io::Result<()> {
+    pub fn count_path(&mut self, path: &[u8]) -> io::Result<()> {
         self.path_bytes += path.len() + PATH_OVERHEAD;
         if self.path_bytes > MAX_PATH_BYTES {
             return Err(io::Error::other("its paths total over 256 MiB"));
@@ -156,7 +156,7 @@ impl Index {
         let mut parts: Vec<&[u8]> = name.components().filter(|part| *part != b".").collect();
         let mut pieces = name.split(|byte| b"/\\".contains(byte));
         let climbs = pieces.any(|piece| piece == b"..");
-        if climbs || !self.is_root && (name.is_absolute() || name.starts_with(b"\\")) {
+        if climbs || (!self.is_root && (name.is_absolute() || name.starts_with(b"\\"))) {
             return Err(escaping_entry(name));
         }
         if parts.len() > MAX_DEPTH {
@@ -187,7 +187,7 @@ impl Index {
                 "is a file or symlink, but other entries use it as a directory",
             ));
         }
-        self.spend_on_path(path)?;
+        self.count_path(path)?;
         self.dirs.insert(path.clone(), BTreeMap::new());
         self.add_to_parent(path, EntryKind::Dir)
     }

@@ -56,8 +56,9 @@ pub fn can_be_opened(kind: ArchiveKind) -> bool {
 /// Recognizes a V7 tar header, which has no magic bytes: a name, and then six octal numbers.
 fn has_tar_numbers(start: &[u8]) -> bool {
     let is_number = |field: &[u8]| {
-        field.iter().any(u8::is_ascii_digit) && field.ends_with(b"\0") | field.ends_with(b" ")
+        field.iter().any(u8::is_ascii_digit) && (field.ends_with(b"\0") || field.ends_with(b" "))
     };
+    // The mode, owner, group, size, time and checksum. The byte before them ends the name.
     let fields = [100..108, 108..116, 116..124, 124..136, 136..148, 148..156];
     start.get(99..156).is_some_and(|numbers| {
         numbers[0] == 0 && numbers.iter().all(|byte| b"01234567 \0".contains(byte))

@@ -10,14 +10,15 @@ use std::sync::{Arc, OnceLock};
 use super::content;
 use crate::vfs::{Excerpt, Piece, Source};
 
-const PIECE: u64 = 128 << 10;
+const CHUNK_SIZE: u64 = 128 << 10;
 /// The memory limit for all the new content of a plan.
-const MOST_HELD_IN_MEMORY: u64 = 16 << 20;
+const MAX_HELD_IN_MEMORY: u64 = 16 << 20;
 
 #[derive(Default)]
 pub struct Spill {
     file: OnceLock<Result<File, String>>,
     len: AtomicU64,
+    /// The bytes passed to [`Self::hold`] so far.
     held: AtomicU64,
 }
 
@@ -38,12 +39,12 @@ impl Spill {
     /// Appends the next `len` bytes of `input`, and returns their offset.
     pub(super) fn append(&self, input: &mut dyn Read, len: u64) -> io::Result<u64> {
         let (file, start) = (self.file()?, self.len.fetch_add(len, Ordering::Relaxed));
-        let mut buffer = vec![0; len.min(PIECE) as usize];
-        for at in (0..len).step_by(PIECE as usize) {
-            let piece = &mut buffer[..(len - at).min(PIECE) as usize];
+        let mut buffer = vec![0; len.min(CHUNK_SIZE) as usize];
+        for at in (0..len).step_by(CHUNK_SIZE as usize) {
+            let piece = &mut buffer[..(len - at).min(CHUNK_SIZE) as usize];
             input.read_exact(piece)?;
             // Zeros are left as a hole, unless they end the file.
-            if len - at <= PIECE || piece.iter().any(|&byte| byte != 0) {
+            if len - at <= CHUNK_SIZE || piece.iter().any(|&byte| byte != 0) {
                 file.write_all_at(piece, start + at).map_err(cannot_write)?;
             }
         }
@@ -53,7 +54,7 @@ impl Spill {
     /// Stores new content for a planned file: in memory or, past the limit, in the temporary file.
     pub fn hold(self: &Arc<Self>, bytes: &[u8]) -> io::Result<Piece> {
         let len = bytes.len() as u64;
-        if self.held.fetch_add(len, Ordering::Relaxed) + len <= MOST_HELD_IN_MEMORY {
+        if self.held.fetch_add(len, Ordering::Relaxed) + len <= MAX_HELD_IN_MEMORY {
             return Ok(Piece::New(bytes.into()));
         }
         let start = self.len.fetch_add(len, Ordering::Relaxed);

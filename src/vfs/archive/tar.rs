@@ -43,7 +43,7 @@ struct Stream<'a> {
     input: TarInput<'a>,
     at: u64,
     has_ended: bool,
-    /// How much may still be read.
+    /// How many more bytes may be read. This enforces `MAX_HEADER_SIZE` between entries.
     left: &'a Cell<u64>,
 }
 
@@ -97,8 +97,8 @@ pub fn read(index: &mut Index, source: Arc<dyn Source>, role: Role) -> io::Resul
         walked: 0,
     };
     let read = match input {
-        Ok(compressed) => expect_tar(compressed).and_then(|input| reading.all(Ok(input))),
-        Err(plain) => reading.all(Err(plain)),
+        Ok(compressed) => expect_tar(compressed).and_then(|input| reading.read_entries(Ok(input))),
+        Err(plain) => reading.read_entries(Err(plain)),
     };
     read.map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => truncated(),
@@ -138,7 +138,7 @@ struct TarReader<'a> {
 }
 
 impl TarReader<'_> {
-    fn all(&mut self, input: TarInput) -> io::Result<()> {
+    fn read_entries(&mut self, input: TarInput) -> io::Result<()> {
         let left = Cell::new(MAX_HEADER_SIZE);
         let mut archive = tar::Archive::new(Stream {
             input,
@@ -148,14 +148,15 @@ impl TarReader<'_> {
         });
         let read = archive.entries_with_seek()?.try_for_each(|entry| {
             left.set(u64::MAX);
-            self.entry(entry?)?;
+            self.add_entry(entry?)?;
             left.set(MAX_HEADER_SIZE);
             Ok::<(), io::Error>(())
         });
         let stream = archive.into_inner();
         // Only the end-of-archive block shows that an uncompressed tar is complete. Some image
         // builders omit it from layers.
-        if stream.has_ended && (read.is_err() || self.plain.is_some() && self.role != Role::Layer) {
+        let needs_end_block = self.plain.is_some() && self.role != Role::Layer;
+        if stream.has_ended && (read.is_err() || needs_end_block) {
             return Err(truncated());
         }
         read?;
@@ -166,7 +167,7 @@ impl TarReader<'_> {
         }
     }
 
-    fn entry(&mut self, mut entry: tar::Entry<impl Read>) -> io::Result<()> {
+    fn add_entry(&mut self, mut entry: tar::Entry<impl Read>) -> io::Result<()> {
         let kind = entry.header().entry_type();
         // Skip a global header, such as git's commit ID, and a volume label.
         if kind == EntryType::XGlobalHeader || kind.as_byte() == b'V' {
@@ -180,7 +181,7 @@ impl TarReader<'_> {
         }
         let name = sparse.name.take();
         let name = name.unwrap_or_else(|| Name::new(entry.path_bytes()));
-        // Holes cost nothing, unless the file is kept.
+        // The holes of a sparse file count toward the size limit only if `spill` keeps the file.
         let stored = if kind.is_gnu_sparse() {
             entry.header().entry_size()?
         } else {
@@ -188,11 +189,11 @@ impl TarReader<'_> {
         };
         self.index.admit(&name, stored)?;
         let path = self.path_of(&name)?;
-        if self.role == Role::Layer && self.white_out(&path) {
+        if self.role == Role::Layer && self.apply_whiteout(&path) {
             return Ok(());
         }
         let target = Name::new(entry.link_name_bytes().unwrap_or_default());
-        self.index.spend_on_path(&target)?;
+        self.index.count_path(&target)?;
         let mut permissions = permissions_of(entry.header());
         let member = match kind {
             _ if kind.is_dir() || name.ends_with(b"/") || path.is_empty() => {
@@ -298,7 +299,7 @@ impl TarReader<'_> {
 
     /// Applies the entry if it is an OCI whiteout, and returns whether it was. `.wh.NAME` deletes
     /// `NAME` from the layers below, and `.wh..wh..opq` deletes the whole directory's contents.
-    fn white_out(&mut self, path: &Name) -> bool {
+    fn apply_whiteout(&mut self, path: &Name) -> bool {
         let (dir, leaf) = (parent_of(path), path.leaf());
         let mut pending = match leaf.strip_prefix(b".wh.") {
             Some(b".wh..opq") => self.paths_in(&dir),

@@ -106,8 +106,8 @@ impl JournaledChange {
     /// Writes the entry, or fails without writing anything if it is larger than `max_size`.
     pub fn write_to(&self, file: &mut dyn Write, max_size: u64) -> io::Result<()> {
         let mut out = Encoder {
-            earlier: Rewrite::default(),
-            latest: MAGIC.to_vec(),
+            pieces: Rewrite::default(),
+            buffer: MAGIC.to_vec(),
         };
         out.number(FORMAT)
             .bytes(self.description.as_bytes())
@@ -170,33 +170,34 @@ impl JournaledChange {
 /// Builds an entry as a list of pieces, so that large parts of old files are streamed to the
 /// journal instead of being held in memory.
 struct Encoder {
-    earlier: Rewrite,
+    pieces: Rewrite,
     /// The bytes encoded since the last large piece.
-    latest: Vec<u8>,
+    buffer: Vec<u8>,
 }
 
 impl Encoder {
     fn into_pieces(mut self) -> Rewrite {
-        self.earlier.push(Piece::New(self.latest.into()));
-        self.earlier
+        self.pieces.push(Piece::New(self.buffer.into()));
+        self.pieces
     }
 
+    /// Like [`Self::bytes`], for a piece that is not read until the entry is written.
     fn stored(&mut self, piece: &Piece) -> &mut Self {
         self.number(piece.len());
-        self.earlier
-            .push(Piece::New(std::mem::take(&mut self.latest).into()));
-        self.earlier.push(piece.clone());
+        self.pieces
+            .push(Piece::New(std::mem::take(&mut self.buffer).into()));
+        self.pieces.push(piece.clone());
         self
     }
 
     fn number(&mut self, number: u64) -> &mut Self {
-        self.latest.extend(number.to_le_bytes());
+        self.buffer.extend(number.to_le_bytes());
         self
     }
 
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.number(bytes.len() as u64)
-            .latest
+            .buffer
             .extend_from_slice(bytes);
         self
     }

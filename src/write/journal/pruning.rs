@@ -38,7 +38,7 @@ impl Journal {
             let is_expired = command.age() > MAX_AGE;
             let is_surplus =
                 (index >= MAX_COMMANDS || bytes > MAX_BYTES) && command.age() > MIN_AGE;
-            if index == 0 || !is_expired && !is_surplus {
+            if index == 0 || !(is_expired || is_surplus) {
                 continue;
             }
             let change = command.read();

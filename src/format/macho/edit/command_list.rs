@@ -126,6 +126,7 @@ impl<'a> CommandList<'a> {
             }
             Edit::AddRpath(rpath) => {
                 if self.find(&[LC_RPATH], rpath).is_none() {
+                    // The only field is the offset of the string, which follows it directly.
                     self.push(LC_RPATH, &[12], Some(rpath.clone()));
                 }
             }

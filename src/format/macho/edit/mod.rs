@@ -44,23 +44,23 @@ pub fn edit(
     edits: &[Edit],
 ) -> Result<EditedFile, EditError> {
     let mut slices = Vec::new();
-    let mut tightest = None;
+    let mut largest_shortfall = None;
     for image in &binary.images {
         let mut editor = SliceEditor::new(source, image);
         match edit_slice(&mut editor, image, leaf, edits) {
-            Ok(signed) => slices.push(EditedSlice {
+            Ok(signature_state) => slices.push(EditedSlice {
                 image,
                 editor,
-                signed,
+                signature_state,
             }),
             // Report the largest shortfall, which is how much more padding a relink must add.
             Err(EditError::HeaderPaddingTooSmall { arch, shortfall }) => {
-                tightest = tightest.max(Some((shortfall, arch)))
+                largest_shortfall = largest_shortfall.max(Some((shortfall, arch)))
             }
             Err(error) => return Err(error),
         }
     }
-    if let Some((shortfall, arch)) = tightest {
+    if let Some((shortfall, arch)) = largest_shortfall {
         return Err(EditError::HeaderPaddingTooSmall { arch, shortfall });
     }
     let seals = edits.iter().any(is_seal);
@@ -140,7 +140,7 @@ fn edit_slice(
     });
     // arm64 code cannot run unsigned. Other unsigned slices stay unsigned.
     let needs_signature = layout.is_none() && (is_signed || image.arch.is_arm64());
-    if sealing.is_some() || resign && needs_signature {
+    if sealing.is_some() || (resign && needs_signature) {
         let signature = NewSignature::plan(editor, image, leaf, sealing)?;
         list.set_signature(&signature)?;
         new_signature = Some(signature);
@@ -203,7 +203,7 @@ fn update_signature(
     let drops_entitlements = claims_restricted && edits.contains(&Edit::DropRestrictedEntitlements);
     let drops_constraints = (resign || editor.is_changed())
         && strict::needs_missing_team(editor.source, image, &layout)?;
-    if drops_entitlements || drops_constraints || layout.is_certified() && editor.is_changed() {
+    if drops_entitlements || drops_constraints || (layout.is_certified() && editor.is_changed()) {
         sign::make_ad_hoc(editor, &layout, claims_restricted)?;
         return Ok(SignatureState::MadeAdHoc {
             lost_certificate: layout.is_certified(),

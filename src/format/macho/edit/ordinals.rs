@@ -93,10 +93,11 @@ fn patch_chained_imports(table: &mut [u8], removed: i64) -> Result<(), Unreadabl
     let word = |at| table.pread_with::<u32>(at, LE).map(|word| word as usize);
     // `imports_offset`, `imports_count` and `imports_format` of `dyld_chained_fixups_header`.
     let (start, count, format) = (word(8)?, word(16)?, word(20)?);
+    // The size of an import, and of its ordinal.
     let (size, width) = match format {
-        1 => (4, 1),
-        2 => (8, 1),
-        _ => (16, 2),
+        1 => (4, 1),  // DYLD_CHAINED_IMPORT
+        2 => (8, 1),  // DYLD_CHAINED_IMPORT_ADDEND
+        _ => (16, 2), // DYLD_CHAINED_IMPORT_ADDEND64
     };
     let imports = table.get_mut(start..).unwrap_or_default();
     for import in imports.chunks_exact_mut(size).take(count) {
@@ -122,13 +123,14 @@ fn patch_opcodes<const LAZY: bool>(stream: &mut [u8], removed: i64) -> Result<()
         let bytes = &mut stream[range];
         match renumber(ordinal, removed) {
             new if new == ordinal => {}
-            FLAT_LOOKUP => bytes
-                .fill(BIND_OPCODE_SET_DYLIB_SPECIAL_IMM | FLAT_LOOKUP as u8 & BIND_IMMEDIATE_MASK),
+            FLAT_LOOKUP => bytes.fill(
+                BIND_OPCODE_SET_DYLIB_SPECIAL_IMM | (FLAT_LOOKUP as u8 & BIND_IMMEDIATE_MASK),
+            ),
             new @ ..16 => bytes.fill(BIND_OPCODE_SET_DYLIB_ORDINAL_IMM | new as u8),
             // A ULEB128 operand, which keeps its length.
             mut rest => {
                 for byte in &mut bytes[1..] {
-                    *byte = *byte & 0x80 | rest as u8 & 0x7f;
+                    *byte = (*byte & 0x80) | (rest as u8 & 0x7f);
                     rest >>= 7;
                 }
             }

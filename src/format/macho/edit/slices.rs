@@ -10,7 +10,7 @@ use crate::vfs::Source;
 pub struct EditedSlice<'a> {
     pub image: &'a Image,
     pub editor: SliceEditor<'a>,
-    pub signed: SignatureState,
+    pub signature_state: SignatureState,
 }
 
 /// The state of a slice's signature after editing.
@@ -27,7 +27,7 @@ pub enum SignatureState {
 
 impl EditedSlice<'_> {
     pub fn lost_certificate(&self) -> bool {
-        match self.signed {
+        match self.signature_state {
             SignatureState::MadeAdHoc { lost_certificate }
             | SignatureState::New { lost_certificate } => lost_certificate,
             SignatureState::Unsigned | SignatureState::SameSigner(_) => false,
@@ -35,7 +35,7 @@ impl EditedSlice<'_> {
     }
 
     fn team(&self) -> Option<&Name> {
-        match self.signed {
+        match self.signature_state {
             SignatureState::SameSigner(_) => self.image.signature()?.team.as_ref(),
             _ => None,
         }
@@ -48,7 +48,7 @@ impl EditedSlice<'_> {
         let ends = macho.segments.iter().map(|s| s.offset + s.file_size);
         let tail = ends.fold(macho.tables.signature.end, u64::max)..self.editor.len();
         let is_in_place = matches!(
-            self.signed,
+            self.signature_state,
             SignatureState::SameSigner(_) | SignatureState::MadeAdHoc { .. }
         );
         if is_in_place && !tail.is_empty() && is_all_zeros(&self.editor, tail.clone())? {
@@ -64,18 +64,18 @@ impl EditedSlice<'_> {
 pub fn unify_team_ids(slices: &mut [EditedSlice]) -> Result<(), EditError> {
     let are_all_signed = !slices
         .iter()
-        .any(|slice| matches!(slice.signed, SignatureState::Unsigned));
+        .any(|slice| matches!(slice.signature_state, SignatureState::Unsigned));
     let disagree = are_all_signed && slices.iter().any(|slice| slice.team() != slices[0].team());
     if !disagree && !slices.iter().any(EditedSlice::lost_certificate) {
         return Ok(());
     }
     for slice in slices {
-        if let SignatureState::SameSigner(layout) = &slice.signed
+        if let SignatureState::SameSigner(layout) = &slice.signature_state
             && (layout.is_certified() || slice.team().is_some())
         {
             let claims_restricted = macho_of(slice.image).claims_restricted_entitlements();
             sign::make_ad_hoc(&mut slice.editor, layout, claims_restricted)?;
-            slice.signed = SignatureState::MadeAdHoc {
+            slice.signature_state = SignatureState::MadeAdHoc {
                 lost_certificate: layout.is_certified(),
             };
         }

@@ -36,7 +36,7 @@ pub fn bind(walk: &mut GlibcWalk, nodes: Range<NodeId>, decided: &DecidedVersion
         || graph.image_problems.iter().any(|problem| {
             problem.fatal && matches!(problem.kind, ImageProblemKind::OrphanedNeed { .. })
         });
-    let general_doubt = lookup::general_doubt(graph);
+    let general_uncertainty = lookup::general_uncertainty(graph);
     let bind_now = walk.process.variable("LD_BIND_NOW");
     let binds_now = bind_now.is_some_and(|value| !value.is_empty());
     for imports in unbound.chunk_by(|a, b| a.0 == b.0) {
@@ -56,7 +56,7 @@ pub fn bind(walk: &mut GlibcWalk, nodes: Range<NodeId>, decided: &DecidedVersion
                 // the symbol has moved to. The host cannot define it.
                 (!graph.damaged.is_empty()).then_some(Uncertainty::AssumedLibrary)
             } else {
-                general_doubt
+                general_uncertainty
             };
             let loader_message = message::undefined_symbol(graph, client, import);
             graph.unbound.push(Unbound {

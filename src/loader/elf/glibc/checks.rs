@@ -58,7 +58,9 @@ pub fn check(walk: &mut GlibcWalk, nodes: Range<NodeId>) -> DecidedVersions {
 fn check_alignment(walk: &mut GlibcWalk, node: NodeId, elf: &Elf) {
     // The executable is mapped by the kernel, which requires only page alignment.
     let by_kernel = walk.graph.context.executable == Some(node);
-    let mut segments: Vec<_> = (elf.segments.iter())
+    let mut segments: Vec<_> = elf
+        .segments
+        .iter()
         .filter_map(|segment| Some((*segment, Misalignment::of(segment)?)))
         .filter(|(_, problem)| !by_kernel || *problem == Misalignment::WithinPage)
         .collect();
@@ -127,6 +129,7 @@ fn check_versions(
     };
     let definitions = elf.iter().flat_map(|elf| &elf.version_definitions);
     let defined: HashSet<&Name> = definitions.map(|version| &version.name).collect();
+    // `by_release` is set if a version is missing from the chosen release, as opposed to the file.
     let (mut missing, mut decided, mut by_release) = (Vec::new(), Vec::new(), None);
     for version in &need.versions {
         let is_defined = defined.contains(&version.name);
@@ -144,7 +147,7 @@ fn check_versions(
         // glibc only warns if the library has no versions at all, and looks the symbols up as
         // usual.
         let is_unversioned = elf.is_some() && defined.is_empty() && is_in_release.is_none();
-        if !is_unversioned && (is_missing || exists && !is_defined) {
+        if !is_unversioned && (is_missing || (exists && !is_defined)) {
             decided.push(version.name.clone());
         }
     }

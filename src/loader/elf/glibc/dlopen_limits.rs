@@ -81,6 +81,7 @@ fn check_executable_stack(walk: &mut GlibcWalk, node: NodeId) {
     let fatal = glibc.release >= policy::FIRST_TO_REJECT_EXECUTABLE_STACK;
     // There is no need to warn about a system library, which is upgraded along with glibc.
     let is_harmless = !fatal && files::is_system(&graph.nodes[node].path);
+    // If an image of the launch needs an executable stack, the process already has one.
     let mut at_launch = (0..node).filter(|&id| !is_dlopened(graph, id));
     if is_allowed || is_harmless || at_launch.any(|id| stack_request(graph, id).is_some()) {
         return;
@@ -122,6 +123,7 @@ fn check_static_tls(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
     }
     let reserve = TLS_SURPLUS.saturating_add(tunable(walk, TLS_TUNABLE).unwrap_or(OPTIONAL_TLS));
     let total = total_size(&blocks);
+    // An overflow is certain only if the host is known and rounding cannot make up for it.
     let fatal = graph.context.executable.is_some() && total >= reserve.saturating_add(TLS_ROUNDING);
     // With TLS descriptors, which arm64 uses, ordinary libraries may have used up the optional
     // part.

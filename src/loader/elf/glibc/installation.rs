@@ -50,7 +50,9 @@ impl GlibcInstallation {
             dirs => dirs.to_vec(),
         };
         let libc = || find_libc(machine, arch, loader.as_ref(), &default_dirs);
-        let release = (process.glibc.or(ld_so.version))
+        let release = process
+            .glibc
+            .or(ld_so.version)
             .or_else(|| release_of_libc(&libc()?))
             .unwrap_or(policy::DEFAULT_RELEASE);
         // The loader's file is the better evidence, unless the user has chosen another release.

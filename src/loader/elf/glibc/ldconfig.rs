@@ -6,7 +6,9 @@ use bstr::ByteSlice;
 use crate::model::Name;
 use crate::vfs::Target;
 
+/// Limits the configuration files that are read, since `include` lines can form a cycle.
 const MAX_FILES: usize = 256;
+const MAX_FILE_SIZE: u64 = 64 << 10;
 
 /// The real paths of the directories in `/etc/ld.so.conf` and in the files that it includes.
 pub fn configured_dirs(target: &Target) -> Vec<Name> {
@@ -15,7 +17,7 @@ pub fn configured_dirs(target: &Target) -> Vec<Name> {
         let Some(file) = files.get(index).cloned() else {
             break;
         };
-        let text = target.read_small(&file, 1 << 16).unwrap_or_default();
+        let text = target.read_small(&file, MAX_FILE_SIZE).unwrap_or_default();
         for line in text.lines() {
             let line = line.split_str("#").next().unwrap_or_default().trim_ascii();
             match line.strip_prefix(b"include ") {
@@ -53,7 +55,7 @@ fn included_files(target: &Target, from: &Name, pattern: &[u8]) -> Vec<Name> {
 pub fn dirs_listed_in(target: &Target, conf_dir: &Name) -> Vec<Name> {
     let mut dirs = Vec::new();
     for file in target.paths_in(conf_dir) {
-        let text = target.read_small(&file, 1 << 16).unwrap_or_default();
+        let text = target.read_small(&file, MAX_FILE_SIZE).unwrap_or_default();
         let lines = text.lines().map(|line| Name::new(line.trim_ascii()));
         dirs.extend(lines.filter(Name::is_absolute));
     }

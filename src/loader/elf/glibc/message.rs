@@ -39,14 +39,14 @@ pub fn record_failures(machine: &Machine, process: &Process, graph: &mut Graph) 
         let name = &edge.dependency.name;
         let last_path = edge.tried.last().map(|last| process.absolute(&last.path));
         let file = last_path.and_then(|path| machine.target.file(&path, Case::Exact));
-        let (culprit, reason, detail) = failure_parts(machine, graph, edge, file);
+        let (object, reason, detail) = failure_parts(machine, graph, edge, file);
         let message = match edge.purpose {
             Purpose::Launch => format!("{name}: cannot execute binary file: Exec format error"),
             Purpose::Insert => format!(
                 "ERROR: ld.so: object '{name}' from LD_PRELOAD cannot be preloaded ({reason}): ignored."
             ),
             Purpose::Open | Purpose::Link => {
-                let text = format!("{culprit}: {reason}{detail}");
+                let text = format!("{object}: {reason}{detail}");
                 with_prefix(graph, index, LOADING, text)
             }
         };

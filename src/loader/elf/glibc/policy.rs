@@ -89,6 +89,7 @@ pub fn usual_default_dirs(arch: Arch) -> Vec<Name> {
 /// known, so that the library itself has to be checked.
 pub fn cache_flags_match(arch: Arch, flags: u32) -> Option<bool> {
     match arch {
+        // The low byte is the kind of library (1: ELF, 3: glibc), and the next one is the ABI.
         Arch::X86_64 => Some(flags == 0x0303),
         Arch::Arm64 => Some(flags == 0x0a03),
         Arch::I386 => Some(flags == 1 || flags == 3),

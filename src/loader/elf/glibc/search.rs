@@ -159,7 +159,7 @@ impl GlibcWalk<'_> {
             let _ = self.try_path(&mut search, name.clone(), &Rule::AsWritten, None);
         } else if self.try_all_steps(&mut search, client, name).is_continue()
             && !glibc.is_installed
-            && (policy::is_part_of_glibc(name) || self.is_usual_library(name))
+            && (policy::is_part_of_glibc(name) || self.is_assumed_present(name))
         {
             search.assume_at(glibc.default_dirs[0].join(name));
         }
@@ -226,17 +226,18 @@ impl GlibcWalk<'_> {
         list: Rc<SearchPath>,
         name: &Name,
     ) -> ControlFlow<()> {
-        for (element, mut after) in list.dirs_to_try(name, PATH_MAX) {
+        for (element, mut absent_before) in list.dirs_to_try(name, PATH_MAX) {
             let (dir, rule) = (&element.path, &element.rule);
             if let Some(outcome) = &element.skipped {
                 let attempt = Attempt::new(path_in(dir, name), rule.clone(), outcome.clone());
-                self.record(search, Attempt { after, ..attempt })?;
+                self.record(search, attempt, absent_before)?;
                 continue;
             }
             for subdir in self.hwcaps_subdirs(dir).iter() {
-                self.try_path(search, path_in(dir, &subdir.join(name)), rule, after.take())?;
+                let path = path_in(dir, &subdir.join(name));
+                self.try_path(search, path, rule, absent_before.take())?;
             }
-            self.try_path(search, path_in(dir, name), rule, after)?;
+            self.try_path(search, path_in(dir, name), rule, absent_before)?;
             // The rest of the list is abandoned on any error but ENOENT and EACCES, if the
             // directory exists. A relative directory always counts as existing.
             let is_unexpected = match search.tried[search.tried.len() - 1].outcome {
@@ -251,18 +252,18 @@ impl GlibcWalk<'_> {
         Continue(())
     }
 
-    /// Tries one path. `after` is recorded as [`Attempt::after`].
+    /// Tries one path. `absent_before` is recorded as [`Attempt::after`].
     fn try_path(
         &mut self,
         search: &mut SearchRecord,
         path: Name,
         rule: &Rule,
-        after: Option<Box<MissingPaths>>,
+        absent_before: Option<Box<MissingPaths>>,
     ) -> ControlFlow<()> {
         let outcome = self.open_library(search, &path);
         let is_last = ends_search(&outcome);
         let attempt = Attempt::new(path, rule.clone(), outcome);
-        self.record(search, Attempt { after, ..attempt })?;
+        self.record(search, attempt, absent_before)?;
         if is_last { Break(()) } else { Continue(()) }
     }
 
@@ -330,7 +331,7 @@ fn path_in(dir: &Name, name: &Name) -> Name {
 }
 
 /// Why glibc `release` cannot load an image of the right architecture as a library.
-pub fn rejection(image: &Image, release: Version, by_dlopen: bool) -> Option<Outcome> {
+pub fn rejection(image: &Image, release: Version, purpose: Purpose) -> Option<Outcome> {
     let elf = image.elf()?;
     if !policy::accepts_os_abi(elf.os_abi) {
         Some(Outcome::Malformed("ELF file OS ABI invalid".into()))
@@ -340,7 +341,7 @@ pub fn rejection(image: &Image, release: Version, by_dlopen: bool) -> Option<Out
     {
         Some(Outcome::WrongKind(image.kind))
     } else {
-        (by_dlopen && elf.flags.no_dlopen)
+        (purpose == Purpose::Open && elf.flags.no_dlopen)
             .then(|| Outcome::Malformed("shared object cannot be dlopen()ed".into()))
     }
 }

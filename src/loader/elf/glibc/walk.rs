@@ -32,8 +32,8 @@ pub struct GlibcState<'a> {
     pub residents: Vec<Resident>,
     /// The libraries loaded by `dlopen` that use static TLS, and the bytes that each uses.
     pub static_tls: Vec<(NodeId, u64)>,
-    /// A known program has started, so any further library is loaded by `dlopen`.
-    has_started: bool,
+    /// `Open` once a known program has started, since `dlopen` loads every further library.
+    phase: Purpose,
 }
 
 pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
@@ -49,7 +49,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         by_any_name: HashMap::default(),
         residents: glibc.loader.iter().cloned().collect(),
         static_tls: Vec::new(),
-        has_started: false,
+        phase: Purpose::Launch,
     };
     let mut walk = Walk::new(&startup, Runtime::Glibc, glibc.release, state);
     walk.graph.elf_setting.lib = glibc.lib_token();
@@ -79,7 +79,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
 impl GlibcWalk<'_> {
     fn launch(&mut self, program: &Subject, interpreter: Option<&Name>) {
         let mismatch = self.arch_mismatch(&program.binary.images[0]);
-        let can_start = mismatch.is_none() && self.graph.is_complete();
+        let can_start = mismatch.is_none() && !self.was_cut_short();
         self.add_root(Purpose::Launch, program, mismatch);
         if can_start && let Some(interpreter) = interpreter {
             self.check_interpreter(interpreter);
@@ -89,7 +89,7 @@ impl GlibcWalk<'_> {
             self.skip_dependencies();
         }
         self.finish_launch();
-        self.state.has_started = true;
+        self.state.phase = Purpose::Open;
     }
 
     fn check_interpreter(&mut self, path: &Name) {
@@ -109,7 +109,7 @@ impl GlibcWalk<'_> {
     /// Any host has already loaded libc, without using the subject's rpaths.
     fn launch_unknown_host(&mut self) {
         self.read_library_path();
-        if !self.graph.is_complete() {
+        if self.was_cut_short() {
             return;
         }
         let mut search = self.search(None, &policy::LIBC.into());
@@ -138,10 +138,10 @@ impl GlibcWalk<'_> {
 
     fn open_subject(&mut self, subject: &Subject) {
         let image = &subject.binary.images[0];
-        let rejection = if self.graph.is_complete() {
-            self.arch_mismatch(image).or_else(|| self.rejection(image))
-        } else {
+        let rejection = if self.was_cut_short() {
             None
+        } else {
+            self.arch_mismatch(image).or_else(|| self.rejection(image))
         };
         self.add_root(Purpose::Open, subject, rejection);
         self.load_group();
@@ -202,7 +202,7 @@ impl WalkRules for GlibcWalk<'_> {
     }
 
     fn rejection(&self, image: &Image) -> Option<Outcome> {
-        search::rejection(image, self.state.glibc.release, self.state.has_started)
+        search::rejection(image, self.state.glibc.release, self.state.phase)
     }
 
     fn register(&mut self, node: NodeId, opened: &Name) {
@@ -216,7 +216,7 @@ impl WalkRules for GlibcWalk<'_> {
     }
 
     fn check_group(&mut self, nodes: Range<NodeId>) {
-        if !self.graph.is_complete() {
+        if self.was_cut_short() {
             return;
         }
         let decided = checks::check(self, nodes.clone());

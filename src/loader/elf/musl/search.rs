@@ -35,13 +35,13 @@ impl MuslPaths {
     pub fn new(startup: &Startup, musl: &MuslInstallation) -> Self {
         let library_path = match startup.process.variable(LD_LIBRARY_PATH) {
             Some(list) if startup.restriction.is_none() => {
-                split_list(list, &Rule::Variable(LD_LIBRARY_PATH), false)
+                split_list(list, &Rule::Variable(LD_LIBRARY_PATH), None)
             }
             _ => Vec::new(),
         };
         Self {
             library_path: SearchPath::new(library_path),
-            defaults: SearchPath::new(split_list(&musl.system_path, &Rule::DefaultDir, false)),
+            defaults: SearchPath::new(split_list(&musl.system_path, &Rule::DefaultDir, None)),
             rpaths: Vec::new(),
         }
     }
@@ -66,7 +66,8 @@ impl MuslWalk<'_> {
         for entry in entries.iter().cloned() {
             let expanded = expand_origin(&entry, origin).unwrap_or_default();
             let rule = Rule::Rpath { owner, entry };
-            dirs.extend(split_list(&expanded, &rule, is_forbidden));
+            let skipped = is_forbidden.then_some(Outcome::Forbidden);
+            dirs.extend(split_list(&expanded, &rule, skipped));
         }
         dirs.retain(|dir| seen.insert(dir.path.clone()));
         // Skip a parent that adds no directory. Otherwise a long chain of libraries that all have
@@ -100,7 +101,7 @@ impl MuslWalk<'_> {
         lists.extend(owners.map(|owner| paths.rpaths[owner].0.clone()));
         lists.push(paths.defaults.clone());
         let dirs = lists.iter().flat_map(|l| l.dirs_to_try(name, PATH_BUFFER));
-        for (dir, after) in dirs {
+        for (dir, absent_before) in dirs {
             let path = Name::concat(&[&dir.path, b"/", name]);
             let outcome = if let Some(outcome) = &dir.skipped {
                 outcome.clone()
@@ -111,7 +112,7 @@ impl MuslWalk<'_> {
             };
             let is_last = ends_search(&outcome);
             let attempt = Attempt::new(path, dir.rule.clone(), outcome);
-            let flow = self.record(&mut search, Attempt { after, ..attempt });
+            let flow = self.record(&mut search, attempt, absent_before);
             if flow.is_break() || is_last {
                 break;
             }
@@ -121,13 +122,13 @@ impl MuslWalk<'_> {
 }
 
 /// Splits a list at colons and newlines, and skips empty entries. Tokens are not expanded.
-fn split_list(list: &[u8], rule: &Rule, is_forbidden: bool) -> Vec<PathElement> {
+fn split_list(list: &[u8], rule: &Rule, skipped: Option<Outcome>) -> Vec<PathElement> {
     list.split(|byte| b":\n".contains(byte))
         .filter(|entry| !entry.is_empty())
         .map(|entry| PathElement {
             path: Name::new(entry),
             rule: rule.clone(),
-            skipped: is_forbidden.then_some(Outcome::Forbidden),
+            skipped: skipped.clone(),
         })
         .collect()
 }

@@ -53,7 +53,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         by_short_name: HashMap::default(),
         has_short_name: HashSet::default(),
         assumes_system: musl.libc.is_none()
-            || is_glibc_system && (process.is_audited || program.is_none()),
+            || (is_glibc_system && (process.is_audited || program.is_none())),
     };
     let mut walk = Walk::new(&startup, Runtime::Musl, musl.release, state);
     walk.graph.context.not_simulated = libc::built_for(&subject.binary.images[0]).err();
@@ -124,11 +124,12 @@ impl WalkRules for MuslWalk<'_> {
             for node in others.clone() {
                 if files::elf_of(&self.graph, node).is_some_and(|elf| elf.flags.packed_relocations)
                 {
-                    self.add_problem(node, ImageProblemKind::PackedRelocations, true, None);
+                    let (kind, fatal) = (ImageProblemKind::PackedRelocations, true);
+                    self.add_problem(node, kind, fatal, None);
                 }
             }
         }
-        if self.graph.is_complete() && self.process.check_symbols {
+        if !self.was_cut_short() && self.process.check_symbols {
             self.bind(nodes);
             others.for_each(|node| self.check_static_tls(node));
         }
@@ -146,7 +147,8 @@ impl MuslWalk<'_> {
         if let Err(outcome) = files::open(self.machine, self.process, self.abi, path) {
             let standard = installation::installed_loader(self.machine, self.abi.arch);
             if standard.is_some() || self.must_run_on_target() {
-                self.reject_interpreter(path, outcome, standard, false);
+                let is_stub = false;
+                self.reject_interpreter(path, outcome, standard, is_stub);
             }
         }
     }
@@ -207,7 +209,7 @@ impl MuslWalk<'_> {
     fn can_assume(&self, name: &Name, search: &SearchRecord) -> bool {
         let mut outcomes = search.tried.iter().map(|attempt| &attempt.outcome);
         self.state.assumes_system
-            && self.is_usual_library(name)
+            && self.is_assumed_present(name)
             && outcomes.all(|outcome| matches!(outcome, Outcome::Absent | Outcome::Outside(_)))
     }
 
@@ -227,7 +229,7 @@ impl MuslWalk<'_> {
             VersionMatching::DefaultVersion,
             |_, import| !names::is_large_file_alias(&import.name),
         );
-        let general_doubt = lookup::general_doubt(graph);
+        let general_uncertainty = lookup::general_uncertainty(graph);
         for (client, import) in unbound {
             // No host on musl defines a symbol that was meant to come from glibc.
             let is_from_glibc =
@@ -237,7 +239,7 @@ impl MuslWalk<'_> {
                 client,
                 expected: None,
                 lazy: false,
-                doubt: general_doubt
+                doubt: general_uncertainty
                     .filter(|doubt| *doubt != Uncertainty::UnknownHost || !is_from_glibc),
                 loader_message: message::symbol_not_found(opened, &import.name),
                 symbol: import.name,
@@ -259,7 +261,8 @@ impl MuslWalk<'_> {
                 reserve: 0,
                 largest: id,
             };
-            self.add_problem(id, kind, self.graph.context.executable.is_some(), None);
+            let fatal = self.graph.context.executable.is_some();
+            self.add_problem(id, kind, fatal, None);
         }
     }
 }
