@@ -24,27 +24,33 @@ pub fn opened_libraries(
     process: &Process,
     scope: &Scope,
     python: &Subject,
-    seeker: &CtypesCaller,
+    caller: &CtypesCaller,
 ) -> Result<Vec<Name>, Unresolved> {
-    let shipped = shipped_with(machine, &seeker.package);
+    let shipped = shipped_with(machine, &caller.package);
     // A package that ships a library uses the system's copy only as a last resort.
-    if (shipped.iter()).any(|file| file.path.leaf().starts_with(b"lib")) {
+    if shipped
+        .iter()
+        .any(|file| file.path.leaf().starts_with(b"lib"))
+    {
         return Ok(Vec::new());
     }
     let format = python.binary.format();
     let installed = |name: &Name| find_library(machine, process, scope, python, name);
     // Sources name the libraries of every platform, in several spellings, so only a well-known
     // library is reported as absent.
-    let known = (seeker.sought.iter()).filter_map(|name| providers::file_of(name, format));
+    let known = caller
+        .sought
+        .iter()
+        .filter_map(|name| providers::file_of(name, format));
     let known: Vec<Name> = known.collect();
     if !known.is_empty() && known.iter().all(|name| installed(name).is_none()) {
         return Err(Unresolved::Absent(known[0].clone()));
     }
-    if !seeker.opens_on_import || !shipped.is_empty() {
+    if !caller.opens_on_import || !shipped.is_empty() {
         return Ok(Vec::new());
     }
-    let mut libraries: Vec<Name> = seeker.sought.iter().filter_map(installed).collect();
-    for string in &seeker.quoted {
+    let mut libraries: Vec<Name> = caller.sought.iter().filter_map(installed).collect();
+    for string in &caller.quoted {
         if is_named_as_library(string, format) {
             libraries.push(installed(string).ok_or_else(|| Unresolved::Absent(string.clone()))?);
         }
@@ -91,6 +97,8 @@ fn shipped_with(machine: &Machine, package: &Name) -> Vec<Subject> {
     let name = leaf.strip_suffix(b".py").unwrap_or(&leaf);
     let mut directories = machine.target.paths_in(&package.parent());
     directories.retain(|directory| directory.leaf().case_folded().contains_str(name));
-    let binaries = (directories.iter()).flat_map(|path| audit::binaries_in(machine, path));
+    let binaries = directories
+        .iter()
+        .flat_map(|path| audit::binaries_in(machine, path));
     binaries.collect()
 }

@@ -4,7 +4,7 @@
 //!
 //! - Append directories to a search path such as `LD_LIBRARY_PATH` ([`search`]). A library that is
 //!   found this way may need more libraries, so the search appends, tries the load, and appends
-//!   again until the load works or a trial asks for nothing new.
+//!   again until the load works or a trial needs no new directory.
 //! - Remove a directory from a search path, when it holds the wrong library ([`remove_dir`]).
 //! - Preload the right library ([`preload`]).
 //!
@@ -71,7 +71,10 @@ impl<'a> SearchPaths<'a> {
     /// Appends a directory to the variable that has the least effect on other libraries.
     fn append(&mut self, LibraryDir { library, dir }: &LibraryDir) {
         let variable = self.loader.launch_variable(self.graph, library);
-        let known = (self.changed.iter()).position(|(name, _)| *name == variable.name);
+        let known = self
+            .changed
+            .iter()
+            .position(|(name, _)| *name == variable.name);
         let index = known.unwrap_or(self.changed.len());
         if known.is_none() {
             // Setting a variable replaces its default directories, so the value must repeat them.
@@ -88,8 +91,8 @@ impl<'a> SearchPaths<'a> {
     }
 }
 
-/// Appends `dirs`, and then whatever each trial asks for, until `try_load` works. Returns the
-/// changed variables, or `None` if that takes more than `max_trials` or stops making progress.
+/// Appends `dirs`, and then the directories that each trial needs, until `try_load` works. Returns
+/// the changed variables, or `None` if that takes more than `max_trials` or stops making progress.
 pub fn search(
     mut paths: SearchPaths,
     mut dirs: Vec<LibraryDir>,
@@ -120,7 +123,9 @@ pub fn add_dirs<'a>(
     evaluate: impl Fn(Simulation) -> Trial,
 ) -> Option<(&'static str, Name)> {
     let paths = SearchPaths::new(sim.loader, Some(sim.graph), sim.process);
-    let dirs = (libraries.into_iter()).map(|path| LibraryDir::containing(sim.loader, path));
+    let dirs = libraries
+        .into_iter()
+        .map(|path| LibraryDir::containing(sim.loader, path));
     let mut changed = search(paths, dirs.collect(), max_trials, |changed| {
         let [(variable, value)] = &changed[..] else {
             return Trial::Fails;

@@ -40,7 +40,7 @@ pub fn report(
     };
     let (mut preloaded, mut others) = check.unreferenced_binaries();
     for path in imported.possible.iter().chain(&imported.optional) {
-        if imported.opening.may_share_symbols_of(path) {
+        if imported.ctypes_usage.may_share_symbols_of(path) {
             preloaded.push(path.clone());
         }
     }
@@ -49,16 +49,17 @@ pub fn report(
     others.extend(preloaded.extract_if(.., |path| check.fails_alone(path)));
     others.extend(check.broken_binaries());
     let mut unresolved = Vec::new();
-    for seeker in &imported.opening.ctypes_callers {
-        match ctypes::opened_libraries(machine, process, scope, python, seeker) {
+    for caller in &imported.ctypes_usage.ctypes_callers {
+        match ctypes::opened_libraries(machine, process, scope, python, caller) {
             Ok(libraries) => others.extend(libraries),
-            Err(why) => unresolved.push((&seeker.source, why)),
+            Err(why) => unresolved.push((&caller.source, why)),
         }
     }
     if imported.has_unseen_imports {
         // Any binary might be imported, and a truncated one crashes the process even inside `try`.
         let all: Vec<&Name> = imported.distributions.binaries().collect();
-        let truncated = (all.into_par_iter())
+        let truncated = all
+            .into_par_iter()
             .filter(|path| matches!(machine.subject(path), Err(Unreadable::Truncated(_))));
         others.par_extend(truncated.cloned());
     }
@@ -69,7 +70,10 @@ pub fn report(
         check.add_ctypes_findings(&mut report, source, why);
     }
     check.add_installation_findings(&mut report);
-    let roots = (report.findings.iter()).map(|finding| opened_for(&graph, finding));
+    let roots = report
+        .findings
+        .iter()
+        .map(|finding| opened_for(&graph, finding));
     let roots = roots.collect();
     (graph, report, roots)
 }
@@ -92,8 +96,10 @@ impl ImportCheck<'_> {
         };
         let graph = self.python.load(self.machine, &process);
         let sim = Simulation::new(self.machine, &process, self.scope, &graph);
-        let mut report = super::report(sim.asking(question, self.imported));
-        (report.findings).retain(|finding| finding.severity() != Severity::Note);
+        let mut report = super::report(sim.with_surroundings(question, self.imported));
+        report
+            .findings
+            .retain(|finding| finding.severity() != Severity::Note);
         (graph, report)
     }
 
@@ -154,7 +160,13 @@ impl ImportCheck<'_> {
             {
                 broken.push(path.clone());
             }
-            broken.extend((imported.lost.iter().filter(|lost| lost.is_under(&path))).cloned());
+            broken.extend(
+                imported
+                    .lost
+                    .iter()
+                    .filter(|lost| lost.is_under(&path))
+                    .cloned(),
+            );
         }
         broken
     }
@@ -212,7 +224,11 @@ impl ImportCheck<'_> {
         }
         // A binary that was installed and then deleted is restored by reinstalling.
         for finding in &mut report.findings {
-            if (finding.dependency.as_ref()).is_some_and(|path| imported.lost.contains(path)) {
+            if finding
+                .dependency
+                .as_ref()
+                .is_some_and(|path| imported.lost.contains(path))
+            {
                 finding.advice = vec![Advice::InstallForThisPython];
             }
         }
@@ -229,7 +245,9 @@ impl ImportCheck<'_> {
             files.extend(binaries.filter(|file| is_requested || is_library(&file.path)));
         }
         files.retain(|file| self.is_meant_for_this_platform(file));
-        let dependencies = (files.iter()).flat_map(|file| &file.binary.images[0].dependencies);
+        let dependencies = files
+            .iter()
+            .flat_map(|file| &file.binary.images[0].dependencies);
         let linked: HashSet<Name> = dependencies.map(|need| need.name.leaf()).collect();
         files.retain(|file| {
             let mut names = file.install_name().into_iter().chain([&file.path]);
@@ -239,18 +257,23 @@ impl ImportCheck<'_> {
                 && !matches!(module, Some(Module::ForOtherPython(..)))
                 && !self.imported.reaches(&file.path)
         });
-        (files.into_iter().map(|file| file.path))
-            .partition(|path| is_library(path) && self.imported.opening.may_preload(path))
+        files
+            .into_iter()
+            .map(|file| file.path)
+            .partition(|path| is_library(path) && self.imported.ctypes_usage.may_preload(path))
     }
 
-    /// Many packages contain a build for each platform. A file that does not match the interpreter
-    /// still counts if its path has no platform label, and it has the right format or a module's
-    /// name.
+    /// False for a package's builds for other platforms. A file that does not match the interpreter
+    /// may be a mistake instead, so it is kept if its path names no platform and it has the
+    /// interpreter's format or a module's name.
     fn is_meant_for_this_platform(&self, file: &Subject) -> bool {
         let python = self.python;
         let has_format = file.binary.format() == python.binary.format();
-        let has_arch =
-            (file.binary.images.iter()).any(|image| python.binary.has_family_of(image.arch));
+        let has_arch = file
+            .binary
+            .images
+            .iter()
+            .any(|image| python.binary.has_family_of(image.arch));
         let runtime = loader::runtime_of(&file.binary.images[0]);
         if has_format
             && has_arch
@@ -262,7 +285,7 @@ impl ImportCheck<'_> {
     }
 }
 
-/// Returns those of `findings` that `report` does not already have.
+/// Returns the `findings` that `report` does not already have.
 fn new_findings(report: &Report, mut findings: Vec<Finding>) -> Vec<Finding> {
     let known: HashSet<FindingKey> = report.findings.iter().map(Finding::key).collect();
     findings.retain(|finding| !known.contains(&finding.key()));
@@ -272,7 +295,7 @@ fn new_findings(report: &Report, mut findings: Vec<Finding>) -> Vec<Finding> {
 /// Returns the packages whose binaries may be opened without an `import`, and the other directories
 /// of their distributions. The flag is set for the packages that the user named.
 fn package_dirs(imported: &Imported) -> Vec<(Name, bool)> {
-    let packages = imported.opening.packages();
+    let packages = imported.ctypes_usage.packages();
     let others = packages.filter(|other| !imported.tops.contains(other));
     let mut all = Vec::new();
     for package in imported.tops.iter().chain(others) {
@@ -299,14 +322,19 @@ fn is_left_to_opener(environment: &Environment, graph: &Graph, finding: &Finding
 /// An installed library whose name appears in the package's code is most likely preloaded by that
 /// code.
 impl Surroundings for Imported {
-    fn preloaded(&self, _: Simulation, edge: &Edge, failure: &Finding) -> Option<(Issue, Name)> {
+    fn loaded_earlier(
+        &self,
+        _: Simulation,
+        edge: &Edge,
+        failure: &Finding,
+    ) -> Option<(Issue, Name)> {
         let library = failure.library.clone()?;
         if package::is_loaded_before_its_clients(&edge.dependency.name) {
             return Some((Issue::PreloadedByLauncher, library));
         }
         let is_opened_first = edge.purpose == Purpose::Link
             && edge.found_no_file()
-            && self.opening.may_preload(&library)
+            && self.ctypes_usage.may_preload(&library)
             && !failure.has_cause(Code::LostSymlink);
         is_opened_first.then_some((Issue::NeedsPreload { is_by_code: true }, library))
     }

@@ -74,7 +74,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// Returns the same load, as part of an audit or a Python import.
-    fn asking(self, question: Question, surroundings: &'a dyn Surroundings) -> Self {
+    fn with_surroundings(self, question: Question, surroundings: &'a dyn Surroundings) -> Self {
         Self {
             question,
             surroundings: Some(surroundings),
@@ -123,7 +123,8 @@ impl<'a> Simulation<'a> {
         // is the last file opened, or else the executable.
         let edge = self.graph.edges.iter().rfind(|edge| {
             matches!(edge.purpose, Purpose::Launch | Purpose::Open)
-                && (edge.resolved)
+                && edge
+                    .resolved
                     .is_some_and(|node| *self.path(node) == self.graph.context.subject)
         })?;
         let subject = self.machine.subject(&edge.dependency.name).ok()?;
@@ -161,7 +162,10 @@ pub fn report(sim: Simulation) -> Report {
     }
     let own = graph.nodes.iter().map(|node| (&node.path, node.origin));
     let mut listed: foldhash::HashSet<&Name> = own.clone().map(|(path, _)| path).collect();
-    let folded = (graph.folded.iter().flat_map(|(_, below)| below.iter()))
+    let folded = graph
+        .folded
+        .iter()
+        .flat_map(|(_, below)| below.iter())
         .filter(|path| listed.insert(path))
         .map(|path| (path, Origin::Cache));
     let images = own
@@ -205,9 +209,9 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     // A problem that is already the cause of an error needs no warning of its own.
     let errors = findings.iter().filter(|finding| finding.is_error());
     let causes = errors.flat_map(|finding| &finding.causes);
-    let blamed: Vec<Code> = causes.map(Cause::code).collect();
+    let reported_causes: Vec<Code> = causes.map(Cause::code).collect();
     for (id, _, _) in sim.graph.files().filter(|(id, _, _)| checked[*id]) {
-        findings.extend(checks::check_image(sim, id, &blamed));
+        findings.extend(checks::check_image(sim, id, &reported_causes));
     }
     findings.extend(checks::check_process(sim, &supplied));
     checks::other_libc::explain(sim, &mut findings);
@@ -243,7 +247,7 @@ fn edge_findings(sim: Simulation, checked: &[bool]) -> Vec<Finding> {
         let is_optional_for_system = edge.failed()
             && !edge.is_fatal()
             && client.is_some_and(|client| client.origin == Origin::Cache);
-        if edge.purpose == Purpose::Link && !is_wanted || is_optional_for_system {
+        if (edge.purpose == Purpose::Link && !is_wanted) || is_optional_for_system {
             continue;
         }
         if !edge.failed() {
@@ -251,7 +255,7 @@ fn edge_findings(sim: Simulation, checked: &[bool]) -> Vec<Finding> {
         } else if sim.graph.is_complete() || findings.len() < MAX_EXPLAINED_WHEN_CUT_SHORT {
             findings.push(missing::finding(&rpaths, index));
         } else if edge.is_fatal() {
-            findings.push(missing::outline(sim, edge));
+            findings.push(missing::bare_finding(sim, edge));
         }
     }
     findings

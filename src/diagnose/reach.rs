@@ -63,6 +63,7 @@ impl Trees<'_> {
     /// Follows the `relative` path from the real directory `start`.
     pub fn follow(&self, start: &Name, relative: &[u8]) -> Reach {
         // An archive such as a wheel is installed on its own, whatever tree it is in now.
+        // `around` takes the path of a file, so `_` stands for any file in `start`.
         let packed = Package::around(&start.join("_")).filter(Package::is_packed);
         let tops = match &packed {
             Some(package) => std::slice::from_ref(package.top()),
@@ -90,7 +91,9 @@ impl Trees<'_> {
 
     /// Resolves the symlinks in `path`, if it exists.
     fn resolve(&self, path: Name) -> Name {
-        (self.target.lookup(&path, self.case)).map_or(path, |found| found.path)
+        self.target
+            .lookup(&path, self.case)
+            .map_or(path, |found| found.path)
     }
 
     fn follow_absolute(&self, path: &Name, is_system: impl Fn(&Name) -> bool) -> Reach {
@@ -141,7 +144,7 @@ impl<'a> Simulation<'a> {
         opened_in.unwrap_or_else(|| node.path.parent())
     }
 
-    /// Returns where an entry of `owner` leads, whichever program loads `owner`.
+    /// Returns where an entry of `owner` leads, without assuming which program loads `owner`.
     pub fn classify(&self, owner: NodeId, entry: &Name) -> Reach {
         if matches!(self.loader.anchor(entry), Anchor::ExecutableDir(_))
             && self.graph.context.executable != Some(owner)
@@ -161,7 +164,9 @@ impl<'a> Simulation<'a> {
             for link in links {
                 let from_link = self.trees().follow(&link.parent(), relative);
                 if from_link.moves_with_tree()
-                    && (from_link.place()).is_some_and(|dir| self.target().dir(dir).is_some())
+                    && from_link
+                        .place()
+                        .is_some_and(|dir| self.target().dir(dir).is_some())
                 {
                     return from_link;
                 }

@@ -14,6 +14,7 @@ use crate::vfs::DirIndex;
 /// With fewer rpaths than this, looking a name up in each directory is faster than indexing them.
 const FEWEST_TO_INDEX: usize = 32;
 
+/// An rpath, with the directory that it leads to and the one that was probably intended.
 pub struct ResolvedRpath<'a> {
     /// The image that contains the rpath.
     pub owner: NodeId,
@@ -152,7 +153,8 @@ fn resolve<'a>(sim: Simulation, owner: NodeId, entry: &'a Name) -> ResolvedRpath
     let intended_dir = if is_list {
         None
     } else if let Some((_, corrected)) = sim.loader.correct_origin_token(entry) {
-        (sim.expand_absolute(owner, &corrected)).and_then(|path| sim.target().dir(&path))
+        sim.expand_absolute(owner, &corrected)
+            .and_then(|path| sim.target().dir(&path))
     } else if is_relative {
         sim.real_dir(&sim.graph.nodes[owner].dir.join(entry))
     } else {

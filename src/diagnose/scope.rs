@@ -6,6 +6,7 @@ use super::locate::Indexes;
 use crate::model::{Format, Graph, Name, Purpose};
 use crate::package::Package;
 
+/// Where to search, which trees are being checked, and which libraries to leave out.
 #[derive(Default)]
 pub struct Scope {
     /// Directories to search, at any depth, for a missing library.
@@ -95,7 +96,9 @@ impl Scope {
                 edge.purpose == Purpose::Link
                     && !self.holds(&node.path)
                     && (self.excludes(&edge.dependency.name)
-                        || (edge.client).is_some_and(|client| supplied.get(client) == Some(&true)))
+                        || edge
+                            .client
+                            .is_some_and(|client| supplied.get(client) == Some(&true)))
             });
             supplied.push(is_supplied);
         }

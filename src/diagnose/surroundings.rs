@@ -8,42 +8,51 @@ use super::Simulation;
 use crate::loader::Subject;
 use crate::model::{Advice, Cause, Edge, Finding, Issue, Name, NotInstalled};
 
+/// Implemented by `AuditedTree` for `check`, and by `Imported` for `why --import`. A plain `why`
+/// has no surroundings.
 pub trait Surroundings: Sync {
-    /// If the edge's library may already be loaded before its client is, returns the issue that
-    /// replaces `failure`, and the library's path.
-    fn preloaded(&self, sim: Simulation, edge: &Edge, failure: &Finding) -> Option<(Issue, Name)>;
+    /// For a library that is present, but not where the loader looks. If other code may load it
+    /// before its client, so that the loader reuses it, returns the issue that replaces `failure`,
+    /// and the library's path.
+    fn loaded_earlier(
+        &self,
+        sim: Simulation,
+        edge: &Edge,
+        failure: &Finding,
+    ) -> Option<(Issue, Name)>;
 
-    /// If the edge's library comes from elsewhere at run time, such as from another package,
-    /// returns the issue that replaces `failure`.
+    /// For a library that the tree does not provide. If another package or the destination machine
+    /// may provide it after installation, returns the issue that replaces `failure`.
     fn provided_elsewhere(&self, _: Simulation, _: &Edge, _failure: &Finding) -> Option<Issue> {
         None
     }
 
-    /// Returns a file that exports `symbol`, and is neither loaded nor another build of a loaded
-    /// library.
+    /// Returns a binary in the tree that exports `symbol` and could be loaded into this process
+    /// too. That excludes another build of a loaded library, which would replace that library.
     fn exporter(&self, _sim: Simulation, _symbol: &Name) -> Option<&Subject> {
         None
     }
 
-    /// Whether `client` may get symbols from a dependency of its package that cannot be inspected.
+    /// Whether `client` may get symbols from a package that its own package depends on, and that is
+    /// not here to inspect.
     fn may_get_symbols_from_dependency(&self, _sim: Simulation, _client: &Name) -> bool {
         false
     }
 
-    /// Whether a file is installed in an environment, whose packages load their libraries in the
-    /// right order.
+    /// Whether a file is installed in a venv or conda prefix. Packages there are assumed to load
+    /// their libraries in the right order.
     fn is_installed(&self, _sim: Simulation, _path: &Name) -> bool {
         false
     }
 }
 
 impl Simulation<'_> {
-    /// Returns the finding that replaces `outline`, if the edge's library comes from elsewhere at
+    /// Returns the finding that replaces `failure`, if the edge's library comes from elsewhere at
     /// run time.
-    pub(super) fn provided_elsewhere(&self, edge: &Edge, outline: &Finding) -> Option<Finding> {
+    pub(super) fn provided_elsewhere(&self, edge: &Edge, failure: &Finding) -> Option<Finding> {
         let surroundings = self.surroundings?;
-        let issue = surroundings.provided_elsewhere(*self, edge, outline)?;
-        let mut finding = outline.clone();
+        let issue = surroundings.provided_elsewhere(*self, edge, failure)?;
+        let mut finding = failure.clone();
         finding.issue = issue;
         if let Issue::LeftToDependency(_, package) | Issue::MayBeInDependency(_, package) =
             &finding.issue

@@ -41,9 +41,11 @@ impl MissingPaths {
         Name::concat(&[&dir.prefix, &self.tail])
     }
 
-    /// How much these paths count toward the limit on the size of a search.
+    /// How much these paths count toward the limit on the size of a search, in attempts. They count
+    /// less than attempts, because they are not stored or looked up one by one.
     pub fn weight(&self) -> usize {
-        self.range.len() / 8
+        const DIRS_PER_ATTEMPT: usize = 8;
+        self.range.len() / DIRS_PER_ATTEMPT
     }
 }
 

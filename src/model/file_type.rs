@@ -26,7 +26,8 @@ pub enum Unreadable {
 }
 
 impl Unreadable {
-    /// Whether a loader would reject the file too. If not, only dyldoc failed to read it.
+    /// Whether the file itself is at fault, so that a real loader would reject it too. False for an
+    /// I/O error or one of dyldoc's limits.
     pub fn is_file_invalid(&self) -> bool {
         !matches!(self, Self::Io(_) | Self::TooLarge(_))
     }
@@ -63,14 +64,15 @@ impl fmt::Display for IoError {
 impl UnwindSafe for IoError {}
 impl RefUnwindSafe for IoError {}
 
-/// What a file is, when it is not the kind of file that was expected.
+/// What was found at a path instead of the expected kind of file. `Zip` and `Gzip` only describe
+/// the file in a message, whereas [`ArchiveKind`] decides how an archive is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileType {
     Script,
     JavaClass,
     StaticArchive,
     GitLfsPointer,
-    /// A `.tbd` file, which is only for linking.
+    /// A text-based `.tbd` stub, which is only for linking.
     TextStub,
     LinkerScript,
     /// A symbolic link that a network file share has stored as a text file.
@@ -102,7 +104,7 @@ pub enum FileType {
     Dir,
     /// A FIFO, socket or device.
     Special,
-    /// The file has disappeared since it was found.
+    /// Nothing is there, although the file was listed or seen earlier.
     Gone,
 }
 
@@ -113,6 +115,7 @@ pub enum OtherKind {
     CoreDump,
     Dsym,
     DebugFile,
+    /// `MH_DYLIB_STUB`: a Mach-O library without code, which is only for linking.
     StubLibrary,
     DynamicLinker,
     GpuCode,

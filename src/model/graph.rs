@@ -40,6 +40,7 @@ pub struct Graph {
     pub ignored_env_entries: Vec<IgnoredEntry>,
     /// ELF only: problems in images that were found.
     pub image_problems: Vec<elf::ImageProblem>,
+    /// ELF only: token values and loader messages, kept for explaining the load.
     pub elf_setting: elf::Setting,
     /// dyld only: the process may not use `@executable_path`, or `@loader_path` in its executable's
     /// rpaths.
@@ -367,7 +368,7 @@ pub struct Unbound {
     pub lazy: bool,
     /// Why the symbol may exist after all.
     pub doubt: Option<Uncertainty>,
-    /// May be empty if `doubt` is set.
+    /// May be empty if the symbol is not certain to be missing.
     pub loader_message: String,
 }
 
@@ -440,7 +441,10 @@ impl Graph {
         self.is_complete()
             && !self.edges.iter().any(Edge::is_fatal)
             && self.halts.is_empty()
-            && (self.unbound.iter()).all(|unbound| unbound.lazy || unbound.doubt.is_some())
+            && self
+                .unbound
+                .iter()
+                .all(|unbound| unbound.lazy || unbound.doubt.is_some())
             && self.image_problems.iter().all(|problem| !problem.fatal)
     }
 
@@ -461,7 +465,9 @@ impl Graph {
 
     /// The system libraries that are assumed to exist.
     pub fn assumed(&self) -> impl Iterator<Item = &Node> {
-        (self.nodes.iter()).filter(|node| node.origin == Origin::Assumed)
+        self.nodes
+            .iter()
+            .filter(|node| node.origin == Origin::Assumed)
     }
 
     /// The images that were read from disk. Only these can have problems of their own.

@@ -72,7 +72,9 @@ impl Binary {
 
     /// Whether any slice is signed with a certificate.
     pub fn is_certified(&self) -> bool {
-        (self.images.iter()).any(|image| image.signature().is_some_and(|own| own.certified))
+        self.images
+            .iter()
+            .any(|image| image.signature().is_some_and(|own| own.certified))
     }
 
     pub fn archs(&self) -> Vec<Arch> {
@@ -81,7 +83,9 @@ impl Binary {
 
     /// Whether any slice is in the same architecture family as `arch`.
     pub fn has_family_of(&self, arch: Arch) -> bool {
-        (self.images.iter()).any(|image| image.arch.family() == arch.family())
+        self.images
+            .iter()
+            .any(|image| image.arch.family() == arch.family())
     }
 }
 

@@ -247,7 +247,9 @@ impl MachO {
     /// kept for that.
     pub fn claims_restricted_entitlements(&self) -> bool {
         matches!(self.build().platform, Platform::MACOS | Platform::CATALYST)
-            && (self.signature.as_ref())
+            && self
+                .signature
+                .as_ref()
                 .is_some_and(|own| !own.restricted_entitlements().is_empty())
     }
 
@@ -267,7 +269,7 @@ impl MachO {
 
     /// `MH_WEAK_DEFINES`. A lookup of a weak definition skips images without this flag.
     pub fn defines_weak(&self) -> bool {
-        self.flags & 0x8000 != 0
+        self.flags & goblin::mach::header::MH_WEAK_DEFINES != 0
     }
 
     pub fn uuid_text(&self) -> Option<String> {

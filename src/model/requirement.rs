@@ -48,8 +48,8 @@ pub struct System {
 }
 
 impl System {
-    /// Whether it has the architecture of `kind` and, if `kind` names a version, the same OS or C
-    /// library.
+    /// Whether `self` has the architecture and runtime of `kind`, whatever the versions. The
+    /// runtime is ignored if `kind` has no version, as with the tag `linux_x86_64`.
     pub fn is_of_kind(&self, kind: &Self) -> bool {
         self.arch == kind.arch && (self.runtime == kind.runtime || kind.oldest.is_none())
     }

@@ -10,6 +10,8 @@ use crate::model::{Arch, ClaimSource, Name, System, Unreadable};
 use crate::vfs::{Case, Target};
 
 const APP_ENDINGS: [&str; 3] = [".app", ".appex", ".xpc"];
+/// A binary no larger than this is taken to be a symlink that was unpacked as text.
+const MAX_LINK_TEXT: u64 = 256;
 
 /// Whether a directory is a bundle that runs as a program.
 pub fn is_app(dir: &Name) -> bool {
@@ -71,8 +73,10 @@ pub fn main_binary(target: &Target, bundle: &Name) -> Option<Name> {
     let versions = dir
         .and_then(|dir| target.list(&dir).ok())
         .unwrap_or_default();
-    let versioned =
-        (versions.iter().rev()).map(|(version, _)| bundle.join("Versions").join(version));
+    let versioned = versions
+        .iter()
+        .rev()
+        .map(|(version, _)| bundle.join("Versions").join(version));
     let dirs = [
         bundle.join("Contents/MacOS"),
         bundle.clone(),
@@ -81,8 +85,8 @@ pub fn main_binary(target: &Target, bundle: &Name) -> Option<Name> {
     let mut first = None;
     for path in dirs.into_iter().chain(versioned).map(|dir| dir.join(&name)) {
         match target.file(&path, Case::Ignore) {
-            // Prefer a file of real size. A tiny one is a symlink that was unpacked as text.
-            Some(file) if file.id.len > 256 => return Some(path),
+            // A tiny file is returned only if there is no other.
+            Some(file) if file.id.len > MAX_LINK_TEXT => return Some(path),
             Some(_) => first = first.or(Some(path)),
             None => {}
         }

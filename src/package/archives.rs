@@ -44,5 +44,5 @@ pub fn holds_as_data(target: &Target, top: &Name, metadata: &[Name], archive: &N
         // The environment has to be inside `top`, because a project can be located in an
         // environment's directory without being installed in it.
         || python::prefix(target, archive).is_some_and(|(prefix, _)| prefix.is_under(top))
-        || !wheel::is_wheel(archive) && metadata.iter().any(is_in_unpacked_wheel)
+        || (!wheel::is_wheel(archive) && metadata.iter().any(is_in_unpacked_wheel))
 }

@@ -6,8 +6,9 @@ use bstr::ByteSlice;
 use super::LibraryName;
 use crate::model::Name;
 
-/// For each library: its stem, the NAME in its package `nvidia-NAME-cu12`, and the CUDA major
-/// version minus the soname's. The last is `None` if the library is versioned independently.
+/// For each library: its stem, the NAME in its package `nvidia-NAME-cu12`, and the offset to add to
+/// its soname's version to get CUDA's (`libcufft.so.11` is from CUDA 12). The offset is `None` if
+/// the library is versioned independently.
 const TOOLKIT: [(&str, &str, Option<u32>); 14] = [
     ("libcudart", "cuda-runtime", Some(0)),
     ("libcublas", "cublas", Some(0)),
@@ -38,33 +39,36 @@ const USUAL_RELEASE: u32 = 12;
 const FIRST_ON_PYPI: u32 = 11;
 
 /// Whether a library comes only with the kernel driver, whose version it has to match.
-pub fn is_of_driver(library: &LibraryName) -> bool {
+pub fn is_driver_library(library: &LibraryName) -> bool {
     let stem = &library.stem;
     *stem == "libcuda" || *stem == "libnvcuvid" || stem.starts_with(b"libnvidia-")
 }
 
 pub fn is_cuda(library: &LibraryName) -> bool {
-    is_of_driver(library)
+    is_driver_library(library)
         || in_toolkit(library).is_some()
-        || (library.stem).starts_with_any(&SEPARATE.map(|(stem, _)| stem))
+        || library
+            .stem
+            .starts_with_any(&SEPARATE.map(|(stem, _)| stem))
         || library.stem.starts_with_any(&TENSORRT)
 }
 
 /// The rest of the library's row in [`TOOLKIT`].
 fn in_toolkit(library: &LibraryName) -> Option<(&'static str, Option<u32>)> {
     let mut rows = TOOLKIT.into_iter();
-    let (_, package, lag) = rows.find(|(stem, ..)| library.stem.starts_with_str(stem))?;
-    Some((package, lag))
+    let (_, package, version_offset) =
+        rows.find(|(stem, ..)| library.stem.starts_with_str(stem))?;
+    Some((package, version_offset))
 }
 
 /// The major version of CUDA that a soname belongs to.
 fn release_of(library: &LibraryName) -> Option<u32> {
-    let (number, lag) = (*library.version.first()?, in_toolkit(library)?.1?);
+    let (number, version_offset) = (*library.version.first()?, in_toolkit(library)?.1?);
     // Through CUDA 10, every soname had the toolkit's version.
-    if number < 10 || library.version.len() > 1 && number == 10 {
+    if number < 10 || (library.version.len() > 1 && number == 10) {
         Some(number)
     } else {
-        Some(number + lag)
+        Some(number + version_offset)
     }
 }
 
@@ -88,8 +92,8 @@ pub fn requirement(library: &LibraryName, release: u32) -> Option<String> {
     } else if let Some((_, package)) = SEPARATE.into_iter().find(|(stem, _)| starts(stem)) {
         Some(format!("nvidia-{package}-cu{release}{major}"))
     } else {
-        let (package, lag) = in_toolkit(library)?;
-        let is_numbered = lag.is_some() || package == "curand";
+        let (package, version_offset) = in_toolkit(library)?;
+        let is_numbered = version_offset.is_some() || package == "curand";
         Some(match release {
             13.. if package != "cusparselt" => {
                 format!("nvidia-{package}{}", if is_numbered { &major } else { "" })

@@ -110,7 +110,9 @@ pub fn is_for_any_platform(target: &Target, manifest: &Name) -> bool {
         let index = serde_json::from_slice::<serde_json::Value>(&text);
         return index.is_ok_and(|index| index["subdir"] == "noarch");
     }
-    let mut values = (text.lines()).filter_map(|line| line.strip_prefix(b"Architecture:"));
+    let mut values = text
+        .lines()
+        .filter_map(|line| line.strip_prefix(b"Architecture:"));
     values.any(|value| value.trim_ascii() == b"all")
 }
 
@@ -174,11 +176,12 @@ fn without_lib(name: &[u8]) -> &[u8] {
     name.strip_prefix(b"lib").unwrap_or(name)
 }
 
-/// Whether a library's stem matches one of `starts`. A very short one has to match in full.
-fn is_among(starts: &[&str], stem: &[u8]) -> bool {
+/// Whether a library's stem starts with one of `prefixes`. A prefix of one or two letters must
+/// equal the whole stem.
+fn matches_any_prefix(prefixes: &[&str], stem: &[u8]) -> bool {
     let stem = without_lib(stem);
-    starts.iter().any(|start| {
-        stem == start.as_bytes() || start.len() > 2 && stem.starts_with(start.as_bytes())
+    prefixes.iter().any(|start| {
+        stem == start.as_bytes() || (start.len() > 2 && stem.starts_with(start.as_bytes()))
     })
 }
 
@@ -250,7 +253,9 @@ impl Declared {
         let Some(name) = other.name.as_deref().map(python::normalized_name) else {
             return false;
         };
-        (self.packages.iter()).any(|own| python::normalized_name(own) == name)
+        self.packages
+            .iter()
+            .any(|own| python::normalized_name(own) == name)
     }
 
     /// The dependency that evidently provides `library`, going by its name or by the paths that the
@@ -296,8 +301,9 @@ impl Declared {
             })
     }
 
-    /// A dependency that seems to contain libraries, but not known ones, so it could provide any.
-    /// `needed` are all the libraries that this package links.
+    /// Returns a dependency that could provide any library, because its name suggests that it
+    /// contains libraries but not which ones. `needed` are all the libraries that this package
+    /// links.
     pub fn possible_supplier(&self, needed: &[Name]) -> Option<&Name> {
         self.packages.iter().find(|package| {
             // The wheels of one project often install into one directory.
@@ -319,14 +325,14 @@ impl Declared {
         })
     }
 
-    /// For a conda package and a well-known `library`: a dependency that provides another of the
-    /// `needed` libraries, and whose own dependencies may therefore provide this one.
+    /// Returns a dependency that may install `library` through its own dependencies: the first that
+    /// provides any of the `needed` libraries. Only for a conda package and a well-known `library`.
     pub fn indirect_supplier(&self, library: &Name, needed: &[Name]) -> Option<&Name> {
         let stem = LibraryName::parse(&library.leaf()).stem;
         let is_known = providers::packages_with(&library.leaf()).next().is_some()
             || UNRELATED_NAMES
                 .iter()
-                .any(|(_, stems)| is_among(stems, &stem));
+                .any(|(_, stems)| matches_any_prefix(stems, &stem));
         if self.kind != PackageKind::Conda || !is_known {
             return None;
         }
@@ -336,17 +342,20 @@ impl Declared {
     }
 
     fn is_named_for_any(&self, package: &Name, libraries: &[Name]) -> bool {
-        (libraries.iter()).any(|library| self.is_named_for(package, library))
+        libraries
+            .iter()
+            .any(|library| self.is_named_for(package, library))
     }
 
     /// Whether the name of `package` suggests that it provides `library`.
     fn is_named_for(&self, package: &Name, library: &Name) -> bool {
         let (leaf, name) = (library.leaf(), LibraryName::parse(&library.leaf()));
         let is_listed = UNRELATED_NAMES.iter().any(|(own, stems)| {
-            without_lib(package).starts_with(own.as_bytes()) && is_among(stems, &name.stem)
+            without_lib(package).starts_with(own.as_bytes())
+                && matches_any_prefix(stems, &name.stem)
         });
         let is_cuda = cuda::is_cuda(&name)
-            && !cuda::is_of_driver(&name)
+            && !cuda::is_driver_library(&name)
             && package.starts_with_any(&["nvidia", "cuda", "tensorrt"]);
         let is_similar = match self.kind {
             // The whole first word has to match, since `pyzmq` has no libzmq for others to use. A
@@ -355,6 +364,8 @@ impl Declared {
                 words(without_lib(package)).next() == words(without_lib(&name.stem)).next()
                     && providers::packages_with(&leaf).next().is_none()
             }
+            // Compare only the letters, so that `libssl3` matches `libssl.so.3`. One name may also
+            // be a prefix of the other, if it has at least three letters.
             PackageKind::Deb | PackageKind::Conda => {
                 let (ours, theirs) = (letters(&name.stem), letters(package));
                 let mut parts = words(package).map(letters).filter(|word| word.len() > 2);
@@ -363,7 +374,7 @@ impl Declared {
                     || theirs
                         .strip_prefix(b"open")
                         .is_some_and(|rest| rest.len() > 2 && ours.starts_with(rest))
-                    || ours.len() > 2 && package.starts_with(b"lib") && theirs.starts_with(&ours)
+                    || (ours.len() > 2 && package.starts_with(b"lib") && theirs.starts_with(&ours))
                     || providers::packages_with(&leaf)
                         .any(|known| package.starts_with(known.as_bytes()))
             }

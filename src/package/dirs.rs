@@ -47,8 +47,10 @@ pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
     let Some(shared) = client.ancestors().find(|dir| library.is_under(dir)) else {
         return false;
     };
+    // Under a catch-all directory such as `/opt`, only files in one directory, or in `bin` and
+    // `lib` side by side, belong together.
     let is_bin_and_lib = client.parent().parent() == shared && library.is_under(shared.join("lib"));
-    library.is_under(client.parent()) && !is_catch_all_dir(&client.parent())
+    (library.is_under(client.parent()) && !is_catch_all_dir(&client.parent()))
         || library.parent() == client.parent()
         || is_bin_and_lib
         || !is_catch_all_dir(&shared)

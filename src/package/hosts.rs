@@ -14,7 +14,7 @@ use crate::model::{HostHint, Kind, Name};
 pub struct Host {
     pub name: &'static str,
     /// A plug-in that imports one of these symbols is meant for this host.
-    marks: &'static str,
+    marker_symbols: &'static str,
     /// Further symbols that the host exports.
     other_symbols: &'static str,
     /// The start of the name of the library with the API, for builds that have a separate one.
@@ -23,10 +23,10 @@ pub struct Host {
     pub has_complete_symbol_list: bool,
 }
 
-const fn host(name: &'static str, library: &'static str, marks: &'static str) -> Host {
+const fn host(name: &'static str, library: &'static str, marker_symbols: &'static str) -> Host {
     Host {
         name,
-        marks,
+        marker_symbols,
         other_symbols: "",
         library,
         has_complete_symbol_list: false,
@@ -92,7 +92,7 @@ fn starts_with_any(symbol: &[u8], starts: &str) -> bool {
 impl Host {
     /// Whether importing `symbol` shows that a plug-in is meant for this host.
     pub fn is_marked_by(&self, symbol: &Name) -> bool {
-        starts_with_any(symbol, self.marks)
+        starts_with_any(symbol, self.marker_symbols)
     }
 
     /// Whether the host presumably exports `symbol`.
@@ -130,20 +130,20 @@ pub fn is_in_every_program(symbol: &Name) -> bool {
 
 /// The Linux system libraries that a host has loaded before it opens any plug-in.
 pub fn libraries_of(host: Option<&Host>) -> impl Iterator<Item = &'static str> {
-    let is_in_cxx = host.is_some_and(|host| std::ptr::eq(host, NODE));
-    let of_cxx: &[&str] = if is_in_cxx {
+    let is_written_in_cxx = host.is_some_and(|host| std::ptr::eq(host, NODE));
+    let cxx_libraries: &[&str] = if is_written_in_cxx {
         &manylinux::CXX_RUNTIME
     } else {
         &[]
     };
-    let of_c = [
+    let c_libraries = [
         "libm.so.6",
         "libdl.so.2",
         "libpthread.so.0",
         "librt.so.1",
         "libutil.so.1",
     ];
-    of_c.into_iter().chain(of_cxx.iter().copied())
+    c_libraries.into_iter().chain(cxx_libraries.iter().copied())
 }
 
 /// Whether a Mach-O symbol follows the naming conventions of macOS's own libraries.
@@ -179,17 +179,17 @@ pub fn is_in_every_mac_process(symbol: &Name) -> bool {
         )
 }
 
-/// Whether the intended C library may export `symbol` even though the one at hand, a glibc that may
-/// be for another CPU, does not.
+/// Whether the target's C library may export `symbol` even if this machine's glibc does not,
+/// because it is musl or is for another CPU.
 pub fn may_be_libc_specific(symbol: &Name) -> bool {
-    const OF_MUSL: &str = "strlcpy strlcat issetugid getdents fgetln posix_close posix_getdents tcgetwinsize \
+    const MUSL_ONLY: &str = "strlcpy strlcat issetugid getdents fgetln posix_close posix_getdents tcgetwinsize \
         tcsetwinsize membarrier cachectl cacheflush riscv_ arm_ mq_ gethostid getwd ulckpwdf crypt encrypt setkey \
         fpurge h_errno optreset res_init";
     // glibc implements these as macros, or links them statically into each client.
     const NOT_SHARED: &str = "atexit at_quick_exit pthread_atfork sigsetjmp";
-    symbol.starts_with(b"_") && !symbol.starts_with(b"_ZN")
+    (symbol.starts_with(b"_") && !symbol.starts_with(b"_ZN"))
         || starts_with_any(symbol, "ZNSt ZNKSt")
-        || starts_with_any(symbol, OF_MUSL)
+        || starts_with_any(symbol, MUSL_ONLY)
         || starts_with_any(symbol, NOT_SHARED)
 }
 

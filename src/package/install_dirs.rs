@@ -26,21 +26,23 @@ const CUDA_DIRS: [&str; 6] = [
 
 /// Returns the install directories that exist on the target.
 pub fn install_dirs(target: &Target, loader: &dyn Loader) -> Vec<InstallDir> {
-    let mut dirs = vec![current("/usr/local/lib".into(), 1)];
+    let mut dirs = vec![install_dir("/usr/local/lib".into(), 1)];
     // Vendors' installers, such as MySQL's.
-    dirs.extend(inside(target, &"/usr/local".into()).map(|vendor| current(vendor.join("lib"), 0)));
+    dirs.extend(
+        entries_of(target, &"/usr/local".into()).map(|vendor| install_dir(vendor.join("lib"), 0)),
+    );
     let tops = ["/usr/local", "/opt", "/Developer/NVIDIA"].map(Name::from);
-    let toolkits = tops.iter().flat_map(|top| inside(target, top));
+    let toolkits = tops.iter().flat_map(|top| entries_of(target, top));
     for cuda in toolkits.filter(|dir| dir.leaf().to_ascii_lowercase().starts_with(b"cuda")) {
-        dirs.extend(CUDA_DIRS.map(|lib| current(cuda.join(lib), 0)));
+        dirs.extend(CUDA_DIRS.map(|lib| install_dir(cuda.join(lib), 0)));
     }
     match loader.runtime() {
         Runtime::MacOs => dirs.extend(mac_dirs(target)),
-        Runtime::Glibc | Runtime::Musl => dirs.push(current("/usr/local/lib64".into(), 1)),
+        Runtime::Glibc | Runtime::Musl => dirs.push(install_dir("/usr/local/lib64".into(), 1)),
     }
     if loader.runtime() == Runtime::Glibc {
         let configured = glibc::configured_dirs(target).into_iter();
-        dirs.extend(configured.map(|dir| current(dir, 0)));
+        dirs.extend(configured.map(|dir| install_dir(dir, 0)));
     }
     dirs.retain(|dir| target.dir(&dir.path).is_some());
     dirs
@@ -52,13 +54,13 @@ fn mac_dirs(target: &Target) -> Vec<InstallDir> {
         ("/opt/local/Library/Frameworks", 0),
         ("/Library/Frameworks", 0),
     ];
-    let mut dirs = Vec::from(fixed.map(|(path, depth)| current(path.into(), depth)));
+    let mut dirs = Vec::from(fixed.map(|(path, depth)| install_dir(path.into(), depth)));
     for prefix in HOMEBREW_PREFIXES.map(Name::from) {
-        let linked = inside(target, &prefix.join("opt"))
+        let linked = entries_of(target, &prefix.join("opt"))
             .chain([prefix.clone()])
             .map(|keg| (keg, false));
-        let versions =
-            inside(target, &prefix.join("Cellar")).flat_map(|formula| inside(target, &formula));
+        let versions = entries_of(target, &prefix.join("Cellar"))
+            .flat_map(|formula| entries_of(target, &formula));
         for (keg, is_superseded) in linked.chain(versions.map(|keg| (keg, true))) {
             dirs.extend(["lib", "Frameworks"].map(|lib| InstallDir {
                 path: keg.join(lib),
@@ -70,7 +72,7 @@ fn mac_dirs(target: &Target) -> Vec<InstallDir> {
     dirs
 }
 
-fn current(path: Name, depth: u8) -> InstallDir {
+fn install_dir(path: Name, depth: u8) -> InstallDir {
     InstallDir {
         path,
         depth,
@@ -78,6 +80,6 @@ fn current(path: Name, depth: u8) -> InstallDir {
     }
 }
 
-fn inside(target: &Target, dir: &Name) -> impl Iterator<Item = Name> + use<> {
+fn entries_of(target: &Target, dir: &Name) -> impl Iterator<Item = Name> + use<> {
     target.paths_in(dir).into_iter()
 }

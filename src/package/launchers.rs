@@ -7,9 +7,9 @@ use crate::loader::{Machine, Subject};
 use crate::model::{Format, Kind, Name, Process};
 use crate::vfs::{Case, Target};
 
-/// If `top` is the directory of a PyInstaller app or of R, returns what its launcher adds to the
-/// path.
-fn searched_in(target: &Target, top: &Name) -> Option<Name> {
+/// If `top` is the directory of a PyInstaller app or of R, returns the directory that its launcher
+/// adds to `LD_LIBRARY_PATH`.
+fn launcher_library_dir(target: &Target, top: &Name) -> Option<Name> {
     let has = |marker: &str| target.file(&top.join(marker), Case::Exact).is_some();
     if has("base_library.zip") {
         // PyInstaller's bootloader.
@@ -22,23 +22,23 @@ fn searched_in(target: &Target, top: &Name) -> Option<Name> {
 }
 
 /// The Python library that a PyInstaller program opens.
-fn opened_by(machine: &Machine, file: &Subject) -> Option<Name> {
+fn pyinstaller_libpython(machine: &Machine, file: &Subject) -> Option<Name> {
     let last = file.binary.images.last();
     let image = last.filter(|image| image.kind == Kind::Executable)?;
-    let frozen = PyInstallerArchive::of(&*machine.target.open(&file.file).ok()?, image)?;
-    let library = frozen.python_library_of(&file.file.path)?;
+    let archive = PyInstallerArchive::of(&*machine.target.open(&file.file).ok()?, image)?;
+    let library = archive.python_library_of(&file.file.path)?;
     machine.imports_any(file, &["dlopen"]).then_some(library)
 }
 
 /// Returns `process` as the launcher of `file` would leave it, or unchanged if there is none.
 pub fn launched(machine: &Machine, file: &Subject, mut process: Process) -> Process {
-    let opened = opened_by(machine, file);
+    let opened = pyinstaller_libpython(machine, file);
     process.preload.extend(opened.clone());
     if file.binary.format() != Format::Elf {
         return process;
     }
     let mut tops = opened.as_ref().unwrap_or(&file.file.path).ancestors();
-    let Some(directory) = tops.find_map(|top| searched_in(&machine.target, &top)) else {
+    let Some(directory) = tops.find_map(|top| launcher_library_dir(&machine.target, &top)) else {
         return process;
     };
     let inherited = process

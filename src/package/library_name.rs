@@ -15,14 +15,14 @@ impl LibraryName {
     pub fn parse(leaf: &Name) -> Self {
         let folded = leaf.case_folded();
         let (mut stem, mut version) = (&*folded, Vec::new());
-        while let Some(dot @ 1..) = stem.rfind_byteset(b".-") {
-            let part = &stem[dot + 1..];
+        while let Some(separator @ 1..) = stem.rfind_byteset(b".-") {
+            let part = &stem[separator + 1..];
             match part.to_str().ok().and_then(|digits| digits.parse().ok()) {
                 Some(number) => version.insert(0, number),
                 None if matches!(part, b"dylib" | b"so") => {}
                 None => break,
             }
-            stem = &stem[..dot];
+            stem = &stem[..separator];
         }
         Self {
             stem: Name::new(stem),
@@ -32,29 +32,29 @@ impl LibraryName {
 
     /// A key shared by all releases of a library, even if the stem contains a version.
     pub fn family_of(stem: &Name) -> Name {
-        Self::long_letters(stem).unwrap_or_else(|| stem.clone())
+        Self::distinctive_letters(stem).unwrap_or_else(|| stem.clone())
     }
 
     /// The letters of a stem, which `libboost_python311` and `libboost_python312` have in common.
     /// `None` for a short stem, because `libx264` is not a release of `libx265`.
-    pub fn long_letters(stem: &Name) -> Option<Name> {
+    pub fn distinctive_letters(stem: &Name) -> Option<Name> {
+        const MIN_LETTERS: usize = 10;
+        // Boost marks its multithreaded builds with `-mt`.
         let stem = stem.strip_suffix(b"-mt").unwrap_or(stem);
         let letters = stem.iter().copied().filter(u8::is_ascii_alphabetic);
-        Some(Name::new(Vec::from_iter(letters))).filter(|letters| letters.len() >= 10)
+        Some(Name::new(Vec::from_iter(letters))).filter(|letters| letters.len() >= MIN_LETTERS)
     }
 
     /// Whether a tool such as auditwheel has added a hash, which makes the name private to one
     /// wheel.
     pub fn has_hash(&self) -> bool {
-        self.project().len() < self.stem.len()
+        self.stem_without_hash().len() < self.stem.len()
     }
 
-    /// The stem without such a hash.
-    pub fn project(&self) -> &[u8] {
+    /// Returns `libgomp` for the stem `libgomp-a34b3233`.
+    pub fn stem_without_hash(&self) -> &[u8] {
         match self.stem.rsplit_once_str("-") {
-            Some((project, hash)) if hash.len() >= 8 && hash.iter().all(u8::is_ascii_hexdigit) => {
-                project
-            }
+            Some((stem, hash)) if hash.len() >= 8 && hash.iter().all(u8::is_ascii_hexdigit) => stem,
             _ => &self.stem,
         }
     }
@@ -75,7 +75,7 @@ mod tests {
         }
         assert_eq!(LibraryName::parse(&"libx264.dylib".into()).stem, "libx264");
         assert_eq!(
-            LibraryName::parse(&"libgomp-a34b3233.so.1".into()).project(),
+            LibraryName::parse(&"libgomp-a34b3233.so.1".into()).stem_without_hash(),
             b"libgomp"
         );
     }

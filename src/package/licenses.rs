@@ -37,8 +37,8 @@ pub fn has_framework_license(target: &Target, library: &Name) -> bool {
 /// Returns the license files at `location`, each with its path relative to it. Everything under a
 /// `licenses` directory counts, at any depth. Elsewhere a license is recognized by its file name.
 fn files_at(target: &Target, location: &Name) -> Vec<(Name, Name)> {
-    let takes_all = location.components().any(|part| part == b"licenses");
-    let is_license = |path: &Name| takes_all || has_license_name(path);
+    let is_in_licenses_dir = location.components().any(|part| part == b"licenses");
+    let is_license = |path: &Name| is_in_licenses_dir || has_license_name(path);
     let Some(top) = target.dir(location) else {
         return Vec::from_iter(is_license(location).then(|| (location.clone(), location.leaf())));
     };
@@ -46,7 +46,7 @@ fn files_at(target: &Target, location: &Name) -> Vec<(Name, Name)> {
     let mut walk = target.walk(&top);
     while let Some(entry) = walk.next() {
         let path = entry.path();
-        if !takes_all {
+        if !is_in_licenses_dir {
             walk.skip_dir();
         }
         if entry.kind != EntryKind::Dir && is_license(&path) {

@@ -34,7 +34,7 @@ const ZLIB: &str = "libz.so.1";
 pub(super) const CXX_RUNTIME: [&str; 2] = ["libstdc++.so.6", "libgcc_s.so.1"];
 
 /// The families of symbol versions that the policies limit.
-const LIMITED: [&str; 6] = [
+const LIMITED_FAMILIES: [&str; 6] = [
     "GLIBC_",
     "GLIBCXX_",
     "CXXABI_",
@@ -85,15 +85,16 @@ static POLICIES: LazyLock<HashMap<Arch, Vec<ManylinuxPolicy>>> = LazyLock::new(|
 struct ManylinuxPolicy {
     /// The glibc version in its name.
     release: Version,
-    /// The highest allowed version in each family where that is higher than in the previous policy.
-    raised: Vec<(&'static [u8], Vec<u32>)>,
+    /// The families whose limit is higher than in the previous policy, each with its highest
+    /// allowed version.
+    raised_limits: Vec<(&'static [u8], Vec<u32>)>,
 }
 
 impl ManylinuxPolicy {
     fn from_row((release, words): (Option<Version>, Words)) -> Self {
         Self {
             release: release.expect("a release in each row"),
-            raised: words.map(|word| split_version(word.as_bytes())).collect(),
+            raised_limits: words.map(|word| split_version(word.as_bytes())).collect(),
         }
     }
 }
@@ -117,8 +118,8 @@ pub fn releases(arch: Arch) -> impl DoubleEndedIterator<Item = Version> {
 pub fn first_allowing(arch: Arch, version: &Name) -> Option<Version> {
     let (family, numbers) = split_version(version);
     let policy = policies(arch).iter().find(|policy| {
-        let mut raised = policy.raised.iter();
-        raised.any(|(own, highest)| *own == family && numbers <= *highest)
+        let mut raised_limits = policy.raised_limits.iter();
+        raised_limits.any(|(own, highest)| *own == family && numbers <= *highest)
     })?;
     Some(policy.release)
 }
@@ -159,7 +160,8 @@ pub fn is_graphics_driver(name: &Name) -> bool {
     let library = LibraryName::parse(name);
     // Vendor libraries add a suffix, as in `libGLX_nvidia`.
     let stem = library.stem.split(|&byte| byte == b'_').next();
-    STEMS.split(' ').any(|known| Some(known.as_bytes()) == stem) || cuda::is_of_driver(&library)
+    STEMS.split(' ').any(|known| Some(known.as_bytes()) == stem)
+        || cuda::is_driver_library(&library)
 }
 
 /// For musl's `libc.so`, returns the name that the policy uses. musl's loader accepts both.
@@ -195,7 +197,7 @@ pub(super) fn version_needs(
                     patch: split_version(name).1.get(2).copied().unwrap_or(0),
                     ..release
                 }),
-                None if !name.starts_with_any(&LIMITED) => continue,
+                None if !name.starts_with_any(&LIMITED_FAMILIES) => continue,
                 // glibc's own statically linked code calls into ld.so.
                 None if *name == "GLIBC_PRIVATE" && need.file.starts_with(b"ld") => continue,
                 None => match first_allowing(image.arch, name) {

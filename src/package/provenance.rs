@@ -29,7 +29,7 @@ pub struct SystemPackage {
 type FilePackages = Vec<(Name, SystemPackage)>;
 
 /// A search of the target's package databases for some files.
-struct Records<'a> {
+struct PackageDatabases<'a> {
     target: &'a Target,
     vendor: Option<String>,
     /// Maps each path under which a database may list a file, without the leading slash, to the
@@ -39,13 +39,15 @@ struct Records<'a> {
 
 /// Whether dpkg, apk or pacman lists a real path.
 pub fn is_listed(target: &Target, file: &Name) -> bool {
-    !Records::about(target, &[file]).in_lists().is_empty()
+    !PackageDatabases::new(target, &[file])
+        .search_file_lists()
+        .is_empty()
 }
 
 /// Maps each of the real paths `files` to its package, where one is known.
 pub fn packages_of(target: &Target, files: &[&Name]) -> HashMap<Name, SystemPackage> {
-    let records = Records::about(target, files);
-    let mut packages = HashMap::from_iter(records.in_lists());
+    let records = PackageDatabases::new(target, files);
+    let mut packages = HashMap::from_iter(records.search_file_lists());
     let rest: FilePackages = files
         .par_iter()
         .filter(|file| !packages.contains_key(**file))
@@ -93,8 +95,8 @@ fn usual_licenses(package: &[u8]) -> Name {
     Name::from("/usr/share/licenses").join(package)
 }
 
-impl<'a> Records<'a> {
-    fn about(target: &'a Target, files: &[&'a Name]) -> Self {
+impl<'a> PackageDatabases<'a> {
+    fn new(target: &'a Target, files: &[&'a Name]) -> Self {
         let mut wanted = HashMap::default();
         for &file in files {
             // Where /lib is a symlink into /usr, packages still list their files under /lib.
@@ -109,7 +111,7 @@ impl<'a> Records<'a> {
     }
 
     /// Searches the databases that can be scanned for all wanted files at once.
-    fn in_lists(&self) -> FilePackages {
+    fn search_file_lists(&self) -> FilePackages {
         [self.dpkg(), self.apk(), self.pacman()].concat()
     }
 

@@ -182,8 +182,8 @@ pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice
             package,
             installer: installer.clone(),
             site: installers.site,
-            // The others install where the loader looks, assuming that the client of a conda
-            // package is conda's Python, which searches its own prefix.
+            // Only Homebrew installs outside the loader's search path. A conda package is assumed
+            // to be for conda's Python, which searches its own prefix.
             then_fix: *installer == Installer::Brew && !missing.looks_in_homebrew,
         }));
     }
@@ -207,7 +207,7 @@ fn package(
     } else {
         Name::concat(&[b"lib", &library.stem])
     };
-    let is_meant = |(soname, own): &(&str, &Name)| leaf == *soname || by_stem && **own == stem;
+    let is_meant = |(soname, own): &(&str, &Name)| leaf == *soname || (by_stem && **own == stem);
     let listed = ROWS
         .iter()
         .find_map(|row| Some((row, row.libraries().find(is_meant)?.0)));
@@ -254,7 +254,7 @@ fn cuda_advice(
 ) -> Vec<Advice> {
     if missing.format == Format::MachO {
         return vec![Advice::Install(InstallSource::CudaForMac)];
-    } else if cuda::is_of_driver(library) {
+    } else if cuda::is_driver_library(library) {
         return vec![Advice::Install(InstallSource::CudaDriver)];
     }
     let (release, is_known) = cuda::release(library, missing.siblings);

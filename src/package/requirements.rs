@@ -59,16 +59,16 @@ impl PackagedImage<'_> {
         needs
     }
 
-    /// Calls `look` with the imported symbols. If they are unreadable, the load reports that.
+    /// Calls `list` with the imported symbols. If they are unreadable, the load reports that.
     fn with_imports(
         &self,
-        look: impl FnOnce(&[&Name]) -> Vec<RequiredFeature>,
+        list: impl FnOnce(&[&Name]) -> Vec<RequiredFeature>,
     ) -> Vec<RequiredFeature> {
         match self.machine.symbols(self.file, self.image).as_deref() {
-            Ok(Symbols::Elf(symbols)) => look(&Vec::from_iter(
+            Ok(Symbols::Elf(symbols)) => list(&Vec::from_iter(
                 symbols.imports.iter().map(|import| &import.name),
             )),
-            _ => look(&[]),
+            _ => list(&[]),
         }
     }
 }
@@ -103,13 +103,15 @@ impl RequiredFeature {
     /// Whether this is met as closely as a wheel's tag can express. From macOS 11 on, tags have
     /// only major versions.
     pub fn is_nearly_met_by(&self, system: &System) -> bool {
-        let needed = self.since.map(|since| as_in_tags(system.runtime, since));
+        let needed = self
+            .since
+            .map(|since| rounded_for_tag(system.runtime, since));
         system.runtime == Runtime::MacOs && needed <= system.oldest
     }
 }
 
 /// Rounds a version down to what a wheel's tag can express.
-fn as_in_tags(runtime: Runtime, release: Version) -> Version {
+fn rounded_for_tag(runtime: Runtime, release: Version) -> Version {
     let has_minor = runtime != Runtime::MacOs || release.major < 11;
     Version::new(release.major, if has_minor { release.minor } else { 0 })
 }
@@ -127,14 +129,15 @@ pub fn oldest_tagged_system(
     let system = |oldest| System {
         runtime,
         arch,
-        oldest: Some(as_in_tags(runtime, oldest)),
+        oldest: Some(rounded_for_tag(runtime, oldest)),
     };
     let known = || needs.iter().filter(|need| need.since.is_some());
     let versions = needs.iter().filter_map(|need| need.since);
     let newest = versions.max().unwrap_or_default();
     match runtime {
         Runtime::MacOs | Runtime::Musl => system(newest.max(built_for)),
-        Runtime::Glibc => (manylinux::releases(arch).map(system))
+        Runtime::Glibc => manylinux::releases(arch)
+            .map(system)
             .find(|policy| known().all(|need| need.is_met_by(policy)))
             .unwrap_or(system(newest)),
     }

@@ -134,8 +134,8 @@ impl Sealable {
         let stem = stem_of(&bundle_of(sealed_dir));
         let name = match list.string("CFBundleExecutable") {
             Some(name) => Some(Name::from(name)),
-            // codesign opens a version as a bundle of its own, so the framework's name is no
-            // default.
+            // codesign opens a framework version as a bundle of its own, so the executable's name
+            // does not default to the framework's.
             None if is_version(sealed_dir) => None,
             None => Some(stem.clone()),
         };
@@ -232,7 +232,7 @@ pub fn macho_in(machine: &Machine, file: &FileRef) -> Option<std::sync::Arc<Bina
     is_signable(&binary).then_some(binary)
 }
 
-/// The first slice decides, as it does for codesign.
+/// Whether a binary can have an embedded signature. Only the first slice counts, as in codesign.
 pub fn is_signable(binary: &Binary) -> bool {
     binary.images[0]
         .macho()
@@ -315,8 +315,7 @@ fn executable_paths(sealed_dir: &Name, name: &Name) -> [Name; 2] {
 }
 
 /// Returns the executable named in `Info.plist`, if it is missing or empty. A bundle other than an
-/// app may have no code, so there it counts only if the bundle has a seal but no detached
-/// signature.
+/// app need not have code, so it is checked only if it has a seal but no detached signature.
 pub fn lost_executable(target: &Target, sealed_dir: &Name) -> Option<(Name, Unreadable)> {
     let has = |name| target.entry(&signature_file(sealed_dir, name)).is_ok();
     if !sealed_dir.ends_with(b".app/Contents") && (!has("CodeResources") || has("CodeDirectory")) {

@@ -169,7 +169,7 @@ impl<'a> PackageCheck<'a> {
     }
 
     /// Whether a file is an app's plug-in: a library that nothing links. A file whose path names a
-    /// platform does not count, since the app presumably chooses it by that.
+    /// platform does not count, since the app presumably opens it only on that platform.
     fn is_app_plugin(&self, file: &Subject) -> bool {
         if self.declared.by != ClaimSource::App || file.binary.kind() == Kind::Executable {
             return false;
@@ -183,8 +183,8 @@ impl<'a> PackageCheck<'a> {
             && !linked.any(|name| file.install_name() == Some(name) || name.leaf() == path.leaf())
     }
 
-    /// Builds the finding for a mismatch, and rates it. `disproves_claim` is false if the declared
-    /// platform is still as accurate as it can be.
+    /// Builds the finding for a mismatch, and rates it. `disproves_claim` is false if no other
+    /// declaration would be more accurate, which makes the mismatch only a warning.
     fn finding(
         &self,
         file: &Subject,
@@ -296,7 +296,7 @@ impl<'a> PackageCheck<'a> {
         let declared = system.oldest.unwrap_or_default().max(first);
         // A deployment target is exact, but a tag may be unable to name the required version.
         let disproves_claim = by == ClaimSource::DeploymentTarget || !need.is_nearly_met_by(system);
-        let symbols = self.files.symbols_behind(file, image, &need.demand);
+        let symbols = self.files.symbols_requiring(file, image, &need.demand);
         let change = match (&need.demand, need.since) {
             (SystemFeature::X86Level(_), _) => BuildChange::BuildForBaseline,
             (SystemFeature::SoftFloat, _) => BuildChange::BuildHardFloat,

@@ -79,8 +79,8 @@ pub fn missing_binaries(
             || inventory.unreadable.iter().any(|(other, _)| other == path)
             || inventory.for_other_platforms.contains(path)
             // A library, unlike a module, may have been moved to another directory.
-            || !python::is_named_as_module(path)
-                && inventory.binaries.iter().any(|file| file.path.leaf() == path.leaf());
+            || (!python::is_named_as_module(path)
+                && inventory.binaries.iter().any(|file| file.path.leaf() == path.leaf()));
         if !is_accounted_for {
             let finding = Finding::new(question, Issue::ModuleMissing, path);
             findings.push(finding.with_advice(Advice::RepairUnread));
@@ -123,10 +123,10 @@ pub fn without_binaries(
     question: Question,
 ) -> Vec<Finding> {
     let target = &machine.target;
-    let is_portable = |top: &Name| is_platform_independent(target, inventory, top);
+    let needs_no_binary = |top: &Name| is_platform_independent(target, inventory, top);
     let mut findings = Vec::new();
     for top in &inventory.trees {
-        if (is_wheel(target, top) && !is_portable(top)
+        if ((is_wheel(target, top) && !needs_no_binary(top))
             || target.list(top).is_ok_and(|entries| entries.is_empty()))
             && !may_have_binaries(inventory, top)
         {
@@ -136,7 +136,7 @@ pub fn without_binaries(
     if findings.is_empty()
         && !may_have_binaries(inventory, &"/".into())
         && inventory.sealed.is_empty()
-        && !inventory.trees.iter().any(is_portable)
+        && !inventory.trees.iter().any(needs_no_binary)
     {
         let first = inventory.trees.first().or(inventory.named.iter().min());
         findings.push(match first {
@@ -163,7 +163,7 @@ fn is_wheel(target: &Target, top: &Name) -> bool {
 
 /// Whether the metadata of the package at `top` says that it runs on any platform.
 fn is_platform_independent(target: &Target, inventory: &Inventory, top: &Name) -> bool {
-    is_wheel(target, top) && wheel::is_pure(target, top)
+    (is_wheel(target, top) && wheel::is_pure(target, top))
         || inventory.manifests.iter().any(|manifest| {
             declared::top_of(manifest) == *top && declared::is_for_any_platform(target, manifest)
         })

@@ -76,7 +76,8 @@ pub struct Inventory {
 pub struct Unopened {
     pub path: Name,
     pub why: Unreadable,
-    /// This is an error: it is a wheel, or is inside an archive that the user named.
+    /// Failing to open it is an error, because it is a wheel or is inside an archive that the user
+    /// named.
     pub is_required: bool,
 }
 
@@ -118,8 +119,8 @@ impl Inventory {
         let kind = archive_kind(machine, &found);
         match kind {
             Some(kind)
-                if archives == Archives::All && can_be_opened(kind)
-                    || archives == Archives::Named && kind == ArchiveKind::Zip =>
+                if (archives == Archives::All && can_be_opened(kind))
+                    || (archives == Archives::Named && kind == ArchiveKind::Zip) =>
             {
                 mount(machine, &found.path, kind)?
             }

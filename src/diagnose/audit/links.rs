@@ -1,4 +1,4 @@
-//! Finds the symlinks in a tree that would break if the tree were moved ([`loose_link`]), and
+//! Finds the symlinks in a tree that would break if the tree were moved ([`NonPortableLink`]), and
 //! those that change what `$ORIGIN` means for a library ([`LinkedFrom`]).
 
 use std::collections::BTreeMap;
@@ -53,8 +53,10 @@ pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<NonPo
     let (end, leads_to) = match reach {
         Reach::Inside { place, .. } => (place, LinkEnd::Inside),
         _ if found.path.is_under_any(&RUNTIME_DIRS) => return None,
-        _ if found.entry == Entry::Dir => (found.path.clone(), dir_end(machine, tops, &found.path)),
-        _ => (found.path.clone(), file_end(machine, &found.path)?),
+        _ if found.entry == Entry::Dir => {
+            (found.path.clone(), classify_dir(machine, tops, &found.path))
+        }
+        _ => (found.path.clone(), classify_file(machine, &found.path)?),
     };
     Some(NonPortableLink {
         path: link.clone(),
@@ -65,7 +67,7 @@ pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<NonPo
 
 /// Classifies a directory outside the tree. A shared or system directory, or one that contains the
 /// tree, is never treated as the tree's binaries.
-fn dir_end(machine: &Machine, tops: &[Name], dir: &Name) -> LinkEnd {
+fn classify_dir(machine: &Machine, tops: &[Name], dir: &Name) -> LinkEnd {
     let is_shared = dirs::is_catch_all_dir(dir)
         || package::is_default_library_dir(dir)
         || dir.is_under("/System")
@@ -79,7 +81,7 @@ fn dir_end(machine: &Machine, tops: &[Name], dir: &Name) -> LinkEnd {
 
 /// Classifies a file outside the tree. `None` for a library that every machine has, and for a
 /// graphics driver.
-fn file_end(machine: &Machine, file: &Name) -> Option<LinkEnd> {
+fn classify_file(machine: &Machine, file: &Name) -> Option<LinkEnd> {
     let Ok(binary) = machine.subject(file) else {
         return Some(LinkEnd::Data);
     };

@@ -147,8 +147,8 @@ fn identify_file(
 ) -> Result<Option<ScannedEntry>, Unreadable> {
     if format::sniff(start).is_none() {
         // A failed download leaves a wheel that is empty or a web page. Opening it reports that.
-        let by_name = package::is_packed(leaf);
-        let kind = identify_archive(leaf, start).or(by_name.then_some(ArchiveKind::Zip));
+        let is_wheel = package::is_packed(leaf);
+        let kind = identify_archive(leaf, start).or(is_wheel.then_some(ArchiveKind::Zip));
         return match kind {
             Some(kind) => Ok(Some(ScannedEntry::Archive(dir.join(leaf), kind))),
             None => identify_non_binary(machine, dir, leaf, start),
@@ -166,8 +166,8 @@ fn identify_file(
     }
 }
 
-/// Handles a file that is neither Mach-O nor ELF. It is an error if its name shows that it should
-/// be. Nothing links a plug-in, so no load would reveal a corrupt one.
+/// Handles a file that is neither Mach-O nor ELF. Returns an error if the file is named like a
+/// binary. No other check would notice a corrupt plug-in, because nothing links one.
 fn identify_non_binary(
     machine: &Machine,
     dir: &Name,

@@ -191,7 +191,11 @@ fn is_meant_for(machine: &Machine, user: &User, file: &Subject) -> bool {
     let (path, kind) = (&file.file.path, file.binary.kind());
     let access = permissions::access_to(kind);
     let is_unrunnable_command = permissions::is_command(path, kind) && file.file.mode & 0o111 == 0;
-    is_unrunnable_command || (machine.target.access_denied_by(user, path, access)).is_none()
+    is_unrunnable_command
+        || machine
+            .target
+            .access_denied_by(user, path, access)
+            .is_none()
 }
 
 /// Returns the slices of a file that are worth checking. `is_named` is true for a file that was
@@ -205,7 +209,9 @@ fn slices_of<'a>(
     let host = host_of(machine, process, subject, is_named);
     let program = host.as_ref().and_then(|host| machine.subject(host).ok());
     let is_hosted = |image: &Image| {
-        (program.as_ref()).is_none_or(|program| program.binary.has_family_of(image.arch))
+        program
+            .as_ref()
+            .is_none_or(|program| program.binary.has_family_of(image.arch))
     };
     let mut images: Vec<&Image> = subject.binary.images.iter().map(|image| &**image).collect();
     // A slice is skipped, provided that another remains, if it is not the one requested, is not in
@@ -224,9 +230,9 @@ fn slices_of<'a>(
     // A slice that its host cannot load is checked without the host, unless the user named the
     // file, or it is an installed module: Python will try to import that whatever it is built for.
     let must_use_host = is_named
-        || python::is_named_as_module(&subject.file.path)
+        || (python::is_named_as_module(&subject.file.path)
             && host.is_some()
-            && python::is_installed(&machine.target, &subject.file.path);
+            && python::is_installed(&machine.target, &subject.file.path));
     let slices = images.into_iter().map(|image| {
         let (host, arch) = match (is_hosted(image), must_use_host) {
             (true, _) => (host.clone(), Some(image.arch)),

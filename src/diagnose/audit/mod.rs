@@ -165,7 +165,11 @@ fn check_batch(
     let checked = loads.into_par_iter().with_max_len(1).map(|pending| {
         let (load, graph) = (pending.load, pending.graph);
         let sim = Simulation::new(machine, &load.process, tree.scope, &graph);
-        let findings = check_load(tree, sim.asking(tree.question, tree), &pending.is_new);
+        let findings = check_load(
+            tree,
+            sim.with_surroundings(tree.question, tree),
+            &pending.is_new,
+        );
         (load, graph.context.arch, findings, graph.caveats)
     });
     for (load, arch, findings, caveats) in checked.collect::<Vec<_>>() {
@@ -188,7 +192,7 @@ fn check_load(tree: &AuditedTree, sim: Simulation, is_new: &[bool]) -> Vec<Findi
         }
     }
     if findings.iter().any(Finding::is_error) {
-        let stops = stopped_by_errors(sim);
+        let stops = impact_of_errors(sim);
         for error in findings.iter_mut().filter(|finding| finding.is_error()) {
             error.stops = stops;
         }
@@ -197,7 +201,7 @@ fn check_load(tree: &AuditedTree, sim: Simulation, is_new: &[bool]) -> Vec<Findi
 }
 
 /// What an error in this load prevents: a launch, a Python import, or some other `dlopen`.
-fn stopped_by_errors(sim: Simulation) -> Blocks {
+fn impact_of_errors(sim: Simulation) -> Blocks {
     match sim.machine.subject(&sim.graph.context.subject) {
         Ok(file) if file.binary.kind() == Kind::Executable => Blocks::Program,
         Ok(file) if python::is_named_as_module(&file.file.path) => Blocks::PythonImport,
@@ -227,13 +231,13 @@ fn check_packages(
 fn check_files(tree: &AuditedTree, machine: &Machine) -> Vec<Finding> {
     let (scope, inventory) = (tree.scope, tree.inventory);
     let mut findings = seals::check(machine, inventory, tree.question);
-    let loose: Vec<NonPortableLink> = inventory
+    let links: Vec<NonPortableLink> = inventory
         .links
         .par_iter()
         .filter(|link| !scope.excludes(link))
         .filter_map(|link| loose_link(machine, &scope.trees, link))
         .collect();
-    for link in &loose {
+    for link in &links {
         findings.extend(portability::check_symlink(tree, machine, link));
     }
     findings.extend(unreadable_files(machine, inventory, tree.question));

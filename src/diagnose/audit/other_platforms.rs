@@ -58,6 +58,7 @@ fn drop_undeclared_formats(machine: &Machine, inventory: &mut Inventory) {
     }
 }
 
+/// Decides which of an inventory's binaries to drop.
 struct PlatformFilter<'a> {
     machine: &'a Machine,
     process: &'a Process,
@@ -135,7 +136,7 @@ impl<'a> PlatformFilter<'a> {
         let (runtime, archs) = (file.loader().runtime(), file.binary.archs());
         let is_obsolete = archs.iter().all(|arch| !runtime.still_runs(*arch));
         has_native(other_format)
-            || is_labeled(file, &label) && (is_for_device || is_obsolete || has_native(format))
+            || (is_labeled(file, &label) && (is_for_device || is_obsolete || has_native(format)))
     }
 }
 

@@ -81,7 +81,8 @@ impl Dependencies {
             .is_some_and(|package| package.declared.has_fixed_location())
     }
 
-    /// False only if the files are in two packages, and the client's does not depend on the other.
+    /// Whether `library` may be loaded together with `client`. False only if they are in different
+    /// packages, and the client's package does not depend on the library's.
     pub fn may_share_process(&self, client: &Name, library: &Name) -> bool {
         let (Some(ours), Some(theirs)) = (self.package_of(client), self.package_of(library)) else {
             return true;
@@ -89,17 +90,17 @@ impl Dependencies {
         ours.declared.top == theirs.declared.top || ours.declared.depends_on(&theirs.declared)
     }
 
-    /// Returns the issue to report instead of `problem`, if installing the client's package will
+    /// Returns the issue to report instead of `failure`, if installing the client's package will
     /// or may provide the library of `edge`.
-    pub fn explain(&self, sim: Simulation, edge: &Edge, problem: &Finding) -> Option<Issue> {
+    pub fn explain(&self, sim: Simulation, edge: &Edge, failure: &Finding) -> Option<Issue> {
         let graph = sim.graph;
         let client = &graph.nodes[edge.client?].path;
         let AuditedPackage { declared, needed } = self.package_of(client)?;
-        let issue = Box::new(problem.issue.clone());
+        let issue = Box::new(failure.issue.clone());
         // conda replaces a placeholder path in the client when it installs the package.
         let installed = declared.once_installed(client, &edge.dependency.name);
         let installed = installed.and_then(|path| Some(sim.file(&path)?.path));
-        if installed.is_some() && installed == problem.library {
+        if installed.is_some() && installed == failure.library {
             return Some(Issue::LeftToInstaller(issue));
         }
         // No dependency is to blame if the package has the library itself, even a broken or
@@ -114,15 +115,17 @@ impl Dependencies {
         });
         let resolved = edge.resolved.map(|node| &graph.nodes[node].path);
         let leaf = edge.dependency.name.leaf();
-        let was_own = declared.lost.iter().any(|path| path.leaf() == leaf);
-        if rejected_own_file || was_own || resolved.into_iter().chain(&problem.library).any(is_own)
+        let is_lost_own_file = declared.lost.iter().any(|path| path.leaf() == leaf);
+        if rejected_own_file
+            || is_lost_own_file
+            || resolved.into_iter().chain(&failure.library).any(is_own)
         {
             return None;
         }
         let tried = edge.all_tried().map(|attempt| attempt.path.clone());
         match declared.supplier(&edge.dependency.name, tried) {
             Some(package) => Some(Issue::LeftToDependency(issue, package.clone())),
-            None if problem.code() == Code::SymbolNotFound => None,
+            None if failure.code() == Code::SymbolNotFound => None,
             None => {
                 let package = declared
                     .possible_supplier(needed)

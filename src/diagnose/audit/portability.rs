@@ -36,7 +36,7 @@ fn reached_relatively(graph: &Graph) -> Vec<Name> {
     for (id, node) in graph.nodes.iter().enumerate() {
         let edge = graph.edge_to(id);
         is_reached[id] = edge.purpose != Purpose::Link
-            || edge.client.is_some_and(|client| is_reached[client]) && loader.is_anchored(edge);
+            || (edge.client.is_some_and(|client| is_reached[client]) && loader.is_anchored(edge));
         if is_reached[id] {
             paths.push(node.path.clone());
         }
@@ -55,8 +55,8 @@ pub fn check_image(tree: &AuditedTree, sim: Simulation, client: NodeId) -> Vec<F
         .collect()
 }
 
-/// Builds a finding. An installed Python environment is not going to move, so a mere note about a
-/// file in one gets no advice.
+/// Builds a finding. A note about a file in an installed Python environment gets no advice, because
+/// the environment is not going to move.
 fn new_finding(
     tree: &AuditedTree,
     machine: &Machine,
@@ -85,14 +85,16 @@ fn check_dependency(
         return None;
     }
     let (path, name) = (sim.path(client), &edge.dependency.name);
-    let was_loaded = edge.winner()?.rule == Rule::LoadedName;
+    let was_already_loaded = edge.winner()?.rule == Rule::LoadedName;
     let report = |issue, advice| {
         new_finding(tree, sim.machine, issue, path, Some(advice)).with_dependency(name)
     };
+    // The library is shipped, so only the path to it can be wrong. A system library that a default
+    // search finds is not treated as shipped.
     if tree.ships(&library.path)
         && !(sim.loader.is_system(&library.path) && sim.loader.path_used(edge).is_none())
     {
-        if name.is_absolute() && !was_loaded {
+        if name.is_absolute() && !was_already_loaded {
             return Some(report(Issue::NamedByAbsolutePath, Advice::MakeRelative));
         }
         let entry = unmovable_entry(sim, edge)?.clone();
@@ -107,9 +109,9 @@ fn check_dependency(
         let issue = Issue::LoadsFromOutside(library.path.clone());
         report(issue, Advice::Bundle)
     } else if manylinux::is_on_every_machine(sim.loader, name)
-        || tree.leaves_to_system(sim, name)
+        || tree.is_expected_on_system(sim, name)
         // A system library loaded it first. On a machine where none does, the shipped copy is used.
-        || was_loaded && tree.by_install_name.has(sim.graph.context.arch, name)
+        || (was_already_loaded && tree.by_install_name.has(sim.graph.context.arch, name))
     {
         return None;
     } else if manylinux::is_graphics_driver(name) {
@@ -124,8 +126,8 @@ fn check_dependency(
         return Some(preloaded);
     }
     match sim.provided_elsewhere(edge, &finding) {
-        Some(left) if left.state() == State::Passed => None,
-        Some(unsure) if finding.is_error() => Some(unsure),
+        Some(excused) if excused.state() == State::Passed => None,
+        Some(unchecked) if finding.is_error() => Some(unchecked),
         _ => Some(finding),
     }
 }
@@ -167,7 +169,7 @@ fn check_rpaths(tree: &AuditedTree, sim: Simulation, owner: NodeId) -> Option<Fi
     for rpath in sim.graph.nodes[owner].rpaths() {
         // A misspelled token is reported elsewhere.
         let is_checked = sim.loader.anchor(rpath) == Anchor::Absolute
-            || has_known_layout(sim, owner) && sim.loader.correct_origin_token(rpath).is_none();
+            || (has_known_layout(sim, owner) && sim.loader.correct_origin_token(rpath).is_none());
         if !is_checked || !seen.insert(rpath) {
             continue;
         }

@@ -74,7 +74,7 @@ impl<'a> ByInstallName<'a> {
 
 /// If preloading one of the tree's libraries could satisfy `edge`, returns the issue to report
 /// instead of `failure`, and that library.
-pub fn preloaded(
+pub fn loaded_earlier(
     tree: &AuditedTree,
     sim: Simulation,
     edge: &Edge,
@@ -90,7 +90,9 @@ pub fn preloaded(
     {
         return Some((Issue::InstalledSeparately, first.clone()));
     }
-    if !is_after_launch(graph, edge) || edge.failed() && !edge.found_no_file() || edge.is_skipped()
+    if !is_after_launch(graph, edge)
+        || (edge.failed() && !edge.found_no_file())
+        || edge.is_skipped()
     {
         return None;
     }
@@ -101,10 +103,11 @@ pub fn preloaded(
     let is_private = LibraryName::parse(&name.leaf()).has_hash();
     for &library in &libraries {
         if !tree.dependencies.may_share_process(client, library)
-            || is_private && !python::are_in_one_package(client, library)
+            || (is_private && !python::are_in_one_package(client, library))
         {
             continue;
         }
+        // If no binary links the library, only Python code can load it first.
         let is_by_code = !tree.usage.linked.contains(library);
         if !is_by_code
             || python::is_opened_by_code_around(sim.target(), &tree.scope.trees, client, library)
@@ -121,11 +124,13 @@ pub fn preloaded(
     (!is_plainly_broken && !has_supplier).then(|| (Issue::MayBePreloaded, (*library).clone()))
 }
 
-/// Whether `client` could use a preloaded `library` called `name`. Across packages this takes two
-/// wheels and a relative name. An absolute one is just a build path that both happen to contain.
+/// Whether `client` could use a preloaded `library` called `name`. If they are in different
+/// packages, both must be wheels and `name` must be relative. An absolute name is just a build path
+/// that both files happen to contain.
 fn can_share(client: &Name, library: &Name, name: &Name) -> bool {
     let (ours, theirs) = (Package::around(client), Package::around(library));
-    ours == theirs || !name.is_absolute() && ours.iter().chain(&theirs).all(Package::shares_process)
+    ours == theirs
+        || (!name.is_absolute() && ours.iter().chain(&theirs).all(Package::shares_process))
 }
 
 /// Whether an edge is resolved during `dlopen`. Nothing in the tree can be preloaded before launch.

@@ -46,7 +46,7 @@ impl<'a> PackageFiles<'a> {
 
     /// Returns the requirements that `list` finds in an image, less the symbols that the package
     /// defines.
-    fn external_needs(
+    fn external_requirements(
         &self,
         file: &Subject,
         image: &Image,
@@ -80,11 +80,11 @@ impl<'a> PackageFiles<'a> {
         image: &Image,
         runtime: Runtime,
     ) -> Vec<RequiredFeature> {
-        self.external_needs(file, image, |image| image.required_for_tag(runtime))
+        self.external_requirements(file, image, |image| image.required_for_tag(runtime))
     }
 
     /// Returns the imported symbols that cause an image to require `demand`.
-    pub fn symbols_behind(
+    pub fn symbols_requiring(
         &self,
         file: &Subject,
         image: &Image,
@@ -132,8 +132,9 @@ impl<'a> PackageFiles<'a> {
                 (build.min_os, SystemFeature::BuildVersion)
             }
             _ => {
-                let needs =
-                    self.external_needs(file, image, |image| image.required_for_version(runtime));
+                let needs = self.external_requirements(file, image, |image| {
+                    image.required_for_version(runtime)
+                });
                 let known = needs
                     .into_iter()
                     .filter_map(|need| Some((need.since?, need.demand)));

@@ -134,6 +134,7 @@ impl AuditResults {
             .collect();
         let mut report = self.report;
         for (key, (index, archs)) in &self.findings {
+            // `archs` is empty for a finding that did not come from a load.
             let count = key.image.as_ref().and_then(|image| slices.get(image));
             if count.is_some_and(|&count| (1..count).contains(&archs.len())) {
                 report.findings[*index]

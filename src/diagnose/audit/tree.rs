@@ -65,32 +65,32 @@ impl<'a> AuditedTree<'a> {
     pub fn has_fixed_location(&self, path: &Name) -> bool {
         self.scope.trees.iter().any(|top| *top == "/")
             || self.dependencies.has_fixed_location(path)
-            || self.question != Question::Portable && package::is_installed_system(path)
+            || (self.question != Question::Portable && package::is_installed_system(path))
     }
 
     /// Whether, in a portability check, the destination machines are expected to provide the
     /// library `name`, even if this machine does not have it.
-    pub fn leaves_to_system(&self, sim: Simulation, name: &Name) -> bool {
+    pub fn is_expected_on_system(&self, sim: Simulation, name: &Name) -> bool {
         let bundled = self.scope.bundled.as_ref();
         let supplier = bundled.and_then(|package| package.supplier_of(sim.loader, name));
         let is_usual = sim.graph.context.format == Format::Elf
             && manylinux::is_on_every_machine(sim.loader, name);
         self.question == Question::Portable
             && !name.contains(&b'/')
-            && (supplier.is_some() || is_usual && sim.target().is_this_machine())
+            && (supplier.is_some() || (is_usual && sim.target().is_this_machine()))
     }
 
     /// Whether a symbol version missing from this machine's `library` is to be expected, because
     /// the client's wheel may be for newer systems. The wheel's tag is checked separately.
     fn is_for_newer_system(&self, sim: Simulation, client: &Name, library: &Name) -> bool {
         let declared = self.declarations.covering(client);
-        let has_tag = declared.is_some_and(DeclaredPlatforms::has_minimum_version)
-            && sim.target().is_this_machine()
+        let has_versioned_tag = (declared.is_some_and(DeclaredPlatforms::has_minimum_version)
+            && sim.target().is_this_machine())
             || self.scope.bundled.as_ref().is_some_and(Package::is_wheel);
         // Any wheel will do here: the question is whether the wheel policies allow the library.
         let supplier = Package::Wheel(Name::default()).supplier_of(sim.loader, library);
         self.question == Question::Portable
-            && has_tag
+            && has_versioned_tag
             && sim.process.glibc.is_none()
             && supplier == Some(Supplier::System)
     }
@@ -119,28 +119,33 @@ fn slice_exports(machine: &Machine, file: &Subject, arch: Arch, symbol: &Name) -
 fn has_build_of(graph: &Graph, file: &Subject) -> bool {
     graph.files().any(|(_, node, image)| {
         node.path.leaf() == file.file.path.leaf()
-            || image.install_name.is_some() && image.install_name.as_ref() == file.install_name()
+            || (image.install_name.is_some() && image.install_name.as_ref() == file.install_name())
     })
 }
 
 impl Surroundings for AuditedTree<'_> {
-    fn preloaded(&self, sim: Simulation, edge: &Edge, failure: &Finding) -> Option<(Issue, Name)> {
-        preloading::preloaded(self, sim, edge, failure)
+    fn loaded_earlier(
+        &self,
+        sim: Simulation,
+        edge: &Edge,
+        failure: &Finding,
+    ) -> Option<(Issue, Name)> {
+        preloading::loaded_earlier(self, sim, edge, failure)
     }
 
-    fn provided_elsewhere(&self, sim: Simulation, edge: &Edge, problem: &Finding) -> Option<Issue> {
+    fn provided_elsewhere(&self, sim: Simulation, edge: &Edge, failure: &Finding) -> Option<Issue> {
         let (client, name) = (sim.path(edge.client?), &edge.dependency.name);
-        let is_left_to_system = match (&problem.issue, edge.library()) {
+        let is_left_to_system = match (&failure.issue, edge.library()) {
             (Issue::VersionMissing { .. }, Some(library)) => {
                 !self.ships(sim.path(library)) && self.is_for_newer_system(sim, client, name)
             }
-            (_, None) => edge.found_no_file() && self.leaves_to_system(sim, name),
+            (_, None) => edge.found_no_file() && self.is_expected_on_system(sim, name),
             _ => false,
         };
         if is_left_to_system {
-            return Some(Issue::LeftToSystem(Box::new(problem.issue.clone())));
+            return Some(Issue::LeftToSystem(Box::new(failure.issue.clone())));
         }
-        self.dependencies.explain(sim, edge, problem)
+        self.dependencies.explain(sim, edge, failure)
     }
 
     fn exporter(&self, sim: Simulation, symbol: &Name) -> Option<&Subject> {

@@ -22,7 +22,7 @@ fn class_of(image: &Image) -> ImageClass {
     (image.macho().is_some(), image.arch.family())
 }
 
-/// How many images of one class a tree has. In comparisons, programs weigh first.
+/// How many images of one class a tree has. Counts are compared by `programs` first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct ImageCount {
     programs: usize,
@@ -35,8 +35,8 @@ struct PlatformCheck<'a> {
     process: &'a Process,
     files: &'a [&'a Subject],
     counts: BTreeMap<ImageClass, ImageCount>,
-    /// The tree is meant for a Linux target. If nothing in it runs there, it may be meant for
-    /// another machine.
+    /// The user passed `--glibc`, or some ELF file in the tree runs on the target. Otherwise the
+    /// tree may be meant for another machine.
     is_for_target: bool,
 }
 
@@ -143,7 +143,7 @@ impl PlatformCheck<'_> {
         findings
     }
 
-    /// Reports a file whose architecture no program in the tree has, where another architecture is
+    /// Reports a file if no program in the tree has its architecture, and another architecture is
     /// at least as common. One of a package's per-platform builds is exempt.
     fn differs_from_tree(&self, file: &Subject, top: &Name) -> Option<(Issue, Advice)> {
         let (path, images) = (&file.file.path, &file.binary.images);
@@ -173,7 +173,7 @@ impl PlatformCheck<'_> {
 
     /// Whether the package of `file` also has a build for `arch`.
     fn has_sibling_build(&self, file: &Subject, arch: Arch) -> bool {
-        (self.files.iter()).any(|other| {
+        self.files.iter().any(|other| {
             other.binary.has_family_of(arch) && build_group(other) == build_group(file)
         })
     }

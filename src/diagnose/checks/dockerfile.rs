@@ -41,14 +41,17 @@ fn is_misplaced(finding: &Finding) -> bool {
     finding.is_error() && finding.code() == Code::LibraryNotLoaded && finding.library.is_some()
 }
 
-/// A load works if all libraries load and all symbols bind. If more libraries are missing, the
-/// trial asks for their directories.
+/// A load works if all libraries load and all symbols bind. If more libraries are missing, returns
+/// their directories.
 fn evaluate(sim: Simulation) -> Trial {
     let graph = sim.graph;
     let mut dirs = Vec::new();
     for edge in graph.edges.iter().filter(|edge| edge.is_fatal()) {
         let name = &edge.dependency.name;
-        match (edge.client).and_then(|client| locate::usable_library(sim, client, name)) {
+        match edge
+            .client
+            .and_then(|client| locate::usable_library(sim, client, name))
+        {
             Some(library) => dirs.push(LibraryDir::containing(sim.loader, &library)),
             None => return Trial::Fails,
         }

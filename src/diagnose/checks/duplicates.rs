@@ -30,36 +30,40 @@ pub fn check(sim: Simulation) -> Vec<Finding> {
         .collect()
 }
 
-/// Identifies such a library by its file name or its install name.
+/// Identifies a library with process-wide state by its file name or its install name.
 fn runtime_of(graph: &Graph, node: &Node) -> Option<SharedRuntime> {
     let image = node.image.as_ref();
     let own_name = image.and_then(|image| image.install_name.as_ref());
     std::iter::once(&node.path)
         .chain(own_name)
-        .find_map(|name| match LibraryName::parse(&name.leaf()).project() {
-            b"libomp" | b"libiomp5" => Some(SharedRuntime::OpenMp),
-            b"qtcore" | b"libqtcore" | b"libqt5core" | b"libqt6core"
-                if !name.ends_with(b"QtCore.so") =>
-            {
-                Some(SharedRuntime::Qt)
-            }
-            b"libc++" => Some(SharedRuntime::LibCxx),
-            // libpython3.so, without a minor version, only forwards to the real one.
-            b"libpython2" | b"libpython3" if name.leaf() != "libpython3.so" => {
-                Some(SharedRuntime::Python)
-            }
-            b"python" | b"python3" if loader::for_graph(graph).is_framework(name) => {
-                Some(SharedRuntime::Python)
-            }
-            _ => None,
-        })
+        .find_map(
+            |name| match LibraryName::parse(&name.leaf()).stem_without_hash() {
+                b"libomp" | b"libiomp5" => Some(SharedRuntime::OpenMp),
+                b"qtcore" | b"libqtcore" | b"libqt5core" | b"libqt6core"
+                    if !name.ends_with(b"QtCore.so") =>
+                {
+                    Some(SharedRuntime::Qt)
+                }
+                b"libc++" => Some(SharedRuntime::LibCxx),
+                // libpython3.so, without a minor version, only forwards to the real one.
+                b"libpython2" | b"libpython3" if name.leaf() != "libpython3.so" => {
+                    Some(SharedRuntime::Python)
+                }
+                b"python" | b"python3" if loader::for_graph(graph).is_framework(name) => {
+                    Some(SharedRuntime::Python)
+                }
+                _ => None,
+            },
+        )
 }
 
 /// Attributes the finding to the client that loaded the second copy. `None` if there is only one.
 fn finding(sim: Simulation, runtime: SharedRuntime, copies: &[NodeId]) -> Option<Finding> {
     let graph = sim.graph;
     let edge = graph.edge_to(*copies.get(1)?);
-    let image = (edge.client).map_or(&graph.context.subject, |client| sim.path(client));
+    let image = edge
+        .client
+        .map_or(&graph.context.subject, |client| sim.path(client));
     let mut finding = sim
         .finding(Issue::SeveralCopies(runtime, copies.len()), image)
         .with_dependency(&edge.dependency.name);

@@ -1,6 +1,6 @@
 //! Reports an ELF program whose interpreter (`PT_INTERP`, the path of ld.so) the kernel cannot use.
 
-use super::{aimed_edit, other_libc};
+use super::{manual_edit_advice, other_libc};
 use crate::diagnose::Simulation;
 use crate::model::*;
 use crate::package::distribution::Installers;
@@ -53,7 +53,7 @@ pub fn finding(
     if !is_stub {
         finding = finding.because(Cause::StalePath(StalePath::Interpreter));
     }
-    let advice = aimed_edit(ManualGoal::UseSystemLoader, path, edit);
+    let advice = manual_edit_advice(ManualGoal::UseSystemLoader, path, edit);
     finding.advice.insert(0, advice);
     finding
 }

@@ -66,8 +66,8 @@ const IMAGE_CHECKS: [ImageCheck; 7] = [
     quarantine::check,
 ];
 
-/// These warn about something that can make a load fail. If it did, it is already reported as the
-/// cause of that error.
+/// Checks for problems that can make a load fail. Their warnings are dropped if the problem is
+/// already reported as the cause of an error.
 const HAZARD_CHECKS: [ImageCheck; 3] = [newer_system::check, rpaths::repeated, rpaths::foreign];
 
 impl ResolvedLink<'_, '_> {
@@ -98,8 +98,8 @@ pub fn check_link<'a>(sim: Simulation<'a>, rpaths: &RpathCache<'a>, index: usize
     Vec::from_iter(LINK_CHECKS.iter().filter_map(|check| check(sim, &link)))
 }
 
-/// Checks one loaded file. `blamed` has the causes of the errors found so far.
-pub fn check_image(sim: Simulation, id: NodeId, blamed: &[Code]) -> Vec<Finding> {
+/// Checks one loaded file. `reported_causes` has the causes of the errors found so far.
+pub fn check_image(sim: Simulation, id: NodeId, reported_causes: &[Code]) -> Vec<Finding> {
     let node = &sim.graph.nodes[id];
     let (Some(file), Some(image)) = (&node.file, &node.image) else {
         return Vec::new();
@@ -107,7 +107,7 @@ pub fn check_image(sim: Simulation, id: NodeId, blamed: &[Code]) -> Vec<Finding>
     let run = |check: &ImageCheck| check(sim, file, image);
     let mut findings: Vec<Finding> = IMAGE_CHECKS.iter().filter_map(run).collect();
     let hazards = HAZARD_CHECKS.iter().filter_map(run);
-    findings.extend(hazards.filter(|hazard| !blamed.contains(&hazard.code())));
+    findings.extend(hazards.filter(|hazard| !reported_causes.contains(&hazard.code())));
     for (_, why) in sim.graph.damaged.iter().filter(|(other, _)| *other == id) {
         findings.push(unreadable(sim.question, &node.path, why));
     }
@@ -188,21 +188,24 @@ fn problem_finding(sim: Simulation, problem: &ImageProblem) -> Option<Finding> {
     // A missing symbol version is no error if the library will come from somewhere else.
     if problem.fatal
         && finding.code() == Code::VersionNotFound
-        && let Some(edge) = (sim.graph.edges_of(image).iter())
+        && let Some(edge) = sim
+            .graph
+            .edges_of(image)
+            .iter()
             .find(|edge| Some(&edge.dependency.name) == finding.dependency.as_ref())
     {
-        let outline = Finding {
+        let failure = Finding {
             advice: Vec::new(),
             ..finding.clone()
         };
-        return sim.provided_elsewhere(edge, &outline).or(Some(finding));
+        return sim.provided_elsewhere(edge, &failure).or(Some(finding));
     }
     Some(finding)
 }
 
-/// Advice to make one edit by hand. It states the edit's purpose, `aim`, so it is useful even if no
+/// Advice to make one edit by hand. It states the edit's `goal`, so it is useful even if no
 /// command can be suggested.
-fn aimed_edit(aim: ManualGoal, file: &Name, edit: Edit) -> Advice {
+fn manual_edit_advice(aim: ManualGoal, file: &Name, edit: Edit) -> Advice {
     Advice::ByHand(ByHand {
         changes: vec![Change::Edit {
             file: file.clone(),

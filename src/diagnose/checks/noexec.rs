@@ -9,7 +9,10 @@ pub fn check(sim: Simulation, file: &FileRef, _: &Image) -> Option<Finding> {
     // How this machine mounts a file says nothing about another machine.
     let runs_natively = target.is_this_machine()
         && sim.process.confined_to.is_none()
-        && (sim.machine.binary(file)).is_ok_and(|binary| sim.loader.runs_natively(&binary));
+        && sim
+            .machine
+            .binary(file)
+            .is_ok_and(|binary| sim.loader.runs_natively(&binary));
     if !runs_natively || !target.forbids_execution(&file.path.parent()) {
         return None;
     }

@@ -20,8 +20,8 @@ pub fn blame(finding: &mut Finding, built_for: Runtime, given: Runtime) {
     ]);
 }
 
-/// Attributes the errors of each such file to the mismatch, and warns about a file that loads
-/// anyway.
+/// For each file built for the other C library, gives its errors that cause, or adds a warning if
+/// it loads anyway.
 pub fn explain(sim: Simulation, findings: &mut Vec<Finding>) {
     let (graph, given) = (sim.graph, sim.graph.context.runtime);
     for (id, node, image) in graph.files() {
@@ -36,8 +36,9 @@ pub fn explain(sim: Simulation, findings: &mut Vec<Finding>) {
             return;
         }
         // If the program is built for the same C library as the file, the system emulates that
-        // library on purpose. Then only errors that name a part of the library are its doing.
-        let is_imitated = graph
+        // library on purpose. In that case the mismatch explains only the errors that name a part
+        // of the C library.
+        let is_emulated = graph
             .executable()
             .and_then(|program| loader::runtime_of(program.image.as_ref()?))
             == Some(built_for);
@@ -46,13 +47,13 @@ pub fn explain(sim: Simulation, findings: &mut Vec<Finding>) {
             let mut names = finding.symbols.iter().chain(&finding.dependency);
             if finding.is_error()
                 && finding.image.as_ref() == Some(&node.path)
-                && (!is_imitated || names.any(|name| sim.loader.other_runtime_of(name).is_some()))
+                && (!is_emulated || names.any(|name| sim.loader.other_runtime_of(name).is_some()))
             {
                 blame(finding, built_for, given);
                 has_errors = true;
             }
         }
-        if !has_errors && !is_imitated && graph.context.executable != Some(id) {
+        if !has_errors && !is_emulated && graph.context.executable != Some(id) {
             warning.is_tolerated = true;
             findings.push(warning);
         }

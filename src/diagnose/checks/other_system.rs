@@ -42,13 +42,14 @@ pub fn other_processor(sim: Simulation, file: &FileRef, image: &Image) -> Option
     let container_arch = sim.target().container().and_then(|config| config.arch);
     if !is_static
         || sim.target().is_this_machine()
-        || sim.process.is_audited && !permissions::is_command(&file.path, image.kind)
-        || sim.process.arch.is_some() && container_arch.is_none()
+        || (sim.process.is_audited && !permissions::is_command(&file.path, image.kind))
+        || (sim.process.arch.is_some() && container_arch.is_none())
     {
         return None;
     }
     let has = image.arch;
     let target = container_arch.or_else(|| loader::linux_target_arch(sim.machine))?;
+    // A 64-bit kernel also runs the 32-bit programs of its CPU family.
     if has == target
         || [(Arch::I386, Arch::X86_64), (Arch::ARM, Arch::Arm64)].contains(&(has, target))
     {

@@ -19,7 +19,12 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     paths.iter().find_map(|path| {
         let barrier = sim.target().access_denied_by(user, path, access)?;
         let finding = sim.finding(Issue::AccessDenied(user.name.clone()), &file.path);
-        Some(explained(finding, user, &sim.file(path)?.path, barrier))
+        Some(with_cause_and_advice(
+            finding,
+            user,
+            &sim.file(path)?.path,
+            barrier,
+        ))
     })
 }
 
@@ -38,23 +43,28 @@ pub fn access_to(kind: Kind) -> Access {
     }
 }
 
-/// If the search for `edge` came across a library that the user cannot read, returns `outline` with
+/// If the search for `edge` came across a library that the user cannot read, returns `failure` with
 /// that as its cause.
-pub fn denied_library(sim: Simulation, edge: &Edge, outline: &Finding) -> Option<Finding> {
+pub fn denied_library(sim: Simulation, edge: &Edge, failure: &Finding) -> Option<Finding> {
     let user = sim.process.user.as_ref()?;
     let tried = edge.tried.iter();
-    let mut refused = tried.filter(|attempt| matches!(attempt.outcome, Outcome::Errno(_)));
-    refused.find_map(|attempt| {
+    let mut rejected = tried.filter(|attempt| matches!(attempt.outcome, Outcome::Errno(_)));
+    rejected.find_map(|attempt| {
         let file = sim.file(&attempt.path)?;
         let path = sim.process.absolute(&attempt.path);
         let barrier = sim.target().access_denied_by(user, &path, Access::Read)?;
-        Some(explained(outline.clone(), user, &file.path, barrier))
+        Some(with_cause_and_advice(
+            failure.clone(),
+            user,
+            &file.path,
+            barrier,
+        ))
     })
 }
 
 /// Adds the cause and advice. `barrier` is `file` itself, or the directory above it that denies
 /// access.
-fn explained(finding: Finding, user: &User, file: &Name, barrier: Name) -> Finding {
+fn with_cause_and_advice(finding: Finding, user: &User, file: &Name, barrier: Name) -> Finding {
     let line = DockerfileLine::Permit(barrier.clone());
     let is_directory = barrier != *file;
     let finding = finding.because(Cause::NoPermission {

@@ -8,7 +8,7 @@
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
-use super::aimed_edit;
+use super::manual_edit_advice;
 use crate::diagnose::{Simulation, locate};
 use crate::loader::SymbolTable;
 use crate::model::elf::ImageProblem;
@@ -70,7 +70,7 @@ pub fn finding(
 
 fn restore_advice(file: &Name, name: &Name) -> Advice {
     let edit = Edit::AddDependency(name.clone());
-    aimed_edit(ManualGoal::RestoreDependency, file, edit)
+    manual_edit_advice(ManualGoal::RestoreDependency, file, edit)
 }
 
 /// If `findings` has an orphaned requirement, adds a note for each other library that seems to have

@@ -41,9 +41,9 @@ fn intended(sim: Simulation, link: &ResolvedLink) -> Option<Name> {
     let mut others = later_paths.iter().filter_map(|path| sim.file(path));
     let (other, image) = others
         .find_map(|other| Some((other.clone(), sim.accepted_slice(dependency, &other).ok()?)))?;
-    let got_the_right_one = is_linked_build(link.library.image.as_ref()?, dependency)
+    let loaded_is_linked_build = is_linked_build(link.library.image.as_ref()?, dependency)
         && !is_linked_build(&image, dependency);
-    (!got_the_right_one && !sim.target().same_content(file, &other)).then_some(other.path)
+    (!loaded_is_linked_build && !sim.target().same_content(file, &other)).then_some(other.path)
 }
 
 /// Whether the loader searches this environment variable before the client's own paths.
@@ -56,7 +56,9 @@ fn overrides(sim: Simulation, name: &str) -> bool {
 fn without_variable(sim: Simulation, link: &ResolvedLink) -> Vec<Name> {
     let name = &link.edge.dependency.name;
     match sim.loader.rpath_tail(name) {
-        Some(tail) => (link.rpaths.owners_for(link.client))
+        Some(tail) => link
+            .rpaths
+            .owners_for(link.client)
             .flat_map(|owner| link.rpaths.possible_locations(owner, tail))
             .filter_map(|(_, rpath)| Some(rpath.place.as_ref()?.join(tail)))
             .collect(),
@@ -80,7 +82,9 @@ fn through_later_rpaths(
         return Vec::new();
     }
     let taken = all.iter().position(|other| other == entry);
-    (link.rpaths.possible_locations(owner, tail).into_iter())
+    link.rpaths
+        .possible_locations(owner, tail)
+        .into_iter()
         .filter(|(at, _)| *at > taken.unwrap_or(all.len()))
         // A bundled copy that comes before an installed one is the intended order.
         .filter(|(_, other)| entry.is_absolute() || !other.entry.is_absolute())

@@ -56,7 +56,7 @@ fn changed_code(sim: Simulation, file: &FileRef, image: &Image) -> Option<Issue>
 }
 
 /// Turns a "library not loaded" finding into one about the unsigned arm64 code at `path`.
-pub fn refused(sim: Simulation, path: &Name, finding: Finding) -> Finding {
+pub fn unsigned_library(sim: Simulation, path: &Name, finding: Finding) -> Finding {
     let Some(file) = sim.file(path) else {
         return finding;
     };

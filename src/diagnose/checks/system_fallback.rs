@@ -12,10 +12,10 @@ pub(super) fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
     // All builds of these libraries export the same symbols. Others do not: GNU's libiconv, for
     // example, uses different names from Apple's.
     let stem = LibraryName::parse(&path.leaf()).stem;
-    let is_alike = stem == "libc++" || stem == "libz";
+    let has_standard_symbols = stem == "libc++" || stem == "libz";
     let issue = Issue::FellBackToSystem {
         path,
-        has_symbols: is_alike || link.library.origin != Origin::Assumed,
+        has_symbols: has_standard_symbols || link.library.origin != Origin::Assumed,
     };
     Some(link.warning(sim, issue).because(cause).with_advice(advice))
 }

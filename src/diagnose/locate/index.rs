@@ -68,10 +68,18 @@ pub fn narrow_dirs(sim: Simulation, dirs: &[Name], wanted: &LibraryName) -> Vec<
     if dirs.len() < FEWEST_TO_INDEX {
         return dirs.to_vec();
     }
-    let index = (sim.scope.indexes.dir_lists).get(&dirs.to_vec(), || index_dir_list(sim, dirs));
-    let positions = (index.by_stem.get(&wanted.stem))
+    let index = sim
+        .scope
+        .indexes
+        .dir_lists
+        .get(&dirs.to_vec(), || index_dir_list(sim, dirs));
+    let positions = index
+        .by_stem
+        .get(&wanted.stem)
         .or_else(|| index.by_family.get(&LibraryName::family_of(&wanted.stem)));
-    (positions.into_iter().flatten())
+    positions
+        .into_iter()
+        .flatten()
         .map(|&at| dirs[at].clone())
         .collect()
 }
@@ -92,7 +100,12 @@ fn index_dir_list(sim: Simulation, dirs: &[Name]) -> Arc<DirListIndex> {
 }
 
 /// Returns the files under `root` whose names have this stem.
-pub fn named_like(target: &Target, scope: &Scope, root: &SearchRoot, stem: &Name) -> Vec<Name> {
+pub fn files_with_stem(
+    target: &Target,
+    scope: &Scope,
+    root: &SearchRoot,
+    stem: &Name,
+) -> Vec<Name> {
     by_file_name(target, scope, root)
         .and_then(|files| files.by_stem.get(stem).cloned())
         .unwrap_or_default()
@@ -100,7 +113,11 @@ pub fn named_like(target: &Target, scope: &Scope, root: &SearchRoot, stem: &Name
 
 /// Returns the libraries under `root` whose install names have this stem, whatever their file
 /// names.
-pub fn installed_like(sim: Simulation, root: &SearchRoot, stem: &Name) -> Vec<Name> {
+pub fn libraries_with_install_name_stem(
+    sim: Simulation,
+    root: &SearchRoot,
+    stem: &Name,
+) -> Vec<Name> {
     by_install_name(sim, root)
         .and_then(|index| index.get(stem).cloned())
         .unwrap_or_default()
@@ -120,7 +137,7 @@ pub fn libraries_in(target: &Target, scope: &Scope, root: &SearchRoot) -> Vec<Na
 
 /// Returns the libraries under `root` whose stems differ from the wanted one only in their numbers.
 pub fn other_releases(sim: Simulation, root: &SearchRoot, wanted: &LibraryName) -> Vec<Name> {
-    let Some(family) = LibraryName::long_letters(&wanted.stem) else {
+    let Some(family) = LibraryName::distinctive_letters(&wanted.stem) else {
         return Vec::new();
     };
     let files = by_file_name(sim.target(), sim.scope, root).unwrap_or_default();
@@ -129,6 +146,7 @@ pub fn other_releases(sim: Simulation, root: &SearchRoot, wanted: &LibraryName) 
     releases.map(|(path, _)| path.clone()).collect()
 }
 
+/// True if any extension starts with `so` or `dylib`. Looser than [`ends_as_library`].
 fn is_named_as_library(leaf: &Name) -> bool {
     let mut endings = leaf.split(|&byte| byte == b'.').skip(1);
     endings.any(|ending| ending.starts_with(b"so") || ending.starts_with(b"dylib"))
@@ -161,6 +179,7 @@ fn by_file_name(target: &Target, scope: &Scope, root: &SearchRoot) -> Option<Arc
     Some(cache.get(&key, || walk(target, &key.0, root.depth)))
 }
 
+/// Builds the index of the real directory `top`, following symlinks to directories.
 fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<RootIndex> {
     let (max_depth, max_entries) = match depth {
         Depth::Levels(levels) => (levels, MAX_ENTRIES),
@@ -186,7 +205,7 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<RootIndex> {
         let Some(subdir) = subdir else {
             let stem = LibraryName::parse(name).stem;
             if is_named_as_library(name) {
-                let family = LibraryName::long_letters(&stem);
+                let family = LibraryName::distinctive_letters(&stem);
                 files.libraries.push((path.clone(), family));
             }
             files.by_stem.entry(stem).or_default().push(path);

@@ -96,8 +96,8 @@ pub fn matches(sim: Simulation, wanted: &NeededLibrary, intended: &[Name]) -> Ve
         roots,
     };
 
-    let mut found =
-        search.gather(|root| index::named_like(sim.target(), sim.scope, root, &search.name.stem));
+    let mut found = search
+        .gather(|root| index::files_with_stem(sim.target(), sim.scope, root, &search.name.stem));
     if !found.iter().any(Match::is_usable) {
         found.extend(search.gather(|root| search.by_install_name(root)));
     }
@@ -146,14 +146,18 @@ pub fn find_in_given_dirs(
     loader: &dyn Loader,
     leaf: &Name,
 ) -> Vec<Name> {
-    let values =
-        (loader.constants().search_variables.iter()).filter_map(|one| process.variable(one.name));
+    let values = loader
+        .constants()
+        .search_variables
+        .iter()
+        .filter_map(|one| process.variable(one.name));
     let dirs = values.flat_map(Name::split_at_colons);
-    let roots = (dirs.filter(Name::is_absolute))
+    let roots = dirs
+        .filter(Name::is_absolute)
         .map(|dir| SearchRoot::new(dir, 0, Nearness::Intended))
         .chain(roots::searched(scope));
     let stem = LibraryName::parse(leaf).stem;
-    let all = roots.flat_map(|root| index::named_like(target, scope, &root, &stem));
+    let all = roots.flat_map(|root| index::files_with_stem(target, scope, &root, &stem));
     all.filter(|path| path.leaf() == *leaf).collect()
 }
 
@@ -172,14 +176,14 @@ pub fn find_installed(
     let mut paths = Vec::new();
     for root in roots::of_machine(target, process, scope, loader) {
         for stem in &stems {
-            paths.extend(index::named_like(target, scope, &root, stem));
+            paths.extend(index::files_with_stem(target, scope, &root, stem));
         }
     }
     let format = loader.runtime().format();
     paths.retain(|path| {
         let version = LibraryName::parse(&path.leaf()).version;
         version.starts_with(&wanted.version)
-            && (machine.subject(path)).is_ok_and(|file| {
+            && machine.subject(path).is_ok_and(|file| {
                 file.binary.kind() == Kind::Library && file.binary.format() == format
             })
     });
@@ -230,15 +234,16 @@ impl Locator<'_> {
         found
     }
 
-    /// Pass 2. It opens every library, so only the nearest roots are searched.
+    /// Pass 2: matches by install name. This opens every library, so only the nearest roots are
+    /// searched.
     fn by_install_name(&self, root: &SearchRoot) -> Vec<Name> {
         if root.nearness > Nearness::OwnTree {
             return Vec::new();
         }
-        index::installed_like(self.sim, root, &self.name.stem)
+        index::libraries_with_install_name_stem(self.sim, root, &self.name.stem)
     }
 
-    /// Pass 3.
+    /// Pass 3: finds other releases, only in the directories that the client or the user points to.
     fn other_releases(&self, root: &SearchRoot) -> Vec<Name> {
         if root.nearness != Nearness::Intended {
             return Vec::new();

@@ -58,8 +58,8 @@ pub fn rank(sim: Simulation, wanted: &NeededLibrary, found: &Match) -> Rank {
         is_missing_symbols: coverage.is_some_and(|coverage| !coverage.missing.is_empty()),
         is_missing_slices: client_file
             .is_some_and(|file| is_missing_slices(sim, &found.file, file)),
-        // Where the loader already looks, the target of a lost symlink must beat a file with the
-        // exact name somewhere else.
+        // The name is not held against a file in an intended directory. The target of a lost
+        // symlink there must outrank a file with the exact name somewhere else.
         name_match: if found.nearness == Nearness::Intended {
             NameMatch::SameName
         } else {
@@ -100,7 +100,9 @@ fn distance(client_dir: &Name, dir: &Name, nearness: Nearness) -> Distance {
 fn is_missing_slices(sim: Simulation, library: &FileRef, client: &FileRef) -> bool {
     let library = sim.machine.binary(library);
     let has = |arch| library.as_ref().is_ok_and(|file| file.has_family_of(arch));
-    (sim.machine.binary(client)).is_ok_and(|client| !client.archs().into_iter().all(has))
+    sim.machine
+        .binary(client)
+        .is_ok_and(|client| !client.archs().into_iter().all(has))
 }
 
 /// Compares a dependency's name with a file that was found at `path`, and whose real path is

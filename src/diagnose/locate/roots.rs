@@ -94,7 +94,10 @@ pub fn around(sim: Simulation, client: NodeId) -> Vec<SearchRoot> {
 
 /// Returns the `--search` directories.
 pub fn searched(scope: &Scope) -> impl Iterator<Item = SearchRoot> {
-    (scope.search.iter()).map(|dir| SearchRoot::whole(dir, Searched))
+    scope
+        .search
+        .iter()
+        .map(|dir| SearchRoot::whole(dir, Searched))
 }
 
 /// Returns the roots that do not depend on the client.

@@ -35,6 +35,7 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
     }
 }
 
+/// Returns the possible causes for the dependency `name`, likeliest first.
 fn likely_causes(loader: &dyn Loader, error: &LoggedError, name: &Name) -> Vec<Cause> {
     if has_foreign_token(loader, error, name) {
         let mut causes = vec![Cause::OriginInRpath(None)];
@@ -69,7 +70,9 @@ fn app_that_should_embed(loader: &dyn Loader, error: &LoggedError, name: &Name) 
         Anchor::Rpaths => error.tried.iter().any(|tried| {
             let path = tried.path.normalized();
             app::enclosing(&path).next().is_some()
-                && (path.before(&tail)).is_some_and(|dir| dir.leaf() == "Frameworks")
+                && path
+                    .before(&tail)
+                    .is_some_and(|dir| dir.leaf() == "Frameworks")
         }),
         Anchor::ExecutableDir(_) | Anchor::OwnDir(_) => name.contains_str("/Frameworks/"),
         _ => false,
@@ -128,7 +131,7 @@ fn rpath_cause(loader: &dyn Loader, error: &LoggedError, tail: &[u8]) -> Cause {
 fn bare_name_causes(error: &LoggedError, name: &Name) -> Vec<Cause> {
     let mut causes = vec![Cause::NotInstalled(NotInstalled::LoggedBareName)];
     let current = providers::current_soname(name);
-    if current.is_some() || name.contains_str(".so.") && !providers::is_known(name) {
+    if current.is_some() || (name.contains_str(".so.") && !providers::is_known(name)) {
         causes.push(Cause::VersionSkew(VersionSkew::LoggedSoname(current)));
     }
     causes.push(Cause::RpathMisses(if error.is_opened_directly() {
@@ -149,7 +152,11 @@ fn absolute_path_causes(loader: &dyn Loader, name: &Name) -> Vec<Cause> {
     let mut causes = Vec::new();
     if managers::is_upgraded_in_place(name) {
         // An upgrade changes a name that contains a version number.
-        if (name.leaf().windows(2)).any(|pair| matches!(pair, [b'.', b'0'..=b'9'])) {
+        if name
+            .leaf()
+            .windows(2)
+            .any(|pair| matches!(pair, [b'.', b'0'..=b'9']))
+        {
             causes.push(Cause::VersionSkew(VersionSkew::LoggedUpgrade));
         }
         causes.push(Cause::NotInstalled(NotInstalled::LoggedPackage));
@@ -180,11 +187,11 @@ fn advice_for(
             vec![Advice::Build(BuildChange::OneRpathForEachDir)]
         }
         Cause::RpathMisses(RpathMisses::OpenedIfInstalled(_)) => {
-            let name_dir = Advice::AddDirToEnvVar(loader.launch_variable(None, name).name);
+            let add_to_variable = Advice::AddDirToEnvVar(loader.launch_variable(None, name).name);
             if may_need_ldconfig {
-                vec![ldconfig, name_dir]
+                vec![ldconfig, add_to_variable]
             } else {
-                vec![name_dir]
+                vec![add_to_variable]
             }
         }
         Cause::RpathMisses(RpathMisses::IfInstalled) if may_need_ldconfig => vec![ldconfig, fix],

@@ -19,7 +19,10 @@ pub fn add_installed_library(
     let Some(name) = &error.dependency else {
         return;
     };
-    if !(finding.causes).contains(&Cause::NotInstalled(NotInstalled::LoggedBareName)) {
+    if !finding
+        .causes
+        .contains(&Cause::NotInstalled(NotInstalled::LoggedBareName))
+    {
         return;
     }
     let loader = loader::for_runtime(error.runtime);

@@ -73,7 +73,8 @@ fn merge(kept: &mut Finding, other: Finding) {
 /// Appends the entries of `other` that `kept` does not already have.
 fn add_new<T: PartialEq>(kept: &mut Vec<T>, mut other: Vec<T>) {
     // Compare with only the first entries, so that long lists do not take quadratic time.
-    let known = kept.len().min(32);
+    const MAX_COMPARED: usize = 32;
+    let known = kept.len().min(MAX_COMPARED);
     other.retain(|entry| !kept[..known].contains(entry));
     kept.append(&mut other);
 }
@@ -87,11 +88,19 @@ pub fn subjects(error: &LoggedError) -> impl Iterator<Item = &Name> {
     let is_path = |name: &Name| name.contains(&b'/');
     let mut subjects = Vec::new();
     if error.kind != LogKind::SecondRuntime {
-        subjects
-            .extend((error.opened.iter()).filter(|name| is_path(name) && !name.starts_with(b"@")));
+        subjects.extend(
+            error
+                .opened
+                .iter()
+                .filter(|name| is_path(name) && !name.starts_with(b"@")),
+        );
         subjects.extend(&error.program);
-        subjects
-            .extend((error.image.iter()).filter(|name| is_path(name) || !may_name_soname(error)));
+        subjects.extend(
+            error
+                .image
+                .iter()
+                .filter(|name| is_path(name) || !may_name_soname(error)),
+        );
     }
     subjects.into_iter()
 }
@@ -129,24 +138,25 @@ pub fn is_same_problem(logged: &Finding, found: &Finding) -> bool {
     }
     let is_about_symbols = matches!(found.code(), Code::SymbolNotFound | Code::VersionNotFound);
     let stops_load = found.is_error() && !is_about_symbols;
-    let about = leaf(&found.dependency).or(leaf(&found.image));
+    let file_name = leaf(&found.dependency).or(leaf(&found.image));
     match logged.code() {
         Code::LibraryNotLoaded if logged.dependency.is_none() => {
             matches!(found.issue, Issue::InterpreterMissing { .. })
         }
         Code::WrongSystem => {
-            found.is_error() && found.image == logged.image || found.code() == Code::WrongSystem
+            (found.is_error() && found.image == logged.image) || found.code() == Code::WrongSystem
         }
         Code::LibraryNotLoaded => {
             (stops_load || found.code() == Code::LibraryNotLoaded)
-                && about == leaf(&logged.dependency)
+                && file_name == leaf(&logged.dependency)
         }
-        Code::MalformedImage => stops_load && about == leaf(&logged.image),
+        Code::MalformedImage => stops_load && file_name == leaf(&logged.image),
         code if code != found.code() => false,
-        Code::SymbolNotFound => {
-            (logged.symbols.first()).is_none_or(|symbol| found.symbols.contains(symbol))
-        }
-        Code::VersionNotFound => about == leaf(&logged.dependency),
+        Code::SymbolNotFound => logged
+            .symbols
+            .first()
+            .is_none_or(|symbol| found.symbols.contains(symbol)),
+        Code::VersionNotFound => file_name == leaf(&logged.dependency),
         Code::MisalignedSegment => leaf(&found.image) == leaf(&logged.image),
         _ => true,
     }
@@ -171,16 +181,19 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
     if matches!(error.kind, LogKind::Symbol | LogKind::Version) {
         finding.symbols.extend(error.symbol.clone());
     }
-    let site_packages = (error.import.as_ref()).and_then(|import| import.site_packages.as_ref());
+    let site_packages = error
+        .import
+        .as_ref()
+        .and_then(|import| import.site_packages.as_ref());
     let client = subject(error).or(site_packages);
     let installers = match target {
         Some(target) => Installers::of(target, error.runtime, client),
         None => Installers::unknown(error.runtime, client),
     };
-    let asked_for = error.symbol.as_ref().or(error.dependency.as_ref());
+    let wanted = error.symbol.as_ref().or(error.dependency.as_ref());
     match error.kind {
         LogKind::Library | LogKind::Symbol
-            if let Some(built_for) = asked_for.and_then(|name| loader.other_runtime_of(name)) =>
+            if let Some(built_for) = wanted.and_then(|name| loader.other_runtime_of(name)) =>
         {
             other_libc::blame(&mut finding, built_for, error.runtime);
         }
@@ -193,7 +206,7 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
         LogKind::Malformed => rejection::explain(error, &mut finding),
         _ => other_errors::explain(error, &installers, &mut finding),
     }
-    finding.notes.extend(caveats(error));
+    finding.notes.extend(reliability_notes(error));
     finding
 }
 
@@ -228,15 +241,17 @@ fn is_macos_library(error: &LoggedError, name: &Name) -> bool {
 }
 
 /// Returns the notes that say why the finding may be incomplete or wrong.
-fn caveats(error: &LoggedError) -> impl Iterator<Item = Note> {
+fn reliability_notes(error: &LoggedError) -> impl Iterator<Item = Note> {
     let names_only_program =
         error.format() == Format::Elf && error.kind == LogKind::Library && error.program.is_some();
-    let caveats = [
+    let notes = [
         (error.cut_off, Note::MessageCutOff),
         (error.paired_by_order, Note::PairedByOrder),
         (names_only_program, Note::OnlyProgramNamed),
         (error.kind == LogKind::Searched, Note::OnlySearchShown),
         (error.kind == LogKind::Killed, Note::KillHasOtherCauses),
     ];
-    (caveats.into_iter()).filter_map(|(applies, note)| applies.then_some(note))
+    notes
+        .into_iter()
+        .filter_map(|(applies, note)| applies.then_some(note))
 }

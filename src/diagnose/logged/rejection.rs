@@ -8,11 +8,11 @@ use crate::model::*;
 /// Adds one cause for each kind of rejection. Such an entry is often the only useful one among many
 /// that say "no such file".
 pub fn explain(error: &LoggedError, finding: &mut Finding) {
-    let mut refusals: Vec<_> = error.refusals.iter().collect();
+    let mut rejections: Vec<_> = error.refusals.iter().collect();
     // Put unreadable files last: a sandbox makes every candidate unreadable, even one that does not
     // exist.
-    refusals.sort_by_key(|(code, _)| *code == Code::UnreadableFile);
-    for (code, stated) in refusals {
+    rejections.sort_by_key(|(code, _)| *code == Code::UnreadableFile);
+    for (code, stated) in rejections {
         if !finding.has_cause(*code) {
             let (cause, advice) = cause_and_advice(error, *code, stated.clone());
             finding.causes.push(cause);

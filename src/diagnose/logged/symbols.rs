@@ -69,14 +69,17 @@ pub fn explain_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanati
 }
 
 fn is_system(loader: &dyn Loader, path: &Option<Name>) -> bool {
-    (path.as_ref()).is_some_and(|path| path.is_absolute() && loader.is_system(path))
+    path.as_ref()
+        .is_some_and(|path| path.is_absolute() && loader.is_system(path))
 }
 
-/// The system's own files match each other. So if one is missing a symbol that was not expected in
-/// another of them, it was probably given a private copy of its dependency.
+/// Whether a system file failed because it was given a private copy of its dependency. System files
+/// match each other, so this is likely unless the log blames another system file.
 fn is_shadowing_likely(loader: &dyn Loader, error: &LoggedError) -> bool {
     // What pip or npm installs under /usr/lib is not part of the system.
-    let is_from_package = (error.image.as_ref())
+    let is_from_package = error
+        .image
+        .as_ref()
         .is_some_and(|path| path.contains_str("-packages/") || path.contains_str("/node_modules/"));
     is_system(loader, &error.image) && !is_from_package && !is_system(loader, &error.dependency)
 }
@@ -134,8 +137,9 @@ fn overriding_variable(loader: &dyn Loader, library: Option<&Name>) -> &'static 
     own.map_or("", |own| own.name)
 }
 
-/// Explains a symbol whose name shows a C++ standard library or a framework such as PyTorch. It
-/// proves nothing if that library is libc++ on macOS, or if the symbol is itself in `std`.
+/// Explains a symbol whose mangled name mentions a C++ standard library or a framework such as
+/// PyTorch. The standard library is no evidence of a mismatch if it is libc++ on macOS, or if the
+/// symbol is itself in `std`.
 fn abi_mismatch(format: Format, symbol: &Name) -> Option<Explanation> {
     let is_standard = near_match::namespace_of(symbol).is_some_and(|namespace| namespace == "std");
     let marked = near_match::library_of(symbol)

@@ -52,7 +52,10 @@ pub fn advice(missing: &MissingLibrary, finding: &Finding) -> Vec<Advice> {
             }
         }
     }
-    if (finding.causes).contains(&Cause::RpathMisses(RpathMisses::ContainsColon)) {
+    if finding
+        .causes
+        .contains(&Cause::RpathMisses(RpathMisses::ContainsColon))
+    {
         advice.retain(|advice| !advice.is_for_build());
         advice.push(Advice::Build(BuildChange::OneRpathForEachDir));
     }
@@ -155,16 +158,17 @@ fn install_advice(missing: &MissingLibrary) -> Vec<Advice> {
 /// Whether the loader would find a library that Homebrew installed.
 fn looks_in_homebrew(missing: &MissingLibrary) -> bool {
     let tried = missing.edge.tried.iter().map(|attempt| &attempt.path);
-    let passed = missing.edge.folded_dirs().map(|dir| &dir.prefix);
-    tried.chain(passed).any(managers::is_in_homebrew_prefix)
+    let skipped = missing.edge.folded_dirs().map(|dir| &dir.prefix);
+    tried.chain(skipped).any(managers::is_in_homebrew_prefix)
 }
 
 /// Advises applying `remedy` by hand, and making the same change in the build.
 fn remedy_advice(missing: &MissingLibrary, remedy: &Remedy) -> Vec<Advice> {
     let mut advice = vec![Advice::by_hand(remedy.changes.clone())];
     // Another package's copy works only while that package is installed, so also offer Homebrew's.
-    let is_from_other_package =
-        (missing.best()).is_some_and(|best| best.nearness == Nearness::Environment);
+    let is_from_other_package = missing
+        .best()
+        .is_some_and(|best| best.nearness == Nearness::Environment);
     if is_from_other_package && looks_in_homebrew(missing) {
         for install in install_advice(missing) {
             if matches!(&install, Advice::InstallPackage(it) if it.installer == Installer::Brew) {
@@ -202,7 +206,9 @@ fn unreachable_library_advice(missing: &MissingLibrary, best: &Match) -> Advice 
 fn embedding(missing: &MissingLibrary, library: &Match) -> Option<Embedding> {
     let tail = Name::new(missing.rpath_tail()?);
     let top = tail.components().next()?;
-    let source = (library.path.ancestors())
+    let source = library
+        .path
+        .ancestors()
         .find(|dir| *dir.leaf() == *top)
         .unwrap_or(library.file.path.clone());
     let app = missing.app_that_should_embed();
@@ -319,7 +325,10 @@ fn installs_exact_version(advice: &Advice) -> bool {
 /// Returns the advice for a file that is not a library, which may be a Git LFS pointer.
 fn download_again(missing: &MissingLibrary) -> Option<Advice> {
     let pointer = Outcome::Unreadable(Unreadable::Other(FileType::GitLfsPointer));
-    let Some(attempt) = (missing.rejections()).find(|attempt| attempt.outcome == pointer) else {
+    let Some(attempt) = missing
+        .rejections()
+        .find(|attempt| attempt.outcome == pointer)
+    else {
         return Some(Advice::GetLibraryAgain);
     };
     let dir = missing.sim.real_dir(&attempt.path.parent())?;

@@ -44,14 +44,17 @@ pub fn causes(missing: &MissingLibrary) -> Vec<Cause> {
         causes.insert(0, Cause::NotEmbedded { app, is_guess });
     }
     if let Some(entry) = entry_that_voids_rpaths(missing)
-        && let Some(cause) = (causes.iter_mut())
+        && let Some(cause) = causes
+            .iter_mut()
             .find(|cause| matches!(cause.code(), Code::RpathMisses | Code::StalePath))
     {
         *cause = Cause::RpathMisses(RpathMisses::InvalidatedBy(entry.clone()));
     }
     // An rpath such as `$ORIGIN/a:$ORIGIN/b` in a Mach-O file has two problems.
     if missing.rpaths.iter().any(|rpath| rpath.is_list)
-        && (causes.iter()).any(|cause| cause.code() == Code::OriginInRpath)
+        && causes
+            .iter()
+            .any(|cause| cause.code() == Code::OriginInRpath)
     {
         causes.push(Cause::RpathMisses(RpathMisses::ContainsColon));
     }
@@ -252,7 +255,9 @@ fn entry_that_voids_rpaths<'a>(missing: &MissingLibrary<'a>) -> Option<&'a Name>
     let mut owners: Vec<NodeId> = missing.rpaths.iter().map(|rpath| rpath.owner).collect();
     owners.dedup();
     let nodes = &missing.sim.graph.nodes;
-    (owners.into_iter()).find_map(|owner| musl::entry_with_unknown_token(nodes[owner].rpaths()))
+    owners
+        .into_iter()
+        .find_map(|owner| musl::entry_with_unknown_token(nodes[owner].rpaths()))
 }
 
 /// The best match is missing a symbol, but exports it under a different C++ mangling.

@@ -1,8 +1,8 @@
 //! Collects the facts about one dependency that failed to load.
 //!
 //! [`MissingLibrary::gather`] records where the loader looked and which rpaths applied, and uses
-//! `locate` to find the files that might be the library. The methods answer the questions that
-//! `causes`, `remedies` and `advice` have in common. Their terms:
+//! `locate` to find the files that might be the library. `causes`, `remedies` and `advice` share
+//! its methods, and these terms:
 //!
 //! - The *best match* is the top-ranked file that `locate` found, provided that it is usable.
 //! - A *rejection* is a candidate path at which the loader found something that it could not use.
@@ -19,6 +19,10 @@ use crate::model::*;
 use crate::package::{app, dirs, managers};
 use crate::vfs::Case;
 
+/// A larger file cannot be a symlink that was stored as text.
+const MAX_LINK_TEXT: u64 = 1024;
+
+/// One dependency that failed to load, and the facts about it.
 pub struct MissingLibrary<'a> {
     pub sim: Simulation<'a>,
     pub edge: &'a Edge,
@@ -69,7 +73,10 @@ impl<'a> MissingLibrary<'a> {
             let tail = sim.loader.search_tail(missing.name());
             for owner in cache.owners_for(client) {
                 for (_, rpath) in cache.possible_intended_locations(owner, &tail) {
-                    if (missing.intended_dir(rpath)).is_some_and(|dir| missing.best_is_in(&dir)) {
+                    if missing
+                        .intended_dir(rpath)
+                        .is_some_and(|dir| missing.best_is_in(&dir))
+                    {
                         missing.meant_for_best.push(rpath);
                     }
                 }
@@ -120,7 +127,9 @@ impl<'a> MissingLibrary<'a> {
         matches.retain(|found| !rejected.contains(&found.file.id));
         // A symlink that became a text file still names its target, which settles the choice.
         if let Some(text) = self.text_of_lost_link()
-            && let Some(at) = (matches.iter()).position(|found| found.path.leaf() == text.leaf())
+            && let Some(at) = matches
+                .iter()
+                .position(|found| found.path.leaf() == text.leaf())
         {
             return vec![matches.swap_remove(at)];
         }
@@ -158,16 +167,24 @@ impl<'a> MissingLibrary<'a> {
             return false;
         };
         let path = dir.join(self.sim.loader.search_tail(self.name()));
-        (self.sim.file(&path)).is_some_and(|file| file.id == best.file.id)
+        self.sim
+            .file(&path)
+            .is_some_and(|file| file.id == best.file.id)
     }
 
     /// Whether any candidate path had this outcome.
     pub fn has_outcome(&self, outcome: &Outcome) -> bool {
-        (self.edge.tried.iter()).any(|attempt| attempt.outcome == *outcome)
+        self.edge
+            .tried
+            .iter()
+            .any(|attempt| attempt.outcome == *outcome)
     }
 
     pub fn rejections(&self) -> impl Iterator<Item = &'a Attempt> + use<'a> {
-        (self.edge.tried.iter()).filter(|attempt| is_rejection(&attempt.outcome))
+        self.edge
+            .tried
+            .iter()
+            .filter(|attempt| is_rejection(&attempt.outcome))
     }
 
     pub fn has_rejection(&self) -> bool {
@@ -189,7 +206,9 @@ impl<'a> MissingLibrary<'a> {
         let looked_in_frameworks = self.edge.all_tried().any(|attempt| {
             let path = attempt.path.normalized();
             path.is_under(&app)
-                && (path.before(&tail)).is_some_and(|dir| dir.leaf() == "Frameworks")
+                && path
+                    .before(&tail)
+                    .is_some_and(|dir| dir.leaf() == "Frameworks")
         });
         looked_in_frameworks.then_some(app)
     }
@@ -216,10 +235,16 @@ impl<'a> MissingLibrary<'a> {
             return None;
         }
         // `libz.so.1` is missing beside `libz.so.1.3`. But `z.so` was never a link to `libz.so`.
-        let omits_lib_prefix = (best.path.leaf()).starts_with(&Name::concat(&[b"lib", &leaf]));
+        let omits_lib_prefix = best
+            .path
+            .leaf()
+            .starts_with(&Name::concat(&[b"lib", &leaf]));
         if best.name_match == NameMatch::LinkTarget && !omits_lib_prefix {
             let dir = self.sim.real_dir(&best.path.parent())?;
-            return (self.tried_dirs.contains(&dir)).then(|| (best, dir.join(leaf)));
+            return self
+                .tried_dirs
+                .contains(&dir)
+                .then(|| (best, dir.join(leaf)));
         }
         // `F.framework/F` is missing above `F.framework/Versions/A/F`.
         let framework = Name::concat(&[&leaf, b".framework"]);
@@ -233,13 +258,17 @@ impl<'a> MissingLibrary<'a> {
         let attempt = self.rejections().next()?;
         link_remains(attempt)?;
         let path = self.sim.process.absolute(&attempt.path);
-        let text = self.sim.target().read_if_small(&path, 1024)?;
+        let text = self.sim.target().read_if_small(&path, MAX_LINK_TEXT)?;
         Some(Name::new(text.trim_ascii()))
     }
 
     /// Whether the program is built for a device, such as an iPhone.
     pub fn is_for_device(&self) -> bool {
-        (self.sim.graph.context.platform).is_some_and(|platform| platform.is_device())
+        self.sim
+            .graph
+            .context
+            .platform
+            .is_some_and(|platform| platform.is_device())
     }
 
     /// Whether `path` will exist where the program runs. A device receives only the app bundle or,
@@ -291,7 +320,9 @@ impl<'a> MissingLibrary<'a> {
 
     /// Whether an rpath's intended directory contains the best match.
     pub fn was_meant_for_best(&self, rpath: &ResolvedRpath) -> bool {
-        (self.meant_for_best.iter()).any(|meant| std::ptr::addr_eq(*meant, rpath))
+        self.meant_for_best
+            .iter()
+            .any(|meant| std::ptr::addr_eq(*meant, rpath))
     }
 
     /// Returns the directories in the search path variables that are set but were not used. The
@@ -335,11 +366,13 @@ impl<'a> MissingLibrary<'a> {
 
 /// Returns the real paths of the directories in which the loader looked for an edge's library.
 fn tried_dirs(sim: Simulation, edge: &Edge) -> Vec<Name> {
-    let mut dirs: Vec<Name> = (edge.tried.iter())
+    let mut dirs: Vec<Name> = edge
+        .tried
+        .iter()
         .filter_map(|attempt| sim.real_dir(&attempt.path.parent()))
         .collect();
-    // For a name like `@rpath/sub/libz.dylib`, the loader passed over the directories that have no
-    // `sub`. Those are not the parent of any candidate.
+    // For a name like `@rpath/sub/libz.dylib`, the skipped directories are rpaths, not the `sub`
+    // directories that would contain the library, so they do not count.
     let tail = sim.loader.rpath_tail(&edge.dependency.name);
     if tail.is_none_or(|tail| !tail.contains(&b'/')) {
         dirs.extend(edge.folded_dirs().filter_map(|dir| dir.real.clone()));

@@ -48,7 +48,10 @@ pub fn problem_wherever_installed(missing: &MissingLibrary) -> Option<Cause> {
 pub fn foreign_token(missing: &MissingLibrary) -> Option<Cause> {
     let stem = LibraryName::parse(&missing.name().leaf()).stem;
     let project = stem.strip_prefix(b"lib").unwrap_or(&stem);
-    let foreign = (missing.rpaths.iter()).filter_map(|rpath| Some((rpath, rpath.foreign_token?)));
+    let foreign = missing
+        .rpaths
+        .iter()
+        .filter_map(|rpath| Some((rpath, rpath.foreign_token?)));
     let (rpath, len) = foreign.min_by_key(|(rpath, _)| {
         let label = rpath.bazel_label.as_ref();
         let is_named_after_library = label.is_some_and(|label| label.ends_with(project));
@@ -114,7 +117,10 @@ fn problem_with_rpaths(missing: &MissingLibrary) -> Cause {
 fn relative_rpath_to_blame<'a>(missing: &MissingLibrary<'a>) -> Option<&'a ResolvedRpath<'a>> {
     let rpaths = &missing.rpaths;
     let mut relative = rpaths.iter().copied().filter(|rpath| rpath.is_relative);
-    if let Some(rpath) = (relative.clone()).find(|rpath| missing.was_meant_for_best(rpath)) {
+    if let Some(rpath) = relative
+        .clone()
+        .find(|rpath| missing.was_meant_for_best(rpath))
+    {
         return Some(rpath);
     }
     if missing.best().is_some() || rpaths.iter().all(|rpath| rpath.is_relative) {

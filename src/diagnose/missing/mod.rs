@@ -27,7 +27,7 @@ use crate::model::*;
 const MAX_FOUND: usize = 6;
 
 /// Returns the finding for a failed edge, without the paths tried, causes, remedies or advice.
-pub fn outline(sim: Simulation, edge: &Edge) -> Finding {
+pub fn bare_finding(sim: Simulation, edge: &Edge) -> Finding {
     let image = match edge.client {
         Some(client) if edge.purpose == Purpose::Link => sim.path(client),
         _ => &sim.graph.context.subject,
@@ -40,7 +40,7 @@ pub fn outline(sim: Simulation, edge: &Edge) -> Finding {
 pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
     let sim = rpaths.sim;
     let (graph, edge) = (sim.graph, &sim.graph.edges[index]);
-    let mut finding = outline(sim, edge);
+    let mut finding = bare_finding(sim, edge);
     finding.tried = graph.tried(&edge.tried);
     if edge.dependency.linkage.may_be_missing() {
         return weak_library_finding(edge, finding);
@@ -58,7 +58,7 @@ pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
     }
     let mut tried = edge.tried.iter();
     if let Some(unsigned) = tried.find(|attempt| attempt.outcome == Outcome::Unsigned) {
-        return checks::signatures::refused(sim, &unsigned.path, finding);
+        return checks::signatures::unsigned_library(sim, &unsigned.path, finding);
     }
     if let Some(denied) = checks::permissions::denied_library(sim, edge, &finding) {
         return denied;
@@ -69,8 +69,8 @@ pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
     }
     // Record the library that was found: a package that contains it does not rely on another.
     finding.library = failure.library.clone();
-    if let Some(left) = sim.provided_elsewhere(edge, &finding) {
-        return left;
+    if let Some(excused) = sim.provided_elsewhere(edge, &finding) {
+        return excused;
     }
     if failure.is_error() && failure.is_unchecked() {
         failure.advice = vec![Advice::RepairUnread];
@@ -78,6 +78,7 @@ pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
     failure
 }
 
+/// Adds the files found, the causes, the remedies and the advice.
 fn explain(missing: &MissingLibrary, mut finding: Finding) -> Finding {
     let matches = missing.matches.iter().take(MAX_FOUND);
     finding.found = matches.map(locate::Match::as_found).collect();
@@ -92,7 +93,7 @@ fn explain(missing: &MissingLibrary, mut finding: Finding) -> Finding {
 /// Returns the finding that replaces `failure`, if something else may load the library first.
 pub fn as_preloaded(sim: Simulation, edge: &Edge, failure: &Finding) -> Option<Finding> {
     let surroundings = sim.surroundings?;
-    let (issue, library) = surroundings.preloaded(sim, edge, failure)?;
+    let (issue, library) = surroundings.loaded_earlier(sim, edge, failure)?;
     let mut finding = Finding {
         is_installed: surroundings.is_installed(sim, failure.image.as_ref()?),
         notes: Vec::new(),

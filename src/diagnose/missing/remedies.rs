@@ -31,6 +31,7 @@ const MAX_DIRS_FOR_LINK: usize = 32;
 /// The changes of one remedy, which are made together.
 type Changes = Vec<Change>;
 
+/// Returns the remedies to try, best first.
 pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
     let sim = missing.sim;
     // The name is a string in the program's code, which cannot be edited.
@@ -67,7 +68,9 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
         let client = sim.path(missing.client);
         remedies.push(Remedy::edit(client, Edit::AddRpath(home.dir)));
     }
-    let libraries = (missing.matches.iter())
+    let libraries = missing
+        .matches
+        .iter()
         .filter(|found| found.fits() && missing.exists_at_run_time(&found.path));
     for library in libraries.take(if ties.is_empty() { MAX_LIBRARIES } else { 1 }) {
         for changes in options_for(missing, library) {
@@ -126,7 +129,7 @@ fn change_name(missing: &MissingLibrary, new: Name) -> Change {
 
 /// Returns the forms in which `image` could refer to `path`, relative to itself or absolute. The
 /// form that is likelier to keep working comes first.
-fn spellings(missing: &MissingLibrary, image: NodeId, path: &Name) -> Vec<Name> {
+fn path_forms(missing: &MissingLibrary, image: NodeId, path: &Name) -> Vec<Name> {
     let (sim, own_path) = (missing.sim, missing.sim.path(image));
     let relative = sim.loader.relative_to_origin(&own_path.parent(), path);
     let is_forbidden = sim.graph.forbids_origin() && sim.graph.context.executable == Some(image);
@@ -142,7 +145,8 @@ fn spellings(missing: &MissingLibrary, image: NodeId, path: &Name) -> Vec<Name> 
     }
 }
 
-/// Remedy 1. It may overwrite the remains of the symlink, but no other file.
+/// Remedy 1: restores a lost symlink. It may overwrite the remains of the symlink, but no other
+/// file.
 fn restore_link(missing: &MissingLibrary, library: &Match) -> Option<Changes> {
     let (best, path) = missing.lost_link()?;
     if best.path != library.path {
@@ -169,7 +173,7 @@ fn dir_for_rpath(missing: &MissingLibrary, library: &Match) -> Option<Name> {
 }
 
 /// Whether `image` is a host executable that the user did not name, and so is not theirs to edit.
-fn is_foreign_host(missing: &MissingLibrary, image: NodeId) -> bool {
+fn is_unnamed_host(missing: &MissingLibrary, image: NodeId) -> bool {
     missing.sim.graph.context.executable == Some(image)
         && !missing.sim.is_named(missing.sim.path(image))
 }
@@ -180,7 +184,7 @@ fn edit_rpaths(missing: &MissingLibrary, dir: &Name) -> Vec<Changes> {
     let mut options = Vec::new();
     for owner in rpath_owners(missing, dir) {
         let replaceable = replaceable_rpath(missing, owner, dir);
-        let mut entries = spellings(missing, owner, dir);
+        let mut entries = path_forms(missing, owner, dir);
         // If only the token is wrong, the best new entry is the same rpath with the right token.
         if let Some(rpath) = replaceable
             && missing.intended_dir(rpath) == real_dir
@@ -208,14 +212,14 @@ fn rpath_owners(missing: &MissingLibrary, dir: &Name) -> Vec<NodeId> {
         let has_rpaths = !sim.graph.nodes[id].rpaths().is_empty();
         if (has_rpaths || sim.loader.constants().inherits_new_rpath)
             && sim.loader.rpaths_apply_to(sim.graph, id, client)
-            && !is_foreign_host(missing, id)
+            && !is_unnamed_host(missing, id)
         {
             owners.push(id);
         }
     }
     // Prefer the files that the user named, and the client if it has a wrong rpath of its own.
     let is_client_wrong = replaceable_rpath(missing, client, dir).is_some();
-    owners.sort_by_key(|&id| !(sim.is_named(sim.path(id)) || id == client && is_client_wrong));
+    owners.sort_by_key(|&id| !(sim.is_named(sim.path(id)) || (id == client && is_client_wrong)));
     owners.truncate(MAX_RPATH_OWNERS);
     owners
 }
@@ -258,8 +262,8 @@ fn is_unused(missing: &MissingLibrary, rpath: &ResolvedRpath) -> bool {
 }
 
 /// Whether an rpath names a directory that a package manager or an app's build may still fill.
-/// Such an rpath is replaced only by a `dir` of the same kind, and only if no other library that is
-/// searched for through it would stay missing.
+/// False, so that the rpath can be replaced, if `dir` belongs to the same app or to a package
+/// manager too, and has every missing library that was searched for through the rpath.
 fn may_be_used_later(missing: &MissingLibrary, rpath: &ResolvedRpath, dir: &Name) -> bool {
     let is_same_kind = match &rpath.purpose {
         Some(RpathPurpose::EmbeddedIn(app)) => dir.is_under(app),
@@ -287,19 +291,19 @@ fn would_stay_missing(
         && missing.sim.file(&dir.join(tail)).is_none()
 }
 
-/// Remedy 3.
+/// Remedy 3: returns the ways to rename the dependency so that it resolves to `library`.
 fn rename_dependency(missing: &MissingLibrary, library: &Match) -> Vec<Changes> {
     let (sim, client) = (missing.sim, missing.client);
     let tail = sim.loader.search_tail(&library.path);
     let dir = library.path.before(&tail).unwrap_or_default();
-    let rpath_name_for = sim.loader.rpath_name_for(&tail);
-    let is_new_name = rpath_name_for != *missing.name();
+    let rpath_name = sim.loader.rpath_name_for(&tail);
+    let is_new_name = rpath_name != *missing.name();
     let mut options = Vec::new();
     if is_new_name && is_already_searched(missing, &dir) {
-        options.push(vec![change_name(missing, rpath_name_for.clone())]);
+        options.push(vec![change_name(missing, rpath_name.clone())]);
     }
     if sim.loader.constants().links_by_path {
-        for path in spellings(missing, client, &library.path) {
+        for path in path_forms(missing, client, &library.path) {
             if path != *missing.name() {
                 options.push(vec![change_name(missing, path)]);
             }
@@ -307,9 +311,9 @@ fn rename_dependency(missing: &MissingLibrary, library: &Match) -> Vec<Changes> 
     }
     // One rpath can take less header space than the long names that it replaces.
     if is_new_name {
-        for rpath in spellings(missing, client, &dir) {
+        for rpath in path_forms(missing, client, &dir) {
             options.push(vec![
-                change_name(missing, rpath_name_for.clone()),
+                change_name(missing, rpath_name.clone()),
                 edit(missing, client, Edit::AddRpath(rpath)),
             ]);
         }
@@ -325,14 +329,21 @@ fn is_already_searched(missing: &MissingLibrary, dir: &Name) -> bool {
     if missing.rpath_tail().is_some() && missing.tried_dirs.contains(&dir) {
         return true;
     }
-    (missing.all_rpaths.iter())
-        .any(|rpath| rpath.dir.as_ref() == Some(&dir) && !is_foreign_host(missing, rpath.owner))
+    missing
+        .all_rpaths
+        .iter()
+        .any(|rpath| rpath.dir.as_ref() == Some(&dir) && !is_unnamed_host(missing, rpath.owner))
 }
 
-/// Remedy 4, which needs no header padding. The symlink must be inside the client's own tree.
+/// Remedy 4: creates a symlink where the loader looks, which needs no header padding. The symlink
+/// must be inside the client's own tree.
 fn add_link(missing: &MissingLibrary, library: &Match) -> Option<Changes> {
     let (target, client) = (missing.sim.target(), missing.sim.path(missing.client));
-    let mut vacant = (missing.edge.tried.iter()).flat_map(|attempt| vacant_paths(missing, attempt));
+    let mut vacant = missing
+        .edge
+        .tried
+        .iter()
+        .flat_map(|attempt| vacant_paths(missing, attempt));
     let path = vacant.find(|path| {
         dirs::in_one_tree(target, client, path) && !dirs::is_catch_all_dir(&path.parent().parent())
     })?;
@@ -344,16 +355,20 @@ fn add_link(missing: &MissingLibrary, library: &Match) -> Option<Changes> {
     Some(vec![Change::Link { path, target }])
 }
 
-/// Returns the real paths, in existing directories, at which the loader found nothing: those that
-/// it passed over just before `attempt`, and then the path of `attempt` itself.
+/// Returns the real paths, in existing directories, at which the loader found nothing: the ones
+/// that it skipped just before `attempt`, and then the path of `attempt` itself.
 fn vacant_paths(missing: &MissingLibrary, attempt: &Attempt) -> Vec<Name> {
     let mut paths = Vec::new();
-    if let Some(passed) = &attempt.after
-        && !passed.tail.contains(&b'/')
+    if let Some(skipped) = &attempt.after
+        && !skipped.tail.contains(&b'/')
     {
-        let absolute = passed.dirs().iter().filter(|dir| dir.prefix.is_absolute());
+        let absolute = skipped.dirs().iter().filter(|dir| dir.prefix.is_absolute());
         let existing = absolute.filter_map(|dir| dir.real.as_ref());
-        paths.extend((existing.take(MAX_DIRS_FOR_LINK)).map(|dir| dir.join(&passed.tail)));
+        paths.extend(
+            existing
+                .take(MAX_DIRS_FOR_LINK)
+                .map(|dir| dir.join(&skipped.tail)),
+        );
     }
     if attempt.outcome == Outcome::Absent
         && attempt.path.is_absolute()
@@ -364,8 +379,8 @@ fn vacant_paths(missing: &MissingLibrary, attempt: &Attempt) -> Vec<Name> {
     paths
 }
 
-/// Remedy 5. Bazel writes one rpath for each library, and a direct path takes less header space
-/// than that rpath and the `@rpath` name together.
+/// Remedy 5: replaces the name and its rpath with a path. Bazel writes one rpath for each library,
+/// and a direct path takes less header space than that rpath and the `@rpath` name together.
 fn replace_rpath_with_path(
     missing: &MissingLibrary,
     library: &Match,
@@ -379,7 +394,7 @@ fn replace_rpath_with_path(
     if !missing.was_meant_for_best(rpath) || rpath.is_list {
         return None;
     }
-    let path = spellings(missing, client, &library.path).swap_remove(0);
+    let path = path_forms(missing, client, &library.path).swap_remove(0);
     Some(vec![
         change_name(missing, path),
         edit(missing, client, Edit::DeleteRpath(rpath.entry.clone())),

@@ -78,7 +78,9 @@ pub fn explain(sim: Simulation, unbound: &Unbound, finding: &mut Finding) {
         finding.advice.push(advice);
     }
     let mut seen = foldhash::HashSet::default();
-    (finding.found).retain(|found| seen.insert(found.path.clone()));
+    finding
+        .found
+        .retain(|found| seen.insert(found.path.clone()));
     finding.found.truncate(MAX_LISTED);
 }
 
@@ -112,7 +114,10 @@ fn missing_from_process(
         return abi_mismatch(similar);
     }
     if let Some(path) = exporter {
-        return match (loaded.iter()).find(|(file, _)| file.path.leaf() == path.leaf()) {
+        return match loaded
+            .iter()
+            .find(|(file, _)| file.path.leaf() == path.leaf())
+        {
             Some((other_build, _)) => wrong_build(&other_build.path),
             None => (
                 Cause::NotLinked(path.clone()),

@@ -36,7 +36,8 @@ pub fn exporting(
     libraries: &[LibrarySlice],
     symbol: &Name,
 ) -> impl Iterator<Item = Name> {
-    (libraries.iter())
+    libraries
+        .iter()
         .filter(move |(file, image)| sim.machine.exports(file, image, symbol))
         .map(|(file, _)| file.path.clone())
 }
@@ -48,7 +49,9 @@ pub fn other_builds(sim: Simulation, unbound: &Unbound) -> Vec<Found> {
         return Vec::new();
     };
     // The loader stopped at the first file of that name; a later rpath may lead to the right one.
-    let rpaths = (sim.loader).rpath_dirs(sim.graph, sim.process, unbound.client);
+    let rpaths = sim
+        .loader
+        .rpath_dirs(sim.graph, sim.process, unbound.client);
     let dirs: Vec<Name> = rpaths.iter().filter_map(|dir| sim.real_dir(dir)).collect();
     let wanted = NeededLibrary {
         client: unbound.client,
@@ -57,7 +60,9 @@ pub fn other_builds(sim: Simulation, unbound: &Unbound) -> Vec<Found> {
     };
     let mut builds = locate::matches(sim, &wanted, &dirs);
     builds.retain(|build| {
-        (build.image.as_ref())
+        build
+            .image
+            .as_ref()
             .is_ok_and(|image| sim.machine.exports(&build.file, image, &unbound.symbol))
     });
     builds.iter().map(locate::Match::as_found).collect()
@@ -82,7 +87,8 @@ pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
         roots.extend(locate::roots_around(sim, unbound.client));
         roots.sort_by_key(|root| root.nearness);
     }
-    let mut paths: Vec<Name> = (roots.iter())
+    let mut paths: Vec<Name> = roots
+        .iter()
         .flat_map(|root| locate::libraries_in(sim.target(), sim.scope, root))
         .collect();
     // A library is often named after the namespace or the prefix of its symbols.
@@ -121,8 +127,10 @@ pub fn for_other_arch(
         if binary.format() != context.format {
             return None;
         }
-        let (own, others): (Vec<_>, Vec<_>) =
-            (binary.images.iter()).partition(|image| image.arch.family() == context.arch.family());
+        let (own, others): (Vec<_>, Vec<_>) = binary
+            .images
+            .iter()
+            .partition(|image| image.arch.family() == context.arch.family());
         let has_it = |image: &&Arc<Image>| sim.machine.exports(file, image, symbol);
         let archs = Vec::from_iter(others.into_iter().filter(has_it).map(|image| image.arch));
         (!archs.is_empty() && !own.iter().any(has_it)).then(|| (file.path.clone(), archs))

@@ -48,7 +48,9 @@ pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
         let finding = match provider {
             SymbolProvider::Nothing { host } => missing_finding(sim, &group, host),
             SymbolProvider::Unknown => unknown_finding(sim, &group),
-            SymbolProvider::Sibling(file) => outline(sim, &group, Issue::SymbolsOfSibling(file)),
+            SymbolProvider::Sibling(file) => {
+                bare_finding(sim, &group, Issue::SymbolsOfSibling(file))
+            }
             SymbolProvider::Assumed(doubt) => assumed_finding(sim, &group, doubt),
         };
         // An audit would have such a note for nearly every file.
@@ -75,7 +77,7 @@ fn edges_for<'a>(sim: Simulation<'a>, unbound: &Unbound) -> &'a [Edge] {
 }
 
 /// Returns the finding for a group of imports, without causes or advice.
-fn outline(sim: Simulation, group: &[&Unbound], issue: Issue) -> Finding {
+fn bare_finding(sim: Simulation, group: &[&Unbound], issue: Issue) -> Finding {
     let edge = group[0].expected.map(|edge| &sim.graph.edges[edge]);
     let link = edge.filter(|edge| edge.purpose == Purpose::Link);
     let symbols = group.iter().map(|unbound| &unbound.symbol);
@@ -89,8 +91,8 @@ fn outline(sim: Simulation, group: &[&Unbound], issue: Issue) -> Finding {
 
 /// The finding for imports that are assumed to come from something that cannot be inspected.
 fn assumed_finding(sim: Simulation, group: &[&Unbound], doubt: Uncertainty) -> Finding {
-    let finding = outline(sim, group, Issue::SymbolsAssumed(doubt));
-    if doubt == Uncertainty::UnknownHost || sim.scope.is_audit() && !finding.is_unchecked() {
+    let finding = bare_finding(sim, group, Issue::SymbolsAssumed(doubt));
+    if doubt == Uncertainty::UnknownHost || (sim.scope.is_audit() && !finding.is_unchecked()) {
         return finding;
     }
     match likely_missing(sim, group) {
@@ -102,34 +104,38 @@ fn assumed_finding(sim: Simulation, group: &[&Unbound], doubt: Uncertainty) -> F
 
 /// The finding for imports that have no known provider, but are not certain to be missing.
 fn unknown_finding(sim: Simulation, group: &[&Unbound]) -> Finding {
-    let outline = outline(sim, group, Issue::SymbolsOfUnknownOrigin);
-    (provided_elsewhere(sim, group[0], &outline))
+    let finding = bare_finding(sim, group, Issue::SymbolsOfUnknownOrigin);
+    provided_elsewhere(sim, group[0], &finding)
         .or_else(|| likely_missing(sim, group))
-        .unwrap_or_else(|| outline.with_advice(Advice::NameHostOrPreload))
+        .unwrap_or_else(|| finding.with_advice(Advice::NameHostOrPreload))
 }
 
 fn likely_missing(sim: Simulation, group: &[&Unbound]) -> Option<Finding> {
     let (symbol, cause, advice) = causes::likely_missing(sim, group)?;
-    let mut finding = outline(sim, group, Issue::SymbolsLikelyMissing);
+    let mut finding = bare_finding(sim, group, Issue::SymbolsLikelyMissing);
     finding.symbols.sort_by_key(|other| *other != symbol);
     Some(finding.because(cause).with_advice(advice))
 }
 
-/// Returns the finding that replaces `outline`, if the library for the symbol comes from elsewhere
-/// at run time, such as from another package. A symbol with no expected library may be in any that
-/// the client links, so every one of those that was found outside the tree must come from
+/// Returns the finding that replaces `failure`, if the library for the symbol comes from elsewhere
+/// at run time, such as from another package. A symbol with no expected library may be in any
+/// library that the client links. In that case, each linked library outside the tree must come from
 /// elsewhere.
-fn provided_elsewhere(sim: Simulation, unbound: &Unbound, outline: &Finding) -> Option<Finding> {
+fn provided_elsewhere(sim: Simulation, unbound: &Unbound, failure: &Finding) -> Option<Finding> {
     let mut first = None;
     for edge in edges_for(sim, unbound) {
         if unbound.expected.is_none() && sim.loader.is_part_of_runtime(&edge.dependency.name) {
             continue;
         }
-        let left = sim.provided_elsewhere(edge, outline);
-        if left.is_none() && (edge.library()).is_some_and(|id| !sim.scope.holds(sim.path(id))) {
+        let excused = sim.provided_elsewhere(edge, failure);
+        if excused.is_none()
+            && edge
+                .library()
+                .is_some_and(|id| !sim.scope.holds(sim.path(id)))
+        {
             return None;
         }
-        first = first.or(left);
+        first = first.or(excused);
     }
     first
 }
@@ -155,9 +161,9 @@ fn missing_finding(sim: Simulation, group: &[&Unbound], host: Option<&'static st
     } else {
         Issue::SymbolsMissing(expected)
     };
-    let mut finding = outline(sim, group, issue);
-    if let Some(left) = provided_elsewhere(sim, first, &finding) {
-        return left;
+    let mut finding = bare_finding(sim, group, issue);
+    if let Some(excused) = provided_elsewhere(sim, first, &finding) {
+        return excused;
     }
     if !first.loader_message.is_empty() {
         finding.loader_message = Some(first.loader_message.clone().into());

@@ -30,9 +30,8 @@ use crate::package::{self, Package, manylinux};
 #[derive(Clone)]
 pub enum SymbolProvider {
     /// The symbol is missing. `host` is set if that was decided from a list of the host's API.
-    Nothing {
-        host: Option<&'static str>,
-    },
+    Nothing { host: Option<&'static str> },
+    /// No provider is known, but the symbol is not certain to be missing.
     Unknown,
     /// This other file of the tree, which must be loaded first.
     Sibling(Name),
@@ -61,7 +60,7 @@ pub struct ProviderFinder<'a> {
     libraries_of_host_in_tree: OnceCell<Vec<Subject>>,
     /// This machine's copies of the assumed ELF libraries. `None` if any of them is not installed.
     local_copies: OnceCell<Option<Vec<Subject>>>,
-    served_by_dependency: RefCell<BTreeMap<NodeId, bool>>,
+    symbols_from_dependency: RefCell<BTreeMap<NodeId, bool>>,
 }
 
 impl<'a> ProviderFinder<'a> {
@@ -72,7 +71,7 @@ impl<'a> ProviderFinder<'a> {
             host_libraries: OnceCell::new(),
             libraries_of_host_in_tree: OnceCell::new(),
             local_copies: OnceCell::new(),
-            served_by_dependency: RefCell::default(),
+            symbols_from_dependency: RefCell::default(),
         }
     }
 
@@ -91,9 +90,9 @@ impl<'a> ProviderFinder<'a> {
         let is_host_unknown = sim.graph.context.executable.is_none();
         Some(if is_host_unknown && self.is_in_host_api(symbol) {
             SymbolProvider::Assumed(Uncertainty::UnknownHost)
-        } else if doubt == Some(Uncertainty::AssumedLibrary)
-            && self.may_be_in_assumed_library(symbol)
-            || doubt.is_some() && self.is_known_macos_symbol(symbol)
+        } else if (doubt == Some(Uncertainty::AssumedLibrary)
+            && self.may_be_in_assumed_library(symbol))
+            || (doubt.is_some() && self.is_known_macos_symbol(symbol))
         {
             SymbolProvider::Assumed(Uncertainty::AssumedLibrary)
         } else if is_host_unknown && self.is_in_host_libraries(symbol) {
@@ -116,8 +115,10 @@ impl<'a> ProviderFinder<'a> {
             return false;
         }
         hosts::is_in_every_mac_process(symbol)
-            || symbol.starts_with(b"_cblas_")
-                && (graph.assumed()).any(|node| node.path.contains_str("/Accelerate.framework/"))
+            || (symbol.starts_with(b"_cblas_")
+                && graph
+                    .assumed()
+                    .any(|node| node.path.contains_str("/Accelerate.framework/")))
     }
 
     /// Returns the answer for a symbol that another file of the tree exports, if one does.
@@ -150,7 +151,7 @@ impl<'a> ProviderFinder<'a> {
             return SymbolProvider::Nothing { host: None };
         };
         match self.host().filter(|host| host.has_complete_symbol_list) {
-            // Only on ELF is the host's API all there is. A macOS host has many system libraries
+            // The symbol is certainly missing only with ELF. A macOS host has many system libraries
             // loaded, and a flat namespace lookup sees them all.
             Some(host) if doubt == Uncertainty::UnknownHost && context.format == Format::Elf => {
                 let host = Some(host.name);
@@ -170,8 +171,14 @@ impl<'a> ProviderFinder<'a> {
     fn host(&self) -> Option<&'static Host> {
         *self.host.get_or_init(|| {
             let graph = self.sim.graph;
-            (hosts::ALL.iter())
-                .find(|host| (graph.unbound.iter()).any(|one| host.is_marked_by(&one.symbol)))
+            hosts::ALL
+                .iter()
+                .find(|host| {
+                    graph
+                        .unbound
+                        .iter()
+                        .any(|one| host.is_marked_by(&one.symbol))
+                })
                 .or_else(|| hosts::by_file_name(&graph.context.subject))
                 .or_else(|| self.is_in_wheel().then_some(hosts::PYTHON))
         })
@@ -180,15 +187,20 @@ impl<'a> ProviderFinder<'a> {
     fn is_in_wheel(&self) -> bool {
         let (sim, subject) = (self.sim, &self.sim.graph.context.subject);
         Package::around(subject).is_some_and(|package| package.is_wheel())
-            || (sim.scope.trees.iter())
+            || sim
+                .scope
+                .trees
+                .iter()
                 .any(|top| subject.is_under(top) && package::is_one_wheel(sim.target(), top))
     }
 
-    /// If the host's own library, such as libpython, is loaded, then the symbol has already been
-    /// looked up there, and the list of the API does not count.
+    /// Whether the unknown host presumably exports `symbol`. If the host's own library, such as
+    /// libpython, is loaded, the symbol was not found there, which overrides the list of its API.
     fn is_in_host_api(&self, symbol: &Name) -> bool {
         hosts::is_in_every_program(symbol)
-            || (self.host()).is_some_and(|host| host.has(symbol) && !self.has_library_of(host))
+            || self
+                .host()
+                .is_some_and(|host| host.has(symbol) && !self.has_library_of(host))
     }
 
     fn has_library_of(&self, host: &Host) -> bool {
@@ -216,7 +228,7 @@ impl<'a> ProviderFinder<'a> {
     /// The answer is cached for each client, because it takes reading the nearby Python sources.
     fn may_get_symbols_from_dependency(&self, client: NodeId) -> bool {
         let sim = self.sim;
-        let mut answers = self.served_by_dependency.borrow_mut();
+        let mut answers = self.symbols_from_dependency.borrow_mut();
         *answers.entry(client).or_insert_with(|| {
             sim.surroundings
                 .is_some_and(|tree| tree.may_get_symbols_from_dependency(sim, sim.path(client)))
@@ -228,7 +240,10 @@ impl<'a> ProviderFinder<'a> {
     fn is_in_libraries_of_host_in_tree(&self, symbol: &Name) -> bool {
         let sim = self.sim;
         let libraries = self.libraries_of_host_in_tree.get_or_init(|| {
-            let mut exporters = (sim.graph.unbound.iter())
+            let mut exporters = sim
+                .graph
+                .unbound
+                .iter()
                 .filter(|one| one.expected.is_none())
                 .filter_map(|one| sim.surroundings?.exporter(sim, &one.symbol));
             let Some(host) = exporters.find(|file| file.binary.kind() == Kind::Executable) else {
@@ -273,12 +288,14 @@ impl<'a> ProviderFinder<'a> {
 
     fn is_in(&self, libraries: &[Subject], symbol: &Name) -> bool {
         let machine = self.sim.machine;
-        (libraries.iter()).any(|one| machine.exports(&one.file, &one.binary.images[0], symbol))
+        libraries
+            .iter()
+            .any(|one| machine.exports(&one.file, &one.binary.images[0], symbol))
     }
 
-    /// Whether none of the client's own libraries can have been meant to export an unbound symbol,
-    /// so that a wrong version of one is not to blame. An import from an ELF library with symbol
-    /// versions, or from a Mach-O library under the two-level namespace, would name that library.
+    /// Whether an import that names no library cannot have been meant for a library that `client`
+    /// links. This holds if imports from those libraries would name them, through ELF symbol
+    /// versions or Mach-O's two-level namespace, or if a Mach-O client links only system libraries.
     fn rules_out_linked_libraries(&self, client: NodeId) -> bool {
         let (graph, loader) = (self.sim.graph, self.sim.loader);
         let Some(image) = &graph.nodes[client].image else {
@@ -293,7 +310,8 @@ impl<'a> ProviderFinder<'a> {
         }
         image.macho().is_none_or(|macho| macho.is_two_level())
             || edges.all(|edge| {
-                (edge.library()).is_some_and(|id| graph.nodes[id].origin != Origin::Disk)
+                edge.library()
+                    .is_some_and(|id| graph.nodes[id].origin != Origin::Disk)
             })
     }
 }
@@ -301,5 +319,8 @@ impl<'a> ProviderFinder<'a> {
 /// Whether an image is loaded by or under a `dlopen`, by which time the process may have opened any
 /// other file.
 fn is_loaded_through_dlopen(graph: &Graph, image: NodeId) -> bool {
-    (graph.load_chain(image).into_iter()).any(|node| graph.edge_to(node).purpose == Purpose::Open)
+    graph
+        .load_chain(image)
+        .into_iter()
+        .any(|node| graph.edge_to(node).purpose == Purpose::Open)
 }

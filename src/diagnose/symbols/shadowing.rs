@@ -29,7 +29,7 @@ pub fn explain(
     let works = |other: &Graph| {
         other.is_complete() && count_failures(other) <= count_failures(graph) && is_fixed(other)
     };
-    if let Some(shadowing) = (suspects.iter()).find_map(|&id| lost_link(sim, id, &works)) {
+    if let Some(shadowing) = suspects.iter().find_map(|&id| lost_link(sim, id, &works)) {
         return Some(shadowing);
     }
     let mut removable: Vec<(NodeId, &Attempt)> = Vec::new();
@@ -46,7 +46,9 @@ pub fn explain(
     // A library that was found through an environment variable is the likeliest culprit.
     removable.sort_by_key(|(_, winner)| !matches!(winner.rule, Rule::Variable(_)));
     removable.truncate(MAX_IMAGES_LOADED / graph.nodes.len());
-    (removable.into_iter()).find_map(|(id, winner)| try_without(sim, id, winner, &works))
+    removable
+        .into_iter()
+        .find_map(|(id, winner)| try_without(sim, id, winner, &works))
 }
 
 fn count_failures(graph: &Graph) -> usize {
@@ -67,7 +69,10 @@ fn try_without(
     };
     let other = sim.load_again(&process).filter(works)?;
     let name = &graph.edge_to(suspect).dependency.name;
-    let edge = (other.edges.iter()).find(|edge| edge.dependency.name == *name)?;
+    let edge = other
+        .edges
+        .iter()
+        .find(|edge| edge.dependency.name == *name)?;
     let shadowed = &other.nodes[edge.resolved?];
     Some(Shadowing {
         cause: Cause::Shadowed(Shadowed::Simulated {
@@ -97,11 +102,18 @@ fn lost_link(
     let edge = sim.graph.edge_to(suspect);
     let name = &edge.dependency.name;
     let stem = name.split_str(".so").next()?;
-    let absent = (edge.tried.iter()).filter(|attempt| attempt.outcome == Outcome::Absent);
-    let mut copies =
-        absent.flat_map(|attempt| (sim.target()).paths_starting_with(&attempt.path.parent(), stem));
+    let absent = edge
+        .tried
+        .iter()
+        .filter(|attempt| attempt.outcome == Outcome::Absent);
+    let mut copies = absent.flat_map(|attempt| {
+        sim.target()
+            .paths_starting_with(&attempt.path.parent(), stem)
+    });
     let copy = copies.find(|path| {
-        (sim.machine.subject(path)).is_ok_and(|file| file.install_name() == Some(name))
+        sim.machine
+            .subject(path)
+            .is_ok_and(|file| file.install_name() == Some(name))
             && env_vars::preload(sim, path, works).is_some()
     })?;
     let path = sim.file(&copy)?.path;

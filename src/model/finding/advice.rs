@@ -349,7 +349,7 @@ pub enum Provider {
     ForUsualCuda(Name, u32),
     /// By something that it provides, which the installer resolves.
     Providing(Name),
-    /// It is unknown, and the user must search for this soname.
+    /// The package is unknown, and the user must search for this soname.
     ToLookUp(Name),
 }
 
@@ -532,8 +532,8 @@ impl Advice {
         matches!(self, Self::Build(_))
     }
 
-    /// Whether to print it. An unverified manual change is hidden, unless it has an aim that is
-    /// useful on its own.
+    /// Whether to print the advice. An unverified manual change is hidden, unless it has a goal
+    /// that is useful on its own.
     pub fn is_shown(&self) -> bool {
         !matches!(self, Self::ByHand(by_hand) if by_hand.steps.is_empty() && by_hand.aim.is_none())
     }

@@ -179,7 +179,7 @@ pub enum Issue {
     /// The inner issue is excused, because this declared dependency of the package evidently
     /// provides what is missing.
     LeftToDependency(Box<Issue>, Name),
-    /// Like `LeftToDependency`, but it is unknown whether the dependency provides it.
+    /// Like the previous variant, but it is unknown whether that package provides what is missing.
     MayBeInDependency(Box<Issue>, Name),
     /// The inner issue is excused, because the machines that the tree is meant for have what this
     /// one lacks.

@@ -128,7 +128,7 @@ pub struct Finding {
     pub symbols: Vec<Name>,
     /// The paths that the loader tried.
     pub tried: Vec<Tried>,
-    /// Files elsewhere that are the library or resemble it.
+    /// The files to list for the user: those elsewhere that are the library or resemble it.
     pub found: Vec<Found>,
     /// The main cause comes first.
     pub causes: Vec<Cause>,
@@ -138,7 +138,8 @@ pub struct Finding {
     pub loader_message: Option<LoaderMessage>,
     /// Changes that may fix it, best first. `repair` verifies them by simulation.
     pub remedies: Vec<Remedy>,
-    /// The file that dyldoc's own search identified as the missing library.
+    /// The path of the one file that `dependency` should resolve to, if dyldoc's own search
+    /// identified it. This is the file that `bundle` copies.
     pub library: Option<Name>,
     /// What the problem breaks. Only an audit, which combines many loads, sets this.
     pub stops: Blocks,
@@ -191,12 +192,12 @@ impl Finding {
         }
     }
 
-    /// A finding that explains why a repair cannot be made.
+    /// A finding that explains why a repair cannot be made. It uses the strictest question, so that
+    /// it is an error wherever `--portable` would make it one.
     pub fn refusal(issue: Issue, image: &Name) -> Self {
         Self::new(Question::Portable, issue, image)
     }
 
-    /// Sets the dependency. This and the next three methods are for building a finding.
     pub fn with_dependency(mut self, dependency: &Name) -> Self {
         self.dependency = Some(dependency.clone());
         self
@@ -243,6 +244,7 @@ impl Finding {
         !self.remedies.is_empty()
     }
 
+    /// Whether the finding makes the verdict "unknown", unless another one makes it "fails".
     pub fn is_unchecked(&self) -> bool {
         self.state() == State::Unchecked
     }
@@ -314,6 +316,7 @@ pub enum FoundStatus {
     LoadedByAnother,
     /// The loader would find it through this rule.
     OnSearchPath(NamedRule),
+    /// It is in a directory that the loader does not search.
     OffSearchPath,
     /// It defines this many of the symbols that no loaded image defines.
     Supplies(usize),

@@ -70,7 +70,7 @@ pub enum Note {
     FixWouldStop(Obstacle),
     /// `dyldoc fix` would skip the library, because `dyldoc.toml` excludes it.
     ExcludedByConfig,
-    /// `run` found a way to start the tool, but cannot use it.
+    /// `run` found a workaround that would start the program, but this obstacle prevents using it.
     CouldStartBut(Obstacle),
     /// `run` could start the tool with private files in `dir`, but cannot write them.
     CouldStartWithPrivateFiles {

@@ -71,7 +71,7 @@ impl Verdict {
 pub type Weight = (State, Severity);
 
 const FAILED: Weight = (State::Failed, Severity::Error);
-/// A file that had to be read could not be.
+/// A file that the answer depends on could not be read.
 const UNREAD: Weight = (State::Unchecked, Severity::Error);
 /// The answer depends on something that dyldoc cannot see.
 const UNSURE: Weight = (State::Unchecked, Severity::Warning);
@@ -87,6 +87,8 @@ impl Finding {
         self.weight().1
     }
 
+    /// Looks the finding up in the table. The questions about imports and logs have no column of
+    /// their own, and are derived from the column for `why`.
     pub fn weight(&self) -> Weight {
         let [loads, in_place, portable] = self.row();
         let weight = match (self.question, loads.0) {

@@ -218,7 +218,10 @@ impl Environment {
     /// Finds a top-level module. A namespace package is returned only if nothing else has the name.
     pub fn top_level(&self, target: &Target, name: &str) -> Option<Module> {
         let editable = self.editable.iter().filter(|(own, _)| *own == name);
-        let all: Vec<Module> = (self.dirs.iter().cloned())
+        let all: Vec<Module> = self
+            .dirs
+            .iter()
+            .cloned()
             .chain(editable.map(|(_, path)| path.parent()))
             .filter_map(|dir| self.inside(target, &dir, name))
             .collect();

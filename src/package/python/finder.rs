@@ -32,7 +32,10 @@ pub struct Finder<'a> {
 
 /// Splits an import into the directory that its leading dots refer to (`None` if it has none) and
 /// the rest of the name. `from` is the importing file's directory.
-pub fn start_of<'a>(from: Option<&Name>, name: &'a str) -> Option<(Option<Name>, &'a str)> {
+pub fn split_relative_import<'a>(
+    from: Option<&Name>,
+    name: &'a str,
+) -> Option<(Option<Name>, &'a str)> {
     let rest = name.trim_start_matches('.');
     let directory = match name.len() - rest.len() {
         0 => None,
@@ -72,7 +75,10 @@ impl Finder<'_> {
     pub fn top_level_names(&self) -> BTreeSet<Name> {
         let dirs = &self.environment.dirs;
         let present = dirs.iter().flat_map(|dir| self.target.paths_in(dir));
-        let lost = (self.lost.iter()).filter(|path| dirs.contains(&path.parent()));
+        let lost = self
+            .lost
+            .iter()
+            .filter(|path| dirs.contains(&path.parent()));
         present
             .chain(lost.cloned())
             .map(|path| module_name(&path.leaf()))
@@ -104,7 +110,7 @@ impl Finder<'_> {
 
     /// Follows a dotted name, and returns the package in which the next part is missing.
     fn deepest_package(&self, importer: &Name, module: &str) -> Option<Name> {
-        let (mut directory, parts) = start_of(Some(&importer.parent()), module)?;
+        let (mut directory, parts) = split_relative_import(Some(&importer.parent()), module)?;
         for part in parts.split('.') {
             match self.find(directory.as_ref(), part) {
                 Some(Module::Package(inner)) => directory = Some(inner),

@@ -1,7 +1,7 @@
 //! Finds the extension modules that `import NAME` loads, by following `import` statements through
 //! the Python sources. No code is run.
 //!
-//! Each import has a [`ImportNeed`]: required, conditional, or inside a `try` that catches its
+//! Each import has an [`ImportNeed`]: required, conditional, or inside a `try` that catches its
 //! failure. Required imports are followed first, depth-first as in Python. The weaker ones are
 //! queued and followed afterward, so each module is recorded with the strongest need that reaches
 //! it.
@@ -14,7 +14,7 @@ use foldhash::HashSet;
 use super::ctypes::CtypesUsage;
 use super::distributions::Distributions;
 use super::environment::{Environment, Module};
-use super::finder::{Finder, start_of};
+use super::finder::{Finder, split_relative_import};
 use super::{MAX_SOURCE_SIZE, compiled};
 use crate::format::python_source::{self, ImportNeed};
 use crate::loader::Machine;
@@ -22,7 +22,7 @@ use crate::model::Name;
 use crate::package::file_lists::lost_from_conda;
 use crate::vfs::Case;
 
-/// `import tensorflow` reads some 3,000.
+/// The limit on modules read. `import tensorflow` reads about 3,000.
 const MAX_SOURCES: usize = 20_000;
 /// Python's own recursion limit stops a chain of imports before this depth.
 const MAX_DEPTH: usize = 250;
@@ -45,7 +45,7 @@ pub struct Imported {
     /// The real paths of the requested top-level modules.
     pub tops: Vec<Name>,
     /// How the sources use ctypes and cffi.
-    pub opening: CtypesUsage,
+    pub ctypes_usage: CtypesUsage,
     /// The installed top-level modules from which any source was read.
     pub reached: BTreeSet<Name>,
     pub distributions: Distributions,
@@ -83,14 +83,14 @@ impl Imported {
             seen: HashSet::default(),
             with_binaries: HashSet::default(),
             need: ImportNeed::Required,
-            waiting: BTreeMap::new(),
+            queued: BTreeMap::new(),
         };
         for name in names {
             walk.import(None, name, 0)?;
             let top = walk.finder.find(None, name.split('.').next()?)?;
             walk.imported.tops.push(path_of(&top).clone());
         }
-        while let Some((need, imports)) = walk.waiting.pop_first() {
+        while let Some((need, imports)) = walk.queued.pop_first() {
             walk.need = need;
             for (dir, module) in imports {
                 let _ = walk.import(Some(&dir), &module, 0);
@@ -128,14 +128,14 @@ struct ImportWalk<'a> {
     /// The need of the imports being followed now.
     need: ImportNeed,
     /// The queue of weaker imports, each with the directory of the importing file.
-    waiting: BTreeMap<ImportNeed, Vec<(Name, String)>>,
+    queued: BTreeMap<ImportNeed, Vec<(Name, String)>>,
 }
 
 impl ImportWalk<'_> {
     /// Imports each part of a dotted name in turn. `from` is the importing file's directory. `None`
     /// if a part is not found.
     fn import(&mut self, from: Option<&Name>, name: &str, depth: usize) -> Option<()> {
-        let (mut dir, absolute) = start_of(from, name)?;
+        let (mut dir, absolute) = split_relative_import(from, name)?;
         let mut parts = absolute.split('.').filter(|it| !it.is_empty()).peekable();
         while let Some(part) = parts.next() {
             let module = self.finder.find(dir.as_ref(), part)?;
@@ -150,7 +150,7 @@ impl ImportWalk<'_> {
 
     /// Queues the likely imports of an extension module: the modules named in its strings, and the
     /// dependencies of its distribution.
-    fn expect_imports_of(&mut self, binary: &Name) {
+    fn queue_likely_imports(&mut self, binary: &Name) {
         let Some(top) = self.environment.package_of(binary) else {
             return;
         };
@@ -161,6 +161,8 @@ impl ImportWalk<'_> {
         modules.extend(compiled::COMMON_MODULES.map(String::from));
         let (target, environment) = (&self.machine.target, self.environment);
         modules.extend(compiled::imports_beside(target, binary));
+        // The first required extension of a package is assumed to import all of its distribution's
+        // dependencies. The others import only the ones that they name.
         let is_first = self.need == ImportNeed::Required && self.with_binaries.insert(top.clone());
         for name in self.imported.distributions.required_by(target, &top) {
             let is_named = compiled::has_module_of(&names, &name);
@@ -175,8 +177,8 @@ impl ImportWalk<'_> {
             }
             modules.extend(own);
         }
-        let waiting = self.waiting.entry(ImportNeed::Possible).or_default();
-        waiting.extend(modules.into_iter().map(|module| (binary.parent(), module)));
+        let queued = self.queued.entry(ImportNeed::Possible).or_default();
+        queued.extend(modules.into_iter().map(|module| (binary.parent(), module)));
     }
 
     /// Records or reads a module, unless it has been seen already.
@@ -191,7 +193,7 @@ impl ImportWalk<'_> {
         if let Module::Extension(path) = module
             && self.need <= ImportNeed::Possible
         {
-            self.expect_imports_of(path);
+            self.queue_likely_imports(path);
         }
         let imported = &mut self.imported;
         match module {
@@ -210,8 +212,8 @@ impl ImportWalk<'_> {
                     self.run(&extension, depth + 1);
                 }
                 self.read(&dir.join("__init__.py"), depth);
-                // A package that wraps an extension of the same name, as `cv2` does, imports it by
-                // means that the source does not show.
+                // A package that wraps an extension of the same name, as `cv2` does, imports it in
+                // a way that the source does not show.
                 if let Some(extension) = self.finder.extension_in(dir, &dir.leaf().to_text()) {
                     self.run(&extension, depth + 1);
                 }
@@ -229,7 +231,7 @@ impl ImportWalk<'_> {
         if let Some(package) = &package {
             let may_be_needed = self.need <= ImportNeed::Possible;
             self.imported
-                .opening
+                .ctypes_usage
                 .add_source(package, may_be_needed, file, &source);
             self.imported.has_unseen_imports |= may_be_needed
                 && (source.contains_str("__import__(") || source.contains_str("import_module("));
@@ -249,15 +251,17 @@ impl ImportWalk<'_> {
                     absent.entry(name.into()).or_insert(file.clone());
                 }
             } else if import.need != ImportNeed::Deferred {
-                let waiting = self.waiting.entry(import.need).or_default();
-                waiting.push((dir.clone(), import.module));
+                let queued = self.queued.entry(import.need).or_default();
+                queued.push((dir.clone(), import.module));
             }
         }
         if let Some(package) = package
             && (self.need == ImportNeed::Required
-                || self.need == ImportNeed::Possible && self.imported.tops.contains(&package))
+                || (self.need == ImportNeed::Possible && self.imported.tops.contains(&package)))
         {
-            self.imported.opening.add_if_caller(&package, file, &source);
+            self.imported
+                .ctypes_usage
+                .add_if_caller(&package, file, &source);
         }
     }
 }

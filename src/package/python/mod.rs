@@ -57,18 +57,20 @@ pub fn is_installed(target: &Target, path: &Name) -> bool {
     };
     let inside = path.inside(&prefix).unwrap_or_default();
     let top = inside.components().next().unwrap_or_default();
-    let is_installers = match kind {
+    let is_in_install_dir = match kind {
         HostHint::CondaPrefix => !matches!(top, b"conda-bld" | b"pkgs"),
         _ => matches!(top, b"bin" | b"lib" | b"lib64"),
     };
-    is_installers && !path.ancestors().any(|above| super::is_packed(&above))
+    is_in_install_dir && !path.ancestors().any(|above| super::is_packed(&above))
 }
 
 /// The interpreter of the environment that contains a module.
 pub(super) fn host(machine: &Machine, module: &Subject) -> Option<(Name, HostHint)> {
     let (prefix, kind) = prefix(&machine.target, &module.file.path)?;
     let programs = ["bin/python", "bin/python3"].map(|name| prefix.join(name));
-    let python = (programs.iter()).find(|program| can_host(machine, program, module))?;
+    let python = programs
+        .iter()
+        .find(|program| can_host(machine, program, module))?;
     Some((real_interpreter(machine, python), kind))
 }
 
@@ -90,8 +92,8 @@ pub fn interpreter_for(site_packages: &Name) -> Name {
     let versioned = site_packages.parent();
     let prefix = versioned.parent().parent();
     // Debian's /usr/bin/python3 also uses the `dist-packages` under /usr/local.
-    let is_debians = site_packages.leaf() == "dist-packages";
-    let prefix = if is_debians { "/usr".into() } else { prefix };
+    let is_debian = site_packages.leaf() == "dist-packages";
+    let prefix = if is_debian { "/usr".into() } else { prefix };
     prefix.join("bin").join(versioned.leaf())
 }
 
@@ -126,11 +128,11 @@ pub fn installed_host(machine: &Machine, module: &Subject) -> Option<Name> {
         return None;
     }
     let (python, _) = host(machine, module)?;
-    is_for_version_around(path).then_some(python)
+    matches_python_dir(path).then_some(python)
 }
 
 /// Whether a module's tag matches the `pythonX.Y` directory that contains it.
-fn is_for_version_around(module: &Name) -> bool {
+fn matches_python_dir(module: &Name) -> bool {
     let mut dirs = module.ancestors();
     let Some(version) = dirs.find_map(|dir| environment::version_in(&dir.leaf())) else {
         return false;
@@ -168,10 +170,10 @@ pub fn is_for_other_interpreter(machine: &Machine, module: &Subject) -> bool {
 /// Whether an interpreter of this `format` can import a file in its `site-packages`.
 fn is_importable(machine: &Machine, path: &Name, format: Format) -> bool {
     path.ends_with(b".py")
-        || (!is_named_as_module(path) || is_for_version_around(path))
+        || ((!is_named_as_module(path) || matches_python_dir(path))
             && machine
                 .subject(path)
-                .is_ok_and(|file| file.binary.format() == format)
+                .is_ok_and(|file| file.binary.format() == format))
 }
 
 /// Whether a dependency name refers to libpython or, on macOS, to the Python framework.

@@ -56,7 +56,7 @@ pub fn pack(
         .map(|(member, _)| member.name)
         .collect();
     let metadata = record.name.parent();
-    gather_in_root(target, wheel, &metadata, &mut entries);
+    move_data_to_root(target, wheel, &metadata, &mut entries);
     if epoch.is_some() {
         entries.sort_by(|(one, _), (other, _)| one.name.cmp(&other.name));
     }
@@ -120,22 +120,28 @@ fn entries(target: &Target, wheel: &FileRef) -> io::Result<Vec<NewMember>> {
 }
 
 /// A wheel's root is installed in either `platlib` or `purelib`, and on some systems those are
-/// different directories. A changed binary under `.data` for the other one would then not find the
-/// bundled libraries, so all the files there are moved to the root.
-fn gather_in_root(target: &Target, wheel: &FileRef, metadata: &Name, entries: &mut Vec<NewMember>) {
+/// different directories. A binary under `.data` for the other directory would then not find the
+/// bundled libraries. If such a binary was changed, this moves all the files for that directory to
+/// the root.
+fn move_data_to_root(
+    target: &Target,
+    wheel: &FileRef,
+    metadata: &Name,
+    entries: &mut Vec<NewMember>,
+) {
     let (_, text) = super::description(target, &wheel.path).unwrap_or_default();
     let text = text.to_ascii_lowercase();
     let is_pure = text.contains_str("root-is-purelib: true");
     let other = if is_pure { b"platlib" } else { b"purelib" };
     let stem = metadata.strip_suffix(b".dist-info").unwrap_or(metadata);
-    let apart = [stem, b".data/", other, b"/"].concat();
+    let other_dir = [stem, b".data/", other, b"/"].concat();
     if entries
         .iter()
-        .any(|(member, planned)| planned.is_some() && member.name.starts_with(&apart))
+        .any(|(member, planned)| planned.is_some() && member.name.starts_with(&other_dir))
     {
-        entries.retain(|(member, _)| !(member.is_dir() && member.name.starts_with(&apart)));
+        entries.retain(|(member, _)| !(member.is_dir() && member.name.starts_with(&other_dir)));
         for (member, _) in entries {
-            if let Some(rest) = member.name.strip_prefix(&apart[..]) {
+            if let Some(rest) = member.name.strip_prefix(&other_dir[..]) {
                 member.name = Name::new(rest);
             }
         }
@@ -153,12 +159,12 @@ fn finish_entry(
         member.data = Data::default();
         return Ok(String::new());
     }
-    let is_compressed = compresses_all || planned.is_some() || !member.data.is_deflated;
+    let must_compress = compresses_all || planned.is_some() || !member.data.is_deflated;
     let hold = |bytes: &[u8]| target.hold(bytes);
     let size = planned
         .as_ref()
         .map_or(member.data.size, |file| file.id.len);
-    let mut deflater = is_compressed.then(|| Deflater::new(size, &hold));
+    let mut deflater = must_compress.then(|| Deflater::new(size, &hold));
     // Always compute the hash, since the old `RECORD` may be wrong.
     let mut hasher = Sha256::new();
     let take = &mut |bytes: &[u8]| {

@@ -38,8 +38,9 @@ pub struct RecordUpdate {
     pub void: Vec<Name>,
 }
 
-/// Returns the new `RECORD` of each unpacked or installed wheel that contains a `changed` file.
-/// A file is skipped if `is_as_recorded` returns true for the wheel's top directory and that file.
+/// Returns the new `RECORD` of each unpacked or installed wheel that contains a `changed` file. A
+/// file is skipped if `is_as_recorded(top, file)` is true, where `top` is the wheel's top
+/// directory.
 pub fn record_updates<'a>(
     target: &Target,
     changed: impl Iterator<Item = &'a Name>,
@@ -60,7 +61,9 @@ pub fn record_updates<'a>(
     for (top, files) in by_top {
         for record in &records[&top] {
             // `site-packages` has many wheels, and a new file there belongs to none of them.
-            if let Some(text) = renewed(target, record, &top, &files, records[&top].len() == 1)? {
+            if let Some(text) =
+                updated_text(target, record, &top, &files, records[&top].len() == 1)?
+            {
                 let signatures = SIGNATURES.iter().map(|name| record.parent().join(name));
                 let void = signatures
                     .filter(|path| target.entry(path).is_ok())
@@ -78,20 +81,23 @@ pub fn record_updates<'a>(
 
 /// The `RECORD` files of the wheels in `dir`, except for any reached through a symlink.
 fn records_in(target: &Target, dir: &Name) -> Vec<Name> {
-    let is_real =
-        |path: &Name| (target.file(path, Case::Exact)).is_some_and(|file| file.path == *path);
+    let is_real = |path: &Name| {
+        target
+            .file(path, Case::Exact)
+            .is_some_and(|file| file.path == *path)
+    };
     let records = super::metadata_dirs(target, dir).map(|metadata| metadata.join("RECORD"));
     records.filter(is_real).collect()
 }
 
 /// Returns the text of `record` with new rows for `files`, or `None` if none of them concerns it.
-/// With `adds`, newly created files are added.
-fn renewed(
+/// With `adds_new_files`, newly created files are added.
+fn updated_text(
     target: &Target,
     record: &Name,
     top: &Name,
     files: &[Name],
-    adds: bool,
+    adds_new_files: bool,
 ) -> io::Result<Option<Vec<u8>>> {
     let Some(old) = target.read_small(record, MAX_SIZE) else {
         return Ok(None);
@@ -103,7 +109,7 @@ fn renewed(
         let start = format!("{},", csv_field(&name));
         match rows.iter().position(|row| row.starts_with_str(&start)) {
             Some(index) => rows[index] = row_of(target, path, &name)?,
-            None if adds && target.entry_before_plan(path).is_err() => {
+            None if adds_new_files && target.entry_before_plan(path).is_err() => {
                 rows.push(row_of(target, path, &name)?)
             }
             None => continue,

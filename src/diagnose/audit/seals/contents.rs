@@ -87,8 +87,8 @@ fn symlink_error(target: &Target, sealed_dir: &Name, link: &Name) -> Option<Layo
 /// nested bundles are sealed first.
 fn is_sealed_dir(target: &Target, dir: &Name) -> bool {
     let bundle = sealable::bundle_of(dir);
-    let is_bundle = app::is_app(&bundle) || bundle != *dir && bundle.leaf().contains(&b'.');
-    is_bundle && sealable::sealed_dirs_of(target, &bundle).contains(dir)
+    let is_bundle = app::is_app(&bundle) || (bundle != *dir && bundle.leaf().contains(&b'.'));
+    (is_bundle && sealable::sealed_dirs_of(target, &bundle).contains(dir))
         || target.dir(&dir.join(SIGNATURE_DIR)).is_some()
 }
 

@@ -92,6 +92,7 @@ pub fn seal_damage(machine: &Machine, sealable: &Sealable) -> Option<SealDamage>
     compare(machine, sealable).unwrap_or_else(|why| Some(SealDamage::Unreadable(why)))
 }
 
+/// Compares a bundle with its seal, and returns the first kind of damage found.
 fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>, Unreadable> {
     let target = &machine.target;
     let inside = |path: &Name| path.inside(&sealable.dir).unwrap_or(path.clone());

@@ -28,7 +28,7 @@ const SLOT_FILES: [(u32, &str); 9] = [
 pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
     let paths = target.paths_in(&sealed_dir.join(SIGNATURE_DIR)).into_iter();
     paths
-        .filter(|path| target.entry(path).is_ok() && size_of(target, path).is_none())
+        .filter(|path| target.entry(path).is_ok() && file_size(target, path).is_none())
         .map(|path| (path, LayoutProblem::NotAPlainFile))
         .collect()
 }
@@ -36,7 +36,7 @@ pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
 /// Returns the regular files that the signature does not use.
 pub fn stray_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
     let mut paths = target.paths_in(&sealable.dir.join(SIGNATURE_DIR));
-    paths.retain(|path| match size_of(target, path) {
+    paths.retain(|path| match file_size(target, path) {
         None => false,
         Some(0) if path.leaf() == "CodeSignature" => false,
         Some(_) => path.leaf() != "CodeResources" && !sealable::is_apple_double(target, path),
@@ -49,7 +49,7 @@ pub fn stray_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
 }
 
 /// `None` unless `path` is a regular file.
-fn size_of(target: &Target, path: &Name) -> Option<u64> {
+fn file_size(target: &Target, path: &Name) -> Option<u64> {
     match target.entry(path) {
         Ok(Entry::File { id, .. }) => Some(id.len),
         _ => None,
