@@ -43,7 +43,7 @@ pub fn read(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition
         return Problem::AlreadyInPackage(local).fail();
     }
     let (target, name) = (&session.machine.target, path.normalized().leaf());
-    let mut place = None;
+    let mut new_path = None;
     if let Some(destination) = destination {
         let mut real = session.real_path(&top.join(&destination));
         if destination.is_absolute() || !real.is_under(top) {
@@ -55,12 +55,12 @@ pub fn read(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition
         if is_whole && real.leaf() != name {
             real = real.join(&name);
         }
-        place = Some(real);
+        new_path = Some(real);
     }
     Ok(Addition {
         source,
         name,
-        place,
+        destination: new_path,
         is_directory,
         binaries,
     })

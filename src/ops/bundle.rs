@@ -62,7 +62,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
     }
     let job = BundleJob {
         additions,
-        asked: requested_platforms(options, is_linux_wheel)?,
+        requested: requested_platforms(options, is_linux_wheel)?,
         package,
         inventory: &inventory,
         consent: &options.consent(output.as_ref().map(|_| top)),

@@ -9,7 +9,7 @@ use super::session::Session;
 use super::{Answer, Diagnosis, Error, Options, unchecked};
 use crate::diagnose::audit::{self, Archives, Inventory, Progress};
 use crate::model::{Assumption, Question};
-use crate::repair::{self, Watch, manual};
+use crate::repair::{self, Workload, manual};
 
 pub struct Checked {
     pub diagnosis: Diagnosis,
@@ -32,9 +32,9 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     let (inventory, errors) = session.survey_into(ignoring, paths, Archives::All, progress);
     let mut report = session.audit_with_advice(&inventory, question);
     let (machine, process, scope) = session.parts();
-    let watch = Watch::in_place(process, &inventory);
-    manual::drop_breaking_commands(machine, &watch, &mut report.findings);
-    repair::advise_on_seals(machine, &watch, &mut report.findings);
+    let workload = Workload::in_place(process, &inventory);
+    manual::drop_breaking_commands(machine, &workload, &mut report.findings);
+    repair::advise_on_seals(machine, &workload, &mut report.findings);
 
     if errors.is_empty() {
         report.add(audit::without_binaries(machine, &inventory, question));
@@ -63,7 +63,7 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     }
     // These are added last, so that no setting can waive a path that the user named.
     for error in &errors {
-        report.add(unchecked::of_error(error, question));
+        report.add(unchecked::finding_for_error(error, question));
     }
     let binaries = binaries.len();
     let answer = Answer::Audit { binaries };

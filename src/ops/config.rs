@@ -173,7 +173,9 @@ impl RawSettings {
             deny: parse_all("deny", &self.deny)?,
             allow: parse_all("allow", &self.allow)?,
             exclude: parse_all("exclude", &self.exclude)?,
-            ignore: (self.ignore.iter())
+            ignore: self
+                .ignore
+                .iter()
                 .map(|text| PathPattern::new(text, bases).map_err(|why| ("ignore", why)))
                 .collect::<Result<_, _>>()?,
             portable: self.portable,

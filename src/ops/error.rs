@@ -176,8 +176,8 @@ impl Error {
         Self(Box::new(problem))
     }
 
-    pub(super) fn suggesting(self, instead: CommandSuggestion) -> Self {
-        Self::new(Problem::OtherCommand(self.0, instead))
+    pub(super) fn suggesting(self, suggestion: CommandSuggestion) -> Self {
+        Self::new(Problem::OtherCommand(self.0, suggestion))
     }
 
     pub(super) fn unread(path: Name, why: Unreadable) -> Self {

@@ -7,7 +7,7 @@ use super::session::Session;
 use super::{Error, Options, Problem, Proposal, Remark, unchecked};
 use crate::diagnose::audit::{Archives, Inventory, Progress};
 use crate::model::{ArchiveKind, Name, Question, Unreadable};
-use crate::repair::{self, FixRequest, Repair, Watch};
+use crate::repair::{self, FixRequest, Repair, Workload};
 
 pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Proposal, Error> {
     let settings = Settings::load(options, paths)?;
@@ -56,14 +56,14 @@ fn plan_on_disk(
     }
     let consent = options.consent(copy.as_ref().map(|(from, _)| *from));
     let (machine, process, scope) = session.parts();
-    let watch = Watch {
+    let workload = Workload {
         copy: copy.as_ref().map(|(from, to)| (*from, to)),
-        ..Watch::in_place(process, inventory)
+        ..Workload::in_place(process, inventory)
     };
     let request = FixRequest {
         scope,
         consent: &consent,
-        watch: &watch,
+        workload: &workload,
         portable: options.portable,
     };
     Ok(repair::fix(machine, request))

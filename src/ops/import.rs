@@ -49,7 +49,9 @@ pub(super) fn diagnose_import(
         return Problem::HostNotExecutable(python, host.binary.kind()).fail();
     }
     let environment = Environment::of(target, process, &python);
-    let imported = (environment.as_ref()).and_then(|found| follow_import(machine, found, module));
+    let imported = environment
+        .as_ref()
+        .and_then(|found| follow_import(machine, found, module));
     let (Some(environment), Some(imported)) = (environment, imported) else {
         let module = module.into();
         return Problem::NoSuchModule { module, python }.fail();

@@ -41,7 +41,10 @@ pub fn why_log(log: &Log, options: &Options) -> Result<Diagnosis, Error> {
         report: Report::default(),
     };
     // Without `--root`, the log may come from any machine, so this one says nothing about it.
-    let target = (options.root.is_some()).then_some(&reproducer.session.machine.target);
+    let target = options
+        .root
+        .is_some()
+        .then_some(&reproducer.session.machine.target);
     for (finding, error) in logged::findings(&log.errors, target) {
         reproducer.reproduce(finding, error);
     }
@@ -152,7 +155,9 @@ impl Reproducer<'_> {
         ];
         let module = import.module.to_text();
         let is_same = |found: &Finding| logged::is_same_problem(logged, found);
-        let reproduced = (pythons.iter().flatten())
+        let reproduced = pythons
+            .iter()
+            .flatten()
             .filter_map(|path| import::diagnose_import(session, &module, path, self.options).ok())
             .find(|report| report.findings.iter().any(is_same));
         let Some(report) = reproduced else {
@@ -232,7 +237,8 @@ impl Reproducer<'_> {
     /// The report of `why FILE`, for a process like the one in the log.
     fn report_on(&mut self, subject: &Subject, error: &LoggedError) -> Result<Report, NotExamined> {
         let binary = &subject.binary;
-        let logged_arch = (error.arch)
+        let logged_arch = error
+            .arch
             .filter(|arch| binary.kind() != Kind::Executable || binary.archs().contains(arch));
         let key = SimulationKey {
             path: subject.path.clone(),

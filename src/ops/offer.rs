@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use super::config::Settings;
 use super::{Error, NO_PROGRESS, Options, fix};
 use crate::model::*;
-use crate::repair::{self, Consent, Draft, Drafted, Extent, FixRequest, Watch, manual};
+use crate::repair::{self, Consent, Draft, Drafted, FixRequest, SealRenewal, Workload, manual};
 use crate::vfs::is_image;
 
 /// The result of a dry run of `fix`.
@@ -69,14 +69,14 @@ fn dry_run(file: &Path, options: &Options, report: &mut Report) -> Result<FixOff
     let (mut session, inventory) = fix::survey(&[file.into()], options, &settings, NO_PROGRESS)?;
     let scope = &session.scope;
     let mut draft = Draft::new(&mut session.machine);
-    let watch = Watch::in_place(&session.process, &inventory);
+    let workload = Workload::in_place(&session.process, &inventory);
     let request = FixRequest {
         scope,
         consent: &Consent::default(),
-        watch: &watch,
+        workload: &workload,
         portable: false,
     };
-    let Drafted { outcome, .. } = repair::draft_fix(&mut draft, request, Extent::WithoutSeals);
+    let Drafted { outcome, .. } = repair::draft_fix(&mut draft, request, SealRenewal::Skip);
 
     let fixed: HashSet<FindingKey> = outcome.fixed.iter().map(Finding::key).collect();
     let mut fixes_all = true;

@@ -55,13 +55,13 @@ impl Proposal {
             same.push(swap.clone());
         }
         let swaps = swaps.into_values().map(Remark::Swapped);
-        let of_relocation = repair.remarks.iter().cloned().map(Remark::Relocation);
+        let relocation_remarks = repair.remarks.iter().cloned().map(Remark::Relocation);
         let words: Vec<String> = paths
             .iter()
             .map(|path| Name::from_os(path).quoted())
             .collect();
         Self {
-            remarks: swaps.chain(signatures).chain(of_relocation).collect(),
+            remarks: swaps.chain(signatures).chain(relocation_remarks).collect(),
             wheel: None,
             is_from_bundle: false,
             repair,

@@ -2,7 +2,8 @@
 //!
 //! A tool that already loads, or that cannot be simulated, is started unchanged. Otherwise
 //! `repair::launch` looks for environment variables that make it load, or else plans a repaired
-//! copy in a private temporary directory. The tool's own files are never changed.
+//! copy. Any files that this takes go into the user's scratch directory ([`scratch_dir`]). The
+//! tool's own files are never changed.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -27,7 +28,7 @@ use crate::write::{self, scratch};
 pub struct RunRequest<'a> {
     /// The command's first word.
     pub name: &'a Name,
-    /// Write nothing to the private directory.
+    /// Write nothing to the scratch directory.
     pub is_dry_run: bool,
     /// Work out the permanent fix to tell the user about, which costs a dry run of `fix`.
     pub wants_remark: bool,
@@ -92,6 +93,7 @@ pub fn decide(request: &RunRequest, options: &Options) -> Result<Decision, Error
     let Some(mut program) = find_in_path(&session, request.name) else {
         return Problem::CommandNotFound(request.name.clone()).fail();
     };
+    // The tool is started after changing to `--cwd`, where a relative path would not find it.
     if options.cwd.is_some() && !request.is_dry_run {
         program = std::path::absolute(&program).unwrap_or(program);
     }
@@ -159,7 +161,9 @@ fn find_in_path(session: &Session, name: &Name) -> Option<PathBuf> {
     executable.or_else(|| files.next())
 }
 
-/// Returns `None` if the tool needs no workaround or cannot be simulated.
+/// Decides how to start a tool that fails to load, or returns [`Decision::Fails`] if nothing helps.
+/// A script is started unchanged, perhaps with a remark. Returns `None` if the tool needs no
+/// workaround or cannot be simulated.
 fn find_workaround(
     session: &mut Session,
     request: &RunRequest,
@@ -174,9 +178,10 @@ fn find_workaround(
         }));
     };
     // A program for another OS or CPU may still run under an emulator, which has its own libraries.
-    let reaches_the_loader =
-        request.is_dry_run || is_executable(program) && tool.loader().runs_natively(&tool.binary);
-    if tool.binary.kind() != Kind::Executable || !reaches_the_loader {
+    // A dry run starts nothing, so it simulates any program.
+    let can_run_here = || is_executable(program) && tool.loader().runs_natively(&tool.binary);
+    let should_simulate = request.is_dry_run || can_run_here();
+    if tool.binary.kind() != Kind::Executable || !should_simulate {
         return None;
     }
     let graph = tool.load(&session.machine, &session.process.without_symbols());
@@ -255,8 +260,8 @@ fn permanent_fix(
     }
 }
 
-/// Finds a way to start the tool, and writes the private files that it needs. If a way exists but
-/// cannot be used, the error holds a note that says why.
+/// Finds a method to start the tool, and writes the files that it needs. The error is `None` if
+/// there is no method, or a note that says why the method that was found cannot be used.
 fn prepare(
     session: &mut Session,
     request: &RunRequest,
@@ -270,29 +275,31 @@ fn prepare(
     if plan.is_empty() {
         return Ok(method);
     }
-    write_private_files(plan, method, &dir, request.is_dry_run)
+    write_scratch_files(plan, method, &dir, request.is_dry_run)
         .map_err(|but| Some(Box::new(Note::CouldStartWithPrivateFiles { dir, but })))
 }
 
 /// Gives the planned files their final location under `dir` and, unless this is a dry run, writes
 /// them.
-fn write_private_files(
+fn write_scratch_files(
     plan: WritePlan,
     method: Method,
     dir: &Name,
     is_dry_run: bool,
 ) -> Result<Method, Obstacle> {
     let _lock = (!is_dry_run).then(|| scratch::lock(dir)).transpose()?;
-    let (plan, method) =
-        launch::name_dir(plan, method, dir).map_err(|error| Obstacle::Io(error.to_string()))?;
+    let (plan, method) = launch::name_dir_by_content(plan, method, dir)
+        .map_err(|error| Obstacle::Io(error.to_string()))?;
     if !is_dry_run && !plan.is_empty() {
-        write::commit(plan.target(), None, "run", None)
+        // Scratch files are not recorded for `undo`.
+        let (journal, earlier_entry) = (None, None);
+        write::commit(plan.target(), journal, "run", earlier_entry)
             .map_err(|error| Obstacle::Io(error.to_string()))?;
     }
     Ok(method)
 }
 
-/// The private directory: `$TMPDIR/dyldoc-run-UID`, or the same under `/tmp`.
+/// The user's scratch directory: `$TMPDIR/dyldoc-run-UID`, or the same under `/tmp`.
 fn scratch_dir(target: &Target) -> Name {
     let mut temporary = None;
     if target.is_this_machine()
@@ -322,8 +329,9 @@ fn warn_about_script(session: &Session, path: &Name) -> Option<RunRemark> {
         || session.process.macos.is_some()
         || !session.machine.ignores_installed_macos()
             && target.dir(&"/System/Library".into()).is_some();
-    let matters = !variables.is_empty() || is_mac && !session.scope.search.is_empty();
-    (matters && loader.is_system(&interpreter)).then(|| RunRemark::ScriptLosesVariables {
+    // `--search` works through these variables, so it cannot help a script either.
+    let is_affected = !variables.is_empty() || (is_mac && !session.scope.search.is_empty());
+    (is_affected && loader.is_system(&interpreter)).then(|| RunRemark::ScriptLosesVariables {
         script: path.leaf(),
         interpreter,
         variables,

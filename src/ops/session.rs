@@ -52,7 +52,8 @@ fn new_process(options: &Options) -> Result<Process, Error> {
         macos,
         glibc: parse("glibc", &options.glibc)?,
         arch: parse("arch", &options.arch)?,
-        env: (env.into_iter())
+        env: env
+            .into_iter()
             .map(|(key, value)| (Name::from_os(key), Name::from_os(value)))
             .collect(),
         cwd: Name::from_os(cwd),
@@ -265,7 +266,8 @@ impl Session {
         errors.into_iter().next().map_or(Ok(inventory), Err)
     }
 
-    /// Adds the binaries under `paths` to `inventory`. Also returns an error for each unusable path.
+    /// Adds the binaries under `paths` to `inventory`. Also returns an error for each unusable
+    /// path.
     pub fn survey_into(
         &mut self,
         mut inventory: Inventory,
@@ -303,9 +305,12 @@ impl Session {
         let mut to = self.real_output(output)?;
         let target = &self.machine.target;
         let is_tree = target.dir(from).is_some() && !package::is_packed(from);
-        let means_dir =
-            target.dir(&to).is_some() || package::is_packed(from) && !package::is_packed(&to);
-        if means_dir && (!is_tree || app::is_app(from) && !app::is_app(&to)) {
+        // `output` is a directory to copy into if it exists, or if a wheel is copied to a name that
+        // is not a wheel's. A tree is copied as `output` itself, except an app whose `output` is
+        // not named like one.
+        let is_output_dir =
+            target.dir(&to).is_some() || (package::is_packed(from) && !package::is_packed(&to));
+        if is_output_dir && (!is_tree || (app::is_app(from) && !app::is_app(&to))) {
             to = to.join(from.leaf());
         }
         if to.is_under(from) {

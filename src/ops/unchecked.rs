@@ -62,7 +62,7 @@ fn unused_options(
 }
 
 /// Turns the error for an unusable path argument into a finding.
-pub fn of_error(error: &Error, question: Question) -> Option<Finding> {
+pub fn finding_for_error(error: &Error, question: Question) -> Option<Finding> {
     let (path, why) = match error.problem() {
         Problem::Unread(path, why) => (path, why.clone()),
         Problem::Unusable(path, error) => (path, Unreadable::Io(error.clone())),
@@ -89,7 +89,10 @@ pub fn after_repair(
     if let Some(plan) = &repair.plan {
         // The plan holds a packed wheel as one file, perhaps under another name, so compare the
         // paths inside the wheel.
-        let packed: Vec<Name> = (repair.diff.changes.iter())
+        let packed: Vec<Name> = repair
+            .diff
+            .changes
+            .iter()
             .filter_map(|change| path_in_wheel(&change.path))
             .collect();
         // A missing binary that the plan restores is no longer missing.
@@ -118,7 +121,9 @@ fn in_closed_archives(
     options: &Options,
     question: Question,
 ) -> Result<Vec<Finding>, Error> {
-    let paths: Vec<PathBuf> = (inventory.closed.iter())
+    let paths: Vec<PathBuf> = inventory
+        .closed
+        .iter()
         .filter_map(|path| session.machine.target.local_path(path))
         .collect();
     if paths.is_empty() {
@@ -132,7 +137,9 @@ fn in_closed_archives(
     let audit = audit::audit(machine, process, scope, &inside, question);
     let mut findings = audit.report.findings;
     findings.retain(|finding| finding.state() != State::Passed);
-    let unopened = errors.iter().filter_map(|error| of_error(error, question));
+    let unopened = errors
+        .iter()
+        .filter_map(|error| finding_for_error(error, question));
     findings.extend(unopened.map(|finding| finding.with_advice(Advice::RepairUnread)));
     Ok(findings)
 }

@@ -158,9 +158,9 @@ pub fn why_symbol(file: &Path, symbol: &Name, options: &Options) -> Result<Diagn
     let (format, word) = (graph.context.format, last_identifier(symbol));
     let bindings = loader::for_graph(&graph).bindings(&session.machine, &graph, &|import| {
         import == &**symbol
-            || format == Format::MachO && import.strip_prefix(b"_") == Some(symbol)
+            || (format == Format::MachO && import.strip_prefix(b"_") == Some(symbol))
             // Demangling is slow, so skip names that cannot match.
-            || import.contains_str(word) && demangles_to(&Name::new(import), symbol)
+            || (import.contains_str(word) && demangles_to(&Name::new(import), symbol))
     });
     if bindings.is_empty() {
         let (subject, symbol) = (graph.context.subject.leaf(), symbol.clone());

@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use super::entry_point::find_in_image_path;
-use super::instead::with_suggestion;
 use super::offer::offer_fix;
 use super::session::Session;
+use super::suggestion::with_suggestion;
 use super::{Answer, Diagnosis, Error, LibraryUses, Options, Problem, unchecked};
 use crate::diagnose::audit::{self, Inventory};
 use crate::diagnose::{self, Simulation};
 use crate::loader::Subject;
 use crate::model::*;
 use crate::package;
-use crate::repair::{Watch, manual};
+use crate::repair::{Workload, manual};
 
 pub fn why(file: &Path, options: &Options) -> Result<Diagnosis, Error> {
     let (graph, report) = diagnose_file(&mut Session::for_diagnosis(options)?, file, options)?;
@@ -34,7 +34,7 @@ pub(super) fn diagnose_file(
     let (graph, mut report) = simulate(session, &subject);
     add_unchecked(session, options, &subject, &mut report);
     if offer_fix(file, options, &mut report).has_manual_steps {
-        drop_harmful_advice(session, &subject, &mut report);
+        drop_breaking_advice(session, &subject, &mut report);
     } else {
         add_manual_steps(session, &subject, &mut report);
     }
@@ -52,7 +52,11 @@ pub fn why_dlopen(host: &Path, name: &Name, options: &Options) -> Result<Diagnos
     // The host is loaded as the subject, and opens `name` after any other `--preload`.
     session.process.preload.push(name.clone());
     let (graph, mut report) = simulate(&session, &host);
-    let Some(edge) = (graph.edges.iter()).rposition(|edge| edge.purpose == Purpose::Open) else {
+    let Some(edge) = graph
+        .edges
+        .iter()
+        .rposition(|edge| edge.purpose == Purpose::Open)
+    else {
         return Problem::OpensNothing(given).fail();
     };
     report.assumptions.push(Assumption::Host(given, None));
@@ -140,7 +144,7 @@ pub(super) fn system_assumption(graph: &Graph) -> Option<Assumption> {
 
 /// Adds the `install_name_tool` or `patchelf` commands that repair the findings by hand.
 pub(super) fn add_manual_steps(session: &mut Session, subject: &Subject, report: &mut Report) {
-    drop_harmful_advice(session, subject, report);
+    drop_breaking_advice(session, subject, report);
     if !manual::is_wanted(&report.findings) {
         return;
     }
@@ -152,8 +156,8 @@ pub(super) fn add_manual_steps(session: &mut Session, subject: &Subject, report:
 }
 
 /// Removes advice that, when simulated, breaks something that loads today.
-fn drop_harmful_advice(session: &mut Session, subject: &Subject, report: &mut Report) {
+fn drop_breaking_advice(session: &mut Session, subject: &Subject, report: &mut Report) {
     let inventory = Inventory::of_one(subject.clone());
-    let watch = Watch::in_place(&session.process, &inventory);
-    manual::drop_breaking_commands(&mut session.machine, &watch, &mut report.findings);
+    let workload = Workload::in_place(&session.process, &inventory);
+    manual::drop_breaking_commands(&mut session.machine, &workload, &mut report.findings);
 }

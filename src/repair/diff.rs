@@ -104,8 +104,8 @@ fn file_change(draft: &Draft, path: &Name) -> Option<FileChange> {
         path: path.clone(),
         copy_of: (plan.origin.path != *path).then(|| plan.origin.path.clone()),
         link_to: None,
-        removed: surplus(&before, &after),
-        added: surplus(&after, &before),
+        removed: extra_lines(&before, &after),
+        added: extra_lines(&after, &before),
         notes,
     })
 }
@@ -143,18 +143,18 @@ fn lines(image: &Image) -> Vec<Line> {
 }
 
 /// The lines that a slice of `these` has more often than the same slice of `those`.
-fn surplus(these: &Binary, those: &Binary) -> Vec<Line> {
-    let mut surplus = Vec::new();
+fn extra_lines(these: &Binary, those: &Binary) -> Vec<Line> {
+    let mut extra_lines = Vec::new();
     for (these, those) in these.images.iter().zip(&those.images) {
         let mut unmatched = lines(those);
         for line in lines(these) {
             match unmatched.iter().position(|other| *other == line) {
                 Some(index) => drop(unmatched.remove(index)),
-                None => surplus.push(line),
+                None => extra_lines.push(line),
             }
         }
     }
     let mut seen = HashSet::default();
-    surplus.retain(|line| seen.insert(line.clone()));
-    surplus
+    extra_lines.retain(|line| seen.insert(line.clone()));
+    extra_lines
 }

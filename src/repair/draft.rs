@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::intent::Intent;
-use super::{Consent, Watch, WritePlan, guard};
+use super::{Consent, Workload, WritePlan, guard};
 use crate::format;
 use crate::loader::Machine;
 use crate::model::*;
@@ -110,11 +110,19 @@ impl<'m> Draft<'m> {
     /// Whether the plan edits the file at `path`, as opposed to creating or removing something
     /// there.
     pub fn is_edited_in_place(&self, path: &Name) -> bool {
-        (self.files.get(path)).is_some_and(|plan| plan.origin.path == *path)
+        self.files
+            .get(path)
+            .is_some_and(|plan| plan.origin.path == *path)
     }
 
-    pub fn has(&self, change: &Change) -> bool {
-        matches!(change, Change::Edit { file, edit } if self.files.get(file).is_some_and(|plan| plan.edits.contains(edit)))
+    /// Whether `change` is an edit that is already planned.
+    pub fn has_edit(&self, change: &Change) -> bool {
+        let Change::Edit { file, edit } = change else {
+            return false;
+        };
+        self.files
+            .get(file)
+            .is_some_and(|plan| plan.edits.contains(edit))
     }
 
     /// Runs `step`, and rolls its changes back if it fails.
@@ -133,18 +141,18 @@ impl<'m> Draft<'m> {
         (result, paths)
     }
 
-    /// Runs `look` on the machine without the draft applied.
-    pub fn without_plan<T>(&mut self, look: impl FnOnce(&Machine) -> T) -> T {
+    /// Runs `inspect` on the machine without the draft applied.
+    pub fn without_plan<T>(&mut self, inspect: impl FnOnce(&Machine) -> T) -> T {
         let start = self.history.len();
         self.clear();
-        let seen = look(self.machine);
+        let result = inspect(self.machine);
         self.roll_back_to(start);
-        seen
+        result
     }
 
     /// Fails, and clears the draft, if it exceeds the user's consent or makes a load worse. Returns
     /// the intended swaps of one library for another, which must be reported to the user.
-    pub fn check(&mut self, watch: &Watch, consent: &Consent) -> Result<Vec<Swap>, Obstacle> {
+    pub fn check(&mut self, workload: &Workload, consent: &Consent) -> Result<Vec<Swap>, Obstacle> {
         if let Some(swaps) = &self.checked {
             return Ok(swaps.clone());
         }
@@ -152,7 +160,7 @@ impl<'m> Draft<'m> {
         let mut paths = self.paths();
         paths.sort_by_key(|path| self.target().entry_before_plan(path).is_err());
         let allowed = paths.iter().try_for_each(|path| consent.allows(self, path));
-        let outcome = allowed.and_then(|()| guard::check(self, watch));
+        let outcome = allowed.and_then(|()| guard::check(self, workload));
         match &outcome {
             Ok(swaps) => self.checked = Some(swaps.clone()),
             Err(_) => self.clear(),
@@ -161,13 +169,13 @@ impl<'m> Draft<'m> {
     }
 
     /// Checks the draft and turns it into a plan. Every command but `edit` uses this.
-    pub fn finish(mut self, watch: &Watch, consent: &Consent) -> Result<WritePlan, Obstacle> {
-        self.check(watch, consent)?;
+    pub fn finish(mut self, workload: &Workload, consent: &Consent) -> Result<WritePlan, Obstacle> {
+        self.check(workload, consent)?;
         Ok(self.finish_unchecked())
     }
 
-    /// Turns the draft into a plan without any check, for `edit`, which does exactly what it is
-    /// told.
+    /// Turns the draft into a plan without any check, for `edit`, which makes exactly the requested
+    /// changes.
     pub fn finish_unchecked(mut self) -> WritePlan {
         self.history.clear();
         WritePlan::new(self.machine.target.take_plan())
@@ -175,12 +183,17 @@ impl<'m> Draft<'m> {
 
     fn roll_back_to(&mut self, len: usize) {
         for step in self.history.split_off(len).into_iter().rev() {
-            self.swap(step.path, step.planned, step.file);
+            self.replace_plan(step.path, step.planned, step.file);
         }
     }
 
     /// Replaces the plan for `path`, and returns the step that restores the previous one.
-    fn swap(&mut self, path: Name, planned: Option<Planned>, file: Option<FilePlan>) -> UndoStep {
+    fn replace_plan(
+        &mut self,
+        path: Name,
+        planned: Option<Planned>,
+        file: Option<FilePlan>,
+    ) -> UndoStep {
         self.checked = None;
         let file = match file {
             Some(file) => self.files.insert(path.clone(), file),
@@ -194,7 +207,7 @@ impl<'m> Draft<'m> {
     }
 
     fn set(&mut self, path: &Name, planned: Option<Planned>, file: Option<FilePlan>) {
-        let earlier = self.swap(path.clone(), planned, file);
+        let earlier = self.replace_plan(path.clone(), planned, file);
         self.history.push(earlier);
     }
 
@@ -211,6 +224,7 @@ impl<'m> Draft<'m> {
         planned.or_else(|| self.target().file(path, Case::Exact).map(FilePlan::of))
     }
 
+    /// Adds `edits` to those already planned for the file at `path`.
     pub fn edit(&mut self, path: &Name, edits: &[Edit]) -> Result<(), EditError> {
         let mut plan = self
             .plan_of(path)

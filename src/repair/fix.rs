@@ -12,7 +12,7 @@ use super::portable::{self, audit_on_clean_machine, make_portable};
 use super::relocation::{self, Relocation, RelocationError, RelocationRemark, TreeCopy};
 use super::seal::{self, Seals};
 use super::snapshot::{Snapshot, distinct_images};
-use super::{Consent, Diff, Draft, Repair, Watch, hosts, plan};
+use super::{Consent, Diff, Draft, Repair, Workload, hosts, plan};
 use crate::diagnose::audit::bundle_layout::malformed_bundle;
 use crate::diagnose::audit::seals::{broken_seal, sealed_dirs_to_check};
 use crate::diagnose::{Scope, audit};
@@ -20,20 +20,20 @@ use crate::loader::Machine;
 use crate::model::*;
 use crate::package::{Package, sealable};
 
-/// How much of the plan is made.
+/// Whether the plan renews the seals of bundles.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Extent {
-    WithSeals,
-    /// For a dry run behind a suggestion. Sealing reads every file of a bundle, and a failed seal
-    /// would not stop the repair anyway.
-    WithoutSeals,
+pub enum SealRenewal {
+    Renew,
+    /// For the dry run that decides whether to suggest `fix`. Sealing reads every file of a bundle,
+    /// and a failed seal would not stop the repair anyway.
+    Skip,
 }
 
 #[derive(Clone, Copy)]
 pub struct FixRequest<'a> {
     pub scope: &'a Scope,
     pub consent: &'a Consent,
-    pub watch: &'a Watch<'a>,
+    pub workload: &'a Workload<'a>,
     /// `--portable`: the trees must work on a clean machine, wherever they are moved.
     pub portable: bool,
 }
@@ -49,7 +49,7 @@ impl FixRequest<'_> {
 
     /// The consent for the finished plan. With `--output`, only the copy may change.
     fn final_consent(&self) -> Consent {
-        match self.watch.copy {
+        match self.workload.copy {
             Some((_, to)) => self.consent.for_copy_at(to),
             None => self.consent.clone(),
         }
@@ -68,23 +68,25 @@ pub struct Drafted {
 }
 
 pub fn fix(machine: &mut Machine, request: FixRequest) -> Repair {
-    let FixRequest { scope, watch, .. } = request;
-    let unread = audit::unreadable_files(machine, watch.inventory, request.question());
+    let FixRequest {
+        scope, workload, ..
+    } = request;
+    let unread = audit::unreadable_files(machine, workload.inventory, request.question());
     let mut draft = Draft::new(machine);
-    let drafted = draft_fix(&mut draft, request, Extent::WithSeals);
+    let drafted = draft_fix(&mut draft, request, SealRenewal::Renew);
     let mut report = drafted.outcome.report;
     report.findings.splice(0..0, unread);
     let mut diff = Diff::of(&draft, drafted.seals);
     diff.dropped_signatures = drafted.dropped_signatures;
     for change in &mut diff.changes {
         let is_edit = change.copy_of.is_none() && change.link_to.is_none();
-        let is_named = scope.holds(&change.path) || watch.inventory.named.contains(&change.path);
+        let is_named = scope.holds(&change.path) || workload.inventory.named.contains(&change.path);
         if is_edit && !is_named && !is_only_for_seal(change) {
             change.notes.push(ChangeNote::NotNamed);
         }
     }
     Repair {
-        plan: draft.finish(watch, &request.final_consent()).ok(),
+        plan: draft.finish(workload, &request.final_consent()).ok(),
         diff,
         fixed: drafted.outcome.fixed,
         report,
@@ -93,6 +95,7 @@ pub fn fix(machine: &mut Machine, request: FixRequest) -> Repair {
     }
 }
 
+/// Whether a file changes only because a bundle is sealed.
 fn is_only_for_seal(change: &FileChange) -> bool {
     use ChangeNote::{IsDetachedSignature, IsSeal, SignedForSeal};
     let mut notes = change.notes.iter();
@@ -102,23 +105,25 @@ fn is_only_for_seal(change: &FileChange) -> bool {
 
 /// Plans everything that `fix` would write in `draft`, and checks it. On failure the draft is
 /// unchanged.
-pub fn draft_fix(draft: &mut Draft, request: FixRequest, extent: Extent) -> Drafted {
-    let (scope, consent, watch) = (request.scope, request.consent, request.watch);
+pub fn draft_fix(draft: &mut Draft, request: FixRequest, seal_renewal: SealRenewal) -> Drafted {
+    let (scope, consent, workload) = (request.scope, request.consent, request.workload);
     let mut drafted = Drafted::default();
+    // `Some` only with `--portable`: the audit before any change.
     let before = request.portable.then(|| {
-        let inventory = portable::with_draft(draft, watch.inventory);
-        audit_on_clean_machine(draft, watch.process, scope, &inventory)
+        let inventory = portable::with_draft(draft, workload.inventory);
+        audit_on_clean_machine(draft, workload.process, scope, &inventory)
     });
     let result = draft.attempt(|draft| {
-        let mut loads = hosts::loads_with_plugins(draft.machine(), watch.process, watch.inventory);
+        let mut loads =
+            hosts::loads_with_plugins(draft.machine(), workload.process, workload.inventory);
         match &before {
             Some(before) => {
                 let package = Package::at(draft.target(), &scope.trees[0]);
                 let job = Relocation {
                     scope,
-                    process: watch.process,
+                    process: workload.process,
                     consent,
-                    inventory: watch.inventory,
+                    inventory: workload.inventory,
                     package: &package,
                     copies_libraries: false,
                     additions: &[],
@@ -134,13 +139,13 @@ pub fn draft_fix(draft: &mut Draft, request: FixRequest, extent: Extent) -> Draf
             }
         }
         let outcome = &mut drafted.outcome;
-        if before.is_none() && extent == Extent::WithSeals && scope.is_audit() {
+        if before.is_none() && seal_renewal == SealRenewal::Renew && scope.is_audit() {
             let open = audit_only_findings(draft, request, &outcome.report);
             outcome.report.add(open);
         }
         let mut changed = draft.paths();
         // No copy is written if it would be both unchanged and broken.
-        if let Some((from, to)) = watch.copy
+        if let Some((from, to)) = workload.copy
             && (outcome.report.verdict() != Verdict::Fails || !draft.is_empty())
         {
             relocation::copy_to(draft, &mut loads, &TreeCopy::permanent(from, to))?;
@@ -153,18 +158,18 @@ pub fn draft_fix(draft: &mut Draft, request: FixRequest, extent: Extent) -> Draf
             changed.extend(edited.map(|(path, _)| path.clone()));
         }
         let consent = request.final_consent();
-        if extent == Extent::WithSeals {
+        if seal_renewal == SealRenewal::Renew {
             drafted.seals = renew_seals(draft, &consent, request, &changed, outcome);
         }
-        drafted.dropped_signatures = plan::renew_records(draft, watch.copy)
+        drafted.dropped_signatures = plan::renew_records(draft, workload.copy)
             .map_err(|error| Obstacle::RecordNotRenewed(error.to_string()))?;
-        drafted.swaps = draft.check(watch, &consent)?;
+        drafted.swaps = draft.check(workload, &consent)?;
         Ok(())
     });
     match result {
         Ok(()) => drafted,
-        Err(refusal) => Drafted {
-            outcome: rejected(drafted.outcome, before, watch, refusal),
+        Err(error) => Drafted {
+            outcome: rejected(drafted.outcome, before, workload, error),
             ..Drafted::default()
         },
     }
@@ -173,10 +178,18 @@ pub fn draft_fix(draft: &mut Draft, request: FixRequest, extent: Extent) -> Draf
 /// The findings that only an audit of the whole tree makes, and that the planner's loads do not
 /// show.
 fn audit_only_findings(draft: &Draft, request: FixRequest, known: &Report) -> Vec<Finding> {
-    let FixRequest { scope, watch, .. } = request;
-    let inventory = portable::with_draft(draft, watch.inventory);
+    let FixRequest {
+        scope, workload, ..
+    } = request;
+    let inventory = portable::with_draft(draft, workload.inventory);
     let machine = draft.machine();
-    let audit = audit::audit(machine, watch.process, scope, &inventory, Question::InPlace);
+    let audit = audit::audit(
+        machine,
+        workload.process,
+        scope,
+        &inventory,
+        Question::InPlace,
+    );
     let known: HashSet<FindingKey> = known.findings.iter().map(Finding::key).collect();
     let mut findings = audit.report.findings;
     findings.retain(|finding| finding.state() != State::Passed && !known.contains(&finding.key()));
@@ -192,12 +205,12 @@ fn renew_seals(
     changed: &[Name],
     outcome: &mut FixOutcome,
 ) -> Seals {
-    let (watch, question) = (request.watch, request.question());
-    let moved = |path: &Name| super::regression::moved(path, watch.copy);
+    let (workload, question) = (request.workload, request.question());
+    let moved = |path: &Name| super::regression::moved(path, workload.copy);
     let mut sealed_dirs = seal::enclosing_sealed_dirs(draft.target(), changed);
     let mut broken = Vec::new();
     draft.without_plan(|machine| {
-        for sealed_dir in sealed_dirs_to_check(machine, watch.inventory) {
+        for sealed_dir in sealed_dirs_to_check(machine, workload.inventory) {
             if let Some(finding) = broken_seal(machine, &sealed_dir, question) {
                 broken.push((moved(&sealed_dir), finding));
             }
@@ -209,7 +222,7 @@ fn renew_seals(
             sealed_dirs.extend(seal::enclosing_sealed_dirs(draft.target(), [sealed_dir]));
         }
     }
-    let seals = seal::seal_all(draft, &sealed_dirs, consent, watch);
+    let seals = seal::seal_all(draft, &sealed_dirs, consent, workload);
     for (sealed_dir, finding) in broken {
         let bundle = sealable::bundle_of(&sealed_dir);
         if !sealed_dirs.contains(&sealed_dir) {
@@ -219,12 +232,12 @@ fn renew_seals(
             outcome.fixed.push(finding);
         }
     }
-    let sealed = sealed_dirs_to_check(draft.machine(), watch.inventory);
+    let sealed = sealed_dirs_to_check(draft.machine(), workload.inventory);
     let malformed = sealed
         .iter()
         .filter_map(|sealed_dir| malformed_bundle(draft.target(), &moved(sealed_dir), question));
     outcome.report.add(malformed);
-    let failures = seals.failures(watch.inventory, question);
+    let failures = seals.failures(workload.inventory, question);
     outcome.report.add(failures);
     seals
 }
@@ -233,23 +246,23 @@ fn renew_seals(
 fn rejected(
     mut outcome: FixOutcome,
     before: Option<Report>,
-    watch: &Watch,
-    refusal: RelocationError,
+    workload: &Workload,
+    error: RelocationError,
 ) -> FixOutcome {
-    let errors = match (refusal, watch.copy, watch.inventory.trees.first()) {
+    let errors = match (error, workload.copy, workload.inventory.trees.first()) {
         (RelocationError::Findings(findings), ..) => findings,
         (RelocationError::Obstacle(obstacle), Some((from, _)), _) => {
             vec![Finding::refusal(Issue::NoCopyWritten(obstacle), from)]
         }
         (RelocationError::Obstacle(obstacle), None, Some(tree)) if before.is_some() => {
-            let lacks_library = matches!(
+            let misses_library = matches!(
                 obstacle,
                 Obstacle::LibraryLost { .. }
                     | Obstacle::SymbolLost { .. }
                     | Obstacle::ChangesLibrary(_)
             );
             let mut finding = Finding::refusal(Issue::NothingChanged(obstacle), tree);
-            if lacks_library {
+            if misses_library {
                 finding.advice.push(Advice::CopyIntoDir);
             }
             vec![finding]

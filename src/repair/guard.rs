@@ -16,11 +16,12 @@ use crate::loader::{self, Machine};
 use crate::model::{Arch, Graph, Name, Obstacle, Process, Swap};
 use crate::vfs::Planned;
 
+/// The most loads that are compared in parallel.
 const MAX_BATCH: usize = 128;
 
 /// The files that the regression check covers, and how they will be used once the plan is applied.
 #[derive(Clone, Copy)]
-pub struct Watch<'a> {
+pub struct Workload<'a> {
     pub process: &'a Process,
     pub inventory: &'a Inventory,
     pub copy: Moved<'a>,
@@ -28,7 +29,7 @@ pub struct Watch<'a> {
     pub variables: &'a [(&'static str, Name)],
 }
 
-impl<'a> Watch<'a> {
+impl<'a> Workload<'a> {
     pub fn in_place(process: &'a Process, inventory: &'a Inventory) -> Self {
         Self {
             process,
@@ -40,14 +41,14 @@ impl<'a> Watch<'a> {
 }
 
 /// Fails on the first regression. Returns the intended swaps of one library for another, each once.
-pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
+pub fn check(draft: &mut Draft, workload: &Workload) -> Result<Vec<Swap>, Obstacle> {
     if draft.is_empty() {
         return Ok(Vec::new());
     }
     let changed = draft.paths();
     let (mut swaps, mut seen) = (Vec::new(), HashSet::default());
-    for pairs in draft.without_plan(|machine| loads_to_compare(machine, watch, &changed)) {
-        let found = compare(draft, watch, pairs)?.into_iter();
+    for pairs in draft.without_plan(|machine| loads_to_compare(machine, workload, &changed)) {
+        let found = compare(draft, workload, pairs)?.into_iter();
         swaps.extend(found.filter(|swap| seen.insert(swap.clone())));
     }
     Ok(swaps)
@@ -57,7 +58,11 @@ pub fn check(draft: &mut Draft, watch: &Watch) -> Result<Vec<Swap>, Obstacle> {
 type LoadPairs = Vec<(LoadState, Load)>;
 
 /// Compares each load before and after the plan. The `pairs` must all have the same environment.
-fn compare(draft: &Draft, watch: &Watch, mut pairs: LoadPairs) -> Result<Vec<Swap>, Obstacle> {
+fn compare(
+    draft: &Draft,
+    workload: &Workload,
+    mut pairs: LoadPairs,
+) -> Result<Vec<Swap>, Obstacle> {
     pairs.retain(|(before, _)| {
         let planned = draft.target().planned_at(&before.subject);
         !matches!(planned, Some(Planned::Removed))
@@ -66,11 +71,11 @@ fn compare(draft: &Draft, watch: &Watch, mut pairs: LoadPairs) -> Result<Vec<Swa
     // which includes the same file. So it is compared there: loading each library of a long chain
     // by itself would take quadratic time. The batches start small, so that the first can cover the
     // later ones.
-    let mut waiting: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
+    let mut failing_by_subject: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
     for (index, (before, _)) in pairs.iter().enumerate() {
         if !before.works {
-            let key = (before.arch, moved(&before.subject, watch.copy));
-            waiting.entry(key).or_default().push(index);
+            let key = (before.arch, moved(&before.subject, workload.copy));
+            failing_by_subject.entry(key).or_default().push(index);
         }
     }
     let mut is_compared = vec![false; pairs.len()];
@@ -86,15 +91,20 @@ fn compare(draft: &Draft, watch: &Watch, mut pairs: LoadPairs) -> Result<Vec<Swa
             let (before, load) = &pairs[index];
             let after = match load.run(draft.machine()) {
                 Some(graph) => LoadState::of(&graph),
-                None => LoadState::of_unreadable(&moved(&before.subject, watch.copy), before.arch),
+                None => {
+                    LoadState::of_unreadable(&moved(&before.subject, workload.copy), before.arch)
+                }
             };
-            let included = (after.files().iter())
-                .filter_map(|path| waiting.get(&(after.arch, path.clone())))
+            let included = after
+                .files()
+                .iter()
+                .filter_map(|path| failing_by_subject.get(&(after.arch, path.clone())))
                 .flatten()
                 .filter(|&&other| other != index && !is_compared[other]);
             let all: Vec<usize> = std::iter::once(&index).chain(included).copied().collect();
-            let found: Result<Vec<Vec<Swap>>, Obstacle> = (all.iter())
-                .map(|&one| intended_swaps(draft, &pairs[one].0, &after, watch.copy))
+            let found: Result<Vec<Vec<Swap>>, Obstacle> = all
+                .iter()
+                .map(|&one| intended_swaps(draft, &pairs[one].0, &after, workload.copy))
                 .collect();
             (all, found)
         });
@@ -109,56 +119,58 @@ fn compare(draft: &Draft, watch: &Watch, mut pairs: LoadPairs) -> Result<Vec<Swa
 }
 
 /// The loads to compare: one list with the user's environment variables, and one without them.
-fn loads_to_compare(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<LoadPairs> {
-    let mut binaries = watch.inventory.binaries.clone();
-    for dir in neighboring_dirs(machine, watch, changed) {
+fn loads_to_compare(machine: &Machine, workload: &Workload, changed: &[Name]) -> Vec<LoadPairs> {
+    let mut binaries = workload.inventory.binaries.clone();
+    for dir in neighboring_dirs(machine, workload, changed) {
         binaries.extend(audit::binaries_beside(machine, &dir));
     }
     // If the copy overwrites a file, it must work as well as that file did.
-    let replaced = watch.copy.and_then(|(_, to)| machine.subject(to).ok());
+    let replaced = workload.copy.and_then(|(_, to)| machine.subject(to).ok());
     binaries.extend(replaced);
-    let inventory = Inventory::of(binaries, watch.inventory.named.clone());
+    let inventory = Inventory::of(binaries, workload.inventory.named.clone());
 
     // A program that works without this shell's environment variables must not come to need them.
     let given = Process {
         check_symbols: true,
-        ..watch.process.clone()
+        ..workload.process.clone()
     };
-    let plain = if watch.variables.is_empty() {
+    let plain = if workload.variables.is_empty() {
         loader::without_variables(&given)
     } else {
         None
     };
 
-    let linked_from = LinkedFrom::of(machine, watch.inventory);
+    let linked_from = LinkedFrom::of(machine, workload.inventory);
     let mut all = Vec::new();
-    let future_of = |load: &Load| match watch.copy {
+    let load_after_plan = |load: &Load| match workload.copy {
         Some((from, to)) => load.moved(machine, from, to),
         None => load.clone(),
     };
     for process in std::iter::once(given).chain(plain) {
         let mut pairs = Vec::new();
-        let mut add = |graph: &Graph, future: Load| {
-            pairs.push((LoadState::of(graph), future.with_variables(watch.variables)));
+        let mut add = |graph: &Graph, after: Load| {
+            let after = after.with_variables(workload.variables);
+            pairs.push((LoadState::of(graph), after));
         };
         let mut plugins = HostedPlugins::default();
         audit::for_each_load(machine, &process, &inventory, |loads| {
             for (load, graph) in loads.iter().filter(|(_, graph)| graph.is_complete()) {
                 plugins.add(machine, load, graph);
-                let future = future_of(load);
+                let after = load_after_plan(load);
                 // A plug-in may also be opened through a link, which gives it another `$ORIGIN`.
                 for link in linked_from.links_to(&graph.context.subject) {
-                    let (mut today, mut afterward) = (load.clone(), future.clone());
-                    (today.path, afterward.path) = (link.clone(), moved(link, watch.copy));
-                    if let Some(graph) = today.run(machine).filter(Graph::works) {
-                        add(&graph, afterward);
+                    let (mut link_before, mut link_after) = (load.clone(), after.clone());
+                    link_before.path = link.clone();
+                    link_after.path = moved(link, workload.copy);
+                    if let Some(graph) = link_before.run(machine).filter(Graph::works) {
+                        add(&graph, link_after);
                     }
                 }
-                add(graph, future);
+                add(graph, after);
             }
         });
         for (load, graph) in plugins.load_in_hosts(machine) {
-            add(&graph, future_of(&load));
+            add(&graph, load_after_plan(&load));
         }
         all.push(pairs);
     }
@@ -167,10 +179,10 @@ fn loads_to_compare(machine: &Machine, watch: &Watch, changed: &[Name]) -> Vec<L
 
 /// The directories outside the trees that likely hold other clients of a changed library or a new
 /// link.
-fn neighboring_dirs(machine: &Machine, watch: &Watch, changed: &[Name]) -> BTreeSet<Name> {
+fn neighboring_dirs(machine: &Machine, workload: &Workload, changed: &[Name]) -> BTreeSet<Name> {
     let mut dirs = BTreeSet::new();
     for path in changed {
-        let is_copy = watch
+        let is_copy = workload
             .copy
             .is_some_and(|(_, to)| path.is_under(to) && path != to);
         if !is_copy && !is_program(machine, path) {
@@ -179,8 +191,8 @@ fn neighboring_dirs(machine: &Machine, watch: &Watch, changed: &[Name]) -> BTree
         }
     }
     if !dirs.is_empty() {
-        dirs.extend(watch.inventory.named.iter().map(Name::parent));
+        dirs.extend(workload.inventory.named.iter().map(Name::parent));
     }
-    dirs.retain(|dir| !watch.inventory.trees.iter().any(|tree| dir.is_under(tree)));
+    dirs.retain(|dir| !dir.is_under_any(&workload.inventory.trees));
     dirs
 }

@@ -98,7 +98,7 @@ impl Programs {
 pub struct HostedPlugins {
     programs: Programs,
     /// Each plug-in's load, with the dependencies that it does not find.
-    waiting: Vec<(Load, Arch, Vec<Name>)>,
+    unresolved: Vec<(Load, Arch, Vec<Name>)>,
 }
 
 impl HostedPlugins {
@@ -109,7 +109,8 @@ impl HostedPlugins {
         let failed = graph.edges.iter().filter(|edge| edge.failed());
         let names: Vec<Name> = failed.map(|edge| edge.dependency.name.clone()).collect();
         if graph.context.executable.is_none() && !names.is_empty() {
-            self.waiting.push((load.clone(), graph.context.arch, names));
+            self.unresolved
+                .push((load.clone(), graph.context.arch, names));
         }
     }
 
@@ -117,7 +118,7 @@ impl HostedPlugins {
     /// Returns the loads that work.
     pub fn load_in_hosts(self, machine: &Machine) -> Vec<(Load, Graph)> {
         let mut all = Vec::new();
-        for (load, arch, names) in &self.waiting {
+        for (load, arch, names) in &self.unresolved {
             let mut by_library = BTreeMap::new();
             for name in names {
                 if let Some(tail) = load.loader.rpath_tail(name) {
@@ -164,7 +165,9 @@ pub fn loads_with_plugins(
 }
 
 pub fn is_program(machine: &Machine, path: &Name) -> bool {
-    (machine.subject(path)).is_ok_and(|file| file.binary.kind() == Kind::Executable)
+    machine
+        .subject(path)
+        .is_ok_and(|file| file.binary.kind() == Kind::Executable)
 }
 
 /// The programs that do not start, except those that miss a library for which `is_supplied` holds.

@@ -40,6 +40,7 @@ fn code_hash(machine: &Machine, file: &FileRef) -> Option<u128> {
     hash_of(&*source, &*machine.binary(file).ok()?)
 }
 
+/// Hashes the code of all slices. `None` if there is none, or the file is malformed.
 fn hash_of(source: &dyn Source, binary: &Binary) -> Option<u128> {
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
     let images = binary.images.iter();
@@ -67,7 +68,8 @@ fn code_of(source: &dyn Source, image: &Image) -> Vec<Range<u64>> {
     let Some(macho) = image.macho() else {
         return elf::code_and_data(source);
     };
-    let start = 32 + u64::from(macho.commands_size) + macho.header_padding;
+    const MACH_HEADER_64_SIZE: u64 = 32;
+    let start = MACH_HEADER_64_SIZE + u64::from(macho.commands_size) + macho.header_padding;
     let end = if macho.tables.signature.is_empty() {
         image.size
     } else {

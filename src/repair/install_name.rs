@@ -180,7 +180,9 @@ impl Request {
             }
         }
         if self.resign || plan.is_some_and(|plan| plan.voids_certificate) {
-            warnings.extend(lasting_flaw(draft.machine(), output).map(Warning::StillRefused));
+            warnings.extend(
+                strict_validation_error(draft.machine(), output).map(Warning::StillRefused),
+            );
         }
         Ok((draft.finish_unchecked(), warnings))
     }
@@ -207,21 +209,21 @@ impl Request {
     }
 
     fn edits(&self) -> Vec<Edit> {
-        let (mut edits, mut afterwards) = (Vec::new(), Vec::new());
+        let (mut edits, mut second_renames) = (Vec::new(), Vec::new());
         for (index, flag) in self.flags.iter().cloned().enumerate() {
             edits.push(match flag {
                 Flag::Id(name) => Edit::SetInstallName(name),
                 // Rename to a name that no file can contain first, so that no `-change` sees the
                 // result of another.
                 Flag::Change { old, new } => {
-                    let meanwhile = Name::new(format!("\0{index}"));
-                    afterwards.push(Edit::ChangeDependency {
-                        old: meanwhile.clone(),
+                    let placeholder = Name::new(format!("\0{index}"));
+                    second_renames.push(Edit::ChangeDependency {
+                        old: placeholder.clone(),
                         new,
                     });
                     Edit::ChangeDependency {
                         old,
-                        new: meanwhile,
+                        new: placeholder,
                     }
                 }
                 Flag::Rpath { old, new } => Edit::ChangeRpath { old, new },
@@ -229,7 +231,7 @@ impl Request {
                 Flag::DeleteRpath(rpath) => Edit::DeleteRpath(rpath),
             });
         }
-        edits.append(&mut afterwards);
+        edits.append(&mut second_renames);
         if self.resign {
             edits.push(Edit::Resign);
         }
@@ -267,12 +269,13 @@ impl Request {
 
 /// What strict validation would reject in the edited file. An unsigned slice and a fat64 table do
 /// not count, since `edit` keeps them on purpose.
-fn lasting_flaw(machine: &Machine, path: &Name) -> Option<StrictError> {
+fn strict_validation_error(machine: &Machine, path: &Name) -> Option<StrictError> {
     use StrictError::{Fat64Header, UnsignedSlice};
     let flaw = sealable::flaw_in(machine, &machine.target.file(path, Case::Exact)?).ok()?;
     flaw.filter(|flaw| !matches!(flaw, UnsignedSlice(_) | Fat64Header))
 }
 
+/// Why `flag` will not do what the user expects, given the `earlier` flags.
 fn surprise(binary: &Binary, earlier: &[Flag], flag: &Flag) -> Option<Surprise> {
     let mut images = binary.images.iter();
     match flag {
@@ -336,7 +339,8 @@ fn certificate_warning(binary: &Binary) -> Warning {
 
 /// The one of `names` that is most similar to `wanted`, preferring those with the same file name.
 fn nearest<'a>(wanted: &Name, names: impl IntoIterator<Item = &'a Name>) -> Option<Name> {
-    let nearest = names.into_iter().take(4096).min_by_key(|name| {
+    const MAX_CANDIDATES: usize = 4096;
+    let nearest = names.into_iter().take(MAX_CANDIDATES).min_by_key(|name| {
         let distance = strsim::generic_levenshtein(&tail(name), &tail(wanted));
         (name.leaf() != wanted.leaf(), distance)
     });

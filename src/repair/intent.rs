@@ -14,9 +14,9 @@ pub struct Intent {
     /// resolve to afterward. `None` stands for any system library.
     replacements: HashSet<(Name, Name, Option<Name>)>,
     /// The libraries that any other build may replace, for any client.
-    released: HashSet<Name>,
+    replaceable: HashSet<Name>,
     /// The dependencies that users supply. They may resolve to anything here, or to nothing.
-    given_up: HashSet<Name>,
+    left_to_user: HashSet<Name>,
     /// The `--search` directories.
     search_dirs: Vec<Name>,
     /// The programs that may get a library from `search_dirs` in place of the system's.
@@ -25,28 +25,28 @@ pub struct Intent {
 
 impl Intent {
     /// Allows a dependency to resolve to `library`, or with `None` to the system's.
-    pub fn replace(&mut self, client: &Name, dependency: &Name, library: Option<&Name>) {
+    pub fn allow_replacement(&mut self, client: &Name, dependency: &Name, library: Option<&Name>) {
         self.replacements
             .insert((client.clone(), dependency.clone(), library.cloned()));
     }
 
     /// Allows another build to replace `library`.
-    pub fn release(&mut self, library: &Name) {
-        self.released.insert(library.clone());
+    pub fn allow_any_replacement(&mut self, library: &Name) {
+        self.replaceable.insert(library.clone());
     }
 
     /// Allows a dependency to stop resolving.
-    pub fn give_up(&mut self, dependency: &Name) {
-        self.given_up.insert(dependency.clone());
+    pub fn allow_missing(&mut self, dependency: &Name) {
+        self.left_to_user.insert(dependency.clone());
     }
 
-    pub fn has_given_up(&self, dependency: &Name) -> bool {
-        self.given_up.contains(dependency)
+    pub fn allows_missing(&self, dependency: &Name) -> bool {
+        self.left_to_user.contains(dependency)
     }
 
     /// Allows `programs`, which do not start today, to use libraries in `dirs` in place of the
     /// system's.
-    pub fn offer(&mut self, dirs: &[Name], programs: HashSet<Name>) {
+    pub fn allow_search_dirs(&mut self, dirs: &[Name], programs: HashSet<Name>) {
         (self.search_dirs, self.failing_programs) = (dirs.to_vec(), programs);
     }
 
@@ -63,8 +63,8 @@ impl Intent {
             && self.search_dirs.iter().any(|dir| new.is_under(dir))
             && !(loader::ALL.iter()).any(|loader| loader.is_part_of_runtime(&swap.dependency));
         uses_search_dir
-            || self.released.contains(&swap.old)
+            || self.replaceable.contains(&swap.old)
             || is_replaced_by(Some(new.clone()))
-            || loader::is_any_system_path(&new) && is_replaced_by(None)
+            || (loader::is_any_system_path(&new) && is_replaced_by(None))
     }
 }

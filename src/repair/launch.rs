@@ -8,8 +8,9 @@
 //! 3. Start a repaired copy of the program. The copy is in a private directory that mirrors the
 //!    original's surroundings with symlinks, so that it still finds its data files.
 //!
-//! The private directory is planned under a placeholder name. [`name_dir`] then renames it after a
-//! hash of its contents, so that later runs can reuse it.
+//! The private directory is a subdirectory of the user's scratch directory, and is planned under a
+//! placeholder name. [`name_dir_by_content`] then renames it after a hash of its contents, so that
+//! later runs can reuse it.
 
 use std::io;
 
@@ -18,7 +19,7 @@ use bstr::ByteSlice;
 use super::planner::{self, Constraints};
 use super::relocation::{TreeCopy, copy_to};
 use super::snapshot::Snapshot;
-use super::{Consent, Draft, Watch, WritePlan};
+use super::{Consent, Draft, Workload, WritePlan};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{Inventory, Load};
 use crate::diagnose::env_vars::{self, EnvVars, LibraryDir, SearchPaths, Trial};
@@ -32,7 +33,7 @@ use crate::vfs::{Case, Planned};
 const MAX_TRIALS: usize = 256;
 /// The placeholder name of the private directory. It is at least as long as the final name, so a
 /// path that fits in a header still fits after the rename.
-const UNNAMED_DIR: &str = "unsettled-directory";
+const PLACEHOLDER_DIR: &str = "unsettled-directory";
 
 /// How to start the program.
 pub enum Method {
@@ -52,7 +53,7 @@ pub fn is_plainly_healthy(graph: &Graph) -> bool {
 }
 
 /// Finds a method to start `tool`, and plans its private files under the real directory `scratch`.
-/// The result must be passed to [`name_dir`].
+/// The result must be passed to [`name_dir_by_content`].
 ///
 /// The error has an obstacle only if a method was found and the regression check rejected it.
 pub fn plan(
@@ -71,18 +72,18 @@ pub fn plan(
         scope,
         graph: tool.load(machine, process),
         before: Snapshot::take(machine, scope, std::slice::from_ref(&load)),
-        private_dir: scratch.join(UNNAMED_DIR),
+        private_dir: scratch.join(PLACEHOLDER_DIR),
         load,
     };
     let mut draft = Draft::new(machine);
     let method = launcher.find_method(&mut draft, &tool.file).ok_or(None)?;
     let inventory = Inventory::of_one(tool.clone());
-    let mut watch = Watch::in_place(process, &inventory);
+    let mut workload = Workload::in_place(process, &inventory);
     match &method {
-        Method::Variables(variables) => watch.variables = variables,
-        Method::Copy(copy) => watch.copy = Some((&tool.file.path, copy)),
+        Method::Variables(variables) => workload.variables = variables,
+        Method::Copy(copy) => workload.copy = Some((&tool.file.path, copy)),
     }
-    let plan = draft.finish(&watch, &consent_within(scratch));
+    let plan = draft.finish(&workload, &consent_within(scratch));
     Ok((plan.map_err(Some)?, method))
 }
 
@@ -99,7 +100,7 @@ fn consent_within(path: &Name) -> Consent {
 /// Renames the private directory after a hash of its contents, and drops from the plan what an
 /// earlier run already wrote there. So stale files are never used, and files that a running program
 /// relies on are never replaced.
-pub fn name_dir(
+pub fn name_dir_by_content(
     plan: WritePlan,
     method: Method,
     scratch: &Name,
@@ -124,7 +125,7 @@ pub fn name_dir(
             }
         }
     }
-    let from = scratch.join(UNNAMED_DIR);
+    let from = scratch.join(PLACEHOLDER_DIR);
     let to = scratch.join(format!("{:016x}", content.digest()));
     let method = match method {
         Method::Copy(path) => Method::Copy(path.moved(&from, &to)),
@@ -194,8 +195,9 @@ impl Launcher<'_> {
             if state.has_error() {
                 let errors = state.findings().filter(|finding| finding.is_error());
                 let dirs = errors.map(|finding| self.dir_to_add(draft, finding, added));
-                (dirs.collect::<Option<_>>()).map_or(Trial::Fails, Trial::Needs)
-            } else if state.no_worse_than(&self.before, draft, None).is_ok() {
+                dirs.collect::<Option<_>>()
+                    .map_or(Trial::Fails, Trial::Needs)
+            } else if state.check_no_worse_than(&self.before, draft, None).is_ok() {
                 Trial::Works
             } else {
                 Trial::Fails
@@ -260,7 +262,7 @@ impl Launcher<'_> {
             }
         }
         let state = Snapshot::take(draft.machine(), self.scope, &loads);
-        let comparison = state.no_worse_than(&repaired, draft, Some((program, &copy)));
+        let comparison = state.check_no_worse_than(&repaired, draft, Some((program, &copy)));
         (!state.has_error() && comparison.is_ok()).then_some(copy)
     }
 

@@ -115,7 +115,7 @@ pub(super) fn renew_records(draft: &mut Draft, copy: Moved) -> io::Result<Vec<Na
     // A file that is only copied, together with its whole wheel at `top`, leaves `RECORD` valid.
     let is_copied_with = |top: &Name, path: &Name| {
         copy.is_some_and(|(_, to)| top.is_under(to))
-            && (draft.files().get(path)).is_some_and(|file| {
+            && draft.files().get(path).is_some_and(|file| {
                 !file.changes_content && moved(&file.origin.path, copy) == *path
             })
     };

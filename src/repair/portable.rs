@@ -44,7 +44,8 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
     }
     let needs_planner = report.findings.iter().any(|finding| {
         finding.has_remedy()
-            && !(left_alone.iter())
+            && !left_alone
+                .iter()
                 .any(|key| key.image == finding.image && key.dependency == finding.dependency)
     });
     if needs_planner {
@@ -154,7 +155,9 @@ pub fn restate_for_originals(
         let image = finding.image.as_ref();
         let original = image.and_then(|path| originals.get(path).copied());
         let image = original.or(image).cloned();
-        let same = (today.findings.iter())
+        let same = today
+            .findings
+            .iter()
             .filter(|other| {
                 other.image == image
                     && other.code() == finding.code()

@@ -44,9 +44,11 @@ impl LoadState {
         let mut state = Self::of_unreadable(&graph.context.subject, graph.context.arch);
         state.works = graph.works();
         // Without its interpreter a program gets no library at all.
-        let lacks_loader = (graph.image_problems.iter())
-            .any(|objection| matches!(objection.kind, ImageProblemKind::Interpreter { .. }));
-        if lacks_loader {
+        let is_interpreter_missing = graph
+            .image_problems
+            .iter()
+            .any(|problem| matches!(problem.kind, ImageProblemKind::Interpreter { .. }));
+        if is_interpreter_missing {
             return state;
         }
         for (id, node, _) in graph.files() {
@@ -118,7 +120,10 @@ pub fn regressions(
     copy: Moved,
 ) -> Vec<Obstacle> {
     let (mut found, mut must_work) = (Vec::new(), before.works);
-    let mut pending: Vec<(&Name, Name)> = (before.order.iter().rev())
+    let mut pending: Vec<(&Name, Name)> = before
+        .order
+        .iter()
+        .rev()
         .map(|path| (path, moved(path, copy)))
         .collect();
     let mut seen = HashSet::default();
@@ -135,7 +140,7 @@ pub fn regressions(
         // An edit may rename, add or remove a dependency, but it keeps them in order.
         let kept = old.iter().filter(|one| {
             old.len() == new.len()
-                || !draft.has(&Change::Edit {
+                || !draft.has_edit(&Change::Edit {
                     file: new_client.clone(),
                     edit: Edit::RemoveDependency(one.name.clone()),
                 })
@@ -144,7 +149,7 @@ pub fn regressions(
             let (client, dependency) = (client.clone(), was.name.clone());
             match (&was.library, &now.library) {
                 (None, _) => {}
-                (Some(_), _) if draft.intent.has_given_up(&dependency) => must_work = false,
+                (Some(_), _) if draft.intent.allows_missing(&dependency) => must_work = false,
                 (Some(_), None) => found.push(Obstacle::LibraryLost { client, dependency }),
                 (Some(old), Some(new)) if new.path == moved(&old.path, copy) => {}
                 (Some(old), Some(new)) if is_same_content(draft, old, new) => {
@@ -199,7 +204,9 @@ fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap
         let stem = |name: &Name| LibraryName::parse(&name.leaf()).stem;
         let now: Vec<_> = after.libraries_of(new_client).collect();
         for (name, old) in before.libraries_of(client) {
-            let counterpart = (now.iter().find(|(other, _)| other.leaf() == name.leaf()))
+            let counterpart = now
+                .iter()
+                .find(|(other, _)| other.leaf() == name.leaf())
                 .or_else(|| now.iter().find(|(other, _)| stem(other) == stem(name)));
             let Some(&(_, new)) = counterpart.filter(|(_, new)| new.path != old.path) else {
                 continue;
@@ -222,7 +229,10 @@ fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap
 }
 
 fn is_same_content(draft: &Draft, old: &ResolvedLibrary, new: &ResolvedLibrary) -> bool {
-    let is_copy = (draft.files().get(&new.path)).is_some_and(|plan| plan.origin.path == old.path);
+    let is_copy = draft
+        .files()
+        .get(&new.path)
+        .is_some_and(|plan| plan.origin.path == old.path);
     match (&old.file, &new.file) {
         (Some(old), Some(new)) => is_copy || is_same_code(draft.machine(), old, new),
         _ => false,
@@ -231,10 +241,14 @@ fn is_same_content(draft: &Draft, old: &ResolvedLibrary, new: &ResolvedLibrary) 
 
 /// The first symbol that is certainly missing in `after`, and was not missing in `before`.
 fn lost_symbol(before: &LoadState, after: &LoadState) -> Option<Obstacle> {
-    let missed: HashSet<&Name> = (before.missing_symbols.iter())
+    let missed: HashSet<&Name> = before
+        .missing_symbols
+        .iter()
         .map(|(symbol, ..)| symbol)
         .collect();
-    let (symbol, client, _) = (after.missing_symbols.iter())
+    let (symbol, client, _) = after
+        .missing_symbols
+        .iter()
         .find(|(symbol, _, is_certain)| *is_certain && !missed.contains(symbol))?;
     Some(Obstacle::SymbolLost {
         client: client.clone(),

@@ -22,8 +22,7 @@ impl ProblemId {
         Self { arch, key }
     }
 
-    /// The image and the dependency that the problem is about.
-    pub fn link(&self) -> (Option<Name>, Option<Name>) {
+    pub fn image_and_dependency(&self) -> (Option<Name>, Option<Name>) {
         (self.key.image.clone(), self.key.dependency.clone())
     }
 }
@@ -66,6 +65,8 @@ impl Snapshot {
         }
         let attempts = graph.edges.iter().flat_map(|edge| &edge.tried);
         let absences = attempts.flat_map(|attempt| &attempt.after);
+        // Relative to loading an image, a failed lookup costs about a quarter, and diagnosing a
+        // finding about 16 times as much.
         let searching: usize = absences.map(|absences| absences.weight() / 4).sum();
         self.cost += graph.edges.len() + 16 * self.findings.len() + searching;
         self.states.push(LoadState::of(graph));
@@ -87,7 +88,9 @@ impl Snapshot {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = (ProblemId, &Finding)> {
-        (self.findings.iter()).map(|(arch, finding)| (ProblemId::new(*arch, finding), finding))
+        self.findings
+            .iter()
+            .map(|(arch, finding)| (ProblemId::new(*arch, finding), finding))
     }
 
     pub fn get(&self, problem: &ProblemId) -> Option<&Finding> {
@@ -96,7 +99,8 @@ impl Snapshot {
 
     /// The files that are loaded from disk.
     pub fn files(&self) -> impl Iterator<Item = (Arch, Name)> {
-        (self.states.iter())
+        self.states
+            .iter()
             .flat_map(|state| state.files().iter().map(|path| (state.arch, path.clone())))
     }
 
@@ -120,7 +124,12 @@ impl Snapshot {
     }
 
     /// Fails on the first regression from `before`, which must be a snapshot of the same loads.
-    pub fn no_worse_than(&self, before: &Self, draft: &Draft, copy: Moved) -> Result<(), Obstacle> {
+    pub fn check_no_worse_than(
+        &self,
+        before: &Self,
+        draft: &Draft,
+        copy: Moved,
+    ) -> Result<(), Obstacle> {
         for (before, after) in before.states.iter().zip(&self.states) {
             intended_swaps(draft, before, after, copy)?;
         }

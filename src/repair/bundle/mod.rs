@@ -20,7 +20,7 @@ use super::relocation::{
     Addition, Relocation, RelocationError, RelocationRemark, TreeCopy, copy_to,
 };
 use super::seal::{self, Seals};
-use super::{Consent, Diff, Draft, Repair, Watch, plan};
+use super::{Consent, Diff, Draft, Repair, Workload, plan};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{Inventory, Progress, seals};
 use crate::loader::Machine;
@@ -41,7 +41,7 @@ pub struct BundleJob<'a> {
     /// `output`.
     pub retags: bool,
     /// The systems that the options and environment variables say the package must run on.
-    pub asked: Vec<DeclaredPlatforms>,
+    pub requested: Vec<DeclaredPlatforms>,
     /// The new tag is that of `--plat`, even if the files would run on more systems.
     pub only_plat: bool,
     pub allows_x86_level: bool,
@@ -56,8 +56,13 @@ pub struct BundleJob<'a> {
 impl BundleJob<'_> {
     /// The systems that `--plat` or its environment variable names.
     fn plat(&self) -> Option<&DeclaredPlatforms> {
-        let mut asked = self.asked.iter();
-        asked.find(|asked| matches!(asked.by, ClaimSource::PlatOption | ClaimSource::PlatEnvVar))
+        let mut requested = self.requested.iter();
+        requested.find(|requested| {
+            matches!(
+                requested.by,
+                ClaimSource::PlatOption | ClaimSource::PlatEnvVar
+            )
+        })
     }
 }
 
@@ -70,19 +75,19 @@ pub struct Bundled {
 }
 
 impl Bundled {
-    fn from_error(refusal: RelocationError) -> Result<Self, Obstacle> {
-        match refusal {
-            RelocationError::Findings(failures) => Ok(Self::refused(Report::of(failures))),
+    fn from_error(error: RelocationError) -> Result<Self, Obstacle> {
+        match error {
+            RelocationError::Findings(failures) => Ok(Self::rejected(Report::of(failures))),
             RelocationError::Obstacle(obstacle) => Err(obstacle),
         }
     }
 
     fn unchanged(top: &Name, obstacle: Obstacle) -> Self {
         let finding = Finding::refusal(Issue::NothingChanged(obstacle), top);
-        Self::refused(Report::of(vec![finding]))
+        Self::rejected(Report::of(vec![finding]))
     }
 
-    fn refused(report: Report) -> Self {
+    fn rejected(report: Report) -> Self {
         Self {
             repair: Repair::without_plan(report),
             output: None,
@@ -105,8 +110,8 @@ pub fn bundle(
         return bundle_for(machine, scope, process, job);
     }
     // A universal wheel loses an architecture only if the user has asked for the other.
-    let asked = job.plat().map(DeclaredPlatforms::archs).unwrap_or_default();
-    let narrowed = match asked[..] {
+    let requested = job.plat().map(DeclaredPlatforms::archs).unwrap_or_default();
+    let narrowed = match requested[..] {
         [arch] if archs.contains(&arch) => Some(Process {
             arch: Some(arch),
             ..process.clone()
@@ -125,7 +130,7 @@ pub fn bundle(
         return bundle_for(machine, scope, narrowed, job);
     }
     for finding in &mut whole.repair.report.findings {
-        if asked.is_empty() && finding.is_error() && finding.has_cause(Code::WrongArch) {
+        if requested.is_empty() && finding.is_error() && finding.has_cause(Code::WrongArch) {
             finding.advice.push(Advice::TagForOneArch);
         }
     }
@@ -142,7 +147,7 @@ fn bundle_for(
     let top = job.package.top();
     let binaries = match platforms::files_to_bundle(machine, process, job) {
         Ok(binaries) => binaries,
-        Err(refusal) => return Bundled::from_error(refusal),
+        Err(error) => return Bundled::from_error(error),
     };
     // The inventory omits the wheel's own metadata, so the audit does not check the old tag. `tag`
     // checks the final one.
@@ -169,20 +174,20 @@ fn bundle_for(
         mut report,
     } = match make_portable(&mut draft, relocation) {
         Ok(portable) => portable,
-        Err(refusal) => return Bundled::from_error(refusal),
+        Err(error) => return Bundled::from_error(error),
     };
     let written = wheel_files::plan(&mut draft, top, &relocated)?;
     let tagged = tag::check_and_retag(&mut draft, process, job, &result.binaries, &mut report)?;
     if report.findings.iter().any(Finding::is_error) {
         restate_for_originals(&mut draft, relocation, &relocated, &mut report.findings);
-        let mut refused = Bundled::refused(report);
+        let mut rejected = Bundled::rejected(report);
         // Keep these remarks: a symbol may be missing because the system's build replaces a private
         // one.
         let remarks = relocated.remarks.into_iter();
-        refused.repair.remarks = remarks
+        rejected.repair.remarks = remarks
             .filter(|remark| matches!(remark, RelocationRemark::PrivateBuildLeftOut(_)))
             .collect();
-        return Ok(refused);
+        return Ok(rejected);
     }
 
     if wheel::is_for_any(tagged.output.as_ref().unwrap_or(top)) {
@@ -190,26 +195,26 @@ fn bundle_for(
     }
 
     // A program that moved and was replaced by a script has been audited at its new path.
-    let mut watched = job.inventory.clone();
-    watched
+    let mut checked = job.inventory.clone();
+    checked
         .binaries
         .retain(|file| !draft.is_written(&file.file.path));
-    let watch = Watch::in_place(process, &watched);
-    let sealed = seal(&mut draft, job, &watch);
+    let workload = Workload::in_place(process, &checked);
+    let sealed = seal(&mut draft, job, &workload);
     if let Some((_, obstacle)) = sealed.failed.iter().find(|(_, why)| why.needs_consent()) {
         return Ok(Bundled::unchanged(top, obstacle.clone()));
     }
-    let mut of_seals = seals::check(draft.machine(), &result, Question::Portable);
+    let mut seal_findings = seals::check(draft.machine(), &result, Question::Portable);
     for (bundle, _) in &sealed.failed {
-        of_seals.retain(|finding| finding.image.as_ref() != Some(bundle));
+        seal_findings.retain(|finding| finding.image.as_ref() != Some(bundle));
     }
     // A wheel holds no links, so its frameworks cannot be sealed, and nothing checks them.
     if job.package.keeps_links() {
         report.add(sealed.failures(&result, Question::Portable));
     }
-    report.add(of_seals);
+    report.add(seal_findings);
     if report.findings.iter().any(Finding::is_error) && was_sealed(&mut draft, job) {
-        return Ok(Bundled::refused(report));
+        return Ok(Bundled::rejected(report));
     }
     let mut diff = Diff::of(&draft, sealed);
     diff.changes.extend(written.changes);
@@ -222,7 +227,7 @@ fn bundle_for(
         remarks,
         ..Repair::without_plan(report)
     };
-    let mut repair = match finish(draft, job, tagged.output.as_ref(), &watch, repair)? {
+    let mut repair = match finish(draft, job, tagged.output.as_ref(), &workload, repair)? {
         Ok(repair) => repair,
         Err(regression) => return Ok(Bundled::unchanged(top, regression)),
     };
@@ -269,7 +274,7 @@ fn was_sealed(draft: &mut Draft, job: &BundleJob) -> bool {
 }
 
 /// An app is always sealed. Elsewhere, only the seals that the plan breaks are renewed.
-fn seal(draft: &mut Draft, job: &BundleJob, watch: &Watch) -> Seals {
+fn seal(draft: &mut Draft, job: &BundleJob, workload: &Workload) -> Seals {
     let top = job.package.top();
     let mut sealed_dirs = seal::enclosing_sealed_dirs(draft.target(), draft.paths().iter());
     if let Package::App(_) = job.package {
@@ -282,9 +287,9 @@ fn seal(draft: &mut Draft, job: &BundleJob, watch: &Watch) -> Seals {
     };
     // A bundle around the original does not change when a copy or an archive is written.
     sealed_dirs.retain(|sealed_dir| {
-        sealed_dir.is_under(top) || job.output.is_none() && job.archive.is_none()
+        sealed_dir.is_under(top) || (job.output.is_none() && job.archive.is_none())
     });
-    seal::seal_all(draft, &sealed_dirs, &consent, watch)
+    seal::seal_all(draft, &sealed_dirs, &consent, workload)
 }
 
 /// Runs the regression check, and turns the draft into a plan for the output copy or the archive.
@@ -293,26 +298,26 @@ fn finish(
     mut draft: Draft,
     job: &BundleJob,
     output: Option<&Name>,
-    watch: &Watch,
+    workload: &Workload,
     mut repair: Repair,
 ) -> Result<Result<Repair, Obstacle>, Obstacle> {
     let top = job.package.top();
     let unwritable = |error: std::io::Error| Obstacle::Io(error.to_string());
-    let (mut watch, mut consent) = (*watch, job.consent.clone());
+    let (mut workload, mut consent) = (*workload, job.consent.clone());
     if job.archive.is_none() {
         if let Some(to) = output {
             // The tree is self-contained by now, so a plain copy of it works anywhere.
             copy_to(&mut draft, &mut [], &TreeCopy::permanent(top, to))?;
-            (watch.copy, consent) = (Some((top, to)), consent.for_copy_at(to));
+            (workload.copy, consent) = (Some((top, to)), consent.for_copy_at(to));
         }
         repair.diff.dropped_signatures =
-            plan::renew_records(&mut draft, watch.copy).map_err(unwritable)?;
+            plan::renew_records(&mut draft, workload.copy).map_err(unwritable)?;
     }
-    repair.swaps = match draft.check(&watch, &consent) {
+    repair.swaps = match draft.check(&workload, &consent) {
         Ok(swaps) => swaps,
         Err(regression) => return Ok(Err(regression)),
     };
-    let mut plan = draft.finish(&watch, &consent)?;
+    let mut plan = draft.finish(&workload, &consent)?;
     if let Some(archive) = &job.archive {
         let packed = plan.packed(archive, output.unwrap_or(top), job.epoch, job.progress);
         (plan, repair.diff.dropped_signatures) = packed.map_err(unwritable)?;
@@ -328,14 +333,12 @@ fn finish(
 fn move_paths(repair: &mut Repair, from: &Name, to: &Name) {
     let report = &mut repair.report;
     let requirements = report.requires.iter_mut().flatten();
-    let paths = (repair
-        .diff
-        .changes
-        .iter_mut()
-        .map(|change| &mut change.path))
-    .chain(repair.swaps.iter_mut().map(|swap| &mut swap.new))
-    .chain(report.images.iter_mut().map(|image| &mut image.path))
-    .chain(requirements.map(|requirement| &mut requirement.image))
-    .chain(report.findings.iter_mut().flat_map(|one| &mut one.image));
+    let changes = repair.diff.changes.iter_mut();
+    let paths = changes
+        .map(|change| &mut change.path)
+        .chain(repair.swaps.iter_mut().map(|swap| &mut swap.new))
+        .chain(report.images.iter_mut().map(|image| &mut image.path))
+        .chain(requirements.map(|requirement| &mut requirement.image))
+        .chain(report.findings.iter_mut().flat_map(|one| &mut one.image));
     paths.for_each(|path| *path = path.moved(from, to));
 }

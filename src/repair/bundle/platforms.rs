@@ -129,11 +129,11 @@ fn with_libc(
     for system in &tag.systems {
         let native = || binaries.iter().filter(|file| suits(file, system));
         let modules = native().filter(|file| python::is_extension_module(machine, file));
-        let asked = plat.iter().flat_map(|plat| &plat.systems);
+        let requested = plat.iter().flat_map(|plat| &plat.systems);
         let evidence: [BTreeSet<Runtime>; 4] = [
             modules.filter_map(runtime_of).collect(),
-            asked
-                .map(|asked| asked.runtime)
+            requested
+                .map(|requested| requested.runtime)
                 .filter(|runtime| runtime.format() == Format::Elf)
                 .collect(),
             native().filter_map(runtime_of).collect(),
@@ -169,8 +169,9 @@ fn untagged_kinds(
     let has_other_builds = job.inventory.for_other_platforms.iter().any(|path| {
         python::is_named_as_module(path)
             || path.ends_in(&[".pyd"])
-            || !has_modules && !path.ends_in(&[".exe"])
+            || (!has_modules && !path.ends_in(&[".exe"]))
     });
+    // The extension modules decide, or all binaries if there are none.
     let mut deciding = Vec::from_iter(binaries);
     deciding.retain(|file| !has_modules || is_module(file));
     let first = deciding[0];

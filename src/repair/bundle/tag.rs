@@ -44,8 +44,8 @@ pub fn check_and_retag(
         _ => None,
     };
     let tag = new.as_ref().or(old.as_ref());
-    let asked = applicable(job, binaries, kinds.as_ref())?;
-    report.add(unmet(job, &files, asked.iter().chain(tag)));
+    let requested = applicable(job, binaries, kinds.as_ref())?;
+    report.add(platform_findings(job, &files, requested.iter().chain(tag)));
     let mut requires = Vec::new();
     files.add_requirements(tag, &mut requires);
     report.requires = Some(requires);
@@ -54,7 +54,7 @@ pub fn check_and_retag(
     // those get installed.
     if let Some(kinds) = &kinds
         && !report.findings.iter().any(Finding::is_error)
-        && let Some(option) = asked.iter().find(|option| !kinds.covers(option))
+        && let Some(option) = requested.iter().find(|option| !kinds.covers(option))
     {
         return Err(Obstacle::ConflictsWithTag(option.by));
     }
@@ -79,26 +79,29 @@ pub fn check_and_retag(
     })
 }
 
-/// The entries of `job.asked` that apply to these binaries.
+/// The entries of `job.requested` that apply to these binaries.
 fn applicable(
     job: &BundleJob,
     binaries: &[Subject],
     kinds: Option<&DeclaredPlatforms>,
 ) -> Result<Vec<DeclaredPlatforms>, Obstacle> {
     let mut applicable = Vec::new();
-    for mut asked in job.asked.iter().cloned() {
+    for mut requested in job.requested.iter().cloned() {
         // A deployment target is for whichever architectures the wheel has.
-        if asked.by == ClaimSource::DeploymentTarget {
+        if requested.by == ClaimSource::DeploymentTarget {
             let archs = kinds.map(DeclaredPlatforms::archs).unwrap_or_default();
-            asked.systems.retain(|system| archs.contains(&system.arch));
+            requested
+                .systems
+                .retain(|system| archs.contains(&system.arch));
         }
-        if asked.systems.is_empty() || binaries.is_empty() {
+        if requested.systems.is_empty() || binaries.is_empty() {
             continue;
         }
-        if asked.by == ClaimSource::RequiredArchs || platforms::has_format(binaries, asked.format())
+        if requested.by == ClaimSource::RequiredArchs
+            || platforms::has_format(binaries, requested.format())
         {
-            applicable.push(asked);
-        } else if asked.by == ClaimSource::PlatOption {
+            applicable.push(requested);
+        } else if requested.by == ClaimSource::PlatOption {
             return Err(Obstacle::OtherOperatingSystem);
         }
     }
@@ -107,7 +110,7 @@ fn applicable(
 
 /// The findings for files that do not run on a declared system. Of several with the same key, only
 /// the most serious is kept.
-fn unmet<'a>(
+fn platform_findings<'a>(
     job: &BundleJob,
     files: &PackageFiles,
     all: impl Iterator<Item = &'a DeclaredPlatforms>,
@@ -150,15 +153,15 @@ fn new_tag(
                 }
             }
         }
-        let asked = job.plat().and_then(|plat| plat.minimum_version_for(kind));
-        let built_for = built_for(machine, process, job, files, kind, asked);
+        let requested = job.plat().and_then(|plat| plat.minimum_version_for(kind));
+        let built_for = built_for(machine, process, job, files, kind, requested);
         let mut system = package::oldest_tagged_system(kind.runtime, kind.arch, &needs, built_for);
         // `--plat` may name a release between two policies.
         if kind.runtime.format() == Format::Elf
-            && asked.is_some()
-            && (job.only_plat || asked < system.oldest)
+            && requested.is_some()
+            && (job.only_plat || requested < system.oldest)
         {
-            system.oldest = asked;
+            system.oldest = requested;
         }
         systems.push(system);
     }
@@ -166,7 +169,11 @@ fn new_tag(
         && let Some(plat) = job.plat()
         && kinds.covers(plat)
     {
-        systems.retain(|system| plat.systems.iter().any(|asked| system.is_of_kind(asked)));
+        systems.retain(|system| {
+            plat.systems
+                .iter()
+                .any(|requested| system.is_of_kind(requested))
+        });
     }
     let by = ClaimSource::WheelTag;
     DeclaredPlatforms { by, systems }
@@ -181,20 +188,20 @@ fn built_for(
     job: &BundleJob,
     files: &PackageFiles,
     kind: &System,
-    asked: Option<Version>,
+    requested: Option<Version>,
 ) -> Version {
     if kind.runtime.format() == Format::MachO {
-        let mut all = job.asked.iter();
+        let mut all = job.requested.iter();
         let target = all.find(|one| one.by == ClaimSource::DeploymentTarget);
         let target = target.and_then(|target| target.minimum_version_for(kind));
         let target = target.unwrap_or_default();
-        return match asked {
-            Some(asked) if job.only_plat || asked < target => asked,
+        return match requested {
+            Some(requested) if job.only_plat || requested < target => requested,
             _ => target,
         };
     }
     let tag = || job.package.declared_platforms(machine);
-    if let Some(release) = asked.or_else(|| tag()?.minimum_version_for(kind)) {
+    if let Some(release) = requested.or_else(|| tag()?.minimum_version_for(kind)) {
         return release;
     }
     let loader = loader::for_runtime(kind.runtime);

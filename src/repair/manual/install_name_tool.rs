@@ -14,7 +14,8 @@ pub fn runs(plan: &FilePlan, before: &Binary, after: &Binary) -> Option<Vec<Vec<
     let slices: Vec<_> = before.images.iter().zip(&after.images).collect();
     let (old, new) = slices[0];
     let rpaths_change = slices.iter().any(|(old, new)| old.rpaths != new.rpaths);
-    if frees_space || rpaths_change && before.images.iter().any(|slice| slice.rpaths != old.rpaths)
+    if frees_space
+        || (rpaths_change && before.images.iter().any(|slice| slice.rpaths != old.rpaths))
     {
         return None;
     }
@@ -43,6 +44,8 @@ struct Runs {
     last: Vec<ToolFlag>,
 }
 
+/// The flags that turn the rpaths `old` into `new`, in that order. The tool can replace or delete
+/// an rpath where it is, but adds only at the end.
 fn rpath_runs(old: &[Name], new: &[Name]) -> Runs {
     let mut runs = Runs::default();
     let mut present = Vec::new();

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 pub use rehearsal::drop_breaking_commands;
 
 use super::planner::{self, Constraints, Effort, FixOutcome};
-use super::{Consent, Draft, Watch};
+use super::{Consent, Draft, Workload};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{Inventory, Load};
 use crate::loader::Machine;
@@ -50,8 +50,8 @@ pub fn advise(
     constraints.effort = Effort::Quick;
     let mut draft = Draft::new(machine);
     let mut outcome = planner::plan_fixes(&mut draft, constraints, &on_disk);
-    let watch = Watch::in_place(process, &inventory);
-    if draft.check(&watch, &consent).is_err() {
+    let workload = Workload::in_place(process, &inventory);
+    if draft.check(&workload, &consent).is_err() {
         outcome = FixOutcome::default();
     }
     fill_in(&mut draft, scope, &outcome, findings);
@@ -77,7 +77,7 @@ pub fn fill_in(draft: &mut Draft, scope: &Scope, outcome: &FixOutcome, findings:
             };
             let paths: Vec<&Name> = match fixed_by {
                 Some(paths) => paths.iter().collect(),
-                None if by_hand.changes.iter().all(|change| draft.has(change)) => {
+                None if by_hand.changes.iter().all(|change| draft.has_edit(change)) => {
                     by_hand.changes.iter().map(Change::path).collect()
                 }
                 None => Vec::new(),
@@ -91,7 +91,7 @@ pub fn fill_in(draft: &mut Draft, scope: &Scope, outcome: &FixOutcome, findings:
         }
         let mut shown = finding.advice.iter().filter(|advice| advice.is_shown());
         if shown.all(Advice::is_for_build)
-            && let Some(advice) = next_step(draft, scope, finding)
+            && let Some(advice) = fallback_advice(draft, scope, finding)
         {
             finding.advice.insert(0, advice);
         }
@@ -113,7 +113,7 @@ fn drop_repeated_rpaths(draft: &mut Draft, findings: &[Finding]) {
 
 /// The advice for a finding that has no command: unpack the archive, or in an audit, try `fix`.
 /// `why` gets no such hint, since it has already reported what prevents a repair.
-fn next_step(draft: &Draft, scope: &Scope, finding: &Finding) -> Option<Advice> {
+fn fallback_advice(draft: &Draft, scope: &Scope, finding: &Finding) -> Option<Advice> {
     if let Some(path) = &finding.image
         && draft.target().path_in_commands(path).is_none()
     {

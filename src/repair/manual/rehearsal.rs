@@ -3,13 +3,17 @@
 
 use crate::loader::Machine;
 use crate::model::*;
-use crate::repair::{Consent, Draft, Watch};
+use crate::repair::{Consent, Draft, Workload};
 
 /// Each check loads all the binaries nearby, so commands beyond this many are dropped unchecked.
 const MAX_REHEARSALS: usize = 16;
 
 /// Removes each such command that would break something, and adds a note that says what.
-pub fn drop_breaking_commands(machine: &mut Machine, watch: &Watch, findings: &mut [Finding]) {
+pub fn drop_breaking_commands(
+    machine: &mut Machine,
+    workload: &Workload,
+    findings: &mut [Finding],
+) {
     let mut outcomes: Vec<(Advice, Option<Obstacle>)> = Vec::new();
     for finding in findings {
         let replaced = finding.causes.iter().find_map(|cause| match cause {
@@ -31,7 +35,7 @@ pub fn drop_breaking_commands(machine: &mut Machine, watch: &Watch, findings: &m
                 Some((_, regression)) => regression.clone(),
                 None if outcomes.len() == MAX_REHEARSALS => Some(Obstacle::SearchTooLong),
                 None => {
-                    let regression = rehearse(machine, watch, advice, replaced).err();
+                    let regression = rehearse(machine, workload, advice, replaced).err();
                     outcomes.push((advice.clone(), regression.clone()));
                     regression
                 }
@@ -48,14 +52,14 @@ pub fn drop_breaking_commands(machine: &mut Machine, watch: &Watch, findings: &m
 /// advice is meant to put out of use.
 fn rehearse(
     machine: &mut Machine,
-    watch: &Watch,
+    workload: &Workload,
     advice: &Advice,
     replaced: &Name,
 ) -> Result<(), Obstacle> {
     let root = machine.target.root().clone();
     let on_target = |local: &Name| local.moved(&root, &Name::default());
     let mut draft = Draft::new(machine);
-    draft.intent.release(replaced);
+    draft.intent.allow_any_replacement(replaced);
     match advice {
         Advice::RenameShadowingLibrary(Some(file)) => draft.remove(&on_target(file)),
         Advice::AddRpathToOwnCopy(Some((client, dir))) => {
@@ -64,5 +68,7 @@ fn rehearse(
         }
         _ => {}
     }
-    draft.check(watch, &Consent::of_typed_command()).map(drop)
+    draft
+        .check(workload, &Consent::of_typed_command())
+        .map(drop)
 }

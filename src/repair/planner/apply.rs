@@ -11,8 +11,9 @@ use crate::model::{Change, Edit, EditError, Name, Obstacle, Remedy};
 use crate::repair::Draft;
 use crate::repair::header_space::SpaceSaving;
 
-/// If the edits for one file cannot be made together, they are tried one per round, but only up to
-/// this many. A longer list would take long, and the load fails unless all of them are made.
+/// If the remedies for one file cannot be applied together, they are tried one per round, for at
+/// most this many goals. More would be slow, and the load fails anyway unless all of them are
+/// applied.
 const MAX_EDITS_IN_TURN: usize = 16;
 
 /// Sets `applied` in each goal, or else fails or defers the goal.

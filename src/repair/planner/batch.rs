@@ -74,7 +74,7 @@ impl<'s> Goal<'s> {
 /// fixed. For example, an rpath that is added for one library also finds the others in its
 /// directory. The later goals of the same file are deferred too, to keep the order of the edits.
 pub fn defer_dependent(goals: &mut [Goal]) {
-    let mut keys = HashSet::default();
+    let mut batched_keys = HashSet::default();
     for goals in goals.chunk_by_mut(|a, b| a.file == b.file) {
         // How the batch changes the search for the libraries in each directory.
         let mut by_dir: HashMap<Option<Name>, Vec<&Change>> = HashMap::default();
@@ -85,13 +85,15 @@ pub fn defer_dependent(goals: &mut [Goal]) {
                 continue;
             };
             let changes = search_changes(best);
-            let is_affected = (goal.remedies.iter())
+            let is_affected = goal
+                .remedies
+                .iter()
                 .filter_map(|remedy| by_dir.get(&library_dir(remedy)))
                 .any(|earlier| *earlier != changes);
             is_blocked = is_blocked
                 || is_affected
                 || !replaced.try_add(best)
-                || !keys.insert(goal.problem.key.clone());
+                || !batched_keys.insert(goal.problem.key.clone());
             goal.is_deferred = is_blocked;
             by_dir.insert(library_dir(best), changes);
         }

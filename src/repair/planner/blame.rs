@@ -10,6 +10,8 @@ use crate::repair::Draft;
 use crate::repair::regression::intended_swaps;
 use crate::repair::snapshot::ProblemId;
 
+/// Examines one trial. Each `check_` method rules out remedies or defers goals, and returns `Err`
+/// if the trial must be rolled back.
 pub struct Blame<'t, 's> {
     goals: &'t mut [Goal<'s>],
     before: &'t Snapshots,
@@ -47,7 +49,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
     }
 
     /// Rules out each remedy whose problem is still there.
-    pub fn remaining_problems(&mut self) -> Result<(), ()> {
+    pub fn check_problems_are_gone(&mut self) -> Result<(), ()> {
         let problems = self.after.values().flat_map(|snapshot| snapshot.problems());
         let anywhere: HashSet<ProblemId> = problems.map(|(problem, _)| problem).collect();
         for index in 0..self.goals.len() {
@@ -63,9 +65,9 @@ impl<'t, 's: 't> Blame<'t, 's> {
         self.outcome
     }
 
-    /// Rules out the remedies that uncovered the errors which have `failed`, unless the fix of
-    /// another error has removed them from the state `now`.
-    pub fn unfixed_errors(
+    /// For each uncovered error in `failed` that is still there in the state `now`, rules out the
+    /// remedies that uncovered it.
+    pub fn check_uncovered_errors(
         &mut self,
         failed: &[(FileProblem, Obstacle)],
         now: &Snapshots,
@@ -73,7 +75,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
         for ((file, problem), because) in failed {
             let is_gone = now.get(file).is_some_and(|now| now.get(problem).is_none());
             if !is_gone && let Some(finding) = self.after[file].get(problem) {
-                self.unfixable(*file, problem, finding, because);
+                self.blame_unfixable_error(*file, problem, finding, because);
             }
         }
         self.outcome
@@ -81,7 +83,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
 
     /// Rules out the remedies that make a load of `files` worse in the state `now`. A library that
     /// was not loaded again by itself is compared in a load that includes it.
-    pub fn regressions(
+    pub fn check_regressions(
         &mut self,
         draft: &Draft,
         files: &[usize],
@@ -94,7 +96,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
         for &file in files {
             let before = &self.before[&file];
             let outcome = match now.get(&file) {
-                Some(own) => own.no_worse_than(before, draft, None),
+                Some(own) => own.check_no_worse_than(before, draft, None),
                 None => before.states.iter().try_for_each(|before| {
                     let Some(after) = including.get(&(before.arch, &before.subject)) else {
                         return Ok(());
@@ -103,7 +105,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
                 }),
             };
             if let Err(regression) = outcome
-                && let Some(index) = self.only_suspect(file)
+                && let Some(index) = self.isolate_suspect(file)
             {
                 self.reject_remedy(index, regression);
             }
@@ -111,13 +113,16 @@ impl<'t, 's: 't> Blame<'t, 's> {
         self.outcome
     }
 
-    /// The goals that may have uncovered an error in the load of `file`: those that lead to the
-    /// nearest library on the way from the failing image up to `file`, or else all the suspects.
-    pub fn sources(&self, file: usize, finding: &Finding) -> Vec<usize> {
-        (self.nearest(file, finding)).unwrap_or_else(|| self.suspects(file))
+    /// The goals that may have uncovered an error in the load of `file`: those of
+    /// [`Self::nearest_goals`], or else all the suspects.
+    pub fn uncovering_goals(&self, file: usize, finding: &Finding) -> Vec<usize> {
+        self.nearest_goals(file, finding)
+            .unwrap_or_else(|| self.suspects(file))
     }
 
-    fn nearest(&self, file: usize, finding: &Finding) -> Option<Vec<usize>> {
+    /// Follows the chain of clients from the failing image up to `file`, and returns the goals
+    /// whose remedies lead to the first library that has any.
+    fn nearest_goals(&self, file: usize, finding: &Finding) -> Option<Vec<usize>> {
         let mut route: Vec<&Name> = finding.image.iter().collect();
         for note in &finding.notes {
             if let Note::LoadedThrough(paths) = note {
@@ -167,9 +172,9 @@ impl<'t, 's: 't> Blame<'t, 's> {
         self.reject_remedy(index, obstacle);
     }
 
-    /// Returns the goal that made the load of `file` worse, if only one can have. Otherwise defers
-    /// the later half of the suspects, so that the next trials narrow it down.
-    fn only_suspect(&mut self, file: usize) -> Option<usize> {
+    /// Returns the goal that made the load of `file` worse, if there is only one suspect. Otherwise
+    /// defers the later half of the suspects, so that the next trials narrow it down.
+    fn isolate_suspect(&mut self, file: usize) -> Option<usize> {
         self.outcome = Err(());
         let suspects = self.suspects(file);
         if let [only] = suspects[..] {
@@ -183,13 +188,14 @@ impl<'t, 's: 't> Blame<'t, 's> {
 
     /// Handles an uncovered error in the load of `file` that could not be fixed, for the reason
     /// `because`.
-    fn unfixable(
+    fn blame_unfixable_error(
         &mut self,
         file: usize,
         problem: &ProblemId,
         finding: &'t Finding,
         because: &Obstacle,
     ) {
+        // The error is a goal's own finding in another slice.
         let same = |goal: &Goal| goal.file == file && goal.problem.key == problem.key;
         if let Some(index) = self.goals.iter().position(same) {
             let (failing, fixed) = (problem.arch, self.goals[index].problem.arch);
@@ -200,9 +206,9 @@ impl<'t, 's: 't> Blame<'t, 's> {
         let mut images = self.before[&file].images.iter();
         let is_side_effect = finding.code() == Code::LibraryNotLoaded
             && images.any(|image| Some(&image.path) == finding.image.as_ref());
-        let sources = match self.nearest(file, finding) {
+        let sources = match self.nearest_goals(file, finding) {
             Some(goals) if !is_side_effect => goals,
-            _ => Vec::from_iter(self.only_suspect(file)),
+            _ => Vec::from_iter(self.isolate_suspect(file)),
         };
         let mut pending: Vec<_> = sources.into_iter().map(|goal| (goal, finding)).collect();
         while let Some((index, finding)) = pending.pop() {
@@ -228,7 +234,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
                 finding, remedies, ..
             } = &self.goals[index];
             if remedies.is_empty() {
-                let clients = self.nearest(file, finding).unwrap_or_default();
+                let clients = self.nearest_goals(file, finding).unwrap_or_default();
                 pending.extend(clients.into_iter().map(|goal| (goal, *finding)));
             }
         }

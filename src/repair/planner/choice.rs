@@ -8,9 +8,9 @@ use super::batch::{ReplacedRpaths, library_dir};
 use crate::model::{Change, Edit, Name, Remedy};
 
 /// The combinations worth trying, in order, given the remedies of each goal. A single goal gets
-/// each of its remedies. Several goals have too many combinations, so they keep their best
-/// libraries and get three: the best remedies, those that need the least header space, and those
-/// that change another file or create a link.
+/// each of its remedies. Several goals would have too many combinations, so only the remedies for
+/// the best library of each count, and three combinations are tried: the best remedies, those that
+/// need the least header space, and those that change another file or create a link.
 pub fn combinations<'r>(goals: &[&[&'r Remedy]]) -> Vec<Vec<&'r Remedy>> {
     if let [remedies] = goals {
         return remedies.iter().map(|&remedy| vec![remedy]).collect();
@@ -20,20 +20,26 @@ pub fn combinations<'r>(goals: &[&[&'r Remedy]]) -> Vec<Vec<&'r Remedy>> {
     for remedies in goals {
         let mut for_best = remedies.to_vec();
         for_best.retain(|remedy| remedy.library == remedies[0].library);
-        let (own, other) = (for_best.iter())
+        let (own, other) = for_best
+            .iter()
             .partition(|remedy| remedy.changes.iter().all(|change| change.path() == file));
         all.push(for_best);
         in_file.push(own);
         elsewhere.push(other);
     }
-    let combinations = [first(&all), smallest(&in_file), first(&elsewhere)];
+    let combinations = [
+        first_compatible(&all),
+        smallest(&in_file),
+        first_compatible(&elsewhere),
+    ];
     combinations.into_iter().flatten().collect()
 }
 
 /// The first remedy of each goal that does not conflict with those chosen before it.
-fn first<'r>(goals: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
+fn first_compatible<'r>(goals: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
     let mut replaced = ReplacedRpaths::default();
-    (goals.iter())
+    goals
+        .iter()
         .map(|remedies| remedies.iter().copied().find(|one| replaced.try_add(one)))
         .collect()
 }
@@ -52,11 +58,14 @@ fn smallest<'r>(goals: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
     for group in groups {
         let mut options: Vec<Vec<&Remedy>> = Vec::new();
         for model in &goals[group[0]] {
-            let alike = group.iter().map(|&index| like(model, &goals[index]));
+            let alike = group
+                .iter()
+                .map(|&index| same_kind_as(model, &goals[index]));
             options.extend(alike.collect::<Option<Vec<_>>>());
         }
         options.sort_by_cached_key(|option| header_growth(option));
-        let option = (options.into_iter())
+        let option = options
+            .into_iter()
             .find(|option| option.iter().all(|remedy| replaced.try_add(remedy)))?;
         for (index, remedy) in group.into_iter().zip(option) {
             chosen[index] = Some(remedy);
@@ -67,18 +76,24 @@ fn smallest<'r>(goals: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
 
 /// The first of `remedies` that makes the same kinds of change as `model`. Where a path has two
 /// spellings, the first is the more robust.
-fn like<'r>(model: &Remedy, remedies: &[&'r Remedy]) -> Option<&'r Remedy> {
+fn same_kind_as<'r>(model: &Remedy, remedies: &[&'r Remedy]) -> Option<&'r Remedy> {
     let kind = |change: &Change| match change {
         Change::Edit { edit, .. } => Some(discriminant(edit)),
         Change::Link { .. } => None,
     };
-    (remedies.iter().copied())
-        .find(|remedy| (remedy.changes.iter().map(kind)).eq(model.changes.iter().map(kind)))
+    remedies.iter().copied().find(|remedy| {
+        remedy
+            .changes
+            .iter()
+            .map(kind)
+            .eq(model.changes.iter().map(kind))
+    })
 }
 
 /// Roughly how many bytes the remedies add to a header.
 fn header_growth(remedies: &[&Remedy]) -> isize {
-    const RPATH_FIELDS: isize = 16;
+    // The size of an LC_RPATH command without its path, with typical padding.
+    const RPATH_OVERHEAD: isize = 16;
     let changes: HashSet<&Change> = remedies.iter().flat_map(|remedy| &remedy.changes).collect();
     let len = |name: &Name| name.len() as isize;
     let mut growth = 0;
@@ -90,8 +105,8 @@ fn header_growth(remedies: &[&Remedy]) -> isize {
             Edit::ChangeRpath { old, new } | Edit::ChangeDependency { old, new } => {
                 len(new) - len(old)
             }
-            Edit::AddRpath(new) => RPATH_FIELDS + len(new),
-            Edit::DeleteRpath(old) => -RPATH_FIELDS - len(old),
+            Edit::AddRpath(new) => RPATH_OVERHEAD + len(new),
+            Edit::DeleteRpath(old) => -RPATH_OVERHEAD - len(old),
             _ => 0,
         };
     }

@@ -134,7 +134,9 @@ impl FixOutcome {
     }
 
     fn unchanged(before: Snapshots, obstacle: &Obstacle) -> Self {
-        let obstacles = (before.values().flat_map(|snapshot| snapshot.findings()))
+        let obstacles = before
+            .values()
+            .flat_map(|snapshot| snapshot.findings())
             .filter(|finding| finding.has_remedy())
             .map(|finding| (finding.key(), obstacle.clone()))
             .collect();
@@ -153,7 +155,9 @@ pub fn note_obstacles(findings: &mut [Finding], obstacles: &HashMap<FindingKey, 
 
 /// Returns the errors and warnings that are not in `seen`, most serious first, and adds them to it.
 fn unseen_findings(snapshots: &Snapshots, seen: &mut HashSet<FindingKey>) -> Vec<Finding> {
-    let mut findings: Vec<&Finding> = (snapshots.values().flat_map(|snapshot| snapshot.findings()))
+    let mut findings: Vec<&Finding> = snapshots
+        .values()
+        .flat_map(|snapshot| snapshot.findings())
         .filter(|finding| finding.severity() != Severity::Note)
         .collect();
     findings.sort_by_key(|finding| finding.weight());
@@ -172,7 +176,7 @@ pub fn plan_fixes(draft: &mut Draft, constraints: Constraints, loads: &[Load]) -
     if !scope.search.is_empty() {
         let loads = files.iter().copied().flatten();
         let failing = failing_programs(draft.machine(), loads, |_, name| scope.excludes(name));
-        draft.intent.offer(&scope.search, failing);
+        draft.intent.allow_search_dirs(&scope.search, failing);
     }
     let before = take_snapshots(draft, scope, &files, (0..files.len()).collect());
     let outcome = draft.attempt(|draft| {
@@ -206,5 +210,5 @@ fn check_not_broken(draft: &Draft, before: &Snapshot, after: &Snapshot) -> Resul
     {
         return Err(Obstacle::Breaks(Box::new(Summary::of(finding))));
     }
-    after.no_worse_than(before, draft, None)
+    after.check_no_worse_than(before, draft, None)
 }

@@ -1,4 +1,7 @@
-//! The planner's rounds and trials. The parent module describes the algorithm.
+//! The planner's rounds and trials. A *goal* is a problem with the remedies that are left for it. A
+//! *trial* applies one remedy for each goal and loads the affected files again. A *round* repeats
+//! trials on one batch of goals until a trial succeeds or no goal is left. The parent module
+//! describes the algorithm.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,15 +25,16 @@ const MAX_DEFERRING_ROUNDS: usize = 8;
 /// planner assumes that the chain goes on, and fixes the rest of it in one trial.
 const LOOK_AHEAD_DEPTH: usize = 16;
 const MAX_DEPTH: usize = 200;
-/// The trials that one round may take, including recursion, and that each file adds to a quick
-/// plan.
+/// The trials that one round of a full plan may take, including recursion.
 const MAX_TRIALS: usize = 2_000;
+/// The trials that a quick plan may take for each file.
 const MAX_QUICK_TRIALS: usize = 64;
 /// The budget for all trials, in the units of `Snapshot::cost`: about a second, plus a multiple of
 /// the cost of loading every file once.
 const BASE_WORK: usize = 300_000;
 const WORK_PER_LOAD: usize = 30;
-/// The budget in one call of [`Planner::reload`] for libraries that another load includes.
+/// How much one call of [`Planner::reload`] may spend on loading libraries by themselves that still
+/// have problems to fix.
 const MAX_WAITING_WORK: usize = 5_000;
 
 /// The current state of each file, by its index. A library is dropped from the map once a remedy
@@ -97,7 +101,8 @@ impl<'a> Planner<'a> {
         depth: usize,
         results: &mut Results,
     ) {
-        // The number of failures that came before the last successful trial.
+        // The first `outdated_failures` entries of `results.failed` came before the last successful
+        // trial. The top level tries them once more when nothing else is open.
         let (mut outdated_failures, mut may_retry) = (0, depth == 0);
         for round in 0.. {
             // A later fix may have removed their obstacle, for example by adding an inherited
@@ -212,20 +217,21 @@ impl<'a> Planner<'a> {
         self.work_left = self.work_left.saturating_sub(cost(&loaded));
 
         let uncovered = uncovered_errors(before, &loaded, goals);
+        // For each goal, the paths that are changed to fix it.
         let mut paths = vec![changed_ahead; goals.len()];
         let mut blame = Blame::new(goals, before, &loaded, depth);
-        blame.remaining_problems()?;
+        blame.check_problems_are_gone()?;
         let (mut after, mut nested) = (loaded.clone(), Results::default());
         self.fix(draft, &mut after, uncovered.clone(), depth + 1, &mut nested);
-        blame.unfixed_errors(&nested.failed, &after)?;
-        blame.regressions(draft, &files, &after)?;
+        blame.check_uncovered_errors(&nested.failed, &after)?;
+        blame.check_regressions(draft, &files, &after)?;
 
         // A goal is fixed by its own remedy, together with those for the errors that it uncovered.
         for (file, problem) in &uncovered {
-            if let Some(more) = nested.changed_for.get(&problem.link())
+            if let Some(more) = nested.changed_for.get(&problem.image_and_dependency())
                 && let Some(finding) = loaded[file].get(problem)
             {
-                for index in blame.sources(*file, finding) {
+                for index in blame.uncovering_goals(*file, finding) {
                     paths[index].extend_from_slice(more);
                 }
             }
@@ -234,7 +240,9 @@ impl<'a> Planner<'a> {
             paths.splice(0..0, goal.applied.map(|own| own.changes[0].path().clone()));
             let mut seen = HashSet::default();
             paths.retain(|path| seen.insert(path.clone()));
-            results.changed_for.insert(goal.problem.link(), paths);
+            results
+                .changed_for
+                .insert(goal.problem.image_and_dependency(), paths);
         }
         Ok(after)
     }
@@ -251,10 +259,11 @@ impl<'a> Planner<'a> {
         changed: &[Name],
         results: &mut Results,
     ) {
+        // Credit all of the changes for a problem that went away without being a goal.
         for (file, snapshot) in &after {
             for (problem, _) in state[file].problems() {
                 if snapshot.get(&problem).is_none() {
-                    let paths = results.changed_for.entry(problem.link());
+                    let paths = results.changed_for.entry(problem.image_and_dependency());
                     paths.or_insert_with(|| changed.to_vec());
                 }
             }
@@ -263,20 +272,24 @@ impl<'a> Planner<'a> {
         for goal in goals {
             state.remove(&goal.file);
         }
-        let adds_paths = changed.iter().any(|path| !draft.is_edited_in_place(path));
+        // A new or removed file can affect any search. An edit affects only the loads that involve
+        // the file.
+        let adds_or_removes_files = changed.iter().any(|path| !draft.is_edited_in_place(path));
         let changed: HashSet<&Name> = changed.iter().collect();
         let outdated = state.extract_if(.., |_, snapshot| {
-            adds_paths || snapshot.involves(|path| changed.contains(path))
+            adds_or_removes_files || snapshot.involves(|path| changed.contains(path))
         });
         let outdated: Vec<usize> = outdated.map(|(file, _)| file).collect();
         state.append(&mut self.reload(draft, &outdated, goals, &waiting, &after));
         state.append(&mut after);
     }
 
-    /// Loads `files` again, except a library that one of the `goals` leads to and that is part of
-    /// another load, new or `known`. An audit also checks such a library only as part of that load.
-    /// Otherwise each library of a long chain would load all those after it. A library that
-    /// is `waiting` for a later round is loaded all the same, as long as that is cheap.
+    /// Loads `files` again, and returns their new state.
+    ///
+    /// A file is skipped if it is a library that one of the `goals` leads to, and another load (a
+    /// new one or one in `known`) includes it. An audit does the same; otherwise each library of a
+    /// long chain would load all those after it. The exception is a library in `waiting`, which has
+    /// problems for a later round: it is loaded by itself as long as that is cheap.
     fn reload(
         &self,
         draft: &Draft,
@@ -314,8 +327,8 @@ impl<'a> Planner<'a> {
         }
         let mut spent = 0;
         for file in libraries {
-            // No root reaches libraries that depend on each other in a cycle.
-            if waiting.contains(&file) && spent < MAX_WAITING_WORK || !is_among(file, &loaded) {
+            // A library that no load includes yet is loaded too, as when libraries form a cycle.
+            if (waiting.contains(&file) && spent < MAX_WAITING_WORK) || !is_among(file, &loaded) {
                 snapshots.append(&mut take_snapshots(draft, scope, self.files, vec![file]));
                 loaded.extend(snapshots[&file].files());
                 spent += snapshots[&file].cost;
@@ -327,7 +340,8 @@ impl<'a> Planner<'a> {
     /// Loads each library that the goals lead to by itself, then each library that the remedies for
     /// its errors lead to, and so on. Applies all those remedies. The trial verifies them.
     fn look_ahead(&self, draft: &mut Draft, goals: &[Goal]) {
-        let mut pending: Vec<(usize, Arch, Name)> = (goals.iter())
+        let mut pending: Vec<(usize, Arch, Name)> = goals
+            .iter()
             .filter_map(|goal| Some((goal.file, goal.problem.arch, goal.library()?.clone())))
             .collect();
         let (mut seen, mut errors) = (HashSet::default(), Vec::new());
@@ -350,7 +364,8 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        let mut ahead: Vec<Goal> = (errors.iter())
+        let mut ahead: Vec<Goal> = errors
+            .iter()
             .map(|(file, problem, finding)| self.goal(draft, *file, problem, finding))
             .collect();
         apply_batch(draft, self.constraints, &mut ahead);
@@ -386,7 +401,9 @@ fn waiting_files(state: &Snapshots, goals: &[Goal], results: &Results) -> HashSe
             .map(|((file, problem), _)| (*file, &problem.key)),
     );
     let waiting = state.iter().filter(|(file, snapshot)| {
-        (snapshot.findings()).any(|one| one.has_remedy() && !tried.contains(&(**file, &one.key())))
+        snapshot
+            .findings()
+            .any(|one| one.has_remedy() && !tried.contains(&(**file, &one.key())))
     });
     waiting.map(|(file, _)| *file).collect()
 }
@@ -400,8 +417,9 @@ fn uncovered_errors(before: &Snapshots, after: &Snapshots, goals: &[Goal]) -> Ve
         .collect();
     let mut uncovered = Vec::new();
     for (&file, snapshot) in after {
-        let other_slices =
-            (snapshot.problems()).filter(|(one, _)| keys.contains(&(file, &one.key)));
+        let other_slices = snapshot
+            .problems()
+            .filter(|(one, _)| keys.contains(&(file, &one.key)));
         let errors = other_slices.chain(snapshot.new_errors(&before[&file]));
         uncovered.extend(errors.map(|(problem, _)| (file, problem)));
     }

@@ -15,7 +15,7 @@ pub struct Addition {
     /// The file name that the user gave, which may be that of a link.
     pub name: Name,
     /// The real path for the copy. `None` puts it with the other libraries.
-    pub place: Option<Name>,
+    pub destination: Option<Name>,
     pub is_directory: bool,
     pub binaries: Vec<Subject>,
 }
@@ -48,7 +48,10 @@ pub fn check(job: Relocation) -> Result<(), Obstacle> {
 /// Whether two binaries have a format and an architecture family in common.
 fn is_same_platform(one: &Subject, other: &Subject) -> bool {
     one.binary.images.iter().any(|one| {
-        (other.binary.images.iter())
+        other
+            .binary
+            .images
+            .iter()
             .any(|other| one.format() == other.format() && one.arch.family() == other.arch.family())
     })
 }
@@ -106,7 +109,10 @@ impl Resolver<'_> {
     pub fn connect_openers_to_additions(&mut self) {
         let members = &self.needs.members;
         let is_named = |name| members.values().any(|one| one.opens.contains_key(name));
-        let unnamed: Vec<&Addition> = (self.job.additions.iter())
+        let unnamed: Vec<&Addition> = self
+            .job
+            .additions
+            .iter()
             .filter(|added| added.is_library() && !is_named(&added.name))
             .collect();
         for added in unnamed {

@@ -22,30 +22,30 @@ pub struct TreeCopy<'a> {
     pub is_temporary: bool,
 }
 
-/// Replaces the draft, which must change nothing outside `change.from`, with one for the copy.
+/// Replaces the draft, which must change nothing outside `tree.from`, with one for the copy.
 /// Updates `loads` to load the copy, and fails if any of them regresses.
-pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &TreeCopy) -> Result<(), Obstacle> {
-    let scope = Scope::within(vec![change.from.clone()], Vec::new());
+pub fn copy_to(draft: &mut Draft, loads: &mut [Load], tree: &TreeCopy) -> Result<(), Obstacle> {
+    let scope = Scope::within(vec![tree.from.clone()], Vec::new());
     let mut edits: HashMap<Name, Vec<Edit>> = HashMap::default();
     let mut before = Vec::new();
     for load in loads.iter_mut() {
         let graph = load.run(draft.machine());
         if let Some(graph) = &graph {
-            if graph.nodes.iter().any(|node| node.path == *change.to) {
-                return Err(Obstacle::ReplacesLoadedFile(change.to.clone()));
+            if graph.nodes.iter().any(|node| node.path == *tree.to) {
+                return Err(Obstacle::ReplacesLoadedFile(tree.to.clone()));
             }
             let sim = Simulation::new(draft.machine(), &load.process, &scope, graph);
-            change.add_edits(sim, &mut edits);
+            tree.add_edits(sim, &mut edits);
         }
         before.push(graph.as_ref().map(LoadState::of));
-        *load = load.moved(draft.machine(), change.from, change.to);
+        *load = load.moved(draft.machine(), tree.from, tree.to);
     }
     let trees = Trees {
         target: draft.target(),
         tops: &scope.trees,
         case: Case::Exact,
     };
-    let mut items = contents(draft, change.from)?;
+    let mut items = contents(draft, tree.from)?;
     for (path, item) in &mut items {
         if let DirItem::Link(text) = item {
             match trees.classify_link(path) {
@@ -61,17 +61,17 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &TreeCopy) -> Resu
         }
     }
     draft.clear();
-    draft.dir(&change.to.parent());
+    draft.dir(&tree.to.parent());
     for (path, item) in items {
-        let copy = path.moved(change.from, change.to);
+        let copy = path.moved(tree.from, tree.to);
         match item {
             DirItem::Dir(origin) => draft.copy_dir(origin, &copy),
             DirItem::Link(text) => draft.link(&copy, text),
             DirItem::Written(content) => draft.write(&copy, content),
             DirItem::File(mut plan) => {
                 plan.edits.extend(edits.remove(&path).unwrap_or_default());
-                // A copy belongs to whoever makes it, so a setuid bit would lend that user's
-                // rights.
+                // A copy belongs to whoever makes it, so a setuid bit would let others run it as
+                // that user.
                 plan.mode &= 0o777;
                 draft
                     .put(&copy, plan)
@@ -83,7 +83,7 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], change: &TreeCopy) -> Resu
         let Some((before, graph)) = before.zip(load.run(draft.machine())) else {
             continue;
         };
-        let copy = Some((change.from, change.to));
+        let copy = Some((tree.from, tree.to));
         let found = regressions(draft, &before, &LoadState::of(&graph), copy);
         if let Some(regression) = found.into_iter().next() {
             return Err(regression);
@@ -108,13 +108,13 @@ impl<'a> TreeCopy<'a> {
         for (id, node, _) in files.filter(|(_, node, _)| node.path.is_under(self.from)) {
             let mut needed = Vec::new();
             for old in node.rpaths().iter().cloned() {
-                if let Some(new) = self.respell(sim, id, &old) {
+                if let Some(new) = self.path_for_copy(sim, id, &old) {
                     needed.push(Edit::ChangeRpath { old, new });
                 }
             }
             for edge in sim.graph.edges_of(id) {
                 let old = edge.dependency.name.clone();
-                if let Some(new) = self.respell(sim, id, &old) {
+                if let Some(new) = self.path_for_copy(sim, id, &old) {
                     needed.push(Edit::ChangeDependency { old, new });
                 }
             }
@@ -128,13 +128,13 @@ impl<'a> TreeCopy<'a> {
     }
 
     /// The new spelling of a dependency name or rpath of the image `id`. `None` if it can stay.
-    fn respell(&self, sim: Simulation, id: NodeId, old: &Name) -> Option<Name> {
+    fn path_for_copy(&self, sim: Simulation, id: NodeId, old: &Name) -> Option<Name> {
         let (loader, target, path) = (sim.loader, &sim.machine.target, sim.path(id));
         let host = sim.graph.executable();
-        let stays_with_host = host.is_none_or(|host| !host.path.is_under(self.from));
+        let host_stays = host.is_none_or(|host| !host.path.is_under(self.from));
         match loader.anchor(old) {
             Anchor::Rpaths | Anchor::WorkingDirectory => return None,
-            Anchor::ExecutableDir(_) if stays_with_host => return None,
+            Anchor::ExecutableDir(_) if host_stays => return None,
             _ => {}
         }
         let new_path = path.moved(self.from, self.to);
@@ -155,6 +155,8 @@ impl<'a> TreeCopy<'a> {
                         target.dir(&expanded.parent())?.join(old.leaf())
                     }
                 };
+                // Stay relative if the copy and the library belong to one package or directory
+                // tree.
                 if !self.is_temporary && dirs::dir_in_one_tree(target, &new_path, &place) {
                     Some(loader.relative_to_origin(&new_path.parent(), &place))
                 } else {

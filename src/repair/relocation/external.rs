@@ -17,7 +17,7 @@ impl Resolver<'_> {
     }
 
     /// Whether the finished tree should have a library that a load has found.
-    pub fn is_wanted(&self, sim: Simulation, edge: &Edge, library: NodeId) -> bool {
+    pub fn should_ship(&self, sim: Simulation, edge: &Edge, library: NodeId) -> bool {
         let (node, name) = (&sim.graph.nodes[library], &edge.dependency.name);
         if node.origin != Origin::Disk {
             return false;
@@ -41,6 +41,7 @@ impl Resolver<'_> {
                 false
             }
             Some(Supplier::System) => !package::is_default_library_dir(&node.path.parent()),
+            // libpython is shipped only for a program that embeds Python, and only with `--add`.
             Some(Supplier::Interpreter) => {
                 let mut additions = self.job.additions.iter();
                 self.own_program(sim).is_some() && additions.any(|added| added.source == node.path)
@@ -97,7 +98,7 @@ impl Resolver<'_> {
                     return self.fail(finding.with_advice(Advice::AddOrExclude));
                 }
                 // One of the tree's programs, which are loaded first, may need libpython shipped.
-                if self.member(path).pins.contains_key(name) {
+                if self.member(path).redirects.contains_key(name) {
                     return;
                 }
                 self.member(path).dropped.insert(name.clone());
@@ -146,7 +147,7 @@ impl Resolver<'_> {
         if let Ok(file) = self.machine.subject(library)
             && let Some(own) = file.install_name()
             && (sim.loader.rpath_tail(own).is_some()
-                || own.is_absolute() && !builds::looks_like_build_path(own))
+                || (own.is_absolute() && !builds::looks_like_build_path(own)))
         {
             return own.clone();
         }
@@ -160,12 +161,12 @@ impl Resolver<'_> {
         for (owner, entry) in rpaths_for(sim, edge) {
             // A wheel keeps no rpath of the build machine. Where it is installed, anybody might own
             // a directory of that name.
-            let is_of_build = match sim.loader.anchor(&entry) {
+            let is_build_path = match sim.loader.anchor(&entry) {
                 Anchor::Absolute => builds::looks_like_build_path(&entry),
                 Anchor::WorkingDirectory => true,
                 _ => !self.in_tree(&owner),
             };
-            if self.job.bundles_wheel() && is_of_build {
+            if self.job.bundles_wheel() && is_build_path {
                 self.needs.left_to_user.insert(name.clone());
             } else {
                 self.keep_rpath(&owner, &entry);
@@ -187,12 +188,12 @@ pub fn rpaths_for(sim: Simulation, edge: &Edge) -> Vec<(Name, Name)> {
         let Rule::Rpath { owner, entry } = &attempt.rule else {
             return None;
         };
-        let may_serve = match sim.loader.anchor(entry) {
+        let may_exist_elsewhere = match sim.loader.anchor(entry) {
             Anchor::Absolute => !builds::looks_like_build_path(entry),
             Anchor::WorkingDirectory => false,
             _ => true,
         };
-        (attempt.outcome.is_accepted() || edge.failed() && may_serve)
+        (attempt.outcome.is_accepted() || (edge.failed() && may_exist_elsewhere))
             .then(|| (sim.path(*owner).clone(), entry.clone()))
     });
     useful_rpaths.collect()

@@ -10,7 +10,7 @@ use super::resolve::Needs;
 use crate::loader::Machine;
 use crate::model::{Name, Obstacle, Unreadable};
 
-/// The SHA-256 of each library that a wheel copies, by its real path.
+/// The SHA-256 of each library that is copied into a wheel, by its real path.
 #[derive(Default)]
 pub struct Hashes(BTreeMap<Name, [u8; 32]>);
 
@@ -19,7 +19,10 @@ impl Hashes {
         if !job.package.is_wheel() {
             return Ok(Self::default());
         }
-        let copied = (needs.members.par_iter()).filter(|(path, _)| !job.scope.holds(path));
+        let copied = needs
+            .members
+            .par_iter()
+            .filter(|(path, _)| !job.scope.holds(path));
         let hashes = copied.map(|(path, _)| match sha256(machine, path) {
             Ok(hash) => Ok((path.clone(), hash)),
             Err(why) => Err(Obstacle::Unreadable(path.clone(), why)),
@@ -31,14 +34,18 @@ impl Hashes {
         self.0.get(library).copied()
     }
 
-    /// The hash for a copy's file name. It covers the library's copied dependencies too, because a
-    /// process uses the first library of a name that it loads, and with it that one's dependencies.
+    /// The eight hex digits for a copy's file name. They cover the library and its copied
+    /// dependencies: two wheels may ship the same library with different dependencies, and a
+    /// process loads only one library of each name, so the names must differ.
     pub(super) fn name_hash(&self, needs: &Needs, library: &Name) -> Option<String> {
-        let mut reached = needs.below(library, |member| {
-            member.pins.values().map(|pin| &pin.library)
+        // Every dependency on a library that is copied in has a redirect.
+        let mut dependencies = needs.transitive_dependencies(library, |member| {
+            member.redirects.values().map(|redirect| &redirect.library)
         });
-        reached.remove(library);
-        let hashes = reached.iter().filter_map(|path| self.content_hash(path));
+        dependencies.remove(library);
+        let hashes = dependencies
+            .iter()
+            .filter_map(|path| self.content_hash(path));
         let mut hash = self.content_hash(library)?;
         for other in BTreeSet::from_iter(hashes) {
             hash = Sha256::digest([hash, other].concat()).into();

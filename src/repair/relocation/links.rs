@@ -19,7 +19,12 @@ const SUPPORT_DIRS: [&str; 4] = ["lib", "lib64", "libexec", "share"];
 impl Resolver<'_> {
     pub fn handle_links(&mut self, process: &Process) {
         let (machine, scope) = (self.machine, self.job.scope);
-        let links = (self.job.inventory.links.iter()).filter(|link| !scope.excludes(link));
+        let links = self
+            .job
+            .inventory
+            .links
+            .iter()
+            .filter(|link| !scope.excludes(link));
         for link in links.filter_map(|link| audit::loose_link(machine, &scope.trees, link)) {
             let binaries = match link.leads_to {
                 LinkEnd::Inside => Vec::new(),
@@ -32,14 +37,16 @@ impl Resolver<'_> {
                     Vec::from_iter(machine.subject(&link.end))
                 }
                 LinkEnd::Binaries => {
-                    (self.needs.dirs).insert(link.end.clone(), OutsideDir { found_by: None });
+                    self.needs
+                        .dirs
+                        .insert(link.end.clone(), OutsideDir { found_by: None });
                     audit::binaries_reached_in(machine, &link.end)
                 }
             };
-            let dependent = binaries
+            let needs_install_dir = binaries
                 .iter()
                 .find_map(|file| Some((file, self.required_install_dir(&link, file, process)?)));
-            if let Some((program, home)) = dependent {
+            if let Some((program, home)) = needs_install_dir {
                 let issue = Issue::NonPortableLink {
                     end: link.end.clone(),
                     is_inside: false,
@@ -73,9 +80,9 @@ impl Resolver<'_> {
             return None;
         }
         let (machine, dir) = (self.machine, program.file.path.parent());
-        let has_support = |name: &&str| machine.target.dir(&dir.parent().join(name)).is_some();
+        let is_support_dir = |name: &&str| machine.target.dir(&dir.parent().join(name)).is_some();
         let is_installed = PROGRAM_DIRS.iter().any(|name| dir.leaf() == *name)
-            && SUPPORT_DIRS.iter().any(has_support);
+            && SUPPORT_DIRS.iter().any(is_support_dir);
         let home = if is_installed {
             dir.parent()
         } else {
@@ -93,7 +100,8 @@ impl Resolver<'_> {
         // A static program has no imports to examine, so it is assumed to look up its own path.
         let may_locate_itself = program.binary.images[0].dependencies.is_empty()
             || own.any(|(_, node, _)| {
-                (machine.subject(&node.path))
+                machine
+                    .subject(&node.path)
                     .is_ok_and(|file| hints::locates_program(machine, &file))
             });
         let lib = Name::default();

@@ -2,13 +2,13 @@
 //!
 //! Such a binary may still work, as a plug-in does in a program that has its library loaded. So the
 //! resolver first collects these dependencies, and settles them when the pending loads are done: it
-//! leaves one alone if it is known to be loaded first, or else pins it to a library found
+//! leaves one alone if it is known to be loaded first, or else redirects it to a library found
 //! elsewhere. What remains is an error.
 
 use foldhash::HashMap;
 
 use super::external::rpaths_for;
-use super::resolve::Resolver;
+use super::resolve::{RedirectSource, Resolver};
 use crate::diagnose::audit::Load;
 use crate::diagnose::{self, Reach, Simulation};
 use crate::loader::VariableRank;
@@ -23,10 +23,10 @@ pub struct UnresolvedDependency {
     tail: Option<Name>,
     arch: Arch,
     /// The process settings for loading the library, once it is found.
-    like: Load,
+    settings: Load,
     finding: Finding,
     /// The tree has a library with this install name, which is used if it is loaded first.
-    may_be_preloaded: bool,
+    may_be_loaded_first: bool,
     /// The rpaths that may find the library once the tree is installed, as pairs of owner and
     /// rpath.
     useful_rpaths: Vec<(Name, Name)>,
@@ -38,19 +38,25 @@ impl Resolver<'_> {
         let mut findings = None;
         for (id, edge) in failed {
             let (client, name) = (sim.path(id), &edge.dependency.name);
-            let like = with_inherited_rpaths(load, sim, id);
+            let settings = with_inherited_rpaths(load, sim, id);
             // The loader found this library but rejected it. Ship it: the planner fixes the copy
             // later.
-            let refused = edge
+            let rejected = edge
                 .tried
                 .iter()
                 .find(|one| matches!(one.outcome, Outcome::Unsigned | Outcome::DuplicateRpath(_)));
-            if let Some(library) = refused.and_then(|attempt| sim.file(&attempt.path)) {
-                self.supply(client, name, &library.path, sim.graph.context.arch, &like);
+            if let Some(library) = rejected.and_then(|attempt| sim.file(&attempt.path)) {
+                self.supply(
+                    client,
+                    name,
+                    &library.path,
+                    sim.graph.context.arch,
+                    &settings,
+                );
                 continue;
             }
             if edge.dependency.linkage.may_be_missing() {
-                self.handle_weak_library(&like, sim, id, edge);
+                self.handle_weak_library(&settings, sim, id, edge);
                 continue;
             }
             let findings: &HashMap<_, _> = findings.get_or_insert_with(|| {
@@ -62,24 +68,25 @@ impl Resolver<'_> {
             let Some(finding) = findings.get(&(Some(client.clone()), Some(name.clone()))) else {
                 continue;
             };
-            // Two warnings count as errors here. A library that this release of the loader skips
-            // stops the next release, and one that only some host might supply has to be shipped.
-            let counts = finding.is_error()
+            // Two warnings count as errors here. A library that this release of the loader skips is
+            // fatal in the next release, and a library that only an unknown host might supply has
+            // to be shipped.
+            let is_fatal = finding.is_error()
                 || finding.code() == Code::LibrarySkipped
-                || tail.is_some() && finding.has_cause(Code::HostUnknown);
-            if !counts {
+                || (tail.is_some() && finding.has_cause(Code::HostUnknown));
+            if !is_fatal {
                 continue;
             }
-            let is_apart = package::is_installed_apart(&sim.graph.context.subject);
+            let is_installed_apart = package::is_installed_apart(&sim.graph.context.subject);
             self.missing.push(UnresolvedDependency {
                 client: client.clone(),
                 name: name.clone(),
-                may_be_preloaded: tail.is_some()
-                    && !is_apart
+                may_be_loaded_first: tail.is_some()
+                    && !is_installed_apart
                     && self.by_install_name.could_serve(sim.graph, edge),
                 tail,
                 arch: sim.graph.context.arch,
-                like,
+                settings,
                 finding: finding.clone(),
                 useful_rpaths: rpaths_for(sim, edge),
             });
@@ -88,29 +95,36 @@ impl Resolver<'_> {
 
     /// A missing weak library is shipped if `--search` finds it. Otherwise its rpaths are kept,
     /// since it may exist on the user's machine.
-    fn handle_weak_library(&mut self, like: &Load, sim: Simulation, client: NodeId, edge: &Edge) {
+    fn handle_weak_library(
+        &mut self,
+        settings: &Load,
+        sim: Simulation,
+        client: NodeId,
+        edge: &Edge,
+    ) {
         let (name, arch) = (&edge.dependency.name, sim.graph.context.arch);
         let offered = diagnose::offered(sim, client, name);
-        if !offered.is_some_and(|library| self.supply(sim.path(client), name, &library, arch, like))
+        if !offered
+            .is_some_and(|library| self.supply(sim.path(client), name, &library, arch, settings))
         {
             self.keep_rpaths_for(sim, edge);
         }
     }
 
-    /// Pins the dependency `name` of `client` to `library`, or to the member that replaces it, and
-    /// queues that for loading. Returns whether the dependency is settled.
+    /// Redirects the dependency `name` of `client` to `library`, or to the member that replaces it,
+    /// and queues that for loading. Returns whether the dependency is settled.
     pub fn supply(
         &mut self,
         client: &Name,
         name: &Name,
         library: &Name,
         arch: Arch,
-        like: &Load,
+        settings: &Load,
     ) -> bool {
         let Ok(library) = self.machine.subject(library).map(|found| found.file.path) else {
             return false;
         };
-        let format = like.loader.runtime().format();
+        let format = settings.loader.runtime().format();
         if self.job.scope.excludes_at(name, &library, format) {
             self.needs.left_out.insert((Supplier::User, name.leaf()));
             return true;
@@ -119,8 +133,8 @@ impl Resolver<'_> {
         let Some(member) = member.filter(|member| !package::is_for_newer_cpu(member)) else {
             return false;
         };
-        self.pin(client, name, &member, false);
-        self.queue(like, member);
+        self.redirect(client, name, &member, RedirectSource::Search);
+        self.queue(settings, member);
         true
     }
 
@@ -149,7 +163,7 @@ impl Resolver<'_> {
                 self.copied_as(name),
             ];
             let mut sources = sources.iter().flatten();
-            if sources.any(|library| self.supply(client, name, library, arch, &missing.like)) {
+            if sources.any(|library| self.supply(client, name, library, arch, &missing.settings)) {
                 continue;
             }
             // The plug-in works in that program today, and must go on doing so.
@@ -182,7 +196,7 @@ impl Resolver<'_> {
     /// Whether there is evidence that a plug-in works as it is, because its library is always
     /// loaded before it.
     fn is_loaded_first(&self, missing: &UnresolvedDependency) -> bool {
-        if !missing.may_be_preloaded {
+        if !missing.may_be_loaded_first {
             return false;
         }
         let Ok(client) = self.machine.subject(&missing.client) else {
@@ -198,9 +212,11 @@ impl Resolver<'_> {
         if super::rewrite::keeps_certificate(self.job.consent, &client) {
             return true;
         }
+        // Otherwise the client must need no edit, and be either a plug-in of a program in the tree
+        // that loads the library, or part of an installed Python package.
         let member = &self.needs.members[&missing.client];
-        let is_relocatable = member.pins.is_empty()
-            && (member.rpaths.values()).all(|reach| {
+        let needs_no_edit = member.redirects.is_empty()
+            && member.rpaths.values().all(|reach| {
                 reach.moves_with_tree()
                     || !matches!(reach, Reach::Inside { .. } | Reach::Outside(_))
             });
@@ -209,7 +225,7 @@ impl Resolver<'_> {
             && self
                 .loaded_by_programs(missing)
                 .is_some_and(|library| self.in_tree(library));
-        is_relocatable
+        needs_no_edit
             && (is_for_program || python::is_installed(&self.machine.target, &missing.client))
     }
 
@@ -222,7 +238,9 @@ impl Resolver<'_> {
     fn copied_as(&self, name: &Name) -> Option<Name> {
         let mut copies = self.needs.members.keys().filter(|path| !self.in_tree(path));
         let copy = copies.find(|path| {
-            (self.machine.subject(path)).is_ok_and(|copy| copy.install_name() == Some(name))
+            self.machine
+                .subject(path)
+                .is_ok_and(|copy| copy.install_name() == Some(name))
         });
         copy.cloned()
     }

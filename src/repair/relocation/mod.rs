@@ -3,12 +3,12 @@
 //! outside libraries in, while `fix` can only switch to a copy that the tree already has.
 //!
 //! A *member* is a binary that the finished tree will contain. It is identified by its real path
-//! before anything is copied. To *pin* a dependency is to record that it must be redirected to a
+//! before anything is copied. A *redirect* records that a dependency must be edited to lead to a
 //! certain member, because the way it resolves today would not survive a move.
 //!
-//! 1. `resolve` loads every binary where it is, and records the members, their pins, and where
+//! 1. `resolve` loads every binary where it is, and records the members, their redirects, and where
 //!    their rpaths lead. It changes nothing. Its special cases have their own files: `missing`,
-//!    `external`, `system_builds`, `own_copies`, `links`, `added`, `queue`, and `dlopen` for what
+//!    `external`, `stand_ins`, `own_copies`, `links`, `added`, `queue`, and `dlopen` for what
 //!    no load command names.
 //! 2. `place` chooses a path in the tree for each member, and plans the copies.
 //! 3. `rewrite` edits each member so that it finds the same libraries by relative paths.
@@ -29,8 +29,8 @@ mod place;
 mod queue;
 mod resolve;
 mod rewrite;
+mod stand_ins;
 mod strip;
-mod system_builds;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -145,20 +145,22 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Relocat
     let hashes = Hashes::of(draft.machine(), job, &needs)?;
     let placement = place::place(draft, job, &needs, &hashes)?;
     for (client, dependency, library) in &needs.replacements {
-        let library = library.as_ref().map(|path| placement.member_path(path));
-        draft.intent.replace(client, dependency, library);
+        let library = library.as_ref().map(|path| placement.new_path(path));
+        draft.intent.allow_replacement(client, dependency, library);
     }
     for dependency in &needs.left_to_user {
-        draft.intent.give_up(dependency);
+        draft.intent.allow_missing(dependency);
     }
     let (mut failures, mut header_full_files) = (Vec::new(), Vec::new());
     let mut rewritten = BTreeSet::new();
     // The tree's own members come first. If an outside library maps to one of them, that file is
     // rewritten only once, as the tree's own.
-    let (own, copies): (Vec<_>, Vec<_>) =
-        (needs.members.iter()).partition(|(old, _)| placement.member_path(old) == *old);
+    let (own, copies): (Vec<_>, Vec<_>) = needs
+        .members
+        .iter()
+        .partition(|(old, _)| placement.new_path(old) == *old);
     for (old, member) in own.into_iter().chain(copies) {
-        let new = placement.member_path(old);
+        let new = placement.new_path(old);
         // The loader would ignore a relative path in a privileged program, which may work as it is
         // once it is installed.
         if !rewritten.insert(new) || needs.privileged.contains_key(old) {
@@ -174,8 +176,8 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Relocat
         };
         match rewriter.rewrite(draft) {
             Ok(None) => {}
-            Ok(Some(header_full)) => header_full_files.push(refusal(job, header_full, old)),
-            Err(issue) => failures.push(refusal(job, issue, old)),
+            Ok(Some(header_full)) => header_full_files.push(rewrite_error(job, header_full, old)),
+            Err(issue) => failures.push(rewrite_error(job, issue, old)),
         }
     }
     if !failures.is_empty() {
@@ -187,14 +189,15 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Relocat
     Ok(Relocated {
         privileged: needs.privileged.clone(),
         remarks: remarks(&needs, &placement, job),
-        new_paths: placement.members,
+        new_paths: placement.new_paths,
         hashes,
         left_alone: needs.left_alone,
         header_full_files,
     })
 }
 
-fn refusal(job: Relocation, issue: Issue, file: &Name) -> Finding {
+/// The error for a `file` that cannot be rewritten.
+fn rewrite_error(job: Relocation, issue: Issue, file: &Name) -> Finding {
     let mut finding = Finding::refusal(issue, file);
     if finding.code() == Code::HeaderFull && !job.consent.drop_optional_commands {
         finding.advice.push(Advice::DropOptionalCommands);
@@ -213,12 +216,14 @@ fn remarks(
         remarks.push(RelocationRemark::DirCopied { from, to });
     }
     if job.copies_libraries {
-        for same in Vec::from_iter(&needs.left_out).chunk_by(|one, other| one.0 == other.0) {
-            let names = same.iter().map(|(_, name)| name.clone()).collect();
-            remarks.push(RelocationRemark::LeftOut(same[0].0, names));
+        let left_out = Vec::from_iter(&needs.left_out);
+        for group in left_out.chunk_by(|(one, _), (other, _)| one == other) {
+            let (supplier, _) = group[0];
+            let names = group.iter().map(|(_, name)| name.clone()).collect();
+            remarks.push(RelocationRemark::LeftOut(*supplier, names));
         }
     }
-    let unreached = added::unreached(job, needs).map(|library| placement.member_path(library));
+    let unreached = added::unreached(job, needs).map(|library| placement.new_path(library));
     let unreached = Vec::from_iter(unreached.map(|path| path.relative_to(job.package.top())));
     if !unreached.is_empty() {
         remarks.push(RelocationRemark::OpenByPath(unreached));

@@ -58,8 +58,9 @@ impl OwnCopies {
         self.by_install_name.get(&name.leaf()).into_iter().flatten()
     }
 
-    /// The copy that can replace the outside library `found`, which was loaded as `name`: one with
-    /// the same code, or else one with that name, unless different builds have the name.
+    /// The copy that can replace the outside library `found`, which was loaded as `name`. A copy
+    /// with the same code is preferred. Otherwise a copy with that name is used, unless the tree
+    /// has several different builds of it.
     pub fn in_place_of(
         &self,
         machine: &Machine,
@@ -73,7 +74,11 @@ impl OwnCopies {
             let files = paths.filter_map(|path| machine.subject(path).ok());
             let usable = files.filter(|file| {
                 file.binary.format() == found.binary.format()
-                    && (file.binary.archs().iter()).any(|own| own.family() == arch.family())
+                    && file
+                        .binary
+                        .archs()
+                        .iter()
+                        .any(|own| own.family() == arch.family())
             });
             usable.map(|file| file.file).collect::<Vec<FileRef>>()
         });

@@ -8,12 +8,12 @@ use crate::model::{Arch, Graph, Name};
 use crate::package::app;
 
 impl Resolver<'_> {
-    /// Queues a load of a binary outside the tree, with the process settings of `like`.
-    pub fn queue(&mut self, like: &Load, path: Name) {
-        if !self.in_tree(&path) && self.queued.insert((path.clone(), like.process.arch)) {
+    /// Queues a load of a binary outside the tree, with the process and loader of `settings`.
+    pub fn queue(&mut self, settings: &Load, path: Name) {
+        if !self.in_tree(&path) && self.queued.insert((path.clone(), settings.process.arch)) {
             self.pending.push(Load {
                 path,
-                ..like.clone()
+                ..settings.clone()
             });
         }
     }
@@ -33,7 +33,8 @@ impl Resolver<'_> {
             if fallback.rank != VariableRank::Fallback {
                 continue;
             }
-            let lists = (variables.iter())
+            let lists = variables
+                .iter()
                 .filter(|one| one.is_for_frameworks == fallback.is_for_frameworks)
                 .filter_map(|one| load.process.variable(one.name));
             let value = Name::new(bstr::join(":", lists));
@@ -50,11 +51,11 @@ impl Resolver<'_> {
     /// Queues the slices of a library for architectures that the tree does not use, because an
     /// audit checks those too. Not in an app or a tagged wheel, where only certain slices can be
     /// loaded.
-    pub fn queue_other_slices(&mut self, like: &Load, library: &Name) {
+    pub fn queue_other_slices(&mut self, settings: &Load, library: &Name) {
         let top = self.job.package.top();
-        if top.self_and_ancestors().any(|dir| app::is_app(&dir))
-            || self.job.package.is_packed()
-                && self.job.package.declared_platforms(self.machine).is_some()
+        let is_in_app = top.self_and_ancestors().any(|dir| app::is_app(&dir));
+        let package = self.job.package;
+        if is_in_app || (package.is_packed() && package.declared_platforms(self.machine).is_some())
         {
             return;
         }
@@ -64,10 +65,10 @@ impl Resolver<'_> {
         let archs = file.binary.archs();
         for arch in [Arch::Arm64, Arch::X86_64] {
             if archs.contains(&arch)
-                && like.process.arch != Some(arch)
+                && settings.process.arch != Some(arch)
                 && !self.tree_archs.contains(&arch)
             {
-                let mut load = like.clone();
+                let mut load = settings.clone();
                 (load.process.arch, load.process.host) = (Some(arch), None);
                 self.queue(&load, library.clone());
             }
@@ -76,7 +77,7 @@ impl Resolver<'_> {
 
     /// Queues the other binaries of the framework around `library`. A framework is copied whole
     /// (into a wheel, one version of it), so its helpers and plug-ins must work too.
-    pub fn queue_framework(&mut self, like: &Load, library: &Name) {
+    pub fn queue_framework(&mut self, settings: &Load, library: &Name) {
         let Some(framework) =
             app::enclosing_framework(library).filter(|framework| !self.in_tree(framework))
         else {
@@ -85,17 +86,20 @@ impl Resolver<'_> {
         let is_wheel = self.job.package.is_wheel();
         let version = is_wheel.then(|| app::version_dir(library)).flatten();
         let copied = version.clone().unwrap_or(framework.clone());
-        if !self.queued.insert((copied, like.process.arch)) {
+        if !self.queued.insert((copied, settings.process.arch)) {
             return;
         }
         for file in audit::binaries_in(self.machine, &framework) {
             let path = &file.file.path;
             let is_copied =
                 version.is_none() || app::version_dir(path).is_none_or(|own| Some(own) == version);
-            let has_arch =
-                (file.binary.images.iter()).any(|one| Some(one.arch) == like.process.arch);
+            let has_arch = file
+                .binary
+                .images
+                .iter()
+                .any(|one| Some(one.arch) == settings.process.arch);
             if path != library && is_copied && has_arch {
-                self.queue(like, file.file.path);
+                self.queue(settings, file.file.path);
             }
         }
     }

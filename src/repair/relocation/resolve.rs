@@ -2,9 +2,9 @@
 //! was.
 //!
 //! The resolver loads each binary of the tree, and follows its dependencies. Each dependency either
-//! stays as it is, is pinned to a member, is left to the user's machine (`external.rs`), or is
+//! stays as it is, is redirected to a member, is left to the user's machine (`external.rs`), or is
 //! missing (`missing.rs`). A library that is found by other means than a load is queued and loaded
-//! in turn, until nothing new turns up. The parent module defines *member* and *pin*.
+//! in turn, until nothing new turns up. A *member* is a binary that the finished tree will contain.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ use super::dlopen::hints;
 use super::dlopen::{Opener, RunTimeFiles};
 use super::missing::UnresolvedDependency;
 use super::own_copies::OwnCopies;
-use super::system_builds::StandIns;
+use super::stand_ins::StandIns;
 use super::{Relocation, RelocationRemark};
 use crate::diagnose::audit::{self, ByInstallName, LinkedFrom, Load, NonPortableLink};
 use crate::diagnose::{Reach, Simulation};
@@ -34,12 +34,13 @@ pub struct TreeMember {
     pub rpaths: HashMap<Name, Reach>,
     /// Its rpaths that lead out of the tree, and must be kept.
     pub needed_rpaths: HashSet<Name>,
-    /// Its rpaths that found a library which is now pinned, so they have served their purpose.
+    /// Its rpaths that found a library for a dependency that is redirected, and so are no longer
+    /// needed for it.
     pub used_up_rpaths: HashSet<Name>,
     /// The real paths of the members that it links.
     pub libraries: BTreeSet<Name>,
     /// The dependencies to redirect, by name.
-    pub pins: BTreeMap<Name, Pin>,
+    pub redirects: BTreeMap<Name, Redirect>,
     /// The members that it opens with `dlopen`, by the name that it passes.
     pub opens: BTreeMap<Name, Name>,
     /// The dependencies to remove.
@@ -49,11 +50,17 @@ pub struct TreeMember {
 }
 
 /// The member that a dependency must resolve to.
-pub struct Pin {
+pub struct Redirect {
     pub library: Name,
-    /// The loader reused a library that was already loaded. A pin from a real search overrides
-    /// this.
-    pub was_loaded: bool,
+    /// How the loader arrived at it.
+    pub source: RedirectSource,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RedirectSource {
+    Search,
+    /// The loader reused a library that was already loaded. A search overrides this.
+    AlreadyLoaded,
 }
 
 /// A directory outside the tree that is copied whole.
@@ -65,6 +72,7 @@ pub struct OutsideDir {
 /// The resolver's result.
 #[derive(Default)]
 pub struct Needs {
+    /// The members, by real path.
     pub members: BTreeMap<Name, TreeMember>,
     pub dirs: BTreeMap<Name, OutsideDir>,
     /// The symbolic links that a move would break, and that are repaired.
@@ -98,15 +106,15 @@ impl Needs {
         self.replacements.insert(replacement);
     }
 
-    /// The libraries that `client` depends on, at any depth. `next` gives a member's direct ones.
-    pub fn below<'a, Libraries: Iterator<Item = &'a Name>>(
+    /// The libraries that `client` depends on, at any depth. `direct` gives a member's direct ones.
+    pub fn transitive_dependencies<'a, Libraries: Iterator<Item = &'a Name>>(
         &'a self,
         client: &'a Name,
-        next: impl Fn(&'a TreeMember) -> Libraries,
+        direct: impl Fn(&'a TreeMember) -> Libraries,
     ) -> BTreeSet<&'a Name> {
         let (mut reached, mut pending) = (BTreeSet::new(), vec![client]);
         while let Some(client) = pending.pop() {
-            let libraries = self.members.get(client).into_iter().flat_map(&next);
+            let libraries = self.members.get(client).into_iter().flat_map(&direct);
             pending.extend(libraries.filter(|library| reached.insert(*library)));
         }
         reached
@@ -129,7 +137,9 @@ pub struct Resolver<'a> {
     pub run_time: RunTimeFiles,
     /// The loads still to run. The last one is next.
     pub pending: Vec<Load>,
+    /// The binaries and framework directories that have been queued, so that none is loaded twice.
     pub queued: HashSet<(Name, Option<Arch>)>,
+    /// The keys of `needs.failures`.
     reported: HashSet<FindingKey>,
     pub tree_archs: HashSet<Arch>,
     /// By client and dependency, the library that the tree supplies when no environment variable is
@@ -137,6 +147,7 @@ pub struct Resolver<'a> {
     self_supplied: HashMap<(Name, Name), Name>,
 }
 
+/// Runs this step, until no load is pending.
 pub fn needs(machine: &Machine, job: Relocation) -> Needs {
     // The shipped libraries must run on every CPU, so builds for newer ones are not chosen.
     let process = Process {
@@ -237,7 +248,7 @@ fn self_supplied(
 }
 
 /// Whether a dependency will resolve to the same library after the tree's rpaths are made relative
-/// and the tree is moved. Such a dependency needs no pin.
+/// and the tree is moved. Such a dependency needs no redirect.
 fn survives_move(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
     let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
         return false;
@@ -247,8 +258,8 @@ fn survives_move(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
         return false;
     }
     match &winner.rule {
-        // The library is already loaded, and its first client gets the pin. But if this client has
-        // its own rpath to an outside copy, it loses that rpath and needs a replacement.
+        // The library is already loaded, and its first client gets the redirect. But if this client
+        // has its own rpath to an outside copy, it loses that rpath and needs a replacement.
         Rule::LoadedName => {
             let Some(tail) = sim.loader.rpath_tail(&edge.dependency.name) else {
                 return false;
@@ -265,7 +276,7 @@ fn survives_move(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
                 && will_be_relative
                 && sim.classify_route(edge).is_some_and(|to| to.is_inside())
         }
-        _ => (sim.classify_route(edge)).is_some_and(|reach| reach.moves_with_tree()),
+        _ => matches!(sim.classify_route(edge), Some(to) if to.moves_with_tree()),
     }
 }
 
@@ -303,12 +314,13 @@ impl Resolver<'_> {
             self.add_member(load, sim, client);
             for edge in graph.edges_of(client) {
                 let name = &edge.dependency.name;
-                let key = (sim.path(client).clone(), name.clone());
+                let path = sim.path(client);
+                let key = (path.clone(), name.clone());
                 if let Some(own) = self.self_supplied.get(&key).cloned() {
-                    self.member(&key.0).libraries.insert(own.clone());
+                    self.member(path).libraries.insert(own.clone());
                     // An edited file in a wheel gets DT_RPATH, which beats `LD_LIBRARY_PATH`.
                     if self.job.package.is_wheel() {
-                        self.needs.allow_replacement(&key.0, name, Some(&own));
+                        self.needs.allow_replacement(path, name, Some(&own));
                     }
                     continue;
                 }
@@ -316,11 +328,11 @@ impl Resolver<'_> {
                     continue;
                 }
                 match edge.library() {
-                    Some(library) if self.is_wanted(sim, edge, library) => {
+                    Some(library) if self.should_ship(sim, edge, library) => {
                         if !self.add_library(sim, client, edge, library) {
                             continue;
                         }
-                        let member = self.member(&key.0);
+                        let member = self.member(path);
                         member.libraries.insert(sim.path(library).clone());
                         if seen.insert(library) {
                             reached.push(library);
@@ -361,8 +373,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// Pins a dependency that resolved to `library`, if it needs that. Returns whether that very
-    /// file becomes a member, and not another copy in its place.
+    /// Redirects a dependency that resolved to `library`, if it needs that. Returns whether that
+    /// very file becomes a member, and not another copy in its place.
     fn add_library(
         &mut self,
         sim: Simulation,
@@ -379,11 +391,11 @@ impl Resolver<'_> {
         }
         let (path, arch) = (sim.path(client), sim.graph.context.arch);
         let from_host = self.loaded_by_host(sim, name, found);
-        let meant = from_host.as_ref().unwrap_or(found);
-        if meant != found {
-            self.needs.allow_replacement(path, name, Some(meant));
+        let intended = from_host.as_ref().unwrap_or(found);
+        if intended != found {
+            self.needs.allow_replacement(path, name, Some(intended));
         }
-        let Some(member) = self.member_for(path, name, meant, arch) else {
+        let Some(member) = self.member_for(path, name, intended, arch) else {
             return false;
         };
         let rule = edge.winner().map(|winner| &winner.rule);
@@ -392,14 +404,19 @@ impl Resolver<'_> {
         {
             owner.used_up_rpaths.insert(entry.clone());
         }
-        let was_loaded = rule == Some(&Rule::LoadedName) && !sim.loader.constants().links_by_path;
-        self.pin(path, name, &member, was_loaded);
+        let source = if rule == Some(&Rule::LoadedName) && !sim.loader.constants().links_by_path {
+            RedirectSource::AlreadyLoaded
+        } else {
+            RedirectSource::Search
+        };
+        self.redirect(path, name, &member, source);
         member == *found
     }
 
-    /// The library that the tree's programs load under `name`, if a Mach-O plug-in would get that
-    /// one at run time, and not the outside build that it has `found` by itself. Pinning the
-    /// plug-in to the outside build would put both builds in the process.
+    /// A Mach-O plug-in that is loaded by itself has `found` an outside build of `name`. If the
+    /// tree's programs load a library under that name, the plug-in gets theirs at run time, and
+    /// this returns it. Redirecting the plug-in to the outside build would put both builds in the
+    /// process.
     fn loaded_by_host(&self, sim: Simulation, name: &Name, found: &Name) -> Option<Name> {
         let (library, programs) = self.programs.library(sim.graph.context.arch, name)?;
         let mut programs = programs.iter().flat_map(|path| self.machine.subject(path));
@@ -430,33 +447,33 @@ impl Resolver<'_> {
             self.own_copies
                 .in_place_of(self.machine, name, found, arch)?
         };
-        let displaced = &mut self.run_time.displaced;
-        displaced.insert(found.clone(), member.clone());
+        let replaced_by = &mut self.run_time.replaced_by;
+        replaced_by.insert(found.clone(), member.clone());
         self.needs.allow_replacement(client, name, Some(&member));
         Some(member)
     }
 
-    /// Pins a dependency. It is an error if two searches have found different builds for it.
-    pub fn pin(&mut self, client: &Name, name: &Name, library: &Name, was_loaded: bool) {
-        let earlier = self.member(client).pins.get(name);
-        let earlier = earlier.map(|pin| (pin.library.clone(), pin.was_loaded));
-        match earlier {
-            Some((earlier, false)) if !was_loaded && !self.is_same_library(&earlier, library) => {
+    /// Redirects a dependency. It is an error if two searches have found different builds for it.
+    pub fn redirect(&mut self, client: &Name, name: &Name, library: &Name, source: RedirectSource) {
+        use RedirectSource::{AlreadyLoaded, Search};
+        let earlier = self.member(client).redirects.get(name);
+        let earlier = earlier.map(|redirect| (redirect.library.clone(), redirect.source));
+        match (earlier, source) {
+            (Some((earlier, Search)), Search) if !self.is_same_library(&earlier, library) => {
                 let finding = Finding::refusal(Issue::TwoSources(earlier, library.clone()), client);
                 let finding = finding.with_dependency(name);
                 self.fail(finding.with_advice(Advice::UseOneBuild));
             }
-            Some((_, earlier_was_loaded)) if was_loaded || !earlier_was_loaded => {}
-            _ => {
-                let pin = Pin {
-                    library: library.clone(),
-                    was_loaded,
-                };
-                self.member(client).pins.insert(name.clone(), pin);
+            (None, _) | (Some((_, AlreadyLoaded)), Search) => {
+                let library = library.clone();
+                let redirect = Redirect { library, source };
+                self.member(client).redirects.insert(name.clone(), redirect);
             }
+            _ => {}
         }
     }
 
+    /// Whether the binaries at two paths have the same code.
     pub fn is_same_library(&self, one: &Name, other: &Name) -> bool {
         match (self.machine.subject(one), self.machine.subject(other)) {
             (Ok(one), Ok(other)) => is_same_code(self.machine, &one.file, &other.file),

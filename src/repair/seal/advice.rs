@@ -8,11 +8,11 @@ use crate::diagnose::audit::seals::seal_matters;
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::sealable;
-use crate::repair::{Consent, Draft, Watch};
+use crate::repair::{Consent, Draft, Workload};
 
 /// Suggests `dyldoc fix --resign` for each broken seal that it would renew. For the others, adds a
 /// note that says what would stop it.
-pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Finding]) {
+pub fn advise_on_seals(machine: &mut Machine, workload: &Workload, findings: &mut [Finding]) {
     let consent = Consent {
         resign: true,
         ..Consent::default()
@@ -32,7 +32,7 @@ pub fn advise_on_seals(machine: &mut Machine, watch: &Watch, findings: &mut [Fin
     }
     // One dry run covers all the findings, since sealing an app reads every file in it.
     let all = broken.iter().flat_map(|(_, dirs)| dirs).cloned().collect();
-    let failed = seal_all(&mut Draft::new(machine), &all, &consent, watch).failed;
+    let failed = seal_all(&mut Draft::new(machine), &all, &consent, workload).failed;
     let target = &machine.target;
     for (finding, sealed_dirs) in broken {
         let bundles: Vec<Name> = sealed_dirs.iter().map(sealable::bundle_of).collect();

@@ -18,7 +18,7 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::regression::{Moved, moved_back};
-use super::{Consent, Draft, Watch, guard, identity};
+use super::{Consent, Draft, Workload, guard, identity};
 use crate::diagnose::audit::bundle_layout::layout_errors;
 use crate::diagnose::audit::seals::{are_all_code, is_sealed_code, seal_damage, signature_dir};
 use crate::format::macho::{self, CodeHash, SignatureHashes};
@@ -57,7 +57,7 @@ pub fn seal_all(
     draft: &mut Draft,
     sealed_dirs: &BTreeSet<Name>,
     consent: &Consent,
-    watch: &Watch,
+    workload: &Workload,
 ) -> Seals {
     let mut seals = Seals::default();
     for sealed_dir in sealed_dirs.iter().rev() {
@@ -73,12 +73,12 @@ pub fn seal_all(
                 let mut sealer = Sealer {
                     draft,
                     consent,
-                    copy: watch.copy,
+                    copy: workload.copy,
                     written: Vec::new(),
                 };
                 sealer.seal(sealed_dir, 0).map(|()| sealer.written)
             });
-            // Consent is checked here, so that its absence costs only this seal and not the whole
+            // Check consent here, so that a missing flag fails only this seal and not the whole
             // plan.
             for path in &changed {
                 consent.allows(draft, path)?;
@@ -86,7 +86,7 @@ pub fn seal_all(
             let written = outcome?;
             // Code that loses its team ID may fail library validation.
             if voided_certificates(draft) > voided_before
-                && let Err(regression) = guard::check(draft, watch)
+                && let Err(regression) = guard::check(draft, workload)
             {
                 return Err(SealObstacle::WithoutCertificate(Box::new(regression)).into());
             }
@@ -140,7 +140,7 @@ impl Sealer<'_, '_> {
 
     /// Seals one directory, after the bundles nested in it, and verifies the result.
     fn seal(&mut self, sealed_dir: &Name, nesting: usize) -> Result<(), Obstacle> {
-        self.supply_info(sealed_dir)?;
+        self.add_missing_info_plist(sealed_dir)?;
         let bundle = sealable::bundle_of(sealed_dir);
         let errors = layout_errors(self.draft.target(), sealed_dir);
         if !errors.is_empty() {
@@ -153,7 +153,7 @@ impl Sealer<'_, '_> {
         let old = target.read_if_small(&sealable.seal_path(), seal::MAX_SIZE);
         let old = old.and_then(|bytes| Seal::parse(&bytes).ok());
         if let Some(old) = &old
-            && self.still_holds(sealable, old, nesting)?
+            && self.is_seal_still_valid(sealable, old, nesting)?
         {
             // The signature and any certificate stay.
             for path in signature_dir::stray_files(self.draft.target(), sealable) {
@@ -164,7 +164,7 @@ impl Sealer<'_, '_> {
         }
         if !self.consent.resign
             && !self.consent.seal_any_resources
-            && self.had_other_resources(sealable)
+            && self.had_modified_resources(sealable)
         {
             return Err(Obstacle::NeedsResign);
         }
@@ -205,7 +205,7 @@ impl Sealer<'_, '_> {
 
     /// Gives a framework that the plan copies in a minimal `Info.plist` if it has none, since Apple
     /// does not accept it as a bundle without one. The user's own frameworks are not added to.
-    fn supply_info(&mut self, sealed_dir: &Name) -> Result<(), Obstacle> {
+    fn add_missing_info_plist(&mut self, sealed_dir: &Name) -> Result<(), Obstacle> {
         let target = self.draft.target();
         let name = sealable::stem_of(&sealable::bundle_of(sealed_dir));
         let plan = self.draft.files().get(&sealed_dir.join(&name));
@@ -216,10 +216,10 @@ impl Sealer<'_, '_> {
             Ok(entry) => entry == vfs::Entry::Dir && target.entry(&info).is_err(),
             Err(_) => true,
         };
-        let lacks_info = target
+        let is_info_missing = target
             .file(&sealable::info_path_in(target, sealed_dir), Case::Ignore)
             .is_none();
-        if sealable::is_version(sealed_dir) && is_copied_in && lacks_info && is_free {
+        if sealable::is_version(sealed_dir) && is_copied_in && is_info_missing && is_free {
             self.draft.dir(&resources);
             self.draft.write(&info, seal::minimal_info(&name.to_text()));
             self.written.push(info);
@@ -229,7 +229,7 @@ impl Sealer<'_, '_> {
 
     /// Whether the `old` seal is still valid. Apple validates to any depth, so for a nested bundle
     /// this first seals the bundles inside it, which may in turn break its seal.
-    fn still_holds(
+    fn is_seal_still_valid(
         &mut self,
         sealable: &Sealable,
         old: &Seal,
@@ -254,7 +254,7 @@ impl Sealer<'_, '_> {
     }
 
     /// Whether its resources differed from its seal before the plan, or that seal left some out.
-    fn had_other_resources(&mut self, sealable: &Sealable) -> bool {
+    fn had_modified_resources(&mut self, sealable: &Sealable) -> bool {
         let sealed_dir = moved_back(&sealable.dir, self.copy);
         let damage = self.draft.without_plan(|machine| {
             let sealable = Sealable::in_sealed_dir(&machine.target, &sealed_dir)?;
@@ -272,7 +272,9 @@ impl Sealer<'_, '_> {
         sealable: &Sealable,
         rules: &ResourceRules,
     ) -> Result<Vec<SealMember>, Obstacle> {
-        (sealable.members(self.draft.target(), rules)).map_err(unreadable(&sealable.dir))
+        sealable
+            .members(self.draft.target(), rules)
+            .map_err(unreadable(&sealable.dir))
     }
 
     /// The entries of the new seal. Nested code is signed first, since signing changes its hash.
@@ -292,8 +294,10 @@ impl Sealer<'_, '_> {
                 continue;
             };
             // Keep the old entry while the code still meets it, since it may require a certificate.
-            let kept = (old.get(&member.name).map(|entry| &entry.content)).filter(|sealed| {
-                matches!(sealed, SealedContent::Code { hash, .. } if hashes.iter().any(|own| own[..] == hash[..]))
+            let is_current = |hash: &[u8]| hashes.iter().any(|own| own[..] == *hash);
+            let old_content = old.get(&member.name).map(|entry| &entry.content);
+            let kept = old_content.filter(|sealed| {
+                matches!(sealed, SealedContent::Code { hash, .. } if is_current(&hash[..]))
                     && is_sealed_code(self.machine(), &member, sealed)
             });
             let content = kept
@@ -409,7 +413,8 @@ impl Sealer<'_, '_> {
         {
             return Err(SealObstacle::DamagedCode(path.clone()).into());
         }
-        (self.draft.edit(path, &[Edit::Seal(sealing)]))
+        self.draft
+            .edit(path, &[Edit::Seal(sealing)])
             .map_err(|error| Obstacle::of_edit(path, error))
     }
 

@@ -74,11 +74,11 @@ impl Resolver<'_> {
             return;
         };
         // A directory named after the opener may hold a script that names its plug-ins.
-        let is_its_own = opener.opens_libraries
+        let is_named_after_opener = opener.opens_libraries
             && !opener.host.loader.is_system(&found.path)
             && path.leaf() == opener.short_name()
             && hints::is_dir(target, &found.path);
-        let leads_to_plugins = is_its_own || hints::has_library(target, path);
+        let leads_to_plugins = is_named_after_opener || hints::has_library(target, path);
         if self.in_tree(&found.path) {
             if leads_to_plugins {
                 self.run_time.add_compiled_in(&opener.path, path);
@@ -90,7 +90,10 @@ impl Resolver<'_> {
             return;
         }
         let is_data = !self.in_tree(&opener.path)
-            && (opener.data_dirs().iter()).any(|dir| found.path.is_under(dir));
+            && opener
+                .data_dirs()
+                .iter()
+                .any(|dir| found.path.is_under(dir));
         if leads_to_plugins || is_data {
             self.run_time.leave_behind(&opener.path, path);
         }
@@ -101,30 +104,42 @@ impl Resolver<'_> {
     /// prefixes.
     fn handle_install_path(&mut self, opener: &Opener, path: &Name) {
         let (target, scope) = (&self.machine.target, self.job.scope);
-        let tails: Vec<Name> = (path.ancestors().skip(1))
+        let tails: Vec<Name> = path
+            .ancestors()
+            .skip(1)
             .filter_map(|prefix| path.inside(&prefix))
             .collect();
         // The directories above the tree hold unrelated files of the user's, and are not searched.
-        let is_own = self.in_tree(&opener.path);
-        let own = (opener.path.ancestors()).take_while(|prefix| !is_own || self.in_tree(prefix));
+        let is_in_tree = self.in_tree(&opener.path);
+        let own = opener
+            .path
+            .ancestors()
+            .take_while(|prefix| !is_in_tree || self.in_tree(prefix));
         let around = own.chain(scope.search.iter().flat_map(Name::self_and_ancestors));
         let prefixes = around.filter(|prefix| !dirs::is_catch_all_dir(prefix));
-        let found = (scope.trees.iter().cloned().chain(prefixes))
+        let found = scope
+            .trees
+            .iter()
+            .cloned()
+            .chain(prefixes)
             .flat_map(|prefix| tails.iter().map(move |tail| prefix.join(tail)))
-            .filter(|place| target.entry(place).is_ok())
-            .find(|place| hints::find_library(target, place, |one| *one != opener.path).is_some());
+            .filter(|candidate| target.entry(candidate).is_ok())
+            .find(|candidate| {
+                hints::find_library(target, candidate, |one| *one != opener.path).is_some()
+            });
         match found {
-            Some(place) if self.in_tree(&place) => {
+            Some(candidate) if self.in_tree(&candidate) => {
                 self.run_time.add_compiled_in(&opener.path, path)
             }
-            Some(place) => self.run_time.leave_behind(&opener.path, &place),
+            Some(candidate) => self.run_time.leave_behind(&opener.path, &candidate),
             None => {}
         }
     }
 
     /// Looks for a directory that is named after the opener, such as `lib/python3.11`, because a
     /// plug-in path may be assembled at run time. The compiler may also have inlined the end of
-    /// such a path, so that only its start is a string, which runs on into the next one.
+    /// such a path. Then only its start is among the strings, and other text may follow it
+    /// directly.
     fn handle_same_name_dirs(&mut self, opener: &Opener, hints: &Hints) {
         let (target, name) = (&self.machine.target, opener.short_name());
         let stem = LibraryName::parse(&name).stem;
@@ -141,7 +156,7 @@ impl Resolver<'_> {
             let same_name = target.paths_in(dir).into_iter().filter(|path| {
                 LibraryName::parse(&path.leaf()).stem == stem
                     && hints::is_dir(target, path)
-                    && (is_copy && path.leaf() == name || hints::has_library(target, path))
+                    && ((is_copy && path.leaf() == name) || hints::has_library(target, path))
             });
             for path in same_name {
                 if is_copy {
@@ -195,7 +210,7 @@ impl Resolver<'_> {
             return None;
         }
         hints::find_library(target, dir, |plugin| {
-            has_its_name || hints::links(self.machine, plugin, file)
+            has_its_name || hints::links_against(self.machine, plugin, file)
         })
     }
 }

@@ -56,7 +56,8 @@ const MACHINE_DIRS: [&str; 11] = [
     "/private/etc",
     "/usr/include",
 ];
-/// Directory names that prove nothing: every machine has its own, or programs work without them.
+/// Directory names that are no sign of a plug-in or of needed data: every machine has its own, or
+/// programs work without them.
 const COMMON_DIRS: [&str; 12] = [
     "bin", "sbin", "lib", "share", "include", "locale", "zoneinfo", "terminfo", "fonts", "icons",
     "man", "doc",
@@ -116,13 +117,16 @@ impl Hints {
         };
         let locates_itself = machine.imports_any(file, &LOCATING_CALLS)
             || seen.contains(&Name::from("/proc/self/maps"))
-            || image.kind == Kind::Executable && locates_program(machine, file);
+            || (image.kind == Kind::Executable && locates_program(machine, file));
         let neighbors: BTreeSet<Name> = if locates_itself || hints.opens_libraries {
             target.paths_in(origin).iter().map(Name::leaf).collect()
         } else {
             BTreeSet::new()
         };
-        let linked: HashSet<Name> = (image.dependencies.iter().map(|one| &one.name))
+        let linked: HashSet<Name> = image
+            .dependencies
+            .iter()
+            .map(|one| &one.name)
             .chain(&image.install_name)
             .chain([&file.file.path])
             .map(Name::leaf)
@@ -170,8 +174,10 @@ impl Hints {
             {
                 hints.relative.push(Name::new(relative));
             } else if hints.opens_libraries {
-                let named = named_by(&neighbors, relative).map(|name| origin.join(name));
-                (hints.named_dirs).extend(named.filter(|path| is_dir(target, path)));
+                let named = matching_entries(&neighbors, relative).map(|name| origin.join(name));
+                hints
+                    .named_dirs
+                    .extend(named.filter(|path| is_dir(target, path)));
             }
         }
         hints
@@ -210,20 +216,23 @@ pub fn distinctive_path(text: &Name) -> Option<Name> {
         && !dirs::is_catch_all_dir(&path)
         && !package::is_default_library_dir(&path)
         && !MACHINE_DIRS.iter().any(|top| path.is_under(top))
-        && !is_common(&path)
+        && !is_common_dir(&path)
         && !matches!(&*path.parent().leaf(), b"bin" | b"sbin");
     is_distinctive.then_some(path)
 }
 
 /// The directory `entries` that match the first component of `relative`, which may have a
 /// placeholder.
-fn named_by<'a>(entries: &'a BTreeSet<Name>, relative: &[u8]) -> impl Iterator<Item = &'a Name> {
+fn matching_entries<'a>(
+    entries: &'a BTreeSet<Name>,
+    relative: &[u8],
+) -> impl Iterator<Item = &'a Name> {
     let first = relative.split_str("/").next().unwrap_or_default();
     let placeholder = first.find_byte(b'%');
     let start = Name::new(&first[..placeholder.unwrap_or(first.len())]);
-    let is_distinctive = start.len() >= MIN_NAME_LENGTH && !is_common(&start);
+    let is_distinctive = start.len() >= MIN_NAME_LENGTH && !is_common_dir(&start);
     entries.range(start.clone()..).take_while(move |entry| {
-        is_distinctive && (**entry == start || placeholder.is_some() && entry.starts_with(&start))
+        is_distinctive && (**entry == start || (placeholder.is_some() && entry.starts_with(&start)))
     })
 }
 
@@ -235,7 +244,7 @@ fn before_placeholder(path: &Name) -> Name {
     Name::new(&path[..path[..placeholder].rfind_byte(b'/').unwrap_or(0)])
 }
 
-fn is_common(path: &Name) -> bool {
+fn is_common_dir(path: &Name) -> bool {
     COMMON_DIRS.iter().any(|name| path.leaf() == *name)
 }
 
@@ -248,7 +257,7 @@ fn may_be_beside(neighbors: &BTreeSet<Name>, relative: &[u8]) -> bool {
         Some(first) => neighbors.contains(&Name::new(first)),
         None => false,
     };
-    is_there && !is_common(&Name::new(relative))
+    is_there && !is_common_dir(&Name::new(relative))
 }
 
 pub fn is_named_as_library(leaf: &[u8]) -> bool {
@@ -285,11 +294,14 @@ pub fn find_library(
 }
 
 /// Whether the binary at `path` links `library`.
-pub fn links(machine: &Machine, path: &Name, library: &Subject) -> bool {
+pub fn links_against(machine: &Machine, path: &Name, library: &Subject) -> bool {
     let (Ok(client), Some(name)) = (machine.subject(path), library.install_name()) else {
         return false;
     };
-    (client.binary.images[0].dependencies.iter()).any(|one| one.name == *name)
+    client.binary.images[0]
+        .dependencies
+        .iter()
+        .any(|one| one.name == *name)
 }
 
 pub fn is_dir(target: &Target, path: &Name) -> bool {

@@ -43,7 +43,7 @@ pub struct Opener {
     pub opens_libraries: bool,
     /// A process that has the member loaded. Its plug-ins are loaded into this process.
     pub host: Load,
-    /// The file names that its process links. Empty unless it has `rpaths`.
+    /// The file names of the libraries that this process links. Empty if `rpaths` is.
     pub linked: HashSet<Name>,
     /// Its own and its inherited rpaths. Empty unless it opens libraries.
     rpaths: Vec<DlopenRpath>,
@@ -66,7 +66,7 @@ pub struct RunTimeFiles {
     /// The file names that the members link. A directory with none of them is a plug-in directory.
     pub linked_names: HashSet<Name>,
     /// For each linked library outside the tree, the member that replaces it.
-    pub displaced: BTreeMap<Name, Name>,
+    pub replaced_by: BTreeMap<Name, Name>,
     /// The outside directories that `dlopen` searches, each with its openers and their rpaths.
     pub searched: BTreeMap<Name, Vec<(Opener, DlopenRpath)>>,
     /// The outside paths that are not copied, by the file that may open them.
@@ -113,7 +113,9 @@ impl RunTimeFiles {
         if host.process.host.as_ref() != Some(&graph.context.subject) {
             host.process.preload.push(graph.context.subject.clone());
         }
-        let system_dir = (graph.edges_of(id).iter())
+        let system_dir = graph
+            .edges_of(id)
+            .iter()
             .filter(|edge| sim.loader.is_part_of_runtime(&edge.dependency.name))
             .find_map(|edge| Some(sim.path(edge.library()?).parent()));
         let mut linked = HashSet::default();
@@ -137,18 +139,17 @@ impl Resolver<'_> {
     /// Scans the strings of the new members, and handles each file that they may open.
     pub fn scan_run_time_files(&mut self) {
         let mut openers = std::mem::take(&mut self.openers);
-        // If nothing is copied, a file can reach all that it could before, unless it loses an
-        // rpath.
+        // Scan only the members that a deleted rpath or a copied library could affect.
         openers.retain(|opener| {
             let mut rpaths = opener.rpaths.iter();
             let loses_rpath = rpaths.any(|rpath| self.outside_dir(rpath).is_some());
             loses_rpath
                 || self.copies_opened_code()
-                || self.job.copies_libraries
-                    && (opener.opens_libraries || !self.in_tree(&opener.path))
+                || (self.job.copies_libraries
+                    && (opener.opens_libraries || !self.in_tree(&opener.path)))
         });
         let machine = self.machine;
-        let read = openers.par_iter().filter_map(|opener| {
+        let scanned = openers.par_iter().filter_map(|opener| {
             let file = machine.subject(&opener.path).ok()?;
             let mut hints = Hints::of(machine, &file, &opener.origin, &opener.lib);
             let by_rpath = opener.rpaths.iter().filter_map(|rpath| rpath.reach.place());
@@ -157,7 +158,7 @@ impl Resolver<'_> {
             hints.library_names.extend(names);
             Some((opener, hints, file))
         });
-        for (opener, hints, file) in read.collect::<Vec<_>>() {
+        for (opener, hints, file) in scanned.collect::<Vec<_>>() {
             for name in &hints.library_names {
                 self.handle_named_library(opener, &file, name);
             }
@@ -214,10 +215,13 @@ impl Resolver<'_> {
             return;
         }
         let machine = self.machine;
-        let by_rpath =
-            (opener.rpaths.iter()).filter_map(|one| Some((Some(one), one.reach.place()?)));
+        let by_rpath = opener
+            .rpaths
+            .iter()
+            .filter_map(|one| Some((Some(one), one.reach.place()?)));
         let others = [&opener.origin].into_iter().chain(&opener.system_dir);
-        let found = (by_rpath.chain(others.map(|dir| (None, dir))))
+        let found = by_rpath
+            .chain(others.map(|dir| (None, dir)))
             .find_map(|(rpath, dir)| Some((rpath, library_for(machine, file, &dir.join(name))?)));
         let Some((rpath, library)) = found else {
             if !self.job.copies_libraries
@@ -231,7 +235,8 @@ impl Resolver<'_> {
             let (target, job) = (&machine.target, self.job);
             let given =
                 diagnose::find_in_given_dirs(target, job.process, job.scope, file.loader(), name);
-            let library = (given.into_iter())
+            let library = given
+                .into_iter()
                 .find(|path| library_for(machine, file, &path.parent().join(name)).is_some());
             if let Some(path) = library {
                 self.run_time.leave_behind(&opener.path, &path);
@@ -293,17 +298,17 @@ impl Resolver<'_> {
         if let Some(added) = additions.find(|added| added.source == *dir) {
             // The finder may miss the copy: the user chose its location, or in a wheel the finder
             // is renamed and may not recognize its own path.
-            if added.place.is_some() || !self.copies_opened_code() {
+            if added.destination.is_some() || !self.copies_opened_code() {
                 self.run_time.leave_behind(finder, dir);
             }
-            if added.place.is_none() {
+            if added.destination.is_none() {
                 self.needs.dirs.insert(dir.clone(), OutsideDir { found_by });
             }
             return true;
         }
-        let is_too_wide =
+        let contains_finder_or_tree =
             finder.is_under(dir) || self.job.scope.trees.iter().any(|top| top.is_under(dir));
-        if !self.copies_opened_code() || is_too_wide || self.job.scope.excludes(dir) {
+        if !self.copies_opened_code() || contains_finder_or_tree || self.job.scope.excludes(dir) {
             return false;
         }
         let plugins = audit::binaries_reached_in(self.machine, dir);
@@ -386,15 +391,24 @@ impl Resolver<'_> {
         let found = self.machine.target.lookup(path, Case::Exact);
         let real = found.map_or(path.clone(), |found| found.path);
         self.copies_opened_code()
-            && (self.needs.dirs.get(&real)).is_some_and(|dir| dir.found_by.is_some())
+            && self
+                .needs
+                .dirs
+                .get(&real)
+                .is_some_and(|dir| dir.found_by.is_some())
     }
 
+    /// Whether `path` leads to a member, or to something that `--add` copies.
     fn is_copied(&self, path: &Name) -> bool {
         let Ok(found) = self.machine.target.lookup(path, Case::Exact) else {
             return false;
         };
         self.needs.members.contains_key(&found.path)
-            || (self.job.additions.iter()).any(|added| found.path.is_under(&added.source))
+            || self
+                .job
+                .additions
+                .iter()
+                .any(|added| found.path.is_under(&added.source))
     }
 }
 
@@ -403,7 +417,11 @@ fn library_for(machine: &Machine, opener: &Subject, path: &Name) -> Option<Name>
     let library = machine.subject(path).ok()?;
     let fits = library.binary.format() == opener.binary.format()
         && matches!(library.binary.kind(), Kind::Library | Kind::Plugin)
-        && (library.binary.archs().iter()).any(|arch| opener.binary.archs().contains(arch));
+        && library
+            .binary
+            .archs()
+            .iter()
+            .any(|arch| opener.binary.archs().contains(arch));
     fits.then_some(library.file.path)
 }
 

@@ -16,7 +16,10 @@ impl Resolver<'_> {
         let is_copied_in = is_relative
             && is_private_dir(&rpath.owner, &dir)
             && self.is_for_plugins(opener, &dir)
-            && (self.libraries_in(&dir).iter()).any(|(path, _)| !self.is_shipped(path))
+            && self
+                .libraries_in(&dir)
+                .iter()
+                .any(|(path, _)| !self.is_shipped(path))
             && self.copy_plugin_dir(opener, &rpath.owner, &dir);
         if !is_copied_in {
             let searches = self.run_time.searched.entry(dir).or_default();
@@ -33,33 +36,36 @@ impl Resolver<'_> {
             if self.needs.dirs.keys().any(|copied| dir.is_under(copied)) {
                 continue;
             }
-            let (mut in_tree, mut has_others) = (Vec::new(), false);
+            let (mut in_tree, mut has_uncopied) = (Vec::new(), false);
             for (path, library) in self.libraries_in(&dir) {
                 let name = library.install_name().map_or(path.leaf(), Name::leaf);
                 match self.member_in_place_of(&path, &library) {
                     Some(member) if name == path.leaf() => in_tree.push((name, member)),
                     Some(_) => {}
-                    None => has_others |= !self.job.scope.excludes(&path),
+                    None => has_uncopied |= !self.job.scope.excludes(&path),
                 }
             }
             for (opener, rpath) in searches {
-                let is_own = self.in_tree(&opener.path);
-                let mut is_left = has_others;
+                let is_in_tree = self.in_tree(&opener.path);
+                let mut has_unreachable = has_uncopied;
                 for (name, member) in &in_tree {
                     if opener.linked.contains(name) {
                         continue;
                     }
                     // In a wheel, the copy has another name.
-                    is_left |= is_bundled_wheel;
+                    has_unreachable |= is_bundled_wheel;
                     if !is_bundled_wheel && *member != opener.path {
                         self.add_opened(&opener.path, name, member.clone());
                     }
                 }
                 // A copied library does not keep an rpath to the directory that it was installed
                 // in. That would tie every bundle to the build machine.
-                if is_left && !is_bundled_wheel && (is_own || self.is_for_plugins(&opener, &dir)) {
+                if has_unreachable
+                    && !is_bundled_wheel
+                    && (is_in_tree || self.is_for_plugins(&opener, &dir))
+                {
                     self.keep_for_dlopen(&rpath);
-                } else if is_left {
+                } else if has_unreachable {
                     self.run_time.leave_behind(&opener.path, &dir);
                 }
             }
@@ -88,7 +94,7 @@ impl Resolver<'_> {
         if self.needs.members.contains_key(real) {
             return Some(real.clone());
         }
-        if let Some(member) = self.run_time.displaced.get(real) {
+        if let Some(member) = self.run_time.replaced_by.get(real) {
             return Some(member.clone());
         }
         let name = library.install_name().unwrap_or(path);

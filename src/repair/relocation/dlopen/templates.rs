@@ -69,7 +69,8 @@ pub fn names<'a>(
             leaf.starts_with(&template.start)
                 && template.pattern.matches(&leaf.to_text())
                 && (template.is_distinctive()
-                    || leaf.case_folded().starts_with(&stem) && hints::links(machine, &path, file))
+                    || (leaf.case_folded().starts_with(&stem)
+                        && hints::links_against(machine, &path, file)))
         });
         if matches && LibraryName::parse(&leaf).stem != stem {
             names.insert(leaf);

@@ -11,27 +11,30 @@ impl Copier<'_, '_> {
     pub(super) fn place_added_files(&mut self) -> Result<(), Obstacle> {
         for added in self.job.additions {
             let is_in_framework = app::enclosing_framework(&added.source).is_some();
-            if added.is_directory || is_in_framework && added.place.is_none() {
+            if added.is_directory || (is_in_framework && added.destination.is_none()) {
                 continue;
             }
-            let new_path = self.place_of_added(added);
+            let new_path = self.path_for_added(added);
             let source = added.source.clone();
             self.taken.insert(added.name.case_folded());
             make_dir(self.draft, &new_path.parent())?;
-            if let Some(first) = self.placement.members.get(&source) {
+            if let Some(first) = self.placement.new_paths.get(&source) {
                 if *first != new_path {
                     self.placement.aliases.push((new_path, source));
                 }
                 continue;
             }
-            self.copy_unless_there(FilePlan::of(added.binaries[0].file.clone()), &new_path)?;
-            self.placement.members.insert(source.clone(), new_path);
+            self.copy_if_missing(FilePlan::of(added.binaries[0].file.clone()), &new_path)?;
+            self.placement.new_paths.insert(source.clone(), new_path);
             self.placement.keep_names.insert(source);
         }
         Ok(())
     }
 
-    pub(super) fn place_of_added(&self, added: &Addition) -> Name {
-        (added.place.clone()).unwrap_or_else(|| self.dir.join(&added.name))
+    pub(super) fn path_for_added(&self, added: &Addition) -> Name {
+        added
+            .destination
+            .clone()
+            .unwrap_or_else(|| self.dir.join(&added.name))
     }
 }

@@ -30,7 +30,7 @@ pub fn copy_to_aliases(draft: &mut Draft, placement: &Placement) -> Result<(), O
 fn missing_aliases(draft: &Draft, placement: &Placement) -> Result<Vec<(Name, Name)>, Obstacle> {
     let mut missing = Vec::new();
     for (alias, old) in &placement.aliases {
-        let new_path = placement.members.get(old).cloned();
+        let new_path = placement.new_paths.get(old).cloned();
         let new_path = new_path
             .or_else(|| placement.in_copied_dir(old))
             .unwrap_or(old.clone());
@@ -50,7 +50,7 @@ impl Copier<'_, '_> {
         }
         for index in 0..self.placement.aliases.len() {
             let (alias, library) = self.placement.aliases[index].clone();
-            let Some(new_path) = self.placement.members.get(&library).cloned() else {
+            let Some(new_path) = self.placement.new_paths.get(&library).cloned() else {
                 continue;
             };
             let file = self.draft.machine().subject(&new_path).ok();
@@ -59,10 +59,10 @@ impl Copier<'_, '_> {
                 && soname.is_some_and(|soname| new_path.parent().join(soname) == alias)
                 && let Some(plan) = self.draft.files().get(&new_path).cloned()
             {
-                self.copy_unless_there(plan, &alias)?;
+                self.copy_if_missing(plan, &alias)?;
                 self.draft.remove(&new_path);
                 self.placement.aliases[index].0 = new_path;
-                self.placement.members.insert(library, alias);
+                self.placement.new_paths.insert(library, alias);
             }
         }
         Ok(())

@@ -22,7 +22,7 @@ impl Copier<'_, '_> {
         Ok(())
     }
 
-    /// Whether `path` is in a framework version that a wheel does not load, and so does not get.
+    /// Whether `path` is in a framework version that has no member. A wheel leaves those out.
     fn is_in_unused_version(&self, path: &Name) -> bool {
         if !self.job.package.is_wheel() {
             return false;
@@ -49,8 +49,8 @@ impl Copier<'_, '_> {
         let is_in_framework = app::enclosing_framework(link).is_some();
         let is_member = self.needs.members.contains_key(&end);
         if !is_in_framework && (is_member || !self.job.package.keeps_links()) {
-            // A link out of the directory is kept only if it leads to a member.
-            if is_member || end.is_under(dir) && target.dir(&end).is_none() {
+            // The link becomes an alias if it leads to a member, or to a file in the directory.
+            if is_member || (end.is_under(dir) && target.dir(&end).is_none()) {
                 self.placement.aliases.push((copy.clone(), end));
             } else {
                 self.placement.dropped_links.push((link.clone(), end));
@@ -66,19 +66,26 @@ impl Copier<'_, '_> {
                 tops: std::slice::from_ref(dir),
                 case: Case::Exact,
             };
-            let stays = trees
+            let survives_move = trees
                 .classify_link(link)
                 .is_some_and(|reach| reach.moves_with_tree());
             if self.job.package.keeps_links() {
-                self.draft
-                    .link(copy, if stays { text } else { link_text(&end, link) });
+                self.draft.link(
+                    copy,
+                    if survives_move {
+                        text
+                    } else {
+                        link_text(&end, link)
+                    },
+                );
             }
-        } else if let Some(member) = self.placement.members.get(&end) {
+        } else if let Some(member) = self.placement.new_paths.get(&end) {
             self.draft.link(copy, link_text(member, copy));
         } else if !is_in_framework {
             // The link stays absolute, and the final audit reports it.
             self.draft.link(copy, end);
-        } else if dir.is_under(&end) || target.dir(&end).is_some() && !is_part_of_layout(dir, link)
+        } else if dir.is_under(&end)
+            || (target.dir(&end).is_some() && !is_part_of_layout(dir, link))
         {
             // A directory such as Python's site-packages may be private or huge.
             self.placement.dropped_links.push((link.clone(), end));
@@ -98,7 +105,7 @@ impl Copier<'_, '_> {
             DirItem::Dir(origin) => self
                 .draft
                 .copy_dir(origin.map(DirOrigin::writable_by_owner), to),
-            DirItem::File(plan) => self.copy_unless_there(plan, to)?,
+            DirItem::File(plan) => self.copy_if_missing(plan, to)?,
             DirItem::Written(content) => self.draft.write(to, content),
             DirItem::Link(text) => self.draft.link(to, text),
         }

@@ -32,7 +32,7 @@ pub(super) fn already_exists(
 }
 
 impl Copier<'_, '_> {
-    pub(super) fn copy_unless_there(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
+    pub(super) fn copy_if_missing(&mut self, plan: FilePlan, to: &Name) -> Result<(), Obstacle> {
         let plan = self.plan_of_copy(plan)?;
         if already_exists(self.draft.machine(), Some(&plan), to)? {
             return Ok(());

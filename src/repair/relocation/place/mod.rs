@@ -40,9 +40,9 @@ const MAX_EARLIER_COPIES: usize = 100;
 #[derive(Default)]
 pub struct Placement {
     /// The directory that copies go to, if any are made.
-    pub libraries: Option<Name>,
+    pub library_dir: Option<Name>,
     /// Every member's new path, by its old one.
-    pub members: BTreeMap<Name, Name>,
+    pub new_paths: BTreeMap<Name, Name>,
     /// The copy of each directory that is copied whole.
     pub plugin_dirs: BTreeMap<Name, Name>,
     /// The links that lead out of a copied directory and are not copied, each with its target.
@@ -56,8 +56,8 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn member_path<'a>(&'a self, old: &'a Name) -> &'a Name {
-        self.members.get(old).unwrap_or(old)
+    pub fn new_path<'a>(&'a self, old: &'a Name) -> &'a Name {
+        self.new_paths.get(old).unwrap_or(old)
     }
 
     /// The directories of a member's aliases. In ELF, `$ORIGIN` is that of the path that was
@@ -92,14 +92,14 @@ pub fn place(
     for link in &needs.links {
         let end = placement
             .in_copied_dir(&link.end)
-            .unwrap_or_else(|| placement.member_path(&link.end).clone());
+            .unwrap_or_else(|| placement.new_path(&link.end).clone());
         if end != link.path && job.scope.holds(&end) {
             draft.link(&link.path, link_text(&end, &link.path));
         }
     }
     let mut aliases = Vec::new();
     for (name, library) in needs.members.values().flat_map(|member| &member.opens) {
-        let new_path = placement.member_path(library);
+        let new_path = placement.new_path(library);
         let by_name = new_path.parent().join(name);
         if job.copies_libraries && draft.target().entry(&by_name).is_err() {
             aliases.push((by_name, library.clone()));
@@ -124,7 +124,10 @@ fn link_text(end: &Name, link: &Name) -> Name {
 
 /// Plans a directory and its parents. Fails if one of them exists and is not a directory.
 pub fn make_dir(draft: &mut Draft, dir: &Name) -> Result<(), Obstacle> {
-    if let Some(path) = (dir.self_and_ancestors()).find(|path| is_non_dir(draft.target(), path)) {
+    if let Some(path) = dir
+        .self_and_ancestors()
+        .find(|path| is_non_dir(draft.target(), path))
+    {
         return Err(Obstacle::NotADir(path));
     }
     draft.dir(dir);
@@ -139,7 +142,10 @@ fn is_non_dir(target: &Target, path: &Name) -> bool {
 /// The directory that outside libraries are copied to.
 fn library_dir(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Obstacle> {
     let (target, top) = (draft.target(), job.package.top());
-    let mut files = (needs.members.keys()).filter_map(|path| draft.machine().subject(path).ok());
+    let mut files = needs
+        .members
+        .keys()
+        .filter_map(|path| draft.machine().subject(path).ok());
     let format = if files.any(|file| file.binary.format() == Format::MachO) {
         Format::MachO
     } else {
@@ -157,9 +163,14 @@ fn library_dir(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Ob
     if is_non_dir(target, &dir) {
         return Err(Obstacle::LibraryDirTaken(dir));
     }
+    // A package inside the tree must get its libraries itself, not from the outer package.
     let members = needs.members.iter();
-    let clients =
-        members.filter(|(_, member)| member.pins.values().any(|pin| !pin.library.is_under(top)));
+    let clients = members.filter(|(_, member)| {
+        member
+            .redirects
+            .values()
+            .any(|redirect| !redirect.library.is_under(top))
+    });
     let mut packages = clients.filter_map(|(path, _)| Package::around(path));
     if let Some(inner) = packages.find(|inner| inner.top().parent().is_under(top)) {
         return Err(Obstacle::NestedPackage(inner.top().clone()));
@@ -206,7 +217,7 @@ impl<'a, 'm> Copier<'a, 'm> {
         Self {
             taken: taken.iter().map(Name::case_folded).collect(),
             placement: Placement {
-                libraries: Some(dir.clone()),
+                library_dir: Some(dir.clone()),
                 ..Placement::default()
             },
             draft,
@@ -217,6 +228,8 @@ impl<'a, 'm> Copier<'a, 'm> {
         }
     }
 
+    /// Places the tree's own files, the `--add` files, the outside libraries, and last the
+    /// directories that are copied whole.
     fn copy_all(mut self) -> Result<Placement, Obstacle> {
         let needs = self.needs;
         let is_in_dir = |path: &Name| needs.dirs.keys().any(|dir| path.is_under(dir));
@@ -224,22 +237,22 @@ impl<'a, 'm> Copier<'a, 'm> {
         let (inside, outside): (Vec<&Name>, Vec<&Name>) =
             needs.members.keys().partition(|path| path.is_under(top));
         for path in inside {
-            let new_path = self.place_own(path)?;
-            self.placement.members.insert(path.clone(), new_path);
+            let new_path = self.place_own_file(path)?;
+            self.placement.new_paths.insert(path.clone(), new_path);
         }
         self.place_added_files()?;
         for &path in &outside {
-            if is_in_dir(path) || self.placement.members.contains_key(path) {
+            if is_in_dir(path) || self.placement.new_paths.contains_key(path) {
                 continue;
             }
             let library = self.draft.machine().subject(path);
             let library = library.map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
-            let new_path = self.place(&library)?;
-            self.placement.members.insert(path.clone(), new_path);
+            let new_path = self.place_outside_library(&library)?;
+            self.placement.new_paths.insert(path.clone(), new_path);
         }
-        for (dir, how) in &needs.dirs {
+        for (dir, outside_dir) in &needs.dirs {
             if self.placement.in_copied_dir(dir).is_none() {
-                let copy = self.place_for_dir(dir, how.found_by.as_ref())?;
+                let copy = self.path_for_dir(dir, outside_dir.found_by.as_ref())?;
                 make_dir(self.draft, &copy.parent())?;
                 self.copy_dir(dir, &copy)?;
                 self.placement.plugin_dirs.insert(dir.clone(), copy);
@@ -247,7 +260,7 @@ impl<'a, 'm> Copier<'a, 'm> {
         }
         for path in outside.into_iter().filter(|path| is_in_dir(path)) {
             if let Some(new_path) = self.placement.in_copied_dir(path) {
-                let member = self.placement.members.entry(path.clone());
+                let member = self.placement.new_paths.entry(path.clone());
                 member.or_insert(new_path);
                 self.placement.keep_names.insert(path.clone());
             }
@@ -259,11 +272,11 @@ impl<'a, 'm> Copier<'a, 'm> {
     /// The path for the copy of `dir`. In order of preference: where `--add` puts it, in place of a
     /// link to it, where the member in `found_by` will look for it, or in a free `bundled`
     /// subdirectory.
-    fn place_for_dir(&self, dir: &Name, found_by: Option<&(Name, Name)>) -> Result<Name, Obstacle> {
+    fn path_for_dir(&self, dir: &Name, found_by: Option<&(Name, Name)>) -> Result<Name, Obstacle> {
         if let Some(added) = self.job.additions.iter().find(|added| added.source == *dir)
-            && (added.place.is_some() || found_by.is_none())
+            && (added.destination.is_some() || found_by.is_none())
         {
-            return Ok(self.place_of_added(added));
+            return Ok(self.path_for_added(added));
         }
         let links = self.needs.links.iter().filter(|link| link.end == *dir);
         if let Some(link) = links.map(|link| &link.path).min() {
@@ -276,7 +289,7 @@ impl<'a, 'm> Copier<'a, 'm> {
             case: Case::Exact,
         };
         let expected = found_by.map(|(finder, relative)| {
-            trees.follow(&self.placement.member_path(finder).parent(), relative)
+            trees.follow(&self.placement.new_path(finder).parent(), relative)
         });
         let expected = expected
             .filter(|reach| reach.moves_with_tree())
@@ -284,10 +297,10 @@ impl<'a, 'm> Copier<'a, 'm> {
         let numbered = (2..=self.needs.dirs.len() + MAX_EARLIER_COPIES)
             .map(|count| format!("{SUBDIR}-{count}"));
         let others = std::iter::once(SUBDIR.into()).chain(numbered);
-        let mut placement = expected
+        let mut candidates = expected
             .into_iter()
             .chain(others.map(|name| self.dir.join(name).join(dir.leaf())));
-        placement
+        candidates
             .find(|path| {
                 target.entry(path).is_err() && !path.ancestors().any(|dir| is_non_dir(target, &dir))
             })
@@ -297,9 +310,12 @@ impl<'a, 'm> Copier<'a, 'm> {
     /// The new path of one of the tree's own files. Only a program among a wheel's scripts moves,
     /// into the packages: scripts are installed elsewhere, so no relative path could reach its
     /// libraries.
-    fn place_own(&mut self, path: &Name) -> Result<Name, Obstacle> {
+    fn place_own_file(&mut self, path: &Name) -> Result<Name, Obstacle> {
         let member = &self.needs.members[path];
-        let needs_others = (member.pins.values().map(|pin| &pin.library))
+        let needs_others = member
+            .redirects
+            .values()
+            .map(|redirect| &redirect.library)
             .chain(member.opens.values())
             .any(|library| !package::stay_together(path, library));
         if needs_others
@@ -333,10 +349,12 @@ impl<'a, 'm> Copier<'a, 'm> {
     }
 
     /// Copies one outside library into the tree, and returns its new path.
-    fn place(&mut self, library: &Subject) -> Result<Name, Obstacle> {
+    fn place_outside_library(&mut self, library: &Subject) -> Result<Name, Obstacle> {
         let path = &library.file.path;
         let framework = app::enclosing_framework(path);
         let plan = FilePlan::of(library.file.clone());
+        // If links in the tree lead to the library, the copy replaces one of them, preferably the
+        // one that has its install name.
         let links = self.needs.links.iter();
         let links = links.filter(|link| link.end == *path && link.leads_to != LinkEnd::Inside);
         let own_name = library.install_name().map(Name::leaf);
@@ -359,6 +377,7 @@ impl<'a, 'm> Copier<'a, 'm> {
                 leaf = with_hash(&leaf, &hash);
             }
         }
+        // An earlier run or step may have put the same library at its usual path.
         let usual = match &framework {
             Some(framework) => self.dir.join(path.relative_to(&framework.parent())),
             None => self.dir.join(&leaf),

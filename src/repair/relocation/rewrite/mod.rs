@@ -2,16 +2,16 @@
 //! libraries by relative paths, and stops searching the build machine's directories.
 //!
 //! The edits have three sources: `rpaths.rs` makes each existing rpath relative or deletes it,
-//! `pins.rs` redirects the dependencies that still would not resolve, and `names.rs` sets the
+//! `redirects.rs` changes the dependencies that still would not resolve, and `names.rs` sets the
 //! install name. Some edits are *required* for the tree to work after a move, and the others only
 //! *tidy up*. If the required ones do not fit in the header, this file tries shorter spellings and
 //! frees space.
 
 mod names;
-mod pins;
+mod redirects;
 mod rpaths;
 
-use pins::Spelling;
+use redirects::Spelling;
 
 use super::Relocation;
 use super::place::Placement;
@@ -53,21 +53,22 @@ impl Rewriter<'_> {
         } else {
             &[Spelling::ByRpath]
         };
-        let pins =
-            |draft: &Draft, spelling| self.pins(draft.target(), &file, &rpaths.remaining, spelling);
+        let redirects = |draft: &Draft, spelling| {
+            self.redirect_edits(draft.target(), &file, &rpaths.remaining, spelling)
+        };
         let required = [rpaths.changes.clone(), self.required_renames(&file)].concat();
-        let has_work = !required.is_empty() || !pins(draft, spellings[0])?.is_empty();
+        let has_work = !required.is_empty() || !redirects(draft, spellings[0])?.is_empty();
         let mut tidying = rpaths.deletions.clone();
         let renaming = self.tidier_install_name(&file, has_work || !tidying.is_empty());
-        // In a tree with no client for a library, the library is there to be linked against later.
-        // If nothing is copied in, fixing its install name is then the whole repair.
+        // A library with no client in the tree is there to be linked against later. For `fix`, its
+        // install name is then a required edit.
         let is_required = has_work
-            || renaming.is_some() && !self.job.copies_libraries && self.is_for_linking(&file);
+            || (renaming.is_some() && !self.job.copies_libraries && self.is_for_linking(&file));
         tidying.extend(renaming);
         if !is_required {
-            // The file works as it is, so a failed edit is ignored, and no certificate or checksum
-            // is sacrificed to tidy up.
-            if (!tidying.is_empty() || self.leads_to_copies_by_runpath(&file))
+            // The file works as it is, so a failed edit is ignored, and a file that would lose its
+            // certificate or checksum is not tidied up.
+            if (!tidying.is_empty() || self.finds_copies_by_runpath(&file))
                 && !keeps_certificate(self.job.consent, &file)
                 && checksum_file(draft.target(), self.new).is_none()
             {
@@ -76,6 +77,7 @@ impl Rewriter<'_> {
             }
             return Ok(None);
         }
+        // Try every spelling, then free more header space and try them again.
         let mut header_full = None;
         let mut attempts = Vec::new();
         for saving in SpaceSaving::ALL {
@@ -85,7 +87,12 @@ impl Rewriter<'_> {
         for (saving, spelling) in attempts {
             // Deletions come last. If an ELF search path were emptied first, DT_RPATH could come
             // back as DT_RUNPATH or the reverse.
-            let mut edits = [required.clone(), pins(draft, spelling)?, tidying.clone()].concat();
+            let mut edits = [
+                required.clone(),
+                redirects(draft, spelling)?,
+                tidying.clone(),
+            ]
+            .concat();
             edits.extend(self.edits_for_wheel(&file));
             edits.extend(saving.edits(draft.machine(), self.job.consent, self.new, &edits));
             match draft.edit(self.new, &edits) {
@@ -114,12 +121,14 @@ impl Rewriter<'_> {
 
     /// Whether a file in a wheel depends on a copied library, at any depth, and has DT_RUNPATH,
     /// which `LD_LIBRARY_PATH` overrides.
-    fn leads_to_copies_by_runpath(&self, file: &Subject) -> bool {
+    fn finds_copies_by_runpath(&self, file: &Subject) -> bool {
         let elf = file.binary.images[0].elf();
         if !elf.is_some_and(|elf| elf.has_runpath) || !self.job.bundles_wheel() {
             return false;
         }
-        let reached = self.needs.below(self.old, |member| member.libraries.iter());
+        let reached = self
+            .needs
+            .transitive_dependencies(self.old, |member| member.libraries.iter());
         reached.iter().any(|library| !self.job.scope.holds(library))
     }
 
@@ -158,18 +167,18 @@ impl Rewriter<'_> {
     /// Splits a library's path into the directory for an rpath, and the tail to search for there. A
     /// framework that was put in a subdirectory keeps that in its tail, or dyld would confuse it
     /// with the other framework of the same name.
-    fn split_for_rpath(&self, loader: &dyn Loader, place: &Name) -> (Name, Name) {
-        let tail = match &self.placement.libraries {
+    fn split_for_rpath(&self, loader: &dyn Loader, library: &Name) -> (Name, Name) {
+        let tail = match &self.placement.library_dir {
             Some(dir)
-                if loader.is_framework(place)
-                    && place.is_under(dir)
-                    && app::enclosing_framework(place)
+                if loader.is_framework(library)
+                    && library.is_under(dir)
+                    && app::enclosing_framework(library)
                         .is_none_or(|outer| outer.parent() != *dir) =>
             {
-                place.relative_to(dir)
+                library.relative_to(dir)
             }
-            _ => loader.search_tail(place),
+            _ => loader.search_tail(library),
         };
-        (place.before(&tail).unwrap_or_default(), tail)
+        (library.before(&tail).unwrap_or_default(), tail)
     }
 }

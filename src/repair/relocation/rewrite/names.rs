@@ -20,7 +20,7 @@ impl Rewriter<'_> {
             // A copied ELF library keeps its soname, by which the loader recognizes it as loaded.
             // The exceptions are a name that gets a hash in a wheel, and a soname that is a path.
             let is_renamed = loader.constants().links_by_path
-                || self.job.package.is_wheel() && !self.placement.keep_names.contains(self.old)
+                || (self.job.package.is_wheel() && !self.placement.keep_names.contains(self.old))
                 || old.is_some_and(|old| old.contains(&b'/'));
             if is_renamed && old != Some(&new) {
                 edits.push(Edit::SetInstallName(new));
@@ -48,7 +48,7 @@ impl Rewriter<'_> {
         let is_build_path = match loader.anchor(old) {
             Anchor::Absolute => {
                 !(old.is_under(builds::PLACEHOLDER_DIR)
-                    || loader.constants().links_by_path && loader.is_system(old))
+                    || (loader.constants().links_by_path && loader.is_system(old)))
             }
             Anchor::WorkingDirectory => loader.constants().links_by_path || old.contains(&b'/'),
             _ => false,
@@ -58,8 +58,8 @@ impl Rewriter<'_> {
             return None;
         }
         let members = self.needs.members.values();
-        let mut pins = members.filter_map(|client| client.pins.get(old));
-        let is_linked_by_old_name = pins.any(|pin| pin.library == *self.old);
+        let mut redirects = members.filter_map(|client| client.redirects.get(old));
+        let is_linked_by_old_name = redirects.any(|redirect| redirect.library == *self.old);
         (is_edited || is_linked_by_old_name || self.is_for_linking(file))
             .then(|| Edit::SetInstallName(self.install_name(loader)))
     }

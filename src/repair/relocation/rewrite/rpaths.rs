@@ -43,7 +43,7 @@ impl Rewriter<'_> {
 
     /// Decides what becomes of each rpath that the member has today.
     pub(super) fn rpaths(&self, target: &Target, file: &Subject) -> RpathPlan {
-        let mut all = RpathPlan::default();
+        let mut plan = RpathPlan::default();
         for image in &file.binary.images {
             let mut seen = HashSet::default();
             for old in &image.rpaths {
@@ -51,7 +51,7 @@ impl Rewriter<'_> {
                 let Some(reach) = self.member.rpaths.get(old) else {
                     continue;
                 };
-                let new = self.successors(target, file, old, reach);
+                let new = self.replacements(target, file, old, reach);
                 let stays = new.iter().any(|rpath| rpath.entry == *old);
                 let entries = new.iter().map(|rpath| rpath.entry.clone());
                 let mut others = entries.filter(|entry| entry != old);
@@ -61,21 +61,21 @@ impl Rewriter<'_> {
                         && seen.insert(old)
                     {
                         let old = old.clone();
-                        all.changes.push(Edit::ChangeRpath { old, new });
+                        plan.changes.push(Edit::ChangeRpath { old, new });
                     } else {
-                        all.deletions.push(Edit::DeleteRpath(old.clone()));
+                        plan.deletions.push(Edit::DeleteRpath(old.clone()));
                     }
                 }
-                all.changes.extend(others.map(Edit::AddRpath));
-                all.remaining.extend(new);
+                plan.changes.extend(others.map(Edit::AddRpath));
+                plan.remaining.extend(new);
             }
         }
-        all
+        plan
     }
 
     /// The rpaths that replace `entry`, which leads to `reach` today. The result includes `entry`
     /// if it can stay, and is empty if it is deleted.
-    fn successors(
+    fn replacements(
         &self,
         target: &Target,
         file: &Subject,
@@ -97,22 +97,24 @@ impl Rewriter<'_> {
         if reach.moves_with_tree() && !self.is_moved() {
             return vec![unchanged(reach)];
         }
-        // Where the unchanged entry leads from the member's new path, if to a directory in the
-        // tree.
+        // The directory in the tree, if any, that the unchanged entry leads to from the member's
+        // new path.
         let trees = self.trees(target, loader);
-        let from_new_path = (relative.map(|relative| trees.follow(&self.new.parent(), relative)))
+        let from_new_path = relative
+            .map(|relative| trees.follow(&self.new.parent(), relative))
             .filter(|reach| {
                 reach.moves_with_tree()
                     && reach.place().is_some_and(|dir| target.dir(dir).is_some())
             });
-        // An rpath that is relative to the working directory counts only if that directory exists.
-        let counts = !loader.is_relative(entry) || target.dir(dir).is_some();
+        // An rpath that is relative to the working directory is converted only if the directory
+        // that it leads to exists.
+        let can_convert = !loader.is_relative(entry) || target.dir(dir).is_some();
         let new_dir = if reach.is_inside() {
             Some(dir.clone())
         } else {
             self.placement.in_copied_dir(dir)
         };
-        if counts && let Some(new_dir) = new_dir {
+        if can_convert && let Some(new_dir) = new_dir {
             return match from_new_path.filter(|reach| reach.place() == Some(&new_dir)) {
                 Some(reach) => vec![unchanged(&reach)],
                 None if !loader.can_be_rpath(&new_dir.relative_to(&self.new.parent())) => {
@@ -123,23 +125,23 @@ impl Rewriter<'_> {
         }
         // The entry leads out of the tree. It stays only if it is needed, or is a harmless system
         // path.
-        let mut successors = Vec::from_iter(from_new_path.as_ref().map(unchanged));
+        let mut replacements = Vec::from_iter(from_new_path.as_ref().map(unchanged));
         let is_needed = self.member.needed_rpaths.contains(entry);
         // An ELF loader searches its default directories anyway, and must search the tree's first.
         let precedes_tree = !loader.constants().links_by_path
             && package::is_default_library_dir(dir)
-            && !self.member.pins.is_empty();
+            && !self.member.redirects.is_empty();
         let is_harmless_system_dir = matches!(reach, Reach::System(_))
             && !precedes_tree
             && !self.member.used_up_rpaths.contains(entry);
         if is_needed && relative.is_some() && self.is_moved() && target.dir(dir).is_some() {
-            successors.push(NewRpath {
+            replacements.push(NewRpath {
                 entry: dir.clone(),
                 reach: reach.clone(),
             });
-        } else if (is_needed || is_harmless_system_dir) && successors.is_empty() {
-            successors.push(unchanged(reach));
+        } else if (is_needed || is_harmless_system_dir) && replacements.is_empty() {
+            replacements.push(unchanged(reach));
         }
-        successors
+        replacements
     }
 }

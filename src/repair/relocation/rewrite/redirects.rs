@@ -1,7 +1,7 @@
-//! Redirects each *pinned* dependency of a relocated binary to the member that the resolver chose
-//! for it, by renaming the dependency, adding an rpath, or both. A dependency that the binary's
-//! rewritten rpaths already resolve correctly gets no edit. A name's *tail* is the part that the
-//! loader appends to an rpath, such as `libz.dylib` in `@rpath/libz.dylib`.
+//! Carries out the redirects of a relocated binary: makes each dependency lead to the library that
+//! the resolver chose for it, by renaming the dependency, adding an rpath, or both. A dependency
+//! that the binary's rewritten rpaths already resolve correctly gets no edit. A name's *tail* is
+//! the part that the loader appends to an rpath, such as `libz.dylib` in `@rpath/libz.dylib`.
 
 use foldhash::HashSet;
 
@@ -13,7 +13,7 @@ use crate::model::{Edit, Issue, Name};
 use crate::package;
 use crate::vfs::Target;
 
-/// How a pinned dependency is written, in the order in which these are tried.
+/// How a redirected dependency is written, in the order in which these are tried.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Spelling {
     /// An `@rpath` name for one of the tree's own libraries stays, and gets an rpath. Every other
@@ -32,7 +32,7 @@ struct RpathSearch<'a> {
     target: &'a Target,
     loader: &'a dyn Loader,
     /// Where the rpaths lead, for each directory that the binary may be opened in.
-    views: Vec<Vec<Reach>>,
+    search_paths: Vec<Vec<Reach>>,
 }
 
 impl RpathSearch<'_> {
@@ -44,8 +44,8 @@ impl RpathSearch<'_> {
     /// Whether a search for `tail` is certain to find `library`. It is not if an outside directory
     /// comes first, since that may have a file of the name on another machine.
     fn finds(&self, tail: &[u8], library: &Name) -> bool {
-        self.views.iter().all(|view| {
-            for reach in view {
+        self.search_paths.iter().all(|search_path| {
+            for reach in search_path {
                 match reach {
                     Reach::Inside { place, .. } => {
                         if let Some(found) = self.file_at(&place.join(tail)) {
@@ -64,11 +64,16 @@ impl RpathSearch<'_> {
 
 impl Rewriter<'_> {
     /// For each of the member's origins, where the `rpaths` lead from there.
-    fn views(&self, target: &Target, loader: &dyn Loader, rpaths: &[NewRpath]) -> Vec<Vec<Reach>> {
+    fn search_paths(
+        &self,
+        target: &Target,
+        loader: &dyn Loader,
+        rpaths: &[NewRpath],
+    ) -> Vec<Vec<Reach>> {
         let (origins, trees) = (self.origins(loader), self.trees(target, loader));
-        let mut views = Vec::new();
+        let mut search_paths = Vec::new();
         for origin in &origins {
-            let view = rpaths
+            let search_path = rpaths
                 .iter()
                 .filter_map(|rpath| match loader.anchor(&rpath.entry) {
                     // An rpath that is meant for another origin may lead anywhere from this one.
@@ -77,14 +82,14 @@ impl Rewriter<'_> {
                     }
                     _ => Some(rpath.reach.clone()),
                 });
-            views.push(view.collect());
+            search_paths.push(search_path.collect());
         }
-        views
+        search_paths
     }
 
-    /// The edits that make the member find its pinned dependencies and the members that it opens.
-    /// `rpaths` are the ones that it will have without these edits.
-    pub(super) fn pins(
+    /// The edits that make the member find its redirected dependencies and the members that it
+    /// opens. `rpaths` are the ones that it will have without these edits.
+    pub(super) fn redirect_edits(
         &self,
         target: &Target,
         file: &Subject,
@@ -95,15 +100,15 @@ impl Rewriter<'_> {
         let search = RpathSearch {
             target,
             loader,
-            views: self.views(target, loader, rpaths),
+            search_paths: self.search_paths(target, loader, rpaths),
         };
-        // `wanted` has the rpaths to add: a directory, the name to find there, and the library.
-        let (mut edits, mut wanted) = (Vec::new(), Vec::new());
+        // Each of `rpaths_to_add` is a directory, the name to find there, and the library.
+        let (mut edits, mut rpaths_to_add) = (Vec::new(), Vec::new());
         let images = file.binary.images.iter();
         let dependencies = images.flat_map(|image| &image.dependencies);
         let mut names: HashSet<Name> = dependencies.map(|one| one.name.clone()).collect();
-        for (old, pin) in &self.member.pins {
-            let new_path = self.placement.member_path(&pin.library);
+        for (old, redirect) in &self.member.redirects {
+            let new_path = self.placement.new_path(&redirect.library);
             if !package::stay_together(new_path, self.new) {
                 return Err(Issue::NoRelativePath);
             }
@@ -122,7 +127,7 @@ impl Rewriter<'_> {
             }
             // For an `@rpath` name, dyld would reuse a loaded library that has the same name.
             let is_own_and_unique =
-                *new_path == pin.library && !self.needs.ambiguous_names.contains(&tail.leaf());
+                *new_path == redirect.library && !self.needs.ambiguous_names.contains(&tail.leaf());
             let spelling = match spelling {
                 Spelling::Minimal if is_own_and_unique && old_tail == Some(&tail) => {
                     Spelling::ByRpath
@@ -130,15 +135,15 @@ impl Rewriter<'_> {
                 Spelling::Minimal => Spelling::ByPath,
                 other => other,
             };
-            let is_in_reach = search.finds(&tail, new_path)
+            let is_found_by_rpath = search.finds(&tail, new_path)
                 && (spelling != Spelling::ByPath || is_own_and_unique);
-            let mut new = if spelling == Spelling::ByPath && !is_in_reach {
+            let mut new = if spelling == Spelling::ByPath && !is_found_by_rpath {
                 loader.relative_to_origin(&self.new.parent(), new_path)
             } else {
                 loader.rpath_name_for(&tail)
             };
             // Two dependencies may resolve to one library, as BLAS and LAPACK do, but dyld rejects
-            // a repeated name.
+            // a repeated name. Each `/./` gives the same path another spelling.
             while loader.constants().links_by_path && new != *old && !names.insert(new.clone()) {
                 new = Name::concat(&[&new.parent(), b"/./", &new.leaf()]);
             }
@@ -146,20 +151,21 @@ impl Rewriter<'_> {
                 let old = old.clone();
                 edits.push(Edit::ChangeDependency { old, new });
             }
-            if spelling == Spelling::ByRpath && !is_in_reach {
-                wanted.push((rpath_dir, tail, new_path));
+            if spelling == Spelling::ByRpath && !is_found_by_rpath {
+                rpaths_to_add.push((rpath_dir, tail, new_path));
             }
         }
         for (name, library) in &self.member.opens {
-            let new_path = self.placement.member_path(library);
+            let new_path = self.placement.new_path(library);
             if !search.finds(name, new_path) && package::stay_together(new_path, self.new) {
-                wanted.push((new_path.parent(), name.clone(), new_path));
+                rpaths_to_add.push((new_path.parent(), name.clone(), new_path));
             }
         }
         // A second library of the same name is in a subdirectory, which must be searched first.
-        wanted.sort_by_key(|(rpath_dir, ..)| std::cmp::Reverse(rpath_dir.components().count()));
+        rpaths_to_add
+            .sort_by_key(|(rpath_dir, ..)| std::cmp::Reverse(rpath_dir.components().count()));
         let mut added: Vec<Name> = rpaths.iter().map(|rpath| rpath.entry.clone()).collect();
-        for (rpath_dir, ..) in &wanted {
+        for (rpath_dir, ..) in &rpaths_to_add {
             for rpath in self.rpaths_to(loader, rpath_dir) {
                 if !added.contains(&rpath.entry) {
                     edits.push(Edit::AddRpath(rpath.entry.clone()));
@@ -170,11 +176,13 @@ impl Rewriter<'_> {
         // An existing rpath that could find another library first moves behind the new ones.
         for rpath in rpaths {
             let could_shadow = match &rpath.reach {
-                Reach::Inside { place, .. } => wanted.iter().any(|(_, tail, library)| {
-                    (search.file_at(&place.join(tail))).is_some_and(|found| found != **library)
+                Reach::Inside { place, .. } => rpaths_to_add.iter().any(|(_, tail, library)| {
+                    search
+                        .file_at(&place.join(tail))
+                        .is_some_and(|found| found != **library)
                 }),
-                Reach::Outside(_) => !wanted.is_empty(),
-                Reach::System(_) => !wanted.is_empty() && !loader.constants().links_by_path,
+                Reach::Outside(_) => !rpaths_to_add.is_empty(),
+                Reach::System(_) => !rpaths_to_add.is_empty() && !loader.constants().links_by_path,
                 Reach::DependsOnHost => false,
             };
             if could_shadow {

@@ -47,7 +47,7 @@ pub(super) fn with_suggestion(session: &mut Session, given: &Path, error: Error)
         let error = Error::new(Problem::IsArchive(name.clone(), kind));
         return error.suggesting(CommandSuggestion::Check(name));
     }
-    let instead = match error.problem() {
+    let suggestion = match error.problem() {
         Problem::Unread(_, Unreadable::Other(FileType::Script)) => {
             suggest_for_script(session, given)
         }
@@ -62,8 +62,8 @@ pub(super) fn with_suggestion(session: &mut Session, given: &Path, error: Error)
         }
         _ => None,
     };
-    match instead {
-        Some(instead) => error.suggesting(instead),
+    match suggestion {
+        Some(suggestion) => error.suggesting(suggestion),
         None => error,
     }
 }
@@ -101,7 +101,9 @@ fn suggest_for_bare_name(session: &Session, name: Name) -> Option<CommandSuggest
 
 fn is_identifier(part: &[u8]) -> bool {
     !part.is_empty()
-        && (part.iter()).all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte))
+        && part
+            .iter()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte))
 }
 
 /// Suggests checking the installed packages that a Python script imports, or else the script's

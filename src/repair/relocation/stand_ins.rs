@@ -15,8 +15,8 @@ use crate::package::{self, Supplier};
 use crate::repair::hosts::failing_programs;
 
 pub struct StandIns {
-    /// The ELF programs that do not start, unless that is for lack of a library that users supply.
-    failing: HashSet<Name>,
+    /// The ELF programs that do not start, except those that miss a library which users supply.
+    failing_programs: HashSet<Name>,
     /// The clients and dependencies whose stand-in has been replaced. This holds for every later
     /// load.
     replaced: HashSet<(Name, Name)>,
@@ -24,25 +24,26 @@ pub struct StandIns {
 
 impl StandIns {
     pub fn of(machine: &Machine, job: Relocation, loads: &[Load]) -> Self {
-        let loads = (loads.iter())
+        let loads = loads
+            .iter()
             .filter(|load| job.copies_libraries && !load.loader.constants().links_by_path);
         let is_supplied = |load: &Load, name: &Name| {
             job.scope.excludes(name) || job.package.supplier_of(load.loader, name).is_some()
         };
         Self {
-            failing: failing_programs(machine, loads, is_supplied),
+            failing_programs: failing_programs(machine, loads, is_supplied),
             replaced: HashSet::default(),
         }
     }
 
     pub fn does_not_start(&self, program: &Name) -> bool {
-        self.failing.contains(program)
+        self.failing_programs.contains(program)
     }
 }
 
 impl Resolver<'_> {
-    /// If `edge` resolved to a stand-in and the intended build can be found, pins the dependency to
-    /// that build and returns true.
+    /// If `edge` resolved to a stand-in and the intended build can be found, redirects the
+    /// dependency to that build and returns true.
     pub fn replace_stand_in(
         &mut self,
         load: &Load,
@@ -69,6 +70,7 @@ impl Resolver<'_> {
         true
     }
 
+    /// The build that the client was probably linked against, from `--search` or the tree.
     fn intended_build(
         &self,
         load: &Load,
@@ -83,14 +85,14 @@ impl Resolver<'_> {
         let may_use_search_dirs = !self.job.scope.search.is_empty()
             && (sim.loader.constants().links_by_path
                 || does_not_start
-                || !self.stand_ins.failing.is_empty() && searches_tree(sim, edge));
+                || (!self.stand_ins.failing_programs.is_empty() && searches_tree(sim, edge)));
         if may_use_search_dirs && let Some(library) = diagnose::offered(sim, client, name) {
             return Some(library);
         }
-        if does_not_start && let Some(library) = self.beside_a_missing_library(sim, name) {
+        if does_not_start && let Some(library) = self.own_build_near_missing_library(sim, name) {
             return Some(library);
         }
-        self.behind_lost_link(edge)
+        self.own_build_without_soname_link(edge)
     }
 
     /// Whether the search fell through to a system library that the package would be allowed to
@@ -103,7 +105,7 @@ impl Resolver<'_> {
         if !self.job.copies_libraries {
             return false;
         }
-        let is_of_system = if sim.loader.constants().links_by_path {
+        let is_system_build = if sim.loader.constants().links_by_path {
             winner.rule == Rule::DefaultFallback
                 && sim.loader.rpath_tail(name).is_some()
                 && sim.loader.is_system(sim.path(library))
@@ -111,7 +113,7 @@ impl Resolver<'_> {
             package::is_default_library_dir(&sim.path(library).parent())
                 && self.in_tree(sim.path(client))
         };
-        is_of_system
+        is_system_build
             && !self.job.scope.excludes(name)
             && !sim.loader.is_part_of_runtime(name)
             && match self.supplier_of(sim, name) {
@@ -122,7 +124,7 @@ impl Resolver<'_> {
 
     /// The tree's own build, if the loader searched its directory but the link with its soname is
     /// gone.
-    fn behind_lost_link(&self, edge: &Edge) -> Option<Name> {
+    fn own_build_without_soname_link(&self, edge: &Edge) -> Option<Name> {
         let own = self.own_copies.with_install_name(&edge.dependency.name);
         let searched = own.filter(|library| {
             edge.tried.iter().any(|attempt| {
@@ -135,7 +137,7 @@ impl Resolver<'_> {
 
     /// The tree's own build, if it is next to a library that the program is missing. The rpath that
     /// is added for that library will find this one too.
-    fn beside_a_missing_library(&self, sim: Simulation, name: &Name) -> Option<Name> {
+    fn own_build_near_missing_library(&self, sim: Simulation, name: &Name) -> Option<Name> {
         let missing = sim.graph.edges.iter().filter(|edge| edge.failed());
         let found = missing.flat_map(|edge| self.own_copies.with_file_name(&edge.dependency.name));
         let dirs: HashSet<Name> = found.map(Name::parent).collect();
