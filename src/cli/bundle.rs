@@ -21,7 +21,7 @@ pub struct BundleArgs {
     /// $AUDITWHEEL_PLAT]
     #[arg(long, value_name = "TAG")]
     plat: Option<String>,
-    /// Tag each wheel with --plat, even if it would run on older systems
+    /// Give each wheel exactly the tag in --plat, even if the wheel would run on older systems
     #[arg(long, requires = "wheel_dir")]
     only_plat: bool,
     /// Fail unless every binary has these architectures, such as x86_64,arm64
@@ -31,7 +31,7 @@ pub struct BundleArgs {
     /// package
     #[arg(long, value_name = "SRC[:DEST]")]
     add: Vec<OsString>,
-    /// Strip the copied libraries, with $STRIP or else strip
+    /// Strip the copied libraries, using the program named in $STRIP [default program: strip]
     #[arg(long)]
     strip: bool,
     /// Allow a Linux platform tag for files that need x86-64-v2 or later
@@ -64,16 +64,16 @@ pub fn run(args: BundleArgs) -> Result<Status, CliError> {
     args.config.add_to(&mut options);
     args.write.add_to(&mut options);
     args.consent.add_to(&mut options);
-    let mut outcomes: Vec<PlanResult> = Vec::new();
+    let mut results: Vec<PlanResult> = Vec::new();
     for path in &args.paths {
         // One bad wheel does not stop the others.
-        match bundle_one(path, &args.write, &options, &outcomes) {
-            Ok(outcome) => outcomes.push(outcome),
+        match bundle_one(path, &args.write, &options, &results) {
+            Ok(result) => results.push(result),
             Err(error) => output::error(error),
         }
     }
-    let status = args.write.finish(&outcomes, &options)?;
-    if outcomes.len() < args.paths.len() {
+    let status = args.write.finish(&results, &options)?;
+    if results.len() < args.paths.len() {
         return Ok(Status::Trouble);
     }
     Ok(status)

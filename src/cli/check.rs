@@ -23,27 +23,28 @@ pub struct CheckArgs {
     /// Binaries, directories, bundles, wheels and other archives
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Fail on anything that would not work after being moved to a clean machine
+    /// Fail on anything that would break if the files were moved to a machine with only the OS
+    /// installed
     #[arg(long)]
     portable: bool,
     #[command(flatten)]
     config: ConfigArgs,
-    /// Treat findings with this code or main cause as errors
+    /// Treat problems with this error code or first cause code as errors
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     deny: Vec<Code>,
-    /// Accept the findings listed in FILE, and report only new ones
+    /// Accept the known problems listed in FILE, and report only new ones
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// Write the current findings to FILE, for use with --baseline
+    /// Write the current problems to FILE, for use with --baseline
     #[arg(long, value_name = "FILE", conflicts_with = "baseline")]
     write_baseline: Option<PathBuf>,
-    /// Verify the hash of every signed page, not only of the headers; implied by --portable
+    /// Verify code signatures against the whole file, not only its headers; implied by --portable
     #[arg(long)]
     deep: bool,
     /// Do not check symbols
     #[arg(long)]
     no_symbols: bool,
-    /// Print every finding in full, including notes
+    /// Print every error, warning and note in full
     #[arg(short, long)]
     verbose: bool,
     /// Output format
@@ -69,7 +70,12 @@ pub fn run(args: CheckArgs) -> Result<Status, CliError> {
     if checked.errors.len() == args.paths.len() && args.format == CheckFormat::Human {
         return Ok(Status::Trouble);
     }
-    let style = options::style(&options, args.format != CheckFormat::Json, args.verbose);
+    // CI annotations are shown to people, and need paths relative to the checkout.
+    let reader = match args.format {
+        CheckFormat::Json => options::Reader::Program,
+        _ => options::Reader::Person,
+    };
+    let style = options::style(&options, reader, args.verbose);
     let result = &checked.diagnosis;
     let report = worded::WordedReport::new(&result.report, &style.shell);
     match args.format {

@@ -8,8 +8,8 @@ use crate::ops::Options;
 use crate::ops::edit::{self, Flag, Request};
 use crate::report::words::{editing, plans};
 
-const USAGE: &str = "dyldoc edit [-id NAME] [-change OLD NEW]... [-rpath OLD NEW]... [-add_rpath PATH]... \
-                     [-delete_rpath PATH]... [OPTIONS] FILE";
+const USAGE: &str = "dyldoc edit [-id NAME] [-change OLD NEW]... [-rpath OLD NEW]... [-add_rpath \
+                     PATH]... [-delete_rpath PATH]... [OPTIONS] FILE";
 
 const FLAGS_HELP: &str = "\
 Flags may be repeated and given in any order. All of them refer to the names in the original file:
@@ -29,7 +29,7 @@ pub struct EditArgs {
     /// Write the result to FILE, and leave the input unchanged
     #[arg(short, long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     output: Option<OsString>,
-    /// Recompute every page hash, replace a damaged signature, and sign unsigned arm64 code
+    /// Recompute the whole code signature, replacing a damaged one, and sign unsigned arm64 code
     #[arg(long)]
     resign: bool,
     /// Do not record the change for `dyldoc undo`

@@ -12,7 +12,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status, CliError> {
-    let style = &output::style(false);
+    let style = &output::style();
     if args.words.is_empty() {
         output::print(&explain::index(style))?;
         return Ok(Status::Success);

@@ -18,11 +18,11 @@ pub struct FixArgs {
     write: WriteArgs,
     #[command(flatten)]
     config: ConfigArgs,
-    /// Verify the hash of every signed page, not only of the headers
+    /// Verify code signatures against the whole file, not only its headers
     #[arg(long)]
     deep: bool,
-    /// Make directories work on a clean machine: use only their own libraries, by relative paths,
-    /// and remove rpaths that point outside them
+    /// Make each directory work on a machine with only the OS installed: load its own libraries by
+    /// relative paths, and remove rpaths that point outside the directory
     #[arg(long)]
     portable: bool,
     #[command(flatten)]
@@ -48,6 +48,6 @@ pub fn run(args: FixArgs) -> Result<Status, CliError> {
             output::error(issues::headline(finding));
         }
     }
-    let outcome = args.write.apply(proposal, &options, &[])?;
-    args.write.finish(&[outcome], &options)
+    let result = args.write.apply(proposal, &options, &[])?;
+    args.write.finish(&[result], &options)
 }

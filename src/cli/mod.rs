@@ -55,7 +55,7 @@ enum Command {
     Check(check::CheckArgs),
     /// Repair binaries, after verifying each repair by simulation
     Fix(fix::FixArgs),
-    /// Copy external libraries into an app, wheel or directory, and make it relocatable
+    /// Copy external libraries into an app, wheel or directory, so that it runs on other machines
     Bundle(bundle::BundleArgs),
     /// Run a build tool whose libraries the loader cannot find
     Run(run::RunArgs),

@@ -22,20 +22,21 @@ pub enum OutputFormat {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Target machine")]
 pub struct TargetArgs {
-    /// Use DIR as the target machine's /; absolute symlinks and .. stay inside it. DIR may also be
-    /// a saved container image, and paths are then paths inside the image
+    /// Simulate a machine whose / is DIR; absolute symlinks and .. stay inside DIR. If DIR is a
+    /// saved container image, other paths refer to files in the image
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// macOS version to simulate [default: the SDK's version, else the target's, else 26]
+    /// macOS version to simulate [default: the version of --sdk, else the target machine's, else
+    /// 26]
     #[arg(long, value_name = "VERSION")]
     macos: Option<String>,
     /// Read the macOS system libraries and their symbols from this SDK's .tbd stubs
     #[arg(long, value_name = "DIR")]
     sdk: Option<PathBuf>,
-    /// glibc version to simulate [default: the target's]
+    /// glibc version to simulate [default: the target machine's]
     #[arg(long, value_name = "VERSION")]
     glibc: Option<String>,
-    /// Architecture to simulate [default: the one that the target would run]
+    /// Architecture to simulate [default: the one that the target machine would run]
     #[arg(long)]
     arch: Option<String>,
     /// Set an environment variable in the simulated process
@@ -48,11 +49,11 @@ pub struct TargetArgs {
     /// --root]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
-    /// Program that opens this library or plug-in with dlopen [default: inferred from its bundle,
-    /// venv or conda prefix]
+    /// Program that opens the library or plug-in with dlopen [default: inferred from the enclosing
+    /// app, venv or conda environment]
     #[arg(long, value_name = "EXE")]
     host: Option<PathBuf>,
-    /// Library that the program has already opened
+    /// Assume that the program has already loaded this library
     #[arg(long, value_name = "LIB")]
     preload: Vec<PathBuf>,
     /// Also search DIR, recursively, for missing libraries
@@ -94,12 +95,12 @@ pub struct ConfigArgs {
     /// and ?
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<String>,
-    /// Skip files and directories whose paths end in PATTERN; in fix and bundle, this only waives
-    /// what could not be checked
+    /// Skip files and directories whose paths end in PATTERN. In fix and bundle, this only stops
+    /// reporting that they could not be checked
     #[arg(long, value_name = "PATTERN")]
     ignore: Vec<String>,
-    /// Drop findings with this code or main cause; in fix and bundle, this only waives what could
-    /// not be checked
+    /// Do not report problems with this error code or first cause code. In fix and bundle, this
+    /// applies only to files that could not be checked
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     allow: Vec<Code>,
     /// Configuration file [default: the nearest dyldoc.toml in the current directory or above]
@@ -116,10 +117,29 @@ impl ConfigArgs {
     }
 }
 
-/// The output style. Text for people shows paths relative to the current directory, and output for
-/// programs keeps them absolute.
-pub fn style(options: &Options, is_for_people: bool, verbose: bool) -> Style {
-    let here = is_for_people.then(ops::current_dir).flatten();
+/// Who reads the output. People see paths relative to the current directory, and programs get
+/// absolute paths.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reader {
+    Person,
+    Program,
+}
+
+impl From<OutputFormat> for Reader {
+    fn from(format: OutputFormat) -> Self {
+        match format {
+            OutputFormat::Human => Self::Person,
+            OutputFormat::Json => Self::Program,
+        }
+    }
+}
+
+/// The style for a report on standard output.
+pub fn style(options: &Options, reader: Reader, verbose: bool) -> Style {
+    let here = match reader {
+        Reader::Person => ops::current_dir(),
+        Reader::Program => None,
+    };
     // Reports show paths on the target, but suggested commands use paths on this machine.
     let root = options.root.as_ref();
     let is_this_machine =
@@ -127,6 +147,7 @@ pub fn style(options: &Options, is_for_people: bool, verbose: bool) -> Style {
     Style {
         shown_from: if is_this_machine { here.clone() } else { None },
         shell: Shell { dir: here },
-        ..output::style(verbose)
+        verbose,
+        ..output::style()
     }
 }

@@ -62,11 +62,8 @@ fn style_for(stream: &Term) -> Style {
     }
 }
 
-pub fn style(verbose: bool) -> Style {
-    Style {
-        verbose,
-        ..style_for(&Term::stdout())
-    }
+pub fn style() -> Style {
+    style_for(&Term::stdout())
 }
 
 pub fn error_style() -> Style {
@@ -128,10 +125,10 @@ pub fn confirm(text: &str) -> Result<(), CliError> {
 /// commands. The `#` flag makes an error include its cause.
 fn print_message(severity: Severity, message: impl Display) {
     let style = error_style();
-    let label = style.severe(severity, severity);
+    let label = style.color_for(severity, severity);
     let text = format!("dyldoc: {label}: {message:#}\n");
     let (first, rest) = text.split_once('\n').expect("the text ends in a newline");
-    eprint(&(style.prose(first, 2) + rest));
+    eprint(&(style.paragraph(first) + rest));
 }
 
 pub fn error(message: impl Display) {

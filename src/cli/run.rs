@@ -47,10 +47,11 @@ pub fn run(args: RunArgs) -> Result<Status, CliError> {
         Err(error) => return Err(error.into()),
         Ok(Decision::Fails(result)) => {
             let Style { color, width, .. } = output::error_style();
+            let verbose = false;
             let style = Style {
                 color,
                 width,
-                ..options::style(&options, true, false)
+                ..options::style(&options, options::Reader::Person, verbose)
             };
             let report = worded::WordedReport::new(&result.report, &style.shell);
             output::eprint(&diagnosis::human(&result, &report, &style));

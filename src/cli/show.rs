@@ -28,7 +28,7 @@ pub fn run(args: ShowArgs) -> Result<Status, CliError> {
         match (ops::show::show(file, args.symbols), args.format) {
             (Ok(shown), OutputFormat::Json) => files.push(show::json(&shown)),
             (Ok(shown), OutputFormat::Human) => {
-                let style = output::style(false);
+                let style = output::style();
                 output::print(&show::human(&Name::from_os(file), &shown, &style))?;
             }
             (Err(error), _) => {

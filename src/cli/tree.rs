@@ -35,7 +35,11 @@ pub fn run(args: TreeArgs) -> Result<Status, CliError> {
         ..args.target.options()
     };
     let diagnosis = ops::tree(&args.file, &options, args.format == TreeFormat::Json)?;
-    let style = options::style(&options, args.format == TreeFormat::Human, args.verbose);
+    let reader = match args.format {
+        TreeFormat::Human => options::Reader::Person,
+        TreeFormat::Json | TreeFormat::Dot => options::Reader::Program,
+    };
+    let style = options::style(&options, reader, args.verbose);
     match (args.format, &diagnosis.answer) {
         (TreeFormat::Dot, Answer::Tree(graph)) => {
             output::print(&graph::dot(graph))?;

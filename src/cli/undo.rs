@@ -14,7 +14,7 @@ pub struct UndoArgs {
     /// List the changes that can be undone, newest first
     #[arg(long, conflicts_with_all = ["number", "forget"])]
     list: bool,
-    /// Remove the change from the journal without restoring its files
+    /// Remove the change from the undo history without restoring its files
     #[arg(long)]
     forget: bool,
 }

@@ -33,13 +33,13 @@ pub struct WhyArgs {
     /// Show which binaries import this symbol, and which library defines it
     #[arg(long, value_name = "NAME", conflicts_with_all = ["library", "log", "import", "dlopen", "no_symbols"])]
     symbol: Option<OsString>,
-    /// Verify the hash of every signed page, not only of the headers
+    /// Verify code signatures against the whole file, not only its headers
     #[arg(long)]
     deep: bool,
     /// Do not check symbols
     #[arg(long)]
     no_symbols: bool,
-    /// List every path tried, and do not group similar findings
+    /// List every path tried, and do not group similar problems
     #[arg(short, long)]
     verbose: bool,
     /// Output format
@@ -75,7 +75,7 @@ pub fn run(args: WhyArgs) -> Result<Status, CliError> {
             (None, None) => ops::why(&file, &options)?,
         }
     };
-    let style = options::style(&options, args.format == OutputFormat::Human, args.verbose);
+    let style = options::style(&options, args.format.into(), args.verbose);
     output::print_diagnosis(&diagnosis, args.format, &style)
 }
 

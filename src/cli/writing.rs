@@ -19,7 +19,7 @@ pub struct WriteArgs {
     /// Do not record the change for `dyldoc undo`
     #[arg(long)]
     no_journal: bool,
-    /// Print every edit, and each remaining finding in full
+    /// Print every edit, and each remaining problem in full
     #[arg(short, long)]
     verbose: bool,
     /// Output format
@@ -30,7 +30,8 @@ pub struct WriteArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Consent")]
 pub struct ConsentArgs {
-    /// Sign unsigned or modified arm64 code as it is; the new signature also covers any damage
+    /// Sign unsigned or modified arm64 code as it is; the new signature also makes any damage look
+    /// valid
     #[arg(long)]
     resign: bool,
     /// Clear an ELF library's executable stack flag, which few libraries really need
@@ -80,28 +81,32 @@ impl WriteArgs {
     ) -> Result<PlanResult, CliError> {
         descriptors::allow_many_open_files();
         let mut newest_first = earlier.iter().rev();
-        let last_entry = newest_first.find_map(|outcome| outcome.committed.as_ref()?.entry);
-        let mut outcome = PlanResult::new(proposal);
+        let last_entry = newest_first.find_map(|result| result.committed.as_ref()?.entry);
+        let mut result = PlanResult::new(proposal);
         if !self.dry_run {
-            outcome.committed = Some(outcome.proposal.commit(last_entry)?);
+            result.committed = Some(result.proposal.commit(last_entry)?);
         }
         if self.format == OutputFormat::Human {
-            output::print(&outcome.human(&options::style(options, true, self.verbose)))?;
+            output::print(&result.human(&options::style(
+                options,
+                self.format.into(),
+                self.verbose,
+            )))?;
         }
         // Free the plan's memory and temporary files, because many more wheels may follow.
-        outcome.proposal.repair.plan = None;
-        Ok(outcome)
+        result.proposal.repair.plan = None;
+        Ok(result)
     }
 
     /// Prints the JSON for all the plans, if that is the format, and returns the exit status.
-    pub fn finish(&self, outcomes: &[PlanResult], options: &Options) -> Result<Status, CliError> {
-        if self.format == OutputFormat::Json && !outcomes.is_empty() {
-            let style = options::style(options, false, self.verbose);
-            plan::with_json(outcomes, &style, |document| output::print_json(document))?;
+    pub fn finish(&self, results: &[PlanResult], options: &Options) -> Result<Status, CliError> {
+        if self.format == OutputFormat::Json && !results.is_empty() {
+            let style = options::style(options, self.format.into(), self.verbose);
+            plan::with_json(results, &style, |document| output::print_json(document))?;
         }
-        let statuses = outcomes
+        let statuses = results
             .iter()
-            .map(|outcome| Status::from(&outcome.proposal.repair.report));
+            .map(|result| Status::from(&result.proposal.repair.report));
         Ok(statuses.max().unwrap_or(Status::Trouble))
     }
 }

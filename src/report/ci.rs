@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Style;
 use super::explain::{explanation, paragraphs};
-use super::findings::is_shown;
+use super::findings::{Mode, is_shown};
 use super::worded::{WordedFinding, WordedReport};
 use crate::model::{Code, Name, Severity};
 
@@ -27,7 +27,8 @@ fn full_message(finding: &WordedFinding) -> String {
 
 fn shown<'a>(findings: &'a [WordedFinding], style: &Style) -> Vec<&'a WordedFinding> {
     let all = findings.iter();
-    all.filter(|one| is_shown(one, style, true)).collect()
+    all.filter(|one| is_shown(one, style, Mode::Audit))
+        .collect()
 }
 
 /// A SARIF message object. Escapes braces and `](`, which SARIF treats as placeholders and links.

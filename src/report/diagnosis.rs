@@ -7,7 +7,7 @@ use crate::ops::{Answer, Diagnosis};
 
 /// The text for a terminal. `report` is the worded form of the diagnosis's report.
 pub fn human(diagnosis: &Diagnosis, report: &WordedReport, style: &Style) -> String {
-    let in_full = || findings::render(&report.findings, style, false);
+    let in_full = || findings::render(&report.findings, style, findings::Mode::Diagnosis);
     let verdict = |subject| findings::verdict(report, subject, style);
     match &diagnosis.answer {
         Answer::Load(subject) => in_full() + &verdict(subject),
@@ -32,7 +32,8 @@ pub fn human(diagnosis: &Diagnosis, report: &WordedReport, style: &Style) -> Str
         }
         Answer::Log => findings::render_log(report, style),
         Answer::Audit { .. } => {
-            findings::render(&report.findings, style, true) + &summary(diagnosis, report, style)
+            findings::render(&report.findings, style, findings::Mode::Audit)
+                + &summary(diagnosis, report, style)
         }
         Answer::AfterRepair => in_full(),
     }

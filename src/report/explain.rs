@@ -165,7 +165,7 @@ pub fn index(style: &Style) -> String {
     }
     let names: Vec<&str> = terms().map(|term| term.name).collect();
     text.push('\n');
-    text + &style.prose(&format!("Terms: {}.", names.join(", ")), 2)
+    text + &style.paragraph(&format!("Terms: {}.", names.join(", ")))
 }
 
 fn without_links(markdown: &str) -> String {

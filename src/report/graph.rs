@@ -56,7 +56,7 @@ pub(super) fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
         };
         let rejected = edge.tried.iter().find(|one| one.outcome != Outcome::Absent);
         let why = rejected.map_or("not found".into(), |attempt| attempt.outcome.to_string());
-        return format!("{name}{labels}  {}", style.severe(severity, why));
+        return format!("{name}{labels}  {}", style.color_for(severity, why));
     };
     let path = style.path(&graph.nodes[node].path);
     let arrow = if path == name {

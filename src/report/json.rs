@@ -67,7 +67,8 @@ pub struct PlanEntry<'a> {
     pub written: bool,
     pub changes: Vec<ChangeEntry>,
     /// The findings that the changes fix.
-    pub cured: &'a [WordedFinding],
+    #[serde(rename = "cured")]
+    pub fixed: &'a [WordedFinding],
     pub notes: &'a [String],
     /// The wheels that `bundle` writes with `-w` or `-o`.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]

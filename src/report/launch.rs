@@ -41,7 +41,8 @@ pub fn remark(start: &Start) -> Option<String> {
                 list(variables)
             };
             format!(
-                "{script} is a script, and macOS clears {dropped} when {interpreter} starts; put `dyldoc run` before the commands inside the script"
+                "{script} is a script, and macOS clears {dropped} when {interpreter} starts; put \
+                 `dyldoc run` before the commands inside the script"
             )
         }
     })
@@ -50,7 +51,10 @@ pub fn remark(start: &Start) -> Option<String> {
 fn permanent_fix(fix: &PermanentFix) -> String {
     match fix {
         PermanentFix::InBazel(runtime) => {
-            format!("{}, or use a dyldoc_fixed_copy", link_with_rpath(*runtime))
+            format!(
+                "{}, or use the Bazel rule dyldoc_fixed_copy",
+                link_with_rpath(*runtime)
+            )
         }
         PermanentFix::Fix(command) => format!("run: {}", shell::fix(command)),
         PermanentFix::Link(runtime) => format!(
@@ -62,7 +66,7 @@ fn permanent_fix(fix: &PermanentFix) -> String {
 
 fn link_with_rpath(runtime: Runtime) -> String {
     let origin = loader::for_runtime(runtime).constants().origin;
-    format!("link it with an rpath relative to {origin}")
+    format!("link the program with an rpath relative to {origin}")
 }
 
 /// The command as one shell line, with its environment variables in front.

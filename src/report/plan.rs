@@ -11,21 +11,22 @@ use crate::model::{
 };
 use crate::ops::{CommitResult, Proposal};
 
-/// A plan, and the result of writing it.
+/// The changes that `fix` or `bundle` proposes for one input, and the result of writing them.
 pub struct PlanResult {
+    /// The planned changes, and a report on the files as they will be afterward.
     pub proposal: Proposal,
     /// `None` for a dry run.
     pub committed: Option<CommitResult>,
     pub has_changes: bool,
 }
 
-/// Merges `outcomes`, one per bundled wheel, into a single JSON document and passes it to `print`.
+/// Merges `results`, one per bundled wheel, into a single JSON document and passes it to `print`.
 pub fn with_json<T>(
-    outcomes: &[PlanResult],
+    results: &[PlanResult],
     style: &Style,
     print: impl FnOnce(&Document) -> T,
 ) -> T {
-    let repairs = || outcomes.iter().map(|outcome| &outcome.proposal.repair);
+    let repairs = || results.iter().map(|result| &result.proposal.repair);
     let findings = repairs().flat_map(|repair| repair.report.findings.clone());
     let mut report = Report::of(findings.collect());
     for part in repairs().map(|repair| &repair.report) {
@@ -36,19 +37,19 @@ pub fn with_json<T>(
         }
     }
     let changes = repairs().flat_map(|repair| &repair.diff.changes);
-    let wheels = outcomes.iter().flat_map(|outcome| &outcome.proposal.wheel);
+    let wheels = results.iter().flat_map(|result| &result.proposal.wheel);
     let plan = json::PlanEntry {
-        written: outcomes.iter().any(PlanResult::is_written),
+        written: results.iter().any(PlanResult::is_written),
         changes: changes.map(json::ChangeEntry::new).collect(),
-        cured: &worded::findings(repairs().flat_map(|repair| &repair.fixed), &style.shell),
-        notes: &Vec::from_iter(outcomes.iter().flat_map(PlanResult::notes)),
+        fixed: &worded::findings(repairs().flat_map(|repair| &repair.fixed), &style.shell),
+        notes: &Vec::from_iter(results.iter().flat_map(PlanResult::notes)),
         wheels: wheels.collect(),
     };
     print(&Document::new(&worded::WordedReport::new(&report, &style.shell)).with_plan(plan))
 }
 
 impl PlanResult {
-    /// The outcome of a plan that has not been written.
+    /// The result of a plan that has not been written.
     pub fn new(proposal: Proposal) -> Self {
         Self {
             committed: None,
@@ -67,7 +68,11 @@ impl PlanResult {
         let remaining = remaining.filter(|finding| style.verbose || is_shown_by_default(finding));
         let changed = repair.diff.changes.iter().map(|change| &change.path);
         let style = &style.with_paths(changed.chain(&self.proposal.wheel));
-        let remaining = findings::render(&worded::findings(remaining, &style.shell), style, false);
+        let remaining = findings::render(
+            &worded::findings(remaining, &style.shell),
+            style,
+            findings::Mode::Diagnosis,
+        );
         if style.quiet {
             return match repair.report.verdict() {
                 Verdict::Loads => remaining,
@@ -82,12 +87,12 @@ impl PlanResult {
         };
         let mut text = changes + &remaining;
         for note in self.notes() {
-            let label = style.severe(Severity::Note, "note");
-            text += &style.prose(&format!("{label}: {note}"), 2);
+            let label = style.color_for(Severity::Note, "note");
+            text += &style.paragraph(&format!("{label}: {note}"));
         }
         for assumption in &repair.report.assumptions {
             if matches!(assumption, Assumption::Config(_)) {
-                text += &style.prose(&format!("note: {}", notes::assumption(assumption)), 2);
+                text += &style.paragraph(&format!("note: {}", notes::assumption(assumption)));
             }
         }
         if repair.plan.is_some() && self.proposal.is_from_bundle {
@@ -116,7 +121,7 @@ impl PlanResult {
                 text += &format!("copied {} to {}\n", style.path(source), style.bold(&path));
             }
             for note in change.notes.iter().filter(|note| note.is_lossy()) {
-                text += &style.prose(&format!("{path}: {}", change_note(note, &path)), 2);
+                text += &style.paragraph(&format!("{path}: {}", change_note(note, &path)));
             }
         }
         text
@@ -142,6 +147,7 @@ impl PlanResult {
         let errors = remaining.clone().filter(|one| one.is_error()).count();
         let files = match &self.proposal.wheel {
             Some(wheel) => style.path(wheel).to_string(),
+            // Never say "wrote 0 files" for a write that has no listed changes.
             None => plural(repair.diff.changes.len().max(1), "file"),
         };
         let action = if self.is_written() {
@@ -163,7 +169,7 @@ impl PlanResult {
             }
             Verdict::Loads => {
                 let kinds = remaining.clone().map(|one| (one.code(), one.severity()));
-                style.good("loads in simulation") + &findings::reservation(kinds, style)
+                style.good("loads in simulation") + &findings::missing_symbol_caveat(kinds, style)
             }
         };
         let undo = match &self.committed {
@@ -171,27 +177,30 @@ impl PlanResult {
             _ => "",
         };
         let unchecked = remaining.filter(|finding| finding.is_unchecked());
-        findings::waivers(unchecked.map(Finding::code), style)
-            + &style.prose(&format!("{action}: {state}{undo}"), 2)
+        findings::unchecked_hint(unchecked.map(Finding::code), style)
+            + &style.paragraph(&format!("{action}: {state}{undo}"))
     }
 }
 
 /// Whether `fix` and `bundle` show a remaining finding without `-v`. Most warnings are left to
-/// `why` and `check`, unless something is still missing or a possible fix was not applied.
+/// `why` and `check`, unless something is unchecked or still missing, a possible fix was not
+/// applied, a bundle's signature is broken, or a file does not match its declared platform.
 fn is_shown_by_default(finding: &Finding) -> bool {
-    finding.is_error()
-        || finding.severity() != Severity::Note
-            && matches!(
-                finding.code(),
-                Code::LibraryNotLoaded
-                    | Code::SymbolNotFound
-                    | Code::VersionNotFound
-                    | Code::UnknownSystemLibrary
-                    | Code::BrokenSeal
-            )
-        || matches!(finding.issue, Issue::DeclaredPlatformMismatch(..))
-        || finding.has_remedy()
-        || finding.is_unchecked()
+    if finding.is_error() || finding.is_unchecked() || finding.has_remedy() {
+        return true;
+    }
+    if matches!(finding.issue, Issue::DeclaredPlatformMismatch(..)) {
+        return true;
+    }
+    let is_missing_or_broken = matches!(
+        finding.code(),
+        Code::LibraryNotLoaded
+            | Code::SymbolNotFound
+            | Code::VersionNotFound
+            | Code::UnknownSystemLibrary
+            | Code::BrokenSeal
+    );
+    is_missing_or_broken && finding.severity() != Severity::Note
 }
 
 /// Formats the changes to one file, with `-` and `+` before removed and added load commands.

@@ -50,6 +50,11 @@ impl Style {
         }
     }
 
+    /// Wraps a top-level line, with the usual indentation for its continuation lines.
+    pub fn paragraph(&self, line: &str) -> String {
+        self.prose(line, 2)
+    }
+
     pub(super) fn fits(&self, columns: usize) -> bool {
         self.width.is_none_or(|width| columns <= width)
     }
@@ -79,7 +84,7 @@ impl Style {
     }
 
     /// Colors `text` according to `severity`.
-    pub fn severe(&self, severity: Severity, text: impl Display) -> String {
+    pub fn color_for(&self, severity: Severity, text: impl Display) -> String {
         match severity {
             Severity::Error => self.error(text),
             Severity::Warning => self.warning(text),

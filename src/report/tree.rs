@@ -161,9 +161,10 @@ fn list_collapsed(graph: &Graph, is_drawn: &[bool], style: &Style) -> String {
         ("assumed present on the system", assumed),
     ] {
         if !names.is_empty() {
-            text += &style.prose(&format!("{}: {}", style.bold(label), names.join(", ")), 2);
+            text += &style.paragraph(&format!("{}: {}", style.bold(label), names.join(", ")));
         }
     }
-    let legend = "Each file is listed once, relative to the top file's directory. -v shows every dependency.";
+    let legend = "Each file is listed once, relative to the top file's directory. -v shows every \
+                  dependency.";
     format!("\n{text}{}", style.prose(&style.dim(legend), 0))
 }

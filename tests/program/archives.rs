@@ -379,7 +379,7 @@ fn a_wheel_leaves_libraries_only_to_the_dependencies_that_would_have_them() {
                 .run_json(&format!("check --portable {top}"))
                 .expect(status);
             assert_eq!(
-                run.stdout.contains("may provide it"),
+                run.stdout.contains("may provide what is missing"),
                 status == 0,
                 "{library}"
             );

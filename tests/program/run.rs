@@ -229,7 +229,7 @@ fn under_bazel_a_declared_library_outranks_one_that_happens_to_be_built() {
         assert!(
             started
                 .stderr
-                .ends_with("relative to $ORIGIN, or use a dyldoc_fixed_copy\n"),
+                .ends_with("relative to $ORIGIN, or use the Bazel rule dyldoc_fixed_copy\n"),
             "{}",
             started.stderr
         );

@@ -91,7 +91,7 @@ fn a_file_that_has_changed_since_is_refused() {
             .run(["undo"])
             .expect(1)
             .stderr
-            .contains("one was modified after that change")
+            .contains("one was modified after the change")
     );
     assert!(sandbox.read("one") == tampered);
 

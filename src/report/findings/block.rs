@@ -3,6 +3,7 @@
 use console::measure_text_width;
 use foldhash::HashSet;
 
+use super::Mode;
 use super::fixes::{self, FixPrinter};
 use super::group::{Group, distinct, grouped};
 use super::rows::{self, LabeledRow, RowLine};
@@ -15,21 +16,51 @@ use crate::report::words::evidence::Evidence;
 const MAX_FIX_SECTIONS: usize = 12;
 /// A brief block is split by fix, unless that would give more parts than this.
 const MAX_BRIEF_PARTS: usize = 4;
+/// Without `-v`, the lists in a block are shortened to these lengths.
+const MAX_BRIEF_MESSAGES: usize = 3;
+const MAX_LISTED_FINDINGS: usize = 8;
+const MAX_MESSAGES_PER_CAUSE: usize = 2;
+/// The list of missing libraries is the main result of an audit, so more of it is shown.
+const MAX_LIBRARIES_IN_AUDIT: usize = 40;
+/// The indentation of the wrapped lines of a cause, and of the load command quoted under it.
+const CAUSE_INDENT: usize = 4;
+
+/// How a block lists its findings. Every part of a group is listed in the same way.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Listing {
+    Messages,
+    /// The libraries that one file cannot load.
+    Libraries,
+    /// The missing libraries, each with a file that needs it.
+    LibrariesAndClients,
+}
+
+impl Listing {
+    fn of(group: &Group) -> Self {
+        if !group.is_about_libraries() {
+            Self::Messages
+        } else if group.files().len() > 1 {
+            Self::LibrariesAndClients
+        } else {
+            Self::Libraries
+        }
+    }
+}
 
 /// Builds the text for one group of findings.
 pub struct Block<'a> {
     style: &'a Style,
-    is_audit: bool,
+    mode: Mode,
     fixes: FixPrinter<'a>,
     pub text: String,
 }
 
 impl<'a> Block<'a> {
     /// `printed` holds the manual commands that earlier blocks have already shown.
-    pub fn new(style: &'a Style, is_audit: bool, printed: &'a mut HashSet<String>) -> Self {
+    pub fn new(style: &'a Style, mode: Mode, printed: &'a mut HashSet<String>) -> Self {
         Self {
             style,
-            is_audit,
+            mode,
             fixes: FixPrinter { style, printed },
             text: String::new(),
         }
@@ -45,8 +76,10 @@ impl<'a> Block<'a> {
         };
         for part in parts {
             self.headline(part);
-            if part.0.len() > 1 {
-                let messages = self.style.abridge(part.messages_by_library(self.style), 3);
+            if part.findings.len() > 1 {
+                let messages = self
+                    .style
+                    .abridge(part.messages_by_library(self.style), MAX_BRIEF_MESSAGES);
                 self.text += &rows::list(&messages, self.style);
             }
             self.text += &rows::labeled(self.fixes.brief_row(part).as_slice(), self.style);
@@ -59,70 +92,77 @@ impl<'a> Block<'a> {
     pub fn write_full(&mut self, group: &Group) {
         let style = self.style;
         let mut by_fix = group.by_fix();
+        let listing = Listing::of(group);
         self.headline(group);
-        if group.0.len() > 1 && by_fix.len() == 1 {
-            self.text += &rows::list(&self.members(group, group).lines, style);
+        if group.findings.len() > 1 && by_fix.len() == 1 {
+            self.text += &rows::list(&self.list_findings(group, listing).lines, style);
         }
         self.causes(group);
         self.section(&[search::tried(group, style), search::found(group, style)]);
 
-        let mut last = Vec::new();
+        let mut closing_rows = Vec::new();
         if by_fix.len() == 1 {
-            last = self.fixes.rows(group);
+            closing_rows = self.fixes.rows(group);
         } else {
             let rest = by_fix.split_off(by_fix.len().min(MAX_FIX_SECTIONS));
             for part in &by_fix {
-                let mut rows = vec![self.members(part, group)];
+                let mut rows = vec![self.list_findings(part, listing)];
                 rows.extend(self.fixes.rows(part));
                 self.section(&rows);
             }
             if !rest.is_empty() {
-                let rest = Group(rest.into_iter().flat_map(|part| part.0).collect());
+                let rest = Group::new(rest.into_iter().flat_map(|part| part.findings).collect());
                 let hint = LabeledRow::new("fix", ["-v shows the fix for each".to_owned()]);
-                self.section(&[self.members(&rest, group), hint]);
+                self.section(&[self.list_findings(&rest, listing), hint]);
             }
-            last.push(fixes::all_packages(group));
+            closing_rows.push(fixes::all_packages(group));
         }
-        last.extend([fixes::build_change(group), notes(group)]);
-        last.push(self.loader_message(group));
-        self.section(&last);
+        closing_rows.extend([fixes::build_row(group), notes(group)]);
+        closing_rows.push(self.loader_message(group));
+        self.section(&closing_rows);
         self.text += "\n";
     }
 
     fn headline(&mut self, group: &Group) {
         let (first, style) = (group.first(), self.style);
         let label = format!("{}[{}]", first.severity, first.code);
-        let label = style.severe(first.severity, label);
-        self.text += &style.prose(&format!("{label}: {}", style.bold(group.headline())), 2);
-        if self.is_audit
+        let label = style.color_for(first.severity, label);
+        self.text += &style.paragraph(&format!("{label}: {}", style.bold(group.headline())));
+        if self.mode == Mode::Audit
             && let [Some(file)] = group.files()[..]
         {
             self.text += &format!("    in {}\n", style.path(file));
         }
     }
 
-    /// Lists the findings in `part`, a subset of `group`, one per line.
-    fn members(&self, part: &Group, group: &Group) -> LabeledRow {
+    /// Lists the findings in `part`, one per line.
+    fn list_findings(&self, part: &Group, listing: Listing) -> LabeledRow {
         let style = self.style;
-        if !group.is_about_libraries() {
-            return LabeledRow::new("problem", style.abridge(part.messages(), 8));
+        if listing == Listing::Messages {
+            return LabeledRow::new(
+                "problem",
+                style.abridge(part.messages(), MAX_LISTED_FINDINGS),
+            );
         }
-        // The list of missing libraries is the main result of an audit, so show more of it.
-        let limit = if self.is_audit { 40 } else { 8 };
-        let libraries = part.libraries(style, group.files().len() > 1);
+        let limit = if self.mode == Mode::Audit {
+            MAX_LIBRARIES_IN_AUDIT
+        } else {
+            MAX_LISTED_FINDINGS
+        };
+        let libraries = part.libraries(style, listing == Listing::LibrariesAndClients);
         LabeledRow::new("missing", style.abridge(libraries, limit))
     }
 
     fn causes(&mut self, group: &Group) {
         let style = self.style;
-        let causes = group.0.iter().flat_map(|finding| &finding.causes);
+        let causes = group.findings.iter().flat_map(|finding| &finding.causes);
         for same in grouped(causes, |cause| cause.code) {
             self.text += "\n";
             let label = style.bold(format!("cause[{}]", same[0].code));
             let messages = distinct(same.iter().map(|cause| &cause.message));
             let lines = messages.iter().map(|message| format!("{label}: {message}"));
-            for line in style.abridge(lines.collect(), 2) {
-                self.text += &style.prose(&format!("  {line}"), 4);
+            for line in style.abridge(lines.collect(), MAX_MESSAGES_PER_CAUSE) {
+                self.text += &style.prose(&format!("  {line}"), CAUSE_INDENT);
             }
             if let Some(evidence) = &same[0].evidence {
                 self.evidence(evidence);
@@ -134,13 +174,14 @@ impl<'a> Block<'a> {
     fn evidence(&mut self, evidence: &Evidence) {
         let (label, text, underline) = (evidence.label, &evidence.text, &evidence.underline);
         let width = |bytes: &[u8]| measure_text_width(&Name::new(bytes).to_string());
-        let column = 4 + label.len() + 2 + width(&text[..underline.start]);
+        let lead = format!("{:CAUSE_INDENT$}{label}  ", "");
+        let column = lead.len() + width(&text[..underline.start]);
         let marks = "^".repeat(width(&text[underline.clone()]).max(1));
         let marks = format!("{marks} {}", evidence.remark);
         let marks = self.style.error(marks.trim_end());
-        self.text += &format!("\n    {label}  {text}\n");
+        self.text += &format!("\n{lead}{text}\n");
         let line = format!("{:column$}{marks}", "");
-        self.text += &self.style.prose(&line, 4 + label.len() + 2);
+        self.text += &self.style.prose(&line, lead.len());
     }
 
     /// The error that the real loader would print. Shown only with `-v`.
@@ -168,7 +209,12 @@ fn notes(group: &Group) -> LabeledRow {
     let first = group.first();
     let subject = first.dependency.as_ref().or(first.image.as_ref());
     let lines = first.notes.iter().map(|note| match subject {
-        Some(subject) if !group.0.iter().all(|other| other.notes.contains(note)) => {
+        Some(subject)
+            if !group
+                .findings
+                .iter()
+                .all(|other| other.notes.contains(note)) =>
+        {
             format!("for {}: {note}", subject.leaf())
         }
         _ => note.clone(),

@@ -7,7 +7,7 @@ use crate::model::{self, Code, Name, Origin, Severity, Verdict};
 use crate::report::Style;
 use crate::report::worded::{WordedFinding, WordedReport};
 use crate::report::words::plural;
-use crate::report::words::requirements::runs_on;
+use crate::report::words::requirements::{distributions, runs_on};
 
 /// The closing line of `why` and `tree`.
 pub fn verdict(report: &WordedReport, subject: &Name, style: &Style) -> String {
@@ -19,12 +19,15 @@ pub fn verdict(report: &WordedReport, subject: &Name, style: &Style) -> String {
             let assumed = images.filter(|image| image.source == Origin::Assumed);
             let assumed = match assumed.count() {
                 0 => String::new(),
-                count => format!(", {count} assumed present"),
+                count => format!(", {count} assumed present on the system"),
             };
             let files = plural(report.images.len(), "file");
             let loads = style.good(format!("{leaf} loads"));
             let kinds = (report.findings.iter()).map(|finding| (finding.code, finding.severity));
-            format!("{loads} ({files}{assumed}){}", reservation(kinds, style))
+            format!(
+                "{loads} ({files}{assumed}){}",
+                missing_symbol_caveat(kinds, style)
+            )
         }
         Verdict::Fails => style.error(format!("{leaf} does not load")),
         Verdict::Unknown => {
@@ -39,31 +42,38 @@ pub fn verdict(report: &WordedReport, subject: &Name, style: &Style) -> String {
         line += &format!(": {}", report.assumptions.join(", "));
     }
     let paths = report.images.iter().map(|image| &image.path);
-    style.with_paths(paths.chain([subject])).prose(&line, 2)
+    style.with_paths(paths.chain([subject])).paragraph(&line)
 }
 
 /// The text to append to "loads" if a symbol is missing, so that it is not read as "works".
-pub fn reservation(mut findings: impl Iterator<Item = (Code, Severity)>, style: &Style) -> String {
+pub fn missing_symbol_caveat(
+    mut findings: impl Iterator<Item = (Code, Severity)>,
+    style: &Style,
+) -> String {
     if !findings.any(|kind| kind == (Code::SymbolNotFound, Severity::Warning)) {
         return String::new();
     }
     style.warning(", but fails once it needs the missing symbol")
 }
 
-/// States the oldest system that can run the checked files, with one line per architecture.
+/// States the oldest system that can run the checked files, for each architecture.
 pub fn requirements(report: &model::Report, style: &Style) -> String {
     if style.quiet {
         return String::new();
     }
     let prefix = match report.verdict() {
         Verdict::Loads => "",
-        Verdict::Fails => "once the errors are fixed, it ",
-        Verdict::Unknown => "based on the files checked, it ",
+        Verdict::Fails => "once the errors are fixed, the code ",
+        Verdict::Unknown => "based on the files checked, the code ",
     };
     let mut text = String::new();
     for requirement in report.requires.iter().flatten() {
         let style = style.with_paths([&requirement.image].into_iter());
-        text += &style.prose(&format!("{prefix}{}", runs_on(requirement)), 2);
+        text += &style.paragraph(&format!("{prefix}{}", runs_on(requirement)));
+        if requirement.platform.is_none() {
+            let line = format!("  Linux distributions: {}", distributions(requirement));
+            text += &style.prose(&line, 4);
+        }
     }
     text
 }
@@ -88,14 +98,14 @@ pub fn tally(report: &WordedReport, binaries: usize, style: &Style) -> String {
     };
     let mut text = String::new();
     for assumption in &report.assumptions {
-        text += &style.prose(&format!("note: {assumption}"), 2);
+        text += &style.paragraph(&format!("note: {assumption}"));
     }
-    text += &waivers(report.unchecked.iter().map(|one| one.code), style);
+    text += &unchecked_hint(report.unchecked.iter().map(|one| one.code), style);
     text + &format!("checked {}: {counts}\n", plural(binaries, "binary"))
 }
 
 /// A note on how to accept what could not be checked. `codes` are the codes of those findings.
-pub fn waivers(codes: impl Iterator<Item = Code>, style: &Style) -> String {
+pub fn unchecked_hint(codes: impl Iterator<Item = Code>, style: &Style) -> String {
     let codes = BTreeSet::from_iter(codes).into_iter();
     let codes: Vec<&str> = codes.map(Code::as_str).collect();
     if codes.is_empty() {
@@ -105,7 +115,7 @@ pub fn waivers(codes: impl Iterator<Item = Code>, style: &Style) -> String {
         "note: to accept unchecked files, pass their paths to --ignore, or pass --allow {}",
         codes.join(",")
     );
-    style.prose(&line, 2)
+    style.paragraph(&line)
 }
 
 /// A line for each kind of error and warning, for the end of a long report.
@@ -133,8 +143,8 @@ pub fn summary(findings: &[WordedFinding], style: &Style) -> String {
 /// For example: `2 errors      library-not-loaded (rpath-misses) in tool`.
 fn summary_line(group: &Group, style: &Style) -> String {
     let first = group.first();
-    let count = plural(group.0.len(), &first.severity.to_string());
-    let count = style.severe(first.severity, format!("{count:12}"));
+    let count = plural(group.findings.len(), &first.severity.to_string());
+    let count = style.color_for(first.severity, format!("{count:12}"));
     let cause = match first.causes.first() {
         Some(cause) if cause.code != first.code => format!(" ({})", cause.code),
         _ => String::new(),

@@ -21,7 +21,7 @@ impl FixPrinter<'_> {
     /// The fixes that apply to the existing files, with no rebuild. A command that follows `dyldoc
     /// fix` is an alternative to it, and is labeled `or`.
     pub fn rows(&mut self, group: &Group) -> Vec<LabeledRow> {
-        let fixes = group.0.iter().flat_map(|finding| &finding.fixes);
+        let fixes = group.findings.iter().flat_map(|finding| &finding.fixes);
         let fixes = grouped(fixes.filter(|fix| !fix.at_source), |fix| &fix.summary);
         let mut rows = Vec::new();
         let mut follows_dyldoc_fix = false;
@@ -41,7 +41,7 @@ impl FixPrinter<'_> {
     /// The first fix, if every finding in the group has the same one. Otherwise a hint to use `-v`.
     pub fn brief_row(&mut self, group: &Group) -> Option<LabeledRow> {
         let fix = group.first().fixes.first()?;
-        let mut findings = group.0.iter();
+        let mut findings = group.findings.iter();
         if findings.all(|finding| finding.fixes.first() == Some(fix)) {
             let lines = self.lines(fix, fix.commands.iter().collect());
             return Some(LabeledRow::new("fix", lines));
@@ -86,7 +86,10 @@ impl FixPrinter<'_> {
 /// A single command per package manager that installs all the missing packages, if there are
 /// several.
 pub fn all_packages(group: &Group) -> LabeledRow {
-    let first_choices = group.0.iter().filter_map(|finding| finding.fixes.first());
+    let first_choices = group
+        .findings
+        .iter()
+        .filter_map(|finding| finding.fixes.first());
     let installations = first_choices.filter_map(|fix| fix.installation.as_ref());
     let mut lines = Vec::new();
     for same in grouped(installations, |each| &each.installer) {
@@ -101,8 +104,8 @@ pub fn all_packages(group: &Group) -> LabeledRow {
 }
 
 /// The change to the build that fixes the problem permanently.
-pub fn build_change(group: &Group) -> LabeledRow {
-    let mut fixes = group.0.iter().flat_map(|finding| &finding.fixes);
+pub fn build_row(group: &Group) -> LabeledRow {
+    let mut fixes = group.findings.iter().flat_map(|finding| &finding.fixes);
     let fix = fixes.find(|fix| fix.at_source);
     LabeledRow::new("build", fix.map(|fix| fix.summary.clone()))
 }

@@ -11,7 +11,9 @@ use crate::report::worded::{FixGrouping, WordedFinding};
 use crate::report::words::plural;
 
 /// Findings with the same code and severity. Never empty.
-pub struct Group<'a>(pub Vec<&'a WordedFinding>);
+pub struct Group<'a> {
+    pub findings: Vec<&'a WordedFinding>,
+}
 
 /// Sorts by severity. Within a severity, findings that affect the verdict come first, and then
 /// those that stop a program from running.
@@ -27,19 +29,23 @@ pub fn most_severe_first<'a>(
 }
 
 impl<'a> Group<'a> {
-    /// Groups findings that have the same severity, code and main cause.
+    pub fn new(findings: Vec<&'a WordedFinding>) -> Self {
+        Self { findings }
+    }
+
+    /// Groups findings that have the same severity, code and first cause.
     pub fn by_cause(findings: Vec<&'a WordedFinding>) -> Vec<Self> {
         let groups = grouped(findings.into_iter(), |finding| {
             let cause = finding.causes.first().map(|cause| cause.code);
             (finding.severity, finding.is_unchecked, finding.code, cause)
         });
-        groups.into_iter().map(Self).collect()
+        groups.into_iter().map(Self::new).collect()
     }
 
     /// Splits the group by first fix. Findings with a known fix come before those whose advice is
     /// only to search for one.
     pub fn by_fix(&self) -> Vec<Self> {
-        let mut groups = grouped(self.0.iter().copied(), |finding| {
+        let mut groups = grouped(self.findings.iter().copied(), |finding| {
             finding.first_direct_fix().map(|fix| {
                 let commands = (fix.grouping == FixGrouping::Command).then_some(&fix.commands);
                 (&fix.summary, commands)
@@ -50,16 +56,16 @@ impl<'a> Group<'a> {
             let is_known = fix.is_some_and(|fix| fix.grouping != FixGrouping::Search);
             (same[0].stops, !is_known)
         });
-        groups.into_iter().map(Self).collect()
+        groups.into_iter().map(Self::new).collect()
     }
 
     pub fn first(&self) -> &'a WordedFinding {
-        self.0[0]
+        self.findings[0]
     }
 
     /// The paths that may appear in the group's messages.
     pub fn paths(&self) -> impl Iterator<Item = &Name> {
-        self.0.iter().flat_map(|finding| {
+        self.findings.iter().flat_map(|finding| {
             let found = finding.found.iter().map(|found| &found.path);
             finding.image.iter().chain(&finding.dependency).chain(found)
         })
@@ -70,28 +76,28 @@ impl<'a> Group<'a> {
         let has_both =
             |finding: &&WordedFinding| finding.dependency.is_some() && finding.image.is_some();
         (self.first().code, self.first().severity) == (Code::LibraryNotLoaded, Severity::Error)
-            && self.0.iter().all(has_both)
+            && self.findings.iter().all(has_both)
     }
 
     /// The distinct files that the findings are about.
     pub fn files(&self) -> Vec<&'a Option<Name>> {
-        distinct(self.0.iter().map(|finding| &finding.image))
+        distinct(self.findings.iter().map(|finding| &finding.image))
     }
 
     pub fn headline(&self) -> String {
-        if let [only] = self.0[..] {
+        if let [only] = self.findings[..] {
             return only.message.clone();
         }
         let files = self.files();
         if !self.is_about_libraries() {
-            let findings = plural(self.0.len(), "finding");
+            let findings = plural(self.findings.len(), "problem");
             return format!("{findings} in {}", plural(files.len(), "file"));
         }
         let clients = match files[..] {
             [Some(file)] => file.leaf().to_string(),
             _ => plural(files.len(), "file"),
         };
-        let libraries = distinct(self.0.iter().map(|finding| &finding.dependency));
+        let libraries = distinct(self.findings.iter().map(|finding| &finding.dependency));
         let libraries = plural(libraries.len(), "library");
         format!("{clients} cannot load {libraries}")
     }
@@ -100,7 +106,7 @@ impl<'a> Group<'a> {
     /// library.
     pub fn libraries(&self, style: &Style, show_clients: bool) -> Vec<RowLine> {
         let mut lines = Vec::new();
-        for same in grouped(self.0.iter(), |finding| &finding.dependency) {
+        for same in grouped(self.findings.iter(), |finding| &finding.dependency) {
             let library = style.path(&same[0].dependency.clone().unwrap_or_default());
             let client = same[0].image.clone().unwrap_or_default().leaf();
             let remark = match same.len() - 1 {
@@ -114,19 +120,20 @@ impl<'a> Group<'a> {
     }
 
     pub fn messages(&self) -> Vec<RowLine> {
-        let messages = self.0.iter().map(|finding| finding.message.clone());
+        let messages = self.findings.iter().map(|finding| finding.message.clone());
         messages.map(RowLine::Prose).collect()
     }
 
     /// One message per library, with a count of the other findings about that library.
     pub fn messages_by_library(&self, style: &Style) -> Vec<RowLine> {
         // A finding without a library is keyed by its index, so that it gets its own line.
-        let by_library = grouped(self.0.iter().enumerate(), |(index, finding)| {
+        let by_library = grouped(self.findings.iter().enumerate(), |(index, finding)| {
             finding.dependency.as_ref().ok_or(*index)
         });
         let mut lines = Vec::new();
         for same in by_library {
-            let mut line = same[0].1.message.clone();
+            let (_, first) = same[0];
+            let mut line = first.message.clone();
             if same.len() > 1 {
                 line += " ";
                 line += &style.dim(format!("(and {} similar)", same.len() - 1));

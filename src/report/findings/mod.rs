@@ -1,6 +1,6 @@
 //! Formats findings for a terminal.
 //!
-//! Findings with the same severity, code and main cause form a `Group`, and each group is printed
+//! Findings with the same severity, code and first cause form a `Group`, and each group is printed
 //! as one `Block`: a headline, the causes, the paths tried, the fixes and the notes. With `-v`,
 //! every finding gets its own block. `closing` formats the lines that follow the last block.
 
@@ -12,7 +12,7 @@ mod rows;
 mod search;
 
 use block::Block;
-pub use closing::{requirements, reservation, tally, verdict, waivers};
+pub use closing::{missing_symbol_caveat, requirements, tally, unchecked_hint, verdict};
 use foldhash::HashSet;
 use group::Group;
 
@@ -25,9 +25,18 @@ const MAX_SEPARATE_LOG_FINDINGS: usize = 12;
 /// A longer report no longer fits on one screen, so it ends with a summary.
 const MAX_LINES_WITHOUT_SUMMARY: usize = 40;
 
-/// Formats `findings`. In an audit (`dyldoc check`), warnings are shortened and notes are hidden.
-pub fn render(findings: &[WordedFinding], style: &Style, is_audit: bool) -> String {
-    let text = blocks(findings, style, is_audit);
+/// The kind of report, which decides how much is printed about warnings and notes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Warnings are printed in full, and notes are shortened.
+    Diagnosis,
+    /// For `dyldoc check`: warnings are shortened, and notes are hidden.
+    Audit,
+}
+
+/// Formats `findings`, followed by a summary if the text is long.
+pub fn render(findings: &[WordedFinding], style: &Style, mode: Mode) -> String {
+    let text = blocks(findings, style, mode);
     with_summary(text, findings, style)
 }
 
@@ -37,13 +46,15 @@ pub fn render_log(report: &WordedReport, style: &Style) -> String {
     let has_many = report.findings.len() > MAX_SEPARATE_LOG_FINDINGS;
     let runs = report
         .findings
-        .chunk_by(|a, b| has_many || a.image == b.image && a.notes == b.notes);
-    let text = runs.map(|run| blocks(run, style, false)).collect();
+        .chunk_by(|a, b| has_many || (a.image == b.image && a.notes == b.notes));
+    let text = runs
+        .map(|run| blocks(run, style, Mode::Diagnosis))
+        .collect();
     let style = &style.with_paths(report.images.iter().map(|image| &image.path));
     let mut text = with_summary(text, &report.findings, style);
     if !style.quiet {
         for assumption in &report.assumptions {
-            text += &style.prose(assumption, 2);
+            text += &style.paragraph(assumption);
         }
     }
     text
@@ -51,19 +62,19 @@ pub fn render_log(report: &WordedReport, style: &Style) -> String {
 
 /// Whether a finding appears in terminal and CI output. A finding that affects the verdict always
 /// does.
-pub fn is_shown(finding: &WordedFinding, style: &Style, is_audit: bool) -> bool {
+pub fn is_shown(finding: &WordedFinding, style: &Style, mode: Mode) -> bool {
     match finding.severity {
         Severity::Error => true,
         Severity::Warning => !style.quiet || finding.is_unchecked,
-        Severity::Note => !style.quiet && (style.verbose || !is_audit),
+        Severity::Note => !style.quiet && (style.verbose || mode != Mode::Audit),
     }
 }
 
-fn blocks(findings: &[WordedFinding], style: &Style, is_audit: bool) -> String {
-    let shown = findings.iter().filter(|one| is_shown(one, style, is_audit));
+fn blocks(findings: &[WordedFinding], style: &Style, mode: Mode) -> String {
+    let shown = findings.iter().filter(|one| is_shown(one, style, mode));
     let shown = group::most_severe_first(shown);
     let groups = if style.verbose {
-        shown.into_iter().map(|one| Group(vec![one])).collect()
+        shown.into_iter().map(|one| Group::new(vec![one])).collect()
     } else {
         Group::by_cause(shown)
     };
@@ -72,9 +83,10 @@ fn blocks(findings: &[WordedFinding], style: &Style, is_audit: bool) -> String {
     for group in groups {
         let severity = group.first().severity;
         let is_brief = !style.verbose
-            && (severity == Severity::Note || is_audit && severity != Severity::Error);
+            && (severity == Severity::Note
+                || (mode == Mode::Audit && severity == Severity::Warning));
         let style = &style.with_paths(group.paths());
-        let mut block = Block::new(style, is_audit, printed);
+        let mut block = Block::new(style, mode, printed);
         if is_brief {
             block.write_brief(&group);
         } else {

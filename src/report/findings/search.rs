@@ -9,6 +9,11 @@ use crate::loader;
 use crate::report::Style;
 use crate::report::searches::WordedAttempt;
 
+/// Without `-v`, a longer list of tried paths is cut to [`PATHS_FROM_LONG_SEARCH`].
+const MAX_TRIED_PATHS: usize = 7;
+const PATHS_FROM_LONG_SEARCH: usize = 2;
+const MAX_FOUND_PATHS: usize = 5;
+
 /// The paths tried for the first finding, which represents the group. Without `-v`, repeated paths
 /// and missing cryptex paths are omitted.
 pub fn tried(group: &Group, style: &Style) -> LabeledRow {
@@ -19,7 +24,7 @@ pub fn tried(group: &Group, style: &Style) -> LabeledRow {
             |step: &WordedAttempt| step.is_absent && loader::dyld::is_in_cryptex(&step.path);
         tried.retain(|step| seen.insert(step.path.clone()) && !is_routine(step));
     }
-    let is_long = !style.verbose && tried.len() > 7;
+    let is_long = !style.verbose && tried.len() > MAX_TRIED_PATHS;
     if is_long {
         // A path where a file exists is more informative than a missing one, so show it first.
         tried.sort_by_key(|step| step.is_absent);
@@ -32,16 +37,26 @@ pub fn tried(group: &Group, style: &Style) -> LabeledRow {
         }
         lines.push(RowLine::Path(style.path(&step.path).to_string(), outcome));
     }
-    LabeledRow::new("tried", style.abridge(lines, if is_long { 2 } else { 6 }))
+    if is_long {
+        lines = style.abridge(lines, PATHS_FROM_LONG_SEARCH);
+    }
+    LabeledRow::new("tried", lines)
 }
 
 /// The candidate files that were found. In a group of several findings, only the best one for each.
 pub fn found(group: &Group, style: &Style) -> LabeledRow {
-    let each = if group.0.len() > 1 { 1 } else { usize::MAX };
-    let found = group.0.iter().flat_map(|one| one.found.iter().take(each));
+    let each = if group.findings.len() > 1 {
+        1
+    } else {
+        usize::MAX
+    };
+    let found = group
+        .findings
+        .iter()
+        .flat_map(|one| one.found.iter().take(each));
     let found = distinct(found.map(|found| (&found.path, &found.remark)));
     let lines = found
         .into_iter()
         .map(|(path, remark)| RowLine::Path(style.path(path).to_string(), remark.clone()));
-    LabeledRow::new("found", style.abridge(lines.collect(), 5))
+    LabeledRow::new("found", style.abridge(lines.collect(), MAX_FOUND_PATHS))
 }

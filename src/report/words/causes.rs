@@ -12,142 +12,299 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
         Cause::NoRpath(how) => no_rpath(*how, names),
         Cause::RpathMisses(how) => rpath_misses(how, names),
         Cause::OriginInRpath(Some(token)) => foreign_token(token),
-        Cause::OriginInRpath(None) if names.is_from_log => "dyld does not expand $ORIGIN, and treats it as a directory name.".into(),
+        Cause::OriginInRpath(None) if names.is_from_log => {
+            "dyld does not expand $ORIGIN, and treats it as a directory name.".into()
+        }
         Cause::OriginInRpath(None) => "dyld does not expand $ORIGIN. Use @loader_path.".into(),
         Cause::RelativePath(how) => relative_path(how, names),
         Cause::StalePath(how) => stale_path(*how, names),
         Cause::FallbackRemoved { dir, sdk } => format!(
-            "The library is in {dir}, which dyld searches only for binaries built with an SDK older than 14. This binary was built with SDK {sdk}."
+            "The library is in {dir}, which dyld searches only for binaries built with an SDK \
+             older than 14. This binary was built with SDK {sdk}."
         ),
-        Cause::LostSymlink { link, real_file, remains } => {
+        Cause::LostSymlink {
+            link,
+            real_file,
+            remains,
+        } => {
             let fate = match remains {
                 LinkRemains::Nothing => "is missing",
                 LinkRemains::EmptyFile => "was replaced by an empty file",
                 LinkRemains::TextFile => "was replaced by a text file",
             };
-            format!("The symlink {} {fate}, but the real file, {real_file}, exists. Zip files and wheels often lose symlinks.", link.leaf())
+            format!(
+                "The symlink {} {fate}, but the real file, {real_file}, exists. Zip files and \
+                 wheels often lose symlinks.",
+                link.leaf()
+            )
         }
-        Cause::DuplicateRpath(None) => "Since macOS 15.4, dyld rejects a duplicate LC_RPATH in binaries built with a recent SDK.".into(),
-        Cause::DuplicateRpath(Some(RepeatedRpath::Simulated { file, rejected_by, .. })) => {
-            format!("{} has a duplicate LC_RPATH, which macOS {rejected_by} rejects.", file.leaf())
+        Cause::DuplicateRpath(None) => "Since macOS 15.4, dyld rejects a duplicate LC_RPATH in \
+            binaries built with a recent SDK."
+            .into(),
+        Cause::DuplicateRpath(Some(RepeatedRpath::Simulated {
+            file, rejected_by, ..
+        })) => {
+            format!(
+                "{} has a duplicate LC_RPATH, which macOS {rejected_by} rejects.",
+                file.leaf()
+            )
         }
         Cause::DuplicateRpath(Some(RepeatedRpath::Logged(stated))) => {
-            format!("{} has a duplicate LC_RPATH, which dyld rejects since macOS 15.4.", names.rejected_file(stated))
+            format!(
+                "{} has a duplicate LC_RPATH, which dyld rejects since macOS 15.4.",
+                names.rejected_file(stated)
+            )
         }
-        Cause::EnvIgnored { variable, why } => format!("The environment variable {variable} points to the library, but {}.", ignored_because(*why)),
+        Cause::EnvIgnored { variable, why } => format!(
+            "The environment variable {variable} points to the library, but {}.",
+            ignored_because(*why)
+        ),
         Cause::VersionSkew(how) => version_skew(how, names),
         Cause::IncompatibleVersion(how) => incompatible_version(how),
-        Cause::BrokenSymlink(BrokenSymlink::Simulated { link, target, loops }) => {
-            let end = if *loops { "forms a loop" } else { "does not exist" };
+        Cause::BrokenSymlink(BrokenSymlink::Simulated {
+            link,
+            target,
+            loops,
+        }) => {
+            let end = if *loops {
+                "forms a loop"
+            } else {
+                "does not exist"
+            };
             format!("{link} is a symlink to {target}, which {end}.")
         }
         Cause::BrokenSymlink(BrokenSymlink::Logged(stated)) => {
-            format!("{} is a symlink that forms a loop.", names.rejected_file(stated))
+            format!(
+                "{} is a symlink that forms a loop.",
+                names.rejected_file(stated)
+            )
         }
         Cause::NotInstalled(how) => not_installed(how, names),
         Cause::NotALibrary(Rejected::Simulated(path, outcome)) => not_a_library(path, outcome),
         Cause::NotALibrary(Rejected::Logged(stated)) => format!(
-            "{} is not a library that the loader can use ({}). It may be a Git LFS pointer, a symlink that was unpacked as text, a truncated download or a build for another system.",
+            "{} is not a library that the loader can use ({}). It may be a Git LFS pointer, a \
+             symlink that was unpacked as text, a truncated download or a build for another \
+             system.",
             names.rejected_file(stated),
             stated.reason
         ),
         Cause::WrongArch(Rejected::Simulated(path, mismatch)) => wrong_arch(&path.leaf(), mismatch),
         Cause::WrongArch(Rejected::Logged(stated)) => match (&stated.have, names.arch) {
-            (Some(have), Some(need)) => format!("{} is built for {have}, but the process is {need}.", names.rejected_file(stated)),
-            _ => format!("{} is built for a different architecture than the process ({}).", names.rejected_file(stated), stated.reason),
+            (Some(have), Some(need)) => format!(
+                "{} is built for {have}, but the process is {need}.",
+                names.rejected_file(stated)
+            ),
+            _ => format!(
+                "{} is built for a different architecture than the process ({}).",
+                names.rejected_file(stated),
+                stated.reason
+            ),
         },
         Cause::WrongPlatform(Rejected::Simulated(path, (have, process))) => {
             let process = optional(*process, |platform| platform.to_string());
-            format!("{} is built for {have}, but the process is for {process}.", path.leaf())
+            format!(
+                "{} is built for {have}, but the process is for {process}.",
+                path.leaf()
+            )
         }
         Cause::WrongPlatform(Rejected::Logged(stated)) => match (&stated.have, &stated.need) {
-            (Some(have), Some(need)) => format!("{} is built for {have}, but the process is for {need}.", names.rejected_file(stated)),
-            _ => format!("{} is built for a different platform than the process ({}).", names.rejected_file(stated), stated.reason),
+            (Some(have), Some(need)) => format!(
+                "{} is built for {have}, but the process is for {need}.",
+                names.rejected_file(stated)
+            ),
+            _ => format!(
+                "{} is built for a different platform than the process ({}).",
+                names.rejected_file(stated),
+                stated.reason
+            ),
         },
         Cause::MalformedImage(Rejected::Simulated(path, (runtime, reason))) => {
-            format!("{} rejects the headers of {}: {reason}.", constants(*runtime).loader, path.leaf())
+            format!(
+                "{} rejects the headers of {}: {reason}.",
+                constants(*runtime).loader,
+                path.leaf()
+            )
         }
         Cause::MalformedImage(Rejected::Logged(stated)) => {
-            format!("The loader rejects the headers of {}: {}.", names.rejected_file(stated), stated.reason)
+            format!(
+                "The loader rejects the headers of {}: {}.",
+                names.rejected_file(stated),
+                stated.reason
+            )
         }
         Cause::LibraryValidation(Rejected::Simulated(path, teams)) => {
-            let own = teams.program.as_ref().map_or(" (it has no Team ID)".into(), |own| format!(" and those with Team ID {own}"));
-            let team = teams.library.as_ref().map_or("no Team ID".into(), |team| format!("Team ID {team}"));
-            format!("Library validation lets the program load only Apple's libraries{own}, but {} has {team}.", path.leaf())
+            let own = teams
+                .program
+                .as_ref()
+                .map_or(" (it has no Team ID)".into(), |own| {
+                    format!(" and those with Team ID {own}")
+                });
+            let team = teams
+                .library
+                .as_ref()
+                .map_or("no Team ID".into(), |team| format!("Team ID {team}"));
+            format!(
+                "Library validation lets the program load only Apple's libraries{own}, but {} has \
+                 {team}.",
+                path.leaf()
+            )
         }
         Cause::LibraryValidation(Rejected::Logged(stated)) => format!(
-            "Library validation lets the program load only libraries signed by Apple or with its own Team ID, and {} is neither.",
+            "Library validation lets the program load only libraries signed by Apple or with its \
+             own Team ID, and {} is neither.",
             names.rejected_file(stated)
         ),
-        Cause::Quarantined(Quarantined::Certified) => "The file was downloaded, so Gatekeeper blocks it unless it is notarized.".into(),
+        Cause::Quarantined(Quarantined::Certified) => "The file was downloaded, so Gatekeeper \
+            blocks it unless it is notarized."
+            .into(),
         Cause::Quarantined(Quarantined::Uncertified) => {
-            "The file was downloaded and is not signed with a developer certificate, so Gatekeeper will block it.".into()
+            "The file was downloaded and is not signed with a developer certificate, so Gatekeeper \
+             will block it."
+                .into()
         }
         Cause::Quarantined(Quarantined::Logged(stated)) => {
-            format!("Gatekeeper blocked {}. Most likely it was downloaded and is not notarized.", names.rejected_file(stated))
+            format!(
+                "Gatekeeper blocked {}. Most likely it was downloaded and is not notarized.",
+                names.rejected_file(stated)
+            )
         }
-        Cause::InvalidSignature(Some(stated)) => format!("{} is unsigned, or was modified after it was signed.", names.rejected_file(stated)),
-        Cause::InvalidSignature(None) => "Most likely the program or one of its libraries was modified after it was signed, for example by install_name_tool, by strip, or by overwriting it in place."
+        Cause::InvalidSignature(Some(stated)) => format!(
+            "{} is unsigned, or was modified after it was signed.",
+            names.rejected_file(stated)
+        ),
+        Cause::InvalidSignature(None) => "Most likely the program or one of its libraries was \
+            modified after it was signed, for example by install_name_tool, by strip, or by \
+            overwriting it in place."
             .into(),
-        Cause::RestrictedProcess(RestrictedProcess::Simulated(why)) => format!("The program {why}, so the loader ignores its rpaths unless they are absolute."),
-        Cause::RestrictedProcess(RestrictedProcess::Logged(stated)) => {
-            format!("The process's security policy forbids this load: {}.", stated.reason)
+        Cause::RestrictedProcess(RestrictedProcess::Simulated(why)) => {
+            format!("The program {why}, so the loader ignores its rpaths unless they are absolute.")
         }
-        Cause::NoPermission { user, barrier, is_directory } => {
+        Cause::RestrictedProcess(RestrictedProcess::Logged(stated)) => {
+            format!(
+                "The process's security policy forbids this load: {}.",
+                stated.reason
+            )
+        }
+        Cause::NoPermission {
+            user,
+            barrier,
+            is_directory,
+        } => {
             let what = if *is_directory { "enter" } else { "access" };
             format!("The container runs as user {user}, who has no permission to {what} {barrier}.")
         }
-        Cause::UnreadableFile(stated) => format!("The process is not allowed to read {} ({}).", names.rejected_file(stated), stated.reason),
+        Cause::UnreadableFile(stated) => format!(
+            "The process is not allowed to read {} ({}).",
+            names.rejected_file(stated),
+            stated.reason
+        ),
         Cause::MinOsTooNew(MinOsTooNew::BuiltFor(version)) => {
             format!("{client} was built for macOS {version}, but was run on an older version.")
         }
         Cause::MinOsTooNew(MinOsTooNew::SystemSymbol) => {
-            format!("The symbol name looks like an Apple API. Most likely {client} was built for a newer macOS than it was run on.")
+            format!(
+                "The symbol name looks like an Apple API. Most likely {client} was built for a \
+                 newer macOS than it was run on."
+            )
         }
         Cause::MinOsTooNew(MinOsTooNew::Logged(stated)) => {
-            format!("{} was built for a newer macOS ({}).", names.rejected_file(stated), stated.reason)
+            format!(
+                "{} was built for a newer macOS ({}).",
+                names.rejected_file(stated),
+                stated.reason
+            )
         }
-        Cause::NotPortable(path) => format!("The file loads on this machine only because {path} is installed."),
+        Cause::NotPortable(path) => {
+            format!("The file loads on this machine only because {path} is installed.")
+        }
         Cause::AbiMismatch(how) => symbols::abi_mismatch(how, names),
         Cause::Shadowed(how) => shadowed(how, names),
-        Cause::NotLinked(library) => format!("{} defines the symbol, but {client} does not link against that library, and nothing else loads it.", library.leaf()),
-        Cause::SymbolOfOtherArch { library, have, process } => format!(
-            "{library} defines the symbol only for {}, but the process is {process}. The linker skips a library of the wrong architecture with only a warning.",
+        Cause::NotLinked(library) => format!(
+            "{} defines the symbol, but {client} does not link against that library, and nothing \
+             else loads it.",
+            library.leaf()
+        ),
+        Cause::SymbolOfOtherArch {
+            library,
+            have,
+            process,
+        } => format!(
+            "{library} defines the symbol only for {}, but the process is {process}. The linker \
+             skips a library of the wrong architecture with only a warning.",
             list(have)
         ),
-        Cause::LoggedLinkerSkipped => "Or the library that defines the symbol had the wrong architecture at link time, so the linker skipped it with only a warning.".into(),
-        Cause::LoggedProgramOfOtherArch => format!("{client} is not built for the CPU architecture of the Mac that ran it."),
-        Cause::NotEmbedded { app, is_guess } => {
-            let did_not = if *is_guess { "most likely did not" } else { "did not" };
-            format!("{} links against {}, but the build {did_not} copy that library into the app's Frameworks directory.", app.leaf(), names.library)
+        Cause::LoggedLinkerSkipped => "Another possibility is that the library that defines the \
+            symbol had the wrong architecture at link time, so the linker skipped it with only a \
+            warning."
+            .into(),
+        Cause::LoggedProgramOfOtherArch => {
+            format!("{client} is not built for the CPU architecture of the Mac that ran it.")
         }
-        Cause::KegUnlinked { link, keg } => format!("The library is installed in {keg}, but Homebrew's symlink {link} is missing."),
+        Cause::NotEmbedded { app, is_guess } => {
+            let did_not = if *is_guess {
+                "most likely did not"
+            } else {
+                "did not"
+            };
+            format!(
+                "{} links against {}, but the build {did_not} copy that library into the app's \
+                 Frameworks directory.",
+                app.leaf(),
+                names.library
+            )
+        }
+        Cause::KegUnlinked { link, keg } => {
+            format!("The library is installed in {keg}, but Homebrew's symlink {link} is missing.")
+        }
         Cause::WrongSystem(how) => wrong_system(how, names),
         Cause::ExecutableStack(Some(StackRequest::Flag)) => {
-            "The file's PT_GNU_STACK header is marked executable, usually because an assembly file has no .note.GNU-stack section.".into()
+            "The file's PT_GNU_STACK header is marked executable, usually because an assembly file \
+             has no .note.GNU-stack section."
+                .into()
         }
-        Cause::ExecutableStack(Some(StackRequest::NoHeader)) => "The file has no PT_GNU_STACK header, which on x86 implies an executable stack.".into(),
-        Cause::ExecutableStack(None) => {
-            "The library requires an executable stack. dlopen rejects that since glibc 2.41, and SELinux and WSL 1 may too.".into()
+        Cause::ExecutableStack(Some(StackRequest::NoHeader)) => {
+            "The file has no PT_GNU_STACK header, which on x86 implies an executable stack.".into()
         }
+        Cause::ExecutableStack(None) => "The library requires an executable stack. dlopen rejects \
+            such libraries since glibc 2.41. SELinux and WSL 1 may also reject them."
+            .into(),
         Cause::StaticTls(sizes) => format!(
-            "The library uses initial-exec thread-local storage (TLS), for which a fixed amount of space is reserved at startup. {}",
-            sizes.map_or("Libraries loaded earlier have used it up.".into(), |(total, reserve)| {
-                format!("The libraries loaded with dlopen need {total} bytes, but only about {reserve} are reserved.")
-            })
+            "The library uses initial-exec thread-local storage (TLS), for which a fixed amount of \
+             space is reserved at startup. {}",
+            sizes.map_or(
+                "Libraries loaded earlier have used up that space.".into(),
+                |(total, reserve)| {
+                    format!(
+                        "The libraries loaded with dlopen need {total} bytes, but only about \
+                            {reserve} are reserved."
+                    )
+                }
+            )
         ),
-        Cause::NoexecMount(Some(dir)) => format!("The file is valid, but the kernel does not allow running code from {dir}."),
-        Cause::NoexecMount(None) => "Most likely the file is valid, but is on a file system mounted noexec. A memory limit or SELinux can cause the same error."
-            .into(),
-        Cause::HostUnknown => "@executable_path expands to the directory of whichever program loads the file.".into(),
-        Cause::WeakLibraryMissing => {
-            "The symbol comes from a weakly linked library that was not found, but the symbol itself is not a weak import.".into()
+        Cause::NoexecMount(Some(dir)) => {
+            format!("The file is valid, but the kernel does not allow running code from {dir}.")
         }
-        Cause::DuplicateLibrary => "Two parts of the program each ship their own copy of the library, and both copies are loaded.".into(),
-        Cause::HeaderFull => "The new install name or rpath does not fit in the header padding that the linker left after the load commands.".into(),
-        Cause::OrphanedVersionNeed => "A file requires symbol versions from a library that is not loaded, because its DT_NEEDED entry is missing (as after `patchelf --remove-needed`)."
+        Cause::NoexecMount(None) => "Most likely the file is valid, but is on a file system \
+            mounted noexec. A memory limit or SELinux can cause the same error."
             .into(),
-        Cause::MisalignedSegment => "A segment's address and file offset do not match its alignment, most likely because patchelf 0.18.0 or strip rewrote the file. glibc 2.34 and older reject some files that newer versions load."
+        Cause::HostUnknown => "@executable_path expands to the directory of whichever program \
+            loads the file."
+            .into(),
+        Cause::WeakLibraryMissing => "The symbol comes from a weakly linked library that was not \
+            found, but the symbol itself is not a weak import."
+            .into(),
+        Cause::DuplicateLibrary => "Two parts of the program each ship their own copy of the \
+            library, and both copies are loaded."
+            .into(),
+        Cause::HeaderFull => "The new install name or rpath does not fit in the header padding \
+            that the linker left after the load commands."
+            .into(),
+        Cause::OrphanedVersionNeed => "A file requires symbol versions from a library that is not \
+            loaded, because its DT_NEEDED entry is missing (as after `patchelf --remove-needed`)."
+            .into(),
+        Cause::MisalignedSegment => "A segment's address and file offset do not match its \
+            alignment, most likely because patchelf 0.18.0 or strip rewrote the file. glibc 2.34 \
+            and older reject some files that newer versions load."
             .into(),
     }
 }
@@ -160,7 +317,8 @@ fn shadowed(how: &Shadowed, names: &FileNames) -> String {
             hidden,
             chosen_by,
         } => format!(
-            "{loaded} shadows {hidden}, which would work. The loader finds it first ({chosen_by})."
+            "{loaded} shadows {hidden}, which would work. The shadowing library comes first in the \
+             search order ({chosen_by})."
         ),
         Shadowed::ByFallback {
             library: system,
@@ -168,16 +326,20 @@ fn shadowed(how: &Shadowed, names: &FileNames) -> String {
         } => {
             let meant = name_or(meant, &format!("the intended {library}"));
             format!(
-                "No rpath contains {meant}, so dyld falls back to {system}, which may export different symbols."
+                "No rpath contains {meant}, so dyld falls back to {system}, which may export \
+                 different symbols."
             )
         }
         Shadowed::LoggedForSystem(Some(copy)) => {
             format!(
-                "{client} is a system file, but was loaded with the non-system library {copy}. This usually comes from a library path environment variable."
+                "{client} is a system file, but was loaded with the non-system library {copy}. The \
+                 usual cause is an environment variable that changes the library search path."
             )
         }
         Shadowed::LoggedForSystem(None) => format!(
-            "{client} is a system file and should match the system libraries. Most likely a library path environment variable, or the program's own directory, supplied a different copy of one of them."
+            "{client} is a system file and should match the system libraries. Most likely a \
+             library path environment variable, or the program's own directory, supplied a \
+             different copy of a system library."
         ),
         Shadowed::LoggedPrivateCopy(copy) => {
             format!("{copy} is not the system's copy, and may shadow a newer system library.")
@@ -202,10 +364,12 @@ fn wrong_system(how: &WrongSystem, names: &FileNames) -> String {
             format!("{} is {kind}, which {system} cannot load.", path.leaf())
         }
         WrongSystem::LoggedLibrary => format!(
-            "Most likely {library} was built or installed on another operating system and then copied over."
+            "Most likely {library} was built or installed on another operating system and then \
+             copied over."
         ),
         WrongSystem::LoggedProgram => format!(
-            "{client} is built for another architecture or operating system, or is a script without a #! line."
+            "{client} is built for another architecture or operating system, or is a script \
+             without a #! line."
         ),
     }
 }
@@ -223,14 +387,17 @@ fn no_rpath(how: NoRpath, FileNames { client, .. }: &FileNames) -> String {
         NoRpath::InProcess => {
             "@rpath expands to each LC_RPATH directory, but no loaded file has an LC_RPATH.".into()
         }
-        NoRpath::NotInherited => {
-            "The file has no RUNPATH of its own, and does not inherit the RUNPATH of the file that loads it.".into()
-        }
+        NoRpath::NotInherited => "The file has no RUNPATH of its own, and does not inherit the \
+            RUNPATH of the file that loads it."
+            .into(),
         NoRpath::NotInDefaultDirs => {
             "The file has no RUNPATH, and the library is not in a default directory.".into()
         }
         NoRpath::LogSaysSo => {
-            format!("Neither {client} nor the files that load it have an LC_RPATH, so @rpath cannot be expanded.")
+            format!(
+                "Neither {client} nor the files that load it have an LC_RPATH, so @rpath cannot be \
+                 expanded."
+            )
         }
         NoRpath::LogShowsOnlyDefaults => {
             format!(
@@ -250,21 +417,45 @@ fn rpath_misses(how: &RpathMisses, FileNames { library, .. }: &FileNames) -> Str
         }
         RpathMisses::LogShowsSome => format!("There are rpaths, but none contains {library}."),
         RpathMisses::LogShowsNone => format!(
-            "Either there is no rpath, or no rpath contains {library}; the error message does not say which."
+            "Either there is no rpath, or no rpath contains {library}; the error message does not \
+             say which."
         ),
-        RpathMisses::Elsewhere(path) => format!("The library is installed as {path}, in a directory that the loader did not search."),
-        RpathMisses::InvalidatedBy(entry) => format!("The loader expands only $ORIGIN, and ignores the whole RUNPATH because it contains {entry}."),
-        RpathMisses::ContainsColon => "dyld does not split an rpath at colons: each directory needs its own LC_RPATH.".into(),
-        RpathMisses::Opened { library, has_same_name: true } => {
-            format!("The library is installed as {library}, but dlopen does not search that directory when given only a file name.")
+        RpathMisses::Elsewhere(path) => format!(
+            "The library is installed as {path}, in a directory that the loader did not search."
+        ),
+        RpathMisses::InvalidatedBy(entry) => format!(
+            "The loader expands only $ORIGIN, and ignores the whole RUNPATH because it contains \
+             {entry}."
+        ),
+        RpathMisses::ContainsColon => "dyld does not split an rpath at colons: each directory \
+            needs its own LC_RPATH."
+            .into(),
+        RpathMisses::Opened {
+            library,
+            has_same_name: true,
+        } => {
+            format!(
+                "The library is installed as {library}, but dlopen does not search that directory \
+                 when given only a file name."
+            )
         }
-        RpathMisses::Opened { library, .. } => format!("The library is installed under a different name, {library}. dlopen tries only the exact name that it is given."),
-        RpathMisses::OpenedIfInstalled(Format::MachO) => {
-            "The library may be installed where dlopen does not search: given only a file name, dlopen skips /opt/homebrew and MacPorts.".into()
+        RpathMisses::Opened { library, .. } => format!(
+            "The library is installed under a different name, {library}. dlopen tries only the \
+             exact name that it is given."
+        ),
+        RpathMisses::OpenedIfInstalled(Format::MachO) => "The library may be installed where \
+            dlopen does not search: given only a file name, dlopen skips /opt/homebrew and \
+            MacPorts."
+            .into(),
+        RpathMisses::OpenedIfInstalled(Format::Elf) => {
+            "If the library is installed, its directory is not in LD_LIBRARY_PATH or the system's \
+             library search path."
+                .into()
         }
-        RpathMisses::OpenedIfInstalled(Format::Elf) => "If the library is installed, its directory is not in LD_LIBRARY_PATH or the system's library search path.".into(),
         RpathMisses::IfInstalled => {
-            "If the library is installed, its directory is not in RUNPATH, LD_LIBRARY_PATH or the system's library search path.".into()
+            "If the library is installed, its directory is not in RUNPATH, LD_LIBRARY_PATH or the \
+             system's library search path."
+                .into()
         }
     }
 }
@@ -280,38 +471,55 @@ fn foreign_token(token: &ForeignToken) -> String {
 
 fn relative_path(how: &RelativePath, FileNames { name, .. }: &FileNames) -> String {
     match how {
-        RelativePath::FromWorkingDirectory(_) => "A relative path is resolved from the working directory, not from the binary's directory.".into(),
-        RelativePath::Rejected(_, why) => format!("Relative paths are not allowed, because the program {why}."),
+        RelativePath::FromWorkingDirectory(_) => "A relative path is resolved from the working \
+            directory, not from the binary's directory."
+            .into(),
+        RelativePath::Rejected(_, why) => {
+            format!("Relative paths are not allowed, because the program {why}.")
+        }
         RelativePath::ForeignToken { name, len, runtime } => {
             let word = Name::new(&name.text[..*len]);
-            format!("This loader does not expand {word}, and treats it as a directory name. Use {}.", constants(*runtime).origin)
+            format!(
+                "The target system's loader does not expand {word}, and treats it as a directory \
+                 name. Use {}.",
+                constants(*runtime).origin
+            )
         }
-        RelativePath::LoggedCandidate(path) => format!("An rpath is relative, so {path} depends on the working directory."),
-        RelativePath::LoggedName => format!("{name} is a relative path, so it depends on the working directory."),
-        RelativePath::RejectedInLog => {
-            "The path is relative to the working directory, which is not allowed in a hardened or restricted program.".into()
+        RelativePath::LoggedCandidate(path) => format!(
+            "An rpath is relative, so the location of {path} depends on the working directory."
+        ),
+        RelativePath::LoggedName => {
+            format!("{name} is a relative path, so its location depends on the working directory.")
         }
+        RelativePath::RejectedInLog => "The path is relative to the working directory, which is \
+            not allowed in a hardened or restricted program."
+            .into(),
     }
 }
 
 fn stale_path(how: StalePath, names: &FileNames) -> String {
     let (client, library) = (&names.client, &names.library);
     match how {
-        StalePath::FromBuildMachine => "The path comes from the machine where the file was built.".into(),
-        StalePath::LibraryMoved => {
-            "The library is no longer where it was at link time.".into()
+        StalePath::FromBuildMachine => {
+            "The path comes from the machine where the file was built.".into()
         }
+        StalePath::LibraryMoved => "The library is no longer where it was at link time.".into(),
         StalePath::RelativePathUnresolved => {
-            "The relative path from this file to the library does not resolve.".into()
+            "The library is not at the relative path that the file specifies.".into()
         }
-        StalePath::UnknownToken => {
-            "The install name starts with @, but not with @rpath, @loader_path or @executable_path, so dyld does not open it.".into()
-        }
-        StalePath::Interpreter => "The program interpreter (PT_INTERP) is a path from the machine where the program was built.".into(),
-        StalePath::Rpaths => "On any machine where such a directory exists, the loader will search it for libraries.".into(),
+        StalePath::UnknownToken => "The install name starts with @, but not with @rpath, \
+            @loader_path or @executable_path, so dyld does not look for the library."
+            .into(),
+        StalePath::Interpreter => "The program interpreter (PT_INTERP) is a path from the machine \
+            where the program was built."
+            .into(),
+        StalePath::Rpaths => "On any machine where the rpath's directory exists, the loader will \
+            search that directory for libraries."
+            .into(),
         StalePath::Logged => {
             format!(
-                "{client} refers to {library} by an absolute path, which may have been valid only on the build machine."
+                "{client} refers to {library} by an absolute path, which may have been valid only \
+                 on the build machine."
             )
         }
     }
@@ -321,15 +529,15 @@ fn ignored_because(why: IgnoredBecause) -> String {
     match why {
         IgnoredBecause::OtherLoader { owner, reader } => {
             format!(
-                "it applies only to {}, and {} ignores it",
+                "that variable applies only to {}, and {} ignores it",
                 constants(owner).operating_system,
                 constants(reader).loader
             )
         }
         IgnoredBecause::Restricted(why) => format!("the program {why}, so the variable is ignored"),
-        IgnoredBecause::OtherKindOfLibrary => {
-            "dyld uses separate variables for frameworks and for libraries".into()
-        }
+        IgnoredBecause::OtherKindOfLibrary => "dyld uses DYLD_FRAMEWORK_PATH for frameworks and \
+            DYLD_LIBRARY_PATH for other libraries (likewise for their FALLBACK forms)"
+            .into(),
     }
 }
 
@@ -346,35 +554,44 @@ fn version_skew(how: &VersionSkew, names: &FileNames) -> String {
             format!("{client} was built for a newer system, or against a different {library}.")
         }
         VersionSkew::MissingEverywhere => format!(
-            "No nearby library defines the symbol. Most likely {client} was built against a different version of a library, or of the program that loads it."
+            "No library found near the file defines the symbol. Most likely {client} was built \
+             against a different version of a library, or of the program that loads it."
         ),
         VersionSkew::LoggedVersioned { library, version } => {
             format!(
-                "The symbol version {version} comes from {library}. The copy that was loaded is not the one that {client} was built against."
+                "The symbol version {version} comes from {library}. The copy that was loaded is \
+                 not the one that {client} was built against."
             )
         }
         VersionSkew::LoggedSoname(Some(current)) => {
             format!(
-                "Systems such as Debian 12 have {current} instead, which is not compatible: {client} was built for a different release."
+                "Systems such as Debian 12 have {current} instead, which is not compatible: \
+                 {client} was built for a different release."
             )
         }
         VersionSkew::LoggedSoname(None) => {
-            "Or a different version of the library is installed, with a different number in its file name.".into()
+            "Another possibility is that a different version of the library is installed, with a \
+             different number in its file name."
+                .into()
         }
         VersionSkew::LoggedUpgrade => format!(
-            "Most likely an upgrade replaced {library} with a different version after {client} was built."
+            "Most likely an upgrade replaced {library} with a different version after {client} was \
+             built."
         ),
         VersionSkew::LoggedSymbolVersion => {
             format!("{client} was built against a newer {library} than the one that was loaded.")
         }
         VersionSkew::LoggedSystemLibrary => format!(
-            "The system's {library} does not define the symbol. Most likely {client} was built for a newer macOS, or against a different {library}."
+            "The system's {library} does not define the symbol. Most likely {client} was built for \
+             a newer macOS, or against a different {library}."
         ),
         VersionSkew::LoggedLibrary => format!(
             "The {library} that was loaded is not the version that {client} was built against."
         ),
         VersionSkew::LoggedAnyImage => format!(
-            "No loaded file defines the symbol. Most likely {client} was built against a different version of a library or of the program that loads it, or was not linked against the library that defines the symbol."
+            "No loaded file defines the symbol. Most likely {client} was built against a different \
+             version of a library or of the program that loads it. Or it was never linked against \
+             the library that defines the symbol."
         ),
     }
 }
@@ -385,7 +602,8 @@ fn incompatible_version(how: &IncompatibleVersion) -> String {
             let (file, have, wanted) =
                 (file.leaf(), have.to_full_string(), wanted.to_full_string());
             format!(
-                "{file} is too old: its compatibility version is {have}, but {wanted} or later is required."
+                "{file} is too old: its compatibility version is {have}, but {wanted} or later is \
+                 required."
             )
         }
         IncompatibleVersion::SymbolVersion { library, is_older } => {
@@ -403,24 +621,29 @@ fn incompatible_version(how: &IncompatibleVersion) -> String {
 fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
     let (client, library, name) = (&names.client, &names.library, &names.name);
     match how {
-        NotInstalled::NotFoundNearby => "The library was not found near the file or in the usual install directories.".into(),
+        NotInstalled::NotFoundNearby => "The library was not found near the file or in the usual \
+            install directories."
+            .into(),
         NotInstalled::NotFound(name) => format!("{name} cannot be found."),
         NotInstalled::LeftToDependency(package) => format!(
-            "The package depends on {package}, which may provide the library once both are installed."
+            "The package depends on {package}, which may provide the library once both are \
+             installed."
         ),
         NotInstalled::NoLoader(runtime, arch) => format!(
             "The target system has no {} dynamic loader for {arch}.",
             constants(*runtime).runtime
         ),
-        NotInstalled::LoaderIsStub => {
-            "On NixOS, the standard dynamic loader path holds a stub that only prints an error.".into()
-        }
+        NotInstalled::LoaderIsStub => "On NixOS, the standard dynamic loader path holds a stub \
+            that only prints an error."
+            .into(),
         NotInstalled::LoggedInterpreter => format!(
-            "If {client} exists, the missing file is its interpreter: the dynamic loader named in PT_INTERP, or the program on its #! line."
+            "If {client} exists, the missing file is its interpreter: the dynamic loader named in \
+             PT_INTERP, or the program on its #! line."
         ),
         NotInstalled::LoggedBesideClient => {
             format!(
-                "{library} is not at the expected path. Most likely it was never copied there, or {client} was moved without it."
+                "{library} is not at the expected path. Most likely the library was never copied \
+                 there, or {client} was moved without the library."
             )
         }
         NotInstalled::LoggedOpened => {
@@ -428,13 +651,16 @@ fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
         }
         NotInstalled::LoggedBareName => format!("Most likely {library} is not installed."),
         NotInstalled::LoggedSystemLibrary => format!(
-            "The system that ran the program has no {library}: it was added in a later release, or has been removed."
+            "The system that ran the program has no {library}: that library was added in a later \
+             OS release, or has been removed."
         ),
-        NotInstalled::LoggedPackage => {
-            "The package that provides the library may not be installed, or may be under a different prefix.".into()
-        }
+        NotInstalled::LoggedPackage => "The package that provides the library may not be \
+            installed, or may be installed in a different directory."
+            .into(),
         NotInstalled::LoggedAbsolutePath => {
-            format!("Or the path is correct, and {library} is not installed.")
+            format!(
+                "Another possibility is that the path is correct, but {library} is not installed."
+            )
         }
     }
 }
@@ -457,11 +683,13 @@ fn wrong_arch(library: &Name, mismatch: &ArchMismatch) -> String {
     let program = program.leaf();
     if *is_universal {
         format!(
-            "{library} is built for {have}, but {program} also supports {process}, so the library has the wrong architecture."
+            "{library} is built for {have}, but the process is {process}. {program} is a universal \
+             binary, so the library is the file to replace."
         )
     } else {
         format!(
-            "{library} is built for {have}, but {program} runs as {process}. On Apple silicon, it is {program} that has the wrong architecture."
+            "{library} is built for {have}, but {program} runs as {process}. On Apple silicon, it \
+             is {program} that has the wrong architecture."
         )
     }
 }

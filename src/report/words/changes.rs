@@ -7,10 +7,10 @@ use crate::model::{ChangeNote, Name};
 pub fn change_note(note: &ChangeNote, path: &Name) -> String {
     use ChangeNote::*;
     match note {
-        CommandsTrimmed => "oversized load commands are trimmed to free header space".into(),
-        OptionalCommandsDropped => {
-            "LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE are removed to free header space".into()
-        }
+        CommandsTrimmed => "oversized load commands are trimmed to free header padding".into(),
+        OptionalCommandsDropped => "LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE are removed to \
+            free header padding"
+            .into(),
         HeaderRehashed => "the code signature's header hashes are updated".into(),
         Resigned => "the file is re-signed ad hoc with its current contents".into(),
         StackFlagCleared => "the executable stack flag is cleared".into(),
@@ -28,7 +28,7 @@ pub fn change_note(note: &ChangeNote, path: &Name) -> String {
         ),
         ConstraintsDropped(dropped) => format!("the file {}", loses_constraints(dropped)),
         IsMinimalInfo => "a minimal Info.plist, required to sign the framework".into(),
-        StrayRemoved => "removed, because the code signature does not use it".into(),
+        StrayRemoved => "removed, because the code signature does not use this file".into(),
         SignedForSeal => "the file is signed ad hoc so that its bundle can be signed".into(),
         IsDetachedSignature => "part of the bundle's code signature".into(),
         StartsMovedProgram(destination) => {

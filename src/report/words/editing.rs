@@ -86,16 +86,19 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
         } => {
             let team = optional(team.as_ref(), |team| format!(" (Team ID {team})"));
             let consequence = if *validates_libraries {
-                " Until then, library validation lets it load only Apple's libraries."
+                " Until you do, library validation lets the program load only Apple's libraries."
             } else {
                 ""
             };
             format!(
-                "{file} was signed with a certificate{team}, and the edit invalidated that signature. It now has an ad hoc signature; re-sign it before you distribute it.{consequence}"
+                "{file} was signed with a certificate{team}, and the edit invalidated that \
+                 signature. The file now has an ad hoc signature; re-sign it before you distribute \
+                 it.{consequence}"
             )
         }
         Warning::EntitlementsDropped(keys) => format!(
-            "{file} loses these entitlements, because macOS kills ad hoc signed code that has them: {}.",
+            "{file} loses these entitlements, because macOS kills ad hoc signed code that has \
+             them: {}.",
             super::full_list(keys)
         ),
         Warning::ConstraintsDropped(dropped) => {
@@ -106,7 +109,8 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
         }
         Warning::StillDamaged(arch, why) => {
             format!(
-                "The {arch} slice of {file} still has an invalid code signature: {why}. Run `dyldoc edit --resign` to replace it."
+                "The {arch} code in {file} still has an invalid code signature: {why}. Run `dyldoc \
+                 edit --resign` to replace the signature."
             )
         }
         Warning::CodeHadChanged {
@@ -121,11 +125,14 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
             };
             let pages = plural(*pages, "page");
             format!(
-                "The {slice} slice of {file} was already modified after signing ({pages} of code or data). {outcome}."
+                "The {slice} code in {file} was already modified after signing ({pages} of code or \
+                 data). {outcome}."
             )
         }
         Warning::SealBroken(bundle) => format!(
-            "The code signature of {bundle} is no longer valid; re-sign that bundle, nested bundles first. Running `dyldoc fix` on the outermost bundle signs them all ad hoc."
+            "The code signature of {bundle} is no longer valid; re-sign that bundle, starting with \
+             any bundles nested inside. Running `dyldoc fix` on the outermost bundle signs them \
+             all ad hoc."
         ),
     }
 }
@@ -147,7 +154,8 @@ fn surprise(surprise: &Surprise, file: &Name) -> String {
         }
         Surprise::WouldRepeatRpath => {
             format!(
-                "would duplicate an rpath in {file}, which dyld rejects; only the earlier one is kept"
+                "would duplicate an rpath in {file}, which dyld rejects; only the first occurrence \
+                 is kept"
             )
         }
         Surprise::TakesFirstCopyOnly => {

@@ -60,7 +60,8 @@ impl Display for Problem {
             BadOption { option, why } => write!(f, "--{option}: {why}"),
             UnknownMacos(version) => write!(
                 f,
-                "--macos: {version} is not supported; the supported versions are 10.11 to 15, and 26"
+                "--macos: {version} is not supported; the supported versions are 10.11 to 15, and \
+                 26"
             ),
             BadRoot(root, error) => write!(
                 f,
@@ -99,7 +100,8 @@ impl Display for Problem {
             ContainsPackage(source) => write!(f, "--add: {source} contains the package itself"),
             BadTag(option, tag) => write!(
                 f,
-                "{option}: {tag} is not a platform tag, such as manylinux_2_28_x86_64, musllinux_1_2_aarch64 or macosx_11_0_arm64"
+                "{option}: {tag} is not a platform tag, such as manylinux_2_28_x86_64, \
+                 musllinux_1_2_aarch64 or macosx_11_0_arm64"
             ),
             BadDeploymentTarget(text) => write!(
                 f,
@@ -108,15 +110,17 @@ impl Display for Problem {
             TwoOutputs => write!(f, "-w and -o cannot be used together"),
             UnknownUser(user) => write!(
                 f,
-                "the container cannot start: its user, {user}, is not in the image's /etc/passwd or /etc/group"
+                "the container cannot start: its user, {user}, is not in the image's /etc/passwd \
+                 or /etc/group"
             ),
             NoEntryPoint => write!(
                 f,
-                "specify a file: --root is not a container image whose Entrypoint and Cmd run a single program"
+                "specify a file; it can be omitted only if --root is a container image whose \
+                 Entrypoint and Cmd run a single program"
             ),
             NotInImagePath(name) => write!(
                 f,
-                "the container cannot start: {name} was not found in its PATH"
+                "the container cannot start: {name} was not found in the image's PATH"
             ),
             NoPaths => write!(f, "no path was given"),
             PortableFile(file) => {
@@ -146,7 +150,8 @@ impl Display for Problem {
             Unread(path, why) => write!(f, "{path} {why}"),
             NoBundle(path) => write!(
                 f,
-                "{path} is a directory, not a bundle with an executable; use `dyldoc check` for directories"
+                "{path} is a directory, not a bundle with an executable; use `dyldoc check` for \
+                 directories"
             ),
             NotLoadable(path, what) => write!(f, "{path} is {what}, which cannot be loaded"),
             NoBinary(path) => write!(
@@ -156,7 +161,8 @@ impl Display for Problem {
             IsArchive(path, kind) => write!(f, "{path} is {kind}"),
             ReadOnlyImage(path) => write!(
                 f,
-                "{path} is a container image, which is read-only; to make changes, pass a directory to --root"
+                "{path} is a container image, which is read-only; to make changes, pass a \
+                 directory to --root"
             ),
             ZipToFix(path) => {
                 write!(
@@ -171,7 +177,8 @@ impl Display for Problem {
             OtherCommand(error, instead) => write!(f, "{error}{}", suggestion(instead)),
             NoSuchModule { module, python } => write!(
                 f,
-                "{python} has no module or distribution {module}; use --python to choose another interpreter"
+                "{python} has no module or distribution {module}; use --python to choose another \
+                 interpreter"
             ),
             CannotBundle(path, obstacle) => write!(f, "{path} cannot be bundled: {obstacle}"),
 
@@ -179,7 +186,9 @@ impl Display for Problem {
             NothingToUndo => write!(f, "there is nothing to undo"),
             NothingToUndoHere { latest } => write!(
                 f,
-                "no change was made in or from this directory. Run `dyldoc undo --list`, then `dyldoc undo NUMBER`; `dyldoc undo 1` reverts the most recent change: {latest}"
+                "no recorded change was made in or from this directory. Run `dyldoc undo --list`, \
+                 then `dyldoc undo NUMBER`; `dyldoc undo 1` reverts the most recent change: \
+                 {latest}"
             ),
             NoSuchChange { number, count } => write!(
                 f,
@@ -190,7 +199,8 @@ impl Display for Problem {
             NotNeeded { subject, library } => {
                 write!(
                     f,
-                    "{subject} does not depend on {library}, directly or indirectly; `dyldoc tree` lists its dependencies"
+                    "{subject} does not depend on {library}, directly or indirectly; `dyldoc tree` \
+                     lists its dependencies"
                 )
             }
             NotImported { subject, symbol } => {
@@ -198,11 +208,13 @@ impl Display for Problem {
             }
             NoPython => write!(
                 f,
-                "no matching Python interpreter is active or in PATH; pass its path to --python"
+                "no matching Python interpreter is active or in PATH; pass an interpreter's path \
+                 to --python"
             ),
             OpensNothing(host) => write!(
                 f,
-                "{host} is statically linked or built for another system, so its dlopen is not simulated"
+                "{host} is statically linked or built for another system, so dyldoc cannot \
+                 simulate its dlopen calls"
             ),
             RunInRoot => write!(
                 f,

@@ -8,20 +8,36 @@ use crate::model::{Install, InstallSource, Installer, Name, Provider, Site};
 /// Where to get a library that no known package provides.
 pub fn source(source: &InstallSource) -> String {
     match source {
-        InstallSource::OwnPackage => "reinstall the package, which should include this library".into(),
-        InstallSource::MacPorts => "install the MacPorts port that provides the library, or pass the library's directory to --search".into(),
-        InstallSource::XQuartz => "install XQuartz, which provides /opt/X11 (with Homebrew: brew install --cask xquartz)".into(),
-        InstallSource::FortranForR => "install the GNU Fortran compiler that the R project provides for this version of R".into(),
-        InstallSource::CudaForMac => "use a CPU-only build: macOS after 10.13 has no CUDA. On 10.13 or older, install the required CUDA version, or pass its directory to --search"
+        InstallSource::OwnPackage => {
+            "reinstall the package, which should include this library".into()
+        }
+        InstallSource::MacPorts => "install the MacPorts port that provides the library, or pass \
+            the library's directory to --search"
             .into(),
-        InstallSource::CudaDriver => "the library is part of the NVIDIA driver, not the CUDA toolkit: install the driver, start the container with --gpus all, or use a CPU-only build"
+        InstallSource::XQuartz => "install XQuartz, which provides /opt/X11 (with Homebrew: brew \
+            install --cask xquartz)"
+            .into(),
+        InstallSource::FortranForR => "install the GNU Fortran compiler that the R project \
+            provides for this version of R"
+            .into(),
+        InstallSource::CudaForMac => "use a CPU-only build: macOS after 10.13 has no CUDA. On \
+            10.13 or older, install the required CUDA version, or pass its directory to --search"
+            .into(),
+        InstallSource::CudaDriver => "the library is part of the NVIDIA driver, not the CUDA \
+            toolkit: install the driver, start the container with --gpus all, or use a CPU-only \
+            build"
             .into(),
         InstallSource::Cuda(release) => format!(
-            "install NVIDIA CUDA{} with the required library versions; if it is already installed, pass its directory to --search",
+            "install NVIDIA CUDA{} with the required library versions; if CUDA is already \
+             installed, pass its directory to --search",
             optional(*release, |release| format!(" {release}"))
         ),
-        InstallSource::Python => "the library is part of that Python version, when built with --enable-shared; pass that Python's lib directory to --search".into(),
-        InstallSource::Unknown => "if the library is your own, ships with the program or is installed elsewhere, rerun this command with --search DIR".into(),
+        InstallSource::Python => "the library comes with a Python of the same version that was \
+            built with --enable-shared; pass that Python's lib directory to --search"
+            .into(),
+        InstallSource::Unknown => "if the library is your own, ships with the program or is \
+            installed elsewhere, rerun this command with --search DIR to look for it under DIR"
+            .into(),
     }
 }
 
@@ -70,16 +86,14 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
         ""
     };
     let afterwards = if then_fix {
-        ", then run `dyldoc fix` to point the loader to it"
+        ", then run `dyldoc fix` to point the loader to the library"
     } else {
         ""
     };
     let system = where_used(installer);
     let suggestion = Suggestion::new(format!("{location}{system}{as_root}, {action}{afterwards}"));
-    let is_self_explanatory = matches!(
-        (package, site, then_fix),
-        (Provider::Named(_), Site::Here { .. }, false)
-    ) || matches!((installer, then_fix), (Installer::Brew, false));
+    let is_named_here = matches!((package, site), (Provider::Named(_), Site::Here { .. }));
+    let is_self_explanatory = !then_fix && (is_named_here || matches!(installer, Installer::Brew));
     if is_self_explanatory {
         suggestion.run(command)
     } else {
@@ -96,7 +110,10 @@ pub struct InstallCommand {
 
 /// Returns `None` unless the package is known and installing it is the entire fix.
 pub fn installation(install: &Install, shell: &Shell) -> Option<InstallCommand> {
-    let (Provider::Named(package), false) = (&install.package, install.then_fix) else {
+    if install.then_fix {
+        return None;
+    }
+    let Provider::Named(package) = &install.package else {
         return None;
     };
     Some(InstallCommand {

@@ -91,7 +91,8 @@ fn sentence(
             "{file} requires an executable stack, which dlopen rejects since glibc {rejected_from}"
         ),
         PackedRelocations(release) => format!(
-            "{file} has packed relocations (DT_RELR), and crashes under musl {release}, which ignores them"
+            "{file} has packed relocations (DT_RELR), and crashes under musl {release}, which \
+             ignores them"
         ),
         NeedsStaticTls => {
             format!(
@@ -117,14 +118,16 @@ fn sentence(
         } => {
             let pages = plural(*pages, "page");
             format!(
-                "{file} was modified after it was signed ({pages}, starting at offset {first_offset:#x})"
+                "{file} was modified after it was signed ({pages}, starting at offset \
+                 {first_offset:#x})"
             )
         }
         HeaderChanged => format!("the load commands of {file} were modified after it was signed"),
         SignatureDamaged(why) => format!("{file} is signed, but {why}"),
         RestrictedEntitlements(keys) => {
             format!(
-                "{file} is signed ad hoc, but has entitlements that require a provisioning profile: {}",
+                "{file} is signed ad hoc, but has entitlements that require a provisioning \
+                 profile: {}",
                 list(keys)
             )
         }
@@ -144,7 +147,8 @@ fn sentence(
             )
         }
         SymbolsOfUnknownOrigin => format!(
-            "{file} needs {} that no loaded file defines, such as {}; whether the program that loads it does is unknown",
+            "{file} needs {} that no loaded file defines, such as {}; the program that loads the \
+             file is unknown, and may define the symbols",
             plural(symbols.len(), "symbol"),
             symbol()
         ),
@@ -173,14 +177,16 @@ fn sentence(
             contains_token: true,
         } => {
             format!(
-                "{file} requires symbol versions from {name}, but the loader does not expand $ tokens in a version requirement"
+                "{file} requires symbol versions from {name}, but the loader does not expand \
+                 variables such as $ORIGIN in a version requirement"
             )
         }
         VersionNeedOrphaned {
             contains_token: false,
         } => {
             format!(
-                "{file} requires symbol versions from {name}, but has no DT_NEEDED entry for it"
+                "{file} requires symbol versions from {name}, but has no DT_NEEDED entry for that \
+                 library"
             )
         }
         DependencyRemoved => {
@@ -227,22 +233,25 @@ fn sentence(
         NeedsPreload { .. } => {
             format!("{file} finds {name} only if that library is already loaded")
         }
-        PreloadedByLauncher => format!("{file} relies on its launcher to provide {name}"),
+        PreloadedByLauncher => {
+            format!("{file} relies on the program or script that starts it to provide {name}")
+        }
         MayBePreloaded => format!(
-            "{file} finds {name} only if that library is already loaded, and nothing was found that loads it"
+            "{file} finds {name} only if that library is already loaded, and dyldoc saw nothing \
+             that loads {name} first"
         ),
         LeftToDependency(issue, package) => {
             format!(
-                "{}; the required package {package} may provide it",
+                "{}; the required package {package} may provide what is missing",
                 inner_headline(issue)
             )
         }
         MayBeInDependency(issue, package) => format!(
-            "{}; whether the required package {package} provides it is unknown",
+            "{}; whether the required package {package} provides what is missing is unknown",
             inner_headline(issue)
         ),
         LeftToSystem(issue) => format!(
-            "{}; the user's system is assumed to provide it",
+            "{}; the user's system is assumed to provide what is missing",
             inner_headline(issue)
         ),
         LeftToInstaller(issue) => {
@@ -260,7 +269,8 @@ fn sentence(
         }
         WeakLibraryMissingOnCleanMachine => {
             format!(
-                "{file} will not find the optional (weakly linked) library {name} on a clean machine"
+                "{file} will not find the optional (weakly linked) library {name} on a clean \
+                 machine"
             )
         }
         NotOnEverySystem => format!("{file} needs {name}, which not every Linux system has"),
@@ -273,11 +283,13 @@ fn sentence(
             )
         }
         FoundByAbsoluteRpath(rpath) => format!(
-            "{file} finds {name} only through the absolute rpath {rpath}, which breaks if the directory is moved"
+            "{file} finds {name} only through the absolute rpath {rpath}, which breaks if the \
+             directory is moved"
         ),
         PathLeavesTree(path) => {
             format!(
-                "{file} finds {name} through {path}, which leaves the checked directory and reenters it"
+                "{file} finds {name} through {path}, which leaves the checked directory and \
+                 reenters it"
             )
         }
         OutsideRpaths(rpaths) if rpaths.iter().all(Name::is_absolute) => {
@@ -336,28 +348,36 @@ fn sentence(
         }
         NoBuildForTarget => {
             format!(
-                "{file} is one of a package's prebuilt binaries, and none of them is for the target system"
+                "{file} is one of a package's prebuilt binaries, none of which is built for the \
+                 target system"
             )
         }
         ModuleMissing => format!("{file} is in its package's file list, but is missing or blank"),
         AddonMissing => format!("{file} is required by an npm package, but is missing"),
         NoBuildInstalled => format!(
-            "the npm package {file} needs a platform-specific package for its binaries, but none is installed"
+            "the npm package {file} needs a platform-specific package for its binaries, but none \
+             is installed"
         ),
         ProgramTruncated => {
-            format!("{file} is truncated; it still loads, but any data appended to it is lost")
+            format!(
+                "{file} is truncated; the file still loads, but any data appended after its code \
+                 is lost"
+            )
         }
         OpensUnnamedLibrary => format!(
-            "{file} loads a library whose name is computed at run time, so that library was not checked"
+            "{file} loads a library whose name is computed at run time, so that library was not \
+             checked"
         ),
         NotInstalledForImport(name) => {
             format!("{file} imports {name}, which is not on Python's search path")
         }
         NotForItsInterpreter => format!(
-            "{file} is built for a different Python or platform, so its environment's interpreter cannot import it"
+            "{file} is built for a different Python or platform, so the Python interpreter that it \
+             is installed for cannot import it"
         ),
         IsOtherModule(name) => format!(
-            "{file} has no PyInit function that matches its file name; it was built as the module {name}"
+            "{file} has no PyInit function that matches its file name; the file was built as the \
+             module {name}"
         ),
         NoBinary if file.is_empty() => "no binaries were checked".into(),
         NoBinary => format!("no binaries were checked in {file}"),
@@ -374,19 +394,22 @@ fn sentence(
                 .into()
         }
         NotSealed(why) => format!(
-            "{file} could not be re-signed, so macOS will report a downloaded copy as damaged: {why}"
+            "{file} could not be re-signed, so macOS will report a downloaded copy as damaged: \
+             {why}"
         ),
         StubUnreadable(why) => {
-            format!("the symbols of a system library were not checked: its stub, {file}, {why}")
+            format!("the symbols of a system library were not checked: its SDK stub, {file}, {why}")
         }
         NotSimulated(system) => {
             format!(
-                "{file} was not checked: it is built for {system}, and only the macOS, glibc and musl loaders are simulated"
+                "{file} was not checked: it is built for {system}, and only the macOS, glibc and \
+                 musl loaders are simulated"
             )
         }
         SearchLimitReached { limit } => {
             format!(
-                "{file} was only partly checked: its library search exceeds the limit of {limit} paths"
+                "{file} was only partly checked: its library search exceeds the limit of {limit} \
+                 paths"
             )
         }
 
@@ -396,15 +419,25 @@ fn sentence(
         CannotBeRewritten(error) => format!("{file} {error}"),
         NoRelativePath => {
             format!(
-                "{file} and its library install to different locations (the wheel's .data directory), so the relative path between them is unknown"
+                "{file} and its library install to different locations (the wheel's .data \
+                 directory), so the relative path between them is unknown"
             )
         }
-        EmbedsPython(program) => format!(
-            "{file} needs {name}, which is never bundled into a wheel, but the program {} runs without a Python interpreter to provide its symbols",
-            program.leaf()
-        ),
+        EmbedsPython(program) => {
+            let program = program.leaf();
+            let through = if program == file {
+                String::new()
+            } else {
+                format!(" (through {file})")
+            };
+            format!(
+                "the program {program} needs {name}{through}, but wheels never include that \
+                 library, and no Python interpreter is running to supply its symbols"
+            )
+        }
         OtherBuildNotBundled => format!(
-            "{file} needs {name}, which was not bundled because the file is not built for the target platform"
+            "{file} needs {name}, which was not bundled because {file} is not built for the target \
+             platform"
         ),
         TwoSources(one, other) => {
             format!("{file} loads {name} from {one} in one process and from {other} in another")
@@ -486,13 +519,14 @@ fn why_unused(why: &UnusedBecause) -> String {
 fn why_lost(reason: IgnoreReason) -> &'static str {
     match reason {
         IgnoreReason::MixedList => {
-            "before macOS 26, an LC_DYLD_ENVIRONMENT list cannot mix plain paths with @-prefixed paths"
+            "before macOS 26, an LC_DYLD_ENVIRONMENT list cannot mix plain paths with @-prefixed \
+             paths"
         }
         IgnoreReason::Forbidden => {
             "a restricted program cannot use @-prefixed paths in this variable"
         }
         IgnoreReason::UnknownToken => "the @ prefix is not recognized",
-        IgnoreReason::Link => "symlinks in these directories are skipped",
+        IgnoreReason::Link => "symlinks in that variable's directories are skipped",
     }
 }
 

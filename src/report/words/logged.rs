@@ -51,7 +51,7 @@ pub fn headline(error: &LoggedError) -> String {
             format!("{client} has too little header padding for longer load commands")
         }
         LogKind::OrphanedVersionNeed => format!(
-            "{} aborted because a symbol version is required from a library that is not loaded",
+            "{} aborted because a file requires a symbol version from a library that is not loaded",
             constants.runtime
         ),
         LogKind::ExecutableStack => {
@@ -86,50 +86,101 @@ pub fn step(step: &RemoteStep, names: &FileNames) -> Suggestion {
     match step {
         Diagnose { file, arch, deep } => {
             let arch = optional(*arch, |arch| format!(" --arch {arch}"));
-            examine(&format!("why{arch}{}", if *deep { " --deep" } else { "" }), file)
+            examine(
+                &format!("why{arch}{}", if *deep { " --deep" } else { "" }),
+                file,
+            )
         }
         DiagnoseImport { module, python } => {
-            let python = optional(python.as_ref(), |python| format!(" --python {}", shell::argument(python)));
+            let python = optional(python.as_ref(), |python| {
+                format!(" --python {}", shell::argument(python))
+            });
             Suggestion::new("on the machine that failed, run this for the full diagnosis")
                 .run(format!("dyldoc why --import {}{python}", module.quoted()))
         }
-        DiagnoseDlopen(name) => Suggestion::new("on the machine that failed, run this, where PROGRAM is the executable that loads the library")
-            .run_conditionally(format!("dyldoc why --dlopen {} --host PROGRAM", name.quoted())),
+        DiagnoseDlopen(name) => Suggestion::new(
+            "on the machine that failed, run this, where PROGRAM is the executable that loads the \
+             library",
+        )
+        .run_conditionally(format!(
+            "dyldoc why --dlopen {} --host PROGRAM",
+            name.quoted()
+        )),
         ShowHeader(file) => examine("show", file),
-        DiagnoseUnknownFile => Suggestion::new("on the machine that failed, run this, where FILE is the program or module that was being loaded")
-            .run_conditionally("dyldoc why FILE"),
-        CheckDir => Suggestion::new("on the machine that failed, run this, where DIR contains the program or package that was being loaded")
-            .run_conditionally("dyldoc check DIR"),
-        FixWithSearch(file) => Suggestion::new(format!("point the loader to {library}, if it is somewhere under DIR"))
-            .run_conditionally(format!("dyldoc fix --search DIR {}", subject(file))),
-        RefreshCache => Suggestion::new("if the library was just installed in a directory such as /usr/local/lib, refresh the loader's cache")
-            .run_conditionally("sudo ldconfig"),
-        Realign(file) => Suggestion::new("realign the segment")
-            .run(format!("dyldoc fix {}", subject(file))),
-        DropRepeatedRpaths(file) => Suggestion::new("remove the duplicate rpaths")
-            .run(format!("dyldoc fix {}", word(file))),
-        DeleteRpath { file, rpath } => Suggestion::new("or delete one duplicate")
-            .run(format!("install_name_tool -delete_rpath {} {}", rpath.quoted(), word(file))),
+        DiagnoseUnknownFile => Suggestion::new(
+            "on the machine that failed, run this, where FILE is the program or module that was \
+             being loaded",
+        )
+        .run_conditionally("dyldoc why FILE"),
+        CheckDir => Suggestion::new(
+            "on the machine that failed, run this, where DIR contains the program or package that \
+             was being loaded",
+        )
+        .run_conditionally("dyldoc check DIR"),
+        FixWithSearch(file) => Suggestion::new(format!(
+            "if {library} is somewhere under DIR, point the loader to that copy"
+        ))
+        .run_conditionally(format!("dyldoc fix --search DIR {}", subject(file))),
+        RefreshCache => Suggestion::new(
+            "if the library was just installed in a directory such as /usr/local/lib, refresh the \
+             loader's cache",
+        )
+        .run_conditionally("sudo ldconfig"),
+        Realign(file) => {
+            Suggestion::new("realign the segment").run(format!("dyldoc fix {}", subject(file)))
+        }
+        DropRepeatedRpaths(file) => {
+            Suggestion::new("remove the duplicate rpaths").run(format!("dyldoc fix {}", word(file)))
+        }
+        DeleteRpath { file, rpath } => Suggestion::new("or delete one duplicate").run(format!(
+            "install_name_tool -delete_rpath {} {}",
+            rpath.quoted(),
+            word(file)
+        )),
         Sign(file) => Suggestion::new("re-sign the file, if you trust its current contents")
             .run_conditionally(shell::sign("-", &word(file))),
-        SignWithIdentity(file) => {
-            Suggestion::new("sign the file, if you have the program's signing IDENTITY")
-                .run_conditionally(shell::sign("IDENTITY", &word(file)))
+        SignWithIdentity(file) => Suggestion::new(
+            "sign the file, where IDENTITY is the certificate that signed the program",
+        )
+        .run_conditionally(shell::sign("IDENTITY", &word(file))),
+        Unquarantine(file) => {
+            Suggestion::new("remove the quarantine attribute, if you trust the file")
+                .run_conditionally(shell::unquarantine(&word(file)))
         }
-        Unquarantine(file) => Suggestion::new("remove the quarantine attribute, if you trust the file")
-            .run_conditionally(shell::unquarantine(&word(file))),
-        Identify(file) => Suggestion::new("check the file's type")
-            .run(format!("file {}", word(file))),
-        InstallForArch(Some((have, need))) => Suggestion::new(format!("install {library} for {need}, or run the whole program as {have}")),
-        InstallForArch(None) => Suggestion::new(format!("install the build of {library} that has the program's architecture")),
-        InstallNewer => Suggestion::new(format!("install a newer {library}, or rebuild {client} against the installed one")),
-        InstallNewerOrReorder => Suggestion::new(format!("install a newer {library}, or make sure that no older one is found first")),
-        InstallMatching => Suggestion::new(format!("install the matching {library}, or rebuild against the installed one")),
+        Identify(file) => {
+            Suggestion::new("check the file's type").run(format!("file {}", word(file)))
+        }
+        InstallForArch(Some((have, need))) => Suggestion::new(format!(
+            "install {library} for {need}, or run the whole program as {have}"
+        )),
+        InstallForArch(None) => Suggestion::new(format!(
+            "install the build of {library} that has the program's architecture"
+        )),
+        InstallNewer => Suggestion::new(format!(
+            "install a newer {library}, or rebuild {client} against the installed one"
+        )),
+        InstallNewerOrReorder => Suggestion::new(format!(
+            "install a newer {library}, or make sure that the loader does not find an older copy \
+             first"
+        )),
+        InstallMatching => Suggestion::new(format!(
+            "install the matching {library}, or rebuild against the installed one"
+        )),
         InstallAgain => Suggestion::new(format!("reinstall {library}")),
-        ReinstallClient => Suggestion::new(format!("reinstall or rebuild {client}, or install the old version of the library")),
-        UseOnePackageManager => Suggestion::new("install both components with the same package manager, so that they share one copy"),
-        ShortenPaths => Suggestion::new("use a shorter path, or delete an rpath that is not needed"),
-        CheckPermissions => Suggestion::new("check the permissions of the file and its directories, and any sandbox"),
+        ReinstallClient => Suggestion::new(format!(
+            "reinstall or rebuild {client}, or install the old version of the library"
+        )),
+        UseOnePackageManager => Suggestion::new(
+            "install the packages that ship the two copies with the same package manager, so that \
+             they share one copy",
+        ),
+        ShortenPaths => {
+            Suggestion::new("use a shorter path, or delete an rpath that is not needed")
+        }
+        CheckPermissions => Suggestion::new(
+            "check the permissions of the file and its directories, and the rules of any sandbox \
+             that the program runs in",
+        ),
     }
 }
 
@@ -147,7 +198,8 @@ fn examine(command: &str, file: &RemoteFile) -> Suggestion {
     let command = format!("dyldoc {command} {}", path_of(file));
     if file.is_redacted {
         Suggestion::new(
-            "on the machine that failed, run this, filling in the part of the path that the crash report redacts",
+            "on the machine that failed, run this, filling in the part of the path that the crash \
+             report redacts",
         )
         .run_conditionally(command)
     } else {

@@ -4,7 +4,7 @@
 //! final period, like compiler diagnostics. Use the terms in Apple's and GNU's manuals, state the
 //! problem before the action, and mark a guess with "most likely" or "may".
 //!
-//! Keep each message on one source line, however long, so that it can be found with `grep`.
+//! Wrap a long literal with `\`, because rustfmt skips any expression that has an overlong line.
 
 pub mod advice;
 pub mod causes;
@@ -43,9 +43,11 @@ pub fn plural(count: usize, noun: &str) -> String {
 
 /// `a, b and c`. A long list ends in `and N more`.
 pub fn list<T: Display>(items: &[T]) -> String {
-    let mut words: Vec<String> = items.iter().take(5).map(T::to_string).collect();
-    if items.len() > 5 {
-        words[4] = format!("{} more", items.len() - 4);
+    const MAX_WORDS: usize = 5;
+    let mut words: Vec<String> = items.iter().take(MAX_WORDS).map(T::to_string).collect();
+    if items.len() > MAX_WORDS {
+        let shown = MAX_WORDS - 1;
+        words[shown] = format!("{} more", items.len() - shown);
     }
     match words.split_last() {
         Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
@@ -71,9 +73,14 @@ fn full_list(names: &[Name]) -> String {
 
 /// The chain of images that loaded a library: `app -> libqt.dylib -> libz.dylib`.
 pub fn route(images: &[Name]) -> String {
+    const MAX_NAMES: usize = 8;
+    const KEPT_AT_EACH_END: usize = 3;
     let mut names: Vec<String> = images.iter().map(|path| path.leaf().to_string()).collect();
-    if names.len() > 8 {
-        names.splice(3..names.len() - 3, ["...".into()]);
+    if names.len() > MAX_NAMES {
+        names.splice(
+            KEPT_AT_EACH_END..names.len() - KEPT_AT_EACH_END,
+            ["...".into()],
+        );
     }
     names.join(" -> ")
 }

@@ -10,82 +10,123 @@ pub fn note(note: &Note) -> String {
     use Note::*;
     match note {
         LoadedThrough(images) => format!("loaded via {}", route(images)),
-        HostCouldSupply => {
-            "the program that loads this file is unknown, and might provide the library (see --host and --preload)".into()
-        }
+        HostCouldSupply => "the program that loads this file is unknown, and might provide the \
+            library (see --host and --preload)"
+            .into(),
         LoaderNamesOnly(name) => format!("dyld's own error message mentions only {name}"),
         SearchedFirst(rule) => format!("{rule} comes first in the search order"),
         LoadsAnyway => "dyld still loads the file, which fails only if it uses a newer API".into(),
         KilledSilently => "the kernel kills the process, and dyld prints nothing".into(),
         ExpectedIn(library) => format!("expected in {library}"),
-        CheckedAgainstStub => {
-            "this result is based on the SDK's stub library, which may omit private system symbols".into()
-        }
-        OpenedByPythonCode(source) => format!("{} loads the library with ctypes, so the import fails unless that code treats it as optional", source.leaf()),
-        LazyImport => "the symbol is bound lazily: the program starts, then aborts at the first call to it".into(),
+        CheckedAgainstStub => "this result is based on the SDK's stub library, which may omit \
+            private system symbols"
+            .into(),
+        OpenedByPythonCode(source) => format!(
+            "{} loads the library with ctypes, so the import fails unless that code treats the \
+             library as optional",
+            source.leaf()
+        ),
+        LazyImport => "the symbol is bound lazily: the program starts, then aborts at the first \
+            call to that symbol"
+            .into(),
         AlsoMissing(symbol) => format!("also missing: {}", readable(symbol)),
-        LoadedByAnotherFirst => {
-            "the file loads only if something else has already loaded that library under the same name".into()
-        }
+        LoadedByAnotherFirst => "the file loads only if something else has already loaded that \
+            library under the same name"
+            .into(),
         LoaderAsserts => {
             "the loader aborts on the assertion `needed != NULL' without naming a library".into()
         }
         LoaderCrashes => {
             "this glibc is built without assertions, so the loader crashes with no message".into()
         }
-        NameLeftInStringTable => {
-            "the library's name is still in the string table, but nothing refers to it".into()
-        }
+        NameLeftInStringTable => "the library's name is still in the string table, but no \
+            DT_NEEDED entry refers to that name"
+            .into(),
         MisalignedSegment(segment, how) => format!(
             "program header {} (PT_LOAD): {}",
             segment.index,
             misalignment(segment, *how)
         ),
-        AcceptedByRelease(version) => format!("the target system's glibc {version} accepts the file"),
+        AcceptedByRelease(version) => {
+            format!("the target system's glibc {version} accepts the file")
+        }
         LooksLikeMissingProgram => {
-            "a shell reports this as if the program itself were missing".into()
+            "a shell reports a missing interpreter as if the program itself were missing".into()
         }
         OnlyFor(archs) => format!("affects only {}", super::list(archs)),
         AlsoDiffers(file) => super::seals::difference(file),
         AnotherLayoutProblem(fault) => super::seals::misplaced(fault),
-        ResignRepairsLayout => "`dyldoc edit --resign` repairs the layout, and keeps a certificate signature whose hashes still match".into(),
-        ResignDropsConstraint => "`dyldoc edit --resign` removes the launch constraint".into(),
-        SealMattersInQuarantine => {
-            "the code still runs on this machine, but macOS reports a downloaded copy as damaged".into()
+        ResignRepairsLayout => {
+            "`dyldoc edit --resign` repairs the layout, and keeps a certificate signature whose \
+             hashes still match"
+                .into()
         }
-        HostMayLoadAtStart => "the program that loads this file is unknown; the limit does not apply if the file is loaded at startup".into(),
-        SystemWasAssumed => "system libraries were assumed to be present, so their symbols were not checked; pass --sdk to check them".into(),
-        NotNeededByImport => "the package catches this import error, so only features that use the file would fail".into(),
-        MayBeNeededByImport => "the Python sources do not show whether the import needs this file; run `python -c 'import MODULE'` to find out".into(),
-        NotInApiOf(host) => format!("{host} loads this file, and provides only the symbols of its own API"),
-        PackageMayPreload => "the package loads libraries itself and mentions this one in its code, so it may load it first".into(),
-        NotCheckedHere(library) => format!("this could not be checked on this machine: {library} is only assumed to exist, so its symbols are unknown; see --sdk"),
+        ResignDropsConstraint => "`dyldoc edit --resign` removes the launch constraint".into(),
+        SealMattersInQuarantine => "the code still runs on this machine, but macOS reports a \
+            downloaded copy as damaged"
+            .into(),
+        HostMayLoadAtStart => "the program that loads this file is unknown; the static TLS limit \
+            does not apply if the file is loaded at startup"
+            .into(),
+        SystemWasAssumed => "system libraries were assumed to be present, so their symbols were \
+            not checked; pass --sdk to check them"
+            .into(),
+        NotNeededByImport => "the Python package catches this import error, so only features that \
+            use the file would fail"
+            .into(),
+        MayBeNeededByImport => {
+            "the Python sources do not show whether the import needs this file; run `python -c \
+             'import MODULE'` to find out"
+                .into()
+        }
+        NotInApiOf(host) => {
+            format!("{host} loads this file, and provides only the symbols of its own API")
+        }
+        PackageMayPreload => "the package's code mentions the library by name, and may load that \
+            library before it is needed"
+            .into(),
+        NotCheckedHere(library) => format!(
+            "the error could not be checked on this machine: {library} is only assumed to exist, \
+             so its symbols are unknown; see --sdk"
+        ),
         DependsOnTreeName => "this path works only until the directory is renamed or moved".into(),
 
         NotRepaired(obstacle) => format!("not fixed: {obstacle}"),
         FixWouldStop(obstacle) => format!("`dyldoc fix` cannot fix this: {obstacle}"),
-        ExcludedByConfig => "`dyldoc fix` skips this, because dyldoc.toml excludes it".into(),
-        CouldStartBut(obstacle) => format!("there is a way to start the program, but {obstacle}"),
+        ExcludedByConfig => {
+            "`dyldoc fix` skips this library, because dyldoc.toml excludes it".into()
+        }
+        CouldStartBut(obstacle) => {
+            format!("dyldoc found a workaround that would start the program, but {obstacle}")
+        }
         CouldStartWithPrivateFiles { dir, but } => {
-            format!("the program could be started using temporary files in {dir} (TMPDIR), but {but}")
+            format!(
+                "the program could be started using temporary files in {dir} (TMPDIR), but {but}"
+            )
         }
 
-        LoaderReason(runtime, reason) => format!("{} reported: {reason}", constants(*runtime).runtime),
+        LoaderReason(runtime, reason) => {
+            format!("{} reported: {reason}", constants(*runtime).runtime)
+        }
         MessageCutOff => "the error message is truncated".into(),
-        PairedByOrder => {
-            "the error's lines are interleaved with another process's output, and were matched up by order".into()
-        }
-        OnlyProgramNamed => {
-            "glibc names only the program; the dependency may belong to one of its libraries".into()
-        }
-        OnlySearchShown => {
-            "the log shows only a failed search, which is harmless if the library is optional".into()
-        }
+        PairedByOrder => "the error's lines are interleaved with another process's output, and \
+            were matched up in the order that they appear"
+            .into(),
+        OnlyProgramNamed => "glibc's error names only the program, but one of the program's \
+            libraries may be what needs the missing library"
+            .into(),
+        OnlySearchShown => "the log shows only a failed search, which is harmless if the library \
+            is optional"
+            .into(),
         KillHasOtherCauses => {
-            "a process can also be killed for other reasons, such as running out of memory; check the crash report"
+            "a process can also be killed for other reasons, such as running out of memory; check \
+             the crash report"
                 .into()
         }
-        FromLogAlone(why) => format!("this diagnosis is based only on the log{}", not_examined(why)),
+        FromLogAlone(why) => format!(
+            "this diagnosis is based only on the log{}",
+            not_examined(why)
+        ),
         DoesNotReproduce(path, verdict) => {
             let outcome = match verdict {
                 Verdict::Loads => "loads",
@@ -94,10 +135,9 @@ pub fn note(note: &Note) -> String {
             };
             format!("the error does not reproduce on this machine: {path} {outcome}")
         }
-        EnvironmentMayDiffer => {
-            "the files, environment variables or OS version may differ; see --env, --host and --macos"
-                .into()
-        }
+        EnvironmentMayDiffer => "the machine that failed may have different files, environment \
+            variables or OS version; see --env, --host and --macos"
+            .into(),
         StoppedTheProgram => "the log shows that this error did stop the program".into(),
     }
 }
@@ -123,7 +163,7 @@ fn not_examined(why: &NotExamined) -> String {
             let absent = optional(name.as_ref(), |name| {
                 format!(": {name} is not on this machine")
             });
-            format!("{absent}; run the first command on the machine that failed")
+            format!("{absent}; run the first suggested command on the machine that failed")
         }
         NotExamined::ForAnotherSystem(path) => {
             format!(": on this machine, {path} is built for another system")
@@ -153,16 +193,18 @@ pub fn assumption(what: &Assumption) -> String {
         Assumption::Host(host, None) => format!("loaded by {host}"),
         Assumption::ImportedBy(python) => format!("imported by {python}"),
         Assumption::UnknownHost => "loaded by an unknown program".into(),
-        Assumption::OutsideRoot => {
-            "the file is outside --root, and is treated as if it had the same path inside it".into()
-        }
+        Assumption::OutsideRoot => "the file is outside --root, and is treated as if it had the \
+            same path inside that directory"
+            .into(),
         Assumption::CacheOfOtherRelease(version) => {
             format!(
-                "system libraries come from the target's macOS {version} shared cache; pass --sdk to use another release"
+                "system libraries come from the target's macOS {version} shared cache; pass --sdk \
+                 to use another release"
             )
         }
         Assumption::Sdk(dir) => format!("system libraries come from the SDK {dir}"),
         Assumption::Examined(path, assumed) => {
+            let path = path.to_string().replace("/./", "/");
             let parts =
                 std::iter::once(format!("examined {path}")).chain(assumed.iter().map(assumption));
             parts.collect::<Vec<_>>().join(", ")
@@ -176,7 +218,7 @@ pub fn assumption(what: &Assumption) -> String {
             };
             format!(
                 "the baseline {file} accepts {}{stale}",
-                plural(*known, "finding")
+                plural(*known, "known problem")
             )
         }
         Assumption::OtherPlatforms(count) => {

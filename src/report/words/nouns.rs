@@ -183,7 +183,10 @@ impl Display for Unreadable {
             Self::Empty => write!(f, "is empty"),
             Self::Other(what) => write!(f, "is {what}"),
             Self::Archive(what @ ArchiveKind::ContainerImage) => {
-                write!(f, "is {what}, which must be checked as a whole system")
+                write!(
+                    f,
+                    "is {what}, which must be checked as a whole system, with --root"
+                )
             }
             Self::Archive(what) => write!(f, "is {what}; unpack it first"),
             Self::OtherCase(other) => {
@@ -194,7 +197,8 @@ impl Display for Unreadable {
             }
             Self::OtherNormalization(other) => write!(
                 f,
-                "does not exist; {other} does, with accents encoded differently (Unicode normalization)"
+                "does not exist; {other} does, with accents encoded differently (Unicode \
+                 normalization)"
             ),
             Self::Truncated(why) => write!(f, "is truncated: {why}"),
             Self::Damaged(why) => write!(f, "is damaged: {why}"),
@@ -209,7 +213,8 @@ impl Display for EditError {
         match self {
             Self::HeaderPaddingTooSmall { arch, shortfall } => write!(
                 f,
-                "has too little header padding for the new load commands: {arch} needs {shortfall} more bytes. Relink it with -Wl,-headerpad_max_install_names"
+                "has too little header padding for the new load commands: {arch} needs {shortfall} \
+                 more bytes. Relink it with -Wl,-headerpad_max_install_names"
             ),
             Self::Rejected(why) => write!(f, "cannot be edited: {why}"),
             Self::Unreadable(why) => why.fmt(f),

@@ -17,28 +17,33 @@ impl Display for Obstacle {
             OutsideRoot(library) => {
                 write!(
                     f,
-                    "{library} is outside --root, so the target system does not have it; copy it in, or use `dyldoc bundle`"
+                    "{library} is outside --root, so the target system does not have it; copy the \
+                     library into the root directory, or use `dyldoc bundle`"
                 )
             }
 
             NeedsResign => write!(
                 f,
-                "re-signing the file would also accept any damage to it; pass --resign to allow that"
+                "re-signing the file would also make any damage to its code look valid; pass \
+                 --resign to allow that"
             ),
             NeedsStackConsent => write!(
                 f,
-                "clearing the executable stack flag crashes any code that does run on the stack; pass --clear-execstack to allow that"
+                "clearing the executable stack flag crashes any code that does run on the stack; \
+                 pass --clear-execstack to allow that"
             ),
             NeedsChecksumConsent(path, checksum) => write!(
                 f,
-                "{} verifies itself against {} in FIPS mode, and would fail that check after an edit; pass --replace-certificate to allow the edit",
+                "{} verifies itself against {} in FIPS mode, and would fail that check after an \
+                 edit; pass --replace-certificate to allow the edit",
                 path.leaf(),
                 checksum.leaf()
             ),
             NeedsCertificateConsent(path) => {
                 write!(
                     f,
-                    "{} is signed with a certificate, and an edit would invalidate the signature; pass --replace-certificate to allow that",
+                    "{} is signed with a certificate, and an edit would invalidate the signature; \
+                     pass --replace-certificate to allow that",
                     path.leaf()
                 )
             }
@@ -55,7 +60,7 @@ impl Display for Obstacle {
             ),
             OutsideCopy(path) => write!(
                 f,
-                "the fix needs to change {path}, which is outside the copy"
+                "the fix needs to change {path}, which is outside the copy being written"
             ),
 
             Edit {
@@ -75,7 +80,8 @@ impl Display for Obstacle {
             OtherSliceFails { failing, fixed } => {
                 write!(
                     f,
-                    "the file would still fail on {failing}; pass --arch {fixed} to fix only that architecture"
+                    "the file would still fail on {failing}; pass --arch {fixed} to fix only that \
+                     architecture"
                 )
             }
             LeadsTo {
@@ -137,14 +143,15 @@ impl Display for Obstacle {
             Unreadable(path, why) => write!(f, "{path} {why}"),
             LibraryDirOutside(dir) => write!(
                 f,
-                "its library directory is a symlink to {dir}, outside the package"
+                "the directory for bundled libraries is a symlink to {dir}, outside the package"
             ),
             LibraryDirTaken(dir) => {
                 write!(f, "the library destination {dir} is not a directory")
             }
             LocatesFilesByOwnPath { program, home } => write!(
                 f,
-                "{} looks up its own path at run time, so a copy would not find its files in {home}",
+                "{} looks up its own path at run time, so a copy would not find its files in \
+                 {home}",
                 program.leaf()
             ),
             Privileged(program, why) => write!(
@@ -154,7 +161,7 @@ impl Display for Obstacle {
             ),
             NestedPackage(inner) => write!(
                 f,
-                "{inner} must contain its own libraries; bundle it separately first"
+                "{inner} must contain its own libraries; run `dyldoc bundle` on that path first"
             ),
             RecordNotRenewed(why) => write!(f, "the wheel's RECORD cannot be updated: {why}"),
             SingleFile => write!(
@@ -168,31 +175,36 @@ impl Display for Obstacle {
             ),
             AddsSystemLibrary(path) => write!(
                 f,
-                "--add: {path} must come from the system, because a process can load only one library of that name"
+                "--add: {path} must come from the system, because a process can load only one \
+                 library of that name"
             ),
             AddsOtherPlatform(path) => write!(
                 f,
-                "--add: {path} is built for a different architecture or operating system than the package"
+                "--add: {path} is built for a different architecture or operating system than the \
+                 package"
             ),
             StripFailed { program, file, why } => write!(
                 f,
-                "`{program}` could not strip {file} ({why}); set the STRIP environment variable to a tool that supports the file, or omit --strip"
+                "`{program}` could not strip {file} ({why}); set the STRIP environment variable to \
+                 a tool that supports the file, or omit --strip"
             ),
             SeveralMetadataDirs => write!(
                 f,
-                "it has several .dist-info directories, but installers accept only one"
+                "the wheel has several .dist-info directories, but installers accept only one"
             ),
             ForAndroid => write!(
                 f,
-                "it is for Android, whose loader is not simulated; use auditwheel"
+                "the wheel is for Android, whose loader is not simulated; use auditwheel instead"
             ),
             LinkToOtherWheel(name) => write!(
                 f,
-                "it is a symlink to a wheel with a different name, {name}; copy it, or pass that wheel instead"
+                "the path is a symlink to a wheel with a different name, {name}; replace the \
+                 symlink with a copy, or pass that wheel instead"
             ),
             NoWheel => write!(
                 f,
-                "-w requires a .whl file with a standard name and a .dist-info/WHEEL; use -o for anything else"
+                "-w requires a .whl file with a standard name and a .dist-info/WHEEL; use -o for \
+                 anything else"
             ),
             OtherOperatingSystem => write!(
                 f,
@@ -201,15 +213,20 @@ impl Display for Obstacle {
             UnknownTag(tag) => write!(f, "its platform tag {tag} does not match its binaries"),
             ConflictsWithTag(option) => write!(
                 f,
-                "{option} specifies a platform that is not in the wheel's tag; build the wheel for that platform"
+                "{option} specifies a platform that is not in the wheel's tag; build the wheel for \
+                 that platform"
             ),
             NoTagForArchs(archs) => write!(
                 f,
-                "no platform tag covers {}; use -o to keep the wheel's name",
+                "no platform tag covers {}; use -o instead of -w to write the wheel without \
+                 changing its tag",
                 list(archs)
             ),
             ScratchUnwritable(why) => write!(f, "that directory is not writable: {why}"),
-            ScratchNotOwned => write!(f, "that directory is not owned by the current user"),
+            ScratchNotOwned => write!(
+                f,
+                "that directory is not owned by the current user, or others can write to it"
+            ),
             Io(why) | Invalid(why) => f.write_str(why),
         }
     }

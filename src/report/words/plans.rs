@@ -25,18 +25,19 @@ pub fn remark(remark: &Remark) -> String {
             list(archs)
         ),
         Remark::Tag(TagRemark::NoLongerForAny) => {
-            "the wheel was tagged any, but its binaries are platform-specific".into()
+            "the wheel had the platform tag \"any\", but its binaries are platform-specific".into()
         }
         Remark::Tag(TagRemark::Kept(tag)) => {
-            format!("the platform tag stays {tag}, because no other tag is known to match its binaries")
+            format!(
+                "the platform tag stays {tag}, because no other tag is known to match its binaries"
+            )
         }
-        Remark::ImageIsReadOnly => {
-            "container images are never modified; add the fixes to the Dockerfile and rebuild the image"
-                .into()
-        }
-        Remark::NoStateDir => {
-            "there is no state directory for the undo journal, so `dyldoc undo` cannot revert this change".into()
-        }
+        Remark::ImageIsReadOnly => "container images are never modified; add the fixes to the \
+            Dockerfile and rebuild the image"
+            .into(),
+        Remark::NoStateDir => "there is no state directory for the undo journal, so `dyldoc undo` \
+            cannot revert this change"
+            .into(),
         Remark::Written(notice) => notice.to_string(),
     }
 }
@@ -54,7 +55,8 @@ fn relocation_remark(remark: &RelocationRemark) -> String {
         NoLicense(names) => format!("no license file was found for {}", full_list(names)),
         LeftOut(Supplier::GraphicsDriver, names) => {
             format!(
-                "not bundled, expected from the user's graphics driver (pass to `dyldoc check --exclude`): {}",
+                "not bundled, expected from the user's graphics driver (`dyldoc check` needs \
+                 --exclude to accept these): {}",
                 full_list(names)
             )
         }
@@ -68,7 +70,7 @@ fn relocation_remark(remark: &RelocationRemark) -> String {
         DirCopied { from, to } => format!("the directory {from} is copied to {to}"),
         NotShipped { client, paths } => {
             format!(
-                "not bundled, though {} may open it at run time: {}",
+                "not bundled, though {} may open these files at run time: {}",
                 client.leaf(),
                 full_list(paths)
             )
@@ -78,7 +80,8 @@ fn relocation_remark(remark: &RelocationRemark) -> String {
             full_list(paths)
         ),
         OpensOriginal { client, paths } => format!(
-            "copied, but {} may look for the original at run time unless configured otherwise: {}",
+            "copied, but {} may still look in the original location at run time unless configured \
+             otherwise: {}",
             client.leaf(),
             full_list(paths)
         ),
@@ -91,7 +94,8 @@ fn relocation_remark(remark: &RelocationRemark) -> String {
         }
         RpathKept { client, dir } => {
             format!(
-                "{} keeps its rpath to {dir}, because it may load libraries from there at run time; those are not bundled",
+                "{} keeps its rpath to {dir}, because it may load libraries from there at run \
+                 time; those libraries are not bundled",
                 client.leaf()
             )
         }

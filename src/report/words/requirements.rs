@@ -38,10 +38,6 @@ pub fn system(requirement: &Requirement) -> String {
 pub fn runs_on(requirement: &Requirement) -> String {
     let image = requirement.image.leaf();
     let (arch, version) = (requirement.arch, requirement.version);
-    let meaning = match requirement.platform {
-        Some(_) => " and later".into(),
-        None => format!(": {}", distributions(requirement)),
-    };
     let level = optional(requirement.x86_level, |level| format!(" level v{level}"));
     let why = optional(demand(&requirement.demand, &[]), |demand| {
         format!("{demand} in ")
@@ -51,14 +47,14 @@ pub fn runs_on(requirement: &Requirement) -> String {
         count => format!(" and {}", plural(count, "other file")),
     };
     format!(
-        "runs on {} {version}{meaning} ({arch}{level}; minimum set by {why}{image}{others})",
+        "runs on {} {version} and later ({arch}{level}; minimum set by {why}{image}{others})",
         system(requirement)
     )
 }
 
-/// Names the oldest release of each distribution whose C library is new enough. For Ubuntu, only
-/// LTS releases are considered.
-fn distributions(requirement: &Requirement) -> String {
+/// Names the oldest release of each Linux distribution whose C library is new enough. For Ubuntu,
+/// only LTS releases are considered.
+pub fn distributions(requirement: &Requirement) -> String {
     /// Pairs of a distribution release and its C library version, oldest first.
     type Releases = &'static [(&'static str, &'static str)];
     const DEBIAN: Releases = &[
@@ -113,7 +109,14 @@ fn distributions(requirement: &Requirement) -> String {
         }
     }
     if oldest.is_empty() {
-        return format!("only the newest distributions; not {others}");
+        let mut newest = Vec::new();
+        for (name, releases) in distributions {
+            if let Some((release, _)) = releases.last() {
+                newest.push(format!("{name} {release}"));
+            }
+        }
+        let newest = newest.join(", ");
+        return format!("only releases newer than {newest}; not {others}");
     }
     format!("{} and later; not {others}", oldest.join(", "))
 }

@@ -79,7 +79,8 @@ impl Display for StrictError {
             ),
             StaleBlob(arch) => write!(
                 f,
-                "has entitlements, requirements or constraints for {arch} that changed after signing"
+                "has entitlements, requirements or constraints for {arch} that changed after \
+                 signing"
             ),
             NeedsTeam(arch) => write!(
                 f,
@@ -106,10 +107,10 @@ fn seal_damage(damage: &SealDamage) -> String {
             format!("{main} has no signature that covers the bundle's resources")
         }
         SealDamage::Obsolete(ObsoleteSeal::FirstVersion) => {
-            "it uses the obsolete version 1 resource envelope".into()
+            "the signature uses the obsolete version 1 resource envelope".into()
         }
         SealDamage::Obsolete(ObsoleteSeal::Omits(pattern)) => {
-            format!("it omits {pattern} with a custom resource rule, which is obsolete")
+            format!("the signature omits {pattern} with a custom resource rule, which is obsolete")
         }
         SealDamage::Obsolete(ObsoleteSeal::NoRuleForAll) => {
             "its custom resource rules do not cover every file, which is obsolete".into()
@@ -138,7 +139,8 @@ impl Display for SealObstacle {
         match self {
             NotABundle(dir) => write!(
                 f,
-                "codesign would treat {dir} as a bundle, but it does not have a bundle's layout; move it to Resources"
+                "codesign would treat {dir} as a bundle, but it does not have a bundle's layout; \
+                 move the directory into the app's Resources directory"
             ),
             Malformed(bundle, problems) => {
                 write!(f, "in {}, {}", bundle.leaf(), first_problem(problems))
@@ -150,7 +152,8 @@ impl Display for SealObstacle {
             ),
             DamagedCode(path) => write!(
                 f,
-                "{path} was modified after it was signed; run `dyldoc fix --resign` to accept the change"
+                "{path} was modified after it was signed; run `dyldoc fix --resign` to accept the \
+                 change"
             ),
             NeedsProfile(platform) => write!(f, "{platform} does not run ad hoc signed code"),
             WithoutCertificate(regression) => {

@@ -88,6 +88,7 @@ pub fn standing(standing: &FoundStatus) -> String {
         FoundStatus::Usable(arch, Some(Coverage { needed, missing })) => {
             match (missing.first(), needed) {
                 (None, 1) => format!("{arch}, has the 1 symbol needed"),
+                (None, 2) => format!("{arch}, has both symbols needed"),
                 (None, _) => format!("{arch}, has all {needed} symbols needed"),
                 (Some(first), _) => format!(
                     "{arch}, missing {} of {} needed: {first}",

@@ -82,7 +82,8 @@ pub fn fix(command: &FixCommand) -> String {
 /// A codesign command. `--preserve-metadata` keeps the entitlements and the hardened runtime flag.
 pub fn sign(identity: &str, file: &str) -> String {
     format!(
-        "codesign --force --sign {identity} --preserve-metadata=identifier,entitlements,flags {file}"
+        "codesign --force --sign {identity} --preserve-metadata=identifier,entitlements,flags \
+         {file}"
     )
 }
 

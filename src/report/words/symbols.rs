@@ -53,18 +53,21 @@ pub fn abi_mismatch(how: &AbiMismatch, FileNames { client, .. }: &FileNames) -> 
             )
         }
         AbiMismatch::Marked(library) => format!(
-            "The symbol name shows that {client} was built with {}. Most likely the library that should define it was built differently, or is a different version.",
+            "The symbol name shows that {client} was built with {}. Most likely the library that \
+             should define it was built differently, or is a different version.",
             built_with(*library)
         ),
         AbiMismatch::OfFramework(framework) => format!(
-            "The symbol belongs to {framework}, whose ABI changes between releases and builds. Most likely {client} was built for a different {framework} than the installed one."
+            "The symbol belongs to {framework}, whose ABI changes between releases and builds. \
+             Most likely {client} was built for a different {framework} than the installed one."
         ),
         AbiMismatch::OtherPython {
             built_for,
             interpreter,
         } => {
             format!(
-                "The file name marks the module as built for {built_for}, but this interpreter imports only modules for {interpreter}."
+                "The file name marks the module as built for {built_for}, but this interpreter \
+                 imports only modules for {interpreter}."
             )
         }
     }

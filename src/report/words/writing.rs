@@ -16,7 +16,8 @@ impl Display for WriteWarning {
                 let description = Name::from(description.as_str());
                 write!(
                     f,
-                    "An earlier change was interrupted ({description}). `dyldoc undo --list` shows how to revert it."
+                    "An earlier change was interrupted ({description}). `dyldoc undo --list` shows \
+                     how to revert it."
                 )
             }
             Self::JournalPruned {
@@ -26,7 +27,8 @@ impl Display for WriteWarning {
                 let changes: Vec<Name> = descriptions.iter().map(Name::new).collect();
                 write!(
                     f,
-                    "Old changes were removed from the undo journal and can no longer be undone: {}",
+                    "Old changes were removed from the undo journal and can no longer be undone: \
+                     {}",
                     super::list(&changes)
                 )?;
                 if only_copies.is_empty() {
@@ -34,13 +36,14 @@ impl Display for WriteWarning {
                 }
                 write!(
                     f,
-                    ". The original contents are lost for {}",
+                    ". The original contents of these files are lost: {}",
                     super::full_list(only_copies)
                 )
             }
             Self::JournalNotWritable { dir, error } => write!(
                 f,
-                "`dyldoc undo` cannot revert this change: the journal in {dir} is not writable: {error}."
+                "`dyldoc undo` cannot revert this change: the journal in {dir} is not writable: \
+                 {error}."
             ),
             Self::MacAttributesNotJournaled { path } => write!(
                 f,
@@ -51,7 +54,8 @@ impl Display for WriteWarning {
             }
             Self::GroupNotCopied { path, group } => write!(
                 f,
-                "{path} could not keep its group ({group}); the new group has no more permissions than other users."
+                "{path} could not keep its group ({group}); the new group has no more permissions \
+                 than other users."
             ),
             Self::GroupNotKept { path, group } => {
                 write!(f, "{path} could not keep its group ({group}).")
@@ -75,7 +79,8 @@ impl Display for WriteWarning {
             ),
             Self::DirNarrowed { path, mode } => write!(
                 f,
-                "{path} was restricted to mode {mode:o} to match the directory copied into it. `dyldoc undo` does not revert that."
+                "{path} was restricted to mode {mode:o} to match the directory copied into it. \
+                 `dyldoc undo` does not restore the old mode."
             ),
             Self::DirNotNarrowed { path, error } => write!(
                 f,
@@ -136,7 +141,8 @@ impl Display for WriteError {
             Self::ChangedSince(path) => {
                 write!(
                     f,
-                    "{path} was modified after that change, so nothing was undone"
+                    "{path} was modified after the change that you are undoing, so nothing was \
+                     undone"
                 )
             }
             Self::InsideArchive(path) => {
@@ -183,7 +189,8 @@ impl Display for WriteError {
             }
             Self::RollbackFailed { cause, path, error } => write!(
                 f,
-                "{cause}; then {path} could not be restored: {error}. No file is partly written; run `dyldoc undo` to retry the rollback"
+                "{cause}; then {path} could not be restored: {error}. No file is partly written; \
+                 run `dyldoc undo` to retry the rollback"
             ),
         }
     }
@@ -194,8 +201,8 @@ impl Display for WriteError {
 fn app_hint(path: &Name, error: &std::io::Error) -> &'static str {
     let is_forbidden = Errno::from_io_error(error) == Some(Errno::PERM);
     if is_forbidden && app::enclosing(path).next().is_some() {
-        ". On a Mac, allow your terminal in System Settings > Privacy & Security > App Management, or write a copy \
-         with -o"
+        ". On a Mac, allow your terminal in System Settings > Privacy & Security > App Management, \
+         or write a copy with -o"
     } else {
         ""
     }

@@ -190,7 +190,10 @@ fn a_binary_that_holds_the_old_path_of_an_added_library_is_named() {
         .expect(0);
     assert_says(
         &run.stdout,
-        &["ext.abi3.so may look for the original", &plugin],
+        &[
+            "ext.abi3.so may still look in the original location",
+            &plugin,
+        ],
     );
 }
 

@@ -473,7 +473,8 @@ fn a_bundled_dir_runs_in_a_root_that_has_only_the_c_library() {
         &again.stdout,
         &[
             "nothing to change",
-            "runs on glibc 2.34: Debian 12, Ubuntu 22.04, RHEL 9 and later; not Alpine",
+            "runs on glibc 2.34 and later",
+            "distributions: Debian 12, Ubuntu 22.04, RHEL 9 and later; not Alpine",
         ],
     );
     assert!(snapshot(&sandbox.path("app")) == before);

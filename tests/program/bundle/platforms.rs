@@ -76,7 +76,7 @@ fn a_wheel_for_any_platform_gets_the_tag_of_its_binaries_if_they_have_one() {
         let run = shop
             .sandbox
             .run([&["bundle", "-w", "out", name], flags].concat());
-        assert_says(&run.expect(0).stdout, &["was tagged any"]);
+        assert_says(&run.expect(0).stdout, &["had the platform tag \"any\""]);
         let wheel = shop
             .sandbox
             .read(&format!("out/demo-1.0-py3-none-{MANYLINUX_1}.whl"));

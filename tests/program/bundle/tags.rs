@@ -326,7 +326,8 @@ fn the_oldest_system_is_that_of_the_most_demanding_file() {
     assert_says(
         &text,
         &[
-            "glibc 2.28: Debian 10, Ubuntu 20.04, RHEL 8 and later; not Alpine",
+            "glibc 2.28 and later",
+            "distributions: Debian 10, Ubuntu 20.04, RHEL 8 and later; not Alpine",
             "in new.so",
             "Alpine 3.13",
         ],

@@ -85,7 +85,7 @@ fn a_baseline_holds_in_another_checkout_and_fails_only_what_is_new() {
     );
     sandbox.write("known", format!("\u{feff}{}", text.replace('\n', "\r\n")));
     let check = || sandbox.run_json("check two/dist --baseline known");
-    assert_says(&check().expect(0).stdout, &["accepts 2 findings"]);
+    assert_says(&check().expect(0).stdout, &["accepts 2 known problems"]);
     sandbox.write("two/dist/z app", lacking("/no/libnew.dylib"));
     let run = check().expect(1);
     assert_eq!(
