@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if sniff(bytes) != Some(Format::Elf)
         && let Some(binary) = dyldoc_fuzz::inspect(&*file)
     {
-        let _ = macho::first_flaw(&*file, &binary);
+        let _ = macho::first_strict_error(&*file, &binary);
         dyldoc_fuzz::edit_in_every_way(&file, &binary);
     }
 });

@@ -43,7 +43,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file: Arc<dyn Source> =
         Arc::new(host(u16::from_le_bytes(*offset).max(256).into(), signature));
     let binary = read(&*file).expect("no signature makes a file unreadable");
-    let _ = macho::first_flaw(&*file, &binary);
+    let _ = macho::first_strict_error(&*file, &binary);
     let _ = macho::stale_pages(&*file, &binary.images[0]);
     dyldoc_fuzz::check_edit(
         &file,

@@ -177,7 +177,7 @@ pub fn report(sim: Simulation) -> Report {
         .collect();
     Report {
         images,
-        assumptions: graph.caveats.clone(),
+        assumptions: graph.assumptions.clone(),
         ..Report::of(findings)
     }
 }
@@ -220,7 +220,7 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     for (path, issue) in &sim.graph.unchecked {
         let advice = match issue {
             Issue::OptionUnused(option, _) => Advice::DropOption(option),
-            _ => Advice::RepairUnread,
+            _ => Advice::FixUnreadableFile,
         };
         findings.push(sim.finding(issue.clone(), path).with_advice(advice));
     }

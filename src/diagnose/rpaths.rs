@@ -118,7 +118,7 @@ impl<'a> ImageRpaths<'a> {
         let Some(index) = index else {
             return self.rpaths.iter().enumerate().collect();
         };
-        let positions = index.may_hold(tail).into_iter();
+        let positions = index.may_contain(tail).into_iter();
         positions.map(|at| (at, &self.rpaths[at])).collect()
     }
 }

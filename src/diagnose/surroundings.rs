@@ -54,14 +54,14 @@ impl Simulation<'_> {
         let issue = surroundings.provided_elsewhere(*self, edge, failure)?;
         let mut finding = failure.clone();
         finding.issue = issue;
-        if let Issue::LeftToDependency(_, package) | Issue::MayBeInDependency(_, package) =
-            &finding.issue
+        if let Issue::LeftToRequiredPackage(_, package)
+        | Issue::MayBeInRequiredPackage(_, package) = &finding.issue
         {
-            let cause = NotInstalled::LeftToDependency(package.clone());
+            let cause = NotInstalled::LeftToRequiredPackage(package.clone());
             finding.causes = vec![Cause::NotInstalled(cause)];
         }
         if finding.is_unchecked() {
-            finding.advice = vec![Advice::CheckInstalled];
+            finding.advice = vec![Advice::CheckAfterInstalling];
         }
         Some(finding)
     }

@@ -14,7 +14,7 @@ const BY_MAGIC: &[(&[u8], FileType)] = &[
     (b"--- !tapi", FileType::TextStub),
     (b"/* GNU ld script", FileType::LinkerScript),
     (b"INPUT(", FileType::LinkerScript),
-    (b"XSym\n", FileType::SharedLink),
+    (b"XSym\n", FileType::SmbSymlink),
     (b"\x00\x05\x16\x07", FileType::AppleDouble),
     (b"dyld_v1", FileType::SharedCache),
     (b"PK\x03\x04", FileType::Zip),

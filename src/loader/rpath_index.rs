@@ -77,7 +77,7 @@ impl RpathIndex {
     ) -> Vec<(usize, Option<Box<MissingPaths>>)> {
         let count = self.dirs.len();
         let mut positions = if self.longest_prefix + tail.len() < path_max {
-            self.contents.may_hold(tail)
+            self.contents.may_contain(tail)
         } else {
             (0..count).collect()
         };

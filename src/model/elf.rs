@@ -122,7 +122,7 @@ pub fn split_version(name: &[u8]) -> (&[u8], Vec<u32>) {
 /// Values from an ELF load that are kept so that its graph can be explained without access to the
 /// target.
 #[derive(Clone, Debug, Default)]
-pub struct Setting {
+pub struct LoadInfo {
     /// The expansion of `$LIB`.
     pub lib: Name,
     /// The expansion of `$PLATFORM`.

@@ -76,12 +76,12 @@ pub enum FileType {
     TextStub,
     LinkerScript,
     /// A symbolic link that a network file share has stored as a text file.
-    SharedLink,
+    SmbSymlink,
     /// A `._` file that holds another file's attributes.
     AppleDouble,
     SharedCache,
     /// Anything else, where a dyld shared cache was expected.
-    NoSharedCache,
+    NotSharedCache,
     Zip,
     Gzip,
     /// A Windows program or DLL.
@@ -110,7 +110,7 @@ pub enum FileType {
 
 /// The kinds of Mach-O and ELF files that no loader loads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OtherKind {
+pub enum UnloadableKind {
     Object,
     CoreDump,
     Dsym,
@@ -135,7 +135,7 @@ pub enum ArchiveKind {
     Bzip2,
     Zstd,
     /// The name says that it is a tar file, but the content is in no supported format.
-    OtherTar,
+    UnsupportedTar,
     Deb,
     Rpm,
     SevenZip,

@@ -41,12 +41,12 @@ pub struct Graph {
     /// ELF only: problems in images that were found.
     pub image_problems: Vec<elf::ImageProblem>,
     /// ELF only: token values and loader messages, kept for explaining the load.
-    pub elf_setting: elf::Setting,
+    pub elf_load_info: elf::LoadInfo,
     /// dyld only: the process may not use `@executable_path`, or `@loader_path` in its executable's
     /// rpaths.
     pub at_paths_forbidden: bool,
     /// Assumptions about where the system libraries came from.
-    pub caveats: Vec<Assumption>,
+    pub assumptions: Vec<Assumption>,
 }
 
 /// The properties of the process, as the loader determined them.
@@ -367,7 +367,7 @@ pub struct Unbound {
     /// It is bound at the first call, so the program still starts.
     pub lazy: bool,
     /// Why the symbol may exist after all.
-    pub doubt: Option<Uncertainty>,
+    pub uncertainty: Option<Uncertainty>,
     /// May be empty if the symbol is not certain to be missing.
     pub loader_message: String,
 }
@@ -424,9 +424,9 @@ impl Graph {
             halts: Vec::new(),
             ignored_env_entries: Vec::new(),
             image_problems: Vec::new(),
-            elf_setting: elf::Setting::default(),
+            elf_load_info: elf::LoadInfo::default(),
             at_paths_forbidden: false,
-            caveats: Vec::new(),
+            assumptions: Vec::new(),
         }
     }
 
@@ -444,7 +444,7 @@ impl Graph {
             && self
                 .unbound
                 .iter()
-                .all(|unbound| unbound.lazy || unbound.doubt.is_some())
+                .all(|unbound| unbound.lazy || unbound.uncertainty.is_some())
             && self.image_problems.iter().all(|problem| !problem.fatal)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::elf::Elf;
 use super::macho::MachO;
-use super::{Arch, Name, OtherKind, Version};
+use super::{Arch, Name, UnloadableKind, Version};
 
 /// Identifies one version of a file's content. Hard links have the same ID. An edit, whether
 /// planned or written, produces a new one.
@@ -96,7 +96,7 @@ pub enum Kind {
     Library,
     /// A Mach-O bundle (`MH_BUNDLE`), which can be opened with `dlopen` but not linked against.
     Plugin,
-    Other(OtherKind),
+    Other(UnloadableKind),
 }
 
 /// The code for one architecture: an ELF file, a thin Mach-O file, or one slice of a universal

@@ -110,7 +110,7 @@ pub struct LoggedError {
     /// What `reason` means.
     pub meaning: LoggedReason,
     /// The files that were found but rejected, each with the code of the stated cause.
-    pub refusals: Vec<(Code, super::LoggedRejection)>,
+    pub rejections: Vec<(Code, super::LoggedRejection)>,
     /// One of the rejections is what a library for another operating system would get.
     pub may_be_of_other_system: bool,
     /// The architecture of the process.
@@ -140,7 +140,7 @@ impl LoggedError {
             tried: Vec::new(),
             reason: None,
             meaning: LoggedReason::Other,
-            refusals: Vec::new(),
+            rejections: Vec::new(),
             may_be_of_other_system: false,
             arch: None,
             built_for: None,

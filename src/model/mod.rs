@@ -42,7 +42,7 @@ pub use absences::{LoaderMessage, MissingPaths, SearchDir};
 pub use arch::Arch;
 pub use code::Code;
 pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy, Sealing};
-pub use file_type::{ArchiveKind, FileType, IoError, OtherKind, Unreadable};
+pub use file_type::{ArchiveKind, FileType, IoError, UnloadableKind, Unreadable};
 pub use finding::*;
 pub use graph::*;
 pub use image::*;

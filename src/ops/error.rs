@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::CommandSuggestion;
 use crate::model::{
-    ArchiveKind, ClaimSource, IoError, Kind, Name, Obstacle, OtherKind, Unreadable, Version,
+    ArchiveKind, ClaimSource, IoError, Kind, Name, Obstacle, UnloadableKind, Unreadable, Version,
 };
 use crate::repair::install_name::Refusal;
 use crate::write::WriteError;
@@ -111,7 +111,7 @@ pub enum Problem {
     CommandNotFound(Name),
     /// A directory was given where a binary or a bundle is needed.
     NoBundle(Name),
-    NotLoadable(Name, OtherKind),
+    NotLoadable(Name, UnloadableKind),
     NoBinary(Name),
     /// The image's `User` is not in its `/etc/passwd` or `/etc/group`.
     UnknownUser(Name),

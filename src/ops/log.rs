@@ -202,7 +202,7 @@ impl Reproducer<'_> {
             error.kind,
             LogKind::HeaderFull | LogKind::SecondClass | LogKind::SecondRuntime
         ) {
-            return Err(NotExamined::NoUse);
+            return Err(NotExamined::NotReproducible);
         }
         let path = logged::subjects(error).find_map(|name| self.locate(name, error));
         let path =

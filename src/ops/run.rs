@@ -271,7 +271,7 @@ fn prepare(
     let (machine, process, scope) = session.parts();
     let planned = launch::plan(machine, scope, process, tool, &dir);
     let (plan, method) =
-        planned.map_err(|why| why.map(|obstacle| Box::new(Note::CouldStartBut(obstacle))))?;
+        planned.map_err(|why| why.map(|obstacle| Box::new(Note::WorkaroundBlocked(obstacle))))?;
     if plan.is_empty() {
         return Ok(method);
     }

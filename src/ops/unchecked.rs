@@ -21,7 +21,7 @@ pub fn findings(
     let mut findings = Vec::new();
     for (path, why) in session.machine.target.unread() {
         let finding = Finding::new(question, Issue::NotRead(why), &path);
-        findings.push(finding.with_advice(Advice::RepairUnread));
+        findings.push(finding.with_advice(Advice::FixUnreadableFile));
     }
     for (option, why) in unused_options(session, options, files) {
         let finding = Finding::without_file(question, Issue::OptionUnused(option, why));
@@ -140,6 +140,6 @@ fn in_closed_archives(
     let unopened = errors
         .iter()
         .filter_map(|error| finding_for_error(error, question));
-    findings.extend(unopened.map(|finding| finding.with_advice(Advice::RepairUnread)));
+    findings.extend(unopened.map(|finding| finding.with_advice(Advice::FixUnreadableFile)));
     Ok(findings)
 }

@@ -47,7 +47,7 @@ pub use owners::owner_of;
 pub use platforms::is_among_variants;
 pub use requirements::{PackagedImage, RequiredFeature, oldest_tagged_system};
 pub use wheel::{
-    archs_of_enclosing_wheel, is_installed_apart, is_one_wheel, is_packed, stay_together,
+    archs_of_enclosing_wheel, is_installed_separately, is_one_wheel, is_packed, stay_together,
 };
 
 use crate::loader::{Loader, Machine};

@@ -242,7 +242,7 @@ pub fn is_signable(binary: &Binary) -> bool {
 /// What strict validation rejects in a file. `None` if nothing, or if it is not Mach-O code.
 pub fn flaw_in(machine: &Machine, file: &FileRef) -> Result<Option<StrictError>, Unreadable> {
     match macho_in(machine, file) {
-        Some(binary) => macho::first_flaw(&*machine.target.open(file)?, &binary),
+        Some(binary) => macho::first_strict_error(&*machine.target.open(file)?, &binary),
         None => Ok(None),
     }
 }

@@ -66,7 +66,11 @@ impl LoadState {
         }
         for unbound in &graph.unbound {
             let client = graph.nodes[unbound.client].path.clone();
-            let missing = (unbound.symbol.clone(), client, unbound.doubt.is_none());
+            let missing = (
+                unbound.symbol.clone(),
+                client,
+                unbound.uncertainty.is_none(),
+            );
             state.missing_symbols.push(missing);
         }
         state

@@ -13,7 +13,7 @@ use super::words::names::FileNames;
 use super::words::shell::Shell;
 use super::words::{advice, causes, issues, notes, requirements, search};
 use crate::model::{
-    self, Advice, Blocks, Code, ImageEntry, InstallSource, Name, Provider, Severity, Verdict,
+    self, Advice, Code, ImageEntry, Impact, InstallSource, Name, Provider, Severity, Verdict,
 };
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -84,7 +84,7 @@ pub struct WordedFinding {
     #[schemars(with = "Option<String>")]
     pub loader_message: Option<Message>,
     #[serde(skip)]
-    pub stops: Blocks,
+    pub impact: Impact,
     #[serde(skip)]
     pub is_unchecked: bool,
 }
@@ -182,7 +182,7 @@ impl WordedFinding {
         let names = FileNames::of(finding);
         let found = finding.found.iter().map(|found| WordedFound {
             path: found.path.clone(),
-            remark: search::standing(&found.standing),
+            remark: search::status(&found.status),
         });
         let advice = finding.advice.iter().filter(|advice| advice.is_shown());
         let fixes = advice.map(|advice| WordedFix::new(advice, &names, shell));
@@ -201,7 +201,7 @@ impl WordedFinding {
             fixes: fixes.collect(),
             notes: finding.notes.iter().map(notes::note).collect(),
             loader_message: finding.loader_message.clone().map(Message::new),
-            stops: finding.stops,
+            impact: finding.impact,
             is_unchecked: finding.is_unchecked(),
         }
     }

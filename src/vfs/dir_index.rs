@@ -60,7 +60,7 @@ impl DirIndex {
     }
 
     /// The positions, in order, of the directories in which the relative path `tail` may exist.
-    pub fn may_hold(&self, tail: &[u8]) -> Vec<usize> {
+    pub fn may_contain(&self, tail: &[u8]) -> Vec<usize> {
         const LONGEST_NAME: usize = 255;
         let first = tail.split(|&byte| byte == b'/').next().unwrap_or_default();
         if matches!(first, b"" | b"." | b"..") || first.len() > LONGEST_NAME {

@@ -32,7 +32,7 @@ pub fn unreadable_files(
         let local = machine.target.local_path(&archive.path).map(Name::from_os);
         let advice = match (&archive.why, local) {
             (Unreadable::Archive(kind), Some(local)) => Advice::UnpackWith(*kind, local),
-            _ => Advice::RepairUnread,
+            _ => Advice::FixUnreadableFile,
         };
         findings.push(Finding::new(question, issue, &archive.path).with_advice(advice));
     }
@@ -83,7 +83,7 @@ pub fn missing_binaries(
                 && inventory.binaries.iter().any(|file| file.path.leaf() == path.leaf()));
         if !is_accounted_for {
             let finding = Finding::new(question, Issue::ModuleMissing, path);
-            findings.push(finding.with_advice(Advice::RepairUnread));
+            findings.push(finding.with_advice(Advice::FixUnreadableFile));
         }
     }
     let packages = inventory.npm_packages.par_iter();

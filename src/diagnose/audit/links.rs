@@ -38,7 +38,7 @@ const RUNTIME_DIRS: [&str; 6] = ["/dev", "/proc", "/sys", "/run", "/var/run", "/
 
 /// Classifies a symlink. `None` if it survives a move of the trees at `tops`, or is already
 /// dangling.
-pub fn loose_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<NonPortableLink> {
+pub fn non_portable_link(machine: &Machine, tops: &[Name], link: &Name) -> Option<NonPortableLink> {
     let target = &machine.target;
     let trees = Trees {
         target,

@@ -45,7 +45,7 @@ mod wrong_platform;
 pub use file_errors::{missing_binaries, unreadable_files, without_binaries};
 use foldhash::HashSet;
 pub use inventory::{Archives, Inventory, Progress};
-pub use links::{LinkEnd, LinkedFrom, NonPortableLink, loose_link};
+pub use links::{LinkEnd, LinkedFrom, NonPortableLink, non_portable_link};
 pub use listing::{binaries_beside, binaries_in, binaries_reached_in, damaged_in};
 pub use loads::{Load, for_each_load, in_order, loads};
 pub use other_platforms::{drop_other_platforms, is_labeled_build};
@@ -170,11 +170,11 @@ fn check_batch(
             sim.with_surroundings(tree.question, tree),
             &pending.is_new,
         );
-        (load, graph.context.arch, findings, graph.caveats)
+        (load, graph.context.arch, findings, graph.assumptions)
     });
-    for (load, arch, findings, caveats) in checked.collect::<Vec<_>>() {
+    for (load, arch, findings, assumptions) in checked.collect::<Vec<_>>() {
         results.add_load(load, arch, findings);
-        results.add_assumptions(caveats);
+        results.add_assumptions(assumptions);
     }
 }
 
@@ -192,20 +192,20 @@ fn check_load(tree: &AuditedTree, sim: Simulation, is_new: &[bool]) -> Vec<Findi
         }
     }
     if findings.iter().any(Finding::is_error) {
-        let stops = impact_of_errors(sim);
+        let impact = impact_of_errors(sim);
         for error in findings.iter_mut().filter(|finding| finding.is_error()) {
-            error.stops = stops;
+            error.impact = impact;
         }
     }
     findings
 }
 
 /// What an error in this load prevents: a launch, a Python import, or some other `dlopen`.
-fn impact_of_errors(sim: Simulation) -> Blocks {
+fn impact_of_errors(sim: Simulation) -> Impact {
     match sim.machine.subject(&sim.graph.context.subject) {
-        Ok(file) if file.binary.kind() == Kind::Executable => Blocks::Program,
-        Ok(file) if python::is_named_as_module(&file.file.path) => Blocks::PythonImport,
-        _ => Blocks::Other,
+        Ok(file) if file.binary.kind() == Kind::Executable => Impact::Program,
+        Ok(file) if python::is_named_as_module(&file.file.path) => Impact::PythonImport,
+        _ => Impact::Other,
     }
 }
 
@@ -235,7 +235,7 @@ fn check_files(tree: &AuditedTree, machine: &Machine) -> Vec<Finding> {
         .links
         .par_iter()
         .filter(|link| !scope.excludes(link))
-        .filter_map(|link| loose_link(machine, &scope.trees, link))
+        .filter_map(|link| non_portable_link(machine, &scope.trees, link))
         .collect();
     for link in &links {
         findings.extend(portability::check_symlink(tree, machine, link));

@@ -124,13 +124,13 @@ impl Dependencies {
         }
         let tried = edge.all_tried().map(|attempt| attempt.path.clone());
         match declared.supplier(&edge.dependency.name, tried) {
-            Some(package) => Some(Issue::LeftToDependency(issue, package.clone())),
+            Some(package) => Some(Issue::LeftToRequiredPackage(issue, package.clone())),
             None if failure.code() == Code::SymbolNotFound => None,
             None => {
                 let package = declared
                     .possible_supplier(needed)
                     .or_else(|| declared.indirect_supplier(&edge.dependency.name, needed))?;
-                Some(Issue::MayBeInDependency(issue, package.clone()))
+                Some(Issue::MayBeInRequiredPackage(issue, package.clone()))
             }
         }
     }

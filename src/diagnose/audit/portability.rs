@@ -158,7 +158,7 @@ fn unmovable_entry<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
 /// Whether an image's surroundings are known, so that its relative paths can be checked. They are
 /// unknown for a file named individually, and for a wheel's scripts, which the installer moves.
 fn has_known_layout(sim: Simulation, image: NodeId) -> bool {
-    sim.scope.holds(sim.path(image)) && !package::is_installed_apart(sim.path(image))
+    sim.scope.holds(sim.path(image)) && !package::is_installed_separately(sim.path(image))
 }
 
 /// Reports the rpaths that lead out of the tree, or into it by a path that would not survive a

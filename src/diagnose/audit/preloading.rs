@@ -85,8 +85,8 @@ pub fn loaded_earlier(
     let libraries = tree.by_install_name.for_edge(graph, edge);
     let first = *libraries.first()?;
     if edge.failed()
-        && (package::is_installed_apart(&graph.context.subject)
-            || package::is_installed_apart(first))
+        && (package::is_installed_separately(&graph.context.subject)
+            || package::is_installed_separately(first))
     {
         return Some((Issue::InstalledSeparately, first.clone()));
     }

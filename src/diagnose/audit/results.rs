@@ -117,7 +117,7 @@ impl AuditResults {
         match findings.get_mut(*index) {
             None => findings.push(finding),
             Some(earlier) if finding.weight() < earlier.weight() => *earlier = finding,
-            Some(earlier) => earlier.stops = earlier.stops.min(finding.stops),
+            Some(earlier) => earlier.impact = earlier.impact.min(finding.impact),
         }
     }
 

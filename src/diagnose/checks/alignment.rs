@@ -31,5 +31,5 @@ pub fn finding(
         finding.notes.push(Note::AcceptedByRelease(context.version));
     }
     finding.add_remedy(path, Edit::AlignSegments);
-    finding.with_advice(Advice::Build(BuildChange::OtherPatchelf))
+    finding.with_advice(Advice::Build(BuildChange::AvoidFaultyPatchelf))
 }

@@ -58,7 +58,10 @@ fn evaluate(sim: Simulation) -> Trial {
     }
     if !dirs.is_empty() {
         Trial::Needs(dirs)
-    } else if graph.unbound.iter().all(|unbound| unbound.doubt.is_some())
+    } else if graph
+        .unbound
+        .iter()
+        .all(|unbound| unbound.uncertainty.is_some())
         && graph.image_problems.iter().all(|problem| !problem.fatal)
     {
         Trial::Works

@@ -68,8 +68,8 @@ fn finding(sim: Simulation, runtime: SharedRuntime, copies: &[NodeId]) -> Option
         .finding(Issue::SeveralCopies(runtime, copies.len()), image)
         .with_dependency(&edge.dependency.name);
     for &copy in copies {
-        let standing = FoundStatus::LoadedThrough(graph.load_chain_paths(copy));
-        finding.add_found(sim.path(copy), standing);
+        let status = FoundStatus::LoadedThrough(graph.load_chain_paths(copy));
+        finding.add_found(sim.path(copy), status);
     }
     Some(finding.with_advice(Advice::UseOneCopy))
 }

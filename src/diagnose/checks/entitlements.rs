@@ -13,7 +13,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     if signature.has_unread_entitlements {
         let why = "its entitlements are not a valid property list, or are too large";
         let finding = sim.finding(Issue::NotRead(Unreadable::Damaged(why.into())), &file.path);
-        return Some(finding.with_advice(Advice::RepairUnread));
+        return Some(finding.with_advice(Advice::FixUnreadableFile));
     }
     if signature.certified || signature.platform_binary {
         return None;

@@ -205,14 +205,14 @@ fn problem_finding(sim: Simulation, problem: &ImageProblem) -> Option<Finding> {
 
 /// Advice to make one edit by hand. It states the edit's `goal`, so it is useful even if no
 /// command can be suggested.
-fn manual_edit_advice(aim: ManualGoal, file: &Name, edit: Edit) -> Advice {
+fn manual_edit_advice(goal: ManualGoal, file: &Name, edit: Edit) -> Advice {
     Advice::ByHand(ByHand {
         changes: vec![Change::Edit {
             file: file.clone(),
             edit,
         }],
         steps: Vec::new(),
-        aim: Some(aim),
+        goal: Some(goal),
         is_for_dockerfile: false,
     })
 }
@@ -223,6 +223,6 @@ pub fn unreadable(question: Question, path: &Name, why: &Unreadable) -> Finding 
     if why.is_file_invalid() {
         finding
     } else {
-        finding.with_advice(Advice::RepairUnread)
+        finding.with_advice(Advice::FixUnreadableFile)
     }
 }

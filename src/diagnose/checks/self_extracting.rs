@@ -12,7 +12,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     let source = sim.target().open(file).ok()?;
     if image.elf().is_some() && elf::is_truncated(&*source) {
         let finding = sim.finding(Issue::ProgramTruncated, &file.path);
-        return Some(finding.with_advice(Advice::RepairUnread));
+        return Some(finding.with_advice(Advice::FixUnreadableFile));
     }
     let packer = payload::packer_of(&*source, image)?;
     let finding = sim.finding(Issue::PayloadNotRead(packer), &file.path);

@@ -66,7 +66,7 @@ impl Match {
     }
 
     pub fn as_found(&self) -> Found {
-        let standing = match &self.image {
+        let status = match &self.image {
             Err(outcome) => FoundStatus::Unusable(outcome.clone()),
             Ok(image) if self.name_match == NameMatch::OtherVersion => {
                 FoundStatus::OtherVersion(image.arch)
@@ -75,7 +75,7 @@ impl Match {
         };
         Found {
             path: self.path.clone(),
-            standing,
+            status,
         }
     }
 }

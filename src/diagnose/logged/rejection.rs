@@ -8,7 +8,7 @@ use crate::model::*;
 /// Adds one cause for each kind of rejection. Such an entry is often the only useful one among many
 /// that say "no such file".
 pub fn explain(error: &LoggedError, finding: &mut Finding) {
-    let mut rejections: Vec<_> = error.refusals.iter().collect();
+    let mut rejections: Vec<_> = error.rejections.iter().collect();
     // Put unreadable files last: a sandbox makes every candidate unreadable, even one that does not
     // exist.
     rejections.sort_by_key(|(code, _)| *code == Code::UnreadableFile);

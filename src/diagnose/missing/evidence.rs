@@ -396,7 +396,7 @@ fn is_rejection(outcome: &Outcome) -> bool {
 pub fn link_remains(attempt: &Attempt) -> Option<LinkRemains> {
     match attempt.outcome {
         Outcome::Unreadable(Unreadable::Empty) => Some(LinkRemains::EmptyFile),
-        Outcome::Unreadable(Unreadable::Other(FileType::Text | FileType::SharedLink)) => {
+        Outcome::Unreadable(Unreadable::Other(FileType::Text | FileType::SmbSymlink)) => {
             Some(LinkRemains::TextFile)
         }
         _ => None,

@@ -73,7 +73,7 @@ pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
         return excused;
     }
     if failure.is_error() && failure.is_unchecked() {
-        failure.advice = vec![Advice::RepairUnread];
+        failure.advice = vec![Advice::FixUnreadableFile];
     }
     failure
 }
@@ -108,7 +108,7 @@ pub fn as_preloaded(sim: Simulation, edge: &Edge, failure: &Finding) -> Option<F
         finding.advice.clear();
     }
     match finding.issue {
-        Issue::InstalledSeparately => finding.advice.push(Advice::CheckInstalled),
+        Issue::InstalledSeparately => finding.advice.push(Advice::CheckAfterInstalling),
         Issue::NeedsPreload { is_by_code: true } => finding.notes.push(Note::PackageMayPreload),
         Issue::MayBePreloaded => finding.advice.push(Advice::NameHostOrPreload),
         _ => {}

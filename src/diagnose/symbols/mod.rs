@@ -31,7 +31,7 @@ pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<(&Unbound, SymbolProvider)>> = BTreeMap::new();
     let providers = ProviderFinder::new(sim);
     for unbound in &sim.graph.unbound {
-        if unbound.doubt != Some(Uncertainty::MissingLibrary)
+        if unbound.uncertainty != Some(Uncertainty::MissingLibrary)
             && !supplied[unbound.client]
             && !may_be_in_excluded_library(sim, unbound)
             && let Some(provider) = providers.find(unbound)
@@ -51,7 +51,7 @@ pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
             SymbolProvider::Sibling(file) => {
                 bare_finding(sim, &group, Issue::SymbolsOfSibling(file))
             }
-            SymbolProvider::Assumed(doubt) => assumed_finding(sim, &group, doubt),
+            SymbolProvider::Assumed(uncertainty) => assumed_finding(sim, &group, uncertainty),
         };
         // An audit would have such a note for nearly every file.
         if finding.severity() != Severity::Note || !sim.scope.is_audit() {
@@ -90,9 +90,10 @@ fn bare_finding(sim: Simulation, group: &[&Unbound], issue: Issue) -> Finding {
 }
 
 /// The finding for imports that are assumed to come from something that cannot be inspected.
-fn assumed_finding(sim: Simulation, group: &[&Unbound], doubt: Uncertainty) -> Finding {
-    let finding = bare_finding(sim, group, Issue::SymbolsAssumed(doubt));
-    if doubt == Uncertainty::UnknownHost || (sim.scope.is_audit() && !finding.is_unchecked()) {
+fn assumed_finding(sim: Simulation, group: &[&Unbound], uncertainty: Uncertainty) -> Finding {
+    let finding = bare_finding(sim, group, Issue::SymbolsAssumed(uncertainty));
+    if uncertainty == Uncertainty::UnknownHost || (sim.scope.is_audit() && !finding.is_unchecked())
+    {
         return finding;
     }
     match likely_missing(sim, group) {

@@ -78,21 +78,21 @@ impl<'a> ProviderFinder<'a> {
     /// Returns the provider of an import. Returns `None` if the answer depends on the rest of the
     /// tree, and this is a repair's trial load, which does not know the tree.
     pub fn find(&self, unbound: &Unbound) -> Option<SymbolProvider> {
-        let (sim, symbol, doubt) = (self.sim, &unbound.symbol, unbound.doubt);
+        let (sim, symbol, uncertainty) = (self.sim, &unbound.symbol, unbound.uncertainty);
         // An import that names its library, or the executable, cannot come from anywhere else.
-        if unbound.expected.is_some() || doubt == Some(Uncertainty::UnknownExecutable) {
+        if unbound.expected.is_some() || uncertainty == Some(Uncertainty::UnknownExecutable) {
             let nothing = SymbolProvider::Nothing { host: None };
-            return Some(doubt.map_or(nothing, SymbolProvider::Assumed));
+            return Some(uncertainty.map_or(nothing, SymbolProvider::Assumed));
         }
-        if doubt.is_some() && sim.scope.is_audit() && sim.surroundings.is_none() {
+        if uncertainty.is_some() && sim.scope.is_audit() && sim.surroundings.is_none() {
             return None;
         }
         let is_host_unknown = sim.graph.context.executable.is_none();
         Some(if is_host_unknown && self.is_in_host_api(symbol) {
             SymbolProvider::Assumed(Uncertainty::UnknownHost)
-        } else if (doubt == Some(Uncertainty::AssumedLibrary)
+        } else if (uncertainty == Some(Uncertainty::AssumedLibrary)
             && self.may_be_in_assumed_library(symbol))
-            || (doubt.is_some() && self.is_known_macos_symbol(symbol))
+            || (uncertainty.is_some() && self.is_known_macos_symbol(symbol))
         {
             SymbolProvider::Assumed(Uncertainty::AssumedLibrary)
         } else if is_host_unknown && self.is_in_host_libraries(symbol) {
@@ -135,7 +135,7 @@ impl<'a> ProviderFinder<'a> {
             SymbolProvider::Assumed(Uncertainty::UnknownHost)
         } else if is_opened_itself || self.rules_out_linked_libraries(client) {
             SymbolProvider::Sibling(exporter.file.path.clone())
-        } else if unbound.doubt.is_none() {
+        } else if unbound.uncertainty.is_none() {
             SymbolProvider::Nothing { host: None }
         } else {
             // A linked library was probably meant to have it, and the exporter merely contains a
@@ -147,13 +147,15 @@ impl<'a> ProviderFinder<'a> {
     /// Returns the answer for a symbol for which no provider was found.
     fn classify_leftover(&self, unbound: &Unbound) -> SymbolProvider {
         let context = &self.sim.graph.context;
-        let Some(doubt) = unbound.doubt else {
+        let Some(uncertainty) = unbound.uncertainty else {
             return SymbolProvider::Nothing { host: None };
         };
         match self.host().filter(|host| host.has_complete_symbol_list) {
             // The symbol is certainly missing only with ELF. A macOS host has many system libraries
             // loaded, and a flat namespace lookup sees them all.
-            Some(host) if doubt == Uncertainty::UnknownHost && context.format == Format::Elf => {
+            Some(host)
+                if uncertainty == Uncertainty::UnknownHost && context.format == Format::Elf =>
+            {
                 let host = Some(host.name);
                 SymbolProvider::Nothing { host }
             }

@@ -82,9 +82,9 @@ fn try_without(
         }),
         shadowed: Found {
             path: shadowed.path.clone(),
-            standing: match shadowed.origin {
-                Origin::Assumed => FoundStatus::HiddenAndAssumed,
-                _ => FoundStatus::Hidden,
+            status: match shadowed.origin {
+                Origin::Assumed => FoundStatus::ShadowedAndAssumed,
+                _ => FoundStatus::Shadowed,
             },
         },
         advice: advice(sim, winner, &shadowed.path, works),
@@ -125,7 +125,7 @@ fn lost_link(
         },
         shadowed: Found {
             path,
-            standing: FoundStatus::Hidden,
+            status: FoundStatus::Shadowed,
         },
         advice: vec![Advice::RestoreLink],
     })

@@ -9,7 +9,7 @@ use super::headers::{Dynamic, Headers, TableReader, load_segment, read_at};
 use super::{properties, versions};
 use crate::format::{damaged, too_large, until_nul};
 use crate::model::elf::{Elf, Flags, LoadSegment};
-use crate::model::{Dependency, Detail, Image, Kind, Name, OtherKind, Unreadable};
+use crate::model::{Dependency, Detail, Image, Kind, Name, UnloadableKind, Unreadable};
 use crate::vfs::Source;
 
 /// Filter entries name a library whose symbols override this one's. An auxiliary one may be
@@ -28,21 +28,21 @@ const MAX_RPATH_ENTRIES: usize = 1 << 17;
 pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
     let headers = Headers::read_as_mapped(source)?;
     let kind = match (headers.header.e_type, headers.header.e_machine) {
-        (_, EM_CUDA | EM_AMDGPU) => OtherKind::GpuCode,
-        (_, EM_BPF) => OtherKind::BpfProgram,
-        (ET_REL, _) => OtherKind::Object,
-        (ET_CORE, _) => OtherKind::CoreDump,
+        (_, EM_CUDA | EM_AMDGPU) => UnloadableKind::GpuCode,
+        (_, EM_BPF) => UnloadableKind::BpfProgram,
+        (ET_REL, _) => UnloadableKind::Object,
+        (ET_CORE, _) => UnloadableKind::CoreDump,
         // For example Guile's bytecode, which the system loader never opens.
-        (_, EM_NONE) => OtherKind::OtherElf,
+        (_, EM_NONE) => UnloadableKind::OtherElf,
         (ET_EXEC | ET_DYN, _) => {
             let image = read_loadable(source, &headers);
             let may_be_debug_file = image.is_err() || headers.segment(PT_DYNAMIC).is_none();
             if !may_be_debug_file || !is_debug_file(source, &headers) {
                 return image;
             }
-            OtherKind::DebugFile
+            UnloadableKind::DebugFile
         }
-        _ => OtherKind::OtherElf,
+        _ => UnloadableKind::OtherElf,
     };
     let elf = header_fields(&headers);
     Ok(bare_image(source, &headers, Kind::Other(kind), elf))
@@ -104,7 +104,7 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
         let kind = if elf.fixed_address {
             Kind::Executable
         } else {
-            Kind::Other(OtherKind::NoDynamicSection)
+            Kind::Other(UnloadableKind::NoDynamicSection)
         };
         return Ok(bare_image(source, headers, kind, elf));
     }

@@ -58,7 +58,7 @@ pub fn interpret(error: &mut LoggedError) {
     };
     for attempt in error.tried.iter().filter(|attempt| !attempt.is_absent()) {
         error
-            .refusals
+            .rejections
             .extend(classify(Some(&attempt.path), &attempt.reason));
     }
     if let Some(reason) = &error.reason {
@@ -66,12 +66,12 @@ pub fn interpret(error: &mut LoggedError) {
             LogKind::Malformed => error.image.as_ref(),
             _ => None,
         };
-        error.refusals.extend(classify(file, reason));
+        error.rejections.extend(classify(file, reason));
     }
     let foreign = pattern!(
         "invalid ELF header|Exec format error|not (?:a|valid) mach-o|first eight bytes: (?:0x7F 0x45|0x4D 0x5A)"
     );
-    let mut reasons = error.refusals.iter().map(|(_, stated)| &stated.reason);
+    let mut reasons = error.rejections.iter().map(|(_, stated)| &stated.reason);
     error.may_be_of_other_system = reasons.any(|reason| foreign.is_match(reason));
 }
 

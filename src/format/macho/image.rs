@@ -137,12 +137,12 @@ fn kind_of(filetype: u32) -> Kind {
         MH_EXECUTE => Kind::Executable,
         MH_DYLIB => Kind::Library,
         MH_BUNDLE => Kind::Plugin,
-        MH_OBJECT => Kind::Other(OtherKind::Object),
-        MH_DSYM => Kind::Other(OtherKind::Dsym),
-        MH_DYLIB_STUB => Kind::Other(OtherKind::StubLibrary),
-        MH_DYLINKER => Kind::Other(OtherKind::DynamicLinker),
-        MH_CORE => Kind::Other(OtherKind::CoreDump),
-        _ => Kind::Other(OtherKind::OtherMachO),
+        MH_OBJECT => Kind::Other(UnloadableKind::Object),
+        MH_DSYM => Kind::Other(UnloadableKind::Dsym),
+        MH_DYLIB_STUB => Kind::Other(UnloadableKind::StubLibrary),
+        MH_DYLINKER => Kind::Other(UnloadableKind::DynamicLinker),
+        MH_CORE => Kind::Other(UnloadableKind::CoreDump),
+        _ => Kind::Other(UnloadableKind::OtherMachO),
     }
 }
 

@@ -24,7 +24,7 @@ pub use new_signature::detached_signature;
 pub use shared_cache::SharedCache;
 pub use signature::{special_slots_of, stale_pages};
 pub use signature_hashes::{CodeHash, SignatureHashes};
-pub use strict::{first_flaw, has_stale_blob, unmet_constraint};
+pub use strict::{first_strict_error, has_stale_blob, unmet_constraint};
 pub use symbols::{Export, ImportSource, MachOImport, MachOSymbols};
 pub use trie::Cursor;
 
@@ -57,7 +57,7 @@ pub(super) fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
     let mut binary = read_slices(source)?;
     // Validate now, while the file is open. Later, an archive member would be decompressed again.
     if binary.is_certified() {
-        let error = first_flaw(source, &binary)?;
+        let error = first_strict_error(source, &binary)?;
         let first = Arc::get_mut(&mut binary.images[0]).expect("it is not shared yet");
         if let Detail::MachO(macho) = &mut first.detail {
             macho.strict_error = error;

@@ -58,7 +58,7 @@ impl Header {
     fn read(file: &dyn Source) -> Result<Self, Unreadable> {
         let mut bytes = file.head(1024)?;
         if !bytes.starts_with(b"dyld_v1") {
-            return Err(Unreadable::Other(FileType::NoSharedCache));
+            return Err(Unreadable::Other(FileType::NotSharedCache));
         }
         bytes.truncate(bytes.pread_with::<u32>(MAPPING_OFFSET, LE)? as usize);
         Ok(Self(bytes))

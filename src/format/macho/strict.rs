@@ -18,7 +18,10 @@ use crate::vfs::Source;
 
 /// Returns the first rule that the file breaks. An unreadable signature is skipped, because the
 /// image already records that damage.
-pub fn first_flaw(source: &dyn Source, binary: &Binary) -> Result<Option<StrictError>, Unreadable> {
+pub fn first_strict_error(
+    source: &dyn Source,
+    binary: &Binary,
+) -> Result<Option<StrictError>, Unreadable> {
     if let Some(table) = FatHeader::read(source)?
         && let Some(error) = layout_error(source, &table)?
     {

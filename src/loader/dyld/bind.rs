@@ -132,17 +132,17 @@ impl Binder<'_> {
                     (self.find_flat(client, import), None)
                 }
             };
-            let Err(doubt) = lookup else { continue };
+            let Err(uncertainty) = lookup else { continue };
             let mut missing = Unbound {
                 client,
                 symbol: Name::new(name),
                 expected,
                 // Python, like most hosts, opens plug-ins with RTLD_NOW, which binds lazy imports.
                 lazy: import.lazy && nodes[client].loaded_by < self.launch_edges,
-                doubt,
+                uncertainty,
                 loader_message: String::new(),
             };
-            if doubt.is_none() {
+            if uncertainty.is_none() {
                 let is_weak_definition = import.provider == ImportSource::WeakDefinition;
                 missing.loader_message = message::unbound(self.graph, &missing, is_weak_definition);
             }
@@ -231,7 +231,7 @@ impl Binder<'_> {
 
     /// Searches a library's own exports, and then the libraries that it re-exports, depth first.
     fn find_in(&self, library: NodeId, name: &[u8]) -> LookupResult {
-        let mut doubt = None;
+        let mut uncertainty = None;
         let mut seen = HashSet::default();
         let mut pending = vec![(library, name)];
         while let Some((node, name)) = pending.pop() {
@@ -240,7 +240,7 @@ impl Binder<'_> {
                     return Ok(());
                 }
                 if stub.is_partial {
-                    doubt.get_or_insert(Uncertainty::AssumedLibrary);
+                    uncertainty.get_or_insert(Uncertainty::AssumedLibrary);
                 }
                 continue;
             }
@@ -250,7 +250,7 @@ impl Binder<'_> {
                 None => {}
             }
             let Some(symbols) = self.symbols(node) else {
-                doubt.get_or_insert(match self.graph.nodes[node].origin {
+                uncertainty.get_or_insert(match self.graph.nodes[node].origin {
                     Origin::Assumed => Uncertainty::AssumedLibrary,
                     _ => Uncertainty::MissingLibrary,
                 });
@@ -269,12 +269,14 @@ impl Binder<'_> {
                 };
                 match edge.resolved {
                     Some(next) if seen.insert((next, name)) => pending.push((next, name)),
-                    None if edge.is_fatal() => doubt = doubt.or(Some(Uncertainty::MissingLibrary)),
+                    None if edge.is_fatal() => {
+                        uncertainty = uncertainty.or(Some(Uncertainty::MissingLibrary))
+                    }
                     _ => {}
                 }
             }
         }
-        Err(doubt)
+        Err(uncertainty)
     }
 
     /// Searches every loaded image, for a flat-namespace import or a weak definition.

@@ -106,13 +106,13 @@ pub fn halt(graph: &Graph, image: NodeId, reason: FatalErrorKind) -> String {
 }
 
 /// The `MH_*` file type of a file that is not a library, a bundle or an executable.
-fn file_type(kind: OtherKind) -> Option<u32> {
+fn file_type(kind: UnloadableKind) -> Option<u32> {
     match kind {
-        OtherKind::Object => Some(MH_OBJECT),
-        OtherKind::CoreDump => Some(MH_CORE),
-        OtherKind::DynamicLinker => Some(MH_DYLINKER),
-        OtherKind::StubLibrary => Some(MH_DYLIB_STUB),
-        OtherKind::Dsym => Some(MH_DSYM),
+        UnloadableKind::Object => Some(MH_OBJECT),
+        UnloadableKind::CoreDump => Some(MH_CORE),
+        UnloadableKind::DynamicLinker => Some(MH_DYLINKER),
+        UnloadableKind::StubLibrary => Some(MH_DYLIB_STUB),
+        UnloadableKind::Dsym => Some(MH_DSYM),
         _ => None,
     }
 }

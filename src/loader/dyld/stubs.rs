@@ -48,7 +48,9 @@ impl DyldState<'_> {
         }
         let has = |origin| self.graph.nodes.iter().any(|node| node.origin == origin);
         if has(Origin::Sdk) {
-            self.graph.caveats.push(Assumption::Sdk(sdk.dir().clone()));
+            self.graph
+                .assumptions
+                .push(Assumption::Sdk(sdk.dir().clone()));
         } else if has(Origin::Assumed) {
             let why = UnusedBecause::SdkHasNoStubs(self.graph.context.arch);
             let unused = (sdk.dir().clone(), Issue::OptionUnused("sdk", why));

@@ -118,8 +118,8 @@ fn cache_path(machine: &Machine, policy: Policy, arch: &str) -> Option<Name> {
 pub(super) struct SystemSource<'a> {
     pub cache: Option<Arc<DyldCache>>,
     pub sdk: Option<&'a Sdk>,
-    /// Becomes [`Graph::caveats`].
-    pub caveats: Vec<Assumption>,
+    /// Becomes [`Graph::assumptions`].
+    pub assumptions: Vec<Assumption>,
     /// Becomes [`Graph::unchecked`].
     pub unchecked: Vec<(Name, Issue)>,
 }
@@ -155,7 +155,7 @@ pub(super) fn libraries(
             return source;
         }
         let caveat = Assumption::CacheOfOtherRelease(release);
-        source.caveats.push(caveat);
+        source.assumptions.push(caveat);
     }
     if let Some(sdk) = source.sdk.take() {
         let unused = Issue::OptionUnused("sdk", UnusedBecause::TargetHasCache);

@@ -163,7 +163,7 @@ impl<'a> DyldState<'a> {
             search_limit_reached: None,
         });
         graph.at_paths_forbidden = security.forbids_at_paths;
-        graph.caveats = libraries.caveats;
+        graph.assumptions = libraries.assumptions;
         graph.unchecked = libraries.unchecked;
         let mut dyld = Self {
             machine,

@@ -80,7 +80,7 @@ impl Loader for ElfLoader {
     }
 
     fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage {
-        let recorded = &graph.elf_setting.failures;
+        let recorded = &graph.elf_load_info.failures;
         match self {
             Self::Glibc => recorded.get(&edge).cloned().unwrap_or_default().into(),
             Self::Musl => musl::failure_message(graph, &graph.edges[edge]).into(),
@@ -105,7 +105,7 @@ impl Loader for ElfLoader {
     fn expand(&self, graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name> {
         let origin = &graph.nodes[owner].dir;
         match self {
-            Self::Glibc => tokens::expand(entry, Some(origin), &graph.elf_setting),
+            Self::Glibc => tokens::expand(entry, Some(origin), &graph.elf_load_info),
             Self::Musl => musl::expand_origin(entry, origin),
         }
     }

@@ -2,7 +2,7 @@
 //! an ordinary part of the path.
 
 use crate::model::Name;
-use crate::model::elf::Setting;
+use crate::model::elf::LoadInfo;
 
 /// dyld's counterparts of `$ORIGIN`, and the forms in which `make` and shells misquote it.
 pub const FOREIGN_ORIGINS: &[&str] = &[
@@ -26,7 +26,7 @@ fn after_token<'a>(text: &'a [u8], word: &str) -> Option<&'a [u8]> {
 }
 
 /// Replaces the tokens in `text`. Returns `None` if the value of one is unknown.
-pub fn expand(text: &Name, origin: Option<&Name>, setting: &Setting) -> Option<Name> {
+pub fn expand(text: &Name, origin: Option<&Name>, setting: &LoadInfo) -> Option<Name> {
     let mut parts = text.split(|&byte| byte == b'$');
     let mut expanded = parts.next().unwrap_or_default().to_vec();
     for part in parts {
@@ -71,9 +71,9 @@ mod tests {
 
     #[test]
     fn a_token_is_a_whole_word() {
-        let setting = Setting {
+        let setting = LoadInfo {
             lib: "lib64".into(),
-            ..Setting::default()
+            ..LoadInfo::default()
         };
         let expanded = |text: &str| {
             expand(&text.into(), Some(&"/o".into()), &setting).map(|name| name.to_string())

@@ -163,9 +163,9 @@ where
     pub fn finish_launch(&mut self) {
         // The count is not known yet, and every edge that is checked meanwhile is part of the
         // launch.
-        self.graph.elf_setting.launch_edges = usize::MAX;
+        self.graph.elf_load_info.launch_edges = usize::MAX;
         self.load_group();
-        self.graph.elf_setting.launch_edges = self.graph.edges.len();
+        self.graph.elf_load_info.launch_edges = self.graph.edges.len();
     }
 
     pub fn dlopen(&mut self, name: &Name) {

@@ -148,7 +148,7 @@ pub enum Advice {
     /// Pass `--host` or `--preload`.
     NameHostOrPreload,
     /// Install the package with its dependencies, and check it there.
-    CheckInstalled,
+    CheckAfterInstalling,
     ShipQtPlatformPlugin(crate::model::Format),
     /// Unpack the self-extracting program, and check the result.
     CheckUnpacked(super::Packer),
@@ -159,7 +159,7 @@ pub enum Advice {
     /// Leave out this command-line option.
     DropOption(&'static str),
     /// Make the unreadable file readable, or get it again.
-    RepairUnread,
+    FixUnreadableFile,
     /// Pass a single module to `--import`.
     TryImport,
     /// Run the import, and pass the library that it names to `--dlopen`.
@@ -237,7 +237,7 @@ pub struct ByHand {
     pub changes: Vec<Change>,
     /// The commands that make them. Empty until a simulation has verified them.
     pub steps: Vec<ManualStep>,
-    pub aim: Option<ManualGoal>,
+    pub goal: Option<ManualGoal>,
     /// The steps use paths inside a container image.
     pub is_for_dockerfile: bool,
 }
@@ -397,7 +397,7 @@ pub enum BuildChange {
         or_ship_newer: bool,
     },
     /// Avoid patchelf 0.18.0, which misaligns segments.
-    OtherPatchelf,
+    AvoidFaultyPatchelf,
     BuildForTargetLibc,
     SetDeploymentTarget(Option<Version>),
     BuildEveryArch,
@@ -508,7 +508,7 @@ impl Advice {
         Self::ByHand(ByHand {
             changes,
             steps: Vec::new(),
-            aim: None,
+            goal: None,
             is_for_dockerfile: false,
         })
     }
@@ -535,6 +535,6 @@ impl Advice {
     /// Whether to print the advice. An unverified manual change is hidden, unless it has a goal
     /// that is useful on its own.
     pub fn is_shown(&self) -> bool {
-        !matches!(self, Self::ByHand(by_hand) if by_hand.steps.is_empty() && by_hand.aim.is_none())
+        !matches!(self, Self::ByHand(by_hand) if by_hand.steps.is_empty() && by_hand.goal.is_none())
     }
 }

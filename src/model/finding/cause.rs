@@ -411,7 +411,7 @@ pub enum NotInstalled {
     /// dyldoc's search of nearby and common directories found nothing.
     NotFoundNearby,
     /// The audited package declares a dependency on this package, which may provide the library.
-    LeftToDependency(Name),
+    LeftToRequiredPackage(Name),
     NotFound(Name),
     /// The target has no ELF interpreter for this C library and architecture.
     NoLoader(Runtime, Arch),

@@ -178,9 +178,9 @@ pub enum Issue {
     InstalledSeparately,
     /// The inner issue is excused, because this declared dependency of the package evidently
     /// provides what is missing.
-    LeftToDependency(Box<Issue>, Name),
+    LeftToRequiredPackage(Box<Issue>, Name),
     /// Like the previous variant, but it is unknown whether that package provides what is missing.
-    MayBeInDependency(Box<Issue>, Name),
+    MayBeInRequiredPackage(Box<Issue>, Name),
     /// The inner issue is excused, because the machines that the tree is meant for have what this
     /// one lacks.
     LeftToSystem(Box<Issue>),
@@ -415,8 +415,8 @@ impl Issue {
             LibrarySkipped(_) => Code::LibrarySkipped,
             EntriesIgnored { .. } => Code::SearchPathLost,
             WeakLibraryMissing => Code::WeakLibraryMissing,
-            LeftToDependency(issue, _)
-            | MayBeInDependency(issue, _)
+            LeftToRequiredPackage(issue, _)
+            | MayBeInRequiredPackage(issue, _)
             | LeftToSystem(issue)
             | LeftToInstaller(issue) => issue.code(),
             Unreadable(why) if !why.is_file_invalid() => Code::UnreadableFile,

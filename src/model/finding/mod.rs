@@ -142,12 +142,12 @@ pub struct Finding {
     /// identified it. This is the file that `bundle` copies.
     pub library: Option<Name>,
     /// What the problem breaks. Only an audit, which combines many loads, sets this.
-    pub stops: Blocks,
+    pub impact: Impact,
 }
 
 /// What an error prevents from working, most serious first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Blocks {
+pub enum Impact {
     Program,
     PythonImport,
     /// A library or plug-in, which may never be opened.
@@ -188,7 +188,7 @@ impl Finding {
             loader_message: None,
             remedies: Vec::new(),
             library: None,
-            stops: Blocks::Other,
+            impact: Impact::Other,
         }
     }
 
@@ -218,9 +218,9 @@ impl Finding {
         self
     }
 
-    pub fn add_found(&mut self, path: &Name, standing: FoundStatus) {
+    pub fn add_found(&mut self, path: &Name, status: FoundStatus) {
         let path = path.clone();
-        self.found.push(Found { path, standing });
+        self.found.push(Found { path, status });
     }
 
     /// Adds a remedy that consists of one edit.
@@ -288,7 +288,7 @@ pub enum NamedRule {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Found {
     pub path: Name,
-    pub standing: FoundStatus,
+    pub status: FoundStatus,
 }
 
 /// How a [`Found`] file relates to the finding.
@@ -307,9 +307,9 @@ pub enum FoundStatus {
     /// It defines the missing symbol but is not loaded.
     HasSymbol,
     /// It defines the missing symbol, but another file comes earlier in the search.
-    Hidden,
+    Shadowed,
     /// It is an assumed system library, and another file comes earlier in the search.
-    HiddenAndAssumed,
+    ShadowedAndAssumed,
     /// Its install name is the missing dependency's name.
     HasInstallName,
     /// Another image has already loaded it.

@@ -2,7 +2,7 @@
 
 use super::{Difference, LayoutProblem, NamedRule, Obstacle, Verdict};
 use crate::model::elf::{LoadSegment, Misalignment};
-use crate::model::{Arch, Name, OtherKind, Runtime, Unreadable, Version};
+use crate::model::{Arch, Name, Runtime, UnloadableKind, Unreadable, Version};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Note {
@@ -71,7 +71,7 @@ pub enum Note {
     /// `dyldoc fix` would skip the library, because `dyldoc.toml` excludes it.
     ExcludedByConfig,
     /// `run` found a workaround that would start the program, but this obstacle prevents using it.
-    CouldStartBut(Obstacle),
+    WorkaroundBlocked(Obstacle),
     /// `run` could start the tool with private files in `dir`, but cannot write them.
     CouldStartWithPrivateFiles {
         dir: Name,
@@ -106,12 +106,12 @@ pub enum Note {
 #[derive(Clone, Debug, PartialEq)]
 pub enum NotExamined {
     /// A simulated load cannot show this kind of error.
-    NoUse,
+    NotReproducible,
     /// The limit of this many files was reached.
     TooMany(usize),
     /// None of the files exists here. Holds the first one, if the log names any.
     Absent(Option<Name>),
     ForAnotherSystem(Name),
-    NotLoadable(Name, OtherKind),
+    NotLoadable(Name, UnloadableKind),
     Unreadable(Name, Unreadable),
 }

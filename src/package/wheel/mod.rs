@@ -177,7 +177,7 @@ pub fn is_one_wheel(target: &Target, top: &Name) -> bool {
 
 /// Whether a file is among a wheel's scripts or data, which are installed at an unknown distance
 /// from its other files.
-pub fn is_installed_apart(path: &Name) -> bool {
+pub fn is_installed_separately(path: &Name) -> bool {
     separate_install_dir(path).is_some()
 }
 

@@ -25,7 +25,7 @@ impl Resolver<'_> {
             .links
             .iter()
             .filter(|link| !scope.excludes(link));
-        for link in links.filter_map(|link| audit::loose_link(machine, &scope.trees, link)) {
+        for link in links.filter_map(|link| audit::non_portable_link(machine, &scope.trees, link)) {
             let binaries = match link.leads_to {
                 LinkEnd::Inside => Vec::new(),
                 LinkEnd::Data => {

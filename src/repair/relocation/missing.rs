@@ -77,12 +77,13 @@ impl Resolver<'_> {
             if !is_fatal {
                 continue;
             }
-            let is_installed_apart = package::is_installed_apart(&sim.graph.context.subject);
+            let is_installed_separately =
+                package::is_installed_separately(&sim.graph.context.subject);
             self.missing.push(UnresolvedDependency {
                 client: client.clone(),
                 name: name.clone(),
                 may_be_loaded_first: tail.is_some()
-                    && !is_installed_apart
+                    && !is_installed_separately
                     && self.by_install_name.could_serve(sim.graph, edge),
                 tail,
                 arch: sim.graph.context.arch,

@@ -23,7 +23,7 @@ pub fn most_severe_first<'a>(
     let mut findings: Vec<_> = findings.collect();
     findings.sort_by_key(|finding| {
         let affects_verdict = finding.is_unchecked || finding.severity == Severity::Error;
-        (finding.severity, !affects_verdict, finding.stops)
+        (finding.severity, !affects_verdict, finding.impact)
     });
     findings
 }
@@ -54,7 +54,7 @@ impl<'a> Group<'a> {
         groups.sort_by_key(|same| {
             let fix = same[0].first_direct_fix();
             let is_known = fix.is_some_and(|fix| fix.grouping != FixGrouping::Search);
-            (same[0].stops, !is_known)
+            (same[0].impact, !is_known)
         });
         groups.into_iter().map(Self::new).collect()
     }

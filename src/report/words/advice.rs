@@ -78,7 +78,7 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
                 .run_conditionally(shell::unpack(*kind, &shell.word(file)));
         }
         ByHand(by_hand) => {
-            let summary = match by_hand.aim {
+            let summary = match by_hand.goal {
                 None => "make the change by hand",
                 Some(ManualGoal::RestoreDependency) => "restore the DT_NEEDED entry",
                 Some(ManualGoal::UseSystemLoader) => "use the target system's dynamic loader",
@@ -389,9 +389,11 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         NameHostOrPreload => "to check this file in context, pass the program that loads it to \
             --host, and any libraries loaded earlier to --preload"
             .into(),
-        CheckInstalled => "install the package with its dependencies, then check the installed \
+        CheckAfterInstalling => {
+            "install the package with its dependencies, then check the installed \
             files"
-            .into(),
+                .into()
+        }
         ShipQtPlatformPlugin(Format::MachO) => "copy Qt's plugins/platforms/libqcocoa.dylib to \
             Contents/PlugIns/platforms, add a qt.conf, then run `dyldoc bundle` to copy the \
             plugin's libraries"
@@ -412,7 +414,9 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         DropOption(option) => {
             format!("remove --{option}, or pass files that the option applies to")
         }
-        RepairUnread => "make the file readable or get a fresh copy, then rerun the command".into(),
+        FixUnreadableFile => {
+            "make the file readable or get a fresh copy, then rerun the command".into()
+        }
         TryImport => "to check one module at a time, pass a single module of the package to \
             --import"
             .into(),
@@ -590,7 +594,9 @@ fn build_change(change: &BuildChange, FileNames { library, name, .. }: &FileName
             };
             format!("link against the same {name} that is used at run time{otherwise}")
         }
-        OtherPatchelf => "if patchelf 0.18.0 edited this file, use 0.17.2 or 0.19.2 instead".into(),
+        AvoidFaultyPatchelf => {
+            "if patchelf 0.18.0 edited this file, use 0.17.2 or 0.19.2 instead".into()
+        }
         BuildForTargetLibc => "build for the target system's C library, or link statically".into(),
         SetDeploymentTarget(Some(version)) => {
             format!("build with MACOSX_DEPLOYMENT_TARGET={version}")

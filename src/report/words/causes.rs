@@ -625,7 +625,7 @@ fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
             install directories."
             .into(),
         NotInstalled::NotFound(name) => format!("{name} cannot be found."),
-        NotInstalled::LeftToDependency(package) => format!(
+        NotInstalled::LeftToRequiredPackage(package) => format!(
             "The package depends on {package}, which may provide the library once both are \
              installed."
         ),

@@ -157,8 +157,8 @@ fn sentence(
             symbol(),
             other.leaf()
         ),
-        SymbolsAssumed(doubt) => {
-            let supplier = if *doubt == Uncertainty::AssumedLibrary {
+        SymbolsAssumed(uncertainty) => {
+            let supplier = if *uncertainty == Uncertainty::AssumedLibrary {
                 "the system libraries"
             } else {
                 "the program that loads it"
@@ -240,13 +240,13 @@ fn sentence(
             "{file} finds {name} only if that library is already loaded, and dyldoc saw nothing \
              that loads {name} first"
         ),
-        LeftToDependency(issue, package) => {
+        LeftToRequiredPackage(issue, package) => {
             format!(
                 "{}; the required package {package} may provide what is missing",
                 inner_headline(issue)
             )
         }
-        MayBeInDependency(issue, package) => format!(
+        MayBeInRequiredPackage(issue, package) => format!(
             "{}; whether the required package {package} provides what is missing is unknown",
             inner_headline(issue)
         ),

@@ -96,7 +96,7 @@ pub fn note(note: &Note) -> String {
         ExcludedByConfig => {
             "`dyldoc fix` skips this library, because dyldoc.toml excludes it".into()
         }
-        CouldStartBut(obstacle) => {
+        WorkaroundBlocked(obstacle) => {
             format!("dyldoc found a workaround that would start the program, but {obstacle}")
         }
         CouldStartWithPrivateFiles { dir, but } => {
@@ -157,7 +157,7 @@ fn misalignment(segment: &LoadSegment, how: Misalignment) -> String {
 /// Why the files named in a log were not examined, as a suffix for the note.
 fn not_examined(why: &NotExamined) -> String {
     match why {
-        NotExamined::NoUse => String::new(),
+        NotExamined::NotReproducible => String::new(),
         NotExamined::TooMany(count) => format!(": only the first {count} files were examined"),
         NotExamined::Absent(name) => {
             let absent = optional(name.as_ref(), |name| {

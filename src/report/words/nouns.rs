@@ -27,7 +27,7 @@ impl Display for Kind {
     }
 }
 
-impl Display for OtherKind {
+impl Display for UnloadableKind {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Object => "an object file",
@@ -54,10 +54,10 @@ impl Display for FileType {
             Self::GitLfsPointer => "a Git LFS pointer",
             Self::TextStub => "a link-time text stub (.tbd)",
             Self::LinkerScript => "a linker script, usable only at link time",
-            Self::SharedLink => "a symlink that a network share stored as a text file",
+            Self::SmbSymlink => "a symlink that a network share stored as a text file",
             Self::AppleDouble => "an AppleDouble metadata file",
             Self::SharedCache => "a dyld shared cache",
-            Self::NoSharedCache => "not a dyld shared cache",
+            Self::NotSharedCache => "not a dyld shared cache",
             Self::Zip => "a zip archive",
             Self::Gzip => "a gzip archive",
             Self::Windows => "a Windows program or DLL",
@@ -89,7 +89,7 @@ impl Display for ArchiveKind {
             Self::Xz => "an xz archive",
             Self::Bzip2 => "a bzip2 archive",
             Self::Zstd => "a zstd archive",
-            Self::OtherTar => "named like a tar archive, but in an unsupported format",
+            Self::UnsupportedTar => "named like a tar archive, but in an unsupported format",
             Self::Deb => "a Debian package",
             Self::Rpm => "an RPM package",
             Self::SevenZip => "a 7z archive",

@@ -80,8 +80,8 @@ pub fn logged_rule_and_outcome(attempt: &log::LoggedAttempt) -> (String, String)
 }
 
 /// The remark next to a path in the `found` row.
-pub fn standing(standing: &FoundStatus) -> String {
-    match standing {
+pub fn status(status: &FoundStatus) -> String {
+    match status {
         FoundStatus::Unusable(outcome) => outcome.to_string(),
         FoundStatus::OtherVersion(arch) => format!("{arch}, different version"),
         FoundStatus::Usable(arch, None | Some(Coverage { needed: 0, .. })) => arch.to_string(),
@@ -100,8 +100,8 @@ pub fn standing(standing: &FoundStatus) -> String {
         FoundStatus::LoadedThrough(images) => format!("loaded via {}", route(images)),
         FoundStatus::LoadedWithSymbol => "is loaded, and defines the symbol".into(),
         FoundStatus::HasSymbol => "defines the symbol, but is not loaded".into(),
-        FoundStatus::Hidden => "would work, but is shadowed".into(),
-        FoundStatus::HiddenAndAssumed => "is shadowed; its symbols were not checked".into(),
+        FoundStatus::Shadowed => "would work, but is shadowed".into(),
+        FoundStatus::ShadowedAndAssumed => "is shadowed; its symbols were not checked".into(),
         FoundStatus::HasInstallName => "has the requested install name or soname".into(),
         FoundStatus::LoadedByAnother => "loaded by another file".into(),
         FoundStatus::OnSearchPath(rule) => format!("the loader would find it: {rule}"),

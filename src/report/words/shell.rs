@@ -109,7 +109,7 @@ pub fn unpack(kind: ArchiveKind, file: &str) -> String {
         ArchiveKind::Bzip2 if !is_named_as_tar(file) => format!("bzip2 -dk {file}"),
         ArchiveKind::Zstd if !is_named_as_tar(file) => format!("zstd -dk {file}"),
         ArchiveKind::Tar
-        | ArchiveKind::OtherTar
+        | ArchiveKind::UnsupportedTar
         | ArchiveKind::Gzip
         | ArchiveKind::Xz
         | ArchiveKind::Bzip2

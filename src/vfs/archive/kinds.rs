@@ -34,7 +34,7 @@ pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
     } else if let Some((_, kind)) = BY_MAGIC.iter().find(|(magic, _)| start.starts_with(magic)) {
         Some(*kind)
     } else {
-        is_named_as_tar(leaf).then_some(ArchiveKind::OtherTar)
+        is_named_as_tar(leaf).then_some(ArchiveKind::UnsupportedTar)
     }
 }
 

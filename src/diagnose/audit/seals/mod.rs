@@ -77,7 +77,7 @@ pub fn broken_seal(machine: &Machine, sealed_dir: &Name, question: Question) -> 
         && !why.is_file_invalid()
     {
         let finding = Finding::new(question, Issue::NotRead(why.clone()), &sealable.seal_path());
-        return Some(finding.with_advice(Advice::RepairUnread));
+        return Some(finding.with_advice(Advice::FixUnreadableFile));
     }
     let issue = Issue::Seal(SealIssue::Broken(damage.clone()));
     let mut finding = Finding::new(question, issue, &sealable::bundle_of(sealed_dir));

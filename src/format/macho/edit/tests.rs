@@ -186,7 +186,7 @@ proptest! {
             file[at..at + 4].copy_from_slice(&bytes);
         }
         if let Ok(binary) = format::read(&file) {
-            let _ = strict::first_flaw(&file, &binary);
+            let _ = strict::first_strict_error(&file, &binary);
         }
         let last = if resign { Edit::Resign } else { Edit::TrimCommands };
         if let Ok((edited, _)) = try_edit(&file, &[Edit::AddRpath("/added".into()), last]) {

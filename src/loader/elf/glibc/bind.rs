@@ -49,7 +49,7 @@ pub fn bind(walk: &mut GlibcWalk, nodes: Range<NodeId>, decided: &DecidedVersion
         for (_, import) in imports {
             let file = import.file.as_ref();
             let expected = file.and_then(|file| edge_by_name.get(file).copied());
-            let doubt = if is_library_missing {
+            let uncertainty = if is_library_missing {
                 Some(Uncertainty::MissingLibrary)
             } else if expected.is_some() {
                 // A versioned symbol comes from the library that it names, or from a library that
@@ -64,7 +64,7 @@ pub fn bind(walk: &mut GlibcWalk, nodes: Range<NodeId>, decided: &DecidedVersion
                 symbol: import.name.clone(),
                 expected,
                 lazy: import.lazy && may_be_lazy,
-                doubt,
+                uncertainty,
                 loader_message,
             });
         }

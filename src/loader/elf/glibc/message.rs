@@ -17,7 +17,7 @@ const LOOKUP: &str = "symbol lookup error: ";
 
 /// Whether an edge belongs to the launch, and not to a `dlopen`.
 pub fn is_at_launch(graph: &Graph, edge: usize) -> bool {
-    edge < graph.elf_setting.launch_edges
+    edge < graph.elf_load_info.launch_edges
 }
 
 /// At launch, the program's name and an `occasion` such as `LOADING` go before the text.
@@ -50,7 +50,7 @@ pub fn record_failures(machine: &Machine, process: &Process, graph: &mut Graph) 
                 with_prefix(graph, index, LOADING, text)
             }
         };
-        graph.elf_setting.failures.insert(index, message);
+        graph.elf_load_info.failures.insert(index, message);
     }
 }
 
@@ -85,7 +85,7 @@ fn failure_parts<'a>(
             (path, reason, "")
         }
         Outcome::Unreadable(_) => (path, "invalid ELF header", ""),
-        Outcome::WrongKind(Kind::Other(OtherKind::Object | OtherKind::CoreDump)) => {
+        Outcome::WrongKind(Kind::Other(UnloadableKind::Object | UnloadableKind::CoreDump)) => {
             (path, "only ET_DYN and ET_EXEC can be loaded", "")
         }
         Outcome::WrongKind(Kind::Other(_)) => (name, "object file has no dynamic section", ""),

@@ -135,7 +135,7 @@ impl GlibcWalk<'_> {
     pub fn expand_tokens(&self, owner: Option<NodeId>, text: &Name) -> (Name, Option<Outcome>) {
         let graph = &self.graph;
         let origin = owner.map(|owner| &graph.nodes[owner].dir);
-        let path = match tokens::expand(text, origin, &graph.elf_setting) {
+        let path = match tokens::expand(text, origin, &graph.elf_load_info) {
             Some(path) => path,
             None if owner.is_none() => return (text.clone(), Some(Outcome::HostUnknown)),
             None => return (text.clone(), Some(Outcome::Absent)),

@@ -52,8 +52,8 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
         phase: Purpose::Launch,
     };
     let mut walk = Walk::new(&startup, Runtime::Glibc, glibc.release, state);
-    walk.graph.elf_setting.lib = glibc.lib_token();
-    walk.graph.elf_setting.platform = glibc.platform.clone();
+    walk.graph.elf_load_info.lib = glibc.lib_token();
+    walk.graph.elf_load_info.platform = glibc.platform.clone();
 
     let is_program = subject.binary.kind() == Kind::Executable;
     let is_static = is_program && interpreter.is_none();

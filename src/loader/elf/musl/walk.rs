@@ -239,8 +239,9 @@ impl MuslWalk<'_> {
                 client,
                 expected: None,
                 lazy: false,
-                doubt: general_uncertainty
-                    .filter(|doubt| *doubt != Uncertainty::UnknownHost || !is_from_glibc),
+                uncertainty: general_uncertainty.filter(|uncertainty| {
+                    *uncertainty != Uncertainty::UnknownHost || !is_from_glibc
+                }),
                 loader_message: message::symbol_not_found(opened, &import.name),
                 symbol: import.name,
             });
@@ -252,7 +253,7 @@ impl MuslWalk<'_> {
         let node = &self.graph.nodes[id];
         let total = files::elf_of(&self.graph, id).map_or(0, |elf| elf.tls_size);
         if total > 0
-            && node.loaded_by >= self.graph.elf_setting.launch_edges
+            && node.loaded_by >= self.graph.elf_load_info.launch_edges
             && let Some(Ok(table)) = SymbolTable::of(self.machine, node)
             && table.has_static_tls
         {

@@ -126,7 +126,7 @@ impl RunTimeFiles {
             linked,
             path: file.file.path,
             origin: sim.origin_of(id),
-            lib: graph.elf_setting.lib.clone(),
+            lib: graph.elf_load_info.lib.clone(),
             opens_libraries,
             host,
             rpaths,
@@ -335,8 +335,13 @@ impl Resolver<'_> {
         let mut graphs = [load, alone]
             .into_iter()
             .filter_map(|load| load.run(self.machine));
-        graphs
-            .any(|graph| graph.works() && graph.unbound.iter().all(|symbol| symbol.doubt.is_some()))
+        graphs.any(|graph| {
+            graph.works()
+                && graph
+                    .unbound
+                    .iter()
+                    .all(|symbol| symbol.uncertainty.is_some())
+        })
     }
 
     /// Whether an existing path is taken care of: it will be in the tree, or the user excludes it.

@@ -338,7 +338,7 @@ impl<'a, 'm> Copier<'a, 'm> {
     fn identical_member(&self, library: &Subject) -> Option<Name> {
         let (machine, name) = (self.draft.machine(), library.install_name()?);
         let own = self.needs.members.keys().filter(|path| {
-            path.is_under(self.job.package.top()) && !package::is_installed_apart(path)
+            path.is_under(self.job.package.top()) && !package::is_installed_separately(path)
         });
         let mut same_name = own
             .filter_map(|path| machine.subject(path).ok())
