@@ -79,6 +79,7 @@ pub fn defer_dependent(goals: &mut [Goal]) {
         // How the batch changes the search for the libraries in each directory.
         let mut by_dir: HashMap<Option<Name>, Vec<&Change>> = HashMap::default();
         let mut replaced = ReplacedRpaths::default();
+        let mut dependencies = HashSet::default();
         let mut is_blocked = false;
         for goal in goals {
             let Some(&best) = goal.remedies.first() else {
@@ -90,8 +91,13 @@ pub fn defer_dependent(goals: &mut [Goal]) {
                 .iter()
                 .filter_map(|remedy| by_dir.get(&library_dir(remedy)))
                 .any(|earlier| *earlier != changes);
+            // Once a library is loaded for one client, the others find it by its name.
+            let dependency = goal.finding.dependency.as_ref();
+            let is_repeated =
+                dependency.is_some_and(|name| !dependencies.insert((goal.problem.arch, name)));
             is_blocked = is_blocked
                 || is_affected
+                || is_repeated
                 || !replaced.try_add(best)
                 || !batched_keys.insert(goal.problem.key.clone());
             goal.is_deferred = is_blocked;

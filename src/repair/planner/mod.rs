@@ -14,6 +14,7 @@
 //! 4. Keep the trial if its problems are gone, all uncovered errors are fixed, and no load has
 //!    regressed. Otherwise roll it back, rule out the remedies to blame (`blame.rs`), and go back
 //!    to step 2. If several goals could be to blame, half of them wait for a later round.
+//!    Batches then stay that small, and double again with each trial that succeeds.
 //!
 //! At the end, a problem that failed before the last successful trial gets one more try.
 //!

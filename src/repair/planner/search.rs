@@ -104,6 +104,7 @@ impl<'a> Planner<'a> {
         // The first `outdated_failures` entries of `results.failed` came before the last successful
         // trial. The top level tries them once more when nothing else is open.
         let (mut outdated_failures, mut may_retry) = (0, depth == 0);
+        let mut batch_limit = usize::MAX;
         for round in 0.. {
             // A later fix may have removed their obstacle, for example by adding an inherited
             // rpath.
@@ -115,7 +116,7 @@ impl<'a> Planner<'a> {
                 self.trials_left = MAX_TRIALS;
             }
             let before = state.clone();
-            let mut goals = self.next_batch(draft, &before, &open);
+            let mut goals = self.next_batch(draft, &before, &open, batch_limit);
             if goals.is_empty() {
                 return;
             }
@@ -130,7 +131,13 @@ impl<'a> Planner<'a> {
                 if let Ok(after) = after {
                     self.accept(draft, state, after, &goals, &changed, results);
                     outdated_failures = first_failure;
+                    batch_limit = batch_limit.saturating_mul(2);
                     break;
+                }
+                // The trial failed without a single goal to blame. Later batches start small too,
+                // or each failing goal would have to be searched for among all the others again.
+                if goals.iter().any(|goal| goal.is_deferred) {
+                    batch_limit = goals.iter().filter(|goal| !goal.is_deferred).count().max(1);
                 }
             }
             let mut done: HashSet<(usize, &ProblemId)> = HashSet::default();
@@ -146,16 +153,20 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A goal for each of the `open` problems that still exists. Of the slices that have the same
-    /// finding, only the first is taken, because its remedy usually fixes them all.
+    /// A goal for each of the `open` problems that still exists, up to `limit`. Of the slices that
+    /// have the same finding, only the first is taken, because its remedy usually fixes them all.
     fn next_batch<'s>(
         &self,
         draft: &Draft,
         state: &'s Snapshots,
         open: &[FileProblem],
+        limit: usize,
     ) -> Vec<Goal<'s>> {
         let (mut goals, mut seen) = (Vec::new(), HashSet::default());
         for (file, problem) in open {
+            if goals.len() == limit {
+                break;
+            }
             if let Some(finding) = state.get(file).and_then(|snapshot| snapshot.get(problem))
                 && seen.insert((file, &problem.key))
             {
@@ -286,10 +297,11 @@ impl<'a> Planner<'a> {
 
     /// Loads `files` again, and returns their new state.
     ///
-    /// A file is skipped if it is a library that one of the `goals` leads to, and another load (a
-    /// new one or one in `known`) includes it. An audit does the same; otherwise each library of a
-    /// long chain would load all those after it. The exception is a library in `waiting`, which has
-    /// problems for a later round: it is loaded by itself as long as that is cheap.
+    /// A file in a tree is skipped if it is a library that one of the `goals` leads to, and another
+    /// load (a new one or one in `known`) includes it. An audit does the same; otherwise each
+    /// library of a long chain would load all those after it. The exception is a library in
+    /// `waiting`, which has problems for a later round: it is loaded by itself as long as that is
+    /// cheap. A file that the user named individually is never skipped.
     fn reload(
         &self,
         draft: &Draft,
@@ -313,8 +325,10 @@ impl<'a> Planner<'a> {
                     .extend(loads.filter_map(|load| Some((load.process.arch?, library.clone()))));
             }
         }
-        let (libraries, roots) = files.iter().partition(|&&file| is_among(file, &reached));
         let scope = self.constraints.scope;
+        let (libraries, roots) = files
+            .iter()
+            .partition(|&&file| scope.holds(&self.files[file][0].path) && is_among(file, &reached));
         let mut snapshots = take_snapshots(draft, scope, self.files, roots);
         let mut loaded = HashSet::default();
         if !libraries.is_empty() {
