@@ -81,13 +81,15 @@ impl<'t, 's: 't> Blame<'t, 's> {
         self.outcome
     }
 
-    /// Rules out the remedies that make a load of `files` worse in the state `now`. A library that
-    /// was not loaded again by itself is compared in a load that includes it.
+    /// Rules out the remedies that make a load of `files` worse in the state `now`, by a regression
+    /// that `counts`. A library that was not loaded again by itself is compared in a load that
+    /// includes it.
     pub fn check_regressions(
         &mut self,
         draft: &Draft,
         files: &[usize],
         now: &Snapshots,
+        counts: impl Fn(&Obstacle) -> bool,
     ) -> Result<(), ()> {
         let mut including = HashMap::default();
         for state in now.values().flat_map(|snapshot| &snapshot.states) {
@@ -105,6 +107,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
                 }),
             };
             if let Err(regression) = outcome
+                && counts(&regression)
                 && let Some(index) = self.isolate_suspect(file)
             {
                 self.reject_remedy(index, regression);

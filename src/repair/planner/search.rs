@@ -140,9 +140,17 @@ impl<'a> Planner<'a> {
                     batch_limit = goals.iter().filter(|goal| !goal.is_deferred).count().max(1);
                 }
             }
+            let failed = &results.failed[first_failure..];
+            // One unfixable error dooms the trial that uncovered it. An error that never had a
+            // remedy may still disappear when others are fixed.
+            let mut remaining = failed
+                .iter()
+                .filter_map(|((file, problem), _)| state.get(file)?.get(problem));
+            if depth > 0 && remaining.any(Finding::has_remedy) {
+                return;
+            }
             let mut done: HashSet<(usize, &ProblemId)> = HashSet::default();
             done.extend(goals.iter().map(|goal| (goal.file, &goal.problem)));
-            let failed = &results.failed[first_failure..];
             done.extend(failed.iter().map(|((file, problem), _)| (*file, problem)));
             open.retain(|(file, problem)| {
                 let exists = state
@@ -232,10 +240,15 @@ impl<'a> Planner<'a> {
         let mut paths = vec![changed_ahead; goals.len()];
         let mut blame = Blame::new(goals, before, &loaded, depth);
         blame.check_problems_are_gone()?;
+        if !uncovered.is_empty() {
+            // Fixing the uncovered errors may bring back a lost library, but not a replaced one.
+            let is_swap = |regression: &Obstacle| matches!(regression, Obstacle::ChangesLibrary(_));
+            blame.check_regressions(draft, &files, &loaded, is_swap)?;
+        }
         let (mut after, mut nested) = (loaded.clone(), Results::default());
         self.fix(draft, &mut after, uncovered.clone(), depth + 1, &mut nested);
         blame.check_uncovered_errors(&nested.failed, &after)?;
-        blame.check_regressions(draft, &files, &after)?;
+        blame.check_regressions(draft, &files, &after, |_| true)?;
 
         // A goal is fixed by its own remedy, together with those for the errors that it uncovered.
         for (file, problem) in &uncovered {
