@@ -63,6 +63,12 @@ impl<'s> Goal<'s> {
         self.applied?.library.as_ref()
     }
 
+    /// Whether the best remedies of both goals make the same changes, such as one shared rpath.
+    pub fn has_same_remedy(&self, other: &Self) -> bool {
+        let best = self.remedies.first().zip(other.remedies.first());
+        best.is_some_and(|(own, other)| own.changes == other.changes)
+    }
+
     /// Rules out all remedies.
     pub fn fail(&mut self, obstacle: Obstacle) {
         self.obstacle.get_or_insert(obstacle);

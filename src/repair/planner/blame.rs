@@ -108,9 +108,10 @@ impl<'t, 's: 't> Blame<'t, 's> {
             };
             if let Err(regression) = outcome
                 && counts(&regression)
-                && let Some(index) = self.isolate_suspect(file)
             {
-                self.reject_remedy(index, regression);
+                for index in self.isolate_suspects(file) {
+                    self.reject_remedy(index, regression.clone());
+                }
             }
         }
         self.outcome
@@ -175,18 +176,22 @@ impl<'t, 's: 't> Blame<'t, 's> {
         self.reject_remedy(index, obstacle);
     }
 
-    /// Returns the goal that made the load of `file` worse, if there is only one suspect. Otherwise
-    /// defers the later half of the suspects, so that the next trials narrow it down.
-    fn isolate_suspect(&mut self, file: usize) -> Option<usize> {
+    /// Returns the goals that made the load of `file` worse, if all suspects have applied the same
+    /// changes. Otherwise defers the later half of them, so that the next trials narrow it down.
+    fn isolate_suspects(&mut self, file: usize) -> Vec<usize> {
         self.outcome = Err(());
         let suspects = self.suspects(file);
-        if let [only] = suspects[..] {
-            return Some(only);
+        let changes = |index: usize| self.goals[index].applied.map(|remedy| &remedy.changes);
+        if suspects
+            .windows(2)
+            .all(|pair| changes(pair[0]) == changes(pair[1]))
+        {
+            return suspects;
         }
         for &index in &suspects[suspects.len() / 2..] {
             self.goals[index].is_deferred = true;
         }
-        None
+        Vec::new()
     }
 
     /// Handles an uncovered error in the load of `file` that could not be fixed, for the reason
@@ -211,7 +216,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
             && images.any(|image| Some(&image.path) == finding.image.as_ref());
         let sources = match self.nearest_goals(file, finding) {
             Some(goals) if !is_side_effect => goals,
-            _ => Vec::from_iter(self.isolate_suspect(file)),
+            _ => self.isolate_suspects(file),
         };
         let mut pending: Vec<_> = sources.into_iter().map(|goal| (goal, finding)).collect();
         while let Some((index, finding)) = pending.pop() {

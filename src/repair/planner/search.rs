@@ -161,8 +161,9 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A goal for each of the `open` problems that still exists, up to `limit`. Of the slices that
-    /// have the same finding, only the first is taken, because its remedy usually fixes them all.
+    /// A goal for each of the `open` problems that still exists, up to `limit` and any that share
+    /// the last remedy. Of the slices that have the same finding, only the first is taken, because
+    /// its remedy usually fixes them all.
     fn next_batch<'s>(
         &self,
         draft: &Draft,
@@ -170,15 +171,17 @@ impl<'a> Planner<'a> {
         open: &[FileProblem],
         limit: usize,
     ) -> Vec<Goal<'s>> {
-        let (mut goals, mut seen) = (Vec::new(), HashSet::default());
+        let mut goals: Vec<Goal> = Vec::new();
+        let mut seen = HashSet::default();
         for (file, problem) in open {
-            if goals.len() == limit {
-                break;
-            }
             if let Some(finding) = state.get(file).and_then(|snapshot| snapshot.get(problem))
                 && seen.insert((file, &problem.key))
             {
-                goals.push(self.goal(draft, *file, problem, finding));
+                let goal = self.goal(draft, *file, problem, finding);
+                if goals.len() >= limit && !goal.has_same_remedy(&goals[goals.len() - 1]) {
+                    break;
+                }
+                goals.push(goal);
             }
         }
         goals
