@@ -2,21 +2,24 @@
 //! and reads it back to verify it.
 //!
 //! Where the file system supports it, the old file is cloned and only the changed ranges are
-//! written.
+//! written. One thread writes while another follows it, reading back what has been written.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use rustix::fs::Mode;
 use rustix::process::{Resource, getrlimit};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::temporary::Temporary;
-use super::{At, Attributes, TemporaryError, WriteError, WriteWarning};
+use super::{At, Attributes, WriteError, WriteWarning};
 use crate::model::{FileId, Name};
 use crate::vfs::{FileSource, Piece, READING, Rewrite, Source, file_id};
 
-/// How much is copied before the kernel is advised to start writing it to disk.
+/// How much is copied before it is handed to the thread that reads it back.
 const CHUNK_BYTES: u64 = 4 << 20;
 
 /// A file to be written: `rewrite` applied to `base`.
@@ -70,87 +73,100 @@ impl NewFile {
         {
             return Err(WriteError::OverFileSizeLimit(path.clone()));
         }
-        let (temporary, file) = match &self.base {
+        let (old, created) = match &self.base {
             Base::Disk { path: origin, id } => {
-                self.write_from_disk(dir, &open_unchanged(origin, id)?.file)
+                let old = open_unchanged(origin, id)?.file;
+                let created = Temporary::clone_or_create(dir, &old);
+                (Some(old), created)
             }
-            Base::Other(source) => self.write_from(dir, &**source),
-        }
-        .at(path)?;
-        self.attributes
-            .apply_to(&file, temporary.path(), path, warnings)
-            .at(path)?;
-        let written = FileSource {
-            len: file.metadata().at(path)?.len(),
-            file,
+            Base::Other(_) => (
+                None,
+                Temporary::file(dir).map(|(temporary, file)| (temporary, file, false)),
+            ),
         };
-        // Reading back uses the processor and syncing uses the disk, so the two overlap well.
-        let (synced, fingerprint) = rayon::join(
-            || rustix::fs::fsync(&written.file),
-            || written.fingerprint(),
+        let (temporary, file, is_clone) = created.at(path)?;
+        file.set_len(len).at(path)?;
+        let new = FileSource { file, len };
+
+        let (progress, written) = mpsc::channel();
+        let (stored, fingerprint) = rayon::join(
+            || {
+                self.write(&new.file, old.as_ref(), is_clone, progress)?;
+                self.attributes
+                    .apply_to(&new.file, temporary.path(), path, warnings)?;
+                io::Result::Ok(rustix::fs::fsync(&new.file)?)
+            },
+            || read_back(&new, written),
         );
-        synced.map_err(io::Error::from).at(path)?;
+        stored.at(path)?;
         if fingerprint.at(path)? != self.fingerprint {
             return Err(WriteError::VerificationFailed(path.clone()));
         }
         Ok(temporary)
     }
 
-    fn write_from_disk(
+    /// Writes the pieces in order, and sends `progress` each offset up to which `file` is complete.
+    /// `old` is the base file if that is on disk.
+    fn write(
         &self,
-        dir: &Name,
-        mut old: &File,
-    ) -> Result<(Temporary, File), TemporaryError> {
-        let (temporary, mut file, is_clone) = Temporary::clone_or_create(dir, old)?;
+        mut file: &File,
+        old: Option<&File>,
+        is_clone: bool,
+        progress: Sender<u64>,
+    ) -> io::Result<()> {
+        let base: &dyn Source = match &self.base {
+            Base::Other(source) => &**source,
+            Base::Disk { .. } => &Vec::new(),
+        };
         for (offset, piece) in self.rewrite.pieces() {
+            let end = offset + piece.len();
             file.seek(SeekFrom::Start(*offset))?;
-            match piece {
-                Piece::New(_) | Piece::Stored(_) => {
-                    piece.stream(&Vec::new(), &mut |bytes| file.write_all(bytes))?
-                }
-                Piece::Keep(range) if is_clone && range.start == *offset => {}
-                Piece::Keep(range) => {
+            match (piece, old) {
+                (Piece::Keep(range), Some(_)) if is_clone && range.start == *offset => {}
+                // The kernel copies between two files directly.
+                (Piece::Keep(range), Some(mut old)) => {
                     old.seek(SeekFrom::Start(range.start))?;
-                    for done in (0..piece.len()).step_by(CHUNK_BYTES as usize) {
-                        let copied = io::copy(
-                            &mut old.take(CHUNK_BYTES.min(piece.len() - done)),
-                            &mut file,
-                        )?;
-                        if copied == CHUNK_BYTES {
-                            start_writing_out(&file, offset + done);
-                        }
+                    let mut done = *offset;
+                    while done < end {
+                        let next = (done + 1).next_multiple_of(CHUNK_BYTES).min(end);
+                        io::copy(&mut old.take(next - done), &mut file)?;
+                        done = next;
+                        // Sending fails only if the reader has failed, which it reports itself.
+                        let _ = progress.send(done);
                     }
                 }
+                _ => piece.stream(base, &mut |bytes| file.write_all(bytes))?,
             }
+            let _ = progress.send(end);
         }
-        file.set_len(self.rewrite.len())?;
-        Ok((temporary, file))
+        Ok(())
     }
+}
 
-    fn write_from(
-        &self,
-        dir: &Name,
-        old: &dyn Source,
-    ) -> Result<(Temporary, File), TemporaryError> {
-        let (temporary, mut file) = Temporary::file(dir)?;
-        for (_, piece) in self.rewrite.pieces() {
-            piece.stream(old, &mut |bytes| file.write_all(bytes))?;
+/// Returns the fingerprint of `file`, reading up to each offset as it arrives in `written`.
+fn read_back(file: &FileSource, written: Receiver<u64>) -> io::Result<u128> {
+    let (mut hasher, mut start) = (Xxh3::new(), 0);
+    for end in written {
+        file.stream(start..end, &mut |bytes| {
+            hasher.update(bytes);
+            Ok(())
+        })?;
+        if end - start == CHUNK_BYTES {
+            start_writing_out(&file.file, start..end);
         }
-        Ok((temporary, file))
+        start = end;
     }
+    Ok(hasher.digest128())
 }
 
 /// Starts writing a chunk to disk while the rest is still being copied. On Linux,
-/// `POSIX_FADV_DONTNEED` starts the writeback of dirty pages, and does not drop them.
+/// `POSIX_FADV_DONTNEED` starts the writeback of dirty pages. It may also drop pages from the
+/// cache, so the chunk is read back first.
 #[cfg(target_os = "linux")]
-fn start_writing_out(file: &File, offset: u64) {
-    let _ = rustix::fs::fadvise(
-        file,
-        offset,
-        std::num::NonZeroU64::new(CHUNK_BYTES),
-        rustix::fs::Advice::DontNeed,
-    );
+fn start_writing_out(file: &File, chunk: Range<u64>) {
+    let len = std::num::NonZeroU64::new(chunk.end - chunk.start);
+    let _ = rustix::fs::fadvise(file, chunk.start, len, rustix::fs::Advice::DontNeed);
 }
 
 #[cfg(not(target_os = "linux"))]
-fn start_writing_out(_: &File, _: u64) {}
+fn start_writing_out(_: &File, _: Range<u64>) {}
