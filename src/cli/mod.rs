@@ -21,6 +21,7 @@ mod writing;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use rustix::process::{Resource, getrlimit};
 
 use crate::model::{Report, Verdict};
 
@@ -93,7 +94,9 @@ impl From<&Report> for Status {
 
 /// Runs the program on this process's arguments.
 pub fn main() -> ExitCode {
-    fit_threads_to_address_space();
+    if getrlimit(Resource::As).current.is_some() {
+        start_threads();
+    }
     let mut words = std::env::args_os();
     let result = match words.next() {
         Some(program) if edit::is_install_name_tool(&program) => {
@@ -113,22 +116,22 @@ pub fn main() -> ExitCode {
     ExitCode::from(status as u8)
 }
 
-/// Limits the number of threads under `ulimit -v`. mimalloc reserves 1 GiB of address space if it
-/// can, and glibc up to 128 MiB for each thread, so one thread for each core of a large machine
-/// could use up the limit and leave no space even for another stack.
-fn fit_threads_to_address_space() {
+/// Starts the thread pool with the main thread as one of its workers, which saves a handoff for
+/// each parallel step. Otherwise the pool starts when it is first needed.
+///
+/// Under `ulimit -v` the pool is smaller. mimalloc reserves 1 GiB of address space if it can, and
+/// glibc up to 128 MiB for each thread, so one thread for each core of a large machine could use up
+/// the limit and leave no space even for another stack.
+fn start_threads() {
     const BYTES_PER_THREAD: u64 = 1 << 30;
-    let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::As).current else {
-        return;
-    };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = ((limit / BYTES_PER_THREAD) as usize).clamp(1, cores);
-    // This fails only if no thread can be started, and commands that use no threads still work
-    // then.
-    let _ = rayon::ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .use_current_thread()
-        .build_global();
+    let mut pool = rayon::ThreadPoolBuilder::new().use_current_thread();
+    if let Some(limit) = getrlimit(Resource::As).current {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        pool = pool.num_threads(((limit / BYTES_PER_THREAD) as usize).clamp(1, cores));
+    }
+    // This fails if the pool is already running, or if no thread can be started. Commands that use
+    // no threads still work then.
+    let _ = pool.build_global();
 }
 
 fn run(command: Command) -> Result<Status, CliError> {
@@ -136,7 +139,10 @@ fn run(command: Command) -> Result<Status, CliError> {
         Command::Why(args) => why::run(args),
         Command::Tree(args) => tree::run(args),
         Command::Show(args) => show::run(args),
-        Command::Check(args) => check::run(args),
+        Command::Check(args) => {
+            start_threads();
+            check::run(args)
+        }
         Command::Fix(args) => fix::run(args),
         Command::Bundle(args) => bundle::run(args),
         Command::Run(args) => run::run(args),

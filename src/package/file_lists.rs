@@ -13,7 +13,9 @@ pub const MAX_RECORD_SIZE: u64 = 64 << 20;
 
 /// The paths in a wheel's `RECORD`, except for those outside `site-packages`.
 pub fn paths_in_record(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let all = text.lines().filter_map(|row| row.split_str(",").next());
+    let all = text
+        .lines()
+        .filter_map(|row| row.split(|&byte| byte == b',').next());
     all.filter(|path| !path.starts_with(b"../"))
 }
 
@@ -71,10 +73,10 @@ fn lost_from_conda_record(target: &Target, prefix: &Name, record: &Name) -> Opti
 
 /// Matches `.dylib`, `.so` and `.so.1.2`.
 pub fn is_named_as_binary(path: &[u8]) -> bool {
-    let version = path.rsplit_once_str(".so.").map(|(_, version)| version);
-    path.ends_with(b".so")
-        || path.ends_with(b".dylib")
-        || version.is_some_and(|rest| rest.iter().all(|byte| b"0123456789.".contains(byte)))
+    let is_in_version = |byte: &&u8| byte.is_ascii_digit() || **byte == b'.';
+    let version_len = path.iter().rev().take_while(is_in_version).count();
+    let (stem, version) = path.split_at(path.len() - version_len);
+    path.ends_with(b".dylib") || (stem.ends_with(b".so") && matches!(version, [] | [b'.', ..]))
 }
 
 /// Whether a binary is missing, or is empty or zeroed, as a full disk or a crash can leave it.
@@ -84,5 +86,20 @@ pub fn is_lost(target: &Target, binary: &Name) -> bool {
             .peek(&found.path)
             .is_ok_and(|start| start.iter().all(|byte| *byte == 0)),
         Err(_) => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binary_is_known_by_its_ending() {
+        for name in ["m.so", "libz.so.1.3", "libz.1.dylib"] {
+            assert!(is_named_as_binary(name.as_bytes()), "{name}");
+        }
+        for name in ["m.so1", "libz.so.1.py", "libz.dylib.1", "1.3", ""] {
+            assert!(!is_named_as_binary(name.as_bytes()), "{name}");
+        }
     }
 }

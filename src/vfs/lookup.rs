@@ -89,8 +89,10 @@ impl Target {
 
     /// The real path of a directory.
     pub fn dir(&self, path: &Name) -> Option<Name> {
-        let found = self.lookup(path, Case::Exact).ok()?;
-        (found.entry == Entry::Dir).then_some(found.path)
+        self.real_dirs.get(path, || {
+            let found = self.lookup(path, Case::Exact).ok()?;
+            (found.entry == Entry::Dir).then_some(found.path)
+        })
     }
 
     /// Resolves `path` relative to the directory `at`. `links` counts the symlinks followed.

@@ -66,6 +66,8 @@ pub struct Target {
     listings: Memo<Name, Result<DirListing, Arc<io::Error>>>,
     /// Resolved directories, one cache for each [`Case`].
     dirs: [Memo<Name, Result<Resolved, LookupError>>; 2],
+    /// The results of [`Self::dir`], which a search for many missing libraries keeps repeating.
+    real_dirs: Memo<Name, Option<Name>>,
     /// For each directory, its names by their case-folded form.
     spellings: Memo<Name, Arc<HashMap<Name, Name>>>,
     noexec_dirs: Memo<Name, bool>,
@@ -94,6 +96,7 @@ impl Target {
             entries: Memo::default(),
             listings: Memo::default(),
             dirs: Default::default(),
+            real_dirs: Memo::default(),
             spellings: Memo::default(),
             noexec_dirs: Memo::default(),
             layout_revision: 0,
@@ -196,6 +199,7 @@ impl Target {
     fn forget_layout(&mut self) {
         self.layout_revision += 1;
         self.dirs.iter_mut().for_each(Memo::clear);
+        self.real_dirs.clear();
         self.spellings.clear();
     }
 

@@ -230,6 +230,70 @@ fn a_new_rpath_may_not_divert_a_library_that_loads() {
 }
 
 #[test]
+fn a_named_library_is_repaired_even_if_a_named_program_would_supply_its_rpath() {
+    let sandbox = Sandbox::new();
+    let tool = Macho::executable().needs("@rpath/liba.dylib");
+    let library = Macho::dylib("@rpath/liba.dylib").needs("/build/libb.dylib");
+    sandbox.write("t/bin/tool", tool.bytes());
+    sandbox.write("t/lib/liba.dylib", library.bytes());
+    sandbox.write(
+        "t/lib/libb.dylib",
+        Macho::dylib("@rpath/libb.dylib").bytes(),
+    );
+    sandbox
+        .run(["fix", "t/bin/tool", "t/lib/liba.dylib"])
+        .expect(0);
+    for file in ["t/bin/tool", "t/lib/liba.dylib"] {
+        sandbox.run(["why", file]).expect(0);
+    }
+}
+
+#[test]
+fn a_library_that_several_clients_need_takes_one_edit() {
+    let sandbox = Sandbox::new();
+    let mut tool = Macho::executable().rpath("@loader_path/../lib");
+    for name in ["liba.dylib", "libb.dylib", "libc2.dylib"] {
+        let library = Macho::dylib(format!("@rpath/{name}")).needs("@rpath/libz9.1.dylib");
+        sandbox.write(format!("t/lib/{name}"), library.bytes());
+        tool = tool.needs(format!("@rpath/{name}"));
+    }
+    sandbox.write("t/bin/tool", tool.bytes());
+    let renamed = Macho::dylib("@rpath/libz9.1.dylib");
+    sandbox.write("t/lib/libz9.1.0.dylib.1", renamed.bytes());
+    std::os::unix::fs::symlink("libz9.1.0.dylib", sandbox.path("t/lib/libz9.1.dylib")).unwrap();
+    let fixed = sandbox
+        .run(["fix", "t/bin/tool", "--format", "json"])
+        .expect(0)
+        .json();
+    assert_eq!(fixed["plan"]["changes"].as_array().unwrap().len(), 1);
+    sandbox.run(["why", "t/bin/tool"]).expect(0);
+}
+
+#[test]
+fn many_remedies_that_would_replace_a_library_all_give_way_to_the_next_best() {
+    let sandbox = Sandbox::new();
+    let shared = Macho::dylib("@rpath/libshared.dylib");
+    sandbox.write("t/good/libshared.dylib", shared.bytes());
+    sandbox.write("t/lib/libshared.dylib", shared.exports("_other").bytes());
+    for number in 0..40 {
+        let mut tool = Macho::executable()
+            .rpath("/build/lib")
+            .rpath("@loader_path/../good");
+        for name in ["libshared".into(), format!("libn{number}x")] {
+            tool = tool.needs(format!("@rpath/{name}.dylib"));
+        }
+        sandbox.write(format!("t/bin/tool{number}"), tool.bytes());
+        let own = Macho::dylib(format!("@rpath/libn{number}x.dylib"));
+        sandbox.write(format!("t/lib/libn{number}x.dylib"), own.bytes());
+    }
+    sandbox.run(["fix", "t/bin", "--search", "t/lib"]).expect(0);
+    for tool in ["t/bin/tool0", "t/bin/tool39"] {
+        let expected = json!(["/build/lib", "@loader_path/../good", "@loader_path/../lib"]);
+        assert_eq!(rpaths(&sandbox, tool), expected);
+    }
+}
+
+#[test]
 fn an_app_is_repaired_whole_and_its_seal_is_renewed() {
     let sandbox = Sandbox::new();
     sandbox.write("A.app/Contents/Info.plist", info_plist("main", "11.0"));

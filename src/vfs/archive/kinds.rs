@@ -41,11 +41,28 @@ pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
 /// The name matters because some compression formats have no magic bytes, and because a failed
 /// download leaves an empty file or a web page, which must be reported.
 fn is_named_as_tar(leaf: &[u8]) -> bool {
-    const ENDINGS: &str = ".tar.lzma .tar.lz .tar.lz4 .tar.lzo .tar.br .tar.z .tlz .taz \
-        .tar.gz .tar.xz .tar.bz2 .tar.zst .tgz .txz .tbz2";
+    const ENDINGS: [&str; 15] = [
+        ".tar.lzma",
+        ".tar.lz",
+        ".tar.lz4",
+        ".tar.lzo",
+        ".tar.br",
+        ".tar.z",
+        ".tlz",
+        ".taz",
+        ".tar.gz",
+        ".tar.xz",
+        ".tar.bz2",
+        ".tar.zst",
+        ".tgz",
+        ".txz",
+        ".tbz2",
+    ];
     let leaf = leaf.to_ascii_lowercase();
-    let mut endings = ENDINGS.split_whitespace();
-    !leaf.starts_with(b"._") && endings.any(|ending| leaf.ends_with(ending.as_bytes()))
+    !leaf.starts_with(b"._")
+        && ENDINGS
+            .iter()
+            .any(|ending| leaf.ends_with(ending.as_bytes()))
 }
 
 pub fn can_be_opened(kind: ArchiveKind) -> bool {
