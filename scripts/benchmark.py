@@ -233,7 +233,7 @@ def archive() -> None:
                 entry = tarfile.TarInfo(f"{n // 100}/{n}.txt")
                 entry.size = 5
                 packed.addfile(entry, io.BytesIO(b"text\n"))
-        return measure([DYLDOC, "check", "many.tar.gz"], runs=5)
+        return measure([DYLDOC, "check", "many.tar.gz"], status=2, runs=5)
 
     large, small = entries(100_000), entries(10_000)
     row("`check`, a `.tar.gz` of 100,000 entries", large, f"a tenth of it, {small.megabytes:.0f} MB", small)
