@@ -27,8 +27,8 @@ pub struct BundleArgs {
     /// Fail unless every binary has these architectures, such as x86_64,arm64
     #[arg(long, value_name = "LIST")]
     require_archs: Option<String>,
-    /// Also ship a library or directory that is only opened with dlopen; DEST is a directory in the
-    /// package
+    /// Also ship a library or directory that is only opened with dlopen; DEST is the directory
+    /// inside the app, wheel or directory to copy SRC into
     #[arg(long, value_name = "SRC[:DEST]")]
     add: Vec<OsString>,
     /// Strip the copied libraries, using the program named in $STRIP [default program: strip]

@@ -29,7 +29,7 @@ pub struct CheckArgs {
     portable: bool,
     #[command(flatten)]
     config: ConfigArgs,
-    /// Treat problems with this error code or first cause code as errors
+    /// Treat a problem as an error if CODE is its code, or the code of its first listed cause
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     deny: Vec<Code>,
     /// Accept the known problems listed in FILE, and report only new ones

@@ -20,23 +20,23 @@ pub enum OutputFormat {
 }
 
 #[derive(Clone, clap::Args)]
-#[command(next_help_heading = "Target machine")]
+#[command(next_help_heading = "Simulated machine")]
 pub struct TargetArgs {
     /// Simulate a machine whose / is DIR; absolute symlinks and .. stay inside DIR. If DIR is a
     /// saved container image, other paths refer to files in the image
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// macOS version to simulate [default: the version of --sdk, else the target machine's, else
-    /// 26]
+    /// macOS version to simulate [default: the version of --sdk, else the one installed in
+    /// --root or on this machine, else 26]
     #[arg(long, value_name = "VERSION")]
     macos: Option<String>,
     /// Read the macOS system libraries and their symbols from this SDK's .tbd stubs
     #[arg(long, value_name = "DIR")]
     sdk: Option<PathBuf>,
-    /// glibc version to simulate [default: the target machine's]
+    /// glibc version to simulate [default: the one installed in --root or on this machine]
     #[arg(long, value_name = "VERSION")]
     glibc: Option<String>,
-    /// Architecture to simulate [default: the one that the target machine would run]
+    /// Architecture to simulate [default: the one that the simulated machine would run]
     #[arg(long)]
     arch: Option<String>,
     /// Set an environment variable in the simulated process
@@ -91,16 +91,16 @@ impl TargetArgs {
 
 #[derive(clap::Args)]
 pub struct ConfigArgs {
-    /// Assume that users supply this library; PATTERN is part of its name or path, or a glob with *
-    /// and ?
+    /// Assume that end users install this library; PATTERN is part of its name or path, or a glob
+    /// with * and ?
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<String>,
-    /// Skip files and directories whose paths end in PATTERN. In fix and bundle, this only stops
-    /// reporting that they could not be checked
+    /// Skip files and directories whose paths end in PATTERN. fix and bundle still process them,
+    /// but do not report those that could not be checked
     #[arg(long, value_name = "PATTERN")]
     ignore: Vec<String>,
-    /// Do not report problems with this error code or first cause code. In fix and bundle, this
-    /// applies only to files that could not be checked
+    /// Hide a problem if CODE is its code, or the code of its first listed cause. In fix and
+    /// bundle, this applies only to files that could not be checked
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     allow: Vec<Code>,
     /// Configuration file [default: the nearest dyldoc.toml in the current directory or above]

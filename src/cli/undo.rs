@@ -54,7 +54,8 @@ pub fn run(args: UndoArgs) -> Result<Status, CliError> {
         }
         Err(error) if error.kind() == ErrorKind::Conflict => {
             output::error(format!(
-                "{error:#}. `dyldoc undo --forget {number}` removes this change from the journal"
+                "{error:#}. `dyldoc undo --forget {number}` removes this change from the undo \
+                 history"
             ));
             Ok(Status::Failure)
         }

@@ -11,8 +11,8 @@ use crate::ops::{self, Diagnosis, Options, Problem};
 
 #[derive(clap::Args)]
 pub struct WhyArgs {
-    /// Program, library, plug-in, .app or .framework; with LIBRARY, also any directory or archive
-    /// [default: the entry point, if --root is a container image]
+    /// Program, library, plug-in, .app or .framework; if LIBRARY is given, also any directory or
+    /// archive [default: the entry point, if --root is a container image]
     #[arg(group = "subject", required_unless_present_any = ["root", "log", "import", "dlopen"])]
     file: Option<PathBuf>,
     /// Show which binaries need this library, and which search rule found it

@@ -28,7 +28,7 @@ pub struct WriteArgs {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Consent")]
+#[command(next_help_heading = "Allow risky edits")]
 pub struct ConsentArgs {
     /// Sign unsigned or modified arm64 code as it is; the new signature also makes any damage look
     /// valid
@@ -44,8 +44,8 @@ pub struct ConsentArgs {
     /// Edit files that belong to Homebrew, MacPorts, Nix or the system's package manager
     #[arg(long)]
     edit_managed: bool,
-    /// If the header padding is too small for an edit, remove rpaths that point into the build
-    /// machine
+    /// If the header padding is too small for an edit, remove rpaths that name directories on the
+    /// build machine
     #[arg(long)]
     drop_build_rpaths: bool,
     /// If the header padding is too small for an edit, remove LC_SOURCE_VERSION and an empty

@@ -67,7 +67,7 @@ pub fn undone(undone: &Undone) -> String {
 }
 
 pub fn forgotten(number: usize) -> String {
-    format!("Removed change {number} from the undo journal. Its files were not modified.\n")
+    format!("Removed change {number} from the undo history. Its files were not modified.\n")
 }
 
 #[cfg(test)]

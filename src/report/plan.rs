@@ -164,9 +164,10 @@ impl PlanResult {
         let state = match repair.report.verdict() {
             Verdict::Fails => style.error(format!("{} left", plural(errors, "error"))),
             Verdict::Unknown => style.warning("whether everything loads is unknown"),
-            Verdict::Loads if self.proposal.is_from_bundle => {
-                style.good("loads on a clean machine in simulation")
-            }
+            Verdict::Loads if self.proposal.is_from_bundle => style.good(
+                "in simulation, everything loads on a machine with only the OS \
+                installed",
+            ),
             Verdict::Loads => {
                 let kinds = remaining.clone().map(|one| (one.code(), one.severity()));
                 style.good("loads in simulation") + &findings::missing_symbol_caveat(kinds, style)

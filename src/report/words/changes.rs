@@ -27,15 +27,19 @@ pub fn change_note(note: &ChangeNote, path: &Name) -> String {
             full_list(keys)
         ),
         ConstraintsDropped(dropped) => format!("the file {}", loses_constraints(dropped)),
-        IsMinimalInfo => "a minimal Info.plist, required to sign the framework".into(),
-        StrayRemoved => "removed, because the code signature does not use this file".into(),
+        IsMinimalInfo => "this minimal Info.plist is added, because the framework cannot be \
+            signed without one"
+            .into(),
+        StrayRemoved => "this file is removed, because the code signature does not use it".into(),
         SignedForSeal => "the file is signed ad hoc so that its bundle can be signed".into(),
-        IsDetachedSignature => "part of the bundle's code signature".into(),
+        IsDetachedSignature => "this file is part of the bundle's code signature".into(),
         StartsMovedProgram(destination) => {
-            format!("replaced by a wrapper script that runs {destination}")
+            format!("this file is replaced by a wrapper script that runs {destination}")
         }
-        ListsCopies => "lists the bundled libraries and the packages that they came from".into(),
-        IsLicense => "license file of a bundled library".into(),
+        ListsCopies => "this file lists the bundled libraries and the packages that they came \
+            from"
+            .into(),
+        IsLicense => "this is the license file of a bundled library".into(),
         Stripped => "the file is stripped".into(),
         IsSeal => "the bundle is signed ad hoc".into(),
         NotNamed => {

@@ -119,7 +119,7 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
             is_resigned,
         } => {
             let outcome = if *is_resigned {
-                "The new signature accepts that change without checking it"
+                "The new signature makes the modified code look valid, even if it is damaged"
             } else {
                 "If that was intended, run `dyldoc edit --resign` to update the signature"
             };

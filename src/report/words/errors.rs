@@ -40,10 +40,10 @@ fn without_source(problem: &Problem) -> Option<String> {
             format!("{path} cannot be written: cannot create a file in {dir}")
         }
         Write(WriteError::JournalEntryUnreadable { path, .. }) => {
-            format!("the journal entry {path} cannot be read")
+            format!("the undo record {path} cannot be read")
         }
         Write(WriteError::RollbackFailed { cause, path, .. }) => {
-            format!("{cause}; then {path} could not be restored")
+            format!("{cause}; while rolling back, {path} could not be restored")
         }
         NoThreads(_) => "cannot start worker threads".into(),
         _ => return None,
@@ -72,7 +72,8 @@ impl Display for Problem {
             NoSearchDir(dir) => write!(f, "cannot search {dir}: it is not a directory"),
             NoWorkingDir(dir) => write!(
                 f,
-                "{dir} cannot be the working directory: the target system has no such directory"
+                "{dir} cannot be the working directory: the system being checked has no such \
+                 directory"
             ),
             HostNotExecutable(host, kind) => {
                 write!(f, "{host} is {kind}, but --host requires an executable")
@@ -94,10 +95,19 @@ impl Display for Problem {
             BadEpoch(text) => write!(f, "SOURCE_DATE_EPOCH is {text:?}, not a number of seconds"),
             OutsidePackage(destination) => write!(
                 f,
-                "--add: {destination} is not a relative path that stays inside the package"
+                "--add: {destination} is not a relative path that stays inside the app, wheel or \
+                 directory being bundled"
             ),
-            AlreadyInPackage(source) => write!(f, "--add: {source} is already in the package"),
-            ContainsPackage(source) => write!(f, "--add: {source} contains the package itself"),
+            AlreadyInPackage(source) => write!(
+                f,
+                "--add: {source} is already in the package \
+                being bundled"
+            ),
+            ContainsPackage(source) => write!(
+                f,
+                "--add: {source} contains the package itself, \
+                so it cannot be copied into that package"
+            ),
             BadTag(option, tag) => write!(
                 f,
                 "{option}: {tag} is not a platform tag, such as manylinux_2_28_x86_64, \
@@ -186,13 +196,14 @@ impl Display for Problem {
             NothingToUndo => write!(f, "there is nothing to undo"),
             NothingToUndoHere { latest } => write!(
                 f,
-                "no recorded change was made in or from this directory. Run `dyldoc undo --list`, \
-                 then `dyldoc undo NUMBER`; `dyldoc undo 1` reverts the most recent change: \
-                 {latest}"
+                "no recorded change was made in or from this directory, so nothing was undone. \
+                 Run `dyldoc undo --list`, then `dyldoc undo NUMBER`; `dyldoc undo 1` reverts the \
+                 most recent change: {latest}"
             ),
             NoSuchChange { number, count } => write!(
                 f,
-                "there is no change {number}; the highest number is {count}"
+                "there is no change {number}; the highest number is {count} (see `dyldoc undo \
+                 --list`)"
             ),
             NoThreads(error) => write!(f, "cannot start worker threads: {error}"),
 
@@ -218,7 +229,8 @@ impl Display for Problem {
             ),
             RunInRoot => write!(
                 f,
-                "commands can be run only on this machine, so --root requires --dry-run"
+                "commands can be run only on this machine, not in another root directory, so \
+                 --root requires --dry-run"
             ),
             NotARegularFile(path) => write!(f, "{path} is not a regular file"),
             EditRejected(path, refusal) => write!(f, "{path} {refusal}"),

@@ -10,15 +10,24 @@ impl Display for Obstacle {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use Obstacle::*;
         match self {
-            Tie(files) => write!(f, "{} match equally well", list(files)),
+            Tie(files) => write!(
+                f,
+                "{} match equally well, so dyldoc cannot choose which library \
+                to use",
+                list(files)
+            ),
             NoRemedy(Some(cause)) => f.write_str(&causes::sentence(cause, &FileNames::default())),
-            NoRemedy(None) => write!(f, "no edit can fix this"),
-            SearchTooLong => write!(f, "the search for a fix reached its limit"),
+            NoRemedy(None) => write!(f, "no edit to the binaries can fix this error"),
+            SearchTooLong => write!(
+                f,
+                "dyldoc gave up on a fix after reaching its limit on \
+                attempts or depth"
+            ),
             OutsideRoot(library) => {
                 write!(
                     f,
-                    "{library} is outside --root, so the target system does not have it; copy the \
-                     library into the root directory, or use `dyldoc bundle`"
+                    "{library} is outside --root, so the system being checked does not have it; \
+                     copy the library into the --root directory, or use `dyldoc bundle`"
                 )
             }
 
@@ -60,7 +69,7 @@ impl Display for Obstacle {
             ),
             OutsideCopy(path) => write!(
                 f,
-                "the fix needs to change {path}, which is outside the copy being written"
+                "the fix needs to change {path}, which is outside the copy that -o writes"
             ),
 
             Edit {
@@ -138,15 +147,21 @@ impl Display for Obstacle {
 
             ReplacesLoadedFile(path) => write!(
                 f,
-                "the output would overwrite {path}, which is one of the loaded files"
+                "the output would overwrite {path}, which is one of the loaded files of the \
+                 input; pass a different path to -o"
             ),
             Unreadable(path, why) => write!(f, "{path} {why}"),
             LibraryDirOutside(dir) => write!(
                 f,
-                "the directory for bundled libraries is a symlink to {dir}, outside the package"
+                "the directory for bundled libraries is a symlink to {dir}, outside the package \
+                 being bundled"
             ),
             LibraryDirTaken(dir) => {
-                write!(f, "the library destination {dir} is not a directory")
+                write!(
+                    f,
+                    "the library destination {dir} is not a directory, so libraries cannot \
+                    be copied into it"
+                )
             }
             LocatesFilesByOwnPath { program, home } => write!(
                 f,
@@ -161,7 +176,8 @@ impl Display for Obstacle {
             ),
             NestedPackage(inner) => write!(
                 f,
-                "{inner} must contain its own libraries; run `dyldoc bundle` on that path first"
+                "the nested package {inner} must contain its own libraries; run `dyldoc bundle` \
+                 on that path first"
             ),
             RecordNotRenewed(why) => write!(f, "the wheel's RECORD cannot be updated: {why}"),
             SingleFile => write!(
@@ -171,7 +187,8 @@ impl Display for Obstacle {
             NotADir(path) => write!(f, "{path} exists, but is not a directory"),
             PathTaken(path) => write!(
                 f,
-                "{path} already exists as a different file; pass a different DEST to --add"
+                "{path} already exists as a different file; choose another destination with --add \
+                 SRC:DEST"
             ),
             AddsSystemLibrary(path) => write!(
                 f,
@@ -181,7 +198,7 @@ impl Display for Obstacle {
             AddsOtherPlatform(path) => write!(
                 f,
                 "--add: {path} is built for a different architecture or operating system than the \
-                 package"
+                 package being bundled"
             ),
             StripFailed { program, file, why } => write!(
                 f,
@@ -203,8 +220,8 @@ impl Display for Obstacle {
             ),
             NoWheel => write!(
                 f,
-                "-w requires a .whl file with a standard name and a .dist-info/WHEEL; use -o for \
-                 anything else"
+                "-w requires a .whl file with a standard name and a .dist-info/WHEEL file inside; \
+                 use -o for anything else"
             ),
             OtherOperatingSystem => write!(
                 f,

@@ -9,7 +9,10 @@ use crate::repair::{RelocationRemark, TagRemark};
 pub fn remark(remark: &Remark) -> String {
     match remark {
         Remark::SignatureDropped(file) => {
-            format!("{file} is removed, because it is a signature of the old RECORD")
+            format!(
+                "{file} is removed, because it signs the wheel's RECORD file, which has \
+                changed"
+            )
         }
         Remark::Swapped(swaps) => {
             let clients: Vec<_> = swaps.iter().map(|swap| swap.client.leaf()).collect();
@@ -21,7 +24,7 @@ pub fn remark(remark: &Remark) -> String {
         }
         Remark::Relocation(remark) => relocation_remark(remark),
         Remark::Tag(TagRemark::ArchsDropped(archs)) => format!(
-            "the new platform tag omits {}, which the old tag included",
+            "the wheel's new platform tag omits {}, which the old tag included",
             list(archs)
         ),
         Remark::Tag(TagRemark::NoLongerForAny) => {
@@ -35,8 +38,8 @@ pub fn remark(remark: &Remark) -> String {
         Remark::ImageIsReadOnly => "container images are never modified; add the fixes to the \
             Dockerfile and rebuild the image"
             .into(),
-        Remark::NoStateDir => "there is no state directory for the undo journal, so `dyldoc undo` \
-            cannot revert this change"
+        Remark::NoStateDir => "`dyldoc undo` cannot revert this change, because there is no \
+            directory to record it in; set HOME to enable undo"
             .into(),
         Remark::Written(notice) => notice.to_string(),
     }
@@ -55,13 +58,14 @@ fn relocation_remark(remark: &RelocationRemark) -> String {
         NoLicense(names) => format!("no license file was found for {}", full_list(names)),
         LeftOut(Supplier::GraphicsDriver, names) => {
             format!(
-                "not bundled, expected from the user's graphics driver (`dyldoc check` needs \
-                 --exclude to accept these): {}",
+                "not bundled, expected from the user's graphics driver (pass them to --exclude \
+                 when you run `dyldoc check`): {}",
                 full_list(names)
             )
         }
         LeftOut(Supplier::Interpreter, names) => format!(
-            "dependency removed, because the Python interpreter provides its symbols: {}",
+            "these libraries are removed as dependencies, because the Python interpreter provides \
+             their symbols: {}",
             full_list(names)
         ),
         PrivateBuildLeftOut(library) => {
@@ -70,18 +74,19 @@ fn relocation_remark(remark: &RelocationRemark) -> String {
         DirCopied { from, to } => format!("the directory {from} is copied to {to}"),
         NotShipped { client, paths } => {
             format!(
-                "not bundled, though {} may open these files at run time: {}",
+                "{} may open these files at run time, but they are not bundled: {}",
                 client.leaf(),
                 full_list(paths)
             )
         }
         OpenByPath(paths) => format!(
-            "a lookup by name (as in ctypes) will not find these libraries; load them by path: {}",
+            "a lookup by name (as in ctypes) will not find these libraries from --add; load them \
+             by path: {}",
             full_list(paths)
         ),
         OpensOriginal { client, paths } => format!(
-            "copied, but {} may still look in the original location at run time unless configured \
-             otherwise: {}",
+            "these paths are bundled, but {} may still look in the original location at run time \
+             unless configured otherwise: {}",
             client.leaf(),
             full_list(paths)
         ),

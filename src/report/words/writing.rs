@@ -27,7 +27,7 @@ impl Display for WriteWarning {
                 let changes: Vec<Name> = descriptions.iter().map(Name::new).collect();
                 write!(
                     f,
-                    "Old changes were removed from the undo journal and can no longer be undone: \
+                    "Old changes were removed from the undo history and can no longer be undone: \
                      {}",
                     super::list(&changes)
                 )?;
@@ -42,8 +42,8 @@ impl Display for WriteWarning {
             }
             Self::JournalNotWritable { dir, error } => write!(
                 f,
-                "`dyldoc undo` cannot revert this change: the journal in {dir} is not writable: \
-                 {error}."
+                "`dyldoc undo` cannot revert this change: the undo history in {dir} is not \
+                 writable: {error}."
             ),
             Self::MacAttributesNotJournaled { path } => write!(
                 f,
@@ -54,8 +54,8 @@ impl Display for WriteWarning {
             }
             Self::GroupNotCopied { path, group } => write!(
                 f,
-                "{path} could not keep its group ({group}); the new group has no more permissions \
-                 than other users."
+                "{path} could not keep its group ({group}), so its group permissions were limited \
+                 to those that all users have."
             ),
             Self::GroupNotKept { path, group } => {
                 write!(f, "{path} could not keep its group ({group}).")
@@ -75,7 +75,7 @@ impl Display for WriteWarning {
             }
             Self::DirAttributesNotSet { path, error } => write!(
                 f,
-                "{path} could not be given its permissions and attributes: {error}."
+                "{path} could not be given its intended permissions and attributes: {error}."
             ),
             Self::DirNarrowed { path, mode } => write!(
                 f,
@@ -105,17 +105,20 @@ impl Display for WriteWarning {
             }
             Self::FlagsNotCopied { path, flags } => write!(
                 f,
-                "{path} was copied without the original's flags {flags:#x}."
+                "{path} was copied without the original's file flags {flags:#x} (see chflags)."
             ),
             Self::FlagsNotKept { path, flags, error } => {
-                write!(f, "{path} could not keep its flags {flags:#x}: {error}.")
+                write!(
+                    f,
+                    "{path} could not keep its file flags {flags:#x} (see chflags): {error}."
+                )
             }
             Self::AccessListNotKept { path, error } => {
                 write!(f, "{path} could not keep its ACL: {error}.")
             }
             Self::DeletionProtectionNotKept { path, error } => write!(
                 f,
-                "{path} could not keep its protection from deletion: {error}."
+                "{path} could not keep the ACL entry that forbids deleting it: {error}."
             ),
         }
     }
@@ -159,11 +162,12 @@ impl Display for WriteError {
             ),
             Self::VerificationFailed(path) => write!(
                 f,
-                "{path} cannot be written: the new file failed verification after writing"
+                "{path} cannot be written: its temporary copy did not have the expected contents \
+                 when read back"
             ),
             Self::NotInJournal(path) => write!(
                 f,
-                "{path} cannot be written: the undo journal does not have its original contents"
+                "{path} cannot be written: the undo history does not have its original contents"
             ),
             Self::DirNotWritable { path, dir, error } => write!(
                 f,
@@ -178,19 +182,19 @@ impl Display for WriteError {
             Self::JournalEntryInUse(path) => {
                 write!(
                     f,
-                    "the journal entry {path} is in use by another dyldoc process"
+                    "the undo record {path} is in use by another dyldoc process"
                 )
             }
             Self::JournalEntryUnreadable { path, error } => {
-                write!(f, "the journal entry {path} cannot be read: {error}")
+                write!(f, "the undo record {path} cannot be read: {error}")
             }
             Self::JournalEntryInvalid { path, error } => {
-                write!(f, "the journal entry {path} {error}")
+                write!(f, "the undo record {path} {error}")
             }
             Self::RollbackFailed { cause, path, error } => write!(
                 f,
-                "{cause}; then {path} could not be restored: {error}. No file is partly written; \
-                 run `dyldoc undo` to retry the rollback"
+                "{cause}; while rolling back, {path} could not be restored: {error}. No file is \
+                 partly written; run `dyldoc undo` to retry the rollback"
             ),
         }
     }
@@ -225,7 +229,10 @@ impl Display for DecodeError {
         match self {
             Self::Damaged => write!(f, "is damaged"),
             Self::NewerFormat(format) => {
-                write!(f, "has format {format}, which requires a newer dyldoc")
+                write!(
+                    f,
+                    "has format version {format}, which requires a newer dyldoc"
+                )
             }
         }
     }

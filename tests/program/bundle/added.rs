@@ -233,9 +233,9 @@ fn what_cannot_be_added_is_named_and_nothing_is_written() {
             "already exists as a different file",
         ),
         ("vendor/plugins:own", "already exists as a different file"),
-        ("vendor/libanswer.so:../up", "inside the package"),
-        ("vendor/libanswer.so:/top", "inside the package"),
-        ("vendor/libanswer.so:out/new", "inside the package"),
+        ("vendor/libanswer.so:../up", "stays inside the app"),
+        ("vendor/libanswer.so:/top", "stays inside the app"),
+        ("vendor/libanswer.so:out/new", "stays inside the app"),
         ("vendor/libanswer.so:bin/main/lib", "bin/main"),
     ] {
         let run = sandbox.run(["bundle", "dist", "--exclude", "dist/out", "--add", added]);

@@ -103,7 +103,7 @@ fn libpython_is_dropped_as_if_the_module_were_linked_without_it() {
         sandbox.write("expected.so", module("flat"));
         let wheel = write_wheel(&sandbox, TAG, &[("x/e.abi3.so", module(python))]);
         let run = sandbox.run(["bundle", "--root", ".", &wheel]).expect(0);
-        assert_says(&run.stdout, &["Python interpreter provides its symbols"]);
+        assert_says(&run.stdout, &["Python interpreter provides their symbols"]);
         assert_eq!(unpack(&sandbox, &wheel).len(), 1 + others.len());
         let expected = bindings(&sandbox, "expected.so");
         assert!(expected.len() >= 2 * 22, "{expected:?}");

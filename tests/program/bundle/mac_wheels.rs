@@ -193,7 +193,7 @@ fn a_universal_wheel_loses_an_architecture_only_when_asked_to() {
         assert!(!sandbox.path("out").exists());
     }
     let run = bundle(&sandbox, &wheel, "", "-w out --plat macosx_11_0_arm64").expect(0);
-    assert_says(&run.stdout, &["the new platform tag omits x86_64"]);
+    assert_says(&run.stdout, &["the wheel's new platform tag omits x86_64"]);
     assert_eq!(take_tag(&sandbox), "macosx_11_0_arm64");
 
     let universal = slices(|| Macho::dylib(LIBRARY), Some("11.0"), Some("10.9"));

@@ -266,7 +266,7 @@ fn a_copied_framework_gets_the_info_plist_that_it_lacks() {
     ] {
         assert_says(
             &sandbox.run(words).expect(0).stdout,
-            &["a minimal Info.plist"],
+            &["this minimal Info.plist"],
         );
         assert_sealed(&sandbox, app);
         sandbox.run(["undo"]).expect(0);
