@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Serialize, Serializer};
 
-use super::{on_own_threads, os_str, plain_style};
+use super::{in_private_thread_pool, os_str, plain_style};
 use crate::model::{self, Name, macho};
 use crate::ops::show::{ShownBinary, SymbolLists};
 use crate::ops::{self, Error, Options};
@@ -33,10 +33,10 @@ use crate::report::{self, json};
 /// ```
 pub fn show(path: impl AsRef<Path>, options: &Options) -> Result<Binary, Error> {
     let path = path.as_ref();
-    on_own_threads(|| ops::show::show(path, !options.no_symbols).map(Binary))
+    in_private_thread_pool(|| ops::show::show(path, !options.no_symbols).map(Binary))
 }
 
-/// The contents of a Mach-O or ELF file.
+/// The headers and symbols of a Mach-O or ELF file.
 ///
 /// `Display` and `Serialize` give the output of `dyldoc show`, which includes some details that
 /// have no method here, such as entitlements.
@@ -53,7 +53,7 @@ pub enum BinaryFormat {
     Elf,
 }
 
-/// How a [`Slice`] can be loaded.
+/// Whether a [`Slice`] is a program, a library or a bundle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BinaryKind {
@@ -87,7 +87,7 @@ pub struct BuildVersion<'a>(&'a macho::Build);
 pub struct Signature<'a>(&'a macho::Signature);
 
 impl Binary {
-    /// The real path of the file.
+    /// The path of the file, with symlinks resolved.
     pub fn path(&self) -> &Path {
         self.0.path.as_path()
     }

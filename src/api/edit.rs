@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::{Receipt, on_own_threads};
+use super::{Receipt, in_private_thread_pool};
 use crate::model::Name;
 use crate::ops::edit::{Flag, Request};
 use crate::ops::{self, Error, Options, Problem};
@@ -78,7 +78,7 @@ pub fn edit(
         return Problem::BadEdits("no edits were given".into()).fail();
     }
     let path = Name::from_os(path.as_ref());
-    let result = on_own_threads(|| ops::edit::edit(&path, &request, options))?;
+    let result = in_private_thread_pool(|| ops::edit::edit(&path, &request, options))?;
     let warnings = (result.warnings.iter()).map(|warning| editing::warning(warning, &path));
     let remarks = result.committed.remarks.iter().map(plans::remark);
     let notes: Vec<String> = warnings.chain(remarks).collect();

@@ -1,4 +1,5 @@
-//! Read-only views of the dependency graph and of symbol bindings.
+//! Read-only views of the dependency graph and of symbol bindings. An *image* is a loaded program
+//! or library.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -34,7 +35,7 @@ impl<'a> Edge<'a> {
         self.0.linkage.iter().copied()
     }
 
-    /// The real path of the library that is loaded. `None` if the search fails.
+    /// The path of the library that is loaded, with symlinks resolved. `None` if the search fails.
     pub fn resolved(self) -> Option<&'a Path> {
         self.0.resolved.as_ref().map(Name::as_path)
     }

@@ -1,11 +1,12 @@
-//! Lists and reverts the changes in the journal, which the library and the program share.
+//! Lists and reverts the changes in the *journal*: the record, on disk, of what each command wrote.
+//! The library and the program share it.
 
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Receipt, on_own_threads};
+use super::{Receipt, in_private_thread_pool};
 use crate::ops::undo::{ChangeState, JournalListing};
 use crate::ops::{self, Error, Options};
 use crate::report::journal;
@@ -42,7 +43,7 @@ pub fn undo_change(number: NonZeroUsize, options: &Options) -> Result<Receipt, E
 }
 
 fn revert(number: Option<NonZeroUsize>, options: &Options) -> Result<Receipt, Error> {
-    let undone = on_own_threads(|| ops::undo::choose(number, options)?.undo())?;
+    let undone = in_private_thread_pool(|| ops::undo::choose(number, options)?.undo())?;
     Ok(Receipt {
         text: journal::undone(&undone),
         paths: undone.paths.into_iter().map(|(path, _)| path).collect(),

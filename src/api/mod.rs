@@ -42,7 +42,7 @@ use crate::report::{Style, explain as manual};
 /// fail is not an error: it is described in the [`Report`].
 pub fn why(path: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
     let path = path.as_ref();
-    on_own_threads(|| ops::why(path, options).map(Report::new))
+    in_private_thread_pool(|| ops::why(path, options).map(Report::new))
 }
 
 /// Diagnoses the loader errors in a message, a build log or a crash report. If the files that they
@@ -65,7 +65,7 @@ pub fn why(path: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
 /// ```
 pub fn why_log(log: impl Read, options: &Options) -> Result<Report, Error> {
     let log = ops::read_log(log, "the log".into())?;
-    on_own_threads(|| ops::why_log(&log, options).map(Report::new))
+    in_private_thread_pool(|| ops::why_log(&log, options).map(Report::new))
 }
 
 /// Finds the binaries that need a library, and lists them in [`Report::edges`]. Like
@@ -92,7 +92,7 @@ pub fn why_library(
     options: &Options,
 ) -> Result<Report, Error> {
     let (path, library) = (path.as_ref(), Name::from_os(library));
-    on_own_threads(|| ops::why_library(path, &library, options).map(Report::new))
+    in_private_thread_pool(|| ops::why_library(path, &library, options).map(Report::new))
 }
 
 /// Finds which loaded files import a symbol and which one defines it, and lists them in
@@ -119,7 +119,7 @@ pub fn why_symbol(
     options: &Options,
 ) -> Result<Report, Error> {
     let (path, symbol) = (path.as_ref(), Name::from_os(symbol));
-    on_own_threads(|| ops::why_symbol(path, &symbol, options).map(Report::new))
+    in_private_thread_pool(|| ops::why_symbol(path, &symbol, options).map(Report::new))
 }
 
 /// Simulates `dlopen(name)` in the program `host`. The search is the one entry of
@@ -143,7 +143,7 @@ pub fn why_dlopen(
     options: &Options,
 ) -> Result<Report, Error> {
     let (host, name) = (host.as_ref(), Name::from_os(name));
-    on_own_threads(|| ops::why_dlopen(host, &name, options).map(Report::new))
+    in_private_thread_pool(|| ops::why_dlopen(host, &name, options).map(Report::new))
 }
 
 /// Checks the binaries that importing a Python module or distribution would load. Python is not
@@ -162,7 +162,7 @@ pub fn why_dlopen(
 /// # Ok::<(), dyldoc::Error>(())
 /// ```
 pub fn why_import(module: &str, options: &Options) -> Result<Report, Error> {
-    on_own_threads(|| ops::why_import(module, options).map(Report::new))
+    in_private_thread_pool(|| ops::why_import(module, options).map(Report::new))
 }
 
 /// Resolves the dependency graph of a binary, and lists it in [`Report::edges`]. Like
@@ -183,7 +183,7 @@ pub fn why_import(module: &str, options: &Options) -> Result<Report, Error> {
 /// ```
 pub fn tree(path: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
     let path = path.as_ref();
-    on_own_threads(|| ops::tree(path, options, true).map(Report::new))
+    in_private_thread_pool(|| ops::tree(path, options, true).map(Report::new))
 }
 
 /// Checks every architecture of every binary in files, directories, bundles and archives. Like
@@ -211,7 +211,7 @@ pub fn check(
     options: &Options,
 ) -> Result<Report, Error> {
     let paths = to_path_bufs(paths);
-    on_own_threads(|| {
+    in_private_thread_pool(|| {
         let checked = ops::check(&paths, options, NO_PROGRESS)?;
         match checked.errors.into_iter().next() {
             Some(error) => Err(error),
@@ -243,7 +243,7 @@ pub fn fix(
     options: &Options,
 ) -> Result<Plan, Error> {
     let paths = to_path_bufs(paths);
-    on_own_threads(|| ops::fix(&paths, options, NO_PROGRESS).map(Plan::new))
+    in_private_thread_pool(|| ops::fix(&paths, options, NO_PROGRESS).map(Plan::new))
 }
 
 /// Plans to copy external libraries into an app, wheel or directory, and to make it relocatable.
@@ -267,7 +267,7 @@ pub fn fix(
 /// ```
 pub fn bundle(path: impl AsRef<Path>, options: &Options) -> Result<Plan, Error> {
     let path = path.as_ref();
-    on_own_threads(|| ops::bundle(path, options, NO_PROGRESS).map(Plan::new))
+    in_private_thread_pool(|| ops::bundle(path, options, NO_PROGRESS).map(Plan::new))
 }
 
 /// Finds the program that the container image in [`Options::root`] starts. This is the file that
@@ -286,7 +286,7 @@ pub fn bundle(path: impl AsRef<Path>, options: &Options) -> Result<Plan, Error> 
 /// # Ok::<(), dyldoc::Error>(())
 /// ```
 pub fn entry_point(options: &Options) -> Result<PathBuf, Error> {
-    on_own_threads(|| ops::entry_point(options))
+    in_private_thread_pool(|| ops::entry_point(options))
 }
 
 /// Finds the `dyldoc.toml` that the program would read: the nearest one in the current directory or
@@ -343,7 +343,9 @@ fn plain_style(f: &fmt::Formatter) -> Style {
 
 /// Runs `work` in a private thread pool. Using rayon's global pool would initialize it, and the
 /// calling program could then no longer configure it.
-fn on_own_threads<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
+fn in_private_thread_pool<T: Send>(
+    work: impl FnOnce() -> Result<T, Error> + Send,
+) -> Result<T, Error> {
     let pool = rayon::ThreadPoolBuilder::new().build();
     pool.map_err(|error| Error::new(Problem::NoThreads(error)))?
         .install(work)

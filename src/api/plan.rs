@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Serialize, Serializer};
 
-use super::{Finding, Report, on_own_threads, os_str, plain_style};
+use super::{Finding, Report, in_private_thread_pool, os_str, plain_style};
 use crate::model::{Line, Name};
 use crate::ops::{Answer, Diagnosis, Error, Proposal};
 use crate::report::plan::{PlanResult, with_json};
@@ -110,7 +110,7 @@ impl Plan {
     /// # Ok::<(), dyldoc::Error>(())
     /// ```
     pub fn commit(mut self) -> Result<Receipt, Error> {
-        let committed = on_own_threads(|| self.outcome.proposal.commit(None))?;
+        let committed = in_private_thread_pool(|| self.outcome.proposal.commit(None))?;
         self.notes.extend(committed.remarks.iter().map(remark));
         let can_be_undone = committed.entry.is_some();
         self.outcome.committed = Some(committed);

@@ -15,9 +15,10 @@ use crate::report::{Style, ci, diagnosis, graph, searches, worded};
 
 /// The diagnosis of a load, a log, a directory tree, or the state after a [`Plan`](crate::Plan).
 ///
-/// Paths are paths on the target. Codes are stable, but sentences may be reworded in any release.
-/// Sentences have their control characters escaped and are safe to print. Paths and names are the
-/// raw bytes from a binary.
+/// Paths are paths on the *target*, the machine being checked: this one, or
+/// [`Options::root`](crate::Options::root). Codes are stable, but sentences may be reworded in any
+/// release. Sentences have their control characters escaped and are safe to print. Paths and names
+/// are the raw bytes from a binary.
 ///
 /// `Display` gives the program's text, with absolute paths and no color, and `{:#}` is like
 /// `--verbose`. `Serialize` gives the output of `--format json`.
@@ -219,7 +220,7 @@ impl Serialize for Report {
 }
 
 impl<'a> Image<'a> {
-    /// The real path.
+    /// The path on the target, with symlinks resolved.
     pub fn path(self) -> &'a Path {
         self.0.path.as_path()
     }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde::{Serialize, Serializer};
 
-use super::{Report, on_own_threads, os_str};
+use super::{Report, in_private_thread_pool, os_str};
 use crate::model::Name;
 use crate::ops::run::{Decision, RunRequest, Start};
 use crate::ops::{self, Error, Options};
@@ -100,7 +100,7 @@ fn decide(
         is_dry_run,
         wants_remark: true,
     };
-    match on_own_threads(|| ops::run::decide(&request, options))? {
+    match in_private_thread_pool(|| ops::run::decide(&request, options))? {
         Decision::Start(start) => Ok(Run::Starts(Launch {
             start,
             words,

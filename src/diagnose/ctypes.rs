@@ -41,7 +41,7 @@ pub fn opened_libraries(
     let known = caller
         .sought
         .iter()
-        .filter_map(|name| providers::file_of(name, format));
+        .filter_map(|name| providers::file_name_for_link_flag(name, format));
     let known: Vec<Name> = known.collect();
     if !known.is_empty() && known.iter().all(|name| installed(name).is_none()) {
         return Err(Unresolved::Absent(known[0].clone()));

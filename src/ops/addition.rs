@@ -51,8 +51,8 @@ pub fn read(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition
         }
         // The contents of a plain directory are copied into DEST. A library or a bundle is copied
         // into it under its own name.
-        let is_whole = !is_directory || app::main_binary(target, &source).is_some();
-        if is_whole && real.leaf() != name {
+        let keeps_its_name = !is_directory || app::main_binary(target, &source).is_some();
+        if keeps_its_name && real.leaf() != name {
             real = real.join(&name);
         }
         new_path = Some(real);

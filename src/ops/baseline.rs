@@ -34,6 +34,7 @@ impl Baseline {
             })
             .map_err(|error| Error::config_io(file, error))?;
         let mut lines = BTreeSet::new();
+        // U+FEFF is the byte order mark that some editors add.
         for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
         {
             if line.is_empty() || line.starts_with('#') {
@@ -131,6 +132,8 @@ fn lines_of(finding: &Finding, base: &Name) -> Vec<String> {
         Some(name) if name.is_absolute() => name.leaf(),
         name => name.clone().unwrap_or("-".into()),
     };
+    // The needed version takes the symbol's place, so that needing a still newer OS is a new
+    // finding.
     let (code, file) = (finding.code(), file.decomposed());
     let start = format!("{severity}\t{code}\t{file}\t{library}");
     if let Issue::DeclaredPlatformMismatch(PlatformMismatch::Newer { needs, .. }, _) =

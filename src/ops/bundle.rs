@@ -158,7 +158,7 @@ fn requested_platforms(
     Ok(requested)
 }
 
-/// Reads one of dyldoc's own environment variables. An empty value counts as unset.
+/// Reads a variable from dyldoc's environment, not the simulated one. Empty counts as unset.
 fn env_var(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|text| !text.is_empty())
 }

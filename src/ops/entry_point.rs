@@ -37,6 +37,7 @@ fn search_path(session: &Session, name: &Name) -> Option<PathBuf> {
     for directory in list.unwrap_or(DEFAULT_PATH.into()).split_str(":") {
         let path = process.absolute(&Name::new(directory).join(name));
         if let Some(file) = machine.target.file(&path, Case::Exact)
+            // The execute bit for owner, group or others.
             && file.mode & 0o111 != 0
         {
             return Some(path.as_path().into());
@@ -87,10 +88,13 @@ fn loads(session: &mut Session, path: &Path) -> Option<bool> {
 
 /// The programs that a command line starts, outermost wrapper first. `None` if that cannot be
 /// determined: the command may run several programs, or change their environment or user.
+///
+/// For example, `tini -- sh -c "exec app --port 80"` gives `tini`, `sh` and `app`.
 fn program_chain<'a>(words: &[&'a str]) -> Option<Vec<&'a str>> {
     const SHELL_OPERATORS: [char; 6] = ['&', '|', ';', '`', '(', '\n'];
     let (&first, rest) = words.split_first()?;
     let inner = match (first.rsplit('/').next()?, rest) {
+        // A variable, an assignment, quoting or an option: the word is not simply a program's name.
         _ if first.contains(['$', '=', '"', '\'']) || first.starts_with('-') => return None,
         ("exec", _) => return program_chain(rest),
         ("sh" | "bash" | "dash" | "ash" | "zsh" | "ksh", [_, ..]) => {
@@ -103,6 +107,7 @@ fn program_chain<'a>(words: &[&'a str]) -> Option<Vec<&'a str>> {
             program_chain(&rest[rest.iter().position(|word| !word.starts_with('-'))?..])?
         }
         ("env" | "nohup" | "setsid", [_, ..]) => program_chain(rest)?,
+        // These take arguments of their own before the program, and some change the user.
         ("gosu" | "su-exec" | "nice" | "timeout", [_, ..]) => return None,
         _ => Vec::new(),
     };
@@ -113,9 +118,11 @@ fn program_chain<'a>(words: &[&'a str]) -> Option<Vec<&'a str>> {
 fn command_string<'a>(arguments: &[&'a str]) -> Option<&'a str> {
     let (first, rest) = arguments.split_first()?;
     let letters = first.strip_prefix('-')?;
+    // Only `-c`, `-e`, `-u`, `-x` and `-o` are understood, as in `-euo pipefail -c LINE`.
     if letters.contains(|letter| !"ceuxo".contains(letter)) {
         return None;
     }
+    // `-o` takes the next word as its value.
     let rest = rest.get(usize::from(letters.contains('o'))..)?;
     if letters.contains('c') {
         rest.first().copied()

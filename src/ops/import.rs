@@ -17,6 +17,7 @@ const MAX_DRY_RUNS: usize = 4;
 pub fn why_import(module: &str, options: &Options) -> Result<Diagnosis, Error> {
     let mut session = Session::for_diagnosis(options)?;
     let python = match options.python.as_ref().or(options.host.as_ref()) {
+        // A path with a directory names a file. A bare name is searched for.
         Some(path) if path.components().count() > 1 => Some(session.target_path(path)?),
         name => python::find_interpreter(
             &session.machine.target,

@@ -87,7 +87,7 @@ impl Reproducer<'_> {
         let examined = self
             .find_subject(error)
             .and_then(|subject| Ok((self.report_on(&subject, error)?, subject)));
-        let (here, subject) = match examined {
+        let (simulated, subject) = match examined {
             Ok(examined) => examined,
             Err(_) if self.follow_import(&logged, error) => return,
             Err(why) => {
@@ -104,15 +104,15 @@ impl Reproducer<'_> {
         let opened = error.opened.as_ref();
         let is_whole_load = subject.binary.kind() == Kind::Executable
             || opened.is_some_and(|path| self.session.process.absolute(path) == subject.path);
-        let verdict = here.verdict();
+        let verdict = simulated.verdict();
         let is_same = |found: &Finding| logged::is_same_problem(&logged, found);
-        let (same, others): (Vec<_>, Vec<_>) = here.findings.into_iter().partition(is_same);
+        let (same, others): (Vec<_>, Vec<_>) = simulated.findings.into_iter().partition(is_same);
         let is_fatal = logged.is_error();
         if same.is_empty() {
             // A symbol missing from an assumed system library cannot be reproduced.
             if error.kind == LogKind::Symbol
                 && let Some(library) = &error.dependency
-                && here.images.iter().any(|image| {
+                && simulated.images.iter().any(|image| {
                     image.source == Origin::Assumed && image.path.leaf() == library.leaf()
                 })
             {
@@ -124,6 +124,7 @@ impl Reproducer<'_> {
             self.add(logged);
         }
         for mut found in same {
+            // The log proves that this problem was fatal, although the simulation rates it lower.
             if is_fatal && !found.is_error() {
                 found.question = Question::Logged;
                 found.notes.push(Note::StoppedTheProgram);
@@ -131,6 +132,8 @@ impl Reproducer<'_> {
             self.add(found);
         }
         for other in others {
+            // If the logged error was not fatal, the program did load, so simulated errors are left
+            // out.
             if is_whole_load && (is_fatal || !other.is_error()) {
                 self.add(other);
             }
@@ -190,6 +193,7 @@ impl Reproducer<'_> {
                 && old.symbols == finding.symbols
         });
         match duplicate {
+            // The more severe finding has the lower weight.
             Some(old) if finding.weight() < old.weight() => *old = finding,
             Some(_) => {}
             None => findings.push(finding),
@@ -198,6 +202,7 @@ impl Reproducer<'_> {
 
     /// The first file that the error names and that exists on the target.
     fn find_subject(&self, error: &LoggedError) -> Result<Subject, NotExamined> {
+        // These come from an editing tool or from a running program, and not from a failed load.
         if matches!(
             error.kind,
             LogKind::HeaderFull | LogKind::SecondClass | LogKind::SecondRuntime
@@ -209,6 +214,7 @@ impl Reproducer<'_> {
             path.ok_or_else(|| NotExamined::Absent(logged::subjects(error).next().cloned()))?;
         let subject = self.session.machine.subject(&path);
         let subject = subject.map_err(|why| NotExamined::Unreadable(path.clone(), why))?;
+        // A file for another OS is relevant only if the error is that it could not be executed.
         if subject.binary.format() != error.format() && error.kind != LogKind::Unexecutable {
             return Err(NotExamined::ForAnotherSystem(path));
         }
@@ -237,6 +243,8 @@ impl Reproducer<'_> {
     /// The report of `why FILE`, for a process like the one in the log.
     fn report_on(&mut self, subject: &Subject, error: &LoggedError) -> Result<Report, NotExamined> {
         let binary = &subject.binary;
+        // A library gets the architecture of the process that opens it, but a program can run only
+        // as one that it contains.
         let logged_arch = error
             .arch
             .filter(|arch| binary.kind() != Kind::Executable || binary.archs().contains(arch));

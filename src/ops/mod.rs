@@ -3,6 +3,10 @@
 //! The program (`cli`) and the library (`api`) are both thin wrappers around this layer, so they
 //! give the same answers. A command starts by building a `Session`, which holds the simulated
 //! machine and process, and then calls into `diagnose` or `repair`.
+//!
+//! The *target* is the machine being checked: this one, or the directory or container image of
+//! `--root`. A *finding* is one error, warning or note. `docs/architecture.md` describes the
+//! layers.
 
 mod addition;
 mod baseline;

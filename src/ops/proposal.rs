@@ -1,4 +1,5 @@
-//! The result of `fix` and `bundle`: a plan that has been verified by simulation but not written.
+//! The result of `fix` and `bundle`: a *plan* (the file changes, held in memory) that has been
+//! verified by simulation but not written.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -25,7 +26,7 @@ pub struct Proposal {
 pub enum Remark {
     /// A wheel's signature file is removed, because it signs the old `RECORD`.
     SignatureDropped(Name),
-    /// One library replaces another. There is an entry for each client.
+    /// One library replaces another. There is an entry for each file that links against it.
     Swapped(Vec<Swap>),
     Relocation(RelocationRemark),
     Tag(TagRemark),

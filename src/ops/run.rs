@@ -317,6 +317,7 @@ fn scratch_dir(target: &Target) -> Name {
 fn warn_about_script(session: &Session, path: &Name) -> Option<RunRemark> {
     let (target, loader) = (&session.machine.target, loader::for_runtime(Runtime::MacOs));
     let script = target.open(&target.file(path, Case::Exact)?).ok()?;
+    // Only the `#!` line is needed, such as `#!/bin/sh -e`.
     let head = script.head(256).ok()?;
     let first_line = head.strip_prefix(b"#!")?.lines().next()?;
     let interpreter = Name::new(first_line.fields_with(|c| c.is_ascii_whitespace()).next()?);
@@ -325,6 +326,7 @@ fn warn_about_script(session: &Session, path: &Name) -> Option<RunRemark> {
         .filter(|name| name.starts_with(loader.constants().variable_prefix.as_bytes()))
         .cloned()
         .collect();
+    // The target is a Mac if dyldoc runs on one, `--macos` is given, or it has macOS's directories.
     let is_mac = cfg!(target_os = "macos")
         || session.process.macos.is_some()
         || !session.machine.ignores_installed_macos()

@@ -109,6 +109,7 @@ impl Session {
             scope: Scope::default(),
         };
         session.scope.deep = options.deep;
+        // With this variable, a Mac gives the same results as a machine without macOS's libraries.
         let ignores_this_mac =
             std::env::var_os("DYLDOC_IGNORE_THIS_MAC").is_some_and(|value| value == "1");
         if ignores_this_mac && session.machine.target.is_this_machine() {

@@ -13,6 +13,7 @@ use crate::package::python::{self, Environment, Module};
 use crate::vfs::{Case, Target, can_be_opened, identify_archive};
 
 const MAX_SCRIPT_SIZE: u64 = 4 << 20;
+/// The limit on modules to suggest for one script.
 const MAX_MODULES: usize = 4;
 
 /// A suggestion to append to the error. Paths are on this machine, not on the target.
@@ -114,6 +115,7 @@ fn suggest_for_script(session: &mut Session, given: &Path) -> Option<CommandSugg
     let source = target.read_if_small(&path, MAX_SCRIPT_SIZE)?;
     // The kernel ends the `#!` line only at a line feed, so a carriage return is part of the name.
     let first_line = source.split_str("\n").next()?.strip_prefix(b"#!");
+    // Text without `#!` gets here only if it is a `.py` file.
     let first_line = first_line.unwrap_or(b"/usr/bin/env python3");
     let mut words = first_line
         .split_str(" ")

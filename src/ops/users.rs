@@ -62,6 +62,7 @@ fn is_directory_or_archive(path: &Path, options: &Options) -> Result<bool, Error
 fn why_library_in_tree(path: &Path, library: &Name, options: &Options) -> Result<Diagnosis, Error> {
     let mut session = Session::for_diagnosis(options)?;
     let inventory = session.survey(&[path.into()], Archives::All, NO_PROGRESS)?;
+    // Pairs of a file and the name by which it needs the library.
     let mut links = HashSet::default();
     let mut uses = find_uses(&session, &inventory, library, Matching::Exact, &mut links);
     if uses.is_empty() {

@@ -85,7 +85,7 @@ pub fn main_binary(target: &Target, bundle: &Name) -> Option<Name> {
     let mut first = None;
     for path in dirs.into_iter().chain(versioned).map(|dir| dir.join(&name)) {
         match target.file(&path, Case::Ignore) {
-            // A tiny file is returned only if there is no other.
+            // A tiny file is probably a symlink that was unpacked as text, so it is a last resort.
             Some(file) if file.id.len > MAX_LINK_TEXT => return Some(path),
             Some(_) => first = first.or(Some(path)),
             None => {}

@@ -9,16 +9,17 @@ pub const PLAIN: Unpacking = Unpacking {
     keeps_links: true,
     dropped_dirs: |_| 0,
     is_read_whole: |path, start| {
+        // Binaries, nested archives, and dyld's shared cache, which starts with `dyld_v1`.
         crate::format::sniff(start).is_some()
             || identify_archive(b"", start).is_some()
             || start.starts_with(b"dyld_v1")
             // Verifying a resource seal reads every file in the bundle.
-            || path.ancestors().any(|dir| is_in_bundle(&dir))
+            || path.ancestors().any(|dir| is_bundle_dir(&dir))
             || path.ends_with(b"/ld.so.cache")
     },
 };
 
-fn is_in_bundle(dir: &Name) -> bool {
+fn is_bundle_dir(dir: &Name) -> bool {
     matches!(&*dir.leaf(), b"Contents" | b"Versions")
         || dir.ends_in(&[".app", ".framework", ".xcframework", ".bundle"])
 }

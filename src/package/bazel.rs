@@ -48,6 +48,8 @@ fn execroot(path: &Name) -> Option<Name> {
 /// Decodes the Bazel label in the name of a `_solib*` subdirectory. Bazel escapes `_`, `/`, `:`,
 /// `.` and `@` as `_U`, `_S`, `_C`, `_D` and `_A`, and appends `___` and the library's own
 /// directory.
+///
+/// For example, `_solib_k8/_U_S_Scc_Cops___Ucc/libops.so` gives `//cc:ops`.
 pub fn label_in(path: &Name) -> Option<Name> {
     let parts = path.components();
     let mut from_solib = parts.skip_while(|part| !part.starts_with(b"_solib"));

@@ -9,9 +9,9 @@ use crate::vfs::Target;
 pub fn checksum_file(target: &Target, library: &Name) -> Option<Name> {
     let leaf = library.leaf();
     let stem = leaf.strip_suffix(b".so").or(leaf.strip_suffix(b".dylib"));
-    let of_nss = stem.map(|stem| Name::concat(&[stem, b".chk"]));
+    let nss_checksum = stem.map(|stem| Name::concat(&[stem, b".chk"]));
     let hmac = Name::concat(&[b".", &leaf, b".hmac"]);
-    of_nss
+    nss_checksum
         .into_iter()
         .chain([hmac])
         .map(|name| library.parent().join(name))

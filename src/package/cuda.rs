@@ -64,7 +64,8 @@ fn in_toolkit(library: &LibraryName) -> Option<(&'static str, Option<u32>)> {
 /// The major version of CUDA that a soname belongs to.
 fn release_of(library: &LibraryName) -> Option<u32> {
     let (number, version_offset) = (*library.version.first()?, in_toolkit(library)?.1?);
-    // Through CUDA 10, every soname had the toolkit's version.
+    // Through CUDA 10, every soname had the toolkit's version, as in `libcufft.so.10.0`. A plain
+    // `libcufft.so.10` counts as cuFFT's own version, so it gets the offset.
     if number < 10 || (library.version.len() > 1 && number == 10) {
         Some(number)
     } else {
@@ -75,8 +76,8 @@ fn release_of(library: &LibraryName) -> Option<u32> {
 /// Returns the CUDA major version that a library belongs to, and whether that is known or a guess.
 /// `siblings` are the client's other dependencies.
 pub fn release(library: &LibraryName, siblings: &[Name]) -> (u32, bool) {
-    let of_sibling = |name: &Name| release_of(&LibraryName::parse(&name.leaf()));
-    let known = release_of(library).or_else(|| siblings.iter().find_map(of_sibling));
+    let sibling_release = |name: &Name| release_of(&LibraryName::parse(&name.leaf()));
+    let known = release_of(library).or_else(|| siblings.iter().find_map(sibling_release));
     (known.unwrap_or(USUAL_RELEASE), known.is_some())
 }
 
@@ -93,10 +94,15 @@ pub fn requirement(library: &LibraryName, release: u32) -> Option<String> {
         Some(format!("nvidia-{package}-cu{release}{major}"))
     } else {
         let (package, version_offset) = in_toolkit(library)?;
-        let is_numbered = version_offset.is_some() || package == "curand";
+        // From CUDA 13 on, most package names have no `-cuNN`, so the version selects the release.
+        // That works only if the package's major version is the soname's.
+        let has_soname_version = version_offset.is_some() || package == "curand";
         Some(match release {
             13.. if package != "cusparselt" => {
-                format!("nvidia-{package}{}", if is_numbered { &major } else { "" })
+                format!(
+                    "nvidia-{package}{}",
+                    if has_soname_version { &major } else { "" }
+                )
             }
             _ => format!("nvidia-{package}-cu{release}"),
         })

@@ -78,7 +78,7 @@ pub fn manifest_in(target: &Target, dir: &Name) -> Option<Name> {
         ("/info", "index.json"),
         ("/package", "package.json"),
     ];
-    let (_, leaf) = names.iter().find(|(own, _)| dir.ends_with_str(own))?;
+    let (_, leaf) = names.iter().find(|(suffix, _)| dir.ends_with_str(suffix))?;
     Some(dir.join(leaf)).filter(|file| target.entry(file).is_ok())
 }
 
@@ -134,7 +134,7 @@ pub fn required_distributions(target: &Target, metadata: &Name) -> Option<Vec<Na
     Some(requirements.filter_map(first_word).collect())
 }
 
-/// The dependencies in a Debian `control` file.
+/// The dependencies in a Debian `control` file: `Depends: libc6 (>= 2.34), libssl3 | libssl1.1`.
 fn deb_dependencies(control: &[u8]) -> Vec<Name> {
     // A field continues on the lines that start with white space.
     let text = control.replace("\n ", " ").replace("\n\t", " ");
@@ -160,7 +160,7 @@ fn npm_dependencies(text: &[u8]) -> Option<Vec<Name>> {
     Some(lists.flat_map(|list| list.keys()).map(Name::new).collect())
 }
 
-/// The dependencies in conda's `index.json`.
+/// The dependencies in conda's `index.json`: `"depends": ["libzlib >=1.3.1,<2.0a0"]`.
 fn conda_dependencies(text: &[u8]) -> Option<Vec<Name>> {
     let index: serde_json::Value = serde_json::from_slice(text).ok()?;
     let entries = index["depends"].as_array()?.iter();
@@ -215,6 +215,7 @@ impl Declared {
         } else {
             let packages = conda_dependencies(&read(manifest)?)?;
             let list = read(&top.join("info/has_prefix")).unwrap_or_default();
+            // Each line is `PLACEHOLDER binary FILE`, or has `text` in place of `binary`.
             for line in list.lines() {
                 if let Some((placeholder, file)) = line.split_once_str(" binary ") {
                     placeholders.push((Name::new(placeholder), top.join(file)));
@@ -255,7 +256,7 @@ impl Declared {
         };
         self.packages
             .iter()
-            .any(|own| python::normalized_name(own) == name)
+            .any(|dependency| python::normalized_name(dependency) == name)
     }
 
     /// The dependency that evidently provides `library`, going by its name or by the paths that the
@@ -307,10 +308,11 @@ impl Declared {
     pub fn possible_supplier(&self, needed: &[Name]) -> Option<&Name> {
         self.packages.iter().find(|package| {
             // The wheels of one project often install into one directory.
-            if let Some(own) = &self.name {
-                return words(&own.to_ascii_lowercase()).next() == words(package).next();
+            if let Some(wheel_name) = &self.name {
+                return words(&wheel_name.to_ascii_lowercase()).next() == words(package).next();
             }
             // Debian names a single-library package after the library and its version number.
+            // Such a package has no other library, and a name like `libjson-perl` is a Perl module.
             let is_numbered = package.last().is_some_and(u8::is_ascii_digit);
             let has_libraries = match self.kind {
                 PackageKind::Deb => !is_numbered && !package.ends_with(b"-perl"),
@@ -350,8 +352,8 @@ impl Declared {
     /// Whether the name of `package` suggests that it provides `library`.
     fn is_named_for(&self, package: &Name, library: &Name) -> bool {
         let (leaf, name) = (library.leaf(), LibraryName::parse(&library.leaf()));
-        let is_listed = UNRELATED_NAMES.iter().any(|(own, stems)| {
-            without_lib(package).starts_with(own.as_bytes())
+        let is_listed = UNRELATED_NAMES.iter().any(|(package_prefix, stems)| {
+            without_lib(package).starts_with(package_prefix.as_bytes())
                 && matches_any_prefix(stems, &name.stem)
         });
         let is_cuda = cuda::is_cuda(&name)
@@ -367,14 +369,17 @@ impl Declared {
             // Compare only the letters, so that `libssl3` matches `libssl.so.3`. One name may also
             // be a prefix of the other, if it has at least three letters.
             PackageKind::Deb | PackageKind::Conda => {
-                let (ours, theirs) = (letters(&name.stem), letters(package));
+                let (library_letters, package_letters) = (letters(&name.stem), letters(package));
                 let mut parts = words(package).map(letters).filter(|word| word.len() > 2);
-                ours == theirs
-                    || parts.any(|word| ours.starts_with(&word))
-                    || theirs
+                // Ignoring `open` lets `openblas` match `libblas`.
+                library_letters == package_letters
+                    || parts.any(|word| library_letters.starts_with(&word))
+                    || package_letters
                         .strip_prefix(b"open")
-                        .is_some_and(|rest| rest.len() > 2 && ours.starts_with(rest))
-                    || (ours.len() > 2 && package.starts_with(b"lib") && theirs.starts_with(&ours))
+                        .is_some_and(|rest| rest.len() > 2 && library_letters.starts_with(rest))
+                    || (library_letters.len() > 2
+                        && package.starts_with(b"lib")
+                        && package_letters.starts_with(&library_letters))
                     || providers::packages_with(&leaf)
                         .any(|known| package.starts_with(known.as_bytes()))
             }

@@ -58,6 +58,7 @@ pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
 
 /// [`in_one_tree`] for any file in `dir`.
 pub fn dir_in_one_tree(target: &Target, client: &Name, dir: &Name) -> bool {
+    // `_` stands for any file name.
     in_one_tree(target, client, &dir.join("_"))
 }
 

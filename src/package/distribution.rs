@@ -28,6 +28,7 @@ impl OsRelease {
             .map(Self)
     }
 
+    /// The value in a line such as `VERSION_ID="24.04"`, without quotes. Empty if there is none.
     fn value(&self, key: &str) -> &str {
         let mut settings = self.0.lines().filter_map(|line| line.split_once_str("="));
         let value = settings
@@ -102,14 +103,16 @@ impl Installers {
     pub fn of(target: &Target, runtime: Runtime, client: Option<&Name>) -> Self {
         let mut installers = Self::unknown(runtime, client);
         if runtime.format() == Format::Elf {
-            let own = OsRelease::of(target)
+            let native_installer = OsRelease::of(target)
                 .and_then(|release| release.installer())
                 // Only Alpine's packages are built for musl.
-                .filter(|own| runtime != Runtime::Musl || *own == Installer::Apk);
-            let Some(own) = own else {
+                .filter(|native_installer| {
+                    runtime != Runtime::Musl || *native_installer == Installer::Apk
+                });
+            let Some(native_installer) = native_installer else {
                 return installers;
             };
-            installers.system = vec![own];
+            installers.system = vec![native_installer];
         }
         installers.site = if target.is_this_machine() {
             let is_root = rustix::process::geteuid().is_root();

@@ -11,7 +11,8 @@ use crate::vfs::{Case, Target};
 /// The size limit for a package manager's list of files.
 pub const MAX_RECORD_SIZE: u64 = 64 << 20;
 
-/// The paths in a wheel's `RECORD`, except for those outside `site-packages`.
+/// The paths in a wheel's `RECORD`, except for those outside `site-packages`. Each line looks like
+/// `fern/_core.so,sha256=HASH,16384`.
 pub fn paths_in_record(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let all = text
         .lines()

@@ -10,7 +10,7 @@ use crate::loader::{Machine, Subject};
 use crate::model::{HostHint, Kind, Name};
 
 /// A program that opens plug-ins. Symbol lists are space-separated prefixes, without leading
-/// underscores.
+/// underscores. Those that start with `Z` are mangled C++ names: `ZN2v8` is the namespace `v8`.
 pub struct Host {
     pub name: &'static str,
     /// A plug-in that imports one of these symbols is meant for this host.
@@ -125,7 +125,7 @@ pub fn is_in_any_api(symbol: &Name) -> bool {
 pub fn is_in_every_program(symbol: &Name) -> bool {
     const SYMBOLS: &str =
         "__mh_execute_header ___progname _environ _NXArgc _NXArgv _end _edata __bss_start";
-    SYMBOLS.split(' ').any(|own| *symbol == own)
+    SYMBOLS.split(' ').any(|known| *symbol == known)
 }
 
 /// The Linux system libraries that a host has loaded before it opens any plug-in.
@@ -158,6 +158,7 @@ pub fn looks_like_apple_symbol(symbol: &Name) -> bool {
     let without_k = name.strip_prefix(b"k").unwrap_or(name);
     let is_in_framework = FRAMEWORKS.iter().any(|prefix| {
         let rest = without_k.strip_prefix(prefix.as_bytes());
+        // A capitalized word must follow, so that `CFRelease` matches and `CFLAGS` does not.
         matches!(rest, Some([b'A'..=b'Z', b'a'..=b'z', ..]))
     });
     is_in_framework || starts_with_any(name, SYSTEM)
@@ -173,6 +174,8 @@ pub fn is_in_every_mac_process(symbol: &Name) -> bool {
         )
         || starts_with_any(
             symbol,
+            // Mangled names from `std::` and the C++ ABI, `new` (`Zn`) and `delete` (`Zd`),
+            // exception handling, and then the Objective-C runtime.
             "ZNSt ZNKSt ZSt ZTISt ZTVSt ZTVN10__cxxabi Zn Zd cxa_ gxx_ Unwind_ \
              class_add class_copy class_get class_replace ivar_get method_exchange method_get method_set \
              object_get object_set protocol_ sel_",
@@ -187,6 +190,8 @@ pub fn may_be_libc_specific(symbol: &Name) -> bool {
         fpurge h_errno optreset res_init";
     // glibc implements these as macros, or links them statically into each client.
     const NOT_SHARED: &str = "atexit at_quick_exit pthread_atfork sigsetjmp";
+    // A leading underscore marks a name that is reserved for the implementation. Of the mangled C++
+    // names in a namespace (`_ZN`), only those in `std::` count.
     (symbol.starts_with(b"_") && !symbol.starts_with(b"_ZN"))
         || starts_with_any(symbol, "ZNSt ZNKSt")
         || starts_with_any(symbol, MUSL_ONLY)

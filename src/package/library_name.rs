@@ -15,6 +15,7 @@ impl LibraryName {
     pub fn parse(leaf: &Name) -> Self {
         let folded = leaf.case_folded();
         let (mut stem, mut version) = (&*folded, Vec::new());
+        // Removes numbers and extensions from the end. `1..` keeps the stem from becoming empty.
         while let Some(separator @ 1..) = stem.rfind_byteset(b".-") {
             let part = &stem[separator + 1..];
             match part.to_str().ok().and_then(|digits| digits.parse().ok()) {
@@ -54,6 +55,7 @@ impl LibraryName {
     /// Returns `libgomp` for the stem `libgomp-a34b3233`.
     pub fn stem_without_hash(&self) -> &[u8] {
         match self.stem.rsplit_once_str("-") {
+            // auditwheel appends the first eight hex digits of the file's SHA-256.
             Some((stem, hash)) if hash.len() >= 8 && hash.iter().all(u8::is_ascii_hexdigit) => stem,
             _ => &self.stem,
         }

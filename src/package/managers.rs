@@ -12,7 +12,8 @@ use crate::vfs::{Case, Target};
 pub const HOMEBREW_PREFIXES: [&str; 2] = ["/opt/homebrew", "/usr/local"];
 pub const MACPORTS_PREFIX: &str = "/opt/local";
 
-const OWNED: [(&str, Manager); 7] = [
+/// The directories whose contents belong to a package manager.
+const MANAGED_DIRS: [(&str, Manager); 7] = [
     ("/opt/homebrew", Manager::Homebrew),
     ("/usr/local/Cellar", Manager::Homebrew),
     ("/usr/local/Homebrew", Manager::Homebrew),
@@ -57,7 +58,7 @@ pub fn manager_of(path: &Name) -> Option<Manager> {
     if path.contains_str("/Caskroom/") {
         return None;
     }
-    let (_, owner) = OWNED.iter().find(|(dir, _)| path.is_under(dir))?;
+    let (_, owner) = MANAGED_DIRS.iter().find(|(dir, _)| path.is_under(dir))?;
     Some(*owner)
 }
 
@@ -90,6 +91,7 @@ pub fn formula_of(path: &Name) -> Option<Name> {
     let mut markers = ["/opt/homebrew/opt/", "/usr/local/opt/", "/Cellar/"].into_iter();
     let formula =
         markers.find_map(|marker| Some(path.split_once_str(marker)?.1.split_once_str("/")?.0))?;
+    // In a suggested command, a name that starts with `-` would be parsed as an option.
     (!formula.starts_with(b"-")).then(|| Name::new(formula))
 }
 
@@ -98,6 +100,8 @@ pub fn formula_of(path: &Name) -> Option<Name> {
 pub fn link_to_keg(name: &Name, library: &Name) -> Option<(Name, Name)> {
     let path = KegPath::parse(library)?;
     let (opt, rest) = (path.opt_link(), path.rest?);
+    // The symlink is either `PREFIX/opt/FORMULA`, or the file itself, as in
+    // `PREFIX/lib/libz.dylib`.
     if *name == opt.join(rest) {
         Some((opt, path.keg()))
     } else {
@@ -107,6 +111,7 @@ pub fn link_to_keg(name: &Name, library: &Name) -> Option<(Name, Name)> {
 
 /// Whether a path goes through Homebrew's `opt`, and so survives an upgrade.
 pub fn is_stable_path(path: &Name) -> bool {
+    // The shortest such path, `/usr/local/opt/FORMULA/FILE`, has five components.
     path.contains_str("/opt/") && !path.contains_str("/Cellar/") && path.components().count() > 4
 }
 

@@ -101,7 +101,7 @@ impl ManylinuxPolicy {
 
 /// How tags spell an architecture. `None` if it has no policies.
 pub(super) fn arch_name(arch: Arch) -> Option<&'static str> {
-    let (name, _) = ARCHS.iter().find(|(_, own)| *own == arch)?;
+    let (name, _) = ARCHS.iter().find(|(_, listed)| *listed == arch)?;
     Some(name)
 }
 
@@ -119,7 +119,8 @@ pub fn first_allowing(arch: Arch, version: &Name) -> Option<Version> {
     let (family, numbers) = split_version(version);
     let policy = policies(arch).iter().find(|policy| {
         let mut raised_limits = policy.raised_limits.iter();
-        raised_limits.any(|(own, highest)| *own == family && numbers <= *highest)
+        raised_limits
+            .any(|(limited_family, highest)| *limited_family == family && numbers <= *highest)
     })?;
     Some(policy.release)
 }
@@ -146,7 +147,7 @@ pub fn allows(loader: &dyn Loader, name: &Name) -> bool {
 
 /// Whether a library is part of the C or C++ runtime, whose symbols are all versioned under glibc.
 pub fn has_symbol_versions(loader: &dyn Loader, name: &Name) -> bool {
-    loader.is_part_of_runtime(name) || CXX_RUNTIME.iter().any(|own| name == own)
+    loader.is_part_of_runtime(name) || CXX_RUNTIME.iter().any(|library| name == library)
 }
 
 /// Given a system library of this machine, whether every other machine has it too.
@@ -193,6 +194,7 @@ pub(super) fn version_needs(
         for version in need.versions.iter().filter(|version| !version.weak) {
             let name = &version.name;
             let since = match loader.release_of(name) {
+                // `GLIBC_2.2.5` has a third number, which `release` may lack.
                 Some(release) => Some(Version {
                     patch: split_version(name).1.get(2).copied().unwrap_or(0),
                     ..release
@@ -201,6 +203,7 @@ pub(super) fn version_needs(
                 // glibc's own statically linked code calls into ld.so.
                 None if *name == "GLIBC_PRIVATE" && need.file.starts_with(b"ld") => continue,
                 None => match first_allowing(image.arch, name) {
+                    // A version that even the oldest policy allows is no constraint.
                     first if first == oldest_policy => continue,
                     first => first,
                 },
@@ -244,6 +247,7 @@ pub(super) fn other_needs(
     let libraries = Vec::from_iter(image.dependency_names().filter(|name| !ships(name)));
     // Each forbidden symbol of those libraries, with the first policy that allows it, if any.
     let mut forbidden = HashMap::default();
+    // The version in a `forbidden` row is a glibc policy, so for musl only rows without one apply.
     for (until, mut words) in rows("forbidden") {
         if (runtime == Runtime::Glibc || until.is_none())
             && let Some(library) = words.next()

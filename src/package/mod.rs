@@ -89,13 +89,16 @@ impl DeclaredPlatforms {
 
     /// Whether `self` has every runtime and architecture in `other`. Versions are not compared.
     pub fn covers(&self, other: &Self) -> bool {
-        let has = |wanted| self.systems.iter().any(|own| own.is_of_kind(wanted));
+        let has = |wanted| self.systems.iter().any(|system| system.is_of_kind(wanted));
         other.systems.iter().all(has)
     }
 
     /// The minimum OS version declared for the runtime and architecture of `kind`.
     pub fn minimum_version_for(&self, kind: &System) -> Option<Version> {
-        self.systems.iter().find(|own| own.is_of_kind(kind))?.oldest
+        self.systems
+            .iter()
+            .find(|system| system.is_of_kind(kind))?
+            .oldest
     }
 
     /// Whether a minimum OS version is declared, and not just architectures.

@@ -70,6 +70,7 @@ pub fn missing_binary(target: &Target, package: &Name) -> Option<MissingBinary> 
         })
         .peekable();
     if present.peek().is_none() {
+        // A single name with an architecture in it is not a set of per-platform builds.
         return if builds.len() > 1 {
             Some(MissingBinary::PlatformPackages)
         } else {
@@ -83,6 +84,7 @@ pub fn missing_binary(target: &Target, package: &Name) -> Option<MissingBinary> 
         let (_, rest) = code.split_once_str(&format!("{name}/"))?;
         let file = rest.split(|byte| b"'\"`".contains(byte)).next()?;
         let addon = directory.join(file);
+        // A name with `$` is a JavaScript template, whose value is unknown.
         (file.ends_with(b".node") && !file.contains(&b'$') && !exists(&addon))
             .then_some(MissingBinary::Addon(addon))
     })

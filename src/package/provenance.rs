@@ -159,7 +159,8 @@ impl<'a> PackageDatabases<'a> {
         Some(pairs.collect())
     }
 
-    /// apk names a directory after `F:`, and then each file in it after `R:`.
+    /// apk has one paragraph per package, with lines such as `P:zlib` (name), `V:1.3.1-r0`
+    /// (version), `F:usr/lib` (a directory) and `R:libz.so.1` (a file in the last directory named).
     fn apk(&self) -> FilePackages {
         let mut found = Vec::new();
         for record in self.read(&"/lib/apk/db/installed".into()).split_str("\n\n") {
@@ -188,6 +189,8 @@ impl<'a> PackageDatabases<'a> {
         let mut found = Vec::new();
         for dir in self.target.paths_in(&"/var/lib/pacman/local".into()) {
             let leaf = dir.leaf();
+            // The name may contain dashes, so split at the second from the end:
+            // `gcc-libs-14.2.1-1`.
             let dash = leaf.rfind_iter("-").take(2).last().unwrap_or_default();
             let (name, version) = (&leaf[..dash], &leaf[dash + 1..]);
             let licenses = vec![usual_licenses(name)];
@@ -238,6 +241,8 @@ impl<'a> PackageDatabases<'a> {
         if !self.target.is_this_machine() {
             return None;
         }
+        // Prints `zlib 1.2.11-40.el9`, then flags and a path for each file:
+        // `l /usr/share/licenses/zlib/README`.
         let format = "%{NAME} %{VERSION}-%{RELEASE}\\n[%{FILEFLAGS:fflags} %{FILENAMES}\\n]";
         let mut query = Command::new("rpm");
         query.args(["--query", "--queryformat", format, "--file"]);

@@ -13,10 +13,10 @@ use crate::loader::{Anchor, Loader};
 use crate::model::{Advice, Arch, Format, Install, InstallSource, Installer, Name, Provider};
 
 /// A line of `libraries.tsv`: some libraries, and their package in each package manager. A `*` in
-/// apt's name stands for the `t64` suffix of newer releases.
+/// apt's name stands for the `t64` suffix of newer releases (Debian's 64-bit `time_t` transition).
 struct LibraryRow {
     sonames: Vec<&'static str>,
-    /// One for each soname.
+    /// The [`LibraryName::stem`] of each soname.
     stems: Vec<Name>,
     apt: Option<&'static str>,
     pacman: Option<&'static str>,
@@ -25,6 +25,8 @@ struct LibraryRow {
 }
 
 impl LibraryRow {
+    /// Parses tab-separated fields, such as `libGL.so.1 libgl1 libglvnd - libgl`. `-` is no
+    /// package.
     fn parse(line: &'static str) -> Self {
         let mut fields = line.split('\t');
         let sonames: Vec<&str> = fields.next().unwrap_or_default().split(' ').collect();
@@ -71,21 +73,21 @@ pub struct LibraryToInstall<'a> {
     pub name: &'a Name,
     /// `None` if the failure comes from a log that does not say.
     pub arch: Option<Arch>,
-    /// The client's other dependencies.
+    /// The other dependencies of the file that needs the library.
     pub siblings: &'a [Name],
     /// The loader would find the library if it were in Homebrew's prefix.
     pub looks_in_homebrew: bool,
 }
 
 /// If `name` is another version of a listed library, returns the listed soname.
-pub fn current_soname(name: &Name) -> Option<&'static str> {
+pub fn listed_soname(name: &Name) -> Option<&'static str> {
     let leaf = name.leaf();
     let stem = LibraryName::parse(&leaf).stem;
     let mut listed = ROWS.iter().flat_map(LibraryRow::libraries);
     if !leaf.contains_str(".so.") || listed.clone().any(|(soname, _)| leaf == soname) {
         return None;
     }
-    let (soname, _) = listed.find(|(_, own)| **own == stem)?;
+    let (soname, _) = listed.find(|(_, listed_stem)| **listed_stem == stem)?;
     Some(soname)
 }
 
@@ -96,10 +98,10 @@ pub fn is_known(name: &Name) -> bool {
 }
 
 /// The file name of a listed library, given its name for the linker's `-l`: `libz.so.1` for `z`.
-pub fn file_of(short_name: &Name, format: Format) -> Option<Name> {
+pub fn file_name_for_link_flag(short_name: &Name, format: Format) -> Option<Name> {
     let stem = LibraryName::parse(&Name::concat(&[b"lib", short_name])).stem;
     let mut listed = ROWS.iter().flat_map(LibraryRow::libraries);
-    let (soname, _) = listed.find(|(_, own)| **own == stem)?;
+    let (soname, _) = listed.find(|(_, listed_stem)| **listed_stem == stem)?;
     Some(match format {
         Format::Elf => soname.into(),
         Format::MachO => Name::concat(&[b"lib", short_name, b".dylib"]),
@@ -133,8 +135,12 @@ pub fn owner_of_dir(path: &Name) -> Option<InstallSource> {
     .find_map(|(dir, owner)| path.is_under(dir).then_some(owner))
 }
 
-/// Advice on installing an ELF interpreter. Empty unless distributions package it as an extra.
-pub fn of_interpreter(loader: &dyn Loader, path: &Name, installers: &Installers) -> Vec<Advice> {
+/// Advice on installing an ELF interpreter. Empty unless `libraries.tsv` lists the interpreter.
+pub fn interpreter_advice(
+    loader: &dyn Loader,
+    path: &Name,
+    installers: &Installers,
+) -> Vec<Advice> {
     if !is_known(path) {
         return Vec::new();
     }
@@ -156,27 +162,30 @@ pub fn of_interpreter(loader: &dyn Loader, path: &Name, installers: &Installers)
 /// Advice on installing a library, best first. Never empty.
 pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice> {
     let library = LibraryName::parse(&missing.name.leaf());
-    let general = |source| vec![Advice::Install(source)];
+    let only_advice = |source| vec![Advice::Install(source)];
     let is_beside_client = matches!(
         missing.loader.anchor(missing.name),
         Anchor::OwnDir(_) | Anchor::ExecutableDir(_)
     );
+    // A name relative to the binary, or with auditwheel's hash as in `libgomp-a34b3233.so.1`,
+    // refers to a copy that should have shipped with the binary.
     if is_beside_client || library.has_hash() {
-        return general(InstallSource::OwnPackage);
+        return only_advice(InstallSource::OwnPackage);
     } else if cuda::is_cuda(&library) {
         return cuda_advice(missing, &library, installers);
     } else if missing.name.is_under(managers::MACPORTS_PREFIX) {
-        return general(InstallSource::MacPorts);
+        return only_advice(InstallSource::MacPorts);
     } else if let Some(owner) = owner_of_dir(missing.name) {
-        return general(owner);
+        return only_advice(owner);
     } else if library.stem.starts_with(b"libpython") {
-        return general(InstallSource::Python);
+        return only_advice(InstallSource::Python);
     }
     let (mut advice, mut is_certain) = (Vec::new(), false);
     for installer in installers.environment.iter().chain(&installers.system) {
         let Some(package) = package(missing, &library, installer) else {
             continue;
         };
+        // `Named` means that the install command is known to work, and is not a guess or a search.
         is_certain |= matches!(package, Provider::Named(_));
         advice.push(Advice::InstallPackage(Install {
             package,
@@ -201,16 +210,18 @@ fn package(
 ) -> Option<Provider> {
     let leaf = missing.name.leaf();
     // `dlopen` is often given a name without a version or extension.
-    let by_stem = missing.format == Format::MachO || !leaf.contains_str(".so");
+    let matches_by_stem = missing.format == Format::MachO || !leaf.contains_str(".so");
     let stem = if library.stem.starts_with(b"lib") {
         library.stem.clone()
     } else {
         Name::concat(&[b"lib", &library.stem])
     };
-    let is_meant = |(soname, own): &(&str, &Name)| leaf == *soname || (by_stem && **own == stem);
+    let is_match = |(soname, listed_stem): &(&str, &Name)| {
+        leaf == *soname || (matches_by_stem && **listed_stem == stem)
+    };
     let listed = ROWS
         .iter()
-        .find_map(|row| Some((row, row.libraries().find(is_meant)?.0)));
+        .find_map(|row| Some((row, row.libraries().find(is_match)?.0)));
     let (row, soname) = match listed {
         Some((row, soname)) => (Some(row), soname.into()),
         None => (None, leaf.clone()),
@@ -231,6 +242,7 @@ fn package(
     if let Some(package) = package {
         return Some(Provider::Named(package));
     }
+    // A soname that starts with `-` would be parsed as an option of the suggested command.
     if !is_searchable || !soname.contains_str(".so") || soname.starts_with(b"-") {
         return None;
     }
@@ -241,6 +253,8 @@ fn package(
         Installer::Apk => Name::concat(&[b"so:", &soname]),
         _ => return Some(Provider::ToLookUp(soname)),
     };
+    // A listed library is known to be packaged, so it counts as `Named` although the command gives
+    // its soname. For any other, `Providing` says that there may be no such package.
     Some(match row {
         Some(_) => Provider::Named(capability),
         None => Provider::Providing(capability),
@@ -257,7 +271,7 @@ fn cuda_advice(
     } else if cuda::is_driver_library(library) {
         return vec![Advice::Install(InstallSource::CudaDriver)];
     }
-    let (release, is_known) = cuda::release(library, missing.siblings);
+    let (release, is_release_known) = cuda::release(library, missing.siblings);
     let python = match &installers.environment {
         Some(Installer::Pip { python }) => python.clone(),
         Some(Installer::Conda { prefix }) => {
@@ -269,7 +283,7 @@ fn cuda_advice(
     if let Some(requirement) = cuda::requirement(library, release).map(Name::new) {
         advice.push(Advice::InstallPackage(Install {
             installer: Installer::Pip { python },
-            package: if is_known {
+            package: if is_release_known {
                 Provider::Named(requirement)
             } else {
                 Provider::ForUsualCuda(requirement, release)
@@ -280,7 +294,9 @@ fn cuda_advice(
     } else if let [major, minor] = library.version[..]
         && major == release
     {
-        // Releases too old for PyPI are on conda's channels, under the soname's version.
+        // Releases too old for PyPI are on conda's channels. `major == release` shows that the
+        // soname has the toolkit's version (`libcudart.so.10.2`) and not a version of its own.
+        // conda may not have that release, so it is `Providing` and not `Named`.
         advice.push(Advice::InstallPackage(Install {
             installer: match &installers.environment {
                 Some(conda @ Installer::Conda { .. }) => conda.clone(),
@@ -291,7 +307,7 @@ fn cuda_advice(
             then_fix: false,
         }));
     }
-    let toolkit = InstallSource::Cuda(is_known.then_some(release));
+    let toolkit = InstallSource::Cuda(is_release_known.then_some(release));
     advice.push(Advice::Install(toolkit));
     advice
 }

@@ -89,6 +89,7 @@ impl RequiredFeature {
             }
             // A system that is newer than every known policy may well have a newer libstdc++.
             (SystemFeature::SymbolVersion(name), None) => {
+                // A name without a number, such as `GLIBC_PRIVATE`, is not a newer version.
                 !split_version(name).1.is_empty()
                     && manylinux::releases(system.arch).all(|known| known < declared)
             }

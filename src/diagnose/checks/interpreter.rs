@@ -35,7 +35,7 @@ pub fn finding(
         }
         let installers = Installers::of(&sim.machine.target, context.runtime, None);
         if installers.site != Site::Unknown {
-            let packages = providers::of_interpreter(sim.loader, &attempt.path, &installers);
+            let packages = providers::interpreter_advice(sim.loader, &attempt.path, &installers);
             finding.advice.extend(packages);
         }
         let cause = NotInstalled::NoLoader(context.runtime, context.arch);

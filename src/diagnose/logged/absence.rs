@@ -130,7 +130,7 @@ fn rpath_cause(loader: &dyn Loader, error: &LoggedError, tail: &[u8]) -> Cause {
 
 fn bare_name_causes(error: &LoggedError, name: &Name) -> Vec<Cause> {
     let mut causes = vec![Cause::NotInstalled(NotInstalled::LoggedBareName)];
-    let current = providers::current_soname(name);
+    let current = providers::listed_soname(name);
     if current.is_some() || (name.contains_str(".so.") && !providers::is_known(name)) {
         causes.push(Cause::VersionSkew(VersionSkew::LoggedSoname(current)));
     }

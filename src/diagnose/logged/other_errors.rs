@@ -43,7 +43,7 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
         LogKind::Interpreter => {
             let paths = error.dependency.iter();
             let packages =
-                paths.flat_map(|path| providers::of_interpreter(loader, path, installers));
+                paths.flat_map(|path| providers::interpreter_advice(loader, path, installers));
             let advice = packages.chain([Advice::ProvideInterpreter, Advice::EnableNixLd]);
             let cause = Cause::NotInstalled(NotInstalled::LoggedInterpreter);
             (cause, advice.collect())

@@ -38,23 +38,23 @@ pub fn imports_beside(target: &Target, binary: &Name) -> Vec<String> {
 
 /// Whether `names` includes a distribution's name, or a private module such as `_NAME_backend`.
 pub fn has_module_of(names: &BTreeSet<Name>, distribution: &Name) -> bool {
-    let own = distribution.replace("-", "_");
-    let private = [b"_", &own[..], b"_"].concat();
+    let module = distribution.replace("-", "_");
+    let private = [b"_", &module[..], b"_"].concat();
     names
         .iter()
-        .any(|name| **name == *own || name.starts_with(&private))
+        .any(|name| **name == *module || name.starts_with(&private))
 }
 
 /// If a binary has no `PyInit_` function for its file name, returns the module that it has one for.
 pub fn entry_point_name(machine: &Machine, binary: &Name) -> Option<Name> {
-    let own = match module_name(&binary.leaf()) {
+    let expected_module = match module_name(&binary.leaf()) {
         name if name == "__init__" => binary.parent().leaf(),
         name => name,
     };
     let file = machine.subject(binary).ok()?;
     let symbols = machine.symbols(&file.file, &file.binary.images[0]).ok()?;
     let prefix = entry_point_prefix(file.binary.format());
-    if symbols.exports(&Name::concat(&[prefix.as_bytes(), &own])) {
+    if symbols.exports(&Name::concat(&[prefix.as_bytes(), &expected_module])) {
         return None;
     }
     let exports = symbols.export_names().ok()?;

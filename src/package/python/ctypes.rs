@@ -63,8 +63,8 @@ impl CtypesUsage {
         if opens_on_import {
             // The library's name may be in that function's source instead.
             let sources = self.sources.iter();
-            let own = sources.filter(|(path, _)| path.is_under(package));
-            texts.extend(own.map(|(_, text)| &**text));
+            let in_package = sources.filter(|(path, _)| path.is_under(package));
+            texts.extend(in_package.map(|(_, text)| &**text));
         }
         let sought = texts
             .iter()
@@ -117,6 +117,8 @@ fn shares_symbols(source: &[u8]) -> bool {
     opens_libraries(source) && source.contains_str("RTLD_GLOBAL")
 }
 
+/// Whether `source` contains the library's file name up to its first dot. A name of three letters
+/// or fewer, such as the directory `lib`, would match too much.
 fn mentions(source: &[u8], library: &Name) -> bool {
     let stem = module_name(&library.leaf());
     stem.len() > "lib".len() && source.contains_str(stem)

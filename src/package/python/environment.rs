@@ -79,7 +79,7 @@ fn version_in_lib(target: &Target, prefix: &Name) -> Option<String> {
     paths.iter().rev().find_map(|path| version_in(&path.leaf()))
 }
 
-/// A value from the text of `pyvenv.cfg`.
+/// A value from the text of `pyvenv.cfg`, whose lines look like `home = /usr/bin`.
 fn venv_setting(config: Option<&[u8]>, key: &str) -> Option<Name> {
     let mut pairs = config?.lines().filter_map(|line| line.split_once_str("="));
     let (_, value) = pairs.find(|(name, _)| name.trim_ascii() == key.as_bytes())?;
@@ -193,6 +193,7 @@ impl Environment {
                 // setuptools writes `MAPPING = {'name': '/path', ...}`.
                 let text = read();
                 let table = text.lines().find(|line| line.starts_with(b"MAPPING"));
+                // Splitting at the quotes puts the strings at the odd positions.
                 let mut strings = table.unwrap_or_default().split_str("'").skip(1).step_by(2);
                 while let (Some(name), Some(path)) = (strings.next(), strings.next()) {
                     self.editable.push((Name::new(name), Name::new(path)));
@@ -217,7 +218,7 @@ impl Environment {
 
     /// Finds a top-level module. A namespace package is returned only if nothing else has the name.
     pub fn top_level(&self, target: &Target, name: &str) -> Option<Module> {
-        let editable = self.editable.iter().filter(|(own, _)| *own == name);
+        let editable = self.editable.iter().filter(|(package, _)| *package == name);
         let all: Vec<Module> = self
             .dirs
             .iter()
@@ -243,7 +244,7 @@ impl Environment {
             Vec::from_iter(paths.into_iter().filter_map(|path| self.as_extension(path)));
         extensions.sort_by_key(|module| matches!(module, Module::ForOtherPython(..)));
         match extensions.into_iter().next() {
-            Some(own @ Module::Extension(_)) => Some(own),
+            Some(extension @ Module::Extension(_)) => Some(extension),
             _ if target.entry(&source).is_ok() => Some(Module::Source(source)),
             other => other.or(package.map(Module::Package)),
         }
@@ -262,10 +263,10 @@ impl Environment {
             _ => return None,
         };
         // Through Python 3.7 the tag ended in `m`.
-        let is_own = self
+        let is_for_this_python = self
             .tag()
-            .is_none_or(|own| tag.strip_suffix(b"m").unwrap_or(&tag) == &*own);
-        Some(if is_own {
+            .is_none_or(|expected| tag.strip_suffix(b"m").unwrap_or(&tag) == &*expected);
+        Some(if is_for_this_python {
             Module::Extension(path)
         } else {
             Module::ForOtherPython(path, tag)
@@ -283,6 +284,8 @@ impl Environment {
         for list in ["top_level.txt", "RECORD"] {
             let text = target.read_if_small(&metadata.join(list), MAX_TEXT_SIZE);
             for line in text.unwrap_or_default().lines() {
+                // `top_level.txt` has lines such as `yaml`, and `RECORD` has
+                // `yaml/nodes.py,sha256=...`.
                 let top = &line[..line.find_byteset("/,.").unwrap_or(line.len())];
                 let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
                 if !top.is_empty() && top.iter().all(is_in_word) {

@@ -81,7 +81,7 @@ impl Imported {
                 ..Self::default()
             },
             seen: HashSet::default(),
-            with_binaries: HashSet::default(),
+            packages_with_required_extension: HashSet::default(),
             need: ImportNeed::Required,
             queued: BTreeMap::new(),
         };
@@ -124,7 +124,7 @@ struct ImportWalk<'a> {
     seen: HashSet<Name>,
     top_level_names: BTreeSet<Name>,
     /// The top-level modules in which a required extension module has been found.
-    with_binaries: HashSet<Name>,
+    packages_with_required_extension: HashSet<Name>,
     /// The need of the imports being followed now.
     need: ImportNeed,
     /// The queue of weaker imports, each with the directory of the importing file.
@@ -163,19 +163,20 @@ impl ImportWalk<'_> {
         modules.extend(compiled::imports_beside(target, binary));
         // The first required extension of a package is assumed to import all of its distribution's
         // dependencies. The others import only the ones that they name.
-        let is_first = self.need == ImportNeed::Required && self.with_binaries.insert(top.clone());
+        let is_first = self.need == ImportNeed::Required
+            && self.packages_with_required_extension.insert(top.clone());
         for name in self.imported.distributions.required_by(target, &top) {
             let is_named = compiled::has_module_of(&names, &name);
             if !is_first && !is_named {
                 continue;
             }
-            let own = environment.modules_of_distribution(target, &name.to_text());
+            let provided_modules = environment.modules_of_distribution(target, &name.to_text());
             // A dependency may apply only to other platforms, so report it only if the binary names
             // it.
-            if own.is_empty() && is_named {
+            if provided_modules.is_empty() && is_named {
                 self.imported.absent.entry(name).or_insert(binary.clone());
             }
-            modules.extend(own);
+            modules.extend(provided_modules);
         }
         let queued = self.queued.entry(ImportNeed::Possible).or_default();
         queued.extend(modules.into_iter().map(|module| (binary.parent(), module)));
@@ -191,6 +192,7 @@ impl ImportWalk<'_> {
             return;
         }
         if let Module::Extension(path) = module
+            // Stronger needs sort first, so this means required or possible.
             && self.need <= ImportNeed::Possible
         {
             self.queue_likely_imports(path);
@@ -238,6 +240,8 @@ impl ImportWalk<'_> {
         }
         let dir = file.parent();
         for import in python_source::imports(&source) {
+            // An import at least as strong as the current need is followed now. A weaker one is
+            // queued, unless it is deferred: that one is never followed.
             if import.need <= self.need {
                 // Not finding a name is common: it may be a function, or a built-in module.
                 let is_found = self.import(Some(&dir), &import.module, depth + 1).is_some();

@@ -182,6 +182,7 @@ pub fn is_libpython(name: &Name) -> bool {
     let is_framework = ["Python", "Python3", "PythonT"]
         .iter()
         .any(|own| leaf == *own && name.contains_str(format!("{own}.framework/")));
+    // Matches `libpython3.12.so.1.0` and `libpython3.13t.dylib`. The letters are ABI flags.
     static LIBRARY: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?-u)^libpython[0-9][0-9.]*[dmtu]*\.(so[0-9.]*|dylib)$")
             .expect("a valid pattern")

@@ -167,6 +167,7 @@ pub(super) fn library_dir<'a>(
 
 /// Whether a file is a packed wheel, going by its name. Failing to open one is an error.
 pub fn is_packed(path: &Name) -> bool {
+    // `._NAME.whl` is an AppleDouble file, in which macOS keeps the attributes of `NAME.whl`.
     is_wheel(path) && !path.leaf().starts_with(b"._")
 }
 

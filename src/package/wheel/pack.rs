@@ -66,6 +66,7 @@ pub fn pack(
     record.time = epoch.and_then(zip_time).unwrap_or(record.time);
     let rows: String = entries
         .par_iter_mut()
+        // Members differ greatly in size, so keep each thread's batch small.
         .with_max_len(64)
         .map_init(
             || MemberReader::new(&source),
@@ -79,6 +80,7 @@ pub fn pack(
             },
         )
         .collect::<io::Result<_>>()?;
+    // `RECORD` lists itself last, with no hash or size.
     let text = format!("{rows}{},,\n", csv_field(&record.name.to_text()));
     let hold = |bytes: &[u8]| target.hold(bytes);
     let mut deflater = Deflater::new(text.len() as u64, &hold);
@@ -153,13 +155,13 @@ fn finish_entry(
     target: &Target,
     old: &mut MemberReader,
     (member, planned): &mut NewMember,
-    compresses_all: bool,
+    recompresses_unchanged: bool,
 ) -> io::Result<String> {
     if member.is_dir() {
         member.data = Data::default();
         return Ok(String::new());
     }
-    let must_compress = compresses_all || planned.is_some() || !member.data.is_deflated;
+    let must_compress = recompresses_unchanged || planned.is_some() || !member.data.is_deflated;
     let hold = |bytes: &[u8]| target.hold(bytes);
     let size = planned
         .as_ref()
@@ -185,7 +187,11 @@ fn finish_entry(
 }
 
 fn is_record_signature(name: &Name) -> bool {
-    metadata_leaf(name).is_some_and(|leaf| SIGNATURES.iter().any(|own| leaf == own.as_bytes()))
+    metadata_leaf(name).is_some_and(|leaf| {
+        SIGNATURES
+            .iter()
+            .any(|signature| leaf == signature.as_bytes())
+    })
 }
 
 /// What follows `NAME.dist-info/` in a member's name.

@@ -21,7 +21,7 @@ pub fn csv_field(text: &str) -> String {
     }
 }
 
-/// Formats one line of `RECORD`, without the line ending.
+/// Formats one line of `RECORD`, without the line ending: `fern/_core.so,sha256=HASH,16384`.
 pub fn row(name: &str, hasher: Sha256, size: u64) -> String {
     let hash = BASE64_URL_SAFE_NO_PAD.encode(hasher.finalize());
     format!("{},sha256={hash},{size}", csv_field(name))

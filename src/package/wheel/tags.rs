@@ -44,7 +44,8 @@ fn split_version(text: &str) -> Option<(Option<Version>, &str)> {
     Some((Some(version), arch))
 }
 
-/// Parses one lowercase tag. `universal2` yields two systems.
+/// Parses one lowercase tag, such as `manylinux_2_17_x86_64`, `manylinux2014_x86_64` or
+/// `linux_x86_64`. `macosx_11_0_universal2` yields two systems.
 fn parse(tag: &str) -> Option<Vec<System>> {
     let (kind, rest) = tag.split_once('_')?;
     let (runtime, (oldest, arch)) = match kind {
@@ -57,6 +58,7 @@ fn parse(tag: &str) -> Option<Vec<System>> {
             (Some(LEGACY.iter().find(|(name, _)| *name == kind)?.1), rest),
         ),
     };
+    // Every musllinux policy is for musl 1.x.
     if runtime == Runtime::Musl && oldest?.major != manylinux::FIRST_MUSL.major {
         return None;
     }
@@ -93,6 +95,7 @@ pub fn names_platform_of(tag: &Name, image: &Image) -> bool {
         Format::MachO => tag.starts_with(b"ios_"),
         Format::Elf => tag
             .strip_prefix(format!("linux_{}", image.arch).as_bytes())
+            // `variant` is `v6l` or `_v2` in the examples.
             .is_some_and(|variant| !variant.contains(&b'_') || variant.starts_with(b"_v")),
     }
 }
@@ -157,6 +160,7 @@ pub fn in_file_name(name: &Name, tags: &BTreeSet<String>) -> Option<Name> {
 /// Returns the text of `WHEEL` with the tags from `file_name`. If that changes the tags, the wheel
 /// is also marked as not pure Python.
 pub fn in_metadata(text: &[u8], file_name: &Name) -> Option<Vec<u8>> {
+    // The name ends in `-PYTHON-ABI-PLATFORM.whl`, and `WHEEL` has a line for each combination.
     let mut parts = file_name.strip_suffix(b".whl")?.rsplit_str("-");
     let (platforms, abis, pythons) = (parts.next()?, parts.next()?, parts.next()?);
     let mut wanted = BTreeSet::new();
