@@ -85,6 +85,7 @@ const DYLD: LoaderConstants = LoaderConstants {
         "$$ORIGIN",
         "\\$ORIGIN",
         "'$ORIGIN'",
+        // What `make` leaves of `$ORIGIN`, after expanding `$O` to nothing.
         "RIGIN",
     ],
     variable_prefix: "DYLD_",

@@ -4,6 +4,8 @@
 //! that records every image that was loaded and every path that was tried. The files are read
 //! through a [`Machine`].
 //!
+//! `docs/terms.md` defines the vocabulary of this layer.
+//!
 //! Only this layer implements search rules. Later layers use the [`Loader`] trait, and match on the
 //! [`Runtime`] where only their wording or advice differs.
 
@@ -98,9 +100,9 @@ pub fn is_any_system_path(path: &Name) -> bool {
 /// A copy of `process` without any loader's environment variables. `None` if it has none to remove.
 pub fn without_variables(process: &Process) -> Option<Process> {
     let prefixes = ALL.map(|loader| loader.constants().variable_prefix.as_bytes());
-    let mut plain = process.clone();
-    plain
+    let mut stripped = process.clone();
+    stripped
         .env
         .retain(|(name, _)| !prefixes.iter().any(|prefix| name.starts_with(prefix)));
-    (plain.env.len() < process.env.len()).then_some(plain)
+    (stripped.env.len() < process.env.len()).then_some(stripped)
 }

@@ -63,6 +63,7 @@ impl DirIndex {
     pub fn may_contain(&self, tail: &[u8]) -> Vec<usize> {
         const LONGEST_NAME: usize = 255;
         let first = tail.split(|&byte| byte == b'/').next().unwrap_or_default();
+        // No listing has such a name, and an overlong one fails with an error other than "absent".
         if matches!(first, b"" | b"." | b"..") || first.len() > LONGEST_NAME {
             return (0..self.len).collect();
         }

@@ -14,13 +14,13 @@ use super::{Entry, EntryKind, FileHead, FileSource, FileStore, Source};
 use crate::model::{FileId, Name};
 
 /// Flags for opening a file to read. `O_NONBLOCK` prevents a hang if a FIFO has replaced the file.
-pub const READING: OFlags = OFlags::RDONLY
+pub const READ_FLAGS: OFlags = OFlags::RDONLY
     .union(OFlags::NONBLOCK)
     .union(OFlags::CLOEXEC)
     .union(OFlags::NOCTTY);
 
 pub struct Disk {
-    /// A real path.
+    /// The directory's absolute path, with symlinks resolved.
     pub top: Name,
 }
 
@@ -35,8 +35,9 @@ pub fn file_id(metadata: &Metadata) -> FileId {
     }
 }
 
-/// Whether this names one of dyldoc's temporary files, which listings leave out. It is either being
-/// written, or was left by a process that was killed.
+/// Whether `leaf` names one of dyldoc's temporary files, such as `.dyldoc-123-4.tmp`, which
+/// listings leave out. Such a file is either being written, or was left by a process that was
+/// killed.
 pub fn is_temporary(leaf: &[u8]) -> bool {
     let rest = leaf.strip_prefix(b".dyldoc-").unwrap_or_default();
     let numbers = rest.strip_suffix(b".tmp");
@@ -44,7 +45,8 @@ pub fn is_temporary(leaf: &[u8]) -> bool {
 }
 
 impl Disk {
-    fn locate(&self, path: &[u8]) -> PathBuf {
+    fn full_path(&self, path: &[u8]) -> PathBuf {
+        // Avoids a doubled slash.
         let top: &[u8] = if self.top == "/" && !path.is_empty() {
             b""
         } else {
@@ -54,7 +56,7 @@ impl Disk {
     }
 
     fn open_file(&self, path: &[u8]) -> io::Result<File> {
-        Ok(rustix::fs::open(self.locate(path), READING, Mode::empty())?.into())
+        Ok(rustix::fs::open(self.full_path(path), READ_FLAGS, Mode::empty())?.into())
     }
 }
 
@@ -75,20 +77,20 @@ pub fn entry_at(path: &Path) -> io::Result<Entry> {
 /// The first bytes of the file `leaf` in an open directory.
 pub fn peek_in(dir: &File, leaf: &[u8]) -> io::Result<FileHead> {
     let mut start = [0; size_of::<FileHead>()];
-    let file = rustix::fs::openat(dir, leaf, READING, Mode::empty())?;
-    // Unlike `read`, it takes no lock on the file's position.
+    let file = rustix::fs::openat(dir, leaf, READ_FLAGS, Mode::empty())?;
+    // `pread` is used because, unlike `read`, it takes no lock on the file's position.
     rustix::io::pread(file, &mut start, 0)?;
     Ok(start)
 }
 
 impl FileStore for Disk {
     fn entry(&self, path: &[u8]) -> io::Result<Entry> {
-        entry_at(&self.locate(path))
+        entry_at(&self.full_path(path))
     }
 
     fn list(&self, dir: &[u8]) -> io::Result<Vec<(Name, EntryKind)>> {
         let mut entries = Vec::new();
-        for entry in fs::read_dir(self.locate(dir))? {
+        for entry in fs::read_dir(self.full_path(dir))? {
             let entry = entry?;
             let kind = match entry.file_type()? {
                 kind if kind.is_dir() => EntryKind::Dir,
@@ -114,14 +116,15 @@ impl FileStore for Disk {
     }
 
     fn local_path(&self, path: &[u8]) -> Option<PathBuf> {
-        Some(self.locate(path))
+        Some(self.full_path(path))
     }
 
-    /// macOS's `realpath` returns names as they are stored.
+    /// macOS's `realpath` returns names with the letter case and Unicode normalization used on
+    /// disk.
     #[cfg(target_os = "macos")]
     fn stored_spelling(&self, path: &[u8]) -> Option<Name> {
         Some(Name::from_os(
-            fs::canonicalize(self.locate(path)).ok()?.file_name()?,
+            fs::canonicalize(self.full_path(path)).ok()?.file_name()?,
         ))
     }
 }

@@ -132,6 +132,7 @@ impl Target {
             return Ok(Resolved { path, entry, ..dir });
         };
         *links += 1;
+        // Either returns the resolved symlink, or finds it broken: looping, or else dangling.
         let loops = if *links > MAX_LINKS {
             true
         } else if let (store, inner) = self.store_of(&path)

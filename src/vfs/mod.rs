@@ -34,7 +34,7 @@ pub use archive::{Archive, Unpacking, can_be_opened, decompressed, identify_arch
 use archive::{SizeBudget, Spill};
 pub use dir_index::DirIndex;
 use disk::Disk;
-pub use disk::{READING, entry_at, file_id, is_temporary};
+pub use disk::{READ_FLAGS, entry_at, file_id, is_temporary};
 use foldhash::HashMap;
 pub use lookup::{Case, LookupError, Resolved};
 pub use memo::Memo;
@@ -196,6 +196,7 @@ impl Target {
         self.layout_revision
     }
 
+    /// Clears the caches that depend on which paths exist.
     fn forget_layout(&mut self) {
         self.layout_revision += 1;
         self.dirs.iter_mut().for_each(Memo::clear);

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use rustix::fs::Mode;
 
-use super::{FileSource, READING, Source, file_id};
+use super::{FileSource, READ_FLAGS, Source, file_id};
 use crate::model::FileId;
 
 const MAX_OPEN: usize = 32;
@@ -31,7 +31,7 @@ impl Reopened {
         if let Some((_, source)) = open.iter().find(|(id, _)| *id == self.id) {
             return Ok(source.clone());
         }
-        let file = File::from(rustix::fs::open(&self.path, READING, Mode::empty())?);
+        let file = File::from(rustix::fs::open(&self.path, READ_FLAGS, Mode::empty())?);
         // The offsets in the archive's index are only valid for the file that was indexed.
         if file_id(&file.metadata()?) != self.id {
             return Err(io::Error::other("the file changed while it was being read"));

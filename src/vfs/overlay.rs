@@ -76,6 +76,7 @@ impl Target {
             Some(planned) => self.overlay.insert(path.clone(), planned),
             None => self.overlay.remove(path),
         };
+        // Editing an existing file changes no directory, so the cached lookups stay valid.
         if !was_file || kind(self) != Ok(EntryKind::File) {
             self.forget_layout();
         }
@@ -101,6 +102,7 @@ impl Target {
             container: self.container.clone(),
             unread: self.unread().into(),
             open_files: self.open_files.clone(),
+            // Supplies empty caches. The store passed here is unused, since `mounts` is set above.
             ..Self::with_root(self.root.clone(), self.mounts[0].1.clone())
         }
     }

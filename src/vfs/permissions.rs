@@ -14,6 +14,7 @@ pub struct Permissions {
     pub group: u64,
 }
 
+/// Each value is the permission's bit within one `rwx` group of a mode.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     Read = 4,
@@ -55,8 +56,8 @@ impl Target {
         };
         let as_spelled = path.ancestors().filter_map(|above| self.dir(&above));
         let directories = as_spelled.chain(file.ancestors());
-        let closed = directories.filter(|directory| denies(directory, Access::Execute));
-        closed
+        let unsearchable = directories.filter(|directory| denies(directory, Access::Execute));
+        unsearchable
             .min_by_key(|directory| directory.len())
             .or_else(|| denies(&file, access).then_some(file))
     }
@@ -80,6 +81,7 @@ impl Target {
         let id = number(name.as_bytes()).or_else(|| number(account.as_ref()?[2]));
         let id = id.or((name == "root").then_some(0))?;
         let groups = match (group, &account) {
+            // Docker puts a user without an account in group 0.
             ("", None) => vec![0],
             ("", Some(account)) => {
                 let has_user =
@@ -94,8 +96,8 @@ impl Target {
     }
 }
 
-/// The fields of each line of `/etc/passwd` or `/etc/group`: name, password, ID, and then the
-/// user's group ID or the group's members.
+/// The fields of each line of `/etc/passwd` (`app:x:1000:1000:...`) or `/etc/group`
+/// (`staff:x:50:app,www`): name, password, ID, and then the user's group ID or the group's members.
 fn rows(table: &[u8]) -> impl Iterator<Item = Vec<&[u8]>> {
     let rows = table
         .lines()

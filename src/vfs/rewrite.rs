@@ -1,7 +1,8 @@
 //! A [`Rewrite`] describes a new version of a file as a list of pieces, each either a range of the
 //! old file or new bytes. Its memory use depends on the size of the change, not of the file.
 //!
-//! The overlay reads through a rewrite, a commit writes it out, and its inverse is the undo record.
+//! The overlay (`overlay.rs`) reads through a rewrite, and `crate::write` puts it on disk. Its
+//! inverse is stored so that the change can be undone.
 
 use std::io;
 use std::ops::{Deref, Range};

@@ -9,12 +9,12 @@ use rustix::fs::{Mode, OFlags};
 
 use super::{Attributes, MacAttributes, WriteWarning};
 use crate::model::Name;
-use crate::vfs::READING;
+use crate::vfs::READ_FLAGS;
 
 const OWNER_RIGHTS: u32 = 0o700;
 
 fn open(path: &Name) -> io::Result<File> {
-    let flags = READING | OFlags::DIRECTORY | OFlags::NOFOLLOW;
+    let flags = READ_FLAGS | OFlags::DIRECTORY | OFlags::NOFOLLOW;
     Ok(rustix::fs::open(path.as_path(), flags, Mode::empty())?.into())
 }
 

@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::temporary::Temporary;
 use super::{At, Attributes, WriteError, WriteWarning};
 use crate::model::{FileId, Name};
-use crate::vfs::{FileSource, Piece, READING, Rewrite, Source, file_id};
+use crate::vfs::{FileSource, Piece, READ_FLAGS, Rewrite, Source, file_id};
 
 /// How much is copied before it is handed to the thread that reads it back.
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -47,7 +47,7 @@ impl Base {
 
 /// Opens `path`, and fails with `Changed` if it is no longer the file `id`.
 pub fn open_unchanged(path: &Name, id: &FileId) -> Result<FileSource, WriteError> {
-    let file = match rustix::fs::open(path.as_path(), READING, Mode::empty()) {
+    let file = match rustix::fs::open(path.as_path(), READ_FLAGS, Mode::empty()) {
         Err(rustix::io::Errno::NOENT) => return Err(WriteError::Changed(path.clone())),
         opened => File::from(opened.map_err(io::Error::from).at(path)?),
     };

@@ -29,7 +29,8 @@ type SymbolsResult = Result<Arc<Symbols>, Unreadable>;
 struct Binder<'a> {
     dyld: &'a DyldState<'a>,
     graph: &'a Graph,
-    /// Indexed by node, and read on first use. `None` for an assumed or stubbed library.
+    /// Indexed by node, and read on first use. `None` for a system library that is only assumed to
+    /// exist, or is known only from an SDK stub.
     symbols: Vec<OnceCell<Option<SymbolsResult>>>,
     /// Indexed by node: the exports of a library that comes from the SDK.
     stubs: Vec<Option<Arc<StubExports>>>,
@@ -49,6 +50,7 @@ pub fn check(dyld: &DyldState) -> (Vec<Unbound>, Vec<(NodeId, Unreadable)>) {
         (Purpose::Link, Some(client)) => dyld.states[client].visible_images,
         // The file that could not be opened would have come after every image of the launch.
         (Purpose::Open, Some(main)) => dyld.states[main].visible_images + 1,
+        // The launch itself failed, which affects every image.
         _ => 0,
     });
     let binder = Binder {
@@ -94,7 +96,7 @@ impl Binder<'_> {
         self.stubs[id].as_ref().is_some_and(|stub| stub.has(name))
     }
 
-    /// Whether a folded library exports `name`. `None` if the library is not folded.
+    /// Whether a folded library (see `folding.rs`) exports `name`. `None` if it is not folded.
     fn folded_exports(&self, id: NodeId, name: &[u8], scope: LookupScope) -> Option<bool> {
         Some(self.dyld.states[id].folded.as_ref()?.exports(name, scope))
     }
@@ -115,6 +117,7 @@ impl Binder<'_> {
             let (lookup, expected) = match import.provider {
                 ImportSource::Dependency(ordinal) if ordinal >= edges.len() => {
                     return Err(Unreadable::Damaged(format!(
+                        // The file counts library ordinals from 1.
                         "an import has the unknown library ordinal {}",
                         ordinal + 1
                     )));
@@ -175,6 +178,8 @@ impl Binder<'_> {
                             self.exports_directly(id, &mut cursors[ordinal], name)
                         })
                     }
+                    // The executable is not part of the cache key, so this waits for the second
+                    // pass.
                     ImportSource::Executable => false,
                     ImportSource::WeakDefinition if !defines_weak => false,
                     _ => symbols.next_export(&mut own_cursor, name) == Some(Export::Here),
@@ -200,7 +205,8 @@ impl Binder<'_> {
         }
     }
 
-    /// The lookup of the first pass, which follows no edge. An assumed library exports everything.
+    /// The lookup of the first pass, which searches no other node. A system library that is only
+    /// assumed to exist counts as exporting everything.
     fn exports_directly<'s>(
         &'s self,
         node: NodeId,
@@ -213,7 +219,7 @@ impl Binder<'_> {
             _ if self.folded_exports(node, name, LookupScope::Reexported) == Some(true) => true,
             _ => {
                 self.symbols(node)
-                    .and_then(|own| own.next_export(cursor, name))
+                    .and_then(|symbols| symbols.next_export(cursor, name))
                     == Some(Export::Here)
             }
         }
@@ -351,7 +357,7 @@ pub fn coverage(
     candidate: &Image,
 ) -> Option<Coverage> {
     let client = &graph.nodes[graph.edges[edge].client?];
-    let provider = ImportSource::Dependency(client.edges.clone().position(|own| own == edge)?);
+    let provider = ImportSource::Dependency(client.edges.clone().position(|index| index == edge)?);
     let imports = machine.symbols(client.file.as_ref()?, client.image.as_ref()?);
     let (imports, exports) = (imports.ok()?, machine.symbols(file, candidate).ok()?);
     let (imports, exports) = (imports.macho()?, exports.macho()?);

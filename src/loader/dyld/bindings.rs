@@ -62,19 +62,20 @@ fn bound_to(
     import: MachOImport,
     exporters: &[NodeId],
 ) -> Option<NodeId> {
-    let named = match import.provider {
+    let named_library = match import.provider {
         ImportSource::Dependency(ordinal) => graph.edges_of(client).get(ordinal)?.resolved?,
         ImportSource::Itself => client,
         ImportSource::Executable => graph.context.executable?,
         ImportSource::Flat | ImportSource::WeakDefinition => return exporters.first().copied(),
     };
-    let (mut pending, mut seen, mut system) = (vec![named], HashSet::default(), None);
+    let (mut pending, mut seen, mut first_system_library) =
+        (vec![named_library], HashSet::default(), None);
     while let Some(library) = pending.pop() {
         if exporters.contains(&library) {
             return Some(library);
         }
         if graph.nodes[library].origin != Origin::Disk {
-            system.get_or_insert(library);
+            first_system_library.get_or_insert(library);
         }
         for edge in graph.edges_of(library).iter().rev() {
             if edge.dependency.linkage.reexport
@@ -85,5 +86,5 @@ fn bound_to(
             }
         }
     }
-    system
+    first_system_library
 }

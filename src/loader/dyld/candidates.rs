@@ -18,6 +18,7 @@ use crate::model::{Kind, MissingPaths, Name, NodeId, Outcome, Purpose, Rule};
 /// From macOS 13, parts of the system are on a separate volume, the OS cryptex, which is mounted
 /// here.
 pub const CRYPTEX: &[u8] = b"/System/Volumes/Preboot/Cryptexes/OS";
+/// The prefix of the system libraries for Mac Catalyst and iOS apps.
 pub const IOS_SUPPORT: &[u8] = b"/System/iOSSupport";
 
 pub struct Candidate {
@@ -36,7 +37,8 @@ pub fn framework_tail(path: &Name) -> Option<Name> {
     suffixed_framework_tail(path, b"")
 }
 
-/// R7: the last component may also be N followed by the image suffix.
+/// R7: like [`framework_tail`], but the last component may also be N followed by `suffix`, the
+/// value of `DYLD_IMAGE_SUFFIX`.
 fn suffixed_framework_tail(path: &Name, suffix: &[u8]) -> Option<Name> {
     static ENDING: LazyLock<FinderRev> = LazyLock::new(|| FinderRev::new(".framework/"));
     let end = ENDING.rfind(&**path)?;
@@ -78,7 +80,7 @@ fn under(dir: &Name, rest: &[u8]) -> Name {
     }
 }
 
-/// R11: an image suffix goes before the last dot of the file name.
+/// R11: a `DYLD_IMAGE_SUFFIX` goes before the last dot of the file name, as in `libx_debug.dylib`.
 fn with_suffix(path: &Name, suffix: &[u8]) -> Name {
     let leaf = path.len() - path.leaf().len();
     let dot = path[leaf..]
@@ -153,6 +155,7 @@ impl<'a, T> PathGenerator<'a, T> {
         let (dyld, name) = (self.dyld, self.name);
         let is_framework = self.framework_tail().is_some();
         let opens_path = self.options.purpose == Purpose::Open && name.contains(&b'/');
+        // macOS 12 still gives `dlopen` of a path the default fallbacks, but ignores the variables.
         let is_macos_12 = dyld.policy.0.major == 12;
         if dyld.versioned.contains_key(name) || (opens_path && !is_framework && !is_macos_12) {
             return Continue(());
@@ -167,10 +170,10 @@ impl<'a, T> PathGenerator<'a, T> {
         }
         // An unknown host is assumed to be built with a recent SDK.
         let client = self.options.client.and_then(|client| dyld.macho(client));
-        let applies = client.map_or(!dyld.policy.since(13, 0), |client| {
+        let uses_defaults = client.map_or(!dyld.policy.since(13, 0), |client| {
             dyld.policy.has_default_fallbacks(client)
         });
-        if !applies || self.options.purpose == Purpose::Insert {
+        if !uses_defaults || self.options.purpose == Purpose::Insert {
             return Continue(());
         }
         let dirs = self.default_fallbacks(is_framework);
@@ -183,6 +186,7 @@ impl<'a, T> PathGenerator<'a, T> {
         let [local, system] = default_dirs(is_framework);
         if dyld.platform != Platform::MACOS {
             let policy = dyld.policy;
+            // These differ by platform, and changed in macOS 15.4 and again in 15.5.
             let (has_local, has_system) = match dyld.platform {
                 Platform::DRIVERKIT => (false, false),
                 _ if is_framework => (false, true),
@@ -216,7 +220,8 @@ impl<'a, T> PathGenerator<'a, T> {
         )
     }
 
-    /// R7: the name's tail in each of `dirs`. A fallback that equals the name is not tried again.
+    /// R7: tries the name's framework tail, or else its file name, in each of `dirs`. A fallback
+    /// that equals the name is not tried again.
     fn in_dirs(&mut self, dirs: &[Name], rule: &Rule) -> ControlFlow<T> {
         let is_fallback = matches!(
             rule,
@@ -315,6 +320,7 @@ impl<'a, T> PathGenerator<'a, T> {
             self.at_executable_path(&path, rest, rule)
         } else if !is_inserted && let Some(tail) = path.strip_prefix(b"@rpath/") {
             self.in_rpath_chain(tail)?;
+            // This list is empty except in dyld2.
             for dir in dyld.variables.list(LD_LIBRARY_PATH) {
                 self.emit(dir.join(tail), Rule::Variable(LD_LIBRARY_PATH))?;
             }
@@ -351,6 +357,7 @@ impl<'a, T> PathGenerator<'a, T> {
     fn old_framework_dir(&self, client: NodeId) -> Option<Name> {
         let node = &self.dyld.graph.nodes[client];
         let (image, versions) = (node.image.as_ref()?, node.dir.parent());
+        // The version directory must have a one-character name, such as `A`.
         let is_framework = image.kind == Kind::Library
             && node.dir.leaf().len() == 1
             && versions.leaf() == "Versions";

@@ -42,8 +42,8 @@ pub struct PathOverrides {
 }
 
 impl PathOverrides {
-    /// `embedded` has the executable's `LC_DYLD_ENVIRONMENT` strings, and `executable` is its real
-    /// path.
+    /// `embedded` has the executable's `LC_DYLD_ENVIRONMENT` strings, such as
+    /// `DYLD_LIBRARY_PATH=@executable_path/../lib`, and `executable` is its real path.
     pub fn new(
         policy: Policy,
         security: &Security,
@@ -62,6 +62,7 @@ impl PathOverrides {
             {
                 variables.lists.insert(name, entries(value).collect());
             }
+            // The rest of the loop reads `LC_DYLD_ENVIRONMENT`, which can set only some variables.
             if !name.starts_with("DYLD_")
                 || !(name.ends_with("_PATH") || policy.allows_any_embedded_variable())
             {

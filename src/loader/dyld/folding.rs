@@ -102,7 +102,10 @@ impl FoldedLibrary {
     /// the cache builder has checked it. An unreadable trie is assumed to have every symbol.
     fn member_exports(&self, member: usize, symbol: &[u8]) -> bool {
         match self.cache.exports(member) {
-            Ok(symbols) => symbols.macho().and_then(|own| own.export(symbol)).is_some(),
+            Ok(symbols) => symbols
+                .macho()
+                .and_then(|table| table.export(symbol))
+                .is_some(),
             Err(_) => true,
         }
     }

@@ -22,6 +22,7 @@ pub fn find(dyld: &DyldState) -> Vec<FatalError> {
         }
         let is_executable = graph.context.executable == Some(id);
         let has_entry = macho.main_commands + macho.thread_commands > 0;
+        // A DriverKit driver is not meant to have an entry point.
         if is_executable && !has_entry && dyld.platform != Platform::DRIVERKIT {
             halts.push(halt(graph, id, FatalErrorKind::NoEntryPoint));
         }

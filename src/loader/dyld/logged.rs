@@ -22,6 +22,7 @@ pub fn message(error: &LoggedError) -> Option<String> {
         }
         LogKind::Symbol => match (&error.symbol, dependency.or(error.reason.as_ref())) {
             (None, _) => error.reason.as_ref()?.to_string(),
+            // dyld names no library for a flat lookup. A truncated log may merely have lost it.
             (Some(symbol), None) if !error.cut_off && error.image == error.opened => {
                 format!("symbol not found in flat namespace '{symbol}'")
             }

@@ -39,8 +39,8 @@ impl DyldState<'_> {
         if self.loaded_leaves.contains(&Name::new(tail).leaf()) || tail.starts_with(b"..") {
             return None;
         }
-        let mut known = self.long_rpaths.borrow_mut();
-        let long = known
+        let mut indexes = self.long_rpaths.borrow_mut();
+        let long = indexes
             .entry(owner)
             .or_insert_with(|| Rc::new(self.index_rpaths(options, owner)));
         Some(long.clone())
@@ -68,8 +68,8 @@ impl DyldState<'_> {
     /// See [`DirToIndex::is_listable`].
     fn is_listable(&self, candidate: &Candidate) -> bool {
         let path = &candidate.path;
-        let plain = Name::new(path.after(CRYPTEX).unwrap_or(path)).normalized();
-        let may_be_cached = CACHED_DIRS.iter().any(|dir| plain.is_under(dir));
+        let outside_cryptex = Name::new(path.after(CRYPTEX).unwrap_or(path)).normalized();
+        let may_be_cached = CACHED_DIRS.iter().any(|dir| outside_cryptex.is_under(dir));
         let is_rejected = self.security.ignores_variables.is_some() && !path.is_absolute();
         candidate.skipped.is_none() && !may_be_cached && !is_rejected && !path.starts_with(b"@")
     }

@@ -34,6 +34,7 @@ pub fn system_home(version: Version, tail: &[u8]) -> Option<SystemHome> {
 /// SDK. `None` for ELF.
 pub fn rejects_duplicate_rpath(image: &Image) -> Option<bool> {
     let sdk = image.macho()?.build().sdk;
+    // dyld treats SDK version 0 as the newest: see `policy::effective_sdk`.
     Some(sdk >= Policy::FIRST_TO_REJECT_DUPLICATES || sdk == Version::default())
 }
 
@@ -52,8 +53,8 @@ pub fn is_in_cryptex(path: &Name) -> bool {
     path.starts_with(CRYPTEX)
 }
 
-/// The fallback directory that dyld no longer searches for `client` because of its SDK, and that
-/// SDK.
+/// If dyld skips the default fallbacks because `client` was built with a recent SDK (R9), returns
+/// the local one, such as `/usr/local/lib`, and that SDK's version.
 pub fn dropped_fallback(graph: &Graph, client: NodeId, name: &Name) -> Option<(Name, Version)> {
     let client = graph.nodes.get(client)?.image.as_ref()?.macho()?;
     if Policy(graph.context.version).has_default_fallbacks(client) {

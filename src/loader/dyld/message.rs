@@ -58,7 +58,7 @@ fn failure_text(style: &MessageStyle, index: usize) -> String {
 pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> String {
     let style = MessageStyle::new(graph);
     let (policy, client) = (style.policy, style.client(missing.client));
-    let (symbol, quoted_symbol) = if style.quotes() {
+    let (symbol, quoted_symbol) = if style.uses_quoted_style() {
         let symbol = format!("({})", missing.symbol);
         (symbol.clone(), symbol)
     } else {
@@ -145,6 +145,7 @@ impl<'a> MessageStyle<'a> {
         let mut earlier = self.graph.edges[..=edge].iter();
         let opened = earlier.rfind(|edge| edge.purpose == Purpose::Open);
         match opened.map(|opened| &opened.dependency.name) {
+            // The number is the mode of `dlopen`, `RTLD_NOW`.
             Some(name) if self.policy.is_dyld2() => format!("dlopen({name}, 2): "),
             Some(name) => format!("dlopen({name}, 0x0002): "),
             None if self.policy.is_dyld2() => "dyld: ".into(),
@@ -154,12 +155,12 @@ impl<'a> MessageStyle<'a> {
 
     /// R41: from macOS 12.5 until 13, paths are in quotes, and symbols and architectures are in
     /// parentheses.
-    fn quotes(&self) -> bool {
+    fn uses_quoted_style(&self) -> bool {
         self.policy.since(12, 5) && !self.policy.since(13, 0)
     }
 
     fn quote(&self, text: impl std::fmt::Display) -> String {
-        if self.quotes() {
+        if self.uses_quoted_style() {
             format!("'{text}'")
         } else {
             text.to_string()
@@ -199,6 +200,7 @@ impl<'a> MessageStyle<'a> {
         }
         let mut tried = String::new();
         for attempt in &edge.tried {
+            // Stands for the paths that an rpath index skipped: see `rpath_index.rs`.
             if attempt.after.is_some() {
                 tried += &LoaderMessage::for_each_path("'", "' (no such file), ");
             }
@@ -291,7 +293,7 @@ impl<'a> MessageStyle<'a> {
         } else {
             "mach-o file, but is an incompatible"
         };
-        if self.quotes() {
+        if self.uses_quoted_style() {
             format!("{what} architecture (have ({have}), need ({need}))")
         } else {
             format!("{what} architecture (have '{have}', need '{need}')")

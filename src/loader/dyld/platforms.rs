@@ -18,6 +18,7 @@ pub fn accepts(policy: Policy, process: Platform, image: &Image) -> bool {
     let has_only = |wanted| platforms.clone().all(|platform| platform == wanted);
     let is_apple_silicon = image.arch.family() == Arch::Arm64;
     let knows_visionos = policy.since(15, 0);
+    // Besides its own platform, a process accepts those that share its system libraries.
     has(process)
         || match process {
             Platform::MACOS => {
@@ -44,7 +45,7 @@ pub fn incompatible_pair(macho: &MachO) -> Option<[Platform; 2]> {
     Some([first, other])
 }
 
-/// Only macOS and Catalyst can be combined, in a *zippered* image.
+/// Only macOS and Catalyst can be combined. Apple calls such an image *zippered*.
 fn can_share_slice(one: Platform, other: Platform) -> bool {
     let can_zip = |platform| matches!(platform, Platform::MACOS | Platform::CATALYST);
     one == other || (can_zip(one) && can_zip(other))

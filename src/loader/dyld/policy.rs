@@ -18,6 +18,7 @@ pub struct Policy(pub Version);
 impl Policy {
     const OLDEST: Version = Version::new(10, 11);
     pub const NEWEST: Version = Version::new(26, 0);
+    /// The first macOS version, and SDK, for which dyld rejects a duplicate `LC_RPATH`.
     pub(super) const FIRST_TO_REJECT_DUPLICATES: Version = Version::new(15, 4);
 
     /// Whether dyldoc can simulate this macOS version. There are no versions between 15 and 26, but
@@ -35,6 +36,7 @@ impl Policy {
         !self.since(12, 0)
     }
 
+    /// Whether parts of the system are on a separate volume: see `CRYPTEX` in `candidates.rs`.
     pub(super) fn has_cryptex(self) -> bool {
         self.since(13, 0)
     }
@@ -113,6 +115,8 @@ impl Policy {
 fn macos_sdk(image: &MachO) -> Version {
     let build = image.build();
     let Version { major, minor, .. } = build.sdk;
+    // From 26 on, all platforms share their numbers. Before that, watchOS 7 came with iOS 14, iOS
+    // 14 with macOS 11, and iOS 13 with macOS 10.15.
     let ios = match build.platform {
         Platform::MACOS => return build.sdk,
         _ if major >= 26 => return build.sdk,
@@ -178,6 +182,8 @@ pub(super) fn slice_for(
     if !platforms::accepts(policy, platform, image) {
         return Err(Outcome::WrongPlatform(macho.build().platform));
     }
+    // A launch needs an executable and a dependency needs a library. `dlopen` takes either, or a
+    // bundle.
     match (purpose, image.kind) {
         (Purpose::Launch, Kind::Executable) => Ok(image),
         (Purpose::Launch, kind) | (_, kind @ Kind::Other(_)) => Err(Outcome::WrongKind(kind)),
@@ -198,6 +204,7 @@ pub fn is_system(path: &Name) -> bool {
     ];
     const SHELLS: &str = "/bin/sh /bin/bash /bin/zsh /bin/dash /bin/ksh /bin/csh /bin/tcsh";
     let mut protected = DIRS.into_iter().chain(SHELLS.split(' '));
+    // The data volume is mounted below /System, but holds the user's files.
     protected.any(|top| path.is_under(top)) && !path.is_under("/System/Volumes/Data")
 }
 
@@ -222,7 +229,7 @@ impl Security {
         let unsigned = Signature::default();
         let signature = executable.signature.as_ref().unwrap_or(&unsigned);
         let hardened = signature.has_flag(Signature::HARDENED_RUNTIME);
-        let validates = signature.validates_libraries();
+        let validates_libs = signature.validates_libraries();
         let restricted = if mode & SETUID_OR_SETGID != 0 {
             Some(Restriction::SetuidOrSetgid)
         } else if executable.restricted {
@@ -242,11 +249,11 @@ impl Security {
                 .then_some(Restriction::SignedAsRestricted)
         };
         Self {
-            forbids_at_paths: restricted.is_some() && !validates,
+            forbids_at_paths: restricted.is_some() && !validates_libs,
             no_local_fallbacks: restricted.is_some(),
             ignores_variables: restricted.or(by_signature),
             no_libsystem_override: hardened || restricted.is_some(),
-            validated_team: validates.then(|| signature.team.clone()),
+            validated_team: validates_libs.then(|| signature.team.clone()),
         }
     }
 }

@@ -202,6 +202,7 @@ impl DyldState<'_> {
             return Some(outcome);
         }
         let signature = image.macho()?.signature.as_ref();
+        // arm64 code must be signed, if only ad hoc.
         if image.arch.is_arm64()
             && signature.is_none_or(|s| matches!(s.fault, Some(SignatureProblem::Damaged(_))))
         {

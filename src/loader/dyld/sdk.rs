@@ -84,6 +84,7 @@ impl Sdk {
     /// The macOS version of the SDK. `None` if it is for another platform, or is not simulated.
     pub fn version(&self) -> Option<Version> {
         *self.version.get_or_init(|| {
+            // For example: {"CanonicalName": "macosx14.2", "Version": "14.2", ...}
             let path = "/SDKSettings.json".into();
             let text = self.files.read_small(&path, 1 << 20)?;
             let settings: serde_json::Value = serde_json::from_slice(&text).ok()?;
@@ -190,12 +191,14 @@ impl Sdk {
             .iter()
             .map(|library| StubSymbols::of(library, target, &seen));
         // A symbol that the library itself hides is hidden even if a re-exported library has it.
-        let own = all.next().unwrap_or_default();
+        let top_symbols = all.next().unwrap_or_default();
         for other in all {
-            let visible = other.present().filter(|name| !own.hidden.contains(*name));
+            let visible = other
+                .present()
+                .filter(|name| !top_symbols.hidden.contains(*name));
             exports.symbols.extend(visible.map(Name::new));
         }
-        exports.symbols.extend(own.present().map(Name::new));
+        exports.symbols.extend(top_symbols.present().map(Name::new));
         exports
     }
 }

@@ -131,9 +131,9 @@ impl DyldState<'_> {
     /// dyld's `realpath` of a load path, or `None` for the kinds of path that dyld does not
     /// resolve. If the file does not exist, only its directory is resolved.
     fn real_path(&self, options: &LoadOptions, name: &Name) -> Option<Name> {
-        let opens_bare_name = options.purpose == Purpose::Open && !name.contains(&b'/');
+        let opens_name_without_slash = options.purpose == Purpose::Open && !name.contains(&b'/');
         if name.starts_with(b"@")
-            || opens_bare_name
+            || opens_name_without_slash
             || (!name.is_absolute() && self.security.ignores_variables.is_some())
         {
             return None;

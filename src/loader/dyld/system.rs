@@ -92,6 +92,7 @@ fn release_of_build(build: &str) -> Option<Version> {
     let (darwin, rest) = build.split_at_checked(2)?;
     let letter = rest.bytes().next().filter(u8::is_ascii_uppercase)?;
     let update = u32::from(letter - b'A');
+    // Darwin 20 to 24 are macOS 11 to 15, and Darwin 25 is macOS 26.
     Some(match darwin.parse().ok()? {
         // Until macOS 13, both A and B were the first release.
         darwin @ 20..23 => Version::new(darwin - 9, update.saturating_sub(1)),
@@ -194,6 +195,7 @@ fn find_cache(
 
 fn read_cache(machine: &Machine, path: &Name) -> Result<Arc<DyldCache>, Unreadable> {
     let target = &machine.target;
+    // A cache is split into files whose names add a suffix, such as `.01`, to the main file's.
     let file = SharedCache::read(|suffix: &[u8]| {
         let part = Name::concat(&[path, suffix]);
         let missing = || io::Error::other(format!("its subcache {} is missing", part.leaf()));
@@ -230,6 +232,7 @@ fn is_intel_mac(machine: &Machine, policy: Policy) -> bool {
         let kernel = rustix::system::uname();
         return !kernel.version().to_string_lossy().contains("ARM64");
     }
+    // Apple silicon may have an `x86_64` cache for Rosetta, so that one proves nothing.
     let has_cache = |arch| cache_path(machine, policy, arch).is_some();
     has_cache("x86_64h") && !APPLE_SILICON_CACHES.into_iter().any(has_cache)
 }

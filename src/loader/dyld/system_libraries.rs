@@ -1,5 +1,10 @@
 //! The built-in list of macOS system libraries, for a target that has no shared cache. The names
-//! are in `system_libraries.txt`, whose header explains its syntax.
+//! are in `system_libraries.txt`. There, a line such as `[/usr/lib/%.dylib]` starts a section, and
+//! each word after it is one library:
+//!
+//! - `name=a,b` has the aliases `a` and `b`.
+//! - `name/C` is a framework in `Versions/C`.
+//! - `name<12.3` was removed in macOS 12.3.
 
 use std::sync::LazyLock;
 
@@ -9,9 +14,11 @@ use foldhash::HashMap;
 use super::candidates::IOS_SUPPORT;
 use crate::model::{Name, Version};
 
+/// A framework's directory in `Versions`, unless the list gives another.
+const DEFAULT_FRAMEWORK_VERSION: &str = "A";
 const FRAMEWORKS: &str = "/System/Library/Frameworks";
 
-/// One section of the list: a path with a gap for the name, and the libraries by name or alias.
+/// One section of the list: its libraries by name or alias, each at `prefix` + name + `suffix`.
 /// Paths are built only when they are looked up, which keeps start-up fast.
 struct ListSection {
     prefix: &'static str,
@@ -24,11 +31,11 @@ struct SystemLibrary {
     name: &'static str,
     /// For a framework, its directory in `Versions`.
     version: &'static str,
-    /// The macOS version that no longer has it.
+    /// The first macOS version without it.
     removed: Option<Version>,
 }
 
-/// The last section has the frameworks.
+/// The sections in file order. The last one must be `[frameworks]`, and the others list dylibs.
 static SECTIONS: LazyLock<Vec<ListSection>> = LazyLock::new(|| {
     let mut sections = Vec::new();
     let lines = include_str!("system_libraries.txt")
@@ -37,6 +44,7 @@ static SECTIONS: LazyLock<Vec<ListSection>> = LazyLock::new(|| {
     for word in lines.flat_map(str::split_ascii_whitespace) {
         if word.starts_with('[') {
             let pattern = word.trim_matches(['[', ']']);
+            // `[frameworks]` has no `%`. Its prefix and suffix stay empty, and are never used.
             let (prefix, suffix) = pattern.split_once('%').unwrap_or_default();
             sections.push(ListSection {
                 prefix,
@@ -46,7 +54,9 @@ static SECTIONS: LazyLock<Vec<ListSection>> = LazyLock::new(|| {
             continue;
         }
         let (word, removed) = word.split_once('<').unwrap_or((word, ""));
-        let (names, version) = word.split_once('/').unwrap_or((word, "A"));
+        let (names, version) = word
+            .split_once('/')
+            .unwrap_or((word, DEFAULT_FRAMEWORK_VERSION));
         let library = SystemLibrary {
             name: names.split('=').next().unwrap_or(names),
             version,
@@ -81,10 +91,12 @@ pub fn install_name(path: &[u8], macos: Version) -> Option<Name> {
             return Some(Name::new([prefix, library.name, suffix].concat()));
         }
     }
-    // Any framework may have a Swift overlay.
+    // Any framework X may have its Swift API in `libswiftX.dylib`.
     if let Some(name) = between(path, "/usr/lib/swift/libswift", ".dylib") {
         return frameworks.get(name, macos).map(|_| Name::new(path));
     }
+    // What remains is `N.framework/N`, `N.framework/Versions/Current/N` or
+    // `N.framework/Versions/A/N`.
     let (_, leaf) = path.rsplit_once_str("/")?;
     let SystemLibrary { name, version, .. } = frameworks.get(leaf, macos)?;
     let framework = format!("{FRAMEWORKS}/{name}.framework/");
@@ -99,15 +111,15 @@ fn between<'a>(text: &'a [u8], prefix: &str, suffix: &str) -> Option<&'a [u8]> {
         .strip_suffix(suffix.as_bytes())
 }
 
-/// Whether macOS is known to have a library at an absolute load path. There is no list of private
-/// frameworks, of the parts of umbrella frameworks, or of Swift overlays, so those are all
-/// accepted.
+/// Whether macOS is known to have a library at an absolute load path. Private frameworks are not
+/// listed, so all are accepted. Parts of an umbrella framework and cross-import overlays are
+/// accepted if their parent frameworks are listed.
 pub fn is_known_system_library(path: &Name, macos: Version) -> bool {
     let path = path.normalized();
     let path = Name::new(path.after(IOS_SUPPORT).unwrap_or(&path));
     install_name(&path, macos).is_some()
         || is_part_of_umbrella(&path, macos)
-        || is_swift_overlay(&path, macos)
+        || is_cross_import_overlay(&path, macos)
         || path.is_under("/System/Library/PrivateFrameworks")
 }
 
@@ -122,7 +134,7 @@ fn is_part_of_umbrella(path: &Name, macos: Version) -> bool {
 }
 
 /// Swift links the cross-import overlay `_A_B.framework` into code that imports both A and B.
-fn is_swift_overlay(path: &Name, macos: Version) -> bool {
+fn is_cross_import_overlay(path: &Name, macos: Version) -> bool {
     let leaf = path.leaf();
     let Some((first, second)) = leaf.strip_prefix(b"_").and_then(|n| n.split_once_str("_")) else {
         return false;

@@ -7,9 +7,11 @@ use crate::model::macho::{MachO, Platform, Segment};
 use crate::model::{Arch, Image, Kind, Name, Outcome, Version};
 use goblin::mach::header::MH_PIE;
 
+// A segment's protection bits.
 const READ: u32 = 1;
 const READ_WRITE: u32 = 3;
 const READ_EXECUTE: u32 = 5;
+/// The segment flag that makes it read-only once dyld has applied its fixups.
 const SG_READ_ONLY: u32 = 0x10;
 const SECOND_UUID: &str = "too many LC_UUID load commands";
 
@@ -48,6 +50,7 @@ pub fn rejection(policy: Policy, image: &Image) -> Option<Outcome> {
     {
         "missing LC_LOAD_DYLIB (must link with at least libSystem.dylib)".into()
     } else if sdk >= rpath_sdk
+        // dyld looks for duplicates among the first 64 rpaths only.
         && let Some(rpath) = Name::first_duplicate(image.rpaths.iter().take(64))
     {
         return Some(Outcome::DuplicateRpath(rpath.clone()));
@@ -88,6 +91,7 @@ fn layout_problem(policy: Policy, image: &Image, macho: &MachO, sdk: Version) ->
             return Some(problem);
         }
     }
+    // The sizes of `mach_header_64` and `mach_header`.
     let header_size = if macho.is_64 { 32 } else { 28 };
     if header_size + u64::from(macho.commands_size) > text.file_size {
         return Some("load commands do not fit in __TEXT segment filesize".into());
@@ -164,14 +168,14 @@ fn overlap(
     ))
 }
 
-/// Checks that segments are in order of file offset and, unless `any_address` is set, of address.
-/// The last segment is exempt, which lets Go's linker append `__DWARF`.
-fn order_problem(segments: &[Segment], any_address: bool) -> Option<String> {
+/// Checks that segments are in order of file offset and, unless `allows_any_address` is set, of
+/// address. The last segment is exempt, which lets Go's linker append `__DWARF`.
+fn order_problem(segments: &[Segment], allows_any_address: bool) -> Option<String> {
     let (_, ordered) = segments.split_last()?;
     for [before, segment] in ordered.array_windows() {
         let (name, what) = if segment.offset < before.offset && segment.file_size > 0 {
             (&before.name, "file offset")
-        } else if segment.address < before.address && !any_address {
+        } else if segment.address < before.address && !allows_any_address {
             (&segment.name, "vm address")
         } else {
             continue;

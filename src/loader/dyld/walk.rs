@@ -120,7 +120,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     dyld.graph
 }
 
-/// The libraries that dyld loads for an image. R21: one that lists none gets libSystem.
+/// The libraries that dyld loads for an image. R21: an image that lists none gets libSystem.
 pub fn dependencies_of(image: &Image) -> impl Iterator<Item = Dependency> {
     let implicit = (image.dependencies.is_empty() && !validate::is_part_of_libsystem(image))
         .then(|| Dependency::required("/usr/lib/libSystem.B.dylib".into()));
@@ -135,7 +135,8 @@ impl<'a> DyldState<'a> {
         executable: Option<&Subject>,
     ) -> Self {
         let policy = system::policy(machine, process);
-        // Without a host, the subject determines the architecture and the platform.
+        // Without a host (the program that opens a library), the subject determines the
+        // architecture and the platform.
         let first = executable.unwrap_or(subject);
         let arch = process
             .arch
@@ -359,8 +360,8 @@ impl<'a> DyldState<'a> {
     }
 
     /// R42: whether dyld silently skips a required library that has no candidate path. dyld4 builds
-    /// its error from the paths that it tried, so with none it reports only missing rpaths and
-    /// forbidden `@` paths.
+    /// its error from the paths that it tried. With no path there is no error, unless rpaths are
+    /// missing or `@` paths are forbidden.
     fn skips_without_candidates(&self, dependency: &Dependency) -> bool {
         // An unknown host is assumed to have rpaths, which would have produced candidates.
         let misses_rpaths = dependency.name.starts_with(b"@rpath/")

@@ -11,6 +11,7 @@ use crate::model::elf::Elf;
 use crate::model::*;
 use crate::vfs::{Access, Case, Entry, LookupError, Resolved};
 
+/// Linux's limit on the symlinks in one path lookup.
 const MAX_SYMLINKS: usize = 40;
 
 /// An ELF file and its parsed headers.
@@ -148,6 +149,7 @@ pub fn wrong_arch(arch: Arch) -> Outcome {
 /// The outcome for a file that cannot be parsed. If the file cannot be opened or is for another
 /// architecture, the loader skips it without noticing the damage.
 fn unreadable_outcome(machine: &Machine, abi: Abi, file: &FileRef, why: Unreadable) -> Outcome {
+    // The size of an ELF64 header.
     const HEADER_SIZE: usize = 64;
     let source = machine.target.open(file);
     match source.and_then(|source| source.head(HEADER_SIZE as u64)) {
@@ -165,8 +167,8 @@ fn unreadable_outcome(machine: &Machine, abi: Abi, file: &FileRef, why: Unreadab
 /// Whether a real path is in one of the distribution's library directories.
 pub fn is_system(path: &Name) -> bool {
     const DIRS: [&str; 4] = ["/lib", "/lib32", "/lib64", "/libx32"];
-    let below = path.after("/usr").map_or_else(|| path.clone(), Name::new);
-    DIRS.iter().any(|dir| below.is_under(dir))
+    let without_usr = path.after("/usr").map_or_else(|| path.clone(), Name::new);
+    DIRS.iter().any(|dir| without_usr.is_under(dir))
 }
 
 /// `None` for an assumed library.

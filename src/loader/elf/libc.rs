@@ -26,6 +26,7 @@ pub fn built_for(image: &Image) -> Result<Option<Runtime>, ForeignSystem> {
         _ => {}
     }
     match elf.interpreter.as_ref().map(Name::leaf) {
+        // Android's loader is `/system/bin/linker` or `linker64`.
         Some(leaf) if leaf.starts_with(b"linker") => return Err(ForeignSystem::Android),
         Some(leaf) if glibc::is_loader_name(&leaf) => return Ok(Some(Runtime::Glibc)),
         Some(leaf) if is_musl_name(&leaf) => return Ok(Some(Runtime::Musl)),
@@ -110,7 +111,7 @@ pub fn is_for_target(machine: &Machine, process: &Process, image: &Image) -> boo
     };
     is_for_processor
         && match built_for(image) {
-            Ok(Some(own)) => own == usual.unwrap_or(Runtime::Glibc),
+            Ok(Some(required)) => required == usual.unwrap_or(Runtime::Glibc),
             Ok(None) => true,
             Err(_) => false,
         }
@@ -140,13 +141,14 @@ pub fn must_run_on_target(
 pub fn runtime_for(machine: &Machine, process: &Process, subject: &Subject) -> Runtime {
     let program = program_of(machine, process, subject);
     let image = &program.as_ref().unwrap_or(subject).binary.images[0];
-    let Ok(own) = built_for(image) else {
+    let Ok(required) = built_for(image) else {
         return Runtime::Glibc;
     };
     let only_libc = || only_installed_libc(machine, image.arch);
     let is_this_machine = machine.target.is_this_machine();
-    match (own, &program) {
-        // A glibc program runs on musl if its interpreter leads there, directly or through gcompat.
+    match (required, &program) {
+        // A glibc program runs on musl if its interpreter leads there, directly or through gcompat,
+        // a compatibility layer.
         (Some(Runtime::Glibc), Some(_))
             if musl::is_interpreter_of(machine, image)
                 || (musl::has_gcompat_for(machine, image)
@@ -154,10 +156,15 @@ pub fn runtime_for(machine: &Machine, process: &Process, subject: &Subject) -> R
         {
             Runtime::Musl
         }
-        (Some(own), Some(_)) => own,
-        _ if process.glibc.is_some() => own.unwrap_or(Runtime::Glibc),
+        (Some(required), Some(_)) => required,
+        // The remaining cases are libraries without a host, and files that name no C library.
+        _ if process.glibc.is_some() => required.unwrap_or(Runtime::Glibc),
         // Files for other systems, especially for musl, are often inspected on this machine.
-        (Some(own), None) if is_this_machine && (process.is_audited || own == Runtime::Musl) => own,
-        _ => only_libc().or(own).unwrap_or(Runtime::Glibc),
+        (Some(required), None)
+            if is_this_machine && (process.is_audited || required == Runtime::Musl) =>
+        {
+            required
+        }
+        _ => only_libc().or(required).unwrap_or(Runtime::Glibc),
     }
 }

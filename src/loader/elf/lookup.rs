@@ -122,8 +122,9 @@ fn first_pass(
 
 /// The entries of `imports` that no table in `scope` defines, in their original order.
 ///
-/// The number with an import identifies its client, and the number with a table its image. They are
-/// compared for a copy relocation, which the client's own table cannot satisfy.
+/// Each import and table comes with a tag. Where the tags are node IDs, they matter for a copy
+/// relocation, which the client's own table cannot satisfy. A table tagged `None` can satisfy any
+/// import.
 ///
 /// For each table, this iterates over its exports or over the pending names, whichever are fewer.
 /// That keeps the total time linear.
@@ -144,6 +145,7 @@ fn undefined_in(
             let (tag, import) = &imports[index];
             (import.copied && table_tag == Some(*tag)) || !matching.is_defined(&table, import)
         };
+        // Iterating over a map takes time in proportion to its capacity, not its length.
         if pending.capacity() > table.export_bound()
             && let Ok(names) = table.export_names()
         {
@@ -237,8 +239,12 @@ pub fn bindings(
 ) -> Vec<Binding> {
     let tables: Vec<_> = tables(machine, graph).collect();
     let mut bindings = Vec::new();
-    for (client, own) in &tables {
-        for import in own.imports.iter().filter(|import| is_wanted(&import.name)) {
+    for (client, client_table) in &tables {
+        for import in client_table
+            .imports
+            .iter()
+            .filter(|import| is_wanted(&import.name))
+        {
             let mut definers = tables
                 .iter()
                 .filter(|(id, table)| id != client && matching.is_defined(table, import))

@@ -10,6 +10,7 @@ pub const FOREIGN_ORIGINS: &[&str] = &[
     "@executable_path",
     "$$ORIGIN",
     "\\$ORIGIN",
+    // What `make` leaves of `$ORIGIN`, after expanding `$O` to nothing.
     "RIGIN",
 ];
 
@@ -26,14 +27,14 @@ fn after_token<'a>(text: &'a [u8], word: &str) -> Option<&'a [u8]> {
 }
 
 /// Replaces the tokens in `text`. Returns `None` if the value of one is unknown.
-pub fn expand(text: &Name, origin: Option<&Name>, setting: &LoadInfo) -> Option<Name> {
+pub fn expand(text: &Name, origin: Option<&Name>, load_info: &LoadInfo) -> Option<Name> {
     let mut parts = text.split(|&byte| byte == b'$');
     let mut expanded = parts.next().unwrap_or_default().to_vec();
     for part in parts {
         let tokens = [
             ("ORIGIN", origin),
-            ("LIB", Some(&setting.lib)),
-            ("PLATFORM", Some(&setting.platform)),
+            ("LIB", Some(&load_info.lib)),
+            ("PLATFORM", Some(&load_info.platform)),
         ];
         match tokens
             .into_iter()

@@ -71,6 +71,7 @@ where
             version,
             platform: None,
             subject: startup.subject.file.path.clone(),
+            // The program is always the first node.
             executable: startup.program.is_some().then_some(0),
             restriction: startup.restriction,
             not_simulated: None,

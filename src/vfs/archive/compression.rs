@@ -21,6 +21,7 @@ pub fn decompressed<'a, R: BufRead + 'a>(
     Ok(match kind {
         ArchiveKind::Gzip => Box::new(Frames::Gzip(Box::new(GzDecoder::new(input)))),
         ArchiveKind::Zstd | ArchiveKind::Bzip2 => Box::new(Frames::Between(input)),
+        // `true` allows concatenated streams, and the limit is in KiB.
         ArchiveKind::Xz => Box::new(XzReader::new_mem_limit(input, true, MAX_WINDOW >> 10)),
         _ => return Err(input),
     })

@@ -120,9 +120,11 @@ impl Inflated {
         }
         let to_spill = (end - MAX_IN_MEMORY).saturating_sub(self.rest.len());
         self.rest.append(&mut self.stream, to_spill)?;
-        let (early, late) = buffer.split_at_mut(MAX_IN_MEMORY.saturating_sub(offset) as usize);
-        self.start.read_into(offset.min(MAX_IN_MEMORY), early)?;
+        let (from_memory, from_spill) =
+            buffer.split_at_mut(MAX_IN_MEMORY.saturating_sub(offset) as usize);
+        self.start
+            .read_into(offset.min(MAX_IN_MEMORY), from_memory)?;
         self.rest
-            .read_into(offset.saturating_sub(MAX_IN_MEMORY), late)
+            .read_into(offset.saturating_sub(MAX_IN_MEMORY), from_spill)
     }
 }

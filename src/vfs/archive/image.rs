@@ -16,6 +16,7 @@ use super::{Archive, SizeBudget, Unpacking, can_be_opened, identify_archive, tar
 use crate::model::{Arch, ArchiveKind, Name};
 use crate::vfs::{Case, FileSource, Source, Target};
 
+// Limits on the size and number of the JSON files that describe an image.
 const MAX_DESCRIPTION_SIZE: u64 = 4 << 20;
 const MAX_DESCRIPTIONS: usize = 1_000;
 
@@ -34,6 +35,7 @@ pub struct ContainerConfig {
     pub arch: Option<Arch>,
 }
 
+/// An image's configuration file, such as `{"architecture": "amd64", "os": "linux", "config": {}}`.
 #[derive(Deserialize)]
 struct Config {
     #[serde(default)]
@@ -67,6 +69,7 @@ struct Blob {
 }
 
 impl Blob {
+    /// The digest `sha256:HEX` is stored at `blobs/sha256/HEX`.
     fn path(&self) -> String {
         format!("blobs/{}", self.digest.replace(':', "/"))
     }
@@ -97,17 +100,17 @@ impl Target {
     /// `arch` chooses among the platforms of an image that has several.
     pub fn of_image(path: &Path, arch: Option<Arch>, unpacking: Unpacking) -> io::Result<Self> {
         let root = Name::from_os(path.canonicalize()?);
-        let stored = if path.is_dir() {
+        let outer = if path.is_dir() {
             Self::new(path)?
         } else {
             let (layers, role) = ([open_tar(path)?], tar::Role::Archive);
             Self::of_layers(root.clone(), &layers, role, unpacking, Default::default())?
         };
-        let Some(manifests) = stored.manifests()? else {
-            return Ok(stored);
+        let Some(manifests) = outer.manifests()? else {
+            return Ok(outer);
         };
-        let (manifest, config) = stored.choose(manifests, arch)?;
-        let layers = manifest.layers.iter().map(|layer| stored.open_part(layer));
+        let (manifest, config) = outer.choose(manifests, arch)?;
+        let layers = manifest.layers.iter().map(|layer| outer.open_part(layer));
         let layers = layers.collect::<io::Result<Vec<_>>>()?;
         let mut container = config.config.unwrap_or_default();
         container.user.get_or_insert_default();
@@ -176,18 +179,21 @@ impl Target {
     /// The manifests of all images in the archive. `None` for a plain tar of a root.
     fn manifests(&self) -> io::Result<Option<Vec<Manifest>>> {
         let has = |path: &str| self.entry(&path.into()).is_ok();
-        // A root may have a `manifest.json` of its own.
-        let is_root = ["/usr", "/bin", "/lib", "/etc"].into_iter().any(has);
-        let (is_saved, is_layout) = (has("/manifest.json") && !is_root, has("/oci-layout"));
-        if !is_saved && !is_layout {
+        // A root file system may have an unrelated `manifest.json`.
+        let is_root_file_system = ["/usr", "/bin", "/lib", "/etc"].into_iter().any(has);
+        let (is_docker_save, is_oci_layout) = (
+            has("/manifest.json") && !is_root_file_system,
+            has("/oci-layout"),
+        );
+        if !is_docker_save && !is_oci_layout {
             return Ok(None);
         }
         // Where there are both, `manifest.json` may list only one of the platforms.
         let (mut manifests, mut pending) = (Vec::new(), Vec::new());
-        if is_saved {
+        if is_docker_save {
             manifests = self.json("manifest.json")?;
         }
-        if is_layout && (!is_saved || has("/index.json")) {
+        if is_oci_layout && (!is_docker_save || has("/index.json")) {
             pending.push("index.json".to_owned());
         }
         for _ in 0..MAX_DESCRIPTIONS {

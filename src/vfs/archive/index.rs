@@ -154,6 +154,7 @@ impl Index {
     /// The path at which the member called `name` is unpacked.
     pub fn path_of(&self, name: &Name) -> io::Result<Name> {
         let mut parts: Vec<&[u8]> = name.components().filter(|part| *part != b".").collect();
+        // Backslashes count too, since Windows unpacks them as separators.
         let mut pieces = name.split(|byte| b"/\\".contains(byte));
         let climbs = pieces.any(|piece| piece == b"..");
         if climbs || (!self.is_root && (name.is_absolute() || name.starts_with(b"\\"))) {

@@ -23,6 +23,7 @@ pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
     // Python's executable zips start with a `#!` line.
     let is_runnable_zip =
         start.starts_with(b"#!") && (leaf.ends_with(b".pyz") || leaf.ends_with(b".pex"));
+    // A zip starts with its first entry or, if it is empty, with its end record.
     if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") || is_runnable_zip {
         Some(ArchiveKind::Zip)
     } else if start.get(257..262) == Some(b"ustar") || has_tar_numbers(start) {
@@ -30,6 +31,7 @@ pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
     } else if leaf[leaf.len().saturating_sub(4)..].eq_ignore_ascii_case(b".dmg") {
         Some(ArchiveKind::DiskImage)
     } else if start.starts_with(b"BZh") && start.get(4..10) == Some(b"1AY&SY") {
+        // `1AY&SY` is the magic number of a bzip2 block.
         Some(ArchiveKind::Bzip2)
     } else if let Some((_, kind)) = BY_MAGIC.iter().find(|(magic, _)| start.starts_with(magic)) {
         Some(*kind)
@@ -38,8 +40,9 @@ pub fn identify_archive(leaf: &[u8], start: &[u8]) -> Option<ArchiveKind> {
     }
 }
 
-/// The name matters because some compression formats have no magic bytes, and because a failed
-/// download leaves an empty file or a web page, which must be reported.
+/// Whether the file name promises a compressed tar. The name matters because some compression
+/// formats have no magic bytes, and because a failed download leaves an empty file or a web page,
+/// which must be reported.
 fn is_named_as_tar(leaf: &[u8]) -> bool {
     const ENDINGS: [&str; 15] = [
         ".tar.lzma",
@@ -59,6 +62,7 @@ fn is_named_as_tar(leaf: &[u8]) -> bool {
         ".tbz2",
     ];
     let leaf = leaf.to_ascii_lowercase();
+    // macOS stores the metadata of NAME in `._NAME`.
     !leaf.starts_with(b"._")
         && ENDINGS
             .iter()

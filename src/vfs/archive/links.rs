@@ -12,31 +12,32 @@ const MAX_LINKS: usize = 64;
 /// [`MAX_PATH_BYTES`], so the caller must then call [`check_limit`].
 pub fn resolve(index: &Index, path: &Name, walked: &mut usize) -> Option<Name> {
     let mut pending: Vec<&[u8]> = path.components().rev().collect();
-    let (mut at, mut followed) = (Vec::new(), 0);
+    let (mut resolved, mut followed) = (Vec::new(), 0);
     while let Some(part) = pending.pop()
         && *walked <= MAX_PATH_BYTES
     {
-        *walked += at.len() + part.len() + PATH_OVERHEAD;
-        let dir_len = at.len();
+        *walked += resolved.len() + part.len() + PATH_OVERHEAD;
+        let dir_len = resolved.len();
         match part {
             b"." => continue,
-            b".." if at.is_empty() && !index.is_root => return None,
-            b".." => at.truncate(parent_of(&at).len()),
-            _ => at.extend([b"/", part].concat()),
+            b".." if resolved.is_empty() && !index.is_root => return None,
+            b".." => resolved.truncate(parent_of(&resolved).len()),
+            _ => resolved.extend([b"/", part].concat()),
         }
-        match index.link(&at) {
+        match index.link(&resolved) {
             Some(target) if target.is_absolute() && !index.is_root => return None,
+            // A symlink loop. It does not leave the archive, so the path so far is returned.
             Some(_) if followed == MAX_LINKS => break,
             Some(target) => {
                 followed += 1;
                 *walked += target.len();
-                at.truncate(if target.is_absolute() { 0 } else { dir_len });
+                resolved.truncate(if target.is_absolute() { 0 } else { dir_len });
                 pending.extend(target.components().rev());
             }
             None => {}
         }
     }
-    Some(Name::new(at))
+    Some(Name::new(resolved))
 }
 
 pub fn check_limit(walked: usize) -> std::io::Result<()> {

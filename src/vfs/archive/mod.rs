@@ -52,6 +52,7 @@ impl Archive {
         let mut index = Index::new(unpacking, spill, size_budget);
         match identify_archive(b"", &source.head(512)?) {
             Some(ArchiveKind::Deb) => read_deb(&mut index, &source)?,
+            // A zip is recognized by its end, and may start with anything, such as a `#!` line.
             Some(ArchiveKind::Zip) | None => zip::read(&mut index, &source)?,
             Some(_) => tar::read(&mut index, source.clone(), tar::Role::Archive)?,
         }
@@ -77,6 +78,8 @@ impl Archive {
 
 /// Indexes a `.deb` as `dpkg-deb --raw-extract` unpacks it, with the control files in `DEBIAN`.
 fn read_deb(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
+    // A `.deb` is an `ar` archive. Each member has a header of this size, and is padded to an even
+    // length.
     const HEADER: u64 = 60;
     let mut members = ar::Archive::new(Reader::new(source.clone(), 0));
     let (mut start, mut has_data) = (b"!<arch>\n".len() as u64, false);

@@ -16,6 +16,7 @@ pub struct Sparse {
     pub len: Option<u64>,
     /// An offset and a length for each run of data.
     map: Vec<u64>,
+    /// In format 1.0, the map precedes the file's data, instead of being in the header.
     is_map_in_data: bool,
 }
 
@@ -46,6 +47,8 @@ impl Sparse {
     /// data, so the caller limits the length.
     pub fn expand<R: BufRead>(mut self, mut data: R) -> io::Result<impl Read> {
         if self.is_map_in_data {
+            // One decimal number per line: the count of runs, then an offset and a length for each,
+            // as in `2\n0\n512\n8192\n100\n`. It is padded to a 512-byte tar block.
             let mut map = data.by_ref().take(MAX_MAP_SIZE);
             let mut next = || {
                 let mut line = Vec::new();

@@ -11,7 +11,7 @@ use super::content;
 use crate::vfs::{Excerpt, Piece, Source};
 
 const CHUNK_SIZE: u64 = 128 << 10;
-/// The memory limit for all the new content of a plan.
+/// The memory limit for the new content of all planned files together (see `vfs/overlay.rs`).
 const MAX_HELD_IN_MEMORY: u64 = 16 << 20;
 
 #[derive(Default)]

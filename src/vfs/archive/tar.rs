@@ -26,6 +26,7 @@ const MAX_HEADER_SIZE: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
+    /// An ordinary tar file.
     Archive,
     /// `control.tar` of a Debian package.
     Control,
@@ -51,7 +52,7 @@ impl Read for Stream<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = match &mut self.input {
             Ok(compressed) => compressed.read(buffer)?,
-            Err(plain) => plain.read(buffer)?,
+            Err(uncompressed) => uncompressed.read(buffer)?,
         };
         self.at += count as u64;
         self.has_ended |= count == 0 && !buffer.is_empty();
@@ -73,7 +74,7 @@ impl Seek for Stream<'_> {
                     return Err(truncated());
                 }
             }
-            Err(plain) => plain.seek_relative(step)?,
+            Err(uncompressed) => uncompressed.seek_relative(step)?,
         }
         self.at += step as u64;
         Ok(self.at)
@@ -82,6 +83,7 @@ impl Seek for Stream<'_> {
 
 pub fn read(index: &mut Index, source: Arc<dyn Source>, role: Role) -> io::Result<()> {
     let kind = identify_archive(b"", &source.head(BLOCK as u64)?).unwrap_or(ArchiveKind::Tar);
+    // The data of an uncompressed tar is skipped, so a large buffer would be wasted.
     let capacity = if kind == ArchiveKind::Tar {
         4 << 10
     } else {
@@ -92,13 +94,13 @@ pub fn read(index: &mut Index, source: Arc<dyn Source>, role: Role) -> io::Resul
     let mut reading = TarReader {
         index,
         role,
-        plain: input.is_err().then_some(source),
+        uncompressed: input.is_err().then_some(source),
         added: HashSet::default(),
         walked: 0,
     };
     let read = match input {
         Ok(compressed) => expect_tar(compressed).and_then(|input| reading.read_entries(Ok(input))),
-        Err(plain) => reading.read_entries(Err(plain)),
+        Err(uncompressed) => reading.read_entries(Err(uncompressed)),
     };
     read.map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => truncated(),
@@ -130,7 +132,7 @@ struct TarReader<'a> {
     index: &'a mut Index,
     role: Role,
     /// The archive, if it is not compressed.
-    plain: Option<Arc<dyn Source>>,
+    uncompressed: Option<Arc<dyn Source>>,
     /// The paths of this layer and their parents. A whiteout deletes only from the layers below.
     added: HashSet<Name>,
     /// The work spent on resolving symlinks. See [`links::resolve`].
@@ -147,6 +149,7 @@ impl TarReader<'_> {
             left: &left,
         });
         let read = archive.entries_with_seek()?.try_for_each(|entry| {
+            // The header limit does not apply to an entry's data.
             left.set(u64::MAX);
             self.add_entry(entry?)?;
             left.set(MAX_HEADER_SIZE);
@@ -155,7 +158,7 @@ impl TarReader<'_> {
         let stream = archive.into_inner();
         // Only the end-of-archive block shows that an uncompressed tar is complete. Some image
         // builders omit it from layers.
-        let needs_end_block = self.plain.is_some() && self.role != Role::Layer;
+        let needs_end_block = self.uncompressed.is_some() && self.role != Role::Layer;
         if stream.has_ended && (read.is_err() || needs_end_block) {
             return Err(truncated());
         }
@@ -212,6 +215,7 @@ impl TarReader<'_> {
                 };
                 member.clone()
             }
+            // The package's `/` is the top of the archive, so this keeps the symlink inside it.
             EntryType::Symlink if self.role == Role::Package && target.is_absolute() => {
                 ArchiveMember::new(Entry::Link(target.relative_to(&path.parent())), None)
             }
@@ -223,16 +227,16 @@ impl TarReader<'_> {
                 let len = sparse.len.unwrap_or(entry.size());
                 let mode = entry.header().mode().unwrap_or(0o644) & 0o7777;
                 let start = entry.raw_file_position();
-                let content = match &self.plain {
-                    Some(plain) if start.saturating_add(stored) > plain.len() => {
+                let content = match &self.uncompressed {
+                    Some(uncompressed) if start.saturating_add(stored) > uncompressed.len() => {
                         return Err(truncated());
                     }
                     _ if sparse.len.is_some() => {
                         let mut expanded = sparse.expand(BufReader::new(entry))?;
                         self.spill(&path, &mut expanded, len, stored)?
                     }
-                    Some(plain) if !kind.is_gnu_sparse() => {
-                        MemberData::stored(plain.clone(), start, len)
+                    Some(uncompressed) if !kind.is_gnu_sparse() => {
+                        MemberData::stored(uncompressed.clone(), start, len)
                     }
                     _ => self.spill(&path, &mut entry, len, stored)?,
                 };
@@ -305,6 +309,7 @@ impl TarReader<'_> {
             Some(b".wh..opq") => self.paths_in(&dir),
             Some(hidden) => vec![Name::concat(&[&dir, b"/", hidden])],
             None => {
+                // An ordinary entry. Protect it and its parents from this layer's later whiteouts.
                 let mut above = path.clone();
                 while self.added.insert(above.clone()) {
                     above = parent_of(&above);

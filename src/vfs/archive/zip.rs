@@ -12,12 +12,14 @@ use crate::model::Name;
 use crate::vfs::store::fresh_id;
 use crate::vfs::{Entry, Reader, Source};
 
+/// A symlink's target is stored as its content. This is Linux's `PATH_MAX`.
 const MAX_LINK_SIZE: u64 = 4096;
 
 pub fn read(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
     let reader = Reader::new(source.clone(), 0);
     let mut zip = ZipArchive::new(BufReader::with_capacity(1024, reader))?;
-    // A `.conda` is a zip of two tar files, which are installed as one tree.
+    // A `.conda` is a zip of `metadata.json`, `pkg-NAME.tar.zst` and `info-NAME.tar.zst`. The two
+    // tar files are unpacked into one directory.
     let is_conda_part = |name: &[u8], start: &str| {
         name.starts_with(start.as_bytes()) && name.ends_with(b".tar.zst")
     };

@@ -20,6 +20,7 @@ pub fn bind(walk: &mut GlibcWalk, nodes: Range<NodeId>, decided: &DecidedVersion
         nodes,
         &walk.state.residents,
         VersionMatching::ByVersion,
+        // Leaves out the imports of versions that `checks.rs` has already dealt with.
         |client, import| match (&import.file, &import.version) {
             (Some(file), Some(version)) => {
                 !decided.contains(&(client, file.clone(), version.clone()))

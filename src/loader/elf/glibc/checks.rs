@@ -64,6 +64,7 @@ fn check_alignment(walk: &mut GlibcWalk, node: NodeId, elf: &Elf) {
         .filter_map(|segment| Some((*segment, Misalignment::of(segment)?)))
         .filter(|(_, problem)| !by_kernel || *problem == Misalignment::WithinPage)
         .collect();
+    // The worst misalignment sorts first.
     segments.sort_by_key(|(_, problem)| *problem);
     let Some(&(_, worst)) = segments.first() else {
         return;
@@ -147,6 +148,8 @@ fn check_versions(
         // glibc only warns if the library has no versions at all, and looks the symbols up as
         // usual.
         let is_unversioned = elf.is_some() && defined.is_empty() && is_in_release.is_none();
+        // Skip the symbols of a version that is reported as missing, or that counts as present
+        // although no file here defines it.
         if !is_unversioned && (is_missing || (exists && !is_defined)) {
             decided.push(version.name.clone());
         }

@@ -40,7 +40,8 @@ fn is_dlopened(graph: &Graph, node: NodeId) -> bool {
         && !graph.load_chain(node).into_iter().any(is_preload)
 }
 
-/// The last value that `GLIBC_TUNABLES` gives to `name`.
+/// The last value that `GLIBC_TUNABLES` gives to `name`. The variable looks like
+/// `glibc.rtld.execstack=2:glibc.rtld.optional_static_tls=0x800`.
 fn tunable(walk: &GlibcWalk, name: &str) -> Option<u64> {
     let list = walk.trusted_variable(TUNABLES)?;
     let mut settings = list.rsplit_str(":").filter_map(|s| s.split_once_str("="));
@@ -74,7 +75,8 @@ fn check_executable_stack(walk: &mut GlibcWalk, node: NodeId) {
         Some(request) if is_dlopened(graph, node) => request,
         _ => return,
     };
-    // The tunable's value 2 came with glibc 2.42, and distributions have backported it to 2.41.
+    // The value 2 makes the stack executable at launch. It came with glibc 2.42, and distributions
+    // have backported it to 2.41.
     let has_tunable =
         process.glibc.is_some() || !glibc.is_installed || glibc.ld_so.has_stack_tunable;
     let is_allowed = has_tunable && tunable(walk, STACK_TUNABLE) == Some(2);

@@ -19,6 +19,7 @@ impl X86Cpu {
         macro_rules! has {
             ($($feature:tt)*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
         }
+        // The features that v2, v3 and v4 each add.
         let levels = [
             has!("cmpxchg16b" "popcnt" "sse3" "ssse3" "sse4.1" "sse4.2"),
             has!("avx" "avx2" "bmi1" "bmi2" "f16c" "fma" "lzcnt" "movbe"),
@@ -27,6 +28,7 @@ impl X86Cpu {
         let level = 1 + levels.iter().take_while(|&&supported| supported).count() as u8;
         Self {
             level,
+            // The vendor string, "GenuineIntel", starts in EBX.
             intel: std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu",
         }
     }

@@ -77,7 +77,8 @@ impl GlibcInstallation {
         }
     }
 
-    /// The value of `$LIB`: the first default directory, from its `lib` component on.
+    /// The value of `$LIB`: the first default directory, from its `lib` component on. For
+    /// `/usr/lib/x86_64-linux-gnu`, that is `lib/x86_64-linux-gnu`.
     pub fn lib_token(&self) -> Name {
         let components = self.default_dirs[0].components();
         let from_lib = components.skip_while(|part| !part.starts_with(b"lib"));
@@ -156,6 +157,7 @@ pub fn installed_loader(machine: &Machine, arch: Arch) -> Option<Name> {
     let leaf = Name::from(*policy::standard_interpreters(arch).first()?).leaf();
     let packages = machine.target.paths_in(&"/nix/store".into()).into_iter();
     let loaders = packages.filter_map(|package| {
+        // For example, `/nix/store/HASH-glibc-2.39-52`.
         let (_, rest) = package.split_once_str("-glibc-")?;
         let (_, release) = split_version(rest.split_str("-").next()?);
         let loader = Resident::at(machine, &package.join("lib").join(&leaf), arch)?;
@@ -164,8 +166,9 @@ pub fn installed_loader(machine: &Machine, arch: Arch) -> Option<Name> {
     loaders.max().map(|(_, path)| path)
 }
 
-/// Whether the target has glibc's loader for `arch`. The stub that gcompat puts at the same path
-/// does not count, and is recognized by having no symbol versions.
+/// Whether the target has glibc's loader for `arch`. gcompat, which runs glibc programs on musl,
+/// puts a stub at the same path. That does not count, and is recognized by having no symbol
+/// versions.
 pub fn is_installed(machine: &Machine, arch: Arch) -> bool {
     standard_loader(machine, arch).is_some_and(|loader| {
         let elf = loader.image.elf();

@@ -19,6 +19,7 @@ pub fn configured_dirs(target: &Target) -> Vec<Name> {
         };
         let text = target.read_small(&file, MAX_FILE_SIZE).unwrap_or_default();
         for line in text.lines() {
+            // A line is a directory, or a pattern such as `include /etc/ld.so.conf.d/*.conf`.
             let line = line.split_str("#").next().unwrap_or_default().trim_ascii();
             match line.strip_prefix(b"include ") {
                 Some(pattern) if files.len() < MAX_FILES => {

@@ -23,6 +23,7 @@ pub fn is_at_launch(graph: &Graph, edge: usize) -> bool {
 /// At launch, the program's name and an `occasion` such as `LOADING` go before the text.
 fn with_prefix(graph: &Graph, edge: usize, occasion: &str, text: String) -> String {
     if is_at_launch(graph, edge) {
+        // Node 0 is the program.
         format!("{}: {occasion}{text}", opened_as(graph, 0))
     } else {
         text
@@ -69,12 +70,14 @@ fn failure_parts<'a>(
         return (name, CANNOT_OPEN, "");
     };
     let is_64 = is_64_bit(graph.context.arch);
+    // The size of the ELF header.
     let header_size = if is_64 { 64 } else { 52 };
     let saw_other_class = edge.tried.iter().any(|attempt| match &attempt.outcome {
         Outcome::WrongArch { have, .. } => have.iter().any(|&arch| is_64_bit(arch) != is_64),
         _ => false,
     });
     match outcome {
+        // 21 is EISDIR, for which the loader has no text.
         Outcome::NotAFile => (path, "cannot read file data", ": Error 21"),
         Outcome::Unreadable(_) if file.as_ref().map_or(0, |file| file.id.len) < header_size => {
             (path, "file too short", "")

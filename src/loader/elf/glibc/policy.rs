@@ -40,7 +40,7 @@ pub fn rejects_pie_as_library(release: Version) -> bool {
     release >= Version::new(2, 30)
 }
 
-/// The release that introduced one of glibc's symbol versions.
+/// The release that introduced one of glibc's symbol versions, such as 2.34 for `GLIBC_2.34`.
 pub fn release_of(version: &[u8]) -> Option<Version> {
     match split_version(version) {
         (b"GLIBC_ABI_DT_RELR", _) => Some(Version::new(2, 36)),
@@ -72,14 +72,15 @@ pub fn standard_interpreters(arch: Arch) -> &'static [&'static str] {
 /// The default directories of the common distributions, for a target with no `ld.so` to read them
 /// from.
 pub fn usual_default_dirs(arch: Arch) -> Vec<Name> {
-    let own: &[&str] = match arch {
+    let for_arch: &[&str] = match arch {
         Arch::X86_64 => &["lib/x86_64-linux-gnu", "lib64"],
         Arch::Arm64 => &["lib/aarch64-linux-gnu", "lib64"],
         Arch::I386 => &["lib/i386-linux-gnu", "lib32"],
         Arch::Ppc64Le | Arch::OtherElf(_, true) => &["lib64"],
         _ => &[],
     };
-    own.iter()
+    for_arch
+        .iter()
         .chain(&["lib"])
         .flat_map(|lib| ["/", "/usr"].map(|top| Name::from(top).join(lib)))
         .collect()

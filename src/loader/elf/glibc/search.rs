@@ -96,8 +96,8 @@ impl GlibcWalk<'_> {
         // `DT_RPATH` would take quadratic time.
         if is_inheritable && let Some(above) = inherits_from {
             let above = &paths.rpaths[above];
-            let theirs = above.list.dirs.iter().map(|dir| &dir.path);
-            if theirs.eq(list.dirs.iter().map(|dir| &dir.path)) {
+            let dirs_above = above.list.dirs.iter().map(|dir| &dir.path);
+            if dirs_above.eq(list.dirs.iter().map(|dir| &dir.path)) {
                 inherits_from = above.inherits_from;
             }
         }
@@ -117,6 +117,7 @@ impl GlibcWalk<'_> {
         let (mut dirs, mut seen) = (Vec::new(), HashSet::default());
         for (entry, rule) in entries {
             let (path, skipped) = self.expand_tokens(owner, &entry);
+            // Strips trailing slashes, but keeps the one of `/`.
             let last = path.iter().rposition(|&byte| byte != b'/');
             let path = Name::new(&path[..last.map_or(path.len().min(1), |last| last + 1)]);
             if seen.insert(path.clone()) {
@@ -270,8 +271,8 @@ impl GlibcWalk<'_> {
     /// The hwcaps subdirectories that exist in `dir`, best first.
     fn hwcaps_subdirs(&self, dir: &Name) -> Rc<[Name]> {
         let target = &self.machine.target;
-        let mut known = self.state.paths.hwcaps_subdirs.borrow_mut();
-        let existing = known.entry(dir.clone()).or_insert_with(|| {
+        let mut cache = self.state.paths.hwcaps_subdirs.borrow_mut();
+        let existing = cache.entry(dir.clone()).or_insert_with(|| {
             let Some(real) = target.dir(&self.process.absolute(dir)) else {
                 return Rc::default();
             };
@@ -304,6 +305,8 @@ impl GlibcWalk<'_> {
         let (glibc, arch) = (self.state.glibc, self.abi.arch);
         let cache = glibc.cache(self.machine, self.abi.big_endian)?;
         let ranked = cache.entries(name).filter_map(|entry| {
+            // A lower rank is better. An entry outside the hwcaps subdirectories comes last, and
+            // one in a subdirectory that this processor does not search is dropped.
             let rank = if entry.needs_hwcaps {
                 let dir = entry.path.parent();
                 glibc.hwcaps_subdirs.iter().position(|subdir| {

@@ -28,7 +28,8 @@ pub struct GlibcState<'a> {
     pub by_requested_name: HashMap<Name, NodeId>,
     /// The same, plus each `DT_SONAME`. A dependency is compared with these.
     by_any_name: HashMap<Name, NodeId>,
-    /// The interpreter, and the libc of an unknown host.
+    /// The libraries that are loaded before any image requests them: the interpreter, and the libc
+    /// of an unknown host program.
     pub residents: Vec<Resident>,
     /// The libraries loaded by `dlopen` that use static TLS, and the bytes that each uses.
     pub static_tls: Vec<(NodeId, u64)>,
@@ -106,7 +107,8 @@ impl GlibcWalk<'_> {
         }
     }
 
-    /// Any host has already loaded libc, without using the subject's rpaths.
+    /// Starts the process of a library whose host program is unknown. Any host has already loaded
+    /// libc, without using the subject's rpaths.
     fn launch_unknown_host(&mut self) {
         self.read_library_path();
         if self.was_cut_short() {

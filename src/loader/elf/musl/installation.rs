@@ -97,6 +97,7 @@ pub fn has_gcompat_for(machine: &Machine, program: &Image) -> bool {
 /// Finds the release in the loader's file, where it is a C string such as `1.2.5`.
 fn read_release(machine: &Machine, file: &FileRef) -> Option<Version> {
     let bytes = machine.target.open(file).ok()?.head(MAX_FILE_SIZE).ok()?;
+    // Searches for a NUL byte followed by `1.`.
     bytes.find_iter(b"\x001.").find_map(|at| {
         let string = bytes[at + 1..].split(|&byte| byte == 0).next()?;
         let text = string.to_str().ok()?;
@@ -116,6 +117,7 @@ fn read_system_path(machine: &Machine, loader: &Name, arch: Arch) -> Name {
     if !leaf.starts_with(b"ld-musl-") {
         leaf = standard_loader_path(arch).leaf();
     }
+    // `ld-musl-x86_64.so.1` gives `ld-musl-x86_64`.
     let stem = leaf.split_str(".").next().unwrap_or_default();
     let file = prefix.join("etc").join(Name::concat(&[stem, b".path"]));
     let target = &machine.target;

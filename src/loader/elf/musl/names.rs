@@ -22,7 +22,7 @@ pub fn is_large_file_alias(symbol: &[u8]) -> bool {
         mkostemps mkstemp mkstemps mmap nftw open openat posix_fadvise posix_fallocate pread preadv prlimit pwrite \
         pwritev readdir scandir sendfile setrlimit stat statfs statvfs tmpfile truncate versionsort";
     let call = symbol.strip_suffix(b"64");
-    symbol == b"readdir64_r" || CALLS.split(' ').any(|own| Some(own.as_bytes()) == call)
+    symbol == b"readdir64_r" || CALLS.split(' ').any(|known| Some(known.as_bytes()) == call)
 }
 
 /// Whether a library or symbol name is needed only by files that were built for glibc.

@@ -142,6 +142,7 @@ pub fn expand_origin(entry: &[u8], origin: &[u8]) -> Option<Name> {
         let rest = part
             .strip_prefix(b"ORIGIN")
             .or(part.strip_prefix(b"{ORIGIN}"))?;
+        // A longer path cannot be opened anyway, so it need not grow further.
         if expanded.len() < PATH_MAX {
             expanded.extend([origin, rest].concat());
         }

@@ -27,8 +27,8 @@ pub struct MuslState<'a> {
     pub paths: MuslPaths,
     /// The node of libc, which is added when an image first needs it.
     libc: Option<NodeId>,
-    /// The libraries by their `shortname`, which a library gets when a search for a name without a
-    /// slash first finds it. `DT_SONAME` is ignored.
+    /// The libraries by what musl calls their `shortname`, a file name. A library gets one when a
+    /// search for a name without a slash first finds it. `DT_SONAME` is ignored.
     by_short_name: HashMap<Name, NodeId>,
     has_short_name: HashSet<NodeId>,
     /// The target is not a musl system, so the usual system libraries are assumed to exist.
@@ -38,7 +38,7 @@ pub struct MuslState<'a> {
 pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     let startup = Startup::new(machine, process, subject);
     let (arch, program) = (startup.abi.arch, startup.program.as_ref());
-    // A program that names glibc's loader gets to musl through gcompat.
+    // A program that names glibc's loader gets to musl through gcompat, a compatibility layer.
     let (interpreter, uses_gcompat) = match startup.interpreter() {
         Some(path) if glibc::is_loader_name(&path.leaf()) => (None, true),
         path => (path, false),
@@ -120,6 +120,7 @@ impl WalkRules for MuslWalk<'_> {
     fn check_group(&mut self, nodes: Range<NodeId>) {
         let libc = self.state.libc;
         let others = nodes.clone().filter(|&node| Some(node) != libc);
+        // An older musl does not apply packed relocations (`DT_RELR`).
         if self.graph.context.version < FIRST_MUSL_WITH_RELR {
             for node in others.clone() {
                 if files::elf_of(&self.graph, node).is_some_and(|elf| elf.flags.packed_relocations)
