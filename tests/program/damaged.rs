@@ -322,12 +322,7 @@ fn a_long_name_is_not_tried_in_every_dir() {
         Macho::bundle().needs(format!("@rpath/{name}")),
         Macho::rpath,
     );
-    assert_refused(
-        &macho.bytes(),
-        "why",
-        2,
-        "its library search exceeds the limit",
-    );
+    assert_refused(&macho.bytes(), "why", 2, "search for its libraries exceeds");
     let strings = format!("{name}\0{}\0", dirs.collect::<Vec<_>>().join(":"));
     let file = elf(
         &[
@@ -337,7 +332,7 @@ fn a_long_name_is_not_tried_in_every_dir() {
         ],
         strings.as_bytes(),
     );
-    assert_refused(&file, "why", 2, "its library search exceeds the limit");
+    assert_refused(&file, "why", 2, "search for its libraries exceeds");
 }
 
 #[test]

@@ -353,7 +353,7 @@ fn a_certificate_is_given_up_for_a_seal_only_with_consent_and_without_harm() {
     let sandbox = certified(Signing::by_team("TEAM").hardened());
     assert_says(
         &sandbox.run(replace).stdout,
-        &["without its certificate", "nothing to change"],
+        &["replace the developer certificate", "nothing to change"],
     );
 
     let signing = Signing::by_team("TEAM").hardened();

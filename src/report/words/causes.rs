@@ -338,8 +338,8 @@ fn shadowed(how: &Shadowed, names: &FileNames) -> String {
         }
         Shadowed::LoggedForSystem(None) => format!(
             "{client} is a system file and should match the system libraries. Most likely a \
-             library path environment variable, or the program's own directory, supplied a \
-             different copy of a system library."
+             variable such as LD_LIBRARY_PATH or DYLD_LIBRARY_PATH, or the program's \
+             own directory, supplied a different copy of a system library."
         ),
         Shadowed::LoggedPrivateCopy(copy) => {
             format!("{copy} is not the system's copy, and may shadow a newer system library.")
@@ -357,7 +357,7 @@ fn wrong_system(how: &WrongSystem, names: &FileNames) -> String {
         ),
         WrongSystem::InRoot(format) => {
             let (kind, system) = foreign_format(*format);
-            format!("The file is {kind}, but the target system is {system}.")
+            format!("The file is {kind}, but the system being checked is {system}.")
         }
         WrongSystem::Library(path, format) => {
             let (kind, system) = foreign_format(*format);
@@ -410,7 +410,7 @@ fn no_rpath(how: NoRpath, FileNames { client, .. }: &FileNames) -> String {
 fn rpath_misses(how: &RpathMisses, FileNames { library, .. }: &FileNames) -> String {
     match how {
         RpathMisses::Known { count: 1, .. } => {
-            "The only rpath does not contain the library.".into()
+            "There is one rpath, and the library is not in that directory.".into()
         }
         RpathMisses::Known { count, .. } => {
             format!("None of the {count} rpaths contains the library.")
@@ -480,8 +480,8 @@ fn relative_path(how: &RelativePath, FileNames { name, .. }: &FileNames) -> Stri
         RelativePath::ForeignToken { name, len, runtime } => {
             let word = Name::new(&name.text[..*len]);
             format!(
-                "The target system's loader does not expand {word}, and treats it as a directory \
-                 name. Use {}.",
+                "The loader of the system being checked does not expand {word}, and treats it \
+                 as a directory name. Use {}.",
                 constants(*runtime).origin
             )
         }
@@ -491,8 +491,8 @@ fn relative_path(how: &RelativePath, FileNames { name, .. }: &FileNames) -> Stri
         RelativePath::LoggedName => {
             format!("{name} is a relative path, so its location depends on the working directory.")
         }
-        RelativePath::RejectedInLog => "The path is relative to the working directory, which is \
-            not allowed in a hardened or restricted program."
+        RelativePath::RejectedInLog => "The library's path is relative to the working \
+            directory, which is not allowed in a hardened or restricted program."
             .into(),
     }
 }
@@ -501,11 +501,12 @@ fn stale_path(how: StalePath, names: &FileNames) -> String {
     let (client, library) = (&names.client, &names.library);
     match how {
         StalePath::FromBuildMachine => {
-            "The path comes from the machine where the file was built.".into()
+            "The library path stored in the file comes from the machine where the file was built."
+                .into()
         }
         StalePath::LibraryMoved => "The library is no longer where it was at link time.".into(),
         StalePath::RelativePathUnresolved => {
-            "The library is not at the relative path that the file specifies.".into()
+            "The library is not at the relative path stored in the file that needs it.".into()
         }
         StalePath::UnknownToken => "The install name starts with @, but not with @rpath, \
             @loader_path or @executable_path, so dyld does not look for the library."
@@ -551,7 +552,7 @@ fn version_skew(how: &VersionSkew, names: &FileNames) -> String {
             format!("{library} is not the build that {client} was linked against.")
         }
         VersionSkew::MissingFromSystem => {
-            format!("{client} was built for a newer system, or against a different {library}.")
+            format!("{client} was built for a newer OS release, or against a different {library}.")
         }
         VersionSkew::MissingEverywhere => format!(
             "No library found near the file defines the symbol. Most likely {client} was built \
@@ -566,7 +567,7 @@ fn version_skew(how: &VersionSkew, names: &FileNames) -> String {
         VersionSkew::LoggedSoname(Some(current)) => {
             format!(
                 "Systems such as Debian 12 have {current} instead, which is not compatible: \
-                 {client} was built for a different release."
+                 {client} was built for a different release of the library."
             )
         }
         VersionSkew::LoggedSoname(None) => {
@@ -626,11 +627,11 @@ fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
             .into(),
         NotInstalled::NotFound(name) => format!("{name} cannot be found."),
         NotInstalled::LeftToRequiredPackage(package) => format!(
-            "The package depends on {package}, which may provide the library once both are \
-             installed."
+            "The package being checked depends on {package}, which may provide the library \
+             once both packages are installed."
         ),
         NotInstalled::NoLoader(runtime, arch) => format!(
-            "The target system has no {} dynamic loader for {arch}.",
+            "The system being checked has no {} dynamic loader for {arch}.",
             constants(*runtime).runtime
         ),
         NotInstalled::LoaderIsStub => "On NixOS, the standard dynamic loader path holds a stub \
@@ -642,8 +643,8 @@ fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
         ),
         NotInstalled::LoggedBesideClient => {
             format!(
-                "{library} is not at the expected path. Most likely the library was never copied \
-                 there, or {client} was moved without the library."
+                "{library} is not at the path where {client} looks for it. Most likely the \
+                 library was never copied there, or {client} was moved without the library."
             )
         }
         NotInstalled::LoggedOpened => {
@@ -659,7 +660,8 @@ fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
             .into(),
         NotInstalled::LoggedAbsolutePath => {
             format!(
-                "Another possibility is that the path is correct, but {library} is not installed."
+                "Another possibility is that the library's absolute path is correct, but \
+                 {library} is not installed."
             )
         }
     }
@@ -688,8 +690,8 @@ fn wrong_arch(library: &Name, mismatch: &ArchMismatch) -> String {
         )
     } else {
         format!(
-            "{library} is built for {have}, but {program} runs as {process}. On Apple silicon, it \
-             is {program} that has the wrong architecture."
+            "{library} is built for {have}, but {program} runs as {process}. On Apple silicon, \
+             {process} code needs Rosetta, so it is {program} that has the wrong architecture."
         )
     }
 }

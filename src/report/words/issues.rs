@@ -86,7 +86,9 @@ fn sentence(
             "{file} is built for {}, but would run with a different C library",
             constants(*runtime).runtime
         ),
-        ForOtherPython => format!("{file} is built for a different Python version"),
+        ForOtherPython => {
+            format!("{file} is built for a different Python version than the one that imports it")
+        }
         WantsExecutableStack { rejected_from } => format!(
             "{file} requires an executable stack, which dlopen rejects since glibc {rejected_from}"
         ),
@@ -164,7 +166,7 @@ fn sentence(
                 "the program that loads it"
             };
             format!(
-                "{file} is assumed to get {} from {supplier}, such as {}",
+                "dyldoc assumes that {file} gets {} from {supplier}, such as {}",
                 plural(symbols.len(), "symbol"),
                 symbol()
             )
@@ -190,7 +192,7 @@ fn sentence(
             )
         }
         DependencyRemoved => {
-            format!("{file} appears to have also lost its DT_NEEDED entry for {name}")
+            format!("{file} appears to have lost its DT_NEEDED entry for {name}")
         }
 
         SeveralCopies(runtime, count) => {
@@ -210,7 +212,8 @@ fn sentence(
         }
         BuiltForNewerSystem { built_for, target } => {
             format!(
-                "{file} is built for macOS {built_for}, but the target system runs macOS {target}"
+                "{file} is built for macOS {built_for}, but the system being checked runs macOS \
+                 {target}"
             )
         }
         RepeatedRpath(rpath) => format!("{file} has the duplicate rpath {rpath}"),
@@ -242,35 +245,41 @@ fn sentence(
         ),
         LeftToRequiredPackage(issue, package) => {
             format!(
-                "{}; the required package {package} may provide what is missing",
+                "{}; {package}, which the package being checked depends on, may provide what is \
+                 missing",
                 inner_headline(issue)
             )
         }
         MayBeInRequiredPackage(issue, package) => format!(
-            "{}; whether the required package {package} provides what is missing is unknown",
+            "{}; dyldoc cannot tell whether {package}, which the package being checked \
+             depends on, provides what is missing",
             inner_headline(issue)
         ),
         LeftToSystem(issue) => format!(
-            "{}; the user's system is assumed to provide what is missing",
+            "{}; dyldoc assumes that the machines where the file is installed provide what \
+             is missing",
             inner_headline(issue)
         ),
         LeftToInstaller(issue) => {
             format!(
-                "{}; conda rewrites that path at install time",
+                "{}; the path is a placeholder that conda replaces at install time",
                 inner_headline(issue)
             )
         }
         InstalledSeparately => {
-            format!("whether {file} finds {name} depends on where the installer puts the two files")
+            format!(
+                "whether {file} finds {name} depends on where the wheel's installer puts \
+                 the two files"
+            )
         }
 
         MissingOnCleanMachine => {
-            format!("{file} needs {name}, which is not installed on a clean machine")
+            format!("{file} needs {name}, which is missing on a machine with only the OS installed")
         }
         WeakLibraryMissingOnCleanMachine => {
             format!(
-                "{file} will not find the optional (weakly linked) library {name} on a clean \
-                 machine"
+                "{file} will not find the optional (weakly linked) library {name} on a machine \
+                 with only the OS installed"
             )
         }
         NotOnEverySystem => format!("{file} needs {name}, which not every Linux system has"),
@@ -319,7 +328,7 @@ fn sentence(
 
         DeclaredPlatformMismatch(misfit, _) => misfit_headline(misfit, &file, symbols),
         ForOtherProcessor { has, target } => {
-            format!("{file} is built for {has}, but the target system is {target}")
+            format!("{file} is built for {has}, but the system being checked is {target}")
         }
         MisnamedArch { has, named, .. } => {
             format!(
@@ -328,7 +337,7 @@ fn sentence(
             )
         }
         ArchDiffersFromTree { has, others } => format!(
-            "{file} is built for {}, but the other binaries are built for {others}",
+            "{file} is built for {}, but the other binaries checked are built for {others}",
             list(has)
         ),
 
@@ -349,7 +358,7 @@ fn sentence(
         NoBuildForTarget => {
             format!(
                 "{file} is one of a package's prebuilt binaries, none of which is built for the \
-                 target system"
+                 system being checked"
             )
         }
         ModuleMissing => format!("{file} is in its package's file list, but is missing or blank"),
@@ -408,8 +417,8 @@ fn sentence(
         }
         SearchLimitReached { limit } => {
             format!(
-                "{file} was only partly checked: its library search exceeds the limit of {limit} \
-                 paths"
+                "{file} was only partly checked: the search for its libraries exceeds dyldoc's \
+                 limit of {limit} paths"
             )
         }
 
@@ -419,8 +428,8 @@ fn sentence(
         CannotBeRewritten(error) => format!("{file} {error}"),
         NoRelativePath => {
             format!(
-                "{file} and its library install to different locations (the wheel's .data \
-                 directory), so the relative path between them is unknown"
+                "{file} and a library that it needs install to different locations (because of \
+                 the wheel's .data directory), so the relative path between them is unknown"
             )
         }
         EmbedsPython(program) => {
@@ -436,7 +445,7 @@ fn sentence(
             )
         }
         OtherBuildNotBundled => format!(
-            "{file} needs {name}, which was not bundled because {file} is not built for the target \
+            "{file} needs {name}, which was not bundled because {file} is built for another \
              platform"
         ),
         TwoSources(one, other) => {
@@ -508,10 +517,11 @@ fn why_unused(why: &UnusedBecause) -> String {
             "no file is a library or plugin that the program could load".into()
         }
         UnusedBecause::SdkHasNoStubs(arch) => {
-            format!("the SDK has no {arch} stub for any required library")
+            format!("the SDK has no {arch} stub (.tbd) for any library that the files need")
         }
         UnusedBecause::TargetHasCache => {
-            "the target system's dyld shared cache is used instead of the SDK".into()
+            "the system being checked has a dyld shared cache, which is used instead of the SDK"
+                .into()
         }
     }
 }
@@ -545,7 +555,9 @@ fn where_expected(expected: &ExpectedIn) -> String {
 /// Completes "requires version X of LIBRARY, ...".
 fn versions_present(present: &VersionsPresent) -> String {
     match present {
-        VersionsPresent::Release(release) => format!("but the target system has glibc {release}"),
+        VersionsPresent::Release(release) => {
+            format!("but the system being checked has glibc {release}")
+        }
         VersionsPresent::NewestOfFamily(newest) => format!("which provides only up to {newest}"),
         VersionsPresent::Others(others) if others.is_empty() => {
             "which has no symbol versions".into()

@@ -136,7 +136,7 @@ impl Display for ClaimSource {
             Self::RequiredArchs => "--require-archs",
             Self::DeploymentTarget => "MACOSX_DEPLOYMENT_TARGET",
             Self::App => "the app",
-            Self::Path => "its path",
+            Self::Path => "the file's path",
         })
     }
 }

@@ -67,11 +67,18 @@ impl Display for StrictError {
             Fat64Header => write!(f, "has a fat64 header, which codesign does not support"),
             GapBefore(arch) => write!(
                 f,
-                "has a gap before its {arch} slice that the slice's alignment does not allow"
+                "is a universal binary with a gap before its {arch} slice that the slice's \
+                 alignment does not allow"
             ),
-            DataBefore(arch) => write!(f, "has data in the padding before its {arch} slice"),
-            DataAfterSlices => write!(f, "has data after its last slice"),
-            DataAfterLinkEdit(arch) => write!(f, "has data after __LINKEDIT in its {arch} slice"),
+            DataBefore(arch) => write!(
+                f,
+                "is a universal binary with data in the padding before its {arch} slice"
+            ),
+            DataAfterSlices => write!(f, "is a universal binary with data after its last slice"),
+            DataAfterLinkEdit(arch) => write!(
+                f,
+                "has data after the __LINKEDIT segment of its {arch} code"
+            ),
             UnsignedSlice(arch) => write!(f, "is not signed for {arch}"),
             TeamsDiffer => write!(
                 f,
@@ -157,7 +164,11 @@ impl Display for SealObstacle {
             ),
             NeedsProfile(platform) => write!(f, "{platform} does not run ad hoc signed code"),
             WithoutCertificate(regression) => {
-                write!(f, "without its certificate signature, {regression}")
+                write!(
+                    f,
+                    "an ad hoc signature would replace the developer certificate, and \
+                     then {regression}"
+                )
             }
         }
     }

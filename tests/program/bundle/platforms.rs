@@ -114,7 +114,7 @@ fn a_wheel_for_any_platform_gets_the_tag_of_its_binaries_if_they_have_one() {
         &bundle(&shop, "any", &needy, "-n").expect(2).stdout,
         &[
             "libone.so needs libneeded.so",
-            "not built for the target platform",
+            "is built for another platform",
         ],
     );
     assert_eq!(

@@ -86,12 +86,12 @@ pub fn controls(good: &[u8]) -> Vec<Control> {
         control(
             join(&[intel, &[arm, &[0; 16]].concat()], 0),
             "end the slice",
-            "after __LINKEDIT in its arm64 slice",
+            "after the __LINKEDIT segment of its arm64 code",
         ),
         payload(
             join(&[intel, &[arm, b"payload"].concat()], 0),
             "end the slice",
-            "after __LINKEDIT in its arm64 slice",
+            "after the __LINKEDIT segment of its arm64 code",
         ),
         control(other_team, "different teams", "different Team IDs"),
         control(
