@@ -70,6 +70,8 @@ fn find_library(
     python: &Subject,
     name: &Name,
 ) -> Option<Name> {
+    // `z` and `libz.so.1` both become the prefix `libz.`, sought in the `lib` beside Python's
+    // `bin`.
     let stem = LibraryName::parse(name).stem;
     let start = Name::concat(&[b"lib", stem.strip_prefix(b"lib").unwrap_or(&stem), b"."]);
     let lib_dir = python.file.path.parent().parent().join("lib");

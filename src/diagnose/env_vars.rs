@@ -5,11 +5,12 @@
 //! - Append directories to a search path such as `LD_LIBRARY_PATH` ([`search`]). A library that is
 //!   found this way may need more libraries, so the search appends, tries the load, and appends
 //!   again until the load works or a trial needs no new directory.
-//! - Remove a directory from a search path, when it holds the wrong library ([`remove_dir`]).
-//! - Preload the right library ([`preload`]).
+//! - Remove a directory from a search path, when it holds the wrong library
+//!   ([`advise_removing_dir`]).
+//! - Preload the right library ([`advise_preloading`]).
 //!
 //! Each setting is verified by simulating the load with it. The caller decides what counts as
-//! fixed. Only [`unverified`] skips the simulation, for errors that are known from a log alone.
+//! fixed. Only [`advise_without_simulating`] does not verify, for errors known from a log alone.
 
 use bstr::ByteSlice;
 use foldhash::HashSet;
@@ -30,7 +31,8 @@ pub struct LibraryDir {
 }
 
 impl LibraryDir {
-    /// The directory that contains the library at `path`, or its `.framework` directory.
+    /// The directory to search for the library at `path`: `/a` for both `/a/libz.dylib` and
+    /// `/a/F.framework/Versions/A/F`.
     pub fn containing(loader: &dyn Loader, path: &Name) -> Self {
         Self {
             library: path.clone(),
@@ -71,12 +73,12 @@ impl<'a> SearchPaths<'a> {
     /// Appends a directory to the variable that has the least effect on other libraries.
     fn append(&mut self, LibraryDir { library, dir }: &LibraryDir) {
         let variable = self.loader.launch_variable(self.graph, library);
-        let known = self
+        let existing_index = self
             .changed
             .iter()
             .position(|(name, _)| *name == variable.name);
-        let index = known.unwrap_or(self.changed.len());
-        if known.is_none() {
+        let index = existing_index.unwrap_or(self.changed.len());
+        if existing_index.is_none() {
             // Setting a variable replaces its default directories, so the value must repeat them.
             let inherited = self.process.variable(variable.name).cloned();
             let value = inherited.unwrap_or(variable.defaults.into());
@@ -127,6 +129,7 @@ pub fn add_dirs<'a>(
         .into_iter()
         .map(|path| LibraryDir::containing(sim.loader, path));
     let mut changed = search(paths, dirs.collect(), max_trials, |changed| {
+        // The advice can set only one variable.
         let [(variable, value)] = &changed[..] else {
             return Trial::Fails;
         };
@@ -140,7 +143,7 @@ pub fn add_dirs<'a>(
 }
 
 /// Advises appending the directory of `library` to the search path, without simulating the result.
-pub fn unverified(loader: &dyn Loader, process: &Process, library: &Name) -> Advice {
+pub fn advise_without_simulating(loader: &dyn Loader, process: &Process, library: &Name) -> Advice {
     let mut paths = SearchPaths::new(loader, None, process);
     paths.append(&LibraryDir::containing(loader, library));
     let (variable, value) = paths.changed.remove(0);
@@ -151,7 +154,7 @@ pub fn unverified(loader: &dyn Loader, process: &Process, library: &Name) -> Adv
 }
 
 /// Advises removing every entry that resolves to `dir` from `variable`, if the load then `works`.
-pub fn remove_dir(
+pub fn advise_removing_dir(
     sim: Simulation,
     variable: &'static str,
     dir: &Name,
@@ -162,17 +165,21 @@ pub fn remove_dir(
     let entries = old.split_str(":");
     let kept = entries.filter(|entry| sim.real_dir(&Name::new(entry)) != dir);
     let value = Name::new(bstr::join(":", kept));
-    verify(sim, variable, (!value.is_empty()).then_some(value), works)
+    advise_if_it_works(sim, variable, (!value.is_empty()).then_some(value), works)
 }
 
 /// Advises setting the preload variable to `library` alone, if the load then `works`.
-pub fn preload(sim: Simulation, library: &Name, works: &dyn Fn(&Graph) -> bool) -> Option<Advice> {
+pub fn advise_preloading(
+    sim: Simulation,
+    library: &Name,
+    works: &dyn Fn(&Graph) -> bool,
+) -> Option<Advice> {
     let variable = sim.loader.constants().preload_variable?;
-    verify(sim, variable, Some(library.clone()), works)
+    advise_if_it_works(sim, variable, Some(library.clone()), works)
 }
 
 /// Advises setting `variable` (or unsetting it, with no `value`), if the load then `works`.
-fn verify(
+fn advise_if_it_works(
     sim: Simulation,
     variable: &'static str,
     value: Option<Name>,

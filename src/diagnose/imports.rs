@@ -73,7 +73,7 @@ pub fn report(
     let roots = report
         .findings
         .iter()
-        .map(|finding| opened_for(&graph, finding));
+        .map(|finding| dlopened_root(&graph, finding));
     let roots = roots.collect();
     (graph, report, roots)
 }
@@ -316,7 +316,7 @@ fn is_left_to_opener(environment: &Environment, graph: &Graph, finding: &Finding
         |path: Name| !path.leaf().starts_with(b"lib") && environment.as_extension(path).is_some();
     finding.code() == Code::SymbolNotFound
         && finding.dependency.is_none()
-        && !opened_for(graph, finding).is_some_and(is_module)
+        && !dlopened_root(graph, finding).is_some_and(is_module)
 }
 
 /// An installed library whose name appears in the package's code is most likely preloaded by that
@@ -341,7 +341,7 @@ impl Surroundings for Imported {
 }
 
 /// Returns the file whose `dlopen` loaded the image that `finding` is about.
-fn opened_for(graph: &Graph, finding: &Finding) -> Option<Name> {
+fn dlopened_root(graph: &Graph, finding: &Finding) -> Option<Name> {
     let mut chain = graph
         .load_chain(graph.node_at(finding.image.as_ref()?)?)
         .into_iter();

@@ -10,6 +10,9 @@
 //!
 //! The other entry points are `audit` for a whole directory tree, `imports` for a Python package,
 //! and `logged` for the text of an error. `reach` decides whether a path survives moving a tree.
+//!
+//! The glossary in `docs/architecture.md` defines target, subject, edge, finding and remedy, and
+//! `docs/terms.md` defines client, host, image and slice.
 
 pub mod audit;
 mod checks;
@@ -160,15 +163,16 @@ pub fn report(sim: Simulation) -> Report {
         let name = graph.edges[edge].dependency.name.clone();
         first.notes.push(Note::LoaderNamesOnly(name));
     }
-    let own = graph.nodes.iter().map(|node| (&node.path, node.origin));
-    let mut listed: foldhash::HashSet<&Name> = own.clone().map(|(path, _)| path).collect();
+    let node_images = graph.nodes.iter().map(|node| (&node.path, node.origin));
+    let mut listed: foldhash::HashSet<&Name> = node_images.clone().map(|(path, _)| path).collect();
+    // The libraries that the shared cache loads in turn, which have no nodes in the graph.
     let folded = graph
         .folded
         .iter()
         .flat_map(|(_, below)| below.iter())
         .filter(|path| listed.insert(path))
         .map(|path| (path, Origin::Cache));
-    let images = own
+    let images = node_images
         .chain(folded)
         .map(|(path, source)| ImageEntry {
             path: path.clone(),
@@ -255,7 +259,7 @@ fn edge_findings(sim: Simulation, checked: &[bool]) -> Vec<Finding> {
         } else if sim.graph.is_complete() || findings.len() < MAX_EXPLAINED_WHEN_CUT_SHORT {
             findings.push(missing::finding(&rpaths, index));
         } else if edge.is_fatal() {
-            findings.push(missing::bare_finding(sim, edge));
+            findings.push(missing::unexplained_finding(sim, edge));
         }
     }
     findings

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 
 use crate::model::{Format, Name};
 
-const LOCK: &str = "no panic under the lock";
+const NOT_POISONED: &str = "no panic under the lock";
 
 /// A pattern for libraries. With wildcards it must match a whole name or its last component.
 /// Without them it matches any substring.
@@ -40,7 +40,7 @@ impl Pattern {
             name.contains_str(self.glob.as_str())
                 || self.glob.matches(&name.to_text())
                 || self.glob.matches(&name.leaf().to_text())
-                || self.dependencies.read().expect(LOCK).contains(name),
+                || self.dependencies.read().expect(NOT_POISONED).contains(name),
         )
     }
 
@@ -49,14 +49,18 @@ impl Pattern {
     /// contain it.
     pub(super) fn match_path(&self, dependency: &Name, path: &Name, format: Format) {
         let text = self.glob.as_str();
-        let is_part = (format == Format::MachO || text.contains('/')) && path.contains_str(text);
-        if is_part || self.glob.matches(&path.to_text()) {
+        let is_substring =
+            (format == Format::MachO || text.contains('/')) && path.contains_str(text);
+        if is_substring || self.glob.matches(&path.to_text()) {
             self.add_dependency(dependency);
         }
     }
 
     pub(super) fn add_dependency(&self, name: &Name) {
-        self.dependencies.write().expect(LOCK).insert(name.clone());
+        self.dependencies
+            .write()
+            .expect(NOT_POISONED)
+            .insert(name.clone());
     }
 }
 
@@ -89,9 +93,9 @@ pub struct PathPattern {
 
 impl PathPattern {
     pub fn new(text: &str, bases: &[Name]) -> Result<Self, String> {
-        let plain = text.trim_start_matches("./").trim_end_matches('/');
+        let trimmed = text.trim_start_matches("./").trim_end_matches('/');
         Ok(Self {
-            pattern: Name::from(plain).decomposed().to_text().parse()?,
+            pattern: Name::from(trimmed).decomposed().to_text().parse()?,
             bases: bases.to_vec(),
         })
     }
@@ -102,6 +106,7 @@ impl PathPattern {
             ..glob::MatchOptions::new()
         };
         let glob = &self.pattern.glob;
+        // For `/base/a/b`, the tails are `b` and `a/b`.
         let tails = path
             .ancestors()
             .take_while(|above| above.is_under_any(&self.bases))

@@ -69,6 +69,7 @@ impl Trees<'_> {
             Some(package) => std::slice::from_ref(package.top()),
             None => self.tops,
         };
+        // Inside a tree, symlinks are resolved only where `..` needs the real parent.
         let (mut place, mut has_left) = (start.clone(), false);
         for part in Name::new(relative).components() {
             place = match part {

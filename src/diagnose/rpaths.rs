@@ -2,7 +2,7 @@
 //!
 //! A Bazel binary may have thousands of rpaths and as many libraries. For an image with many
 //! rpaths, the directories are therefore listed into an index, which gives the few that may contain
-//! a given name.
+//! a given *tail*: the part of a dependency's name that is appended to each rpath.
 
 use std::cell::OnceCell;
 

@@ -36,6 +36,7 @@ impl Declarations {
         if self.0.is_empty() {
             return None;
         }
+        // For `/a/b/c`: `/a/b`, `/a` and `/`.
         let mut dirs = path.rfind_iter("/").map(|slash| &path[..slash.max(1)]);
         dirs.find_map(|dir| self.0.get_key_value(dir))
     }
@@ -100,14 +101,15 @@ pub fn runtime_of(file: &Subject) -> Option<Runtime> {
 pub fn suits(file: &Subject, system: &System) -> bool {
     let mut images = file.binary.images.iter();
     images.any(|image| image_suits(image, system))
-        && (system.oldest.is_none() || runtime_of(file).is_none_or(|own| own == system.runtime))
+        && (system.oldest.is_none()
+            || runtime_of(file).is_none_or(|built_for| built_for == system.runtime))
 }
 
 /// Whether an image has the architecture and C library of `system`. Any C library will do if the
 /// image links none, or if `system` has no version, as with the tag `linux_x86_64`.
 pub fn image_suits(image: &Image, system: &System) -> bool {
     let is_for_runtime = system.oldest.is_none()
-        || loader::runtime_of(image).is_none_or(|own| own == system.runtime);
+        || loader::runtime_of(image).is_none_or(|built_for| built_for == system.runtime);
     image.arch.family() == system.arch && is_for_runtime
 }
 
@@ -238,7 +240,7 @@ impl<'a> PackageCheck<'a> {
 
     fn missing_arch(&self, file: &Subject) -> Option<Finding> {
         let (has, declared, by) = (file.binary.archs(), self.declared.archs(), self.declared.by);
-        let has_slice = |arch: &Arch| has.iter().any(|own| own.family() == *arch);
+        let has_slice = |arch: &Arch| has.iter().any(|present| present.family() == *arch);
         if declared.iter().all(has_slice) {
             return None;
         }
@@ -292,8 +294,9 @@ impl<'a> PackageCheck<'a> {
         need: RequiredFeature,
     ) -> Finding {
         let (runtime, by) = (system.runtime, self.declared.by);
-        let first = file.loader().runtime().first_version_for(image.arch);
-        let declared = system.oldest.unwrap_or_default().max(first);
+        // No OS version predates the architecture: a `macosx_10_9` tag means 11.0 for arm64.
+        let first_with_arch = file.loader().runtime().first_version_for(image.arch);
+        let declared = system.oldest.unwrap_or_default().max(first_with_arch);
         // A deployment target is exact, but a tag may be unable to name the required version.
         let disproves_claim = by == ClaimSource::DeploymentTarget || !need.is_nearly_met_by(system);
         let symbols = self.files.symbols_requiring(file, image, &need.demand);

@@ -91,6 +91,7 @@ pub fn missing_binaries(
     findings
 }
 
+/// Reports the npm package in the directory `package` if it lacks the native code that it needs.
 fn missing_addon(
     target: &Target,
     inventory: &Inventory,
@@ -130,7 +131,7 @@ pub fn without_binaries(
             || target.list(top).is_ok_and(|entries| entries.is_empty()))
             && !may_have_binaries(inventory, top)
         {
-            findings.push(no_binary_in(inventory, top, question));
+            findings.push(no_binary_finding(inventory, top, question));
         }
     }
     if findings.is_empty()
@@ -140,7 +141,7 @@ pub fn without_binaries(
     {
         let first = inventory.trees.first().or(inventory.named.iter().min());
         findings.push(match first {
-            Some(first) => no_binary_in(inventory, first, question),
+            Some(first) => no_binary_finding(inventory, first, question),
             None => {
                 Finding::without_file(question, Issue::NoBinary).with_advice(Advice::NameBinaries)
             }
@@ -169,7 +170,7 @@ fn is_platform_independent(target: &Target, inventory: &Inventory, top: &Name) -
         })
 }
 
-fn no_binary_in(inventory: &Inventory, top: &Name, question: Question) -> Finding {
+fn no_binary_finding(inventory: &Inventory, top: &Name, question: Question) -> Finding {
     // A package for Linux or macOS may have a Windows program among its examples in `share`.
     let is_for_windows = inventory.for_other_platforms.iter().any(|path| {
         !path.contains_str("/share/") && path.is_under(top) && path.ends_in(&WINDOWS_EXTENSIONS)

@@ -132,7 +132,7 @@ impl Inventory {
             self.archives.push(found.path.clone());
         }
         self.trees.push(found.path.clone());
-        let first = self.binaries.len();
+        let count_before = self.binaries.len();
         let options = ScanOptions {
             archives,
             progress,
@@ -141,11 +141,11 @@ impl Inventory {
         self.scan(machine, &options, &found.path, usize::from(kind.is_some()));
         // The lookup ignored letter case as macOS does, which is wrong if the tree has ELF files.
         if let Some(why) = found.misspelling()
-            && self.binaries[first..]
+            && self.binaries[count_before..]
                 .iter()
                 .any(|file| file.loader().constants().letter_case == Case::Exact)
         {
-            self.binaries.truncate(first);
+            self.binaries.truncate(count_before);
             return Err(why);
         }
         Ok(())
@@ -192,7 +192,7 @@ impl Inventory {
         archives.retain(|(path, kind)| !self.is_data(machine, top, path, *kind));
         for (path, kind) in archives {
             if options.archives == Archives::All {
-                self.enter(machine, options, path, kind, nesting);
+                self.scan_archive(machine, options, path, kind, nesting);
             } else {
                 self.closed.push(path);
             }
@@ -262,7 +262,7 @@ impl Inventory {
     }
 
     /// Mounts and scans an archive that a scan has found.
-    fn enter(
+    fn scan_archive(
         &mut self,
         machine: &mut Machine,
         options: &ScanOptions,
@@ -294,6 +294,7 @@ impl Inventory {
         }
     }
 
+    /// A total that grows whenever a scan finds something to check or report.
     fn item_count(&self) -> usize {
         self.binaries.len() + self.unreadable.len() + self.unopened.len() + self.trees.len()
     }

@@ -55,6 +55,7 @@ pub fn damaged_in(machine: &Machine, top: &Name) -> impl Iterator<Item = Name> +
 pub fn binaries_reached_in(machine: &Machine, top: &Name) -> Vec<Subject> {
     let contents = contents_of(machine, top);
     let (mut binaries, links) = (contents.binaries, contents.links.iter());
+    // The second lookup names each binary by its real path instead of the symlink's.
     let ends =
         links.filter_map(|link| machine.subject(&machine.subject(link).ok()?.file.path).ok());
     binaries.extend(ends.filter(|end| {
@@ -124,6 +125,7 @@ fn scan_dir(machine: &Machine, dir: &Name, progress: Progress) -> Vec<ScannedEnt
         // One entry may be a library that takes as long as a thousand others.
         .with_max_len(32)
         .filter_map(|(name, kind)| match kind {
+            // A `.dSYM` holds debug information in Mach-O files that are never loaded.
             EntryKind::Dir if name.ends_with(b".dSYM") => None,
             EntryKind::Dir => Some(ScannedEntry::Dir(dir.join(name))),
             EntryKind::Link => Some(ScannedEntry::Link(dir.join(name))),
@@ -174,6 +176,7 @@ fn identify_non_binary(
     leaf: &Name,
     start: &[u8],
 ) -> Result<Option<ScannedEntry>, Unreadable> {
+    // A `._NAME` file is AppleDouble: the macOS metadata of `NAME`, not a binary.
     if !leaf.ends_in(&[".so", ".dylib", ".node", ".pyd", ".dll", ".exe"]) || leaf.starts_with(b"._")
     {
         return Ok(None);

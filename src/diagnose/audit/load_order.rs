@@ -19,7 +19,7 @@ type Key = (Arch, Name);
 pub struct SliceNames {
     pub is_program: bool,
     /// The names by which a client may refer to it.
-    pub own: Vec<Key>,
+    pub known_as: Vec<Key>,
     /// The names of its dependencies.
     pub needed: Vec<Key>,
 }
@@ -34,8 +34,8 @@ pub struct LoadOrder {
     is_loaded_by_program: Vec<bool>,
     /// The candidates for the next round.
     ready: Vec<usize>,
-    /// The slices not yet considered for breaking a cycle.
-    in_cycles: Range<usize>,
+    /// The slices not yet considered for breaking a cycle. Starts as all of them.
+    cycle_breakers: Range<usize>,
 }
 
 impl LoadOrder {
@@ -43,7 +43,7 @@ impl LoadOrder {
         let mut by_name: HashMap<Key, Vec<usize>> = HashMap::default();
         let mut clients: HashMap<Key, usize> = HashMap::default();
         for (id, slice) in slices.iter().enumerate() {
-            for name in &slice.own {
+            for name in &slice.known_as {
                 by_name.entry(name.clone()).or_default().push(id);
             }
             for name in &slice.needed {
@@ -56,7 +56,7 @@ impl LoadOrder {
             is_loaded: vec![false; slices.len()],
             is_loaded_by_program: vec![false; slices.len()],
             ready: (0..slices.len()).collect(),
-            in_cycles: 0..slices.len(),
+            cycle_breakers: 0..slices.len(),
             slices,
         }
     }
@@ -69,7 +69,7 @@ impl LoadOrder {
         round.sort_unstable_by_key(|&id| (!self.slices[id].is_program, id));
         round.dedup();
         if round.is_empty() {
-            round.push(self.in_cycles.find(|&id| !self.is_loaded[id])?);
+            round.push(self.cycle_breakers.find(|&id| !self.is_loaded[id])?);
         }
         Some(round)
     }
@@ -100,7 +100,7 @@ impl LoadOrder {
 
     fn has_unloaded_client(&self, id: usize) -> bool {
         let has_client = |name| self.clients.get(name).is_some_and(|&count| count > 0);
-        self.slices[id].own.iter().any(has_client)
+        self.slices[id].known_as.iter().any(has_client)
     }
 }
 
@@ -113,7 +113,7 @@ mod tests {
         let key = |name: &&str| (Arch::Arm64, Name::from(*name));
         let slice = |(name, needed): &(&str, &[&str])| SliceNames {
             is_program: name.is_empty(),
-            own: vec![key(name)],
+            known_as: vec![key(name)],
             needed: needed.iter().map(key).collect(),
         };
         LoadOrder::new(slices.iter().map(slice).collect())

@@ -93,16 +93,16 @@ struct SliceToLoad<'a> {
 impl SliceToLoad<'_> {
     fn names(&self) -> SliceNames {
         let key = |name: &Name| (self.image.arch.family(), name.leaf());
-        let mut own = Vec::new();
+        let mut known_as = Vec::new();
         if self.image.kind == Kind::Library {
-            own.push(key(&self.subject.file.path));
-            own.extend(self.image.install_name.as_ref().map(key));
+            known_as.push(key(&self.subject.file.path));
+            known_as.extend(self.image.install_name.as_ref().map(key));
         }
         let needed = self.image.dependency_names().map(key);
         SliceNames {
             is_program: self.image.kind == Kind::Executable,
-            needed: needed.filter(|name| !own.contains(name)).collect(),
-            own,
+            needed: needed.filter(|name| !known_as.contains(name)).collect(),
+            known_as,
         }
     }
 

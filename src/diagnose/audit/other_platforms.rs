@@ -109,7 +109,7 @@ impl<'a> PlatformFilter<'a> {
             return self.is_never_chosen(path);
         }
         // In the root of another OS, a binary is just data unless it is a command or a plug-in.
-        let is_data = self.root_format.is_some_and(|own| own != format)
+        let is_data = self.root_format.is_some_and(|native| native != format)
             && !is_simulated_on_purpose(&self.machine.target, self.process, format)
             && hosts::by_file_name(path).is_none()
             && !is_command(path, file.binary.kind());
@@ -154,6 +154,7 @@ pub(super) fn is_native(
     root_format: Option<Format>,
     file: &Subject,
 ) -> bool {
+    // `--macos` or `--glibc` alone says which OS is meant.
     let format = match (process.macos, process.glibc) {
         (Some(_), None) => Format::MachO,
         (None, Some(_)) => Format::Elf,
@@ -189,13 +190,13 @@ pub(super) fn is_labeled(file: &Subject, path: &[u8]) -> bool {
 
 /// Returns the C library that `path` names, if the file is built for a different one.
 pub(super) fn misnamed_libc(file: &Subject, path: &[u8]) -> Option<Runtime> {
-    let own = loader::runtime_of(&file.binary.images[0])?;
+    let built_for = loader::runtime_of(&file.binary.images[0])?;
     let named = if python::is_named_as_module(&file.file.path) {
         python::platform_of_suffix(&file.file.path).1?
     } else {
         platforms::libc_named(path)?
     };
-    (own != named && own.format() == Format::Elf).then_some(named)
+    (built_for != named && built_for.format() == Format::Elf).then_some(named)
 }
 
 /// Returns the first architecture that `path` names, if the file has none of the named ones.

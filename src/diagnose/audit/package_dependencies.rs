@@ -105,9 +105,9 @@ impl Dependencies {
         }
         // No dependency is to blame if the package has the library itself, even a broken or
         // deleted copy.
-        let is_own = |path: &Name| path.is_under(&declared.top);
+        let is_in_package = |path: &Name| path.is_under(&declared.top);
         let rejected_own_file = edge.tried.iter().any(|attempt| {
-            is_own(&attempt.path)
+            is_in_package(&attempt.path)
                 && matches!(
                     attempt.outcome,
                     Outcome::Unreadable(_) | Outcome::WrongArch { .. } | Outcome::Malformed(_)
@@ -118,7 +118,10 @@ impl Dependencies {
         let is_lost_own_file = declared.lost.iter().any(|path| path.leaf() == leaf);
         if rejected_own_file
             || is_lost_own_file
-            || resolved.into_iter().chain(&failure.library).any(is_own)
+            || resolved
+                .into_iter()
+                .chain(&failure.library)
+                .any(is_in_package)
         {
             return None;
         }

@@ -133,7 +133,7 @@ fn check_dependency(
 }
 
 /// Returns the rpath or dependency name through which a shipped library was found, if it depends on
-/// the tree's location and no other rpath would find the library after a move.
+/// the tree's location and no other rpath would find the library after a move. See [`Reach`].
 fn unmovable_entry<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
     let (owner, entry) = sim.loader.path_used(edge)?;
     let reach = sim.classify_route(edge)?;

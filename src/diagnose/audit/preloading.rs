@@ -99,7 +99,8 @@ pub fn loaded_earlier(
     if package::is_loaded_before_its_clients(name) {
         return Some((Issue::PreloadedByLauncher, first.clone()));
     }
-    // A name with a hash is one wheel's private copy, which no other package would load.
+    // A name with a hash, such as auditwheel's `libz-0a1b2c3d.so.1`, is one wheel's private copy,
+    // which no other package would load.
     let is_private = LibraryName::parse(&name.leaf()).has_hash();
     for &library in &libraries {
         if !tree.dependencies.may_share_process(client, library)
@@ -116,12 +117,13 @@ pub fn loaded_earlier(
         }
     }
     // Nothing is known to load it. Keep the original finding if that has a better explanation.
-    let is_plainly_broken = failure.has_cause(Code::LostSymlink) || is_private || !edge.failed();
+    let is_preload_implausible =
+        failure.has_cause(Code::LostSymlink) || is_private || !edge.failed();
     let has_supplier = tree.dependencies.explain(sim, edge, failure).is_some();
     let library = libraries
         .iter()
         .find(|library| tree.dependencies.may_share_process(client, library))?;
-    (!is_plainly_broken && !has_supplier).then(|| (Issue::MayBePreloaded, (*library).clone()))
+    (!is_preload_implausible && !has_supplier).then(|| (Issue::MayBePreloaded, (*library).clone()))
 }
 
 /// Whether `client` could use a preloaded `library` called `name`. If they are in different
@@ -135,6 +137,7 @@ fn can_share(client: &Name, library: &Name, name: &Name) -> bool {
 
 /// Whether an edge is resolved during `dlopen`. Nothing in the tree can be preloaded before launch.
 fn is_after_launch(graph: &Graph, edge: &Edge) -> bool {
+    // Edges are in load order, so those from the first `dlopen` onward come after launch.
     let edges = graph.edges.iter();
     let mut opened = edges.skip_while(|edge| edge.purpose != Purpose::Open);
     opened.any(|other| std::ptr::eq(other, edge))

@@ -6,14 +6,15 @@ use crate::loader::Machine;
 use crate::model::*;
 use crate::package::LibraryName;
 
-/// The constructors that open Qt's platform plug-in, and abort without one.
+/// How the mangled constructors of `QGuiApplication` and `QApplication` start. They open Qt's
+/// platform plug-in, such as `platforms/libqxcb.so`, and abort without one.
 const QT_APPLICATIONS: [&str; 2] = ["_ZN15QGuiApplicationC", "_ZN12QApplicationC"];
 
 fn is_qt_gui(path: &Name) -> bool {
     let stem = LibraryName::parse(&path.leaf()).stem;
     ["QtGui", "libQt5Gui", "libQt6Gui"]
         .iter()
-        .any(|own| stem.eq_ignore_ascii_case(own.as_bytes()))
+        .any(|known| stem.eq_ignore_ascii_case(known.as_bytes()))
 }
 
 /// Returns one finding for each program that uses QtGui, if the plug-in is missing.

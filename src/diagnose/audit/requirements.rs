@@ -17,31 +17,31 @@ pub struct PackageFiles<'a> {
     pub(super) machine: &'a Machine,
     pub all: Vec<&'a Subject>,
     /// The install names and sonames of the shipped libraries.
-    own_names: HashSet<&'a Name>,
+    shipped_names: HashSet<&'a Name>,
 }
 
 impl<'a> PackageFiles<'a> {
     pub fn new(machine: &'a Machine, all: Vec<&'a Subject>) -> Self {
-        let mut own_names = HashSet::default();
+        let mut shipped_names = HashSet::default();
         for &file in &all {
             // A shipped copy of the C library does not count. It works only with its own ld.so,
             // which a program cannot name by a relative path.
             if let Some(name) = file.install_name()
                 && !file.loader().is_part_of_runtime(name)
             {
-                own_names.insert(name);
+                shipped_names.insert(name);
             }
         }
         Self {
             machine,
-            own_names,
+            shipped_names,
             all,
         }
     }
 
     /// Stops counting these libraries as shipped, because some file loads the system's copy.
     pub fn treat_as_external(&mut self, names: &HashSet<Name>) {
-        self.own_names.retain(|name| !names.contains(*name));
+        self.shipped_names.retain(|name| !names.contains(*name));
     }
 
     /// Returns the requirements that `list` finds in an image, less the symbols that the package
@@ -52,7 +52,7 @@ impl<'a> PackageFiles<'a> {
         image: &Image,
         list: impl FnOnce(&PackagedImage) -> Vec<RequiredFeature>,
     ) -> Vec<RequiredFeature> {
-        let ships = |name: &Name| self.own_names.contains(name);
+        let ships = |name: &Name| self.shipped_names.contains(name);
         let mut needs = list(&PackagedImage {
             machine: self.machine,
             file: &file.file,

@@ -116,6 +116,7 @@ impl AuditResults {
         archs.extend(arch.filter(|arch| !archs.contains(arch)));
         match findings.get_mut(*index) {
             None => findings.push(finding),
+            // Lower is more serious, for both weight and impact.
             Some(earlier) if finding.weight() < earlier.weight() => *earlier = finding,
             Some(earlier) => earlier.impact = earlier.impact.min(finding.impact),
         }

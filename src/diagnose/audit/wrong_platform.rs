@@ -148,7 +148,8 @@ impl PlatformCheck<'_> {
     fn differs_from_tree(&self, file: &Subject, top: &Name) -> Option<(Issue, Advice)> {
         let (path, images) = (&file.file.path, &file.binary.images);
         let counts = images.iter().map(|image| self.counts[&class_of(image)]);
-        let own = counts.max()?;
+        // The count for the file's own architecture, or for the most common one if it has several.
+        let peers = counts.max()?;
         // The most common architecture of the same format that the file does not have.
         let (is_macho, _) = class_of(&images[0]);
         let (&(_, others), &most) = self
@@ -158,7 +159,7 @@ impl PlatformCheck<'_> {
             .filter(|(class, _)| images.iter().all(|image| class_of(image) != **class))
             .max_by_key(|(_, count)| **count)?;
         let inside = path.inside(top)?;
-        if own.programs > 0 || own > most {
+        if peers.programs > 0 || peers > most {
             return None;
         }
         let is_per_platform_build = is_labeled(file, &inside)

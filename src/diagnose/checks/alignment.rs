@@ -5,6 +5,7 @@ use crate::diagnose::Simulation;
 use crate::model::elf::{ImageProblem, LoadSegment, Misalignment};
 use crate::model::*;
 
+/// How many misaligned segments a finding lists.
 const MAX_LISTED: usize = 8;
 
 /// `last_strict_release` is the last glibc version that rejects the file.

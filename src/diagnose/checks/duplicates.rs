@@ -33,11 +33,12 @@ pub fn check(sim: Simulation) -> Vec<Finding> {
 /// Identifies a library with process-wide state by its file name or its install name.
 fn runtime_of(graph: &Graph, node: &Node) -> Option<SharedRuntime> {
     let image = node.image.as_ref();
-    let own_name = image.and_then(|image| image.install_name.as_ref());
+    let install_name = image.and_then(|image| image.install_name.as_ref());
     std::iter::once(&node.path)
-        .chain(own_name)
+        .chain(install_name)
         .find_map(
             |name| match LibraryName::parse(&name.leaf()).stem_without_hash() {
+                // Stems are in lower case. `QtCore.so` is a Python binding's module, not Qt itself.
                 b"libomp" | b"libiomp5" => Some(SharedRuntime::OpenMp),
                 b"qtcore" | b"libqtcore" | b"libqt5core" | b"libqt6core"
                     if !name.ends_with(b"QtCore.so") =>

@@ -6,7 +6,7 @@ use crate::diagnose::Simulation;
 use crate::model::*;
 
 /// macOS ignores this entitlement if no profile grants it. Sparkle's ad-hoc signed tools have it.
-const IGNORED: &str = "com.apple.application-identifier";
+const HARMLESS_ENTITLEMENT: &str = "com.apple.application-identifier";
 
 pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     let signature = image.signature()?;
@@ -20,7 +20,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     }
     let keys = signature.restricted_entitlements();
     if !image.macho()?.claims_restricted_entitlements()
-        || keys.iter().all(|key| *key == IGNORED)
+        || keys.iter().all(|key| *key == HARMLESS_ENTITLEMENT)
         || sim.loader.is_system(&file.path)
     {
         return None;

@@ -120,9 +120,10 @@ pub fn check_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     let mut findings = Vec::new();
     let by_image = sim.graph.image_problems.chunk_by(|a, b| a.image == b.image);
     for problems in by_image.filter(|all| !supplied[all[0].image]) {
-        let mut own = Vec::from_iter(problems.iter().filter_map(|one| problem_finding(sim, one)));
-        removed_dependencies::add_removed_dependencies(sim, problems[0].image, &mut own);
-        findings.append(&mut own);
+        let mut image_findings =
+            Vec::from_iter(problems.iter().filter_map(|one| problem_finding(sim, one)));
+        removed_dependencies::add_removed_dependencies(sim, problems[0].image, &mut image_findings);
+        findings.append(&mut image_findings);
     }
     let halts = sim.graph.halts.iter().filter(|halt| !supplied[halt.image]);
     findings.extend(halts.map(|halt| halts::finding(sim, halt)));

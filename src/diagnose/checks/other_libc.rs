@@ -4,8 +4,8 @@ use crate::diagnose::Simulation;
 use crate::loader;
 use crate::model::*;
 
-/// Makes the C library mismatch the finding's only cause. Its other causes, remedies and advice
-/// would only address symptoms.
+/// Makes the C library mismatch the finding's only cause: the file is `built_for` one C library,
+/// and is `given` another. Its other causes, remedies and advice would only address symptoms.
 pub fn blame(finding: &mut Finding, built_for: Runtime, given: Runtime) {
     let mismatch = WrongSystem::OtherLibc { built_for, given };
     finding.causes = vec![Cause::WrongSystem(mismatch)];
@@ -25,7 +25,7 @@ pub fn blame(finding: &mut Finding, built_for: Runtime, given: Runtime) {
 pub fn explain(sim: Simulation, findings: &mut Vec<Finding>) {
     let (graph, given) = (sim.graph, sim.graph.context.runtime);
     for (id, node, image) in graph.files() {
-        let Some(built_for) = loader::runtime_of(image).filter(|own| *own != given) else {
+        let Some(built_for) = loader::runtime_of(image).filter(|runtime| *runtime != given) else {
             continue;
         };
         let mut warning = sim.finding(Issue::ForOtherLibc(built_for), &node.path);

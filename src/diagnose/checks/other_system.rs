@@ -16,7 +16,7 @@ pub fn check(sim: Simulation) -> Option<Finding> {
     }
     let cache = &sim.scope.native_format;
     let native = cache.get_or_init(|| distribution::native_format(target));
-    if native.is_none_or(|own| own == context.format) {
+    if native.is_none_or(|format| format == context.format) {
         return None;
     }
     let is_in_tree = sim.scope.holds(&context.subject);
@@ -40,6 +40,8 @@ pub fn is_simulated_on_purpose(target: &Target, process: &Process, format: Forma
 pub fn other_processor(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> {
     let is_static = image.kind == Kind::Executable && image.elf()?.interpreter.is_none();
     let container_arch = sim.target().container().and_then(|config| config.arch);
+    // An audit skips programs outside `bin` and `sbin`, which may be meant for another machine.
+    // `--arch` says which CPU is meant, unless a container image records its own.
     if !is_static
         || sim.target().is_this_machine()
         || (sim.process.is_audited && !permissions::is_command(&file.path, image.kind))

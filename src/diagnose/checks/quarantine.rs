@@ -13,6 +13,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     let signature = image.macho()?.signature.as_ref();
     let is_certified = signature.is_some_and(|signature| signature.certified);
     let attribute = sim.target().attribute(&file.path, "com.apple.quarantine")?;
+    // The flags are the first field, in hexadecimal: `0083;5f3a1b2c;Safari;UUID`.
     let hex = attribute.split_str(";").next();
     let flags = hex.and_then(|hex| u32::from_str_radix(hex.to_str().ok()?, 16).ok());
     if flags.is_some_and(|flags| flags & USER_APPROVED != 0) {

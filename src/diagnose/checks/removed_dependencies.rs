@@ -135,12 +135,12 @@ fn unused_library_names(node: &Node, table: &SymbolTable) -> Vec<Name> {
 /// stricter than `LibraryName::parse`, which assumes that it is given a library's name.
 fn library_stem(text: &[u8]) -> Option<&[u8]> {
     let (stem, version) = text.rsplit_once_str(".so")?;
-    let is_plain = stem
+    let has_file_name_characters = stem
         .iter()
         .all(|byte| byte.is_ascii_alphanumeric() || b"_-+.".contains(byte));
     let is_version = version.first().is_none_or(|&first| first == b'.')
         && version.iter().all(|b| b".0123456789".contains(b));
-    (stem.starts_with(b"lib") && is_plain && is_version).then_some(stem)
+    (stem.starts_with(b"lib") && has_file_name_characters && is_version).then_some(stem)
 }
 
 fn removed_library_note(
@@ -164,7 +164,7 @@ fn removed_library_note(
 fn unbound_supplied_by(
     sim: Simulation,
     image: NodeId,
-    own: &SymbolTable,
+    client_table: &SymbolTable,
     path: &Name,
 ) -> Option<usize> {
     let file = sim.target().file(path, Case::Exact)?;
@@ -172,6 +172,9 @@ fn unbound_supplied_by(
     let library = SymbolTable::read(sim.machine, &file, &binary.images[0]).ok()?;
     let unbound = sim.graph.unbound.iter().filter(|one| one.client == image);
     let unbound: HashSet<&Name> = unbound.map(|one| &one.symbol).collect();
-    let imports = own.imports.iter().filter(|one| unbound.contains(&one.name));
+    let imports = client_table
+        .imports
+        .iter()
+        .filter(|one| unbound.contains(&one.name));
     Some(imports.filter(|import| library.supplies(import)).count())
 }

@@ -27,6 +27,8 @@ fn intended(sim: Simulation, link: &ResolvedLink) -> Option<Name> {
     let file = link.library.file.as_ref()?;
     let later_paths = match &link.winner.rule {
         Rule::Variable(variable) if overrides(sim, variable) => {
+            // A macOS system library has no file to compare with, so any override of one is
+            // reported.
             if sim.loader.is_system(name)
                 && sim.loader.runtime() == Runtime::MacOs
                 && dyld::is_known_system_library(name, sim.graph.context.version)
@@ -41,6 +43,7 @@ fn intended(sim: Simulation, link: &ResolvedLink) -> Option<Name> {
     let mut others = later_paths.iter().filter_map(|path| sim.file(path));
     let (other, image) = others
         .find_map(|other| Some((other.clone(), sim.accepted_slice(dependency, &other).ok()?)))?;
+    // No warning if the versions show that the client was linked against the loaded one.
     let loaded_is_linked_build = is_linked_build(link.library.image.as_ref()?, dependency)
         && !is_linked_build(&image, dependency);
     (!loaded_is_linked_build && !sim.target().same_content(file, &other)).then_some(other.path)

@@ -1,7 +1,8 @@
 //! Indexes the files under each search root by stem, so that a root is walked only once however
 //! many libraries are missing. Each walk has a limit on the number of entries.
 //!
-//! A *family* is a stem without the numbers in it, which all releases of `libpython3.12` share.
+//! A *stem* is a file name without its version and extension: `libz` for `libz.so.1`. A *family* is
+//! a stem without the numbers in it, which `libpython3.11` and `libpython3.12` share.
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ const MAX_ENTRIES: usize = 200_000;
 const MAX_NAMED_ENTRIES: usize = 2_000_000;
 /// How many files are opened under one root to read their install names.
 const MAX_OPENED: usize = 2_000;
+/// Directories with no library worth loading. CUDA's `stubs` has libraries for linking only.
 const SKIPPED_DIRS: [&[u8]; 7] = [
     b".git",
     b"__pycache__",
@@ -35,6 +37,7 @@ const SKIPPED_EXTENSIONS: [&str; 14] = [
     ".png", ".svg",
 ];
 
+/// The paths of the files with each stem.
 type ByStem = HashMap<Name, Vec<Name>>;
 
 /// The files under one root.
@@ -147,7 +150,7 @@ pub fn other_releases(sim: Simulation, root: &SearchRoot, wanted: &LibraryName) 
 }
 
 /// True if any extension starts with `so` or `dylib`. Looser than [`ends_as_library`].
-fn is_named_as_library(leaf: &Name) -> bool {
+fn may_be_library(leaf: &Name) -> bool {
     let mut endings = leaf.split(|&byte| byte == b'.').skip(1);
     endings.any(|ending| ending.starts_with(b"so") || ending.starts_with(b"dylib"))
 }
@@ -204,7 +207,7 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<RootIndex> {
         };
         let Some(subdir) = subdir else {
             let stem = LibraryName::parse(name).stem;
-            if is_named_as_library(name) {
+            if may_be_library(name) {
                 let family = LibraryName::distinctive_letters(&stem);
                 files.libraries.push((path.clone(), family));
             }
@@ -216,6 +219,7 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<RootIndex> {
             name.ends_with(b".framework") || *name == "Versions" || entry.dir.leaf() == "Versions";
         let depth = entry.depth + usize::from(!is_in_framework);
         let is_skipped =
+            // `top.is_under(&subdir)` catches a symlink that leads back up, out of the root.
             SKIPPED_DIRS.contains(&&**name) || name.ends_with(b".dSYM") || top.is_under(&subdir);
         if depth <= max_depth.into() && !is_skipped && seen.insert(subdir.clone()) {
             walk.add_dir(subdir, depth);

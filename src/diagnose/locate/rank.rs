@@ -125,14 +125,19 @@ pub fn name_match(
         return NameMatch::SameName;
     }
     let install_name = image.and_then(|image| image.install_name.as_ref());
-    let own_name = install_name.unwrap_or(path).leaf();
-    let (own, wanted) = (LibraryName::parse(&own_name), LibraryName::parse(&leaf));
+    let candidate_name = install_name.unwrap_or(path).leaf();
+    let (candidate, wanted) = (
+        LibraryName::parse(&candidate_name),
+        LibraryName::parse(&leaf),
+    );
     let macho = image.and_then(Image::macho);
     let is_older =
         macho.is_some_and(|macho| macho.compatibility_version < dependency.compatibility_version);
     // libfoo.1 may be a link to libfoo.1.2, but a library that calls itself 1.2 is not 1.3.
-    if own_name == leaf
-        || (own.stem == wanted.stem && own.version.starts_with(&wanted.version) && !is_older)
+    if candidate_name == leaf
+        || (candidate.stem == wanted.stem
+            && candidate.version.starts_with(&wanted.version)
+            && !is_older)
     {
         NameMatch::LinkTarget
     } else {

@@ -2,7 +2,8 @@
 //!
 //! Each is a [`SearchRoot`], with a depth and a [`Nearness`]. The list follows the usual layouts:
 //! `lib` directories near the image, its app, build directory or Python environment, and the
-//! prefixes of package managers. The directories need not exist.
+//! prefixes of package managers. The directories need not exist. The depths are heuristics: enough
+//! for each kind of layout, while keeping the walk short.
 
 use self::Nearness::{Environment, Installed, OwnTree, Searched, Superseded};
 use crate::diagnose::{Scope, Simulation};
@@ -132,6 +133,8 @@ fn add_nearby(image: &Name, roots: &mut Vec<SearchRoot>) {
     };
     roots.push(SearchRoot::new(dir, own_levels, OwnTree));
     roots.push(SearchRoot::new(parent, parent_levels, OwnTree));
+    // Beyond the nearest two ancestors, the `lib` of a catch-all directory is unrelated to the
+    // image.
     for (level, above) in image.ancestors().take(5).enumerate() {
         if level < 2 || !is_catch_all_dir(&above) {
             roots.extend(FOR_LIBRARIES.map(|name| SearchRoot::new(above.join(name), 2, OwnTree)));

@@ -63,7 +63,8 @@ fn app_that_should_embed(loader: &dyn Loader, error: &LoggedError, name: &Name) 
     let app = app::enclosing(error.image.as_ref()?).last()?;
     let tail = loader.search_tail(name);
     let is_likely = match loader.anchor(name) {
-        // dyld2 does not list the paths that it tried, so only the name is left to go by.
+        // dyld2 (macOS 11 and earlier) does not list the paths that it tried, so only the name is
+        // left to go by.
         Anchor::Rpaths if error.tried.is_empty() => {
             error.meaning != LoggedReason::NoRpaths && loader.is_framework(name)
         }
@@ -128,6 +129,7 @@ fn rpath_cause(loader: &dyn Loader, error: &LoggedError, tail: &[u8]) -> Cause {
     }
 }
 
+/// The causes for a name without a directory, such as `libz.so.1`.
 fn bare_name_causes(error: &LoggedError, name: &Name) -> Vec<Cause> {
     let mut causes = vec![Cause::NotInstalled(NotInstalled::LoggedBareName)];
     let current = providers::listed_soname(name);
@@ -151,7 +153,7 @@ fn absolute_path_causes(loader: &dyn Loader, name: &Name) -> Vec<Cause> {
     }
     let mut causes = Vec::new();
     if managers::is_upgraded_in_place(name) {
-        // An upgrade changes a name that contains a version number.
+        // An upgrade changes a name that contains a version number, as in `libssl.1.1.dylib`.
         if name
             .leaf()
             .windows(2)

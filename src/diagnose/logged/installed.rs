@@ -42,7 +42,9 @@ pub fn add_installed_library(
     finding.add_found(&library, FoundStatus::OffSearchPath);
     let mut advice = Vec::new();
     if !loader.is_system(&library) {
-        advice.push(env_vars::unverified(loader, process, &library));
+        advice.push(env_vars::advise_without_simulating(
+            loader, process, &library,
+        ));
     }
     let cause = if error.is_opened_directly() {
         advice.push(Advice::OpenByPath(library.clone()));

@@ -6,6 +6,7 @@
 //! - `absence` guesses why no file was found, from the form of the name and the paths tried.
 //! - `symbols` guesses why a symbol or a symbol version is missing.
 //! - `other_errors` has the usual cause of every other kind of message.
+//! - `installed` replaces the guesses if the library turns out to be on the target.
 //!
 //! The first advice is always the command that finishes the diagnosis on the machine with the
 //! files.
@@ -122,6 +123,7 @@ fn remote_subject(error: &LoggedError) -> Option<RemoteFile> {
     subject(error).map(|name| RemoteFile {
         name: name.clone(),
         is_from_path: !name.contains(&b'/') && error.program.as_ref() == Some(name),
+        // macOS crash reports replace private parts of a path with these placeholders.
         is_redacted: name.contains_str("/*/")
             || name.is_under("/Users/USER")
             || name.is_under("/Volumes/VOLUME"),

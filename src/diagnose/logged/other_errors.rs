@@ -76,6 +76,7 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
             Cause::MisalignedSegment,
             vec![Remote(RemoteStep::Realign(super::remote_subject(error)))],
         ),
+        // `rejection` and `absence` explain these.
         LogKind::Library
         | LogKind::Inserted
         | LogKind::InsertionIgnored

@@ -32,6 +32,7 @@ fn cause_and_advice(
     code: Code,
     stated: LoggedRejection,
 ) -> (Cause, Vec<Advice>) {
+    // `have` is what the loader says the file has: its architecture, or its duplicate rpath.
     let (file, have) = (stated.file.clone(), stated.have.clone());
     match code {
         Code::DuplicateRpath => {

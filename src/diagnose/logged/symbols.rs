@@ -37,8 +37,8 @@ pub fn explain_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanati
             (cause, Build(BuildChange::SetDeploymentTarget(None))),
         ];
     }
-    let is_in_any_image = error.dependency.is_none() && error.symbol_version.is_none();
-    if is_in_any_image && error.meaning == LoggedReason::WeakLibraryAbsent {
+    let names_no_library = error.dependency.is_none() && error.symbol_version.is_none();
+    if names_no_library && error.meaning == LoggedReason::WeakLibraryAbsent {
         return vec![(Cause::WeakLibraryMissing, Build(BuildChange::ImportWeakly))];
     }
     let mut all = Vec::new();
@@ -55,7 +55,8 @@ pub fn explain_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanati
     if let Some(symbol) = &error.symbol {
         all.extend(abi_mismatch(error.format(), symbol));
     }
-    let is_flat_lookup = is_in_any_image && error.format() == Format::MachO;
+    // In Mach-O, that is a flat namespace lookup, which searches every loaded image.
+    let is_flat_lookup = names_no_library && error.format() == Format::MachO;
     if is_flat_lookup && error.symbol.iter().any(hosts::looks_like_apple_symbol) {
         let cause = Cause::MinOsTooNew(MinOsTooNew::SystemSymbol);
         all.push((cause, Advice::UpgradeMacos));
@@ -132,9 +133,9 @@ pub fn explain_version(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanat
 fn overriding_variable(loader: &dyn Loader, library: Option<&Name>) -> &'static str {
     let is_framework = library.is_some_and(|path| loader.is_framework(path));
     let mut variables = loader.constants().search_variables.iter();
-    let own = variables
-        .find(|own| own.rank == VariableRank::Overrides && own.is_for_frameworks == is_framework);
-    own.map_or("", |own| own.name)
+    let overriding = variables
+        .find(|it| it.rank == VariableRank::Overrides && it.is_for_frameworks == is_framework);
+    overriding.map_or("", |it| it.name)
 }
 
 /// Explains a symbol whose mangled name mentions a C++ standard library or a framework such as
@@ -155,12 +156,16 @@ fn abi_mismatch(format: Format, symbol: &Name) -> Option<Explanation> {
 
 /// Guesses the library that defines a symbol version, such as libz for `ZLIB_1.2.9`.
 fn library_with_version(version: &Name) -> Name {
+    // Some libraries use their soname as the version's name.
     if version.contains_str(".so") {
         return version.clone();
     }
     let (prefix, _) = split_version(version);
     let family = prefix.split_str("_").next().unwrap_or_default();
-    if let Some((_, library)) = FAMILIES.iter().find(|(own, _)| family.starts_with_str(own)) {
+    if let Some((_, library)) = FAMILIES
+        .iter()
+        .find(|(start, _)| family.starts_with_str(start))
+    {
         return (*library).into();
     }
     let name = family.to_ascii_lowercase();

@@ -64,6 +64,7 @@ pub fn advice(missing: &MissingLibrary, finding: &Finding) -> Vec<Advice> {
 
 /// Advises passing `dlopen` the full path, after an environment variable if one is shown to work.
 fn dlopen_advice(missing: &MissingLibrary, best: &Match) -> Vec<Advice> {
+    // One trial is enough, because only this library's directory is added.
     let setting = env_vars::add_dirs(missing.sim, [&best.path], 1, |trial| {
         let mut edges = trial.graph.edges.iter();
         if edges.any(|edge| edge.dependency.name == *missing.name() && !edge.failed()) {
@@ -84,6 +85,7 @@ fn dlopen_advice(missing: &MissingLibrary, best: &Match) -> Vec<Advice> {
 /// If only a symlink made by Homebrew or `ldconfig` is gone, advises running that tool again.
 fn restore_managed_link(missing: &MissingLibrary) -> Option<Advice> {
     if let Some((link, keg)) = missing.lost_keg_link() {
+        // A keg is `Cellar/FORMULA/VERSION`.
         let formula = keg.parent().leaf();
         return Some(if link == *missing.name() {
             Advice::LinkKeg(formula)
@@ -205,6 +207,7 @@ fn unreachable_library_advice(missing: &MissingLibrary, best: &Match) -> Advice 
 /// Returns how to copy a library, or its whole framework, to where the app already looks.
 fn embedding(missing: &MissingLibrary, library: &Match) -> Option<Embedding> {
     let tail = Name::new(missing.rpath_tail()?);
+    // `libz.dylib`, or `F.framework` for the tail `F.framework/Versions/A/F`.
     let top = tail.components().next()?;
     let source = library
         .path

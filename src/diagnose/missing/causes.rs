@@ -84,6 +84,7 @@ fn lost_symlink(missing: &MissingLibrary) -> Option<Cause> {
         Some(attempt) => link_remains(attempt)?,
         None => LinkRemains::Nothing,
     };
+    // Name the file relative to the link, or by its file name if that path would go upward.
     let mut real_file = best.path.relative_to(&link.parent());
     if real_file.starts_with(b"../") {
         real_file = best.path.leaf();
@@ -193,8 +194,8 @@ fn ignored_env_var(missing: &MissingLibrary) -> Option<Cause> {
     let mut dirs = missing.ignored_dirs().into_iter();
     let ignored = dirs.find(|ignored| missing.best_is_in(&ignored.dir))?;
     let variable = ignored.variable.name;
-    let own_variables = loader.constants().search_variables;
-    let why = if own_variables.iter().all(|own| own.name != variable) {
+    let loader_variables = loader.constants().search_variables;
+    let why = if loader_variables.iter().all(|read| read.name != variable) {
         IgnoredBecause::OtherLoader {
             owner: ignored.runtime,
             reader: loader.runtime(),

@@ -9,6 +9,8 @@
 //! - A *lost link* is a symlink, such as `libz.so.1` to `libz.so.1.3`, that was dropped or turned
 //!   into a regular file by an archive format or a checkout that does not support symlinks.
 //! - The *intended directory* of a misspelled or relative rpath is the one that its author meant.
+//! - A *tail* is the part of a name that the loader appends to each directory that it searches:
+//!   `libz.dylib` for `@rpath/libz.dylib`.
 
 use crate::diagnose::Simulation;
 use crate::diagnose::locate::{self, Match, NameMatch, NeededLibrary};
@@ -371,8 +373,9 @@ fn tried_dirs(sim: Simulation, edge: &Edge) -> Vec<Name> {
         .iter()
         .filter_map(|attempt| sim.real_dir(&attempt.path.parent()))
         .collect();
-    // For a name like `@rpath/sub/libz.dylib`, the skipped directories are rpaths, not the `sub`
-    // directories that would contain the library, so they do not count.
+    // The folded directories are those of a long search list that have no `Attempt` of their own.
+    // For a name like `@rpath/sub/libz.dylib` they are rpaths, not the `sub` directories that would
+    // contain the library, so they do not count.
     let tail = sim.loader.rpath_tail(&edge.dependency.name);
     if tail.is_none_or(|tail| !tail.contains(&b'/')) {
         dirs.extend(edge.folded_dirs().filter_map(|dir| dir.real.clone()));
@@ -385,6 +388,7 @@ fn tried_dirs(sim: Simulation, edge: &Edge) -> Vec<Name> {
 fn is_rejection(outcome: &Outcome) -> bool {
     use Outcome::*;
     match outcome {
+        // `ENOTDIR` means that a directory in the path is a file, so nothing is at the path itself.
         Errno(errno) => *errno != rustix::io::Errno::NOTDIR.raw_os_error(),
         Absent | HostUnknown | Forbidden | Skipped | RelativePathRejected | Outside(_) => false,
         other => !other.is_accepted(),

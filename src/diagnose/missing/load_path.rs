@@ -58,7 +58,7 @@ pub fn foreign_token(missing: &MissingLibrary) -> Option<Cause> {
         (!missing.was_meant_for_best(rpath), !is_named_after_library)
     })?;
     Some(Cause::OriginInRpath(Some(ForeignToken {
-        rpath: quote(missing, rpath),
+        rpath: tagged_rpath(missing, rpath),
         len,
         // In a Makefile, `$ORIGIN` is the empty variable `$O` followed by `RIGIN`.
         is_mangled: rpath.entry.starts_with(b"RIGIN"),
@@ -93,7 +93,7 @@ fn problem_with_name(missing: &MissingLibrary) -> Cause {
 
 fn problem_with_rpaths(missing: &MissingLibrary) -> Cause {
     if let Some(rpath) = relative_rpath_to_blame(missing) {
-        return relative_path(missing, quote(missing, rpath));
+        return relative_path(missing, tagged_rpath(missing, rpath));
     }
     let Some(first) = missing.rpaths.first() else {
         return Cause::NoRpath(why_no_rpath(missing));
@@ -107,7 +107,7 @@ fn problem_with_rpaths(missing: &MissingLibrary) -> Cause {
     };
     Cause::RpathMisses(RpathMisses::Known {
         count: missing.rpaths.len(),
-        first: quote(missing, first),
+        first: tagged_rpath(missing, first),
         leads_to,
     })
 }
@@ -152,7 +152,7 @@ fn relative_path(missing: &MissingLibrary, path: TaggedName) -> Cause {
     Cause::RelativePath(RelativePath::FromWorkingDirectory(Some(path)))
 }
 
-fn quote(missing: &MissingLibrary, rpath: &ResolvedRpath) -> TaggedName {
+fn tagged_rpath(missing: &MissingLibrary, rpath: &ResolvedRpath) -> TaggedName {
     TaggedName {
         tag: missing.sim.graph.nodes[rpath.owner].rpath_tag(),
         text: rpath.entry.clone(),

@@ -27,7 +27,7 @@ use crate::model::*;
 const MAX_FOUND: usize = 6;
 
 /// Returns the finding for a failed edge, without the paths tried, causes, remedies or advice.
-pub fn bare_finding(sim: Simulation, edge: &Edge) -> Finding {
+pub fn unexplained_finding(sim: Simulation, edge: &Edge) -> Finding {
     let image = match edge.client {
         Some(client) if edge.purpose == Purpose::Link => sim.path(client),
         _ => &sim.graph.context.subject,
@@ -40,7 +40,7 @@ pub fn bare_finding(sim: Simulation, edge: &Edge) -> Finding {
 pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
     let sim = rpaths.sim;
     let (graph, edge) = (sim.graph, &sim.graph.edges[index]);
-    let mut finding = bare_finding(sim, edge);
+    let mut finding = unexplained_finding(sim, edge);
     finding.tried = graph.tried(&edge.tried);
     if edge.dependency.linkage.may_be_missing() {
         return weak_library_finding(edge, finding);

@@ -72,6 +72,7 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
         .matches
         .iter()
         .filter(|found| found.fits() && missing.exists_at_run_time(&found.path));
+    // With a tie the user has to choose, so only one library gets remedies, and they list the rest.
     for library in libraries.take(if ties.is_empty() { MAX_LIBRARIES } else { 1 }) {
         for changes in options_for(missing, library) {
             remedies.push(Remedy {
@@ -130,15 +131,18 @@ fn change_name(missing: &MissingLibrary, new: Name) -> Change {
 /// Returns the forms in which `image` could refer to `path`, relative to itself or absolute. The
 /// form that is likelier to keep working comes first.
 fn path_forms(missing: &MissingLibrary, image: NodeId, path: &Name) -> Vec<Name> {
-    let (sim, own_path) = (missing.sim, missing.sim.path(image));
-    let relative = sim.loader.relative_to_origin(&own_path.parent(), path);
+    let (sim, image_path) = (missing.sim, missing.sim.path(image));
+    let relative = sim.loader.relative_to_origin(&image_path.parent(), path);
+    // A restricted program may be denied `$ORIGIN` or `@loader_path`. A package manager's library
+    // stays where it is when an unrelated image moves.
     let is_forbidden = sim.graph.forbids_origin() && sim.graph.context.executable == Some(image);
     let is_managed =
-        managers::manager_of(path).is_some() && managers::manager_of(own_path).is_none();
+        managers::manager_of(path).is_some() && managers::manager_of(image_path).is_none();
     if sim.process.confined_to.is_some() && sim.scope.holds(path) {
         // The tree is going to be moved.
         vec![relative]
-    } else if !is_forbidden && !is_managed && dirs::dir_in_one_tree(sim.target(), own_path, path) {
+    } else if !is_forbidden && !is_managed && dirs::dir_in_one_tree(sim.target(), image_path, path)
+    {
         vec![relative, path.clone()]
     } else {
         vec![path.clone(), relative]
@@ -167,6 +171,7 @@ fn dir_for_rpath(missing: &MissingLibrary, library: &Match) -> Option<Name> {
         return None;
     }
     let tail = missing.rpath_tail()?;
+    // Go up one directory for each component of the tail. `ancestors` starts at the parent.
     let levels = Name::new(tail).components().count().checked_sub(1)?;
     let dir = library.path.ancestors().nth(levels)?;
     (missing.sim.file(&dir.join(tail))?.id == library.file.id).then_some(dir)

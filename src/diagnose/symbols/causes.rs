@@ -68,6 +68,7 @@ pub fn explain(sim: Simulation, unbound: &Unbound, finding: &mut Finding) {
         let exporter = finding.found.first().map(|found| &found.path);
         let (cause, advice) = match expected {
             Some(library) => missing_from_library(sim, symbol, library),
+            // The import names a library, but that library was not loaded.
             None if edge.is_some() => (
                 Cause::WeakLibraryMissing,
                 Advice::Build(BuildChange::ImportWeakly),

@@ -91,7 +91,8 @@ pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
         .iter()
         .flat_map(|root| locate::libraries_in(sim.target(), sim.scope, root))
         .collect();
-    // A library is often named after the namespace or the prefix of its symbols.
+    // A library is often named after the namespace or the prefix of its symbols, as libpng is for
+    // `png_read_info`.
     let prefix = unbound.symbol.split_str("_").find(|word| !word.is_empty());
     let word = near_match::namespace_of(&unbound.symbol).or(prefix.map(Name::new));
     let word = word.unwrap_or_default().case_folded();
@@ -127,13 +128,13 @@ pub fn for_other_arch(
         if binary.format() != context.format {
             return None;
         }
-        let (own, others): (Vec<_>, Vec<_>) = binary
+        let (same_arch, others): (Vec<_>, Vec<_>) = binary
             .images
             .iter()
             .partition(|image| image.arch.family() == context.arch.family());
         let has_it = |image: &&Arc<Image>| sim.machine.exports(file, image, symbol);
         let archs = Vec::from_iter(others.into_iter().filter(has_it).map(|image| image.arch));
-        (!archs.is_empty() && !own.iter().any(has_it)).then(|| (file.path.clone(), archs))
+        (!archs.is_empty() && !same_arch.iter().any(has_it)).then(|| (file.path.clone(), archs))
     })
 }
 

@@ -49,7 +49,7 @@ pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
             SymbolProvider::Nothing { host } => missing_finding(sim, &group, host),
             SymbolProvider::Unknown => unknown_finding(sim, &group),
             SymbolProvider::Sibling(file) => {
-                bare_finding(sim, &group, Issue::SymbolsOfSibling(file))
+                unexplained_finding(sim, &group, Issue::SymbolsOfSibling(file))
             }
             SymbolProvider::Assumed(uncertainty) => assumed_finding(sim, &group, uncertainty),
         };
@@ -77,7 +77,7 @@ fn edges_for<'a>(sim: Simulation<'a>, unbound: &Unbound) -> &'a [Edge] {
 }
 
 /// Returns the finding for a group of imports, without causes or advice.
-fn bare_finding(sim: Simulation, group: &[&Unbound], issue: Issue) -> Finding {
+fn unexplained_finding(sim: Simulation, group: &[&Unbound], issue: Issue) -> Finding {
     let edge = group[0].expected.map(|edge| &sim.graph.edges[edge]);
     let link = edge.filter(|edge| edge.purpose == Purpose::Link);
     let symbols = group.iter().map(|unbound| &unbound.symbol);
@@ -91,7 +91,7 @@ fn bare_finding(sim: Simulation, group: &[&Unbound], issue: Issue) -> Finding {
 
 /// The finding for imports that are assumed to come from something that cannot be inspected.
 fn assumed_finding(sim: Simulation, group: &[&Unbound], uncertainty: Uncertainty) -> Finding {
-    let finding = bare_finding(sim, group, Issue::SymbolsAssumed(uncertainty));
+    let finding = unexplained_finding(sim, group, Issue::SymbolsAssumed(uncertainty));
     if uncertainty == Uncertainty::UnknownHost || (sim.scope.is_audit() && !finding.is_unchecked())
     {
         return finding;
@@ -105,7 +105,7 @@ fn assumed_finding(sim: Simulation, group: &[&Unbound], uncertainty: Uncertainty
 
 /// The finding for imports that have no known provider, but are not certain to be missing.
 fn unknown_finding(sim: Simulation, group: &[&Unbound]) -> Finding {
-    let finding = bare_finding(sim, group, Issue::SymbolsOfUnknownOrigin);
+    let finding = unexplained_finding(sim, group, Issue::SymbolsOfUnknownOrigin);
     provided_elsewhere(sim, group[0], &finding)
         .or_else(|| likely_missing(sim, group))
         .unwrap_or_else(|| finding.with_advice(Advice::NameHostOrPreload))
@@ -113,7 +113,7 @@ fn unknown_finding(sim: Simulation, group: &[&Unbound]) -> Finding {
 
 fn likely_missing(sim: Simulation, group: &[&Unbound]) -> Option<Finding> {
     let (symbol, cause, advice) = causes::likely_missing(sim, group)?;
-    let mut finding = bare_finding(sim, group, Issue::SymbolsLikelyMissing);
+    let mut finding = unexplained_finding(sim, group, Issue::SymbolsLikelyMissing);
     finding.symbols.sort_by_key(|other| *other != symbol);
     Some(finding.because(cause).with_advice(advice))
 }
@@ -162,7 +162,7 @@ fn missing_finding(sim: Simulation, group: &[&Unbound], host: Option<&'static st
     } else {
         Issue::SymbolsMissing(expected)
     };
-    let mut finding = bare_finding(sim, group, issue);
+    let mut finding = unexplained_finding(sim, group, issue);
     if let Some(excused) = provided_elsewhere(sim, first, &finding) {
         return excused;
     }

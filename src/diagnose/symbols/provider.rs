@@ -271,6 +271,7 @@ impl<'a> ProviderFinder<'a> {
         let local_copies = self.local_copies.get_or_init(|| {
             let assumed = graph.assumed().map(|node| node.path.leaf());
             let others = assumed.filter(|name| !loader.is_part_of_runtime(name));
+            // The C library's own parts are looked up by their glibc names, whichever were assumed.
             ["libc.so.6", "libresolv.so.2"]
                 .into_iter()
                 .chain(hosts::libraries_of(None))

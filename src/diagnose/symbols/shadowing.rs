@@ -98,6 +98,7 @@ fn lost_link(
     suspect: NodeId,
     works: &dyn Fn(&Graph) -> bool,
 ) -> Option<Shadowing> {
+    // The trial needs a preload variable, which not every loader has.
     sim.loader.constants().preload_variable?;
     let edge = sim.graph.edge_to(suspect);
     let name = &edge.dependency.name;
@@ -114,7 +115,7 @@ fn lost_link(
         sim.machine
             .subject(path)
             .is_ok_and(|file| file.install_name() == Some(name))
-            && env_vars::preload(sim, path, works).is_some()
+            && env_vars::advise_preloading(sim, path, works).is_some()
     })?;
     let path = sim.file(&copy)?.path;
     Some(Shadowing {
@@ -141,7 +142,7 @@ fn advice(
 ) -> Vec<Advice> {
     let dir = winner.path.parent();
     if let Rule::Variable(variable) = winner.rule
-        && let Some(advice) = env_vars::remove_dir(sim, variable, &dir, works)
+        && let Some(advice) = env_vars::advise_removing_dir(sim, variable, &dir, works)
     {
         return vec![advice];
     }
@@ -149,7 +150,7 @@ fn advice(
     if let Some(variable) = sim.loader.constants().preload_variable
         && sim.process.variable(variable).is_none()
     {
-        advice.extend(env_vars::preload(sim, shadowed, works));
+        advice.extend(env_vars::advise_preloading(sim, shadowed, works));
     }
     let path = sim.real_dir(&dir).map(|dir| dir.join(winner.path.leaf()));
     let local = path.and_then(|path| sim.local(&path));

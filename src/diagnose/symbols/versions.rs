@@ -15,6 +15,7 @@ use crate::model::*;
 pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> Finding {
     let (file, library) = (&versions.file, &versions.library);
     let mut missing = versions.missing.clone();
+    // Newest first.
     missing
         .sort_by_cached_key(|name| Reverse((sim.loader.release_of(name), split_version(name).1)));
     let wanted = missing[0].clone();
@@ -38,6 +39,7 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
     finding.causes.push(Cause::IncompatibleVersion(cause));
     finding.symbols = symbols_of(sim, client, file, &missing);
     let mut suspects = Vec::new();
+    // With `by_release`, `--glibc` decided the result, so no file is to blame.
     if versions.by_release.is_none() {
         finding.add_found(library, FoundStatus::LoadedWithoutVersions(missing));
         suspects.extend((0..sim.graph.nodes.len()).filter(|&id| sim.path(id) == library));

@@ -17,9 +17,9 @@ pub fn errors(target: &Target, sealable: &Sealable) -> Vec<LayoutError> {
     let rules = ResourceRules::standard(sealable.layout);
     let mut errors = Vec::new();
     // The paths that must not have forbidden extended attributes.
-    let mut without_attributes = vec![sealable::bundle_of(sealed_dir)];
+    let mut attribute_check_paths = vec![sealable::bundle_of(sealed_dir)];
     if sealable::is_version(sealed_dir) {
-        without_attributes.push(sealed_dir.clone());
+        attribute_check_paths.push(sealed_dir.clone());
     }
     let mut walk = target.walk(sealed_dir);
     while let Some(entry) = walk.next() {
@@ -43,11 +43,11 @@ pub fn errors(target: &Target, sealable: &Sealable) -> Vec<LayoutError> {
             EntryKind::Link if is_sealed => {
                 errors.extend(symlink_error(target, sealed_dir, &path).map(|how| (path, how)));
             }
-            EntryKind::File if is_sealed => without_attributes.push(path),
+            EntryKind::File if is_sealed => attribute_check_paths.push(path),
             EntryKind::Dir | EntryKind::Link | EntryKind::File => {}
         }
     }
-    errors.par_extend(without_attributes.into_par_iter().filter_map(|path| {
+    errors.par_extend(attribute_check_paths.into_par_iter().filter_map(|path| {
         let attribute = sealable::forbidden_attribute(target, &path)?;
         Some((path, LayoutProblem::Attribute(attribute)))
     }));
@@ -100,5 +100,6 @@ fn covers(target: &Target, sealed_dir: &Name, path: &Name) -> bool {
         && !path.is_under_any(&NEVER_SEALED.map(|never| sealed_dir.join(never)));
     is_listed
         || path == sealed_dir
-        || Sealable::in_sealed_dir(target, sealed_dir).is_some_and(|own| own.main.path == *path)
+        || Sealable::in_sealed_dir(target, sealed_dir)
+            .is_some_and(|bundle| bundle.main.path == *path)
 }

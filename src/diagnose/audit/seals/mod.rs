@@ -152,7 +152,8 @@ fn may_have_weak_rules(machine: &Machine, sealable: &Sealable) -> bool {
     sealable.dir.is_under("/System")
         || macho.is_some_and(|macho| {
             let signature = macho.signature.as_ref();
-            macho.build().platform.is_device() || signature.is_some_and(|own| own.platform_binary)
+            macho.build().platform.is_device()
+                || signature.is_some_and(|signed| signed.platform_binary)
         })
 }
 
@@ -185,6 +186,7 @@ fn differences(
     seal: &Seal,
 ) -> Result<Vec<(Name, Difference)>, Unreadable> {
     let mut members = sealable.members(&machine.target, &seal.rules)?;
+    // A legacy seal does not list symlinks, so they must not count as added.
     members.retain(|member| !(seal.is_legacy && member.kind == EntryKind::Link));
     // Compare decomposed names, because a volume or archive may normalize Unicode differently.
     let mut unmatched = HashMap::default();
@@ -276,11 +278,12 @@ pub fn is_sealed_code(machine: &Machine, member: &SealMember, sealed: &SealedCon
     let Ok(Some(slices)) = signatures else {
         return false;
     };
+    // Ad-hoc code is required by hash: `cdhash H"0a1b..." or cdhash H"2c3d..."`.
     if requirement.starts_with("cdhash") {
-        let is_named = |own| requirement.contains(&seal::clause(own));
+        let is_named = |cdhash| requirement.contains(&seal::clause(cdhash));
         slices.iter().all(|slice| slice.hashes.iter().any(is_named))
     } else {
         let mut hashes = slices.iter().flat_map(|slice| &slice.hashes);
-        slices.iter().all(|slice| slice.is_certified) || hashes.any(|own| own[..] == hash[..])
+        slices.iter().all(|slice| slice.is_certified) || hashes.any(|cdhash| cdhash[..] == hash[..])
     }
 }

@@ -11,7 +11,8 @@ use crate::model::{LayoutProblem, Name};
 use crate::package::sealable::{self, MAX_DIRECTORY_SIZE, SIGNATURE_DIR, Sealable};
 use crate::vfs::{Entry, Target};
 
-/// The detached file for each special slot of a code directory.
+/// The detached file for each *special slot*: a numbered place in the signature's code directory
+/// that holds the hash of something other than code. The numbers are Apple's.
 const SLOT_FILES: [(u32, &str); 9] = [
     (2, "CodeRequirements"),
     (4, "CodeTopDirectory"),
@@ -38,6 +39,7 @@ pub fn stray_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
     let mut paths = target.paths_in(&sealable.dir.join(SIGNATURE_DIR));
     paths.retain(|path| match file_size(target, path) {
         None => false,
+        // An ad-hoc signature has no certificate to store, so codesign leaves this file empty.
         Some(0) if path.leaf() == "CodeSignature" => false,
         Some(_) => path.leaf() != "CodeResources" && !sealable::is_apple_double(target, path),
     });
@@ -67,6 +69,7 @@ fn detached_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
     let path = sealable.signature_file("CodeDirectory");
     let directory = target.read_small(&path, MAX_DIRECTORY_SIZE);
     let slots = directory.and_then(|bytes| special_slots_of(&bytes));
+    // If the number of slots cannot be read, any of their files may be in use.
     let slots = slots.unwrap_or(u32::MAX);
     let mut names = vec![Name::from("CodeDirectory"), Name::from("CodeSignature")];
     let in_use = SLOT_FILES.iter().filter(|(slot, _)| *slot <= slots);

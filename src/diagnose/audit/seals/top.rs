@@ -30,12 +30,14 @@ pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
             .collect();
     }
     if !sealable::is_version(sealed_dir) {
+        // `Contents` is a symlink, and the sealed directory is where it leads.
         let contents = sealed_dir.parent().join("Contents");
         if target.dir(&contents).as_ref() == Some(sealed_dir) {
             return vec![(contents, LayoutProblem::NotADirectory)];
         }
         return Vec::new();
     }
+    // The first is the current version, or the bundle itself if `Versions/Current` leads nowhere.
     let current = &sealable::sealed_dirs_of(target, &bundle)[0];
     if current == sealed_dir {
         in_framework(target, &bundle, sealed_dir)
@@ -99,6 +101,7 @@ fn without_dot(text: &Name) -> &[u8] {
     text.strip_prefix(b"./").unwrap_or(text)
 }
 
+/// Whether a symlink's text, such as `A` or `./A`, names an entry of the symlink's own directory.
 fn names_sibling(text: &Name) -> bool {
     let name = without_dot(text);
     !name.contains(&b'/') && !matches!(name, b"" | b"." | b"..")
