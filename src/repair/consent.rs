@@ -11,12 +11,17 @@ use crate::vfs::{Entry, Planned};
 
 #[derive(Clone, Default)]
 pub struct Consent {
+    /// Allows a new signature over code that the old one does not match.
     pub resign: bool,
     /// Allows sealing resources that differ from their old seal. `resign` includes this.
     pub seal_any_resources: bool,
+    /// Allows clearing an ELF file's request for an executable stack.
     pub clear_execstack: bool,
+    /// Allows edits that void a certificate signature or a checksum file.
     pub replace_certificate: bool,
+    /// Allows changing files that a package manager owns.
     pub edit_managed: bool,
+    /// This and `drop_optional_commands` allow freeing header space; see `header_space.rs`.
     pub drop_build_rpaths: bool,
     pub drop_optional_commands: bool,
     /// The changes go into a copy of this file or directory, and nothing else may change.
@@ -51,6 +56,7 @@ impl Consent {
         let plan = draft.files().get(path);
         let has = |edit| plan.is_some_and(|plan| plan.edits.contains(&edit));
         let is_stripped = plan.is_some_and(|plan| plan.stripped.is_some());
+        // Stripping always needs a new signature, and `strip::apply` has checked the old one.
         if has(Edit::Resign) && !self.resign && !is_stripped {
             return Err(Obstacle::NeedsResign);
         }

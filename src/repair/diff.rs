@@ -125,7 +125,7 @@ fn note_for(edit: &Edit) -> Option<ChangeNote> {
 
 /// A slice's install name, dependencies and rpaths, as the lines of a diff.
 fn lines(image: &Image) -> Vec<Line> {
-    let own_name_tag = match image.format() {
+    let install_name_tag = match image.format() {
         Format::MachO => "LC_ID_DYLIB",
         Format::Elf => "DT_SONAME",
     };
@@ -133,8 +133,8 @@ fn lines(image: &Image) -> Vec<Line> {
         command,
         value: value.clone(),
     };
-    let own_name = image.install_name.iter();
-    let mut lines = Vec::from_iter(own_name.map(|name| line(own_name_tag, name)));
+    let install_name = image.install_name.iter();
+    let mut lines = Vec::from_iter(install_name.map(|name| line(install_name_tag, name)));
     for dependency in &image.dependencies {
         lines.push(line(image.format().dependency_tag(), &dependency.name));
     }

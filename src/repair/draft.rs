@@ -56,6 +56,7 @@ pub struct Draft<'m> {
     machine: &'m mut Machine,
     files: BTreeMap<Name, FilePlan>,
     history: Vec<UndoStep>,
+    /// The changes of library that are deliberate, which the regression check accepts.
     pub intent: Intent,
     /// The result of [`Self::check`], if it has passed and the draft has not changed since.
     checked: Option<Vec<Swap>>,

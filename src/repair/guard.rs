@@ -24,6 +24,7 @@ const MAX_BATCH: usize = 128;
 pub struct Workload<'a> {
     pub process: &'a Process,
     pub inventory: &'a Inventory,
+    /// The original and its copy, if the plan writes a copy instead of editing in place.
     pub copy: Moved<'a>,
     /// The environment variables that will be set from then on.
     pub variables: &'a [(&'static str, Name)],
@@ -134,7 +135,7 @@ fn loads_to_compare(machine: &Machine, workload: &Workload, changed: &[Name]) ->
         check_symbols: true,
         ..workload.process.clone()
     };
-    let plain = if workload.variables.is_empty() {
+    let without_env = if workload.variables.is_empty() {
         loader::without_variables(&given)
     } else {
         None
@@ -146,7 +147,7 @@ fn loads_to_compare(machine: &Machine, workload: &Workload, changed: &[Name]) ->
         Some((from, to)) => load.moved(machine, from, to),
         None => load.clone(),
     };
-    for process in std::iter::once(given).chain(plain) {
+    for process in std::iter::once(given).chain(without_env) {
         let mut pairs = Vec::new();
         let mut add = |graph: &Graph, after: Load| {
             let after = after.with_variables(workload.variables);

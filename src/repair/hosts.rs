@@ -68,15 +68,18 @@ impl Programs {
         all.first_key_value()
     }
 
-    /// The libraries that the programs' rpaths would find under the name `tail`, one for each
-    /// directory.
+    /// The libraries that the programs' rpaths would find under the name `tail` (`libz.dylib` for
+    /// `@rpath/libz.dylib`), one for each directory.
     pub fn inherited_libraries(
         &self,
         machine: &Machine,
         arch: Arch,
         tail: &[u8],
     ) -> Vec<InheritedLibrary> {
-        let dirs = self.rpaths.iter().filter(|((own, _), _)| *own == arch);
+        let dirs = self
+            .rpaths
+            .iter()
+            .filter(|((rpath_arch, _), _)| *rpath_arch == arch);
         let found = dirs.filter_map(|((_, dir), owners)| {
             let library = machine.subject(&dir.join(tail)).ok()?;
             let (program, rpath) = owners.first()?.clone();

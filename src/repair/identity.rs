@@ -25,7 +25,9 @@ pub fn is_undamaged(machine: &Machine, path: &Name) -> Result<bool, Unreadable> 
     let subject = machine.subject(path)?;
     let source = machine.target.open(&subject.file)?;
     for image in &subject.binary.images {
-        if image.signature().is_some_and(|own| own.fault.is_some())
+        if image
+            .signature()
+            .is_some_and(|signature| signature.fault.is_some())
             || macho::has_stale_blob(&*source, image)?
             || !macho::stale_pages(&*source, image)?.is_empty()
         {

@@ -16,6 +16,7 @@ use crate::model::*;
 use crate::package::sealable;
 use crate::vfs::Case;
 
+/// One flag of `install_name_tool`: `-id`, `-change`, `-rpath`, `-add_rpath` or `-delete_rpath`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Flag {
     Id(Name),
@@ -88,11 +89,16 @@ pub enum Warning {
 
 /// Why a flag has no effect, or not the expected one.
 pub enum Surprise {
+    /// `-id` on a file that cannot have an install name, such as a program.
     NoInstallName(Kind),
+    /// `-change` names the file's own install name, and not a dependency.
     IsOwnInstallName,
-    MatchesNothing { nearest: Option<Name> },
+    MatchesNothing {
+        nearest: Option<Name>,
+    },
     ChangedByEarlierFlag,
     WouldRepeatRpath,
+    /// The file has the rpath several times, and only the first is changed or deleted.
     TakesFirstCopyOnly,
 }
 

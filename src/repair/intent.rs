@@ -57,6 +57,8 @@ impl Intent {
             self.replacements
                 .contains(&(swap.client.clone(), swap.dependency.clone(), library))
         };
+        // A program that does not start may trade a system library for one from `--search`, unless
+        // it is part of the C runtime.
         let uses_search_dir = !before.works
             && self.failing_programs.contains(&before.subject)
             && loader::is_any_system_path(&swap.old)

@@ -186,7 +186,8 @@ impl Launcher<'_> {
         None
     }
 
-    /// Methods 1 and 2.
+    /// Methods 1 and 2 of the list at the top of this file: finds variables that make the load
+    /// work.
     fn find_env_vars(&self, draft: &mut Draft, added: AddedDir) -> Option<EnvVars> {
         let paths = SearchPaths::new(self.load.loader, Some(&self.graph), &self.load.process);
         env_vars::search(paths, Vec::new(), MAX_TRIALS, |variables| {
@@ -228,7 +229,7 @@ impl Launcher<'_> {
         Some(LibraryDir { library, dir })
     }
 
-    /// Method 3. Returns the path of the copy.
+    /// Method 3 of that list: plans a repaired copy of the program, and returns its path.
     fn copy(&self, draft: &mut Draft, program: &Name, paths: RelativePaths) -> Option<Name> {
         self.repair(draft, program)?;
         let mut loads = [self.load.clone()];
@@ -293,7 +294,9 @@ impl Launcher<'_> {
         let has_foreign_library = team.is_some()
             && from_disk.any(|image| {
                 !self.load.loader.is_system(&image.path)
-                    && signature_of(draft.machine(), &image.path).and_then(|own| own.team) != team
+                    && signature_of(draft.machine(), &image.path)
+                        .and_then(|signature| signature.team)
+                        != team
             });
         (report.verdict() != Verdict::Fails && !has_foreign_library).then_some(())
     }
@@ -308,7 +311,8 @@ fn signature_of(machine: &Machine, path: &Name) -> Option<Signature> {
 /// mostly unrelated directory such as `/tmp` or a home directory counts only if it is the program's
 /// own directory or its installation prefix.
 fn may_hold_data(dir: &Name, program: &Name) -> bool {
-    let own = program.parent();
-    let is_prefix = *dir == own.parent() && matches!(&*own.leaf(), b"bin" | b"sbin" | b"libexec");
-    *dir == own || is_prefix || !is_catch_all_dir(dir)
+    let program_dir = program.parent();
+    let is_prefix = *dir == program_dir.parent()
+        && matches!(&*program_dir.leaf(), b"bin" | b"sbin" | b"libexec");
+    *dir == program_dir || is_prefix || !is_catch_all_dir(dir)
 }

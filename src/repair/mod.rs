@@ -5,6 +5,8 @@
 //! work wherever it is moved. `fix`, `bundle`, `launch` and `install_name` build the plans for the
 //! commands `fix`, `bundle`, `run` and `edit`. Except for `edit`, a draft becomes a plan only if it
 //! stays within the user's [`Consent`] and passes the regression check (`guard`, `regression`).
+//!
+//! `docs/terms.md` defines the project's terms, such as *tree*, *client*, *finding* and *seal*.
 
 mod bundle;
 mod consent;

@@ -95,6 +95,8 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
     })
 }
 
+/// Audits the draft as on a machine with only the OS installed. Findings about seals are left out,
+/// since seals are renewed later.
 pub fn audit_on_clean_machine(
     draft: &Draft,
     process: &Process,
@@ -111,9 +113,12 @@ pub fn audit_on_clean_machine(
 /// The inventory `old` with the draft applied: its binaries are read again, and new files are
 /// added.
 pub fn with_draft(draft: &Draft, old: &Inventory) -> Inventory {
-    let own: HashSet<&Name> = old.binaries.iter().map(|file| &file.file.path).collect();
-    let added = draft.files().keys().filter(|path| !own.contains(path));
-    let paths = own.iter().copied().chain(added);
+    let known_paths: HashSet<&Name> = old.binaries.iter().map(|file| &file.file.path).collect();
+    let added = draft
+        .files()
+        .keys()
+        .filter(|path| !known_paths.contains(path));
+    let paths = known_paths.iter().copied().chain(added);
     let files = paths.filter_map(|path| draft.machine().subject(path).ok());
     let mut inventory = old.clone();
     inventory.binaries = files

@@ -76,6 +76,7 @@ impl LoadState {
         state
     }
 
+    /// The state of a load that fails before it has loaded any file.
     pub fn of_unreadable(subject: &Name, arch: Arch) -> Self {
         Self {
             arch,

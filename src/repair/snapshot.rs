@@ -27,6 +27,7 @@ impl ProblemId {
     }
 }
 
+/// The findings and the resolved libraries of some loads, such as one for each slice of a file.
 #[derive(Default)]
 pub struct Snapshot {
     findings: Vec<(Arch, Finding)>,

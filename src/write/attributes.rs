@@ -196,9 +196,11 @@ impl Attributes {
     /// Whether the group's permissions differ from those of other users, or setgid is set.
     fn group_matters(&self) -> bool {
         let mode = self.mode_without_acl();
+        // Bits 3 to 5 are the group's `rwx`, and bits 0 to 2 those of other users.
         (mode >> 3) & 7 != mode & 7 || mode & S_ISGID != 0
     }
 
+    /// Takes from the group every permission that other users lack, and clears setgid.
     fn limit_group_to_others(&mut self) {
         let others = self.mode & 7;
         self.mode &= !S_ISGID;

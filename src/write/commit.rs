@@ -114,6 +114,7 @@ fn report_interrupted(journal: &Journal) -> Vec<WriteWarning> {
     warnings
 }
 
+/// One path's transaction step, with its journal record.
 pub(super) struct Prepared {
     pub step: WriteStep,
     /// How to reverse the step, if there is a journal.
@@ -269,11 +270,11 @@ fn wanted_state(
     let (old, attributes): (Arc<dyn Source>, _) = match &base {
         Base::Disk { path, id } => {
             let old = new_file::open_unchanged(path, id)?;
-            let own = Attributes::of(&old.file, path).at(path)?;
+            let original = Attributes::of(&old.file, path).at(path)?;
             let attributes = if is_edit {
-                Attributes { mode, ..own }
+                Attributes { mode, ..original }
             } else {
-                own.for_copy(mode, local, warnings)
+                original.for_copy(mode, local, warnings)
             };
             (Arc::new(old), attributes)
         }
@@ -294,6 +295,7 @@ fn wanted_state(
 /// Returns [`Source::fingerprint`] of `old` before and after `rewrite`. Reading costs more than
 /// hashing, so both are computed in one pass.
 pub(super) fn fingerprints(old: &dyn Source, rewrite: &Rewrite) -> io::Result<(u128, u128)> {
+    // `before` has hashed `old` up to the offset `reached`, and must see each byte only once.
     let (mut before, mut after, mut reached) = (Xxh3::new(), Xxh3::new(), 0);
     for (_, piece) in rewrite.pieces() {
         match piece {
@@ -332,7 +334,7 @@ fn base_of(target: &Target, origin: &FileRef) -> io::Result<Base> {
     })
 }
 
-/// Returns the stamp of what is at `path` and, for a file, the data needed to restore it.
+/// Returns the [`Stamp`] of what is at `path` and, for a file, the data needed to restore it.
 ///
 /// `edit` holds the rewrite and old fingerprint of an edited file, for which only the overwritten
 /// bytes are recorded. A file that is replaced or removed is recorded in full.

@@ -57,6 +57,7 @@ pub fn allow_emptying(path: &Name, mode: u32) {
 /// `original`, which is copied into it. `None` if its mode is already strict enough.
 pub fn narrower_mode(path: &Name, original: &Attributes) -> io::Result<Option<u32>> {
     let mode = fs::symlink_metadata(path.as_path())?.permissions().mode() & 0o7777;
+    // The permissions of the group and of other users (0o077) that the original does not grant.
     let excess = mode & 0o077 & !original.mode_without_acl();
     Ok((excess != 0).then_some(mode & !excess))
 }

@@ -113,12 +113,12 @@ impl MacAttributes {
             });
         }
         // If a root-only flag cannot be set, the user flags are still set.
-        let usual = self.flags & FileFlag::UF_SETTABLE.bits();
+        let user_flags = self.flags & FileFlag::UF_SETTABLE.bits();
         if self.flags != 0
             && let Err(error) = set_flags(path, self.flags)
         {
-            let lost = if set_flags(path, usual).is_ok() {
-                self.flags ^ usual
+            let lost = if set_flags(path, user_flags).is_ok() {
+                self.flags ^ user_flags
             } else {
                 self.flags
             };

@@ -122,12 +122,15 @@ impl NewFile {
             let end = offset + piece.len();
             file.seek(SeekFrom::Start(*offset))?;
             match (piece, old) {
+                // A clone already has these bytes at this offset.
                 (Piece::Keep(range), Some(_)) if is_clone && range.start == *offset => {}
                 // The kernel copies between two files directly.
                 (Piece::Keep(range), Some(mut old)) => {
                     old.seek(SeekFrom::Start(range.start))?;
                     let mut done = *offset;
                     while done < end {
+                        // Stop at the next chunk boundary. The `+ 1` moves on from one that `done`
+                        // is already at.
                         let next = (done + 1).next_multiple_of(CHUNK_BYTES).min(end);
                         io::copy(&mut old.take(next - done), &mut file)?;
                         done = next;

@@ -7,6 +7,7 @@ use std::path::Path;
 
 /// Replaces the file atomically. If `path` is a symlink, the file that it points to is replaced.
 pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    // A new file gets 0o666 less the umask, as with `File::create`.
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let permissions = path
         .metadata()

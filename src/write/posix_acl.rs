@@ -7,9 +7,11 @@ pub const ACCESS: &str = "system.posix_acl_access";
 /// The ACL that new files in a directory inherit.
 pub const DEFAULT: &str = "system.posix_acl_default";
 
+/// The header is a 32-bit version number.
 const HEADER_SIZE: usize = 4;
 /// A 16-bit tag, 16 bits of permissions, and a 32-bit user or group ID.
 const ENTRY_SIZE: usize = 8;
+/// The tag of the owning group's entry: 4, little-endian.
 const ACL_GROUP_OBJ: [u8; 2] = [4, 0];
 
 /// The permission bits of the owning group, from 0 to 7.

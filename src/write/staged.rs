@@ -186,6 +186,7 @@ impl<'a> StagedStep<'a> {
             return Ok(());
         }
         let path = &self.step.path;
+        // `old` is the backup of a file or symlink. A directory has none, and is created again.
         match (self.old.take(), &self.step.wanted, &self.old_dir) {
             (Some(old), WantedState::Dir(_), _) => {
                 // The directory is absent if creating it is what failed.

@@ -89,6 +89,7 @@ fn reverse(change: &JournaledChange) -> Result<Vec<WriteStep>, WriteError> {
         let (path, mut links) = (&record.path, links.iter());
         !links.any(|link| path != *link && path.is_under(link))
     });
+    // Collected first, so that the error reported does not depend on the order of the threads.
     let steps: Vec<_> = records.map(reverse_step).collect();
     steps.into_iter().filter_map(Result::transpose).collect()
 }

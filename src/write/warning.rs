@@ -6,10 +6,13 @@ use std::sync::Arc;
 use super::TemporaryError;
 use crate::model::Name;
 
-/// "Not kept" refers to a file that replaces its original, and "not copied" to a copy.
+/// Something that a successful write could not preserve or record, or a side effect that it had.
+/// `*NotKept` is about a file that replaces its original, and `*NotCopied` about a new copy.
 #[derive(Debug)]
 pub enum WriteWarning {
+    /// An earlier dyldoc process was killed while it was writing.
     EarlierChangeInterrupted {
+        /// That change, as `undo --list` shows it.
         description: String,
     },
     /// These earlier changes can no longer be undone.
@@ -44,6 +47,7 @@ pub enum WriteWarning {
         path: Name,
         user: u32,
     },
+    /// The extended attribute (xattr) `name` could not be set.
     AttributeNotKept {
         path: Name,
         name: Name,
@@ -54,6 +58,7 @@ pub enum WriteWarning {
         mode: u32,
         error: io::Error,
     },
+    /// A copied directory did not get its original's mode, owner or extended attributes.
     DirAttributesNotSet {
         path: Name,
         error: io::Error,
@@ -64,6 +69,7 @@ pub enum WriteWarning {
         path: Name,
         mode: u32,
     },
+    /// The permissions of an existing directory could not be restricted as in `DirNarrowed`.
     DirNotNarrowed {
         path: Name,
         error: io::Error,
@@ -87,22 +93,26 @@ pub enum WriteWarning {
         other: Name,
         error: TemporaryError,
     },
+    /// A copy does not get these macOS file flags (see `chflags(2)`): locks and root-only flags.
     #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
     FlagsNotCopied {
         path: Name,
         flags: u32,
     },
+    /// These macOS file flags (see `chflags(2)`) could not be set.
     #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
     FlagsNotKept {
         path: Name,
         flags: u32,
         error: io::Error,
     },
+    /// The macOS access control list (ACL) could not be read or set.
     #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
     AccessListNotKept {
         path: Name,
         error: Arc<io::Error>,
     },
+    /// The macOS ACL entries that deny `delete` or `delete_child` could not be set.
     #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
     DeletionProtectionNotKept {
         path: Name,

@@ -44,7 +44,9 @@ pub struct BundleJob<'a> {
     pub requested: Vec<DeclaredPlatforms>,
     /// The new tag is that of `--plat`, even if the files would run on more systems.
     pub only_plat: bool,
+    /// Whether the files may need a higher x86-64 level (such as x86-64-v3) than any tag allows.
     pub allows_x86_level: bool,
+    /// What `--add` names.
     pub additions: Vec<Addition>,
     /// The program that strips the copies.
     pub strip: Option<OsString>,
@@ -123,18 +125,18 @@ pub fn bundle(
     {
         return bundle_for(machine, scope, narrowed, job);
     }
-    let mut whole = bundle_for(machine, scope, process, job)?;
-    if whole.repair.report.verdict() != Verdict::Loads
+    let mut all_archs = bundle_for(machine, scope, process, job)?;
+    if all_archs.repair.report.verdict() != Verdict::Loads
         && let Some(narrowed) = &narrowed
     {
         return bundle_for(machine, scope, narrowed, job);
     }
-    for finding in &mut whole.repair.report.findings {
+    for finding in &mut all_archs.repair.report.findings {
         if requested.is_empty() && finding.is_error() && finding.has_cause(Code::WrongArch) {
             finding.advice.push(Advice::TagForOneArch);
         }
     }
-    Ok(whole)
+    Ok(all_archs)
 }
 
 /// Plans the bundling for all architectures, or only for `process.arch` if that is set.
@@ -213,6 +215,7 @@ fn bundle_for(
         report.add(sealed.failures(&result, Question::Portable));
     }
     report.add(seal_findings);
+    // A seal error stops the plan only if the seals were valid before it.
     if report.findings.iter().any(Finding::is_error) && was_sealed(&mut draft, job) {
         return Ok(Bundled::rejected(report));
     }
@@ -265,8 +268,8 @@ fn unbundled_builds(draft: &Draft, relocation: Relocation, job: &BundleJob) -> V
 
 /// Whether the package is a bundle whose seals are valid before the plan.
 fn was_sealed(draft: &mut Draft, job: &BundleJob) -> bool {
-    let is_own = |sealed_dir: &Name| sealable::bundle_of(sealed_dir) == *job.package.top();
-    job.inventory.sealed.iter().any(is_own)
+    let is_top_bundle = |sealed_dir: &Name| sealable::bundle_of(sealed_dir) == *job.package.top();
+    job.inventory.sealed.iter().any(is_top_bundle)
         && draft.without_plan(|machine| {
             let findings = seals::check(machine, job.inventory, Question::Portable);
             !findings.iter().any(Finding::is_error)

@@ -177,7 +177,7 @@ fn untagged_kinds(
     let first = deciding[0];
     let mut runtimes = deciding.iter().copied().chain(binaries);
     let runtime = runtimes
-        .find_map(|file| runtime_of(file).filter(|own| own.format() == first.binary.format()))
+        .find_map(|file| runtime_of(file).filter(|found| found.format() == first.binary.format()))
         .unwrap_or(first.loader().runtime());
     let archs: BTreeSet<Arch> = first.binary.archs().into_iter().map(Arch::family).collect();
     let mut systems = Vec::new();

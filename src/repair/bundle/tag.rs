@@ -10,6 +10,7 @@ use crate::package::wheel::{self, tags};
 use crate::package::{self, DeclaredPlatforms};
 use crate::repair::Draft;
 
+/// The result of [`check_and_retag`].
 pub struct Tagged {
     /// The output path, with the new tag in its file name.
     pub output: Option<Name>,
@@ -156,7 +157,7 @@ fn new_tag(
         let requested = job.plat().and_then(|plat| plat.minimum_version_for(kind));
         let built_for = built_for(machine, process, job, files, kind, requested);
         let mut system = package::oldest_tagged_system(kind.runtime, kind.arch, &needs, built_for);
-        // `--plat` may name a release between two policies.
+        // `--plat` may name a glibc release that lies between two manylinux policies.
         if kind.runtime.format() == Format::Elf
             && requested.is_some()
             && (job.only_plat || requested < system.oldest)

@@ -57,6 +57,8 @@ fn rpath_runs(old: &[Name], new: &[Name]) -> Runs {
             present.push(rpath);
         }
     }
+    // Walk both lists in step. An rpath that is not the next one wanted is replaced by that one if
+    // this moves neither of them, and is otherwise deleted. What is still wanted is then appended.
     let mut wanted = new.iter().peekable();
     for rpath in &present {
         if wanted.next_if_eq(rpath).is_none() {

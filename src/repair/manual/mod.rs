@@ -155,6 +155,7 @@ fn step_for(draft: &Draft, path: &Name) -> Option<ManualStep> {
     if runs.iter().map(|run| run.flags.len()).sum::<usize>() > MAX_FLAGS {
         return None;
     }
+    // 0o200: writable by the owner.
     let is_read_only = plan.mode & 0o200 == 0 && !runs.is_empty();
     (needs_signing || !runs.is_empty()).then_some(ManualStep::Edit {
         file: local,
@@ -164,6 +165,7 @@ fn step_for(draft: &Draft, path: &Name) -> Option<ManualStep> {
     })
 }
 
+/// A flag and its arguments, such as `-change` with the old and the new name.
 type ToolFlag = (&'static str, Vec<Name>);
 
 fn flag(name: &'static str, values: &[&Name]) -> ToolFlag {

@@ -15,7 +15,7 @@ pub fn runs(
     new: &Binary,
 ) -> Option<Vec<Vec<ToolFlag>>> {
     let (old, new) = (&old.images[0], &new.images[0]);
-    if !is_suitable(machine, plan) {
+    if !can_patch_safely(machine, plan) {
         return None;
     }
     let mut runs: Vec<_> = renamed_dependencies(old, new)
@@ -43,8 +43,10 @@ pub fn runs(
 
 /// patchelf needs section headers, and moves or drops appended data. It writes in place, which
 /// costs a program its setuid bit and its capabilities.
-fn is_suitable(machine: &Machine, plan: &FilePlan) -> bool {
+fn can_patch_safely(machine: &Machine, plan: &FilePlan) -> bool {
     let file = machine.target.open_before_plan(&plan.origin);
-    let is_plain = file.is_ok_and(|file| format::elf::is_plain(&*file));
-    is_plain && !machine.is_privileged(&plan.origin) && !plan.edits.contains(&Edit::AlignSegments)
+    let has_safe_layout = file.is_ok_and(|file| format::elf::is_plain(&*file));
+    has_safe_layout
+        && !machine.is_privileged(&plan.origin)
+        && !plan.edits.contains(&Edit::AlignSegments)
 }

@@ -57,6 +57,7 @@ fn rehearse(
     replaced: &Name,
 ) -> Result<(), Obstacle> {
     let root = machine.target.root().clone();
+    // Advice holds paths as the user would type them. Take the `--root` prefix off again.
     let on_target = |local: &Name| local.moved(&root, &Name::default());
     let mut draft = Draft::new(machine);
     draft.intent.allow_any_replacement(replaced);

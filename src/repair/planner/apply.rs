@@ -1,4 +1,5 @@
-//! Applies one remedy for each goal of a batch to the draft, within the user's consent.
+//! Applies one remedy for each goal of a batch to the draft, within the user's consent. The parent
+//! module defines *goal*, *batch* and *round*.
 
 use std::collections::BTreeMap;
 
@@ -61,12 +62,14 @@ fn apply_group(
                     for (goal, remedy) in goals.iter_mut().zip(chosen) {
                         goal.applied = Some(remedy);
                     }
+                    // With a single goal, a combination that failed is that goal's own failure.
                     if let [goal] = goals {
                         goal.obstacle = goal.obstacle.take().or(first_obstacle);
                     }
                     return Ok(());
                 }
                 Err(obstacle) => {
+                    // Only a lack of space is worth another try with more space freed.
                     if is_out_of_padding(&obstacle) {
                         candidates.push(chosen);
                     }

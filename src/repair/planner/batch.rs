@@ -1,4 +1,5 @@
-//! Goals, and which of them go into the same trial.
+//! Goals, and which of them go into the same trial. The parent module defines *problem*, *goal*,
+//! *batch* and *trial*.
 
 use foldhash::{HashMap, HashSet};
 
@@ -39,6 +40,7 @@ impl<'s> Goal<'s> {
         let mut remedies: Vec<&Remedy> = finding.remedies.iter().collect();
         let mut obstacle = None;
         if let Some(best) = finding.remedies.first() {
+            // Several libraries are equally good, and the planner does not guess among them.
             if !best.alternatives.is_empty() {
                 obstacle = Some(Obstacle::Tie(best.tied_libraries()));
                 remedies.clear();
@@ -66,7 +68,7 @@ impl<'s> Goal<'s> {
     /// Whether the best remedies of both goals make the same changes, such as one shared rpath.
     pub fn has_same_remedy(&self, other: &Self) -> bool {
         let best = self.remedies.first().zip(other.remedies.first());
-        best.is_some_and(|(own, other)| own.changes == other.changes)
+        best.is_some_and(|(ours, other)| ours.changes == other.changes)
     }
 
     /// Rules out all remedies.

@@ -1,5 +1,6 @@
 //! Traces what went wrong in a trial back to the goals that caused it, and rules out their
-//! remedies.
+//! remedies. The parent module defines *goal*, *trial* and *uncovered* error. A `file` is an index
+//! into the planner's list of files.
 
 use foldhash::{HashMap, HashSet};
 
@@ -55,7 +56,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
         for index in 0..self.goals.len() {
             let Goal { file, problem, .. } = &self.goals[index];
             let remains = match self.after.get(file) {
-                Some(own) => own.get(problem).is_some(),
+                Some(reloaded) => reloaded.get(problem).is_some(),
                 None => anywhere.contains(problem),
             };
             if remains {
@@ -98,7 +99,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
         for &file in files {
             let before = &self.before[&file];
             let outcome = match now.get(&file) {
-                Some(own) => own.check_no_worse_than(before, draft, None),
+                Some(reloaded) => reloaded.check_no_worse_than(before, draft, None),
                 None => before.states.iter().try_for_each(|before| {
                     let Some(after) = including.get(&(before.arch, &before.subject)) else {
                         return Ok(());
@@ -137,8 +138,8 @@ impl<'t, 's: 't> Blame<'t, 's> {
             let mut goals = self.by_library.get(library)?.clone();
             // The goal of another file that was loaded again is checked in that load.
             goals.retain(|&index| {
-                let own = self.goals[index].file;
-                own == file || !self.after.contains_key(&own)
+                let goal_file = self.goals[index].file;
+                goal_file == file || !self.after.contains_key(&goal_file)
             });
             (!goals.is_empty()).then_some(goals)
         })

@@ -1,4 +1,5 @@
-//! Chooses one remedy for each of several goals whose best remedies change the same file.
+//! Chooses one remedy for each of several goals whose best remedies change the same file. A *goal*
+//! is a problem with the remedies that are left for it, best first; see the parent module.
 
 use std::mem::discriminant;
 
@@ -15,16 +16,17 @@ pub fn combinations<'r>(goals: &[&[&'r Remedy]]) -> Vec<Vec<&'r Remedy>> {
     if let [remedies] = goals {
         return remedies.iter().map(|&remedy| vec![remedy]).collect();
     }
+    // The file that the first goal's best remedy changes, as do those of all the others.
     let file = goals[0][0].changes[0].path();
     let (mut all, mut in_file, mut elsewhere) = (Vec::new(), Vec::new(), Vec::new());
     for remedies in goals {
         let mut for_best = remedies.to_vec();
         for_best.retain(|remedy| remedy.library == remedies[0].library);
-        let (own, other) = for_best
+        let (same_file, other) = for_best
             .iter()
             .partition(|remedy| remedy.changes.iter().all(|change| change.path() == file));
         all.push(for_best);
-        in_file.push(own);
+        in_file.push(same_file);
         elsewhere.push(other);
     }
     let combinations = [

@@ -24,6 +24,7 @@ const MAX_DEFERRING_ROUNDS: usize = 8;
 /// In a chain of libraries, each remedy uncovers one more error. At this depth of recursion, the
 /// planner assumes that the chain goes on, and fixes the rest of it in one trial.
 const LOOK_AHEAD_DEPTH: usize = 16;
+/// The deepest recursion, that is, the longest chain of errors that uncover one another.
 const MAX_DEPTH: usize = 200;
 /// The trials that one round of a full plan may take, including recursion.
 const MAX_TRIALS: usize = 2_000;
@@ -264,7 +265,10 @@ impl<'a> Planner<'a> {
             }
         }
         for (goal, mut paths) in goals.iter().zip(paths) {
-            paths.splice(0..0, goal.applied.map(|own| own.changes[0].path().clone()));
+            paths.splice(
+                0..0,
+                goal.applied.map(|remedy| remedy.changes[0].path().clone()),
+            );
             let mut seen = HashSet::default();
             paths.retain(|path| seen.insert(path.clone()));
             results

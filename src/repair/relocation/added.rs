@@ -1,4 +1,5 @@
-//! Implements `--add`, which ships binaries or directories that no load command names.
+//! Implements `--add`, which ships binaries or directories that no load command names. A *member*
+//! is a binary that the finished tree will contain.
 
 use super::Relocation;
 use super::dlopen::hints;
@@ -28,7 +29,7 @@ impl Addition {
 
 /// Fails if an added binary is for another platform than the tree, or must come from the system.
 pub fn check(job: Relocation) -> Result<(), Obstacle> {
-    let own = &job.inventory.binaries;
+    let tree_binaries = &job.inventory.binaries;
     for file in job.additions.iter().flat_map(|added| &added.binaries) {
         let path = &file.file.path;
         let name = file.install_name().unwrap_or(path).leaf();
@@ -38,7 +39,11 @@ pub fn check(job: Relocation) -> Result<(), Obstacle> {
         if is_in_policy || file.loader().is_part_of_runtime(&name) {
             return Err(Obstacle::AddsSystemLibrary(path.clone()));
         }
-        if !own.is_empty() && !own.iter().any(|other| is_same_platform(file, other)) {
+        if !tree_binaries.is_empty()
+            && !tree_binaries
+                .iter()
+                .any(|other| is_same_platform(file, other))
+        {
             return Err(Obstacle::AddsOtherPlatform(path.clone()));
         }
     }
@@ -97,7 +102,7 @@ impl Resolver<'_> {
                 loads.retain(|load| {
                     let family = load.process.arch.map(Arch::family);
                     let mut archs = self.tree_archs.iter();
-                    archs.any(|own| Some(own.family()) == family)
+                    archs.any(|arch| Some(arch.family()) == family)
                 });
             }
             // These run after the tree's own loads, which show what is already in the process.

@@ -47,6 +47,8 @@ impl Resolver<'_> {
                 self.own_program(sim).is_some() && additions.any(|added| added.source == node.path)
             }
             Some(_) => false,
+            // macOS's own libraries are never shipped (`links_by_path` means dyld). A Linux system
+            // library is, except that `fix` leaves those that every distribution has.
             None if sim.loader.is_system(&node.path) => {
                 !sim.loader.constants().links_by_path
                     && (self.job.copies_libraries
@@ -145,11 +147,11 @@ impl Resolver<'_> {
     /// search for if the install name is a path on the build machine.
     fn name_for_users(&self, sim: Simulation, name: &Name, library: &Name) -> Name {
         if let Ok(file) = self.machine.subject(library)
-            && let Some(own) = file.install_name()
-            && (sim.loader.rpath_tail(own).is_some()
-                || (own.is_absolute() && !builds::looks_like_build_path(own)))
+            && let Some(install_name) = file.install_name()
+            && (sim.loader.rpath_tail(install_name).is_some()
+                || (install_name.is_absolute() && !builds::looks_like_build_path(install_name)))
         {
-            return own.clone();
+            return install_name.clone();
         }
         sim.loader.rpath_name_for(&name.leaf())
     }

@@ -92,18 +92,19 @@ impl Resolver<'_> {
             return None;
         }
         let graph = program.load(machine, process);
-        let mut own = graph.files().filter(|(_, node, image)| {
+        let mut non_system_files = graph.files().filter(|(_, node, image)| {
             let name = image.install_name.as_ref().unwrap_or(&node.path);
             !program.loader().is_part_of_runtime(&name.leaf())
                 && !manylinux::is_on_every_machine(program.loader(), name)
         });
         // A static program has no imports to examine, so it is assumed to look up its own path.
         let may_locate_itself = program.binary.images[0].dependencies.is_empty()
-            || own.any(|(_, node, _)| {
+            || non_system_files.any(|(_, node, _)| {
                 machine
                     .subject(&node.path)
                     .is_ok_and(|file| hints::locates_program(machine, &file))
             });
+        // `$LIB` does not matter for relative paths, so it is left unexpanded.
         let lib = Name::default();
         let has_files =
             is_installed || !Hints::of(machine, program, &dir, &lib).relative.is_empty();

@@ -19,7 +19,8 @@ use crate::package::{self, Supplier, python};
 pub struct UnresolvedDependency {
     client: Name,
     name: Name,
-    /// The part of the name that is appended to an rpath. `None` if the name is a path.
+    /// The part of the name that is appended to an rpath, such as `libz.dylib` in
+    /// `@rpath/libz.dylib`. `None` if the name is a path.
     tail: Option<Name>,
     arch: Arch,
     /// The process settings for loading the library, once it is found.
@@ -60,6 +61,7 @@ impl Resolver<'_> {
                 continue;
             }
             let findings: &HashMap<_, _> = findings.get_or_insert_with(|| {
+                // Reversed, so that the first finding for a dependency is the one left in the map.
                 let all = diagnose::findings(sim).into_iter().rev();
                 all.map(|finding| ((finding.image.clone(), finding.dependency.clone()), finding))
                     .collect()

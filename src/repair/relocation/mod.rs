@@ -155,11 +155,11 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Relocat
     let mut rewritten = BTreeSet::new();
     // The tree's own members come first. If an outside library maps to one of them, that file is
     // rewritten only once, as the tree's own.
-    let (own, copies): (Vec<_>, Vec<_>) = needs
+    let (unmoved, copies): (Vec<_>, Vec<_>) = needs
         .members
         .iter()
         .partition(|(old, _)| placement.new_path(old) == *old);
-    for (old, member) in own.into_iter().chain(copies) {
+    for (old, member) in unmoved.into_iter().chain(copies) {
         let new = placement.new_path(old);
         // The loader would ignore a relative path in a privileged program, which may work as it is
         // once it is installed.

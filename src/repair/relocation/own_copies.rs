@@ -78,7 +78,7 @@ impl OwnCopies {
                         .binary
                         .archs()
                         .iter()
-                        .any(|own| own.family() == arch.family())
+                        .any(|copy_arch| copy_arch.family() == arch.family())
             });
             usable.map(|file| file.file).collect::<Vec<FileRef>>()
         });

@@ -92,7 +92,7 @@ impl Resolver<'_> {
         for file in audit::binaries_in(self.machine, &framework) {
             let path = &file.file.path;
             let is_copied =
-                version.is_none() || app::version_dir(path).is_none_or(|own| Some(own) == version);
+                version.is_none() || app::version_dir(path).is_none_or(|dir| Some(dir) == version);
             let has_arch = file
                 .binary
                 .images

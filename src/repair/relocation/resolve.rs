@@ -162,6 +162,7 @@ pub fn needs(machine: &Machine, job: Relocation) -> Needs {
         let starts = !stand_ins.does_not_start(&load.path);
         (starts, !is_program(machine, &load.path))
     });
+    // `pending` is a stack, so the first load goes last.
     loads.reverse();
     let mut resolver = Resolver {
         machine,
@@ -226,10 +227,10 @@ fn self_supplied(
     process: &Process,
 ) -> HashMap<(Name, Name), Name> {
     let mut supplied = HashMap::default();
-    let Some(plain) = loader::without_variables(process) else {
+    let Some(without_env) = loader::without_variables(process) else {
         return supplied;
     };
-    audit::for_each_load(machine, &plain, job.inventory, |loads| {
+    audit::for_each_load(machine, &without_env, job.inventory, |loads| {
         for (load, graph) in &loads {
             let sim = Simulation::new(machine, &load.process, job.scope, graph);
             for (client, node, _) in graph.files() {
@@ -253,8 +254,8 @@ fn survives_move(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
     let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
         return false;
     };
-    let is_own = |image| sim.scope.holds(sim.path(image));
-    if !is_own(client) || !is_own(library) {
+    let is_in_tree = |image| sim.scope.holds(sim.path(image));
+    if !is_in_tree(client) || !is_in_tree(library) {
         return false;
     }
     match &winner.rule {
@@ -272,7 +273,7 @@ fn survives_move(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
         Rule::Rpath { owner, entry } => {
             let will_be_relative = sim.classify(*owner, entry).is_inside()
                 || sim.classify_in_process(*owner, entry).moves_with_tree();
-            is_own(*owner)
+            is_in_tree(*owner)
                 && will_be_relative
                 && sim.classify_route(edge).is_some_and(|to| to.is_inside())
         }
@@ -304,10 +305,10 @@ impl Resolver<'_> {
             self.needs.privileged.insert(program, restriction);
         }
         self.job.scope.exclude_by_path(graph);
-        let own = graph
+        let roots = graph
             .files()
             .filter(|(_, node, _)| self.in_tree(&node.path) || node.path == graph.context.subject);
-        let mut reached: Vec<NodeId> = own.map(|(id, _, _)| id).collect();
+        let mut reached: Vec<NodeId> = roots.map(|(id, _, _)| id).collect();
         let mut seen: HashSet<NodeId> = reached.iter().copied().collect();
         let mut failed = Vec::new();
         while let Some(client) = reached.pop() {
@@ -316,11 +317,12 @@ impl Resolver<'_> {
                 let name = &edge.dependency.name;
                 let path = sim.path(client);
                 let key = (path.clone(), name.clone());
-                if let Some(own) = self.self_supplied.get(&key).cloned() {
-                    self.member(path).libraries.insert(own.clone());
+                if let Some(tree_library) = self.self_supplied.get(&key).cloned() {
+                    self.member(path).libraries.insert(tree_library.clone());
                     // An edited file in a wheel gets DT_RPATH, which beats `LD_LIBRARY_PATH`.
                     if self.job.package.is_wheel() {
-                        self.needs.allow_replacement(path, name, Some(&own));
+                        self.needs
+                            .allow_replacement(path, name, Some(&tree_library));
                     }
                     continue;
                 }
@@ -353,15 +355,16 @@ impl Resolver<'_> {
     /// Records one image as a member, with its origins and rpaths.
     fn add_member(&mut self, load: &Load, sim: Simulation, id: NodeId) {
         let (path, origin) = (sim.path(id), sim.origin_of(id));
-        let is_origin_own = self.in_tree(&origin);
+        let is_origin_in_tree = self.in_tree(&origin);
         self.openers.extend(self.run_time.opener(load, sim, id));
         let links = self.linked_from.links_to(path);
         let member = self.needs.members.entry(path.clone()).or_default();
-        if is_origin_own {
+        if is_origin_in_tree {
             member.origins.insert(origin);
         }
         member.origins.extend(links.iter().map(Name::parent));
         for rpath in sim.graph.nodes[id].rpaths() {
+            // If any load shows that the rpath survives a move, that result stands.
             if !member.rpaths.get(rpath).is_some_and(Reach::moves_with_tree) {
                 let reach = sim.classify_with_links(links, id, rpath);
                 member.rpaths.insert(rpath.clone(), reach);
@@ -404,6 +407,8 @@ impl Resolver<'_> {
         {
             owner.used_up_rpaths.insert(entry.clone());
         }
+        // An ELF loader (not `links_by_path`) reuses any loaded library with this soname, which
+        // says little about the build that this client was linked against.
         let source = if rule == Some(&Rule::LoadedName) && !sim.loader.constants().links_by_path {
             RedirectSource::AlreadyLoaded
         } else {

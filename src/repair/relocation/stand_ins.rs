@@ -105,6 +105,8 @@ impl Resolver<'_> {
         if !self.job.copies_libraries {
             return false;
         }
+        // dyld (`links_by_path`) reaches a stand-in through its default fallback directories, and
+        // an ELF loader through its default library directories.
         let is_system_build = if sim.loader.constants().links_by_path {
             winner.rule == Rule::DefaultFallback
                 && sim.loader.rpath_tail(name).is_some()
@@ -125,8 +127,8 @@ impl Resolver<'_> {
     /// The tree's own build, if the loader searched its directory but the link with its soname is
     /// gone.
     fn own_build_without_soname_link(&self, edge: &Edge) -> Option<Name> {
-        let own = self.own_copies.with_install_name(&edge.dependency.name);
-        let searched = own.filter(|library| {
+        let tree_builds = self.own_copies.with_install_name(&edge.dependency.name);
+        let searched = tree_builds.filter(|library| {
             edge.tried.iter().any(|attempt| {
                 attempt.outcome == Outcome::Absent
                     && self.machine.target.dir(&attempt.path.parent()) == Some(library.parent())
@@ -141,8 +143,9 @@ impl Resolver<'_> {
         let missing = sim.graph.edges.iter().filter(|edge| edge.failed());
         let found = missing.flat_map(|edge| self.own_copies.with_file_name(&edge.dependency.name));
         let dirs: HashSet<Name> = found.map(Name::parent).collect();
-        let mut own = self.own_copies.with_file_name(name);
-        own.find(|library| dirs.contains(&library.parent()))
+        let mut tree_builds = self.own_copies.with_file_name(name);
+        tree_builds
+            .find(|library| dirs.contains(&library.parent()))
             .cloned()
     }
 }

@@ -51,6 +51,7 @@ pub fn apply(machine: &Machine, job: Relocation, plan: &mut FilePlan) -> Result<
 fn run(target: &Target, library: &Subject, program: &OsStr) -> io::Result<Arc<dyn Source>> {
     let flags: &[&str] = match library.binary.format() {
         Format::Elf => &["--strip-unneeded"],
+        // Apple's `strip`: `-S` removes debug symbols, and `-x` local ones.
         Format::MachO => &["-S", "-x"],
     };
     // The copy keeps the file name, because `strip` may sign the result with that as its

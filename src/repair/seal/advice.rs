@@ -58,7 +58,8 @@ impl Seals {
         inventory: &Inventory,
         question: Question,
     ) -> impl Iterator<Item = Finding> {
-        // A seal that does not affect the verdict gets `InPlace`, under which it is not an error.
+        // Where the seal does not affect the verdict, the finding is made under
+        // `Question::InPlace`, for which a missing seal is not an error.
         self.failed.iter().map(move |(bundle, why)| {
             let question = if seal_matters(inventory, bundle) {
                 question

@@ -60,6 +60,7 @@ pub fn seal_all(
     workload: &Workload,
 ) -> Seals {
     let mut seals = Seals::default();
+    // In reverse order of paths, a nested directory comes before those around it.
     for sealed_dir in sealed_dirs.iter().rev() {
         // What only looks like a sealed directory is left alone.
         if Sealable::in_sealed_dir(draft.target(), sealed_dir).is_none()
@@ -176,6 +177,7 @@ impl Sealer<'_, '_> {
         }
         let old_entries = old.map(|old| old.entries).unwrap_or_default();
         let entries = self.entries(sealable, old_entries, nesting)?;
+        // A seal has a second list for old verifiers (`files`), with SHA-1 hashes of files only.
         let mut legacy = self.members(sealable, &ResourceRules::legacy(sealable.layout))?;
         legacy.retain(|member| member.kind == EntryKind::File);
         let legacy = resource_entries(self.machine(), &legacy, SealedContent::sha1_of)?;
@@ -294,7 +296,7 @@ impl Sealer<'_, '_> {
                 continue;
             };
             // Keep the old entry while the code still meets it, since it may require a certificate.
-            let is_current = |hash: &[u8]| hashes.iter().any(|own| own[..] == *hash);
+            let is_current = |hash: &[u8]| hashes.iter().any(|current| current[..] == *hash);
             let old_content = old.get(&member.name).map(|entry| &entry.content);
             let kept = old_content.filter(|sealed| {
                 matches!(sealed, SealedContent::Code { hash, .. } if is_current(&hash[..]))
@@ -388,6 +390,8 @@ impl Sealer<'_, '_> {
         let machine = self.machine();
         let file = machine.target.file(path, Case::Exact);
         let flaw = file.map(|file| sealable::flaw_in_nested(machine, sealable, &file));
+        // Sign a file that strict validation rejects, that is unsigned, or whose signature is
+        // damaged.
         if matches!(flaw, Some(Ok(Some(_))))
             || matches!(
                 signatures(machine),

@@ -1,7 +1,9 @@
 //! The binary format of a journal entry. Every release must read all earlier formats.
 //!
 //! A *number* is 8 bytes, little-endian. *Bytes* are a number and that many bytes. A *list* is a
-//! number and that many items. Hashes are XXH3-128.
+//! number and that many items. Hashes are XXH3-128. Below, `|` separates alternatives, each of
+//! which starts with a number as its tag. A piece is a run of the old file's bytes: either a range
+//! that the new file still has, or the bytes themselves.
 //!
 //! ```text
 //! entry       MAGIC, format number, description, working directory, list of records, hash

@@ -166,6 +166,7 @@ impl Journal {
             .create_new(true)
             .mode(0o600)
             .open(&path)?;
+        // Some network volumes have no locks. The entry is written all the same.
         let _ = file.lock();
         let state = JournalState::BeingWritten;
         let entry = JournalEntry { path, id, state };
@@ -218,6 +219,7 @@ fn default_state_dir() -> Option<PathBuf> {
 impl JournalEntry {
     /// `None` if the file is not a journal entry of this user.
     fn from_file(file: fs::DirEntry) -> Option<Self> {
+        // For example `01767225600000000000-4242.done`, or `01767225600000000000-4242-1.pending`.
         let name = file.file_name().into_string().ok()?;
         let (stem, extension) = name.split_once('.')?;
         let state = JournalState::ALL
@@ -316,6 +318,7 @@ impl LockedEntry {
         change.write_to(&mut self.file, limit.unwrap_or(u64::MAX))?;
         rustix::fs::fsync(&self.file)?;
         self.mark(JournalState::Pending)?;
+        // Syncing the directory makes the rename durable, where the file system supports that.
         let _ = File::open(self.path().parent().as_path()).map(rustix::fs::fsync);
         Ok(())
     }

@@ -18,7 +18,7 @@ fn size(entry: &JournalEntry) -> u64 {
 }
 
 impl Journal {
-    /// Removes abandoned drafts, expired commands, and the oldest commands beyond the limits on
+    /// Removes half-written entries, expired commands, and the oldest commands beyond the limits on
     /// count and size. The newest command always stays.
     ///
     /// The warning lists the removed commands. An expired command is left out of it, unless it held

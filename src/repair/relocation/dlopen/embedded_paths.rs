@@ -1,7 +1,8 @@
 //! Handles the strings in a binary that are paths, or parts of paths, to its plug-ins and data. No
 //! edit can change these strings. So a plug-in directory is copied to where a relative path will
 //! find it, and anything else gets a remark: *left behind* for a path outside the tree, and
-//! *compiled in* for an absolute path into the tree.
+//! *compiled in* for an absolute path into the tree. The *opener* is the binary that has the
+//! string; see [`Opener`].
 
 use bstr::ByteSlice;
 
@@ -86,6 +87,7 @@ impl Resolver<'_> {
             return;
         }
         let loader = opener.host.loader;
+        // With dyld (`links_by_path`), a system path is part of macOS, and is on every machine.
         if loader.constants().links_by_path && loader.is_system(&found.path) {
             return;
         }
@@ -111,11 +113,11 @@ impl Resolver<'_> {
             .collect();
         // The directories above the tree hold unrelated files of the user's, and are not searched.
         let is_in_tree = self.in_tree(&opener.path);
-        let own = opener
+        let opener_ancestors = opener
             .path
             .ancestors()
             .take_while(|prefix| !is_in_tree || self.in_tree(prefix));
-        let around = own.chain(scope.search.iter().flat_map(Name::self_and_ancestors));
+        let around = opener_ancestors.chain(scope.search.iter().flat_map(Name::self_and_ancestors));
         let prefixes = around.filter(|prefix| !dirs::is_catch_all_dir(prefix));
         let found = scope
             .trees
@@ -145,6 +147,8 @@ impl Resolver<'_> {
         let stem = LibraryName::parse(&name).stem;
         let is_copy = !self.in_tree(&opener.path);
         for dir in opener.data_dirs().iter().chain([&opener.origin]) {
+            // For the directory `lib` and the stem `python`, the string `/opt/x/lib/python3.` gives
+            // the prefix `/opt/x/lib/`.
             let start = Name::concat(&[b"/", &dir.leaf(), b"/"]);
             let prefix = hints.absent.iter().find_map(|text| {
                 let at = text.find(Name::concat(&[&start, &stem]))?;

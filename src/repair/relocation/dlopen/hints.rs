@@ -205,8 +205,8 @@ impl Hints {
     }
 }
 
-/// The part of an absolute path before its first placeholder. `None` if the path is so generic that
-/// any program might contain it.
+/// The part of an absolute path before its first placeholder: `/opt/app/plugins` for
+/// `/opt/app/plugins/%s.so`. `None` if the path is so generic that any program might contain it.
 pub fn distinctive_path(text: &Name) -> Option<Name> {
     if !text.is_absolute() {
         return None;
@@ -236,7 +236,7 @@ fn matching_entries<'a>(
     })
 }
 
-/// The whole components before the first placeholder.
+/// The whole components before the first `%` or `*`: `a/b` for `a/b/m-%d.so`.
 fn before_placeholder(path: &Name) -> Name {
     let Some(placeholder) = path.find_byteset(b"%*") else {
         return path.clone();
@@ -260,6 +260,8 @@ fn may_be_beside(neighbors: &BTreeSet<Name>, relative: &[u8]) -> bool {
     is_there && !is_common_dir(&Name::new(relative))
 }
 
+/// Whether a file name is like `libz.so.1`, `libz.dylib` or `addon.node`. A template such as
+/// `lib%s.so` does not count.
 pub fn is_named_as_library(leaf: &[u8]) -> bool {
     let versioned = leaf.rsplit_once_str(".so.");
     let stem = match versioned {

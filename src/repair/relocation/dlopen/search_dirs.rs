@@ -1,5 +1,6 @@
 //! Handles the directories outside the tree that `dlopen` searches through an rpath. The names that
-//! it looks for may be assembled at run time, so every library there has to stay in reach.
+//! it looks for may be assembled at run time, so every library there has to stay in reach. The
+//! *opener* is the binary that calls `dlopen`, and a *member* is a binary of the finished tree.
 
 use super::{DlopenRpath, Opener, Resolver, is_private_dir};
 use crate::loader::{Anchor, Subject};

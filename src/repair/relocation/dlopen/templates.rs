@@ -22,10 +22,12 @@ pub struct Template {
 impl Template {
     /// `None` unless the text has a placeholder, and starts or ends as a library's file name does.
     pub fn of(text: &[u8]) -> Option<Self> {
+        // Matches `%s` in `libtss2-tcti-%s.so.0`. Adjacent placeholders become a single `*`.
         static PLACEHOLDERS: LazyLock<Regex> =
             LazyLock::new(|| Regex::new("(%[sdiu])+").expect("a constant pattern"));
         let start = Name::new(&text[..text.find_byte(b'%')?]);
         let text = text.to_str().ok().filter(|text| !text.contains('/'))?;
+        // "0" can stand in for both a word and a version number, as in `libfoo.so.%d`.
         let has_ending = hints::is_named_as_library(PLACEHOLDERS.replace_all(text, "0").as_bytes());
         if !has_ending && !text.starts_with("lib") {
             return None;

@@ -18,6 +18,7 @@ impl Copier<'_, '_> {
             let source = added.source.clone();
             self.taken.insert(added.name.case_folded());
             make_dir(self.draft, &new_path.parent())?;
+            // A file that is added twice is copied once, and its second path becomes an alias.
             if let Some(first) = self.placement.new_paths.get(&source) {
                 if *first != new_path {
                     self.placement.aliases.push((new_path, source));

@@ -1,5 +1,5 @@
 //! Copies a whole framework or plug-in directory into the tree, and decides what becomes of its
-//! links.
+//! links. A *member* is a binary of the finished tree; `aliases.rs` explains *alias*.
 
 use super::{Copier, link_text};
 use crate::diagnose::Trees;

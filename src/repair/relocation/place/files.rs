@@ -48,8 +48,8 @@ impl Copier<'_, '_> {
 
     /// Makes the copy writable, and strips it if it is an outside library and `--strip` is given.
     pub(super) fn plan_of_copy(&self, mut plan: FilePlan) -> Result<FilePlan, Obstacle> {
-        // Homebrew's files are read-only, which would get in the way of signing or removing the
-        // copy.
+        // Drop setuid and setgid, and let the owner write (0o200). Homebrew's files are read-only,
+        // which would get in the way of signing or removing the copy.
         plan.mode = plan.mode & 0o777 | 0o200;
         plan.is_copied_in = !plan.origin.path.is_under(self.job.package.top());
         if plan.is_copied_in && self.needs.members.contains_key(&plan.origin.path) {

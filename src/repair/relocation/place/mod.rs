@@ -63,8 +63,8 @@ impl Placement {
     /// The directories of a member's aliases. In ELF, `$ORIGIN` is that of the path that was
     /// opened.
     pub fn alias_dirs(&self, old: &Name) -> impl Iterator<Item = Name> {
-        let own = self.aliases.iter().filter(move |(_, file)| file == old);
-        own.map(|(alias, _)| alias.parent())
+        let member_aliases = self.aliases.iter().filter(move |(_, file)| file == old);
+        member_aliases.map(|(alias, _)| alias.parent())
     }
 
     /// The new path of `old`, if it is in a directory that is copied whole.
@@ -337,15 +337,15 @@ impl<'a, 'm> Copier<'a, 'm> {
     /// A member in the tree that has the same soname and the same code as an outside ELF library.
     fn identical_member(&self, library: &Subject) -> Option<Name> {
         let (machine, name) = (self.draft.machine(), library.install_name()?);
-        let own = self.needs.members.keys().filter(|path| {
+        let tree_members = self.needs.members.keys().filter(|path| {
             path.is_under(self.job.package.top()) && !package::is_installed_separately(path)
         });
-        let mut same_name = own
+        let mut same_name = tree_members
             .filter_map(|path| machine.subject(path).ok())
-            .filter(|own| own.install_name() == Some(name));
+            .filter(|member| member.install_name() == Some(name));
         same_name
-            .find(|own| is_same_code(machine, &library.file, &own.file))
-            .map(|own| own.file.path)
+            .find(|member| is_same_code(machine, &library.file, &member.file))
+            .map(|member| member.file.path)
     }
 
     /// Copies one outside library into the tree, and returns its new path.
@@ -357,17 +357,19 @@ impl<'a, 'm> Copier<'a, 'm> {
         // one that has its install name.
         let links = self.needs.links.iter();
         let links = links.filter(|link| link.end == *path && link.leads_to != LinkEnd::Inside);
-        let own_name = library.install_name().map(Name::leaf);
-        let link = links.min_by_key(|link| (Some(link.path.leaf()) != own_name, &link.path));
+        let install_leaf = library.install_name().map(Name::leaf);
+        let link = links.min_by_key(|link| (Some(link.path.leaf()) != install_leaf, &link.path));
         if framework.is_none()
             && let Some(link) = link
         {
             self.copy_file(plan, &link.path)?;
             return Ok(link.path.clone());
         }
-        // The name that clients use, such as libz.1.dylib, rather than the file behind the link.
-        let own_name = own_name.filter(|name| name.contains(&b'.') && !name.starts_with(b"."));
-        let mut leaf = own_name.unwrap_or_else(|| path.leaf());
+        // The name that clients use, such as libz.1.dylib, rather than the file behind the link. An
+        // install name that does not look like a library's file name is not used.
+        let install_leaf =
+            install_leaf.filter(|name| name.contains(&b'.') && !name.starts_with(b"."));
+        let mut leaf = install_leaf.unwrap_or_else(|| path.leaf());
         if library.binary.format() == Format::Elf {
             if let Some(member) = self.identical_member(library) {
                 return Ok(member);
@@ -426,6 +428,7 @@ impl<'a, 'm> Copier<'a, 'm> {
         Ok(copy)
     }
 
+    /// Eight hex digits from the library's content, to tell it from another of the same name.
     fn short_hash(&self, library: &Subject) -> Result<String, Obstacle> {
         let source = self.draft.target().open(&library.file);
         let hash = source.and_then(|source| source.fingerprint());

@@ -6,6 +6,8 @@
 //! install name. Some edits are *required* for the tree to work after a move, and the others only
 //! *tidy up*. If the required ones do not fit in the header, this file tries shorter spellings and
 //! frees space.
+//!
+//! In this module and its children, `links_by_path` tells dyld (true) from the ELF loaders (false).
 
 mod names;
 mod redirects;

@@ -1,5 +1,5 @@
 //! Edits the install name or soname of a relocated binary, and removes or renames its dependencies
-//! on libraries that are not shipped.
+//! on libraries that are not shipped. `links_by_path` is true for Mach-O, and false for ELF.
 
 use super::Rewriter;
 use crate::loader::{Anchor, Loader, Subject};
@@ -67,6 +67,7 @@ impl Rewriter<'_> {
     /// Whether the file is a library in a tree that has no program and no client of it, so that it
     /// is presumably shipped to be linked against.
     pub(super) fn is_for_linking(&self, file: &Subject) -> bool {
+        // On macOS, a plug-in may be built as a library, so the file name has to tell them apart.
         let is_library = !file.loader().constants().links_by_path
             || self.old.ends_in(&[".dylib"])
             || app::enclosing_framework(self.old).is_some();

@@ -53,6 +53,7 @@ impl RpathSearch<'_> {
                         }
                     }
                     Reach::Outside(_) => return false,
+                    // A Linux system directory (not `links_by_path`) may hold any library.
                     Reach::System(_) if !self.loader.constants().links_by_path => return false,
                     _ => {}
                 }
@@ -126,17 +127,17 @@ impl Rewriter<'_> {
                 tail = Name::new(old_tail);
             }
             // For an `@rpath` name, dyld would reuse a loaded library that has the same name.
-            let is_own_and_unique =
+            let is_unmoved_and_unique =
                 *new_path == redirect.library && !self.needs.ambiguous_names.contains(&tail.leaf());
             let spelling = match spelling {
-                Spelling::Minimal if is_own_and_unique && old_tail == Some(&tail) => {
+                Spelling::Minimal if is_unmoved_and_unique && old_tail == Some(&tail) => {
                     Spelling::ByRpath
                 }
                 Spelling::Minimal => Spelling::ByPath,
                 other => other,
             };
             let is_found_by_rpath = search.finds(&tail, new_path)
-                && (spelling != Spelling::ByPath || is_own_and_unique);
+                && (spelling != Spelling::ByPath || is_unmoved_and_unique);
             let mut new = if spelling == Spelling::ByPath && !is_found_by_rpath {
                 loader.relative_to_origin(&self.new.parent(), new_path)
             } else {

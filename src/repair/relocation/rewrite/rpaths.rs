@@ -134,6 +134,7 @@ impl Rewriter<'_> {
         let is_harmless_system_dir = matches!(reach, Reach::System(_))
             && !precedes_tree
             && !self.member.used_up_rpaths.contains(entry);
+        // A needed relative rpath would lead elsewhere from the copy, so it is made absolute.
         if is_needed && relative.is_some() && self.is_moved() && target.dir(dir).is_some() {
             replacements.push(NewRpath {
                 entry: dir.clone(),
