@@ -7,6 +7,8 @@ use crate::model::{FileType, Unreadable};
 
 const BY_MAGIC: &[(&[u8], FileType)] = &[
     (b"#!", FileType::Script),
+    // Universal Mach-O has this magic too. `macho::fat::has_magic` has already ruled that out, by
+    // the next four bytes: a small count of slices there, but a larger version number here.
     (b"\xca\xfe\xba\xbe", FileType::JavaClass),
     (b"!<arch>\n", FileType::StaticArchive),
     (b"!<thin>\n", FileType::StaticArchive),
@@ -34,10 +36,11 @@ pub fn identify(start: &[u8]) -> Unreadable {
         return Unreadable::Other(*file_type);
     }
     let lower = start.trim_ascii_start().to_ascii_lowercase();
+    // Text has no NUL, and none of these other bytes that are common in binary data.
+    let is_text = start.find_byteset(b"\0\x01\x02\x03\xfa\xfe\xff").is_none();
     let file_type = if lower.starts_with(b"<!doctype html") || lower.starts_with(b"<html") {
         FileType::WebPage
-    // Text has no NUL, and none of these other bytes that are common in binary data.
-    } else if start.find_byteset(b"\0\x01\x02\x03\xfa\xfe\xff").is_none() {
+    } else if is_text {
         FileType::Text
     } else {
         FileType::Unknown

@@ -52,7 +52,8 @@ pub struct EditedFile {
     pub voids_certificate: bool,
 }
 
-/// Applies `edits` in order, to every slice or to none. `binary` is the parsed form of `source`.
+/// Applies `edits` in order, to every architecture in the file or to none. `binary` is the parsed
+/// form of `source`.
 /// `leaf` is the file's name, which a new signature uses as its identifier.
 pub fn edit(
     source: &dyn Source,

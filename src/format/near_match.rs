@@ -62,7 +62,7 @@ pub fn namespace_of(symbol: &Name) -> Option<Name> {
 pub fn framework_of(symbol: &Name) -> Option<&'static str> {
     let namespace = namespace_of(symbol)?;
     let mut frameworks = FRAMEWORKS.into_iter();
-    frameworks.find_map(|(own, name)| own.iter().any(|own| namespace == *own).then_some(name))
+    frameworks.find_map(|(known, name)| known.iter().any(|one| namespace == *one).then_some(name))
 }
 
 /// Removes the differences between standard library ABIs from a demangled name.
@@ -123,6 +123,7 @@ impl<'a> NearMatchQuery<'a> {
         &self,
         exports: impl Iterator<Item = &'e [u8]>,
     ) -> Option<(Name, ManglingDifference)> {
+        // A C++ function outside any namespace may be exported under its C name.
         let as_c = match &self.scopes[..] {
             [name] => Some([self.prefix, name].concat()),
             _ => None,
@@ -152,16 +153,17 @@ impl<'a> NearMatchQuery<'a> {
     fn difference(&self, other: &Name) -> Option<ManglingDifference> {
         let others = scopes(other).unwrap_or_default();
         if self.scopes.is_empty() || others.is_empty() {
+            // One side is a C name. It matches only a C++ name that is outside any namespace.
             return (self.scopes.len() + others.len() == 1).then_some(ManglingDifference::Linkage);
         }
-        let (own, text) = (demangled(self.symbol)?, demangled(other)?);
+        let (wanted_text, other_text) = (demangled(self.symbol)?, demangled(other)?);
         // A constructor has several symbols that demangle to the same text.
-        if others != self.scopes || own == text {
+        if others != self.scopes || wanted_text == other_text {
             return None;
         }
         let library = |symbol| library_of(symbol).unwrap_or(CxxLibrary::OldGnu);
         let (wanted, found) = (library(self.symbol), library(other));
-        if wanted != found && without_abi(&own) == without_abi(&text) {
+        if wanted != found && without_abi(&wanted_text) == without_abi(&other_text) {
             return Some(ManglingDifference::Library { wanted, found });
         }
         Some(ManglingDifference::Signature)

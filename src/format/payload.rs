@@ -12,6 +12,7 @@ use crate::vfs::Source;
 /// 32-bit numbers (the archive's length, the offset and length of its table of contents, and the
 /// Python version) and the name of the Python library.
 const PYINSTALLER: &[u8] = b"MEI\x0c\x0b\x0a\x0b\x0e";
+/// The 8 bytes of magic, the four numbers, and 64 bytes for the library's name.
 const TRAILER_SIZE: u64 = 88;
 /// How far from the end of the section or file the trailer is searched for.
 const TAIL_SIZE: u64 = 32 << 10;
@@ -34,7 +35,8 @@ impl PyInstallerArchive {
                 elf::section_end(source, b"pydata").unwrap_or(source.len()),
                 TAIL_SIZE,
             ),
-            // Only the signature follows the archive.
+            // Only the code signature follows the archive. It has a 32-byte hash for each page of
+            // at least 4 KiB, so 1/64 of the image's size is enough to reach past it.
             None => (image.offset + image.size, TAIL_SIZE + image.size / 64),
         };
         let start = end.saturating_sub(tail_size);
@@ -49,6 +51,8 @@ impl PyInstallerArchive {
         const KIND_AT: usize = 17;
         let number = |bytes: &[u8], at| bytes.pread_with::<u32>(at, BE).ok().map(u64::from);
         let text = |bytes: &[u8]| Name::new(until_nul(bytes));
+        // The trailer ends the archive, whose length is at offset 8. The table's offset within the
+        // archive is at 12, its length at 16, and the library's name at 24.
         let archive = (trailer_at + TRAILER_SIZE).checked_sub(number(trailer, 8)?)?;
         let (start, len) = (archive + number(trailer, 12)?, number(trailer, 16)?);
         if len > MAX_TABLE_SIZE || start + len > source.len() {
@@ -63,6 +67,7 @@ impl PyInstallerArchive {
         let mut rest = &table[..];
         while !rest.is_empty() {
             let (entry, next) = rest.split_at_checked(number(rest, 0)? as usize)?;
+            // The type code `b` is a binary, and `o` is an option for the bootloader.
             match entry.get(KIND_AT..)?.split_first()? {
                 (b'b', _) => contents.holds_binaries = true,
                 (b'o', option) => {

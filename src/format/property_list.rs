@@ -9,7 +9,7 @@ use plist::{Dictionary, Value};
 
 use crate::model::Name;
 
-/// Real ones have a few kilobytes.
+/// The largest property list that is read. Real ones have a few kilobytes.
 pub const MAX_SIZE: u64 = 4 << 20;
 /// Limits the recursion when values are dropped.
 const MAX_DEPTH: usize = 64;
@@ -45,6 +45,7 @@ impl PropertyList {
 /// limits. `max_text` bounds the total size of its strings and data, and scales the limit on
 /// values.
 pub(super) fn dictionary(bytes: &[u8], max_text: u64) -> Option<Dictionary> {
+    // A caller that allows more text also gets more values: one for every 32 bytes.
     let max_values = MAX_VALUES.max(max_text / 32);
     let (mut depth, mut values, mut text) = (0_usize, 0, 0);
     for event in plist::stream::Reader::new(Cursor::new(bytes)) {

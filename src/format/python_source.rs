@@ -58,11 +58,12 @@ pub fn imports(source: &[u8]) -> Vec<PythonImport> {
 pub const OPENERS: [&str; 4] = ["CDLL", "LoadLibrary", "load_library", "dlopen"];
 
 /// Whether importing a file may open a library. `wrappers` holds the functions of its package that
-/// are known to open one, and this file's own are added to it.
+/// are known to open one, and those that this file defines are added to it.
 pub fn opens_on_import(source: &[u8], wrappers: &mut BTreeSet<String>) -> bool {
     // For each called name: the `ImportNeed` of each call, and the function that contains the call.
     let mut callers: BTreeMap<String, Vec<(ImportNeed, Option<String>)>> = BTreeMap::new();
     for_each_statement(source, |text, need, function| {
+        // `def f(` is not a call, and `windll` opens libraries only on Windows.
         if defined_by(text).is_none() && !text.to_ascii_lowercase().contains("windll") {
             for name in called_in(text) {
                 let calls = callers.entry(name.into()).or_default();
@@ -70,6 +71,7 @@ pub fn opens_on_import(source: &[u8], wrappers: &mut BTreeSet<String>) -> bool {
             }
         }
     });
+    // Work outward from the openers: a function that calls one becomes an opener itself.
     let mut pending: Vec<String> = OPENERS.map(String::from).into();
     pending.extend(wrappers.iter().cloned());
     let mut opens = false;
@@ -178,6 +180,7 @@ fn quoted_word(text: &[u8]) -> Option<&[u8]> {
 
 /// The `except` clauses of the `try` statement `from_try[0]`, with their bodies.
 fn handlers(from_try: &[Statement]) -> impl Iterator<Item = &Statement> {
+    // Limits the statements examined for each `try`, so that the scan stays linear.
     const MAX_BLOCK: usize = 500;
     let indent = from_try[0].indent;
     let later = from_try[1..].iter().take(MAX_BLOCK);
@@ -195,7 +198,7 @@ fn is_raise(statement: &Statement) -> bool {
 fn may_raise(statement: &Statement) -> bool {
     const HARMLESS: &str =
         "except print write warn warning debug info error exception getLogger format str repr";
-    let is_harmless = |name: &str| name.is_empty() || HARMLESS.split(' ').any(|own| own == name);
+    let is_harmless = |name: &str| name.is_empty() || HARMLESS.split(' ').any(|word| word == name);
     is_raise(statement)
         || (defined_by(&statement.text).is_none() && !called_in(&statement.text).all(is_harmless))
 }
@@ -293,6 +296,7 @@ fn statements(source: &[u8]) -> Vec<Statement> {
 
 /// How much of `rest`, which follows an opening quote, belongs to the string.
 fn string_len(quote: u8, rest: &[u8]) -> usize {
+    // A triple-quoted string ends with three quotes, and `rest` starts with its other two.
     let closing = &[quote; 3][..if rest.starts_with(&[quote; 2]) { 3 } else { 1 }];
     let mut at = closing.len() - 1;
     while let Some(len) = rest

@@ -1,5 +1,5 @@
-//! Locates the parts of an ELF file that the loader's tables do not describe: its sections of code
-//! and data, and any payload appended to it.
+//! Locates the parts of an ELF file that the dynamic section does not describe: its sections of
+//! code and data, and any payload appended to it.
 
 use std::ops::Range;
 
@@ -10,14 +10,14 @@ use crate::format::{is_all_zeros, until_nul};
 use crate::model::Unreadable;
 use crate::vfs::Source;
 
-/// The file ranges of the code and data, which no edit changes. Empty if there are no section
-/// headers.
+/// The file ranges of the code and data, which dyldoc's edits never change. Empty if there are no
+/// section headers, or if they cannot be read.
 pub fn code_and_data(source: &dyn Source) -> Vec<Range<u64>> {
     loaded_sections(source, |_| true)
 }
 
 /// The part of [`code_and_data`] that is neither executable nor writable.
-pub fn constants(source: &dyn Source) -> Vec<Range<u64>> {
+pub fn read_only_data(source: &dyn Source) -> Vec<Range<u64>> {
     loaded_sections(source, |section| {
         !section.is_executable() && !section.is_writable()
     })
@@ -73,8 +73,8 @@ pub fn has_trailing_data(source: &dyn Source) -> Result<bool, Unreadable> {
     Ok(!is_all_zeros(source, end.min(source.len())..source.len())?)
 }
 
-/// Whether the file has section headers and no trailing data.
-pub fn is_plain(source: &dyn Source) -> bool {
+/// Whether the file has section headers and no trailing data, both of which patchelf relies on.
+pub fn has_sections_and_no_trailing_data(source: &dyn Source) -> bool {
     Headers::read(source).is_ok_and(|headers| headers.header.e_shoff != 0)
         && has_trailing_data(source) == Ok(false)
 }

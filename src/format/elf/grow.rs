@@ -68,6 +68,7 @@ pub fn store(editor: &mut ElfEditor, mut tables: EditedTables) -> Result<(), Edi
         bytes.resize(old.p_filesz as usize, 0);
         editor.write(old.p_offset, &bytes)?;
     }
+    // `>=`, because the final `DT_NULL` needs a slot too.
     let dynamic_outgrew = tables.dynamic.entries.len() >= dynamic_slots(editor)?;
     if dynamic_outgrew || tables.strings.is_some() || tables.interpreter.is_some() {
         grow(editor, &mut tables, dynamic_outgrew)?;
@@ -130,6 +131,7 @@ fn grow(
     if dynamic_outgrew {
         let len =
             (dynamic.entries.len() + 1 + SPARE_ENTRIES) * Dyn::size(editor.headers.ctx.container);
+        // 16 is the size of a 64-bit entry, which is enough alignment for either word size.
         let padding = editor.rewrite.len().next_multiple_of(16) - editor.rewrite.len();
         append(editor, load, &vec![0; padding as usize]);
         let position = append(editor, load, &vec![0; len]);

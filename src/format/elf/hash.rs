@@ -14,6 +14,7 @@ use crate::vfs::Source;
 
 /// Linkers keep chains to a few dozen symbols.
 const MAX_CHAIN: usize = 4096;
+/// What error messages call the table.
 const WHAT: &str = "the symbol hash table";
 
 pub enum HashTable {
@@ -29,12 +30,14 @@ pub enum HashTable {
     SysV { buckets: Vec<u32>, next: Vec<u32> },
 }
 
+/// The hash function of `DT_GNU_HASH`, as in glibc's `_dl_new_hash`.
 pub fn gnu_hash(name: &[u8]) -> u32 {
     name.iter().fold(5381, |hash: u32, &byte| {
         hash.wrapping_mul(33).wrapping_add(byte.into())
     })
 }
 
+/// The hash function of `DT_HASH`, as the System V ABI defines it.
 fn sysv_hash(name: &[u8]) -> u32 {
     name.iter().fold(0, |hash: u32, &byte| {
         let hash = (hash << 4).wrapping_add(byte.into());
@@ -62,7 +65,8 @@ impl HashTable {
 
     fn read_gnu(table: &mut TableReader, headers: &Headers) -> Result<Self, Unreadable> {
         let mut words = |at, count| read_words(table, at, count, 4, headers);
-        // The header starts with nbuckets, symoffset and bloom_size. The Bloom filter is skipped.
+        // The 16-byte header starts with nbuckets, symoffset and bloom_size. The Bloom filter that
+        // follows it is skipped.
         let head = words(0, 3)?;
         let (first, buckets_at) = (head[1], 16 + u64::from(head[2]) * headers.ctx.size() as u64);
         let buckets = words(buckets_at, head[0].into())?;
@@ -138,6 +142,7 @@ impl HashTable {
                     return false;
                 }
                 for (other, index) in hashes[start - first..].iter().zip(start..) {
+                    // The low bit only marks the end of a chain, so it is not compared.
                     if (other | 1) == (hash | 1) && accept(index) {
                         return true;
                     }
@@ -169,6 +174,7 @@ pub fn table_len(
         let counts = read_words(table, 0, 2, sysv_width(headers), headers)?;
         return Ok((2 + u64::from(counts[0]) + u64::from(counts[1])) * sysv_width(headers));
     }
+    // The 16-byte header, the Bloom filter, and 4 bytes for each bucket and each hashed symbol.
     let head = read_words(table, 0, 3, 4, headers)?;
     let symbols = HashTable::read_gnu(table, headers)?.symbol_count();
     let hashed = symbols.saturating_sub(head[1] as usize) as u64;

@@ -57,6 +57,7 @@ impl CacheLayout {
             count,
             strings: end,
         };
+        // A section in the new format may follow, with or without padding to 8 bytes.
         Self::new_format(bytes, end.next_multiple_of(8), order)
             .or_else(|| Self::new_format(bytes, end, order))
             .or(Some(old))
@@ -97,7 +98,7 @@ impl LdCache {
         Some(cache)
     }
 
-    /// The string whose offset is stored at `field`.
+    /// The string whose offset is stored at `field`, cut off at `PATH_MAX`.
     fn string(&self, field: usize) -> Option<&[u8]> {
         let offset = self.bytes.pread_with::<u32>(field, self.order).ok()? as usize;
         let rest = self.bytes.get(self.layout.strings + offset..)?;
@@ -116,6 +117,7 @@ impl LdCache {
             Some(CacheEntry {
                 path: Name::new(self.string(at + 8)?),
                 flags: self.bytes.pread_with(at, self.order).ok()?,
+                // Only the new format, with its 24-byte entries, has the `hwcap` field.
                 needs_hwcaps: self.layout.entry_size == 24
                     && self.bytes[at + 16..at + 24] != [0; 8],
             })

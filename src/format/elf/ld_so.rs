@@ -35,10 +35,11 @@ impl LdSo {
     pub fn read(source: &dyn Source) -> Result<Self, Unreadable> {
         // The strings are in one of the last read-only segments, which may also hold the code.
         let headers = Headers::read(source)?;
-        let constants: Vec<_> = headers.loads().filter(|load| !load.is_write()).collect();
-        for load in constants.iter().rev().take(4) {
+        let read_only: Vec<_> = headers.loads().filter(|load| !load.is_write()).collect();
+        for load in read_only.iter().rev().take(4) {
             let len = load.p_filesz.min(MAX_SEGMENT);
             let text = read_at(source, load.p_offset, len, "a segment")?;
+            // This part of an error message identifies the segment that has the strings.
             if text.contains_str("ELF load command") {
                 return Ok(Self::from_strings(&text));
             }
@@ -49,6 +50,7 @@ impl LdSo {
     fn from_strings(text: &[u8]) -> Self {
         const BEFORE_VERSION: &[u8] = b" release version ";
         const CACHE_LEAF: &[u8] = b"/ld.so.cache\0";
+        // `ld.so (GNU libc) stable release version 2.36.`
         let version = memmem::find(text, BEFORE_VERSION).and_then(|at| {
             let number = text[at + BEFORE_VERSION.len()..]
                 .split(|byte| !byte.is_ascii_digit() && *byte != b'.')
@@ -76,7 +78,8 @@ fn path_before(text: &[u8], end: usize) -> Option<&[u8]> {
     Some(&word[word.find_byte(b'/')?..])
 }
 
-/// Finds glibc's `system_dirs`: consecutive strings that each start and end with a slash.
+/// Finds glibc's `system_dirs`: consecutive strings that each start and end with a slash, such as
+/// `/lib64/\0/usr/lib64/\0`.
 fn default_dirs(text: &[u8]) -> Vec<Name> {
     let is_dir =
         |path: &&[u8]| path.starts_with(b"/") && path.ends_with(b"/") && path.contains_str("/lib");

@@ -21,7 +21,9 @@ mod section_table;
 mod symbols;
 mod versions;
 
-pub use contents::{code_and_data, constants, is_plain, is_truncated, section_end};
+pub use contents::{
+    code_and_data, has_sections_and_no_trailing_data, is_truncated, read_only_data, section_end,
+};
 pub(super) use edit::edit;
 pub use headers::declared_arch;
 pub(super) use image::read;

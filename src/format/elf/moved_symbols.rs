@@ -17,6 +17,7 @@ use crate::format::{EditError, rejected};
 use crate::model::Unreadable;
 use crate::vfs::{Piece, Rewrite};
 
+/// What error messages call the table.
 const WHAT: &str = "a symbol table";
 
 /// The old and new addresses of a section or segment.
@@ -34,6 +35,7 @@ struct SymtabLocation {
     len: u64,
 }
 
+/// Gives each symbol in a moved table its new address.
 pub fn update(editor: &mut ElfEditor, dynamic: &Dynamic) -> Result<(), EditError> {
     let mut moves = if editor.has_loaded_sections() {
         section_moves(editor)
@@ -141,6 +143,7 @@ impl MovedRange {
     /// linkers assign `__ehdr_start` to the first section although its address is lower.
     fn contains(&self, symbol: &Sym) -> bool {
         let index = symbol.st_shndx as u32;
+        // Undefined, absolute and thread-local symbols have values that are not addresses here.
         let is_address = index != SHN_UNDEF && (index < SHN_LORESERVE || index == SHN_XINDEX);
         if !is_address || symbol.st_type() == STT_TLS {
             return false;

@@ -1,4 +1,5 @@
 //! Makes space for one more program header, by moving the tables that follow the program headers.
+//! The header of `grow` defines *table*, and shows where this step fits.
 //!
 //! An executable's program headers must stay at the front of the file. Linux before 5.18 and qemu
 //! compute their address as if the first segment mapped the whole file, and `strip` removes any

@@ -24,10 +24,11 @@ pub fn x86_level(source: &dyn Source, headers: &Headers) -> Option<u8> {
     let len = segment.p_filesz.min(MAX_NOTE_SIZE);
     let note = read_at(source, segment.p_offset, len, "a note").ok()?;
     let word = |at: usize| note.pread_with::<u32>(at, LE).ok();
+    // The note's header has two sizes, its type at offset 8, and its owner's name at 12.
     if word(8)? != NT_GNU_PROPERTY_TYPE_0 || note.get(12..16)? != b"GNU\0" {
         return None;
     }
-    // Each property is a type, a size and a value.
+    // Each property is a 4-byte type, a 4-byte size, and a value padded to 8 bytes.
     let mut at = 16;
     while word(at)? != GNU_PROPERTY_X86_ISA_1_NEEDED {
         at += 8 + (word(at + 4)? as usize).next_multiple_of(8);

@@ -1,7 +1,7 @@
 //! Lists the regions of the file that follow the program headers, and whether each can move.
 //!
 //! The regions come from the section headers. In a file without sections, they are inferred from
-//! the program headers and the dynamic section.
+//! the program headers and the dynamic section. Only *tables* can move, as `grow` explains.
 
 use std::ops::Range;
 
@@ -115,6 +115,7 @@ fn infer_without_sections(
         if let Some(address) = dynamic.get(tag)
             && let Ok(rest) = headers.mapped(address, "a table")
         {
+            // The length does not matter: one fixed byte is enough to mark the place as occupied.
             regions.push(Region::new(rest.start, 1, false));
         }
     }
@@ -176,6 +177,7 @@ fn min_len(editor: &ElfEditor, dynamic: &Dynamic, tag: u64) -> Result<u64, Unrea
         DT_SYMTAB => {
             symbol_count(editor, dynamic)? * Sym::size(editor.headers.ctx.container) as u64
         }
+        // Each symbol has a 2-byte version index.
         DT_VERSYM => symbol_count(editor, dynamic)? * 2,
         DT_VERNEED => value(DT_VERNEEDNUM).saturating_mul(MIN_VERNEED_LEN),
         DT_VERDEF => value(DT_VERDEFNUM).saturating_mul(MIN_VERDEF_LEN),

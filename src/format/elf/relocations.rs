@@ -83,6 +83,7 @@ pub fn uses(
         (DT_JMPREL, DT_PLTRELSZ, plt_has_addends, None),
     ];
     for (tag, size_tag, has_addends, relative) in tables {
+        // An entry is `r_offset`, `r_info` and perhaps `r_addend`, of one word each.
         let words = if has_addends { 3 } else { 2 };
         let (Some(address), Some(mut len)) = (dynamic.get(tag), dynamic.get(size_tag)) else {
             continue;
@@ -109,6 +110,7 @@ pub fn uses(
             if static_tls_types.contains(&kind) {
                 uses.in_static_tls.insert(symbol as usize);
             }
+            // Symbol 0 means no symbol, and type 0 is `R_*_NONE`.
             if symbol != 0 && kind != 0 {
                 let usage = match tag {
                     _ if Some(kind) == copy => SymbolUse::Copy,

@@ -5,13 +5,16 @@ use regex::bytes::Captures;
 
 /// Removes color codes, and normalizes newlines and typographic quotes.
 pub fn plain(text: &[u8]) -> Vec<u8> {
-    // A pager or a web page may show the escape character as ^[, as U+241B, or as U+FFFD.
+    // Matches a color code (`ESC[31m`), a title or link (`ESC]...BEL`), a character set reset
+    // (`ESC(B`), or a byte order mark. A pager or a web page may show the escape character as ^[,
+    // as U+241B, or as U+FFFD.
     let controls = pattern!(
         r"(?:\x1b|\^\[|\xe2\x90\x9b|\xef\xbf\xbd)\[[0-9;:?]*[A-Za-z]",
         r"|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\(B|\xef\xbb\xbf",
     );
     let text = controls.replace_all(text, b"");
     let text = pattern!(r"\r+\n?").replace_all(&text, b"\n");
+    // `‘name’` becomes `'name'`.
     pattern!(r"\xe2\x80\x98([^\n]*?)\xe2\x80\x99")
         .replace_all(&text, b"'$1'")
         .into_owned()
@@ -19,13 +22,13 @@ pub fn plain(text: &[u8]) -> Vec<u8> {
 
 /// Replaces the non-breaking spaces of a web page with ordinary ones, from offset `start` on.
 pub fn ordinary_spaces(text: &mut Vec<u8>, start: usize) {
-    // Nearly every log has none, and a search for these bytes is much quicker than one for the
+    // Nearly every log has none, and a search for their last bytes is much quicker than one for the
     // pattern.
     let part = &text[start..];
     if memchr::memchr3(0xa0, 0xaf, 0x87, part).is_none() && part.find("&nbsp;").is_none() {
         return;
     }
-    // In UTF-8, as an entity, and in Latin-1.
+    // U+00A0, U+2007 and U+202F in UTF-8, the HTML entity, and U+00A0 in Latin-1.
     let spaces = pattern!(r"\xc2\xa0|\xe2\x80[\x87\xaf]|&nbsp;|([\x00-\x7f])\xa0");
     let plain = spaces.replace_all(part, b"${1} ").into_owned();
     text.splice(start.., plain);
@@ -35,6 +38,8 @@ pub fn ordinary_spaces(text: &mut Vec<u8>, start: usize) {
 ///
 /// A run of backslashes counts as one, which also undoes a string that is nested in a string.
 pub fn unescape(text: &[u8]) -> Option<Vec<u8>> {
+    // In order: a surrogate pair (`\ud83d\ude00`), a backslash escape (`\n`, `\u003e`, `\x1b`,
+    // `\033`), an entity (`&gt;`), and syslog's tab and newline (`#011`, `#012`).
     let escapes = pattern!(
         r"\\+u[dD][89abAB][[:xdigit:]]{2}\\+u[[:xdigit:]]{4}",
         r#"|\\+(?:[nrte/"'`]|u[[:xdigit:]]{4}|u\{[[:xdigit:]]+\}|x[[:xdigit:]]{2}|[0-3][0-7]{2})"#,

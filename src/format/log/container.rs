@@ -14,11 +14,13 @@ const MAX_ZIP_SIZE: u64 = 512 << 20;
 const MAX_INFLATED_SIZE: u64 = 2 << 30;
 const MAX_NESTING: usize = 3;
 
+/// The magic numbers of PNG, JPEG, GIF and PDF, in case a screenshot is given as a log.
 const PICTURES: [&[u8]; 4] = [b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"%PDF-"];
 
 /// The callback for each text. It receives the first raw bytes, and a reader of the text in UTF-8.
 pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &mut dyn Read) -> io::Result<()>;
 
+/// Calls `visit` for the text in `input`, or for each text if it is a zip archive.
 pub fn for_each_text(input: &mut dyn Read, visit: Visit) -> Result<(), Unreadable> {
     open(input, 0, &mut { MAX_INFLATED_SIZE }, visit)
 }
@@ -107,7 +109,8 @@ fn other_than_text(start: &[u8]) -> Option<FileType> {
     }
 }
 
-/// In UTF-16 text that is mostly ASCII, either the even or the odd bytes are zero.
+/// In UTF-16 text that is mostly ASCII, either the even or the odd bytes are zero. Only the first
+/// 32 characters are examined, and a file of a few bytes is too short to tell.
 fn is_utf16_without_bom(start: &[u8]) -> bool {
     let is_zero = |byte: &u8| *byte == 0;
     let are_zero = |first: usize| start[first..].iter().step_by(2).take(32).all(is_zero);

@@ -10,6 +10,7 @@ use regex::bytes::Captures;
 use super::{Located, LogKind, LoggedError, names};
 use crate::model::{Arch, Name, Runtime};
 
+// Braces mark the substrings that a log is first scanned for. `phrases.rs` explains the notation.
 phrases! {
     PROC_PATH = opening("{procPath}").scan_only();
     CPU_TYPE = opening("{cpuType}").scan_only();
@@ -33,6 +34,12 @@ impl CrashReport {
     /// Adds the details of the reports in `text` to `errors`. Returns whether `text` contains any
     /// part of a report.
     pub fn annotate(&mut self, text: &[u8], errors: &mut Vec<Located>) -> bool {
+        // The alternatives, in order, with samples from an `.ips` file and from a text report:
+        // - the program: `"procPath" : "/app/tool"`, `Path: /app/tool`
+        // - its architecture: `"cpuType" : "ARM-64"`, `Code Type: ARM-64`
+        // - a bad signature: `"namespace" : "CODESIGNING"`, `Namespace CODESIGNING`
+        // - dyld's summary: `"indicator" : "Library missing"`, `DYLD, [0x1] Library missing`
+        // - any other sign that dyld ended the process: `Dyld Error Message`
         let fields = pattern! {
             "\"", PROC_PATH, r#"" *: *"(?<path>[^"\n]+)|\bPath: +(?<line>/)"#,
             "|(?:\"", CPU_TYPE, r#"" *: *"|"#, CODE_TYPE, " +)(?<cpu>ARM-64|X86-64)",
@@ -86,6 +93,8 @@ impl CrashReport {
     fn termination_error(&self, field: &Captures, rest: &[u8]) -> Option<LoggedError> {
         let mut error = if field.name("signature").is_some() {
             let indicator = pattern!(TASKGATED, "|Invalid Page|Launch Constraint Violation");
+            // The detail follows within the same termination reason, so only 200 bytes are
+            // searched.
             let found = indicator.find(&rest[..rest.len().min(200)]);
             LoggedError {
                 image: self.program.clone(),
@@ -99,6 +108,7 @@ impl CrashReport {
             } else {
                 LogKind::Library
             };
+            // The summary names nothing, so it counts as a message that was cut off.
             LoggedError {
                 cut_off: true,
                 ..LoggedError::dyld(kind)

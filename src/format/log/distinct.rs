@@ -31,6 +31,7 @@ impl Distinct {
             Some(index) => {
                 let old = &mut self.errors[index];
                 self.bytes -= size(old);
+                // Merging stops adding candidates at half the limit, to leave room for new errors.
                 merge(old, new, self.bytes < MAX_BYTES / 2);
                 self.bytes += size(old);
             }
@@ -54,6 +55,7 @@ impl Distinct {
 
 /// Whether `part` describes the same failure as `whole`, and adds no name to it.
 fn covers(whole: &LoggedError, part: &LoggedError) -> bool {
+    // A trace of a search, or a shell's "Killed", is a less detailed report of the same failure.
     let is_same_kind = whole.kind == part.kind
         || matches!(
             (whole.kind, part.kind),
@@ -63,6 +65,7 @@ fn covers(whole: &LoggedError, part: &LoggedError) -> bool {
         && whole.runtime == part.runtime
         && covers_name(&whole.dependency, &part.dependency, part.cut_off)
         && covers_name(&whole.image, &part.image, part.cut_off)
+        // Two libraries that share many Objective-C classes are one problem, whatever the class.
         && (whole.kind == LogKind::SecondClass
             || covers_name(&whole.symbol, &part.symbol, part.cut_off))
         && !contradicts(whole, part)

@@ -16,6 +16,7 @@ use bstr::ByteSlice;
 use super::{Located, LogKind, LoggedError, names, prefix, reasons};
 use crate::model::Name;
 
+// Braces mark the substrings that a log is first scanned for. `phrases.rs` explains the notation.
 phrases! {
     NOT_LOADED = opening("{Library not l}oaded: ").first_on_line();
     SYMBOL_NOT_FOUND = opening("{Symbol not f}ound: ").first_on_line();
@@ -48,18 +49,27 @@ const MAX_GAP: usize = 48;
 enum Keyword {
     /// `dyld[1]: `
     Launch,
+    /// `dlopen(`
     Dlopen,
+    /// `Library not loaded:`
     Library,
+    /// `Symbol not found:`
     Symbol,
+    /// `symbol not found in flat namespace`
     FlatSymbol,
+    /// `could not load inserted library`, about `DYLD_INSERT_LIBRARIES`
     Inserted,
+    /// `Referenced from:`
     From,
+    /// `Reason:`
     Reason,
+    /// `Expected in:` or `Expected as weak-def`
     Expected,
     /// Text that is not part of a message, and only ends the value before it.
     Foreign,
 }
 
+/// One keyword in the text, with what surrounds it.
 struct Part<'a> {
     keyword: Keyword,
     offset: usize,
@@ -72,7 +82,7 @@ struct Part<'a> {
 fn split_at_keywords(text: &[u8]) -> Vec<Part<'_>> {
     let keywords = pattern! {
         TAG, "|", DLOPEN, "|", NOT_LOADED.trim_end(), "|", SYMBOL_NOT_FOUND.trim_end(),
-        "|", FLAT_SYMBOL.bare(), "|(?:because|could not load) inserted (?:dylib|library):? ",
+        "|", FLAT_SYMBOL.words_only(), "|(?:because|could not load) inserted (?:dylib|library):? ",
         "|", REFERENCED_FROM.trim_end(), "|(?:Termination )?", REASON.trim_end(),
         "|", EXPECTED_IN.trim_end(), "|", EXPECTED_AS_WEAK, "|dyld config:",
     };
@@ -82,6 +92,7 @@ fn split_at_keywords(text: &[u8]) -> Vec<Part<'_>> {
     let parts = found.iter().zip(ends).map(|(found, end)| {
         // The first bytes tell the alternatives apart, which is faster than capture groups.
         let keyword = match found.as_bytes() {
+            // `T` starts a crash report's "Termination Reason:".
             b"dyld config:" | [b'T', ..] => Keyword::Foreign,
             [b'R', b'e', b'f', ..] => Keyword::From,
             [b'R', ..] => Keyword::Reason,
@@ -192,12 +203,15 @@ fn start_message(parts: &[Part], index: usize) -> Option<PartialMessage> {
             return Some(message);
         }
         Keyword::FlatSymbol => {
-            // dyld does not name the client. It is nearly always the image that was opened.
+            // dyld does not name the importer. It is nearly always the image that was opened.
             (error.symbol, error.image) = (names::symbol_at(part.value), error.opened.clone());
+            // Mach-O symbols start with an underscore, which a word of prose does not.
             message.is_certain |= error.symbol.iter().any(|symbol| symbol.starts_with(b"_"));
         }
         Keyword::Inserted => {
             (error.kind, error.dependency) = (LogKind::Inserted, names::path_at(part.value));
+            // `terminating because inserted dylib '/a.dylib' could not be loaded: REASON`, or
+            // `could not load inserted library '/a.dylib' because REASON`.
             if let Some(lead) =
                 pattern!(r"^[^\n]*?(?:could not be loaded:|because) ").find(part.value)
             {
@@ -217,6 +231,7 @@ fn start_message(parts: &[Part], index: usize) -> Option<PartialMessage> {
             }
         }
     }
+    // These three forms have only one line, so no later line belongs to them.
     (message.has_from, message.has_ending) = (true, true);
     Some(message)
 }
@@ -295,7 +310,7 @@ impl PartialMessage {
         self.error
             .reason
             .as_ref()
-            .is_some_and(|reason| reasons::LIST_FOLLOWS.bare().is(reason))
+            .is_some_and(|reason| reasons::LIST_FOLLOWS.words_only().is(reason))
     }
 
     /// Whether a line with this keyword could be the next one of the message.
@@ -312,11 +327,11 @@ impl PartialMessage {
     /// Rates how likely `part` is to belong to this message. Higher is better.
     fn score(&self, part: &Part, parts: &[Part]) -> (bool, usize, bool) {
         let line = part.value.lines().next().unwrap_or_default();
-        let own_name = match part.keyword {
+        let expected_name = match part.keyword {
             Keyword::From => self.error.opened.clone(),
             _ => self.error.dependency.as_ref().map(Name::leaf),
         };
-        let is_named = own_name.is_some_and(|name| line.contains_str(&name));
+        let is_named = expected_name.is_some_and(|name| line.contains_str(&name));
         let same_prefix = prefix::similarity(part.lead, parts[self.first].lead);
         let is_in_order = self.has_from || part.keyword == Keyword::From;
         (is_named, same_prefix, is_in_order)
@@ -329,6 +344,7 @@ impl PartialMessage {
         match part.keyword {
             Keyword::From => {
                 error.image = names::path_at(part.value);
+                // `/app/tool (built for macOS 14.0 which is newer than running OS)`
                 let built_for = pattern!(r"^[^\n]*built for (?:macOS|Mac OS X) (\d+(?:\.\d+)*)")
                     .captures(part.value);
                 error.built_for = built_for.and_then(|found| found[1].to_str().ok()?.parse().ok());
@@ -346,6 +362,7 @@ impl PartialMessage {
                     (*error, self.has_ending) = (read, true);
                 }
             }
+            // `Expected in: /usr/lib/libz.1.dylib`, or `Expected in: flat namespace`.
             _ => {
                 let not_a_library = pattern!(
                     r"^ *(?:<no uuid> )?(flat namespace|dynamic lookup|unknown|main executable)"

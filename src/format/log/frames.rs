@@ -9,6 +9,7 @@ use regex::bytes::Captures;
 use super::clean::code_point;
 use super::layout::begins_line;
 
+/// Returns `text` without any of these kinds of markup.
 pub fn remove(text: &[u8], is_rtf: bool) -> Vec<u8> {
     let text = if is_rtf {
         without_rtf(text)
@@ -45,6 +46,7 @@ fn without_rtf(text: &[u8]) -> Cow<'_, [u8]> {
 
 /// Unescapes TeamCity's service messages, and puts each quoted value on lines of its own.
 fn without_service_messages(text: &[u8]) -> Cow<'_, [u8]> {
+    // `##teamcity[message text='it|'s|nbroken']`, where `|` is the escape character.
     pattern!(r"##teamcity\[.*").replace_all(text, |message: &Captures| {
         let escapes = pattern!(r"\|(?:0x([[:xdigit:]]{4})|(.))|'");
         let plain = escapes.replace_all(&message[0], |found: &Captures| {
@@ -61,6 +63,7 @@ fn without_service_messages(text: &[u8]) -> Cow<'_, [u8]> {
 
 /// Removes only known tags, because dyld prints UUIDs in angle brackets too.
 fn without_html(text: &[u8]) -> Cow<'_, [u8]> {
+    // Group 1 is a tag that breaks the line, such as `<br>`. Group 2 is a non-breaking space.
     let tags = pattern!(
         r"(?i)(<br */?>\n?|</?(?:p|div|pre|li|tr|td|h\d)(?: [^<>\n]*)?>\n?)",
         r"|</?(?:span|code|a|b|i|u|em|strong|font|tt|wbr)(?: [^<>\n]*)?/?>|(&nbsp;)",
@@ -77,6 +80,7 @@ fn without_html(text: &[u8]) -> Cow<'_, [u8]> {
 /// Removes the sides of a box, and joins the lines that the box wrapped. A line was wrapped if the
 /// first word of the next line would not have fitted on it.
 fn without_boxes(text: &[u8]) -> Vec<u8> {
+    // `│`, `┃` or `║` in UTF-8. A line in a box looks like `│ Library not loaded:   │`.
     const SIDE: &str = r"(?:\xe2\x94[\x82\x83]|\xe2\x95\x91)";
     let boxed = pattern!("^.*?", SIDE, " (.*) ", SIDE, " *$");
     let mut plain = Vec::with_capacity(text.len());

@@ -10,6 +10,7 @@ use bstr::ByteSlice;
 use super::{Located, LogKind, LoggedAttempt, LoggedError, names, reasons};
 use crate::model::Name;
 
+// Braces mark the substrings that a log is first scanned for. `phrases.rs` explains the notation.
 phrases! {
     AT_LAUNCH = opening("{: error while loading sh}ared libraries: ");
     LOOKUP_ERROR = plain(": symbol lookup error: ");
@@ -43,12 +44,12 @@ fn known_reasons() -> String {
     regex_source! {
         r"cannot open shared object file(?:: (?:No such file or directory|Permission denied|Operation not permitted",
         r"|Too many (?:levels of symbolic links|open files)|Not a directory|Error \d+))?",
-        "|", WRONG_CLASS.bare(), r"\d*|", INVALID_HEADER.bare(), "|", TOO_SHORT.bare(),
+        "|", WRONG_CLASS.words_only(), r"\d*|", INVALID_HEADER.words_only(), "|", TOO_SHORT.words_only(),
         "|ELF file (?:OS ABI|ABI version) invalid",
         r"|ELF file data encoding not \w+-endian|ELF file's phentsize not the expected size",
         "|ELF load command (?:address/offset|alignment) not (?:properly aligned|page-aligned)",
-        "|", EXECUTABLE_STACK.bare(), "(?:: (?:Invalid argument|Permission denied))?",
-        "|", STATIC_TLS.bare(), "|", MAP_FAILED.bare(), "(?:: Operation not permitted)?",
+        "|", EXECUTABLE_STACK.words_only(), "(?:: (?:Invalid argument|Permission denied))?",
+        "|", STATIC_TLS.words_only(), "|", MAP_FAILED.words_only(), "(?:: Operation not permitted)?",
     }
 }
 
@@ -58,6 +59,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     add_launch_errors(text, &mut errors);
     add_symbol_errors(text, &mut errors);
     add_version_errors(text, &mut errors);
+    // `Inconsistency detected by ld.so: ... _dl_check_map_versions: Assertion 'needed != NULL'`
     for found in pattern!(r"_dl_check_map_versions: Assertion .?needed != NULL").find_iter(text) {
         let error = LoggedError::glibc(LogKind::OrphanedVersionNeed);
         errors.push((found.start(), error));
@@ -65,11 +67,12 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
     // Old releases ran out of TLS slots and named no file. People also leave the name out of a
     // paste.
     let nameless = pattern! {
-        "cannot load any more object with static TLS|(?m:^)", STATIC_TLS.bare()
+        "cannot load any more object with static TLS|(?m:^)", STATIC_TLS.words_only()
     };
     for found in nameless.find_iter(text) {
         errors.push((found.start(), LoggedError::glibc(LogKind::StaticTls)));
     }
+    // `ld.so: object 'libz.so' from LD_PRELOAD cannot be preloaded (wrong ELF class: ELFCLASS32)`
     let preloads = pattern! {
         PRELOAD_OBJECT, r"([^\n]+?)' from \S+ cannot be preloaded(?: \(([^)\n]*)\))?"
     };
@@ -81,6 +84,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
         };
         errors.push((found.get_match().start(), error));
     }
+    // ldd's `libz.so.1 => not found`
     for found in pattern!(r"([\w./+-]+\.so[\w.-]*)", NOT_FOUND_BY_LDD).captures_iter(text) {
         let error = LoggedError {
             dependency: Some(Name::new(&found[1])),
@@ -109,6 +113,8 @@ fn opened(lead: &[u8], rest: &[u8]) -> Option<Name> {
     // The text before an earlier error belongs to that error.
     let earlier = pattern!("cannot open shared|undefined symbol|not found|ELF|too short");
     let lead = names::after_last(earlier, lead);
+    // R's `unable to load shared object '/a.so':`, at most three lines earlier, or Java's
+    // `UnsatisfiedLinkError: /a.so: ` directly before.
     let before = pattern!(
         r#"(?:shared object|load library|dynamic library) ['"](/[^\n'"]+)['"](?:[^\n]*\n){0,3}[^\n]*$"#,
         r"|: (/[^\n:]+\.so[.\d]*): $",
@@ -116,17 +122,19 @@ fn opened(lead: &[u8], rest: &[u8]) -> Option<Name> {
     if let Some(found) = before.captures(lead) {
         return names::group(&found, 1).or(names::group(&found, 2));
     }
+    // Ruby's ` - /a.so`
     let after = rest.strip_prefix(b" - ");
     names::path_at(after.filter(|path| path.starts_with(b"/"))?)
 }
 
+/// Parses `libz.so.1: cannot open shared object file: No such file or directory` and the like.
 fn add_dlopen_errors(text: &[u8], errors: &mut Vec<Located>) {
     for found in pattern!(": (", known_reasons().as_str(), ")").captures_iter(text) {
         let (whole, reason) = (found.get_match(), &found[1]);
         let (lead, name) = split_name(&text[..whole.start()]);
         // dyld2 prints "file too short" too, in a list whose indentation a paste may have lost.
         let near = names::tail(lead, 2048);
-        let is_dyld = TOO_SHORT.bare().is(reason)
+        let is_dyld = TOO_SHORT.words_only().is(reason)
             && (near.contains_str(reasons::DID_FIND.text())
                 || (!name.contains_str(".so") && !name.ends_with(b".node")));
         let is_library_name = names::is_file(name)
@@ -144,7 +152,8 @@ fn add_dlopen_errors(text: &[u8], errors: &mut Vec<Located>) {
     }
 }
 
-/// At launch the occasion identifies the loader, so any reason is accepted.
+/// Parses `./tool: error while loading shared libraries: libz.so.1: REASON`. Those words identify
+/// the loader, so any reason is accepted.
 fn add_launch_errors(text: &[u8], errors: &mut Vec<Located>) {
     for found in pattern!(AT_LAUNCH).find_iter(text) {
         let rest = names::statement(&text[found.end()..]);
@@ -203,6 +212,8 @@ fn load_error(name: Name, reason: Option<&[u8]>) -> LoggedError {
 }
 
 fn add_symbol_errors(text: &[u8], errors: &mut Vec<Located>) {
+    // `./tool: symbol lookup error: /a.so: undefined symbol: f, version V1` (groups 1 and 2), or
+    // `/a.so: symbol f version V1 not defined in file libz.so.1 with link time reference` (3 to 5).
     let missing = pattern! {
         UNDEFINED_SYMBOL, r"([\w$.@]*[\w$])(?:, version ([\w.]*\w))?",
         r"|: symbol ([\w$.]+),? version (\S+) not defined in file (\S+) with link time",
@@ -234,6 +245,7 @@ fn add_symbol_errors(text: &[u8], errors: &mut Vec<Located>) {
 }
 
 fn add_version_errors(text: &[u8], errors: &mut Vec<Located>) {
+    // ``./tool: /lib/libc.so.6: version `GLIBC_2.34' not found (required by ./tool)``
     let missing = pattern!(r": version [`']?([\w.+-]+)'? not found( \(required by )?");
     for found in missing.captures_iter(text) {
         let whole = found.get_match();

@@ -11,6 +11,7 @@ use super::{Located, LogKind, LoggedError, LoggedReason};
 use crate::model::log::Import;
 use crate::model::{Name, Runtime};
 
+// Braces mark the substrings that a log is first scanned for. `phrases.rs` explains the notation.
 phrases! {
     DOTNET_LIBRARY = opening("{Unable to load sh}ared library '");
     DOTNET_DLL = opening("{Unable to load DLL} '").scan_only();
@@ -42,6 +43,11 @@ fn is_spelling_of(spelling: Option<&Name>, name: &Name) -> bool {
 /// For each library that a runtime says it could not load, replaces the "not found" errors of all
 /// its spellings with one error.
 pub fn merge_lookups(text: &[u8], errors: &mut Vec<Located>) {
+    // .NET:      `Unable to load shared library 'gd'`
+    // JNA:       `Unable to load library 'gd'`
+    // cairocffi: `no library called "gd" was found`
+    // Java:      `UnsatisfiedLinkError: no gd in java.library.path`
+    // cffi:      `cannot load library 'gd'`
     let summaries = pattern! {
         "(?:", DOTNET_LIBRARY, "|", JNA_LIBRARY, "|", DOTNET_DLL, r")([^'\n]+)'",
         "|no", LIBRARY_CALLED, r#""([^"\n]+)" was found|locate a"#, LIBRARY_CALLED, r"'([^'\n]+)'",
@@ -94,7 +100,8 @@ fn is_from_same_call((at, error): &Located, name: &Name, lookups: &[Located]) ->
             .any(|(near, _)| near.abs_diff(*at) < SAME_CALL_BYTES)
 }
 
-/// Builds the one error for `name`, under the longest conventional spelling that was tried.
+/// Builds the one error for `name`. It is named after the longest spelling that was tried and has
+/// the form `libNAME.so` or `libNAME.dylib`, such as `libgd.so.3`.
 fn merged_error(text: &[u8], name: Name, lookups: Vec<Located>) -> LoggedError {
     let macos_signs = pattern!(r"dlopen\(|DYLD_|darwin|/Library/Java|/Users/");
     let runtime = match lookups.first() {
@@ -130,6 +137,7 @@ fn merged_error(text: &[u8], name: Name, lookups: Vec<Located>) -> LoggedError {
 
 /// Records, for each error under a Python traceback, the module that was being imported.
 pub fn add_imports(text: &[u8], errors: &mut [Located]) {
+    // `File "/app/main.py", line 3, in <module>`, and perhaps `import numpy` on the next line.
     let frames = pattern!(
         r#"File "([^"\n]+)", line \d+[^\n]*(?:\n[^\n"]*?\b(?:from|import) ([A-Za-z_.][\w.]*))?"#
     );
@@ -148,6 +156,7 @@ pub fn add_imports(text: &[u8], errors: &mut [Located]) {
 
 /// Returns the top-level module that a traceback frame imports, or else the one that it is in.
 fn import_in(frame: Captures) -> Option<Import> {
+    // `/venv/lib/python3.12/site-packages/numpy/core.py` gives the directory and `numpy`.
     let installed = pattern!(r"^(/.*/(?:site|dist)-packages)/(\w+)").captures(&frame[1]);
     let module = match frame.get(2) {
         // A relative import stays inside the package of the frame's file.

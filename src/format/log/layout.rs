@@ -21,6 +21,7 @@ use super::{glibc, musl, names, prefix, reasons, trace};
 
 /// Nothing wraps its lines at fewer columns than this.
 const MIN_WIDTH: usize = 30;
+/// The usual widths of terminals, in columns.
 const TERMINAL_WIDTHS: [usize; 6] = [40, 60, 80, 100, 120, 132];
 /// How much of the end of a line is examined.
 const TAIL_BYTES: usize = 1200;
@@ -132,7 +133,8 @@ impl<'a> Page<'a> {
         if is_in_message(line) {
             return closes_bracket(line, next) || self.splits_name(line, at);
         }
-        // glibc starts a message with the program's path, which may fill the whole first line.
+        // glibc starts a message with the program's path, which may fill the whole first line:
+        // `/long/path/to/to`, then `ol: error while loading shared libraries`.
         self.widths[at] == width
             && pattern!(r"^[^:/.][^:]*: (?:error while|symbol look|/)").is_match(next)
             && pattern!(r"(?:^| )/[^:]*$").is_match(line)
@@ -149,19 +151,22 @@ impl<'a> Page<'a> {
             return true;
         }
         // After a complete library name, only a version number or the message's punctuation
-        // follows.
+        // follows: `.1`, `')` or ` (built for`.
         if names::is_library(left) {
             return pattern!(r"^(?:\.\d|\d+[:.]\D|[,')]| \((?:0x|built|which))").is_match(next);
         }
         let completes_library = !left.ends_with(b":")
             && names::starts_with_library(&[left, right].concat())
             && !names::starts_with_library(left);
+        // The line ends in a path (` /opt/li`), a symbol (`found: _ma`) or a UUID (`: <4C4C`).
         let unfinished_name =
             pattern!(r"(?:^|[\s(])\\?[/@.](?:[^:]*[^:)])?$|(?:symbol|found): \w*$|: +<[^>]*$|> $");
         if !unfinished_name.is_match(line) {
             return completes_library && !right.starts_with(b"lib");
         }
+        // `lib/python3.12/site`
         let is_path_fragment = pattern!(r"^[\w.+-]+(?:/[\w.+-]+)+$").is_match(next);
+        // `__ZN4fe`, then `rn4openEi`
         let completes_mangled_name = pattern!(r"^_?_Z").is_match(left)
             && pattern!(r"^(?:\d|[a-z_]+[A-Z\d])\w*$").is_match(next);
         let completes_library_path = completes_library
@@ -170,7 +175,9 @@ impl<'a> Page<'a> {
         if is_path_fragment || completes_mangled_name || completes_library_path {
             return true;
         }
-        // Any lone word could be the rest of a name, so that needs a second sign of wrapping.
+        // Any lone word could be the rest of a name, so that needs a second sign of wrapping. The
+        // regex matches a word that ends the line or precedes a remark of dyld's (`bz.dylib: file
+        // too short`), or the rest of a path that has a space (`tion Support/lib`).
         let rest_of_name = pattern!(
             r"^[\w./@+\x80-\xff-]+(?:$| \|| -| \((?:built|which)|: (?:mach-o|file |code sign|no match))",
             r"|^ ?[^ /:]*(?: [^ /:]+)?/[^:]*$",
@@ -202,8 +209,8 @@ fn is_in_message(line: &[u8]) -> bool {
     let parts = pattern! {
         TAG, "|", DLOPEN, "|not (?:loaded|found):|", REFERENCED_FROM.trim_end(),
         "|", EXPECTED_IN.trim_end(), "|", REASON.trim_end(), "|", reasons::DID_FIND, r"|\t/",
-        "|Error: /|shared libraries:|lookup error:|", glibc::UNDEFINED_SYMBOL.bare(), ":|required by",
-        "|", musl::RELOCATION_ERROR.bare(), "|Error loading|RPATH failed|OMP: Error|implemented in",
+        "|Error: /|shared libraries:|lookup error:|", glibc::UNDEFINED_SYMBOL.words_only(), ":|required by",
+        "|", musl::RELOCATION_ERROR.words_only(), "|Error loading|RPATH failed|OMP: Error|implemented in",
         "|redone for:|[Kk]illed|procPath|Path:  ",
     };
     parts.is_match(line)
@@ -241,12 +248,13 @@ fn closes_quote(line: &[u8], next: &[u8]) -> bool {
 
 /// Whether `line` stops where a message cannot end, so that it was wrapped between words.
 fn needs_next_word(line: &[u8], next: &[u8]) -> bool {
+    // The line ends with a label such as `Library not loaded:` or `(required by`.
     let label_without_value = pattern! {
         "(?:", NOT_LOADED.trim_end(), "|", SYMBOL_NOT_FOUND.trim_end(),
-        "|(?:", REFERENCED_FROM.bare(), "|", EXPECTED_IN.bare(), "):(?: +<[^>]*>)?",
+        "|(?:", REFERENCED_FROM.words_only(), "|", EXPECTED_IN.words_only(), "):(?: +<[^>]*>)?",
         "|  ", REASON.trim_end(), "|tried:|shared libraries:|lookup error:",
-        "|", glibc::UNDEFINED_SYMBOL.bare(), r":|\(required by|\(needed by",
-        "|", musl::RELOCATION_ERROR.bare(), "|loading shared library|redone for:|implemented in both",
+        "|", glibc::UNDEFINED_SYMBOL.words_only(), r":|\(required by|\(needed by",
+        "|", musl::RELOCATION_ERROR.words_only(), "|loading shared library|redone for:|implemented in both",
         r"|dlopen\([^)]*,|", trace::POSSIBLE_PATH, r".*\):|RPATH failed .* to:",
         r"|dyld\[\d+\]: (?:duplicate|missing) .* in|implemented in both .* and) ?$",
     };
@@ -272,7 +280,7 @@ fn is_inside_tried_list(line: &[u8], next: &[u8]) -> bool {
 }
 
 /// Splits lines that were run together with their log prefixes, by ending a line before each
-/// prefix.
+/// prefix. For example, `web | Library not loaded: /a web | Referenced from: /b` becomes two lines.
 pub fn unflatten(text: &[u8]) -> Vec<u8> {
     let mut divided = Vec::with_capacity(text.len());
     for line in text.lines_with_terminator() {
@@ -294,13 +302,15 @@ pub fn unflatten(text: &[u8]) -> Vec<u8> {
 /// Finds the log prefix in a flattened message: the longest run of words that comes both directly
 /// before the message's second line and somewhere before its first.
 fn inner_prefix(line: &[u8]) -> Option<&[u8]> {
+    // "Identifier:" follows "Path:" in the header of a crash report.
     let second = line
         .find("Referenced from:")
         .or_else(|| line.find("Identifier:"))?;
     let first_line = pattern! {
-        "(?:", NOT_LOADED.bare(), "|", SYMBOL_NOT_FOUND.bare(), "|Path): +[^ ]"
+        "(?:", NOT_LOADED.words_only(), "|", SYMBOL_NOT_FOUND.words_only(), "|Path): +[^ ]"
     };
     let first = first_line.find_iter(&line[..second]).last()?;
+    // `lead` is the text before the first line's keyword, and `between` runs up to the second's.
     let lead = &line[..first.start()];
     let lead = &lead[..lead.rfind("dlopen").unwrap_or(lead.len())];
     let lead = tail(lead, 2 * prefix::MAX_BYTES);

@@ -6,7 +6,8 @@ use super::reasons::{LIST_FOLLOWS, NO_RPATHS};
 use crate::model::log::{LogKind, LoggedError, LoggedReason};
 use crate::model::{Code, LoggedRejection, Name};
 
-/// Each cause, and the keywords in a reason that indicate it. The first matching row is used.
+/// Each cause, and the keywords in a reason that indicate it. The first matching row is used, so a
+/// specific row comes before a general one.
 #[rustfmt::skip]
 const CAUSES: &[(Code, &[&str])] = &[
     (Code::DuplicateRpath, &["duplicate LC_RPATH"]),
@@ -20,13 +21,17 @@ const CAUSES: &[(Code, &[&str])] = &[
     ]),
     (Code::IncompatibleVersion, &["Incompatible library version"]),
     (Code::Quarantined, &["disallowed by system policy"]),
+    // This row and the next both match "not valid for use in process using Library Validation:
+    // mapped file has no cdhash", which is about a missing signature.
     (Code::InvalidSignature, &["no cdhash", "completely unsigned"]),
     (Code::LibraryValidation, &["Team ID", "Library Validation", "not valid for use in process"]),
+    // The reasons of the two rows above also contain "code signature", so this row follows them.
     (Code::InvalidSignature, &["code sign", "code sig"]),
     (Code::RelativePath, &["relative path", "relative rpath"]),
     (Code::RestrictedProcess, &[
         "@ path expansion", "restricted binary", "sandbox", "protected system dylib",
     ]),
+    // 62 is `ELOOP` on macOS.
     (Code::BrokenSymlink, &["errno=62", "levels of symbolic links", "Symbolic link loop"]),
     (Code::NotALibrary, &[
         "not a mach-o", "not valid mach-o", "file too short", "unknown file type",
@@ -45,12 +50,15 @@ const CAUSES: &[(Code, &[&str])] = &[
     ]),
 ];
 
-/// Fills in the fields of `error` that depend on the wording of its reasons.
+/// Fills in the fields of `error` that depend on the wording of its reasons. A *reason* is the
+/// loader's own text. `error.meaning` says what kind of reason it is, and `error.rejections` gives
+/// the cause (a [`Code`]) for each file that was refused.
 pub fn interpret(error: &mut LoggedError) {
     error.meaning = match error.reason.as_deref() {
         Some(reason) if NO_RPATHS.is(reason) => LoggedReason::NoRpaths,
+        // dyld prints `Expected in: <no uuid> unknown` for a symbol of an absent weak library.
         Some(b"unknown") => LoggedReason::WeakLibraryAbsent,
-        Some(reason) if reason.starts_with_str(LIST_FOLLOWS.bare().text()) => {
+        Some(reason) if reason.starts_with_str(LIST_FOLLOWS.words_only().text()) => {
             LoggedReason::ListOfRejections
         }
         Some(reason) if reason.starts_with(b"cannot open") => LoggedReason::NotFound,
@@ -68,6 +76,7 @@ pub fn interpret(error: &mut LoggedError) {
         };
         error.rejections.extend(classify(file, reason));
     }
+    // 0x7F 0x45 starts an ELF file, and 0x4D 0x5A ("MZ") a Windows one.
     let foreign = pattern!(
         "invalid ELF header|Exec format error|not (?:a|valid) mach-o|first eight bytes: (?:0x7F 0x45|0x4D 0x5A)"
     );
@@ -82,10 +91,12 @@ fn classify(file: Option<&Name>, reason: &Name) -> Option<(Code, LoggedRejection
     let &(code, _) = CAUSES
         .iter()
         .find(|(_, keywords)| keywords.iter().any(|keyword| words.contains_str(keyword)))?;
+    // What the file has: the rpath that it repeats, or else its architecture or platform.
     let have = match code {
         Code::DuplicateRpath => quoted_after(reason, "LC_RPATH "),
         _ => quoted_after(reason, "have "),
     };
+    // Of `Incompatible library version: A requires version 2 ...`, keep what follows the colon.
     let reason = match reason.split_once_str(": ") {
         Some((_, versions)) if code == Code::IncompatibleVersion => Name::new(versions),
         _ => reason.clone(),
@@ -101,6 +112,7 @@ fn classify(file: Option<&Name>, reason: &Name) -> Option<(Code, LoggedRejection
 
 /// Returns the value after `label`, as in `have 'x86_64'` or macOS 12.5's `have (x86_64)`.
 fn quoted_after(reason: &Name, label: &str) -> Option<Name> {
+    // `get(1..)` skips the opening quote or parenthesis.
     let value = reason.split_once_str(label)?.1.get(1..)?;
     Some(Name::new(&value[..value.find_byteset(b"')")?]))
 }

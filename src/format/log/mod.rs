@@ -75,6 +75,7 @@ fn read_text(
     errors: &mut distinct::Distinct,
 ) -> io::Result<ControlFlow<()>> {
     let mut report = crash::CrashReport::default();
+    // The fingerprints (see `scan`) of the messages that have been parsed.
     let mut known = HashSet::<u64>::default();
     scan::passages(input, &mut |passage| {
         if passage.fingerprints.iter().all(|hash| known.contains(hash)) {

@@ -3,6 +3,7 @@
 use super::{Located, LogKind, LoggedAttempt, LoggedError, LoggedReason, names};
 use crate::model::{Name, Runtime};
 
+// Braces mark the substrings that a log is first scanned for. `phrases.rs` explains the notation.
 phrases! {
     LOAD_ERROR = opening("{Error loading sh}ared library ");
     RELOCATION_ERROR = opening("{Error relocating} ");
@@ -17,6 +18,8 @@ phrases! {
 
 pub fn errors(text: &[u8]) -> Vec<Located> {
     let mut errors = Vec::new();
+    // `Error loading shared library libz.so.1: No such file or directory (needed by /app/tool)`
+    // A name with `%` would be musl's own format string, quoted from its source.
     let libraries = pattern! {
         LOAD_ERROR, r"([^\n:%]+): (No such file or directory|Exec format error|Permission denied",
         "|Operation not permitted|Symbolic link loop|Is a directory|Not a directory",
@@ -39,9 +42,11 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
         };
         errors.push((whole.start(), error));
     }
+    // `Error relocating /app/tool: deflate: symbol not found`. The groups are the file, the symbol,
+    // and "unsupported relocation type". The third form, about TLS, has only the first group.
     let relocations = pattern! {
         RELOCATION_ERROR, r"([^\n:%]+): (?:([\w$.@]+)", SYMBOL_NOT_FOUND,
-        "|(", UNSUPPORTED_RELOCATION.bare(), r")|\S*: initial-exec TLS resolves)",
+        "|(", UNSUPPORTED_RELOCATION.words_only(), r")|\S*: initial-exec TLS resolves)",
     };
     // After a missing library, musl goes on to report each of that library's symbols. Skip those.
     let first_missing = errors.iter().find(|(_, error)| error.image.is_some());
@@ -76,9 +81,10 @@ fn musl(kind: LogKind) -> LoggedError {
     LoggedError::new(Runtime::Musl, kind)
 }
 
-/// Builds the error for a library that failed to load. Without a `client`, `name` is the argument
-/// of `dlopen`.
+/// Builds the error for a library that failed to load. `client` is the file that needs it. Without
+/// one, `name` is the argument of `dlopen`.
 fn load_error(name: Name, reason: Name, client: Option<Name>) -> LoggedError {
+    // "No such file or directory", "No error information" or "Not a directory".
     let is_absent = reason.starts_with_any(&["No ", "Not a"]);
     let mut tried = Vec::new();
     if !is_absent && name.contains(&b'/') {

@@ -38,6 +38,7 @@ pub fn group(found: &Captures, index: usize) -> Option<Name> {
     Some(Name::new(found.get(index)?.as_bytes()))
 }
 
+/// `text` without the whitespace around it, unless nothing is left.
 pub fn non_empty(text: &[u8]) -> Option<Name> {
     let text = text.trim_ascii();
     (!text.is_empty()).then(|| Name::new(text))
@@ -46,12 +47,17 @@ pub fn non_empty(text: &[u8]) -> Option<Name> {
 /// Returns the rest of the message on this line, without what a wrapper put after it.
 pub fn statement(text: &[u8]) -> &[u8] {
     let text = &text[..text.len().min(2 * LONGEST_PATH)];
-    let foreign = pattern!(
+    // What wrappers append: the end of a JSON string, an XML tag or a Python literal (`']`), a
+    // table border, Ruby's ` - /path (LoadError)`, PHP's ` in Unknown on line`, or a shell's own
+    // notice.
+    let wrapper_text = pattern!(
         r#"["\n]| \|(?:\s|$)|</| -(?: /|\n|$)| in Unknown on line| \(LoadError\)| \(signal: | \*\*\*| Abort trap| zsh: "#,
         r"|'(?:[\]}]|\)(?:$|[^)]))",
     );
-    let mut text =
-        text[..foreign.find(text).map_or(text.len(), |found| found.start())].trim_ascii_end();
+    let mut text = text[..wrapper_text
+        .find(text)
+        .map_or(text.len(), |found| found.start())]
+        .trim_ascii_end();
     // An unmatched closing parenthesis or quote belongs to the wrapper too.
     let mut depth = 0;
     for (at, byte) in text.iter().enumerate() {
@@ -71,7 +77,8 @@ pub fn statement(text: &[u8]) -> &[u8] {
         .unwrap_or(text)
 }
 
-/// Returns the path that starts `text`, after any UUID.
+/// Returns the path that starts `text`, after any UUID: `/app/tool` from `<4C4C44B2-...> /app/tool
+/// (built for macOS 14.0)`. The path may be in single or double quotes.
 pub fn path_at(text: &[u8]) -> Option<Name> {
     let padding = pattern!(r"^[ \t]*(?:<[^>\n]*>? *)?").find(text);
     let skipped = padding.map_or(0, |found| found.end());
@@ -82,15 +89,16 @@ pub fn path_at(text: &[u8]) -> Option<Name> {
         return non_empty(quoted.get(1).or(quoted.get(2))?.as_bytes());
     }
     let text = statement(text);
-    // The path ends after a library's extension, or before a remark of dyld's.
+    // The path ends after a library's extension, or before a remark of dyld's. In each alternative,
+    // the end of the group is the end of the path.
     let ending = pattern!(
         "(",
         LIBRARY_ENDING,
         r")(?:[ ,;:']|\.? *$|\. )|() \((?:which was )?built for|() in /|()', "
     );
     let found = ending.captures(text);
-    let own_end = found.and_then(|found| found.iter().skip(1).flatten().next());
-    let text = &text[..own_end.map_or(text.len(), |end| end.end())];
+    let path_group = found.and_then(|found| found.iter().skip(1).flatten().next());
+    let text = &text[..path_group.map_or(text.len(), |end| end.end())];
     let Some(following) = pattern!(r"  |\t| \.{0,2}/|: |:$").find(text) else {
         return non_empty(text);
     };
@@ -112,16 +120,18 @@ pub fn after_last<'a>(delimiter: &Regex, text: &'a [u8]) -> &'a [u8] {
     &text[last.map_or(0, |found| found.end())..]
 }
 
-/// Returns the path or bare name that ends `text`.
+/// Returns the path or file name that ends `text`: `/my app/tool` from `bash: /my app/tool`.
 pub fn path_before(text: &[u8]) -> &[u8] {
     let text = tail(text, LONGEST_PATH);
     let text = &text[text.rfind_byteset(b"\n\t\"").map_or(0, |at| at + 1)..];
-    // Drop any label, log prefix or shell prompt.
+    // Drop any label, log prefix or shell prompt. `\xe2\x94.` is a box-drawing character in UTF-8.
     let text = after_last(pattern!(r": |[|>]|\] |[$#%] |\xe2\x94."), text);
+    // The last word. `\xe2\x80\x9c` is `“`.
     let word = after_last(pattern!(r"[ '`(\[\]=:]|\xe2\x80\x9c"), text);
     if is_library(word) && !word.contains(&b'/') {
         return word;
     }
+    // A path may contain spaces, so it starts at the last word that begins with `/`, `./` or `../`.
     let starts = pattern!(r"(?:^|[ '`(\[\]=:])(\.{0,2}/[^/ ])").captures_iter(text);
     let start = starts.last().and_then(|found| found.get(1));
     let path = start.map(|start| &text[start.start()..]);
@@ -130,7 +140,8 @@ pub fn path_before(text: &[u8]) -> &[u8] {
         .unwrap_or(word)
 }
 
-/// Returns the symbol that starts `text`. Some releases of macOS 12 put it in parentheses.
+/// Returns the symbol that starts `text`, as in `_deflate` or `'_deflate'`. Some releases of macOS
+/// 12 put it in parentheses.
 pub fn symbol_at(text: &[u8]) -> Option<Name> {
     let symbol = pattern!(r"^[ \t]*['(]?([\w$.@\x80-\xff]*[\w$\x80-\xff])").captures(text)?;
     Some(Name::new(&symbol[1]))

@@ -7,6 +7,7 @@ use regex::bytes::{Captures, Regex};
 use super::{Located, LogKind, LoggedError, dyld, names};
 use crate::model::Name;
 
+// Braces mark the substrings that a log is first scanned for. `phrases.rs` explains the notation.
 phrases! {
     DUPLICATE_RPATH = plain("duplicate LC_RPATH '");
     DUPLICATE_DYLIB = plain("duplicate linked dylib '");
@@ -27,21 +28,28 @@ phrases! {
 /// Builds the error from a match of a regex in the text.
 type Builder = fn(&[u8], &Captures) -> Option<LoggedError>;
 
+/// Returns an error for each of these messages in `text`.
 pub fn errors(text: &[u8]) -> Vec<Located> {
+    // `dyld[7]: duplicate LC_RPATH '/opt/lib' in /app/tool`. Group 1 is the reason, and the empty
+    // group 2 marks where the path starts.
     let malformed_regex = pattern! {
         dyld::TAG, "((?:", DUPLICATE_RPATH, "|", DUPLICATE_DYLIB, r"|duplicate segment name ')[^'\n]*'",
         r"|missing LC_UUID load command|missing LC_LOAD_DYLIB \([^)\n]*\)",
         r"|(?:segment '[^'\n]*'|__[A-Z_]+ segment|load commands?) [^/\n]*?)(?: in ()/|(?m:$))",
     };
+    // `dyld[7]: missing symbol called`
     let symbol_regex = pattern!(dyld::TAG, "(missing (?:lazy )?symbol called)");
-    // zsh has two forms, and macOS's bash prints the signal's number.
+    // zsh prints `zsh: killed ./tool` or `[1] 733 killed ./tool`. macOS's bash prints `Killed: 9`.
     let killed_regex = pattern! {
         r"(?:zsh: |\[\d+\] +(?:[+-] +)?\d+ )killed +|(execute command: )?", KILLED, r"\b( +)?"
     };
+    // `OMP: Error #15: Initializing libomp.dylib, but found libiomp5.dylib already initialized.`
     let openmp_regex = pattern!(OPENMP, r"([^\s,]+)(?:, but found (\S+) already)?");
+    // `objc[7]: Class A is implemented in both /a.dylib (0x10) and /b.dylib (0x20).`
     let class_regex = pattern! {
         r"Class (\S+)", IMPLEMENTED_IN_BOTH, r"(/[^\n]*?)(?: \(0x[[:xdigit:]]+\))? and ()/"
     };
+    // `... can't be redone for: libz.dylib (for architecture arm64) because larger updated ...`
     let header_regex = pattern! {
         r"can't be redone for: ([^\n]+?)(?:", FOR_ARCH, r"(\w+)\)| because larger|(?m:$))"
     };
@@ -89,8 +97,11 @@ fn killed(text: &[u8], found: &Captures) -> Option<LoggedError> {
         return None;
     }
     let (notice, rest) = (&found[0], &text[found.get_match().end()..]);
+    // zsh always names the command next. After bash's "Killed: 9" there may be unrelated text, so
+    // it takes two spaces or a relative path to show that a command follows.
     let command_follows =
         rest.starts_with(b"./") || notice.ends_with(b"  ") || !notice.contains_str("Killed");
+    // `'./my tool'` or `./my\ tool`
     let first_word = pattern!(r"^'([^']+)|^((?:\\ |[^ ])+)");
     let mut program = None;
     if command_follows
@@ -107,6 +118,7 @@ fn killed(text: &[u8], found: &Captures) -> Option<LoggedError> {
 }
 
 fn second_openmp(_: &[u8], found: &Captures) -> Option<LoggedError> {
+    // The message is the same on Linux and macOS, so the library's extension tells them apart.
     let error = if found[1].contains_str(".so") {
         LoggedError::glibc(LogKind::SecondRuntime)
     } else {

@@ -7,6 +7,13 @@
 //! - `scan` searches the log for *markers*, and skips the text that has none. A marker is a part of
 //!   a phrase, written in braces: `"{Library not l}oaded: "`. Many phrases have two, because a
 //!   wrapped line can break only one of them.
+//!
+//! The braces are not part of the text. A marker may stop in the middle of a word: it only has to
+//! be rare in other text, and a shorter one is less likely to be split by a wrap. It must have 4
+//! to 32 bytes, and must not be the beginning of another marker.
+//!
+//! The function that declares a phrase (`opening`, `inner`, `trailing` or `plain`) gives the
+//! [`MarkerRole`] of its markers.
 
 use std::sync::LazyLock;
 
@@ -73,14 +80,17 @@ pub mod constructors {
     use super::MarkerRole;
     pub use super::Phrase;
 
+    /// A phrase from the first line of a message.
     pub const fn opening(markup: &'static str) -> Phrase {
         Phrase::new(markup, MarkerRole::Opening)
     }
 
+    /// A phrase from the middle of a message.
     pub const fn inner(markup: &'static str) -> Phrase {
         Phrase::new(markup, MarkerRole::Inner)
     }
 
+    /// A phrase that is too common to count, except after another marker.
     pub const fn trailing(markup: &'static str) -> Phrase {
         Phrase::new(markup, MarkerRole::Trailing)
     }
@@ -101,6 +111,7 @@ impl Phrase {
         }
     }
 
+    /// Declares that whatever precedes the marker on its line is not part of the message.
     pub const fn first_on_line(mut self) -> Self {
         self.is_first_on_line = true;
         self
@@ -119,7 +130,7 @@ impl Phrase {
     }
 
     /// The words alone, without the spaces and punctuation that connect them to the rest.
-    pub fn bare(mut self) -> Self {
+    pub fn words_only(mut self) -> Self {
         let words = self.markup.trim_start_matches(['{', ' ', ':', '\'', ')']);
         self.markup = words.trim_end_matches(['}', ' ', ':', '\'', '.']);
         self
@@ -131,10 +142,11 @@ impl Phrase {
 
     /// Whether `text` is exactly this phrase.
     pub fn is(self, text: &[u8]) -> bool {
-        let own = self.markup.bytes().filter(|byte| !b"{}".contains(byte));
-        own.eq(text.iter().copied())
+        let bytes = self.markup.bytes().filter(|byte| !b"{}".contains(byte));
+        bytes.eq(text.iter().copied())
     }
 
+    /// The parts of the phrase that are in braces.
     pub fn markers(self) -> impl Iterator<Item = &'static str> {
         self.markup.split(['{', '}']).skip(1).step_by(2)
     }
@@ -181,7 +193,8 @@ static PHRASE_FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
 pub fn splits_phrase(line: &[u8], separator: &[u8], next: &[u8]) -> bool {
     let left = super::names::tail(line, CONTEXT_BYTES);
     let joined = [left, separator, &next[..next.len().min(CONTEXT_BYTES)]].concat();
-    // Phrases with a variable part that has no spaces, such as a UUID, a version or a symbol.
+    // Phrases with a variable part that has no spaces, such as a UUID, a version or a symbol:
+    // `<no uuid> /a`, `symbol: f, version V1`, `(for architecture arm64)`, `need 'arm64')`.
     let templates = pattern!(
         r"<[[:xdigit:]-]{36}> .|<no uuid> .|version `[\w.]+' not found|namespace '[\w$.]+'|symbol: \w+, version \w",
         r"|. \(0x[[:xdigit:]]+\)(?: and /)?|\(for architecture \w+\)|' in /|be loaded: tried: |fileOffset=0x\w+",

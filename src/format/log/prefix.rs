@@ -10,6 +10,7 @@ pub const MAX_BYTES: usize = 256;
 
 /// Returns the length of the number that starts `text`, including the spaces that pad it.
 fn number_len(text: &[u8]) -> Option<usize> {
+    // At most 8 spaces count as padding.
     let bytes = text.iter().take(8);
     let padding = bytes.take_while(|&&byte| byte == b' ').count();
     let rest = text[padding..].iter().take(MAX_BYTES);
@@ -32,7 +33,7 @@ fn common_len(a: &[u8], b: &[u8]) -> (usize, usize) {
 
 /// Returns the length of the prefix that `line` shares with `other`. A prefix ends with a
 /// separator, never inside a word.
-fn shared(other: &[u8], line: &[u8]) -> usize {
+fn shared_prefix_len(other: &[u8], line: &[u8]) -> usize {
     let common = &line[..common_len(other, line).1];
     let separator = common
         .char_indices()
@@ -43,14 +44,14 @@ fn shared(other: &[u8], line: &[u8]) -> usize {
 /// Returns line `index` without the prefix that it shares with the line before it.
 pub fn body<'a>(lines: &[&'a [u8]], index: usize) -> &'a [u8] {
     let line = lines[index];
-    let length = shared(lines[index - 1], line);
+    let length = shared_prefix_len(lines[index - 1], line);
     if length == 0 {
         return line;
     }
     // Two lines may begin alike by chance, so a nearby line has to confirm the length.
     let confirmed: Vec<usize> = (index.saturating_sub(5)..lines.len().min(index + 2))
         .filter(|&at| at != index && at != index - 1 && lines[at].len() > length)
-        .map(|at| shared(lines[at], line).min(length))
+        .map(|at| shared_prefix_len(lines[at], line).min(length))
         .collect();
     // An indented line shares one extra space with a line that was wrapped just before a space.
     if line[length - 1] == b' ' && confirmed.contains(&(length - 1)) {

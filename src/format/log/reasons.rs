@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 use super::{LoggedAttempt, LoggedError, glibc, names};
 use crate::model::{Arch, Name};
 
+// Braces mark the substrings that a log is first scanned for. `phrases.rs` explains the notation.
 phrases! {
     IMAGE_NOT_FOUND = inner("): {image not found}");
     LIST_FOLLOWS = inner(": no {suitable image} found.");
@@ -46,6 +47,7 @@ phrases! {
 }
 
 const TRIED: &str = "tried:";
+/// dyld's reason when a restricted process may not use a name such as `@rpath/libz.dylib`.
 const NO_EXPANSION: &str = "security policy does not allow @ path expansion";
 /// The regex for the beginning of any reason in dyld2's list.
 const REJECTION_START: &str = concat!(
@@ -64,9 +66,10 @@ pub fn read(text: &[u8], error: &mut LoggedError) -> bool {
         error.arch = error.tried.iter().find_map(|one| needed_arch(&one.reason));
         return true;
     }
+    // A single sentence, such as `image not found` or `no LC_RPATH's found`.
     let known = pattern! {
-        r"^(?:, )?\(?(", IMAGE_NOT_FOUND.bare(), "|", NO_RPATHS, "|", NO_RPATHS_USED,
-        "|", LIST_FOLLOWS.bare(), "|", NO_EXPANSION,
+        r"^(?:, )?\(?(", IMAGE_NOT_FOUND.words_only(), "|", NO_RPATHS, "|", NO_RPATHS_USED,
+        "|", LIST_FOLLOWS.words_only(), "|", NO_EXPANSION,
         "|", INCOMPATIBLE_VERSION, r"[^\n]*?", PROVIDES_VERSION, r"\d+(?:\.\d+)*",
         r"|unsafe use of [^\n]*?", RESTRICTED_BINARY, ")",
     };
@@ -88,9 +91,9 @@ pub fn read(text: &[u8], error: &mut LoggedError) -> bool {
 fn is_truncated_reason(text: &[u8]) -> bool {
     let reasons = [
         TRIED.into(),
-        IMAGE_NOT_FOUND.bare().text(),
+        IMAGE_NOT_FOUND.words_only().text(),
         NO_RPATHS.text(),
-        LIST_FOLLOWS.bare().text(),
+        LIST_FOLLOWS.words_only().text(),
         format!(", ({NO_EXPANSION}"),
     ];
     reasons
@@ -101,6 +104,7 @@ fn is_truncated_reason(text: &[u8]) -> bool {
 /// Parses dyld4's `'PATH' (WHY), 'PATH' (WHY)` into `error`, and returns the text after it.
 fn read_tried<'a>(list: &'a [u8], error: &mut LoggedError) -> &'a [u8] {
     let mut rest = list[..list.find_byte(b'\n').unwrap_or(list.len())].trim_ascii_start();
+    // The list counts as cut off until an entry is complete, and again once the next one begins.
     error.cut_off = true;
     while let Some(entry) = rest.strip_prefix(b"'") {
         error.cut_off = true;
@@ -142,7 +146,7 @@ fn closing_parenthesis(why: &[u8]) -> Option<usize> {
     None
 }
 
-/// Returns the process's architecture, from `(have 'x86_64', need 'arm64e' or 'arm64')`.
+/// Returns the process's architecture, from `architecture (have 'x86_64', need 'arm64e' or ...)`.
 fn needed_arch(reason: &[u8]) -> Option<Arch> {
     let needed = pattern!(r"architecture \(have .*?, need ['(](\w+)['\)]").captures(reason)?;
     // dyld names the best slice that the process could load, and for an ordinary arm64 process that
@@ -154,11 +158,11 @@ fn needed_arch(reason: &[u8]) -> Option<Arch> {
 /// other text follows on the line.
 fn rejection(text: &[u8]) -> &[u8] {
     let fixed = pattern! {
-        "^(?:", WRONG_ARCH.bare(), "|", WRONG_FILETYPE.bare(),
+        "^(?:", WRONG_ARCH.words_only(), "|", WRONG_FILETYPE.words_only(),
         r"|mach-o, but (?:not built for \w+ simulator|built for simulator \(not \w+\))",
-        "|", NO_MATCHING_ARCH.bare(), "|", glibc::TOO_SHORT.bare(),
+        "|", NO_MATCHING_ARCH.words_only(), "|", glibc::TOO_SHORT.words_only(),
         r"|not a file|\w+\(\) failed with errno=\d+",
-        "|", RELATIVE_PATHS.bare(), "|", MMAP_BLOCKED.bare(), r" '[^\n']*'",
+        "|", RELATIVE_PATHS.words_only(), "|", MMAP_BLOCKED.words_only(), r" '[^\n']*'",
         r"|unknown file type, first eight bytes:(?: 0x[[:xdigit:]]{2})*)",
     };
     match fixed.find(text) {
@@ -170,6 +174,7 @@ fn rejection(text: &[u8]) -> &[u8] {
 /// Parses the `PATH: WHY` entries of dyld2's list. Each is indented, unless a paste has lost the
 /// indentation. Then it is recognized by its reason.
 pub fn found_files(text: &[u8]) -> Vec<LoggedAttempt> {
+    // ` /opt/libz.dylib: mach-o, but wrong architecture`. Either group is the colon after the path.
     let colons = pattern!(r"(?:\t|  )/[^\n\t:]+(: )|(: )(?:", REJECTION_START, ")");
     let entries: Vec<(&[u8], usize)> = colons
         .captures_iter(text)

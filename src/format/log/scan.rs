@@ -71,6 +71,8 @@ impl MarkerHit {
     /// Whether this marker is enough to start a passage. One in an undefined symbol error of a
     /// linker or of javac is not, because a build log may have thousands of those.
     fn starts_passage(self, bytes: &[u8]) -> bool {
+        // Each is the text up to where a marker starts, in `ld: error: undefined symbol: f` and in
+        // javac's `  symbol: class A`.
         let is_from_compiler = [&b": error"[..], b": error: undefined s", b"  s"]
             .iter()
             .any(|lead| bytes[..self.at].ends_with(lead));
@@ -160,6 +162,7 @@ fn gather<'a>(
         let (stable, opens) = stable_part(line, hit.at - start, hit.phrase);
         if hit.at > first.at {
             let is_near = memchr_iter(b'\n', &bytes[end..start]).count() <= NEAR_LINES;
+            // A long passage ends before a line that overruns the limit, or before a new message.
             let is_enough =
                 hit.at - first.at > ENOUGH_BYTES && (line_end.is_none() || (opens && !last_opened));
             if !is_near || is_enough {
@@ -210,7 +213,8 @@ fn stable_part<'a>(line: &'a [u8], at: usize, phrase: &Phrase) -> (&'a [u8], boo
         let word = memrchr(b' ', &lead[..path.unwrap_or(at)]).map_or(0, |space| space + 1);
         &line[word..]
     };
-    // In a JSON record, a timestamp may be in a field after the message.
+    // In a JSON record, a timestamp may be in a field after the message. Drop the fields there,
+    // provided that they start after this marker and contain no other.
     if part.ends_with(b"}")
         && let Some(fields) = part.find(b"\":")
         && MarkerHit::find(part, fields..part.len()).is_none()

@@ -2,12 +2,20 @@
 //!
 //! A healthy launch prints failed candidates too, so a search counts as an error only if the trace
 //! does not show it succeeding.
+//!
+//! ```text
+//! dyld[7]: find path "@rpath/libz.dylib"
+//! dyld[7]:   possible path(@path expansion): "/app/lib/libz.dylib"
+//! dyld[7]:   found: dylib-from-disk-error: "/app/lib/libz.dylib" => "not a mach-o file"
+//! RPATH failed expanding     @rpath/libz.dylib to: /app/lib/libz.dylib
+//! ```
 
 use foldhash::HashMap;
 
 use super::{Located, LogKind, LoggedAttempt, LoggedError, names};
 use crate::model::Name;
 
+// Braces mark the substrings that a log is first scanned for. `phrases.rs` explains the notation.
 phrases! {
     POSSIBLE_PATH = plain("possible path(");
     RPATH_FAILED = opening("{RPATH failed} expanding");
@@ -52,6 +60,7 @@ pub fn add_errors(text: &[u8], errors: &mut Vec<Located>) -> bool {
             }
         }
     }
+    // A search that is still open failed or was cut off. Without a candidate it shows nothing.
     errors.extend(
         open.into_values()
             .filter(|(_, error)| !error.tried.is_empty()),

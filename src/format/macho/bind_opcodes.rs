@@ -33,6 +33,8 @@ pub fn ordinals(stream: &[u8], lazy: bool) -> Result<Vec<(Range<usize>, i64)>, U
     Ok(all)
 }
 
+/// Runs the state machine. Each byte has an opcode in its high four bits and an *immediate* operand
+/// in its low four. A *library ordinal* is a dependency's position in the load commands, from 1.
 fn walk<'a>(
     mut stream: &'a [u8],
     lazy: bool,
@@ -47,6 +49,7 @@ fn walk<'a>(
         weak: false,
         lazy,
     };
+    // Whether the library or the symbol has been set since the last bind.
     let mut is_new = false;
     while let Some(&byte) = stream.split_off_first() {
         let (start, immediate) = (len - stream.len() - 1, byte & BIND_IMMEDIATE_MASK);
@@ -60,6 +63,7 @@ fn walk<'a>(
                 (import.provider, is_new) = (ImportSource::from_ordinal(immediate.into()), true);
             }
             BIND_OPCODE_SET_DYLIB_ORDINAL_ULEB => {
+                // The cap keeps a huge ordinal from turning negative, which has a special meaning.
                 let ordinal = number()?.min(1 << 32) as i64;
                 visit_ordinal(start..len - stream.len(), ordinal);
                 (import.provider, is_new) = (ImportSource::from_ordinal(ordinal), true);

@@ -1,5 +1,8 @@
 //! Launch and library constraints, which a code signature stores as DER dictionaries in slots 8 to
 //! 11.
+//!
+//! A constraint lists *facts* that a process or library must satisfy, for example
+//! `{"reqs": {"$and": {"team-identifier": "ABCDE12345"}}}`.
 
 use super::der::Element;
 use crate::model::macho::Constraint;
@@ -29,14 +32,15 @@ pub fn requires_team(blob: &[u8]) -> bool {
     false
 }
 
-/// Returns the `reqs` dictionary. The blob's header is followed by a DER element that wraps a
-/// version and a dictionary.
+/// Returns the `reqs` dictionary. The blob's 8-byte header is followed by a DER element that wraps
+/// a version and a dictionary.
 fn required_facts(blob: &[u8]) -> Option<&[u8]> {
     let mut wrapped = Element::take(&mut blob.get(8..)?)?.content;
     let _version = Element::take(&mut wrapped)?;
     value_of(Element::take(&mut wrapped)?.content, b"reqs")
 }
 
+/// Looks up `key` in a DER dictionary, which is a series of key-value pairs.
 fn value_of<'a>(mut dictionary: &'a [u8], key: &[u8]) -> Option<&'a [u8]> {
     loop {
         let mut pair = Element::take(&mut dictionary)?.content;

@@ -32,6 +32,7 @@ impl<'a> Element<'a> {
     }
 }
 
+/// Builds an element: the tag, the length in its shortest form, and the content.
 pub fn encode(tag: u8, content: &[u8]) -> Vec<u8> {
     let len = (content.len() as u32).to_be_bytes();
     let digits = &len[len.iter().position(|&digit| digit != 0).unwrap_or(3)..];

@@ -14,7 +14,8 @@ pub fn is_entitlements_slot(slot: u32) -> bool {
     matches!(slot, CSSLOT_ENTITLEMENTS | CSSLOT_DER_ENTITLEMENTS)
 }
 
-/// Returns `blob` without the restricted entitlements. Both blobs start with a magic and a length.
+/// Returns `blob` without the restricted entitlements. In either form, a blob starts with a 4-byte
+/// magic and a 4-byte length.
 pub fn without_restricted(slot: u32, blob: &[u8]) -> Result<Vec<u8>, EditError> {
     let kept = if slot == CSSLOT_ENTITLEMENTS {
         filter_xml(&blob[8..])
@@ -42,6 +43,7 @@ fn filter_xml(text: &[u8]) -> Option<Vec<u8>> {
 
 /// The list is a set of key-value sequences. Since macOS 12 it is wrapped, after a version number.
 fn filter_der(mut bytes: &[u8]) -> Option<Vec<u8>> {
+    // The DER tag `[APPLICATION 16]`.
     const WRAPPER: u8 = 0x70;
     let outer = Element::take(&mut bytes)?;
     if outer.tag != WRAPPER {

@@ -19,6 +19,7 @@ use crate::vfs::Source;
 
 /// macOS has about 3,500 libraries, in some tens of files with a few mappings each.
 const MAX_IMAGES: u64 = 100_000;
+/// The limit on subcache files, and on the mappings of each.
 const MAX_PARTS: u64 = 256;
 const MAX_TRIE_SIZE: u64 = 256 << 20;
 
@@ -98,7 +99,8 @@ impl SharedCache {
             aliases: Vec::new(),
         };
         cache.add_mappings(main.clone())?;
-        // A newer `dyld_subcache_entry` ends with the file's suffix. Older subcaches are numbered.
+        // A newer `dyld_subcache_entry` has 56 bytes, with the file's suffix at offset 24. An older
+        // one has 24 bytes, and its file is numbered.
         let has_suffixes = header.0.len() > CACHE_SUB_TYPE;
         let unit = if has_suffixes { 56 } else { 24 };
         let subcaches = header.table(&*main, SUB_CACHE_ARRAY_OFFSET, unit, MAX_PARTS)?;
@@ -118,7 +120,8 @@ impl SharedCache {
             IMAGES_OFFSET_OLD
         };
         for entry in header.table(&*main, field, 32, MAX_IMAGES)?.chunks(32) {
-            // A `dyld_cache_image_info`.
+            // A 32-byte `dyld_cache_image_info`: the address at 0, and the path's offset at 24. A
+            // path has at most 1024 bytes, which is macOS's `PATH_MAX`.
             let address = entry.pread_with(0, LE)?;
             let at = u64::from(entry.pread_with::<u32>(24, LE)?);
             let name = Name::new(until_nul(&main.read(at..main.len().min(at + 1024))?));
@@ -137,6 +140,7 @@ impl SharedCache {
     fn add_mappings(&mut self, file: Arc<dyn Source>) -> Result<(), Unreadable> {
         let mappings = Header::read(&*file)?.table(&*file, MAPPING_OFFSET, 32, MAX_PARTS)?;
         for entry in mappings.chunks(32) {
+            // A 32-byte `dyld_cache_mapping_info`.
             let address: u64 = entry.pread_with(0, LE)?;
             let size: u64 = entry.pread_with(8, LE)?;
             let offset: u64 = entry.pread_with(16, LE)?;

@@ -119,8 +119,8 @@ fn blobs_match(source: &dyn Source, layout: &SignatureLayout) -> Result<bool, Un
     Ok(true)
 }
 
-/// Checks only for an unsatisfiable launch constraint. Unlike the other flaws, this one also stops
-/// code that Gatekeeper never assesses.
+/// Checks only for an unsatisfiable launch constraint. Unlike the other flaws in this module, it
+/// also stops code that Gatekeeper never assesses.
 pub fn unmet_constraint(
     source: &dyn Source,
     binary: &Binary,

@@ -24,6 +24,7 @@ use crate::vfs::Source;
 
 /// The largest real tables hold some tens of megabytes.
 const MAX_TABLE_SIZE: u64 = 256 << 20;
+// The parts of an `nlist`'s `n_desc`, from `<mach-o/nlist.h>`.
 const N_WEAK_REF: u16 = 0x40;
 const DYNAMIC_LOOKUP_ORDINAL: u16 = 0xfe;
 const EXECUTABLE_ORDINAL: u16 = 0xff;
@@ -75,6 +76,8 @@ pub enum ImportSource {
 }
 
 impl ImportSource {
+    /// Decodes a *library ordinal*: a dependency's position counting from 1, or one of the
+    /// `BIND_SPECIAL_DYLIB_*` values, which are zero or negative.
     pub(super) fn from_ordinal(ordinal: i64) -> Self {
         match ordinal {
             1.. => Self::Dependency(ordinal as usize - 1),
@@ -115,6 +118,7 @@ impl MachOSymbols {
             symbols.add_chained(&fixups)?;
             symbols.names[0] = fixups;
         } else if tables.compressed {
+            // "Compressed" is Apple's word for the opcode tables of `LC_DYLD_INFO`.
             // The weak-bind stream is left out: dyld ignores its failures.
             let binds = table(&tables.binds)?;
             symbols.add_opcodes(&binds, false)?;
@@ -174,6 +178,8 @@ impl MachOSymbols {
             return self.symtab_exports.contains(name).then_some(Export::Here);
         }
         let mut payload = payload?;
+        // The payload starts with flags. A re-export goes on with its library's ordinal and its
+        // name there, which is empty if it is the same.
         if trie::read_uleb128(&mut payload)? & EXPORT_SYMBOL_FLAGS_REEXPORT == 0 {
             return Some(Export::Here);
         }
@@ -250,6 +256,7 @@ impl MachOSymbols {
         for entry in entries.chunks_exact(if macho.is_64 { 16 } else { 12 }) {
             // An `nlist`: n_strx at 0, n_type at 4, n_desc at 6.
             let (n_type, n_desc) = (entry[4], entry.pread_with::<u16>(6, LE)?);
+            // Skip debugging, private and local symbols.
             if n_type & (N_STAB | N_PEXT) != 0 || n_type & N_EXT == 0 {
                 continue;
             }
@@ -260,6 +267,7 @@ impl MachOSymbols {
                 self.symtab_exports.insert(Name::new(name));
                 continue;
             }
+            // The high byte is the library ordinal, but only with a two-level namespace.
             let provider = match n_desc >> 8 {
                 _ if macho.flags & MH_TWOLEVEL == 0 => ImportSource::Flat,
                 DYNAMIC_LOOKUP_ORDINAL => ImportSource::Flat,

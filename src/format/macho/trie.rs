@@ -48,6 +48,7 @@ impl<'a> Cursor<'a> {
 
 /// The length of the common prefix of `a` and `b`.
 fn shared_length(a: &[u8], b: &[u8]) -> usize {
+    // Compare eight bytes at a time, and then the rest one by one.
     let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
     let whole = 8 * words.take_while(|(a, b)| a == b).count();
     let bytes = a[whole..].iter().zip(&b[whole..]);

@@ -11,7 +11,7 @@ use regex::bytes::{RegexSet, RegexSetBuilder};
 use super::damaged;
 use crate::model::{ObsoleteSeal, Unreadable};
 
-/// codesign writes thirteen.
+/// A limit for crafted files. codesign writes thirteen rules.
 const MAX_RULES: usize = 256;
 const MAX_PATTERN_SIZE: usize = 1024;
 
@@ -121,10 +121,12 @@ impl ResourceRule {
         self.is_nested_code && dir_name.contains(&b'.')
     }
 
+    /// Parses a rule: `true` to seal the file, `false` to omit it, or a dictionary such as
+    /// `{optional: true, weight: 1000}`.
     fn read(value: &Value) -> Option<Self> {
-        let plain = Dictionary::new();
+        let no_fields = Dictionary::new();
         let fields = match value {
-            Value::Boolean(_) => &plain,
+            Value::Boolean(_) => &no_fields,
             other => other.as_dictionary()?,
         };
         let is_set = |key| fields.get(key) == Some(&Value::Boolean(true));
@@ -167,6 +169,7 @@ fn with_languages(mut rules: Dictionary, layout: ResourceLayout) -> Dictionary {
     rules
 }
 
+/// The patterns and weights that codesign writes as `rules2`.
 pub(super) fn standard(layout: ResourceLayout) -> Dictionary {
     let mut rules = vec![
         (EVERY_PATH, Value::Boolean(true)),
@@ -187,6 +190,7 @@ pub(super) fn standard(layout: ResourceLayout) -> Dictionary {
     with_languages(Dictionary::from_iter(rules), layout)
 }
 
+/// The patterns that codesign writes as `rules`, for the version 1 seal.
 pub(super) fn legacy(layout: ResourceLayout) -> Dictionary {
     let resources = match layout {
         ResourceLayout::ResourcesDir => "^Resources/",

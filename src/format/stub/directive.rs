@@ -28,8 +28,9 @@ impl<'a> Directive<'a> {
         Some(Self::about_symbol(symbol.strip_prefix("$ld$")?).unwrap_or(Self::Other))
     }
 
-    /// Parses the text after `$ld$`. The symbol may itself contain `$`, as in Swift and
-    /// Objective-C.
+    /// Parses the text after `$ld$`, such as `hide$os10.14$_f` or
+    /// `previous$/usr/lib/libold.dylib$$1$10.14$11.0$_f$`. The symbol may itself contain `$`, as in
+    /// Swift and Objective-C.
     fn about_symbol(text: &'a str) -> Option<Self> {
         let (action, rest) = text.split_once('$')?;
         if action == "previous" {

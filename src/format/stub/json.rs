@@ -1,4 +1,11 @@
-//! Parses version 5 stubs, which are JSON.
+//! Parses version 5 stubs, which are JSON. The structs mirror its keys:
+//!
+//! ```text
+//! {"tapi_tbd_version": 5, "main_library": {
+//!   "target_info": [{"target": "arm64-macos"}],
+//!   "install_names": [{"name": "/usr/lib/libz.1.dylib"}],
+//!   "exported_symbols": [{"text": {"global": ["_deflate"]}}]}}
+//! ```
 
 use serde::Deserialize;
 

@@ -1,4 +1,14 @@
-//! Parses stubs of versions 1 to 4, which are YAML.
+//! Parses stubs of versions 1 to 4, which are YAML. This is version 4:
+//!
+//! ```text
+//! --- !tapi-tbd
+//! tbd-version: 4
+//! targets: [ arm64-macos ]
+//! install-name: /usr/lib/libz.1.dylib
+//! exports:
+//!   - targets: [ arm64-macos ]
+//!     symbols: [ _deflate ]
+//! ```
 
 use serde::Deserialize;
 
@@ -75,10 +85,10 @@ fn library(document: YamlLibrary, is_version_3: bool) -> Result<StubLibrary, Unr
         let classes = objc_names(list.objc_classes, has_underscores);
         let variables = objc_names(list.objc_ivars, has_underscores);
         let objc = objc_symbols(&classes, &list.objc_eh_types, &variables);
-        let plain = [list.symbols, list.weak_symbols, list.thread_local_symbols];
+        let not_objc = [list.symbols, list.weak_symbols, list.thread_local_symbols];
         Section {
             targets: targets_of(&list.targets),
-            symbols: joined([joined(plain), objc]),
+            symbols: joined([joined(not_objc), objc]),
             reexported_libraries: list.libraries,
         }
     });
@@ -103,6 +113,7 @@ fn old_targets(archs: &[String], system: &str) -> Vec<StubTarget> {
     let mut all = Vec::new();
     for arch in archs.iter().filter_map(|arch| family(arch)) {
         let platforms = match system {
+            // A zippered library serves both macOS and Mac Catalyst processes.
             "zippered" => vec![Platform::MACOS, Platform::CATALYST],
             // Simulators had no platform names of their own, but no device has an Intel processor.
             "ios" | "tvos" | "watchos" if !arch.is_arm64() => {

@@ -8,8 +8,10 @@ use crate::vfs::{Piece, Rewrite};
 
 /// A 32-bit field with this value means that the real value is in a Zip64 record.
 const IN_ZIP64: u64 = u32::MAX as u64;
+/// The versions of the zip specification, 2.0 and 4.5, that a reader needs for each feature.
 const DEFLATE_VERSION: u16 = 20;
 const ZIP64_VERSION: u16 = 45;
+/// The number of the deflate compression method.
 const DEFLATED: u16 = 8;
 /// The ID of the Zip64 extra field.
 const ZIP64_ID: u16 = 1;
@@ -58,6 +60,7 @@ pub fn lay_out(members: &[ZipMember]) -> Rewrite {
             .bytes(&fields)
             // No comment, the first disk, and no internal attributes.
             .bytes(&[0; 6])
+            // The Unix mode is the high half of the external attributes.
             .u32(u64::from(member.mode.unwrap_or(0)) << 16)
             .u32(offset)
             .bytes(&member.name)
@@ -126,12 +129,15 @@ fn append_end_records(mut directory: Fields, start: u64, count: u64) -> Vec<u8> 
             .u64(count)
             .u64(len)
             .u64(start);
+        // The locator: the disk and offset of the record above, and the number of disks.
         directory = directory
             .bytes(b"PK\x06\x07")
             .u32(0)
             .u64(start + len)
             .u32(1);
     }
+    // Two disk numbers, the count on this disk and in all, the directory's size and offset, and the
+    // length of the comment.
     let ending = directory
         .bytes(b"PK\x05\x06")
         .u32(0)

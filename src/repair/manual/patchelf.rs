@@ -45,7 +45,8 @@ pub fn runs(
 /// costs a program its setuid bit and its capabilities.
 fn can_patch_safely(machine: &Machine, plan: &FilePlan) -> bool {
     let file = machine.target.open_before_plan(&plan.origin);
-    let has_safe_layout = file.is_ok_and(|file| format::elf::is_plain(&*file));
+    let has_safe_layout =
+        file.is_ok_and(|file| format::elf::has_sections_and_no_trailing_data(&*file));
     has_safe_layout
         && !machine.is_privileged(&plan.origin)
         && !plan.edits.contains(&Edit::AlignSegments)

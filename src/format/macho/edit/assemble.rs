@@ -1,4 +1,4 @@
-//! Assembles edited slices into a universal file that passes strict validation.
+//! Assembles edited slices into a universal file that passes strict validation (see `strict`).
 //!
 //! The first slice keeps its offset. A later slice keeps its offset if strict validation allows the
 //! gap before it, and otherwise moves to the first aligned offset. All padding becomes zeros.
@@ -48,6 +48,7 @@ pub fn assemble(
             entry.extend(start.to_be_bytes());
             entry.extend(content.len().to_be_bytes());
             entry.extend(alignment.to_be_bytes());
+            // The `reserved` field.
             entry.extend(source.read(at + 28..at + 32)?);
         } else {
             let (start, size) = (to_u32(start)?, to_u32(content.len())?);
@@ -64,6 +65,7 @@ pub fn assemble(
     if wide != table.wide {
         file.overwrite(0, &FAT_MAGIC.to_be_bytes());
     }
+    // The entries follow the magic and the count, which take 8 bytes.
     let old_entries = source.read(8..table.end())?;
     let mut entries = entries.concat();
     entries.resize(old_entries.len(), 0);

@@ -22,7 +22,8 @@ use crate::model::{Image, Unreadable};
 use crate::vfs::Source;
 
 const FLAT_LOOKUP: i64 = -2;
-/// The top 15 values of an unsigned ordinal field encode negative, special ordinals.
+/// The top 15 values of an unsigned ordinal field encode negative, special ordinals. So the highest
+/// ordinary one is this far below the field's range: 240 for one byte.
 const SPECIAL_ORDINALS: i64 = 16;
 
 /// Renumbers the imports for the removal of ordinal `removed`. Returns the ranges of the slice that
@@ -48,6 +49,7 @@ pub fn remove(
         (&tables.lazy_binds, patch_opcodes::<true>),
     ];
     if macho.flags & MH_TWOLEVEL != 0 {
+        // An `nlist_64` has 16 bytes, and an `nlist` has 12.
         let patcher: Patcher = if macho.is_64 {
             patch_nlists::<16>
         } else {

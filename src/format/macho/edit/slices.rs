@@ -1,4 +1,5 @@
-//! The edited slices of one file, and the cleanup that they need to pass strict validation.
+//! The edited slices of one file, and the cleanup that they need to pass strict validation (see
+//! `strict`). A *slice* is the part of a Mach-O file for one architecture.
 
 use crate::format::macho::signature::SignatureLayout;
 use crate::format::macho::slice_editor::SliceEditor;
