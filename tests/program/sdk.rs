@@ -273,11 +273,8 @@ fn a_cache_of_another_release_is_named_or_gives_way_to_the_sdk() {
             .expect(0)
             .stdout
     };
-    assert_says(
-        &without_sdk("--macos=13"),
-        &["the target's macOS 26.1 shared cache"],
-    );
-    assert!(!without_sdk("--macos=26").contains("the target's macOS"));
+    assert_says(&without_sdk("--macos=13"), &["the macOS 26.1 shared cache"]);
+    assert!(!without_sdk("--macos=26").contains("shared cache of the system"));
 }
 
 #[test]

@@ -80,8 +80,14 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         ByHand(by_hand) => {
             let summary = match by_hand.goal {
                 None => "make the change by hand",
-                Some(ManualGoal::RestoreDependency) => "restore the DT_NEEDED entry",
-                Some(ManualGoal::UseSystemLoader) => "use the target system's dynamic loader",
+                Some(ManualGoal::RestoreDependency) => {
+                    "restore the file's DT_NEEDED entry for the \
+                    library"
+                }
+                Some(ManualGoal::UseSystemLoader) => {
+                    "use the dynamic loader of the system being \
+                    checked"
+                }
             };
             return Suggestion::new(summary)
                 .run_all(by_hand.steps.iter().map(|step| shell.manual_step(step)));
@@ -95,7 +101,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         }
         RestoreSonameLinks(root) => {
             let root = optional(root.as_ref(), |root| format!(" -r {}", root.quoted()));
-            return Suggestion::new("recreate the symlink").run(format!("sudo ldconfig{root}"));
+            return Suggestion::new("recreate the library's soname symlink")
+                .run(format!("sudo ldconfig{root}"));
         }
         SetEnvVar { variable, value } => {
             let setting = Suggestion::new("run this in the shell that starts the program");
@@ -173,8 +180,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         }
         MoveOffMount(dir) => {
             let moving = Suggestion::new(
-                "move the file to another file system (set TMPDIR if it is unpacked at run time), \
-                 or remount its current file system with exec",
+                "move the file to a file system that is not mounted noexec (if it is unpacked at \
+                 run time, point TMPDIR at one), or remount its file system with the exec option",
             );
             let Some(dir) = word(dir) else { return moving };
             return moving.run_conditionally(format!(
@@ -248,8 +255,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             format!("ship the missing library, or link against the system's copy in {dir}")
         }
         MatchInstalledVersion => format!(
-            "rebuild against the installed version, or install {library}; the two versions are \
-             incompatible, so a symlink will not work"
+            "rebuild against the installed version of the library, or install {library}; the two \
+             versions are incompatible, so a symlink will not work"
         ),
         RepairLink => {
             "reinstall the package that owns the symlink's target, or correct the symlink".into()
@@ -294,8 +301,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
              version",
             names.client
         ),
-        BuildWithSameAbi => "get matching builds of both files, or rebuild with the library's \
-            compiler and _GLIBCXX_USE_CXX11_ABI setting"
+        BuildWithSameAbi => "get matching builds of the file and its library, or rebuild the file \
+            with the library's compiler and _GLIBCXX_USE_CXX11_ABI setting"
             .into(),
         RebuildWithArch(library, arch) => format!(
             "install {} for {arch}, then rebuild {}",
@@ -318,8 +325,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
                 "Debian slim"
             };
             format!(
-                "install a {} build directly on the target system, or use a base image with {}, \
-                 such as {image}",
+                "install a {} build directly on the system that runs it, or use a base image with \
+                 {}, such as {image}",
                 constants(*given).runtime,
                 constants(*built_for).runtime
             )
@@ -376,7 +383,9 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         RewriteEntries(IgnoreReason::MixedList) => {
             "link the program with a separate -dyld_env for each entry".into()
         }
-        RewriteEntries(IgnoreReason::Forbidden) => "use an absolute path".into(),
+        RewriteEntries(IgnoreReason::Forbidden) => "replace the ignored path with an absolute \
+            path"
+            .into(),
         RewriteEntries(IgnoreReason::UnknownToken) => "use an absolute path, or one that starts \
             with @executable_path or @loader_path"
             .into(),
@@ -423,8 +432,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         NameOpenedLibrary => "run the import in Python, then pass the library named in its error \
             to `dyldoc why --dlopen`"
             .into(),
-        InstallWithNpm => "reinstall the npm packages on the target system, with their optional \
-            dependencies and install scripts"
+        InstallWithNpm => "reinstall the npm packages on the system that runs them, with their \
+            optional dependencies and install scripts"
             .into(),
         InstallRequirements => "install the module for this Python interpreter; `pip check` lists \
             missing requirements"
@@ -437,8 +446,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             .into(),
         DiagnoseFile => "run `dyldoc why` on the program itself".into(),
         SupplyDriver => format!(
-            "{library} is part of the user's graphics driver and cannot be shipped; to accept \
-             that, pass its name to --exclude"
+            "{library} is part of the user's graphics driver and cannot be shipped; to stop \
+             reporting it, pass its name to --exclude"
         ),
         RebuildOrIgnore(arch) => format!(
             "build the file for {arch}, or pass its path to --ignore if it is meant for another \
@@ -462,16 +471,20 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         RemoveShadowingFile => "if this is not intended, remove the shadowing library, or remove \
             its directory from the search path"
             .into(),
-        MatchLetterCase => "use the same letter case in both names; the load fails on a \
-            case-sensitive file system"
-            .into(),
+        MatchLetterCase => {
+            "make the letter case of the requested name match the file on disk; the \
+            load fails on a case-sensitive file system"
+                .into()
+        }
         ShipIfMissing => "rebuild against a library that you install or ship; if macOS does \
             provide the library, confirm that with --sdk or --exclude"
             .into(),
         AddOrExclude => format!("ship the library by passing its path to --add, {OR_EXCLUDE}"),
-        DropOptionalCommands => "pass --drop-optional-commands, which may free enough header \
-            padding"
-            .into(),
+        DropOptionalCommands => {
+            "pass --drop-optional-commands to remove Mach-O load commands that \
+            are not needed at run time, which may free enough header padding for the edit"
+                .into()
+        }
         Bundle => format!("copy the library into the package with `dyldoc bundle`, {OR_EXCLUDE}"),
         TagForOneArch => "to make a single-architecture wheel, pass its platform tag to --plat, \
             such as macosx_11_0_arm64"
@@ -576,8 +589,8 @@ fn build_change(change: &BuildChange, FileNames { library, name, .. }: &FileName
             "link the library with {}, and link the files that use it with an rpath",
             flag("-Wl,-soname,", own_name)
         ),
-        PlainSoname => "give the library a plain DT_SONAME, and put $ORIGIN or any other $ \
-            variable in RUNPATH instead"
+        PlainSoname => "set the library's DT_SONAME to just a file name, and put $ORIGIN or any \
+            other $ variable in RUNPATH instead"
             .into(),
         KeepDependency => "keep the DT_NEEDED entry instead of using patchelf --remove-needed; \
             `auditwheel repair --exclude` and `dyldoc check --exclude` accept libraries that users \
@@ -597,7 +610,9 @@ fn build_change(change: &BuildChange, FileNames { library, name, .. }: &FileName
         AvoidFaultyPatchelf => {
             "if patchelf 0.18.0 edited this file, use 0.17.2 or 0.19.2 instead".into()
         }
-        BuildForTargetLibc => "build for the target system's C library, or link statically".into(),
+        BuildForTargetLibc => "build for the C library of the system that runs the program, or \
+            link statically"
+            .into(),
         SetDeploymentTarget(Some(version)) => {
             format!("build with MACOSX_DEPLOYMENT_TARGET={version}")
         }
@@ -613,26 +628,33 @@ fn build_change(change: &BuildChange, FileNames { library, name, .. }: &FileName
         BuildHardFloat => "build with -mfloat-abi=hard, which manylinux requires; or use `dyldoc \
             bundle -o FILE`, which leaves the wheel's tag unchanged"
             .into(),
-        UseTargetSuffix => "build with the target Python version, so that the file name ends in \
-            that version's EXT_SUFFIX"
+        UseTargetSuffix => {
+            "build with the Python version that will import the module, so that the \
+            file name ends in that version's EXT_SUFFIX"
+                .into()
+        }
+        AvoidPrivateInterface => "avoid using the private symbol, or link its library \
+            statically"
             .into(),
-        AvoidPrivateInterface => "avoid using that symbol, or link its library statically".into(),
-        BuildEveryArch => "build for every declared architecture, or declare only the \
-            architectures that you build"
-            .into(),
+        BuildEveryArch => {
+            "build for every architecture that the app or wheel is meant to support, \
+            or declare only the architectures that you build"
+                .into()
+        }
         BuildForDeclaredVersion(Format::MachO, _, version) => format!(
-            "build with MACOSX_DEPLOYMENT_TARGET={version}, or raise the declared minimum macOS \
-             version"
+            "build with MACOSX_DEPLOYMENT_TARGET={version}, or raise the minimum macOS version \
+             that you declare (such as in the wheel tag or LSMinimumSystemVersion)"
         ),
         BuildForDeclaredVersion(Format::Elf, runtime, version) => {
             format!(
-                "build against {} {version}, or raise the declared minimum version",
+                "build against {} {version}, or raise the minimum version that you declare, such \
+                 as in the wheel's platform tag",
                 constants(*runtime).runtime
             )
         }
-        SignLast => "sign after the last edit, not before".into(),
-        SignWithProfile => "sign with a certificate and a provisioning profile, or remove those \
-            entitlements"
+        SignLast => "sign the file after the last build step that modifies it".into(),
+        SignWithProfile => "sign with a certificate and a provisioning profile, or remove the \
+            entitlements that require a profile"
             .into(),
         NoExecutableStack => "link with -Wl,-z,noexecstack, and give each assembly file a \
             .note.GNU-stack section"
@@ -675,7 +697,7 @@ fn build_change(change: &BuildChange, FileNames { library, name, .. }: &FileName
              library's directory"
         ),
         UseAbsolutePath => "use an absolute path that the process is allowed to read".into(),
-        UseCurrentLinker => "relink with a current linker".into(),
+        UseCurrentLinker => "relink the file with a current linker".into(),
     }
 }
 

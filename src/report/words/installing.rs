@@ -9,7 +9,9 @@ use crate::model::{Install, InstallSource, Installer, Name, Provider, Site};
 pub fn source(source: &InstallSource) -> String {
     match source {
         InstallSource::OwnPackage => {
-            "reinstall the package, which should include this library".into()
+            "reinstall the package that contains the failing file; this library should ship with \
+             it"
+            .into()
         }
         InstallSource::MacPorts => "install the MacPorts port that provides the library, or pass \
             the library's directory to --search"
@@ -32,9 +34,12 @@ pub fn source(source: &InstallSource) -> String {
              installed, pass its directory to --search",
             optional(*release, |release| format!(" {release}"))
         ),
-        InstallSource::Python => "the library comes with a Python of the same version that was \
-            built with --enable-shared; pass that Python's lib directory to --search"
-            .into(),
+        InstallSource::Python => {
+            "the library comes only with a Python built with --enable-shared; \
+            find such a build of the version in the library's name, and pass its lib directory to \
+            --search"
+                .into()
+        }
         InstallSource::Unknown => "if the library is your own, ships with the program or is \
             installed elsewhere, rerun this command with --search DIR to look for it under DIR"
             .into(),
@@ -76,7 +81,7 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
         ),
     };
     let location = if site == Site::Target {
-        "on the target system, "
+        "on the system being checked, "
     } else {
         ""
     };

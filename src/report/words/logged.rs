@@ -126,17 +126,18 @@ pub fn step(step: &RemoteStep, names: &FileNames) -> Suggestion {
              loader's cache",
         )
         .run_conditionally("sudo ldconfig"),
-        Realign(file) => {
-            Suggestion::new("realign the segment").run(format!("dyldoc fix {}", subject(file)))
-        }
+        Realign(file) => Suggestion::new("realign the misaligned ELF segment")
+            .run(format!("dyldoc fix {}", subject(file))),
         DropRepeatedRpaths(file) => {
             Suggestion::new("remove the duplicate rpaths").run(format!("dyldoc fix {}", word(file)))
         }
-        DeleteRpath { file, rpath } => Suggestion::new("or delete one duplicate").run(format!(
-            "install_name_tool -delete_rpath {} {}",
-            rpath.quoted(),
-            word(file)
-        )),
+        DeleteRpath { file, rpath } => {
+            Suggestion::new("or delete one duplicate rpath").run(format!(
+                "install_name_tool -delete_rpath {} {}",
+                rpath.quoted(),
+                word(file)
+            ))
+        }
         Sign(file) => Suggestion::new("re-sign the file, if you trust its current contents")
             .run_conditionally(shell::sign("-", &word(file))),
         SignWithIdentity(file) => Suggestion::new(
@@ -164,19 +165,21 @@ pub fn step(step: &RemoteStep, names: &FileNames) -> Suggestion {
              first"
         )),
         InstallMatching => Suggestion::new(format!(
-            "install the matching {library}, or rebuild against the installed one"
+            "install the version of {library} that the file was built against, or rebuild against \
+             the installed one"
         )),
         InstallAgain => Suggestion::new(format!("reinstall {library}")),
         ReinstallClient => Suggestion::new(format!(
-            "reinstall or rebuild {client}, or install the old version of the library"
+            "reinstall or rebuild {client}, or install the older library version that it was built \
+             against"
         )),
         UseOnePackageManager => Suggestion::new(
-            "install the packages that ship the two copies with the same package manager, so that \
-             they share one copy",
+            "install the packages that ship the two copies of the library with one package \
+             manager, so that they share one copy",
         ),
-        ShortenPaths => {
-            Suggestion::new("use a shorter path, or delete an rpath that is not needed")
-        }
+        ShortenPaths => Suggestion::new(
+            "use a shorter install name or rpath, or delete an rpath that is not needed",
+        ),
         CheckPermissions => Suggestion::new(
             "check the permissions of the file and its directories, and the rules of any sandbox \
              that the program runs in",

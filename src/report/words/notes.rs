@@ -30,8 +30,8 @@ pub fn note(note: &Note) -> String {
             call to that symbol"
             .into(),
         AlsoMissing(symbol) => format!("also missing: {}", readable(symbol)),
-        LoadedByAnotherFirst => "the file loads only if something else has already loaded that \
-            library under the same name"
+        LoadedByAnotherFirst => "the file loads only if something else has already loaded the \
+            library it needs under the same name"
             .into(),
         LoaderAsserts => {
             "the loader aborts on the assertion `needed != NULL' without naming a library".into()
@@ -48,7 +48,10 @@ pub fn note(note: &Note) -> String {
             misalignment(segment, *how)
         ),
         AcceptedByRelease(version) => {
-            format!("the target system's glibc {version} accepts the file")
+            format!(
+                "this does not stop the load with glibc {version}, the version on the system \
+                being checked"
+            )
         }
         LooksLikeMissingProgram => {
             "a shell reports a missing interpreter as if the program itself were missing".into()
@@ -57,8 +60,8 @@ pub fn note(note: &Note) -> String {
         AlsoDiffers(file) => super::seals::difference(file),
         AnotherLayoutProblem(fault) => super::seals::misplaced(fault),
         ResignRepairsLayout => {
-            "`dyldoc edit --resign` repairs the layout, and keeps a certificate signature whose \
-             hashes still match"
+            "`dyldoc edit --resign` repairs the file's layout, and keeps a certificate signature \
+             whose hashes still match"
                 .into()
         }
         ResignDropsConstraint => "`dyldoc edit --resign` removes the launch constraint".into(),
@@ -82,12 +85,12 @@ pub fn note(note: &Note) -> String {
         NotInApiOf(host) => {
             format!("{host} loads this file, and provides only the symbols of its own API")
         }
-        PackageMayPreload => "the package's code mentions the library by name, and may load that \
-            library before it is needed"
+        PackageMayPreload => "code in the same package mentions the library by name, and may load \
+            that library before this file needs it"
             .into(),
         NotCheckedHere(library) => format!(
-            "the error could not be checked on this machine: {library} is only assumed to exist, \
-             so its symbols are unknown; see --sdk"
+            "the error could not be checked on this machine: there is no copy of {library} to read \
+             symbols from; see --sdk"
         ),
         DependsOnTreeName => "this path works only until the directory is renamed or moved".into(),
 
@@ -183,7 +186,9 @@ pub fn assumption(what: &Assumption) -> String {
         } => {
             let system = format!("{} {version}", constants(*runtime).runtime);
             match platform.filter(|platform| *platform != Platform::MACOS) {
-                Some(platform) => format!("{arch} on {platform}, simulated as {system}"),
+                Some(platform) => {
+                    format!("{arch} on {platform}, checked with the loader rules of {system}")
+                }
                 None => format!("{arch} on {system}"),
             }
         }
@@ -198,8 +203,8 @@ pub fn assumption(what: &Assumption) -> String {
             .into(),
         Assumption::CacheOfOtherRelease(version) => {
             format!(
-                "system libraries come from the target's macOS {version} shared cache; pass --sdk \
-                 to use another release"
+                "system libraries come from the macOS {version} shared cache of the system being \
+                 checked; pass --sdk to use another release"
             )
         }
         Assumption::Sdk(dir) => format!("system libraries come from the SDK {dir}"),

@@ -60,7 +60,7 @@ impl Display for Outcome {
                 f.write_str("relative path not allowed in hardened program")
             }
             Self::Protected => f.write_str("cannot override a protected system dylib"),
-            Self::Outside(_) => f.write_str("not on a clean machine"),
+            Self::Outside(_) => f.write_str("absent on a fresh OS install"),
             Self::HostUnknown => f.write_str("not tried: the executable is unknown"),
             Self::Skipped => {
                 f.write_str("not tried: the name expands to no path, so the library is skipped")
@@ -100,8 +100,10 @@ pub fn status(status: &FoundStatus) -> String {
         FoundStatus::LoadedThrough(images) => format!("loaded via {}", route(images)),
         FoundStatus::LoadedWithSymbol => "is loaded, and defines the symbol".into(),
         FoundStatus::HasSymbol => "defines the symbol, but is not loaded".into(),
-        FoundStatus::Shadowed => "would work, but is shadowed".into(),
-        FoundStatus::ShadowedAndAssumed => "is shadowed; its symbols were not checked".into(),
+        FoundStatus::Shadowed => "would work, but another copy is found first".into(),
+        FoundStatus::ShadowedAndAssumed => {
+            "comes after another copy; its symbols were not checked".into()
+        }
         FoundStatus::HasInstallName => "has the requested install name or soname".into(),
         FoundStatus::LoadedByAnother => "loaded by another file".into(),
         FoundStatus::OnSearchPath(rule) => format!("the loader would find it: {rule}"),
@@ -112,6 +114,6 @@ pub fn status(status: &FoundStatus) -> String {
         FoundStatus::LoadedWithoutVersions(versions) => {
             format!("loaded; does not provide {}", series(versions))
         }
-        FoundStatus::SystemLoader => "the target system's dynamic loader".into(),
+        FoundStatus::SystemLoader => "the dynamic loader of the system being checked".into(),
     }
 }

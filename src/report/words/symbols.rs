@@ -40,7 +40,10 @@ pub fn abi_mismatch(how: &AbiMismatch, FileNames { client, .. }: &FileNames) -> 
                     )
                 }
                 ManglingDifference::Signature => {
-                    format!("{client} was built against the headers of a different version.")
+                    format!(
+                        "{client} was built against the headers of a different version of that \
+                         library."
+                    )
                 }
                 ManglingDifference::Linkage => {
                     "One of the two files was compiled without extern \"C\".".into()

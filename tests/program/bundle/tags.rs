@@ -167,7 +167,7 @@ fn what_no_tag_allows_is_refused_by_name() {
                 &["ext.abi3.so", words],
             );
             assert!(
-                !finding.to_string().contains("raise the declared minimum"),
+                !finding.to_string().contains("or raise the minimum"),
                 "{finding}"
             );
         }

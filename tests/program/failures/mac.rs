@@ -194,7 +194,7 @@ fn a_symbol_of_an_assumed_library_is_not_said_to_be_there() {
     let run = sandbox.run_json("why --log log --root T").expect(1);
     assert_says(
         &run.only("error", "symbol-not-found").to_string(),
-        &["min-os-too-new", "only assumed"],
+        &["min-os-too-new", "to read symbols from"],
     );
     assert!(!run.stdout.contains("reproduce"), "{}", run.stdout);
 
