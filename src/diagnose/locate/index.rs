@@ -71,11 +71,10 @@ pub fn narrow_dirs(sim: Simulation, dirs: &[Name], wanted: &LibraryName) -> Vec<
     if dirs.len() < FEWEST_TO_INDEX {
         return dirs.to_vec();
     }
-    let index = sim
-        .scope
-        .indexes
-        .dir_lists
-        .get(&dirs.to_vec(), || index_dir_list(sim, dirs));
+    let lists = &sim.scope.indexes.dir_lists;
+    let index = lists
+        .known(dirs)
+        .unwrap_or_else(|| lists.get(&dirs.to_vec(), || index_dir_list(sim, dirs)));
     let positions = index
         .by_stem
         .get(&wanted.stem)

@@ -12,6 +12,8 @@
 //! - A *tail* is the part of a name that the loader appends to each directory that it searches:
 //!   `libz.dylib` for `@rpath/libz.dylib`.
 
+use std::borrow::Cow;
+
 use crate::diagnose::Simulation;
 use crate::diagnose::locate::{self, Match, NameMatch, NeededLibrary};
 use crate::diagnose::rpaths::{ResolvedRpath, RpathCache};
@@ -104,7 +106,7 @@ impl<'a> MissingLibrary<'a> {
         let ignores_rpaths = self.rpath_tail().is_none();
         for rpath in &self.all_rpaths {
             if let Some(dir) = self.intended_dir(rpath) {
-                dirs.push(dir);
+                dirs.push(dir.into_owned());
             } else if ignores_rpaths {
                 // Even an rpath that the loader ignores shows where the build put its libraries.
                 dirs.extend(rpath.dir.clone());
@@ -302,9 +304,9 @@ impl<'a> MissingLibrary<'a> {
 
     /// Returns the real path of an rpath's intended directory. For a colon-separated list, that is
     /// the first directory that contains the library.
-    pub fn intended_dir(&self, rpath: &ResolvedRpath) -> Option<Name> {
+    pub fn intended_dir<'r>(&self, rpath: &'r ResolvedRpath) -> Option<Cow<'r, Name>> {
         if !rpath.is_list {
-            return rpath.intended_dir.clone();
+            return rpath.intended_dir.as_ref().map(Cow::Borrowed);
         }
         let (sim, tail) = (self.sim, self.sim.loader.search_tail(self.name()));
         for part in rpath.entry.split_at_colons() {
@@ -314,7 +316,7 @@ impl<'a> MissingLibrary<'a> {
                 && let Some(dir) = sim.target().dir(&path)
                 && sim.file(&dir.join(&tail)).is_some()
             {
-                return Some(dir);
+                return Some(Cow::Owned(dir));
             }
         }
         None

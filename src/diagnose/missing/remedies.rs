@@ -192,7 +192,7 @@ fn edit_rpaths(missing: &MissingLibrary, dir: &Name) -> Vec<Changes> {
         let mut entries = path_forms(missing, owner, dir);
         // If only the token is wrong, the best new entry is the same rpath with the right token.
         if let Some(rpath) = replaceable
-            && missing.intended_dir(rpath) == real_dir
+            && missing.intended_dir(rpath).as_deref() == real_dir.as_ref()
             && !rpath.entry.contains(&b':')
             && let Some((_, corrected)) = missing.sim.loader.correct_origin_token(rpath.entry)
         {
@@ -243,7 +243,7 @@ fn replaceable_rpath<'m>(
         let parts = rpath.entry.components();
         let shared = parts.filter(|part| dir.components().any(|other| other == *part));
         (
-            missing.intended_dir(rpath) != real_dir,
+            missing.intended_dir(rpath).as_deref() != real_dir.as_ref(),
             Reverse(shared.count()),
         )
     })
