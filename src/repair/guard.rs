@@ -102,18 +102,18 @@ fn compare(
                 .filter_map(|path| failing_by_subject.get(&(after.arch, path.clone())))
                 .flatten()
                 .filter(|&&other| other != index && !is_compared[other]);
-            let all: Vec<usize> = std::iter::once(&index).chain(included).copied().collect();
-            let found: Result<Vec<Vec<Swap>>, Obstacle> = all
-                .iter()
-                .map(|&one| intended_swaps(draft, &pairs[one].0, &after, workload.copy))
-                .collect();
-            (all, found)
+            let swaps_of = |one: usize| intended_swaps(draft, &pairs[one].0, &after, workload.copy);
+            let mut compared = vec![(index, swaps_of(index)?)];
+            // A difference here may be due to the including process. Such a file is left to be
+            // loaded by itself.
+            compared.extend(included.filter_map(|&other| Some((other, swaps_of(other).ok()?))));
+            Ok(compared)
         });
-        for (compared, found) in outcomes.collect::<Vec<_>>() {
-            for index in compared {
+        for outcome in outcomes.collect::<Vec<Result<_, Obstacle>>>() {
+            for (index, found) in outcome? {
                 is_compared[index] = true;
+                swaps.extend(found);
             }
-            swaps.extend(found?.into_iter().flatten());
         }
         batch_size = (2 * batch_size).min(MAX_BATCH);
     }

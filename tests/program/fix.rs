@@ -294,6 +294,34 @@ fn many_remedies_that_would_replace_a_library_all_give_way_to_the_next_best() {
 }
 
 #[test]
+fn a_library_is_not_blamed_for_the_build_that_its_new_client_has_loaded() {
+    let sandbox = Sandbox::new();
+    let shared = Macho::dylib("@rpath/libshared.dylib");
+    sandbox.write("t/lib/own/libshared.dylib", shared.bytes());
+    sandbox.write(
+        "t/bin/own/libshared.dylib",
+        shared.exports("_other").bytes(),
+    );
+    let with_own = |image: Macho| {
+        image
+            .rpath("@loader_path/own")
+            .needs("@rpath/libshared.dylib")
+    };
+    let tool = with_own(Macho::executable()).needs("/build/liba.dylib");
+    let library = with_own(Macho::dylib("/build/liba.dylib")).needs("/build/libb.dylib");
+    sandbox.write("t/bin/tool", tool.bytes());
+    sandbox.write("t/lib/liba.dylib", library.bytes());
+    sandbox.write(
+        "t/lib/libb.dylib",
+        Macho::dylib("/build/libb.dylib").bytes(),
+    );
+    sandbox.run(["fix", "t"]).expect(0);
+    for file in ["t/bin/tool", "t/lib/liba.dylib"] {
+        sandbox.run(["why", file]).expect(0);
+    }
+}
+
+#[test]
 fn an_app_is_repaired_whole_and_its_seal_is_renewed() {
     let sandbox = Sandbox::new();
     sandbox.write("A.app/Contents/Info.plist", info_plist("main", "11.0"));

@@ -8,8 +8,8 @@ use super::batch::Goal;
 use super::search::{FileProblem, Snapshots};
 use crate::model::*;
 use crate::repair::Draft;
-use crate::repair::regression::intended_swaps;
-use crate::repair::snapshot::ProblemId;
+use crate::repair::regression::{LoadState, intended_swaps};
+use crate::repair::snapshot::{ProblemId, Snapshot};
 
 /// Examines one trial. Each `check_` method rules out remedies or defers goals, and returns `Err`
 /// if the trial must be rolled back.
@@ -90,22 +90,24 @@ impl<'t, 's: 't> Blame<'t, 's> {
         draft: &Draft,
         files: &[usize],
         now: &Snapshots,
+        load_alone: impl Fn(usize) -> Snapshot,
         counts: impl Fn(&Obstacle) -> bool,
     ) -> Result<(), ()> {
         let mut including = HashMap::default();
         for state in now.values().flat_map(|snapshot| &snapshot.states) {
             including.extend(state.files().iter().map(|path| ((state.arch, path), state)));
         }
+        let is_unchanged_where_included = |before: &LoadState| {
+            let after = including.get(&(before.arch, &before.subject));
+            after.is_none_or(|after| intended_swaps(draft, before, after, None).is_ok())
+        };
         for &file in files {
             let before = &self.before[&file];
             let outcome = match now.get(&file) {
                 Some(reloaded) => reloaded.check_no_worse_than(before, draft, None),
-                None => before.states.iter().try_for_each(|before| {
-                    let Some(after) = including.get(&(before.arch, &before.subject)) else {
-                        return Ok(());
-                    };
-                    intended_swaps(draft, before, after, None).map(drop)
-                }),
+                None if before.states.iter().all(is_unchanged_where_included) => Ok(()),
+                // The difference may be due to the including process.
+                None => load_alone(file).check_no_worse_than(before, draft, None),
             };
             if let Err(regression) = outcome
                 && counts(&regression)

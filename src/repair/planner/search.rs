@@ -247,12 +247,24 @@ impl<'a> Planner<'a> {
         if !uncovered.is_empty() {
             // Fixing the uncovered errors may bring back a lost library, but not a replaced one.
             let is_swap = |regression: &Obstacle| matches!(regression, Obstacle::ChangesLibrary(_));
-            blame.check_regressions(draft, &files, &loaded, is_swap)?;
+            blame.check_regressions(
+                draft,
+                &files,
+                &loaded,
+                |file| self.load(draft, file),
+                is_swap,
+            )?;
         }
         let (mut after, mut nested) = (loaded.clone(), Results::default());
         self.fix(draft, &mut after, uncovered.clone(), depth + 1, &mut nested);
         blame.check_uncovered_errors(&nested.failed, &after)?;
-        blame.check_regressions(draft, &files, &after, |_| true)?;
+        blame.check_regressions(
+            draft,
+            &files,
+            &after,
+            |file| self.load(draft, file),
+            |_| true,
+        )?;
 
         // A goal is fixed by its own remedy, together with those for the errors that it uncovered.
         for (file, problem) in &uncovered {
@@ -403,6 +415,10 @@ impl<'a> Planner<'a> {
             .map(|(file, problem, finding)| self.goal(draft, *file, problem, finding))
             .collect();
         apply_batch(draft, self.constraints, &mut ahead);
+    }
+
+    fn load(&self, draft: &Draft, file: usize) -> Snapshot {
+        Snapshot::take(draft.machine(), self.constraints.scope, self.files[file])
     }
 
     fn goal<'s>(
