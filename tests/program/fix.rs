@@ -230,20 +230,27 @@ fn a_new_rpath_may_not_divert_a_library_that_loads() {
 }
 
 #[test]
-fn a_named_library_is_repaired_even_if_a_named_program_would_supply_its_rpath() {
+fn a_named_library_that_fails_by_itself_is_repaired_by_itself() {
     let sandbox = Sandbox::new();
-    let tool = Macho::executable().needs("@rpath/liba.dylib");
-    let library = Macho::dylib("@rpath/liba.dylib").needs("/build/libb.dylib");
+    let tool = Macho::executable()
+        .rpath("@loader_path")
+        .needs("@rpath/libmid.dylib")
+        .needs("@rpath/libend.dylib")
+        .needs("/build/libtop.dylib");
+    let top = Macho::dylib("/build/libtop.dylib")
+        .rpath("/build/y")
+        .needs("@rpath/libmid.dylib");
+    let mid = Macho::dylib("@rpath/libmid.dylib").needs("@rpath/libend.dylib");
     sandbox.write("t/bin/tool", tool.bytes());
-    sandbox.write("t/lib/liba.dylib", library.bytes());
+    sandbox.write("t/lib/b/libtop.dylib", top.bytes());
+    sandbox.write("t/lib/libmid.dylib", mid.bytes());
     sandbox.write(
-        "t/lib/libb.dylib",
-        Macho::dylib("@rpath/libb.dylib").bytes(),
+        "t/lib/a/libend.dylib",
+        Macho::dylib("@rpath/libend.dylib").bytes(),
     );
-    sandbox
-        .run(["fix", "t/bin/tool", "t/lib/liba.dylib"])
-        .expect(0);
-    for file in ["t/bin/tool", "t/lib/liba.dylib"] {
+    let files = ["t/bin/tool", "t/lib/b/libtop.dylib"];
+    sandbox.run(["fix", files[0], files[1]]).expect(0);
+    for file in files {
         sandbox.run(["why", file]).expect(0);
     }
 }
