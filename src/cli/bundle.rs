@@ -27,8 +27,8 @@ pub struct BundleArgs {
     /// Fail unless every binary has these architectures, such as x86_64,arm64
     #[arg(long, value_name = "LIST")]
     require_archs: Option<String>,
-    /// Also ship a library or directory that is only opened with dlopen; DEST is the directory
-    /// inside the app, wheel or directory to copy SRC into
+    /// Also ship SRC, a library that is loaded only with dlopen or a directory of such libraries;
+    /// DEST is where to put it, as a subdirectory of the output
     #[arg(long, value_name = "SRC[:DEST]")]
     add: Vec<OsString>,
     /// Strip the copied libraries, using the program named in $STRIP [default program: strip]

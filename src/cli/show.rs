@@ -10,7 +10,7 @@ use crate::report::{json, show};
 
 #[derive(clap::Args)]
 pub struct ShowArgs {
-    /// Binaries, .app or .framework directories
+    /// Binaries, or .app or .framework directories
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Also list imported and exported symbols

@@ -37,8 +37,8 @@ pub struct ConsentArgs {
     /// Clear an ELF library's executable stack flag, which few libraries really need
     #[arg(long)]
     clear_execstack: bool,
-    /// Edit files that are signed with a certificate (they become ad-hoc signed) or have a FIPS
-    /// checksum file
+    /// Allow editing files that are signed with a certificate (they become ad-hoc signed), or that
+    /// have a FIPS checksum file (they will not load in FIPS mode until it is regenerated)
     #[arg(long)]
     replace_certificate: bool,
     /// Edit files that belong to Homebrew, MacPorts, Nix or the system's package manager

@@ -14,7 +14,7 @@ use crate::model::{CxxLibrary, ManglingDifference, Name};
 const MAX_CANDIDATES: usize = 2_000;
 
 /// The namespaces of frameworks whose extensions are built against one exact release.
-const FRAMEWORKS: [(&[&str], &str); 3] = [
+const PINNED_PROJECTS: [(&[&str], &str); 3] = [
     (&["at", "c10", "c10d", "caffe2", "torch"], "PyTorch"),
     (&["tensorflow", "tsl"], "TensorFlow"),
     (&["v8", "node"], "Node.js"),
@@ -58,17 +58,17 @@ pub fn namespace_of(symbol: &Name) -> Option<Name> {
     words.next().map(Name::new)
 }
 
-/// The framework in [`FRAMEWORKS`] that `symbol` belongs to.
+/// The framework in [`PINNED_PROJECTS`] that `symbol` belongs to.
 pub fn framework_of(symbol: &Name) -> Option<&'static str> {
     let namespace = namespace_of(symbol)?;
-    let mut frameworks = FRAMEWORKS.into_iter();
+    let mut frameworks = PINNED_PROJECTS.into_iter();
     frameworks.find_map(|(known, name)| known.iter().any(|one| namespace == *one).then_some(name))
 }
 
 /// Removes the differences between standard library ABIs from a demangled name.
 fn without_abi(text: &Name) -> Name {
-    let fragments = ["__cxx11::", "__1::", "__ndk1::", "[abi:cxx11]"];
-    let text = fragments
+    let abi_markers = ["__cxx11::", "__1::", "__ndk1::", "[abi:cxx11]"];
+    let text = abi_markers
         .iter()
         .fold(text.to_vec(), |text, fragment| text.replace(fragment, ""));
     // The old ABI has abbreviations for these.

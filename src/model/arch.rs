@@ -1,4 +1,4 @@
-//! CPU architectures, named as Apple names them.
+//! CPU architectures. Apple's name is used where there is one.
 
 use std::fmt;
 use std::str::FromStr;

@@ -305,7 +305,7 @@ impl Declared {
     /// Returns a dependency that could provide any library, because its name suggests that it
     /// contains libraries but not which ones. `needed` are all the libraries that this package
     /// links.
-    pub fn possible_supplier(&self, needed: &[Name]) -> Option<&Name> {
+    pub fn package_that_may_provide_any(&self, needed: &[Name]) -> Option<&Name> {
         self.packages.iter().find(|package| {
             // The wheels of one project often install into one directory.
             if let Some(wheel_name) = &self.name {
@@ -329,7 +329,7 @@ impl Declared {
 
     /// Returns a dependency that may install `library` through its own dependencies: the first that
     /// provides any of the `needed` libraries. Only for a conda package and a well-known `library`.
-    pub fn indirect_supplier(&self, library: &Name, needed: &[Name]) -> Option<&Name> {
+    pub fn package_that_may_pull_in(&self, library: &Name, needed: &[Name]) -> Option<&Name> {
         let stem = LibraryName::parse(&library.leaf()).stem;
         let is_known = providers::packages_with(&library.leaf()).next().is_some()
             || UNRELATED_NAMES

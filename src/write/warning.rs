@@ -34,7 +34,8 @@ pub enum WriteWarning {
         path: Name,
         privilege: Privilege,
     },
-    /// The copy has a different group, which was given no more permissions than other users have.
+    /// The copy could not get the original's group, so its group has no more permissions than
+    /// other users have.
     GroupNotCopied {
         path: Name,
         group: u32,
@@ -87,7 +88,7 @@ pub enum WriteWarning {
         path: Name,
         other: Name,
     },
-    /// `path` was written as a separate file.
+    /// `path` could not be hard-linked to `other`, so it was written as a separate file.
     HardLinkFailed {
         path: Name,
         other: Name,

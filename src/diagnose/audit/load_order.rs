@@ -1,10 +1,12 @@
 //! Orders an audit's loads so that clients come before their libraries.
 //!
-//! This is a topological sort by file name, done in rounds that can run in parallel. Programs go
-//! first. A library is held back while any slice that has not been loaded yet names it as a
-//! dependency. Usually that client then brings the library in, with the rpaths that it would really
-//! inherit, and the library needs no load of its own. If only dependency cycles remain, the first
-//! remaining slice is loaded to break them.
+//! A *slice* is one architecture's code in a file.
+//!
+//! This is a topological sort by file name, done in rounds that can run in parallel. Within a
+//! round, programs are listed first. A library is held back while any slice that has not been
+//! loaded yet names it as a dependency. Usually that client then brings the library in, with the
+//! rpaths that it would really inherit, and the library needs no load of its own. If only
+//! dependency cycles remain, the first remaining slice is loaded to break them.
 
 use std::ops::Range;
 
@@ -29,7 +31,7 @@ pub struct LoadOrder {
     slices: Vec<SliceNames>,
     by_name: HashMap<Key, Vec<usize>>,
     /// For each name, how many slices need it and have not been loaded yet.
-    clients: HashMap<Key, usize>,
+    unloaded_client_count: HashMap<Key, usize>,
     is_loaded: Vec<bool>,
     is_loaded_by_program: Vec<bool>,
     /// The candidates for the next round.
@@ -41,18 +43,18 @@ pub struct LoadOrder {
 impl LoadOrder {
     pub fn new(slices: Vec<SliceNames>) -> Self {
         let mut by_name: HashMap<Key, Vec<usize>> = HashMap::default();
-        let mut clients: HashMap<Key, usize> = HashMap::default();
+        let mut unloaded_client_count: HashMap<Key, usize> = HashMap::default();
         for (id, slice) in slices.iter().enumerate() {
             for name in &slice.known_as {
                 by_name.entry(name.clone()).or_default().push(id);
             }
             for name in &slice.needed {
-                *clients.entry(name.clone()).or_default() += 1;
+                *unloaded_client_count.entry(name.clone()).or_default() += 1;
             }
         }
         Self {
             by_name,
-            clients,
+            unloaded_client_count,
             is_loaded: vec![false; slices.len()],
             is_loaded_by_program: vec![false; slices.len()],
             ready: (0..slices.len()).collect(),
@@ -69,25 +71,30 @@ impl LoadOrder {
         round.sort_unstable_by_key(|&id| (!self.slices[id].is_program, id));
         round.dedup();
         if round.is_empty() {
+            // `find` advances the range, so no slice is considered twice.
             round.push(self.cycle_breakers.find(|&id| !self.is_loaded[id])?);
         }
         Some(round)
     }
 
-    /// Records that loading `root` brought in the slices `covered`. Returns false if the load is
-    /// redundant, because a program loaded the same library through a symlink with another name.
-    pub fn record_load(&mut self, root: usize, covered: &[usize]) -> bool {
+    /// Records that loading `root` brought in the slices `loaded_with_it`. Returns false if `root`
+    /// is a library that a program's load already included, as happens when the program uses a
+    /// symlink with another name.
+    pub fn record_load(&mut self, root: usize, loaded_with_it: &[usize]) -> bool {
         let is_program = self.slices[root].is_program;
         if self.is_loaded_by_program[root] && !is_program {
             return false;
         }
-        for &id in covered.iter().chain([&root]) {
+        for &id in loaded_with_it.iter().chain([&root]) {
             self.is_loaded_by_program[id] |= is_program;
             if std::mem::replace(&mut self.is_loaded[id], true) {
                 continue;
             }
             for name in &self.slices[id].needed {
-                let left = self.clients.get_mut(name).expect("counted at the start");
+                let left = self
+                    .unloaded_client_count
+                    .get_mut(name)
+                    .expect("counted at the start");
                 *left -= 1;
                 if *left == 0 {
                     self.ready
@@ -99,7 +106,11 @@ impl LoadOrder {
     }
 
     fn has_unloaded_client(&self, id: usize) -> bool {
-        let has_client = |name| self.clients.get(name).is_some_and(|&count| count > 0);
+        let has_client = |name| {
+            self.unloaded_client_count
+                .get(name)
+                .is_some_and(|&count| count > 0)
+        };
         self.slices[id].known_as.iter().any(has_client)
     }
 }

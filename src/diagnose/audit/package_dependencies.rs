@@ -1,7 +1,8 @@
-//! Explains missing libraries that will come from a package's declared dependencies.
+//! Explains missing libraries that will come from a *required package*: one that the audited
+//! package declares that it depends on.
 //!
 //! A wheel, or a Debian, conda or npm package, is often checked before it is installed. Its
-//! dependencies are then absent, and a library that one of them provides is not an error.
+//! required packages are then absent, and a library that one of them provides is not an error.
 
 use foldhash::HashMap;
 
@@ -16,15 +17,15 @@ pub struct Dependencies(HashMap<Name, AuditedPackage>);
 
 struct AuditedPackage {
     declared: Declared,
-    /// The dependency names in all its binaries, sorted.
+    /// The names of the libraries that its binaries need, sorted.
     needed: Vec<Name>,
 }
 
 impl Dependencies {
     pub fn gather(machine: &Machine, inventory: &Inventory) -> Self {
         let mut by_top: HashMap<Name, Vec<&Name>> = HashMap::default();
-        for dir in inventory.metadata_dirs.iter().chain(&inventory.manifests) {
-            by_top.entry(declared::top_of(dir)).or_default().push(dir);
+        for path in inventory.metadata_dirs.iter().chain(&inventory.manifests) {
+            by_top.entry(declared::top_of(path)).or_default().push(path);
         }
         let mut all = HashMap::default();
         for (top, dirs) in by_top {
@@ -69,7 +70,7 @@ impl Dependencies {
         path.ancestors().find_map(|dir| self.0.get(&dir))
     }
 
-    /// The declared dependencies of the package that contains `path`.
+    /// The packages required by the package that contains `path`.
     pub fn declared_for(&self, path: &Name) -> &[Name] {
         self.package_of(path)
             .map_or(&[], |package| &package.declared.packages)
@@ -92,18 +93,26 @@ impl Dependencies {
 
     /// Returns the issue to report instead of `failure`, if installing the client's package will
     /// or may provide the library of `edge`.
+    ///
+    /// The first of these that applies decides:
+    ///
+    /// 1. Installation corrects the library's path: `LeftToInstaller`.
+    /// 2. The package has, or should have, its own copy: `None`.
+    /// 3. A required package evidently provides it: `LeftToRequiredPackage`.
+    /// 4. A required package may provide it: `MayBeInRequiredPackage`. This is only a guess, so it
+    ///    does not excuse a missing symbol.
     pub fn explain(&self, sim: Simulation, edge: &Edge, failure: &Finding) -> Option<Issue> {
         let graph = sim.graph;
         let client = &graph.nodes[edge.client?].path;
         let AuditedPackage { declared, needed } = self.package_of(client)?;
         let issue = Box::new(failure.issue.clone());
         // conda replaces a placeholder path in the client when it installs the package.
-        let installed = declared.once_installed(client, &edge.dependency.name);
-        let installed = installed.and_then(|path| Some(sim.file(&path)?.path));
-        if installed.is_some() && installed == failure.library {
+        let path_after_install = declared.once_installed(client, &edge.dependency.name);
+        let installed_file = path_after_install.and_then(|path| Some(sim.file(&path)?.path));
+        if installed_file.is_some() && installed_file == failure.library {
             return Some(Issue::LeftToInstaller(issue));
         }
-        // No dependency is to blame if the package has the library itself, even a broken or
+        // No required package is to blame if the package has the library itself, even a broken or
         // deleted copy.
         let is_in_package = |path: &Name| path.is_under(&declared.top);
         let rejected_own_file = edge.tried.iter().any(|attempt| {
@@ -116,13 +125,11 @@ impl Dependencies {
         let resolved = edge.resolved.map(|node| &graph.nodes[node].path);
         let leaf = edge.dependency.name.leaf();
         let is_lost_own_file = declared.lost.iter().any(|path| path.leaf() == leaf);
-        if rejected_own_file
-            || is_lost_own_file
-            || resolved
-                .into_iter()
-                .chain(&failure.library)
-                .any(is_in_package)
-        {
+        let has_own_copy = resolved
+            .into_iter()
+            .chain(&failure.library)
+            .any(is_in_package);
+        if rejected_own_file || is_lost_own_file || has_own_copy {
             return None;
         }
         let tried = edge.all_tried().map(|attempt| attempt.path.clone());
@@ -131,8 +138,8 @@ impl Dependencies {
             None if failure.code() == Code::SymbolNotFound => None,
             None => {
                 let package = declared
-                    .possible_supplier(needed)
-                    .or_else(|| declared.indirect_supplier(&edge.dependency.name, needed))?;
+                    .package_that_may_provide_any(needed)
+                    .or_else(|| declared.package_that_may_pull_in(&edge.dependency.name, needed))?;
                 Some(Issue::MayBeInRequiredPackage(issue, package.clone()))
             }
         }

@@ -111,8 +111,8 @@ pub fn of_machine(
     let mut roots: Vec<SearchRoot> = searched(scope).collect();
     add_active_environments(process, &mut roots);
     let cache = &scope.indexes.installed;
-    let installed = cache.get(&loader.runtime(), || installed(target, loader));
-    roots.extend(installed.iter().cloned());
+    let cached = cache.get(&loader.runtime(), || installed(target, loader));
+    roots.extend(cached.iter().cloned());
     roots
 }
 
@@ -152,10 +152,10 @@ fn add_enclosing_packages(sim: Simulation, image: &Name, roots: &mut Vec<SearchR
         roots.push(SearchRoot::new(app.parent(), levels, Environment));
         roots.push(SearchRoot::new(app, 8, OwnTree));
     }
-    let action = sim.scope.in_bazel_action.then_some(&sim.process.cwd);
+    let bazel_action_dir = sim.scope.in_bazel_action.then_some(&sim.process.cwd);
     let builds = builds::build_dir(target, image)
         .into_iter()
-        .chain(bazel::library_dirs(target, image, action));
+        .chain(bazel::library_dirs(target, image, bazel_action_dir));
     roots.extend(builds.map(|dir| SearchRoot::new(dir, 6, OwnTree)));
     if let Some(site) = python::site_packages(image) {
         let package = image.ancestors().find(|dir| dir.parent() == site);

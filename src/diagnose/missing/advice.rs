@@ -20,7 +20,7 @@ use crate::package::{bazel, builds, managers};
 /// Returns the advice for `finding`, whose causes and remedies must already be filled in.
 pub fn advice(missing: &MissingLibrary, finding: &Finding) -> Vec<Advice> {
     if missing.is_dlopen_of_bare_name()
-        && let Some(best) = missing.best()
+        && let Some(best) = missing.best_usable()
     {
         return dlopen_advice(missing, best);
     }
@@ -29,7 +29,7 @@ pub fn advice(missing: &MissingLibrary, finding: &Finding) -> Vec<Advice> {
         .or_else(|| reinstall_formula(missing));
     let mut advice = Vec::from_iter(system_command);
     if finding.has_cause(Code::NotEmbedded) {
-        let library = missing.best().filter(|best| best.fits());
+        let library = missing.best_usable().filter(|best| best.fits());
         let embedding = library.and_then(|best| embedding(missing, best));
         advice.push(Advice::Embed(embedding));
     }
@@ -42,7 +42,7 @@ pub fn advice(missing: &MissingLibrary, finding: &Finding) -> Vec<Advice> {
             for cause in &finding.causes {
                 advice.extend(cause_advice(missing, finding, cause));
             }
-            if let Some(best) = missing.best() {
+            if let Some(best) = missing.best_usable() {
                 advice.push(unreachable_library_advice(missing, best));
             }
             advice.dedup();
@@ -102,7 +102,7 @@ fn restore_managed_link(missing: &MissingLibrary) -> Option<Advice> {
 
 /// Advises running `ldconfig`, if the library is in a directory that `ld.so.conf` lists.
 fn refresh_cache(missing: &MissingLibrary) -> Option<Advice> {
-    let (sim, best) = (missing.sim, missing.best()?);
+    let (sim, best) = (missing.sim, missing.best_usable()?);
     if sim.loader.runtime() != Runtime::Glibc
         || !missing.edge.failed()
         || missing.rpath_tail().is_none()
@@ -169,7 +169,7 @@ fn remedy_advice(missing: &MissingLibrary, remedy: &Remedy) -> Vec<Advice> {
     let mut advice = vec![Advice::by_hand(remedy.changes.clone())];
     // Another package's copy works only while that package is installed, so also offer Homebrew's.
     let is_from_other_package = missing
-        .best()
+        .best_usable()
         .is_some_and(|best| best.nearness == Nearness::Environment);
     if is_from_other_package && looks_in_homebrew(missing) {
         for install in install_advice(missing) {

@@ -4,8 +4,8 @@
 //!
 //! 1. Did the loader find a file and reject it? Each rejection is a cause: wrong architecture, not
 //!    a library, and so on. A symlink that was lost in packaging goes before them.
-//! 2. If nothing was rejected and the search needs `@executable_path` of an unknown host, nothing
-//!    more can be said.
+//! 2. If nothing was rejected and the search needs the `@executable_path` of a host program that
+//!    is not known, nothing more can be said.
 //! 3. If `locate` found a usable copy of the library, why did the loader not look there? The
 //!    process may be restricted, an environment variable ignored, or the load path wrong.
 //! 4. If there is no usable copy and nothing was rejected, the library is not installed, or only
@@ -25,18 +25,21 @@ use crate::model::*;
 /// Returns the causes, with the main one first.
 pub fn causes(missing: &MissingLibrary) -> Vec<Cause> {
     let mut causes = rejected_files(missing);
+    // Step 2.
     if causes.is_empty() && missing.has_outcome(&Outcome::HostUnknown) {
         return vec![Cause::HostUnknown];
     }
 
-    if missing.best().is_some() && missing.lost_link().is_none() {
+    if missing.best_usable().is_some() && missing.lost_link().is_none() {
         causes.extend(library_not_reached(missing));
     } else if causes.is_empty() {
         causes = library_not_found(missing);
     }
+    // Keep only the first cause with each code.
     let mut codes = foldhash::HashSet::default();
     causes.retain(|cause| codes.insert(cause.code()));
 
+    // Step 5.
     if let Some((link, keg)) = missing.lost_keg_link() {
         causes.insert(0, Cause::KegUnlinked { link, keg });
     } else if let Some(app) = missing.app_that_should_embed() {
@@ -50,7 +53,8 @@ pub fn causes(missing: &MissingLibrary) -> Vec<Cause> {
     {
         *cause = Cause::RpathMisses(RpathMisses::InvalidatedBy(entry.clone()));
     }
-    // An rpath such as `$ORIGIN/a:$ORIGIN/b` in a Mach-O file has two problems.
+    // dyld neither expands `$ORIGIN` nor splits an rpath at colons, so report both problems for an
+    // rpath such as `$ORIGIN/a:$ORIGIN/b`.
     if missing.rpaths.iter().any(|rpath| rpath.is_list)
         && causes
             .iter()
@@ -195,7 +199,7 @@ fn ignored_env_var(missing: &MissingLibrary) -> Option<Cause> {
     let ignored = dirs.find(|ignored| missing.best_is_in(&ignored.dir))?;
     let variable = ignored.variable.name;
     let loader_variables = loader.constants().search_variables;
-    let why = if loader_variables.iter().all(|read| read.name != variable) {
+    let why = if loader_variables.iter().all(|known| known.name != variable) {
         IgnoredBecause::OtherLoader {
             owner: ignored.runtime,
             reader: loader.runtime(),
@@ -223,7 +227,7 @@ fn library_not_found(missing: &MissingLibrary) -> Vec<Cause> {
         return causes;
     }
     let not_installed = Cause::NotInstalled(NotInstalled::NotFoundNearby);
-    match foreign_token.or_else(|| load_path::problem_wherever_installed(missing)) {
+    match foreign_token.or_else(|| load_path::problem_even_if_installed(missing)) {
         None => vec![not_installed],
         // A path from the build machine would work if the file were there.
         Some(Cause::StalePath(stale)) if stale != StalePath::UnknownToken => {
@@ -263,7 +267,7 @@ fn entry_that_voids_rpaths<'a>(missing: &MissingLibrary<'a>) -> Option<&'a Name>
 
 /// The best match is missing a symbol, but exports it under a different C++ mangling.
 fn abi_mismatch(missing: &MissingLibrary) -> Option<Cause> {
-    let best = missing.best()?;
+    let best = missing.best_usable()?;
     let symbol = best.coverage.as_ref()?.missing.first()?;
     let slice = (best.file.clone(), best.image.clone().ok()?);
     let similar = exporters::similar_symbol(missing.sim, &[slice], symbol)?;

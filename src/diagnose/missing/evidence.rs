@@ -160,14 +160,14 @@ impl<'a> MissingLibrary<'a> {
             && !self.name().contains(&b'/')
     }
 
-    /// Returns the best match.
-    pub fn best(&self) -> Option<&Match> {
+    /// Returns the best match, if it is usable.
+    pub fn best_usable(&self) -> Option<&Match> {
         self.matches.first().filter(|found| found.is_usable())
     }
 
     /// Whether the loader would find the best match if it searched `dir`.
     pub fn best_is_in(&self, dir: &Name) -> bool {
-        let Some(best) = self.best() else {
+        let Some(best) = self.best_usable() else {
             return false;
         };
         let path = dir.join(self.sim.loader.search_tail(self.name()));
@@ -220,7 +220,7 @@ impl<'a> MissingLibrary<'a> {
     /// If the library is in an installed Homebrew keg whose symlink is gone, returns the path of
     /// that symlink and the keg.
     pub fn lost_keg_link(&self) -> Option<(Name, Name)> {
-        let best = self.best().filter(|best| best.fits())?;
+        let best = self.best_usable().filter(|best| best.fits())?;
         let dir = self.sim.real_dir(&best.path.parent())?;
         let (link, keg) = managers::link_to_keg(self.name(), &dir.join(best.path.leaf()))?;
         let is_gone = self.sim.target().lookup(&link, Case::Exact).is_err();
@@ -230,7 +230,7 @@ impl<'a> MissingLibrary<'a> {
     /// If only a lost link keeps the loader from the best match, returns the match and the real
     /// path that the link should have.
     pub fn lost_link(&self) -> Option<(&Match, Name)> {
-        let (best, leaf) = (self.best()?, self.name().leaf());
+        let (best, leaf) = (self.best_usable()?, self.name().leaf());
         // A file with none of the needed symbols is a different library, whatever its name.
         if let Some(coverage) = &best.coverage
             && coverage.needed > 0
@@ -291,7 +291,7 @@ impl<'a> MissingLibrary<'a> {
     /// Returns the macOS directory that has a library with this `@rpath` name, if no usable file
     /// was found.
     pub fn system_home(&self) -> Option<SystemHome> {
-        if self.sim.loader.runtime() != Runtime::MacOs || self.best().is_some() {
+        if self.sim.loader.runtime() != Runtime::MacOs || self.best_usable().is_some() {
             return None;
         }
         dyld::system_home(self.sim.graph.context.version, self.rpath_tail()?)

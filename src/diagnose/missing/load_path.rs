@@ -15,7 +15,7 @@ use crate::package::{LibraryName, builds};
 /// Returns what is wrong with the load path, assuming that the library exists somewhere.
 pub fn problem(missing: &MissingLibrary) -> Cause {
     if missing.is_dlopen_of_bare_name()
-        && let Some(best) = missing.best()
+        && let Some(best) = missing.best_usable()
     {
         Cause::RpathMisses(RpathMisses::Opened {
             library: best.path.clone(),
@@ -29,7 +29,7 @@ pub fn problem(missing: &MissingLibrary) -> Cause {
 }
 
 /// Returns the [`problem`] only if installing the library in a usual location would not fix it.
-pub fn problem_wherever_installed(missing: &MissingLibrary) -> Option<Cause> {
+pub fn problem_even_if_installed(missing: &MissingLibrary) -> Option<Cause> {
     if missing.edge.purpose != Purpose::Link {
         return None;
     }
@@ -68,21 +68,22 @@ pub fn foreign_token(missing: &MissingLibrary) -> Option<Cause> {
 
 fn problem_with_name(missing: &MissingLibrary) -> Cause {
     let (loader, name) = (missing.sim.loader, missing.name());
-    let quoted = TaggedName {
+    let tagged_name = TaggedName {
         tag: missing.sim.graph.context.format.dependency_tag(),
         text: name.clone(),
     };
     if let Some((len, _)) = loader.correct_origin_token(name) {
         Cause::RelativePath(RelativePath::ForeignToken {
-            name: quoted,
+            name: tagged_name,
             len,
             runtime: loader.runtime(),
         })
     } else if loader.runtime() == Runtime::MacOs && dyld::has_unknown_token(name) {
         Cause::StalePath(StalePath::UnknownToken)
     } else if loader.is_relative(name) {
-        relative_path(missing, quoted)
+        relative_path(missing, tagged_name)
     } else if !name.is_absolute() {
+        // The name is relative to something other than the working directory: `@loader_path/...`.
         Cause::StalePath(StalePath::RelativePathUnresolved)
     } else if builds::looks_like_build_path(name) {
         Cause::StalePath(StalePath::FromBuildMachine)
@@ -123,7 +124,7 @@ fn relative_rpath_to_blame<'a>(missing: &MissingLibrary<'a>) -> Option<&'a Resol
     {
         return Some(rpath);
     }
-    if missing.best().is_some() || rpaths.iter().all(|rpath| rpath.is_relative) {
+    if missing.best_usable().is_some() || rpaths.iter().all(|rpath| rpath.is_relative) {
         return relative.next();
     }
     None

@@ -144,7 +144,7 @@ fn chosen_library(missing: &MissingLibrary, remedies: &[Remedy]) -> Option<Name>
         return remedy.library.clone();
     }
     // No edit leads to the file, but `bundle` can still copy it and `run` can link to it.
-    let best = missing.best().filter(|best| best.fits())?;
+    let best = missing.best_usable().filter(|best| best.fits())?;
     let ties = locate::tied_with_best(missing.sim.target(), &missing.matches);
     ties.is_empty().then(|| best.path.clone())
 }

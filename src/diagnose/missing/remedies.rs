@@ -41,7 +41,7 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
     let ties = locate::tied_with_best(sim.target(), &missing.matches);
     // Only restore Homebrew's symlink. An edit would pin the client to a version that the next
     // upgrade removes.
-    if let (Some((path, keg)), Some(best)) = (missing.lost_keg_link(), missing.best()) {
+    if let (Some((path, keg)), Some(best)) = (missing.lost_keg_link(), missing.best_usable()) {
         let is_link_to_file = path == *missing.name();
         let target = if is_link_to_file { &best.path } else { &keg };
         let target = target.relative_to(&path.parent());

@@ -156,7 +156,7 @@ fn add_dlopen_errors(text: &[u8], errors: &mut Vec<Located>) {
 /// the loader, so any reason is accepted.
 fn add_launch_errors(text: &[u8], errors: &mut Vec<Located>) {
     for found in pattern!(AT_LAUNCH).find_iter(text) {
-        let rest = names::statement(&text[found.end()..]);
+        let rest = names::without_wrapper_suffix(&text[found.end()..]);
         let (name, words) = rest.split_once_str(": ").unwrap_or((rest, b""));
         let program = names::non_empty(names::path_before(&text[..found.start()]));
         let (Some(name), Some(program)) = (names::non_empty(name), program) else {

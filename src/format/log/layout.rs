@@ -156,8 +156,8 @@ impl<'a> Page<'a> {
             return pattern!(r"^(?:\.\d|\d+[:.]\D|[,')]| \((?:0x|built|which))").is_match(next);
         }
         let completes_library = !left.ends_with(b":")
-            && names::starts_with_library(&[left, right].concat())
-            && !names::starts_with_library(left);
+            && names::has_library_extension(&[left, right].concat())
+            && !names::has_library_extension(left);
         // The line ends in a path (` /opt/li`), a symbol (`found: _ma`) or a UUID (`: <4C4C`).
         let unfinished_name =
             pattern!(r"(?:^|[\s(])\\?[/@.](?:[^:]*[^:)])?$|(?:symbol|found): \w*$|: +<[^>]*$|> $");

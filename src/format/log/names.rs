@@ -19,7 +19,7 @@ pub fn is_library(text: &[u8]) -> bool {
 }
 
 /// Whether a word is a library's path, with nothing but punctuation or an escape after it.
-pub fn starts_with_library(word: &[u8]) -> bool {
+pub fn has_library_extension(word: &[u8]) -> bool {
     pattern!(LIBRARY_ENDING, r#"(?:$|[:,')"\\])"#).is_match(word)
 }
 
@@ -45,14 +45,20 @@ pub fn non_empty(text: &[u8]) -> Option<Name> {
 }
 
 /// Returns the rest of the message on this line, without what a wrapper put after it.
-pub fn statement(text: &[u8]) -> &[u8] {
+pub fn without_wrapper_suffix(text: &[u8]) -> &[u8] {
     let text = &text[..text.len().min(2 * LONGEST_PATH)];
-    // What wrappers append: the end of a JSON string, an XML tag or a Python literal (`']`), a
-    // table border, Ruby's ` - /path (LoadError)`, PHP's ` in Unknown on line`, or a shell's own
-    // notice.
     let wrapper_text = pattern!(
-        r#"["\n]| \|(?:\s|$)|</| -(?: /|\n|$)| in Unknown on line| \(LoadError\)| \(signal: | \*\*\*| Abort trap| zsh: "#,
-        r"|'(?:[\]}]|\)(?:$|[^)]))",
+        r#"["\n]"#,                  // the end of a JSON string, or of the line
+        r"| \|(?:\s|$)",             // a table border
+        r"|</",                      // a closing XML tag
+        r"| -(?: /|\n|$)",           // Ruby's ` - /path`
+        r"| in Unknown on line",     // PHP
+        r"| \(LoadError\)",          // Ruby
+        r"| \(signal: ",             // an exit status, as in ` (signal: 6, SIGABRT)`
+        r"| \*\*\*",                 // a banner, such as that of make's errors
+        r"| Abort trap",             // bash's notice that the program aborted
+        r"| zsh: ",                  // a notice from zsh
+        r"|'(?:[\]}]|\)(?:$|[^)]))", // the end of a Python literal: `']`, `'}` or `')`
     );
     let mut text = text[..wrapper_text
         .find(text)
@@ -71,6 +77,7 @@ pub fn statement(text: &[u8]) -> &[u8] {
             _ => {}
         }
     }
+    // Drop a final comma, then a final quote unless it closes one that the message opened.
     text = text.strip_suffix(b",").unwrap_or(text);
     text.strip_suffix(b"'")
         .filter(|rest| !rest.contains_str(" '"))
@@ -83,28 +90,33 @@ pub fn path_at(text: &[u8]) -> Option<Name> {
     let padding = pattern!(r"^[ \t]*(?:<[^>\n]*>? *)?").find(text);
     let skipped = padding.map_or(0, |found| found.end());
     let text = &text[skipped..text.len().min(skipped + LONGEST_PATH)];
+    // Group 1 is `'...'`, up to a quote that is not inside the path. Group 2 is `"..."`.
     if let Some(quoted) =
         pattern!(r#"^'([^\n]*?)(?:'(?:[^\w/]|$)|\n|$)|^"([^"\n]*)"#).captures(text)
     {
         return non_empty(quoted.get(1).or(quoted.get(2))?.as_bytes());
     }
-    let text = statement(text);
-    // The path ends after a library's extension, or before a remark of dyld's. In each alternative,
-    // the end of the group is the end of the path.
+    let text = without_wrapper_suffix(text);
+    // The path ends after a library's extension, or before a remark. Each alternative has one
+    // group, which may be empty, and the end of that group is the end of the path.
     let ending = pattern!(
         "(",
         LIBRARY_ENDING,
-        r")(?:[ ,;:']|\.? *$|\. )|() \((?:which was )?built for|() in /|()', "
+        r")(?:[ ,;:']|\.? *$|\. )", // an extension, then a space, punctuation or the end
+        r"|() \((?:which was )?built for", // dyld's ` (built for macOS 14.0)`
+        r"|() in /",                // ` in /another/path`
+        r"|()', ",                  // the end of a quoted item in a list
     );
     let found = ending.captures(text);
     let path_group = found.and_then(|found| found.iter().skip(1).flatten().next());
     let text = &text[..path_group.map_or(text.len(), |end| end.end())];
+    // Two spaces, a tab, another path, or a colon before a space or at the end.
     let Some(following) = pattern!(r"  |\t| \.{0,2}/|: |:$").find(text) else {
         return non_empty(text);
     };
     let text = &text[..following.start()];
-    // Other text follows on the line. Unless two spaces set it apart, it may have begun earlier, so
-    // end the path at the first space in its last component.
+    // Other text follows on the line. Unless two spaces separate that text from the path, the text
+    // may start before this match, so end the path at the first space in its last component.
     let leaf = text.rfind_byte(b'/').unwrap_or(0);
     if following.as_bytes() != b"  "
         && let Some(space) = text[leaf..].find_byte(b' ')

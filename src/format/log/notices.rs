@@ -1,5 +1,5 @@
-//! Parses the one-line messages of macOS: dyld's rejection of an executable, and reports from
-//! shells, the OpenMP and Objective-C runtimes, and `install_name_tool`.
+//! Parses one-line messages: dyld's rejection of an executable, and reports from shells, the OpenMP
+//! and Objective-C runtimes, and `install_name_tool`. Only OpenMP's is also recognized for Linux.
 
 use bstr::ByteSlice;
 use regex::bytes::{Captures, Regex};
@@ -15,8 +15,11 @@ phrases! {
     OPENMP = opening("{OMP: Error #15}: Initializing ").scan_only();
     IMPLEMENTED_IN_BOTH = opening(" {is implemented in both} ");
     FOR_ARCH = plain(" (for architecture ");
+    // These are not used by name below. They are listed so that the scan finds their markers, or so
+    // that wrapped lines are rejoined.
     [
         plain("missing LC_UUID load command in "), plain("missing symbol called"),
+        // The end of `zsh: killed`, and the middle of `[1] 733 killed  ./tool`.
         opening("{h: killed}").scan_only(), opening("{ killed  }").scan_only(),
         plain(".dylib, but found "), plain(".dylib already"), plain(" already initialized"),
         opening("{objc[}").scan_only(),
@@ -28,20 +31,27 @@ phrases! {
 /// Builds the error from a match of a regex in the text.
 type Builder = fn(&[u8], &Captures) -> Option<LoggedError>;
 
-/// Returns an error for each of these messages in `text`.
+/// Returns an error, with its offset, for each of these messages in `text`.
 pub fn errors(text: &[u8]) -> Vec<Located> {
     // `dyld[7]: duplicate LC_RPATH '/opt/lib' in /app/tool`. Group 1 is the reason, and the empty
     // group 2 marks where the path starts.
     let malformed_regex = pattern! {
-        dyld::TAG, "((?:", DUPLICATE_RPATH, "|", DUPLICATE_DYLIB, r"|duplicate segment name ')[^'\n]*'",
+        dyld::TAG,
+        // A duplicate, with its name in quotes.
+        "((?:", DUPLICATE_RPATH, "|", DUPLICATE_DYLIB, r"|duplicate segment name ')[^'\n]*'",
+        // A missing load command. `LC_LOAD_DYLIB` is followed by a remark in parentheses.
         r"|missing LC_UUID load command|missing LC_LOAD_DYLIB \([^)\n]*\)",
-        r"|(?:segment '[^'\n]*'|__[A-Z_]+ segment|load commands?) [^/\n]*?)(?: in ()/|(?m:$))",
+        // Any complaint that starts with `segment '__DATA'`, `__TEXT segment` or `load command`.
+        r"|(?:segment '[^'\n]*'|__[A-Z_]+ segment|load commands?) [^/\n]*?)",
+        // The path, or the end of the line.
+        r"(?: in ()/|(?m:$))",
     };
     // `dyld[7]: missing symbol called`
     let symbol_regex = pattern!(dyld::TAG, "(missing (?:lazy )?symbol called)");
     // zsh prints `zsh: killed ./tool` or `[1] 733 killed ./tool`. macOS's bash prints `Killed: 9`.
     let killed_regex = pattern! {
-        r"(?:zsh: |\[\d+\] +(?:[+-] +)?\d+ )killed +|(execute command: )?", KILLED, r"\b( +)?"
+        r"(?:zsh: |\[\d+\] +(?:[+-] +)?\d+ )killed +",
+        r"|(?<compiler>execute command: )?", KILLED, r"\b( +)?"
     };
     // `OMP: Error #15: Initializing libomp.dylib, but found libiomp5.dylib already initialized.`
     let openmp_regex = pattern!(OPENMP, r"([^\s,]+)(?:, but found (\S+) already)?");
@@ -93,19 +103,19 @@ fn missing_symbol_called(_: &[u8], found: &Captures) -> Option<LoggedError> {
 
 fn killed(text: &[u8], found: &Captures) -> Option<LoggedError> {
     // "unable to execute command: Killed: 9" is a compiler that ran out of memory.
-    if found.get(1).is_some() {
+    if found.name("compiler").is_some() {
         return None;
     }
     let (notice, rest) = (&found[0], &text[found.get_match().end()..]);
     // zsh always names the command next. After bash's "Killed: 9" there may be unrelated text, so
     // it takes two spaces or a relative path to show that a command follows.
-    let command_follows =
-        rest.starts_with(b"./") || notice.ends_with(b"  ") || !notice.contains_str("Killed");
+    let is_zsh = !notice.contains_str("Killed");
+    let command_follows = rest.starts_with(b"./") || notice.ends_with(b"  ") || is_zsh;
     // `'./my tool'` or `./my\ tool`
     let first_word = pattern!(r"^'([^']+)|^((?:\\ |[^ ])+)");
     let mut program = None;
     if command_follows
-        && let Some(word) = first_word.captures(names::statement(rest))
+        && let Some(word) = first_word.captures(names::without_wrapper_suffix(rest))
         && let Some(word) = word.get(1).or(word.get(2))
     {
         program = names::non_empty(&word.as_bytes().replace(r"\ ", " "));
@@ -125,6 +135,7 @@ fn second_openmp(_: &[u8], found: &Captures) -> Option<LoggedError> {
         LoggedError::dyld(LogKind::SecondRuntime)
     };
     Some(LoggedError {
+        // `image` is the runtime that was already initialized, and `dependency` is the second one.
         image: names::group(found, 2),
         dependency: Some(Name::new(&found[1])),
         ..error
@@ -133,9 +144,10 @@ fn second_openmp(_: &[u8], found: &Captures) -> Option<LoggedError> {
 
 fn duplicate_class(text: &[u8], found: &Captures) -> Option<LoggedError> {
     // The match ends with the first slash of the second path.
-    let rest = names::statement(&text[found.get_match().end() - 1..]);
+    let rest = names::without_wrapper_suffix(&text[found.get_match().end() - 1..]);
     let end = pattern!(r" \(0x|\. |\.$").find(rest);
     Some(LoggedError {
+        // `symbol` is the class. `image` and `dependency` are the two files that implement it.
         symbol: Some(Name::new(&found[1])),
         image: Some(Name::new(&found[2])),
         dependency: names::non_empty(&rest[..end.map_or(rest.len(), |end| end.start())]),

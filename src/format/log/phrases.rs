@@ -12,8 +12,18 @@
 //! be rare in other text, and a shorter one is less likely to be split by a wrap. It must have 4
 //! to 32 bytes, and must not be the beginning of another marker.
 //!
-//! The function that declares a phrase (`opening`, `inner`, `trailing` or `plain`) gives the
-//! [`MarkerRole`] of its markers.
+//! In [`phrases!`], `NAME = opening("...");` declares a constant for use in a regex, and the final
+//! `[...]` lists phrases that need no name. The function gives the [`MarkerRole`] of the markers:
+//!
+//! - `opening`: a message begins on this line.
+//! - `inner`: this is the middle of a message.
+//! - `trailing`: the text is too common to count, except near another marker.
+//! - `plain`: the phrase has no markers.
+//!
+//! Two modifiers may follow:
+//!
+//! - `.scan_only()`: the markers are searched for, but the phrase does not rejoin lines.
+//! - `.first_on_line()`: whatever precedes the marker on its line is not part of the message.
 
 use std::sync::LazyLock;
 

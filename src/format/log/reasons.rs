@@ -60,7 +60,7 @@ pub fn read(text: &[u8], error: &mut LoggedError) -> bool {
     let text = text.trim_ascii_start();
     if let Some(list) = text.strip_prefix(TRIED.as_bytes()) {
         let rest = read_tried(list, error);
-        error.reason = names::statement(rest)
+        error.reason = names::without_wrapper_suffix(rest)
             .contains_str(NO_EXPANSION)
             .then(|| NO_EXPANSION.into());
         error.arch = error.tried.iter().find_map(|one| needed_arch(&one.reason));
@@ -113,7 +113,8 @@ fn read_tried<'a>(list: &'a [u8], error: &mut LoggedError) -> &'a [u8] {
         };
         let why = &entry[quote + 3..];
         let end = closing_parenthesis(why);
-        let reason = Name::new(end.map_or_else(|| names::statement(why), |end| &why[..end]));
+        let reason =
+            Name::new(end.map_or_else(|| names::without_wrapper_suffix(why), |end| &why[..end]));
         // A truncated reason may still identify the problem, but a truncated "no such file" would
         // be mistaken for a rejection.
         if end.is_some() || reason.len() > "no such file".len() {
@@ -167,7 +168,7 @@ fn rejection(text: &[u8]) -> &[u8] {
     };
     match fixed.find(text) {
         Some(found) => found.as_bytes(),
-        None => names::statement(text),
+        None => names::without_wrapper_suffix(text),
     }
 }
 

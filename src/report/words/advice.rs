@@ -338,8 +338,10 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
                 .run_conditionally("apt-get update && apt-get install -y musl");
         }
         InstallLibcCompat(_) => {
-            return Suggestion::new("or on Alpine as root, install the glibc compatibility layer")
-                .run_conditionally("apk add gcompat");
+            return Suggestion::new(
+                "or, on Alpine, install the glibc compatibility layer (as root)",
+            )
+            .run_conditionally("apk add gcompat");
         }
         InstallForThisPython => "reinstall the package with this Python interpreter, or use the \
             Python that the package was built for"
@@ -661,7 +663,7 @@ fn build_change(change: &BuildChange, FileNames { library, name, .. }: &FileName
             .into(),
         DynamicTls => "build with -ftls-model=global-dynamic".into(),
         OneRpathForEachDir => "give each directory its own rpath, starting with @loader_path \
-            (CMake: separate them with ;)"
+            (in CMake, separate the directories with semicolons)"
             .into(),
         Notarize => "sign and notarize the file".into(),
         FewerDirs => {

@@ -424,8 +424,8 @@ fn rpath_misses(how: &RpathMisses, FileNames { library, .. }: &FileNames) -> Str
             "The library is installed as {path}, in a directory that the loader did not search."
         ),
         RpathMisses::InvalidatedBy(entry) => format!(
-            "The loader expands only $ORIGIN, and ignores the whole RUNPATH because it contains \
-             {entry}."
+            "musl's loader expands only $ORIGIN, and ignores the whole RUNPATH because it \
+             contains {entry}."
         ),
         RpathMisses::ContainsColon => "dyld does not split an rpath at colons: each directory \
             needs its own LC_RPATH."
@@ -555,8 +555,9 @@ fn version_skew(how: &VersionSkew, names: &FileNames) -> String {
             format!("{client} was built for a newer OS release, or against a different {library}.")
         }
         VersionSkew::MissingEverywhere => format!(
-            "No library found near the file defines the symbol. Most likely {client} was built \
-             against a different version of a library, or of the program that loads it."
+            "None of the libraries in the directories searched around {client} defines the \
+             symbol. Most likely {client} was built against a different version of a library, or \
+             of the program that loads it."
         ),
         VersionSkew::LoggedVersioned { library, version } => {
             format!(

@@ -74,8 +74,8 @@ pub fn note(note: &Note) -> String {
         SystemWasAssumed => "system libraries were assumed to be present, so their symbols were \
             not checked; pass --sdk to check them"
             .into(),
-        NotNeededByImport => "the Python package catches this import error, so only features that \
-            use the file would fail"
+        NotNeededByImport => "the Python package catches the ImportError that this causes, so \
+            only features that use the file would fail"
             .into(),
         MayBeNeededByImport => {
             "the Python sources do not show whether the import needs this file; run `python -c \

@@ -1,6 +1,7 @@
 //! Display names for file types, archive formats, systems and similar enums.
 //!
-//! Nouns include their article ("a zip archive"). Predicates ("is empty") follow a file name.
+//! Most nouns include their article ("a zip archive"). The phrase for a file type completes
+//! "{file} is ...". Predicates ("is empty") follow a file name.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -64,7 +65,7 @@ impl Display for FileType {
             Self::WebAssembly => "a WebAssembly module",
             Self::Bitcode => "LLVM bitcode",
             Self::WebPage => "a web page",
-            Self::Picture => "a picture or PDF (copy the text out of it)",
+            Self::Picture => "a picture or PDF (if it shows an error message, pass that as text)",
             Self::UnmarkedUtf16 => {
                 "UTF-16 without a byte-order mark (convert it with `iconv -f UTF-16LE`)"
             }

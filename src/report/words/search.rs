@@ -91,9 +91,14 @@ pub fn status(status: &FoundStatus) -> String {
                 (None, 2) => format!("{arch}, has both symbols needed"),
                 (None, _) => format!("{arch}, has all {needed} symbols needed"),
                 (Some(first), _) => format!(
-                    "{arch}, missing {} of {} needed: {first}",
+                    "{arch}, missing {} of {} needed{} {first}",
                     missing.len(),
-                    plural(*needed, "symbol")
+                    plural(*needed, "symbol"),
+                    if missing.len() == 1 {
+                        ":"
+                    } else {
+                        ", including"
+                    }
                 ),
             }
         }
@@ -106,7 +111,9 @@ pub fn status(status: &FoundStatus) -> String {
         }
         FoundStatus::HasInstallName => "has the requested install name or soname".into(),
         FoundStatus::LoadedByAnother => "loaded by another file".into(),
-        FoundStatus::OnSearchPath(rule) => format!("the loader would find it: {rule}"),
+        FoundStatus::OnSearchPath(rule) => {
+            format!("the loader would find it (search rule: {rule})")
+        }
         FoundStatus::OffSearchPath => "not on the loader's search path".into(),
         FoundStatus::Supplies(count) => {
             format!("defines {count} of the missing symbols")

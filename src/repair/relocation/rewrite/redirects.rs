@@ -1,7 +1,13 @@
 //! Carries out the redirects of a relocated binary: makes each dependency lead to the library that
-//! the resolver chose for it, by renaming the dependency, adding an rpath, or both. A dependency
-//! that the binary's rewritten rpaths already resolve correctly gets no edit. A name's *tail* is
-//! the part that the loader appends to an rpath, such as `libz.dylib` in `@rpath/libz.dylib`.
+//! was chosen for it, by renaming the dependency, adding an rpath, or both. A dependency that the
+//! binary's rewritten rpaths already resolve correctly gets no edit.
+//!
+//! - A *member* is a binary in the tree that is being relocated.
+//! - A *redirect* pairs one of its dependency names with the library that the name must lead to.
+//! - Its *origins* are the directories that `$ORIGIN` or `@loader_path` may stand for.
+//! - It *opens* the libraries that it loads with `dlopen`.
+//! - A name's *tail* is the part that the loader appends to an rpath, such as `libz.dylib` in
+//!   `@rpath/libz.dylib`.
 
 use foldhash::HashSet;
 
@@ -16,15 +22,24 @@ use crate::vfs::Target;
 /// How a redirected dependency is written, in the order in which these are tried.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Spelling {
-    /// An `@rpath` name for one of the tree's own libraries stays, and gets an rpath. Every other
-    /// dependency becomes a relative path.
+    /// Keeps the `@rpath` name of a library that is already in the tree, and adds an rpath for it.
+    /// Every other dependency is written as in `ByPath`.
     Minimal,
-    /// A relative path. It needs no rpath, and cannot match another library of the same name.
+    /// A relative path. It needs no rpath, and cannot match another library of the same name. If
+    /// the rpaths already find an unmoved library with a unique name, a name to search for is used.
     ByPath,
     /// A name to search for, and an rpath. This is shorter if several names share the rpath.
     ByRpath,
-    /// Only the name to search for, as a last resort in a full header. The rpath must be inherited.
+    /// Only the name to search for, as a last resort when the header has no room for an rpath. The
+    /// rpath must be inherited.
     ByNameAlone,
+}
+
+/// A directory that needs an rpath, so that a search for `tail` finds `library`.
+struct NeededRpath {
+    dir: Name,
+    tail: Name,
+    library: Name,
 }
 
 /// Predicts what the loader will find through a binary's rpaths.
@@ -60,6 +75,19 @@ impl RpathSearch<'_> {
             }
             false
         })
+    }
+
+    /// Whether a search through `rpath` could find the wrong file for one of the `needed` rpaths.
+    fn could_shadow(&self, rpath: &NewRpath, needed: &[NeededRpath]) -> bool {
+        match &rpath.reach {
+            Reach::Inside { place, .. } => needed.iter().any(|needed| {
+                self.file_at(&place.join(&needed.tail))
+                    .is_some_and(|found| found != needed.library)
+            }),
+            Reach::Outside(_) => !needed.is_empty(),
+            Reach::System(_) => !needed.is_empty() && !self.loader.constants().links_by_path,
+            Reach::DependsOnHost => false,
+        }
     }
 }
 
@@ -103,8 +131,31 @@ impl Rewriter<'_> {
             loader,
             search_paths: self.search_paths(target, loader, rpaths),
         };
-        // Each of `rpaths_to_add` is a directory, the name to find there, and the library.
-        let (mut edits, mut rpaths_to_add) = (Vec::new(), Vec::new());
+        let (mut edits, mut needed) = self.rename_dependencies(&search, file, spelling)?;
+        needed.extend(self.rpaths_for_dlopen(&search));
+        // If two libraries share a name, the second is placed in a subdirectory, so deeper
+        // directories must be searched first.
+        needed.sort_by_key(|rpath| std::cmp::Reverse(rpath.dir.components().count()));
+        edits.extend(self.add_rpaths(loader, rpaths, &needed));
+        // If an existing rpath could find the wrong library, move it after the new ones.
+        for rpath in rpaths {
+            if search.could_shadow(rpath, &needed) {
+                edits.push(Edit::DeleteRpath(rpath.entry.clone()));
+                edits.push(Edit::AddRpath(rpath.entry.clone()));
+            }
+        }
+        Ok(edits)
+    }
+
+    /// The edits that rename the redirected dependencies, and the rpaths that their names need.
+    fn rename_dependencies(
+        &self,
+        search: &RpathSearch,
+        file: &Subject,
+        spelling: Spelling,
+    ) -> Result<(Vec<Edit>, Vec<NeededRpath>), Issue> {
+        let loader = search.loader;
+        let (mut edits, mut needed) = (Vec::new(), Vec::new());
         let images = file.binary.images.iter();
         let dependencies = images.flat_map(|image| &image.dependencies);
         let mut names: HashSet<Name> = dependencies.map(|one| one.name.clone()).collect();
@@ -115,7 +166,7 @@ impl Rewriter<'_> {
             }
             let old_tail = loader.rpath_tail(old);
             if old_tail.is_some_and(|tail| search.finds(tail, new_path))
-                || self.is_path_to(&search, old, new_path)
+                || self.is_path_to(search, old, new_path)
             {
                 continue;
             }
@@ -126,7 +177,8 @@ impl Rewriter<'_> {
             {
                 tail = Name::new(old_tail);
             }
-            // For an `@rpath` name, dyld would reuse a loaded library that has the same name.
+            // An `@rpath` name is safe only for such a library, because dyld would reuse a loaded
+            // library that has the same name.
             let is_unmoved_and_unique =
                 *new_path == redirect.library && !self.needs.ambiguous_names.contains(&tail.leaf());
             let spelling = match spelling {
@@ -153,45 +205,50 @@ impl Rewriter<'_> {
                 edits.push(Edit::ChangeDependency { old, new });
             }
             if spelling == Spelling::ByRpath && !is_found_by_rpath {
-                rpaths_to_add.push((rpath_dir, tail, new_path));
+                needed.push(NeededRpath {
+                    dir: rpath_dir,
+                    tail,
+                    library: new_path.clone(),
+                });
             }
         }
+        Ok((edits, needed))
+    }
+
+    /// The rpaths that the member needs to find the libraries that it opens.
+    fn rpaths_for_dlopen(&self, search: &RpathSearch) -> Vec<NeededRpath> {
+        let mut needed = Vec::new();
         for (name, library) in &self.member.opens {
             let new_path = self.placement.new_path(library);
             if !search.finds(name, new_path) && package::stay_together(new_path, self.new) {
-                rpaths_to_add.push((new_path.parent(), name.clone(), new_path));
+                needed.push(NeededRpath {
+                    dir: new_path.parent(),
+                    tail: name.clone(),
+                    library: new_path.clone(),
+                });
             }
         }
-        // A second library of the same name is in a subdirectory, which must be searched first.
-        rpaths_to_add
-            .sort_by_key(|(rpath_dir, ..)| std::cmp::Reverse(rpath_dir.components().count()));
-        let mut added: Vec<Name> = rpaths.iter().map(|rpath| rpath.entry.clone()).collect();
-        for (rpath_dir, ..) in &rpaths_to_add {
-            for rpath in self.rpaths_to(loader, rpath_dir) {
-                if !added.contains(&rpath.entry) {
+        needed
+    }
+
+    /// The edits that add the `needed` rpaths in order, without repeating any entry.
+    fn add_rpaths(
+        &self,
+        loader: &dyn Loader,
+        existing: &[NewRpath],
+        needed: &[NeededRpath],
+    ) -> Vec<Edit> {
+        let mut edits = Vec::new();
+        let mut entries: Vec<Name> = existing.iter().map(|rpath| rpath.entry.clone()).collect();
+        for NeededRpath { dir, .. } in needed {
+            for rpath in self.rpaths_to(loader, dir) {
+                if !entries.contains(&rpath.entry) {
                     edits.push(Edit::AddRpath(rpath.entry.clone()));
-                    added.push(rpath.entry);
+                    entries.push(rpath.entry);
                 }
             }
         }
-        // An existing rpath that could find another library first moves behind the new ones.
-        for rpath in rpaths {
-            let could_shadow = match &rpath.reach {
-                Reach::Inside { place, .. } => rpaths_to_add.iter().any(|(_, tail, library)| {
-                    search
-                        .file_at(&place.join(tail))
-                        .is_some_and(|found| found != **library)
-                }),
-                Reach::Outside(_) => !rpaths_to_add.is_empty(),
-                Reach::System(_) => !rpaths_to_add.is_empty() && !loader.constants().links_by_path,
-                Reach::DependsOnHost => false,
-            };
-            if could_shadow {
-                edits.push(Edit::DeleteRpath(rpath.entry.clone()));
-                edits.push(Edit::AddRpath(rpath.entry.clone()));
-            }
-        }
-        Ok(edits)
+        edits
     }
 
     /// Whether the dependency `name` is a relative path to `library` from the member's new path.
