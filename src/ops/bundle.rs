@@ -6,6 +6,7 @@ use super::config::Settings;
 use super::session::Session;
 use super::{Error, Options, Problem, Proposal, Remark, addition, unchecked};
 use crate::diagnose::audit::{self, Archives, Progress};
+use crate::loader::elf::LD_LIBRARY_PATH;
 use crate::model::{Arch, ClaimSource, Format, Name, Obstacle, Process, Question, Runtime, System};
 use crate::package::wheel::{self, tags};
 use crate::package::{self, DeclaredPlatforms, Package};
@@ -103,11 +104,10 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
 /// Puts `AUDITWHEEL_LD_LIBRARY_PATH` in front of the simulated `LD_LIBRARY_PATH`. auditwheel has
 /// this variable so that directories can be searched without affecting the build's own programs.
 fn add_auditwheel_path(process: &mut Process) {
-    const NAME: &str = "LD_LIBRARY_PATH";
     let list = |name| process.variable(name).filter(|list| !list.is_empty());
     if let Some(first) = list("AUDITWHEEL_LD_LIBRARY_PATH") {
-        let all = bstr::join(":", [first].into_iter().chain(list(NAME)));
-        process.env.push((NAME.into(), Name::new(all)));
+        let all = bstr::join(":", [first].into_iter().chain(list(LD_LIBRARY_PATH)));
+        process.env.push((LD_LIBRARY_PATH.into(), Name::new(all)));
     }
 }
 

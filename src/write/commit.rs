@@ -317,7 +317,11 @@ pub(super) fn fingerprints(old: &dyn Source, rewrite: &Rewrite) -> io::Result<(u
     Ok((before.digest128(), after.digest128()))
 }
 
-fn hash_range(source: &dyn Source, range: Range<u64>, hashers: &mut [&mut Xxh3]) -> io::Result<()> {
+pub(super) fn hash_range(
+    source: &dyn Source,
+    range: Range<u64>,
+    hashers: &mut [&mut Xxh3],
+) -> io::Result<()> {
     source.stream(range, &mut |bytes| {
         hashers.iter_mut().for_each(|hasher| hasher.update(bytes));
         Ok(())

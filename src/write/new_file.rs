@@ -14,6 +14,7 @@ use rustix::fs::Mode;
 use rustix::process::{Resource, getrlimit};
 use xxhash_rust::xxh3::Xxh3;
 
+use super::commit::hash_range;
 use super::temporary::Temporary;
 use super::{At, Attributes, WriteError, WriteWarning};
 use crate::model::{FileId, Name};
@@ -99,7 +100,7 @@ impl NewFile {
             || read_back(&new, written),
         );
         stored.at(path)?;
-        if fingerprint.at(path)? != self.fingerprint {
+        if fingerprint.at(path)? != self.fingerprint || new.file.metadata().at(path)?.len() != len {
             return Err(WriteError::VerificationFailed(path.clone()));
         }
         Ok(temporary)
@@ -150,10 +151,7 @@ impl NewFile {
 fn read_back(file: &FileSource, written: Receiver<u64>) -> io::Result<u128> {
     let (mut hasher, mut start) = (Xxh3::new(), 0);
     for end in written {
-        file.stream(start..end, &mut |bytes| {
-            hasher.update(bytes);
-            Ok(())
-        })?;
+        hash_range(file, start..end, &mut [&mut hasher])?;
         if end - start == CHUNK_BYTES {
             start_writing_out(&file.file, start..end);
         }
