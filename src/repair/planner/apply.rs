@@ -124,7 +124,7 @@ fn apply(
     Ok(())
 }
 
-fn is_out_of_padding(obstacle: &Obstacle) -> bool {
+pub fn is_out_of_padding(obstacle: &Obstacle) -> bool {
     matches!(
         obstacle,
         Obstacle::Edit {

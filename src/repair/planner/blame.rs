@@ -7,11 +7,9 @@ use foldhash::{HashMap, HashSet};
 use super::batch::Goal;
 use super::search::{FileProblem, Snapshots};
 use crate::model::*;
-use crate::repair::Draft;
-use crate::repair::regression::{LoadState, intended_swaps};
 use crate::repair::snapshot::{ProblemId, Snapshot};
 
-/// Examines one trial. Each `check_` method rules out remedies or defers goals, and returns `Err`
+/// Examines one trial. Its methods rule out remedies or defer goals. The `check_` ones return `Err`
 /// if the trial must be rolled back.
 pub struct Blame<'t, 's> {
     goals: &'t mut [Goal<'s>],
@@ -22,7 +20,6 @@ pub struct Blame<'t, 's> {
     by_library: HashMap<&'s Name, Vec<usize>>,
     /// Whether the goals are the user's problems, and not errors that another remedy uncovered.
     is_top_level: bool,
-    /// `Err` once anything has gone wrong, so that the trial must be rolled back.
     outcome: Result<(), ()>,
 }
 
@@ -82,41 +79,16 @@ impl<'t, 's: 't> Blame<'t, 's> {
         self.outcome
     }
 
-    /// Rules out the remedies that make a load of `files` worse in the state `now`, by a regression
-    /// that `counts`. A library that was not loaded again by itself is compared in a load that
-    /// includes it.
-    pub fn check_regressions(
-        &mut self,
-        draft: &Draft,
-        files: &[usize],
-        now: &Snapshots,
-        load_alone: impl Fn(usize) -> Snapshot,
-        counts: impl Fn(&Obstacle) -> bool,
-    ) -> Result<(), ()> {
-        let mut including = HashMap::default();
-        for state in now.values().flat_map(|snapshot| &snapshot.states) {
-            including.extend(state.files().iter().map(|path| ((state.arch, path), state)));
+    /// Rules out the remedies that cause a regression in `file`, whose loads are in `snapshot`.
+    pub fn regression(&mut self, snapshot: &Snapshot, file: usize, regression: Obstacle) {
+        let snapshot = self.after.get(&file).map_or(snapshot, |after| after);
+        for index in self.isolate(self.suspects(file, snapshot)) {
+            self.reject_remedy(index, regression.clone());
         }
-        let is_unchanged_where_included = |before: &LoadState| {
-            let after = including.get(&(before.arch, &before.subject));
-            after.is_none_or(|after| intended_swaps(draft, before, after, None).is_ok())
-        };
-        for &file in files {
-            let before = &self.before[&file];
-            let outcome = match now.get(&file) {
-                Some(reloaded) => reloaded.check_no_worse_than(before, draft, None),
-                None if before.states.iter().all(is_unchanged_where_included) => Ok(()),
-                // The difference may be due to the including process.
-                None => load_alone(file).check_no_worse_than(before, draft, None),
-            };
-            if let Err(regression) = outcome
-                && counts(&regression)
-            {
-                for index in self.isolate_suspects(file) {
-                    self.reject_remedy(index, regression.clone());
-                }
-            }
-        }
+    }
+
+    /// `Err` once anything has been blamed, so that the trial must be rolled back.
+    pub fn outcome(&self) -> Result<(), ()> {
         self.outcome
     }
 
@@ -124,7 +96,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
     /// [`Self::nearest_goals`], or else all the suspects.
     pub fn uncovering_goals(&self, file: usize, finding: &Finding) -> Vec<usize> {
         self.nearest_goals(file, finding)
-            .unwrap_or_else(|| self.suspects(file))
+            .unwrap_or_else(|| self.suspects(file, &self.after[&file]))
     }
 
     /// Follows the chain of clients from the failing image up to `file`, and returns the goals
@@ -147,17 +119,27 @@ impl<'t, 's: 't> Blame<'t, 's> {
         })
     }
 
-    /// The goals of `file`, and those that edit an image which it loads. Never empty.
-    fn suspects(&self, file: usize) -> Vec<usize> {
-        let states = &self.after.get(&file).unwrap_or(&self.before[&file]).states;
-        let mut suspects: Vec<usize> = (0..self.goals.len()).collect();
+    /// The goals of `file`, and those that edit an image in its `snapshot`. If there are none, the
+    /// cause is a new symlink or the fix for an uncovered error, and every goal is a suspect.
+    fn suspects(&self, file: usize, snapshot: &Snapshot) -> Vec<usize> {
+        let all = 0..self.goals.len();
+        let mut suspects: Vec<usize> = all.clone().collect();
         suspects.retain(|&index| {
             let goal = &self.goals[index];
             let mut changes = goal.applied.iter().flat_map(|remedy| &remedy.changes);
             goal.file == file
-                || changes.any(|change| states.iter().any(|state| state.loads(change.path())))
+                || changes.any(|change| {
+                    snapshot
+                        .states
+                        .iter()
+                        .any(|state| state.loads(change.path()))
+                })
         });
-        suspects
+        if suspects.is_empty() {
+            all.collect()
+        } else {
+            suspects
+        }
     }
 
     /// Rules out the applied remedy of a goal, unless the trial has already done so.
@@ -179,11 +161,10 @@ impl<'t, 's: 't> Blame<'t, 's> {
         self.reject_remedy(index, obstacle);
     }
 
-    /// Returns the goals that made the load of `file` worse, if all suspects have applied the same
-    /// changes. Otherwise defers the later half of them, so that the next trials narrow it down.
-    fn isolate_suspects(&mut self, file: usize) -> Vec<usize> {
+    /// Returns the `suspects` if they have all applied the same changes. Otherwise returns none, and
+    /// defers the later half of them, so that the next trials narrow it down.
+    fn isolate(&mut self, suspects: Vec<usize>) -> Vec<usize> {
         self.outcome = Err(());
-        let suspects = self.suspects(file);
         let changes = |index: usize| self.goals[index].applied.map(|remedy| &remedy.changes);
         if suspects
             .windows(2)
@@ -219,7 +200,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
             && images.any(|image| Some(&image.path) == finding.image.as_ref());
         let sources = match self.nearest_goals(file, finding) {
             Some(goals) if !is_side_effect => goals,
-            _ => self.isolate_suspects(file),
+            _ => self.isolate(self.suspects(file, &self.after[&file])),
         };
         let mut pending: Vec<_> = sources.into_iter().map(|goal| (goal, finding)).collect();
         while let Some((index, finding)) = pending.pop() {

@@ -19,7 +19,12 @@
 //! At the end, a problem that failed before the last successful trial gets one more try.
 //!
 //! One trial verifies the whole batch, so a thousand missing libraries take a few loads and not a
-//! thousand. This file runs the search over all the files and sums up the outcome.
+//! thousand. It loads only the goals' files, although others may share their libraries. If the
+//! finished plan harms one of those, the planner starts over, and every trial *watches* that file
+//! too. If a header runs out of padding, it also tries a plan in which no problem waits for a later
+//! round, so that all edits to a file are chosen together.
+//!
+//! This file runs the search over all the files and sums up the outcome.
 
 mod apply;
 mod batch;
@@ -29,8 +34,11 @@ mod search;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
+use apply::is_out_of_padding;
 use foldhash::{HashMap, HashSet};
-use search::{Planner, Snapshots, take_snapshots};
+use search::{Batching, Planner, Results, Snapshots, take_snapshots};
 
 use super::header_space::SpaceSaving;
 use super::hosts::failing_programs;
@@ -115,6 +123,25 @@ impl FixOutcome {
         }
     }
 
+    fn planned(before: Snapshots, after: &Snapshots, results: Results) -> Self {
+        let mut obstacles = HashMap::default();
+        for ((_, problem), obstacle) in results.failed {
+            obstacles.entry(problem.key).or_insert(obstacle);
+        }
+        Self {
+            changed_for: results.changed_for,
+            ..Self::new(before, after, obstacles)
+        }
+    }
+
+    fn error_count(&self) -> usize {
+        self.report
+            .findings
+            .iter()
+            .filter(|finding| finding.is_error())
+            .count()
+    }
+
     /// The outcome of changes that the planner did not choose, from the reports before and after.
     pub fn between(before: Report, after: Report) -> Self {
         let remaining: HashSet<FindingKey> = after.findings.iter().map(Finding::key).collect();
@@ -180,28 +207,70 @@ pub fn plan_fixes(draft: &mut Draft, constraints: Constraints, loads: &[Load]) -
         draft.intent.allow_search_dirs(&scope.search, failing);
     }
     let before = take_snapshots(draft, scope, &files, (0..files.len()).collect());
-    let outcome = draft.attempt(|draft| {
-        let mut after = before.clone();
-        let results = Planner::new(constraints, &files, &before).fix_everything(draft, &mut after);
-        // A trial verifies only the files whose problems it fixes. Others may share its libraries.
-        for (file, snapshot) in &after {
-            check_not_broken(draft, &before[file], snapshot)?;
+    let plan =
+        |draft: &mut Draft, batching| plan_safely(draft, constraints, &files, &before, batching);
+    let first = draft.attempt(|draft| {
+        let outcome = plan(draft, Batching::DeferDependent);
+        if constraints.effort == Effort::Full && outcome.obstacles.values().any(is_out_of_padding) {
+            return Err(outcome.error_count());
         }
-        Ok((after, results))
+        Ok(outcome)
     });
-    match outcome {
-        Ok((after, results)) => {
-            let mut obstacles = HashMap::default();
-            for ((_, problem), obstacle) in results.failed {
-                obstacles.entry(problem.key).or_insert(obstacle);
+    first.unwrap_or_else(|errors_left| {
+        // The early rounds may have used up header padding that a later one needed.
+        let second = draft.attempt(|draft| {
+            let outcome = plan(draft, Batching::AllAtOnce);
+            if outcome.error_count() < errors_left {
+                Ok(outcome)
+            } else {
+                Err(())
             }
-            FixOutcome {
-                changed_for: results.changed_for,
-                ..FixOutcome::new(before, &after, obstacles)
+        });
+        second.unwrap_or_else(|()| plan(draft, Batching::DeferDependent))
+    })
+}
+
+/// Runs the planner, and starts over until its plan harms none of the `files`.
+fn plan_safely(
+    draft: &mut Draft,
+    constraints: Constraints,
+    files: &[&[Load]],
+    before: &Snapshots,
+    batching: Batching,
+) -> FixOutcome {
+    let mut watched = BTreeSet::new();
+    loop {
+        let outcome = draft.attempt(|draft| {
+            let mut after = before.clone();
+            let mut planner = Planner::new(constraints, files, before, &watched, batching);
+            let results = planner.fix_everything(draft, &mut after);
+            let broken = broken_files(draft, before, &after);
+            if broken.is_empty() {
+                Ok((after, results))
+            } else {
+                Err(broken)
             }
+        });
+        match outcome {
+            Ok((after, results)) => return FixOutcome::planned(before.clone(), &after, results),
+            Err(broken) if broken.iter().all(|(file, _)| watched.contains(file)) => {
+                let regression = Box::new(broken[0].1.clone());
+                return FixOutcome::unchanged(before.clone(), &Obstacle::Together(regression));
+            }
+            Err(broken) => watched.extend(broken.into_iter().map(|(file, _)| file)),
         }
-        Err(regression) => FixOutcome::unchanged(before, &Obstacle::Together(Box::new(regression))),
     }
+}
+
+/// The index of each file that is worse off in `after`, with the reason.
+fn broken_files(draft: &Draft, before: &Snapshots, after: &Snapshots) -> Vec<(usize, Obstacle)> {
+    let mut broken = Vec::new();
+    for (&file, snapshot) in after {
+        if let Err(obstacle) = check_not_broken(draft, &before[&file], snapshot) {
+            broken.push((file, obstacle));
+        }
+    }
+    broken
 }
 
 /// Fails if a file that had no error has one in `after`, or if any of its loads has regressed.

@@ -3,20 +3,21 @@
 //! trials on one batch of goals until a trial succeeds or no goal is left. The parent module
 //! describes the algorithm.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::apply::apply_batch;
 use super::batch::{Goal, defer_dependent};
 use super::blame::Blame;
-use super::{ChangedPaths, Constraints, Effort};
+use super::{ChangedPaths, Constraints, Effort, check_not_broken};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::Load;
 use crate::model::*;
 use crate::repair::Draft;
+use crate::repair::regression::intended_swaps;
 use crate::repair::snapshot::{ProblemId, Snapshot};
 
 /// Each round costs a load, so after this many a batch also takes goals that depend on each other.
@@ -51,19 +52,40 @@ pub struct Results {
     pub changed_for: ChangedPaths,
 }
 
+/// Whether a goal waits for a later round if the fix for an earlier goal may change its remedies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Batching {
+    DeferDependent,
+    AllAtOnce,
+}
+
 pub struct Planner<'a> {
     constraints: Constraints<'a>,
     /// The loads of each file, such as one for each slice. A remedy must work in all of them.
     files: &'a [&'a [Load]],
+    /// The files that no trial may harm although they have no goal in it, as they were at the start.
+    watched: Snapshots,
+    batching: Batching,
     work_left: usize,
     trials_left: usize,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(constraints: Constraints<'a>, files: &'a [&'a [Load]], before: &Snapshots) -> Self {
+    pub fn new(
+        constraints: Constraints<'a>,
+        files: &'a [&'a [Load]],
+        before: &Snapshots,
+        watched: &BTreeSet<usize>,
+        batching: Batching,
+    ) -> Self {
         Self {
             constraints,
             files,
+            watched: watched
+                .iter()
+                .map(|file| (*file, before[file].clone()))
+                .collect(),
+            batching,
             work_left: BASE_WORK + WORK_PER_LOAD * cost(before),
             trials_left: MAX_QUICK_TRIALS * files.len(),
         }
@@ -121,7 +143,7 @@ impl<'a> Planner<'a> {
             if goals.is_empty() {
                 return;
             }
-            if round < MAX_DEFERRING_ROUNDS {
+            if self.batching == Batching::DeferDependent && round < MAX_DEFERRING_ROUNDS {
                 defer_dependent(&mut goals);
             }
             let first_failure = results.failed.len();
@@ -246,25 +268,30 @@ impl<'a> Planner<'a> {
         blame.check_problems_are_gone()?;
         if !uncovered.is_empty() {
             // Fixing the uncovered errors may bring back a lost library, but not a replaced one.
-            let is_swap = |regression: &Obstacle| matches!(regression, Obstacle::ChangesLibrary(_));
-            blame.check_regressions(
-                draft,
-                &files,
-                &loaded,
-                |file| self.load(draft, file),
-                is_swap,
-            )?;
+            for (file, regression) in self.regressions(draft, &files, before, &loaded) {
+                if matches!(regression, Obstacle::ChangesLibrary(_)) {
+                    blame.regression(&before[&file], file, regression);
+                }
+            }
+            blame.outcome()?;
         }
         let (mut after, mut nested) = (loaded.clone(), Results::default());
         self.fix(draft, &mut after, uncovered.clone(), depth + 1, &mut nested);
         blame.check_uncovered_errors(&nested.failed, &after)?;
-        blame.check_regressions(
-            draft,
-            &files,
-            &after,
-            |file| self.load(draft, file),
-            |_| true,
-        )?;
+        for (file, regression) in self.regressions(draft, &files, before, &after) {
+            blame.regression(&before[&file], file, regression);
+        }
+        blame.outcome()?;
+        if depth == 0 {
+            for (&file, original) in &self.watched {
+                let now = self.load(draft, file);
+                self.work_left = self.work_left.saturating_sub(now.cost);
+                if let Err(regression) = check_not_broken(draft, original, &now) {
+                    blame.regression(&now, file, regression);
+                    return Err(());
+                }
+            }
+        }
 
         // A goal is fixed by its own remedy, together with those for the errors that it uncovered.
         for (file, problem) in &uncovered {
@@ -288,6 +315,45 @@ impl<'a> Planner<'a> {
                 .insert(goal.problem.image_and_dependency(), paths);
         }
         Ok(after)
+    }
+
+    /// The first regression of each of `files` that has one. A library that `after` has not loaded
+    /// by itself is compared in a load that includes it.
+    fn regressions(
+        &self,
+        draft: &Draft,
+        files: &[usize],
+        before: &Snapshots,
+        after: &Snapshots,
+    ) -> Vec<(usize, Obstacle)> {
+        let mut including = HashMap::default();
+        for state in after.values().flat_map(|snapshot| &snapshot.states) {
+            including.extend(state.files().iter().map(|path| ((state.arch, path), state)));
+        }
+        let mut found = Vec::new();
+        for &file in files {
+            let before = &before[&file];
+            let mut where_included = before.states.iter().filter_map(|old| {
+                Some(intended_swaps(
+                    draft,
+                    old,
+                    including.get(&(old.arch, &old.subject))?,
+                    None,
+                ))
+            });
+            let outcome = match after.get(&file) {
+                Some(reloaded) => reloaded.check_no_worse_than(before, draft, None),
+                None if where_included.all(|swaps| swaps.is_ok()) => Ok(()),
+                // The difference may be due to the including process.
+                None => self
+                    .load(draft, file)
+                    .check_no_worse_than(before, draft, None),
+            };
+            if let Err(regression) = outcome {
+                found.push((file, regression));
+            }
+        }
+        found
     }
 
     /// Updates `state` after a successful trial, which has `changed` some paths. `after` has the
