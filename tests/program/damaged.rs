@@ -227,7 +227,7 @@ fn links_in_a_zip_are_not_followed_without_end() {
         &file,
         "check",
         2,
-        "its links resolve through over 256 MiB of paths",
+        "the paths visited while following its links total over 256 MiB",
     );
 }
 
@@ -340,7 +340,12 @@ fn an_elf_edit_that_would_not_read_back_is_refused() {
     // The string table starts at the dynamic section, and the name is the bytes of the second
     // entry's tag.
     let file = elf(&[(DT_STRTAB, 176), (DT_SONAME, 16)], b"/lib\0");
-    assert_refused(&file, "edit -add_rpath /lib", 1, "its tables overlap");
+    assert_refused(
+        &file,
+        "edit -add_rpath /lib",
+        1,
+        "its dynamic linking tables overlap",
+    );
 }
 
 #[test]
@@ -355,7 +360,7 @@ fn an_elf_edit_that_would_spoil_the_header_is_refused() {
         &file,
         "fix --clear-execstack --glibc 2.41",
         1,
-        "its tables overlap",
+        "its dynamic linking tables overlap",
     );
 }
 

@@ -416,7 +416,7 @@ fn fix_claims_nothing_that_it_has_not_shown() {
             ])
             .expect(1)
             .stdout
-            .contains("which is one of the loaded files")
+            .contains("which the input needs in order to load")
     );
     assert!(snapshot(&sandbox.dir) == before);
 }

@@ -109,7 +109,7 @@ fn a_program_that_was_not_named_keeps_working() {
         run.status == 1
             && run
                 .stdout
-                .contains("libshared.so would load libzed.so from"),
+                .contains("would make libshared.so load libzed.so from"),
         "{}",
         run.stdout
     );

@@ -1,16 +1,17 @@
-//! The text of each suggested fix: a one-line summary, and the shell commands that carry it out.
+//! Turns an [`Advice`] into the text of a report's `fix` row: a summary, and any shell commands.
+//!
+//! The terminal report prints only the commands, unless there are none or the summary states a
+//! condition ("if you trust the file").
 
-use super::logged;
 use super::names::FileNames;
 use super::shell::{self, Shell};
-use super::{constants, installing, list, optional};
-use crate::model::elf::FIRST_MUSL_WITH_RELR;
+use super::{builds, installing, list, logged, optional, system_name};
 use crate::model::*;
 
 pub struct Suggestion {
     pub summary: String,
     pub commands: Vec<String>,
-    /// The summary states a condition, so it must be printed along with the commands.
+    /// The summary must be printed along with the commands.
     pub is_conditional: bool,
 }
 
@@ -23,233 +24,209 @@ impl Suggestion {
         }
     }
 
-    /// Sets the command.
     pub(super) fn run(self, command: impl Into<String>) -> Self {
         self.run_all([command.into()])
     }
 
-    /// Sets a command that should be run only if the condition in the summary holds.
     pub(super) fn run_conditionally(self, command: impl Into<String>) -> Self {
-        Self {
-            is_conditional: true,
-            ..self.run(command)
-        }
+        self.run(command).conditional()
     }
 
-    fn run_all(self, commands: impl IntoIterator<Item = String>) -> Self {
-        Self {
-            commands: commands.into_iter().collect(),
-            ..self
-        }
+    fn conditional(mut self) -> Self {
+        self.is_conditional = true;
+        self
+    }
+
+    fn run_all(mut self, commands: impl IntoIterator<Item = String>) -> Self {
+        self.commands = commands.into_iter().collect();
+        self
     }
 }
 
-/// Words `advice`. Variants that have commands return early; the rest are only a summary.
+/// Advice that has commands returns early. All other advice is only a summary.
 pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggestion {
     use Advice::*;
     let (library, name) = (&names.library, &names.name);
-    let word = |file: &Option<Name>| file.as_ref().map(|file| shell.word(file));
+    let quoted = |path: &Option<Name>| path.as_ref().map(|path| shell.word(path));
     let summary = match advice {
         RunFix(command) => {
-            return Suggestion::new("apply this fix, which was verified by simulation")
-                .run(shell::fix(command));
+            return Suggestion::new(
+                "run this command, which fixes the problem in dyldoc's simulation of the loader",
+            )
+            .run(shell::fix(command));
         }
         SealAgain(command) => {
             return Suggestion::new("re-sign the bundle ad hoc, if you trust its contents")
                 .run_conditionally(shell::fix(command));
         }
-        ByHand(by_hand) if by_hand.is_for_dockerfile && !by_hand.steps.is_empty() => {
-            let lines = by_hand
-                .steps
-                .iter()
-                .map(|step| format!("RUN {}", Shell::default().manual_step(step)));
-            let adding = Suggestion::new(add_to_dockerfile(&by_hand.steps));
-            return lines.fold(adding, Suggestion::run_conditionally);
-        }
+        ByHand(manual) => return by_hand(manual, shell),
         InDockerfile(line) => {
-            return Suggestion::new("add this to the Dockerfile").run_conditionally(match line {
+            return Suggestion::new(ADD_TO_DOCKERFILE).run_conditionally(match line {
                 DockerfileLine::Variable(name, value) => format!("ENV {name}={}", value.quoted()),
                 DockerfileLine::RefreshCache => "RUN ldconfig".into(),
                 DockerfileLine::Permit(path) => format!("RUN chmod a+rx {}", path.quoted()),
             });
         }
         UnpackWith(kind, file) => {
-            return Suggestion::new("unpack the file, then check its contents")
+            return Suggestion::new("unpack the archive, then run `dyldoc check` on its contents")
                 .run_conditionally(shell::unpack(*kind, &shell.word(file)));
         }
-        ByHand(by_hand) => {
-            let summary = match by_hand.goal {
-                None => "make the change by hand",
-                Some(ManualGoal::RestoreDependency) => {
-                    "restore the file's DT_NEEDED entry for the \
-                    library"
-                }
-                Some(ManualGoal::UseSystemLoader) => {
-                    "use the dynamic loader of the system being \
-                    checked"
-                }
-            };
-            return Suggestion::new(summary)
-                .run_all(by_hand.steps.iter().map(|step| shell.manual_step(step)));
-        }
         Remote(step) => return logged::step(step, names),
-        Install(source) => installing::source(source),
         InstallPackage(install) => return installing::package(install, shell),
         LinkKeg(formula) => {
             return Suggestion::new(format!("restore Homebrew's symlinks for {formula}"))
                 .run(format!("brew link {}", formula.quoted()));
         }
         RestoreSonameLinks(root) => {
-            let root = optional(root.as_ref(), |root| format!(" -r {}", root.quoted()));
-            return Suggestion::new("recreate the library's soname symlink")
-                .run(format!("sudo ldconfig{root}"));
+            return Suggestion::new("recreate the library's soname symlink").run(ldconfig(root));
         }
         SetEnvVar { variable, value } => {
-            let setting = Suggestion::new("run this in the shell that starts the program");
-            return setting.run_conditionally(shell::set(variable, value.as_ref()));
+            return Suggestion::new("run this command in the shell that starts the program")
+                .run_conditionally(shell::set(variable, value.as_ref()));
         }
         AddDirToEnvVar(variable) => {
-            let setting = Suggestion::new(format!(
-                "if {library} is installed in DIR, add DIR to the search path, or make the program \
-                 load the library by its full path"
-            ));
-            return setting.run_conditionally(format!("export {variable}=DIR"));
+            let summary = format!(
+                "if {library} is installed, run this command with its directory as DIR, or make \
+                 the program load the library by its full path"
+            );
+            return Suggestion::new(summary).run_conditionally(format!("export {variable}=DIR"));
         }
         RemoveDirFromEnvVar(variable, dir) => {
             let dir = dir.as_ref().map_or(
-                "the directory of the non-system copy".into(),
+                "the directory that has the non-system copy of the library".into(),
                 Name::to_string,
             );
-            let unsetting = Suggestion::new(format!(
+            let summary = format!(
                 "remove {dir} from {variable}, or unset the variable if the program does not need \
                  it"
-            ));
-            return unsetting.run_conditionally(shell::set(variable, None));
-        }
-        RenameShadowingLibrary(file) => {
-            let Some(file) = file else {
-                return Suggestion::new("remove the shadowing library");
-            };
-            let command = format!(
-                "mv -n {} {}",
-                shell.word(file),
-                shell.word(&Name::concat(&[file, b".unused"]))
             );
-            return Suggestion::new("rename the shadowing library, if nothing else needs it")
-                .run_conditionally(command);
+            return Suggestion::new(summary).run_conditionally(shell::set(variable, None));
+        }
+        RenameShadowingLibrary(Some(file)) => {
+            let renamed = shell.word(&Name::concat(&[file, b".unused"]));
+            let summary = "rename the wrong copy of the library so that the loader skips it, if \
+                nothing else needs that copy";
+            return Suggestion::new(summary)
+                .run_conditionally(format!("mv -n {} {renamed}", shell.word(file)));
         }
         AddRpathToOwnCopy(Some((client, dir))) => {
-            let command = format!(
-                "dyldoc edit -add_rpath {} {}",
-                dir.quoted(),
-                shell.word(client)
-            );
-            return Suggestion::new(format!(
-                "if the file was built against the copy of the library in {dir}, add that \
+            let summary = format!(
+                "if the failing file was built against the copy of the library in {dir}, add that \
                  directory as an rpath"
+            );
+            let (dir, client) = (dir.quoted(), shell.word(client));
+            return Suggestion::new(summary)
+                .run_conditionally(format!("dyldoc edit -add_rpath {dir} {client}"));
+        }
+        ClearExecutableStack(Some(file)) => {
+            let command = format!("dyldoc fix --clear-execstack {}", shell.word(file));
+            return Suggestion::new(format!(
+                "clear the executable stack flag, {IF_STACK_UNUSED}"
             ))
             .run_conditionally(command);
         }
-        ClearExecutableStack(file) => {
-            let clearing = Suggestion::new(
-                "clear the executable stack flag, if the library runs no code on the stack (few \
-                 do)",
-            );
-            let Some(file) = word(file) else {
-                return Suggestion::new(
-                    "run `dyldoc fix --clear-execstack` on the library before packaging, if the \
-                     library runs no code on the stack (few do)",
-                );
-            };
-            return clearing.run_conditionally(format!("dyldoc fix --clear-execstack {file}"));
-        }
         AllowExecutableStack(variable, value) => {
-            let allowing = Suggestion::new(
-                "or allow an executable stack for the whole process, which is less secure (needs \
-                 glibc 2.42 or an updated 2.41)",
-            );
-            return allowing.run_conditionally(shell::set(variable, Some(value)));
+            let summary = "or allow an executable stack for the whole process, which is less \
+                secure (needs glibc 2.42 or an updated 2.41)";
+            return Suggestion::new(summary).run_conditionally(shell::set(variable, Some(value)));
         }
         LoadAtStart(file) => {
-            let preloading =
-                Suggestion::new("load the library before the others, or preload it at startup");
-            let Some(file) = file.as_ref().or(Some(name)).filter(|file| !file.is_empty()) else {
+            let preloading = Suggestion::new(
+                "make the program load this library before its other libraries, or preload the \
+                 library with LD_PRELOAD",
+            );
+            let file = file.as_ref().unwrap_or(name);
+            if file.is_empty() {
                 return preloading;
-            };
+            }
             return preloading.run_conditionally(shell::set("LD_PRELOAD", Some(file)));
         }
         MoveOffMount(dir) => {
             let moving = Suggestion::new(
-                "move the file to a file system that is not mounted noexec (if it is unpacked at \
-                 run time, point TMPDIR at one), or remount its file system with the exec option",
+                "move the file to a file system that is not mounted noexec, or remount with the \
+                 exec option; if the file is unpacked at run time, set TMPDIR to a directory that \
+                 allows execution",
             );
-            let Some(dir) = word(dir) else { return moving };
+            let Some(dir) = quoted(dir) else {
+                return moving;
+            };
+            // df's second line ends in the mount point, after the percentage of space used.
             return moving.run_conditionally(format!(
                 "sudo mount -o remount,exec \"$(df -P {dir} | sed -n '2s/.*% *//p')\""
             ));
         }
         Reinstall { formula } => {
-            return Suggestion::new(format!("get a current build of {formula}"))
-                .run(format!("brew reinstall {}", formula.quoted()));
+            return Suggestion::new(format!(
+                "reinstall {formula} with Homebrew, to get an up-to-date build"
+            ))
+            .run(format!("brew reinstall {}", formula.quoted()));
         }
         RefreshCache { dir, root } => {
             let summary = format!(
                 "refresh ld.so.cache: ld.so.conf lists {dir}, but the loader reads only the cache"
             );
-            let root = optional(root.as_ref(), |root| format!(" -r {}", root.quoted()));
-            return Suggestion::new(summary).run(format!("sudo ldconfig{root}"));
+            return Suggestion::new(summary).run(ldconfig(root));
         }
         FetchFromGitLfs { dir } => {
             return Suggestion::new("fetch the real file from Git LFS")
-                .run_all(word(dir).map(|dir| format!("git -C {dir} lfs pull")));
+                .run_all(quoted(dir).map(|dir| format!("git -C {dir} lfs pull")));
         }
         Embed(embedding) => {
             let summary = "embed the library in the app (Xcode: Embed & Sign; CocoaPods: the Embed \
                 Pods Frameworks phase)";
-            return Suggestion::new(summary).run_all(embedding.iter().map(
-                |Embedding { library, copy }| {
-                    format!(
-                        "mkdir -p {} && cp -R {} {}",
-                        shell.word(&copy.parent()),
-                        shell.word(library),
-                        shell.word(copy)
-                    )
-                },
-            ));
+            let command = embedding.as_ref().map(|paths| copy_into_app(paths, shell));
+            return Suggestion::new(summary).run_all(command);
         }
         Sign {
             file,
             approves_content,
         } => {
-            let summary = if *approves_content {
-                "re-sign the file, if you trust its current contents (`dyldoc fix --resign` does \
-                 the same)"
-            } else {
-                "re-sign the file"
-            };
-            let signing =
-                Suggestion::new(summary).run_all(word(file).map(|file| shell::sign("-", &file)));
-            return Suggestion {
-                is_conditional: *approves_content,
-                ..signing
-            };
+            let command = quoted(file).map(|file| shell::sign("-", &file));
+            if !approves_content {
+                return Suggestion::new("re-sign the file").run_all(command);
+            }
+            let summary = "re-sign the file, if you trust its current contents (`dyldoc fix \
+                --resign` does the same)";
+            return Suggestion::new(summary).run_all(command).conditional();
         }
         Unquarantine { file } => {
-            let release =
-                Suggestion::new("remove the quarantine attribute, if you trust the file's source");
-            return Suggestion {
-                is_conditional: true,
-                ..release.run_all(word(file).map(|file| shell::unquarantine(&file)))
-            };
+            let summary = "remove the quarantine attribute, if you trust the file's source";
+            let command = quoted(file).map(|file| shell::unquarantine(&file));
+            return Suggestion::new(summary).run_all(command).conditional();
+        }
+        InstallLibcCompat(runtime) if runtime.is_musl() => {
+            let summary = "or, on Debian or Ubuntu, install musl (as root); that is enough if the \
+                program needs no other library";
+            return Suggestion::new(summary)
+                .run_conditionally("apt-get update && apt-get install -y musl");
+        }
+        InstallLibcCompat(_) => {
+            return Suggestion::new(
+                "or, on Alpine, install the glibc compatibility layer (as root)",
+            )
+            .run_conditionally("apk add gcompat");
+        }
+        UpdateCondaRuntime => {
+            return Suggestion::new("update libstdc++ in the conda environment")
+                .run_conditionally("conda install -c conda-forge libstdcxx-ng");
         }
 
-        Build(change) => build_change(change, names),
+        Install(source) => installing::source(source),
+        Build(change) => builds::summary(change, names),
+        RenameShadowingLibrary(None) => {
+            "remove the wrong copy of the library, which the loader finds first".into()
+        }
+        ClearExecutableStack(None) => format!(
+            "run `dyldoc fix --clear-execstack` on the library before packaging, {IF_STACK_UNUSED}"
+        ),
         ChooseAmong(files) => format!(
-            "{} match equally well; pass only the directory of the correct one to --search",
+            "{} match the missing library equally well; rerun with --search DIR, where DIR \
+             contains only the correct one",
             list(files)
         ),
         RenameDir(dir) => format!(
-            "rename {dir}, or move the library: an rpath cannot contain that directory name"
+            "rename {dir} or move the library out of it, because that directory's name cannot be \
+             written in an rpath"
         ),
         ShipOrUseSystemLibrary { dir } => {
             format!("ship the missing library, or link against the system's copy in {dir}")
@@ -264,27 +241,22 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         GetLibraryAgain => format!("download or rebuild {library} for this system"),
         GetBuildFor {
             arch,
-            or_run_natively: true,
-        } => {
-            format!(
-                "run an arm64 build of the program (not from a Rosetta shell), or get an {arch} \
-                 build of {library}"
-            )
-        }
-        GetBuildFor {
-            arch,
-            or_run_natively: false,
-        } => format!("get an {arch} build of {library}"),
+            or_run_natively,
+        } if *or_run_natively => format!(
+            "run an arm64 build of the program (not from a Rosetta shell), or get an {arch} build \
+             of {library}"
+        ),
+        GetBuildFor { arch, .. } => format!("get an {arch} build of {library}"),
         GetBuildForPlatform(platform) => format!("get a build of {library} for {platform}"),
         GetNewerLibrary => {
-            format!("install a newer {library}, or rebuild against the installed one")
+            format!("install a newer {library}, or rebuild your code against the installed version")
         }
         GetBuildWithSymbols => "get a build of the library that defines the missing symbols, or \
-            rebuild against the installed one"
+            rebuild your code against the installed library"
             .into(),
         UseLinkedBuild(library) => format!(
-            "use the build of {} that the file was linked against, or rebuild against the \
-             installed one",
+            "use the build of {} that the failing file was linked against, or rebuild that file \
+             against the installed library",
             library.leaf()
         ),
         AvoidNewerCalls => "build for an older macOS (MACOSX_DEPLOYMENT_TARGET), or weak-import \
@@ -301,22 +273,24 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
              version",
             names.client
         ),
-        BuildWithSameAbi => "get matching builds of the file and its library, or rebuild the file \
-            with the library's compiler and _GLIBCXX_USE_CXX11_ABI setting"
+        BuildWithSameAbi => "get builds of the failing file and the library that use the same C++ \
+            ABI, or rebuild that file with the library's compiler and _GLIBCXX_USE_CXX11_ABI \
+            setting"
             .into(),
         RebuildWithArch(library, arch) => format!(
             "install {} for {arch}, then rebuild {}",
             library.leaf(),
             names.client
         ),
-        LoadFirst(library) => {
-            format!("make the program load {library} first, or link the file against that library")
-        }
+        LoadFirst(library) => format!(
+            "make the program load {library} first, or link the failing file against that library"
+        ),
         MatchBuiltAgainst => "install the program and library versions that the file was built \
             against, or rebuild the file against the installed versions"
             .into(),
         GetBuildForSystem => format!(
-            "install a build of {library} for this system; a copy from another system will not work"
+            "install a build of {library} for this system; a copy from another system will not \
+             work"
         ),
         GetBuildForLibc { built_for, given } => {
             let image = if built_for.is_musl() {
@@ -325,34 +299,18 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
                 "Debian slim"
             };
             format!(
-                "install a {} build directly on the system that runs it, or use a base image with \
-                 {}, such as {image}",
-                constants(*given).runtime,
-                constants(*built_for).runtime
+                "get a {} build by installing the software on the system that runs it, or use a \
+                 container image with {}, such as {image}",
+                system_name(*given),
+                system_name(*built_for)
             )
-        }
-        InstallLibcCompat(runtime) if runtime.is_musl() => {
-            let summary = "or on Debian or Ubuntu as root, install musl, which is enough if the \
-                program needs no other library";
-            return Suggestion::new(summary)
-                .run_conditionally("apt-get update && apt-get install -y musl");
-        }
-        InstallLibcCompat(_) => {
-            return Suggestion::new(
-                "or, on Alpine, install the glibc compatibility layer (as root)",
-            )
-            .run_conditionally("apk add gcompat");
         }
         InstallForThisPython => "reinstall the package with this Python interpreter, or use the \
             Python that the package was built for"
             .into(),
-        UpdateCondaRuntime => {
-            return Suggestion::new("update libstdc++ in the conda environment")
-                .run_conditionally("conda install -c conda-forge libstdcxx-ng");
-        }
         GetProgramForMachine => "get a build for the operating system and architecture of the \
-            machine that failed (Docker: --platform; an Intel program on Apple silicon needs \
-            Rosetta)"
+            machine that failed (in Docker, use --platform); to run an Intel program on Apple \
+            silicon, install Rosetta"
             .into(),
         UpgradeMacos => "update macOS, or get an older release of the program that supports this \
             macOS version"
@@ -369,41 +327,37 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         RestoreBundleLayout => "correct the bundle's layout and re-sign it; copy and archive apps \
             with a tool that preserves symlinks (ditto, zip -y)"
             .into(),
-        GetBundleAgain => "download the bundle again; if you built it, sign it after the last \
-            change, starting with the code nested inside"
+        GetBundleAgain => "download the bundle again; if you built it, re-sign it after the last \
+            change to its files, signing nested code first"
             .into(),
         LinkAgain => {
             format!("relink {library} with a current linker; editing its paths will not fix this")
         }
         LinkSystemLibrary => "relink the program with -lSystem".into(),
-        RemoveEmptyEntry => "remove the leading, trailing or doubled colon from \
-            DYLD_INSERT_LIBRARIES"
-            .into(),
-        InsertByPath => "give the library's absolute path, or a path that starts with \
-            @executable_path"
+        RemoveEmptyEntry => {
+            "remove the leading, trailing or doubled colon from DYLD_INSERT_LIBRARIES".into()
+        }
+        InsertByPath => "in DYLD_INSERT_LIBRARIES, give the library's absolute path, or a path \
+            that starts with @executable_path"
             .into(),
         RewriteEntries(IgnoreReason::MixedList) => {
             "link the program with a separate -dyld_env for each entry".into()
         }
-        RewriteEntries(IgnoreReason::Forbidden) => "replace the ignored path with an absolute \
-            path"
-            .into(),
+        RewriteEntries(IgnoreReason::Forbidden) => {
+            "replace the ignored path with an absolute path".into()
+        }
         RewriteEntries(IgnoreReason::UnknownToken) => "use an absolute path, or one that starts \
             with @executable_path or @loader_path"
             .into(),
-        RewriteEntries(IgnoreReason::Link) => "use the directory that the symlink points into, or \
-            replace the symlink with a copy"
+        RewriteEntries(IgnoreReason::Link) => "list the directory of the real library file \
+            instead, or replace the symlink with a copy of the library"
             .into(),
-        NameHost => {
-            "to check this file in context, pass the program that loads it to --host".into()
-        }
-        NameHostOrPreload => "to check this file in context, pass the program that loads it to \
-            --host, and any libraries loaded earlier to --preload"
+        NameHost => "rerun with --host PROGRAM to name the program that loads this file".into(),
+        NameHostOrPreload => "rerun with --host PROGRAM to name the program that loads this file, \
+            and with --preload LIBRARY for each library that is loaded earlier"
             .into(),
         CheckAfterInstalling => {
-            "install the package with its dependencies, then check the installed \
-            files"
-                .into()
+            "install the package with its dependencies, then check the installed files".into()
         }
         ShipQtPlatformPlugin(Format::MachO) => "copy Qt's plugins/platforms/libqcocoa.dylib to \
             Contents/PlugIns/platforms, add a qt.conf, then run `dyldoc bundle` to copy the \
@@ -418,9 +372,11 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         CheckUnpacked(Packer::AppImage) => {
             "run the AppImage with --appimage-extract, then check squashfs-root".into()
         }
-        CheckOnItsSystem => "check the file with a tool for its own operating system".into(),
-        NameBinaries => "pass the directory that contains the built binaries; symlinks inside a \
-            directory are not followed"
+        CheckOnItsSystem => {
+            "check the file with a tool for the operating system that it is built for".into()
+        }
+        NameBinaries => "run dyldoc on the directory that contains the built binaries; symlinks \
+            inside a directory are not followed"
             .into(),
         DropOption(option) => {
             format!("remove --{option}, or pass files that the option applies to")
@@ -428,9 +384,9 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         FixUnreadableFile => {
             "make the file readable or get a fresh copy, then rerun the command".into()
         }
-        TryImport => "to check one module at a time, pass a single module of the package to \
-            --import"
-            .into(),
+        TryImport => {
+            "check one module of the package at a time, with --import PACKAGE.MODULE".into()
+        }
         NameOpenedLibrary => "run the import in Python, then pass the library named in its error \
             to `dyldoc why --dlopen`"
             .into(),
@@ -440,13 +396,13 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         InstallRequirements => "install the module for this Python interpreter; `pip check` lists \
             missing requirements"
             .into(),
-        RestoreLink => {
-            "recreate the symlink next to the real file, or reinstall its package".into()
-        }
-        ReadRestOfLog => "to diagnose the remaining errors, split the log and pass each part \
-            separately"
+        RestoreLink => "recreate the symlink next to the real file, or reinstall the library's \
+            package"
             .into(),
-        DiagnoseFile => "run `dyldoc why` on the program itself".into(),
+        ReadRestOfLog => {
+            "to diagnose the remaining errors, split the log and pass each part separately".into()
+        }
+        DiagnoseFile => "run `dyldoc why` on the program's executable file".into(),
         SupplyDriver => format!(
             "{library} is part of the user's graphics driver and cannot be shipped; to stop \
              reporting it, pass its name to --exclude"
@@ -457,45 +413,52 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         ),
         UseNewerSystem(runtime, version) => format!(
             "run on a system with {} {version} or later",
-            constants(*runtime).runtime
+            system_name(*runtime)
         ),
         InstallWithVersion(version) => format!("install a {name} that provides {version}"),
         ReplaceWithVersion { loaded, version } => format!(
-            "replace {loaded}, or put a {name} that provides {version} earlier in the search path"
+            "get a {name} that provides {version}; then replace {loaded}, or put the new copy \
+             earlier in the search path"
         ),
         InstallRuntime(runtime, arch) => format!(
-            "install {} for {arch}, or use a base image that has it",
-            constants(*runtime).runtime
+            "install {} for {arch}, or use a container image that includes it",
+            system_name(*runtime)
         ),
-        UseOneCopy => "make every file load the same copy of the library, such as by using one \
-            package manager; copies do not share state"
+        UseOneCopy => "make every file load the same copy of the library, for example by \
+            installing everything with one package manager; separate copies do not share global \
+            variables"
             .into(),
-        RemoveShadowingFile => "if this is not intended, remove the shadowing library, or remove \
-            its directory from the search path"
+        RemoveShadowingFile => "if the wrong copy of the library is being loaded, remove that \
+            copy, or remove its directory from the search path"
             .into(),
         MatchLetterCase => {
-            "make the letter case of the requested name match the file on disk; the \
-            load fails on a case-sensitive file system"
+            "make the letter case of the requested name match the file on disk; the load fails on \
+             a case-sensitive file system"
                 .into()
         }
-        ShipIfMissing => "rebuild against a library that you install or ship; if macOS does \
-            provide the library, confirm that with --sdk or --exclude"
+        ShipIfMissing => "link against a copy of the library that you install or ship; if macOS \
+            does include the library, pass a macOS SDK to --sdk, or the library's name to \
+            --exclude"
             .into(),
         AddOrExclude => format!("ship the library by passing its path to --add, {OR_EXCLUDE}"),
         DropOptionalCommands => {
-            "pass --drop-optional-commands to remove Mach-O load commands that \
-            are not needed at run time, which may free enough header padding for the edit"
+            "pass --drop-optional-commands to remove Mach-O load commands that are not needed at \
+             run time, which may free enough header padding for the edit"
                 .into()
         }
         Bundle => format!("copy the library into the package with `dyldoc bundle`, {OR_EXCLUDE}"),
         TagForOneArch => "to make a single-architecture wheel, pass its platform tag to --plat, \
             such as macosx_11_0_arm64"
             .into(),
-        TagForOnePlatform => "make a separate wheel for each platform, with -w and --plat".into(),
-        Retag => "`dyldoc bundle -w DIR` rewrites the wheel with the correct platform tag".into(),
+        TagForOnePlatform => "make a separate wheel for each platform, with `dyldoc bundle -w DIR \
+            --plat TAG`"
+            .into(),
+        Retag => {
+            "run `dyldoc bundle -w DIR` to rewrite the wheel with the correct platform tag".into()
+        }
         CopyIntoDir => format!("copy the library into the checked directory, {OR_EXCLUDE}"),
         RemoveRpaths => {
-            "`dyldoc bundle` removes these rpaths, except those that dlopen may need".into()
+            "run `dyldoc bundle` to remove these rpaths; it keeps any that dlopen may need".into()
         }
         MakeRelative => {
             "run `dyldoc fix --portable` on the directory to make the path relative".into()
@@ -505,41 +468,68 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
              target"
                 .into()
         }
-        ShipWholeProgram => format!(
-            "install the program and its data files inside the checked directory and point the \
-             symlink there, {OR_EXCLUDE}"
-        ),
-        UseOneBuild => "use the same build of the library (a universal binary, if needed) for \
-            every architecture and program"
+        ShipWholeProgram => "install the program and its data files inside the checked directory \
+            and point the symlink at that copy; or, if users install the program themselves, pass \
+            its name to --exclude"
             .into(),
-        UnpackArchive => {
-            "unpack the archive, then check the unpacked directory to get fix commands".into()
-        }
+        UseOneBuild => "make every program and architecture load the same copy of the library \
+            (built as a universal binary, if needed)"
+            .into(),
+        UnpackArchive => "unpack the archive and run `dyldoc check` on the unpacked directory, to \
+            get commands that fix this problem"
+            .into(),
         TryFix => "run `dyldoc fix` on the file, to search more thoroughly for a fix".into(),
     };
     Suggestion::new(summary)
 }
 
-/// The summary for manual steps in a Dockerfile. It names the editing tool that they need, if any.
-fn add_to_dockerfile(steps: &[ManualStep]) -> String {
-    for step in steps {
-        if let ManualStep::Edit { runs, .. } = step
-            && let Some(run) = runs.first()
-        {
-            return format!(
-                "add this to the Dockerfile, in a stage where {} is installed",
-                run.tool
-            );
-        }
+/// Commands that make a fix with `install_name_tool`, `patchelf` or `ln` instead of dyldoc.
+fn by_hand(manual: &ByHand, shell: &Shell) -> Suggestion {
+    if manual.is_for_dockerfile
+        && let Some(step) = manual.steps.last()
+    {
+        let stage = optional(editing_tool(&manual.steps), |tool| {
+            format!(", in a stage where {tool} is installed")
+        });
+        return Suggestion::new(format!("{ADD_TO_DOCKERFILE}{stage}"))
+            .run_conditionally(format!("RUN {}", Shell::default().manual_step(step)));
     }
-    "add this to the Dockerfile".into()
+    let summary = match manual.goal {
+        None => "fix the problem yourself with these commands",
+        Some(ManualGoal::RestoreDependency) => "restore the file's DT_NEEDED entry for the library",
+        Some(ManualGoal::UseSystemLoader) => {
+            "set the program's interpreter (PT_INTERP) to the dynamic loader of the system being \
+             checked"
+        }
+    };
+    Suggestion::new(summary).run_all(manual.steps.iter().map(|step| shell.manual_step(step)))
 }
 
-const OR_EXCLUDE: &str = "or pass its name to --exclude if users install it themselves";
-const DISABLE_VALIDATION: &str =
-    "give the program the entitlement com.apple.security.cs.disable-library-validation";
+fn editing_tool(steps: &[ManualStep]) -> Option<&'static str> {
+    steps.iter().find_map(|step| match step {
+        ManualStep::Edit { runs, .. } => Some(runs.first()?.tool),
+        ManualStep::Link { .. } => None,
+    })
+}
 
-/// How to rebuild the client so that its mangled symbol names match those in `library`.
+/// `root_dir` is the system's `/`, unless the system is this machine.
+fn ldconfig(root_dir: &Option<Name>) -> String {
+    let option = optional(root_dir.as_ref(), |dir| format!(" -r {}", dir.quoted()));
+    format!("sudo ldconfig{option}")
+}
+
+fn copy_into_app(Embedding { library, copy }: &Embedding, shell: &Shell) -> String {
+    let [dir, library, copy] = [&copy.parent(), library, copy].map(|path| shell.word(path));
+    format!("mkdir -p {dir} && cp -R {library} {copy}")
+}
+
+const ADD_TO_DOCKERFILE: &str = "add this to the Dockerfile";
+const IF_STACK_UNUSED: &str = "if the library runs no code on the stack (few libraries do)";
+const OR_EXCLUDE: &str = "or pass its name to --exclude if users install it themselves";
+pub(super) const DISABLE_VALIDATION: &str = "give the program the entitlement \
+    com.apple.security.cs.disable-library-validation";
+
+/// How to rebuild the file that needs a symbol, so that the mangled name matches `library`'s.
 fn build_to_match(names: &FileNames, library: &Name, differs: ManglingDifference) -> String {
     let how = match differs {
         ManglingDifference::Library { wanted, found } => match (wanted, found) {
@@ -549,178 +539,10 @@ fn build_to_match(names: &FileNames, library: &Name, differs: ManglingDifference
             _ => "with -D_GLIBCXX_USE_CXX11_ABI=0",
         },
         ManglingDifference::Signature => "against that library's headers",
-        ManglingDifference::Linkage => "with extern \"C\" on both sides",
+        ManglingDifference::Linkage => "with the same extern \"C\" declarations as that library",
     };
     let (client, library) = (&names.client, library.leaf());
-    format!("get a build of {client} that matches this {library}, or rebuild it {how}")
-}
-
-/// The text of the `build` row: a change to the build that fixes the problem permanently.
-fn build_change(change: &BuildChange, FileNames { library, name, .. }: &FileNames) -> String {
-    use BuildChange::*;
-    let flag = |start: &str, value: &Name| Name::concat(&[start.as_bytes(), value]).quoted();
-    match change {
-        KeepLinks => "archive with tar or `zip -y`, which preserve symlinks, or link against the \
-            real file name"
-            .into(),
-        LinkWithRpath(rpath, system) => format!(
-            "link with {} ({})",
-            flag("-Wl,-rpath,", rpath),
-            where_flags_go(system)
-        ),
-        LinkWithSomeRpath(system) => format!(
-            "link with -Wl,-rpath,LIBRARY_DIR ({})",
-            where_rpaths_are_set(system)
-        ),
-        StartRpathsAtOrigin(runtime, system) => format!(
-            "start the rpaths with {} ({})",
-            constants(*runtime).origin,
-            where_rpaths_are_set(system)
-        ),
-        PassRpathsOnce => "pass each -rpath once; LDFLAGS and the build system often both add the \
-            same one"
-            .into(),
-        NameLibrary(Format::MachO, own_name) => {
-            let flag = flag("-Wl,-install_name,", own_name);
-            format!(
-                "link the library with {flag} (CMake: MACOSX_RPATH), and link the files that use \
-                 it with an rpath"
-            )
-        }
-        NameLibrary(Format::Elf, own_name) => format!(
-            "link the library with {}, and link the files that use it with an rpath",
-            flag("-Wl,-soname,", own_name)
-        ),
-        PlainSoname => "set the library's DT_SONAME to just a file name, and put $ORIGIN or any \
-            other $ variable in RUNPATH instead"
-            .into(),
-        KeepDependency => "keep the DT_NEEDED entry instead of using patchelf --remove-needed; \
-            `auditwheel repair --exclude` and `dyldoc check --exclude` accept libraries that users \
-            install themselves"
-            .into(),
-        BuildOnOldestSystem => "build on the oldest system that you support, such as a manylinux \
-            image"
-            .into(),
-        LinkAgainstSame { or_ship_newer } => {
-            let otherwise = if *or_ship_newer {
-                ", or ship the newer version"
-            } else {
-                ""
-            };
-            format!("link against the same {name} that is used at run time{otherwise}")
-        }
-        AvoidFaultyPatchelf => {
-            "if patchelf 0.18.0 edited this file, use 0.17.2 or 0.19.2 instead".into()
-        }
-        BuildForTargetLibc => "build for the C library of the system that runs the program, or \
-            link statically"
-            .into(),
-        SetDeploymentTarget(Some(version)) => {
-            format!("build with MACOSX_DEPLOYMENT_TARGET={version}")
-        }
-        SetDeploymentTarget(None) => "build with MACOSX_DEPLOYMENT_TARGET set to the oldest macOS \
-            that you support"
-            .into(),
-        BuildForBaseline => "build with -march=x86-64, or pass --allow-x86-level to `dyldoc \
-            bundle` to tag the wheel anyway"
-            .into(),
-        UnpackRelocations => format!(
-            "link without -z pack-relative-relocs, or run on musl {FIRST_MUSL_WITH_RELR} or later"
-        ),
-        BuildHardFloat => "build with -mfloat-abi=hard, which manylinux requires; or use `dyldoc \
-            bundle -o FILE`, which leaves the wheel's tag unchanged"
-            .into(),
-        UseTargetSuffix => {
-            "build with the Python version that will import the module, so that the \
-            file name ends in that version's EXT_SUFFIX"
-                .into()
-        }
-        AvoidPrivateInterface => "avoid using the private symbol, or link its library \
-            statically"
-            .into(),
-        BuildEveryArch => {
-            "build for every architecture that the app or wheel is meant to support, \
-            or declare only the architectures that you build"
-                .into()
-        }
-        BuildForDeclaredVersion(Format::MachO, _, version) => format!(
-            "build with MACOSX_DEPLOYMENT_TARGET={version}, or raise the minimum macOS version \
-             that you declare (such as in the wheel tag or LSMinimumSystemVersion)"
-        ),
-        BuildForDeclaredVersion(Format::Elf, runtime, version) => {
-            format!(
-                "build against {} {version}, or raise the minimum version that you declare, such \
-                 as in the wheel's platform tag",
-                constants(*runtime).runtime
-            )
-        }
-        SignLast => "sign the file after the last build step that modifies it".into(),
-        SignWithProfile => "sign with a certificate and a provisioning profile, or remove the \
-            entitlements that require a profile"
-            .into(),
-        NoExecutableStack => "link with -Wl,-z,noexecstack, and give each assembly file a \
-            .note.GNU-stack section"
-            .into(),
-        DynamicTls => "build with -ftls-model=global-dynamic".into(),
-        OneRpathForEachDir => "give each directory its own rpath, starting with @loader_path \
-            (in CMake, separate the directories with semicolons)"
-            .into(),
-        Notarize => "sign and notarize the file".into(),
-        FewerDirs => {
-            "put the libraries in fewer directories, so that fewer rpaths are needed".into()
-        }
-        ReplaceForeignToken => "use @loader_path instead of $ORIGIN when linking for macOS".into(),
-        ShipWithRpath => {
-            format!("ship {library}, and link with -Wl,-rpath,@loader_path/RELATIVE_DIR")
-        }
-        RebuildForRelease => "rebuild for the OS release where the program runs, or ship the \
-            library with the program"
-            .into(),
-        RebuildForThatSystem => {
-            "rebuild for the macOS version where the program runs, against the libraries installed \
-             on that version"
-                .into()
-        }
-        BuildOnOlderLibc => "build against the oldest glibc that you support".into(),
-        PadHeader => "link with -Wl,-headerpad_max_install_names".into(),
-        ImportWeakly => "mark the symbol as a weak import, or ship the library".into(),
-        LinkDefiningLibrary(Format::MachO) => "link against the library that defines the symbol; \
-            -undefined dynamic_lookup hides this error until run time"
-            .into(),
-        LinkDefiningLibrary(Format::Elf) => "link against the library that defines the symbol; \
-            -Wl,--no-undefined reports this error at link time"
-            .into(),
-        EmbedForPlatform => {
-            format!("embed the build of {library} for the platform that the program runs on")
-        }
-        DisableLibraryValidation => format!("or {DISABLE_VALIDATION}"),
-        UseRpathName => format!(
-            "set the install name to @rpath/{library}, and give the program an rpath to the \
-             library's directory"
-        ),
-        UseAbsolutePath => "use an absolute path that the process is allowed to read".into(),
-        UseCurrentLinker => "relink the file with a current linker".into(),
-    }
-}
-
-/// Where to put a linker flag in the detected build system.
-fn where_flags_go(system: &BuildSystem) -> String {
-    match system {
-        BuildSystem::Bazel(label) => {
-            let label = label.as_ref().map_or("the library".into(), Name::to_string);
-            format!("Bazel: in linkopts; or add {label} to dyldoc_genrule's libraries")
-        }
-        BuildSystem::Cargo => "Cargo: print cargo::rustc-link-arg=FLAG from build.rs".into(),
-        BuildSystem::Unknown => {
-            "CMake: INSTALL_RPATH; Cargo: cargo::rustc-link-arg; Bazel: linkopts".into()
-        }
-    }
-}
-
-fn where_rpaths_are_set(system: &BuildSystem) -> &'static str {
-    match system {
-        BuildSystem::Bazel(_) => "Bazel: linkopts, or the toolchain's rpath flags",
-        BuildSystem::Cargo => "Cargo: cargo::rustc-link-arg in build.rs",
-        BuildSystem::Unknown => "CMake: INSTALL_RPATH",
-    }
+    format!(
+        "get a build of {client} that matches the installed {library}, or rebuild {client} {how}"
+    )
 }

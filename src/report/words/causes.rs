@@ -1,13 +1,19 @@
-//! The sentence printed after `cause[CODE]:`, which explains why a finding occurs.
+//! The sentence printed after `cause[CODE]:`, which explains why a problem occurs.
+//!
+//! `client` is the name of the file that needs the library. `Simulated` causes come from reading
+//! the files. `Log…` causes are inferred from an error message alone, so many are worded as
+//! guesses, and `stated` is what that message says about the file that the loader rejected.
 
 use super::names::{FileNames, name_or};
-use super::{constants, list, optional, symbols};
+use super::{list, loader_name, optional, origin_token, symbols, system_name};
+use crate::loader;
 use crate::model::elf::StackRequest;
 use crate::model::*;
 
 /// Explains `cause`. Most causes carry their own file names; the rest take them from `names`.
 pub fn sentence(cause: &Cause, names: &FileNames) -> String {
     let client = &names.client;
+    let rejected = |stated| names.rejected_file(stated);
     match cause {
         Cause::NoRpath(how) => no_rpath(*how, names),
         Cause::RpathMisses(how) => rpath_misses(how, names),
@@ -19,7 +25,7 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
         Cause::RelativePath(how) => relative_path(how, names),
         Cause::StalePath(how) => stale_path(*how, names),
         Cause::FallbackRemoved { dir, sdk } => format!(
-            "The library is in {dir}, which dyld searches only for binaries built with an SDK \
+            "The library is in {dir}, which dyld searches only for binaries built with a macOS SDK \
              older than 14. This binary was built with SDK {sdk}."
         ),
         Cause::LostSymlink {
@@ -43,18 +49,14 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
             .into(),
         Cause::DuplicateRpath(Some(RepeatedRpath::Simulated {
             file, rejected_by, ..
-        })) => {
-            format!(
-                "{} has a duplicate LC_RPATH, which macOS {rejected_by} rejects.",
-                file.leaf()
-            )
-        }
-        Cause::DuplicateRpath(Some(RepeatedRpath::Logged(stated))) => {
-            format!(
-                "{} has a duplicate LC_RPATH, which dyld rejects since macOS 15.4.",
-                names.rejected_file(stated)
-            )
-        }
+        })) => format!(
+            "{} has a duplicate LC_RPATH, which macOS {rejected_by} rejects.",
+            file.leaf()
+        ),
+        Cause::DuplicateRpath(Some(RepeatedRpath::Logged(stated))) => format!(
+            "{} has a duplicate LC_RPATH, which dyld rejects since macOS 15.4.",
+            rejected(stated)
+        ),
         Cause::EnvIgnored { variable, why } => format!(
             "The environment variable {variable} points to the library, but {}.",
             ignored_because(*why)
@@ -66,18 +68,15 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
             target,
             loops,
         }) => {
-            let end = if *loops {
+            let problem = if *loops {
                 "forms a loop"
             } else {
                 "does not exist"
             };
-            format!("{link} is a symlink to {target}, which {end}.")
+            format!("{link} is a symlink to {target}, which {problem}.")
         }
         Cause::BrokenSymlink(BrokenSymlink::Logged(stated)) => {
-            format!(
-                "{} is a symlink that forms a loop.",
-                names.rejected_file(stated)
-            )
+            format!("{} is a symlink that forms a loop.", rejected(stated))
         }
         Cause::NotInstalled(how) => not_installed(how, names),
         Cause::NotALibrary(Rejected::Simulated(path, outcome)) => not_a_library(path, outcome),
@@ -85,18 +84,18 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
             "{} is not a library that the loader can use ({}). It may be a Git LFS pointer, a \
              symlink that was unpacked as text, a truncated download or a build for another \
              system.",
-            names.rejected_file(stated),
+            rejected(stated),
             stated.reason
         ),
         Cause::WrongArch(Rejected::Simulated(path, mismatch)) => wrong_arch(&path.leaf(), mismatch),
         Cause::WrongArch(Rejected::Logged(stated)) => match (&stated.have, names.arch) {
             (Some(have), Some(need)) => format!(
                 "{} is built for {have}, but the process is {need}.",
-                names.rejected_file(stated)
+                rejected(stated)
             ),
             _ => format!(
                 "{} is built for a different architecture than the process ({}).",
-                names.rejected_file(stated),
+                rejected(stated),
                 stated.reason
             ),
         },
@@ -110,67 +109,45 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
         Cause::WrongPlatform(Rejected::Logged(stated)) => match (&stated.have, &stated.need) {
             (Some(have), Some(need)) => format!(
                 "{} is built for {have}, but the process is for {need}.",
-                names.rejected_file(stated)
+                rejected(stated)
             ),
             _ => format!(
                 "{} is built for a different platform than the process ({}).",
-                names.rejected_file(stated),
+                rejected(stated),
                 stated.reason
             ),
         },
-        Cause::MalformedImage(Rejected::Simulated(path, (runtime, reason))) => {
-            format!(
-                "{} rejects the headers of {}: {reason}.",
-                constants(*runtime).loader,
-                path.leaf()
-            )
-        }
-        Cause::MalformedImage(Rejected::Logged(stated)) => {
-            format!(
-                "The loader rejects the headers of {}: {}.",
-                names.rejected_file(stated),
-                stated.reason
-            )
-        }
-        Cause::LibraryValidation(Rejected::Simulated(path, teams)) => {
-            let own = teams
-                .program
-                .as_ref()
-                .map_or(" (it has no Team ID)".into(), |own| {
-                    format!(" and those with Team ID {own}")
-                });
-            let team = teams
-                .library
-                .as_ref()
-                .map_or("no Team ID".into(), |team| format!("Team ID {team}"));
-            format!(
-                "Library validation lets the program load only Apple's libraries{own}, but {} has \
-                 {team}.",
-                path.leaf()
-            )
-        }
-        Cause::LibraryValidation(Rejected::Logged(stated)) => format!(
-            "Library validation lets the program load only libraries signed by Apple or with its \
-             own Team ID, and {} is neither.",
-            names.rejected_file(stated)
+        Cause::MalformedImage(Rejected::Simulated(path, (runtime, reason))) => format!(
+            "{} rejects the headers of {}: {reason}.",
+            loader_name(*runtime),
+            path.leaf()
         ),
-        Cause::Quarantined(Quarantined::Certified) => "The file was downloaded, so Gatekeeper \
-            blocks it unless it is notarized."
-            .into(),
+        Cause::MalformedImage(Rejected::Logged(stated)) => format!(
+            "The loader rejects the headers of {}: {}.",
+            rejected(stated),
+            stated.reason
+        ),
+        Cause::LibraryValidation(Rejected::Simulated(path, teams)) => wrong_team(path, teams),
+        Cause::LibraryValidation(Rejected::Logged(stated)) => format!(
+            "Library validation lets the program load only libraries signed by Apple or with the \
+             program's Team ID, and {} is neither.",
+            rejected(stated)
+        ),
+        Cause::Quarantined(Quarantined::Certified) => {
+            "The file was downloaded, so Gatekeeper blocks it unless it is notarized.".into()
+        }
         Cause::Quarantined(Quarantined::Uncertified) => {
             "The file was downloaded and is not signed with a developer certificate, so Gatekeeper \
              will block it."
                 .into()
         }
-        Cause::Quarantined(Quarantined::Logged(stated)) => {
-            format!(
-                "Gatekeeper blocked {}. Most likely it was downloaded and is not notarized.",
-                names.rejected_file(stated)
-            )
-        }
+        Cause::Quarantined(Quarantined::Logged(stated)) => format!(
+            "Gatekeeper blocked {}. Most likely it was downloaded and is not notarized.",
+            rejected(stated)
+        ),
         Cause::InvalidSignature(Some(stated)) => format!(
             "{} is unsigned, or was modified after it was signed.",
-            names.rejected_file(stated)
+            rejected(stated)
         ),
         Cause::InvalidSignature(None) => "Most likely the program or one of its libraries was \
             modified after it was signed, for example by install_name_tool, by strip, or by \
@@ -179,41 +156,35 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
         Cause::RestrictedProcess(RestrictedProcess::Simulated(why)) => {
             format!("The program {why}, so the loader ignores its rpaths unless they are absolute.")
         }
-        Cause::RestrictedProcess(RestrictedProcess::Logged(stated)) => {
-            format!(
-                "The process's security policy forbids this load: {}.",
-                stated.reason
-            )
-        }
+        Cause::RestrictedProcess(RestrictedProcess::Logged(stated)) => format!(
+            "The process's security policy forbids this load: {}.",
+            stated.reason
+        ),
         Cause::NoPermission {
             user,
             barrier,
             is_directory,
         } => {
-            let what = if *is_directory { "enter" } else { "access" };
-            format!("The container runs as user {user}, who has no permission to {what} {barrier}.")
+            let verb = if *is_directory { "enter" } else { "access" };
+            format!("The container runs as user {user}, who has no permission to {verb} {barrier}.")
         }
         Cause::UnreadableFile(stated) => format!(
             "The process is not allowed to read {} ({}).",
-            names.rejected_file(stated),
+            rejected(stated),
             stated.reason
         ),
         Cause::MinOsTooNew(MinOsTooNew::BuiltFor(version)) => {
             format!("{client} was built for macOS {version}, but was run on an older version.")
         }
-        Cause::MinOsTooNew(MinOsTooNew::SystemSymbol) => {
-            format!(
-                "The symbol name looks like an Apple API. Most likely {client} was built for a \
-                 newer macOS than it was run on."
-            )
-        }
-        Cause::MinOsTooNew(MinOsTooNew::Logged(stated)) => {
-            format!(
-                "{} was built for a newer macOS ({}).",
-                names.rejected_file(stated),
-                stated.reason
-            )
-        }
+        Cause::MinOsTooNew(MinOsTooNew::SystemSymbol) => format!(
+            "The symbol name looks like an Apple API. Most likely {client} was built for a newer \
+             macOS than it was run on."
+        ),
+        Cause::MinOsTooNew(MinOsTooNew::Logged(stated)) => format!(
+            "{} was built for a newer macOS ({}).",
+            rejected(stated),
+            stated.reason
+        ),
         Cause::NotPortable(path) => {
             format!("The file loads on this machine only because {path} is installed.")
         }
@@ -241,14 +212,14 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
             format!("{client} is not built for the CPU architecture of the Mac that ran it.")
         }
         Cause::NotEmbedded { app, is_guess } => {
-            let did_not = if *is_guess {
-                "most likely did not"
+            let was_not = if *is_guess {
+                "was most likely not"
             } else {
-                "did not"
+                "was not"
             };
             format!(
-                "{} links against {}, but the build {did_not} copy that library into the app's \
-                 Frameworks directory.",
+                "{} links against {}, but that library {was_not} copied into the app's Frameworks \
+                 directory when the app was built.",
                 app.leaf(),
                 names.library
             )
@@ -257,38 +228,25 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
             format!("The library is installed in {keg}, but Homebrew's symlink {link} is missing.")
         }
         Cause::WrongSystem(how) => wrong_system(how, names),
-        Cause::ExecutableStack(Some(StackRequest::Flag)) => {
-            "The file's PT_GNU_STACK header is marked executable, usually because an assembly file \
-             has no .note.GNU-stack section."
-                .into()
-        }
-        Cause::ExecutableStack(Some(StackRequest::NoHeader)) => {
-            "The file has no PT_GNU_STACK header, which on x86 implies an executable stack.".into()
-        }
+        Cause::ExecutableStack(Some(StackRequest::Flag)) => "The file's PT_GNU_STACK header is \
+            marked executable, usually because an assembly file has no .note.GNU-stack section."
+            .into(),
+        Cause::ExecutableStack(Some(StackRequest::NoHeader)) => "The file has no PT_GNU_STACK \
+            header, which on x86 implies an executable stack."
+            .into(),
         Cause::ExecutableStack(None) => "The library requires an executable stack. dlopen rejects \
             such libraries since glibc 2.41. SELinux and WSL 1 may also reject them."
             .into(),
-        Cause::StaticTls(sizes) => format!(
-            "The library uses initial-exec thread-local storage (TLS), for which a fixed amount of \
-             space is reserved at startup. {}",
-            sizes.map_or(
-                "Libraries loaded earlier have used up that space.".into(),
-                |(total, reserve)| {
-                    format!(
-                        "The libraries loaded with dlopen need {total} bytes, but only about \
-                            {reserve} are reserved."
-                    )
-                }
-            )
+        Cause::StaticTls(sizes) => static_tls(*sizes),
+        Cause::NoexecMount(Some(dir)) => format!(
+            "The file is valid, but the kernel does not run code from {dir}, because of the noexec \
+             mount option."
         ),
-        Cause::NoexecMount(Some(dir)) => {
-            format!("The file is valid, but the kernel does not allow running code from {dir}.")
-        }
         Cause::NoexecMount(None) => "Most likely the file is valid, but is on a file system \
             mounted noexec. A memory limit or SELinux can cause the same error."
             .into(),
-        Cause::HostUnknown => "@executable_path expands to the directory of whichever program \
-            loads the file."
+        Cause::HostUnknown => "The search for the library uses @executable_path, which is the \
+            directory of whichever program is running."
             .into(),
         Cause::WeakLibraryMissing => "The symbol comes from a weakly linked library that was not \
             found, but the symbol itself is not a weak import."
@@ -309,6 +267,36 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
     }
 }
 
+fn wrong_team(library: &Name, teams: &Teams) -> String {
+    let also_allowed = match &teams.program {
+        Some(team) => format!("and those with Team ID {team}"),
+        None => "(the program has no Team ID)".into(),
+    };
+    let library_team = match &teams.library {
+        Some(team) => format!("Team ID {team}"),
+        None => "no Team ID".into(),
+    };
+    format!(
+        "Library validation lets the program load only Apple's libraries {also_allowed}, but {} \
+         has {library_team}.",
+        library.leaf()
+    )
+}
+
+fn static_tls(sizes: Option<(u64, u64)>) -> String {
+    let shortage = match sizes {
+        Some((needed, reserved)) => format!(
+            "The libraries loaded with dlopen need {needed} bytes, but only about {reserved} are \
+             reserved."
+        ),
+        None => "Libraries loaded earlier have used up that space.".into(),
+    };
+    format!(
+        "The library uses initial-exec thread-local storage (TLS), for which a fixed amount of \
+         space is reserved at startup. {shortage}"
+    )
+}
+
 fn shadowed(how: &Shadowed, names: &FileNames) -> String {
     let (client, library) = (&names.client, &names.library);
     match how {
@@ -317,29 +305,27 @@ fn shadowed(how: &Shadowed, names: &FileNames) -> String {
             hidden,
             chosen_by,
         } => format!(
-            "{loaded} shadows {hidden}, which would work. The shadowing library comes first in the \
-             search order ({chosen_by})."
+            "{loaded} shadows {hidden}: the loader finds the first copy (search rule: {chosen_by}) \
+             and never tries the second, which would work."
         ),
         Shadowed::ByFallback {
-            library: system,
+            library: system_copy,
             meant,
         } => {
-            let meant = name_or(meant, &format!("the intended {library}"));
+            let intended = name_or(meant, &format!("the intended {library}"));
             format!(
-                "No rpath contains {meant}, so dyld falls back to {system}, which may export \
-                 different symbols."
+                "No rpath contains {intended}, so dyld falls back to {system_copy}, which may \
+                 export different symbols."
             )
         }
-        Shadowed::LoggedForSystem(Some(copy)) => {
-            format!(
-                "{client} is a system file, but was loaded with the non-system library {copy}. The \
-                 usual cause is an environment variable that changes the library search path."
-            )
-        }
+        Shadowed::LoggedForSystem(Some(copy)) => format!(
+            "{client} is a system file, but was loaded with the non-system library {copy}. The \
+             usual cause is an environment variable that changes the library search path."
+        ),
         Shadowed::LoggedForSystem(None) => format!(
             "{client} is a system file and should match the system libraries. Most likely a \
-             variable such as LD_LIBRARY_PATH or DYLD_LIBRARY_PATH, or the program's \
-             own directory, supplied a different copy of a system library."
+             variable such as LD_LIBRARY_PATH or DYLD_LIBRARY_PATH, or the program's own \
+             directory, supplied a different copy of a system library."
         ),
         Shadowed::LoggedPrivateCopy(copy) => {
             format!("{copy} is not the system's copy, and may shadow a newer system library.")
@@ -352,8 +338,8 @@ fn wrong_system(how: &WrongSystem, names: &FileNames) -> String {
     match how {
         WrongSystem::OtherLibc { built_for, given } => format!(
             "{client} is built for {}, but the C library in use is {}.",
-            constants(*built_for).runtime,
-            constants(*given).runtime
+            system_name(*built_for),
+            system_name(*given)
         ),
         WrongSystem::InRoot(format) => {
             let (kind, system) = foreign_format(*format);
@@ -384,26 +370,22 @@ fn foreign_format(format: Format) -> (&'static str, &'static str) {
 
 fn no_rpath(how: NoRpath, FileNames { client, .. }: &FileNames) -> String {
     match how {
-        NoRpath::InProcess => {
-            "@rpath expands to each LC_RPATH directory, but no loaded file has an LC_RPATH.".into()
-        }
-        NoRpath::NotInherited => "The file has no RUNPATH of its own, and does not inherit the \
-            RUNPATH of the file that loads it."
+        NoRpath::InProcess => "@rpath expands to each LC_RPATH directory, but no loaded file has \
+            an LC_RPATH."
             .into(),
-        NoRpath::NotInDefaultDirs => {
-            "The file has no RUNPATH, and the library is not in a default directory.".into()
-        }
-        NoRpath::LogSaysSo => {
-            format!(
-                "Neither {client} nor the files that load it have an LC_RPATH, so @rpath cannot be \
-                 expanded."
-            )
-        }
-        NoRpath::LogShowsOnlyDefaults => {
-            format!(
-                "Only dyld's default directories were tried, so most likely {client} has no rpath."
-            )
-        }
+        NoRpath::NotInherited => "The file that needs the library has no RUNPATH, and RUNPATH is \
+            not inherited from the files that load it."
+            .into(),
+        NoRpath::NotInDefaultDirs => "The file that needs the library has no RUNPATH, and the \
+            library is not in a default directory such as /usr/lib."
+            .into(),
+        NoRpath::LogSaysSo => format!(
+            "Neither {client} nor the files that load it have an LC_RPATH, so @rpath cannot be \
+             expanded."
+        ),
+        NoRpath::LogShowsOnlyDefaults => format!(
+            "Only dyld's default directories were tried, so most likely {client} has no rpath."
+        ),
     }
 }
 
@@ -415,7 +397,9 @@ fn rpath_misses(how: &RpathMisses, FileNames { library, .. }: &FileNames) -> Str
         RpathMisses::Known { count, .. } => {
             format!("None of the {count} rpaths contains the library.")
         }
-        RpathMisses::LogShowsSome => format!("There are rpaths, but none contains {library}."),
+        RpathMisses::LogShowsSome => {
+            format!("The loader searched the rpath directories, but none contains {library}.")
+        }
         RpathMisses::LogShowsNone => format!(
             "Either there is no rpath, or no rpath contains {library}; the error message does not \
              say which."
@@ -424,8 +408,8 @@ fn rpath_misses(how: &RpathMisses, FileNames { library, .. }: &FileNames) -> Str
             "The library is installed as {path}, in a directory that the loader did not search."
         ),
         RpathMisses::InvalidatedBy(entry) => format!(
-            "musl's loader expands only $ORIGIN, and ignores the whole RUNPATH because it \
-             contains {entry}."
+            "musl's loader expands only $ORIGIN, and ignores the whole RUNPATH because it contains \
+             {entry}."
         ),
         RpathMisses::ContainsColon => "dyld does not split an rpath at colons: each directory \
             needs its own LC_RPATH."
@@ -433,19 +417,17 @@ fn rpath_misses(how: &RpathMisses, FileNames { library, .. }: &FileNames) -> Str
         RpathMisses::Opened {
             library,
             has_same_name: true,
-        } => {
-            format!(
-                "The library is installed as {library}, but dlopen does not search that directory \
-                 when given only a file name."
-            )
-        }
+        } => format!(
+            "The library is installed as {library}, but dlopen does not search that directory when \
+             given only a file name."
+        ),
         RpathMisses::Opened { library, .. } => format!(
             "The library is installed under a different name, {library}. dlopen tries only the \
              exact name that it is given."
         ),
         RpathMisses::OpenedIfInstalled(Format::MachO) => "The library may be installed where \
-            dlopen does not search: given only a file name, dlopen skips /opt/homebrew and \
-            MacPorts."
+            dlopen does not search: given only a file name, dlopen does not look in /opt/homebrew \
+            or in MacPorts' /opt/local."
             .into(),
         RpathMisses::OpenedIfInstalled(Format::Elf) => {
             "If the library is installed, its directory is not in LD_LIBRARY_PATH or the system's \
@@ -460,13 +442,14 @@ fn rpath_misses(how: &RpathMisses, FileNames { library, .. }: &FileNames) -> Str
     }
 }
 
+/// For an rpath that starts with another loader's placeholder, such as `$ORIGIN` on macOS.
 fn foreign_token(token: &ForeignToken) -> String {
-    let word = Name::new(&token.rpath.text[..token.len]);
+    let prefix = Name::new(&token.rpath.text[..token.len]);
     if token.is_mangled {
-        return format!("{word} is what remains of $ORIGIN after make expands $O as a variable.");
+        return format!("{prefix} is what remains of $ORIGIN after make expands $O as a variable.");
     }
-    let loader = constants(token.runtime).loader;
-    format!("{loader} does not expand {word}, and treats it as a directory name.")
+    let loader = loader_name(token.runtime);
+    format!("{loader} does not expand {prefix}, and treats it as a directory name.")
 }
 
 fn relative_path(how: &RelativePath, FileNames { name, .. }: &FileNames) -> String {
@@ -478,11 +461,11 @@ fn relative_path(how: &RelativePath, FileNames { name, .. }: &FileNames) -> Stri
             format!("Relative paths are not allowed, because the program {why}.")
         }
         RelativePath::ForeignToken { name, len, runtime } => {
-            let word = Name::new(&name.text[..*len]);
+            let prefix = Name::new(&name.text[..*len]);
             format!(
-                "The loader of the system being checked does not expand {word}, and treats it \
-                 as a directory name. Use {}.",
-                constants(*runtime).origin
+                "The loader of the system being checked does not expand {prefix}, and treats it as \
+                 a directory name. Use {}.",
+                origin_token(*runtime)
             )
         }
         RelativePath::LoggedCandidate(path) => format!(
@@ -491,8 +474,8 @@ fn relative_path(how: &RelativePath, FileNames { name, .. }: &FileNames) -> Stri
         RelativePath::LoggedName => {
             format!("{name} is a relative path, so its location depends on the working directory.")
         }
-        RelativePath::RejectedInLog => "The library's path is relative to the working \
-            directory, which is not allowed in a hardened or restricted program."
+        RelativePath::RejectedInLog => "The library's path is relative to the working directory, \
+            which is not allowed in a hardened or restricted program."
             .into(),
     }
 }
@@ -514,30 +497,27 @@ fn stale_path(how: StalePath, names: &FileNames) -> String {
         StalePath::Interpreter => "The program interpreter (PT_INTERP) is a path from the machine \
             where the program was built."
             .into(),
-        StalePath::Rpaths => "On any machine where the rpath's directory exists, the loader will \
-            search that directory for libraries."
+        StalePath::Rpaths => "If the rpath's directory exists on a user's machine, the wrong \
+            libraries may be loaded from there."
             .into(),
-        StalePath::Logged => {
-            format!(
-                "{client} refers to {library} by an absolute path, which may have been valid only \
-                 on the build machine."
-            )
-        }
+        StalePath::Logged => format!(
+            "{client} refers to {library} by an absolute path, which may have been valid only on \
+             the build machine."
+        ),
     }
 }
 
 fn ignored_because(why: IgnoredBecause) -> String {
     match why {
-        IgnoredBecause::OtherLoader { owner, reader } => {
-            format!(
-                "that variable applies only to {}, and {} ignores it",
-                constants(owner).operating_system,
-                constants(reader).loader
-            )
-        }
+        IgnoredBecause::OtherLoader { owner, reader } => format!(
+            "that variable applies only to {}, and {} ignores it",
+            loader::for_runtime(owner).constants().operating_system,
+            loader_name(reader)
+        ),
         IgnoredBecause::Restricted(why) => format!("the program {why}, so the variable is ignored"),
         IgnoredBecause::OtherKindOfLibrary => "dyld uses DYLD_FRAMEWORK_PATH for frameworks and \
-            DYLD_LIBRARY_PATH for other libraries (likewise for their FALLBACK forms)"
+            DYLD_LIBRARY_PATH for other libraries (the DYLD_FALLBACK_* variables are divided the \
+            same way)"
             .into(),
     }
 }
@@ -548,29 +528,25 @@ fn version_skew(how: &VersionSkew, names: &FileNames) -> String {
         VersionSkew::OtherRelease { wanted, found } => {
             format!("The file was linked against {wanted}, but only {found} was found.")
         }
-        VersionSkew::MissingFromLibrary(library) => {
-            format!("{library} is not the build that {client} was linked against.")
-        }
+        VersionSkew::MissingFromLibrary(library) => format!(
+            "{client} was linked against a different build of {library} than the one that is \
+             loaded."
+        ),
         VersionSkew::MissingFromSystem => {
             format!("{client} was built for a newer OS release, or against a different {library}.")
         }
         VersionSkew::MissingEverywhere => format!(
-            "None of the libraries in the directories searched around {client} defines the \
-             symbol. Most likely {client} was built against a different version of a library, or \
-             of the program that loads it."
+            "No library that dyldoc found near {client} defines the symbol. Most likely {client} \
+             was built against a different version of a library, or of the program that loads it."
         ),
-        VersionSkew::LoggedVersioned { library, version } => {
-            format!(
-                "The symbol version {version} comes from {library}. The copy that was loaded is \
-                 not the one that {client} was built against."
-            )
-        }
-        VersionSkew::LoggedSoname(Some(current)) => {
-            format!(
-                "Systems such as Debian 12 have {current} instead, which is not compatible: \
-                 {client} was built for a different release of the library."
-            )
-        }
+        VersionSkew::LoggedVersioned { library, version } => format!(
+            "The symbol version {version} comes from {library}. The copy of that library that was \
+             loaded is not the one that {client} was built against."
+        ),
+        VersionSkew::LoggedSoname(Some(current)) => format!(
+            "{client} was built against {library}, but systems such as Debian 12 have the \
+             incompatible {current} instead."
+        ),
         VersionSkew::LoggedSoname(None) => {
             "Another possibility is that a different version of the library is installed, with a \
              different number in its file name."
@@ -592,8 +568,8 @@ fn version_skew(how: &VersionSkew, names: &FileNames) -> String {
         ),
         VersionSkew::LoggedAnyImage => format!(
             "No loaded file defines the symbol. Most likely {client} was built against a different \
-             version of a library or of the program that loads it. Or it was never linked against \
-             the library that defines the symbol."
+             version of a library or of the program that loads it, or was never linked against the \
+             library that defines the symbol."
         ),
     }
 }
@@ -609,12 +585,12 @@ fn incompatible_version(how: &IncompatibleVersion) -> String {
             )
         }
         IncompatibleVersion::SymbolVersion { library, is_older } => {
-            let other = if *is_older {
+            let which = if *is_older {
                 "a newer"
             } else {
                 "a different build of"
             };
-            format!("The file was linked against {other} {library} than the one that is loaded.")
+            format!("The file was linked against {which} {library} than the one that is loaded.")
         }
         IncompatibleVersion::Logged(stated) => format!("{}.", stated.reason),
     }
@@ -623,17 +599,19 @@ fn incompatible_version(how: &IncompatibleVersion) -> String {
 fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
     let (client, library, name) = (&names.client, &names.library, &names.name);
     match how {
-        NotInstalled::NotFoundNearby => "The library was not found near the file or in the usual \
-            install directories."
-            .into(),
+        NotInstalled::NotFoundNearby => {
+            "The library was not found near the file that needs it, or in the usual install \
+             directories."
+                .into()
+        }
         NotInstalled::NotFound(name) => format!("{name} cannot be found."),
         NotInstalled::LeftToRequiredPackage(package) => format!(
-            "The package being checked depends on {package}, which may provide the library \
-             once both packages are installed."
+            "The package being checked depends on {package}, which may provide the library once \
+             both packages are installed."
         ),
         NotInstalled::NoLoader(runtime, arch) => format!(
             "The system being checked has no {} dynamic loader for {arch}.",
-            constants(*runtime).runtime
+            system_name(*runtime)
         ),
         NotInstalled::LoaderIsStub => "On NixOS, the standard dynamic loader path holds a stub \
             that only prints an error."
@@ -642,12 +620,10 @@ fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
             "If {client} exists, the missing file is its interpreter: the dynamic loader named in \
              PT_INTERP, or the program on its #! line."
         ),
-        NotInstalled::LoggedBesideClient => {
-            format!(
-                "{library} is not at the path where {client} looks for it. Most likely the \
-                 library was never copied there, or {client} was moved without the library."
-            )
-        }
+        NotInstalled::LoggedBesideClient => format!(
+            "{library} is not at the path where {client} looks for it. Most likely the library was \
+             never copied there, or {client} was moved without the library."
+        ),
         NotInstalled::LoggedOpened => {
             format!("The program tried to load {name}, which does not exist.")
         }
@@ -659,12 +635,10 @@ fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
         NotInstalled::LoggedPackage => "The package that provides the library may not be \
             installed, or may be installed in a different directory."
             .into(),
-        NotInstalled::LoggedAbsolutePath => {
-            format!(
-                "Another possibility is that the library's absolute path is correct, but \
-                 {library} is not installed."
-            )
-        }
+        NotInstalled::LoggedAbsolutePath => format!(
+            "Another possibility is that the library's absolute path is correct, but {library} is \
+             not installed."
+        ),
     }
 }
 
@@ -687,12 +661,13 @@ fn wrong_arch(library: &Name, mismatch: &ArchMismatch) -> String {
     if *is_universal {
         format!(
             "{library} is built for {have}, but the process is {process}. {program} is a universal \
-             binary, so the library is the file to replace."
+             binary, so replace the library, not the program."
         )
     } else {
         format!(
-            "{library} is built for {have}, but {program} runs as {process}. On Apple silicon, \
-             {process} code needs Rosetta, so it is {program} that has the wrong architecture."
+            "{library} is built for {have}, but {program} runs as {process}. {program} is not \
+             native to Apple silicon (it needs Rosetta), so the program, not the library, has the \
+             wrong architecture."
         )
     }
 }

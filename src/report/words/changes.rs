@@ -7,11 +7,13 @@ use crate::model::{ChangeNote, Name};
 pub fn change_note(note: &ChangeNote, path: &Name) -> String {
     use ChangeNote::*;
     match note {
-        CommandsTrimmed => "oversized load commands are trimmed to free header padding".into(),
+        CommandsTrimmed => {
+            "unused bytes are trimmed from load commands to free header padding".into()
+        }
         OptionalCommandsDropped => "LC_SOURCE_VERSION and an empty LC_DATA_IN_CODE are removed to \
             free header padding"
             .into(),
-        HeaderRehashed => "the code signature's header hashes are updated".into(),
+        HeaderRehashed => "the code signature is updated to match the edited load commands".into(),
         Resigned => "the file is re-signed ad hoc with its current contents".into(),
         StackFlagCleared => "the executable stack flag is cleared".into(),
         SegmentsAligned => "segments are realigned so that every glibc version accepts them".into(),
@@ -27,18 +29,21 @@ pub fn change_note(note: &ChangeNote, path: &Name) -> String {
             full_list(keys)
         ),
         ConstraintsDropped(dropped) => format!("the file {}", loses_constraints(dropped)),
-        IsMinimalInfo => "this minimal Info.plist is added, because the framework cannot be \
-            signed without one"
-            .into(),
-        StrayRemoved => "this file is removed, because the code signature does not use it".into(),
+        IsMinimalInfo => {
+            "this minimal Info.plist is added, because the framework cannot be signed without one"
+                .into()
+        }
+        StrayRemoved => {
+            "this leftover file is removed, because the code signature does not use it".into()
+        }
         SignedForSeal => "the file is signed ad hoc so that its bundle can be signed".into(),
         IsDetachedSignature => "this file is part of the bundle's code signature".into(),
         StartsMovedProgram(destination) => {
             format!("this file is replaced by a wrapper script that runs {destination}")
         }
-        ListsCopies => "this file lists the bundled libraries and the packages that they came \
-            from"
-            .into(),
+        ListsCopies => {
+            "this file lists the bundled libraries and the packages that they came from".into()
+        }
         IsLicense => "this is the license file of a bundled library".into(),
         Stripped => "the file is stripped".into(),
         IsSeal => "the bundle is signed ad hoc".into(),

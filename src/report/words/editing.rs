@@ -39,33 +39,26 @@ impl Display for Clash {
     }
 }
 
-/// The text follows the file name.
+/// The text follows the file name. `slice` is the architecture of Mach-O code, or `None` for ELF.
 impl Display for Refusal {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::Elf => write!(f, "is an ELF file, not a Mach-O file"),
-            Self::RpathExists {
-                rpath,
-                slice: Some(arch),
-            } => {
-                write!(
+            Self::RpathExists { rpath, slice } => match slice {
+                Some(arch) => write!(
                     f,
                     "already has the rpath {rpath} for {arch}, and dyld rejects duplicates"
-                )
-            }
-            Self::RpathExists { rpath, slice: None } => {
-                write!(f, "already has {rpath} in its RUNPATH or RPATH")
-            }
+                ),
+                None => write!(f, "already has {rpath} in its RUNPATH or RPATH"),
+            },
             Self::NoSuchRpath {
                 rpath,
-                slice: Some(arch),
+                slice,
                 nearest,
-            } => write!(f, "has no LC_RPATH {rpath} for {arch}{}", hint(nearest)),
-            Self::NoSuchRpath {
-                rpath,
-                slice: None,
-                nearest,
-            } => write!(f, "has no {rpath} in its RUNPATH or RPATH{}", hint(nearest)),
+            } => match slice {
+                Some(arch) => write!(f, "has no LC_RPATH {rpath} for {arch}{}", hint(nearest)),
+                None => write!(f, "has no {rpath} in its RUNPATH or RPATH{}", hint(nearest)),
+            },
             Self::Edit(error) => error.fmt(f),
         }
     }
@@ -79,14 +72,15 @@ fn hint(nearest: &Option<Name>) -> String {
 
 pub fn warning(warning: &Warning, file: &Name) -> String {
     match warning {
-        Warning::Flag(flag, what) => format!("{flag} {}.", surprise(what, file)),
+        Warning::Flag(flag, surprise) => format!("{flag} {}.", flag_effect(surprise, file)),
         Warning::CertificateVoided {
             team,
             validates_libraries,
         } => {
             let team = optional(team.as_ref(), |team| format!(" (Team ID {team})"));
             let consequence = if *validates_libraries {
-                " Until you do, library validation lets the program load only Apple's libraries."
+                " Until it is re-signed, library validation lets the program load only Apple's \
+                 libraries."
             } else {
                 ""
             };
@@ -107,12 +101,10 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
         Warning::StillRefused(flaw) => {
             format!("{file} {flaw}, so `codesign --verify --strict` would reject it.")
         }
-        Warning::StillDamaged(arch, why) => {
-            format!(
-                "The {arch} code in {file} still has an invalid code signature: {why}. Run `dyldoc \
-                 edit --resign` to replace the signature."
-            )
-        }
+        Warning::StillDamaged(arch, why) => format!(
+            "The {arch} code in {file} still has an invalid code signature: {why}. Run `dyldoc \
+             edit --resign` to replace the signature."
+        ),
         Warning::CodeHadChanged {
             slice,
             pages,
@@ -138,28 +130,27 @@ pub fn warning(warning: &Warning, file: &Name) -> String {
 }
 
 /// Why a flag has no effect, or an unexpected one. The text follows the flag.
-fn surprise(surprise: &Surprise, file: &Name) -> String {
+fn flag_effect(surprise: &Surprise, file: &Name) -> String {
     match surprise {
         Surprise::NoInstallName(kind) => {
             format!("does nothing: {file} is {kind}, which has no install name")
         }
-        Surprise::IsOwnInstallName => {
-            format!("matches nothing in {file}; that is the file's own install name, so use -id")
-        }
+        Surprise::IsOwnInstallName => format!(
+            "matches nothing in {file}: the old name is the file's install name, not a dependency, \
+             so use -id"
+        ),
         Surprise::MatchesNothing { nearest } => {
             format!("matches nothing in {file}{}", hint(nearest))
         }
         Surprise::ChangedByEarlierFlag => {
             "does nothing: an earlier -change already applies to that library".into()
         }
-        Surprise::WouldRepeatRpath => {
-            format!(
-                "would duplicate an rpath in {file}, which dyld rejects; only the first occurrence \
-                 is kept"
-            )
-        }
-        Surprise::TakesFirstCopyOnly => {
-            format!("affects only the first occurrence of that rpath; {file} has another")
-        }
+        Surprise::WouldRepeatRpath => format!(
+            "would duplicate an rpath in {file}, which dyld rejects; only the first occurrence is \
+             kept"
+        ),
+        Surprise::TakesFirstCopyOnly => format!(
+            "affects only the first occurrence of that rpath; {file} has the rpath more than once"
+        ),
     }
 }

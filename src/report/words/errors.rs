@@ -26,7 +26,7 @@ impl Display for Error {
     }
 }
 
-/// The message for a problem that has a source, without that source.
+/// The message without the lower-level error, or `None` if `Error::source` has no such error.
 fn without_source(problem: &Problem) -> Option<String> {
     use Problem::*;
     Some(match problem {
@@ -53,188 +53,145 @@ fn without_source(problem: &Problem) -> Option<String> {
 impl Display for Problem {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use Problem::*;
-        match self {
-            BadEdits(why) => f.write_str(why),
-            UnknownTopic(query) => f.write_str(&crate::report::explain::not_found(query)),
-            CommandNotFound(name) => write!(f, "{name}: command not found"),
-            BadOption { option, why } => write!(f, "--{option}: {why}"),
-            UnknownMacos(version) => write!(
-                f,
+        f.write_str(&match self {
+            BadEdits(why) => why.clone(),
+            UnknownTopic(query) => crate::report::explain::not_found(query),
+            CommandNotFound(name) => format!("{name}: command not found"),
+            BadOption { option, why } => format!("--{option}: {why}"),
+            UnknownMacos(version) => format!(
                 "--macos: {version} is not supported; the supported versions are 10.11 to 15, and \
                  26"
             ),
-            BadRoot(root, error) => write!(
-                f,
+            BadRoot(root, error) => format!(
                 "{root} cannot be used as --root: {}",
                 Name::new(error.to_string())
             ),
-            BadSdk(sdk, error) => write!(f, "{sdk} cannot be used as the SDK: {error}"),
-            NoSearchDir(dir) => write!(f, "cannot search {dir}: it is not a directory"),
-            NoWorkingDir(dir) => write!(
-                f,
+            BadSdk(sdk, error) => format!("{sdk} cannot be used as the SDK: {error}"),
+            NoSearchDir(dir) => format!("cannot search {dir}: it is not a directory"),
+            NoWorkingDir(dir) => format!(
                 "{dir} cannot be the working directory: the system being checked has no such \
                  directory"
             ),
             HostNotExecutable(host, kind) => {
-                write!(f, "{host} is {kind}, but --host requires an executable")
+                format!("{host} is {kind}, but --host requires an executable")
             }
-            HostForOtherSystem { file, host } => write!(
-                f,
-                "{file} and the program {host} are built for different operating systems"
-            ),
-            BadConfig {
-                file,
-                line: Some(line),
-                why,
-            } => write!(f, "{file} cannot be used: line {line}: {why}"),
-            BadConfig {
-                file,
-                line: None,
-                why,
-            } => write!(f, "{file} cannot be used: {why}"),
-            BadEpoch(text) => write!(f, "SOURCE_DATE_EPOCH is {text:?}, not a number of seconds"),
-            OutsidePackage(destination) => write!(
-                f,
+            HostForOtherSystem { file, host } => {
+                format!("{file} and the program {host} are built for different operating systems")
+            }
+            BadConfig { file, line, why } => {
+                let line = optional(*line, |line| format!("line {line}: "));
+                format!("{file} cannot be used: {line}{why}")
+            }
+            BadEpoch(text) => format!("SOURCE_DATE_EPOCH is {text:?}, not a number of seconds"),
+            OutsidePackage(destination) => format!(
                 "--add: {destination} is not a relative path that stays inside the app, wheel or \
                  directory being bundled"
             ),
-            AlreadyInPackage(source) => write!(
-                f,
-                "--add: {source} is already in the package \
-                being bundled"
+            AlreadyInPackage(source) => {
+                format!("--add: {source} is already in the package being bundled")
+            }
+            ContainsPackage(source) => format!(
+                "--add: {source} contains the package being bundled, and a package cannot be \
+                 copied into itself"
             ),
-            ContainsPackage(source) => write!(
-                f,
-                "--add: {source} contains the package itself, \
-                so it cannot be copied into that package"
-            ),
-            BadTag(option, tag) => write!(
-                f,
+            BadTag(option, tag) => format!(
                 "{option}: {tag} is not a platform tag, such as manylinux_2_28_x86_64, \
                  musllinux_1_2_aarch64 or macosx_11_0_arm64"
             ),
-            BadDeploymentTarget(text) => write!(
-                f,
-                "MACOSX_DEPLOYMENT_TARGET is {text}, not a version such as 11.0"
-            ),
-            TwoOutputs => write!(f, "-w and -o cannot be used together"),
-            UnknownUser(user) => write!(
-                f,
+            BadDeploymentTarget(text) => {
+                format!("MACOSX_DEPLOYMENT_TARGET is {text}, not a version such as 11.0")
+            }
+            TwoOutputs => "-w and -o cannot be used together".into(),
+            UnknownUser(user) => format!(
                 "the container cannot start: its user, {user}, is not in the image's /etc/passwd \
                  or /etc/group"
             ),
-            NoEntryPoint => write!(
-                f,
+            NoEntryPoint => {
                 "specify a file; it can be omitted only if --root is a container image whose \
                  Entrypoint and Cmd run a single program"
-            ),
-            NotInImagePath(name) => write!(
-                f,
-                "the container cannot start: {name} was not found in the image's PATH"
-            ),
-            NoPaths => write!(f, "no path was given"),
-            PortableFile(file) => {
-                write!(f, "--portable requires a directory, but {file} is a file")
+                    .into()
             }
-            SeveralToCopy => write!(
-                f,
-                "-o requires a single file or directory, but several were given"
+            NotInImagePath(name) => {
+                format!("the container cannot start: {name} was not found in the image's PATH")
+            }
+            NoPaths => "no path was given".into(),
+            PortableFile(file) => format!("--portable requires a directory, but {file} is a file"),
+            SeveralToCopy => {
+                "-o requires a single file or directory, but several were given".into()
+            }
+            OutputInsideInput(output) => format!(
+                "the output path {output} is the input path or is inside it; omit -o to modify the \
+                 input in place"
             ),
-            OutputInsideInput(output) => write!(
-                f,
-                "{output} is the input or is inside it; omit -o to modify the input in place"
-            ),
-            OutputExists(output) => write!(
-                f,
-                "{output} already exists; the output must be a new or empty directory"
-            ),
+            OutputExists(output) => {
+                format!("{output} already exists; the output must be a new or empty directory")
+            }
 
             ConfigIo(path, error) | Unusable(path, error) => {
-                write!(f, "{path} cannot be used: {error}")
+                format!("{path} cannot be used: {error}")
             }
-            Unread(path, why @ Unreadable::Archive(kind)) => write!(
-                f,
-                "{path} {why}:\n  {}",
-                shell::unpack(*kind, &argument(path))
-            ),
-            Unread(path, why) => write!(f, "{path} {why}"),
-            NoBundle(path) => write!(
-                f,
+            Unread(path, why @ Unreadable::Archive(kind)) => {
+                format!("{path} {why}:\n  {}", shell::unpack(*kind, &argument(path)))
+            }
+            Unread(path, why) => format!("{path} {why}"),
+            NoBundle(path) => format!(
                 "{path} is a directory, not a bundle with an executable; use `dyldoc check` for \
                  directories"
             ),
-            NotLoadable(path, what) => write!(f, "{path} is {what}, which cannot be loaded"),
-            NoBinary(path) => write!(
-                f,
-                "{path} contains no binaries; symlinks inside a directory are not followed"
-            ),
-            IsArchive(path, kind) => write!(f, "{path} is {kind}"),
-            ReadOnlyImage(path) => write!(
-                f,
+            NotLoadable(path, what) => format!("{path} is {what}, which cannot be loaded"),
+            NoBinary(path) => {
+                format!("{path} contains no binaries; symlinks inside a directory are not followed")
+            }
+            IsArchive(path, kind) => format!("{path} is {kind}"),
+            ReadOnlyImage(path) => format!(
                 "{path} is a container image, which is read-only; to make changes, pass a \
                  directory to --root"
             ),
-            ZipToFix(path) => {
-                write!(
-                    f,
-                    "{path} {}. `dyldoc bundle` can fix a macOS wheel without unpacking it",
-                    Unreadable::Archive(ArchiveKind::Zip)
-                )
-            }
-            NoErrorInLog(log) => {
-                write!(f, "{log} contains no loader error. {RECOGNIZED_LOG_ERRORS}")
-            }
-            OtherCommand(error, instead) => write!(f, "{error}{}", suggestion(instead)),
-            NoSuchModule { module, python } => write!(
-                f,
-                "{python} has no module or distribution {module}; use --python to choose another \
-                 interpreter"
+            ZipToFix(path) => format!(
+                "{path} {}. `dyldoc bundle` can fix a macOS wheel without unpacking it",
+                Unreadable::Archive(ArchiveKind::Zip)
             ),
-            CannotBundle(path, obstacle) => write!(f, "{path} cannot be bundled: {obstacle}"),
+            NoErrorInLog(log) => format!("{log} contains no loader error. {RECOGNIZED_LOG_ERRORS}"),
+            OtherCommand(error, instead) => format!("{error}{}", suggestion(instead)),
+            NoSuchModule { module, python } => format!(
+                "{python} has no module or distribution named {module}; use --python to choose \
+                 another interpreter"
+            ),
+            CannotBundle(path, obstacle) => format!("{path} cannot be bundled: {obstacle}"),
 
-            Write(error) => error.fmt(f),
-            NothingToUndo => write!(f, "there is nothing to undo"),
-            NothingToUndoHere { latest } => write!(
-                f,
-                "no recorded change was made in or from this directory, so nothing was undone. \
-                 Run `dyldoc undo --list`, then `dyldoc undo NUMBER`; `dyldoc undo 1` reverts the \
-                 most recent change: {latest}"
+            Write(error) => error.to_string(),
+            NothingToUndo => "there is nothing to undo".into(),
+            NothingToUndoHere { latest } => format!(
+                "nothing was undone, because no recorded change was run from this directory or \
+                 changed a file in it. Run `dyldoc undo --list`, then `dyldoc undo NUMBER`; \
+                 `dyldoc undo 1` reverts the most recent change: {latest}"
             ),
-            NoSuchChange { number, count } => write!(
-                f,
-                "there is no change {number}; the highest number is {count} (see `dyldoc undo \
-                 --list`)"
+            NoSuchChange { number, count } => format!(
+                "the undo history has no change {number}; the highest number is {count} (see \
+                 `dyldoc undo --list`)"
             ),
-            NoThreads(error) => write!(f, "cannot start worker threads: {error}"),
+            NoThreads(error) => format!("cannot start worker threads: {error}"),
 
-            NotNeeded { subject, library } => {
-                write!(
-                    f,
-                    "{subject} does not depend on {library}, directly or indirectly; `dyldoc tree` \
-                     lists its dependencies"
-                )
-            }
+            NotNeeded { subject, library } => format!(
+                "{subject} does not depend on {library}, directly or indirectly; `dyldoc tree` \
+                 lists its dependencies"
+            ),
             NotImported { subject, symbol } => {
-                write!(f, "neither {subject} nor its libraries import {symbol}")
+                format!("neither {subject} nor its libraries import {symbol}")
             }
-            NoPython => write!(
-                f,
-                "no matching Python interpreter is active or in PATH; pass an interpreter's path \
-                 to --python"
-            ),
-            OpensNothing(host) => write!(
-                f,
+            NoPython => "no matching Python interpreter is active or in PATH; pass an \
+                interpreter's path to --python"
+                .into(),
+            OpensNothing(host) => format!(
                 "{host} is statically linked or built for another system, so dyldoc cannot \
                  simulate its dlopen calls"
             ),
-            RunInRoot => write!(
-                f,
-                "commands can be run only on this machine, not in another root directory, so \
-                 --root requires --dry-run"
-            ),
-            NotARegularFile(path) => write!(f, "{path} is not a regular file"),
-            EditRejected(path, refusal) => write!(f, "{path} {refusal}"),
-        }
+            RunInRoot => "`dyldoc run` cannot start a command inside another root directory, so \
+                --root requires --dry-run"
+                .into(),
+            NotARegularFile(path) => format!("{path} is not a regular file"),
+            EditRejected(path, refusal) => format!("{path} {refusal}"),
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Selects the load command or dynamic entry to quote under a cause, and the part to underline.
 
-use super::constants;
+use super::origin_token;
 use crate::model::*;
 
 /// A load command or dynamic entry to quote, such as `LC_RPATH  $ORIGIN/lib`.
@@ -14,8 +14,7 @@ pub struct Evidence {
     pub remark: String,
 }
 
-/// Evidence with all of its text underlined.
-fn whole(TaggedName { tag, text }: &TaggedName, remark: &str) -> Evidence {
+fn all_underlined(TaggedName { tag, text }: &TaggedName, remark: &str) -> Evidence {
     Evidence {
         label: tag,
         text: text.clone(),
@@ -27,17 +26,17 @@ fn whole(TaggedName { tag, text }: &TaggedName, remark: &str) -> Evidence {
 pub fn evidence(cause: &Cause) -> Option<Evidence> {
     Some(match cause {
         Cause::OriginInRpath(Some(token)) => {
-            let remark = format!("use {} instead", constants(token.runtime).origin);
+            let remark = format!("use {} instead", origin_token(token.runtime));
             Evidence {
                 underline: 0..token.len,
-                ..whole(&token.rpath, &remark)
+                ..all_underlined(&token.rpath, &remark)
             }
         }
         Cause::RelativePath(
             RelativePath::FromWorkingDirectory(Some(path))
             | RelativePath::Rejected(path, _)
             | RelativePath::ForeignToken { name: path, .. },
-        ) => whole(path, ""),
+        ) => all_underlined(path, ""),
         Cause::RpathMisses(RpathMisses::Known {
             first, leads_to, ..
         }) => {
@@ -46,11 +45,11 @@ pub fn evidence(cause: &Cause) -> Option<Evidence> {
                 RpathEnd::ListOfDirs => "treated as one directory; each needs its own rpath",
                 RpathEnd::Nowhere => "no such directory",
             };
-            whole(first, remark)
+            all_underlined(first, remark)
         }
         Cause::DuplicateRpath(Some(RepeatedRpath::Simulated { rpath, .. })) => {
             let (tag, text) = ("LC_RPATH", rpath.clone());
-            whole(&TaggedName { tag, text }, "duplicate")
+            all_underlined(&TaggedName { tag, text }, "duplicate")
         }
         _ => return None,
     })

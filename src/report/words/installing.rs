@@ -1,4 +1,7 @@
 //! Advice and package manager commands for installing a missing library.
+//!
+//! The `Site` is the machine to install on: this one, the one that `--root` is a copy of (the
+//! target), or an unknown one, as when the error comes from a log.
 
 use super::advice::Suggestion;
 use super::optional;
@@ -8,11 +11,9 @@ use crate::model::{Install, InstallSource, Installer, Name, Provider, Site};
 /// Where to get a library that no known package provides.
 pub fn source(source: &InstallSource) -> String {
     match source {
-        InstallSource::OwnPackage => {
-            "reinstall the package that contains the failing file; this library should ship with \
-             it"
-            .into()
-        }
+        InstallSource::OwnPackage => "reinstall the package that contains the failing file; the \
+            missing library should be part of that package"
+            .into(),
         InstallSource::MacPorts => "install the MacPorts port that provides the library, or pass \
             the library's directory to --search"
             .into(),
@@ -30,23 +31,21 @@ pub fn source(source: &InstallSource) -> String {
             build"
             .into(),
         InstallSource::Cuda(release) => format!(
-            "install NVIDIA CUDA{} with the required library versions; if CUDA is already \
-             installed, pass its directory to --search",
+            "install an NVIDIA CUDA{} release that includes the missing library; if CUDA is \
+             already installed, pass its directory to --search",
             optional(*release, |release| format!(" {release}"))
         ),
-        InstallSource::Python => {
-            "the library comes only with a Python built with --enable-shared; \
-            find such a build of the version in the library's name, and pass its lib directory to \
+        InstallSource::Python => "install the Python version in the library's name, built with \
+            --enable-shared (other builds have no libpython), and pass its lib directory to \
             --search"
-                .into()
-        }
-        InstallSource::Unknown => "if the library is your own, ships with the program or is \
-            installed elsewhere, rerun this command with --search DIR to look for it under DIR"
+            .into(),
+        InstallSource::Unknown => "if you have a copy of the library, rerun this command with \
+            --search DIR to look for it under DIR"
             .into(),
     }
 }
 
-fn where_used(installer: &Installer) -> &'static str {
+fn system_or_tool(installer: &Installer) -> &'static str {
     match installer {
         Installer::Apt { .. } => "on Debian or Ubuntu",
         Installer::Dnf => "on Fedora or RHEL",
@@ -62,8 +61,7 @@ fn where_used(installer: &Installer) -> &'static str {
 
 /// The advice and command to install a package, or to find the package that has a library.
 pub fn package(install: &Install, shell: &Shell) -> Suggestion {
-    let (installer, package) = (&install.installer, &install.package);
-    let (site, then_fix) = (install.site, install.then_fix);
+    let (installer, package, site) = (&install.installer, &install.package, install.site);
     let commands = PackageCommands::new(install, shell);
     let (action, command) = match package {
         Provider::Named(name) => ("install the library".into(), commands.install(name)),
@@ -90,16 +88,16 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
     } else {
         ""
     };
-    let afterwards = if then_fix {
+    let afterwards = if install.then_fix {
         ", then run `dyldoc fix` to point the loader to the library"
     } else {
         ""
     };
-    let system = where_used(installer);
+    let system = system_or_tool(installer);
     let suggestion = Suggestion::new(format!("{location}{system}{as_root}, {action}{afterwards}"));
-    let is_named_here = matches!((package, site), (Provider::Named(_), Site::Here { .. }));
-    let is_self_explanatory = !then_fix && (is_named_here || matches!(installer, Installer::Brew));
-    if is_self_explanatory {
+    // The command alone is enough if it is the whole fix, and it is clear where to run it.
+    let is_known_local_package = matches!((package, site), (Provider::Named(_), Site::Here { .. }));
+    if !install.then_fix && (is_known_local_package || *installer == Installer::Brew) {
         suggestion.run(command)
     } else {
         suggestion.run_conditionally(command)
@@ -122,7 +120,7 @@ pub fn installation(install: &Install, shell: &Shell) -> Option<InstallCommand> 
         return None;
     };
     Some(InstallCommand {
-        installer: PackageCommands::new(install, shell).installer_for(package),
+        installer: PackageCommands::new(install, shell).install_prefix(package),
         package: package.quoted(),
     })
 }
@@ -168,11 +166,11 @@ impl<'a> PackageCommands<'a> {
     }
 
     fn install(&self, package: &Name) -> String {
-        format!("{} {}", self.installer_for(package), package.quoted())
+        format!("{} {}", self.install_prefix(package), package.quoted())
     }
 
-    /// The install command without the package name.
-    fn installer_for(&self, package: &Name) -> String {
+    /// The install command, up to but not including the package name.
+    fn install_prefix(&self, package: &Name) -> String {
         let sudo = self.sudo();
         match self.installer {
             // Container images ship without package lists, so update them first.

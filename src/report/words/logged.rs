@@ -1,10 +1,10 @@
 //! Messages for an error parsed from a log: its headline, and the steps to take on the machine that
-//! produced the log.
+//! produced the log. `client` is the name of the file that needs the library or symbol.
 
 use super::advice::Suggestion;
 use super::names::{FileNames, name_or};
 use super::symbols::readable;
-use super::{constants, optional, shell};
+use super::{loader_name, optional, shell, system_name};
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
 
@@ -13,13 +13,15 @@ pub fn headline(error: &LoggedError) -> String {
     let (client, library) = (&names.client, &names.library);
     let dependency = name_or(&error.dependency, "a library");
     let symbol = error.symbol.as_ref().map_or("a symbol".into(), readable);
-    let constants = constants(error.runtime);
+    let system = system_name(error.runtime);
     match error.kind {
         LogKind::Library if error.is_opened_directly() => {
             format!("{library} cannot be loaded with dlopen")
         }
         LogKind::Library => format!("{client} cannot load {dependency}"),
-        LogKind::Inserted => format!("the inserted library {dependency} cannot be loaded"),
+        LogKind::Inserted => {
+            format!("{dependency}, which is listed in DYLD_INSERT_LIBRARIES, cannot be loaded")
+        }
         LogKind::InsertionIgnored => {
             format!("the program ran without the preloaded library {dependency}")
         }
@@ -33,7 +35,7 @@ pub fn headline(error: &LoggedError) -> String {
         }
         LogKind::Malformed => format!(
             "{} rejects {client}: {}",
-            constants.loader,
+            loader_name(error.runtime),
             name_or(&error.reason, "")
         ),
         LogKind::Signature => format!("{client} was killed for an invalid code signature"),
@@ -51,8 +53,8 @@ pub fn headline(error: &LoggedError) -> String {
             format!("{client} has too little header padding for longer load commands")
         }
         LogKind::OrphanedVersionNeed => format!(
-            "{} aborted because a file requires a symbol version from a library that is not loaded",
-            constants.runtime
+            "{system} aborted because a file requires a symbol version from a library that is not \
+             loaded"
         ),
         LogKind::ExecutableStack => {
             format!("{client} requires an executable stack, which was denied")
@@ -67,12 +69,7 @@ pub fn headline(error: &LoggedError) -> String {
             optional(error.dependency.as_ref(), |path| format!(", {path}"))
         ),
         LogKind::Unexecutable => format!("{client} cannot be executed on the machine that ran it"),
-        LogKind::MisalignedSegment => {
-            format!(
-                "{} rejects a misaligned segment in {client}",
-                constants.runtime
-            )
-        }
+        LogKind::MisalignedSegment => format!("{system} rejects a misaligned segment in {client}"),
     }
 }
 
@@ -81,75 +78,74 @@ pub fn headline(error: &LoggedError) -> String {
 pub fn step(step: &RemoteStep, names: &FileNames) -> Suggestion {
     use RemoteStep::*;
     let (client, library) = (&names.client, &names.library);
-    let word = |file: &Option<Name>| file.as_ref().map_or_else(|| "FILE".into(), shell::argument);
-    let subject = |file: &Option<RemoteFile>| file.as_ref().map_or_else(|| "FILE".into(), path_of);
+
     match step {
         Diagnose { file, arch, deep } => {
             let arch = optional(*arch, |arch| format!(" --arch {arch}"));
-            examine(
-                &format!("why{arch}{}", if *deep { " --deep" } else { "" }),
-                file,
-            )
+            let deep = if *deep { " --deep" } else { "" };
+            run_dyldoc_on(&format!("why{arch}{deep}"), file)
         }
         DiagnoseImport { module, python } => {
             let python = optional(python.as_ref(), |python| {
                 format!(" --python {}", shell::argument(python))
             });
-            Suggestion::new("on the machine that failed, run this for the full diagnosis")
+            Suggestion::new("on the machine that failed, run this command for the full diagnosis")
                 .run(format!("dyldoc why --import {}{python}", module.quoted()))
         }
         DiagnoseDlopen(name) => Suggestion::new(
-            "on the machine that failed, run this, where PROGRAM is the executable that loads the \
-             library",
+            "on the machine that failed, run this command, where PROGRAM is the executable that \
+             loads the library",
         )
         .run_conditionally(format!(
             "dyldoc why --dlopen {} --host PROGRAM",
             name.quoted()
         )),
-        ShowHeader(file) => examine("show", file),
+        ShowHeader(file) => run_dyldoc_on("show", file),
         DiagnoseUnknownFile => Suggestion::new(
-            "on the machine that failed, run this, where FILE is the program or module that was \
-             being loaded",
+            "on the machine that failed, run this command, where FILE is the program or module \
+             that was being loaded",
         )
         .run_conditionally("dyldoc why FILE"),
         CheckDir => Suggestion::new(
-            "on the machine that failed, run this, where DIR contains the program or package that \
-             was being loaded",
+            "on the machine that failed, run this command, where DIR contains the program or \
+             package that was being loaded",
         )
         .run_conditionally("dyldoc check DIR"),
         FixWithSearch(file) => Suggestion::new(format!(
-            "if {library} is somewhere under DIR, point the loader to that copy"
+            "if you have a copy of {library}, run this command, where DIR contains that copy"
         ))
-        .run_conditionally(format!("dyldoc fix --search DIR {}", subject(file))),
+        .run_conditionally(format!(
+            "dyldoc fix --search DIR {}",
+            program_argument(file)
+        )),
         RefreshCache => Suggestion::new(
             "if the library was just installed in a directory such as /usr/local/lib, refresh the \
              loader's cache",
         )
         .run_conditionally("sudo ldconfig"),
         Realign(file) => Suggestion::new("realign the misaligned ELF segment")
-            .run(format!("dyldoc fix {}", subject(file))),
-        DropRepeatedRpaths(file) => {
-            Suggestion::new("remove the duplicate rpaths").run(format!("dyldoc fix {}", word(file)))
-        }
+            .run(format!("dyldoc fix {}", program_argument(file))),
+        DropRepeatedRpaths(file) => Suggestion::new("remove the duplicate rpaths")
+            .run(format!("dyldoc fix {}", file_argument(file))),
         DeleteRpath { file, rpath } => {
             Suggestion::new("or delete one duplicate rpath").run(format!(
                 "install_name_tool -delete_rpath {} {}",
                 rpath.quoted(),
-                word(file)
+                file_argument(file)
             ))
         }
         Sign(file) => Suggestion::new("re-sign the file, if you trust its current contents")
-            .run_conditionally(shell::sign("-", &word(file))),
+            .run_conditionally(shell::sign("-", &file_argument(file))),
         SignWithIdentity(file) => Suggestion::new(
             "sign the file, where IDENTITY is the certificate that signed the program",
         )
-        .run_conditionally(shell::sign("IDENTITY", &word(file))),
+        .run_conditionally(shell::sign("IDENTITY", &file_argument(file))),
         Unquarantine(file) => {
             Suggestion::new("remove the quarantine attribute, if you trust the file")
-                .run_conditionally(shell::unquarantine(&word(file)))
+                .run_conditionally(shell::unquarantine(&file_argument(file)))
         }
         Identify(file) => {
-            Suggestion::new("check the file's type").run(format!("file {}", word(file)))
+            Suggestion::new("check the file's type").run(format!("file {}", file_argument(file)))
         }
         InstallForArch(Some((have, need))) => Suggestion::new(format!(
             "install {library} for {need}, or run the whole program as {have}"
@@ -165,8 +161,8 @@ pub fn step(step: &RemoteStep, names: &FileNames) -> Suggestion {
              first"
         )),
         InstallMatching => Suggestion::new(format!(
-            "install the version of {library} that the file was built against, or rebuild against \
-             the installed one"
+            "install the version of {library} that the failing file was built against, or rebuild \
+             that file against the installed version"
         )),
         InstallAgain => Suggestion::new(format!("reinstall {library}")),
         ReinstallClient => Suggestion::new(format!(
@@ -174,8 +170,8 @@ pub fn step(step: &RemoteStep, names: &FileNames) -> Suggestion {
              against"
         )),
         UseOnePackageManager => Suggestion::new(
-            "install the packages that ship the two copies of the library with one package \
-             manager, so that they share one copy",
+            "use one package manager to install both packages that ship the library, so that they \
+             share one copy",
         ),
         ShortenPaths => Suggestion::new(
             "use a shorter install name or rpath, or delete an rpath that is not needed",
@@ -187,8 +183,16 @@ pub fn step(step: &RemoteStep, names: &FileNames) -> Suggestion {
     }
 }
 
+fn file_argument(file: &Option<Name>) -> String {
+    file.as_ref().map_or("FILE".into(), shell::argument)
+}
+
+fn program_argument(file: &Option<RemoteFile>) -> String {
+    file.as_ref().map_or("FILE".into(), program_path)
+}
+
 /// A shell word for the file. A program that was started by name is looked up in `PATH`.
-fn path_of(file: &RemoteFile) -> String {
+fn program_path(file: &RemoteFile) -> String {
     if file.is_from_path {
         format!("\"$(command -v -- {})\"", file.name.quoted())
     } else {
@@ -197,15 +201,16 @@ fn path_of(file: &RemoteFile) -> String {
 }
 
 /// Advice to run `dyldoc COMMAND FILE` on the machine that produced the log.
-fn examine(command: &str, file: &RemoteFile) -> Suggestion {
-    let command = format!("dyldoc {command} {}", path_of(file));
+fn run_dyldoc_on(command: &str, file: &RemoteFile) -> Suggestion {
+    let command = format!("dyldoc {command} {}", program_path(file));
     if file.is_redacted {
         Suggestion::new(
-            "on the machine that failed, run this, filling in the part of the path that the crash \
-             report redacts",
+            "on the machine that failed, run this command, filling in the part of the path that \
+             the crash report redacts",
         )
         .run_conditionally(command)
     } else {
-        Suggestion::new("on the machine that failed, run this for the full diagnosis").run(command)
+        Suggestion::new("on the machine that failed, run this command for the full diagnosis")
+            .run(command)
     }
 }

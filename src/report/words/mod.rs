@@ -4,9 +4,13 @@
 //! final period, like compiler diagnostics. Use the terms in Apple's and GNU's manuals, state the
 //! problem before the action, and mark a guess with "most likely" or "may".
 //!
+//! In the code, but never in a message, the *client* is the file that needs a library, and the
+//! *host* is the program that loads a plugin.
+//!
 //! Wrap a long literal with `\`, because rustfmt skips any expression that has an overlong line.
 
 pub mod advice;
+mod builds;
 pub mod causes;
 pub mod changes;
 pub mod editing;
@@ -29,7 +33,7 @@ mod writing;
 
 use std::fmt::Display;
 
-use crate::loader::{self, LoaderConstants};
+use crate::loader;
 use crate::model::{Name, Runtime};
 
 /// `1 file`, `2 files`, `3 libraries`.
@@ -90,7 +94,17 @@ fn optional<T>(value: Option<T>, clause: impl FnOnce(T) -> String) -> String {
     value.map(clause).unwrap_or_default()
 }
 
-/// A runtime's names for itself, its loader and its origin token.
-fn constants(runtime: Runtime) -> &'static LoaderConstants {
-    loader::for_runtime(runtime).constants()
+/// `macOS`, `glibc` or `musl`.
+fn system_name(runtime: Runtime) -> &'static str {
+    loader::for_runtime(runtime).constants().runtime
+}
+
+/// What messages call the dynamic loader, such as `dyld`.
+fn loader_name(runtime: Runtime) -> &'static str {
+    loader::for_runtime(runtime).constants().loader
+}
+
+/// `@loader_path` or `$ORIGIN`.
+fn origin_token(runtime: Runtime) -> &'static str {
+    loader::for_runtime(runtime).constants().origin
 }

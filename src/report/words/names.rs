@@ -20,6 +20,15 @@ pub struct FileNames {
 }
 
 impl FileNames {
+    /// For a cause that is quoted without its finding.
+    pub(super) fn unknown() -> Self {
+        Self {
+            client: "the file".into(),
+            library: "the library".into(),
+            ..Self::default()
+        }
+    }
+
     pub fn of(finding: &Finding) -> Self {
         if let Issue::Logged(error) = &finding.issue {
             return Self::for_log(error);

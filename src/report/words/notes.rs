@@ -1,7 +1,7 @@
 //! The text of a finding's notes, and of the assumptions listed at the end of a report.
 
 use super::symbols::readable;
-use super::{constants, optional, plural, route};
+use super::{list, optional, plural, route, seals, system_name};
 use crate::model::elf::{LoadSegment, Misalignment, PAGE_SIZE};
 use crate::model::macho::Platform;
 use crate::model::*;
@@ -11,13 +11,19 @@ pub fn note(note: &Note) -> String {
     match note {
         LoadedThrough(images) => format!("loaded via {}", route(images)),
         HostCouldSupply => "the program that loads this file is unknown, and might provide the \
-            library (see --host and --preload)"
+            library; pass that program to --host, or the library to --preload"
             .into(),
-        LoaderNamesOnly(name) => format!("dyld's own error message mentions only {name}"),
-        SearchedFirst(rule) => format!("{rule} comes first in the search order"),
-        LoadsAnyway => "dyld still loads the file, which fails only if it uses a newer API".into(),
+        LoaderNamesOnly(name) => {
+            format!("dyld reports just one failure, so its error message mentions only {name}")
+        }
+        SearchedFirst(rule) => {
+            format!("the loaded copy comes first in the search order (search rule: {rule})")
+        }
+        LoadsAnyway => "dyld still loads the file, which fails only if it uses an API that the \
+            older macOS lacks"
+            .into(),
         KilledSilently => "the kernel kills the process, and dyld prints nothing".into(),
-        ExpectedIn(library) => format!("expected in {library}"),
+        ExpectedIn(library) => format!("the symbol is expected in {library}"),
         CheckedAgainstStub => "this result is based on the SDK's stub library, which may omit \
             private system symbols"
             .into(),
@@ -30,8 +36,8 @@ pub fn note(note: &Note) -> String {
             call to that symbol"
             .into(),
         AlsoMissing(symbol) => format!("also missing: {}", readable(symbol)),
-        LoadedByAnotherFirst => "the file loads only if something else has already loaded the \
-            library it needs under the same name"
+        LoadedByAnotherFirst => "the file loads only if another part of the program has already \
+            loaded a library with the requested name"
             .into(),
         LoaderAsserts => {
             "the loader aborts on the assertion `needed != NULL' without naming a library".into()
@@ -48,51 +54,51 @@ pub fn note(note: &Note) -> String {
             misalignment(segment, *how)
         ),
         AcceptedByRelease(version) => {
-            format!(
-                "this does not stop the load with glibc {version}, the version on the system \
-                being checked"
-            )
+            format!("the system being checked has glibc {version}, which loads the file anyway")
         }
         LooksLikeMissingProgram => {
             "a shell reports a missing interpreter as if the program itself were missing".into()
         }
-        OnlyFor(archs) => format!("affects only {}", super::list(archs)),
-        AlsoDiffers(file) => super::seals::difference(file),
-        AnotherLayoutProblem(fault) => super::seals::misplaced(fault),
-        ResignRepairsLayout => {
-            "`dyldoc edit --resign` repairs the file's layout, and keeps a certificate signature \
-             whose hashes still match"
-                .into()
-        }
+        OnlyFor(archs) => format!("affects only {}", list(archs)),
+        AlsoDiffers(file) => seals::difference(file),
+        AnotherLayoutProblem(fault) => seals::layout_problem(fault),
+        ResignRepairsLayout => "run `dyldoc edit --resign` to repair the file's layout; a \
+            signature made with a certificate is kept if the signed code is unchanged"
+            .into(),
         ResignDropsConstraint => "`dyldoc edit --resign` removes the launch constraint".into(),
         SealMattersInQuarantine => "the code still runs on this machine, but macOS reports a \
             downloaded copy as damaged"
             .into(),
         HostMayLoadAtStart => "the program that loads this file is unknown; the static TLS limit \
-            does not apply if the file is loaded at startup"
+            applies only if that program loads the file with dlopen"
             .into(),
         SystemWasAssumed => "system libraries were assumed to be present, so their symbols were \
             not checked; pass --sdk to check them"
             .into(),
-        NotNeededByImport => "the Python package catches the ImportError that this causes, so \
-            only features that use the file would fail"
-            .into(),
+        NotNeededByImport => {
+            "the Python package catches the ImportError that this causes, so only features that \
+             use the file would fail"
+                .into()
+        }
         MayBeNeededByImport => {
             "the Python sources do not show whether the import needs this file; run `python -c \
              'import MODULE'` to find out"
                 .into()
         }
-        NotInApiOf(host) => {
-            format!("{host} loads this file, and provides only the symbols of its own API")
-        }
+        NotInApiOf(host) => format!(
+            "{host} loads this file, but the missing symbol is not part of the API that {host} \
+             provides"
+        ),
         PackageMayPreload => "code in the same package mentions the library by name, and may load \
             that library before this file needs it"
             .into(),
         NotCheckedHere(library) => format!(
             "the error could not be checked on this machine: there is no copy of {library} to read \
-             symbols from; see --sdk"
+             symbols from; pass a macOS SDK to --sdk"
         ),
-        DependsOnTreeName => "this path works only until the directory is renamed or moved".into(),
+        DependsOnTreeName => {
+            "the path to the library breaks if the checked directory is renamed or moved".into()
+        }
 
         NotRepaired(obstacle) => format!("not fixed: {obstacle}"),
         FixWouldStop(obstacle) => format!("`dyldoc fix` cannot fix this: {obstacle}"),
@@ -102,18 +108,14 @@ pub fn note(note: &Note) -> String {
         WorkaroundBlocked(obstacle) => {
             format!("dyldoc found a workaround that would start the program, but {obstacle}")
         }
-        CouldStartWithPrivateFiles { dir, but } => {
-            format!(
-                "the program could be started using temporary files in {dir} (TMPDIR), but {but}"
-            )
-        }
+        CouldStartWithPrivateFiles { dir, but } => format!(
+            "the program could be started using temporary files in {dir} (TMPDIR), but {but}"
+        ),
 
-        LoaderReason(runtime, reason) => {
-            format!("{} reported: {reason}", constants(*runtime).runtime)
-        }
+        LoaderReason(runtime, reason) => format!("{} reported: {reason}", system_name(*runtime)),
         MessageCutOff => "the error message is truncated".into(),
-        PairedByOrder => "the error's lines are interleaved with another process's output, and \
-            were matched up in the order that they appear"
+        PairedByOrder => "the error's lines are interleaved with another process's output, so \
+            dyldoc guessed from their order which lines belong together"
             .into(),
         OnlyProgramNamed => "glibc's error names only the program, but one of the program's \
             libraries may be what needs the missing library"
@@ -139,7 +141,7 @@ pub fn note(note: &Note) -> String {
             format!("the error does not reproduce on this machine: {path} {outcome}")
         }
         EnvironmentMayDiffer => "the machine that failed may have different files, environment \
-            variables or OS version; see --env, --host and --macos"
+            variables or OS version; simulate that machine with --env, --host and --macos"
             .into(),
         StoppedTheProgram => "the log shows that this error did stop the program".into(),
     }
@@ -184,7 +186,7 @@ pub fn assumption(what: &Assumption) -> String {
             version,
             platform,
         } => {
-            let system = format!("{} {version}", constants(*runtime).runtime);
+            let system = format!("{} {version}", system_name(*runtime));
             match platform.filter(|platform| *platform != Platform::MACOS) {
                 Some(platform) => {
                     format!("{arch} on {platform}, checked with the loader rules of {system}")
@@ -192,34 +194,34 @@ pub fn assumption(what: &Assumption) -> String {
                 None => format!("{arch} on {system}"),
             }
         }
-        Assumption::Host(host, Some(hint)) => {
-            format!("loaded by {host} (found in the same {hint})")
+        Assumption::Host(host, Some(enclosure)) => {
+            format!("loaded by {host} (found in the same {enclosure})")
         }
         Assumption::Host(host, None) => format!("loaded by {host}"),
         Assumption::ImportedBy(python) => format!("imported by {python}"),
         Assumption::UnknownHost => "loaded by an unknown program".into(),
-        Assumption::OutsideRoot => "the file is outside --root, and is treated as if it had the \
-            same path inside that directory"
+        Assumption::OutsideRoot => "the file is outside the --root directory, so it is checked as \
+            if it were at the same path inside that directory"
             .into(),
-        Assumption::CacheOfOtherRelease(version) => {
-            format!(
-                "system libraries come from the macOS {version} shared cache of the system being \
-                 checked; pass --sdk to use another release"
-            )
-        }
+        Assumption::CacheOfOtherRelease(version) => format!(
+            "system libraries come from the macOS {version} shared cache of the system being \
+             checked; pass --sdk to use another release"
+        ),
         Assumption::Sdk(dir) => format!("system libraries come from the SDK {dir}"),
-        Assumption::Examined(path, assumed) => {
+        Assumption::Examined(path, assumptions) => {
             let path = path.to_string().replace("/./", "/");
-            let parts =
-                std::iter::once(format!("examined {path}")).chain(assumed.iter().map(assumption));
-            parts.collect::<Vec<_>>().join(", ")
+            let mut parts = vec![format!("examined {path}")];
+            parts.extend(assumptions.iter().map(assumption));
+            parts.join(", ")
         }
         Assumption::Config(file) => format!("the settings in {file} changed this result"),
         Assumption::Baseline { file, known, stale } => {
-            let stale = if *stale > 0 {
-                format!("; {} no longer needed", plural(*stale, "line"))
-            } else {
-                String::new()
+            let stale = match *stale {
+                0 => String::new(),
+                count => format!(
+                    "; it also has {} for problems that were not found",
+                    plural(count, "line")
+                ),
             };
             format!(
                 "the baseline {file} accepts {}{stale}",

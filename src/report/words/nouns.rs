@@ -180,32 +180,25 @@ impl Display for Restriction {
 
 impl Display for Unreadable {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        match self {
-            Self::Empty => write!(f, "is empty"),
-            Self::Other(what) => write!(f, "is {what}"),
+        f.write_str(&match self {
+            Self::Empty => "is empty".into(),
+            Self::Other(what) => format!("is {what}"),
             Self::Archive(what @ ArchiveKind::ContainerImage) => {
-                write!(
-                    f,
-                    "is {what}, which must be checked as a whole system, with --root"
-                )
+                format!("is {what}; pass it to --root to check the files inside")
             }
-            Self::Archive(what) => write!(f, "is {what}; unpack it first"),
+            Self::Archive(what) => format!("is {what}; unpack it first"),
             Self::OtherCase(other) => {
-                write!(
-                    f,
-                    "does not exist; {other} does, with different letter case"
-                )
+                format!("does not exist; {other} does, with different letter case")
             }
-            Self::OtherNormalization(other) => write!(
-                f,
+            Self::OtherNormalization(other) => format!(
                 "does not exist; {other} does, with accents encoded differently (Unicode \
                  normalization)"
             ),
-            Self::Truncated(why) => write!(f, "is truncated: {why}"),
-            Self::Damaged(why) => write!(f, "is damaged: {why}"),
-            Self::TooLarge(why) => write!(f, "exceeds a limit: {why}"),
-            Self::Io(why) => write!(f, "cannot be read: {why}"),
-        }
+            Self::Truncated(why) => format!("is truncated: {why}"),
+            Self::Damaged(why) => format!("is damaged: {why}"),
+            Self::TooLarge(why) => format!("exceeds a limit: {why}"),
+            Self::Io(why) => format!("cannot be read: {why}"),
+        })
     }
 }
 

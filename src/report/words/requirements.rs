@@ -2,14 +2,14 @@
 //! distribution releases.
 
 use super::symbols::readable;
-use super::{constants, optional, plural};
+use super::{optional, plural, system_name};
 use crate::model::{Name, Requirement, Runtime, SystemFeature};
 
 /// The feature that raises the minimum system version, such as `GLIBC_2.25 for getentropy`.
 /// `symbols` are the imports that need it. Returns `None` if the minimum is just the deployment
 /// target.
-pub fn demand(demand: &SystemFeature, symbols: &[Name]) -> Option<String> {
-    Some(match (demand, symbols.first()) {
+pub(super) fn feature_name(feature: &SystemFeature, symbols: &[Name]) -> Option<String> {
+    Some(match (feature, symbols.first()) {
         (SystemFeature::BuildVersion, _) => return None,
         (SystemFeature::SymbolVersion(version), Some(symbol)) => {
             format!("{version} for {}", readable(symbol))
@@ -30,7 +30,7 @@ pub fn demand(demand: &SystemFeature, symbols: &[Name]) -> Option<String> {
 pub fn system(requirement: &Requirement) -> String {
     match requirement.platform {
         Some(platform) => platform.to_string(),
-        None => constants(requirement.runtime).runtime.into(),
+        None => system_name(requirement.runtime).into(),
     }
 }
 
@@ -39,8 +39,8 @@ pub fn runs_on(requirement: &Requirement) -> String {
     let image = requirement.image.leaf();
     let (arch, version) = (requirement.arch, requirement.version);
     let level = optional(requirement.x86_level, |level| format!(" level v{level}"));
-    let why = optional(demand(&requirement.demand, &[]), |demand| {
-        format!("{demand} in ")
+    let why = optional(feature_name(&requirement.demand, &[]), |feature| {
+        format!("{feature} in ")
     });
     let others = match requirement.files - 1 {
         0 => String::new(),
@@ -92,31 +92,26 @@ pub fn distributions(requirement: &Requirement) -> String {
         ("3.20", "1.2.5"),
     ];
 
-    let (distributions, others): (&[(&str, Releases)], _) = if requirement.runtime == Runtime::Musl
-    {
-        (&[("Alpine", ALPINE)], "Debian, Ubuntu or RHEL")
-    } else {
-        (
+    let (distributions, unsupported): (&[(&str, Releases)], _) = match requirement.runtime {
+        Runtime::Musl => (&[("Alpine", ALPINE)], "Debian, Ubuntu or RHEL"),
+        _ => (
             &[("Debian", DEBIAN), ("Ubuntu", UBUNTU), ("RHEL", RHEL)],
             "Alpine",
-        )
+        ),
     };
     let is_new_enough = |libc: &str| libc.parse().is_ok_and(|libc| requirement.version <= libc);
-    let mut oldest = Vec::new();
+    let (mut oldest_usable, mut newest_known) = (Vec::new(), Vec::new());
     for (name, releases) in distributions {
         if let Some((release, _)) = releases.iter().find(|(_, libc)| is_new_enough(libc)) {
-            oldest.push(format!("{name} {release}"));
+            oldest_usable.push(format!("{name} {release}"));
+        }
+        if let Some((release, _)) = releases.last() {
+            newest_known.push(format!("{name} {release}"));
         }
     }
-    if oldest.is_empty() {
-        let mut newest = Vec::new();
-        for (name, releases) in distributions {
-            if let Some((release, _)) = releases.last() {
-                newest.push(format!("{name} {release}"));
-            }
-        }
-        let newest = newest.join(", ");
-        return format!("only releases newer than {newest}; not {others}");
+    if oldest_usable.is_empty() {
+        let newest = newest_known.join(", ");
+        return format!("only releases newer than {newest}; not {unsupported}");
     }
-    format!("{} and later; not {others}", oldest.join(", "))
+    format!("{} and later; not {unsupported}", oldest_usable.join(", "))
 }

@@ -1,6 +1,7 @@
 //! Messages about invalid code signatures on bundles, and about bundles that cannot be signed.
 //!
-//! A bundle's *seal* is `_CodeSignature/CodeResources`, which lists the hash of each file in it.
+//! A bundle's *seal* is `_CodeSignature/CodeResources`, which lists the hash of each file in it. A
+//! `StrictError` is a flaw in one Mach-O file that `codesign --verify --strict` rejects.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -8,32 +9,30 @@ use crate::model::*;
 
 pub fn headline(issue: &SealIssue, file: &Name) -> String {
     match issue {
-        SealIssue::Malformed(problems) => {
-            format!(
-                "the bundle layout of {file} is invalid for code signing: {}",
-                first_problem(problems)
-            )
-        }
-        SealIssue::Broken(damage) => {
-            format!(
-                "the code signature of {file} is invalid: {}",
-                seal_damage(damage)
-            )
-        }
+        SealIssue::Malformed(problems) => format!(
+            "the bundle layout of {file} is invalid for code signing: {}",
+            first_and_count(problems, layout_problem)
+        ),
+        SealIssue::Broken(damage) => format!(
+            "the code signature of {file} is invalid: {}",
+            seal_damage(damage)
+        ),
         SealIssue::Rejected(flaw) => {
             format!("macOS rejects the code signature of {file}: the file {flaw}")
         }
     }
 }
 
-fn first_problem(problems: &[(Name, LayoutProblem)]) -> String {
-    match problems.len() - 1 {
-        0 => misplaced(&problems[0]),
-        more => format!("{}, and {more} more", misplaced(&problems[0])),
+/// Describes the first of `items`, and counts the rest.
+fn first_and_count<T>(items: &[T], describe: fn(&T) -> String) -> String {
+    let first = describe(&items[0]);
+    match items.len() - 1 {
+        0 => first,
+        more => format!("{first}, and {more} more"),
     }
 }
 
-pub fn misplaced((path, how): &(Name, LayoutProblem)) -> String {
+pub fn layout_problem((path, how): &(Name, LayoutProblem)) -> String {
     let how = match how {
         LayoutProblem::OutsideSeal => "is in a location that the signature cannot cover",
         LayoutProblem::NotALink => "should be a symlink",
@@ -63,70 +62,63 @@ pub fn misplaced((path, how): &(Name, LayoutProblem)) -> String {
 impl Display for StrictError {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use StrictError::*;
-        match self {
-            Fat64Header => write!(f, "has a fat64 header, which codesign does not support"),
-            GapBefore(arch) => write!(
-                f,
-                "is a universal binary with a gap before its {arch} slice that the slice's \
-                 alignment does not allow"
+        f.write_str(&match self {
+            Fat64Header => "has a fat64 header, which codesign does not support".into(),
+            GapBefore(arch) => format!(
+                "is a universal binary with more padding before its {arch} slice than the slice's \
+                 alignment requires"
             ),
-            DataBefore(arch) => write!(
-                f,
-                "is a universal binary with data in the padding before its {arch} slice"
-            ),
-            DataAfterSlices => write!(f, "is a universal binary with data after its last slice"),
-            DataAfterLinkEdit(arch) => write!(
-                f,
-                "has data after the __LINKEDIT segment of its {arch} code"
-            ),
-            UnsignedSlice(arch) => write!(f, "is not signed for {arch}"),
-            TeamsDiffer => write!(
-                f,
-                "has architectures that are signed with different Team IDs"
-            ),
-            StaleBlob(arch) => write!(
-                f,
+            DataBefore(arch) => {
+                format!("is a universal binary with data in the padding before its {arch} slice")
+            }
+            DataAfterSlices => "is a universal binary with data after its last slice".into(),
+            DataAfterLinkEdit(arch) => {
+                format!("has data after the __LINKEDIT segment of its {arch} code")
+            }
+            UnsignedSlice(arch) => format!("is not signed for {arch}"),
+            TeamsDiffer => "has architectures that are signed with different Team IDs".into(),
+            StaleBlob(arch) => format!(
                 "has entitlements, requirements or constraints for {arch} that changed after \
                  signing"
             ),
-            NeedsTeam(arch) => write!(
-                f,
-                "is signed ad hoc for {arch}, but its launch constraint requires a Team ID"
-            ),
-            SignsAbsentSeal => write!(f, "was signed as the main executable of another bundle"),
-            Attribute(attribute) => write!(
-                f,
+            NeedsTeam(arch) => {
+                format!("is signed ad hoc for {arch}, but its launch constraint requires a Team ID")
+            }
+            SignsAbsentSeal => "was signed as the main executable of a bundle, but is no longer \
+                that bundle's executable"
+                .into(),
+            Attribute(attribute) => format!(
                 "has the extended attribute {} (`xattr -d` removes it)",
                 attribute.name()
             ),
-        }
+        })
     }
 }
 
 fn seal_damage(damage: &SealDamage) -> String {
     match damage {
         SealDamage::Gone => "_CodeSignature/CodeResources is missing".into(),
-        SealDamage::Unreadable(why @ crate::model::Unreadable::Io(_)) => {
-            format!("one of its files {why}")
+        SealDamage::Unreadable(why @ Unreadable::Io(_)) => {
+            format!("one of the bundle's files {why}")
         }
         SealDamage::Unreadable(why) => format!("_CodeSignature/CodeResources {why}"),
         SealDamage::NotSignedBy(main) => {
             format!("{main} has no signature that covers the bundle's resources")
         }
-        SealDamage::Obsolete(ObsoleteSeal::FirstVersion) => {
-            "the signature uses the obsolete version 1 resource envelope".into()
-        }
-        SealDamage::Obsolete(ObsoleteSeal::Omits(pattern)) => {
-            format!("the signature omits {pattern} with a custom resource rule, which is obsolete")
-        }
+        SealDamage::Obsolete(ObsoleteSeal::FirstVersion) => "the signature lists the bundle's \
+            files in an obsolete format (version 1 resource envelope)"
+            .into(),
+        SealDamage::Obsolete(ObsoleteSeal::Omits(pattern)) => format!(
+            "the signature omits {pattern} with a custom resource rule, which macOS no longer \
+             accepts"
+        ),
         SealDamage::Obsolete(ObsoleteSeal::NoRuleForAll) => {
-            "its custom resource rules do not cover every file, which is obsolete".into()
+            "the signature's custom resource rules do not cover every file, which macOS no longer \
+             accepts"
+                .into()
         }
         SealDamage::Code(path, flaw) => format!("{path} {flaw}"),
-        SealDamage::Files(files) => match files.len() - 1 {
-            0 => difference(&files[0]),
-            more => format!("{}, and {} more", difference(&files[0]), more),
-        },
+        SealDamage::Files(files) => first_and_count(files, difference),
     }
 }
 
@@ -143,33 +135,29 @@ pub fn difference((path, difference): &(Name, Difference)) -> String {
 impl Display for SealObstacle {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         use SealObstacle::*;
-        match self {
-            NotABundle(dir) => write!(
-                f,
+        f.write_str(&match self {
+            NotABundle(dir) => format!(
                 "codesign would treat {dir} as a bundle, but it does not have a bundle's layout; \
                  move the directory into the app's Resources directory"
             ),
-            Malformed(bundle, problems) => {
-                write!(f, "in {}, {}", bundle.leaf(), first_problem(problems))
-            }
-            Rejected(path, flaw) => write!(f, "{path} {flaw}"),
-            NameNotText(path) => write!(
-                f,
-                "the file name {path} cannot be stored in a code signature"
+            Malformed(bundle, problems) => format!(
+                "in {}, {}",
+                bundle.leaf(),
+                first_and_count(problems, layout_problem)
             ),
-            DamagedCode(path) => write!(
-                f,
+            Rejected(path, flaw) => format!("{path} {flaw}"),
+            NameNotText(path) => {
+                format!("the file name {path} cannot be stored in a code signature")
+            }
+            DamagedCode(path) => format!(
                 "{path} was modified after it was signed; run `dyldoc fix --resign` to accept the \
                  change"
             ),
-            NeedsProfile(platform) => write!(f, "{platform} does not run ad hoc signed code"),
-            WithoutCertificate(regression) => {
-                write!(
-                    f,
-                    "an ad hoc signature would replace the developer certificate, and \
-                     then {regression}"
-                )
-            }
-        }
+            NeedsProfile(platform) => format!("{platform} does not run ad hoc signed code"),
+            WithoutCertificate(regression) => format!(
+                "an ad hoc signature would replace the developer certificate, and then \
+                 {regression}"
+            ),
+        })
     }
 }

@@ -4,7 +4,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::names::name_or;
-use super::{constants, plural, route, series};
+use super::{origin_token, plural, route, series};
 use crate::model::*;
 
 impl Display for NamedRule {
@@ -21,7 +21,7 @@ impl Display for NamedRule {
             Rule::LoadedName => "name of a loaded library",
             Rule::Variable(name) => name,
             Rule::Rpath { .. } => "an rpath",
-            Rule::LoaderPath => constants(runtime).origin,
+            Rule::LoaderPath => origin_token(runtime),
             Rule::ExecutablePath => "@executable_path",
             Rule::Cryptex => "cryptex",
             Rule::IosSupport => "iOSSupport",
@@ -61,10 +61,12 @@ impl Display for Outcome {
             }
             Self::Protected => f.write_str("cannot override a protected system dylib"),
             Self::Outside(_) => f.write_str("absent on a fresh OS install"),
-            Self::HostUnknown => f.write_str("not tried: the executable is unknown"),
-            Self::Skipped => {
-                f.write_str("not tried: the name expands to no path, so the library is skipped")
+            Self::HostUnknown => {
+                f.write_str("not tried: the executable is unknown (pass it to --host)")
             }
+            Self::Skipped => f.write_str(
+                "not tried: dyld cannot turn this name into a path, and skips the library",
+            ),
             Self::Forbidden => f.write_str("not tried: forbidden by security policy"),
         }
     }
@@ -79,48 +81,45 @@ pub fn logged_rule_and_outcome(attempt: &log::LoggedAttempt) -> (String, String)
     (rule, attempt.reason.to_string())
 }
 
-/// The remark next to a path in the `found` row.
+/// The remark next to a path in a report's `found` row, which lists other copies of a library.
 pub fn status(status: &FoundStatus) -> String {
     match status {
         FoundStatus::Unusable(outcome) => outcome.to_string(),
         FoundStatus::OtherVersion(arch) => format!("{arch}, different version"),
         FoundStatus::Usable(arch, None | Some(Coverage { needed: 0, .. })) => arch.to_string(),
-        FoundStatus::Usable(arch, Some(Coverage { needed, missing })) => {
-            match (missing.first(), needed) {
-                (None, 1) => format!("{arch}, has the 1 symbol needed"),
-                (None, 2) => format!("{arch}, has both symbols needed"),
-                (None, _) => format!("{arch}, has all {needed} symbols needed"),
-                (Some(first), _) => format!(
-                    "{arch}, missing {} of {} needed{} {first}",
-                    missing.len(),
-                    plural(*needed, "symbol"),
-                    if missing.len() == 1 {
-                        ":"
-                    } else {
-                        ", including"
-                    }
-                ),
-            }
-        }
+        FoundStatus::Usable(arch, Some(coverage)) => format!("{arch}, {}", symbols_found(coverage)),
         FoundStatus::LoadedThrough(images) => format!("loaded via {}", route(images)),
         FoundStatus::LoadedWithSymbol => "is loaded, and defines the symbol".into(),
         FoundStatus::HasSymbol => "defines the symbol, but is not loaded".into(),
         FoundStatus::Shadowed => "would work, but another copy is found first".into(),
         FoundStatus::ShadowedAndAssumed => {
-            "comes after another copy; its symbols were not checked".into()
+            "another copy is found first; this copy's symbols were not checked".into()
         }
         FoundStatus::HasInstallName => "has the requested install name or soname".into(),
-        FoundStatus::LoadedByAnother => "loaded by another file".into(),
+        FoundStatus::LoadedByAnother => "already loaded for another file".into(),
         FoundStatus::OnSearchPath(rule) => {
             format!("the loader would find it (search rule: {rule})")
         }
         FoundStatus::OffSearchPath => "not on the loader's search path".into(),
-        FoundStatus::Supplies(count) => {
-            format!("defines {count} of the missing symbols")
-        }
+        FoundStatus::Supplies(count) => format!("defines {count} of the missing symbols"),
         FoundStatus::LoadedWithoutVersions(versions) => {
             format!("loaded; does not provide {}", series(versions))
         }
         FoundStatus::SystemLoader => "the dynamic loader of the system being checked".into(),
+    }
+}
+
+/// How many of the needed symbols a library defines.
+fn symbols_found(Coverage { needed, missing }: &Coverage) -> String {
+    let total = plural(*needed, "symbol");
+    match &missing[..] {
+        [] if *needed == 1 => "has the 1 symbol needed".into(),
+        [] if *needed == 2 => "has both symbols needed".into(),
+        [] => format!("has all {total} needed"),
+        [only] => format!("missing 1 of {total} needed: {only}"),
+        [first, ..] => format!(
+            "missing {} of {total} needed, including {first}",
+            missing.len()
+        ),
     }
 }

@@ -79,7 +79,8 @@ pub fn fix(command: &FixCommand) -> String {
     line
 }
 
-/// A codesign command. `--preserve-metadata` keeps the entitlements and the hardened runtime flag.
+/// A codesign command; the identity `-` means ad hoc.
+/// `--preserve-metadata` keeps the entitlements and the hardened runtime flag.
 pub fn sign(identity: &str, file: &str) -> String {
     format!(
         "codesign --force --sign {identity} --preserve-metadata=identifier,entitlements,flags \
@@ -113,9 +114,7 @@ pub fn unpack(kind: ArchiveKind, file: &str) -> String {
         | ArchiveKind::Gzip
         | ArchiveKind::Xz
         | ArchiveKind::Bzip2
-        | ArchiveKind::Zstd => {
-            format!("mkdir unpacked && tar -xf {file} -C unpacked")
-        }
+        | ArchiveKind::Zstd => format!("mkdir unpacked && tar -xf {file} -C unpacked"),
         ArchiveKind::ContainerImage => format!("dyldoc check --root {file} /"),
         ArchiveKind::Deb => format!("dpkg-deb -R {file} unpacked"),
         ArchiveKind::Rpm => {

@@ -1,7 +1,7 @@
 //! Demangles symbol names for display, and explains C++ and Python ABI mismatches.
 
 use super::names::FileNames;
-pub use crate::format::mangling::demangled;
+use crate::format::mangling::demangled;
 use crate::model::{AbiMismatch, CxxLibrary, ManglingDifference, Name, SimilarSymbol};
 
 /// The demangled name with the mangled name in parentheses, or just the name if it is not mangled.
@@ -9,12 +9,11 @@ pub fn readable(symbol: &Name) -> String {
     demangled(symbol).map_or_else(|| symbol.to_string(), |name| format!("{name} ({symbol})"))
 }
 
-/// The demangled name alone.
-pub fn plain(symbol: &Name) -> Name {
+fn demangled_or_raw(symbol: &Name) -> Name {
     demangled(symbol).unwrap_or(symbol.clone())
 }
 
-fn built_with(library: CxxLibrary) -> &'static str {
+fn abi_name(library: CxxLibrary) -> &'static str {
     match library {
         CxxLibrary::OldGnu => "libstdc++'s old ABI (_GLIBCXX_USE_CXX11_ABI=0)",
         CxxLibrary::NewGnu => "libstdc++'s C++11 ABI (_GLIBCXX_USE_CXX11_ABI=1)",
@@ -32,33 +31,30 @@ pub fn abi_mismatch(how: &AbiMismatch, FileNames { client, .. }: &FileNames) -> 
         }) => {
             let library = library.leaf();
             let why = match differs {
-                ManglingDifference::Library { wanted, found } => {
-                    format!(
-                        "{client} was built with {}, and {library} with {}.",
-                        built_with(*wanted),
-                        built_with(*found)
-                    )
-                }
-                ManglingDifference::Signature => {
-                    format!(
-                        "{client} was built against the headers of a different version of that \
-                         library."
-                    )
-                }
+                ManglingDifference::Library { wanted, found } => format!(
+                    "{client} was built with {}, and {library} with {}.",
+                    abi_name(*wanted),
+                    abi_name(*found)
+                ),
+                ManglingDifference::Signature => format!(
+                    "{client} was built against the headers of a different version of that \
+                     library."
+                ),
                 ManglingDifference::Linkage => {
-                    "One of the two files was compiled without extern \"C\".".into()
+                    "The function is declared extern \"C\" in only one of {client} and {library}."
+                        .into()
                 }
             };
             format!(
                 "{library} defines {}, but not {}. {why}",
-                plain(found),
-                plain(wanted)
+                demangled_or_raw(found),
+                demangled_or_raw(wanted)
             )
         }
         AbiMismatch::Marked(library) => format!(
             "The symbol name shows that {client} was built with {}. Most likely the library that \
              should define it was built differently, or is a different version.",
-            built_with(*library)
+            abi_name(*library)
         ),
         AbiMismatch::OfFramework(framework) => format!(
             "The symbol belongs to {framework}, whose ABI changes between releases and builds. \
@@ -67,11 +63,9 @@ pub fn abi_mismatch(how: &AbiMismatch, FileNames { client, .. }: &FileNames) -> 
         AbiMismatch::OtherPython {
             built_for,
             interpreter,
-        } => {
-            format!(
-                "The file name marks the module as built for {built_for}, but this interpreter \
-                 imports only modules for {interpreter}."
-            )
-        }
+        } => format!(
+            "The file name marks the module as built for {built_for}, but this interpreter imports \
+             only modules for {interpreter}."
+        ),
     }
 }

@@ -1,21 +1,23 @@
 //! Messages for the warnings and errors that occur while writing files or undoing a change.
+//!
+//! What the code calls the journal and its entries, messages call the undo history and its records.
 
 use std::fmt::{self, Display, Formatter};
 
 use rustix::io::Errno;
 
+use super::{full_list, list};
 use crate::model::Name;
 use crate::package::app;
 use crate::write::{DecodeError, Privilege, TemporaryError, WriteError, WriteWarning};
 
 impl Display for WriteWarning {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        match self {
+        f.write_str(&match self {
             Self::EarlierChangeInterrupted { description } => {
                 // `Name` escapes control characters when it is displayed.
                 let description = Name::from(description.as_str());
-                write!(
-                    f,
+                format!(
                     "An earlier change was interrupted ({description}). `dyldoc undo --list` shows \
                      how to revert it."
                 )
@@ -25,178 +27,138 @@ impl Display for WriteWarning {
                 only_copies,
             } => {
                 let changes: Vec<Name> = descriptions.iter().map(Name::new).collect();
-                write!(
-                    f,
+                let mut text = format!(
                     "Old changes were removed from the undo history and can no longer be undone: \
                      {}",
-                    super::list(&changes)
-                )?;
-                if only_copies.is_empty() {
-                    return Ok(());
+                    list(&changes)
+                );
+                if !only_copies.is_empty() {
+                    text += ". The original contents of these files are lost: ";
+                    text += &full_list(only_copies);
                 }
-                write!(
-                    f,
-                    ". The original contents of these files are lost: {}",
-                    super::full_list(only_copies)
-                )
+                text
             }
-            Self::JournalNotWritable { dir, error } => write!(
-                f,
+            Self::JournalNotWritable { dir, error } => format!(
                 "`dyldoc undo` cannot revert this change: the undo history in {dir} is not \
                  writable: {error}."
             ),
-            Self::MacAttributesNotJournaled { path } => write!(
-                f,
-                "{path} had an ACL or file flags, which `dyldoc undo` cannot restore."
-            ),
-            Self::PrivilegeNotCopied { path, privilege } => {
-                write!(f, "{path} was copied without the original's {privilege}.")
+            Self::MacAttributesNotJournaled { path } => {
+                format!("{path} had an ACL or file flags, which `dyldoc undo` cannot restore.")
             }
-            Self::GroupNotCopied { path, group } => write!(
-                f,
+            Self::PrivilegeNotCopied { path, privilege } => {
+                format!("{path} was copied without the original's {privilege}.")
+            }
+            Self::GroupNotCopied { path, group } => format!(
                 "{path} could not keep its group ({group}), so its group permissions were limited \
                  to those that all users have."
             ),
             Self::GroupNotKept { path, group } => {
-                write!(f, "{path} could not keep its group ({group}).")
+                format!("{path} could not keep its group ({group}).")
             }
-            Self::OwnerNotKept { path, user } => write!(
-                f,
-                "{path} could not keep its owner ({user}), and is now owned by you."
-            ),
+            Self::OwnerNotKept { path, user } => {
+                format!("{path} could not keep its owner ({user}), and is now owned by you.")
+            }
             Self::AttributeNotKept { path, name, error } => {
-                write!(
-                    f,
-                    "{path} could not keep its extended attribute {name}: {error}."
-                )
+                format!("{path} could not keep its extended attribute {name}: {error}.")
             }
             Self::ModeNotSet { path, mode, error } => {
-                write!(f, "{path} could not be given mode {mode:o}: {error}.")
+                format!("{path} could not be given mode {mode:o}: {error}.")
             }
-            Self::DirAttributesNotSet { path, error } => write!(
-                f,
+            Self::DirAttributesNotSet { path, error } => format!(
                 "{path} could not be given its intended permissions and attributes: {error}."
             ),
-            Self::DirNarrowed { path, mode } => write!(
-                f,
+            Self::DirNarrowed { path, mode } => format!(
                 "{path} was restricted to mode {mode:o} to match the directory copied into it. \
                  `dyldoc undo` does not restore the old mode."
             ),
-            Self::DirNotNarrowed { path, error } => write!(
-                f,
-                "{path} has wider permissions than the directory copied into it: {error}."
+            Self::DirNotNarrowed { path, error } => format!(
+                "{path} could not be restricted to the permissions of the directory copied into \
+                 it: {error}."
             ),
             Self::DirNotEmpty { path } => {
-                write!(
-                    f,
-                    "{path} was not removed, because it contains other files."
-                )
+                format!("{path} was not removed, because it contains other files.")
             }
-            Self::OtherHardLinksUnchanged { path } => write!(
-                f,
-                "{path} had other hard links, which still have the old contents."
-            ),
-            Self::HardLinksDiffer { path, other } => write!(
-                f,
-                "{path} is no longer a hard link to {other}, because the two now differ."
+            Self::OtherHardLinksUnchanged { path } => {
+                format!("{path} had other hard links, which still have the old contents.")
+            }
+            Self::HardLinksDiffer { path, other } => format!(
+                "{path} is no longer a hard link to {other}, because the two files now differ."
             ),
             Self::HardLinkFailed { path, other, error } => {
-                write!(f, "{path} could not stay a hard link to {other}: {error}.")
+                format!("{path} could not stay a hard link to {other}: {error}.")
             }
-            Self::FlagsNotCopied { path, flags } => write!(
-                f,
+            Self::FlagsNotCopied { path, flags } => format!(
                 "{path} was copied without the original's file flags {flags:#x} (see chflags)."
             ),
             Self::FlagsNotKept { path, flags, error } => {
-                write!(
-                    f,
-                    "{path} could not keep its file flags {flags:#x} (see chflags): {error}."
-                )
+                format!("{path} could not keep its file flags {flags:#x} (see chflags): {error}.")
             }
             Self::AccessListNotKept { path, error } => {
-                write!(f, "{path} could not keep its ACL: {error}.")
+                format!("{path} could not keep its ACL: {error}.")
             }
-            Self::DeletionProtectionNotKept { path, error } => write!(
-                f,
-                "{path} could not keep the ACL entry that forbids deleting it: {error}."
-            ),
-        }
+            Self::DeletionProtectionNotKept { path, error } => {
+                format!("{path} could not keep the ACL entry that forbids deleting it: {error}.")
+            }
+        })
     }
 }
 
 impl Display for Privilege {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        match self {
-            Self::Setuid => write!(f, "setuid bit"),
-            Self::Setgid => write!(f, "setgid bit"),
-            Self::Capabilities => write!(f, "capabilities"),
-        }
+        f.write_str(match self {
+            Self::Setuid => "setuid bit",
+            Self::Setgid => "setgid bit",
+            Self::Capabilities => "capabilities",
+        })
     }
 }
 
 impl Display for WriteError {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        match self {
-            Self::Changed(path) => write!(
-                f,
-                "{path} changed after dyldoc read it; nothing was written"
-            ),
-            Self::ChangedSince(path) => {
-                write!(
-                    f,
-                    "{path} was modified after the change that you are undoing, so nothing was \
-                     undone"
-                )
+        f.write_str(&match self {
+            Self::Changed(path) => {
+                format!("{path} changed after dyldoc read it; nothing was written")
             }
+            Self::ChangedSince(path) => format!(
+                "{path} was modified after the change that you are undoing, so nothing was undone"
+            ),
             Self::InsideArchive(path) => {
-                write!(f, "{path} cannot be written: it is inside an archive")
+                format!("{path} cannot be written: it is inside an archive")
             }
-            Self::NotADir(path) => write!(f, "{path} cannot be written: it is not a directory"),
-            Self::IsADir(path) => write!(f, "{path} cannot be written: it is a directory"),
+            Self::NotADir(path) => format!("{path} cannot be written: it is not a directory"),
+            Self::IsADir(path) => format!("{path} cannot be written: it is a directory"),
             Self::NotARegularFile(path) => {
-                write!(f, "{path} cannot be written: it is not a regular file")
+                format!("{path} cannot be written: it is not a regular file")
             }
-            Self::OverFileSizeLimit(path) => write!(
-                f,
-                "{path} cannot be written: it is larger than `ulimit -f` allows"
-            ),
-            Self::VerificationFailed(path) => write!(
-                f,
+            Self::OverFileSizeLimit(path) => {
+                format!("{path} cannot be written: it is larger than `ulimit -f` allows")
+            }
+            Self::VerificationFailed(path) => format!(
                 "{path} cannot be written: its temporary copy did not have the expected contents \
                  when read back"
             ),
-            Self::NotInJournal(path) => write!(
-                f,
+            Self::NotInJournal(path) => format!(
                 "{path} cannot be written: the undo history does not have its original contents"
             ),
-            Self::DirNotWritable { path, dir, error } => write!(
-                f,
+            Self::DirNotWritable { path, dir, error } => format!(
                 "{path} cannot be written: cannot create a file in {dir}: {error}{}",
                 app_hint(path, error)
             ),
-            Self::Io { path, error } => write!(
-                f,
-                "{path} cannot be written: {error}{}",
-                app_hint(path, error)
-            ),
+            Self::Io { path, error } => {
+                format!("{path} cannot be written: {error}{}", app_hint(path, error))
+            }
             Self::JournalEntryInUse(path) => {
-                write!(
-                    f,
-                    "the undo record {path} is in use by another dyldoc process"
-                )
+                format!("the undo record {path} is in use by another dyldoc process")
             }
             Self::JournalEntryUnreadable { path, error } => {
-                write!(f, "the undo record {path} cannot be read: {error}")
+                format!("the undo record {path} cannot be read: {error}")
             }
-            Self::JournalEntryInvalid { path, error } => {
-                write!(f, "the undo record {path} {error}")
-            }
-            Self::RollbackFailed { cause, path, error } => write!(
-                f,
+            Self::JournalEntryInvalid { path, error } => format!("the undo record {path} {error}"),
+            Self::RollbackFailed { cause, path, error } => format!(
                 "{cause}; while rolling back, {path} could not be restored: {error}. No file is \
                  partly written; run `dyldoc undo` to retry the rollback"
             ),
-        }
+        })
     }
 }
 
@@ -228,12 +190,10 @@ impl Display for DecodeError {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::Damaged => write!(f, "is damaged"),
-            Self::NewerFormat(format) => {
-                write!(
-                    f,
-                    "has format version {format}, which requires a newer dyldoc"
-                )
-            }
+            Self::NewerFormat(format) => write!(
+                f,
+                "has format version {format}, which requires a newer dyldoc"
+            ),
         }
     }
 }

@@ -190,10 +190,7 @@ fn a_binary_that_holds_the_old_path_of_an_added_library_is_named() {
         .expect(0);
     assert_says(
         &run.stdout,
-        &[
-            "ext.abi3.so may still look in the original location",
-            &plugin,
-        ],
+        &["ext.abi3.so may still open the originals", &plugin],
     );
 }
 

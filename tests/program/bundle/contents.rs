@@ -50,7 +50,10 @@ fn an_excluded_library_is_known_by_name_or_path_at_any_depth() {
         let run = sandbox
             .run(["bundle", &wheel, "-o", "out", "--exclude", pattern])
             .expect(0);
-        assert_eq!(run.stdout.contains("excluded: "), expected.len() < 2);
+        assert_eq!(
+            run.stdout.contains("you excluded them: "),
+            expected.len() < 2
+        );
         let bundled = sandbox.read(&format!("out/{wheel}"));
         assert_eq!(copies(&bundled), expected, "{pattern}");
     }

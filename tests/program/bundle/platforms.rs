@@ -114,7 +114,7 @@ fn a_wheel_for_any_platform_gets_the_tag_of_its_binaries_if_they_have_one() {
         &bundle(&shop, "any", &needy, "-n").expect(2).stdout,
         &[
             "libone.so needs libneeded.so",
-            "is built for another platform",
+            "is built for another operating system or architecture",
         ],
     );
     assert_eq!(

@@ -238,8 +238,8 @@ fn a_file_for_glibc_on_musl_is_of_the_wrong_system() {
             &error.to_string(),
             &[
                 "built for glibc",
-                "install a musl build",
-                "base image with glibc",
+                "get a musl build",
+                "container image with glibc",
                 "apk add gcompat",
             ],
         );

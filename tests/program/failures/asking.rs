@@ -106,7 +106,7 @@ fn an_import_fails_only_for_what_it_needs() {
         .sandbox
         .run(["why", "--import", "absent", "--python", "venv/bin/python"])
         .expect(2);
-    assert_says(&run.stderr, &["no module or distribution absent"]);
+    assert_says(&run.stderr, &["no module or distribution named absent"]);
 }
 
 #[test]

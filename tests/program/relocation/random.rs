@@ -206,7 +206,7 @@ fn try_tree(format: &dyn Format, seed: u64) -> bool {
         |path: &String| path.starts_with(&format!("/{top}/")) || *path == format!("/{top}");
     assert!(changes.iter().all(is_own), "{changes:?}\n{context}");
     let says_swap = items(&run.json()["plan"]["notes"])
-        .any(|note| text(note).contains("replaces a different build"));
+        .any(|note| text(note).contains("which is a different build of the library"));
     assert!(!says_swap || command != "bundle", "{context}");
     let assert_as_before = |top: &str| {
         for (before, after) in before

@@ -61,7 +61,7 @@ pub fn controls(good: &[u8]) -> Vec<Control> {
         control(
             join(&[intel, arm], 0x4000),
             "gap before",
-            "gap before its arm64 slice",
+            "more padding before its arm64 slice",
         ),
         control(
             flipped(0x800),
@@ -206,7 +206,10 @@ fn a_gap_in_sealed_code_breaks_the_seal_and_fix_closes_it() {
         let all = slices(&bytes);
         sandbox.write(file, join(&[all[0].bytes, all[1].bytes], 0x4000));
         judge(&sandbox, "scripts/verify-seal.py", "A.app", 1);
-        assert_says(&complaints(&sandbox, "A.app"), &["gap before its arm64"]);
+        assert_says(
+            &complaints(&sandbox, "A.app"),
+            &["more padding before its arm64"],
+        );
         sandbox.run(["fix", "A.app"]).expect(0);
         assert_sealed(&sandbox, "A.app");
     }
@@ -317,7 +320,11 @@ fn another_bundles_executable_is_signed_again_as_a_tool() {
     Value::from(seal).to_writer_xml(&mut text).unwrap();
     let sandbox = strict_bundles::app_sealed_with(&String::from_utf8(text).unwrap());
     sandbox.write(TOOL, code);
-    strict_bundles::assert_refused(&sandbox, "of another bundle", "a seal that it lacks");
+    strict_bundles::assert_refused(
+        &sandbox,
+        "no longer that bundle's executable",
+        "a seal that it lacks",
+    );
 
     sandbox
         .run(["bundle", "--replace-certificate", "A.app"])

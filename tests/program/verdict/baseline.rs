@@ -92,7 +92,7 @@ fn a_baseline_holds_in_another_checkout_and_fails_only_what_is_new() {
         run.only("error", "library-not-loaded")["dependency"],
         "/no/libnew.dylib"
     );
-    assert_says(&run.stdout, &["1 line no longer needed"]);
+    assert_says(&run.stdout, &["1 line for problems that were not found"]);
 }
 
 #[test]

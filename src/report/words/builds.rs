@@ -1,0 +1,183 @@
+//! The text of a report's `build` row: how to change the way a file is compiled, linked or packaged
+//! so that the problem does not come back.
+
+use super::advice::DISABLE_VALIDATION;
+use super::names::FileNames;
+use super::{origin_token, system_name};
+use crate::model::elf::FIRST_MUSL_WITH_RELR;
+use crate::model::{BuildChange, BuildSystem, Format, Name};
+
+pub fn summary(change: &BuildChange, FileNames { library, name, .. }: &FileNames) -> String {
+    use BuildChange::*;
+
+    match change {
+        KeepLinks => "archive with tar or `zip -y`, which preserve symlinks, or link against the \
+            real file name"
+            .into(),
+        LinkWithRpath(rpath, system) => format!(
+            "link with {} ({})",
+            quoted_flag("-Wl,-rpath,", rpath),
+            where_flags_go(system)
+        ),
+        LinkWithSomeRpath(system) => format!(
+            "link with -Wl,-rpath,LIBRARY_DIR ({})",
+            where_rpaths_are_set(system)
+        ),
+        StartRpathsAtOrigin(runtime, system) => format!(
+            "start the rpaths with {} ({})",
+            origin_token(*runtime),
+            where_rpaths_are_set(system)
+        ),
+        PassRpathsOnce => "pass each -rpath once; LDFLAGS and the build system often both add the \
+            same one"
+            .into(),
+        NameLibrary(Format::MachO, install_name) => format!(
+            "link the library with {} (CMake: MACOSX_RPATH), and link the files that use it with \
+             an rpath",
+            quoted_flag("-Wl,-install_name,", install_name)
+        ),
+        NameLibrary(Format::Elf, soname) => format!(
+            "link the library with {}, and link the files that use it with an rpath",
+            quoted_flag("-Wl,-soname,", soname)
+        ),
+        PlainSoname => "set the library's DT_SONAME to just a file name, and put $ORIGIN or any \
+            other $ variable in RUNPATH instead"
+            .into(),
+        KeepDependency => "keep the DT_NEEDED entry instead of using patchelf --remove-needed; if \
+            users install the library themselves, pass its name to `auditwheel repair --exclude` \
+            or `dyldoc check --exclude`"
+            .into(),
+        BuildOnOldestSystem => {
+            "build on the oldest system that you support, such as a manylinux image".into()
+        }
+        LinkAgainstSame { or_ship_newer } if *or_ship_newer => format!(
+            "link against the same {name} that is used at run time, or ship the newer version with \
+             the program"
+        ),
+        LinkAgainstSame { .. } => format!("link against the same {name} that is used at run time"),
+        AvoidFaultyPatchelf => {
+            "if patchelf 0.18.0 edited this file, use 0.17.2 or 0.19.2 instead".into()
+        }
+        BuildForTargetLibc => "build for the C library of the system that runs the program, or \
+            link statically"
+            .into(),
+        SetDeploymentTarget(Some(version)) => {
+            format!("build with MACOSX_DEPLOYMENT_TARGET={version}")
+        }
+        SetDeploymentTarget(None) => {
+            "build with MACOSX_DEPLOYMENT_TARGET set to the oldest macOS that you support".into()
+        }
+        BuildForBaseline => "build with -march=x86-64, or pass --allow-x86-level to `dyldoc \
+            bundle` to give the wheel a Linux platform tag even though older CPUs cannot run it"
+            .into(),
+        UnpackRelocations => format!(
+            "link without -z pack-relative-relocs, or run on musl {FIRST_MUSL_WITH_RELR} or later"
+        ),
+        BuildHardFloat => "build with -mfloat-abi=hard, which manylinux requires; or use `dyldoc \
+            bundle -o FILE`, which leaves the wheel's tag unchanged"
+            .into(),
+        UseTargetSuffix => {
+            "build with the Python version that will import the module, so that the file name ends \
+             in that version's EXT_SUFFIX"
+                .into()
+        }
+        AvoidPrivateInterface => {
+            "stop using the library's private (internal) symbol, or link that library statically"
+                .into()
+        }
+        BuildEveryArch => {
+            "build for every architecture that the app or wheel is meant to support, or declare \
+             only the architectures that you build"
+                .into()
+        }
+        BuildForDeclaredVersion(Format::MachO, _, version) => format!(
+            "build with MACOSX_DEPLOYMENT_TARGET={version}, or raise the minimum macOS version \
+             that you declare (such as in the wheel tag or LSMinimumSystemVersion)"
+        ),
+        BuildForDeclaredVersion(Format::Elf, runtime, version) => format!(
+            "build against {} {version}, or raise the minimum version that you declare, such as in \
+             the wheel's platform tag",
+            system_name(*runtime)
+        ),
+        SignLast => "sign the file after the last build step that modifies it".into(),
+        SignWithProfile => "sign with a certificate and a provisioning profile, or remove the \
+            entitlements that require a profile"
+            .into(),
+        NoExecutableStack => "link with -Wl,-z,noexecstack, and give each assembly file a \
+            .note.GNU-stack section"
+            .into(),
+        DynamicTls => "build with -ftls-model=global-dynamic".into(),
+        OneRpathForEachDir => "give each directory its own rpath, starting with @loader_path (in \
+            CMake, separate the directories with semicolons)"
+            .into(),
+        Notarize => "sign and notarize the file".into(),
+        FewerDirs => {
+            "put the libraries in fewer directories, so that fewer rpaths are needed".into()
+        }
+        ReplaceForeignToken => "use @loader_path instead of $ORIGIN when linking for macOS".into(),
+        ShipWithRpath => {
+            format!("ship {library}, and link with -Wl,-rpath,@loader_path/RELATIVE_DIR")
+        }
+        RebuildForRelease => "rebuild for the OS release where the program runs, or ship the \
+            library with the program"
+            .into(),
+        RebuildForThatSystem => {
+            "rebuild for the macOS version where the program runs, against the libraries installed \
+             on that version"
+                .into()
+        }
+        BuildOnOlderLibc => "build against the oldest glibc that you support".into(),
+        PadHeader => "link with -Wl,-headerpad_max_install_names".into(),
+        ImportWeakly => {
+            "declare the symbol with __attribute__((weak_import)), or ship the library".into()
+        }
+        LinkDefiningLibrary(Format::MachO) => "link against the library that defines the symbol; \
+            -undefined dynamic_lookup hides this error until run time"
+            .into(),
+        LinkDefiningLibrary(Format::Elf) => "link against the library that defines the symbol; \
+            -Wl,--no-undefined reports this error at link time"
+            .into(),
+        EmbedForPlatform => format!(
+            "embed a copy of {library} that is built for the program's platform (such as iOS or \
+             the iOS Simulator)"
+        ),
+        DisableLibraryValidation => format!("or {DISABLE_VALIDATION}"),
+        UseRpathName => format!(
+            "set the install name to @rpath/{library}, and give the program an rpath to the \
+             library's directory"
+        ),
+        UseAbsolutePath => {
+            "refer to the library by an absolute path that the process is allowed to read".into()
+        }
+        UseCurrentLinker => "relink the file with a current linker".into(),
+    }
+}
+
+fn quoted_flag(flag: &str, value: &Name) -> String {
+    Name::concat(&[flag.as_bytes(), value]).quoted()
+}
+
+/// Where to put a linker flag in the detected build system.
+fn where_flags_go(system: &BuildSystem) -> String {
+    match system {
+        BuildSystem::Bazel(label) => {
+            let label = label.as_ref().map_or("the library".into(), Name::to_string);
+            format!(
+                "Bazel: put the flag in linkopts, or add {label} to dyldoc_genrule's libraries \
+                 attribute"
+            )
+        }
+        BuildSystem::Cargo => "Cargo: print cargo::rustc-link-arg=FLAG from build.rs".into(),
+        BuildSystem::Unknown => {
+            "CMake: INSTALL_RPATH; Cargo: cargo::rustc-link-arg; Bazel: linkopts".into()
+        }
+    }
+}
+
+fn where_rpaths_are_set(system: &BuildSystem) -> &'static str {
+    match system {
+        BuildSystem::Bazel(_) => "Bazel: linkopts, or the toolchain's rpath flags",
+        BuildSystem::Cargo => "Cargo: cargo::rustc-link-arg in build.rs",
+        BuildSystem::Unknown => "CMake: INSTALL_RPATH",
+    }
+}
