@@ -22,10 +22,9 @@ impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.push_str(text);
         if self.0.len() > MAX_DEMANGLED {
-            Err(fmt::Error)
-        } else {
-            Ok(())
+            return Err(fmt::Error);
         }
+        Ok(())
     }
 }
 
@@ -44,13 +43,11 @@ fn demangle(symbol: &Name, style: &cpp_demangle::DemangleOptions) -> Option<Name
     if symbol.len() > MAX_MANGLED {
         return None;
     }
-    let text = symbol.to_str().ok()?;
+    let mut text = symbol.to_str().ok()?;
     // Mach-O puts an underscore before every name.
-    let text = if text.starts_with("__") {
-        &text[1..]
-    } else {
-        text
-    };
+    if text.starts_with("__") {
+        text = &text[1..];
+    }
     let mut plain = Bounded::default();
     let written = match rustc_demangle::try_demangle(text) {
         Ok(rust) => write!(plain, "{rust:#}"),
@@ -72,24 +69,17 @@ mod tests {
     #[test]
     fn names_are_demangled_with_or_without_the_underscore() {
         let plain = |symbol: &str| demangled(&symbol.into()).map(|name| name.to_string());
-        assert_eq!(
-            plain("__ZN4fern4openEi").as_deref(),
-            Some("fern::open(int)")
-        );
-        assert_eq!(
-            plain("_ZN4fern4open17h0123456789abcdefE").as_deref(),
-            Some("fern::open")
-        );
-        assert_eq!(
-            plain("__RNvCs1234_4fern4open").as_deref(),
-            Some("fern::open")
-        );
+        for (symbol, expected) in [
+            ("__ZN4fern4openEi", "fern::open(int)"),
+            ("_ZN4fern4open17h0123456789abcdefE", "fern::open"),
+            ("__RNvCs1234_4fern4open", "fern::open"),
+        ] {
+            assert_eq!(plain(symbol).unwrap(), expected);
+        }
         assert_eq!(plain("_i"), None);
         let nested = "__Z1fNSt3__16vectorINS0_INS_12basic_stringIcNS_11char_traitsIcEENS_9allocatorIcEEEENS4_IS6_EEEENS4_IS8_EEEE";
-        assert!(
-            plain(nested)
-                .is_some_and(|name| name.starts_with("f(std::__1::vector<std::__1::vector<"))
-        );
+        let start = "f(std::__1::vector<std::__1::vector<";
+        assert!(plain(nested).unwrap().starts_with(start));
         assert_eq!(plain(&format!("_{}", "_ZdaIL4_4_1IaL4".repeat(60))), None);
     }
 
@@ -98,18 +88,12 @@ mod tests {
         // Each parameter is p<T, T>, where T is the previous one. S_ is the template, and S0_, S1_
         // and so on are the parameters.
         let doubling = |count| {
-            let arguments = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-                .chars()
-                .map(|n| format!("S_IS{n}_S{n}_E"));
-            Name::new(format!(
-                "_Z1f1pIiiE{}",
-                arguments.take(count).collect::<String>()
-            ))
+            let indexes = ('0'..='9').chain('A'..='Z').take(count);
+            let arguments: String = indexes.map(|n| format!("S_IS{n}_S{n}_E")).collect();
+            Name::new(format!("_Z1f1pIiiE{arguments}"))
         };
-        assert_eq!(
-            demangled(&doubling(1)).unwrap(),
-            "f(p<int, int>, p<p<int, int>, p<int, int> >)"
-        );
+        let once = "f(p<int, int>, p<p<int, int>, p<int, int> >)";
+        assert_eq!(demangled(&doubling(1)).unwrap(), once);
         assert_eq!(demangled(&doubling(20)).map(|name| name.len()), None);
     }
 }

@@ -1,5 +1,8 @@
 //! File formats: parses bytes into values, and turns edits into bytes. Nothing here chooses, opens
 //! or writes a file.
+//!
+//! This file picks the Mach-O or ELF implementation of [`read`], [`read_symbols`] and [`edit`]. A
+//! [`Source`] is a file's bytes, and a [`Rewrite`] is ranges of that file plus new bytes.
 
 pub mod archive;
 pub mod elf;
@@ -22,7 +25,8 @@ pub use magic::identify;
 use std::io;
 use std::ops::Range;
 
-use crate::model::{Binary, Edit, EditError, Format, Image, Name, Unreadable};
+use self::near_match::NearMatchQuery;
+use crate::model::{Binary, Edit, EditError, Format, Image, ManglingDifference, Name, Unreadable};
 use crate::vfs::{Prefetched, Rewrite, Source};
 
 /// The binary format whose magic number a file starts with, if any.
@@ -53,16 +57,15 @@ pub struct EditedFile {
 }
 
 /// Applies `edits` in order, to every architecture in the file or to none. `binary` is the parsed
-/// form of `source`.
-/// `leaf` is the file's name, which a new signature uses as its identifier.
+/// form of `source`. A new signature uses `file_name` as its identifier.
 pub fn edit(
     source: &dyn Source,
     binary: &Binary,
-    leaf: &[u8],
+    file_name: &[u8],
     edits: &[Edit],
 ) -> Result<EditedFile, EditError> {
     match binary.format() {
-        Format::MachO => macho::edit(source, binary, leaf, edits),
+        Format::MachO => macho::edit(source, binary, file_name, edits),
         Format::Elf => Ok(EditedFile {
             rewrite: elf::edit(source, &binary.images[0], edits)?,
             voids_certificate: false,
@@ -92,10 +95,7 @@ impl Symbols {
     }
 
     /// The export most similar to a missing symbol, and how it differs.
-    pub fn near_match(
-        &self,
-        wanted: &near_match::NearMatchQuery,
-    ) -> Option<(Name, crate::model::ManglingDifference)> {
+    pub fn near_match(&self, wanted: &NearMatchQuery) -> Option<(Name, ManglingDifference)> {
         match self {
             Self::MachO(symbols) => {
                 wanted.best_among(symbols.exports().ok()?.iter().map(|name| &**name))
@@ -106,8 +106,8 @@ impl Symbols {
 
     pub fn import_names(&self) -> Vec<Name> {
         match self {
-            Self::MachO(symbols) => symbols.imports().map(|each| Name::new(each.name)).collect(),
-            Self::Elf(symbols) => symbols.imports.iter().map(|i| i.name.clone()).collect(),
+            Self::MachO(symbols) => symbols.imports().map(|it| Name::new(it.name)).collect(),
+            Self::Elf(symbols) => symbols.imports.iter().map(|it| it.name.clone()).collect(),
         }
     }
 
@@ -169,21 +169,15 @@ mod tests {
         for len in [0, 20, whole.len() / 2, whole.len() - 400] {
             std::fs::write(&path, whole).unwrap();
             let target = Target::new(Path::new("/")).unwrap();
-            let source = target
-                .open(&target.file(&Name::from_os(&path), Case::Exact).unwrap())
-                .unwrap();
+            let file = target.file(&Name::from_os(&path), Case::Exact).unwrap();
+            let source = target.open(&file).unwrap();
             let binary = read(&*source).unwrap();
             std::fs::write(&path, &whole[..len]).unwrap();
-            let shrank = Unreadable::from(std::io::Error::other(
-                "the file shrank while it was being read",
-            ));
+            let message = "the file shrank while it was being read";
+            let shrank = Unreadable::from(io::Error::other(message));
             assert_eq!(read(&*source).unwrap_err(), shrank, "{len}");
-            let edited = edit(
-                &*source,
-                &binary,
-                b"client",
-                &[crate::model::Edit::AddRpath("/new".into())],
-            );
+            let edits = [Edit::AddRpath("/new".into())];
+            let edited = edit(&*source, &binary, b"client", &edits);
             assert_eq!(edited.err(), Some(shrank.into()), "{len}");
         }
     }

@@ -14,7 +14,7 @@ use crate::model::{CxxLibrary, ManglingDifference, Name};
 const MAX_CANDIDATES: usize = 2_000;
 
 /// The namespaces of frameworks whose extensions are built against one exact release.
-const PINNED_PROJECTS: [(&[&str], &str); 3] = [
+const FRAMEWORKS: [(&[&str], &str); 3] = [
     (&["at", "c10", "c10d", "caffe2", "torch"], "PyTorch"),
     (&["tensorflow", "tsl"], "TensorFlow"),
     (&["v8", "node"], "Node.js"),
@@ -33,7 +33,8 @@ pub fn library_of(symbol: &Name) -> Option<CxxLibrary> {
     }
 }
 
-/// The components of a C++ symbol's qualified name, without template arguments.
+/// The components of a C++ symbol's qualified name, without template arguments: `a` and `f` for
+/// `a<int>::f(char)`. `None` for a C symbol.
 fn scopes(symbol: &Name) -> Option<Vec<Name>> {
     let text = without_abi(&demangled_name(symbol)?);
     let (mut depth, mut outer) = (0_usize, Vec::new());
@@ -50,34 +51,33 @@ fn scopes(symbol: &Name) -> Option<Vec<Name>> {
 
 /// The outermost namespace or class.
 pub fn namespace_of(symbol: &Name) -> Option<Name> {
-    let [first, _, ..] = &scopes(symbol)?[..] else {
+    let [outermost, _, ..] = &scopes(symbol)?[..] else {
         return None;
     };
     // Drop a prefix such as "vtable for".
-    let mut words = first.rsplit(|byte| b" ({".contains(byte));
+    let mut words = outermost.rsplit(|byte| b" ({".contains(byte));
     words.next().map(Name::new)
 }
 
-/// The framework in [`PINNED_PROJECTS`] that `symbol` belongs to.
+/// The framework in [`FRAMEWORKS`] that `symbol` belongs to.
 pub fn framework_of(symbol: &Name) -> Option<&'static str> {
     let namespace = namespace_of(symbol)?;
-    let mut frameworks = PINNED_PROJECTS.into_iter();
-    frameworks.find_map(|(known, name)| known.iter().any(|one| namespace == *one).then_some(name))
+    let namespace = namespace.to_str().ok()?;
+    let mut frameworks = FRAMEWORKS.into_iter();
+    frameworks.find_map(|(namespaces, name)| namespaces.contains(&namespace).then_some(name))
 }
 
 /// Removes the differences between standard library ABIs from a demangled name.
 fn without_abi(text: &Name) -> Name {
-    let abi_markers = ["__cxx11::", "__1::", "__ndk1::", "[abi:cxx11]"];
-    let text = abi_markers
-        .iter()
-        .fold(text.to_vec(), |text, fragment| text.replace(fragment, ""));
+    let mut text = text.to_vec();
+    for marker in ["__cxx11::", "__1::", "__ndk1::", "[abi:cxx11]"] {
+        text = text.replace(marker, "");
+    }
     // The old ABI has abbreviations for these.
+    let string = "basic_string<char, std::char_traits<char>, std::allocator<char>>";
     let text = text
         .replace(" >", ">")
-        .replace(
-            "basic_string<char, std::char_traits<char>, std::allocator<char>>",
-            "string",
-        )
+        .replace(string, "string")
         .replace("basic_ostream<char, std::char_traits<char>>", "ostream")
         .replace("basic_istream<char, std::char_traits<char>>", "istream");
     Name::new(text)
@@ -88,7 +88,7 @@ pub struct NearMatchQuery<'a> {
     symbol: &'a Name,
     /// Mach-O puts an underscore before every name.
     prefix: &'static [u8],
-    /// Empty for a C name.
+    /// The components of its qualified name. Empty for a C name.
     scopes: Vec<Name>,
     /// Substrings that the mangled name of every near match contains.
     fragments: Vec<Vec<u8>>,
@@ -99,6 +99,7 @@ impl<'a> NearMatchQuery<'a> {
         let prefix: &[u8] = if has_underscore { b"_" } else { b"" };
         let scopes = scopes(symbol).unwrap_or_default();
         let fragments = if scopes.is_empty() {
+            // The C name `open` matches `_Z4open...`.
             let c_name = symbol.strip_prefix(prefix).unwrap_or(symbol);
             vec![[b"_Z", &mangle_identifier(c_name)[..]].concat()]
         } else {
@@ -128,18 +129,15 @@ impl<'a> NearMatchQuery<'a> {
             [name] => Some([self.prefix, name].concat()),
             _ => None,
         };
-        let candidates = exports.filter(|name| {
-            *name != &**self.symbol && (self.has_fragments(name) || as_c.as_deref() == Some(name))
-        });
-        let matches = candidates.take(MAX_CANDIDATES).filter_map(|name| {
-            let name = Name::new(name);
-            Some((self.difference(&name)?, name))
-        });
+        let candidates = exports
+            .filter(|name| self.has_fragments(name) || as_c.as_deref() == Some(name))
+            .filter(|name| *name != &**self.symbol);
+        let names = candidates.take(MAX_CANDIDATES).map(Name::new);
+        let matches = names.filter_map(|name| Some((self.difference(&name)?, name)));
         let (differs, name) = matches.min_by_key(|(differs, name)| {
-            (
-                *differs == ManglingDifference::Signature,
-                strsim::generic_levenshtein(&name.to_vec(), &self.symbol.to_vec()),
-            )
+            let is_overload = *differs == ManglingDifference::Signature;
+            let distance = strsim::generic_levenshtein(&name.to_vec(), &self.symbol.to_vec());
+            (is_overload, distance)
         })?;
         Some((name, differs))
     }
@@ -151,14 +149,15 @@ impl<'a> NearMatchQuery<'a> {
 
     /// How `other` differs from this symbol, or `None` if it is not a near match.
     fn difference(&self, other: &Name) -> Option<ManglingDifference> {
-        let others = scopes(other).unwrap_or_default();
-        if self.scopes.is_empty() || others.is_empty() {
-            // One side is a C name. It matches only a C++ name that is outside any namespace.
-            return (self.scopes.len() + others.len() == 1).then_some(ManglingDifference::Linkage);
+        let other_scopes = scopes(other).unwrap_or_default();
+        if self.scopes.is_empty() || other_scopes.is_empty() {
+            // One side is a C name. It matches only a C++ name in the global namespace.
+            let is_global = self.scopes.len() == 1 || other_scopes.len() == 1;
+            return is_global.then_some(ManglingDifference::Linkage);
         }
         let (wanted_text, other_text) = (demangled(self.symbol)?, demangled(other)?);
         // A constructor has several symbols that demangle to the same text.
-        if others != self.scopes || wanted_text == other_text {
+        if other_scopes != self.scopes || wanted_text == other_text {
             return None;
         }
         let library = |symbol| library_of(symbol).unwrap_or(CxxLibrary::OldGnu);
@@ -184,80 +183,54 @@ fn mangle_identifier(name: &[u8]) -> Vec<u8> {
 mod tests {
     use super::*;
     use CxxLibrary::*;
+    use ManglingDifference::{Library, Linkage, Signature};
 
     const OLD: &str = "_ZN4core5ErrorC1ESs";
     const NEW: &str = "_ZN4core5ErrorC1ENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE";
     const LLVM: &str =
         "_ZN4core5ErrorC1ENSt3__112basic_stringIcNS1_11char_traitsIcEENS1_9allocatorIcEEEE";
 
-    fn best_difference(wanted: &str, exports: &[&str]) -> Option<ManglingDifference> {
+    fn difference(wanted: &str, exports: &[&str]) -> Option<ManglingDifference> {
         let exports = exports.iter().map(|name| name.as_bytes());
-        NearMatchQuery::new(&wanted.into(), false)
-            .best_among(exports)
-            .map(|(_, differs)| differs)
+        let best = NearMatchQuery::new(&wanted.into(), false).best_among(exports);
+        best.map(|(_, differs)| differs)
     }
 
     #[test]
     fn the_same_function_in_another_abi_beats_an_overload() {
-        let in_library = |wanted, found| Some(ManglingDifference::Library { wanted, found });
-        assert_eq!(
-            best_difference(OLD, &["_ZN4core5ErrorC1Ei", NEW]),
-            in_library(OldGnu, NewGnu)
-        );
-        assert_eq!(best_difference(NEW, &[OLD]), in_library(NewGnu, OldGnu));
-        assert_eq!(best_difference(LLVM, &[NEW]), in_library(Llvm, NewGnu));
+        let library = |wanted, found| Some(Library { wanted, found });
+        let overload = "_ZN4core5ErrorC1Ei";
+        assert_eq!(difference(OLD, &[overload, NEW]), library(OldGnu, NewGnu));
+        assert_eq!(difference(NEW, &[OLD]), library(NewGnu, OldGnu));
+        assert_eq!(difference(LLVM, &[NEW]), library(Llvm, NewGnu));
         // The return type is not mangled, so only the ABI tag differs.
-        assert_eq!(
-            best_difference("_ZN4core4nameB5cxx11Ev", &["_ZN4core4nameEv"]),
-            in_library(NewGnu, OldGnu)
-        );
-        assert_eq!(
-            best_difference(OLD, &["_ZN4core5ErrorC1Ei"]),
-            Some(ManglingDifference::Signature)
-        );
+        let (tagged, untagged) = ("_ZN4core4nameB5cxx11Ev", "_ZN4core4nameEv");
+        assert_eq!(difference(tagged, &[untagged]), library(NewGnu, OldGnu));
+        assert_eq!(difference(OLD, &[overload]), Some(Signature));
     }
 
     #[test]
     fn containing_the_same_identifiers_is_not_a_match() {
-        assert_eq!(
-            best_difference(
-                OLD,
-                &[
-                    "_ZN4core5Error4whatEv",
-                    "_ZN4core5ErrorC2ESs",
-                    "_Z1fN4core5ErrorE"
-                ]
-            ),
-            None
-        );
-        assert_eq!(
-            best_difference("open", &["_ZN4fern4openEi", "open64"]),
-            None
-        );
+        let exports = [
+            "_ZN4core5Error4whatEv",
+            "_ZN4core5ErrorC2ESs",
+            "_Z1fN4core5ErrorE",
+        ];
+        assert_eq!(difference(OLD, &exports), None);
+        assert_eq!(difference("open", &["_ZN4fern4openEi", "open64"]), None);
     }
 
     #[test]
     fn c_and_cxx_linkage_match() {
-        assert_eq!(
-            best_difference("_Z4fernv", &["fern"]),
-            Some(ManglingDifference::Linkage)
-        );
-        assert_eq!(
-            best_difference("fern", &["_Z4ferni"]),
-            Some(ManglingDifference::Linkage)
-        );
+        assert_eq!(difference("_Z4fernv", &["fern"]), Some(Linkage));
+        assert_eq!(difference("fern", &["_Z4ferni"]), Some(Linkage));
     }
 
     #[test]
     fn a_framework_is_known_by_its_namespace() {
-        assert_eq!(
-            framework_of(&"_ZN3c104cuda9SetDeviceEi".into()),
-            Some("PyTorch")
-        );
-        assert_eq!(
-            framework_of(&"_ZTVN5torch8autograd4NodeE".into()),
-            Some("PyTorch")
-        );
+        for symbol in ["_ZN3c104cuda9SetDeviceEi", "_ZTVN5torch8autograd4NodeE"] {
+            assert_eq!(framework_of(&symbol.into()), Some("PyTorch"));
+        }
         assert_eq!(framework_of(&OLD.into()), None);
     }
 }

@@ -48,12 +48,13 @@ pub(super) fn dictionary(bytes: &[u8], max_text: u64) -> Option<Dictionary> {
     // A caller that allows more text also gets more values: one for every 32 bytes.
     let max_values = MAX_VALUES.max(max_text / 32);
     let (mut depth, mut values, mut text) = (0_usize, 0, 0);
+    // Measure the list in a first pass, which builds nothing.
     for event in plist::stream::Reader::new(Cursor::new(bytes)) {
         match event.ok()? {
-            // The binary reader allocates all of a collection's references up front, so count them
-            // now.
+            // The binary reader allocates all of a collection's references up front.
             Event::StartArray(len) | Event::StartDictionary(len) => {
-                (depth, values) = (depth + 1, values + len.unwrap_or(0).min(max_values));
+                depth += 1;
+                values += len.unwrap_or(0).min(max_values);
             }
             Event::String(string) => text += string.len() as u64,
             Event::Data(data) => text += data.len() as u64,
@@ -65,9 +66,8 @@ pub(super) fn dictionary(bytes: &[u8], max_text: u64) -> Option<Dictionary> {
             return None;
         }
     }
-    Value::from_reader(Cursor::new(bytes))
-        .ok()?
-        .into_dictionary()
+    let root = Value::from_reader(Cursor::new(bytes)).ok()?;
+    root.into_dictionary()
 }
 
 fn render(value: &Value) -> String {
@@ -86,28 +86,21 @@ mod tests {
 
     /// A binary list with one key, whose array refers to one 60,000-byte string `count` times.
     fn repeating(count: u8) -> Vec<u8> {
-        let array = [&[0xaf, 0x10, count][..], &vec![3; count.into()]].concat();
-        let objects = [
-            &b"bplist00\xd1\x01\x02\x51k"[..],
-            &array,
-            b"\x5f\x11\xea\x60",
-            &[b'x'; 60_000],
-        ]
-        .concat();
-        let trailer = [0x0101, 4, 0, objects.len() as u64]
-            .map(u64::to_be_bytes)
-            .concat();
-        [objects, vec![8, 11, 13, 16 + count], trailer].concat()
+        // Object 0 is the dictionary {1: 2}, 1 is the key "k", 2 the array, and 3 the string.
+        let header = b"bplist00\xd1\x01\x02\x51k".to_vec();
+        let array = [vec![0xaf, 0x10, count], vec![3; count.into()]].concat();
+        let string = [&b"\x5f\x11\xea\x60"[..], &[b'x'; 60_000]].concat();
+        let objects = [header, array, string].concat();
+        let offsets = vec![8, 11, 13, 16 + count];
+        // One-byte offsets and references, four objects, the root, and the position of `offsets`.
+        let trailer = [0x0101, 4, 0, objects.len() as u64].map(u64::to_be_bytes);
+        [objects, offsets, trailer.concat()].concat()
     }
 
     #[test]
     fn repeated_references_to_one_string_count_toward_the_limit() {
-        assert_eq!(
-            PropertyList::parse(&repeating(2)).unwrap().entries()[0]
-                .1
-                .len(),
-            2 * 60_000 + "[, ]".len()
-        );
+        let (_, value) = &PropertyList::parse(&repeating(2)).unwrap().entries()[0];
+        assert_eq!(value.len(), 2 * 60_000 + "[, ]".len());
         assert!(PropertyList::parse(&repeating(200)).is_none());
     }
 }

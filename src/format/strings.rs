@@ -45,7 +45,7 @@ fn ranges_to_scan(source: &dyn Source, image: &Image) -> Vec<Range<u64>> {
         return elf::read_only_data(source);
     };
     let header_end = MACH_HEADER_64_SIZE + u64::from(macho.commands_size);
-    let text = macho.segments.iter().filter(|one| one.name == "__TEXT");
+    let text = macho.segments.iter().filter(|it| it.name == "__TEXT");
     text.map(|text| image.offset + header_end..image.offset + text.file_size.min(image.size))
         .filter(|range| !range.is_empty())
         .collect()

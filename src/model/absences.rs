@@ -17,6 +17,7 @@ pub struct SearchDir {
     pub prefix: Name,
     /// The directory's real path, if it exists.
     pub real: Option<Name>,
+    /// The search rule that produced it. `named_rule` is the same rule, for use without the graph.
     pub rule: Rule,
     pub named_rule: NamedRule,
 }
@@ -56,24 +57,22 @@ pub struct LoaderMessage {
     /// The message, with a placeholder from [`Self::for_each_path`] for each run.
     text: String,
     /// The runs, in the order of their placeholders.
-    absences: Vec<MissingPaths>,
+    runs: Vec<MissingPaths>,
 }
 
 impl LoaderMessage {
-    /// The markers of a placeholder. They cannot come from a [`Name`], whose `Display` escapes
-    /// them.
+    // The markers of a placeholder. No `Name` can add one, because its `Display` escapes them.
     const REPEATED: char = '\u{1}';
     const PATH: char = '\0';
 
-    /// Returns a placeholder that expands to `before`, the path and `after`, for each path in a
-    /// run.
+    /// Returns a placeholder that expands to `before`, the path and `after`, for each path.
     pub fn for_each_path(before: &str, after: &str) -> String {
         format!("{0}{before}{1}{after}{0}", Self::REPEATED, Self::PATH)
     }
 
-    /// `text` must have one placeholder for each of the `absences`.
-    pub fn new(text: String, absences: Vec<MissingPaths>) -> Self {
-        Self { text, absences }
+    /// `text` must have one placeholder for each of the `runs`.
+    pub fn new(text: String, runs: Vec<MissingPaths>) -> Self {
+        Self { text, runs }
     }
 }
 
@@ -85,14 +84,15 @@ impl From<String> for LoaderMessage {
 
 impl fmt::Display for LoaderMessage {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let count = 2 * self.absences.len() + 1;
+        // Plain text and placeholders alternate.
+        let count = 2 * self.runs.len() + 1;
         let mut parts = self.text.splitn(count, Self::REPEATED);
-        for absences in &self.absences {
+        for run in &self.runs {
             f.write_str(parts.next().unwrap_or_default())?;
             let template = parts.next().unwrap_or_default();
             let (before, after) = template.split_once(Self::PATH).unwrap_or_default();
-            for dir in absences.dirs() {
-                write!(f, "{before}{}{after}", absences.path_in(dir))?;
+            for dir in run.dirs() {
+                write!(f, "{before}{}{after}", run.path_in(dir))?;
             }
         }
         f.write_str(parts.next().unwrap_or_default())

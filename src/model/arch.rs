@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use goblin::elf::header::{EM_ARM, EM_LOONGARCH, EM_PPC64, EM_RISCV, EM_S390};
+use goblin::elf::header::{EM_ARM, EM_LOONGARCH, EM_PPC64, EM_RISCV, EM_S390, machine_to_str};
+use goblin::mach::cputype::{self, CPU_SUBTYPE_ARM64_E, CPU_TYPE_ARM64};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Arch {
@@ -60,16 +61,14 @@ impl fmt::Display for Arch {
             Self::RISCV64 => f.write_str("riscv64"),
             Self::LOONGARCH64 => f.write_str("loongarch64"),
             // The older, unversioned arm64e ABI differs only in the high byte of the subtype.
-            Self::OtherMachO(0x0100_000c, 2) => f.write_str("arm64e.old"),
+            Self::OtherMachO(CPU_TYPE_ARM64, CPU_SUBTYPE_ARM64_E) => f.write_str("arm64e.old"),
             Self::OtherMachO(cpu, subtype) => {
-                match goblin::mach::cputype::get_arch_name_from_types(cpu, subtype) {
+                match cputype::get_arch_name_from_types(cpu, subtype) {
                     Some(name) => f.write_str(name),
                     None => write!(f, "cpu-{cpu:#x}-{subtype:#x}"),
                 }
             }
-            Self::OtherElf(machine, _) => {
-                f.write_str(&goblin::elf::header::machine_to_str(machine).to_lowercase())
-            }
+            Self::OtherElf(machine, _) => f.write_str(&machine_to_str(machine).to_lowercase()),
         }
     }
 }
@@ -91,7 +90,7 @@ impl FromStr for Arch {
             "riscv64" => Ok(Self::RISCV64),
             "loongarch64" | "loong64" => Ok(Self::LOONGARCH64),
             "arm" | "armv7l" | "armhf" => Ok(Self::ARM),
-            name => match goblin::mach::cputype::get_arch_from_flag(name) {
+            name => match cputype::get_arch_from_flag(name) {
                 Some((cpu, subtype)) => Ok(Self::OtherMachO(cpu, subtype)),
                 None => Err(format!(
                     "{text:?} is not an architecture, such as arm64, arm64e, x86_64, i386, arm, ppc64le, s390x or riscv64"

@@ -1,5 +1,5 @@
 //! Changes to files, represented as data so that they can be simulated and printed before they are
-//! written.
+//! written. A bundle's *seal* is `_CodeSignature/CodeResources`, which holds its files' hashes.
 
 use super::macho::Constraint;
 use super::{Arch, Name, Unreadable};
@@ -8,21 +8,17 @@ use super::{Arch, Name, Unreadable};
 /// adding an rpath that it already has, leaves that slice unchanged.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Edit {
+    /// Sets `LC_ID_DYLIB` or `DT_SONAME`.
     SetInstallName(Name),
-    ChangeDependency {
-        old: Name,
-        new: Name,
-    },
+    /// Renames a dependency, as `install_name_tool -change` does.
+    ChangeDependency { old: Name, new: Name },
     /// Adds an rpath after the existing ones.
     AddRpath(Name),
     /// Deletes only the first occurrence, as `install_name_tool` does.
     DeleteRpath(Name),
     /// Replaces an rpath and keeps its position. If `new` is already present, only the earlier of
     /// the two stays.
-    ChangeRpath {
-        old: Name,
-        new: Name,
-    },
+    ChangeRpath { old: Name, new: Name },
     /// Keeps only the first occurrence of each rpath.
     DropRepeatedRpaths,
     /// Mach-O: shrinks each load command that holds a path to the size that its string needs.
@@ -71,12 +67,10 @@ pub struct Sealing {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EditError {
     /// The header padding of this slice is `shortfall` bytes too small for the new load commands.
-    HeaderPaddingTooSmall {
-        arch: Arch,
-        shortfall: u64,
-    },
+    HeaderPaddingTooSmall { arch: Arch, shortfall: u64 },
     /// The file's layout does not allow the edit. The string explains why.
     Rejected(String),
+    /// The file could not be read or parsed.
     Unreadable(Unreadable),
 }
 
@@ -92,18 +86,13 @@ impl From<std::io::Error> for EditError {
     }
 }
 
-/// One change to the file system. Paths are real paths on the target.
+/// One change to the file system. Paths are absolute, with symbolic links resolved.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Change {
-    Edit {
-        file: Name,
-        edit: Edit,
-    },
+    /// Rewrites a binary.
+    Edit { file: Name, edit: Edit },
     /// Creates a symbolic link, replacing whatever is at `path`.
-    Link {
-        path: Name,
-        target: Name,
-    },
+    Link { path: Name, target: Name },
 }
 
 impl Change {
@@ -127,11 +116,9 @@ pub struct Remedy {
 
 impl Remedy {
     pub fn edit(file: &Name, edit: Edit) -> Self {
+        let file = file.clone();
         Self {
-            changes: vec![Change::Edit {
-                file: file.clone(),
-                edit,
-            }],
+            changes: vec![Change::Edit { file, edit }],
             library: None,
             alternatives: Vec::new(),
         }

@@ -1,5 +1,5 @@
 //! The information that only an ELF image has, and the problems that an ELF loader can find in an
-//! image after locating it.
+//! image after locating it. The *target* is the machine whose loader is simulated.
 
 use std::collections::BTreeMap;
 
@@ -99,19 +99,18 @@ pub struct SymbolVersion {
 impl Elf {
     /// The versions that a client can require.
     pub fn defined_versions(&self) -> impl Iterator<Item = &Name> {
-        self.version_definitions
-            .iter()
-            .filter(|version| !version.base)
-            .map(|version| &version.name)
+        let definitions = self.version_definitions.iter();
+        definitions.filter(|it| !it.base).map(|it| &it.name)
     }
 }
 
 /// Splits a symbol version into its prefix and numbers, so that versions sort in release order.
 /// `GLIBC_2.2.5` gives `("GLIBC_", [2, 2, 5])`.
 pub fn split_version(name: &[u8]) -> (&[u8], Vec<u32>) {
+    // The numbers start at the first digit after the last letter.
     let is_numeric = |byte: &u8| byte.is_ascii_digit() || b"._".contains(byte);
-    let last_other = name.iter().rposition(|byte| !is_numeric(byte));
-    let tail = last_other.map_or(0, |last| last + 1);
+    let last_letter = name.iter().rposition(|byte| !is_numeric(byte));
+    let tail = last_letter.map_or(0, |last| last + 1);
     let first_digit = (tail..name.len()).find(|&at| name[at].is_ascii_digit());
     let (prefix, digits) = name.split_at(first_digit.unwrap_or(name.len()));
     let parts = digits.split(|byte| !byte.is_ascii_digit());
@@ -119,8 +118,7 @@ pub fn split_version(name: &[u8]) -> (&[u8], Vec<u32>) {
     (prefix, numbers.collect())
 }
 
-/// Values from an ELF load that are kept so that its graph can be explained without access to the
-/// target.
+/// Values from an ELF load, kept so that it can be explained without access to the target.
 #[derive(Clone, Debug, Default)]
 pub struct LoadInfo {
     /// The expansion of `$LIB`.
@@ -129,7 +127,7 @@ pub struct LoadInfo {
     pub platform: Name,
     /// How many of the graph's edges belong to program startup. The rest belong to `dlopen`.
     pub launch_edges: usize,
-    /// The real loader's error message for each failed edge.
+    /// The real loader's error message for each failed edge, by the edge's index.
     pub failures: BTreeMap<usize, String>,
 }
 
@@ -243,18 +241,13 @@ mod tests {
 
     #[test]
     fn versions_sort_by_number_within_a_family() {
-        assert_eq!(
-            split_version(b"GLIBC_2.2.5"),
-            (&b"GLIBC_"[..], vec![2, 2, 5])
-        );
-        assert_eq!(
-            split_version(b"OPENSSL_1_1_0"),
-            (&b"OPENSSL_"[..], vec![1, 1, 0])
-        );
-        assert_eq!(
-            split_version(b"GLIBC_PRIVATE"),
-            (&b"GLIBC_PRIVATE"[..], vec![])
-        );
+        for (name, prefix, numbers) in [
+            ("GLIBC_2.2.5", "GLIBC_", vec![2, 2, 5]),
+            ("OPENSSL_1_1_0", "OPENSSL_", vec![1, 1, 0]),
+            ("GLIBC_PRIVATE", "GLIBC_PRIVATE", vec![]),
+        ] {
+            assert_eq!(split_version(name.as_bytes()), (prefix.as_bytes(), numbers));
+        }
         assert!(split_version(b"GLIBCXX_3.4.9") < split_version(b"GLIBCXX_3.4.30"));
     }
 }

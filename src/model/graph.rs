@@ -1,9 +1,12 @@
 //! The record of one simulated load.
 //!
 //! The nodes of the [`Graph`] are the loaded images, and its edges are dependencies. Each edge
-//! keeps every *candidate* path that the loader tried, the rule that produced it, and the outcome.
-//! Unlike a real loader, the simulation continues after a failure, so one graph shows every
-//! problem.
+//! keeps an [`Attempt`] for every *candidate* path that the loader tried. Unlike a real loader, the
+//! simulation continues after a failure, so one graph shows every problem.
+//!
+//! The *subject* is the file that the user asked about, and its *host* is the program that opens it
+//! with `dlopen`. A *client* is an image that needs a library. An *assumed* library is a system
+//! library that cannot be inspected on this machine, and is taken to exist.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -24,7 +27,7 @@ pub struct Graph {
     /// In the order the loader resolved them.
     pub edges: Vec<Edge>,
     /// System libraries whose edges are omitted for speed, each with the paths of everything that
-    /// it loads. See [`Process::unfolds_system`](super::Process::unfolds_system).
+    /// it loads. [`Process::unfolds_system`] turns this off.
     pub folded: Vec<(NodeId, Arc<[Name]>)>,
     /// The failed edge that the real loader would report, when that may not be the first one.
     pub fatal_edge: Option<usize>,
@@ -59,7 +62,6 @@ pub struct Context {
     pub version: Version,
     /// Mach-O only.
     pub platform: Option<Platform>,
-    /// The file that the user asked about.
     pub subject: Name,
     /// The main executable; `None` for a library whose host is unknown.
     pub executable: Option<NodeId>,
@@ -114,8 +116,8 @@ pub struct Edge {
     pub client: Option<NodeId>,
     pub purpose: Purpose,
     pub dependency: Dependency,
-    /// The candidates, in order. Long runs of missing files are folded into [`Attempt::after`];
-    /// [`Self::all_tried`] expands them.
+    /// The candidates, in order. A long run of missing files is not listed, but *folded* into the
+    /// attempt that follows it. [`Self::all_tried`] expands such runs.
     pub tried: Vec<Attempt>,
     /// The loaded image. It is also set if the subject is readable but rejected, so that its other
     /// problems are found too. [`Self::library`] is set only on success.
@@ -138,12 +140,9 @@ pub enum Purpose {
 impl Edge {
     /// Whether the search found no file at all, as opposed to finding one and rejecting it.
     pub fn found_no_file(&self) -> bool {
-        self.tried.iter().all(|attempt| {
-            matches!(
-                attempt.outcome,
-                Outcome::Absent | Outcome::Outside(_) | Outcome::HostUnknown
-            )
-        })
+        use Outcome::{Absent, HostUnknown, Outside};
+        let mut outcomes = self.tried.iter().map(|attempt| &attempt.outcome);
+        outcomes.all(|outcome| matches!(outcome, Absent | Outside(_) | HostUnknown))
     }
 
     /// The candidate that the loader accepted.
@@ -155,22 +154,18 @@ impl Edge {
     /// Every candidate in order, with folded runs expanded.
     pub fn all_tried(&self) -> impl Iterator<Item = Cow<'_, Attempt>> + Clone {
         self.tried.iter().flat_map(|attempt| {
-            let earlier = attempt.after.iter().flat_map(|absences| {
-                absences.dirs().iter().map(|dir| {
-                    let path = absences.path_in(dir);
-                    Cow::Owned(Attempt::new(path, dir.rule.clone(), Outcome::Absent))
-                })
+            let earlier = attempt.after.iter().flat_map(|run| {
+                let dirs = run.dirs().iter();
+                dirs.map(|dir| Attempt::new(run.path_in(dir), dir.rule.clone(), Outcome::Absent))
             });
-            earlier.chain([Cow::Borrowed(attempt)])
+            earlier.map(Cow::Owned).chain([Cow::Borrowed(attempt)])
         })
     }
 
     /// The directories of the folded candidates.
     pub fn folded_dirs(&self) -> impl Iterator<Item = &SearchDir> {
-        self.tried
-            .iter()
-            .flat_map(|attempt| &attempt.after)
-            .flat_map(|absences| absences.dirs())
+        let runs = self.tried.iter().flat_map(|attempt| &attempt.after);
+        runs.flat_map(|run| run.dirs())
     }
 
     pub fn failed(&self) -> bool {
@@ -184,139 +179,12 @@ impl Edge {
 
     /// Whether the loader silently continues without this library, although it is not weak.
     pub fn is_skipped(&self) -> bool {
-        self.tried
-            .last()
-            .is_some_and(|attempt| attempt.outcome == Outcome::Skipped)
+        matches!(self.tried.last(), Some(last) if last.outcome == Outcome::Skipped)
     }
 
     /// Whether this edge failed in a way that stops the load.
     pub fn is_fatal(&self) -> bool {
         self.failed() && !self.dependency.linkage.may_be_missing() && !self.is_skipped()
-    }
-}
-
-/// One candidate path, and what the loader found there.
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    /// The path as the loader spells it. It may be relative to the working directory.
-    pub path: Name,
-    pub rule: Rule,
-    pub outcome: Outcome,
-    /// The file's name matched only when letter case was ignored.
-    pub miscased: bool,
-    /// The file is invalid and shorter than a page, for which older dyld versions print a different
-    /// message.
-    pub short: bool,
-    /// Missing paths that were tried just before this one. Used only for long rpath lists.
-    pub after: Option<Box<MissingPaths>>,
-}
-
-impl Attempt {
-    pub fn new(path: Name, rule: Rule, outcome: Outcome) -> Self {
-        Self {
-            path,
-            rule,
-            outcome,
-            miscased: false,
-            short: false,
-            after: None,
-        }
-    }
-
-    /// How much `path` counts toward the limit on the size of a search. Long paths count more,
-    /// because a few of them could otherwise exhaust memory.
-    pub fn weight(path: &[u8]) -> usize {
-        (path.len() / 128).max(1)
-    }
-}
-
-/// The search rule that produced a candidate path.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Rule {
-    /// The dependency's name itself.
-    AsWritten,
-    /// The dependency's name in dyld's first pass, which ignores the shared cache.
-    OnDisk,
-    /// An image that is already loaded has this name.
-    LoadedName,
-    /// An environment variable, such as `LD_LIBRARY_PATH`.
-    Variable(&'static str),
-    /// One of `owner`'s rpaths, unexpanded.
-    Rpath { owner: NodeId, entry: Name },
-    /// The name starts with `@loader_path` or `$ORIGIN`.
-    LoaderPath,
-    /// The name starts with `@executable_path`.
-    ExecutablePath,
-    /// The same path inside the OS cryptex, where macOS 13 and later keep some system libraries.
-    Cryptex,
-    /// The same path under `/System/iOSSupport`, for Mac Catalyst.
-    IosSupport,
-    /// One of dyld's default fallback directories.
-    DefaultFallback,
-    /// `/etc/ld.so.cache`.
-    LdCache,
-    /// One of an ELF loader's default directories.
-    DefaultDir,
-}
-
-/// What the loader found at a candidate path.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Loaded,
-    AlreadyLoaded,
-    /// The library is in dyld's shared cache.
-    InCache,
-    /// The library has a stub in the SDK.
-    InSdk,
-    /// It is a system library that cannot be inspected here, and is assumed to exist.
-    Assumed,
-    /// No such file.
-    Absent,
-    /// The symbolic link at `link` is dangling or part of a loop.
-    BrokenLink {
-        link: Name,
-        target: Name,
-        loops: bool,
-    },
-    NotAFile,
-    Errno(i32),
-    Unreadable(Unreadable),
-    WrongArch {
-        have: Vec<Arch>,
-        universal: bool,
-    },
-    WrongPlatform(Platform),
-    /// The file is not a library.
-    WrongKind(Kind),
-    /// The library has this compatibility version, which is too old.
-    IncompatibleVersion(Version),
-    /// The headers are invalid. The string is the real loader's message.
-    Malformed(String),
-    DuplicateRpath(Name),
-    /// arm64 code with no usable signature.
-    Unsigned,
-    /// Rejected by library validation. Holds the library's Team ID, if it has one.
-    ForeignTeam(Option<Name>),
-    /// The path is relative, which is not allowed in a hardened program.
-    RelativePathRejected,
-    /// The file would override a protected system library in a restricted process.
-    Protected,
-    /// The file exists at this real path, but a clean machine would not have it.
-    Outside(Name),
-    /// Not tried, because `@executable_path` cannot be expanded without knowing the host.
-    HostUnknown,
-    /// Not tried, because the process's security policy forbids this form of path.
-    Forbidden,
-    /// The name expands to no candidate at all, which the loader does not treat as an error.
-    Skipped,
-}
-
-impl Outcome {
-    pub fn is_accepted(&self) -> bool {
-        matches!(
-            self,
-            Self::Loaded | Self::AlreadyLoaded | Self::InCache | Self::InSdk | Self::Assumed
-        )
     }
 }
 
@@ -403,14 +271,6 @@ pub enum Uncertainty {
 }
 
 impl Graph {
-    /// Whether the executable may not use `@loader_path`, `@executable_path` or `$ORIGIN`.
-    pub fn forbids_origin(&self) -> bool {
-        match self.context.runtime {
-            Runtime::MacOs => self.at_paths_forbidden,
-            Runtime::Glibc | Runtime::Musl => self.context.restriction.is_some(),
-        }
-    }
-
     pub fn new(context: Context) -> Self {
         Self {
             context,
@@ -430,6 +290,14 @@ impl Graph {
         }
     }
 
+    /// Whether the executable may not use `@loader_path`, `@executable_path` or `$ORIGIN`.
+    pub fn forbids_origin(&self) -> bool {
+        match self.context.runtime {
+            Runtime::MacOs => self.at_paths_forbidden,
+            Runtime::Glibc | Runtime::Musl => self.context.restriction.is_some(),
+        }
+    }
+
     /// Whether the load was simulated to the end.
     pub fn is_complete(&self) -> bool {
         self.context.not_simulated.is_none() && self.context.search_limit_reached.is_none()
@@ -438,13 +306,11 @@ impl Graph {
     /// Whether the load succeeds. A missing symbol that is bound lazily, or that an uninspected
     /// image may define, does not count as a failure.
     pub fn works(&self) -> bool {
+        let is_tolerated = |symbol: &Unbound| symbol.lazy || symbol.uncertainty.is_some();
         self.is_complete()
             && !self.edges.iter().any(Edge::is_fatal)
             && self.halts.is_empty()
-            && self
-                .unbound
-                .iter()
-                .all(|unbound| unbound.lazy || unbound.uncertainty.is_some())
+            && self.unbound.iter().all(is_tolerated)
             && self.image_problems.iter().all(|problem| !problem.fatal)
     }
 
@@ -463,11 +329,8 @@ impl Graph {
         self.nodes.iter().position(|node| node.path == *path)
     }
 
-    /// The system libraries that are assumed to exist.
     pub fn assumed(&self) -> impl Iterator<Item = &Node> {
-        self.nodes
-            .iter()
-            .filter(|node| node.origin == Origin::Assumed)
+        self.nodes.iter().filter(|it| it.origin == Origin::Assumed)
     }
 
     /// The images that were read from disk. Only these can have problems of their own.
@@ -485,31 +348,25 @@ impl Graph {
     /// The chain of images that caused `node` to be loaded, outermost first and `node` last.
     pub fn load_chain(&self, node: NodeId) -> Vec<NodeId> {
         let client = |&id: &NodeId| self.edge_to(id).client;
-        let mut route: Vec<_> = std::iter::successors(Some(node), client).collect();
-        route.reverse();
-        route
+        let mut chain: Vec<_> = std::iter::successors(Some(node), client).collect();
+        chain.reverse();
+        chain
     }
 
-    /// [`Self::load_chain`], as paths.
     pub fn load_chain_paths(&self, node: NodeId) -> Vec<Name> {
-        self.load_chain(node)
-            .into_iter()
-            .map(|id| self.nodes[id].path.clone())
-            .collect()
+        let chain = self.load_chain(node).into_iter();
+        chain.map(|id| self.nodes[id].path.clone()).collect()
     }
 
     /// Converts a rule to a form that does not refer to this graph.
     pub fn to_named_rule(&self, rule: &Rule) -> NamedRule {
-        match rule {
-            Rule::Rpath { owner, entry } => {
-                let owner = &self.nodes[*owner];
-                NamedRule::Rpath {
-                    tag: owner.rpath_tag(),
-                    entry: entry.clone(),
-                    owner: owner.path.clone(),
-                }
-            }
-            other => NamedRule::Other(other.clone(), self.context.runtime),
+        let Rule::Rpath { owner, entry } = rule else {
+            return NamedRule::Other(rule.clone(), self.context.runtime);
+        };
+        NamedRule::Rpath {
+            tag: self.nodes[*owner].rpath_tag(),
+            entry: entry.clone(),
+            owner: self.nodes[*owner].path.clone(),
         }
     }
 

@@ -16,10 +16,10 @@ pub struct FileId {
     pub len: u64,
 }
 
-/// A regular file on the target.
+/// A regular file on the simulated machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileRef {
-    /// The real path.
+    /// Absolute, with symbolic links resolved.
     pub path: Name,
     pub id: FileId,
     /// The permission bits, including setuid and setgid.
@@ -72,9 +72,8 @@ impl Binary {
 
     /// Whether any slice is signed with a certificate.
     pub fn is_certified(&self) -> bool {
-        self.images
-            .iter()
-            .any(|image| image.signature().is_some_and(|own| own.certified))
+        let mut signatures = self.images.iter().filter_map(|image| image.signature());
+        signatures.any(|signature| signature.certified)
     }
 
     pub fn archs(&self) -> Vec<Arch> {
@@ -83,9 +82,8 @@ impl Binary {
 
     /// Whether any slice is in the same architecture family as `arch`.
     pub fn has_family_of(&self, arch: Arch) -> bool {
-        self.images
-            .iter()
-            .any(|image| image.arch.family() == arch.family())
+        let mut families = self.images.iter().map(|image| image.arch.family());
+        families.any(|family| family == arch.family())
     }
 }
 
@@ -167,10 +165,10 @@ impl Image {
 /// A library that an image links against.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Dependency {
-    /// The name as the client records it.
+    /// The name as the image records it.
     pub name: Name,
     pub linkage: Linkage,
-    /// Mach-O only: the library's versions at the time that the client was linked.
+    /// Mach-O only: the library's versions at the time that the image was linked.
     pub compatibility_version: Version,
     pub current_version: Version,
 }
@@ -195,8 +193,7 @@ pub struct Linkage {
 }
 
 impl Linkage {
-    /// Whether the load continues without the library. dyld ignores `weak` on a re-exported
-    /// library.
+    /// Whether the load continues without the library. dyld ignores `weak` on a re-export.
     pub fn may_be_missing(self) -> bool {
         self.weak && !self.reexport
     }

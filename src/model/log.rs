@@ -1,7 +1,7 @@
 //! The facts that a loader's error message states. `format::log` parses them, and
 //! `diagnose::logged` draws conclusions from them.
 
-use super::{Arch, Code, Format, Name, Runtime, Version};
+use super::{Arch, Code, Format, LoggedRejection, Name, Runtime, Version};
 
 /// The kinds of message. Names in backticks are fields of [`LoggedError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum LogKind {
     Signature,
     /// A shell reports `SIGKILL`, which is the only trace that an invalid signature leaves.
     Killed,
-    /// OpenMP aborted because a second copy of it was loaded.
+    /// OpenMP aborted because `dependency`, a second copy of it, was loaded after `image`.
     SecondRuntime,
     /// `image` and `dependency` both define the Objective-C class in `symbol`.
     SecondClass,
@@ -71,6 +71,7 @@ pub struct LoggedAttempt {
 /// What a loader's `Reason:` text says, besides naming rejected files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoggedReason {
+    /// dyld's `no LC_RPATH's found`.
     NoRpaths,
     /// A list of files that were found but rejected follows.
     ListOfRejections,
@@ -110,7 +111,7 @@ pub struct LoggedError {
     /// What `reason` means.
     pub meaning: LoggedReason,
     /// The files that were found but rejected, each with the code of the stated cause.
-    pub rejections: Vec<(Code, super::LoggedRejection)>,
+    pub rejections: Vec<(Code, LoggedRejection)>,
     /// One of the rejections is what a library for another operating system would get.
     pub may_be_of_other_system: bool,
     /// The architecture of the process.
@@ -120,8 +121,7 @@ pub struct LoggedError {
     pub built_for: Option<Version>,
     /// The message is truncated.
     pub cut_off: bool,
-    /// The message's lines were interleaved with another's, and could be matched only by their
-    /// order.
+    /// The message's lines were interleaved with another's, and were matched only by their order.
     pub paired_by_order: bool,
 }
 
@@ -155,6 +155,12 @@ impl LoggedError {
 
     pub fn glibc(kind: LogKind) -> Self {
         Self::new(Runtime::Glibc, kind)
+    }
+
+    /// Records that the executable itself has the problem.
+    pub fn about_program(mut self, program: Option<Name>) -> Self {
+        (self.image, self.program) = (program.clone(), program);
+        self
     }
 
     pub fn format(&self) -> Format {

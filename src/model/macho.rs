@@ -82,13 +82,9 @@ impl Platform {
     pub const VISIONOS: Self = Self(11);
     pub const VISIONOS_SIMULATOR: Self = Self(12);
 
-    /// Whether its programs run on a device, which has none of the files of the Mac that built
-    /// them.
+    /// Whether its programs run on a device, which has none of the build machine's files.
     pub fn is_device(self) -> bool {
-        matches!(
-            self,
-            Self::IOS | Self::TVOS | Self::WATCHOS | Self::VISIONOS
-        )
+        [Self::IOS, Self::TVOS, Self::WATCHOS, Self::VISIONOS].contains(&self)
     }
 }
 
@@ -186,6 +182,7 @@ impl Signature {
     pub const HARDENED_RUNTIME: u32 = 0x1_0000;
     pub const LINKER_SIGNED: u32 = 0x2_0000;
 
+    /// Whether any of the bits in `flag` is set.
     pub fn has_flag(&self, flag: u32) -> bool {
         self.flags & flag != 0
     }
@@ -199,23 +196,20 @@ impl Signature {
 
     pub fn restricted_entitlements(&self) -> Vec<Name> {
         let keys = self.entitlements.iter().map(|(key, _)| key);
-        keys.filter(|key| is_restricted_entitlement(key))
-            .cloned()
-            .collect()
+        Vec::from_iter(keys.filter(|key| is_restricted_entitlement(key)).cloned())
     }
 
     /// Whether the entitlement `key` is present and true.
     pub fn is_entitled(&self, key: &str) -> bool {
-        self.entitlements
-            .iter()
-            .any(|(name, value)| *name == key && *value == "true")
+        let mut entitlements = self.entitlements.iter();
+        entitlements.any(|(name, value)| *name == key && *value == "true")
     }
 }
 
-/// Whether an entitlement needs a provisioning profile (R37). The sandbox and hardened runtime
-/// entitlements, which start with `com.apple.security.`, do not.
+/// Whether an entitlement needs a provisioning profile (R37 in `docs/dyld-rules.md`). The sandbox
+/// and hardened runtime entitlements, which start with `com.apple.security.`, do not.
 pub fn is_restricted_entitlement(key: &[u8]) -> bool {
-    const FAMILIES: [&str; 4] = [
+    const PREFIXES: [&str; 4] = [
         "com.apple.developer.",
         "com.apple.private.",
         "com.apple.rootless.",
@@ -230,10 +224,8 @@ pub fn is_restricted_entitlement(key: &[u8]) -> bool {
         "keychain-access-groups",
         "platform-application",
     ];
-    FAMILIES
-        .iter()
-        .any(|family| key.starts_with(family.as_bytes()))
-        || KEYS.iter().any(|known| key == known.as_bytes())
+    PREFIXES.iter().any(|it| key.starts_with(it.as_bytes()))
+        || KEYS.iter().any(|it| key == it.as_bytes())
 }
 
 impl MachO {
@@ -246,20 +238,15 @@ impl MachO {
     /// devices is excluded: it must be signed with a profile anyway, and needs its entitlements
     /// kept for that.
     pub fn claims_restricted_entitlements(&self) -> bool {
-        matches!(self.build().platform, Platform::MACOS | Platform::CATALYST)
-            && self
-                .signature
-                .as_ref()
-                .is_some_and(|own| !own.restricted_entitlements().is_empty())
+        let is_for_mac = matches!(self.build().platform, Platform::MACOS | Platform::CATALYST);
+        let signature = self.signature.as_ref();
+        is_for_mac && signature.is_some_and(|it| !it.restricted_entitlements().is_empty())
     }
 
     /// The macOS entry of a zippered image, or else the only entry.
     pub fn build(&self) -> Build {
-        *self
-            .builds
-            .iter()
-            .find(|build| build.platform == Platform::MACOS)
-            .unwrap_or(&self.builds[0])
+        let macos = self.builds.iter().find(|it| it.platform == Platform::MACOS);
+        *macos.unwrap_or(&self.builds[0])
     }
 
     /// `MH_TWOLEVEL`: whether its imports can name the library that defines them.

@@ -23,6 +23,7 @@
 
 mod absences;
 mod arch;
+mod attempt;
 mod code;
 mod edit;
 pub mod elf;
@@ -40,6 +41,7 @@ mod version;
 
 pub use absences::{LoaderMessage, MissingPaths, SearchDir};
 pub use arch::Arch;
+pub use attempt::{Attempt, Outcome, Rule};
 pub use code::Code;
 pub use edit::{Change, ChangeNote, Edit, EditError, FileChange, Line, Remedy, Sealing};
 pub use file_type::{ArchiveKind, FileType, IoError, UnloadableKind, Unreadable};

@@ -32,13 +32,13 @@ impl Name {
     }
 
     pub fn concat(parts: &[&[u8]]) -> Self {
-        let mut bytes: Arc<[u8]> =
-            std::iter::repeat_n(0, parts.iter().map(|part| part.len()).sum()).collect();
+        // Filling the `Arc` in place saves the copy from a `Vec`.
+        let len = parts.iter().map(|part| part.len()).sum();
+        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, len).collect();
         let mut rest = Arc::get_mut(&mut bytes).expect("just made");
         for part in parts {
-            rest.split_off_mut(..part.len())
-                .expect("sized above")
-                .copy_from_slice(part);
+            let slot = rest.split_off_mut(..part.len()).expect("sized above");
+            slot.copy_from_slice(part);
         }
         Self(bytes)
     }
@@ -71,10 +71,12 @@ impl Name {
 
     /// The directories that contain this absolute path, nearest first and `/` last.
     pub fn ancestors(&self) -> impl Iterator<Item = Name> + use<> {
-        std::iter::successors(Some(self.clone()), |path| {
-            (path.len() > 1).then(|| path.parent())
-        })
-        .skip(1)
+        self.self_and_ancestors().skip(1)
+    }
+
+    pub fn self_and_ancestors(&self) -> impl Iterator<Item = Name> + use<> {
+        let parent = |path: &Name| (path.len() > 1).then(|| path.parent());
+        std::iter::successors(Some(self.clone()), parent)
     }
 
     /// The [`Self::ancestors`] whose names end in one of `endings`, ignoring ASCII case.
@@ -107,11 +109,6 @@ impl Name {
         self.split_str(":").map(Name::new)
     }
 
-    /// This absolute path, and then its [`Self::ancestors`].
-    pub fn self_and_ancestors(&self) -> impl Iterator<Item = Name> + use<> {
-        std::iter::once(self.clone()).chain(self.ancestors())
-    }
-
     /// Removes `/tail` from the end. `None` if the path does not end that way.
     pub fn before(&self, tail: &[u8]) -> Option<Name> {
         let dir = self.strip_suffix(tail)?.strip_suffix(b"/")?;
@@ -137,8 +134,7 @@ impl Name {
             .filter(|part| !part.is_empty())
     }
 
-    /// Removes `prefix`, which must consist of whole components. The rest is empty or starts with a
-    /// slash.
+    /// Removes whole leading components: `/a/b` after `/a` is `/b`, and `/a` after `/a` is empty.
     pub fn after(&self, prefix: impl AsRef<[u8]>) -> Option<&[u8]> {
         let prefix = prefix.as_ref();
         let rest = self.strip_prefix(prefix.strip_suffix(b"/").unwrap_or(prefix))?;
@@ -176,10 +172,8 @@ impl Name {
 
     /// How many leading components the two paths have in common.
     pub fn shared_depth(&self, other: &Name) -> usize {
-        self.components()
-            .zip(other.components())
-            .take_while(|(a, b)| a == b)
-            .count()
+        let pairs = self.components().zip(other.components());
+        pairs.take_while(|(a, b)| a == b).count()
     }
 
     /// Removes `.` and `..` from this absolute path, without regard to symlinks.
@@ -195,11 +189,7 @@ impl Name {
                 }
             }
         }
-        if path.is_empty() {
-            "/".into()
-        } else {
-            Name::new(path)
-        }
+        Name::new(if path.is_empty() { &b"/"[..] } else { &path })
     }
 
     /// A key that is equal for names that a case-insensitive Mac volume treats as the same.
@@ -215,41 +205,34 @@ impl Name {
     /// The name in Unicode NFD. Every Mac volume, even a case-sensitive one, treats the composed
     /// and decomposed forms of `é` as the same.
     pub fn decomposed(&self) -> Name {
-        self.to_str().map_or_else(
-            |_| self.clone(),
-            |text| Name::new(text.nfd().collect::<String>()),
-        )
+        match self.to_str() {
+            Ok(text) => Name::new(text.nfd().collect::<String>()),
+            Err(_) => self.clone(),
+        }
     }
 
     /// Quotes the name as one shell word. Unprintable bytes use the `$'…'` form, so that a pasted
     /// command stays on one line.
     pub fn quoted(&self) -> String {
-        let is_plain = |c: char| c.is_alphanumeric() || "@%+=:,./_-".contains(c);
-        match self.to_str() {
-            Ok(text)
-                if !text.is_empty() && !text.starts_with('=') && text.chars().all(is_plain) =>
-            {
-                text.to_owned()
-            }
-            Ok(text) if !text.chars().any(is_unprintable) => {
-                format!("'{}'", text.replace('\'', r"'\''"))
-            }
-            _ => {
-                let mut word = String::from("$'");
-                for &byte in self.iter() {
-                    if matches!(byte, b' '..=b'~') && !b"'\\!".contains(&byte) {
-                        word.push(char::from(byte));
-                    } else {
-                        word += &format!("\\{byte:03o}");
-                    }
-                }
-                word + "'"
+        if let Ok(text) = self.to_str() {
+            if is_plain_shell_word(text) {
+                return text.to_owned();
+            } else if !text.chars().any(is_unprintable) {
+                return format!("'{}'", text.replace('\'', r"'\''"));
             }
         }
+        let mut word = String::from("$'");
+        for &byte in self.iter() {
+            if matches!(byte, b' '..=b'~') && !b"'\\!".contains(&byte) {
+                word.push(char::from(byte));
+            } else {
+                word += &format!("\\{byte:03o}");
+            }
+        }
+        word + "'"
     }
 
-    /// Percent-encodes the name for a URL, except for unreserved characters and the bytes in
-    /// `kept`.
+    /// Encodes the name for a URL. Unreserved characters and the bytes in `kept` stay as they are.
     pub fn percent_encoded(&self, kept: &[u8]) -> String {
         let mut text = String::new();
         for &byte in self.iter() {
@@ -269,6 +252,12 @@ impl Name {
             .map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()))
             .collect()
     }
+}
+
+/// zsh would expand a leading `=` to the path of a command.
+fn is_plain_shell_word(text: &str) -> bool {
+    let is_plain = |c: char| c.is_alphanumeric() || "@%+=:,./_-".contains(c);
+    !text.is_empty() && !text.starts_with('=') && text.chars().all(is_plain)
 }
 
 /// Control characters, and the invisible marks that reorder or break a line.
@@ -367,19 +356,15 @@ mod tests {
         let path = Name::from("/opt/app/lib/x.dylib");
         assert!(path.is_under("/opt/app") && path.is_under("/") && !path.is_under("/opt/ap"));
         assert_eq!(path.relative_to(&"/opt/app/bin".into()), "../lib/x.dylib");
-        assert_eq!(
-            path.ancestors().collect::<Vec<_>>(),
-            ["/opt/app/lib", "/opt/app", "/opt", "/"]
-        );
+        let ancestors = Vec::from_iter(path.ancestors());
+        assert_eq!(ancestors, ["/opt/app/lib", "/opt/app", "/opt", "/"]);
         assert_eq!(Name::from("/a/./b/../../../c").normalized(), "/c");
     }
 
     #[test]
     fn display_lets_no_control_character_through() {
-        assert_eq!(
-            Name::new(b"a\x1b[0m\n\xff\xc3\xa9\xe2\x80\xae").to_string(),
-            r"a\x1b[0m\n\xffé\u{202e}"
-        );
+        let name = Name::new(b"a\x1b[0m\n\xff\xc3\xa9\xe2\x80\xae");
+        assert_eq!(name.to_string(), r"a\x1b[0m\n\xffé\u{202e}");
     }
 
     #[test]
@@ -394,10 +379,8 @@ mod tests {
         ];
         for name in names {
             let script = format!("printf '[%s]' {}", Name::new(name).quoted());
-            let output = std::process::Command::new("bash")
-                .args(["-c", &script])
-                .output()
-                .unwrap();
+            let mut bash = std::process::Command::new("bash");
+            let output = bash.args(["-c", &script]).output().unwrap();
             assert_eq!(output.stdout, [b"[", name, b"]"].concat());
         }
     }

@@ -1,4 +1,8 @@
 //! The process to simulate.
+//!
+//! The *subject* is the file to load, and the *target* is the machine that it is loaded on: this
+//! one, a `--root` directory, or a container image. A *clean machine* has only the operating system
+//! and the files being checked.
 
 use std::sync::Arc;
 
@@ -9,8 +13,7 @@ use super::{Arch, Name, Version};
 /// Everything besides files that affects a load. All paths are on the target.
 #[derive(Clone, Debug)]
 pub struct Process {
-    /// The macOS version to simulate. Here and in the next two fields, `None` means the target's
-    /// own.
+    /// In these three fields, `None` means the target's own version or architecture.
     pub macos: Option<Version>,
     pub glibc: Option<Version>,
     pub arch: Option<Arch>,
@@ -21,20 +24,18 @@ pub struct Process {
     /// Libraries that the process opens before the subject: paths, or bare names to search for.
     pub preload: Vec<Name>,
     pub check_symbols: bool,
-    /// Also record the edges between system libraries. By default they are omitted where they
-    /// cannot affect the result.
+    /// Also record the dependencies between system libraries, even where they cannot matter.
     pub unfolds_system: bool,
-    /// If set, simulate a clean machine, on which only the system and these files and directories
-    /// exist.
+    /// If set, simulate a clean machine that has these files and directories.
     pub confined_to: Option<Arc<HashSet<Name>>>,
     /// Assume the oldest CPU of the architecture instead of this machine's.
     pub has_baseline_cpu: bool,
-    /// The subject is one of many files in an audit, so it may not be meant for this machine.
+    /// The subject is one of many files being checked, so it may not be meant for this machine.
     pub is_audited: bool,
     /// Use the interpreter of an installed Python environment as the host of its modules.
     pub infers_interpreter: bool,
     /// The user whose file permissions apply. Only a container image names one.
-    pub user: Option<super::User>,
+    pub user: Option<User>,
     /// The root directory of a package whose files are treated as if they were installed at `/`.
     pub installed_package: Option<Name>,
     /// The real path of a file to treat as missing, to find out which library it shadows.
@@ -75,7 +76,7 @@ impl Process {
         Some(value)
     }
 
-    /// The same process on a machine that has only the system and `kept`.
+    /// The same process on a clean machine that has the paths in `kept`.
     pub fn on_clean_machine(&self, kept: Arc<HashSet<Name>>) -> Self {
         Self {
             env: Vec::new(),
@@ -101,7 +102,7 @@ impl Process {
         }
     }
 
-    /// A copy that also records the edges between system libraries.
+    /// A copy that also records the dependencies between system libraries.
     pub fn unfolded(&self) -> Self {
         Self {
             unfolds_system: true,

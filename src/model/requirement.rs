@@ -48,9 +48,9 @@ pub struct System {
 }
 
 impl System {
-    /// Whether `self` has the architecture and runtime of `kind`, whatever the versions. The
-    /// runtime is ignored if `kind` has no version, as with the tag `linux_x86_64`.
-    pub fn is_of_kind(&self, kind: &Self) -> bool {
-        self.arch == kind.arch && (self.runtime == kind.runtime || kind.oldest.is_none())
+    /// Whether `self` has the architecture and runtime of `other`, whatever the versions. The
+    /// runtime is ignored if `other` has no version, as with the tag `linux_x86_64`.
+    pub fn is_of_kind(&self, other: &Self) -> bool {
+        self.arch == other.arch && (self.runtime == other.runtime || other.oldest.is_none())
     }
 }

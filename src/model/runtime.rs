@@ -1,6 +1,6 @@
 //! The systems whose loaders are simulated, and those that are not.
 
-use super::{Arch, Version};
+use super::{Arch, Format, Version};
 
 /// A loader, and the system libraries that come with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -11,7 +11,6 @@ pub enum Runtime {
 }
 
 impl Runtime {
-    /// Whether this is musl, the C library of Alpine Linux.
     pub fn is_musl(self) -> bool {
         self == Self::Musl
     }
@@ -30,10 +29,10 @@ impl Runtime {
         self != Self::MacOs || matches!(arch.family(), Arch::Arm64 | Arch::X86_64)
     }
 
-    pub fn format(self) -> super::Format {
+    pub fn format(self) -> Format {
         match self {
-            Self::MacOs => super::Format::MachO,
-            Self::Glibc | Self::Musl => super::Format::Elf,
+            Self::MacOs => Format::MachO,
+            Self::Glibc | Self::Musl => Format::Elf,
         }
     }
 }
@@ -68,9 +67,7 @@ pub enum Restriction {
 impl Restriction {
     /// Whether the process has more privileges than its user.
     pub fn is_privilege(self) -> bool {
-        matches!(
-            self,
-            Self::Setuid | Self::Setgid | Self::SetuidOrSetgid | Self::Capabilities
-        )
+        use Restriction::*;
+        matches!(self, Setuid | Setgid | SetuidOrSetgid | Capabilities)
     }
 }

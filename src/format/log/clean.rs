@@ -15,8 +15,8 @@ pub fn plain(text: &[u8]) -> Vec<u8> {
     let text = controls.replace_all(text, b"");
     let text = pattern!(r"\r+\n?").replace_all(&text, b"\n");
     // `‘name’` becomes `'name'`.
-    pattern!(r"\xe2\x80\x98([^\n]*?)\xe2\x80\x99")
-        .replace_all(&text, b"'$1'")
+    pattern!(r"\xe2\x80\x98(?<quoted>[^\n]*?)\xe2\x80\x99")
+        .replace_all(&text, b"'${quoted}'")
         .into_owned()
 }
 
@@ -28,9 +28,10 @@ pub fn ordinary_spaces(text: &mut Vec<u8>, start: usize) {
     if memchr::memchr3(0xa0, 0xaf, 0x87, part).is_none() && part.find("&nbsp;").is_none() {
         return;
     }
-    // U+00A0, U+2007 and U+202F in UTF-8, the HTML entity, and U+00A0 in Latin-1.
-    let spaces = pattern!(r"\xc2\xa0|\xe2\x80[\x87\xaf]|&nbsp;|([\x00-\x7f])\xa0");
-    let plain = spaces.replace_all(part, b"${1} ").into_owned();
+    // U+00A0, U+2007 and U+202F in UTF-8, the HTML entity, and U+00A0 in Latin-1. That is a lone
+    // byte after ASCII, since after anything else it may be part of a UTF-8 character.
+    let spaces = pattern!(r"\xc2\xa0|\xe2\x80[\x87\xaf]|&nbsp;|(?<ascii>[\x00-\x7f])\xa0");
+    let plain = spaces.replace_all(part, b"${ascii} ").into_owned();
     text.splice(start.., plain);
 }
 
@@ -49,8 +50,9 @@ pub fn unescape(text: &[u8]) -> Option<Vec<u8>> {
         return None;
     }
     // Start a multi-line JSON string on a new line, so that its first line has its original width.
-    let strings = pattern!(r#"(": ?")((?:[^"\\\n]|\\[^n\n])*\\n)"#);
-    let text = strings.replace_all(text, b"$1\n$2");
+    // The regex matches `": "first line\n` in `"message": "first line\nsecond line"`.
+    let strings = pattern!(r#"(?<key_end>": ?")(?<first_line>(?:[^"\\\n]|\\[^n\n])*\\n)"#);
+    let text = strings.replace_all(text, b"${key_end}\n${first_line}");
     let unescaped = escapes.replace_all(&text, |found: &Captures| {
         decode(&found[0].to_str_lossy()).unwrap_or_else(|| found[0].to_vec())
     });
@@ -78,6 +80,7 @@ fn decode(escape: &str) -> Option<Vec<u8>> {
         b"&apos" => Some(b"'".into()),
         [b'&', b'#', b'x', hex @ ..] | [b'u', b'{', hex @ ..] => code_point(hex, 16),
         [b'&', b'#', decimal @ ..] => code_point(decimal, 10),
+        // `\u003e`, or a surrogate pair.
         [b'u', ..] => {
             let parts = escape.split(['\\', 'u']);
             let units =

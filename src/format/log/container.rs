@@ -5,14 +5,16 @@ use std::io::{self, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::format;
-use crate::model::{ArchiveKind, FileType, Unreadable};
+use crate::format::{damaged, sniff, too_large};
+use crate::model::{ArchiveKind, FileType, Format, Unreadable};
 use crate::vfs::{decompressed, identify_archive};
 
 /// A zip archive lists its members at its end, so it has to be held in memory.
 const MAX_ZIP_SIZE: u64 = 512 << 20;
 const MAX_INFLATED_SIZE: u64 = 2 << 30;
 const MAX_NESTING: usize = 3;
+/// Enough to identify any archive: tar has its magic number at offset 257.
+const HEAD_SIZE: u64 = 512;
 
 /// The magic numbers of PNG, JPEG, GIF and PDF, in case a screenshot is given as a log.
 const PICTURES: [&[u8]; 4] = [b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"%PDF-"];
@@ -22,7 +24,8 @@ pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &mut dyn Read) -> io::Result<()>;
 
 /// Calls `visit` for the text in `input`, or for each text if it is a zip archive.
 pub fn for_each_text(input: &mut dyn Read, visit: Visit) -> Result<(), Unreadable> {
-    open(input, 0, &mut { MAX_INFLATED_SIZE }, visit)
+    let mut budget = MAX_INFLATED_SIZE;
+    open(input, 0, &mut budget, visit)
 }
 
 /// Calls `visit` for each text in `input`. `nesting` counts the archives around it, and `budget`
@@ -34,10 +37,10 @@ fn open(
     visit: Visit,
 ) -> Result<(), Unreadable> {
     let mut start = Vec::new();
-    input.take(512).read_to_end(&mut start)?;
+    input.take(HEAD_SIZE).read_to_end(&mut start)?;
     let mut whole = start.as_slice().chain(input);
     match identify_archive(b"", &start) {
-        Some(_) if nesting == MAX_NESTING => Err(Unreadable::TooLarge(format!(
+        Some(_) if nesting == MAX_NESTING => Err(too_large(format!(
             "it has archives nested more than {MAX_NESTING} deep"
         ))),
         Some(
@@ -47,24 +50,7 @@ fn open(
                 .map_err(|_| Unreadable::Archive(kind))?;
             inflate(&mut text, nesting, budget, visit)
         }
-        Some(ArchiveKind::Zip) => {
-            let mut bytes = Vec::new();
-            if whole.take(MAX_ZIP_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_ZIP_SIZE {
-                let limit = "a zip of logs is limited to 512 MiB";
-                return Err(Unreadable::TooLarge(limit.into()));
-            }
-            let damaged = |error: zip::result::ZipError| Unreadable::Damaged(error.to_string());
-            let mut zip = zip::ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
-            for index in 0..zip.len() {
-                let mut member = zip.by_index(index).map_err(damaged)?;
-                match inflate(&mut member, nesting, budget, visit) {
-                    // Skip build artifacts that are stored beside the logs.
-                    Err(Unreadable::Other(_) | Unreadable::Archive(_)) => {}
-                    read => read?,
-                }
-            }
-            Ok(())
-        }
+        Some(ArchiveKind::Zip) => open_zip(&mut whole, nesting, budget, visit),
         // A tar file stores its members unchanged, so it is read as text.
         None | Some(ArchiveKind::Tar) => {
             if let Some(what) = other_than_text(&start) {
@@ -79,6 +65,29 @@ fn open(
     }
 }
 
+fn open_zip(
+    input: &mut dyn Read,
+    nesting: usize,
+    budget: &mut u64,
+    visit: Visit,
+) -> Result<(), Unreadable> {
+    let mut bytes = Vec::new();
+    if input.take(MAX_ZIP_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_ZIP_SIZE {
+        return Err(too_large("a zip of logs is limited to 512 MiB"));
+    }
+    let invalid = |error: zip::result::ZipError| damaged(error.to_string());
+    let mut zip = zip::ZipArchive::new(Cursor::new(bytes)).map_err(invalid)?;
+    for index in 0..zip.len() {
+        let mut member = zip.by_index(index).map_err(invalid)?;
+        match inflate(&mut member, nesting, budget, visit) {
+            // Skip build artifacts that are stored beside the logs.
+            Err(Unreadable::Other(_) | Unreadable::Archive(_)) => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}
+
 /// Calls [`open`] on decompressed data, and counts its size against `budget`.
 fn inflate(
     input: &mut dyn Read,
@@ -89,20 +98,19 @@ fn inflate(
     let given = *budget;
     let mut limited = input.take(given);
     let outcome = open(&mut limited, nesting + 1, budget, visit);
+    // Archives inside this one have already taken their share of `budget`.
     *budget = budget.saturating_sub(given - limited.limit());
     if *budget == 0 {
-        return Err(Unreadable::TooLarge(
-            "a compressed log is limited to 2 GiB".into(),
-        ));
+        return Err(too_large("a compressed log is limited to 2 GiB"));
     }
     outcome
 }
 
 /// Returns the type of a file that starts with `start`, if it cannot be read as text.
 fn other_than_text(start: &[u8]) -> Option<FileType> {
-    match format::sniff(start) {
-        Some(crate::model::Format::Elf) => Some(FileType::ElfForLinux),
-        Some(crate::model::Format::MachO) => Some(FileType::MachOForMac),
+    match sniff(start) {
+        Some(Format::Elf) => Some(FileType::ElfForLinux),
+        Some(Format::MachO) => Some(FileType::MachOForMac),
         None if PICTURES.iter().any(|magic| start.starts_with(magic)) => Some(FileType::Picture),
         None if is_utf16_without_bom(start) => Some(FileType::UnmarkedUtf16),
         None => None,

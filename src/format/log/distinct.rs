@@ -3,16 +3,18 @@
 //! A log often has the same failure many times, and the copies differ: one is cut off, another is a
 //! trace of the same search. One error *covers* another if both describe the same failure and the
 //! second adds no name. A new error is merged into the first one that covers it or that it covers.
+//! An error's *candidates* are the paths that the loader tried, each with a reason.
 
 use std::ops::ControlFlow;
 
 use foldhash::HashSet;
 
-use super::{LogKind, LoggedError};
+use super::{LogKind, LoggedError, LoggedReason, names};
 use crate::model::Name;
 
-/// These two limits bound the memory. Nobody reads more errors than this.
+/// These limits bound the memory. Nobody reads more errors than this.
 const MAX_ERRORS: usize = 1000;
+const MAX_CANDIDATES: usize = 1000;
 const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
@@ -26,13 +28,14 @@ impl Distinct {
     pub fn add(&mut self, mut new: LoggedError) -> ControlFlow<()> {
         let mut seen = HashSet::default();
         new.tried.retain(|candidate| seen.insert(candidate.clone()));
-        let same = self.errors.iter().position(|old| covers(old, &new));
-        match same.or_else(|| self.errors.iter().position(|old| covers(&new, old))) {
+        let covering = self.errors.iter().position(|old| covers(old, &new));
+        match covering.or_else(|| self.errors.iter().position(|old| covers(&new, old))) {
             Some(index) => {
                 let old = &mut self.errors[index];
                 self.bytes -= size(old);
                 // Merging stops adding candidates at half the limit, to leave room for new errors.
-                merge(old, new, self.bytes < MAX_BYTES / 2);
+                let has_room = self.bytes < MAX_BYTES / 2;
+                merge(old, new, has_room);
                 self.bytes += size(old);
             }
             None if self.errors.len() == MAX_ERRORS => return ControlFlow::Break(()),
@@ -42,10 +45,9 @@ impl Distinct {
             }
         }
         if self.bytes > MAX_BYTES {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
+            return ControlFlow::Break(());
         }
+        ControlFlow::Continue(())
     }
 
     pub fn into_vec(self) -> Vec<LoggedError> {
@@ -61,18 +63,19 @@ fn covers(whole: &LoggedError, part: &LoggedError) -> bool {
             (whole.kind, part.kind),
             (LogKind::Library, LogKind::Searched) | (LogKind::Signature, LogKind::Killed)
         );
-    is_same_kind
-        && whole.runtime == part.runtime
-        && covers_name(&whole.dependency, &part.dependency, part.cut_off)
+    if !is_same_kind || whole.runtime != part.runtime {
+        return false;
+    }
+    // Two libraries that share many Objective-C classes are one problem, whatever the class.
+    let ignores_symbol = whole.kind == LogKind::SecondClass;
+    covers_name(&whole.dependency, &part.dependency, part.cut_off)
         && covers_name(&whole.image, &part.image, part.cut_off)
-        // Two libraries that share many Objective-C classes are one problem, whatever the class.
-        && (whole.kind == LogKind::SecondClass
-            || covers_name(&whole.symbol, &part.symbol, part.cut_off))
+        && (ignores_symbol || covers_name(&whole.symbol, &part.symbol, part.cut_off))
         && !contradicts(whole, part)
 }
 
 /// Whether the name `part` is absent or equal to `whole`. In a message that was cut off, it may
-/// also be the truncated beginning of `whole`, or its last components.
+/// also be the beginning of `whole` (`/opt/li`), or its last components (`lib/libz.dylib`).
 fn covers_name(whole: &Option<Name>, part: &Option<Name>, is_cut_off: bool) -> bool {
     let (Some(whole), Some(part)) = (whole, part) else {
         return part.is_none();
@@ -81,38 +84,41 @@ fn covers_name(whole: &Option<Name>, part: &Option<Name>, is_cut_off: bool) -> b
         return whole == part;
     }
     let dir = whole.strip_suffix(&**part);
-    (whole.starts_with(part) && !super::names::is_library(part))
+    (whole.starts_with(part) && !names::is_library(part))
         || dir.is_some_and(|dir| dir.ends_with(b"/"))
 }
 
 /// Whether two messages give different reasons. Both are kept, so that their combined finding gets
 /// a cause from each.
 fn contradicts(a: &LoggedError, b: &LoggedError) -> bool {
-    let differ = |(a, b): (&Name, &Name)| !a.starts_with(b) && !b.starts_with(a);
-    matches!(a.kind, LogKind::Library | LogKind::Malformed)
-        && a.reason.as_ref().zip(b.reason.as_ref()).is_some_and(differ)
+    let (Some(first), Some(second)) = (&a.reason, &b.reason) else {
+        return false;
+    };
+    let is_same_reason = first.starts_with(second) || second.starts_with(first);
+    matches!(a.kind, LogKind::Library | LogKind::Malformed) && !is_same_reason
 }
 
 /// Leaves the more complete of the two errors in `kept`, with the details that only the other has.
-/// Candidate paths are added only if `may_grow`.
-fn merge(kept: &mut LoggedError, mut other: LoggedError, may_grow: bool) {
+/// Candidates are added only if `has_room`.
+fn merge(kept: &mut LoggedError, mut other: LoggedError, has_room: bool) {
     if !covers(kept, &other) || (is_abridged(kept, &other) && covers(&other, kept)) {
         std::mem::swap(kept, &mut other);
     }
-    let may_add = kept.kind == other.kind && !other.cut_off && !is_abridged(&other, kept);
+    // The reasons in a truncated copy may be truncated too.
+    let has_whole_reasons = kept.kind == other.kind && !other.cut_off && !is_abridged(&other, kept);
     kept.program = kept.program.take().or(other.program);
     kept.opened = kept.opened.take().or(other.opened);
     kept.arch = kept.arch.or(other.arch);
     kept.import = kept.import.take().or(other.import);
-    if kept.meaning == super::LoggedReason::Other {
+    if kept.meaning == LoggedReason::Other {
         kept.meaning = other.meaning;
     }
     kept.paired_by_order &= other.paired_by_order;
-    if !may_add {
+    if !has_whole_reasons {
         return;
     }
     kept.reason = kept.reason.take().or(other.reason);
-    if may_grow {
+    if has_room {
         // Each run may search different temporary directories, so add only the files that were
         // found, and rejected for a new reason.
         let known = HashSet::from_iter(kept.tried.iter().map(|tried| tried.reason.clone()));
@@ -120,7 +126,7 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, may_grow: bool) {
             .tried
             .into_iter()
             .filter(|tried| !tried.is_absent() && !known.contains(&tried.reason));
-        let limit = MAX_ERRORS.saturating_sub(kept.tried.len());
+        let limit = MAX_CANDIDATES.saturating_sub(kept.tried.len());
         kept.tried.extend(new.take(limit));
     }
 }

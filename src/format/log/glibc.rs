@@ -3,11 +3,11 @@
 //! From `dlerror` they have the form `OBJECT: REASON`. At launch they have the form
 //! `PROGRAM: OCCASION: OBJECT: REASON`, where the occasion is "error while loading shared
 //! libraries" or "symbol lookup error". Each parser finds the fixed words, and reads the names
-//! backward from them.
+//! backward from them. The *lead* is the text before a name.
 
 use bstr::ByteSlice;
 
-use super::{Located, LogKind, LoggedAttempt, LoggedError, names, reasons};
+use super::{Located, LogKind, LoggedAttempt, LoggedError, names, parse_matches, reasons};
 use crate::model::Name;
 
 // Braces mark the substrings that a log is first scanned for. `phrases.rs` explains the notation.
@@ -54,125 +54,68 @@ fn known_reasons() -> String {
 }
 
 pub fn errors(text: &[u8]) -> Vec<Located> {
-    let mut errors = Vec::new();
-    add_dlopen_errors(text, &mut errors);
-    add_launch_errors(text, &mut errors);
-    add_symbol_errors(text, &mut errors);
-    add_version_errors(text, &mut errors);
-    // `Inconsistency detected by ld.so: ... _dl_check_map_versions: Assertion 'needed != NULL'`
-    for found in pattern!(r"_dl_check_map_versions: Assertion .?needed != NULL").find_iter(text) {
-        let error = LoggedError::glibc(LogKind::OrphanedVersionNeed);
-        errors.push((found.start(), error));
-    }
-    // Old releases ran out of TLS slots and named no file. People also leave the name out of a
-    // paste.
-    let nameless = pattern! {
-        "cannot load any more object with static TLS|(?m:^)", STATIC_TLS.words_only()
-    };
-    for found in nameless.find_iter(text) {
-        errors.push((found.start(), LoggedError::glibc(LogKind::StaticTls)));
-    }
-    // `ld.so: object 'libz.so' from LD_PRELOAD cannot be preloaded (wrong ELF class: ELFCLASS32)`
-    let preloads = pattern! {
-        PRELOAD_OBJECT, r"([^\n]+?)' from \S+ cannot be preloaded(?: \(([^)\n]*)\))?"
-    };
-    for found in preloads.captures_iter(text) {
-        let error = LoggedError {
-            dependency: Some(Name::new(&found[1])),
-            reason: names::group(&found, 2),
-            ..LoggedError::glibc(LogKind::InsertionIgnored)
-        };
-        errors.push((found.get_match().start(), error));
-    }
-    // ldd's `libz.so.1 => not found`
-    for found in pattern!(r"([\w./+-]+\.so[\w.-]*)", NOT_FOUND_BY_LDD).captures_iter(text) {
-        let error = LoggedError {
-            dependency: Some(Name::new(&found[1])),
-            ..LoggedError::glibc(LogKind::Searched)
-        };
-        errors.push((found.get_match().start(), error));
-    }
-    errors
+    let parsers = [
+        dlopen_errors,
+        launch_errors,
+        missing_symbols,
+        missing_versions,
+        failed_assertions,
+        nameless_tls_errors,
+        ignored_preloads,
+        not_found_by_ldd,
+    ];
+    parsers.iter().flat_map(|parse| parse(text)).collect()
 }
 
-/// Splits off the name that ends `text`. Returns the text before the name, and the name.
-fn split_name(text: &[u8]) -> (&[u8], &[u8]) {
-    let name = names::path_before(text);
-    (&text[..text.len() - name.len()], name)
-}
-
-/// Returns the program, if `lead` ends with its name followed by `occasion`.
-fn program(lead: &[u8], occasion: &str) -> Option<Name> {
-    names::non_empty(names::path_before(lead.strip_suffix(occasion.as_bytes())?))
-}
-
-/// Returns the argument of `dlopen`, from the text before and after an error. `dlerror` does not
-/// include it, but Java, R, Julia and PHP print it just before, and Ruby just after.
-fn opened(lead: &[u8], rest: &[u8]) -> Option<Name> {
-    let lead = names::tail(lead, 1024);
-    // The text before an earlier error belongs to that error.
-    let earlier = pattern!("cannot open shared|undefined symbol|not found|ELF|too short");
-    let lead = names::after_last(earlier, lead);
-    // R's `unable to load shared object '/a.so':`, at most three lines earlier, or Java's
-    // `UnsatisfiedLinkError: /a.so: ` directly before.
-    let before = pattern!(
-        r#"(?:shared object|load library|dynamic library) ['"](/[^\n'"]+)['"](?:[^\n]*\n){0,3}[^\n]*$"#,
-        r"|: (/[^\n:]+\.so[.\d]*): $",
-    );
-    if let Some(found) = before.captures(lead) {
-        return names::group(&found, 1).or(names::group(&found, 2));
-    }
-    // Ruby's ` - /a.so`
-    let after = rest.strip_prefix(b" - ");
-    names::path_at(after.filter(|path| path.starts_with(b"/"))?)
-}
-
-/// Parses `libz.so.1: cannot open shared object file: No such file or directory` and the like.
-fn add_dlopen_errors(text: &[u8], errors: &mut Vec<Located>) {
-    for found in pattern!(": (", known_reasons().as_str(), ")").captures_iter(text) {
-        let (whole, reason) = (found.get_match(), &found[1]);
-        let (lead, name) = split_name(&text[..whole.start()]);
-        // dyld2 prints "file too short" too, in a list whose indentation a paste may have lost.
-        let near = names::tail(lead, 2048);
-        let is_dyld = TOO_SHORT.words_only().is(reason)
-            && (near.contains_str(reasons::DID_FIND.text())
-                || (!name.contains_str(".so") && !name.ends_with(b".node")));
+/// `libz.so.1: cannot open shared object file: No such file or directory`, and the like.
+fn dlopen_errors(text: &[u8]) -> Vec<Located> {
+    let regex = pattern!(": (?<reason>", known_reasons().as_str(), ")");
+    parse_matches(regex, text, |found| {
+        let reason = found.group("reason")?;
+        let (lead, name) = split_last_name(found.before);
         let is_library_name = names::is_file(name)
             || (reason.starts_with(b"cannot open") && name.starts_with(b"lib"));
-        if !is_library_name || is_dyld || lead.ends_with_str(AT_LAUNCH.text()) {
-            continue;
+        let is_launch = lead.ends_with_str(AT_LAUNCH.text());
+        if !is_library_name || is_launch || is_from_dyld(lead, name, &reason) {
+            return None;
         }
-        let mut error = load_error(Name::new(name), Some(reason));
-        error.opened = opened(lead, &text[whole.end()..]);
+        let mut error = load_error(Name::new(name), &reason);
+        error.opened = dlopen_argument(lead, found.after);
         // A path, or a name in an `OSError` from ctypes, is usually the very argument of `dlopen`.
         if error.opened.is_none() && (name.contains(&b'/') || lead.ends_with(b"OSError: ")) {
             error.opened = Some(Name::new(name));
         }
-        errors.push((whole.start(), error));
-    }
+        Some(error)
+    })
 }
 
-/// Parses `./tool: error while loading shared libraries: libz.so.1: REASON`. Those words identify
-/// the loader, so any reason is accepted.
-fn add_launch_errors(text: &[u8], errors: &mut Vec<Located>) {
-    for found in pattern!(AT_LAUNCH).find_iter(text) {
-        let rest = names::without_wrapper_suffix(&text[found.end()..]);
-        let (name, words) = rest.split_once_str(": ").unwrap_or((rest, b""));
-        let program = names::non_empty(names::path_before(&text[..found.start()]));
-        let (Some(name), Some(program)) = (names::non_empty(name), program) else {
-            continue;
-        };
+/// macOS's dyld prints `NAME: file too short` too, in a list after `Did find:`.
+fn is_from_dyld(lead: &[u8], name: &[u8], reason: &[u8]) -> bool {
+    const MAX_LIST_BYTES: usize = 2048;
+    let may_be_elf = name.contains_str(".so") || name.ends_with(b".node");
+    TOO_SHORT.words_only().is(reason)
+        && (!may_be_elf || names::tail(lead, MAX_LIST_BYTES).contains_str(reasons::DID_FIND.text()))
+}
+
+/// `./tool: error while loading shared libraries: libz.so.1: REASON`. Those words identify the
+/// loader, so any reason is accepted.
+fn launch_errors(text: &[u8]) -> Vec<Located> {
+    parse_matches(pattern!(AT_LAUNCH), text, |found| {
+        let program = names::non_empty(names::path_before(found.before))?;
+        let rest = names::without_wrapper_suffix(found.after);
+        let (name, reason) = rest.split_once_str(": ").unwrap_or((rest, b""));
+        let name = names::non_empty(name)?;
         // A placeholder such as `%s` or `<name>` comes from source code or documentation.
-        if pattern!(r"^[%<{$*]").is_match(&name) {
-            continue;
+        if name.starts_with_any(&["%", "<", "{", "$", "*"]) {
+            return None;
         }
-        let known = pattern!("^(?:", known_reasons().as_str(), ")").find(words);
-        let reason = known.map_or(words, |known| known.as_bytes());
-        let mut error = load_error(name, (!reason.is_empty()).then_some(reason));
+        // Drop any text that follows a known reason.
+        let known = pattern!("^(?:", known_reasons().as_str(), ")").find(reason);
+        let mut error = load_error(name, known.map_or(reason, |known| known.as_bytes()));
         error.image.get_or_insert(program.clone());
         error.program = Some(program);
-        errors.push((found.start(), error));
-    }
+        Some(error)
+    })
 }
 
 /// The beginnings of the reasons that concern a file which was found, and failed while loading.
@@ -183,98 +126,156 @@ const FOUND_FILE_REASONS: [(&str, LogKind); 4] = [
     ("failed to map segment", LogKind::Unmappable),
 ];
 
-/// Builds the error for a library that failed to load. Without a `reason`, the message was cut off.
-fn load_error(name: Name, reason: Option<&[u8]>) -> LoggedError {
-    let reason = reason.map(Name::new);
+/// Builds the error for a library that failed to load. If `reason` is empty, it was cut off.
+fn load_error(name: Name, reason: &[u8]) -> LoggedError {
+    let mut error = LoggedError::glibc(LogKind::Library);
+    if reason.is_empty() {
+        (error.dependency, error.cut_off) = (Some(name), true);
+        return error;
+    }
+    let reason = Name::new(reason);
+    error.reason = Some(reason.clone());
     for (start, kind) in FOUND_FILE_REASONS {
-        if reason.iter().any(|reason| reason.starts_with_str(start)) {
-            return LoggedError {
-                image: Some(name),
-                reason,
-                ..LoggedError::glibc(kind)
-            };
+        if reason.starts_with_str(start) {
+            (error.kind, error.image) = (kind, Some(name));
+            return error;
         }
     }
     // A name with a slash is the path of the very file that was tried.
-    let mut tried = Vec::new();
-    if let Some(reason) = &reason
-        && name.contains(&b'/')
-    {
-        tried.push(LoggedAttempt::new(name.clone(), reason.clone()));
+    if name.contains(&b'/') {
+        error.tried.push(LoggedAttempt::new(name.clone(), reason));
     }
-    LoggedError {
-        dependency: Some(name),
-        cut_off: reason.is_none(),
-        reason,
-        tried,
-        ..LoggedError::glibc(LogKind::Library)
-    }
+    error.dependency = Some(name);
+    error
 }
 
-fn add_symbol_errors(text: &[u8], errors: &mut Vec<Located>) {
-    // `./tool: symbol lookup error: /a.so: undefined symbol: f, version V1` (groups 1 and 2), or
-    // `/a.so: symbol f version V1 not defined in file libz.so.1 with link time reference` (3 to 5).
-    let missing = pattern! {
-        UNDEFINED_SYMBOL, r"([\w$.@]*[\w$])(?:, version ([\w.]*\w))?",
-        r"|: symbol ([\w$.]+),? version (\S+) not defined in file (\S+) with link time",
+fn missing_symbols(text: &[u8]) -> Vec<Located> {
+    let regex = pattern! {
+        // `./tool: symbol lookup error: /a.so: undefined symbol: f, version V1`
+        UNDEFINED_SYMBOL, r"(?<symbol>[\w$.@]*[\w$])(?:, version (?<version>[\w.]*\w))?",
+        // An older form: `/a.so: symbol f version V1 not defined in file libz.so.1 with link time`
+        r"|: symbol (?<old_symbol>[\w$.]+),? version (?<old_version>\S+)",
+        r" not defined in file (?<library>\S+) with link time",
     };
-    for found in missing.captures_iter(text) {
-        let whole = found.get_match();
-        let (lead, name) = split_name(&text[..whole.start()]);
-        let program =
-            program(lead, &LOOKUP_ERROR.text()).or_else(|| program(lead, &RELOCATION_ERROR.text()));
-        // Linkers print the same words, but after "error", an object file or their own name.
-        let is_library = pattern!(r"\.(?:so\b[\w.-]*|node)$").is_match(name);
-        let is_from_dlsym = lead.ends_with(b"AttributeError: ") && names::is_file(name);
-        if program.is_none() && !is_library && !is_from_dlsym {
-            continue;
-        }
-        let group = |index| names::group(&found, index);
-        let opened = opened(lead, &text[whole.end()..]).unwrap_or_else(|| Name::new(name));
-        let error = LoggedError {
-            image: names::non_empty(name),
-            dependency: group(5),
-            symbol: group(1).or(group(3)),
-            symbol_version: group(2).or(group(4)),
-            opened: program.is_none().then_some(opened),
-            program,
+    parse_matches(regex, text, |found| {
+        let (lead, client) = split_last_name(found.before);
+        let mut error = LoggedError {
+            image: names::non_empty(client),
+            dependency: found.group("library"),
+            symbol: found.group("symbol").or(found.group("old_symbol")),
+            symbol_version: found.group("version").or(found.group("old_version")),
+            program: name_before(&LOOKUP_ERROR.text(), lead)
+                .or_else(|| name_before(&RELOCATION_ERROR.text(), lead)),
             ..LoggedError::glibc(LogKind::Symbol)
         };
-        errors.push((whole.start(), error));
-    }
+        if error.program.is_none() {
+            // Linkers print the same words, but after "error", an object file or their own name.
+            let is_library = pattern!(r"\.(?:so\b[\w.-]*|node)$").is_match(client);
+            let is_from_dlsym = lead.ends_with(b"AttributeError: ") && names::is_file(client);
+            if !is_library && !is_from_dlsym {
+                return None;
+            }
+            error.opened = dlopen_argument(lead, found.after).or(Some(Name::new(client)));
+        }
+        Some(error)
+    })
 }
 
-fn add_version_errors(text: &[u8], errors: &mut Vec<Located>) {
-    // ``./tool: /lib/libc.so.6: version `GLIBC_2.34' not found (required by ./tool)``
-    let missing = pattern!(r": version [`']?([\w.+-]+)'? not found( \(required by )?");
-    for found in missing.captures_iter(text) {
-        let whole = found.get_match();
-        let (lead, name) = split_name(&text[..whole.start()]);
-        if !name.contains_str(".so") {
-            continue;
+/// ``./tool: /lib/libc.so.6: version `GLIBC_2.34' not found (required by ./tool)``
+fn missing_versions(text: &[u8]) -> Vec<Located> {
+    let regex = pattern!(r": version [`']?(?<version>[\w.+-]+)'? not found(?<by> \(required by )?");
+    parse_matches(regex, text, |found| {
+        let (lead, library) = split_last_name(found.before);
+        if !library.contains_str(".so") {
+            return None;
         }
-        let image = found
-            .get(2)
-            .and_then(|_| names::path_at(&text[whole.end()..]));
+        let mut error = LoggedError::glibc(LogKind::Version);
+        error.dependency = Some(Name::new(library));
+        error.symbol = found.group("version");
+        if found.has("by") {
+            error.image = names::path_at(found.after);
+        }
+        error.cut_off = error.image.is_none();
         // At launch the library is preceded by the program. Otherwise it is preceded by a label
         // such as "ImportError", or by the library that was opened.
-        let program = program(lead, ": ").filter(|name| {
-            (name.contains(&b'/') || Some(name) == image.as_ref()) && !names::is_library(name)
+        error.program = name_before(": ", lead).filter(|name| {
+            (name.contains(&b'/') || Some(name) == error.image.as_ref()) && !names::is_library(name)
         });
-        let opened = if program.is_none() {
-            opened(lead, b"")
-        } else {
-            None
-        };
-        let error = LoggedError {
-            dependency: Some(Name::new(name)),
-            symbol: Some(Name::new(&found[1])),
-            opened,
-            cut_off: image.is_none(),
-            image,
-            program,
-            ..LoggedError::glibc(LogKind::Version)
-        };
-        errors.push((whole.start(), error));
+        if error.program.is_none() {
+            error.opened = dlopen_argument(lead, b"");
+        }
+        Some(error)
+    })
+}
+
+/// `Inconsistency detected by ld.so: ... _dl_check_map_versions: Assertion 'needed != NULL'`
+fn failed_assertions(text: &[u8]) -> Vec<Located> {
+    let regex = pattern!(r"_dl_check_map_versions: Assertion .?needed != NULL");
+    let error = LoggedError::glibc(LogKind::OrphanedVersionNeed);
+    parse_matches(regex, text, |_| Some(error.clone()))
+}
+
+/// Old releases ran out of TLS slots and named no file. People also leave the name out of a paste.
+fn nameless_tls_errors(text: &[u8]) -> Vec<Located> {
+    let regex = pattern! {
+        "cannot load any more object with static TLS|(?m:^)", STATIC_TLS.words_only()
+    };
+    let error = LoggedError::glibc(LogKind::StaticTls);
+    parse_matches(regex, text, |_| Some(error.clone()))
+}
+
+/// `ld.so: object 'libz.so' from LD_PRELOAD cannot be preloaded (wrong ELF class: ELFCLASS32)`
+fn ignored_preloads(text: &[u8]) -> Vec<Located> {
+    let regex = pattern! {
+        PRELOAD_OBJECT, r"(?<library>[^\n]+?)' from \S+ cannot be preloaded",
+        r"(?: \((?<reason>[^)\n]*)\))?",
+    };
+    parse_matches(regex, text, |found| {
+        let mut error = LoggedError::glibc(LogKind::InsertionIgnored);
+        (error.dependency, error.reason) = (found.group("library"), found.group("reason"));
+        Some(error)
+    })
+}
+
+/// `libz.so.1 => not found`
+fn not_found_by_ldd(text: &[u8]) -> Vec<Located> {
+    let regex = pattern!(r"(?<library>[\w./+-]+\.so[\w.-]*)", NOT_FOUND_BY_LDD);
+    parse_matches(regex, text, |found| {
+        let mut error = LoggedError::glibc(LogKind::Searched);
+        error.dependency = found.group("library");
+        Some(error)
+    })
+}
+
+/// Splits `text` into the lead and the name that ends it.
+fn split_last_name(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.len() - names::path_before(text).len())
+}
+
+/// If `text` ends with a name and then `ending`, returns the name.
+fn name_before(ending: &str, text: &[u8]) -> Option<Name> {
+    names::non_empty(names::path_before(text.strip_suffix(ending.as_bytes())?))
+}
+
+/// Finds the argument of `dlopen` in the text around an error. `dlerror` does not include it, but
+/// Java, R, Julia and PHP print it just before, and Ruby just after.
+fn dlopen_argument(lead: &[u8], after: &[u8]) -> Option<Name> {
+    const NEAR_BYTES: usize = 1024;
+    // The text before an earlier error belongs to that error.
+    let earlier_error = pattern!("cannot open shared|undefined symbol|not found|ELF|too short");
+    let lead = names::after_last(earlier_error, names::tail(lead, NEAR_BYTES));
+    let mentions = pattern!(
+        // R's `unable to load shared object '/a.so':`, at most three lines earlier.
+        r#"(?:shared object|load library|dynamic library) ['"](?<quoted>/[^\n'"]+)['"]"#,
+        r"(?:[^\n]*\n){0,3}[^\n]*$",
+        // Java's `UnsatisfiedLinkError: /a.so: `, directly before.
+        r"|: (?<bare>/[^\n:]+\.so[.\d]*): $",
+    );
+    if let Some(found) = mentions.captures(lead) {
+        let path = found.name("quoted").or(found.name("bare"))?;
+        return Some(Name::new(path.as_bytes()));
     }
+    // Ruby's ` - /a.so`
+    let path = after.strip_prefix(b" - ");
+    names::path_at(path.filter(|path| path.starts_with(b"/"))?)
 }

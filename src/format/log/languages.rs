@@ -1,13 +1,13 @@
 //! Parses what a language runtime prints around a loader's message.
 //!
 //! ctypes, cffi, JNA, Java and .NET look a library up under many spellings and in many directories,
-//! and print each failure. Those become one error. A Python traceback also shows which module was
-//! being imported.
+//! and print the loader's error for each *lookup*, with a summary of their own. Those become one
+//! error. A Python traceback also shows which module was being imported.
 
 use bstr::ByteSlice;
 use regex::bytes::Captures;
 
-use super::{Located, LogKind, LoggedError, LoggedReason};
+use super::{Located, LogKind, LoggedError, LoggedReason, names};
 use crate::model::log::Import;
 use crate::model::{Name, Runtime};
 
@@ -31,41 +31,41 @@ const SAME_CALL_BYTES: usize = 256;
 /// Whether `spelling` is a form of `name`, as `/app/libgd.so.3`, `liblibgd` and `gd-3.dll` are of
 /// `gd`.
 fn is_spelling_of(spelling: Option<&Name>, name: &Name) -> bool {
-    let affixes = pattern!(r"^(?:lib)*|(?:[.-](?:\d+|so|dylib|dll|jnilib))*$");
-    let stem = |name: &Name| {
-        affixes
-            .replace_all(&name.leaf().to_ascii_lowercase(), b"")
-            .to_vec()
-    };
     spelling.is_some_and(|spelling| stem(spelling) == stem(name))
+}
+
+fn stem(library: &Name) -> Vec<u8> {
+    let affixes = pattern!(r"^(?:lib)*|(?:[.-](?:\d+|so|dylib|dll|jnilib))*$");
+    let file_name = library.leaf().to_ascii_lowercase();
+    affixes.replace_all(&file_name, b"").into_owned()
 }
 
 /// For each library that a runtime says it could not load, replaces the "not found" errors of all
 /// its spellings with one error.
 pub fn merge_lookups(text: &[u8], errors: &mut Vec<Located>) {
-    // .NET:      `Unable to load shared library 'gd'`
-    // JNA:       `Unable to load library 'gd'`
-    // cairocffi: `no library called "gd" was found`
-    // Java:      `UnsatisfiedLinkError: no gd in java.library.path`
-    // cffi:      `cannot load library 'gd'`
     let summaries = pattern! {
-        "(?:", DOTNET_LIBRARY, "|", JNA_LIBRARY, "|", DOTNET_DLL, r")([^'\n]+)'",
-        "|no", LIBRARY_CALLED, r#""([^"\n]+)" was found|locate a"#, LIBRARY_CALLED, r"'([^'\n]+)'",
-        r"|UnsatisfiedLinkError: no (\S+)", JAVA_LIBRARY_PATH,
-        "|(?:cannot|[Cc]ould not) (?:", LOAD_LIBRARY, "|", OPEN_LIBRARY, r")([^'/\n]+)'",
+        // .NET's `Unable to load shared library 'gd'`, and JNA's `Unable to load library 'gd'`
+        "(?:", DOTNET_LIBRARY, "|", JNA_LIBRARY, "|", DOTNET_DLL, r")(?<dotnet>[^'\n]+)'",
+        // `no library called "gd" was found`
+        "|no", LIBRARY_CALLED, r#""(?<cairocffi>[^"\n]+)" was found"#,
+        // `did not manage to locate a library called 'gd'`
+        "|locate a", LIBRARY_CALLED, r"'(?<find_library>[^'\n]+)'",
+        // `UnsatisfiedLinkError: no gd in java.library.path`
+        r"|UnsatisfiedLinkError: no (?<java>\S+)", JAVA_LIBRARY_PATH,
+        // `cannot load library 'gd'`
+        "|(?:cannot|[Cc]ould not) (?:", LOAD_LIBRARY, "|", OPEN_LIBRARY, r")(?<cffi>[^'/\n]+)'",
     };
-    for found in summaries.captures_iter(text) {
-        let name = found.iter().skip(1).flatten().next();
-        let name = Name::new(name.expect("each form has a name").as_bytes());
-        let lookups: Vec<Located> = errors
-            .extract_if(.., |(_, error)| is_failed_lookup(error, &name))
-            .collect();
+    for summary in summaries.captures_iter(text) {
+        // Each form has one group, which is the library's name.
+        let group = summary.iter().skip(1).flatten().next();
+        let name = Name::new(group.expect("each form has a group").as_bytes());
+        let lookups = errors.extract_if(.., |it| is_failed_lookup(&it.error, &name));
+        let lookups: Vec<Located> = lookups.collect();
         // If one spelling did find the file, its error says more than "not found".
-        if !errors
-            .iter()
-            .any(|error| is_from_same_call(error, &name, &lookups))
-        {
-            errors.push((found.get_match().start(), merged_error(text, name, lookups)));
+        if !errors.iter().any(|it| is_same_call(it, &name, &lookups)) {
+            let offset = summary.get_match().start();
+            let error = merged_error(text, name, lookups);
+            errors.push(Located { offset, error });
         }
     }
 }
@@ -74,30 +74,24 @@ pub fn merge_lookups(text: &[u8], errors: &mut Vec<Located>) {
 fn is_failed_lookup(error: &LoggedError, name: &Name) -> bool {
     let not_found =
         pattern!("^(?:cannot open shared object file(?:: No such|$)|image not found|no such file)");
-    let mut reasons = error
-        .reason
-        .iter()
-        .chain(error.tried.iter().map(|tried| &tried.reason));
+    let attempts = error.tried.iter().map(|tried| &tried.reason);
+    let mut reasons = error.reason.iter().chain(attempts);
     error.kind == LogKind::Library
         && error.image.is_none()
         && is_spelling_of(error.dependency.as_ref(), name)
         && reasons.all(|reason| not_found.is_match(reason))
 }
 
-/// Whether an error comes from the runtime's attempt to load `name`. It does if it mentions a
-/// spelling of the name, or names nothing that was started or opened and is close to the `lookups`.
-fn is_from_same_call((at, error): &Located, name: &Name, lookups: &[Located]) -> bool {
-    if (error.kind == LogKind::Library && is_spelling_of(error.dependency.as_ref(), name))
-        || is_spelling_of(error.opened.as_ref(), name)
-    {
-        return true;
-    }
-    error.program.is_none()
-        && error.opened.is_none()
-        && error.kind != LogKind::Searched
-        && lookups
-            .iter()
-            .any(|(near, _)| near.abs_diff(*at) < SAME_CALL_BYTES)
+/// Whether `other` comes from the runtime's attempt to load `name`, as the `lookups` do.
+fn is_same_call(other: &Located, name: &Name, lookups: &[Located]) -> bool {
+    let error = &other.error;
+    let mentions_name = is_spelling_of(error.opened.as_ref(), name)
+        || (error.kind == LogKind::Library && is_spelling_of(error.dependency.as_ref(), name));
+    // An error about a dependency of the library may not say what was being loaded.
+    let is_unattributed =
+        error.program.is_none() && error.opened.is_none() && error.kind != LogKind::Searched;
+    let mut distances = lookups.iter().map(|it| it.offset.abs_diff(other.offset));
+    mentions_name || (is_unattributed && distances.any(|bytes| bytes < SAME_CALL_BYTES))
 }
 
 /// Builds the one error for `name`. It is named after the longest spelling that was tried and has
@@ -105,7 +99,7 @@ fn is_from_same_call((at, error): &Located, name: &Name, lookups: &[Located]) ->
 fn merged_error(text: &[u8], name: Name, lookups: Vec<Located>) -> LoggedError {
     let macos_signs = pattern!(r"dlopen\(|DYLD_|darwin|/Library/Java|/Users/");
     let runtime = match lookups.first() {
-        Some((_, error)) => error.runtime,
+        Some(lookup) => lookup.error.runtime,
         None if macos_signs.is_match(text) => Runtime::MacOs,
         None => Runtime::Glibc,
     };
@@ -115,7 +109,7 @@ fn merged_error(text: &[u8], name: Name, lookups: Vec<Located>) -> LoggedError {
     };
     let conventional = lookups
         .iter()
-        .filter_map(|(_, error)| Some(error.dependency.as_ref()?.leaf()))
+        .filter_map(|it| Some(it.error.dependency.as_ref()?.leaf()))
         .filter(|leaf| leaf.starts_with(b"lib") && !leaf.starts_with(b"liblib"))
         .filter(|leaf| leaf.contains_str(extension))
         .max_by_key(|leaf| leaf.len());
@@ -126,10 +120,7 @@ fn merged_error(text: &[u8], name: Name, lookups: Vec<Located>) -> LoggedError {
     LoggedError {
         dependency: Some(opened.clone()),
         opened: Some(opened),
-        tried: lookups
-            .into_iter()
-            .flat_map(|(_, error)| error.tried)
-            .collect(),
+        tried: lookups.into_iter().flat_map(|it| it.error.tried).collect(),
         meaning: LoggedReason::NotFound,
         ..LoggedError::new(runtime, LogKind::Library)
     }
@@ -139,10 +130,11 @@ fn merged_error(text: &[u8], name: Name, lookups: Vec<Located>) -> LoggedError {
 pub fn add_imports(text: &[u8], errors: &mut [Located]) {
     // `File "/app/main.py", line 3, in <module>`, and perhaps `import numpy` on the next line.
     let frames = pattern!(
-        r#"File "([^"\n]+)", line \d+[^\n]*(?:\n[^\n"]*?\b(?:from|import) ([A-Za-z_.][\w.]*))?"#
+        r#"File "(?<file>[^"\n]+)", line \d+[^\n]*"#,
+        r#"(?:\n[^\n"]*?\b(?:from|import) (?<module>[A-Za-z_.][\w.]*))?"#,
     );
-    for (at, error) in errors {
-        let before = &text[at.saturating_sub(TRACEBACK_BYTES)..(*at).min(text.len())];
+    for Located { offset, error } in errors {
+        let before = names::tail(&text[..*offset], TRACEBACK_BYTES);
         if error.program.is_none()
             && let Some(label) = pattern!("ImportError: |OSError: ").find_iter(before).last()
         {
@@ -157,14 +149,15 @@ pub fn add_imports(text: &[u8], errors: &mut [Located]) {
 /// Returns the top-level module that a traceback frame imports, or else the one that it is in.
 fn import_in(frame: Captures) -> Option<Import> {
     // `/venv/lib/python3.12/site-packages/numpy/core.py` gives the directory and `numpy`.
-    let installed = pattern!(r"^(/.*/(?:site|dist)-packages)/(\w+)").captures(&frame[1]);
-    let module = match frame.get(2) {
+    let installed = pattern!(r"^(?<dir>/.*/(?:site|dist)-packages)/(?<package>\w+)");
+    let installed = installed.captures(&frame["file"]);
+    let module = match frame.name("module") {
         // A relative import stays inside the package of the frame's file.
         Some(name) if !name.as_bytes().starts_with(b".") => name.as_bytes(),
-        _ => &installed.as_ref()?[2],
+        _ => &installed.as_ref()?["package"],
     };
     Some(Import {
         module: Name::new(module.split_str(".").next()?),
-        site_packages: installed.as_ref().map(|found| Name::new(&found[1])),
+        site_packages: installed.as_ref().map(|found| Name::new(&found["dir"])),
     })
 }

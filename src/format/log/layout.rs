@@ -1,5 +1,4 @@
-//! Restores the line breaks that the loader printed: joins wrapped lines, and splits lines that
-//! were run together.
+//! Joins the lines of a loader's message that a terminal or another program has wrapped.
 //!
 //! A terminal wraps at a fixed width, in the middle of a word. [`unwrap`] first looks for line
 //! breaks that are certainly such wraps, for example because they split a known phrase or a path.
@@ -7,7 +6,10 @@
 //! program or a browser wraps between words instead, which shows when a line stops where no message
 //! can end.
 //!
-//! The *body* of a line is the line without its log prefix (see `prefix`).
+//! The *body* of a line is the line without its log prefix, such as a timestamp. Each test below
+//! looks at one break: `line` is the text before it, and `next` is the body of the line after it.
+//! In the examples, `⏎` is the break. `splits_phrase` tells whether `line`, a separator and `next`
+//! together form one of the fixed phrases of a loader's messages across the break.
 
 use bstr::ByteSlice;
 use foldhash::HashSet;
@@ -86,7 +88,7 @@ impl<'a> Page<'a> {
         }
     }
 
-    /// Classifies the break before line `at`. `line` is the text before it, as joined so far.
+    /// Classifies the break before line `at`. `line` includes the lines already joined to it.
     fn classify_break(&self, line: &[u8], at: usize, wrap_widths: &HashSet<usize>) -> LineBreak {
         let (next, width) = (self.bodies[at], self.widths[at - 1]);
         if next.is_empty() || (begins_line(next) && !splits_phrase(line, b" ", next)) {
@@ -99,7 +101,7 @@ impl<'a> Page<'a> {
         } else if splits_phrase(line, b" ", next.trim_ascii_start()) || needs_next_word(line, next)
         {
             LineBreak::WordWrap
-        } else if !closes_quote(line, next) {
+        } else if !closes_tried_path(line, next) {
             LineBreak::Real
         } else if wrap_widths.contains(&(width + 1)) {
             // The line was full, but lost its trailing space.
@@ -127,14 +129,14 @@ impl<'a> Page<'a> {
         if nearby.iter().any(|&other| other > width) || begins_line(next) {
             return false;
         }
-        if closes_quote(line, next) {
+        if closes_tried_path(line, next) {
             return true;
         }
         if is_in_message(line) {
             return closes_bracket(line, next) || self.splits_name(line, at);
         }
         // glibc starts a message with the program's path, which may fill the whole first line:
-        // `/long/path/to/to`, then `ol: error while loading shared libraries`.
+        // `/long/path/to/to⏎ol: error while loading shared libraries`.
         self.widths[at] == width
             && pattern!(r"^[^:/.][^:]*: (?:error while|symbol look|/)").is_match(next)
             && pattern!(r"(?:^| )/[^:]*$").is_match(line)
@@ -147,42 +149,37 @@ impl<'a> Page<'a> {
         // The words on either side of the break.
         let left = line.rsplit_str(" ").next().unwrap_or_default();
         let right = next.split_str(" ").next().unwrap_or_default();
+        // `/app/tool⏎: undefined symbol`
         if names::is_file(left) && next.starts_with(b": ") {
             return true;
         }
         // After a complete library name, only a version number or the message's punctuation
-        // follows: `.1`, `')` or ` (built for`.
+        // follows: `libz.so⏎.1`, `libz.dylib⏎')` or `libz.dylib⏎ (built for`.
         if names::is_library(left) {
             return pattern!(r"^(?:\.\d|\d+[:.]\D|[,')]| \((?:0x|built|which))").is_match(next);
         }
+        // `libz.dy⏎lib`
         let completes_library = !left.ends_with(b":")
             && names::has_library_extension(&[left, right].concat())
             && !names::has_library_extension(left);
-        // The line ends in a path (` /opt/li`), a symbol (`found: _ma`) or a UUID (`: <4C4C`).
-        let unfinished_name =
-            pattern!(r"(?:^|[\s(])\\?[/@.](?:[^:]*[^:)])?$|(?:symbol|found): \w*$|: +<[^>]*$|> $");
-        if !unfinished_name.is_match(line) {
+        if !may_end_inside_name(line) {
+            // A word that starts with `lib` is more likely a whole name.
             return completes_library && !right.starts_with(b"lib");
         }
-        // `lib/python3.12/site`
-        let is_path_fragment = pattern!(r"^[\w.+-]+(?:/[\w.+-]+)+$").is_match(next);
-        // `__ZN4fe`, then `rn4openEi`
-        let completes_mangled_name = pattern!(r"^_?_Z").is_match(left)
+        // `/opt/venv/⏎lib/python3.12/site`
+        let continues_path = pattern!(r"^[\w.+-]+(?:/[\w.+-]+)+$").is_match(next);
+        // `__ZN4fe⏎rn4openEi`
+        let continues_mangled_name = pattern!(r"^_?_Z").is_match(left)
             && pattern!(r"^(?:\d|[a-z_]+[A-Z\d])\w*$").is_match(next);
+        // `/opt/li⏎b/libz.so`, but not `./libz.so` or `libz.so:`, which start messages of their own.
         let completes_library_path = completes_library
             && left.contains(&b'/')
             && !pattern!(r"^(?:\./|lib[^/]*:$)").is_match(right);
-        if is_path_fragment || completes_mangled_name || completes_library_path {
+        if continues_path || continues_mangled_name || completes_library_path {
             return true;
         }
-        // Any lone word could be the rest of a name, so that needs a second sign of wrapping. The
-        // regex matches a word that ends the line or precedes a remark of dyld's (`bz.dylib: file
-        // too short`), or the rest of a path that has a space (`tion Support/lib`).
-        let rest_of_name = pattern!(
-            r"^[\w./@+\x80-\xff-]+(?:$| \|| -| \((?:built|which)|: (?:mach-o|file |code sign|no match))",
-            r"|^ ?[^ /:]*(?: [^ /:]+)?/[^:]*$",
-        );
-        rest_of_name.is_match(next)
+        // Any lone word could be the rest of a name, so that needs a second sign of wrapping.
+        may_be_rest_of_name(next)
             && (left.ends_with(b"/") || next.contains_str(": ") || self.looks_wrapped(at))
     }
 
@@ -204,29 +201,59 @@ impl<'a> Page<'a> {
     }
 }
 
+fn may_end_inside_name(line: &[u8]) -> bool {
+    let endings = pattern!(
+        r"(?:^|[\s(])\\?[/@.](?:[^:]*[^:)])?$", // a path: ` /opt/li`
+        r"|(?:symbol|found): \w*$",             // a symbol: `found: _ma`
+        r"|: +<[^>]*$|> $",                     // the UUID before a path: `: <4C4C`
+    );
+    endings.is_match(line)
+}
+
+fn may_be_rest_of_name(next: &[u8]) -> bool {
+    let starts = pattern!(
+        // A word that ends the line, or precedes a remark such as ` (built for` or `: file too short`.
+        r"^[\w./@+\x80-\xff-]+",
+        r"(?:$| \|| -| \((?:built|which)|: (?:mach-o|file |code sign|no match))",
+        // The rest of a path that may have a space: `tion Support/lib`.
+        r"|^ ?[^ /:]*(?: [^ /:]+)?/[^:]*$",
+    );
+    starts.is_match(next)
+}
+
 /// Whether a line contains a part of a message that is followed by a file or a symbol.
 fn is_in_message(line: &[u8]) -> bool {
     let parts = pattern! {
+        // dyld
         TAG, "|", DLOPEN, "|not (?:loaded|found):|", REFERENCED_FROM.trim_end(),
         "|", EXPECTED_IN.trim_end(), "|", REASON.trim_end(), "|", reasons::DID_FIND, r"|\t/",
-        "|Error: /|shared libraries:|lookup error:|", glibc::UNDEFINED_SYMBOL.words_only(), ":|required by",
-        "|", musl::RELOCATION_ERROR.words_only(), "|Error loading|RPATH failed|OMP: Error|implemented in",
-        "|redone for:|[Kk]illed|procPath|Path:  ",
+        // glibc and musl
+        "|Error: /|shared libraries:|lookup error:|", glibc::UNDEFINED_SYMBOL.words_only(), ":",
+        "|required by|", musl::RELOCATION_ERROR.words_only(), "|Error loading",
+        // Traces, runtimes, tools, shells and crash reports
+        "|RPATH failed|OMP: Error|implemented in|redone for:|[Kk]illed|procPath|Path:  ",
     };
     parts.is_match(line)
 }
 
 /// Whether `line` leaves a path open in quotes or in `dlopen`'s parentheses, and `next` closes it.
 fn closes_bracket(line: &[u8], next: &[u8]) -> bool {
-    (pattern!(DLOPEN, "[^)]*$").is_match(line) && pattern!(r"^[^(:]*\)(?::|$)").is_match(next))
-        || (pattern!(r" '[/@_][^']*$").is_match(line)
-            && pattern!(r"^[^':]*'(?:\W|$)").is_match(next))
-        || (pattern!(r#" "(?:\\?/|@)[^"]*$"#).is_match(line)
-            && pattern!(r#"^[^":]*"(?:\W|$)"#).is_match(next))
+    let opens_and_closes = [
+        // `dlopen(/opt/li⏎bz.dylib, 2):`
+        (pattern!(DLOPEN, "[^)]*$"), pattern!(r"^[^(:]*\)(?::|$)")),
+        // ` '/opt/li⏎bz.dylib'`, and the same in double quotes.
+        (pattern!(" '[/@_][^']*$"), pattern!(r"^[^':]*'(?:\W|$)")),
+        (
+            pattern!(r#" "(?:\\?/|@)[^"]*$"#),
+            pattern!(r#"^[^":]*"(?:\W|$)"#),
+        ),
+    ];
+    let mut brackets = opens_and_closes.iter();
+    brackets.any(|(opens, closes)| opens.is_match(line) && closes.is_match(next))
 }
 
 /// Whether `line` ends at a hyphen or slash in `dlopen`'s path, where a browser or a mail program
-/// would break it.
+/// would break it: `dlopen(/opt/site-⏎packages/a.so, 2): `.
 fn continues_opened_path(line: &[u8], next: &[u8]) -> bool {
     pattern!(r"dlopen\([^)]*[-/]$").is_match(line) && pattern!(r"^[^(:]*, \w+\): ").is_match(next)
 }
@@ -240,8 +267,8 @@ pub fn begins_line(body: &[u8]) -> bool {
     starts.is_match(body)
 }
 
-/// Whether `line` ends inside a quoted path of a `tried:` list, which `next` completes.
-fn closes_quote(line: &[u8], next: &[u8]) -> bool {
+/// `tried: '/opt/li⏎bz.dylib' (no such file)`
+fn closes_tried_path(line: &[u8], next: &[u8]) -> bool {
     pattern!(r"(?:tried:|\),) '[^']*$").is_match(line)
         && pattern!(r"^[^':]*'(?: \(| ?$)").is_match(next)
 }
@@ -260,12 +287,14 @@ fn needs_next_word(line: &[u8], next: &[u8]) -> bool {
     };
     let next = next.trim_ascii_start();
     label_without_value.is_match(line)
+        // `dyld[7]: duplicate LC_RPATH '/opt/lib'⏎in /app/tool`
         || (next.starts_with(b"in /") && pattern!(r"dyld\[\d+\]: duplicate .*' ?$").is_match(line))
+        // `tried: '/opt/libz.dylib'⏎(no such file)`
         || (next.starts_with(b"(") && pattern!(r"(?:tried:|\),) '[^']*' ?$").is_match(line))
         || is_inside_tried_list(line, next)
 }
 
-/// Whether `line` stops inside the reason of a `tried:` entry, or between two entries.
+/// `tried: '/a' (no such⏎file)`, or `tried: '/a' (no such file),⏎'/b'`
 fn is_inside_tried_list(line: &[u8], next: &[u8]) -> bool {
     let Some(open) = line.rfind(b"' (") else {
         return false;
@@ -273,57 +302,8 @@ fn is_inside_tried_list(line: &[u8], next: &[u8]) -> bool {
     if !pattern!(r"tried: '|\), '").is_match(line) {
         return false;
     }
-    let entry = &line[open..];
-    let count = |byte| memchr::memchr_iter(byte, entry).count();
-    (count(b'(') > count(b')') && !next.contains_str("dlopen("))
-        || (entry.trim_ascii_end().ends_with(b"),") && next.starts_with(b"'"))
-}
-
-/// Splits lines that were run together with their log prefixes, by ending a line before each
-/// prefix. For example, `web | Library not loaded: /a web | Referenced from: /b` becomes two lines.
-pub fn unflatten(text: &[u8]) -> Vec<u8> {
-    let mut divided = Vec::with_capacity(text.len());
-    for line in text.lines_with_terminator() {
-        let Some(prefix) = inner_prefix(line) else {
-            divided.extend(line);
-            continue;
-        };
-        for (at, &byte) in line.iter().enumerate() {
-            let rest = &line[at + 1..];
-            let ends_line = byte == b' '
-                && !rest.starts_with(b" ")
-                && prefix::match_len(prefix, rest).is_some();
-            divided.push(if ends_line { b'\n' } else { byte });
-        }
-    }
-    divided
-}
-
-/// Finds the log prefix in a flattened message: the longest run of words that comes both directly
-/// before the message's second line and somewhere before its first.
-fn inner_prefix(line: &[u8]) -> Option<&[u8]> {
-    // "Identifier:" follows "Path:" in the header of a crash report.
-    let second = line
-        .find("Referenced from:")
-        .or_else(|| line.find("Identifier:"))?;
-    let first_line = pattern! {
-        "(?:", NOT_LOADED.words_only(), "|", SYMBOL_NOT_FOUND.words_only(), "|Path): +[^ ]"
-    };
-    let first = first_line.find_iter(&line[..second]).last()?;
-    // `lead` is the text before the first line's keyword, and `between` runs up to the second's.
-    let lead = &line[..first.start()];
-    let lead = &lead[..lead.rfind("dlopen").unwrap_or(lead.len())];
-    let lead = tail(lead, 2 * prefix::MAX_BYTES);
-    let between = line[first.end()..second].trim_ascii_end();
-    let between = tail(between, prefix::MAX_BYTES);
-    let starts = (0..lead.len()).filter(|&at| at == 0 || !lead[at - 1].is_ascii_alphanumeric());
-    between
-        .find_iter(" ")
-        .map(|space| &between[space + 1..])
-        .filter(|suffix| !suffix.starts_with(b" "))
-        .find(|suffix| {
-            starts
-                .clone()
-                .any(|at| prefix::match_len(suffix, &lead[at..]).is_some())
-        })
+    let reason = &line[open..];
+    let is_unclosed = reason.find_iter("(").count() > reason.find_iter(")").count();
+    (is_unclosed && !next.contains_str("dlopen("))
+        || (reason.trim_ascii_end().ends_with(b"),") && next.starts_with(b"'"))
 }

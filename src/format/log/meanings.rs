@@ -65,9 +65,8 @@ pub fn interpret(error: &mut LoggedError) {
         _ => error.meaning,
     };
     for attempt in error.tried.iter().filter(|attempt| !attempt.is_absent()) {
-        error
-            .rejections
-            .extend(classify(Some(&attempt.path), &attempt.reason));
+        let rejection = classify(Some(&attempt.path), &attempt.reason);
+        error.rejections.extend(rejection);
     }
     if let Some(reason) = &error.reason {
         let file = match error.kind {

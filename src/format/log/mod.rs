@@ -4,8 +4,8 @@
 //! the errors may be a few lines among gigabytes. It goes through these stages:
 //!
 //! 1. `container` decompresses and decodes the input.
-//! 2. `scan` skips to the *passages*, which are the groups of lines that may contain an error.
-//! 3. `clean`, `frames` and `layout` restore a passage to the text that was first printed.
+//! 2. `scan` uses `markers` to skip to the *passages*: groups of lines that may contain an error.
+//! 3. `clean`, `frames`, `layout` and `flattened` restore a passage to the text first printed.
 //! 4. The parsers find the errors in it: `dyld`, `glibc`, `musl`, `notices`, `launches`,
 //!    `languages`, `crash` and `trace`.
 //! 5. `distinct` merges repeated errors.
@@ -19,11 +19,15 @@ mod container;
 mod crash;
 mod distinct;
 mod dyld;
+mod flattened;
 mod frames;
 mod glibc;
+mod interleaved;
 mod languages;
 mod launches;
 mod layout;
+mod markers;
+mod matches;
 mod meanings;
 mod musl;
 mod names;
@@ -38,6 +42,7 @@ use std::ops::ControlFlow;
 
 use foldhash::HashSet;
 
+use self::matches::{Located, parse_matches};
 use crate::model::Unreadable;
 use crate::model::log::{LogKind, LoggedAttempt, LoggedError, LoggedReason};
 
@@ -56,9 +61,11 @@ pub struct Log {
 /// Reads a log of any size in a few megabytes of memory.
 pub fn read(mut input: impl Read) -> Result<Log, Unreadable> {
     let (mut errors, mut overflowed) = (distinct::Distinct::default(), false);
-    container::for_each_text(&mut input, &mut |start, text| {
-        overflowed =
-            overflowed || read_text(text, start.starts_with(b"{\\rtf"), &mut errors)?.is_break();
+    container::for_each_text(&mut input, &mut |first_bytes, text| {
+        if !overflowed {
+            let is_rtf = first_bytes.starts_with(br"{\rtf");
+            overflowed = read_text(text, is_rtf, &mut errors)?.is_break();
+        }
         Ok(())
     })?;
     // The writer of a pipe would be killed if its reader left early.
@@ -75,7 +82,7 @@ fn read_text(
     errors: &mut distinct::Distinct,
 ) -> io::Result<ControlFlow<()>> {
     let mut report = crash::CrashReport::default();
-    // The fingerprints (see `scan`) of the messages that have been parsed.
+    // A fingerprint is a hash of a message without its timestamps. These have been parsed.
     let mut known = HashSet::<u64>::default();
     scan::passages(input, &mut |passage| {
         if passage.fingerprints.iter().all(|hash| known.contains(hash)) {
@@ -99,15 +106,10 @@ fn read_text(
             }
             known.extend(passage.fingerprints);
         }
-        found.sort_by_key(|(offset, _)| *offset);
-        found
-            .into_iter()
-            .try_for_each(|(_, error)| errors.add(error))
+        found.sort_by_key(|it| it.offset);
+        found.into_iter().try_for_each(|it| errors.add(it.error))
     })
 }
-
-/// An error and its byte offset in the passage.
-type Located = (usize, LoggedError);
 
 /// Returns the text as it was first printed, except that line prefixes stay, and whether it had
 /// been wrapped.
@@ -121,5 +123,5 @@ fn restore(raw: &[u8], is_rtf: bool) -> (Vec<u8>, bool) {
         let (inner, inner_was_wrapped) = layout::unwrap(&clean::plain(&unescaped));
         (text, was_wrapped) = (inner, was_wrapped || inner_was_wrapped);
     }
-    (layout::unflatten(&text), was_wrapped)
+    (flattened::split_lines(&text), was_wrapped)
 }

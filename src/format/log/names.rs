@@ -5,7 +5,7 @@
 //! functions rely on library extensions and on the punctuation that wrappers use.
 
 use bstr::ByteSlice;
-use regex::bytes::{Captures, Regex};
+use regex::bytes::Regex;
 
 use crate::model::Name;
 
@@ -33,11 +33,6 @@ pub fn tail(text: &[u8], max_len: usize) -> &[u8] {
     &text[text.len().saturating_sub(max_len)..]
 }
 
-/// The text of a regex group, if it took part in the match.
-pub fn group(found: &Captures, index: usize) -> Option<Name> {
-    Some(Name::new(found.get(index)?.as_bytes()))
-}
-
 /// `text` without the whitespace around it, unless nothing is left.
 pub fn non_empty(text: &[u8]) -> Option<Name> {
     let text = text.trim_ascii();
@@ -60,70 +55,75 @@ pub fn without_wrapper_suffix(text: &[u8]) -> &[u8] {
         r"| zsh: ",                  // a notice from zsh
         r"|'(?:[\]}]|\)(?:$|[^)]))", // the end of a Python literal: `']`, `'}` or `')`
     );
-    let mut text = text[..wrapper_text
-        .find(text)
-        .map_or(text.len(), |found| found.start())]
-        .trim_ascii_end();
-    // An unmatched closing parenthesis or quote belongs to the wrapper too.
+    let message = before_first(wrapper_text, text).trim_ascii_end();
+    let message = before_unmatched_parenthesis(message);
+    // Drop a final comma, then a final quote unless it closes one that the message opened.
+    let message = message.strip_suffix(b",").unwrap_or(message);
+    match message.strip_suffix(b"'") {
+        Some(rest) if !rest.contains_str(" '") => rest,
+        _ => message,
+    }
+}
+
+fn before_unmatched_parenthesis(text: &[u8]) -> &[u8] {
     let mut depth = 0;
     for (at, byte) in text.iter().enumerate() {
         match byte {
             b'(' => depth += 1,
-            b')' if depth > 0 => depth -= 1,
-            b')' => {
-                text = &text[..at];
-                break;
-            }
+            b')' if depth == 0 => return &text[..at],
+            b')' => depth -= 1,
             _ => {}
         }
     }
-    // Drop a final comma, then a final quote unless it closes one that the message opened.
-    text = text.strip_suffix(b",").unwrap_or(text);
-    text.strip_suffix(b"'")
-        .filter(|rest| !rest.contains_str(" '"))
-        .unwrap_or(text)
+    text
 }
 
 /// Returns the path that starts `text`, after any UUID: `/app/tool` from `<4C4C44B2-...> /app/tool
 /// (built for macOS 14.0)`. The path may be in single or double quotes.
 pub fn path_at(text: &[u8]) -> Option<Name> {
-    let padding = pattern!(r"^[ \t]*(?:<[^>\n]*>? *)?").find(text);
-    let skipped = padding.map_or(0, |found| found.end());
-    let text = &text[skipped..text.len().min(skipped + LONGEST_PATH)];
-    // Group 1 is `'...'`, up to a quote that is not inside the path. Group 2 is `"..."`.
-    if let Some(quoted) =
-        pattern!(r#"^'([^\n]*?)(?:'(?:[^\w/]|$)|\n|$)|^"([^"\n]*)"#).captures(text)
-    {
-        return non_empty(quoted.get(1).or(quoted.get(2))?.as_bytes());
+    let spaces_and_uuid = pattern!(r"^[ \t]*(?:<[^>\n]*>? *)?").find(text);
+    let start = spaces_and_uuid.map_or(0, |found| found.end());
+    let text = &text[start..text.len().min(start + LONGEST_PATH)];
+    // A single quote before a letter or a slash is part of the path, as in `'/Bob's app/tool'`.
+    let quoted = pattern!(r#"^'(?<single>[^\n]*?)(?:'(?:[^\w/]|$)|\n|$)|^"(?<double>[^"\n]*)"#);
+    match quoted.captures(text) {
+        Some(found) => non_empty(found.name("single").or(found.name("double"))?.as_bytes()),
+        None => non_empty(unquoted_path(without_wrapper_suffix(text))),
     }
-    let text = without_wrapper_suffix(text);
-    // The path ends after a library's extension, or before a remark. Each alternative has one
-    // group, which may be empty, and the end of that group is the end of the path.
-    let ending = pattern!(
-        "(",
-        LIBRARY_ENDING,
-        r")(?:[ ,;:']|\.? *$|\. )", // an extension, then a space, punctuation or the end
-        r"|() \((?:which was )?built for", // dyld's ` (built for macOS 14.0)`
-        r"|() in /",                // ` in /another/path`
-        r"|()', ",                  // the end of a quoted item in a list
-    );
-    let found = ending.captures(text);
-    let path_group = found.and_then(|found| found.iter().skip(1).flatten().next());
-    let text = &text[..path_group.map_or(text.len(), |end| end.end())];
-    // Two spaces, a tab, another path, or a colon before a space or at the end.
-    let Some(following) = pattern!(r"  |\t| \.{0,2}/|: |:$").find(text) else {
-        return non_empty(text);
+}
+
+/// Returns the path that starts `line`, without whatever follows it.
+fn unquoted_path(mut line: &[u8]) -> &[u8] {
+    let endings = pattern! {
+        // A library's extension, and then a space, punctuation or the end.
+        "(?<extension>", LIBRARY_ENDING, r")(?:[ ,;:']|\.? *$|\. )",
+        // ` (built for macOS 14.0)`, ` in /another/path`, or the end of a quoted item in a list.
+        r"| \((?:which was )?built for| in /|', ",
     };
-    let text = &text[..following.start()];
-    // Other text follows on the line. Unless two spaces separate that text from the path, the text
-    // may start before this match, so end the path at the first space in its last component.
-    let leaf = text.rfind_byte(b'/').unwrap_or(0);
-    if following.as_bytes() != b"  "
-        && let Some(space) = text[leaf..].find_byte(b' ')
-    {
-        return non_empty(&text[..leaf + space]);
+    if let Some(found) = endings.captures(line) {
+        line = match found.name("extension") {
+            Some(extension) => &line[..extension.end()],
+            None => &line[..found.get_match().start()],
+        };
     }
-    non_empty(text)
+    // Two spaces, a tab, another path, or a colon before a space or at the end.
+    let Some(separator) = pattern!(r"  |\t| \.{0,2}/|: |:$").find(line) else {
+        return line;
+    };
+    let path = &line[..separator.start()];
+    // Except for two spaces, the separator may be in the middle of the text that follows the path,
+    // as in `/app/tool make: failed`. So the last component ends at its first space.
+    let last_slash = path.rfind_byte(b'/').unwrap_or(0);
+    match path[last_slash..].find_byte(b' ') {
+        Some(space) if separator.as_bytes() != b"  " => &path[..last_slash + space],
+        _ => path,
+    }
+}
+
+/// Returns the text before the first match of `delimiter`, or all of it if there is none.
+pub fn before_first<'a>(delimiter: &Regex, text: &'a [u8]) -> &'a [u8] {
+    let first = delimiter.find(text);
+    first.map_or(text, |found| &text[..found.start()])
 }
 
 /// Returns the text after the last match of `delimiter`, or all of it if there is none.
@@ -144,17 +144,19 @@ pub fn path_before(text: &[u8]) -> &[u8] {
         return word;
     }
     // A path may contain spaces, so it starts at the last word that begins with `/`, `./` or `../`.
-    let starts = pattern!(r"(?:^|[ '`(\[\]=:])(\.{0,2}/[^/ ])").captures_iter(text);
-    let start = starts.last().and_then(|found| found.get(1));
-    let path = start.map(|start| &text[start.start()..]);
+    let starts = pattern!(r"(?:^|[ '`(\[\]=:])(?<start>\.{0,2}/[^/ ])").captures_iter(text);
+    let Some(start) = starts.last().and_then(|found| found.name("start")) else {
+        return word;
+    };
+    let path = &text[start.start()..];
     // A library's extension or a closing quote in the middle shows that this is not one path.
-    path.filter(|path| !pattern!(LIBRARY_ENDING, " |' ").is_match(path))
-        .unwrap_or(word)
+    let is_interrupted = pattern!(LIBRARY_ENDING, " |' ").is_match(path);
+    if is_interrupted { word } else { path }
 }
 
 /// Returns the symbol that starts `text`, as in `_deflate` or `'_deflate'`. Some releases of macOS
 /// 12 put it in parentheses.
 pub fn symbol_at(text: &[u8]) -> Option<Name> {
-    let symbol = pattern!(r"^[ \t]*['(]?([\w$.@\x80-\xff]*[\w$\x80-\xff])").captures(text)?;
-    Some(Name::new(&symbol[1]))
+    let symbol = pattern!(r"^[ \t]*['(]?(?<name>[\w$.@\x80-\xff]*[\w$\x80-\xff])");
+    Some(Name::new(&symbol.captures(text)?["name"]))
 }

@@ -2,10 +2,9 @@
 //! and Objective-C runtimes, and `install_name_tool`. Only OpenMP's is also recognized for Linux.
 
 use bstr::ByteSlice;
-use regex::bytes::{Captures, Regex};
 
-use super::{Located, LogKind, LoggedError, dyld, names};
-use crate::model::Name;
+use super::{Located, LogKind, LoggedError, dyld, names, parse_matches};
+use crate::model::Runtime;
 
 // Braces mark the substrings that a log is first scanned for. `phrases.rs` explains the notation.
 phrases! {
@@ -28,139 +27,119 @@ phrases! {
     ]
 }
 
-/// Builds the error from a match of a regex in the text.
-type Builder = fn(&[u8], &Captures) -> Option<LoggedError>;
-
-/// Returns an error, with its offset, for each of these messages in `text`.
 pub fn errors(text: &[u8]) -> Vec<Located> {
-    // `dyld[7]: duplicate LC_RPATH '/opt/lib' in /app/tool`. Group 1 is the reason, and the empty
-    // group 2 marks where the path starts.
-    let malformed_regex = pattern! {
-        dyld::TAG,
+    let parsers = [
+        malformed_executable,
+        missing_symbol_called,
+        killed,
+        second_openmp,
+        duplicate_class,
+        header_full,
+    ];
+    parsers.iter().flat_map(|parse| parse(text)).collect()
+}
+
+/// `dyld[7]: duplicate LC_RPATH '/opt/lib' in /app/tool`
+fn malformed_executable(text: &[u8]) -> Vec<Located> {
+    let regex = pattern! {
+        dyld::TAG, "(?<reason>",
         // A duplicate, with its name in quotes.
-        "((?:", DUPLICATE_RPATH, "|", DUPLICATE_DYLIB, r"|duplicate segment name ')[^'\n]*'",
+        "(?:", DUPLICATE_RPATH, "|", DUPLICATE_DYLIB, r"|duplicate segment name ')[^'\n]*'",
         // A missing load command. `LC_LOAD_DYLIB` is followed by a remark in parentheses.
         r"|missing LC_UUID load command|missing LC_LOAD_DYLIB \([^)\n]*\)",
         // Any complaint that starts with `segment '__DATA'`, `__TEXT segment` or `load command`.
-        r"|(?:segment '[^'\n]*'|__[A-Z_]+ segment|load commands?) [^/\n]*?)",
-        // The path, or the end of the line.
-        r"(?: in ()/|(?m:$))",
+        r"|(?:segment '[^'\n]*'|__[A-Z_]+ segment|load commands?) [^/\n]*?",
+        r")(?: in (?<path_start>/)|(?m:$))",
     };
-    // `dyld[7]: missing symbol called`
-    let symbol_regex = pattern!(dyld::TAG, "(missing (?:lazy )?symbol called)");
-    // zsh prints `zsh: killed ./tool` or `[1] 733 killed ./tool`. macOS's bash prints `Killed: 9`.
-    let killed_regex = pattern! {
-        r"(?:zsh: |\[\d+\] +(?:[+-] +)?\d+ )killed +",
-        r"|(?<compiler>execute command: )?", KILLED, r"\b( +)?"
+    parse_matches(regex, text, |found| {
+        let program = found.text_from("path_start").and_then(names::path_at);
+        let mut error = LoggedError::dyld(LogKind::Malformed).about_program(program);
+        error.reason = found.group("reason");
+        Some(error)
+    })
+}
+
+/// `dyld[7]: missing symbol called`
+fn missing_symbol_called(text: &[u8]) -> Vec<Located> {
+    let regex = pattern!(dyld::TAG, "(?<reason>missing (?:lazy )?symbol called)");
+    parse_matches(regex, text, |found| {
+        let mut error = LoggedError::dyld(LogKind::Symbol);
+        error.reason = found.group("reason");
+        Some(error)
+    })
+}
+
+fn killed(text: &[u8]) -> Vec<Located> {
+    let regex = pattern! {
+        // `zsh: killed ./tool`, or `[1]  + 733 killed  ./tool`
+        r"(?<zsh>zsh: |\[\d+\] +(?:[+-] +)?\d+ )killed +",
+        // macOS's bash prints `Killed: 9   ./tool`, or only `Killed: 9`.
+        r"|(?<compiler>execute command: )?", KILLED, r"\b(?:(?<wide_gap> {2,})| )?",
     };
-    // `OMP: Error #15: Initializing libomp.dylib, but found libiomp5.dylib already initialized.`
-    let openmp_regex = pattern!(OPENMP, r"([^\s,]+)(?:, but found (\S+) already)?");
-    // `objc[7]: Class A is implemented in both /a.dylib (0x10) and /b.dylib (0x20).`
-    let class_regex = pattern! {
-        r"Class (\S+)", IMPLEMENTED_IN_BOTH, r"(/[^\n]*?)(?: \(0x[[:xdigit:]]+\))? and ()/"
-    };
-    // `... can't be redone for: libz.dylib (for architecture arm64) because larger updated ...`
-    let header_regex = pattern! {
-        r"can't be redone for: ([^\n]+?)(?:", FOR_ARCH, r"(\w+)\)| because larger|(?m:$))"
-    };
-    let parsers: [(&Regex, Builder); 6] = [
-        (malformed_regex, malformed_executable),
-        (symbol_regex, missing_symbol_called),
-        (killed_regex, killed),
-        (openmp_regex, second_openmp),
-        (class_regex, duplicate_class),
-        (header_regex, header_full),
-    ];
-    let mut errors = Vec::new();
-    for (regex, build) in parsers {
-        for found in regex.captures_iter(text) {
-            if let Some(error) = build(text, &found) {
-                errors.push((found.get_match().start(), error));
-            }
+    parse_matches(regex, text, |found| {
+        // "unable to execute command: Killed: 9" is a compiler that ran out of memory.
+        if found.has("compiler") {
+            return None;
         }
-    }
-    errors
-}
-
-fn malformed_executable(text: &[u8], found: &Captures) -> Option<LoggedError> {
-    let image = found
-        .get(2)
-        .and_then(|path| names::path_at(&text[path.start()..]));
-    Some(LoggedError {
-        program: image.clone(),
-        image,
-        reason: Some(Name::new(&found[1])),
-        ..LoggedError::dyld(LogKind::Malformed)
+        // Unrelated text may follow bash's notice, so it takes more to show that it is a command.
+        let command_follows =
+            found.has("zsh") || found.has("wide_gap") || found.after.starts_with(b"./");
+        // `'./my tool'` or `./my\ tool`
+        let first_word = pattern!(r"^'(?<quoted>[^']+)|^(?:\\ |[^ ])+");
+        let mut program = None;
+        if command_follows
+            && let Some(word) = first_word.captures(names::without_wrapper_suffix(found.after))
+        {
+            let word = word.name("quoted").unwrap_or(word.get_match());
+            program = names::non_empty(&word.as_bytes().replace(r"\ ", " "));
+        }
+        Some(LoggedError::dyld(LogKind::Killed).about_program(program))
     })
 }
 
-fn missing_symbol_called(_: &[u8], found: &Captures) -> Option<LoggedError> {
-    Some(LoggedError {
-        reason: Some(Name::new(&found[1])),
-        ..LoggedError::dyld(LogKind::Symbol)
+/// `OMP: Error #15: Initializing libomp.dylib, but found libiomp5.dylib already initialized.`
+fn second_openmp(text: &[u8]) -> Vec<Located> {
+    let regex = pattern! { OPENMP, r"(?<second>[^\s,]+)(?:, but found (?<first>\S+) already)?" };
+    parse_matches(regex, text, |found| {
+        let mut error = LoggedError::dyld(LogKind::SecondRuntime);
+        // The message is the same on Linux and macOS, so the library's extension tells them apart.
+        if found.group("second")?.contains_str(".so") {
+            error.runtime = Runtime::Glibc;
+        }
+        (error.image, error.dependency) = (found.group("first"), found.group("second"));
+        Some(error)
     })
 }
 
-fn killed(text: &[u8], found: &Captures) -> Option<LoggedError> {
-    // "unable to execute command: Killed: 9" is a compiler that ran out of memory.
-    if found.name("compiler").is_some() {
-        return None;
-    }
-    let (notice, rest) = (&found[0], &text[found.get_match().end()..]);
-    // zsh always names the command next. After bash's "Killed: 9" there may be unrelated text, so
-    // it takes two spaces or a relative path to show that a command follows.
-    let is_zsh = !notice.contains_str("Killed");
-    let command_follows = rest.starts_with(b"./") || notice.ends_with(b"  ") || is_zsh;
-    // `'./my tool'` or `./my\ tool`
-    let first_word = pattern!(r"^'([^']+)|^((?:\\ |[^ ])+)");
-    let mut program = None;
-    if command_follows
-        && let Some(word) = first_word.captures(names::without_wrapper_suffix(rest))
-        && let Some(word) = word.get(1).or(word.get(2))
-    {
-        program = names::non_empty(&word.as_bytes().replace(r"\ ", " "));
-    }
-    Some(LoggedError {
-        image: program.clone(),
-        program,
-        ..LoggedError::dyld(LogKind::Killed)
-    })
-}
-
-fn second_openmp(_: &[u8], found: &Captures) -> Option<LoggedError> {
-    // The message is the same on Linux and macOS, so the library's extension tells them apart.
-    let error = if found[1].contains_str(".so") {
-        LoggedError::glibc(LogKind::SecondRuntime)
-    } else {
-        LoggedError::dyld(LogKind::SecondRuntime)
+/// `objc[7]: Class A is implemented in both /a.dylib (0x10) and /b.dylib (0x20). One of the two...`
+fn duplicate_class(text: &[u8]) -> Vec<Located> {
+    let regex = pattern! {
+        r"Class (?<class>\S+)", IMPLEMENTED_IN_BOTH,
+        r"(?<first>/[^\n]*?)(?: \(0x[[:xdigit:]]+\))? and (?<second_start>/)",
     };
-    Some(LoggedError {
-        // `image` is the runtime that was already initialized, and `dependency` is the second one.
-        image: names::group(found, 2),
-        dependency: Some(Name::new(&found[1])),
-        ..error
+    parse_matches(regex, text, |found| {
+        let rest = names::without_wrapper_suffix(found.text_from("second_start")?);
+        // The second path ends at its address, or at the end of the sentence.
+        let second = names::before_first(pattern!(r" \(0x|\. |\.$"), rest);
+        let mut error = LoggedError::dyld(LogKind::SecondClass);
+        error.symbol = found.group("class");
+        (error.image, error.dependency) = (found.group("first"), names::non_empty(second));
+        Some(error)
     })
 }
 
-fn duplicate_class(text: &[u8], found: &Captures) -> Option<LoggedError> {
-    // The match ends with the first slash of the second path.
-    let rest = names::without_wrapper_suffix(&text[found.get_match().end() - 1..]);
-    let end = pattern!(r" \(0x|\. |\.$").find(rest);
-    Some(LoggedError {
-        // `symbol` is the class. `image` and `dependency` are the two files that implement it.
-        symbol: Some(Name::new(&found[1])),
-        image: Some(Name::new(&found[2])),
-        dependency: names::non_empty(&rest[..end.map_or(rest.len(), |end| end.start())]),
-        ..LoggedError::dyld(LogKind::SecondClass)
-    })
-}
-
-fn header_full(_: &[u8], found: &Captures) -> Option<LoggedError> {
-    Some(LoggedError {
-        image: names::non_empty(&found[1]),
-        arch: found
-            .get(2)
-            .and_then(|arch| arch.as_bytes().to_str().ok()?.parse().ok()),
-        ..LoggedError::dyld(LogKind::HeaderFull)
+/// `... can't be redone for: libz.dylib (for architecture arm64) because larger updated ...`
+fn header_full(text: &[u8]) -> Vec<Located> {
+    let regex = pattern! {
+        r"can't be redone for: (?<file>[^\n]+?)",
+        "(?:", FOR_ARCH, r"(?<arch>\w+)\)| because larger|(?m:$))",
+    };
+    parse_matches(regex, text, |found| {
+        let mut error = LoggedError::dyld(LogKind::HeaderFull);
+        error.image = names::non_empty(&found.group("file")?);
+        if let Some(arch) = found.group("arch") {
+            error.arch = arch.to_text().parse().ok();
+        }
+        Some(error)
     })
 }

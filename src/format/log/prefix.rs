@@ -1,17 +1,20 @@
 //! Detects the prefix that a log puts on each line, such as a timestamp or a container's name.
 //!
 //! No format is built in. The prefix is whatever neighboring lines start with, where any two
-//! numbers count as equal.
+//! numbers count as equal: `[ 9] web | one` and `[10] web | two` have the same prefix.
 
 use bstr::ByteSlice;
 
 /// The maximum length of a prefix.
 pub const MAX_BYTES: usize = 256;
+/// How many spaces may pad a number.
+const MAX_PADDING: usize = 8;
+/// How many earlier lines are compared with a line to confirm its prefix.
+const LOOKBACK_LINES: usize = 5;
 
 /// Returns the length of the number that starts `text`, including the spaces that pad it.
 fn number_len(text: &[u8]) -> Option<usize> {
-    // At most 8 spaces count as padding.
-    let bytes = text.iter().take(8);
+    let bytes = text.iter().take(MAX_PADDING);
     let padding = bytes.take_while(|&&byte| byte == b' ').count();
     let rest = text[padding..].iter().take(MAX_BYTES);
     let digits = rest.take_while(|byte| byte.is_ascii_digit()).count();
@@ -34,10 +37,9 @@ fn common_len(a: &[u8], b: &[u8]) -> (usize, usize) {
 /// Returns the length of the prefix that `line` shares with `other`. A prefix ends with a
 /// separator, never inside a word.
 fn shared_prefix_len(other: &[u8], line: &[u8]) -> usize {
-    let common = &line[..common_len(other, line).1];
-    let separator = common
-        .char_indices()
-        .rfind(|(_, _, c)| " \t|]>:│┃".contains(*c));
+    let (_, common) = common_len(other, line);
+    let mut chars = line[..common].char_indices();
+    let separator = chars.rfind(|&(_, _, c)| " \t|]>:│┃".contains(c));
     separator.map_or(0, |(_, end, _)| end)
 }
 
@@ -49,7 +51,8 @@ pub fn body<'a>(lines: &[&'a [u8]], index: usize) -> &'a [u8] {
         return line;
     }
     // Two lines may begin alike by chance, so a nearby line has to confirm the length.
-    let confirmed: Vec<usize> = (index.saturating_sub(5)..lines.len().min(index + 2))
+    let nearby = index.saturating_sub(LOOKBACK_LINES)..lines.len().min(index + 2);
+    let confirmed: Vec<usize> = nearby
         .filter(|&at| at != index && at != index - 1 && lines[at].len() > length)
         .map(|at| shared_prefix_len(lines[at], line).min(length))
         .collect();
@@ -60,12 +63,12 @@ pub fn body<'a>(lines: &[&'a [u8]], index: usize) -> &'a [u8] {
     &line[confirmed.into_iter().max().unwrap_or(length)..]
 }
 
-/// If `text` starts with `prefix` as whole words, returns the length of the prefix in `text`.
-pub fn match_len(prefix: &[u8], text: &[u8]) -> Option<usize> {
+/// Whether `text` starts with `prefix` as whole words, whatever the numbers in it.
+pub fn starts_with(text: &[u8], prefix: &[u8]) -> bool {
     let (matched, length) = common_len(prefix, text);
     let is_whole = text.get(length).is_none_or(u8::is_ascii_whitespace)
         || prefix.last().is_some_and(|end| b"|]>".contains(end));
-    (matched == prefix.len() && is_whole).then_some(length)
+    matched == prefix.len() && is_whole
 }
 
 /// Counts the words, other than timestamps, that two prefixes have in the same position. A higher

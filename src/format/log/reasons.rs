@@ -1,5 +1,11 @@
-//! Parses the reason in a dyld message: dyld4's `tried:` list, dyld2's `Did find:` list, or a
-//! single sentence. `meanings` later works out what the reason means.
+//! Parses the `Reason:` of a dyld message into the paths that dyld tried, and why it skipped each.
+//! The reason is a single sentence, or a list in the form of dyld4 or of dyld2:
+//!
+//! ```text
+//! tried: '/a/libz.dylib' (no such file), '/b/libz.dylib' (not a mach-o file)
+//! no suitable image found.  Did find:
+//!     /b/libz.dylib: mach-o, but wrong architecture
+//! ```
 
 use bstr::ByteSlice;
 
@@ -59,25 +65,26 @@ const REJECTION_START: &str = concat!(
 pub fn read(text: &[u8], error: &mut LoggedError) -> bool {
     let text = text.trim_ascii_start();
     if let Some(list) = text.strip_prefix(TRIED.as_bytes()) {
-        let rest = read_tried(list, error);
-        error.reason = names::without_wrapper_suffix(rest)
+        let remark = names::without_wrapper_suffix(read_tried(list, error));
+        error.reason = remark
             .contains_str(NO_EXPANSION)
-            .then(|| NO_EXPANSION.into());
-        error.arch = error.tried.iter().find_map(|one| needed_arch(&one.reason));
+            .then(|| Name::new(NO_EXPANSION));
+        error.arch = error.tried.iter().find_map(|it| needed_arch(&it.reason));
         return true;
     }
-    // A single sentence, such as `image not found` or `no LC_RPATH's found`.
+    // A single sentence, such as `image not found` or `no LC_RPATH's found`. After an empty list
+    // of paths, dyld puts `, (` before it.
     let known = pattern! {
-        r"^(?:, )?\(?(", IMAGE_NOT_FOUND.words_only(), "|", NO_RPATHS, "|", NO_RPATHS_USED,
+        r"^(?:, )?\(?(?<sentence>", IMAGE_NOT_FOUND.words_only(), "|", NO_RPATHS, "|", NO_RPATHS_USED,
         "|", LIST_FOLLOWS.words_only(), "|", NO_EXPANSION,
         "|", INCOMPATIBLE_VERSION, r"[^\n]*?", PROVIDES_VERSION, r"\d+(?:\.\d+)*",
         r"|unsafe use of [^\n]*?", RESTRICTED_BINARY, ")",
     };
     if let Some(found) = known.captures(text) {
-        error.reason = Some(Name::new(&found[1]));
+        error.reason = Some(Name::new(&found["sentence"]));
         return true;
     }
-    error.reason = names::non_empty(rejection(text));
+    error.reason = names::non_empty(dyld2_reason(text));
     if pattern!("^(?:", REJECTION_START, ")").is_match(text) {
         return true;
     }
@@ -108,20 +115,21 @@ fn read_tried<'a>(list: &'a [u8], error: &mut LoggedError) -> &'a [u8] {
     error.cut_off = true;
     while let Some(entry) = rest.strip_prefix(b"'") {
         error.cut_off = true;
-        let Some(quote) = entry.find("' (") else {
+        let Some((path, why)) = entry.split_once_str("' (") else {
             break;
         };
-        let why = &entry[quote + 3..];
-        let end = closing_parenthesis(why);
-        let reason =
-            Name::new(end.map_or_else(|| names::without_wrapper_suffix(why), |end| &why[..end]));
-        // A truncated reason may still identify the problem, but a truncated "no such file" would
-        // be mistaken for a rejection.
-        if end.is_some() || reason.len() > "no such file".len() {
-            let path = Name::new(&entry[..quote]);
-            error.tried.push(LoggedAttempt::new(path, reason));
-        }
-        let Some(end) = end else { break };
+        let path = Name::new(path);
+        let Some(end) = closing_parenthesis(why) else {
+            // A truncated reason may still identify the problem, but a truncated "no such file"
+            // would be mistaken for a rejection.
+            let reason = Name::new(names::without_wrapper_suffix(why));
+            if reason.len() > "no such file".len() {
+                error.tried.push(LoggedAttempt::new(path, reason));
+            }
+            break;
+        };
+        let reason = Name::new(&why[..end]);
+        error.tried.push(LoggedAttempt::new(path, reason));
         error.cut_off = false;
         rest = &why[end + 1..];
         match rest.strip_prefix(b",") {
@@ -149,15 +157,16 @@ fn closing_parenthesis(why: &[u8]) -> Option<usize> {
 
 /// Returns the process's architecture, from `architecture (have 'x86_64', need 'arm64e' or ...)`.
 fn needed_arch(reason: &[u8]) -> Option<Arch> {
-    let needed = pattern!(r"architecture \(have .*?, need ['(](\w+)['\)]").captures(reason)?;
+    let found =
+        pattern!(r"architecture \(have .*?, need ['(](?<arch>\w+)['\)]").captures(reason)?;
     // dyld names the best slice that the process could load, and for an ordinary arm64 process that
     // is arm64e.
-    needed[1].to_str().ok()?.parse().ok().map(Arch::family)
+    found["arch"].to_str().ok()?.parse().ok().map(Arch::family)
 }
 
 /// Returns the dyld2 reason that starts `text`. A reason with fixed wording ends there, even if
 /// other text follows on the line.
-fn rejection(text: &[u8]) -> &[u8] {
+fn dyld2_reason(text: &[u8]) -> &[u8] {
     let fixed = pattern! {
         "^(?:", WRONG_ARCH.words_only(), "|", WRONG_FILETYPE.words_only(),
         r"|mach-o, but (?:not built for \w+ simulator|built for simulator \(not \w+\))",
@@ -175,22 +184,23 @@ fn rejection(text: &[u8]) -> &[u8] {
 /// Parses the `PATH: WHY` entries of dyld2's list. Each is indented, unless a paste has lost the
 /// indentation. Then it is recognized by its reason.
 pub fn found_files(text: &[u8]) -> Vec<LoggedAttempt> {
-    // ` /opt/libz.dylib: mach-o, but wrong architecture`. Either group is the colon after the path.
-    let colons = pattern!(r"(?:\t|  )/[^\n\t:]+(: )|(: )(?:", REJECTION_START, ")");
-    let entries: Vec<(&[u8], usize)> = colons
-        .captures_iter(text)
-        .filter_map(|found| found.get(1).or(found.get(2)))
-        .map(|colon| (names::path_before(&text[..colon.start()]), colon.start()))
-        .filter(|(path, _)| names::is_file(path))
-        .collect();
+    let entries = pattern! { r"(?:\t|  )/[^\n\t:]+(?<colon>: )|: (?:", REJECTION_START, ")" };
+    // The range of each entry's path. Its reason runs from there to the next path.
+    let mut paths = Vec::new();
+    for found in entries.captures_iter(text) {
+        let colon = found.name("colon").unwrap_or(found.get_match()).start();
+        let path = names::path_before(&text[..colon]);
+        if names::is_file(path) {
+            paths.push(colon - path.len()..colon);
+        }
+    }
     let mut files = Vec::new();
-    for (index, &(path, colon)) in entries.iter().enumerate() {
-        let next = entries.get(index + 1);
-        let end = next.map_or(text.len(), |(path, colon)| colon - path.len());
-        if let Some(why) = text.get(colon + 2..end)
-            && let Some(reason) = names::non_empty(rejection(why))
+    for (index, path) in paths.iter().enumerate() {
+        let end = paths.get(index + 1).map_or(text.len(), |next| next.start);
+        if let Some(why) = text.get(path.end + ": ".len()..end)
+            && let Some(reason) = names::non_empty(dyld2_reason(why))
         {
-            files.push(LoggedAttempt::new(Name::new(path), reason));
+            files.push(LoggedAttempt::new(Name::new(&text[path.clone()]), reason));
         }
     }
     files

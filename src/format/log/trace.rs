@@ -26,53 +26,51 @@ phrases! {
 /// Adds the searches in `text` that fail or are cut off. Returns whether `text` has any trace.
 pub fn add_errors(text: &[u8], errors: &mut Vec<Located>) -> bool {
     let lines = pattern! {
-        r#"dyld\[(?<process>\d+)\]: +(?:find path "(?<wanted>[^"\n]+)""#,
+        // dyld4's lines, in the order of the example above. Any other `found:` is a success.
+        r#"dyld\[(?<pid>\d+)\]: +(?:find path "(?<wanted>[^"\n]+)""#,
         "|", POSSIBLE_PATH, r#"(?<rule>[^\n"]*)\): "(?<path>[^"\n]+)""#,
         r#"|found: dylib-from-disk-error: "[^"\n]*" => "(?<rejection>[^"\n]*)|found: )"#,
-        "|(?:(?<failed>", RPATH_FAILED, ")|", RPATH_SUCCEEDED, r") +(?<name>@[^\n]+?) to: ",
+        // dyld2's line, up to the path.
+        "|(?:(?<failed>", RPATH_FAILED, ")|", RPATH_SUCCEEDED, r") +(?<library>@[^\n]+?) to: ",
     };
     // The searches in progress, by process ID for dyld4 and by library name for dyld2.
-    let mut open: HashMap<&[u8], Located> = HashMap::default();
+    let mut searches: HashMap<&[u8], Located> = HashMap::default();
     let mut is_trace = false;
     for line in lines.captures_iter(text) {
         is_trace = true;
-        let whole = line.get_match();
+        let span = line.get_match().range();
         let group = |name| line.name(name).map(|group| group.as_bytes());
-        let key = group("process").or(group("name")).unwrap_or_default();
+        let key = group("pid").or(group("library")).unwrap_or_default();
         if let Some(wanted) = group("wanted") {
-            // If the process's previous search is still open, it failed.
-            errors.extend(open.insert(key, (whole.start(), search_for(wanted))));
+            // If the process's previous search is still in progress, it failed.
+            errors.extend(searches.insert(key, new_search(wanted, span.start)));
         } else if group("failed").is_some() {
-            let (_, error) = open
-                .entry(key)
-                .or_insert_with(|| (whole.start(), search_for(key)));
-            if let Some(path) = names::path_at(&text[whole.end()..]) {
-                error.tried.push(candidate(path, b"LC_RPATH"));
+            let search = searches.entry(key).or_insert(new_search(key, span.start));
+            if let Some(path) = names::path_at(&text[span.end..]) {
+                search.error.tried.push(candidate(path, b"LC_RPATH"));
             }
-        } else if let Some((_, error)) = open.get_mut(key) {
-            if let Some((path, rule)) = group("path").zip(group("rule")) {
+        } else if let Some(Located { error, .. }) = searches.get_mut(key) {
+            if let (Some(path), Some(rule)) = (group("path"), group("rule")) {
                 error.tried.push(candidate(Name::new(path), rule));
-            } else if let Some((reason, last)) = group("rejection").zip(error.tried.last_mut()) {
+            } else if let (Some(reason), Some(last)) = (group("rejection"), error.tried.last_mut())
+            {
                 last.reason = Name::new(reason);
             } else {
                 // The search succeeded.
-                open.remove(key);
+                searches.remove(key);
             }
         }
     }
-    // A search that is still open failed or was cut off. Without a candidate it shows nothing.
-    errors.extend(
-        open.into_values()
-            .filter(|(_, error)| !error.tried.is_empty()),
-    );
+    // The remaining searches failed or were cut off. One without a candidate shows nothing.
+    let unfinished = searches.into_values();
+    errors.extend(unfinished.filter(|search| !search.error.tried.is_empty()));
     is_trace
 }
 
-fn search_for(name: &[u8]) -> LoggedError {
-    LoggedError {
-        dependency: Some(Name::new(name)),
-        ..LoggedError::dyld(LogKind::Searched)
-    }
+fn new_search(library: &[u8], offset: usize) -> Located {
+    let mut error = LoggedError::dyld(LogKind::Searched);
+    error.dependency = Some(Name::new(library));
+    Located { offset, error }
 }
 
 fn candidate(path: Name, rule: &[u8]) -> LoggedAttempt {

@@ -4,7 +4,9 @@
 //! variant holds an enum that says which. In those enums, variants named `Logged…` or `Log…` are
 //! inferred from a log's text alone, and the others come from simulating the load.
 //!
-//! A *token* is a placeholder in a path, such as `$ORIGIN` or `@loader_path`.
+//! The *client* is the file that needs the library, and the *host* is the program that opens it
+//! with `dlopen`. The *target* is the simulated machine. A *token* is a placeholder in a path, such
+//! as `$ORIGIN` or `@loader_path`.
 
 use super::NamedRule;
 use crate::model::elf::StackRequest;
@@ -24,8 +26,7 @@ pub enum Cause {
     RelativePath(RelativePath),
     /// A recorded path was right at link time but is not anymore.
     StalePath(StalePath),
-    /// The library is in `dir`, which dyld searches only for binaries built with an SDK older than
-    /// 14.
+    /// The library is in `dir`, which dyld searches only for binaries built before SDK 14.
     FallbackRemoved {
         dir: Name,
         sdk: Version,
@@ -86,8 +87,7 @@ pub enum Cause {
     Shadowed(Shadowed),
     /// This library defines the symbol, but nothing loads it.
     NotLinked(Name),
-    /// The library defines the symbol only for other architectures, so the static linker skipped
-    /// it.
+    /// The static linker skipped the library, which has the symbol only for other architectures.
     SymbolOfOtherArch {
         library: Name,
         have: Vec<Arch>,
@@ -97,8 +97,7 @@ pub enum Cause {
     LoggedLinkerSkipped,
     /// The kernel would not start the program, because it is for another CPU.
     LoggedProgramOfOtherArch,
-    /// The app's build did not copy the library into the app. `is_guess` means that this is only
-    /// likely.
+    /// The app's build did not copy the library into the app: certainly, unless `is_guess`.
     NotEmbedded {
         app: Name,
         is_guess: bool,
@@ -216,8 +215,7 @@ pub enum Rejected<Detail> {
     Logged(LoggedRejection),
 }
 
-/// A name or rpath, with the load command or dynamic tag that holds it, so that a report can quote
-/// it.
+/// A name or rpath, and the load command or dynamic tag that holds it, for a report to quote.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TaggedName {
     pub tag: &'static str,
@@ -232,6 +230,7 @@ pub enum NoRpath {
     NotInherited,
     /// ELF: the client has none, and the library is not in a default directory.
     NotInDefaultDirs,
+    /// The log has dyld's `no LC_RPATH's found`.
     LogSaysSo,
     /// The log lists only dyld's default directories.
     LogShowsOnlyDefaults,
@@ -245,9 +244,8 @@ pub enum RpathMisses {
         first: TaggedName,
         leads_to: RpathEnd,
     },
-    /// The log shows that there are rpaths.
     LogShowsSome,
-    /// The log does not show whether there are any.
+    /// The log does not show whether there are any rpaths.
     LogShowsNone,
     /// The log lists no candidates, so the library may be installed where the loader does not
     /// search.
@@ -260,7 +258,10 @@ pub enum RpathMisses {
     InvalidatedBy(Name),
     /// `dlopen` was given a bare name, and does not search the directory of `library`.
     /// `has_same_name` is false if the file name differs too.
-    Opened { library: Name, has_same_name: bool },
+    Opened {
+        library: Name,
+        has_same_name: bool,
+    },
     /// Like `Opened`, but it is unknown whether or where the library is installed.
     OpenedIfInstalled(Format),
 }
@@ -289,19 +290,19 @@ pub struct ForeignToken {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RelativePath {
-    /// Holds the relative path. `None` if the load still succeeds from the current working
-    /// directory.
+    /// Holds the relative path. `None` if the load still succeeds from the current directory.
     FromWorkingDirectory(Option<TaggedName>),
     /// A restricted process may not use relative paths.
     Rejected(TaggedName, Restriction),
-    /// The name starts with another loader's token, of `len` bytes, which is treated as a directory
-    /// name.
+    /// The name starts with another loader's token of `len` bytes, which is read as a directory.
     ForeignToken {
         name: TaggedName,
         len: usize,
         runtime: Runtime,
     },
+    /// The loader tried this relative path, which comes from an rpath.
     LoggedCandidate(Name),
+    /// The library's own name is relative.
     LoggedName,
     RejectedInLog,
 }
@@ -363,7 +364,7 @@ pub enum VersionSkew {
     LoggedSymbolVersion,
     /// A system library lacks the symbol.
     LoggedSystemLibrary,
-    /// Another library lacks the symbol.
+    /// A library that is not the system's lacks the symbol.
     LoggedLibrary,
     /// No loaded image has the symbol.
     LoggedAnyImage,
@@ -422,6 +423,7 @@ pub enum NotInstalled {
     LoggedBesideClient,
     /// The path that was passed to `dlopen` does not exist.
     LoggedOpened,
+    // For the rest, the form of the library's name in the log is the only evidence.
     LoggedBareName,
     LoggedSystemLibrary,
     LoggedPackage,

@@ -1,47 +1,43 @@
 //! [`Issue`], the list of everything that can go wrong. The file and library concerned are stored
 //! in the finding, and the comments here call them "the file" and "the library".
+//!
+//! The *target* is the simulated machine, and the *tree* is the directory or package being checked.
+//! A *clean machine* has only the OS and the tree. The *host* is the program that opens the file.
 
 use super::{Obstacle, SealIssue};
 use crate::model::elf::Misalignment;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::{
-    Arch, Code, FatalErrorKind, ForeignSystem, Format, IgnoreReason, Name, Purpose, Runtime,
-    SystemFeature, Uncertainty, Unreadable, Version,
+    Arch, Code, EditError, FatalErrorKind, ForeignSystem, Format, IgnoreReason, Name, Purpose,
+    Runtime, SystemFeature, Uncertainty, Unreadable, Version,
 };
 
 /// What goes wrong. Several issues may share one [`Code`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Issue {
     // Files that do not load.
+    /// No usable file was found for a request of this kind.
     NotLoaded(Purpose),
     /// `DYLD_INSERT_LIBRARIES` has an empty entry.
     EmptyInsertion,
     /// dyld silently skips the library.
     LibrarySkipped(Purpose),
+    /// The load continues, because the library is weakly linked.
     WeakLibraryMissing,
     /// Whether the library is found depends on the host, which is unknown.
     DependsOnHost,
     /// This loader rejects the file's headers.
     HeadersRejected(Runtime),
+    /// dyld aborts after it has found every library.
     Halted(FatalErrorKind),
-    /// The ELF interpreter is missing. If `is_installed_here`, it is missing only on a clean
-    /// machine.
-    InterpreterMissing {
-        is_installed_here: bool,
-    },
-
+    /// The ELF interpreter is missing: if `is_installed_here`, only on a clean machine.
+    InterpreterMissing { is_installed_here: bool },
     /// This user of a container image has no permission to run the file.
     AccessDenied(Name),
-
-    /// The file is for another operating system. `is_in_tree` means that it is part of a checked
-    /// tree.
-    ForOtherSystem {
-        is_in_tree: bool,
-    },
-    ForOtherProcessor {
-        has: Arch,
-        target: Arch,
-    },
+    /// The file is for another operating system. If not `is_in_tree`, it was checked by itself.
+    ForOtherSystem { is_in_tree: bool },
+    /// The file's architecture is not the target's.
+    ForOtherProcessor { has: Arch, target: Arch },
     /// The file is built for this C library, but would get another one.
     ForOtherLibc(Runtime),
     /// The extension module is built for another Python version.
@@ -52,8 +48,7 @@ pub enum Issue {
     NoBuildForTarget,
     /// In a wheel tagged `any`, a build for another platform needs a library that was not copied.
     OtherBuildNotBundled,
-    /// An installed module is built for another Python or system than its environment's
-    /// interpreter.
+    /// An installed module is built for another Python or system than its environment has.
     NotForItsInterpreter,
     /// A wheel's `RECORD` or conda's metadata lists the file, but it is missing or empty.
     ModuleMissing,
@@ -61,39 +56,33 @@ pub enum Issue {
     AddonMissing,
     /// None of an npm package's platform-specific binary packages is installed.
     NoBuildInstalled,
-    /// The file requests an executable stack, which `dlopen` rejects starting with this glibc
-    /// version.
-    WantsExecutableStack {
-        rejected_from: Version,
-    },
+    /// The file requests an executable stack, which `dlopen` rejects from this glibc version on.
+    WantsExecutableStack { rejected_from: Version },
     /// The file needs more static TLS than `dlopen` is sure to have.
     NeedsStaticTls,
     /// The file uses `DT_RELR`, which this musl version ignores.
     PackedRelocations(Version),
+    /// The file is on a file system that is mounted `noexec`.
     OnNoexecMount,
 
     // Signatures.
     /// arm64 code has no usable signature. `damage` is set if it has a damaged one.
-    Unsigned {
-        damage: Option<String>,
-    },
+    Unsigned { damage: Option<String> },
     /// Some pages were modified after signing.
-    CodeChanged {
-        pages: usize,
-        first_offset: u64,
-    },
+    CodeChanged { pages: usize, first_offset: u64 },
     /// The load commands were modified after signing.
     HeaderChanged,
+    /// The signature cannot be parsed or is inconsistent, for this reason.
     SignatureDamaged(String),
     /// Ad-hoc signed code has these entitlements, which need a provisioning profile.
     RestrictedEntitlements(Vec<Name>),
+    /// `codesign --verify --strict` would reject the bundle or file.
     Seal(SealIssue),
     /// The file has the `com.apple.quarantine` attribute.
-    Quarantined {
-        is_certified: bool,
-    },
+    Quarantined { is_certified: bool },
 
     // Symbols and their versions.
+    /// Missing symbols that are bound at load time, so the load fails.
     SymbolsMissing(ExpectedIn),
     /// Missing symbols that are bound at the first call, so the program still starts.
     LazySymbolsMissing(ExpectedIn, Format),
@@ -113,9 +102,7 @@ pub enum Issue {
     },
     /// The file requires symbol versions from a library that has no matching `DT_NEEDED` entry.
     /// `contains_token` means that the name contains a `$` token, which is not expanded there.
-    VersionNeedOrphaned {
-        contains_token: bool,
-    },
+    VersionNeedOrphaned { contains_token: bool },
     /// The library's name is still in the string table, but its `DT_NEEDED` entry is gone.
     DependencyRemoved,
 
@@ -123,10 +110,7 @@ pub enum Issue {
     /// This many different copies of a library are loaded into one process.
     SeveralCopies(SharedRuntime, usize),
     /// The loader finds `loaded` before it reaches `intended`.
-    Shadowed {
-        loaded: Name,
-        intended: Name,
-    },
+    Shadowed { loaded: Name, intended: Name },
     /// No rpath leads to the library, so dyld uses the system's library of the same name.
     FellBackToSystem {
         path: Name,
@@ -134,17 +118,14 @@ pub enum Issue {
         has_symbols: bool,
     },
     /// The library is found only because letter case is ignored. `file` is its actual name.
-    OtherCase {
-        file: Name,
-    },
+    OtherCase { file: Name },
     /// The library has a system path, but this macOS version is not known to have it.
     UnknownSystemLibrary(Version),
     /// The library is found only from the current working directory.
     FoundOnlyFromWorkingDir,
-    BuiltForNewerSystem {
-        built_for: Version,
-        target: Version,
-    },
+    /// The file's minimum macOS version is later than the target's.
+    BuiltForNewerSystem { built_for: Version, target: Version },
+    /// The file has this rpath twice, which later macOS versions reject.
     RepeatedRpath(Name),
     /// These rpaths use another loader's syntax, such as `$ORIGIN` on macOS.
     ForeignRpaths(Vec<Name>),
@@ -166,9 +147,7 @@ pub enum Issue {
     // Libraries that the loader does not find, but that something else may provide.
     /// The library is found only if it is already loaded: by another binary or, if `is_by_code`, by
     /// Python code.
-    NeedsPreload {
-        is_by_code: bool,
-    },
+    NeedsPreload { is_by_code: bool },
     /// The file's launcher provides the library.
     PreloadedByLauncher,
     /// The tree contains the library, but nothing is seen to load it first.
@@ -179,7 +158,7 @@ pub enum Issue {
     /// The inner issue is excused, because this declared dependency of the package evidently
     /// provides what is missing.
     LeftToRequiredPackage(Box<Issue>, Name),
-    /// Like the previous variant, but it is unknown whether that package provides what is missing.
+    /// The same, but it is unknown whether that package provides what is missing.
     MayBeInRequiredPackage(Box<Issue>, Name),
     /// The inner issue is excused, because the machines that the tree is meant for have what this
     /// one lacks.
@@ -191,10 +170,10 @@ pub enum Issue {
     // Portability: things that tie a tree to this machine or location.
     /// Qt is shipped without a platform plug-in. `is_opened` means that the program is seen to need
     /// one, and does not just link the library that loads it.
-    NoQtPlatformPlugin {
-        is_opened: bool,
-    },
+    NoQtPlatformPlugin { is_opened: bool },
+    /// The library is found on the target, but not on a clean machine.
     MissingOnCleanMachine,
+    /// The same for a weakly linked library.
     WeakLibraryMissingOnCleanMachine,
     /// The library is installed here, but not on every Linux system.
     NotOnEverySystem,
@@ -226,12 +205,10 @@ pub enum Issue {
         is_plugin: bool,
     },
     /// The rest of the tree is for the architecture `others`.
-    ArchDiffersFromTree {
-        has: Vec<Arch>,
-        others: Arch,
-    },
+    ArchDiffersFromTree { has: Vec<Arch>, others: Arch },
 
     // Things that could not be checked.
+    /// The binary itself could not be read or parsed.
     Unreadable(Unreadable),
     /// A file that the result depends on, other than a binary, could not be read.
     NotRead(Unreadable),
@@ -262,20 +239,22 @@ pub enum Issue {
     LogShowsNoFailure,
     /// An SDK's `.tbd` stub could not be read.
     StubUnreadable(Unreadable),
+    /// The file is for a system whose loader is not simulated.
     NotSimulated(ForeignSystem),
     /// The simulation stopped at this limit on candidate paths.
-    SearchLimitReached {
-        limit: usize,
-    },
+    SearchLimitReached { limit: usize },
 
     // Reasons why a repair failed.
+    /// The edited file could not be parsed again.
     UnreadableAfterEdit,
     /// The whole repair was abandoned.
     NothingChanged(Obstacle),
+    /// The repaired copy could not be made.
     NoCopyWritten(Obstacle),
     /// The bundle's signature could not be renewed.
     NotSealed(Obstacle),
-    CannotBeRewritten(crate::model::EditError),
+    /// An edit that the file needs failed.
+    CannotBeRewritten(EditError),
     /// The file and the library are in different parts of a wheel, so no relative path between them
     /// is known.
     NoRelativePath,
@@ -404,23 +383,28 @@ impl Issue {
     pub fn code(&self) -> Code {
         use Issue::*;
         match self {
+            // The code of these depends on their contents.
+            LeftToRequiredPackage(issue, _)
+            | MayBeInRequiredPackage(issue, _)
+            | LeftToSystem(issue)
+            | LeftToInstaller(issue) => issue.code(),
+            Logged(error) => code_of_logged(error.kind),
+            DeclaredPlatformMismatch(mismatch, _) => code_of_mismatch(mismatch),
+            InterpreterMissing { is_installed_here } if *is_installed_here => Code::NotPortable,
+            Unreadable(why) if why.is_file_invalid() => Code::MalformedImage,
+            CannotBeRewritten(EditError::HeaderPaddingTooSmall { .. }) => Code::HeaderFull,
+
             NotLoaded(_)
             | EmptyInsertion
             | AccessDenied(_)
             | DependsOnHost
             | InstalledSeparately
-            | InterpreterMissing {
-                is_installed_here: false,
-            } => Code::LibraryNotLoaded,
+            | InterpreterMissing { .. } => Code::LibraryNotLoaded,
             LibrarySkipped(_) => Code::LibrarySkipped,
             EntriesIgnored { .. } => Code::SearchPathLost,
             WeakLibraryMissing => Code::WeakLibraryMissing,
-            LeftToRequiredPackage(issue, _)
-            | MayBeInRequiredPackage(issue, _)
-            | LeftToSystem(issue)
-            | LeftToInstaller(issue) => issue.code(),
-            Unreadable(why) if !why.is_file_invalid() => Code::UnreadableFile,
-            NotRead(_)
+            Unreadable(_)
+            | NotRead(_)
             | CacheNotRead(_)
             | ArchiveNotOpened { .. }
             | PayloadNotRead(_)
@@ -428,11 +412,10 @@ impl Issue {
             | StubUnreadable(_) => Code::UnreadableFile,
             NoBinary | ModuleMissing | AddonMissing | NoBuildInstalled => Code::NoBinary,
             NoBuildForTarget | NotForItsInterpreter => Code::WrongSystem,
+            ForOtherSystem { .. } | ForOtherLibc(_) => Code::WrongSystem,
             NoQtPlatformPlugin { .. } => Code::MissingPlugin,
             OptionUnused(..) => Code::UnusedOption,
-            HeadersRejected(_) | Halted(_) | Unreadable(_) | UnreadableAfterEdit => {
-                Code::MalformedImage
-            }
+            HeadersRejected(_) | Halted(_) | UnreadableAfterEdit => Code::MalformedImage,
             Unsigned { .. } | CodeChanged { .. } | HeaderChanged | SignatureDamaged(_) => {
                 Code::InvalidSignature
             }
@@ -448,9 +431,6 @@ impl Issue {
             VersionNeedOrphaned { .. } | DependencyRemoved => Code::OrphanedVersionNeed,
             SeveralCopies(..) => Code::DuplicateLibrary,
             Shadowed { .. } | FellBackToSystem { .. } => Code::ShadowedLibrary,
-            ForOtherSystem { .. }
-            | ForOtherLibc(_)
-            | DeclaredPlatformMismatch(PlatformMismatch::OtherLibc { .. }, _) => Code::WrongSystem,
             ForOtherPython | IsOtherModule(_) => Code::AbiMismatch,
             WantsExecutableStack { .. } => Code::ExecutableStack,
             NeedsStaticTls => Code::StaticTls,
@@ -458,26 +438,16 @@ impl Issue {
             OtherCase { .. } => Code::CaseMismatch,
             UnknownSystemLibrary(_) => Code::UnknownSystemLibrary,
             FoundOnlyFromWorkingDir => Code::RelativePath,
-            BuiltForNewerSystem { .. }
-            | PackedRelocations(_)
-            | DeclaredPlatformMismatch(PlatformMismatch::Newer { .. }, _) => Code::MinOsTooNew,
+            BuiltForNewerSystem { .. } | PackedRelocations(_) => Code::MinOsTooNew,
             RepeatedRpath(_) => Code::DuplicateRpath,
             ForeignRpaths(_) => Code::OriginInRpath,
             Misaligned { .. } => Code::MisalignedSegment,
             NeedsPreload { .. } | PreloadedByLauncher | MayBePreloaded | SymbolsOfSibling(_) => {
                 Code::NeedsPreload
             }
-            DeclaredPlatformMismatch(
-                PlatformMismatch::ArchMissing { .. }
-                | PlatformMismatch::NoTagAllows(
-                    SystemFeature::X86Level(_) | SystemFeature::SoftFloat,
-                    _,
-                ),
-                _,
-            )
-            | ForOtherProcessor { .. }
-            | MisnamedArch { .. }
-            | ArchDiffersFromTree { .. } => Code::WrongArch,
+            ForOtherProcessor { .. } | MisnamedArch { .. } | ArchDiffersFromTree { .. } => {
+                Code::WrongArch
+            }
             NotSimulated(_)
             | SearchLimitReached { .. }
             | ImportLimitReached
@@ -485,16 +455,9 @@ impl Issue {
             | NotInstalledForImport(_)
             | LogLimitReached(_)
             | LogShowsNoFailure => Code::NotSimulated,
-            CannotBeRewritten(crate::model::EditError::HeaderPaddingTooSmall { .. }) => {
-                Code::HeaderFull
-            }
-            InterpreterMissing {
-                is_installed_here: true,
-            }
-            | MissingOnCleanMachine
+            MissingOnCleanMachine
             | WeakLibraryMissingOnCleanMachine
             | NotOnEverySystem
-            | DeclaredPlatformMismatch(PlatformMismatch::NoTagAllows(..), _)
             | FoundByAbsoluteRpath(_)
             | LoadsFromOutside(_)
             | NamedByAbsolutePath
@@ -508,29 +471,36 @@ impl Issue {
             | EmbedsPython(_)
             | OtherBuildNotBundled
             | TwoSources(..) => Code::NotPortable,
-            Logged(error) => code_of_logged(error.kind),
         }
     }
 }
 
+fn code_of_mismatch(mismatch: &PlatformMismatch) -> Code {
+    use PlatformMismatch::*;
+    use SystemFeature::{SoftFloat, X86Level};
+    match mismatch {
+        OtherLibc { .. } => Code::WrongSystem,
+        Newer { .. } => Code::MinOsTooNew,
+        ArchMissing { .. } | NoTagAllows(X86Level(_) | SoftFloat, _) => Code::WrongArch,
+        NoTagAllows(..) => Code::NotPortable,
+    }
+}
+
 fn code_of_logged(kind: LogKind) -> Code {
+    use LogKind::*;
     match kind {
-        LogKind::Library
-        | LogKind::Inserted
-        | LogKind::InsertionIgnored
-        | LogKind::Searched
-        | LogKind::Interpreter => Code::LibraryNotLoaded,
-        LogKind::Symbol => Code::SymbolNotFound,
-        LogKind::Version => Code::VersionNotFound,
-        LogKind::Malformed => Code::MalformedImage,
-        LogKind::Signature | LogKind::Killed => Code::InvalidSignature,
-        LogKind::SecondRuntime | LogKind::SecondClass => Code::DuplicateLibrary,
-        LogKind::HeaderFull => Code::HeaderFull,
-        LogKind::OrphanedVersionNeed => Code::OrphanedVersionNeed,
-        LogKind::ExecutableStack => Code::ExecutableStack,
-        LogKind::StaticTls => Code::StaticTls,
-        LogKind::Unmappable => Code::NoexecMount,
-        LogKind::Unexecutable => Code::WrongSystem,
-        LogKind::MisalignedSegment => Code::MisalignedSegment,
+        Library | Inserted | InsertionIgnored | Searched | Interpreter => Code::LibraryNotLoaded,
+        Symbol => Code::SymbolNotFound,
+        Version => Code::VersionNotFound,
+        Malformed => Code::MalformedImage,
+        Signature | Killed => Code::InvalidSignature,
+        SecondRuntime | SecondClass => Code::DuplicateLibrary,
+        HeaderFull => Code::HeaderFull,
+        OrphanedVersionNeed => Code::OrphanedVersionNeed,
+        ExecutableStack => Code::ExecutableStack,
+        StaticTls => Code::StaticTls,
+        Unmappable => Code::NoexecMount,
+        Unexecutable => Code::WrongSystem,
+        MisalignedSegment => Code::MisalignedSegment,
     }
 }

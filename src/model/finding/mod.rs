@@ -2,20 +2,29 @@
 //!
 //! A [`Finding`] says what goes wrong ([`Issue`]), why ([`Cause`]), and what the user can do about
 //! it ([`Advice`]). Its severity is looked up in the table in `verdict`.
+//!
+//! The *subject* is the file that was loaded, the *target* is the simulated machine, and the *host*
+//! is the program that opens a library with `dlopen`. An *audit* loads every binary in a directory.
 
 mod advice;
+mod build_change;
 mod cause;
+mod install;
 mod issue;
 mod note;
 mod obstacle;
+mod remote_step;
 mod seal;
 mod verdict;
 
 pub use advice::*;
+pub use build_change::*;
 pub use cause::*;
+pub use install::*;
 pub use issue::*;
 pub use note::*;
 pub use obstacle::*;
+pub use remote_step::*;
 pub use seal::*;
 pub use verdict::*;
 
@@ -30,7 +39,7 @@ pub struct Report {
     pub findings: Vec<Finding>,
     pub assumptions: Vec<Assumption>,
     /// The minimum system for each architecture. Only an audit and `bundle` compute it.
-    pub requires: Option<Vec<super::Requirement>>,
+    pub requires: Option<Vec<Requirement>>,
 }
 
 impl Report {
@@ -87,7 +96,7 @@ pub enum Assumption {
     Examined(Name, Vec<Assumption>),
     /// The settings in this `dyldoc.toml` changed the result.
     Config(Name),
-    /// The baseline accepted `known` findings, and `stale` of its lines matched no finding.
+    /// The `--baseline` file accepted `known` findings, and `stale` of its lines matched none.
     Baseline {
         file: Name,
         known: usize,

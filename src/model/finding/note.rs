@@ -1,4 +1,7 @@
 //! [`Note`], additional information about a finding. The text of each is in `report::words::notes`.
+//!
+//! The *client* is the file that needs a library, and the *host* is the program that opens it with
+//! `dlopen`. A bundle's *seal* is the list of file hashes that its signature covers.
 
 use super::{Difference, LayoutProblem, NamedRule, Obstacle, Verdict};
 use crate::model::elf::{LoadSegment, Misalignment};
@@ -18,6 +21,7 @@ pub enum Note {
     LoadsAnyway,
     /// The kernel kills the process, and dyld prints nothing.
     KilledSilently,
+    /// The library that should define the symbol.
     ExpectedIn(Name),
     /// The result is based on an SDK stub, which may omit private symbols.
     CheckedAgainstStub,
@@ -31,15 +35,16 @@ pub enum Note {
     LoaderAsserts,
     /// This glibc is built without assertions, so it crashes instead.
     LoaderCrashes,
+    /// The library's name is still in the string table, so its `DT_NEEDED` entry was removed.
     NameLeftInStringTable,
     MisalignedSegment(LoadSegment, Misalignment),
-    /// The target's glibc, which has this version, accepts the file.
+    /// The simulated glibc, which has this version, accepts the file.
     AcceptedByRelease(Version),
     /// A shell reports this error as if the program itself did not exist.
     LooksLikeMissingProgram,
     /// The problem affects only these architectures.
     OnlyFor(Vec<Arch>),
-    /// The load works only while the tree keeps its name and location.
+    /// The load works only while the checked directory keeps its name and location.
     DependsOnTreeName,
     /// Another file that differs from the bundle's seal.
     AlsoDiffers((Name, Difference)),

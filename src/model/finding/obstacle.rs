@@ -1,7 +1,9 @@
-//! [`Obstacle`], the reasons why a repair is not made.
+//! [`Obstacle`], the reasons why `dyldoc fix`, `bundle` or `run` does not repair a finding.
+//!
+//! A lone [`Name`] is the file concerned. A `client` is a file that needs a library.
 
-use super::{Cause, Issue};
-use crate::model::{Arch, EditError, Name};
+use super::{Cause, ClaimSource, Finding, Issue, SealObstacle};
+use crate::model::{Arch, EditError, Name, Restriction, Unreadable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
@@ -12,7 +14,7 @@ pub enum Obstacle {
     NoRemedy(Option<Box<Cause>>),
     /// The search for a plan reached its limit.
     SearchTooLong,
-    /// The library was found outside `--root`, so the target does not have it.
+    /// The library was found outside `--root`, so the machine being repaired does not have it.
     OutsideRoot(Name),
 
     // Changes that the user has not allowed.
@@ -52,8 +54,7 @@ pub enum Obstacle {
         failing: Arch,
         fixed: Arch,
     },
-    /// The change uncovers a new problem, which cannot be fixed either, `because` of another
-    /// obstacle.
+    /// The change loads `library` and uncovers `fault`, which cannot be fixed `because` of this.
     LeadsTo {
         library: Option<Name>,
         fault: Box<Summary>,
@@ -77,11 +78,12 @@ pub enum Obstacle {
     },
     NoLongerLoads(Name),
 
-    Seal(super::SealObstacle),
+    /// The bundle cannot be signed again.
+    Seal(SealObstacle),
 
     // Copies and packages.
     ReplacesLoadedFile(Name),
-    Unreadable(Name, crate::model::Unreadable),
+    Unreadable(Name, Unreadable),
     /// The directory for copied libraries is a symlink to this path outside the package.
     LibraryDirOutside(Name),
     /// The path for copied libraries exists and is not a directory.
@@ -113,7 +115,7 @@ pub enum Obstacle {
     /// The wheel's tag has no known policy, and does not name the binaries' platform either.
     UnknownTag(Name),
     /// An option requests a platform that the wheel's own tag does not include.
-    ConflictsWithTag(super::ClaimSource),
+    ConflictsWithTag(ClaimSource),
     /// This package inside the tree must contain its own libraries, and has to be bundled first.
     NestedPackage(Name),
     /// The program locates its files in `home` from its own path, so a copy would not find them.
@@ -122,14 +124,14 @@ pub enum Obstacle {
         home: Name,
     },
     /// The loader ignores relative rpaths in this privileged program.
-    Privileged(Name, crate::model::Restriction),
+    Privileged(Name, Restriction),
     /// The wheel's `RECORD` could not be updated.
     RecordNotRenewed(String),
     /// Reading, packing or writing failed with this message.
     Io(String),
-    /// The private directory of `run` cannot be written.
+    /// The directory where `run` keeps its temporary files cannot be written.
     ScratchUnwritable(String),
-    /// The private directory of `run` belongs to another user.
+    /// That directory belongs to another user.
     ScratchNotOwned,
     /// `dyldoc fix` would reject its arguments or settings with this message.
     Invalid(String),
@@ -176,7 +178,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn of(finding: &super::Finding) -> Self {
+    pub fn of(finding: &Finding) -> Self {
         Self {
             issue: finding.issue.clone(),
             image: finding.image.clone(),

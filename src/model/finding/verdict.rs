@@ -91,7 +91,8 @@ impl Finding {
     /// their own, and are derived from the column for `why`.
     pub fn weight(&self) -> Weight {
         let [loads, in_place, portable] = self.row();
-        let weight = match (self.question, loads.0) {
+        let (state_for_why, _) = loads;
+        let weight = match (self.question, state_for_why) {
             (Question::Loads, _) => loads,
             (Question::InPlace, _) if self.is_installed && in_place == WARNING => NOTE,
             (Question::InPlace, _) => in_place,
@@ -119,8 +120,9 @@ impl Finding {
     #[rustfmt::skip]
     fn row(&self) -> [Weight; 3] {
         use Issue::*;
+        use MismatchImpact::*;
         match &self.issue {
-            _ if self.is_tolerated                            => [WARNING; 3],
+            _ if self.is_tolerated                                   => [WARNING; 3],
 
             // The loader or the kernel rejects these.
             HeadersRejected(_) | Halted(_) | EmptyInsertion | InterpreterMissing { .. }
@@ -128,90 +130,95 @@ impl Finding {
             | RestrictedEntitlements(_) | VersionMissing { .. } | VersionNeedOrphaned { .. }
             | Misaligned { .. } | WantsExecutableStack { .. } | NeedsStaticTls | OnNoexecMount
             | SymbolsMissing(_) | ForOtherPython | IsOtherModule(_) | AccessDenied(_)
-            | Logged(_)                                       => [FAILED; 3],
+            | Logged(_)                                              => [FAILED; 3],
 
             // Libraries.
-            NotLoaded(_) if self.ended_at_oversized_file()        => [UNREAD; 3],
-            NotLoaded(_) | MissingOnCleanMachine              => [FAILED; 3],
-            LibrarySkipped(Purpose::Insert)                   => [WARNING; 3],
-            LibrarySkipped(_)                                 => [WARNING, WARNING, FAILED],
-            UnknownSystemLibrary(_)                           => [UNSURE,  UNSURE,  FAILED],
-            DependsOnHost | InstalledSeparately | MayBePreloaded   => [UNSURE; 3],
-            MayBeInRequiredPackage(..)                             => [UNSURE; 3],
-            LeftToRequiredPackage(..) | NeedsPreload { .. }        => [WARNING; 3],
-            LeftToSystem(issue) if matches!(**issue, VersionMissing { .. }) => [WARNING; 3],
-            PreloadedByLauncher | LeftToSystem(_) | LeftToInstaller(_) => [NOTE; 3],
-            WeakLibraryMissing | DependencyRemoved            => [NOTE; 3],
-            WeakLibraryMissingOnCleanMachine                  => [WARNING; 3],
+            NotLoaded(_) if self.hit_size_limit()                    => [UNREAD; 3],
+            NotLoaded(_) | MissingOnCleanMachine                     => [FAILED; 3],
+            LibrarySkipped(Purpose::Insert)                          => [WARNING; 3],
+            LibrarySkipped(_)                                        => [WARNING, WARNING, FAILED],
+            UnknownSystemLibrary(_)                                  => [UNSURE,  UNSURE,  FAILED],
+            DependsOnHost | InstalledSeparately | MayBePreloaded     => [UNSURE; 3],
+            MayBeInRequiredPackage(..)                               => [UNSURE; 3],
+            LeftToRequiredPackage(..) | NeedsPreload { .. }          => [WARNING; 3],
+            LeftToSystem(issue)
+                if matches!(**issue, VersionMissing { .. })          => [WARNING; 3],
+            LeftToSystem(_) | LeftToInstaller(_)
+            | PreloadedByLauncher                                    => [NOTE; 3],
+            WeakLibraryMissing | DependencyRemoved                   => [NOTE; 3],
+            WeakLibraryMissingOnCleanMachine                         => [WARNING; 3],
 
             // Symbols that no loaded file defines. With lazy binding the program starts, and it is
             // unknown whether the symbol is ever called. Mac programs often check the OS version
             // first.
-            LazySymbolsMissing(_, Format::MachO)              => [WARNING, WARNING, FAILED],
-            LazySymbolsMissing(_, Format::Elf)                => [UNSURE,  UNSURE,  FAILED],
-            SymbolsLikelyMissing | SymbolsOfUnknownOrigin     => [UNSURE; 3],
-            SymbolsAssumed(Uncertainty::OnlyHostCanDefine)             => [NOTE,    NOTE,    UNSURE],
-            SymbolsAssumed(_)                                 => [NOTE; 3],
-            SymbolsOfSibling(_)                               => [NOTE,    NOTE,    WARNING],
+            LazySymbolsMissing(_, Format::MachO)                     => [WARNING, WARNING, FAILED],
+            LazySymbolsMissing(_, Format::Elf)                       => [UNSURE,  UNSURE,  FAILED],
+            SymbolsLikelyMissing | SymbolsOfUnknownOrigin            => [UNSURE; 3],
+            SymbolsAssumed(Uncertainty::OnlyHostCanDefine)           => [NOTE,    NOTE,    UNSURE],
+            SymbolsAssumed(_)                                        => [NOTE; 3],
+            SymbolsOfSibling(_)                                      => [NOTE,    NOTE,    WARNING],
 
             // Files for another platform, with no build for the target beside them.
-            ForOtherSystem { is_in_tree: false }              => [FAILED; 3],
-            ForOtherSystem { .. } | ForOtherLibc(_) | ArchDiffersFromTree { .. } => [UNSURE; 3],
-            NoBuildForTarget | NotForItsInterpreter           => [UNSURE; 3],
+            ForOtherSystem { is_in_tree: false }                     => [FAILED; 3],
+            ForOtherSystem { .. } | ForOtherLibc(_)
+            | ArchDiffersFromTree { .. }                             => [UNSURE; 3],
+            NoBuildForTarget | NotForItsInterpreter                  => [UNSURE; 3],
             // A shipped package declares the musl version that it needs, which may not be this one.
-            PackedRelocations(_)                              => [FAILED,  FAILED,  WARNING],
-            OtherBuildNotBundled                              => [UNSURE; 3],
-            MisnamedArch { is_plugin: false, .. }             => [UNSURE; 3],
-            MisnamedArch { .. } | ForOtherProcessor { .. }    => [FAILED; 3],
+            PackedRelocations(_)                                     => [FAILED,  FAILED,  WARNING],
+            OtherBuildNotBundled                                     => [UNSURE; 3],
+            MisnamedArch { is_plugin: false, .. }                    => [UNSURE; 3],
+            MisnamedArch { .. } | ForOtherProcessor { .. }           => [FAILED; 3],
 
             // It loads, but may go wrong later or elsewhere.
-            FellBackToSystem { has_symbols: false, .. }       => [WARNING, WARNING, UNSURE],
+            FellBackToSystem { has_symbols: false, .. }              => [WARNING, WARNING, UNSURE],
             SeveralCopies(..) | Shadowed { .. } | FellBackToSystem { .. } | OtherCase { .. }
-            | FoundOnlyFromWorkingDir | BuiltForNewerSystem { .. } | RepeatedRpath(_) | ForeignRpaths(_)
-            | EntriesIgnored { .. }                              => [WARNING; 3],
-            Quarantined { is_certified: true }                => [NOTE; 3],
-            Quarantined { is_certified: false }               => [WARNING; 3],
+            | FoundOnlyFromWorkingDir | BuiltForNewerSystem { .. } | RepeatedRpath(_)
+            | ForeignRpaths(_) | EntriesIgnored { .. }               => [WARNING; 3],
+            Quarantined { is_certified: true }                       => [NOTE; 3],
+            Quarantined { is_certified: false }                      => [WARNING; 3],
 
             // Gatekeeper checks only downloads. Outside a bundle, only a launch constraint is sure
             // to stop a file.
-            Seal(SealIssue::Rejected(StrictError::NeedsTeam(_)))  => [WARNING, WARNING, FAILED],
-            Seal(SealIssue::Rejected(_))                       => [WARNING; 3],
+            Seal(SealIssue::Rejected(StrictError::NeedsTeam(_)))     => [WARNING, WARNING, FAILED],
+            Seal(SealIssue::Rejected(_))                             => [WARNING; 3],
             NotSealed(Obstacle::Seal(SealObstacle::NeedsProfile(_))) => [WARNING; 3],
-            Seal(_) | NotSealed(_)                            => [WARNING, WARNING, FAILED],
+            Seal(_) | NotSealed(_)                                   => [WARNING, WARNING, FAILED],
 
             // Things that tie a tree to this machine or location.
-            NotOnEverySystem | FoundByAbsoluteRpath(_)        => [NOTE,    NOTE,    FAILED],
+            NotOnEverySystem | FoundByAbsoluteRpath(_)               => [NOTE,    NOTE,    FAILED],
             LoadsFromOutside(_) | NamedByAbsolutePath | PathLeavesTree(_)
-            | NonPortableLink { is_to_data: false, .. }             => [WARNING, WARNING, FAILED],
-            OutsideRpaths(_) | NonPortableLink { .. }               => [WARNING; 3],
-            NoQtPlatformPlugin { is_opened: true }            => [FAILED; 3],
-            NoQtPlatformPlugin { .. }                         => [WARNING; 3],
+            | NonPortableLink { is_to_data: false, .. }              => [WARNING, WARNING, FAILED],
+            OutsideRpaths(_) | NonPortableLink { .. }                => [WARNING; 3],
+            NoQtPlatformPlugin { is_opened: true }                   => [FAILED; 3],
+            NoQtPlatformPlugin { .. }                                => [WARNING; 3],
 
             // Platforms that a package declares.
-            DeclaredPlatformMismatch(_, MismatchImpact::Import)                  => [FAILED; 3],
-            DeclaredPlatformMismatch(_, MismatchImpact::NoBuildForPlatform)                => [UNSURE,  UNSURE,  FAILED],
-            DeclaredPlatformMismatch(_, MismatchImpact::Tag)                     => [WARNING, WARNING, FAILED],
-            DeclaredPlatformMismatch(_, MismatchImpact::Plugin)                  => [WARNING, WARNING, UNSURE],
-            DeclaredPlatformMismatch(_, MismatchImpact::Partial)                 => [WARNING; 3],
+            DeclaredPlatformMismatch(_, Import)                      => [FAILED; 3],
+            DeclaredPlatformMismatch(_, NoBuildForPlatform)          => [UNSURE,  UNSURE,  FAILED],
+            DeclaredPlatformMismatch(_, Tag)                         => [WARNING, WARNING, FAILED],
+            DeclaredPlatformMismatch(_, Plugin)                      => [WARNING, WARNING, UNSURE],
+            DeclaredPlatformMismatch(_, Partial)                     => [WARNING; 3],
 
             // Things that could not be checked.
-            Unreadable(why) if why.is_file_invalid()         => [FAILED; 3],
-            Unreadable(_) | StubUnreadable(_) | SearchLimitReached { .. } | LogLimitReached(_) => [UNREAD; 3],
-            ArchiveNotOpened { is_required: true, .. }        => [UNREAD; 3],
-            ArchiveNotOpened { .. }                           => [UNSURE,  UNSURE,  UNREAD],
+            Unreadable(why) if why.is_file_invalid()                 => [FAILED; 3],
+            Unreadable(_) | StubUnreadable(_) | SearchLimitReached { .. }
+            | LogLimitReached(_)                                     => [UNREAD; 3],
+            ArchiveNotOpened { is_required: true, .. }               => [UNREAD; 3],
+            ArchiveNotOpened { .. }                                  => [UNSURE,  UNSURE,  UNREAD],
             ModuleMissing | AddonMissing | NoBuildInstalled | ProgramTruncated | OpensUnnamedLibrary
             | NotInstalledForImport(_) | NotSimulated(_) | NotRead(_) | PayloadNotRead(_) | NoBinary
-            | OptionUnused(..) | ImportLimitReached | CacheNotRead(_) | LogShowsNoFailure => [UNSURE; 3],
+            | OptionUnused(..) | ImportLimitReached | CacheNotRead(_)
+            | LogShowsNoFailure                                      => [UNSURE; 3],
 
             // Reasons why a repair failed.
             UnreadableAfterEdit | NothingChanged(_) | NoCopyWritten(_) | CannotBeRewritten(_)
-            | NoRelativePath | TwoSources(..) | EmbedsPython(_) => [FAILED; 3],
+            | NoRelativePath | TwoSources(..) | EmbedsPython(_)      => [FAILED; 3],
         }
     }
 
     /// Whether the search ended at a file that exceeds one of dyldoc's limits. The real loader has
     /// no such limits, and may accept it.
-    fn ended_at_oversized_file(&self) -> bool {
+    fn hit_size_limit(&self) -> bool {
         matches!(self.last_read_error(), Some(Unreadable::TooLarge(_)))
     }
 
