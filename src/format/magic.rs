@@ -1,5 +1,4 @@
-//! Identifies a file that is neither Mach-O nor ELF by its first bytes, so that a message can say
-//! what it is instead.
+//! Identifies a file that is neither Mach-O nor ELF by its first bytes, for an error message.
 
 use bstr::ByteSlice;
 

@@ -49,27 +49,25 @@ impl Arch {
 
 impl fmt::Display for Arch {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match *self {
-            Self::Arm64 => f.write_str("arm64"),
-            Self::Arm64e => f.write_str("arm64e"),
-            Self::Arm64eX1 => f.write_str("arm64e.x1"),
-            Self::X86_64 => f.write_str("x86_64"),
-            Self::X86_64h => f.write_str("x86_64h"),
-            Self::I386 => f.write_str("i386"),
-            Self::Ppc64Le => f.write_str("ppc64le"),
-            Self::S390X => f.write_str("s390x"),
-            Self::RISCV64 => f.write_str("riscv64"),
-            Self::LOONGARCH64 => f.write_str("loongarch64"),
+        f.write_str(match *self {
+            Self::Arm64 => "arm64",
+            Self::Arm64e => "arm64e",
+            Self::Arm64eX1 => "arm64e.x1",
+            Self::X86_64 => "x86_64",
+            Self::X86_64h => "x86_64h",
+            Self::I386 => "i386",
+            Self::Ppc64Le => "ppc64le",
+            Self::S390X => "s390x",
+            Self::RISCV64 => "riscv64",
+            Self::LOONGARCH64 => "loongarch64",
             // The older, unversioned arm64e ABI differs only in the high byte of the subtype.
-            Self::OtherMachO(CPU_TYPE_ARM64, CPU_SUBTYPE_ARM64_E) => f.write_str("arm64e.old"),
-            Self::OtherMachO(cpu, subtype) => {
-                match cputype::get_arch_name_from_types(cpu, subtype) {
-                    Some(name) => f.write_str(name),
-                    None => write!(f, "cpu-{cpu:#x}-{subtype:#x}"),
-                }
-            }
-            Self::OtherElf(machine, _) => f.write_str(&machine_to_str(machine).to_lowercase()),
-        }
+            Self::OtherMachO(CPU_TYPE_ARM64, CPU_SUBTYPE_ARM64_E) => "arm64e.old",
+            Self::OtherMachO(cpu, sub) => match cputype::get_arch_name_from_types(cpu, sub) {
+                Some(name) => name,
+                None => return write!(f, "cpu-{cpu:#x}-{sub:#x}"),
+            },
+            Self::OtherElf(id, _) => return f.write_str(&machine_to_str(id).to_lowercase()),
+        })
     }
 }
 

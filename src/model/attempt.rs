@@ -12,8 +12,7 @@ pub struct Attempt {
     pub outcome: Outcome,
     /// The file's name matched only when letter case was ignored.
     pub miscased: bool,
-    /// The file is invalid and shorter than a page, for which older dyld versions print a different
-    /// message.
+    /// The file is invalid and shorter than a page, for which older dyld has a separate message.
     pub short: bool,
     /// Missing paths that were tried just before this one. Used only for long rpath lists.
     pub after: Option<Box<MissingPaths>>,
@@ -51,7 +50,10 @@ pub enum Rule {
     /// An environment variable, such as `LD_LIBRARY_PATH`.
     Variable(&'static str),
     /// One of `owner`'s rpaths, unexpanded.
-    Rpath { owner: NodeId, entry: Name },
+    Rpath {
+        owner: NodeId,
+        entry: Name,
+    },
     /// The name starts with `@loader_path` or `$ORIGIN`.
     LoaderPath,
     /// The name starts with `@executable_path`.
@@ -60,7 +62,6 @@ pub enum Rule {
     Cryptex,
     /// The same path under `/System/iOSSupport`, for Mac Catalyst.
     IosSupport,
-    /// One of dyld's default fallback directories.
     DefaultFallback,
     /// `/etc/ld.so.cache`.
     LdCache,
@@ -79,7 +80,6 @@ pub enum Outcome {
     InSdk,
     /// It is a system library that cannot be inspected here, and is assumed to exist.
     Assumed,
-    /// No such file.
     Absent,
     /// The symbolic link at `link` is dangling or part of a loop.
     BrokenLink {

@@ -134,9 +134,7 @@ impl Remedy {
 #[derive(Clone, Debug, Default)]
 pub struct FileChange {
     pub path: Name,
-    /// The source file, if this is a copy.
     pub copy_of: Option<Name>,
-    /// The link's target, if this is a symbolic link.
     pub link_to: Option<Name>,
     pub removed: Vec<Line>,
     pub added: Vec<Line>,

@@ -16,8 +16,7 @@ pub struct Elf {
     pub fixed_address: bool,
     /// `PT_INTERP`.
     pub interpreter: Option<Name>,
-    /// The image's `rpaths` come from `DT_RUNPATH`, which is not inherited, rather than from
-    /// `DT_RPATH`.
+    /// The image's `rpaths` come from `DT_RUNPATH`, which unlike `DT_RPATH` is not inherited.
     pub has_runpath: bool,
     /// A `DT_RPATH` that the loader ignores because there is also a `DT_RUNPATH`.
     pub ignored_rpath: Option<Name>,
@@ -28,8 +27,7 @@ pub struct Elf {
     pub executable_stack: Option<bool>,
     /// The size of `PT_TLS`.
     pub tls_size: u64,
-    /// The x86-64 microarchitecture level (2, 3 or 4) that its notes require. `None` for the
-    /// baseline.
+    /// The x86-64 microarchitecture level that its notes require, if above the baseline: 2, 3 or 4.
     pub x86_level: Option<u8>,
     /// The symbol versions that it requires from other libraries.
     pub version_needs: Vec<VersionNeed>,
@@ -136,8 +134,7 @@ pub struct LoadInfo {
 pub struct ImageProblem {
     pub image: NodeId,
     pub kind: ImageProblemKind,
-    /// The target's loader rejects the image. If false, only another loader version or load order
-    /// would.
+    /// The target's loader rejects the image. If false, only another version or load order would.
     pub fatal: bool,
     pub loader_message: Option<String>,
 }
@@ -189,7 +186,6 @@ pub enum ImageProblemKind {
     },
 }
 
-/// How an image requests an executable stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StackRequest {
     /// `PT_GNU_STACK` has the executable flag.

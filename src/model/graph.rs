@@ -18,7 +18,6 @@ use super::*;
 /// An index into [`Graph::nodes`].
 pub type NodeId = usize;
 
-/// Everything that happened in one simulated load.
 #[derive(Debug)]
 pub struct Graph {
     pub context: Context,
@@ -45,8 +44,7 @@ pub struct Graph {
     pub image_problems: Vec<elf::ImageProblem>,
     /// ELF only: token values and loader messages, kept for explaining the load.
     pub elf_load_info: elf::LoadInfo,
-    /// dyld only: the process may not use `@executable_path`, or `@loader_path` in its executable's
-    /// rpaths.
+    /// dyld only: `@executable_path` is forbidden, as is `@loader_path` in the program's rpaths.
     pub at_paths_forbidden: bool,
     /// Assumptions about where the system libraries came from.
     pub assumptions: Vec<Assumption>,
@@ -87,8 +85,7 @@ pub struct Node {
     pub loaded_by: usize,
     /// The next image in the chain from which it inherits rpaths.
     pub parent: Option<NodeId>,
-    /// The directory that `@loader_path` or `$ORIGIN` expands to. For an ELF library it may contain
-    /// symlinks.
+    /// What `@loader_path` or `$ORIGIN` expands to. For an ELF library it may contain symlinks.
     pub dir: Name,
     /// Its own dependencies, as a range in [`Graph::edges`].
     pub edges: Range<usize>,
@@ -111,8 +108,7 @@ pub enum Origin {
 /// A request to load one image, and the search that followed.
 #[derive(Clone, Debug)]
 pub struct Edge {
-    /// The image that makes the request. `None` for the executable itself, and for a file that an
-    /// unknown host opens.
+    /// The requesting image. `None` for the executable, and for a file that an unknown host opens.
     pub client: Option<NodeId>,
     pub purpose: Purpose,
     pub dependency: Dependency,
@@ -124,7 +120,6 @@ pub struct Edge {
     pub resolved: Option<NodeId>,
 }
 
-/// Why an image is requested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// The kernel starts the executable.
@@ -258,13 +253,11 @@ pub enum Uncertainty {
     UnknownHost,
     /// The import is bound to the main executable, which is unknown.
     UnknownExecutable,
-    /// The host is unknown, and the file links nothing else that could be meant to define the
-    /// symbol.
+    /// The host is unknown, and the file links nothing else that could define the symbol.
     OnlyHostCanDefine,
     /// An assumed system library may define it.
     AssumedLibrary,
-    /// The static linker did not find the symbol in the system libraries, which cannot be inspected
-    /// here.
+    /// The static linker did not find the symbol in system libraries that are only assumed here.
     UnlinkedLibrary,
     /// A library failed to load. That failure is reported separately.
     MissingLibrary,
@@ -314,7 +307,6 @@ impl Graph {
             && self.image_problems.iter().all(|problem| !problem.fatal)
     }
 
-    /// The dependencies of `node`.
     pub fn edges_of(&self, node: NodeId) -> &[Edge] {
         &self.edges[self.nodes[node].edges.clone()]
     }

@@ -97,8 +97,7 @@ pub enum Kind {
     Other(UnloadableKind),
 }
 
-/// The code for one architecture: an ELF file, a thin Mach-O file, or one slice of a universal
-/// file.
+/// The code for one architecture: an ELF file, a thin Mach-O file, or a slice of a universal one.
 #[derive(Debug)]
 pub struct Image {
     pub arch: Arch,

@@ -14,8 +14,7 @@ pub enum LogKind {
     InsertionIgnored,
     /// A debug trace shows a search that never succeeds. The library may be optional.
     Searched,
-    /// `image` imports `symbol`, which is missing from `dependency` or, if that is `None`, from
-    /// every image.
+    /// `image` imports `symbol`, which is missing from `dependency` or, if `None`, from all images.
     Symbol,
     /// `dependency` lacks the ELF symbol version in `symbol`.
     Version,
@@ -31,8 +30,7 @@ pub enum LogKind {
     SecondClass,
     /// `install_name_tool` ran out of header padding.
     HeaderFull,
-    /// glibc failed an assertion, because a required symbol version names a library that has no
-    /// `DT_NEEDED` entry.
+    /// glibc failed an assertion: a required symbol version names a library with no `DT_NEEDED`.
     OrphanedVersionNeed,
     /// glibc rejected a `PT_LOAD` segment of `image`.
     MisalignedSegment,
@@ -42,8 +40,7 @@ pub enum LogKind {
     StaticTls,
     /// The kernel would not map `image` into memory.
     Unmappable,
-    /// The kernel found `program`, but not its interpreter, which is `dependency` if the message
-    /// names it.
+    /// The kernel found `program` but not its interpreter, which is `dependency` if it is named.
     Interpreter,
     /// The kernel does not support `program`'s format or architecture.
     Unexecutable,
@@ -116,8 +113,7 @@ pub struct LoggedError {
     pub may_be_of_other_system: bool,
     /// The architecture of the process.
     pub arch: Option<Arch>,
-    /// The macOS version that `image` was built for. dyld mentions it if it is newer than the
-    /// running one.
+    /// The macOS version that `image` was built for, if it is newer than the running one.
     pub built_for: Option<Version>,
     /// The message is truncated.
     pub cut_off: bool,

@@ -57,7 +57,6 @@ pub struct Build {
 /// The load command that a [`Build`] comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BuildSource {
-    /// `LC_BUILD_VERSION`.
     BuildVersion,
     /// One of the older `LC_VERSION_MIN_*` commands.
     VersionMin,
@@ -153,7 +152,6 @@ pub struct Signature {
     /// There are entitlements that could not be parsed.
     pub has_unread_entitlements: bool,
     pub constraints: Vec<Constraint>,
-    /// What is wrong with the signature, if anything.
     pub fault: Option<SignatureProblem>,
 }
 
@@ -187,8 +185,7 @@ impl Signature {
         self.flags & flag != 0
     }
 
-    /// Whether library validation applies: the program may load only Apple's libraries and its own
-    /// team's.
+    /// Whether the program may load only Apple's libraries and its own team's.
     pub fn validates_libraries(&self) -> bool {
         self.has_flag(Self::HARDENED_RUNTIME | Self::LIBRARY_VALIDATION)
             && !self.is_entitled("com.apple.security.cs.disable-library-validation")
@@ -229,7 +226,6 @@ pub fn is_restricted_entitlement(key: &[u8]) -> bool {
 }
 
 impl MachO {
-    /// The first segment with this name.
     pub(crate) fn segment(&self, name: &str) -> Option<&Segment> {
         self.segments.iter().find(|segment| segment.name == name)
     }

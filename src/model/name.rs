@@ -115,7 +115,6 @@ impl Name {
         Some(Name::new(if dir.is_empty() { b"/" } else { dir }))
     }
 
-    /// The first name that is a duplicate of an earlier one.
     pub fn first_duplicate<'a>(names: impl IntoIterator<Item = &'a Name>) -> Option<&'a Name> {
         let mut names = names.into_iter();
         let count = names.size_hint().0;

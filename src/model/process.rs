@@ -40,8 +40,7 @@ pub struct Process {
     pub installed_package: Option<Name>,
     /// The real path of a file to treat as missing, to find out which library it shadows.
     pub without_file: Option<Name>,
-    /// The libraries, besides the C library, that a Linux target is assumed to have when it cannot
-    /// be inspected.
+    /// The libraries, besides libc, that a Linux target is assumed to have if it is not inspected.
     pub usual_libraries: &'static [&'static str],
 }
 

@@ -15,8 +15,7 @@ pub enum SystemFeature {
     X86Level(u8),
     /// Support for `DT_RELR`.
     PackedRelocations,
-    /// The calling convention of ARMv5 and other 32-bit Arm systems without floating-point
-    /// registers.
+    /// The calling convention of 32-bit Arm systems without floating-point registers, like ARMv5.
     SoftFloat,
 }
 

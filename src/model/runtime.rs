@@ -56,7 +56,6 @@ pub enum Restriction {
     SetuidOrSetgid,
     /// The program has Linux file capabilities.
     Capabilities,
-    /// The program has a `__RESTRICT` segment.
     RestrictSegment,
     SystemIntegrityProtection,
     HardenedRuntime,

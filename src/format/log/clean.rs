@@ -22,8 +22,7 @@ pub fn plain(text: &[u8]) -> Vec<u8> {
 
 /// Replaces the non-breaking spaces of a web page with ordinary ones, from offset `start` on.
 pub fn ordinary_spaces(text: &mut Vec<u8>, start: usize) {
-    // Nearly every log has none, and a search for their last bytes is much quicker than one for the
-    // pattern.
+    // Few logs have any, and a search for their last bytes is much quicker than the regex.
     let part = &text[start..];
     if memchr::memchr3(0xa0, 0xaf, 0x87, part).is_none() && part.find("&nbsp;").is_none() {
         return;

@@ -34,7 +34,7 @@ pub struct CrashReport {
     arch: Option<Arch>,
 }
 
-/// Matches the fields of a report. Each example is from an `.ips` file, and then from a text report.
+/// Matches the fields of a report. The examples are from an `.ips` file and from a text report.
 fn field_regex() -> &'static Regex {
     pattern! {
         // `"procPath" : "/app/tool"`, `Path: /app/tool`
@@ -92,27 +92,19 @@ impl CrashReport {
     /// Returns the error that a termination reason implies by itself. If the report also has dyld's
     /// full message, the two are merged later. `rest` is the text from the reason on.
     fn termination_error(&self, field: &Captures, rest: &[u8]) -> Option<LoggedError> {
-        let mut error = if field.name("signature").is_some() {
+        let mut error = LoggedError::dyld(LogKind::Library);
+        if field.name("signature").is_some() {
+            (error.kind, error.image) = (LogKind::Signature, self.program.clone());
             let details = pattern!(TASKGATED, "|Invalid Page|Launch Constraint Violation");
             let detail = details.find(&rest[..rest.len().min(MAX_REASON_BYTES)]);
-            LoggedError {
-                image: self.program.clone(),
-                reason: detail.map(|detail| Name::new(detail.as_bytes())),
-                ..LoggedError::dyld(LogKind::Signature)
-            }
+            error.reason = detail.map(|detail| Name::new(detail.as_bytes()));
         } else {
-            let indicator = field.name("indicator")?.as_bytes();
-            let kind = if indicator == b"Symbol missing" {
-                LogKind::Symbol
-            } else {
-                LogKind::Library
-            };
-            // The summary names nothing, so it counts as a message that was cut off.
-            LoggedError {
-                cut_off: true,
-                ..LoggedError::dyld(kind)
+            if field.name("indicator")?.as_bytes() == b"Symbol missing" {
+                error.kind = LogKind::Symbol;
             }
-        };
+            // The indicator names nothing, so it counts as a message that was cut off.
+            error.cut_off = true;
+        }
         self.add_header_to(&mut error);
         Some(error)
     }

@@ -57,12 +57,11 @@ impl Distinct {
 
 /// Whether `part` describes the same failure as `whole`, and adds no name to it.
 fn covers(whole: &LoggedError, part: &LoggedError) -> bool {
+    use LogKind::{Killed, Library, Searched, Signature};
     // A trace of a search, or a shell's "Killed", is a less detailed report of the same failure.
-    let is_same_kind = whole.kind == part.kind
-        || matches!(
-            (whole.kind, part.kind),
-            (LogKind::Library, LogKind::Searched) | (LogKind::Signature, LogKind::Killed)
-        );
+    let kinds = (whole.kind, part.kind);
+    let is_same_kind =
+        whole.kind == part.kind || matches!(kinds, (Library, Searched) | (Signature, Killed));
     if !is_same_kind || whole.runtime != part.runtime {
         return false;
     }
@@ -122,25 +121,19 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, has_room: bool) {
         // Each run may search different temporary directories, so add only the files that were
         // found, and rejected for a new reason.
         let known = HashSet::from_iter(kept.tried.iter().map(|tried| tried.reason.clone()));
-        let new = other
-            .tried
-            .into_iter()
-            .filter(|tried| !tried.is_absent() && !known.contains(&tried.reason));
+        let candidates = other.tried.into_iter();
+        let new = candidates.filter(|tried| !tried.is_absent() && !known.contains(&tried.reason));
         let limit = MAX_CANDIDATES.saturating_sub(kept.tried.len());
         kept.tried.extend(new.take(limit));
     }
 }
 
-/// Whether `short` could be `long` with its end lost. The text does not always show that it was
-/// cut.
+/// Whether `short` could be `long` with its end lost, even if it is not marked as cut off.
 fn is_abridged(short: &LoggedError, long: &LoggedError) -> bool {
     if short.cut_off {
         return !long.cut_off || size(short) < size(long);
     }
-    let candidates_agree = short
-        .tried
-        .iter()
-        .zip(&long.tried)
+    let candidates_agree = std::iter::zip(&short.tried, &long.tried)
         .all(|(short, long)| short.path == long.path && long.reason.starts_with(&short.reason));
     let reasons_agree = match (&short.reason, &long.reason) {
         (Some(short), Some(long)) => long.starts_with(short),
@@ -160,10 +153,9 @@ fn size(error: &LoggedError) -> usize {
         &error.reason,
     ];
     let candidates = error.tried.iter().map(|tried| {
-        tried.path.len()
-            + tried.reason.len()
-            + tried.rule.as_ref().map_or(0, |rule| rule.len())
-            + 2 * size_of_val(tried)
+        let rule_len = tried.rule.as_ref().map_or(0, |rule| rule.len());
+        // The struct counts twice, to allow for overhead.
+        tried.path.len() + tried.reason.len() + rule_len + 2 * size_of_val(tried)
     });
     let lengths = names.into_iter().flatten().map(|name| name.len());
     lengths.chain(candidates).sum()

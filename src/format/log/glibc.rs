@@ -38,13 +38,13 @@ phrases! {
     ]
 }
 
-/// Returns the regex for the reasons that identify the loader wherever they follow a library's
-/// name.
+/// The regex for the reasons that identify the loader wherever they follow a library's name.
 fn known_reasons() -> String {
     regex_source! {
-        r"cannot open shared object file(?:: (?:No such file or directory|Permission denied|Operation not permitted",
-        r"|Too many (?:levels of symbolic links|open files)|Not a directory|Error \d+))?",
-        "|", WRONG_CLASS.words_only(), r"\d*|", INVALID_HEADER.words_only(), "|", TOO_SHORT.words_only(),
+        "cannot open shared object file(?:: (?:No such file or directory|Permission denied",
+        "|Operation not permitted|Too many (?:levels of symbolic links|open files)",
+        r"|Not a directory|Error \d+))?|", WRONG_CLASS.words_only(), r"\d*",
+        "|", INVALID_HEADER.words_only(), "|", TOO_SHORT.words_only(),
         "|ELF file (?:OS ABI|ABI version) invalid",
         r"|ELF file data encoding not \w+-endian|ELF file's phentsize not the expected size",
         "|ELF load command (?:address/offset|alignment) not (?:properly aligned|page-aligned)",
@@ -59,8 +59,7 @@ pub fn errors(text: &[u8]) -> Vec<Located> {
         launch_errors,
         missing_symbols,
         missing_versions,
-        failed_assertions,
-        nameless_tls_errors,
+        nameless_errors,
         ignored_preloads,
         not_found_by_ldd,
     ];
@@ -208,20 +207,20 @@ fn missing_versions(text: &[u8]) -> Vec<Located> {
     })
 }
 
-/// `Inconsistency detected by ld.so: ... _dl_check_map_versions: Assertion 'needed != NULL'`
-fn failed_assertions(text: &[u8]) -> Vec<Located> {
-    let regex = pattern!(r"_dl_check_map_versions: Assertion .?needed != NULL");
-    let error = LoggedError::glibc(LogKind::OrphanedVersionNeed);
-    parse_matches(regex, text, |_| Some(error.clone()))
-}
-
-/// Old releases ran out of TLS slots and named no file. People also leave the name out of a paste.
-fn nameless_tls_errors(text: &[u8]) -> Vec<Located> {
+/// The messages that name no file.
+fn nameless_errors(text: &[u8]) -> Vec<Located> {
     let regex = pattern! {
-        "cannot load any more object with static TLS|(?m:^)", STATIC_TLS.words_only()
+        // `Inconsistency detected by ld.so: ... _dl_check_map_versions: Assertion 'needed != NULL'`
+        "(?<assertion>_dl_check_map_versions: Assertion .?needed != NULL)",
+        // Old releases ran out of TLS slots. People also leave the name out of a paste.
+        "|cannot load any more object with static TLS|(?m:^)", STATIC_TLS.words_only(),
     };
-    let error = LoggedError::glibc(LogKind::StaticTls);
-    parse_matches(regex, text, |_| Some(error.clone()))
+    parse_matches(regex, text, |found| {
+        if found.has("assertion") {
+            return Some(LoggedError::glibc(LogKind::OrphanedVersionNeed));
+        }
+        Some(LoggedError::glibc(LogKind::StaticTls))
+    })
 }
 
 /// `ld.so: object 'libz.so' from LD_PRELOAD cannot be preloaded (wrong ELF class: ELFCLASS32)`

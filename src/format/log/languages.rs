@@ -28,8 +28,7 @@ const TRACEBACK_BYTES: usize = 4096;
 /// An error this close to a failed lookup is taken to be from the same call.
 const SAME_CALL_BYTES: usize = 256;
 
-/// Whether `spelling` is a form of `name`, as `/app/libgd.so.3`, `liblibgd` and `gd-3.dll` are of
-/// `gd`.
+/// Whether `spelling` is a form of `name`, as `/app/libgd.so.3` and `gd-3.dll` are of `gd`.
 fn is_spelling_of(spelling: Option<&Name>, name: &Name) -> bool {
     spelling.is_some_and(|spelling| stem(spelling) == stem(name))
 }

@@ -3,6 +3,7 @@
 //!
 //! The messages do not identify a C library, so `Runtime::Glibc` stands for any Linux here.
 
+use super::matches::RegexMatch;
 use super::{Located, LogKind, LoggedError, LoggedReason, names, parse_matches};
 use crate::model::{Name, Runtime};
 
@@ -66,7 +67,7 @@ fn containers(text: &[u8]) -> Vec<Located> {
         if found.has("missing") {
             return Some(no_interpreter(found.group("program"), None));
         }
-        Some(wrong_format(found.group("program")))
+        Some(wrong_format(found.group("program"), &found))
     })
 }
 
@@ -83,11 +84,7 @@ fn bash(text: &[u8]) -> Vec<Located> {
         if !names::is_file(&program) || names::is_library(&program) {
             return None;
         }
-        let mut error = wrong_format(Some(program));
-        if found.has("macos") {
-            error.runtime = Runtime::MacOs;
-        }
-        Some(error)
+        Some(wrong_format(Some(program), &found))
     })
 }
 
@@ -99,11 +96,7 @@ fn zsh_and_python(text: &[u8]) -> Vec<Located> {
         "(?i:exec format error|(?<macos>", BAD_CPU_TYPE.words_only(), ")): ",
     };
     parse_matches(regex, text, |found| {
-        let mut error = wrong_format(names::path_at(found.after));
-        if found.has("macos") {
-            error.runtime = Runtime::MacOs;
-        }
-        Some(error)
+        Some(wrong_format(names::path_at(found.after), &found))
     })
 }
 
@@ -113,6 +106,10 @@ fn no_interpreter(program: Option<Name>, interpreter: Option<Name>) -> LoggedErr
     error
 }
 
-fn wrong_format(program: Option<Name>) -> LoggedError {
-    LoggedError::glibc(LogKind::Unexecutable).about_program(program)
+fn wrong_format(program: Option<Name>, found: &RegexMatch) -> LoggedError {
+    let mut error = LoggedError::glibc(LogKind::Unexecutable).about_program(program);
+    if found.has("macos") {
+        error.runtime = Runtime::MacOs;
+    }
+    error
 }

@@ -23,12 +23,10 @@ use super::{glibc, musl, names, prefix, reasons, trace};
 
 /// Nothing wraps its lines at fewer columns than this.
 const MIN_WIDTH: usize = 30;
-/// The usual widths of terminals, in columns.
 const TERMINAL_WIDTHS: [usize; 6] = [40, 60, 80, 100, 120, 132];
 /// How much of the end of a line is examined.
 const TAIL_BYTES: usize = 1200;
 
-/// What a line break stands for.
 #[derive(PartialEq)]
 enum LineBreak {
     /// The end of a line, as it was printed.
@@ -142,8 +140,7 @@ impl<'a> Page<'a> {
             && pattern!(r"(?:^| )/[^:]*$").is_match(line)
     }
 
-    /// Whether the break between `line` and line `at` is inside a path or a symbol, or directly
-    /// after one.
+    /// Whether the break before line `at` is inside a path or a symbol, or directly after one.
     fn splits_name(&self, line: &[u8], at: usize) -> bool {
         let next = self.bodies[at];
         // The words on either side of the break.
@@ -171,7 +168,7 @@ impl<'a> Page<'a> {
         // `__ZN4fe⏎rn4openEi`
         let continues_mangled_name = pattern!(r"^_?_Z").is_match(left)
             && pattern!(r"^(?:\d|[a-z_]+[A-Z\d])\w*$").is_match(next);
-        // `/opt/li⏎b/libz.so`, but not `./libz.so` or `libz.so:`, which start messages of their own.
+        // `/opt/li⏎b/libz.so`, but not `./libz.so` or `libz.so:`, which start new messages.
         let completes_library_path = completes_library
             && left.contains(&b'/')
             && !pattern!(r"^(?:\./|lib[^/]*:$)").is_match(right);
@@ -212,7 +209,7 @@ fn may_end_inside_name(line: &[u8]) -> bool {
 
 fn may_be_rest_of_name(next: &[u8]) -> bool {
     let starts = pattern!(
-        // A word that ends the line, or precedes a remark such as ` (built for` or `: file too short`.
+        // A word that ends the line, or precedes a remark such as ` (built for`.
         r"^[\w./@+\x80-\xff-]+",
         r"(?:$| \|| -| \((?:built|which)|: (?:mach-o|file |code sign|no match))",
         // The rest of a path that may have a space: `tion Support/lib`.
@@ -238,18 +235,12 @@ fn is_in_message(line: &[u8]) -> bool {
 
 /// Whether `line` leaves a path open in quotes or in `dlopen`'s parentheses, and `next` closes it.
 fn closes_bracket(line: &[u8], next: &[u8]) -> bool {
-    let opens_and_closes = [
-        // `dlopen(/opt/li⏎bz.dylib, 2):`
-        (pattern!(DLOPEN, "[^)]*$"), pattern!(r"^[^(:]*\)(?::|$)")),
-        // ` '/opt/li⏎bz.dylib'`, and the same in double quotes.
-        (pattern!(" '[/@_][^']*$"), pattern!(r"^[^':]*'(?:\W|$)")),
-        (
-            pattern!(r#" "(?:\\?/|@)[^"]*$"#),
-            pattern!(r#"^[^":]*"(?:\W|$)"#),
-        ),
-    ];
-    let mut brackets = opens_and_closes.iter();
-    brackets.any(|(opens, closes)| opens.is_match(line) && closes.is_match(next))
+    // `dlopen(/opt/li⏎bz.dylib, 2):`, then ` '/opt/li⏎bz.dylib'` in single and in double quotes.
+    (pattern!(DLOPEN, "[^)]*$").is_match(line) && pattern!(r"^[^(:]*\)(?::|$)").is_match(next))
+        || (pattern!(r" '[/@_][^']*$").is_match(line)
+            && pattern!(r"^[^':]*'(?:\W|$)").is_match(next))
+        || (pattern!(r#" "(?:\\?/|@)[^"]*$"#).is_match(line)
+            && pattern!(r#"^[^":]*"(?:\W|$)"#).is_match(next))
 }
 
 /// Whether `line` ends at a hyphen or slash in `dlopen`'s path, where a browser or a mail program
@@ -281,8 +272,8 @@ fn needs_next_word(line: &[u8], next: &[u8]) -> bool {
         "|(?:", REFERENCED_FROM.words_only(), "|", EXPECTED_IN.words_only(), "):(?: +<[^>]*>)?",
         "|  ", REASON.trim_end(), "|tried:|shared libraries:|lookup error:",
         "|", glibc::UNDEFINED_SYMBOL.words_only(), r":|\(required by|\(needed by",
-        "|", musl::RELOCATION_ERROR.words_only(), "|loading shared library|redone for:|implemented in both",
-        r"|dlopen\([^)]*,|", trace::POSSIBLE_PATH, r".*\):|RPATH failed .* to:",
+        "|", musl::RELOCATION_ERROR.words_only(), "|loading shared library|redone for:",
+        r"|implemented in both|dlopen\([^)]*,|", trace::POSSIBLE_PATH, r".*\):|RPATH failed .* to:",
         r"|dyld\[\d+\]: (?:duplicate|missing) .* in|implemented in both .* and) ?$",
     };
     let next = next.trim_ascii_start();

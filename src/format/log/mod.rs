@@ -111,8 +111,7 @@ fn read_text(
     })
 }
 
-/// Returns the text as it was first printed, except that line prefixes stay, and whether it had
-/// been wrapped.
+/// Returns the text as first printed, with any line prefixes, and whether it had been wrapped.
 fn restore(raw: &[u8], is_rtf: bool) -> (Vec<u8>, bool) {
     let plain = clean::plain(raw);
     let unframed = frames::remove(&plain, is_rtf);

@@ -14,8 +14,6 @@ phrases! {
     OPENMP = opening("{OMP: Error #15}: Initializing ").scan_only();
     IMPLEMENTED_IN_BOTH = opening(" {is implemented in both} ");
     FOR_ARCH = plain(" (for architecture ");
-    // These are not used by name below. They are listed so that the scan finds their markers, or so
-    // that wrapped lines are rejoined.
     [
         plain("missing LC_UUID load command in "), plain("missing symbol called"),
         // The end of `zsh: killed`, and the middle of `[1] 733 killed  ./tool`.

@@ -159,8 +159,7 @@ fn closing_parenthesis(why: &[u8]) -> Option<usize> {
 fn needed_arch(reason: &[u8]) -> Option<Arch> {
     let found =
         pattern!(r"architecture \(have .*?, need ['(](?<arch>\w+)['\)]").captures(reason)?;
-    // dyld names the best slice that the process could load, and for an ordinary arm64 process that
-    // is arm64e.
+    // dyld names the best slice that it could load, which is arm64e even for an arm64 process.
     found["arch"].to_str().ok()?.parse().ok().map(Arch::family)
 }
 

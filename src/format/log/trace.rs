@@ -52,9 +52,8 @@ pub fn add_errors(text: &[u8], errors: &mut Vec<Located>) -> bool {
         } else if let Some(Located { error, .. }) = searches.get_mut(key) {
             if let (Some(path), Some(rule)) = (group("path"), group("rule")) {
                 error.tried.push(candidate(Name::new(path), rule));
-            } else if let (Some(reason), Some(last)) = (group("rejection"), error.tried.last_mut())
-            {
-                last.reason = Name::new(reason);
+            } else if let (Some(why), Some(last)) = (group("rejection"), error.tried.last_mut()) {
+                last.reason = Name::new(why);
             } else {
                 // The search succeeded.
                 searches.remove(key);

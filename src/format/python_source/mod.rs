@@ -18,11 +18,9 @@ use self::statements::{called_in, defined_by};
 /// One module that a file imports.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PythonImport {
-    /// The name as written, including the dots of a relative import. `from a import b` yields both
-    /// `a` and `a.b`.
+    /// The name as written, with any leading dots. `from a import b` yields both `a` and `a.b`.
     pub module: String,
-    /// Whether the name follows `from a import`, and so may be a function or variable, not a
-    /// module.
+    /// The name follows `from a import`, so it may be a function or variable instead of a module.
     pub is_member: bool,
     pub need: ImportNeed,
 }

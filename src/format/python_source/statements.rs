@@ -75,8 +75,7 @@ pub fn defined_by(text: &str) -> Option<&str> {
     rest.split(is_outside_name).next()
 }
 
-/// The names that a statement calls. Calls whose first argument is `None` are skipped, because
-/// `CDLL(None)` opens nothing.
+/// The names that a statement calls. `f(None)` is skipped, because `CDLL(None)` opens nothing.
 pub fn called_in(text: &str) -> impl Iterator<Item = &str> {
     let brackets = text.match_indices('(').map(|(at, _)| at);
     brackets

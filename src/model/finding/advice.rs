@@ -24,9 +24,7 @@ pub enum Advice {
     Remote(RemoteStep),
 
     // Install what is missing.
-    /// Get the library from this source.
     Install(InstallSource),
-    /// Install the library with a package manager.
     InstallPackage(Install),
     /// Run `brew link` for this formula, which is already installed.
     LinkKeg(Name),
@@ -38,18 +36,14 @@ pub enum Advice {
     InstallLibcCompat(Runtime),
     /// Install this C library for this architecture.
     InstallRuntime(Runtime, Arch),
-    /// Install a library that has this symbol version.
     InstallWithVersion(Name),
-    /// Replace `loaded` with a library that has this symbol version.
     ReplaceWithVersion {
         loaded: Name,
         version: Name,
     },
-    /// Install the library versions that the client was built against.
     MatchBuiltAgainst,
     MatchInstalledVersion,
     InstallForThisPython,
-    /// Install the missing Python requirements.
     InstallRequirements,
     InstallWithNpm,
     /// Update conda's `libstdc++`.
@@ -75,7 +69,6 @@ pub enum Advice {
         arch: Arch,
         or_run_natively: bool,
     },
-    /// Use the build of this library that the client was linked against.
     UseLinkedBuild(Name),
     /// Use one build of the library for every architecture and program.
     UseOneBuild,
@@ -95,7 +88,6 @@ pub enum Advice {
     AvoidNewerCalls,
     /// Relink the file with a current linker.
     LinkAgain,
-    /// Relink the program with `-lSystem`.
     LinkSystemLibrary,
 
     // Change how the program is started.
@@ -106,7 +98,6 @@ pub enum Advice {
     },
     /// Put the library's directory, which is unknown, in this environment variable.
     AddDirToEnvVar(&'static str),
-    /// Remove a directory from this environment variable.
     RemoveDirFromEnvVar(&'static str, Option<Name>),
     /// Remove the empty entry from `DYLD_INSERT_LIBRARIES`.
     RemoveEmptyEntry,
@@ -136,16 +127,13 @@ pub enum Advice {
         dir: Name,
         root: Option<Name>,
     },
-    /// Add a line to the image's Dockerfile.
     InDockerfile(DockerfileLine),
 
     // Change files.
-    /// Rename the library that shadows the right one.
     RenameShadowingLibrary(Option<Name>),
     RemoveShadowingFile,
     /// Make a client find its own copy of the library. Holds the client and the rpath to add.
     AddRpathToOwnCopy(Option<(Name, Name)>),
-    /// Make all clients use the same copy of the library.
     UseOneCopy,
     /// Use the same letter case in the dependency and in the file name.
     MatchLetterCase,
@@ -156,7 +144,6 @@ pub enum Advice {
     /// Move the file out of this directory, which is mounted `noexec`.
     MoveOffMount(Option<Name>),
     ClearExecutableStack(Option<Name>),
-    /// Make the unreadable file readable, or get it again.
     FixUnreadableFile,
     /// Sign the file ad hoc. If `approves_content`, the signature would cover unverified changes.
     Sign {
@@ -201,34 +188,27 @@ pub enum Advice {
     ChooseAmong(Vec<Name>),
     NameHost,
     NameHostOrPreload,
-    /// Pass a path that contains binaries.
     NameBinaries,
     /// Run the import, and pass the library that it names to `--dlopen`.
     NameOpenedLibrary,
     /// Pass a single module to `--import`.
     TryImport,
     DropOption(&'static str),
-    /// Pass the library to `--add` or `--exclude`.
     AddOrExclude,
     DropOptionalCommands,
     /// Pass `--exclude`, because the library comes with the user's graphics driver.
     SupplyDriver,
     /// Run `dyldoc why` on the program itself.
     DiagnoseFile,
-    /// Split the log, and pass each part.
     ReadRestOfLog,
-    /// Install the package with its dependencies, and check it there.
     CheckAfterInstalling,
-    /// Unpack the self-extracting program, and check the result.
     CheckUnpacked(Packer),
-    /// Check the file with a tool for its own operating system.
     CheckOnItsSystem,
     UnpackArchive,
     /// Unpack the archive at this path with the usual tool for its format.
     UnpackWith(ArchiveKind, Name),
 }
 
-/// A `dyldoc fix` command line.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FixCommand {
     pub file: Name,

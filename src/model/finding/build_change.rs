@@ -37,7 +37,6 @@ pub enum BuildChange {
     BuildForTargetLibc,
     SetDeploymentTarget(Option<Version>),
     BuildEveryArch,
-    /// Build for baseline x86-64.
     BuildForBaseline,
     BuildHardFloat,
     /// Link without `-z pack-relative-relocs`.

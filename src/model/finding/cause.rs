@@ -62,8 +62,7 @@ pub enum Cause {
     InvalidSignature(Option<LoggedRejection>),
     RestrictedProcess(RestrictedProcess),
     UnreadableFile(LoggedRejection),
-    /// The user of a container image has no permission for `barrier`, which is the file or a
-    /// directory above it.
+    /// A container image's user has no permission for `barrier`: the file or a directory above it.
     NoPermission {
         user: Name,
         barrier: Name,
@@ -77,7 +76,6 @@ pub enum Cause {
     /// The symbol is not a weak import, but belongs to a weak library that was not found.
     WeakLibraryMissing,
     DuplicateLibrary,
-    /// The header padding is too small for the new load commands.
     HeaderFull,
     /// The file requires symbol versions from a library that it no longer links.
     OrphanedVersionNeed,
@@ -123,8 +121,7 @@ pub enum AbiMismatch {
     Found(SimilarSymbol),
     /// The only evidence is that the symbol's name belongs to this C++ standard library.
     Marked(CxxLibrary),
-    /// The symbol belongs to this framework, whose extensions must be built for the installed
-    /// version.
+    /// The symbol is from this framework, whose extensions must match the installed version.
     OfFramework(&'static str),
     /// The ABI tags of an extension module and of its interpreter, such as `cpython-311`.
     OtherPython { built_for: Name, interpreter: Name },
@@ -139,7 +136,6 @@ pub struct SimilarSymbol {
     pub differs: ManglingDifference,
 }
 
-/// How the two symbols of a [`SimilarSymbol`] differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ManglingDifference {
     /// They use different C++ standard libraries.
@@ -166,8 +162,7 @@ pub enum CxxLibrary {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shadowed {
-    /// The rule `chosen_by` found `loaded` before the search reached `hidden`, which would have
-    /// worked.
+    /// The rule `chosen_by` found `loaded` before the search reached `hidden`, which would work.
     Simulated {
         loaded: Name,
         hidden: Name,
@@ -175,8 +170,7 @@ pub enum Shadowed {
     },
     /// No rpath led to the intended library (`meant`), so dyld fell back to the system's.
     ByFallback { library: Name, meant: Option<Name> },
-    /// A system library was given a private copy of its dependency. Holds that copy if the log
-    /// names it.
+    /// A system library got a private copy of its dependency. Holds that copy, if it is named.
     LoggedForSystem(Option<Name>),
     /// This private copy may shadow a newer system library.
     LoggedPrivateCopy(Name),
@@ -247,8 +241,7 @@ pub enum RpathMisses {
     LogShowsSome,
     /// The log does not show whether there are any rpaths.
     LogShowsNone,
-    /// The log lists no candidates, so the library may be installed where the loader does not
-    /// search.
+    /// The log lists no paths, so the library may be installed where the loader does not search.
     IfInstalled,
     /// The library is installed at this path, but the log does not name its client.
     Elsewhere(Name),
@@ -266,7 +259,6 @@ pub enum RpathMisses {
     OpenedIfInstalled(Format),
 }
 
-/// Where an rpath leads.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RpathEnd {
     /// To a directory that does not contain the library.
@@ -341,14 +333,11 @@ pub enum RepeatedRpath {
     Logged(LoggedRejection),
 }
 
-/// Why the loader ignores an environment variable.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum IgnoredBecause {
     /// The variable belongs to the loader `owner`, but the process uses `reader`.
-    OtherLoader {
-        owner: Runtime,
-        reader: Runtime,
-    },
+    OtherLoader { owner: Runtime, reader: Runtime },
+    /// The process is restricted, for example because it is setuid.
     Restricted(Restriction),
     /// dyld has separate variables for frameworks and for plain libraries.
     OtherKindOfLibrary,
@@ -376,8 +365,7 @@ pub enum VersionSkew {
     MissingEverywhere,
     /// The symbol's version shows which library lacks it.
     LoggedVersioned { library: Name, version: Name },
-    /// Another version of the soname may be installed. Holds the one that current systems have, if
-    /// known.
+    /// Another version of the soname may be installed. Holds that of current systems, if known.
     LoggedSoname(Option<&'static str>),
 }
 

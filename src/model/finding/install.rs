@@ -9,7 +9,6 @@ pub enum InstallSource {
     OwnPackage,
     MacPorts,
     XQuartz,
-    /// The Fortran toolchain for R on macOS.
     FortranForR,
     CudaForMac,
     CudaDriver,
@@ -52,7 +51,6 @@ pub enum Installer {
 /// How to identify a package to its [`Installer`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Provider {
-    /// By its name.
     Named(Name),
     /// By its name, which is right only if the program is for this CUDA version.
     ForUsualCuda(Name, u32),

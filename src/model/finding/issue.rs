@@ -86,8 +86,7 @@ pub enum Issue {
     SymbolsMissing(ExpectedIn),
     /// Missing symbols that are bound at the first call, so the program still starts.
     LazySymbolsMissing(ExpectedIn, Format),
-    /// An image that cannot be inspected could define the symbols, but there is evidence that it
-    /// does not.
+    /// An image that cannot be inspected could define the symbols, but the evidence is against it.
     SymbolsLikelyMissing,
     /// No loaded file defines the symbols, and nothing shows that the host does.
     SymbolsOfUnknownOrigin,
@@ -129,8 +128,7 @@ pub enum Issue {
     RepeatedRpath(Name),
     /// These rpaths use another loader's syntax, such as `$ORIGIN` on macOS.
     ForeignRpaths(Vec<Name>),
-    /// The `PT_LOAD` segment with this index is misaligned. `by_kernel` means that the kernel
-    /// rejects it, not the loader.
+    /// The `PT_LOAD` segment at `index` is misaligned. The kernel rejects it if `by_kernel`.
     Misaligned {
         index: usize,
         how: Misalignment,
@@ -145,26 +143,21 @@ pub enum Issue {
     },
 
     // Libraries that the loader does not find, but that something else may provide.
-    /// The library is found only if it is already loaded: by another binary or, if `is_by_code`, by
-    /// Python code.
+    /// The library is found only if another binary or Python code has already loaded it.
     NeedsPreload { is_by_code: bool },
     /// The file's launcher provides the library.
     PreloadedByLauncher,
     /// The tree contains the library, but nothing is seen to load it first.
     MayBePreloaded,
-    /// The file and the library are in different parts of a wheel, so the result depends on where
-    /// the installer puts them.
+    /// The file and the library are in parts of a wheel that an installer may put anywhere.
     InstalledSeparately,
-    /// The inner issue is excused, because this declared dependency of the package evidently
-    /// provides what is missing.
+    /// The inner issue is excused: this dependency of the package evidently has what is missing.
     LeftToRequiredPackage(Box<Issue>, Name),
     /// The same, but it is unknown whether that package provides what is missing.
     MayBeInRequiredPackage(Box<Issue>, Name),
-    /// The inner issue is excused, because the machines that the tree is meant for have what this
-    /// one lacks.
+    /// The inner issue is excused: the machines that the tree is for have what this one lacks.
     LeftToSystem(Box<Issue>),
-    /// The inner issue is excused, because the path is a placeholder that conda replaces on
-    /// installation.
+    /// The inner issue is excused: the path is a placeholder that conda replaces on installation.
     LeftToInstaller(Box<Issue>),
 
     // Portability: things that tie a tree to this machine or location.
@@ -255,8 +248,7 @@ pub enum Issue {
     NotSealed(Obstacle),
     /// An edit that the file needs failed.
     CannotBeRewritten(EditError),
-    /// The file and the library are in different parts of a wheel, so no relative path between them
-    /// is known.
+    /// The file and the library are in parts of a wheel with no known relative path between them.
     NoRelativePath,
     /// The dependency resolves to these two different files in different processes.
     TwoSources(Name, Name),
@@ -268,8 +260,7 @@ pub enum Issue {
     Logged(Box<LoggedError>),
 }
 
-/// How a file differs from the platforms that its package declares. In each variant, `by` is where
-/// the declaration comes from.
+/// How a file differs from the platforms that its package declares. `by` is what declares them.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PlatformMismatch {
     /// The file lacks a declared architecture.
@@ -305,8 +296,7 @@ pub enum MismatchImpact {
     NoBuildForPlatform,
     /// A wheel's tag, or the platform that the user requested, is clearly wrong.
     Tag,
-    /// An app's plug-in lacks one of the app's architectures, and nothing shows that the app works
-    /// without it.
+    /// A plug-in lacks one of its app's architectures, and the app may not work without it.
     Plugin,
     /// Another file may be used instead, or no tag could be more accurate.
     Partial,

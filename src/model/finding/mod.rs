@@ -31,7 +31,6 @@ pub use verdict::*;
 use super::macho::Platform;
 use super::*;
 
-/// The result of a diagnosis.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     /// The loaded images, in load order.
@@ -232,7 +231,6 @@ impl Finding {
         self.found.push(Found { path, status });
     }
 
-    /// Adds a remedy that consists of one edit.
     pub fn add_remedy(&mut self, file: &Name, edit: Edit) {
         self.remedies.push(Remedy::edit(file, edit));
     }
@@ -305,13 +303,11 @@ pub struct Found {
 pub enum FoundStatus {
     /// The loader would reject it.
     Unusable(Outcome),
-    /// It is another version of the library.
     OtherVersion(Arch),
     /// The loader would accept it. The coverage is present if symbols were checked.
     Usable(Arch, Option<Coverage>),
     /// It is one of several copies in the process, loaded through this chain of images.
     LoadedThrough(Vec<Name>),
-    /// It is loaded and defines the missing symbol.
     LoadedWithSymbol,
     /// It defines the missing symbol but is not loaded.
     HasSymbol,
@@ -321,11 +317,9 @@ pub enum FoundStatus {
     ShadowedAndAssumed,
     /// Its install name is the missing dependency's name.
     HasInstallName,
-    /// Another image has already loaded it.
     LoadedByAnother,
     /// The loader would find it through this rule.
     OnSearchPath(NamedRule),
-    /// It is in a directory that the loader does not search.
     OffSearchPath,
     /// It defines this many of the symbols that no loaded image defines.
     Supplies(usize),

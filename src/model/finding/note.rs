@@ -11,7 +11,6 @@ use crate::model::{Arch, Name, Runtime, UnloadableKind, Unreadable, Version};
 pub enum Note {
     /// The chain of images that leads to the client, outermost first.
     LoadedThrough(Vec<Name>),
-    /// The unknown host might provide the library.
     HostCouldSupply,
     /// dyld's own message would name only this one of the failures.
     LoaderNamesOnly(Name),
@@ -27,7 +26,6 @@ pub enum Note {
     CheckedAgainstStub,
     /// The program starts, and aborts at the first call of the symbol.
     LazyImport,
-    /// Another missing symbol.
     AlsoMissing(Name),
     /// The load works only while something else loads the library first.
     LoadedByAnotherFirst,
@@ -42,13 +40,11 @@ pub enum Note {
     AcceptedByRelease(Version),
     /// A shell reports this error as if the program itself did not exist.
     LooksLikeMissingProgram,
-    /// The problem affects only these architectures.
     OnlyFor(Vec<Arch>),
     /// The load works only while the checked directory keeps its name and location.
     DependsOnTreeName,
     /// Another file that differs from the bundle's seal.
     AlsoDiffers((Name, Difference)),
-    /// Another problem with the bundle's layout.
     AnotherLayoutProblem((Name, LayoutProblem)),
     /// The app still starts here, but macOS reports a downloaded copy as damaged.
     SealMattersInQuarantine,
@@ -93,9 +89,7 @@ pub enum Note {
     OnlyProgramNamed,
     /// The log shows only a failed search, which is harmless if the library is optional.
     OnlySearchShown,
-    /// A `SIGKILL` may have other causes than an invalid signature.
     KillHasOtherCauses,
-    /// The finding is based only on the log's text.
     FromLogAlone(NotExamined),
     /// Simulating this file does not reproduce the error, and gives this verdict.
     DoesNotReproduce(Name, Verdict),

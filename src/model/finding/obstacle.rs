@@ -18,7 +18,6 @@ pub enum Obstacle {
     OutsideRoot(Name),
 
     // Changes that the user has not allowed.
-    /// The repair needs `--resign`.
     NeedsResign,
     /// The repair needs `--clear-execstack`.
     NeedsStackConsent,
@@ -125,7 +124,6 @@ pub enum Obstacle {
     },
     /// The loader ignores relative rpaths in this privileged program.
     Privileged(Name, Restriction),
-    /// The wheel's `RECORD` could not be updated.
     RecordNotRenewed(String),
     /// Reading, packing or writing failed with this message.
     Io(String),

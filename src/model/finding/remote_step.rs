@@ -21,7 +21,6 @@ pub enum RemoteStep {
     ShowHeader(RemoteFile),
     /// Run `dyldoc check` on the program's directory.
     CheckDir,
-    /// Run `dyldoc fix --search`.
     FixWithSearch(Option<RemoteFile>),
     /// Run `dyldoc fix` to realign a segment.
     Realign(Option<RemoteFile>),
@@ -50,7 +49,6 @@ pub enum RemoteStep {
     CheckPermissions,
 }
 
-/// A file on the machine that a log came from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RemoteFile {
     pub name: Name,

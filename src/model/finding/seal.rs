@@ -33,10 +33,8 @@ pub enum SealDamage {
     Code(Name, StrictError),
 }
 
-/// Why macOS considers a seal obsolete.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ObsoleteSeal {
-    /// It is a version 1 seal.
     FirstVersion,
     /// A custom rule excludes the files that match this pattern.
     Omits(Name),
@@ -47,7 +45,6 @@ pub enum ObsoleteSeal {
 /// A reason for Apple's strict validation to reject a Mach-O file whose page hashes are correct.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StrictError {
-    /// The file has a 64-bit fat header.
     Fat64Header,
     /// The gap before this slice is larger than its alignment requires.
     GapBefore(Arch),
@@ -56,7 +53,6 @@ pub enum StrictError {
     DataAfterSlices,
     DataAfterLinkEdit(Arch),
     UnsignedSlice(Arch),
-    /// The slices are signed by different teams.
     TeamsDiffer,
     /// A blob of the signature, such as the entitlements, is missing or does not match its hash.
     StaleBlob(Arch),
@@ -85,7 +81,6 @@ impl ForbiddenAttribute {
     }
 }
 
-/// How a file differs from the seal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Difference {
     Changed,
@@ -113,7 +108,6 @@ pub enum LayoutProblem {
     LinkToUnsealed,
     /// The bundle's `Info.plist` or executable is missing or is not a regular file.
     NoMainFile,
-    /// A framework has no `Info.plist`.
     NoInfo,
     /// `Info.plist` is not a valid property list.
     DamagedInfo,

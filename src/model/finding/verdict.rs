@@ -8,8 +8,7 @@
 use super::{Finding, Issue, MismatchImpact, Obstacle, SealIssue, SealObstacle};
 use crate::model::{Format, Outcome, Purpose, StrictError, Tried, Uncertainty, Unreadable};
 
-/// What a command is checking. The same issue can be an error for one question and a note for
-/// another.
+/// What a command is checking. One issue can be an error for one question and a note for another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Question {
     /// `why`: does the loader accept this, on the target?
@@ -17,8 +16,7 @@ pub enum Question {
     Loads,
     /// `check`: does everything that is meant for the target load in its current location?
     InPlace,
-    /// `check --portable`, `fix --portable` and `bundle`: will it work on a clean machine, after it
-    /// is moved?
+    /// `--portable` and `bundle`: will it work when moved to a machine that has only the OS?
     Portable,
     /// `why --import`, for a binary that the import may or may not need.
     PossibleImport,
