@@ -18,18 +18,15 @@ pub fn code_and_data(source: &dyn Source) -> Vec<Range<u64>> {
 
 /// The part of [`code_and_data`] that is neither executable nor writable.
 pub fn read_only_data(source: &dyn Source) -> Vec<Range<u64>> {
-    loaded_sections(source, |section| {
-        !section.is_executable() && !section.is_writable()
-    })
+    loaded_sections(source, |each| !each.is_executable() && !each.is_writable())
 }
 
 fn loaded_sections(source: &dyn Source, is_wanted: fn(&SectionHeader) -> bool) -> Vec<Range<u64>> {
     let sections = Headers::read(source).and_then(|headers| headers.sections(source));
-    let sections = sections.into_iter().flatten();
     sections
-        .filter(|section| {
-            section.sh_type == SHT_PROGBITS && section.is_alloc() && is_wanted(section)
-        })
+        .unwrap_or_default()
+        .iter()
+        .filter(|each| each.sh_type == SHT_PROGBITS && each.is_alloc() && is_wanted(each))
         .map(|section| section.sh_offset..section.sh_offset.saturating_add(section.sh_size))
         .collect()
 }
@@ -46,8 +43,7 @@ pub fn section_end(source: &dyn Source, name: &[u8]) -> Option<u64> {
     section.sh_offset.checked_add(section.sh_size)
 }
 
-/// Whether the file is truncated: its section headers, which a linker writes last, are past its
-/// end.
+/// Whether the section headers, which a linker writes last, reach past the end of the file.
 pub fn is_truncated(source: &dyn Source) -> bool {
     let sections = Headers::read(source).and_then(|headers| headers.sections(source));
     matches!(sections, Err(Unreadable::Truncated(_)))

@@ -7,14 +7,14 @@ use std::ops::Range;
 
 use goblin::container::Ctx;
 use goblin::elf::header::{EM_386, EM_X86_64, Header};
-use goblin::elf::program_header::{PT_LOAD, ProgramHeader};
+use goblin::elf::program_header::ProgramHeader;
 use goblin::elf::section_header::{SHT_NOBITS, SHT_NULL, SectionHeader};
 use scroll::ctx::{SizeWith, TryIntoCtx};
 
-use super::headers::{Headers, load_segment};
-use crate::format::{EditError, is_all_zeros, rejected};
+use super::headers::Headers;
+use crate::format::{EditError, rejected};
 use crate::model::Unreadable;
-use crate::model::elf::{Misalignment, PAGE_SIZE};
+use crate::model::elf::PAGE_SIZE;
 use crate::vfs::{Piece, Rewrite, Source};
 
 /// Serializes ELF structures in the file's class and byte order.
@@ -32,11 +32,12 @@ where
 /// A bound on offsets, addresses and sizes, so that adding two of them cannot overflow.
 const MAX_EXTENT: u64 = 1 << 62;
 
-/// A file offset, and the address at which it is mapped.
+/// Where `len` bytes are in the file and in memory.
 #[derive(Clone, Copy)]
-pub struct Position {
+pub struct Placement {
     pub offset: u64,
     pub address: u64,
+    pub len: u64,
 }
 
 pub struct ElfEditor<'a> {
@@ -57,16 +58,11 @@ impl<'a> ElfEditor<'a> {
         let headers = Headers::read(source)?;
         let sections = headers.sections(source)?;
         let mut fields = Vec::new();
-        for segment in &headers.segments {
-            fields.extend([
-                segment.p_offset,
-                segment.p_filesz,
-                segment.p_vaddr,
-                segment.p_memsz,
-            ]);
+        for each in &headers.segments {
+            fields.extend([each.p_offset, each.p_filesz, each.p_vaddr, each.p_memsz]);
         }
-        for section in &sections {
-            fields.extend([section.sh_offset, section.sh_size, section.sh_addr]);
+        for each in &sections {
+            fields.extend([each.sh_offset, each.sh_size, each.sh_addr]);
         }
         if fields.iter().any(|&field| field >= MAX_EXTENT) {
             return Err(rejected("a segment or section has an out-of-range address"));
@@ -88,19 +84,9 @@ impl<'a> ElfEditor<'a> {
         if matches!(self.headers.header.e_machine, EM_X86_64 | EM_386) {
             return PAGE_SIZE;
         }
-        let largest = self.headers.loads().map(|load| load.p_align);
-        let largest = largest.fold(PAGE_SIZE, u64::max);
-        largest.min(1 << 16).next_power_of_two()
-    }
-
-    /// The `p_align` for a new segment: at least the page size and that of the existing segments.
-    pub fn segment_alignment(&self) -> u64 {
-        /// Linkers use at most 2 MiB. A much larger value would waste a 32-bit address space.
-        const MAX_ALIGNMENT: u64 = 1 << 26;
-        let stated = self.headers.loads().map(|load| load.p_align);
-        stated
-            .filter(|align| align.is_power_of_two() && *align <= MAX_ALIGNMENT)
-            .fold(self.page_size(), u64::max)
+        let alignments = self.headers.loads().map(|load| load.p_align);
+        let largest = alignments.fold(PAGE_SIZE, u64::max);
+        largest.min(64 << 10).next_power_of_two()
     }
 
     pub fn program_headers_len(&self) -> u64 {
@@ -124,12 +110,6 @@ impl<'a> ElfEditor<'a> {
         self.stored_sections().any(SectionHeader::is_alloc)
     }
 
-    /// Whether the original file has only zeros in `range`. Any part past its end is ignored.
-    pub fn is_zero(&self, range: Range<u64>) -> std::io::Result<bool> {
-        let len = self.source.len();
-        is_all_zeros(self.source, range.start.min(len)..range.end.min(len))
-    }
-
     /// Overwrites bytes, unless the original file already has them. Call it before anything moves.
     pub fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), EditError> {
         if self.source.read(offset..offset + bytes.len() as u64)? != bytes {
@@ -138,12 +118,9 @@ impl<'a> ElfEditor<'a> {
         Ok(())
     }
 
-    pub fn write_word(&mut self, offset: u64, value: u32) -> Result<(), EditError> {
-        let bytes = match self.headers.ctx.le {
-            scroll::Endian::Little => value.to_le_bytes(),
-            scroll::Endian::Big => value.to_be_bytes(),
-        };
-        self.write(offset, &bytes)
+    pub fn fill_with_zeros(&mut self, range: &Range<u64>) {
+        let zeros = Piece::zeros(range.end - range.start);
+        self.rewrite.replace(range.clone(), [zeros]);
     }
 
     /// Appends zeros until the file has this length.
@@ -151,73 +128,36 @@ impl<'a> ElfEditor<'a> {
         self.rewrite.push(Piece::zeros(offset - self.rewrite.len()));
     }
 
-    /// Repairs each misaligned `PT_LOAD`, whose `p_offset` and `p_vaddr` must be congruent modulo
-    /// both the page size and `p_align`.
-    ///
-    /// If they differ modulo the page size, the segment is moved in the file. `p_align` is then
-    /// lowered to the largest value that holds.
-    pub fn align_segments(&mut self) -> Result<(), EditError> {
-        const MAX_MOVES: usize = 64;
-        let page = self.page_size();
-        let mut loads: Vec<usize> = (0..self.headers.segments.len()).collect();
-        loads.retain(|&index| self.headers.segments[index].p_type == PT_LOAD);
-        // Moving a segment shifts everything after it, so work in file order.
-        loads.sort_by_key(|&index| self.headers.segments[index].p_offset);
-        let mut moves = 0;
-        for index in loads {
-            let segment = load_segment(index, &self.headers.segments[index]);
-            let (offset, address, align) = (segment.offset, segment.address, segment.align);
-            if Misalignment::of(&segment).is_none() {
-                continue;
-            }
-            let gap = address.wrapping_sub(offset) % page;
-            if gap != 0 {
-                moves += 1;
-                if moves > MAX_MOVES {
-                    return Err(rejected(format!(
-                        "over {MAX_MOVES} of its segments would have to move"
-                    )));
-                }
-                self.insert_gap(offset, gap)?;
-            }
-            let congruent_bits = address.wrapping_sub(offset + gap).trailing_zeros();
-            self.headers.segments[index].p_align = 1 << congruent_bits.min(align.max(page).ilog2());
+    /// Updates the header of the section that was at `old_address`.
+    pub fn repoint_section(&mut self, old_address: u64, new: Placement) {
+        let mut loaded = self
+            .sections
+            .iter_mut()
+            .filter(|each| each.is_alloc() && each.sh_size > 0 && each.sh_type != SHT_NOBITS);
+        if let Some(section) = loaded.find(|section| section.sh_addr == old_address) {
+            (section.sh_offset, section.sh_addr) = (new.offset, new.address);
+            section.sh_size = new.len;
         }
-        Ok(())
     }
 
-    /// Inserts `gap` zeros at offset `at`, and updates all later offsets. No address changes.
-    fn insert_gap(&mut self, at: u64, gap: u64) -> Result<(), EditError> {
-        let straddles = |offset, len| offset < at && at < offset + len;
-        let (header, mut segments) = (&self.headers.header, self.headers.segments.iter());
-        if at < Header::size(self.headers.ctx) as u64
-            || at > self.rewrite.len()
-            || straddles(header.e_phoff, self.program_headers_len())
-            || straddles(header.e_shoff, self.section_headers_len())
-            || segments.any(|segment| straddles(segment.p_offset, segment.p_filesz))
-        {
-            return Err(rejected(
-                "its misaligned segment overlaps another segment or the headers",
-            ));
+    /// Updates the program header of type `kind`, and the section header for the same bytes.
+    pub fn repoint_segment(&mut self, kind: u32, new: Placement) {
+        let mut segments = self.headers.segments.iter_mut();
+        if let Some(segment) = segments.find(|segment| segment.p_type == kind) {
+            let old_address = segment.p_vaddr;
+            segment.p_offset = new.offset;
+            (segment.p_vaddr, segment.p_paddr) = (new.address, new.address);
+            (segment.p_filesz, segment.p_memsz) = (new.len, new.len);
+            self.repoint_section(old_address, new);
         }
-        self.rewrite.splice(at..at, &vec![0; gap as usize]);
-        let (header, segments) = (&mut self.headers.header, &mut self.headers.segments);
-        let mut offsets = vec![&mut header.e_phoff, &mut header.e_shoff];
-        offsets.extend(segments.iter_mut().map(|segment| &mut segment.p_offset));
-        offsets.extend(self.sections.iter_mut().map(|each| &mut each.sh_offset));
-        for offset in offsets {
-            if *offset >= at {
-                *offset += gap;
-            }
-        }
-        Ok(())
     }
 
     /// Writes the changed headers. Returns the new file, and the headers that it should have.
     pub fn finish(mut self) -> Result<(Rewrite, Headers), EditError> {
         let (ctx, segments) = (self.headers.ctx, &self.headers.segments);
         let ends = segments.iter().map(|each| each.p_vaddr + each.p_memsz);
-        if !ctx.is_big() && ends.fold(self.rewrite.len(), u64::max) > u32::MAX.into() {
+        let is_32_bit = !ctx.is_big();
+        if is_32_bit && ends.fold(self.rewrite.len(), u64::max) > u32::MAX.into() {
             return Err(rejected("it would outgrow a 32-bit address space"));
         }
         // An `e_phnum` of 0xffff is the escape value PN_XNUM.

@@ -7,7 +7,8 @@ use goblin::elf::dynamic::{DT_GNU_HASH, DT_HASH};
 use goblin::elf::header::EM_S390;
 use scroll::Pread;
 
-use super::headers::{Dynamic, Headers, TableReader};
+use super::headers::{Dynamic, Headers};
+use super::table_reader::TableReader;
 use crate::format::{damaged, too_large};
 use crate::model::Unreadable;
 use crate::vfs::Source;
@@ -20,7 +21,8 @@ const WHAT: &str = "the symbol hash table";
 pub enum HashTable {
     /// There is no table, or an empty one, so the file exports nothing.
     Absent,
-    /// The symbols from `first` on are sorted by bucket. The low bit of a hash ends a chain.
+    /// The symbols from index `first` on are sorted by bucket, and each has an entry in `hashes`. A
+    /// bucket holds the index of its chain's first symbol, or 0. An odd hash ends a chain.
     Gnu {
         buckets: Vec<u32>,
         first: usize,
@@ -28,6 +30,27 @@ pub enum HashTable {
     },
     /// Each bucket holds the first symbol of a chain, and `next` links the rest.
     SysV { buckets: Vec<u32>, next: Vec<u32> },
+}
+
+/// The header of `DT_GNU_HASH`. A Bloom filter, the buckets and the hashes follow it.
+struct GnuHeader {
+    bucket_count: u64,
+    first_symbol: u32,
+    /// The offset of the buckets in the table.
+    buckets_at: u64,
+}
+
+impl GnuHeader {
+    fn read(table: &mut TableReader, headers: &Headers) -> Result<Self, Unreadable> {
+        const HEADER_SIZE: u64 = 16;
+        let fields = read_words(table, 0, 3, 4, headers)?;
+        let (nbuckets, symoffset, bloom_size) = (fields[0], fields[1], fields[2]);
+        Ok(Self {
+            bucket_count: nbuckets.into(),
+            first_symbol: symoffset,
+            buckets_at: HEADER_SIZE + u64::from(bloom_size) * headers.ctx.size() as u64,
+        })
+    }
 }
 
 /// The hash function of `DT_GNU_HASH`, as in glibc's `_dl_new_hash`.
@@ -45,7 +68,11 @@ fn sysv_hash(name: &[u8]) -> u32 {
     })
 }
 
-fn long_chain() -> Unreadable {
+fn ends_chain(gnu_hash: u32) -> bool {
+    gnu_hash & 1 == 1
+}
+
+fn chain_too_long() -> Unreadable {
     too_large(format!("a chain of {WHAT} has over {MAX_CHAIN} symbols"))
 }
 
@@ -55,7 +82,7 @@ impl HashTable {
         headers: &Headers,
         dynamic: &Dynamic,
     ) -> Result<Self, Unreadable> {
-        let reader = |address| headers.reader(source, address, WHAT);
+        let reader = |address| TableReader::at_address(source, headers, address, WHAT);
         match (dynamic.get(DT_GNU_HASH), dynamic.get(DT_HASH)) {
             (Some(address), _) => Self::read_gnu(&mut reader(address)?, headers),
             (None, Some(address)) => Self::read_sysv(&mut reader(address)?, headers),
@@ -64,28 +91,26 @@ impl HashTable {
     }
 
     fn read_gnu(table: &mut TableReader, headers: &Headers) -> Result<Self, Unreadable> {
+        let header = GnuHeader::read(table, headers)?;
+        let first = header.first_symbol;
         let mut words = |at, count| read_words(table, at, count, 4, headers);
-        // The 16-byte header starts with nbuckets, symoffset and bloom_size. The Bloom filter that
-        // follows it is skipped.
-        let head = words(0, 3)?;
-        let (first, buckets_at) = (head[1], 16 + u64::from(head[2]) * headers.ctx.size() as u64);
-        let buckets = words(buckets_at, head[0].into())?;
+        let buckets = words(header.buckets_at, header.bucket_count)?;
         if buckets.iter().any(|&start| start != 0 && start < first) {
             return Err(damaged(format!("{WHAT} points outside its chains")));
         }
         let Some(&last_start) = buckets.iter().filter(|&&start| start != 0).max() else {
             return Ok(Self::Absent);
         };
-        let hashes_at = buckets_at + 4 * buckets.len() as u64;
+        let hashes_at = header.buckets_at + 4 * header.bucket_count;
         // The table ends with the chain that starts last.
         let mut hashes = words(hashes_at, u64::from(last_start - first) + 1)?;
-        let known = hashes.len();
-        while hashes[hashes.len() - 1] & 1 == 0 && hashes.len() <= known + MAX_CHAIN {
+        let limit = hashes.len() + MAX_CHAIN;
+        while !ends_chain(hashes[hashes.len() - 1]) && hashes.len() <= limit {
             hashes.extend(words(hashes_at + 4 * hashes.len() as u64, 1)?);
         }
-        let mut chains = hashes.split_inclusive(|hash| hash & 1 == 1);
+        let mut chains = hashes.split_inclusive(|&hash| ends_chain(hash));
         if chains.any(|chain| chain.len() > MAX_CHAIN) {
-            return Err(long_chain());
+            return Err(chain_too_long());
         }
         Ok(Self::Gnu {
             buckets,
@@ -96,11 +121,12 @@ impl HashTable {
 
     fn read_sysv(table: &mut TableReader, headers: &Headers) -> Result<Self, Unreadable> {
         let width = sysv_width(headers);
-        let mut words =
-            |index: u64, count: u32| read_words(table, index * width, count.into(), width, headers);
-        // The header is nbucket and nchain.
-        let head = words(0, 2)?;
-        let (buckets, next) = (words(2, head[0])?, words(2 + u64::from(head[0]), head[1])?);
+        // The header is two words: the number of buckets, and the number of symbols.
+        let counts = read_words(table, 0, 2, width, headers)?;
+        let (nbucket, nchain) = (u64::from(counts[0]), u64::from(counts[1]));
+        let buckets = read_words(table, 2 * width, nbucket, width, headers)?;
+        let next = read_words(table, (2 + nbucket) * width, nchain, width, headers)?;
+        // Each symbol is in one chain. A higher total means that chains overlap or loop.
         let mut walked = 0;
         for &start in &buckets {
             let chain = sysv_chain(start, &next);
@@ -109,7 +135,7 @@ impl HashTable {
             if walked > next.len() {
                 return Err(damaged(format!("the chains of {WHAT} overlap")));
             } else if len > MAX_CHAIN {
-                return Err(long_chain());
+                return Err(chain_too_long());
             }
         }
         if buckets.is_empty() {
@@ -146,7 +172,7 @@ impl HashTable {
                     if (other | 1) == (hash | 1) && accept(index) {
                         return true;
                     }
-                    if other & 1 == 1 {
+                    if ends_chain(*other) {
                         break;
                     }
                 }
@@ -169,17 +195,15 @@ pub fn table_len(
     let Some(address) = dynamic.get(tag) else {
         return Ok(0);
     };
-    let table = &mut headers.reader(source, address, WHAT)?;
+    let table = &mut TableReader::at_address(source, headers, address, WHAT)?;
     if tag == DT_HASH {
         let counts = read_words(table, 0, 2, sysv_width(headers), headers)?;
         return Ok((2 + u64::from(counts[0]) + u64::from(counts[1])) * sysv_width(headers));
     }
-    // The 16-byte header, the Bloom filter, and 4 bytes for each bucket and each hashed symbol.
-    let head = read_words(table, 0, 3, 4, headers)?;
+    let header = GnuHeader::read(table, headers)?;
     let symbols = HashTable::read_gnu(table, headers)?.symbol_count();
-    let hashed = symbols.saturating_sub(head[1] as usize) as u64;
-    let bloom_len = u64::from(head[2]) * headers.ctx.size() as u64;
-    Ok(16 + bloom_len + 4 * (u64::from(head[0]) + hashed))
+    let hash_count = symbols.saturating_sub(header.first_symbol as usize) as u64;
+    Ok(header.buckets_at + 4 * (header.bucket_count + hash_count))
 }
 
 /// The size of a `DT_HASH` entry, which is 4 bytes except on s390x.

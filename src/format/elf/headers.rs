@@ -1,7 +1,8 @@
 //! Reads the ELF header, program headers, section headers and dynamic section, and converts
 //! addresses to file offsets.
 //!
-//! A `what` parameter names the table being read, for error messages.
+//! Every read is checked against the file's size. A `what` parameter names the table being read,
+//! for error messages.
 
 use std::ops::Range;
 
@@ -10,18 +11,17 @@ use goblin::elf::dynamic::{DT_NULL, DT_STRSZ, DT_STRTAB, Dyn};
 use goblin::elf::header::*;
 use goblin::elf::program_header::{PT_DYNAMIC, PT_LOAD, ProgramHeader};
 use goblin::elf::section_header::SectionHeader;
+use goblin::elf::sym::Sym;
 use scroll::{Endian, Pread};
 
 use crate::format::{damaged, too_large};
 use crate::model::elf::{LoadSegment, PAGE_SIZE};
-use crate::model::{Arch, Name, Unreadable};
+use crate::model::{Arch, Unreadable};
 use crate::vfs::Source;
 
 /// The largest real dynamic sections, from Bazel, hold a few thousand entries.
 const MAX_DYNAMIC_ENTRIES: u64 = 1 << 17;
 const MAX_TABLE_BYTES: u64 = 1 << 30;
-/// The limit on the total size of one file's library names, rpaths and version names.
-const MAX_NAME_BYTES: usize = 16 << 20;
 
 impl From<goblin::error::Error> for Unreadable {
     fn from(_: goblin::error::Error) -> Self {
@@ -30,7 +30,7 @@ impl From<goblin::error::Error> for Unreadable {
 }
 
 /// The class (32-bit or 64-bit, which goblin calls little and big) and byte order in `e_ident`.
-fn context(start: &[u8]) -> Option<Ctx> {
+fn class_and_order(start: &[u8]) -> Option<Ctx> {
     let container = match *start.get(EI_CLASS)? {
         ELFCLASS32 => Container::Little,
         ELFCLASS64 => Container::Big,
@@ -55,15 +55,10 @@ fn arch_of(machine: u16, ctx: Ctx) -> Arch {
 
 /// The architecture that an ELF header declares, even if the rest of the file is damaged.
 pub fn declared_arch(start: &[u8]) -> Option<Arch> {
-    if !start.starts_with(b"\x7fELF") {
-        return None;
-    }
-    let ctx = context(start)?;
     const E_MACHINE_OFFSET: usize = 18;
-    Some(arch_of(
-        start.pread_with(E_MACHINE_OFFSET, ctx.le).ok()?,
-        ctx,
-    ))
+    let ctx = class_and_order(start)?;
+    let machine = start.pread_with(E_MACHINE_OFFSET, ctx.le).ok()?;
+    start.starts_with(ELFMAG).then(|| arch_of(machine, ctx))
 }
 
 /// The ELF header and the program headers.
@@ -74,19 +69,18 @@ pub struct Headers {
     /// order, whether little-endian or not.
     pub ctx: Ctx,
     pub segments: Vec<ProgramHeader>,
-    /// The file's length, if the headers were read with [`Self::read_as_mapped`].
-    pub mapped_len: Option<u64>,
+    /// The file's length if addresses resolve in whole pages. See [`Self::read_as_mapped`].
+    mapped_len: Option<u64>,
 }
 
 impl Headers {
     /// Reads the headers for editing. An address is valid only within a segment's declared size.
     pub fn read(source: &dyn Source) -> Result<Self, Unreadable> {
-        let start = source.head(64)?;
-        let ctx = context(&start);
+        let start = source.head(header64::SIZEOF_EHDR as u64)?;
+        let ctx = class_and_order(&start);
         if start.len() < ctx.map_or(EI_DATA + 1, Header::size) {
-            return Err(Unreadable::Truncated(
-                "it ends inside the ELF header".into(),
-            ));
+            let why = "it ends inside the ELF header";
+            return Err(Unreadable::Truncated(why.into()));
         }
         let ctx = ctx.ok_or_else(|| damaged("its ELF class or byte order is unknown"))?;
         let header: Header = start.pread_with(0, ctx.le)?;
@@ -123,10 +117,13 @@ impl Headers {
         arch_of(self.header.e_machine, self.ctx)
     }
 
+    /// The size of an entry in a symbol table.
+    pub fn symbol_size(&self) -> usize {
+        Sym::size(self.ctx.container)
+    }
+
     pub fn loads(&self) -> impl Iterator<Item = &ProgramHeader> {
-        self.segments
-            .iter()
-            .filter(|segment| segment.p_type == PT_LOAD)
+        self.segments.iter().filter(|each| each.p_type == PT_LOAD)
     }
 
     pub fn segment(&self, kind: u32) -> Option<&ProgramHeader> {
@@ -134,11 +131,11 @@ impl Headers {
     }
 
     /// Returns the file range from `address` to the end of the mapping that contains it.
-    pub fn mapped(&self, address: u64, what: &str) -> Result<Range<u64>, Unreadable> {
+    pub fn rest_of_mapping(&self, address: u64, what: &str) -> Result<Range<u64>, Unreadable> {
         // Prefer a segment that declares the address to one that only maps its page.
         let found = self
             .find_load(address, |load| load.p_offset.checked_add(load.p_filesz))
-            .or_else(|| self.find_load(address, |load| self.end_of(load)));
+            .or_else(|| self.find_load(address, |load| self.mapping_end(load)));
         if let Some((load, start)) = found
             && let Some(end) = self.end_with_neighbors(load)
         {
@@ -163,7 +160,7 @@ impl Headers {
 
     /// The file offset at which the mapping of `load` ends. The loader maps the rest of the last
     /// page too, unless it zeroes that for `.bss`.
-    fn end_of(&self, load: &ProgramHeader) -> Option<u64> {
+    fn mapping_end(&self, load: &ProgramHeader) -> Option<u64> {
         let end = load.p_offset.checked_add(load.p_filesz)?;
         Some(match self.mapped_len {
             Some(len) if load.p_memsz <= load.p_filesz => {
@@ -173,18 +170,18 @@ impl Headers {
         })
     }
 
-    /// Like [`Self::end_of`], but includes later segments that are contiguous in both file and
+    /// Like [`Self::mapping_end`], but includes later segments that are contiguous in both file and
     /// memory.
     fn end_with_neighbors(&self, load: &ProgramHeader) -> Option<u64> {
-        let shift = |load: &ProgramHeader| load.p_vaddr.wrapping_sub(load.p_offset);
-        let mut end = self.end_of(load)?;
-        for next in self.loads() {
-            if self.mapped_len.is_some()
-                && shift(next) == shift(load)
-                && next.p_offset >= load.p_offset
-                && next.p_offset - next.p_offset % PAGE_SIZE <= end
-            {
-                end = end.max(self.end_of(next)?);
+        let mut end = self.mapping_end(load)?;
+        if self.mapped_len.is_none() {
+            return Some(end);
+        }
+        let bias = load.p_vaddr.wrapping_sub(load.p_offset);
+        for next in self.loads().filter(|next| next.p_offset >= load.p_offset) {
+            let first_page = next.p_offset - next.p_offset % PAGE_SIZE;
+            if next.p_vaddr.wrapping_sub(next.p_offset) == bias && first_page <= end {
+                end = end.max(self.mapping_end(next)?);
             }
         }
         Some(end)
@@ -195,25 +192,15 @@ impl Headers {
         if len == 0 {
             return Ok(0..0);
         }
-        let range = self.mapped(address, what)?;
+        let range = self.rest_of_mapping(address, what)?;
         if len > range.end - range.start {
             return Err(damaged(format!("no segment contains all of {what}")));
         }
         Ok(range.start..range.start + len)
     }
 
-    /// A reader for the table of unknown length that starts at `address`.
-    pub fn reader<'a>(
-        &self,
-        source: &'a dyn Source,
-        address: u64,
-        what: &'static str,
-    ) -> Result<TableReader<'a>, Unreadable> {
-        Ok(TableReader::new(source, self.mapped(address, what)?, what))
-    }
-
     /// Reads the `len` bytes at `address`.
-    pub fn table(
+    pub fn read_table(
         &self,
         source: &dyn Source,
         address: u64,
@@ -231,7 +218,7 @@ impl Headers {
         let size = Dyn::size(self.ctx.container);
         let len = segment.p_filesz.min(MAX_DYNAMIC_ENTRIES * size as u64);
         let mut entries = Vec::new();
-        let table = self.table(source, segment.p_vaddr, len, "the dynamic section")?;
+        let table = self.read_table(source, segment.p_vaddr, len, "the dynamic section")?;
         for entry in table.chunks_exact(size) {
             match entry.pread_with(0, self.ctx)? {
                 Dyn { d_tag: DT_NULL, .. } => return Ok(Dynamic { entries }),
@@ -239,19 +226,18 @@ impl Headers {
             }
         }
         if len < segment.p_filesz {
-            return Err(too_large(format!(
-                "it has over {MAX_DYNAMIC_ENTRIES} dynamic entries"
-            )));
+            let why = format!("it has over {MAX_DYNAMIC_ENTRIES} dynamic entries");
+            return Err(too_large(why));
         }
         Ok(Dynamic { entries })
     }
 
     /// Where `DT_STRTAB` is in the file.
-    pub fn strings(&self, dynamic: &Dynamic) -> Result<Range<u64>, Unreadable> {
+    pub fn string_table(&self, dynamic: &Dynamic) -> Result<Range<u64>, Unreadable> {
         let address = dynamic
             .get(DT_STRTAB)
             .ok_or_else(|| damaged("its dynamic section has no string table"))?;
-        let range = self.mapped(address, "the string table")?;
+        let range = self.rest_of_mapping(address, "the string table")?;
         let len = dynamic.get(DT_STRSZ).unwrap_or(u64::MAX);
         Ok(range.start..range.end.min(range.start.saturating_add(len)))
     }
@@ -261,22 +247,15 @@ impl Headers {
         if self.header.e_shoff == 0 {
             return Ok(Vec::new());
         }
-        let count = match self.header.e_shnum {
-            // A count too large for `e_shnum` is in the first section header.
-            0 => self.read_sections(source, 1)?[0].sh_size,
-            count => count.into(),
-        };
-        self.read_sections(source, count)
-    }
-
-    fn read_sections(
-        &self,
-        source: &dyn Source,
-        count: u64,
-    ) -> Result<Vec<SectionHeader>, Unreadable> {
+        let (offset, what) = (self.header.e_shoff, "the section headers");
         let size = SectionHeader::size(self.ctx);
-        let len = count.saturating_mul(size as u64);
-        let table = read_at(source, self.header.e_shoff, len, "the section headers")?;
+        let mut count = u64::from(self.header.e_shnum);
+        if count == 0 {
+            // A count too large for `e_shnum` is in the first section header.
+            let first = read_at(source, offset, size as u64, what)?;
+            count = first.pread_with::<SectionHeader>(0, self.ctx)?.sh_size;
+        }
+        let table = read_at(source, offset, count.saturating_mul(size as u64), what)?;
         let sections = table.chunks(size).map(|each| each.pread_with(0, self.ctx));
         Ok(sections.collect::<Result<_, _>>()?)
     }
@@ -289,13 +268,14 @@ pub fn read_at(
     len: u64,
     what: &str,
 ) -> Result<Vec<u8>, Unreadable> {
-    match offset.checked_add(len).filter(|&end| end <= source.len()) {
-        None => Err(Unreadable::Truncated(format!(
-            "it ends before the end of {what}"
-        ))),
-        Some(_) if len > MAX_TABLE_BYTES => Err(too_large(format!("over 1 GiB in {what}"))),
-        Some(end) => Ok(source.read(offset..end)?),
+    if offset.checked_add(len).is_none_or(|end| end > source.len()) {
+        let why = format!("it ends before the end of {what}");
+        return Err(Unreadable::Truncated(why));
     }
+    if len > MAX_TABLE_BYTES {
+        return Err(too_large(format!("over 1 GiB in {what}")));
+    }
+    Ok(source.read(offset..offset + len)?)
 }
 
 pub fn read_range(source: &dyn Source, at: &Range<u64>, what: &str) -> Result<Vec<u8>, Unreadable> {
@@ -343,62 +323,5 @@ impl Dynamic {
 
     pub fn remove(&mut self, tags: &[u64]) {
         self.entries.retain(|entry| !tags.contains(&entry.d_tag));
-    }
-}
-
-/// Reads small parts of a possibly large table, caching one block at a time.
-pub struct TableReader<'a> {
-    source: &'a dyn Source,
-    table: Range<u64>,
-    what: &'static str,
-    block_start: u64,
-    block: Vec<u8>,
-    /// The total size of the names read so far.
-    name_bytes: usize,
-}
-
-impl<'a> TableReader<'a> {
-    pub fn new(source: &'a dyn Source, table: Range<u64>, what: &'static str) -> Self {
-        Self {
-            source,
-            table,
-            what,
-            block_start: 0,
-            block: Vec::new(),
-            name_bytes: 0,
-        }
-    }
-
-    /// Returns at least `len` bytes, starting at `offset` in the table.
-    pub fn at(&mut self, offset: u64, len: u64) -> Result<&[u8], Unreadable> {
-        const BLOCK: u64 = 1024;
-        let size = self.table.end - self.table.start;
-        if offset.saturating_add(len) > size {
-            return Err(damaged(format!("an entry is outside {}", self.what)));
-        }
-        if offset < self.block_start || offset + len > self.block_start + Source::len(&self.block) {
-            let len = BLOCK.max(len).min(size - offset);
-            self.block = read_at(self.source, self.table.start + offset, len, self.what)?;
-            self.block_start = offset;
-        }
-        Ok(&self.block[(offset - self.block_start) as usize..])
-    }
-
-    /// Reads the NUL-terminated string at `offset` in the table.
-    pub fn name(&mut self, offset: u64) -> Result<Name, Unreadable> {
-        let mut name = Vec::new();
-        loop {
-            let part = self.at(offset.saturating_add(Source::len(&name)), 1)?;
-            let end = memchr::memchr(0, part);
-            let part = &part[..end.unwrap_or(part.len())];
-            name.extend(part);
-            self.name_bytes += part.len();
-            if self.name_bytes > MAX_NAME_BYTES {
-                return Err(too_large("it has over 16 MiB of library names and rpaths"));
-            }
-            if end.is_some() {
-                return Ok(Name::new(name));
-            }
-        }
     }
 }

@@ -1,11 +1,13 @@
-//! Builds an [`Image`] from an ELF file's program headers and dynamic section.
+//! Builds an [`Image`] from an ELF file's program headers and dynamic section. A file that no
+//! loader would load, such as an object file, gets an image that only says what kind it is.
 
 use goblin::elf::dynamic::*;
 use goblin::elf::header::*;
 use goblin::elf::program_header::{PT_DYNAMIC, PT_GNU_STACK, PT_INTERP, PT_LOAD, PT_TLS};
 use goblin::elf::section_header::SHT_NOBITS;
 
-use super::headers::{Dynamic, Headers, TableReader, load_segment, read_at};
+use super::headers::{Dynamic, Headers, load_segment, read_at};
+use super::table_reader::TableReader;
 use super::{properties, versions};
 use crate::format::{damaged, too_large, until_nul};
 use crate::model::elf::{Elf, Flags, LoadSegment};
@@ -89,7 +91,7 @@ fn bare_image(source: &dyn Source, headers: &Headers, kind: Kind, elf: Elf) -> I
 
 fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unreadable> {
     let mut elf = Elf {
-        segments: segments(source, headers)?,
+        segments: load_segments(source, headers)?,
         executable_stack: headers.segment(PT_GNU_STACK).map(|s| s.is_executable()),
         tls_size: headers.segment(PT_TLS).map_or(0, |tls| tls.p_memsz),
         x86_level: properties::x86_level(source, headers),
@@ -109,20 +111,20 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
         return Ok(bare_image(source, headers, kind, elf));
     }
     let dynamic = headers.dynamic(source)?;
-    let strings = &mut TableReader::new(source, headers.strings(&dynamic)?, "the string table");
+    let strings =
+        &mut TableReader::new(source, headers.string_table(&dynamic)?, "the string table");
     let dependencies = dependencies(&dynamic, strings)?;
-    let mut text = |tag| dynamic.get(tag).map(|at| strings.name(at)).transpose();
-    let (install_name, rpath, runpath) = (text(DT_SONAME)?, text(DT_RPATH)?, text(DT_RUNPATH)?);
+    let mut name = |tag| dynamic.get(tag).map(|at| strings.name(at)).transpose();
+    let (install_name, rpath, runpath) = (name(DT_SONAME)?, name(DT_RPATH)?, name(DT_RUNPATH)?);
     // DT_RPATH is ignored if there is a DT_RUNPATH.
     let in_effect: &[u8] = runpath.as_deref().or(rpath.as_deref()).unwrap_or_default();
     if memchr::memchr_iter(b':', in_effect).count() >= MAX_RPATH_ENTRIES {
-        return Err(too_large(format!(
-            "its RUNPATH or RPATH has over {MAX_RPATH_ENTRIES} entries"
-        )));
+        let why = format!("its RUNPATH or RPATH has over {MAX_RPATH_ENTRIES} entries");
+        return Err(too_large(why));
     }
     let rpaths = split_rpath(in_effect);
     elf.has_runpath = runpath.is_some();
-    elf.ignored_rpath = runpath.and(rpath);
+    elf.ignored_rpath = if elf.has_runpath { rpath } else { None };
     elf.flags = flags(&dynamic);
     let needs = versions::needs(source, headers, &dynamic, strings)?;
     elf.version_needs = needs.into_iter().map(|record| record.need).collect();
@@ -144,16 +146,15 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
     })
 }
 
-fn segments(source: &dyn Source, headers: &Headers) -> Result<Vec<LoadSegment>, Unreadable> {
+fn load_segments(source: &dyn Source, headers: &Headers) -> Result<Vec<LoadSegment>, Unreadable> {
     let mut segments = Vec::new();
     for (index, load) in headers.segments.iter().enumerate() {
         if load.p_type != PT_LOAD {
             continue;
         }
         if load.p_filesz > 0 && load.p_offset.saturating_add(load.p_filesz) > source.len() {
-            return Err(Unreadable::Truncated(format!(
-                "segment {index} extends beyond the end of the file"
-            )));
+            let why = format!("segment {index} extends beyond the end of the file");
+            return Err(Unreadable::Truncated(why));
         }
         segments.push(load_segment(index, load));
     }

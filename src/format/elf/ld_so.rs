@@ -2,7 +2,6 @@
 //! strings in the file, so nothing has to be run.
 
 use bstr::ByteSlice;
-use memchr::memmem;
 
 use super::headers::{Headers, read_at};
 use crate::model::{Name, Unreadable, Version};
@@ -21,7 +20,7 @@ pub struct LdSo {
     pub cache: Option<Name>,
     /// Whether it checks a segment's alignment against `p_align` instead of the page size.
     /// Distributions backport the newer rule, so this comes from the error message, not the
-    /// version.
+    /// version. `None` if the strings were not found.
     pub checks_p_align: Option<bool>,
     /// Whether it was built with assertions. CentOS 7's was not.
     pub asserts: bool,
@@ -48,21 +47,10 @@ impl LdSo {
     }
 
     fn from_strings(text: &[u8]) -> Self {
-        const BEFORE_VERSION: &[u8] = b" release version ";
-        const CACHE_LEAF: &[u8] = b"/ld.so.cache\0";
-        // `ld.so (GNU libc) stable release version 2.36.`
-        let version = memmem::find(text, BEFORE_VERSION).and_then(|at| {
-            let number = text[at + BEFORE_VERSION.len()..]
-                .split(|byte| !byte.is_ascii_digit() && *byte != b'.')
-                .next()?;
-            number.to_str().ok()?.trim_end_matches('.').parse().ok()
-        });
         Self {
-            version,
+            version: version(text),
             default_dirs: default_dirs(text),
-            cache: memmem::find(text, CACHE_LEAF)
-                .and_then(|at| path_before(text, at + CACHE_LEAF.len() - 1))
-                .map(Name::new),
+            cache: cache_path(text).map(Name::new),
             checks_p_align: Some(text.contains_str("address/offset not properly aligned")),
             has_stack_tunable: text.contains_str("executable stack as tunable requires"),
             asserts: text.contains_str("needed != NULL"),
@@ -71,8 +59,20 @@ impl LdSo {
     }
 }
 
+/// Finds the number in `ld.so (GNU libc) stable release version 2.36.`
+fn version(text: &[u8]) -> Option<Version> {
+    let (_, rest) = text.split_once_str(" release version ")?;
+    let number = &rest[..rest.find_not_byteset("0123456789.").unwrap_or(rest.len())];
+    number.to_str().ok()?.trim_end_matches('.').parse().ok()
+}
+
+fn cache_path(text: &[u8]) -> Option<&[u8]> {
+    let start = text.find("/ld.so.cache\0")?;
+    path_ending_at(text, start + "/ld.so.cache".len())
+}
+
 /// The absolute path that ends at `end`.
-fn path_before(text: &[u8], end: usize) -> Option<&[u8]> {
+fn path_ending_at(text: &[u8], end: usize) -> Option<&[u8]> {
     let before = text[..end].iter().rposition(|b| !b.is_ascii_graphic());
     let word = &text[before.map_or(0, |at| at + 1)..end];
     Some(&word[word.find_byte(b'/')?..])
@@ -81,14 +81,17 @@ fn path_before(text: &[u8], end: usize) -> Option<&[u8]> {
 /// Finds glibc's `system_dirs`: consecutive strings that each start and end with a slash, such as
 /// `/lib64/\0/usr/lib64/\0`.
 fn default_dirs(text: &[u8]) -> Vec<Name> {
-    let is_dir =
-        |path: &&[u8]| path.starts_with(b"/") && path.ends_with(b"/") && path.contains_str("/lib");
-    let first = memmem::find_iter(text, b"/\0").find_map(|at| {
-        let path = path_before(text, at + 1).filter(is_dir)?;
-        Some(at + 1 - path.len())
+    let first = text.find_iter("/\0").find_map(|slash| {
+        let path = path_ending_at(text, slash + 1).filter(|path| is_library_dir(path))?;
+        Some(slash + 1 - path.len())
     });
-    let run = text[first.unwrap_or(text.len())..]
+    text[first.unwrap_or(text.len())..]
         .split(|&byte| byte == 0)
-        .take_while(is_dir);
-    run.map(|path| Name::new(&path[..path.len() - 1])).collect()
+        .take_while(|path| is_library_dir(path))
+        .map(|path| Name::new(&path[..path.len() - 1]))
+        .collect()
+}
+
+fn is_library_dir(path: &[u8]) -> bool {
+    path.starts_with(b"/") && path.ends_with(b"/") && path.contains_str("/lib")
 }

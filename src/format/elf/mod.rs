@@ -3,6 +3,7 @@
 //! Like the loader, the readers rely on the program headers and need no section headers. `edit` is
 //! the entry point for editing, and `grow` explains how a file makes space for longer names.
 
+mod align;
 mod contents;
 mod edit;
 mod editor;
@@ -13,12 +14,15 @@ mod image;
 mod ld_cache;
 mod ld_so;
 mod moved_symbols;
+mod names;
 mod phdr_space;
 mod properties;
 mod regions;
 mod relocations;
 mod section_table;
 mod symbols;
+mod table_reader;
+mod table_segment;
 mod versions;
 
 pub use contents::{

@@ -1,6 +1,7 @@
-//! Updates the symbols that are defined inside tables which have moved, such as `_DYNAMIC` and
-//! `__abi_tag`.
+//! Updates the symbols, such as `_DYNAMIC` and `__abi_tag`, that are defined inside a section or
+//! segment which an edit has moved. The moves are found by comparing the old and new headers.
 
+use std::iter::zip;
 use std::ops::Range;
 
 use goblin::elf::dynamic::DT_SYMTAB;
@@ -35,7 +36,6 @@ struct SymtabLocation {
     len: u64,
 }
 
-/// Gives each symbol in a moved table its new address.
 pub fn update(editor: &mut ElfEditor, dynamic: &Dynamic) -> Result<(), EditError> {
     let mut moves = if editor.has_loaded_sections() {
         section_moves(editor)
@@ -47,21 +47,21 @@ pub fn update(editor: &mut ElfEditor, dynamic: &Dynamic) -> Result<(), EditError
         return Ok(());
     }
     for table in symbol_tables(editor, dynamic)? {
-        update_table(editor, &table, &moves)?;
+        update_symtab(editor, &table, &moves)?;
     }
     Ok(())
 }
 
 fn section_moves(editor: &ElfEditor) -> Vec<MovedRange> {
-    let pairs = editor.old_sections.iter().zip(&editor.sections).enumerate();
-    let moves = pairs
+    zip(&editor.old_sections, &editor.sections)
+        .enumerate()
         .filter(|(_, (_, new))| new.is_alloc())
         .map(|(index, (old, new))| MovedRange {
             section: Some(index),
             old: old.sh_addr..old.sh_addr + old.sh_size,
             new: new.sh_addr..new.sh_addr + new.sh_size,
-        });
-    moves.collect()
+        })
+        .collect()
 }
 
 fn movable_segments(headers: &Headers) -> impl Iterator<Item = &ProgramHeader> {
@@ -70,14 +70,14 @@ fn movable_segments(headers: &Headers) -> impl Iterator<Item = &ProgramHeader> {
 }
 
 fn segment_moves(editor: &ElfEditor) -> Vec<MovedRange> {
-    let moves = movable_segments(&editor.old_headers)
+    movable_segments(&editor.old_headers)
         .zip(movable_segments(&editor.headers))
         .map(|(old, new)| MovedRange {
             section: None,
             old: old.p_vaddr..old.p_vaddr + old.p_memsz,
             new: new.p_vaddr..new.p_vaddr + new.p_memsz,
-        });
-    moves.collect()
+        })
+        .collect()
 }
 
 /// Locates `.dynsym` and `.symtab`. A file has at most one of each.
@@ -85,7 +85,7 @@ fn symbol_tables(editor: &ElfEditor, dynamic: &Dynamic) -> Result<Vec<SymtabLoca
     let mut tables = Vec::new();
     if editor.has_loaded_sections() {
         for kind in [SHT_DYNSYM, SHT_SYMTAB] {
-            let mut pairs = editor.old_sections.iter().zip(&editor.sections);
+            let mut pairs = zip(&editor.old_sections, &editor.sections);
             if let Some((old, new)) = pairs.find(|(old, _)| old.sh_type == kind) {
                 tables.push(SymtabLocation {
                     old_offset: old.sh_offset,
@@ -98,12 +98,10 @@ fn symbol_tables(editor: &ElfEditor, dynamic: &Dynamic) -> Result<Vec<SymtabLoca
     }
     let old_dynamic = editor.old_headers.dynamic(editor.source)?;
     if let (Some(old), Some(new)) = (old_dynamic.get(DT_SYMTAB), dynamic.get(DT_SYMTAB)) {
-        let count =
-            HashTable::read(editor.source, &editor.old_headers, &old_dynamic)?.symbol_count();
-        let len = count as u64 * Sym::size(editor.headers.ctx.container) as u64;
-        let old_offset = editor.old_headers.locate(old, len, WHAT)?.start;
+        let hash_table = HashTable::read(editor.source, &editor.old_headers, &old_dynamic)?;
+        let len = hash_table.symbol_count() as u64 * editor.headers.symbol_size() as u64;
         tables.push(SymtabLocation {
-            old_offset,
+            old_offset: editor.old_headers.locate(old, len, WHAT)?.start,
             new_offset: editor.headers.locate(new, len, WHAT)?.start,
             len,
         });
@@ -111,7 +109,7 @@ fn symbol_tables(editor: &ElfEditor, dynamic: &Dynamic) -> Result<Vec<SymtabLoca
     Ok(tables)
 }
 
-fn update_table(
+fn update_symtab(
     editor: &mut ElfEditor,
     table: &SymtabLocation,
     moves: &[MovedRange],
@@ -119,8 +117,7 @@ fn update_table(
     if table.new_offset.saturating_add(table.len) > editor.rewrite.len() {
         return Err(rejected("a symbol table reaches past the end of the file"));
     }
-    let ctx = editor.headers.ctx;
-    let size = Sym::size(ctx.container);
+    let (ctx, size) = (editor.headers.ctx, editor.headers.symbol_size());
     // The new file is rebuilt in one pass, because each `overwrite` would copy all its pieces.
     let mut updated = Rewrite::default();
     let entries = read_at(editor.source, table.old_offset, table.len, WHAT)?;

@@ -1,5 +1,5 @@
-//! Makes space for one more program header, by moving the tables that follow the program headers.
-//! The header of `grow` defines *table*, and shows where this step fits.
+//! Makes space for one more program header, by moving the *tables* that follow the program headers:
+//! structures, such as `.interp` and `.dynsym`, that only headers and dynamic entries point to.
 //!
 //! An executable's program headers must stay at the front of the file. Linux before 5.18 and qemu
 //! compute their address as if the first segment mapped the whole file, and `strip` removes any
@@ -10,9 +10,9 @@ use std::ops::Range;
 use goblin::elf::program_header::ProgramHeader;
 use goblin::elf::section_header::SHT_NOBITS;
 
-use super::editor::{ElfEditor, Position};
+use super::editor::{ElfEditor, Placement};
 use super::headers::Dynamic;
-use super::regions::{self, MOVABLE_SEGMENTS, TABLE_TAGS};
+use super::regions::{self, MOVABLE_SEGMENTS, Region, TABLE_TAGS};
 use crate::model::Unreadable;
 use crate::vfs::Piece;
 
@@ -20,10 +20,9 @@ use crate::vfs::Piece;
 pub struct PhdrSpace {
     /// The range of the file that must move. It holds whole tables, and may be empty.
     pub block: Range<u64>,
-    /// The range that is unused after the new program header.
-    pub spare: Range<u64>,
-    /// The position of the program headers.
-    headers: Position,
+    block_address: u64,
+    /// The bytes after the new program header that will be unused.
+    pub spare: Placement,
 }
 
 impl PhdrSpace {
@@ -42,47 +41,31 @@ impl PhdrSpace {
 
     /// Plans space for `count` more program headers.
     fn plan(editor: &ElfEditor, dynamic: &Dynamic, count: u64) -> Result<Option<Self>, Unreadable> {
-        let offset = editor.headers.header.e_phoff;
+        let e_phoff = editor.headers.header.e_phoff;
         let header_len = ProgramHeader::size(editor.headers.ctx) as u64;
-        let start = offset + editor.program_headers_len();
+        let start = e_phoff + editor.program_headers_len();
         let wanted = start..start + count * header_len;
         let mut loads = editor.headers.loads();
-        let segment = loads
-            .find(|load| load.p_offset <= offset && wanted.end <= load.p_offset + load.p_filesz);
-        let Some(segment) = segment else {
+        let load = loads
+            .find(|load| load.p_offset <= e_phoff && wanted.end <= load.p_offset + load.p_filesz);
+        let Some(load) = load else {
             return Ok(None);
         };
-        // Collect every region that overlaps the wanted range, or a region already collected.
-        let mut block: Option<Range<u64>> = None;
-        for region in regions::list(editor, dynamic, &wanted)? {
-            let so_far = block.clone().unwrap_or(region.bytes.start..start);
-            if region.bytes.start >= so_far.end.max(wanted.end) {
-                break;
-            }
-            if !region.can_move
-                || region.bytes.start < start
-                || region.bytes.end > editor.rewrite.len()
-            {
-                return Ok(None);
-            }
-            block = Some(so_far.start..so_far.end.max(region.bytes.end));
-        }
-        let block = block.unwrap_or(start..start);
-        let segment_end = segment.p_offset + segment.p_filesz;
-        let spare = start + header_len..block.end.max(wanted.end).min(segment_end);
+        let regions = regions::list(editor, dynamic, &wanted)?;
+        let Some(block) = block_to_move(&regions, &wanted, editor.rewrite.len()) else {
+            return Ok(None);
+        };
+        let spare_start = start + header_len;
+        let spare_end = block.end.max(wanted.end).min(load.p_offset + load.p_filesz);
         Ok(Some(Self {
+            block_address: load.p_vaddr + (block.start - load.p_offset),
             block,
-            spare,
-            headers: Position {
-                offset,
-                address: segment.p_vaddr + offset - segment.p_offset,
+            spare: Placement {
+                offset: spare_start,
+                address: load.p_vaddr + (spare_start - load.p_offset),
+                len: spare_end - spare_start,
             },
         }))
-    }
-
-    /// The address of a file offset at or after the program headers.
-    pub fn address_of(&self, offset: u64) -> u64 {
-        self.headers.address + (offset - self.headers.offset)
     }
 
     /// Copies the block into the empty segment `load`, and updates the program headers, section
@@ -103,22 +86,38 @@ impl PhdrSpace {
             }
         }
         for section in &mut editor.sections {
-            if section.is_alloc()
-                && section.sh_type != SHT_NOBITS
-                && block.contains(&section.sh_offset)
-            {
+            let is_loaded = section.is_alloc() && section.sh_type != SHT_NOBITS;
+            if is_loaded && block.contains(&section.sh_offset) {
                 let inside = section.sh_offset - block.start;
                 (section.sh_offset, section.sh_addr) = (offset + inside, address + inside);
             }
         }
-        let old_address = self.address_of(block.start);
         for entry in &mut dynamic.entries {
             if TABLE_TAGS.contains(&entry.d_tag)
-                && let Some(inside) = entry.d_val.checked_sub(old_address)
+                && let Some(inside) = entry.d_val.checked_sub(self.block_address)
                 && inside < len
             {
                 entry.d_val = address + inside;
             }
         }
     }
+}
+
+/// The range of the `regions` that overlap `wanted`, directly or through one another. `None` if one
+/// of them cannot move. `regions` is in file order.
+fn block_to_move(regions: &[Region], wanted: &Range<u64>, file_len: u64) -> Option<Range<u64>> {
+    let mut block = wanted.start..wanted.start;
+    for Region { bytes, can_move } in regions {
+        if bytes.start >= block.end.max(wanted.end) {
+            break;
+        }
+        if !can_move || bytes.start < wanted.start || bytes.end > file_len {
+            return None;
+        }
+        if block.is_empty() {
+            block.start = bytes.start;
+        }
+        block.end = block.end.max(bytes.end);
+    }
+    Some(block)
 }

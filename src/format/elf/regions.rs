@@ -1,19 +1,20 @@
 //! Lists the regions of the file that follow the program headers, and whether each can move.
 //!
 //! The regions come from the section headers. In a file without sections, they are inferred from
-//! the program headers and the dynamic section. Only *tables* can move, as `grow` explains.
+//! the program headers and the dynamic section. Only *tables* can move: structures, such as
+//! `.interp` and `.dynsym`, that nothing but headers and dynamic entries point to.
 
 use std::ops::Range;
 
 use goblin::elf::dynamic::*;
 use goblin::elf::program_header::*;
 use goblin::elf::section_header::*;
-use goblin::elf::sym::Sym;
 
 use super::editor::ElfEditor;
 use super::hash::{self, HashTable};
 use super::headers::Dynamic;
 use super::{relocations, section_table};
+use crate::format::is_all_zeros;
 use crate::model::Unreadable;
 
 /// The dynamic tags that point to movable tables.
@@ -85,6 +86,7 @@ fn segment_region(segment: &ProgramHeader) -> Option<Region> {
 /// puts at the front, is not listed, because it is written again at the end of the file.
 fn from_sections(editor: &ElfEditor) -> Vec<Region> {
     let interpreter = editor.headers.segment(PT_INTERP).map(|s| s.p_offset);
+    // The filler section from an earlier edit covers only free bytes.
     let filler = section_table::find(editor, section_table::HEADER_FILLER)
         .map(|index| &editor.sections[index]);
     let mut regions = Vec::new();
@@ -113,18 +115,19 @@ fn infer_without_sections(
     let mut regions: Vec<Region> = headers.segments.iter().filter_map(segment_region).collect();
     for tag in FIXED_TAGS {
         if let Some(address) = dynamic.get(tag)
-            && let Ok(rest) = headers.mapped(address, "a table")
+            && let Ok(rest) = headers.rest_of_mapping(address, "a table")
         {
             // The length does not matter: one fixed byte is enough to mark the place as occupied.
             regions.push(Region::new(rest.start, 1, false));
         }
     }
+    // For each table whose exact length no header gives: its index, and the end of its segment.
     let mut open_ended = Vec::new();
     for tag in TABLE_TAGS {
         let Some(address) = dynamic.get(tag) else {
             continue;
         };
-        let rest = headers.mapped(address, "a table of the dynamic section")?;
+        let rest = headers.rest_of_mapping(address, "a table of the dynamic section")?;
         let len = min_len(editor, dynamic, tag)?.clamp(1, rest.end - rest.start);
         if tag != DT_STRTAB {
             open_ended.push((regions.len(), rest.end));
@@ -132,8 +135,7 @@ fn infer_without_sections(
         regions.push(Region::new(rest.start, len, true));
     }
     let unknown = first_unknown_byte(editor, &regions, needed)?;
-    // No header gives the exact lengths of these tables. Copying too much is harmless, so each is
-    // extended to the start of the next region.
+    // Copying too much is harmless, so extend each such table to the start of the next region.
     for (index, segment_end) in open_ended {
         let next = next_start(&regions, regions[index].bytes.start).unwrap_or(segment_end);
         regions[index].bytes.end = regions[index].bytes.end.max(next.min(segment_end));
@@ -154,12 +156,12 @@ fn first_unknown_byte(
     known: &[Region],
     needed: &Range<u64>,
 ) -> Result<Option<u64>, Unreadable> {
-    let mut at = needed.start;
+    let (mut at, file_len) = (needed.start, editor.source.len());
     while at < needed.end {
         if let Some(region) = known.iter().find(|region| region.bytes.contains(&at)) {
             at = region.bytes.end;
         } else if let Some(next) = next_start(known, at)
-            && editor.is_zero(at..next)?
+            && is_all_zeros(editor.source, at.min(file_len)..next.min(file_len))?
         {
             at = next;
         } else {
@@ -174,9 +176,7 @@ fn min_len(editor: &ElfEditor, dynamic: &Dynamic, tag: u64) -> Result<u64, Unrea
     let value = |tag| dynamic.get(tag).unwrap_or(0);
     Ok(match tag {
         DT_HASH | DT_GNU_HASH => hash::table_len(editor.source, &editor.headers, dynamic, tag)?,
-        DT_SYMTAB => {
-            symbol_count(editor, dynamic)? * Sym::size(editor.headers.ctx.container) as u64
-        }
+        DT_SYMTAB => symbol_count(editor, dynamic)? * editor.headers.symbol_size() as u64,
         // Each symbol has a 2-byte version index.
         DT_VERSYM => symbol_count(editor, dynamic)? * 2,
         DT_VERNEED => value(DT_VERNEEDNUM).saturating_mul(MIN_VERNEED_LEN),

@@ -5,12 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use goblin::elf::dynamic::*;
 use goblin::elf::header::*;
-use goblin::elf::reloc::{R_AARCH64_COPY, R_ARM_COPY, R_RISCV_COPY, R_X86_64_COPY};
+use goblin::elf::reloc::*;
 use scroll::Pread;
 
-use super::headers::{Dynamic, Headers, TableReader};
+use super::headers::{Dynamic, Headers};
+use super::table_reader::TableReader;
 use crate::model::Unreadable;
 use crate::vfs::Source;
+
+const R_390_COPY: u32 = 9;
+const R_390_TLS_TPOFF: u32 = 56;
 
 /// How relocations use a symbol. If there are several uses, the greatest counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,72 +44,42 @@ impl SymbolUses {
     }
 }
 
-/// The relocation types for an offset from the thread pointer (`R_*_TPOFF`, `R_*_TPREL`).
-fn static_tls_types(machine: u16) -> &'static [u32] {
-    match machine {
-        EM_X86_64 => &[18],
-        EM_386 => &[14, 37],
-        EM_AARCH64 => &[1030],
-        EM_ARM => &[19],
-        EM_RISCV | EM_LOONGARCH => &[10, 11],
-        EM_PPC | EM_PPC64 => &[73],
-        EM_S390 => &[56],
-        _ => &[],
-    }
-}
-
 /// Scans `DT_RELA`, `DT_REL` and `DT_JMPREL`.
 pub fn uses(
     source: &dyn Source,
     headers: &Headers,
     dynamic: &Dynamic,
 ) -> Result<SymbolUses, Unreadable> {
-    let mut uses = SymbolUses::default();
-    let static_tls_types = static_tls_types(headers.header.e_machine);
-    let copy = match headers.header.e_machine {
-        // MIPS binds through its GOT, and packs its relocations differently.
-        EM_MIPS => return Ok(uses),
-        EM_X86_64 | EM_386 => Some(R_X86_64_COPY),
-        EM_AARCH64 => Some(R_AARCH64_COPY),
-        EM_ARM => Some(R_ARM_COPY),
-        EM_RISCV | EM_LOONGARCH => Some(R_RISCV_COPY),
-        EM_PPC | EM_PPC64 => Some(19), // R_PPC_COPY
-        EM_S390 => Some(9),            // R_390_COPY
-        _ => None,
-    };
-    let (word, order) = (headers.ctx.size() as u64, headers.ctx.le);
-    let plt_has_addends = dynamic.get(DT_PLTREL) != Some(DT_REL);
-    // For each table: the tags of its address and size, whether its entries have addends, and the
-    // number of leading relative relocations (most of a large table, and without symbols).
-    let tables = [
-        (DT_RELA, DT_RELASZ, true, dynamic.get(DT_RELACOUNT)),
-        (DT_REL, DT_RELSZ, false, dynamic.get(DT_RELCOUNT)),
-        (DT_JMPREL, DT_PLTRELSZ, plt_has_addends, None),
-    ];
-    for (tag, size_tag, has_addends, relative) in tables {
-        // An entry is `r_offset`, `r_info` and perhaps `r_addend`, of one word each.
-        let words = if has_addends { 3 } else { 2 };
-        let (Some(address), Some(mut len)) = (dynamic.get(tag), dynamic.get(size_tag)) else {
+    let (mut uses, machine) = (SymbolUses::default(), headers.header.e_machine);
+    // MIPS binds through its GOT, and packs its relocations differently.
+    if machine == EM_MIPS {
+        return Ok(uses);
+    }
+    let (copy_type, static_tls_types) = (copy_type(machine), static_tls_types(machine));
+    let word = headers.ctx.size() as u64;
+    for tag in [DT_RELA, DT_REL, DT_JMPREL] {
+        let (Some(address), Some(len)) = (dynamic.get(tag), table_len(dynamic, tag)) else {
             continue;
         };
-        // Some linkers include the PLT relocations in the size of the table before them.
-        if tag != DT_JMPREL
-            && let Some(plt_address) = dynamic.get(DT_JMPREL)
-            && let Some(plt) = plt_address.checked_sub(address)
-            && len.checked_sub(plt) == dynamic.get(DT_PLTRELSZ)
-        {
-            len = len.min(plt);
-        }
         let what = "the relocations";
         let mut table = TableReader::new(source, headers.locate(address, len, what)?, what);
-        for index in relative.unwrap_or(0)..len / (words * word) {
-            let info = table.at((index * words + 1) * word, word)?;
+        // An entry is `r_offset`, `r_info` and in RELA form `r_addend`, of one word each.
+        let is_rel = tag == DT_REL || (tag == DT_JMPREL && dynamic.get(DT_PLTREL) == Some(DT_REL));
+        let entry_size = if is_rel { 2 * word } else { 3 * word };
+        // Most of a large table is relative relocations, which come first and have no symbols.
+        let relative_count = match tag {
+            DT_RELA => dynamic.get(DT_RELACOUNT),
+            DT_REL => dynamic.get(DT_RELCOUNT),
+            _ => None,
+        };
+        for index in relative_count.unwrap_or(0)..len / entry_size {
+            let info = table.at(index * entry_size + word, word)?;
             let (symbol, kind) = if word == 8 {
-                let r_info: u64 = info.pread_with(0, order)?;
-                ((r_info >> 32) as u32, r_info as u32)
+                let r_info = info.pread_with(0, headers.ctx.le)?;
+                (reloc64::r_sym(r_info), reloc64::r_type(r_info))
             } else {
-                let r_info: u32 = info.pread_with(0, order)?;
-                (r_info >> 8, r_info & 0xff)
+                let r_info = info.pread_with(0, headers.ctx.le)?;
+                (reloc32::r_sym(r_info), reloc32::r_type(r_info))
             };
             if static_tls_types.contains(&kind) {
                 uses.in_static_tls.insert(symbol as usize);
@@ -113,14 +87,57 @@ pub fn uses(
             // Symbol 0 means no symbol, and type 0 is `R_*_NONE`.
             if symbol != 0 && kind != 0 {
                 let usage = match tag {
-                    _ if Some(kind) == copy => SymbolUse::Copy,
+                    _ if Some(kind) == copy_type => SymbolUse::Copy,
                     DT_JMPREL => SymbolUse::Call,
                     _ => SymbolUse::Address,
                 };
-                let known = uses.symbols.entry(symbol as usize).or_insert(usage);
-                *known = usage.max(*known);
+                let greatest = uses.symbols.entry(symbol as usize).or_insert(usage);
+                *greatest = usage.max(*greatest);
             }
         }
     }
     Ok(uses)
+}
+
+/// The size of the relocation table that `tag` points to.
+fn table_len(dynamic: &Dynamic, tag: u64) -> Option<u64> {
+    let len = match tag {
+        DT_RELA => dynamic.get(DT_RELASZ)?,
+        DT_REL => dynamic.get(DT_RELSZ)?,
+        _ => return dynamic.get(DT_PLTRELSZ),
+    };
+    // Some linkers include the PLT relocations in the size of the table before them.
+    if let Some(plt_address) = dynamic.get(DT_JMPREL)
+        && let Some(before_plt) = plt_address.checked_sub(dynamic.get(tag)?)
+        && len.checked_sub(before_plt) == dynamic.get(DT_PLTRELSZ)
+    {
+        return Some(len.min(before_plt));
+    }
+    Some(len)
+}
+
+fn copy_type(machine: u16) -> Option<u32> {
+    match machine {
+        EM_X86_64 | EM_386 => Some(R_X86_64_COPY),
+        EM_AARCH64 => Some(R_AARCH64_COPY),
+        EM_ARM => Some(R_ARM_COPY),
+        EM_RISCV | EM_LOONGARCH => Some(R_RISCV_COPY),
+        EM_PPC | EM_PPC64 => Some(R_PPC_COPY),
+        EM_S390 => Some(R_390_COPY),
+        _ => None,
+    }
+}
+
+/// The relocation types for an offset from the thread pointer.
+fn static_tls_types(machine: u16) -> &'static [u32] {
+    match machine {
+        EM_X86_64 => &[R_X86_64_TPOFF64],
+        EM_386 => &[R_386_TLS_TPOFF, R_386_TLS_TPOFF32],
+        EM_AARCH64 => &[R_AARCH64_TLS_TPREL],
+        EM_ARM => &[R_ARM_TLS_TPOFF32],
+        EM_RISCV | EM_LOONGARCH => &[R_RISCV_TLS_TPREL32, R_RISCV_TLS_TPREL64],
+        EM_PPC | EM_PPC64 => &[R_PPC64_TPREL64],
+        EM_S390 => &[R_390_TLS_TPOFF],
+        _ => &[],
+    }
 }

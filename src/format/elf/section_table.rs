@@ -1,12 +1,12 @@
 //! Writes the section names (`.shstrtab`) and section headers at the end of a file that grows,
-//! where linkers put them, and adds filler sections (see `grow`).
+//! where linkers put them. Also adds *filler* sections, which cover bytes that are no longer used.
 //!
-//! No loader reads sections, but patchelf aborts on a non-PIE executable unless some section
-//! follows the one that it changes.
+//! No loader reads sections, so this is for other tools. For example, patchelf aborts on a non-PIE
+//! executable unless some section follows the one that it changes.
 
 use goblin::elf::section_header::*;
 
-use super::editor::{ElfEditor, Position, encode};
+use super::editor::{ElfEditor, Placement, encode};
 use super::headers::read_section;
 use crate::format::{EditError, until_nul};
 use crate::model::Unreadable;
@@ -45,8 +45,8 @@ pub fn find(editor: &ElfEditor, name: &[u8]) -> Option<usize> {
 }
 
 /// Covers unused bytes with an `SHT_PROGBITS` section. An existing section of this name is reused.
-pub fn set_filler(editor: &mut ElfEditor, name: &[u8], position: Position, len: u64, flags: u32) {
-    if names_index(editor).is_none() || (len == 0 && find(editor, name).is_none()) {
+pub fn set_filler(editor: &mut ElfEditor, name: &[u8], unused: Placement, flags: u32) {
+    if names_index(editor).is_none() || (unused.len == 0 && find(editor, name).is_none()) {
         return;
     }
     let index = find(editor, name).unwrap_or_else(|| add(editor, name));
@@ -54,9 +54,9 @@ pub fn set_filler(editor: &mut ElfEditor, name: &[u8], position: Position, len: 
         sh_name: editor.sections[index].sh_name,
         sh_type: SHT_PROGBITS,
         sh_flags: flags.into(),
-        sh_addr: position.address,
-        sh_offset: position.offset,
-        sh_size: len,
+        sh_addr: unused.address,
+        sh_offset: unused.offset,
+        sh_size: unused.len,
         sh_addralign: 1,
         ..SectionHeader::default()
     };
@@ -79,11 +79,11 @@ pub fn content_end(editor: &ElfEditor) -> u64 {
     let Some(names) = names_index(editor).map(|index| &editor.sections[index]) else {
         return len;
     };
-    let is_tail = (names.sh_offset + names.sh_size).next_multiple_of(HEADERS_ALIGN) == headers_at
+    let names_end = names.sh_offset + names.sh_size;
+    let mut others = editor.stored_sections().filter(|&other| other != names);
+    let is_tail = names_end.next_multiple_of(HEADERS_ALIGN) == headers_at
         && headers_at + editor.section_headers_len() == len
-        && editor
-            .stored_sections()
-            .all(|other| other == names || other.sh_offset + other.sh_size <= names.sh_offset);
+        && others.all(|other| other.sh_offset + other.sh_size <= names.sh_offset);
     if is_tail { names.sh_offset } else { len }
 }
 
@@ -93,16 +93,19 @@ pub fn append(editor: &mut ElfEditor) -> Result<(), EditError> {
         return Ok(());
     }
     if let Some(index @ 1..) = names_index(editor) {
-        let names = &mut editor.sections[index];
-        (names.sh_offset, names.sh_size) =
-            (editor.rewrite.len(), Source::len(&editor.section_names));
-        (names.sh_addr, names.sh_flags) = (0, names.sh_flags & !u64::from(SHF_ALLOC));
+        let section = &mut editor.sections[index];
+        section.sh_offset = editor.rewrite.len();
+        section.sh_size = Source::len(&editor.section_names);
+        // No segment maps the new copy.
+        section.sh_addr = 0;
+        section.sh_flags &= !u64::from(SHF_ALLOC);
         let names = editor.section_names.as_slice();
         editor.rewrite.push(Piece::New(names.into()));
     }
     editor.pad_to(editor.rewrite.len().next_multiple_of(HEADERS_ALIGN));
     let (header, count) = (&mut editor.headers.header, editor.sections.len());
     header.e_shoff = editor.rewrite.len();
+    // A count too large for `e_shnum` goes in the first section header.
     if count < SHN_LORESERVE as usize {
         (header.e_shnum, editor.sections[0].sh_size) = (count as u16, 0);
     } else {

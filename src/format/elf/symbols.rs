@@ -14,6 +14,7 @@ use super::headers::{Headers, read_range};
 use super::relocations::{self, SymbolUse};
 use crate::format::name_budget::NameBudget;
 use crate::format::{damaged, until_nul};
+use crate::model::elf::Elf;
 use crate::model::{FileType, Image, Name, Unreadable};
 use crate::vfs::Source;
 
@@ -37,13 +38,19 @@ pub struct ElfSymbols {
     /// Whether the image's own thread-local variables need static TLS.
     pub has_static_tls: bool,
     ctx: Ctx,
-    hash: HashTable,
-    table: Vec<u8>,
+    hash_table: HashTable,
+    symtab: Vec<u8>,
     strings: Vec<u8>,
-    /// `DT_VERSYM`; empty if there is none.
-    version_indices: Vec<u8>,
-    /// By version index: the version's name and, for a required version, the library that has it.
-    versions: HashMap<u16, (Name, Option<Name>)>,
+    /// `DT_VERSYM`, which has 2 bytes for each symbol. Empty if there is none.
+    versym: Vec<u8>,
+    /// The required and the defined versions, by the number that `versym` uses.
+    versions: HashMap<u16, NamedVersion>,
+}
+
+struct NamedVersion {
+    name: Name,
+    /// For a required version, the library that has it.
+    file: Option<Name>,
 }
 
 impl ElfSymbols {
@@ -51,58 +58,42 @@ impl ElfSymbols {
         let elf = image.elf().ok_or(Unreadable::Other(FileType::NotElf))?;
         let headers = Headers::read_as_mapped(source)?;
         let dynamic = headers.dynamic(source)?;
-        let hash = HashTable::read(source, &headers, &dynamic)?;
+        let hash_table = HashTable::read(source, &headers, &dynamic)?;
         let uses = relocations::uses(source, &headers, &dynamic)?;
-        let count = hash.symbol_count().max(uses.symbol_count()) as u64;
-        let table = |tag, width: usize, what| match dynamic.get(tag) {
-            Some(address) => headers.table(source, address, count * width as u64, what),
+        let count = hash_table.symbol_count().max(uses.symbol_count()) as u64;
+        let read_table = |tag, width: usize, what| match dynamic.get(tag) {
+            Some(address) => headers.read_table(source, address, count * width as u64, what),
             None => Ok(Vec::new()),
         };
         let strings = if dynamic.entries.is_empty() {
             0..0
         } else {
-            headers.strings(&dynamic)?
+            headers.string_table(&dynamic)?
         };
-        let mut versions = HashMap::default();
-        for need in &elf.version_needs {
-            for version in &need.versions {
-                let file = Some(need.file.clone());
-                versions.insert(version.index, (version.name.clone(), file));
-            }
-        }
-        for version in &elf.version_definitions {
-            if !version.base {
-                versions.insert(version.index, (version.name.clone(), None));
-            }
-        }
-        let symbol_size = Sym::size(headers.ctx.container);
         let mut symbols = Self {
             imports: Vec::new(),
             has_static_tls: false,
             ctx: headers.ctx,
-            hash,
-            table: table(DT_SYMTAB, symbol_size, "the symbol table")?,
+            hash_table,
+            symtab: read_table(DT_SYMTAB, headers.symbol_size(), "the symbol table")?,
             strings: read_range(source, &strings, "the string table")?,
-            version_indices: table(DT_VERSYM, 2, "the symbol versions")?,
-            versions,
+            versym: read_table(DT_VERSYM, 2, "the symbol versions")?,
+            versions: versions_by_number(elf),
         };
+        let is_own = |&index: &usize| index == 0 || symbols.symbol(index).is_some_and(is_defined);
+        symbols.has_static_tls = uses.in_static_tls.iter().any(is_own);
         let mut budget = symbols.budget();
-        symbols.has_static_tls = uses.in_static_tls.iter().any(|&index| {
-            let symbol = symbols.symbol(index);
-            index == 0 || symbol.is_some_and(|symbol| symbol.st_shndx != SHN_UNDEF as usize)
-        });
         for (index, usage) in uses.symbols {
-            let Some(import) = symbols.import(index, usage, elf.flags.bind_now)? else {
-                continue;
-            };
-            budget.spend(&import.name)?;
-            symbols.imports.push(import);
+            if let Some(import) = symbols.import(index, usage, elf.flags.bind_now)? {
+                budget.spend(&import.name)?;
+                symbols.imports.push(import);
+            }
         }
         Ok(symbols)
     }
 
     fn budget(&self) -> NameBudget {
-        NameBudget::for_tables(self.table.len() + self.strings.len())
+        NameBudget::for_tables(self.symtab.len() + self.strings.len())
     }
 
     /// Returns the symbol at `index` as an import, or `None` if the loader need not find it.
@@ -115,20 +106,19 @@ impl ElfSymbols {
         let symbol = self
             .symbol(index)
             .ok_or_else(|| damaged("a relocation refers to a symbol that does not exist"))?;
-        let is_elsewhere = symbol.st_shndx == SHN_UNDEF as usize || usage == SymbolUse::Copy;
+        let is_elsewhere = !is_defined(symbol) || usage == SymbolUse::Copy;
         if !is_elsewhere || matches!(symbol.st_bind(), STB_LOCAL | STB_WEAK) || is_hidden(&symbol) {
             return Ok(None);
         }
         let name = self
             .name(&symbol)
             .ok_or_else(|| damaged("a symbol's name is outside the string table"))?;
-        let version = self
-            .version_index(index)
-            .and_then(|index| self.versions.get(&(index & VERSYM_VERSION)));
+        let versym = self.versym_entry(index);
+        let version = versym.and_then(|entry| self.versions.get(&(entry & VERSYM_VERSION)));
         Ok(Some(ElfImport {
             name: Name::new(name),
-            version: version.map(|(name, _)| name.clone()),
-            file: version.and_then(|(_, file)| file.clone()),
+            version: version.map(|version| version.name.clone()),
+            file: version.and_then(|version| version.file.clone()),
             lazy: usage == SymbolUse::Call && !bind_now && symbol.st_type() != STT_TLS,
             copied: usage == SymbolUse::Copy,
             hash: gnu_hash(name),
@@ -137,15 +127,15 @@ impl ElfSymbols {
 
     fn symbol(&self, index: usize) -> Option<Sym> {
         let at = index * Sym::size(self.ctx.container);
-        self.table.pread_with(at, self.ctx).ok()
+        self.symtab.pread_with(at, self.ctx).ok()
     }
 
     fn name(&self, symbol: &Sym) -> Option<&[u8]> {
         self.strings.get(symbol.st_name..).map(until_nul)
     }
 
-    fn version_index(&self, index: usize) -> Option<u16> {
-        self.version_indices.pread_with(index * 2, self.ctx.le).ok()
+    fn versym_entry(&self, index: usize) -> Option<u16> {
+        self.versym.pread_with(index * 2, self.ctx.le).ok()
     }
 
     /// Whether glibc would bind `import` to this image. Follows `check_match` in `dl-lookup.c`.
@@ -159,14 +149,14 @@ impl ElfSymbols {
     /// symbol's default version, and does not support indirect functions.
     pub fn supplies_by_default(&self, import: &ElfImport) -> bool {
         self.defines(import, |index, symbol| {
-            let entry = self.version_index(index).unwrap_or(0);
+            let entry = self.versym_entry(index).unwrap_or(0);
             symbol.st_type() != STT_GNU_IFUNC && entry & VERSYM_HIDDEN == 0
         })
     }
 
     /// Whether an export has the name of `import` and satisfies `fits`.
     fn defines(&self, import: &ElfImport, fits: impl Fn(usize, &Sym) -> bool) -> bool {
-        self.hash.any(&import.name, import.hash, |index| {
+        self.hash_table.any(&import.name, import.hash, |index| {
             self.symbol(index).is_some_and(|symbol| {
                 is_export(&symbol) && self.has_name(&symbol, &import.name) && fits(index, &symbol)
             })
@@ -191,22 +181,23 @@ impl ElfSymbols {
         })
     }
 
+    /// Whether glibc accepts the symbol at `index` for a reference to version `wanted`.
     fn version_fits(&self, index: usize, wanted: Option<&Name>) -> bool {
-        let Some(entry) = self.version_index(index) else {
+        let Some(entry) = self.versym_entry(index) else {
             return true;
         };
         let (number, is_default) = (entry & VERSYM_VERSION, entry & VERSYM_HIDDEN == 0);
         match (wanted, self.versions.get(&number)) {
-            (Some(wanted), Some((defined, _))) => wanted == defined,
+            (Some(wanted), Some(defined)) => *wanted == defined.name,
             (Some(_), None) => is_default,
-            // An unversioned reference binds to the oldest version (index 2) or to the default.
+            // An unversioned reference binds to the oldest version (number 2) or to the default.
             (None, _) => number <= 2 || is_default,
         }
     }
 
     /// An upper bound on the length of [`Self::export_names`].
     pub fn export_bound(&self) -> usize {
-        self.hash.symbol_count()
+        self.hash_table.symbol_count()
     }
 
     pub fn export_names(&self) -> Result<Vec<&[u8]>, Unreadable> {
@@ -229,19 +220,37 @@ impl ElfSymbols {
     }
 }
 
+fn versions_by_number(elf: &Elf) -> HashMap<u16, NamedVersion> {
+    let mut versions = HashMap::default();
+    for need in &elf.version_needs {
+        for version in &need.versions {
+            let (name, file) = (version.name.clone(), Some(need.file.clone()));
+            versions.insert(version.index, NamedVersion { name, file });
+        }
+    }
+    for version in elf.version_definitions.iter().filter(|each| !each.base) {
+        let name = version.name.clone();
+        versions.insert(version.index, NamedVersion { name, file: None });
+    }
+    versions
+}
+
+fn is_defined(symbol: Sym) -> bool {
+    symbol.st_shndx != SHN_UNDEF as usize
+}
+
 fn is_hidden(symbol: &Sym) -> bool {
-    matches!(symbol.st_other & 3, STV_HIDDEN | STV_INTERNAL)
+    let visibility = symbol.st_other & 3;
+    matches!(visibility, STV_HIDDEN | STV_INTERNAL)
 }
 
 fn is_export(symbol: &Sym) -> bool {
     let has_value =
         symbol.st_value != 0 || symbol.st_shndx == SHN_ABS as usize || symbol.st_type() == STT_TLS;
-    symbol.st_shndx != SHN_UNDEF as usize
-        && has_value
-        && !is_hidden(symbol)
-        && matches!(symbol.st_bind(), STB_GLOBAL | STB_WEAK | STB_GNU_UNIQUE)
-        && matches!(
-            symbol.st_type(),
-            STT_NOTYPE | STT_OBJECT | STT_FUNC | STT_COMMON | STT_TLS | STT_GNU_IFUNC
-        )
+    let is_code_or_data = matches!(
+        symbol.st_type(),
+        STT_NOTYPE | STT_OBJECT | STT_FUNC | STT_COMMON | STT_TLS | STT_GNU_IFUNC
+    );
+    let is_global = matches!(symbol.st_bind(), STB_GLOBAL | STB_WEAK | STB_GNU_UNIQUE);
+    is_defined(*symbol) && has_value && is_code_or_data && is_global && !is_hidden(symbol)
 }

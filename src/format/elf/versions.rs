@@ -6,9 +6,11 @@
 
 use goblin::elf::dynamic::{DT_VERDEF, DT_VERNEED};
 use goblin::elf::symver::{VER_FLG_BASE, VER_FLG_WEAK, VERSYM_VERSION};
-use scroll::Pread;
+use object::elf::{Verdef, Vernaux, Verneed};
+use object::{Endianness, U32};
 
-use super::headers::{Dynamic, Headers, TableReader};
+use super::headers::{Dynamic, Headers};
+use super::table_reader::TableReader;
 use crate::format::damaged;
 use crate::model::Unreadable;
 use crate::model::elf::{SymbolVersion, VersionNeed};
@@ -16,6 +18,7 @@ use crate::vfs::Source;
 
 /// A version's index has 15 bits.
 const MAX_VERSIONS: usize = 1 << 15;
+const VN_FILE_OFFSET: u64 = std::mem::offset_of!(Verneed<Endianness>, vn_file) as u64;
 
 /// One `Verneed` record: the versions required from one library.
 pub struct NeedRecord {
@@ -36,39 +39,37 @@ pub fn needs(
     let Some(address) = dynamic.get(DT_VERNEED) else {
         return Ok(Vec::new());
     };
-    let range = headers.mapped(address, "the symbol version requirements")?;
-    let order = headers.ctx.le;
-    let mut table = TableReader::new(source, range.clone(), "the symbol version requirements");
-    let (mut needs, mut count, mut next_need) = (Vec::new(), 0, Some(0));
+    let what = "the symbol version requirements";
+    let range = headers.rest_of_mapping(address, what)?;
+    let mut table = TableReader::new(source, range.clone(), what);
+    let order = byte_order(headers);
+    let (mut needs, mut version_count, mut next_need) = (Vec::new(), 0, Some(0));
     while let Some(need_at) = next_need {
-        // Verneed: vn_version at 0, vn_file at 4, vn_aux at 8, vn_next at 12.
-        let record = table.at(need_at, 16)?;
-        if record.pread_with::<u16>(0, order)? != 1 {
+        let record: Verneed<Endianness> = read_record(&mut table, need_at)?;
+        if record.vn_version.get(order) != 1 {
             return Err(damaged("unsupported version of Verneed record"));
         }
-        let word = |at| record.pread_with::<u32>(at, order).map(u64::from);
-        let vn_file_value = word(4)?;
-        let mut need = VersionNeed {
-            file: strings.name(vn_file_value)?,
-            versions: Vec::new(),
-        };
-        let mut next_version = Some(need_at + word(8)?);
-        next_need = next_offset(need_at, word(12)?);
-        while let Some(version_at) = next_version {
-            // Vernaux: vna_flags at 4, vna_other (the index) at 6, vna_name at 8, vna_next at 12.
-            let record = table.at(version_at, 16)?;
-            let word = |at| record.pread_with::<u32>(at, order).map(u64::from);
-            let flags = record.pread_with::<u16>(4, order)? & VER_FLG_WEAK;
-            let index = record.pread_with(6, order)?;
-            let version = version(strings, word(8)?, index, flags, &mut count)?;
-            need.versions.push(version);
-            next_version = next_offset(version_at, word(12)?);
+        let vn_file_value = record.vn_file.get(order).into();
+        let (file, mut versions) = (strings.name(vn_file_value)?, Vec::new());
+        let mut next_aux = Some(need_at + u64::from(record.vn_aux.get(order)));
+        while let Some(aux_at) = next_aux {
+            let aux: Vernaux<Endianness> = read_record(&mut table, aux_at)?;
+            version_count += 1;
+            check_count(version_count)?;
+            versions.push(SymbolVersion {
+                name: strings.name(aux.vna_name.get(order).into())?,
+                index: aux.vna_other.get(order).0 & VERSYM_VERSION,
+                weak: aux.vna_flags.get(order).0 & VER_FLG_WEAK != 0,
+                base: false,
+            });
+            next_aux = next_offset(aux_at, aux.vna_next.get(order));
         }
         needs.push(NeedRecord {
-            need,
-            vn_file_position: range.start + need_at + 4,
+            need: VersionNeed { file, versions },
+            vn_file_position: range.start + need_at + VN_FILE_OFFSET,
             vn_file_value,
         });
+        next_need = next_offset(need_at, record.vn_next.get(order));
     }
     Ok(needs)
 }
@@ -83,51 +84,46 @@ pub fn definitions(
     let Some(address) = dynamic.get(DT_VERDEF) else {
         return Ok(Vec::new());
     };
-    let mut table = headers.reader(source, address, "the version definitions")?;
-    let order = headers.ctx.le;
-    let (mut definitions, mut count, mut next) = (Vec::new(), 0, Some(0));
+    let mut table = TableReader::at_address(source, headers, address, "the version definitions")?;
+    let order = byte_order(headers);
+    let (mut definitions, mut next) = (Vec::new(), Some(0));
     while let Some(at) = next {
-        // Verdef: vd_flags at 2, vd_ndx at 4, vd_aux at 12, vd_next at 16.
-        let record = table.at(at, 20)?;
-        let word = |at| record.pread_with::<u32>(at, order).map(u64::from);
-        let flags = record.pread_with(2, order)?;
-        let index = record.pread_with(4, order)?;
-        let names_at = at + word(12)?;
-        next = next_offset(at, word(16)?);
-        let name_offset = table.at(names_at, 4)?.pread_with::<u32>(0, order)?;
-        definitions.push(version(
-            strings,
-            name_offset.into(),
-            index,
-            flags,
-            &mut count,
-        )?);
+        let record: Verdef<Endianness> = read_record(&mut table, at)?;
+        // The first `Verdaux` starts with the offset of the version's name.
+        let aux_at = at + u64::from(record.vd_aux.get(order));
+        let vda_name: U32<Endianness> = read_record(&mut table, aux_at)?;
+        check_count(definitions.len() + 1)?;
+        definitions.push(SymbolVersion {
+            name: strings.name(vda_name.get(order).into())?,
+            index: record.vd_ndx.get(order).0 & VERSYM_VERSION,
+            weak: record.vd_flags.get(order).0 & VER_FLG_WEAK != 0,
+            base: record.vd_flags.get(order).0 & VER_FLG_BASE != 0,
+        });
+        next = next_offset(at, record.vd_next.get(order));
     }
     Ok(definitions)
 }
 
-/// The offset of the next record. A distance of 0 ends the list.
-fn next_offset(at: u64, distance: u64) -> Option<u64> {
-    (distance != 0).then_some(at + distance)
+fn byte_order(headers: &Headers) -> Endianness {
+    match headers.ctx.le {
+        scroll::Endian::Little => Endianness::Little,
+        scroll::Endian::Big => Endianness::Big,
+    }
 }
 
-/// Builds one version, and counts it against `MAX_VERSIONS`.
-fn version(
-    strings: &mut TableReader,
-    name_offset: u64,
-    index: u16,
-    flags: u16,
-    count: &mut usize,
-) -> Result<SymbolVersion, Unreadable> {
-    *count += 1;
-    if *count > MAX_VERSIONS {
+fn read_record<T: object::Pod>(table: &mut TableReader, at: u64) -> Result<T, Unreadable> {
+    let bytes = table.at(at, size_of::<T>() as u64)?;
+    Ok(*object::from_bytes(bytes).expect("the size is checked").0)
+}
+
+/// The offset of the next record. A distance of 0 ends the list.
+fn next_offset(at: u64, distance: u32) -> Option<u64> {
+    (distance != 0).then_some(at + u64::from(distance))
+}
+
+fn check_count(versions: usize) -> Result<(), Unreadable> {
+    if versions > MAX_VERSIONS {
         return Err(damaged("it has more symbol versions than ELF allows"));
     }
-    let (weak, base) = (flags & VER_FLG_WEAK != 0, flags & VER_FLG_BASE != 0);
-    Ok(SymbolVersion {
-        name: strings.name(name_offset)?,
-        index: index & VERSYM_VERSION,
-        weak,
-        base,
-    })
+    Ok(())
 }

@@ -1,7 +1,8 @@
 //! Reads the imports from the bind opcodes of `LC_DYLD_INFO`.
 //!
 //! The opcodes drive a state machine: some set the current library and symbol, and others bind that
-//! symbol at an address. Only the libraries and symbols matter here, so addresses are skipped.
+//! symbol at an address. Only the libraries and symbols matter here, so addresses are skipped. A
+//! library is given by its *ordinal*: its position among the dependencies, counting from 1.
 
 use std::ops::Range;
 
@@ -16,28 +17,35 @@ use crate::model::Unreadable;
 const THREADED_SET_TABLE_SIZE: u8 = 0xd0;
 const THREADED_APPLY: u8 = 0xd1;
 
+/// Which of the streams of `LC_DYLD_INFO` is being read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Binding {
+    Eager,
+    Lazy,
+}
+
 /// Calls `visit` for each import. Consecutive binds of the same import count once.
 pub fn for_each_import<'a>(
     stream: &'a [u8],
-    lazy: bool,
+    binding: Binding,
     visit: impl FnMut(MachOImport<'a>) -> Result<(), Unreadable>,
 ) -> Result<(), Unreadable> {
-    walk(stream, lazy, visit, |_, _| {})
+    walk(stream, binding, visit, |_range, _ordinal| {})
 }
 
 /// Returns each opcode that sets a library ordinal: its range with its operand, and the ordinal.
-pub fn ordinals(stream: &[u8], lazy: bool) -> Result<Vec<(Range<usize>, i64)>, Unreadable> {
+pub fn ordinals(stream: &[u8], binding: Binding) -> Result<Vec<(Range<usize>, i64)>, Unreadable> {
     let mut all = Vec::new();
     let push = |at, ordinal| all.push((at, ordinal));
-    walk(stream, lazy, |_| Ok(()), push)?;
+    walk(stream, binding, |_| Ok(()), push)?;
     Ok(all)
 }
 
 /// Runs the state machine. Each byte has an opcode in its high four bits and an *immediate* operand
-/// in its low four. A *library ordinal* is a dependency's position in the load commands, from 1.
+/// in its low four.
 fn walk<'a>(
     mut stream: &'a [u8],
-    lazy: bool,
+    binding: Binding,
     mut visit: impl FnMut(MachOImport<'a>) -> Result<(), Unreadable>,
     mut visit_ordinal: impl FnMut(Range<usize>, i64),
 ) -> Result<(), Unreadable> {
@@ -47,26 +55,26 @@ fn walk<'a>(
         name: b"",
         provider: ImportSource::Itself,
         weak: false,
-        lazy,
+        lazy: binding == Binding::Lazy,
     };
     // Whether the library or the symbol has been set since the last bind.
-    let mut is_new = false;
+    let mut is_unvisited = false;
     while let Some(&byte) = stream.split_off_first() {
         let (start, immediate) = (len - stream.len() - 1, byte & BIND_IMMEDIATE_MASK);
-        let mut number = || read_uleb128(&mut stream).ok_or_else(truncated);
+        let mut operand = || read_uleb128(&mut stream).ok_or_else(truncated);
         let opcode = byte & BIND_OPCODE_MASK;
         match opcode {
             // In a lazy stream, this opcode only separates the binds.
-            BIND_OPCODE_DONE if !lazy => break,
+            BIND_OPCODE_DONE if binding == Binding::Eager => break,
             BIND_OPCODE_SET_DYLIB_ORDINAL_IMM => {
                 visit_ordinal(start..start + 1, immediate.into());
-                (import.provider, is_new) = (ImportSource::from_ordinal(immediate.into()), true);
+                import.provider = ImportSource::from_ordinal(immediate.into());
             }
             BIND_OPCODE_SET_DYLIB_ORDINAL_ULEB => {
                 // The cap keeps a huge ordinal from turning negative, which has a special meaning.
-                let ordinal = number()?.min(1 << 32) as i64;
+                let ordinal = operand()?.min(1 << 32) as i64;
                 visit_ordinal(start..len - stream.len(), ordinal);
-                (import.provider, is_new) = (ImportSource::from_ordinal(ordinal), true);
+                import.provider = ImportSource::from_ordinal(ordinal);
             }
             BIND_OPCODE_SET_DYLIB_SPECIAL_IMM => {
                 // The immediate is a negative 4-bit number.
@@ -74,13 +82,12 @@ fn walk<'a>(
                     0 => 0,
                     negative => i64::from(negative) - 16,
                 };
-                (import.provider, is_new) = (ImportSource::from_ordinal(ordinal), true);
+                import.provider = ImportSource::from_ordinal(ordinal);
             }
             BIND_OPCODE_SET_SYMBOL_TRAILING_FLAGS_IMM => {
                 let end = memchr::memchr(0, stream).ok_or_else(truncated)?;
                 (import.name, stream) = (&stream[..end], &stream[end + 1..]);
                 import.weak = immediate & BIND_SYMBOL_FLAGS_WEAK_IMPORT != 0;
-                is_new = true;
             }
             BIND_OPCODE_DONE
             | BIND_OPCODE_SET_TYPE_IMM
@@ -89,17 +96,21 @@ fn walk<'a>(
             BIND_OPCODE_SET_ADDEND_SLEB
             | BIND_OPCODE_SET_SEGMENT_AND_OFFSET_ULEB
             | BIND_OPCODE_ADD_ADDR_ULEB
-            | BIND_OPCODE_DO_BIND_ADD_ADDR_ULEB => _ = number()?,
-            BIND_OPCODE_DO_BIND_ULEB_TIMES_SKIPPING_ULEB => _ = (number()?, number()?),
-            _ if byte == THREADED_SET_TABLE_SIZE => _ = number()?,
+            | BIND_OPCODE_DO_BIND_ADD_ADDR_ULEB => _ = operand()?,
+            BIND_OPCODE_DO_BIND_ULEB_TIMES_SKIPPING_ULEB => _ = (operand()?, operand()?),
+            _ if byte == THREADED_SET_TABLE_SIZE => _ = operand()?,
             _ if byte == THREADED_APPLY => {}
             _ => return Err(damaged(format!("bad bind opcode {byte:#04X}"))),
         }
-        let binds =
-            (BIND_OPCODE_DO_BIND..=BIND_OPCODE_DO_BIND_ULEB_TIMES_SKIPPING_ULEB).contains(&opcode);
-        if binds && is_new {
-            is_new = false;
-            visit(import)?;
+        match opcode {
+            BIND_OPCODE_SET_DYLIB_ORDINAL_IMM..=BIND_OPCODE_SET_SYMBOL_TRAILING_FLAGS_IMM => {
+                is_unvisited = true
+            }
+            BIND_OPCODE_DO_BIND..=BIND_OPCODE_DO_BIND_ULEB_TIMES_SKIPPING_ULEB if is_unvisited => {
+                is_unvisited = false;
+                visit(import)?;
+            }
+            _ => {}
         }
     }
     Ok(())
@@ -111,7 +122,7 @@ mod tests {
 
     fn imports(stream: &[u8]) -> Result<Vec<(&[u8], ImportSource)>, Unreadable> {
         let mut all = Vec::new();
-        for_each_import(stream, false, |import| {
+        for_each_import(stream, Binding::Eager, |import| {
             all.push((import.name, import.provider));
             Ok(())
         })?;
@@ -134,10 +145,8 @@ mod tests {
     #[test]
     fn an_unknown_or_unfinished_opcode_is_damage() {
         for stream in [&b"\xd2"[..], b"\xe0", b"\x40_a", b"\x80\x80", b"\xc0\x01"] {
-            assert!(
-                matches!(imports(stream), Err(Unreadable::Damaged(_))),
-                "{stream:x?}"
-            );
+            let result = imports(stream);
+            assert!(matches!(result, Err(Unreadable::Damaged(_))), "{stream:x?}");
         }
     }
 }

@@ -9,7 +9,6 @@ use super::signature::{CSSLOT_DER_ENTITLEMENTS, CSSLOT_ENTITLEMENTS};
 use crate::format::{EditError, property_list, rejected};
 use crate::model::macho::is_restricted_entitlement;
 
-/// Whether `slot` holds entitlements.
 pub fn is_entitlements_slot(slot: u32) -> bool {
     matches!(slot, CSSLOT_ENTITLEMENTS | CSSLOT_DER_ENTITLEMENTS)
 }
@@ -31,12 +30,9 @@ fn filter_xml(text: &[u8]) -> Option<Vec<u8>> {
     let mut list = property_list::dictionary(text, property_list::MAX_SIZE)?;
     list.retain(|key, _| !is_restricted_entitlement(key.as_bytes()));
     let mut xml = br#"<?xml version="1.0" encoding="UTF-8"?><plist version="1.0">"#.to_vec();
-    let options = XmlWriteOptions::default()
-        .indent(b' ', 0)
-        .root_element(false);
-    Value::from(list)
-        .to_writer_xml_with_options(&mut xml, &options)
-        .ok()?;
+    let unindented = XmlWriteOptions::default().indent(b' ', 0);
+    let (list, options) = (Value::from(list), unindented.root_element(false));
+    list.to_writer_xml_with_options(&mut xml, &options).ok()?;
     xml.extend(b"</plist>");
     Some(xml)
 }
@@ -59,8 +55,8 @@ fn filter_pairs(pairs: &Element) -> Option<Vec<u8>> {
     let (mut rest, mut kept) = (pairs.content, Vec::new());
     while !rest.is_empty() {
         let pair = Element::take(&mut rest)?;
-        let key = Element::take(&mut { pair.content })?;
-        if !is_restricted_entitlement(key.content) {
+        let mut key_and_value = pair.content;
+        if !is_restricted_entitlement(Element::take(&mut key_and_value)?.content) {
             kept.extend(pair.whole);
         }
     }

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use goblin::mach::cputype::CPU_TYPE_ARM64;
+use goblin::mach::fat::{FAT_MAGIC, SIZEOF_FAT_ARCH, SIZEOF_FAT_HEADER};
 use scroll::{BE, Pread};
 
 use super::commands::arch_of;
@@ -12,16 +13,16 @@ use crate::format::damaged;
 use crate::model::{Arch, Unreadable};
 use crate::vfs::Source;
 
-pub const FAT_MAGIC: u32 = 0xcafe_babe;
 const FAT_MAGIC_64: u32 = 0xcafe_babf;
+const SIZEOF_FAT_ARCH_64: usize = 32;
 /// A Java class file has the same magic number, followed by a version of at least 45.
 const MAX_SLICES: u32 = 44;
 /// The largest alignment that strict validation accepts, as a power of two.
 const MAX_ALIGNMENT: u32 = 30;
 
 pub struct FatHeader {
-    /// Whether the format is fat64, in which offsets and sizes have 64 bits.
-    pub wide: bool,
+    /// Whether offsets and sizes have 64 bits.
+    pub is_fat64: bool,
     pub slices: Vec<FatArch>,
     /// An arm64 entry beyond `nfat_arch`, as some early iOS files have. Only Apple's code signing
     /// looks for it.
@@ -63,54 +64,59 @@ impl FatArch {
 impl FatHeader {
     /// `None` for a thin file.
     pub fn read(source: &dyn Source) -> Result<Option<Self>, Unreadable> {
-        let bytes = source.head(8 + 32 * u64::from(MAX_SLICES))?;
+        let max_size = SIZEOF_FAT_HEADER + SIZEOF_FAT_ARCH_64 * MAX_SLICES as usize;
+        let bytes = source.head(max_size as u64)?;
         if !has_magic(&bytes) {
             return Ok(None);
         }
         let word = |at| bytes.pread_with::<u32>(at, BE).map_err(truncated);
-        let mut table = Self {
-            wide: word(0)? == FAT_MAGIC_64,
+        let mut header = Self {
+            is_fat64: word(0)? == FAT_MAGIC_64,
             slices: Vec::new(),
             uncounted: None,
         };
         let count = word(4)?;
         if !(1..=MAX_SLICES).contains(&count) {
-            return Err(damaged(format!(
-                "a universal file cannot have {count} slices"
-            )));
+            let why = format!("a universal file cannot have {count} slices");
+            return Err(damaged(why));
         }
-        for index in 0..count as usize {
-            table.slices.push(table.entry(&bytes, index, source.len())?);
+        let count = count as usize;
+        for index in 0..count {
+            let slice = header.parse_entry(&bytes, index, source.len())?;
+            header.slices.push(slice);
         }
-        if !table.wide && word(table.entry_offset(count as usize)) == Ok(CPU_TYPE_ARM64) {
-            table.uncounted = table.entry(&bytes, count as usize, source.len()).ok();
+        if !header.is_fat64 && word(header.entry_offset(count)) == Ok(CPU_TYPE_ARM64) {
+            header.uncounted = header.parse_entry(&bytes, count, source.len()).ok();
         }
         // dyld rejects any overlap. A small overlap is reported by `rejection`, but a large one
         // would make dyldoc read the same bytes many times.
-        let sizes = table
-            .slices
-            .iter()
-            .map(|slice| slice.range.end - slice.range.start);
-        if sizes.sum::<u64>() / 2 > source.len() {
+        let ranges = header.slices.iter().map(|slice| &slice.range);
+        let total_size: u64 = ranges.map(|range| range.end - range.start).sum();
+        if total_size / 2 > source.len() {
             return Err(damaged("overlapping slices"));
         }
-        Ok(Some(table))
+        Ok(Some(header))
     }
 
-    fn entry(&self, table: &[u8], index: usize, file_size: u64) -> Result<FatArch, Unreadable> {
+    /// An entry has a CPU type, a subtype, an offset, a size and an alignment.
+    fn parse_entry(
+        &self,
+        bytes: &[u8],
+        index: usize,
+        file_len: u64,
+    ) -> Result<FatArch, Unreadable> {
         let start = self.entry_offset(index);
-        let word = |at| table.pread_with::<u32>(start + at, BE).map_err(truncated);
-        let long = |at| table.pread_with::<u64>(start + at, BE).map_err(truncated);
+        let word = |at| bytes.pread_with::<u32>(start + at, BE).map_err(truncated);
+        let long = |at| bytes.pread_with::<u64>(start + at, BE).map_err(truncated);
         let arch = arch_of(word(0)?, word(4)?);
-        let (offset, size, alignment) = if self.wide {
+        let (offset, size, alignment) = if self.is_fat64 {
             (long(8)?, long(16)?, word(24)?)
         } else {
             (word(8)?.into(), word(12)?.into(), word(16)?)
         };
-        if offset.saturating_add(size) > file_size {
-            return Err(Unreadable::Truncated(format!(
-                "slice {arch} extends beyond end of file"
-            )));
+        if offset.saturating_add(size) > file_len {
+            let why = format!("slice {arch} extends beyond end of file");
+            return Err(Unreadable::Truncated(why));
         }
         Ok(FatArch {
             arch,
@@ -120,7 +126,11 @@ impl FatHeader {
     }
 
     pub fn entry_offset(&self, index: usize) -> usize {
-        8 + index * if self.wide { 32 } else { 20 }
+        if self.is_fat64 {
+            SIZEOF_FAT_HEADER + index * SIZEOF_FAT_ARCH_64
+        } else {
+            SIZEOF_FAT_HEADER + index * SIZEOF_FAT_ARCH
+        }
     }
 
     /// Every slice with the index of its entry, the uncounted one included.

@@ -12,7 +12,7 @@ use goblin::mach::segment::Section;
 use scroll::Pread;
 
 use super::commands::{DYLIB_COMMANDS, LoadCommand, LoadCommands, arch_of};
-use super::signature;
+use super::{nlist_size, signature};
 use crate::format::{damaged, until_nul};
 use crate::model::macho::{Build, BuildSource, MachO, Platform, Segment};
 use crate::model::*;
@@ -39,14 +39,12 @@ const SIGNABLE_TYPES: [u32; 6] = [
 pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable> {
     let source = &Prefetched::at(source, slice.start)?;
     let commands = LoadCommands::read(source, slice.clone())?;
-    let mut image = interpret(&commands, slice)?;
+    let mut image = interpret(&commands, slice.clone())?;
     let Detail::MachO(macho) = &mut image.detail else {
         unreachable!("interpret makes Mach-O images")
     };
-    let truncated = macho
-        .segments
-        .iter()
-        .find(|segment| segment.offset.saturating_add(segment.file_size) > image.size);
+    let mut segments = macho.segments.iter();
+    let truncated = segments.find(|each| each.offset.saturating_add(each.file_size) > image.size);
     macho.is_signable = truncated.is_none() && SIGNABLE_TYPES.contains(&commands.header.filetype);
     if matches!(image.kind, Kind::Other(_)) && !macho.is_signable {
         return Ok(image);
@@ -56,14 +54,11 @@ pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable>
             "segment '{name}' load command content extends beyond end of file"
         )));
     }
-    if !macho.tables.signature.is_empty() {
-        let slice = image.offset..image.offset + image.size;
-        macho.signature = Some(signature::read(
-            &Prefetched::at(source, slice.start + macho.tables.signature.start)?,
-            slice,
-            &macho.tables.signature,
-            commands.bytes.len() as u64,
-        )?);
+    let reserved = &macho.tables.signature;
+    if !reserved.is_empty() {
+        let source = &Prefetched::at(source, slice.start + reserved.start)?;
+        let header_size = commands.bytes.len() as u64;
+        macho.signature = Some(signature::read(source, slice, reserved, header_size)?);
     }
     Ok(image)
 }
@@ -74,6 +69,7 @@ pub fn interpret(commands: &LoadCommands, slice: Range<u64>) -> Result<Image, Un
     let arch = arch_of(header.cputype, header.cpusubtype);
     let size = slice.end - slice.start;
     let mut builder = ImageBuilder {
+        arch,
         macho: MachO {
             is_64: commands.is_64,
             flags: header.flags,
@@ -92,44 +88,32 @@ pub fn interpret(commands: &LoadCommands, slice: Range<u64>) -> Result<Image, Un
             damaged(format!("load command #{index} {name} size wrong"))
         })?;
     }
-    let ImageBuilder {
-        mut macho,
-        install_name,
-        dependencies,
-        rpaths,
-        content_start,
-    } = builder;
-    macho.header_padding = content_start.saturating_sub(commands.bytes.len() as u64);
-    // An image that names no platform counts as built for an early macOS of its architecture.
+    let (mut macho, commands_end) = (builder.macho, commands.bytes.len() as u64);
+    macho.header_padding = builder.content_start.saturating_sub(commands_end);
     if macho.builds.is_empty() {
-        let version = if arch.is_arm64() {
-            Version::new(11, 0)
-        } else {
-            Version::new(10, 5)
-        };
-        macho.builds.push(Build {
-            platform: Platform::MACOS,
-            min_os: version,
-            sdk: version,
-            source: BuildSource::Implied,
-        });
+        macho.builds.push(implied_build(arch));
     }
-    for build in &mut macho.builds {
-        if build.source == BuildSource::VersionMin {
-            build.platform = simulator_of(build.platform, arch);
-        }
-    }
-    let (kind, detail) = (kind_of(header.filetype), Detail::MachO(Box::new(macho)));
     Ok(Image {
         arch,
-        kind,
+        kind: kind_of(header.filetype),
         offset: slice.start,
         size,
-        install_name,
-        dependencies,
-        rpaths,
-        detail,
+        install_name: builder.install_name,
+        dependencies: builder.dependencies,
+        rpaths: builder.rpaths,
+        detail: Detail::MachO(Box::new(macho)),
     })
+}
+
+/// An image that names no platform counts as built for an early macOS of its architecture.
+fn implied_build(arch: Arch) -> Build {
+    let (major, minor) = if arch.is_arm64() { (11, 0) } else { (10, 5) };
+    Build {
+        platform: Platform::MACOS,
+        min_os: Version::new(major, minor),
+        sdk: Version::new(major, minor),
+        source: BuildSource::Implied,
+    }
 }
 
 fn kind_of(filetype: u32) -> Kind {
@@ -146,20 +130,9 @@ fn kind_of(filetype: u32) -> Kind {
     }
 }
 
-/// `LC_VERSION_MIN_*` has no simulator platforms. A simulator build is recognized by its Intel
-/// architecture.
-fn simulator_of(platform: Platform, arch: Arch) -> Platform {
-    match platform {
-        _ if !matches!(arch.family(), Arch::X86_64 | Arch::I386) => platform,
-        Platform::IOS => Platform::IOS_SIMULATOR,
-        Platform::TVOS => Platform::TVOS_SIMULATOR,
-        Platform::WATCHOS => Platform::WATCHOS_SIMULATOR,
-        _ => platform,
-    }
-}
-
 /// Collects the parts of an image, one load command at a time.
 struct ImageBuilder {
+    arch: Arch,
     macho: MachO,
     install_name: Option<Name>,
     dependencies: Vec<Dependency>,
@@ -169,23 +142,17 @@ struct ImageBuilder {
 }
 
 impl ImageBuilder {
-    fn add(&mut self, index: usize, command: LoadCommand) -> Result<(), scroll::Error> {
-        // Reads an offset at `at`, followed by a count of `unit`-byte entries.
-        let table = |at, unit: u64| -> Result<Range<u64>, scroll::Error> {
-            let start = u64::from(command.word(at)?);
-            Ok(start..start + unit * u64::from(command.word(at + 4)?))
-        };
-        let version = |at| command.word(at).map(Version::from_packed);
-        let tables = &mut self.macho.tables;
+    /// `index` is the command's number in error messages. Fails if the command is too short.
+    fn add(&mut self, index: usize, command: LoadCommand) -> scroll::Result<()> {
         match command.kind {
             kind if DYLIB_COMMANDS.contains(&kind) => {
-                let (current_version, compatibility_version) = (version(16)?, version(20)?);
-                let (name, linkage) = (self.string(index, command), linkage(command)?);
+                let dylib = command.parse::<DylibCommand>()?.dylib;
+                let name = self.string(index, command);
                 self.dependencies.push(Dependency {
                     name,
-                    linkage,
-                    compatibility_version,
-                    current_version,
+                    linkage: linkage(command, &dylib)?,
+                    compatibility_version: Version::from_packed(dylib.compatibility_version),
+                    current_version: Version::from_packed(dylib.current_version),
                 });
             }
             LC_LAZY_LOAD_DYLIB => {
@@ -196,8 +163,9 @@ impl ImageBuilder {
                 self.record_error("multiple LC_ID_DYLIB found".into())
             }
             LC_ID_DYLIB => {
-                (self.macho.current_version, self.macho.compatibility_version) =
-                    (version(16)?, version(20)?);
+                let id = command.parse::<DylibCommand>()?.dylib;
+                self.macho.current_version = Version::from_packed(id.current_version);
+                self.macho.compatibility_version = Version::from_packed(id.compatibility_version);
                 self.install_name = Some(self.string(index, command));
             }
             LC_RPATH => {
@@ -208,64 +176,49 @@ impl ImageBuilder {
                 let setting = self.string(index, command);
                 self.macho.environment.push(setting);
             }
-            LC_SEGMENT | LC_SEGMENT_64 => self.segment(command)?,
+            LC_SEGMENT | LC_SEGMENT_64 => self.add_segment(command)?,
             LC_UUID if self.macho.uuid.is_some() => self.macho.has_second_uuid = true,
-            LC_UUID => {
-                let command: UuidCommand = command.bytes.pread_with(0, command.endian)?;
-                self.macho.uuid = Some(command.uuid);
-            }
-            LC_BUILD_VERSION => {
-                let (platform, source) = (Platform(command.word(8)?), BuildSource::BuildVersion);
-                self.macho.builds.push(Build {
-                    platform,
-                    min_os: version(12)?,
-                    sdk: version(16)?,
-                    source,
-                });
-            }
-            LC_VERSION_MIN_MACOSX => self.version_min(command, Platform::MACOS)?,
-            LC_VERSION_MIN_IPHONEOS => self.version_min(command, Platform::IOS)?,
-            LC_VERSION_MIN_TVOS => self.version_min(command, Platform::TVOS)?,
-            LC_VERSION_MIN_WATCHOS => self.version_min(command, Platform::WATCHOS)?,
+            LC_UUID => self.macho.uuid = Some(command.parse::<UuidCommand>()?.uuid),
+            LC_BUILD_VERSION => self.macho.builds.push(Build {
+                platform: Platform(command.word(8)?),
+                min_os: Version::from_packed(command.word(12)?),
+                sdk: Version::from_packed(command.word(16)?),
+                source: BuildSource::BuildVersion,
+            }),
+            LC_VERSION_MIN_MACOSX
+            | LC_VERSION_MIN_IPHONEOS
+            | LC_VERSION_MIN_TVOS
+            | LC_VERSION_MIN_WATCHOS => self.macho.builds.push(version_min(command, self.arch)?),
             LC_DYLD_INFO | LC_DYLD_INFO_ONLY => {
-                (tables.binds, tables.lazy_binds, tables.exports) =
-                    (table(16, 1)?, table(32, 1)?, table(40, 1)?);
+                let (info, tables) = (command.parse::<DyldInfoCommand>()?, &mut self.macho.tables);
+                tables.binds = range(info.bind_off, info.bind_size);
+                tables.lazy_binds = range(info.lazy_bind_off, info.lazy_bind_size);
+                tables.exports = range(info.export_off, info.export_size);
                 tables.compressed = true;
             }
             LC_DYLD_CHAINED_FIXUPS => {
-                (tables.chained_fixups, tables.compressed) = (table(8, 1)?, true)
+                self.macho.tables.chained_fixups = linkedit_data(command)?;
+                self.macho.tables.compressed = true;
             }
-            LC_DYLD_EXPORTS_TRIE => tables.exports = table(8, 1)?,
+            LC_DYLD_EXPORTS_TRIE => self.macho.tables.exports = linkedit_data(command)?,
             LC_SYMTAB => {
-                let nlist_size = if self.macho.is_64 { 16 } else { 12 };
-                (tables.symbols, tables.strings) = (table(8, nlist_size)?, table(16, 1)?);
+                let symtab: SymtabCommand = command.parse()?;
+                let size = u64::from(symtab.nsyms) * nlist_size(&self.macho) as u64;
+                self.macho.tables.symbols = range(symtab.symoff, size);
+                self.macho.tables.strings = range(symtab.stroff, symtab.strsize);
             }
-            LC_CODE_SIGNATURE => tables.signature = table(8, 1)?,
-            LC_SEGMENT_SPLIT_INFO => self.macho.has_split_info = !table(8, 1)?.is_empty(),
+            LC_CODE_SIGNATURE => self.macho.tables.signature = linkedit_data(command)?,
+            LC_SEGMENT_SPLIT_INFO => {
+                self.macho.has_split_info = !linkedit_data(command)?.is_empty()
+            }
             LC_MAIN => self.macho.main_commands += 1,
             LC_UNIXTHREAD => self.macho.thread_commands += 1,
             LC_FILESET_ENTRY => {}
-            kind if kind & LC_REQ_DYLD != 0 => {
-                self.record_error(format!(
-                    "load command #{index} unknown required load command {kind:#010X}"
-                ));
-            }
+            kind if kind & LC_REQ_DYLD != 0 => self.record_error(format!(
+                "load command #{index} unknown required load command {kind:#010X}"
+            )),
             _ => {}
         }
-        Ok(())
-    }
-
-    fn version_min(
-        &mut self,
-        command: LoadCommand,
-        platform: Platform,
-    ) -> Result<(), scroll::Error> {
-        self.macho.builds.push(Build {
-            platform,
-            min_os: Version::from_packed(command.word(8)?),
-            sdk: Version::from_packed(command.word(12)?),
-            source: BuildSource::VersionMin,
-        });
         Ok(())
     }
 
@@ -284,24 +237,8 @@ impl ImageBuilder {
         Name::new(text)
     }
 
-    fn segment(&mut self, command: LoadCommand) -> Result<(), scroll::Error> {
-        let (bytes, endian, at) = (command.bytes, command.endian, &mut 0);
-        let mut sections = Vec::<Section>::new();
-        let segment = if command.kind == LC_SEGMENT_64 {
-            let raw: SegmentCommand64 = bytes.gread_with(at, endian)?;
-            for _ in 0..raw.nsects {
-                sections.push(bytes.gread_with::<Section64>(at, endian)?.into());
-            }
-            let extent = [raw.vmaddr, raw.vmsize, raw.fileoff, raw.filesize];
-            segment(&raw.segname, extent, raw.initprot, raw.flags)
-        } else {
-            let raw: SegmentCommand32 = bytes.gread_with(at, endian)?;
-            for _ in 0..raw.nsects {
-                sections.push(bytes.gread_with::<Section32>(at, endian)?.into());
-            }
-            let extent = [raw.vmaddr, raw.vmsize, raw.fileoff, raw.filesize].map(u64::from);
-            segment(&raw.segname, extent, raw.initprot, raw.flags)
-        };
+    fn add_segment(&mut self, command: LoadCommand) -> scroll::Result<()> {
+        let (segment, sections) = parse_segment(command)?;
         for section in &sections {
             let zero_fill = matches!(
                 section.flags & SECTION_TYPE,
@@ -315,10 +252,9 @@ impl ImageBuilder {
         }
         if segment.file_size > 0 {
             // The commands cannot outgrow the segment that maps them, nor reach into another.
-            let bound = if segment.offset == 0 {
-                segment.file_size
-            } else {
-                segment.offset
+            let bound = match segment.offset {
+                0 => segment.file_size,
+                offset => offset,
             };
             self.content_start = self.content_start.min(bound);
         }
@@ -327,27 +263,70 @@ impl ImageBuilder {
     }
 }
 
-fn segment(
-    name: &[u8],
-    [address, memory_size, offset, file_size]: [u64; 4],
-    protection: u32,
-    flags: u32,
-) -> Segment {
-    Segment {
-        name: Name::new(until_nul(name)),
+fn parse_segment(command: LoadCommand) -> scroll::Result<(Segment, Vec<Section>)> {
+    let (bytes, endian, at) = (command.bytes, command.endian, &mut 0);
+    let mut sections = Vec::<Section>::new();
+    let (segname, extent, protection, flags) = if command.kind == LC_SEGMENT_64 {
+        let raw: SegmentCommand64 = bytes.gread_with(at, endian)?;
+        for _ in 0..raw.nsects {
+            sections.push(bytes.gread_with::<Section64>(at, endian)?.into());
+        }
+        let extent = [raw.vmaddr, raw.vmsize, raw.fileoff, raw.filesize];
+        (raw.segname, extent, raw.initprot, raw.flags)
+    } else {
+        let raw: SegmentCommand32 = bytes.gread_with(at, endian)?;
+        for _ in 0..raw.nsects {
+            sections.push(bytes.gread_with::<Section32>(at, endian)?.into());
+        }
+        let extent = [raw.vmaddr, raw.vmsize, raw.fileoff, raw.filesize].map(u64::from);
+        (raw.segname, extent, raw.initprot, raw.flags)
+    };
+    let [address, memory_size, offset, file_size] = extent;
+    let segment = Segment {
+        name: Name::new(until_nul(&segname)),
         address,
         memory_size,
         offset,
         file_size,
         protection,
         flags,
-    }
+    };
+    Ok((segment, sections))
 }
 
-fn linkage(command: LoadCommand) -> Result<Linkage, scroll::Error> {
+fn range(offset: u32, size: impl Into<u64>) -> Range<u64> {
+    offset.into()..u64::from(offset) + size.into()
+}
+
+fn linkedit_data(command: LoadCommand) -> scroll::Result<Range<u64>> {
+    let data: LinkeditDataCommand = command.parse()?;
+    Ok(range(data.dataoff, data.datasize))
+}
+
+/// `LC_VERSION_MIN_*` has no simulator platforms, so an Intel architecture implies the simulator.
+fn version_min(command: LoadCommand, arch: Arch) -> scroll::Result<Build> {
+    let fields: VersionMinCommand = command.parse()?;
+    let is_intel = matches!(arch.family(), Arch::X86_64 | Arch::I386);
+    Ok(Build {
+        platform: match command.kind {
+            LC_VERSION_MIN_IPHONEOS if is_intel => Platform::IOS_SIMULATOR,
+            LC_VERSION_MIN_IPHONEOS => Platform::IOS,
+            LC_VERSION_MIN_TVOS if is_intel => Platform::TVOS_SIMULATOR,
+            LC_VERSION_MIN_TVOS => Platform::TVOS,
+            LC_VERSION_MIN_WATCHOS if is_intel => Platform::WATCHOS_SIMULATOR,
+            LC_VERSION_MIN_WATCHOS => Platform::WATCHOS,
+            _ => Platform::MACOS,
+        },
+        min_os: Version::from_packed(fields.version),
+        sdk: Version::from_packed(fields.sdk),
+        source: BuildSource::VersionMin,
+    })
+}
+
+fn linkage(command: LoadCommand, dylib: &Dylib) -> scroll::Result<Linkage> {
     let flags = match command.kind {
-        // A `dylib_use_command` has its name at offset 28, after the flags.
-        _ if command.word(8)? == 28 && command.word(12)? == DYLIB_USE_MARKER => command.word(24)?,
+        // A `dylib_use_command` adds flags at offset 24, so its name is at 28.
+        _ if dylib.name == 28 && dylib.timestamp == DYLIB_USE_MARKER => command.word(24)?,
         LC_LOAD_WEAK_DYLIB => DYLIB_USE_WEAK_LINK,
         LC_REEXPORT_DYLIB => DYLIB_USE_REEXPORT,
         LC_LOAD_UPWARD_DYLIB => DYLIB_USE_UPWARD,

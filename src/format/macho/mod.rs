@@ -1,7 +1,9 @@
-//! Mach-O: thin and universal (fat) files, their code signatures and symbols, and the dyld shared
-//! cache.
+//! Reads and edits Mach-O files, with their code signatures and symbols, and reads the dyld shared
+//! cache. A *slice* is the part of a file for one architecture: all of a thin file, or one member
+//! of a universal (fat) file.
 
 mod bind_opcodes;
+mod code_directory;
 mod commands;
 mod constraints;
 mod der;
@@ -13,16 +15,18 @@ mod new_signature;
 mod shared_cache;
 mod sign;
 mod signature;
+mod signature_contents;
 mod signature_hashes;
 mod slice_editor;
 mod strict;
 mod symbols;
 mod trie;
 
+pub use code_directory::special_slots_of;
 pub use edit::edit;
 pub use new_signature::detached_signature;
 pub use shared_cache::SharedCache;
-pub use signature::{special_slots_of, stale_pages};
+pub use signature::stale_pages;
 pub use signature_hashes::{CodeHash, SignatureHashes};
 pub use strict::{first_strict_error, has_stale_blob, unmet_constraint};
 pub use symbols::{Export, ImportSource, MachOImport, MachOSymbols};
@@ -42,6 +46,11 @@ fn slice_range(image: &Image) -> Range<u64> {
 
 fn macho_of(image: &Image) -> &MachO {
     image.macho().expect("a slice of a Mach-O file is Mach-O")
+}
+
+/// The size of an `nlist_64` or `nlist`, an entry of the symbol header.
+fn nlist_size(macho: &MachO) -> usize {
+    if macho.is_64 { 16 } else { 12 }
 }
 
 fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
@@ -67,15 +76,15 @@ pub(super) fn read(source: &dyn Source) -> Result<Binary, Unreadable> {
 }
 
 fn read_slices(source: &dyn Source) -> Result<Binary, Unreadable> {
-    let Some(table) = fat::FatHeader::read(source)? else {
+    let Some(header) = fat::FatHeader::read(source)? else {
         return image::read(source, 0..source.len()).map(Binary::single);
     };
-    let slices = table.slices.iter();
+    let slices = header.slices.iter();
     let images = slices.map(|slice| image::read(source, slice.range.clone()).map(Into::into));
     Ok(Binary {
         images: images.collect::<Result<_, _>>()?,
         universal: true,
-        fat_header_error: table.rejection(),
+        fat_header_error: header.rejection(),
     })
 }
 

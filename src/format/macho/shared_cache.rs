@@ -22,6 +22,7 @@ const MAX_IMAGES: u64 = 100_000;
 /// The limit on subcache files, and on the mappings of each.
 const MAX_PARTS: u64 = 256;
 const MAX_TRIE_SIZE: u64 = 256 << 20;
+const PATH_MAX: u64 = 1024;
 
 // Offsets of fields in `dyld_cache_header`. Each table's offset is followed by its count.
 const MAPPING_OFFSET: usize = 0x10;
@@ -38,12 +39,16 @@ pub struct SharedCache {
     /// The OS version that the cache was built for. Caches record it since macOS 12.
     pub os_version: Option<Version>,
     mappings: Vec<Mapping>,
-    /// Each library's install name and address.
-    images: Vec<(Name, u64)>,
+    images: Vec<CachedImage>,
     /// Indexes into `images`.
     by_name: HashMap<Name, usize>,
     /// A trie that maps paths, including symlinks, to indexes into `images`.
     aliases: Vec<u8>,
+}
+
+struct CachedImage {
+    install_name: Name,
+    address: u64,
 }
 
 struct Mapping {
@@ -53,7 +58,9 @@ struct Mapping {
 }
 
 /// A cache file's header. Its size depends on its version, and it ends where the mappings start.
-struct Header(Vec<u8>);
+struct Header {
+    bytes: Vec<u8>,
+}
 
 impl Header {
     fn read(file: &dyn Source) -> Result<Self, Unreadable> {
@@ -62,25 +69,25 @@ impl Header {
             return Err(Unreadable::Other(FileType::NotSharedCache));
         }
         bytes.truncate(bytes.pread_with::<u32>(MAPPING_OFFSET, LE)? as usize);
-        Ok(Self(bytes))
+        Ok(Self { bytes })
     }
 
-    /// Reads the table of `unit`-byte entries whose offset and count are at `field`. It is empty if
+    /// Reads the table of `entry_size`-byte entries whose offset and count are at `field`. It is empty if
     /// the header is too old to have that field.
     fn table(
         &self,
         file: &dyn Source,
         field: usize,
-        unit: u64,
+        entry_size: u64,
         max_count: u64,
     ) -> Result<Vec<u8>, Unreadable> {
-        let word = |at| self.0.pread_with::<u32>(at, LE).map_or(0, u64::from);
-        if word(field + 4) > max_count {
-            return Err(too_large(format!(
-                "one of its tables has more than {max_count} entries"
-            )));
+        let word = |at| self.bytes.pread_with::<u32>(at, LE).map_or(0, u64::from);
+        let (offset, count) = (word(field), word(field + 4));
+        if count > max_count {
+            let why = format!("one of its tables has more than {max_count} entries");
+            return Err(too_large(why));
         }
-        Ok(file.read(word(field)..word(field) + word(field + 4) * unit)?)
+        Ok(file.read(offset..offset + count * entry_size)?)
     }
 }
 
@@ -90,7 +97,7 @@ impl SharedCache {
     pub fn read(open: impl Fn(&[u8]) -> io::Result<Arc<dyn Source>>) -> Result<Self, Unreadable> {
         let main = open(b"")?;
         let header = Header::read(&*main)?;
-        let os_version = header.0.pread_with(OS_VERSION, LE).unwrap_or(0);
+        let os_version = header.bytes.pread_with(OS_VERSION, LE).unwrap_or(0);
         let mut cache = Self {
             os_version: (os_version != 0).then(|| Version::from_packed(os_version)),
             mappings: Vec::new(),
@@ -101,10 +108,10 @@ impl SharedCache {
         cache.add_mappings(main.clone())?;
         // A newer `dyld_subcache_entry` has 56 bytes, with the file's suffix at offset 24. An older
         // one has 24 bytes, and its file is numbered.
-        let has_suffixes = header.0.len() > CACHE_SUB_TYPE;
-        let unit = if has_suffixes { 56 } else { 24 };
-        let subcaches = header.table(&*main, SUB_CACHE_ARRAY_OFFSET, unit, MAX_PARTS)?;
-        for (index, entry) in subcaches.chunks(unit as usize).enumerate() {
+        let has_suffixes = header.bytes.len() > CACHE_SUB_TYPE;
+        let entry_size = if has_suffixes { 56 } else { 24 };
+        let subcaches = header.table(&*main, SUB_CACHE_ARRAY_OFFSET, entry_size, MAX_PARTS)?;
+        for (index, entry) in subcaches.chunks(entry_size as usize).enumerate() {
             let file = if has_suffixes {
                 open(until_nul(&entry[24..]))?
             } else {
@@ -112,29 +119,38 @@ impl SharedCache {
             };
             cache.add_mappings(file)?;
         }
-        // Old caches list an alias as another image at the same address.
-        let mut by_address = HashMap::default();
-        let field = if header.0.len() >= IMAGES_COUNT {
-            IMAGES_OFFSET
-        } else {
-            IMAGES_OFFSET_OLD
-        };
-        for entry in header.table(&*main, field, 32, MAX_IMAGES)?.chunks(32) {
-            // A 32-byte `dyld_cache_image_info`: the address at 0, and the path's offset at 24. A
-            // path has at most 1024 bytes, which is macOS's `PATH_MAX`.
-            let address = entry.pread_with(0, LE)?;
-            let at = u64::from(entry.pread_with::<u32>(24, LE)?);
-            let name = Name::new(until_nul(&main.read(at..main.len().min(at + 1024))?));
-            let index = *by_address.entry(address).or_insert(cache.images.len());
-            cache.by_name.insert(name.clone(), index);
-            cache.images.push((name, address));
-        }
-        if let Ok(address) = header.0.pread_with(DYLIBS_TRIE_ADDR, LE)
-            && let Ok(size @ 1..) = header.0.pread_with::<u64>(DYLIBS_TRIE_SIZE, LE)
+        cache.add_images(&*main, &header)?;
+        if let Ok(address) = header.bytes.pread_with(DYLIBS_TRIE_ADDR, LE)
+            && let Ok(size @ 1..) = header.bytes.pread_with::<u64>(DYLIBS_TRIE_SIZE, LE)
         {
             cache.aliases = cache.read_trie(address, size)?;
         }
         Ok(cache)
+    }
+
+    fn add_images(&mut self, main: &dyn Source, header: &Header) -> Result<(), Unreadable> {
+        let is_old = header.bytes.len() < IMAGES_COUNT;
+        let field = if is_old {
+            IMAGES_OFFSET_OLD
+        } else {
+            IMAGES_OFFSET
+        };
+        // Old caches list an alias as another image at the same address.
+        let mut by_address = HashMap::default();
+        for entry in header.table(main, field, 32, MAX_IMAGES)?.chunks(32) {
+            // A 32-byte `dyld_cache_image_info`.
+            let address = entry.pread_with(0, LE)?;
+            let path_offset = u64::from(entry.pread_with::<u32>(24, LE)?);
+            let path = main.read(path_offset..main.len().min(path_offset + PATH_MAX))?;
+            let install_name = Name::new(until_nul(&path));
+            let index = *by_address.entry(address).or_insert(self.images.len());
+            self.by_name.insert(install_name.clone(), index);
+            self.images.push(CachedImage {
+                install_name,
+                address,
+            });
+        }
+        Ok(())
     }
 
     fn add_mappings(&mut self, file: Arc<dyn Source>) -> Result<(), Unreadable> {
@@ -145,9 +161,8 @@ impl SharedCache {
             let size: u64 = entry.pread_with(8, LE)?;
             let offset: u64 = entry.pread_with(16, LE)?;
             if offset.saturating_add(size) > file.len() {
-                return Err(Unreadable::Truncated(
-                    "a mapping extends beyond end of file".into(),
-                ));
+                let why = "a mapping extends beyond end of file";
+                return Err(Unreadable::Truncated(why.into()));
             }
             self.mappings.push(Mapping {
                 addresses: address..address.saturating_add(size),
@@ -167,16 +182,14 @@ impl SharedCache {
                 return Ok((&*mapping.file, range));
             }
         }
-        Err(damaged(format!(
-            "no mapping contains the address {address:#x}"
-        )))
+        let why = format!("no mapping contains the address {address:#x}");
+        Err(damaged(why))
     }
 
     fn read_trie(&self, address: u64, size: u64) -> Result<Vec<u8>, Unreadable> {
         if size > MAX_TRIE_SIZE {
-            return Err(too_large(
-                "one of its lookup tables (tries) is larger than 256 MiB",
-            ));
+            let why = "one of its lookup tables (tries) is larger than 256 MiB";
+            return Err(too_large(why));
         }
         let (file, range) = self.locate(address)?;
         Ok(file.read(range.start..range.start + size)?)
@@ -192,11 +205,11 @@ impl SharedCache {
     }
 
     pub fn install_name(&self, index: usize) -> &Name {
-        &self.images[index].0
+        &self.images[index].install_name
     }
 
     pub fn image(&self, index: usize) -> Result<Image, Unreadable> {
-        let (file, range) = self.locate(self.images[index].1)?;
+        let (file, range) = self.locate(self.images[index].address)?;
         image::interpret(&LoadCommands::read(file, range.clone())?, range)
     }
 
@@ -208,8 +221,7 @@ impl SharedCache {
             Some(linkedit) if !trie.is_empty() => linkedit,
             _ => return Ok(MachOSymbols::default()),
         };
-        // The trie's offset is relative to whichever file holds __LINKEDIT, so convert it to an
-        // address.
+        // The trie's offset is in whichever file holds __LINKEDIT, so convert it to an address.
         let inside = trie.start.wrapping_sub(linkedit.offset);
         let trie = self.read_trie(linkedit.address.wrapping_add(inside), trie.end - trie.start)?;
         Ok(MachOSymbols::exporting(trie))

@@ -2,11 +2,17 @@
 //!
 //! After an edit, only the hashes of the changed pages are recomputed, so the cost does not depend
 //! on the size of the file. A certificate's signature cannot be recomputed, so it is converted to
-//! an ad-hoc signature. `signature` describes the format.
+//! an ad-hoc signature.
+//!
+//! A signature consists of *blobs* in numbered *slots*. Its *code directories* are the blobs that
+//! hold hashes: of each page, and in their *special slots* of the other blobs (see `signature`).
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use object::macho::{CSMAGIC_BLOBWRAPPER, CSMAGIC_EMBEDDED_SIGNATURE, CSMAGIC_REQUIREMENTS};
+
+use super::code_directory::{CodeDirectory, field};
 use super::signature::*;
 use super::slice_editor::SliceEditor;
 use super::{constraints, entitlements};
@@ -14,10 +20,10 @@ use crate::format::{EditError, rejected};
 use crate::model::macho::Signature;
 use crate::vfs::{Piece, Rewrite, Source};
 
-/// An empty requirements blob: `CSMAGIC_REQUIREMENTS`, the size, and a count of 0.
-pub const NO_REQUIREMENTS: [u32; 3] = [0xfade_0c01, 12, 0];
-/// An empty CMS blob: `CSMAGIC_BLOBWRAPPER` and the size.
-pub const NO_CMS: [u32; 2] = [0xfade_0b01, 8];
+/// An empty requirements blob: the magic number, the size, and a count of 0.
+pub const NO_REQUIREMENTS: [u32; 3] = [CSMAGIC_REQUIREMENTS, 12, 0];
+/// An empty CMS blob, which is where a certificate's signature would be.
+pub const NO_CMS: [u32; 2] = [CSMAGIC_BLOBWRAPPER, 8];
 
 /// Recomputes the hashes of the pages that overlap `range` of the slice, in every code directory.
 pub fn rehash_pages(
@@ -32,7 +38,7 @@ pub fn rehash_pages(
         for page in first..end {
             hashes.extend(directory.digest(&editor.read(directory.page(page))?));
         }
-        editor.patch(editor.slice_offset(directory.hash_at(first)), &hashes)?;
+        editor.patch_in_file(directory.page_hash_at(first), &hashes)?;
     }
     Ok(())
 }
@@ -41,7 +47,7 @@ pub fn rehash_pages(
 /// `CodeResources`, which are separate files, are kept.
 pub fn rehash_all(editor: &mut SliceEditor, layout: &SignatureLayout) -> Result<(), EditError> {
     for (slot, blob) in &layout.blobs {
-        if (1..CSSLOT_ALTERNATE_CODEDIRECTORIES).contains(slot) {
+        if (CSSLOT_INFOSLOT..CSSLOT_ALTERNATE_CODEDIRECTORIES).contains(slot) {
             let bytes = editor.source.read(blob.clone())?;
             rehash_blob(editor, layout, *slot, Some(&bytes))?;
         }
@@ -58,8 +64,8 @@ pub fn rehash_all(editor: &mut SliceEditor, layout: &SignatureLayout) -> Result<
 pub fn unharden(editor: &mut SliceEditor, layout: &mut SignatureLayout) -> Result<(), EditError> {
     for directory in &mut layout.directories {
         directory.flags &= !(Signature::HARDENED_RUNTIME | Signature::LIBRARY_VALIDATION);
-        let at = editor.slice_offset(directory.blob.start) + field::FLAGS as u64;
-        editor.patch(at, &directory.flags.to_be_bytes())?;
+        let at = directory.blob.start + field::FLAGS as u64;
+        editor.patch_in_file(at, &directory.flags.to_be_bytes())?;
     }
     Ok(())
 }
@@ -78,7 +84,7 @@ fn rehash_blob(
                 Some(blob) => directory.digest(blob),
                 None => vec![0; directory.hash_size as usize],
             };
-            editor.patch(editor.slice_offset(at), &hash)?;
+            editor.patch_in_file(at, &hash)?;
         }
     }
     Ok(())
@@ -95,18 +101,7 @@ pub fn make_ad_hoc(
     claims_restricted: bool,
 ) -> Result<(), EditError> {
     for directory in &layout.directories {
-        let start = editor.slice_offset(directory.blob.start);
-        let flags = directory.flags | Signature::AD_HOC;
-        editor.patch(start + field::FLAGS as u64, &flags.to_be_bytes())?;
-        // Only code signed with Apple's certificate can be a platform binary.
-        editor.patch(start + field::PLATFORM as u64, &[0])?;
-        if let Some(team) = directory.team
-            && team < directory.blob.end
-        {
-            editor.patch(start + field::TEAM_OFFSET as u64, &[0; 4])?;
-            let size = directory.string(editor.source, team)?.len();
-            editor.patch(editor.slice_offset(team), &vec![0; size])?;
-        }
+        mark_ad_hoc(editor, directory)?;
     }
     let mut replaced = BTreeMap::new();
     for (slot, blob) in &layout.blobs {
@@ -124,17 +119,19 @@ pub fn make_ad_hoc(
             _ => continue,
         };
         rehash_blob(editor, layout, *slot, Some(&new))?;
-        replaced.insert(*slot, Rewrite::from(Piece::New(new.into())));
+        replaced.insert(*slot, new);
     }
+    // The code directories are final now, so the blobs can be packed together.
     let mut blobs = Vec::new();
     for (slot, blob) in &layout.blobs {
         // The slots above the CMS blob hold the notarization ticket.
         if *slot > CSSLOT_SIGNATURESLOT || constraints::in_slot(*slot).is_some() {
             continue;
         }
-        let content = replaced
-            .remove(slot)
-            .unwrap_or_else(|| editor.pieces(editor.range_in_slice(blob)).collect());
+        let content = match replaced.remove(slot) {
+            Some(new) => Piece::New(new.into()).into(),
+            None => editor.pieces(editor.range_in_slice(blob)).collect(),
+        };
         blobs.push((*slot, content));
     }
     let mut packed = superblob(&blobs);
@@ -146,19 +143,32 @@ pub fn make_ad_hoc(
     Ok(())
 }
 
+/// Sets the ad-hoc flag of a code directory, and erases its platform and team ID.
+fn mark_ad_hoc(editor: &mut SliceEditor, directory: &CodeDirectory) -> Result<(), EditError> {
+    let (start, flags) = (directory.blob.start, directory.flags | Signature::AD_HOC);
+    editor.patch_in_file(start + field::FLAGS as u64, &flags.to_be_bytes())?;
+    // Only code signed with Apple's certificate can be a platform binary.
+    editor.patch_in_file(start + field::PLATFORM as u64, &[0])?;
+    if let Some(team_at) = directory.team_at.filter(|&at| at < directory.blob.end) {
+        editor.patch_in_file(start + field::TEAM_OFFSET as u64, &[0; 4])?;
+        let size = directory.string(editor.source, team_at)?.len();
+        editor.patch_in_file(team_at, &vec![0; size])?;
+    }
+    Ok(())
+}
+
 /// Builds a `CS_SuperBlob`: an index of slots and offsets, then the blobs with no gaps.
 pub fn superblob(blobs: &[(u32, Rewrite)]) -> Rewrite {
-    let mut index = vec![CSMAGIC_EMBEDDED_SIGNATURE, 0, blobs.len() as u32];
-    let mut end = 12 + 8 * blobs.len() as u64;
+    let mut index = Vec::new();
+    let mut end = SUPERBLOB_HEADER_SIZE + INDEX_ENTRY_SIZE * blobs.len() as u64;
     for (slot, blob) in blobs {
         index.extend([*slot, end as u32]);
         end += blob.len();
     }
-    index[1] = end as u32;
+    let header = [CSMAGIC_EMBEDDED_SIGNATURE, end as u32, blobs.len() as u32];
+    let start = Piece::New([be_words(&header), be_words(&index)].concat().into());
     let content = blobs.iter().flat_map(|(_, blob)| blob.slice(0..blob.len()));
-    std::iter::once(Piece::New(be_words(&index).into()))
-        .chain(content)
-        .collect()
+    std::iter::once(start).chain(content).collect()
 }
 
 /// Encodes 32-bit integers as big-endian bytes.

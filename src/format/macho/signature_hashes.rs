@@ -3,7 +3,8 @@
 //! A bundle's resource seal (`CodeResources`) identifies nested code by its cdhash. In the other
 //! direction, the main executable's signature holds hashes of `Info.plist` and `CodeResources`.
 
-use super::signature::{CSSLOT_INFOSLOT, CSSLOT_RESOURCEDIR, CodeDirectory, SignatureLayout};
+use super::code_directory::CodeDirectory;
+use super::signature::{CSSLOT_INFOSLOT, CSSLOT_RESOURCEDIR, SignatureLayout};
 use crate::model::{Image, Unreadable};
 use crate::vfs::Source;
 
@@ -16,8 +17,8 @@ pub struct SignatureHashes {
     pub hashes: Vec<CodeHash>,
     pub is_certified: bool,
     strongest: CodeDirectory,
-    info: Option<Vec<u8>>,
-    resources: Option<Vec<u8>>,
+    info_plist_hash: Option<Vec<u8>>,
+    seal_hash: Option<Vec<u8>>,
 }
 
 impl SignatureHashes {
@@ -43,7 +44,7 @@ impl SignatureHashes {
             let Ok(directory) = CodeDirectory::parse(file, 0..Source::len(file), main.len()) else {
                 return Ok(None);
             };
-            let stale = directory.stale_pages(file, main, 0, directory.pages)?;
+            let stale = directory.stale_pages(file, main, 0, directory.page_count)?;
             if !stale.is_empty() {
                 return Ok(None);
             }
@@ -66,24 +67,24 @@ impl SignatureHashes {
         Ok(Self {
             hashes,
             is_certified,
-            info: strongest.special_hash(source, CSSLOT_INFOSLOT)?,
-            resources: strongest.special_hash(source, CSSLOT_RESOURCEDIR)?,
+            info_plist_hash: strongest.special_hash(source, CSSLOT_INFOSLOT)?,
+            seal_hash: strongest.special_hash(source, CSSLOT_RESOURCEDIR)?,
             strongest,
         })
     }
 
     /// Whether the signature has a hash for `CodeResources`.
     pub fn has_seal(&self) -> bool {
-        self.resources.is_some()
+        self.seal_hash.is_some()
     }
 
     /// Whether `content` is the `Info.plist` that was signed. `None` stands for a missing file.
     pub fn matches_info(&self, content: Option<&[u8]>) -> bool {
-        self.info == content.map(|bytes| self.strongest.digest(bytes))
+        self.info_plist_hash == content.map(|bytes| self.strongest.digest(bytes))
     }
 
     /// Whether `content` is the `CodeResources` that was signed.
     pub fn matches_seal(&self, content: &[u8]) -> bool {
-        self.resources == Some(self.strongest.digest(content))
+        self.seal_hash == Some(self.strongest.digest(content))
     }
 }

@@ -1,4 +1,5 @@
-//! A view of one slice during editing. Changes are recorded as a `Rewrite`, and reads see them.
+//! A view of one slice (architecture) of a Mach-O file during editing. Changes are recorded as a
+//! `Rewrite`, and reads see them.
 
 use std::io;
 use std::ops::Range;
@@ -7,7 +8,7 @@ use super::slice_range;
 use crate::model::Image;
 use crate::vfs::{Piece, Rewrite, Source};
 
-/// Offsets passed to its methods are relative to the start of the slice.
+/// Offsets passed to its methods are relative to the start of the slice, unless stated otherwise.
 pub struct SliceEditor<'a> {
     /// The whole file, unchanged.
     pub source: &'a dyn Source,
@@ -30,13 +31,9 @@ impl<'a> SliceEditor<'a> {
         self.rewrite != Piece::Keep(self.original.clone()).into()
     }
 
-    /// Converts an offset in the original file to an offset in the slice.
-    pub fn slice_offset(&self, offset: u64) -> u64 {
-        offset - self.original.start
-    }
-
+    /// Converts a range of the original file to a range of the slice.
     pub fn range_in_slice(&self, range: &Range<u64>) -> Range<u64> {
-        self.slice_offset(range.start)..self.slice_offset(range.end)
+        range.start - self.original.start..range.end - self.original.start
     }
 
     pub fn pieces(&self, range: Range<u64>) -> impl Iterator<Item = Piece> {
@@ -48,13 +45,17 @@ impl<'a> SliceEditor<'a> {
     pub fn patch(&mut self, at: u64, bytes: &[u8]) -> io::Result<()> {
         let old = self.read(at..at + bytes.len() as u64)?;
         let differs = |&index: &usize| old[index] != bytes[index];
-        if let (Some(first), Some(last)) =
-            ((0..old.len()).find(differs), (0..old.len()).rfind(differs))
-        {
-            self.rewrite
-                .overwrite(at + first as u64, &bytes[first..=last]);
+        if let Some(first) = (0..old.len()).find(differs) {
+            let last = (0..old.len()).rfind(differs).unwrap_or(first);
+            let changed = &bytes[first..=last];
+            self.rewrite.overwrite(at + first as u64, changed);
         }
         Ok(())
+    }
+
+    /// Like [`Self::patch`], with an offset in the original file.
+    pub fn patch_in_file(&mut self, at: u64, bytes: &[u8]) -> io::Result<()> {
+        self.patch(at - self.original.start, bytes)
     }
 
     /// Replaces `range` with `pieces`. The rest of the slice moves if the sizes differ.

@@ -12,7 +12,7 @@ use super::fat::FatHeader;
 use super::signature::{EMBEDDED_SLOTS, SignatureLayout};
 use super::{constraints, slice_range};
 use crate::format::is_all_zeros;
-use crate::model::macho::MachO;
+use crate::model::macho::{MachO, Signature};
 use crate::model::{Binary, Image, Kind, StrictError, Unreadable};
 use crate::vfs::Source;
 
@@ -22,30 +22,30 @@ pub fn first_strict_error(
     source: &dyn Source,
     binary: &Binary,
 ) -> Result<Option<StrictError>, Unreadable> {
-    if let Some(table) = FatHeader::read(source)?
-        && let Some(error) = layout_error(source, &table)?
+    if let Some(header) = FatHeader::read(source)?
+        && let Some(error) = padding_error(source, &header)?
     {
         return Ok(Some(error));
     }
     let mut teams = Vec::new();
     for image in &binary.images {
         let Some(macho) = image.macho() else { continue };
-        let Some(signature) = &macho.signature else {
+        let Some(Signature { team, .. }) = &macho.signature else {
             return Ok(Some(StrictError::UnsignedSlice(image.arch)));
         };
         if expected_size(source, image, macho)? != Some(image.size) {
             return Ok(Some(StrictError::DataAfterLinkEdit(image.arch)));
         }
-        let Some(layout) = layout_of(source, image)? else {
+        let Some(signature) = readable_signature(source, image)? else {
             continue;
         };
-        if !blobs_match(source, &layout)? {
+        if !blobs_match(source, &signature)? {
             return Ok(Some(StrictError::StaleBlob(image.arch)));
         }
-        if needs_missing_team(source, image, &layout)? {
+        if needs_missing_team(source, image, &signature)? {
             return Ok(Some(StrictError::NeedsTeam(image.arch)));
         }
-        teams.push(&signature.team);
+        teams.push(team);
     }
     // `SecStaticCode::handleOtherArchitectures`
     let differ = teams.iter().any(|team| *team != teams[0]);
@@ -54,12 +54,15 @@ pub fn first_strict_error(
 
 /// Checks the gaps between slices, as `Universal::Universal` does. The padding before the first
 /// slice may have any size.
-fn layout_error(source: &dyn Source, table: &FatHeader) -> Result<Option<StrictError>, Unreadable> {
-    if table.wide {
+fn padding_error(
+    source: &dyn Source,
+    header: &FatHeader,
+) -> Result<Option<StrictError>, Unreadable> {
+    if header.is_fat64 {
         return Ok(Some(StrictError::Fat64Header));
     }
-    let mut end = table.end();
-    for (position, (_, slice)) in table.in_file_order().into_iter().enumerate() {
+    let mut end = header.end();
+    for (position, (_, slice)) in header.in_file_order().into_iter().enumerate() {
         let gap = slice.range.start.checked_sub(end);
         if !gap.is_some_and(|gap| position == 0 || slice.allows_gap(gap)) {
             return Ok(Some(StrictError::GapBefore(slice.arch)));
@@ -73,7 +76,7 @@ fn layout_error(source: &dyn Source, table: &FatHeader) -> Result<Option<StrictE
 }
 
 /// Returns the offset at which the slice should end, as in `MachO::validateStructure`: the end of
-/// `__LINKEDIT`, or of the string table if `LC_SYMTAB` comes first.
+/// `__LINKEDIT`, or of the string header if `LC_SYMTAB` comes first.
 fn expected_size(
     source: &dyn Source,
     image: &Image,
@@ -97,21 +100,21 @@ fn expected_size(
 
 /// Whether a slice's entitlements, requirements or constraints have changed since it was signed.
 pub fn has_stale_blob(source: &dyn Source, image: &Image) -> Result<bool, Unreadable> {
-    match layout_of(source, image)? {
-        Some(layout) => Ok(!blobs_match(source, &layout)?),
+    match readable_signature(source, image)? {
+        Some(signature) => Ok(!blobs_match(source, &signature)?),
         None => Ok(false),
     }
 }
 
 /// Checks the hashes of the embedded blobs, as `SecStaticCode::validateNonResourceComponents` does.
 /// A blob without a hash is ignored.
-fn blobs_match(source: &dyn Source, layout: &SignatureLayout) -> Result<bool, Unreadable> {
-    let directory = layout.strongest();
+fn blobs_match(source: &dyn Source, signature: &SignatureLayout) -> Result<bool, Unreadable> {
+    let directory = signature.strongest();
     for slot in EMBEDDED_SLOTS {
         let Some(hash) = directory.special_hash(source, slot)? else {
             continue;
         };
-        match layout.blob(slot) {
+        match signature.blob(slot) {
             Some(blob) if directory.digest(&source.read(blob.clone())?) == hash => {}
             _ => return Ok(false),
         }
@@ -119,15 +122,15 @@ fn blobs_match(source: &dyn Source, layout: &SignatureLayout) -> Result<bool, Un
     Ok(true)
 }
 
-/// Checks only for an unsatisfiable launch constraint. Unlike the other flaws in this module, it
+/// Checks only for an unsatisfiable launch constraint. Unlike the other errors in this module, it
 /// also stops code that Gatekeeper never assesses.
 pub fn unmet_constraint(
     source: &dyn Source,
     binary: &Binary,
 ) -> Result<Option<StrictError>, Unreadable> {
     for image in &binary.images {
-        if let Some(layout) = layout_of(source, image)?
-            && needs_missing_team(source, image, &layout)?
+        if let Some(signature) = readable_signature(source, image)?
+            && needs_missing_team(source, image, &signature)?
         {
             return Ok(Some(StrictError::NeedsTeam(image.arch)));
         }
@@ -136,10 +139,13 @@ pub fn unmet_constraint(
 }
 
 /// `None` for a slice whose signature is missing or cannot be read.
-fn layout_of(source: &dyn Source, image: &Image) -> Result<Option<SignatureLayout>, Unreadable> {
+fn readable_signature(
+    source: &dyn Source,
+    image: &Image,
+) -> Result<Option<SignatureLayout>, Unreadable> {
     match SignatureLayout::of_image(source, image) {
         Err(Unreadable::Damaged(_)) => Ok(None),
-        layout => layout,
+        signature => signature,
     }
 }
 
@@ -147,10 +153,10 @@ fn layout_of(source: &dyn Source, image: &Image) -> Result<Option<SignatureLayou
 pub(super) fn needs_missing_team(
     source: &dyn Source,
     image: &Image,
-    layout: &SignatureLayout,
+    signature: &SignatureLayout,
 ) -> Result<bool, Unreadable> {
-    let is_ad_hoc_program = image.kind == Kind::Executable && !layout.is_certified();
-    match layout.blob(constraints::CSSLOT_LAUNCH_CONSTRAINT_SELF) {
+    let is_ad_hoc_program = image.kind == Kind::Executable && !signature.is_certified();
+    match signature.blob(constraints::CSSLOT_LAUNCH_CONSTRAINT_SELF) {
         Some(blob) if is_ad_hoc_program => Ok(constraints::requires_team(&source.read(blob)?)),
         _ => Ok(false),
     }

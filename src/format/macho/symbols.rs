@@ -8,14 +8,17 @@ use std::ops::Range;
 use foldhash::HashSet;
 use goblin::mach::exports::EXPORT_SYMBOL_FLAGS_REEXPORT;
 use goblin::mach::header::MH_TWOLEVEL;
-use goblin::mach::symbols::{N_EXT, N_PEXT, N_STAB, N_TYPE, N_UNDF};
-use object::macho::LinkeditDataCommand;
+use goblin::mach::symbols::{
+    N_EXT, N_PEXT, N_STAB, N_TYPE, N_UNDF, N_WEAK_REF, Nlist32, REFERENCE_FLAG_UNDEFINED_LAZY,
+};
+use object::macho::{LinkeditDataCommand, REFERENCE_TYPE};
 use object::read::macho::DyldChainedFixups;
 use object::{LittleEndian, U32};
 use scroll::{LE, Pread};
 
+use super::bind_opcodes::{self, Binding};
 use super::trie::{self, Cursor};
-use super::{bind_opcodes, macho_of};
+use super::{macho_of, nlist_size};
 use crate::format::name_budget::NameBudget;
 use crate::format::{damaged, too_large, until_nul};
 use crate::model::macho::MachO;
@@ -24,18 +27,16 @@ use crate::vfs::Source;
 
 /// The largest real tables hold some tens of megabytes.
 const MAX_TABLE_SIZE: u64 = 256 << 20;
-// The parts of an `nlist`'s `n_desc`, from `<mach-o/nlist.h>`.
-const N_WEAK_REF: u16 = 0x40;
+// Special library ordinals in the symbol table, from `<mach-o/nlist.h>`.
 const DYNAMIC_LOOKUP_ORDINAL: u16 = 0xfe;
 const EXECUTABLE_ORDINAL: u16 = 0xff;
-const REFERENCE_TYPE: u16 = 7;
-const REFERENCE_FLAG_UNDEFINED_LAZY: u16 = 1;
 
 #[derive(Default)]
 pub struct MachOSymbols {
-    /// The buffers that hold the imports' names. The second is used only for lazy bind opcodes.
-    names: [Vec<u8>; 2],
     imports: Vec<StoredImport>,
+    /// The buffers that the imports' names are in. Usually they are whole tables of the file.
+    eager_names: Vec<u8>,
+    lazy_names: Vec<u8>,
     trie: Vec<u8>,
     /// The exports of an image that has no export trie.
     symtab_exports: HashSet<Name>,
@@ -43,8 +44,7 @@ pub struct MachOSymbols {
 
 /// The compact form of a [`MachOImport`].
 struct StoredImport {
-    /// An index into `MachOSymbols::names`.
-    table: u8,
+    /// A range of `lazy_names` if `lazy`, and otherwise of `eager_names`.
     name: Range<u32>,
     ordinal: i32,
     weak: bool,
@@ -114,20 +114,14 @@ impl MachOSymbols {
         let tables = &macho.tables;
         let mut symbols = Self::exporting(table(&tables.exports)?);
         if !tables.chained_fixups.is_empty() {
-            let fixups = table(&tables.chained_fixups)?;
-            symbols.add_chained(&fixups)?;
-            symbols.names[0] = fixups;
+            symbols.add_chained(table(&tables.chained_fixups)?)?;
         } else if tables.compressed {
             // "Compressed" is Apple's word for the opcode tables of `LC_DYLD_INFO`.
             // The weak-bind stream is left out: dyld ignores its failures.
-            let binds = table(&tables.binds)?;
-            symbols.add_opcodes(&binds, false)?;
-            symbols.names[0] = binds;
+            symbols.add_opcodes(table(&tables.binds)?, Binding::Eager)?;
             // In arm64e code the opcodes describe chains, which have no lazy imports.
             if !matches!(image.arch, Arch::Arm64e | Arch::Arm64eX1) {
-                let binds = table(&tables.lazy_binds)?;
-                symbols.add_opcodes(&binds, true)?;
-                symbols.names[1] = binds;
+                symbols.add_opcodes(table(&tables.lazy_binds)?, Binding::Lazy)?;
             }
         } else {
             symbols.add_symbol_table(macho, &table(&tables.symbols)?, &table(&tables.strings)?)?;
@@ -149,9 +143,13 @@ impl MachOSymbols {
 
     pub fn import(&self, index: usize) -> MachOImport<'_> {
         let entry = &self.imports[index];
-        let table = &self.names[usize::from(entry.table)];
+        let names = if entry.lazy {
+            &self.lazy_names
+        } else {
+            &self.eager_names
+        };
         MachOImport {
-            name: &table[entry.name.start as usize..entry.name.end as usize],
+            name: &names[entry.name.start as usize..entry.name.end as usize],
             provider: ImportSource::from_ordinal(entry.ordinal.into()),
             weak: entry.weak,
             lazy: entry.lazy,
@@ -159,21 +157,20 @@ impl MachOSymbols {
     }
 
     pub fn export<'a>(&'a self, name: &'a [u8]) -> Option<Export<'a>> {
-        self.export_from(trie::lookup(&self.trie, name), name)
+        self.decode_export(trie::lookup(&self.trie, name), name)
     }
 
-    /// Like [`Self::export`], but faster for a sorted series of names. Use one cursor for each
-    /// image.
+    /// Like [`Self::export`], but faster for names in sorted order. Use one cursor per image.
     pub fn next_export<'a>(
         &'a self,
         cursor: &mut Cursor<'a>,
         name: &'a [u8],
     ) -> Option<Export<'a>> {
-        self.export_from(cursor.lookup(&self.trie, name), name)
+        self.decode_export(cursor.lookup(&self.trie, name), name)
     }
 
     /// Decodes the trie's `payload` for `name`.
-    fn export_from<'a>(&self, payload: Option<&'a [u8]>, name: &'a [u8]) -> Option<Export<'a>> {
+    fn decode_export<'a>(&self, payload: Option<&'a [u8]>, name: &'a [u8]) -> Option<Export<'a>> {
         if self.trie.is_empty() {
             return self.symtab_exports.contains(name).then_some(Export::Here);
         }
@@ -209,10 +206,9 @@ impl MachOSymbols {
         Ok(names)
     }
 
-    /// Adds an import whose name is at offset `start` in `self.names[table]`.
-    fn add(&mut self, import: MachOImport, table: u8, start: usize) {
+    /// Adds an import whose name is at offset `start` in `eager_names` or `lazy_names`.
+    fn add(&mut self, import: MachOImport, start: usize) {
         self.imports.push(StoredImport {
-            table,
             name: start as u32..(start + import.name.len()) as u32,
             ordinal: import.provider.ordinal(),
             weak: import.weak,
@@ -220,30 +216,35 @@ impl MachOSymbols {
         });
     }
 
-    fn add_chained(&mut self, fixups: &[u8]) -> Result<(), Unreadable> {
+    fn add_chained(&mut self, fixups: Vec<u8>) -> Result<(), Unreadable> {
         let mut budget = NameBudget::for_tables(fixups.len());
-        for import in DyldChainedFixups::parse(LittleEndian, fixups)?.imports(LittleEndian)? {
+        for import in DyldChainedFixups::parse(LittleEndian, &fixups)?.imports(LittleEndian)? {
             let import = import?;
             budget.spend(import.name)?;
-            let provider = ImportSource::from_ordinal(import.dylib.0.into());
             let import = MachOImport {
                 name: import.name,
-                provider,
+                provider: ImportSource::from_ordinal(import.dylib.0.into()),
                 weak: import.weak_import,
                 lazy: false,
             };
-            self.add(import, 0, start_in(fixups, import.name));
+            self.add(import, start_in(&fixups, import.name));
         }
+        self.eager_names = fixups;
         Ok(())
     }
 
-    fn add_opcodes(&mut self, stream: &[u8], lazy: bool) -> Result<(), Unreadable> {
+    fn add_opcodes(&mut self, stream: Vec<u8>, binding: Binding) -> Result<(), Unreadable> {
         let mut budget = NameBudget::for_tables(stream.len());
-        bind_opcodes::for_each_import(stream, lazy, |import| {
+        bind_opcodes::for_each_import(&stream, binding, |import| {
             budget.spend(import.name)?;
-            self.add(import, lazy.into(), start_in(stream, import.name));
+            self.add(import, start_in(&stream, import.name));
             Ok(())
-        })
+        })?;
+        match binding {
+            Binding::Eager => self.eager_names = stream,
+            Binding::Lazy => self.lazy_names = stream,
+        }
+        Ok(())
     }
 
     fn add_symbol_table(
@@ -253,14 +254,14 @@ impl MachOSymbols {
         strings: &[u8],
     ) -> Result<(), Unreadable> {
         let mut budget = NameBudget::for_tables(entries.len() + strings.len());
-        for entry in entries.chunks_exact(if macho.is_64 { 16 } else { 12 }) {
-            // An `nlist`: n_strx at 0, n_type at 4, n_desc at 6.
-            let (n_type, n_desc) = (entry[4], entry.pread_with::<u16>(6, LE)?);
+        for entry in entries.chunks_exact(nlist_size(macho)) {
+            // These fields are the same in an `nlist_64`.
+            let nlist: Nlist32 = entry.pread_with(0, LE)?;
+            let (n_strx, n_type, n_desc) = (nlist.n_strx as usize, nlist.n_type, nlist.n_desc);
             // Skip debugging, private and local symbols.
             if n_type & (N_STAB | N_PEXT) != 0 || n_type & N_EXT == 0 {
                 continue;
             }
-            let n_strx = entry.pread_with::<u32>(0, LE)? as usize;
             let name = until_nul(strings.get(n_strx..).unwrap_or_default());
             budget.spend(name)?;
             if n_type & N_TYPE != N_UNDF {
@@ -281,8 +282,14 @@ impl MachOSymbols {
                 lazy: n_desc & REFERENCE_TYPE == REFERENCE_FLAG_UNDEFINED_LAZY,
             };
             // Copy only the name. The string table also holds every local symbol, and can be large.
-            self.add(import, 0, self.names[0].len());
-            self.names[0].extend_from_slice(name);
+            let names = if import.lazy {
+                &mut self.lazy_names
+            } else {
+                &mut self.eager_names
+            };
+            let start = names.len();
+            names.extend_from_slice(name);
+            self.add(import, start);
         }
         Ok(())
     }
@@ -308,7 +315,6 @@ fn read_table(
 
 /// The offset of `name`, a subslice of `table`, within `table`.
 fn start_in(table: &[u8], name: &[u8]) -> usize {
-    name.first()
-        .and_then(|first| table.element_offset(first))
-        .unwrap_or(0)
+    let start = name.first().and_then(|first| table.element_offset(first));
+    start.unwrap_or(0)
 }

@@ -27,21 +27,21 @@ pub fn lookup<'a>(trie: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
 /// and each lookup resumes from the deepest node that it has in common with the previous one.
 #[derive(Default)]
 pub struct Cursor<'a> {
-    last: &'a [u8],
-    /// The nodes on the path to the last name, each with the length of the prefix that leads to it.
+    last_name: &'a [u8],
+    /// The nodes on the path to `last_name`, each after the length of the prefix that leads to it.
     path: Vec<(usize, &'a [u8])>,
 }
 
 impl<'a> Cursor<'a> {
     /// `trie` must be the same in every call.
     pub fn lookup(&mut self, trie: &'a [u8], name: &'a [u8]) -> Option<&'a [u8]> {
-        let shared = shared_length(self.last, name);
-        self.last = name;
-        self.path
-            .truncate(self.path.partition_point(|(length, _)| *length <= shared));
-        let (length, node) = self.path.last().copied().unwrap_or((0, trie));
-        descend(trie, node, &name[length..], |rest, node| {
-            self.path.push((name.len() - rest, node))
+        let shared = shared_length(self.last_name, name);
+        self.last_name = name;
+        let shared_nodes = self.path.partition_point(|&(prefix, _)| prefix <= shared);
+        self.path.truncate(shared_nodes);
+        let (prefix, node) = self.path.last().copied().unwrap_or((0, trie));
+        descend(trie, node, &name[prefix..], |remaining, node| {
+            self.path.push((name.len() - remaining, node))
         })
     }
 }
@@ -55,8 +55,9 @@ fn shared_length(a: &[u8], b: &[u8]) -> usize {
     whole + bytes.take_while(|(a, b)| a == b).count()
 }
 
-/// Follows `name` from `node`, and returns its payload. `on_node` is called with the remaining
-/// length of the name and each node that any name with the same prefix would also reach.
+/// Follows `name` from `node`, and returns its payload. A node is passed as the rest of the trie
+/// from its offset on. `on_node` is called with the remaining length of the name and each node that
+/// any name with the same prefix would also reach.
 fn descend<'a>(
     trie: &'a [u8],
     mut node: &'a [u8],
@@ -73,23 +74,10 @@ fn descend<'a>(
         if name.is_empty() && size > 0 {
             return Some(payload);
         }
-        let mut next = None;
-        for _ in 0..*node.split_off_first()? {
-            let label = node.split_off(..label_length(node)?)?;
-            node = &node[1..];
-            if label.is_empty() {
-                next = Some((name, node));
-            } else if label.first() == name.first() && name.starts_with(label) {
-                next = Some((&name[label.len()..], node));
-                break;
-            }
-            // Skip the child's offset without decoding it.
-            node = &node[node.iter().position(|byte| byte & 0x80 == 0)? + 1..];
-        }
-        let (rest, mut offset) = next?;
-        let child = read_uleb128(&mut offset)?;
-        took_empty_label |= rest.len() == name.len();
-        (name, node) = (rest, trie.get(usize::try_from(child).ok()?..)?);
+        let (label_len, child) = find_edge(node, name)?;
+        took_empty_label |= label_len == 0;
+        name = &name[label_len..];
+        node = trie.get(usize::try_from(child).ok()?..)?;
         if !took_empty_label {
             on_node(name.len(), node);
         }
@@ -97,14 +85,30 @@ fn descend<'a>(
     None
 }
 
+/// Chooses the edge whose label begins `name`, or else one with an empty label. Returns the length
+/// of its label and the offset of its child. `edges` starts with their count.
+fn find_edge(mut edges: &[u8], name: &[u8]) -> Option<(usize, u64)> {
+    let mut after_empty_label = None;
+    for _ in 0..*edges.split_off_first()? {
+        let label = edges.split_off(..label_length(edges)?)?;
+        edges = &edges[1..];
+        if label.is_empty() {
+            after_empty_label = Some(edges);
+        } else if label.first() == name.first() && name.starts_with(label) {
+            return Some((label.len(), read_uleb128(&mut edges)?));
+        }
+        // Skip the child's offset without decoding it.
+        edges = &edges[edges.iter().position(|byte| byte & 0x80 == 0)? + 1..];
+    }
+    Some((0, read_uleb128(&mut after_empty_label?)?))
+}
+
 /// Finds the NUL that ends a label. Most labels are a byte or two, so the first eight bytes are
 /// tested at once before calling `memchr`.
 fn label_length(bytes: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::MAX / 0xff;
-    // After the bit trick below, the lowest set bit is in the first zero byte.
-    let word = bytes
-        .first_chunk()
-        .map_or(u64::MAX, |start| u64::from_le_bytes(*start));
+    const ONES: u64 = 0x0101_0101_0101_0101;
+    let word = u64::from_le_bytes(*bytes.first_chunk().unwrap_or(&[0xff; 8]));
+    // This is the usual test for a zero byte in a word. Its lowest set bit is in the first one.
     match word.wrapping_sub(ONES) & !word & (ONES << 7) {
         0 => memchr::memchr(0, bytes),
         zeros => Some(zeros.trailing_zeros() as usize / 8),
@@ -149,9 +153,7 @@ mod tests {
             for (name, payload) in cases {
                 let mut cursor = Cursor::default();
                 cursor.lookup(trie, before.as_bytes());
-                let found = cursor
-                    .lookup(trie, name.as_bytes())
-                    .map(|payload| payload[0]);
+                let found = cursor.lookup(trie, name.as_bytes()).map(|bytes| bytes[0]);
                 assert_eq!(found, payload, "{name} after {before}");
             }
         }
@@ -159,14 +161,13 @@ mod tests {
 
     #[test]
     fn a_label_ends_at_its_first_zero_whatever_its_bytes() {
-        for (filler, length) in [1, 0x7f, 0x80, 0xff]
-            .into_iter()
-            .flat_map(|byte| (0..20).map(move |n| (byte, n)))
-        {
-            let mut bytes = vec![filler; length];
-            assert_eq!(label_length(&bytes), None);
-            bytes.extend([0, 1, 0, 0x80]);
-            assert_eq!(label_length(&bytes), Some(length));
+        for filler in [1, 0x7f, 0x80, 0xff] {
+            for length in 0..20 {
+                let mut bytes = vec![filler; length];
+                assert_eq!(label_length(&bytes), None);
+                bytes.extend([0, 1, 0, 0x80]);
+                assert_eq!(label_length(&bytes), Some(length));
+            }
         }
     }
 

@@ -1,8 +1,8 @@
 //! Reads and writes a bundle's resource seal, `_CodeSignature/CodeResources`.
 //!
 //! The seal is a property list with a hash of each file in the bundle, and a code requirement for
-//! each piece of nested code. It has two versions side by side: `files2` and `rules2`, and the
-//! legacy `files` and `rules`.
+//! each piece of *nested code*, such as a framework, which has its own signature. The seal has two
+//! versions side by side: `files2` and `rules2`, and the legacy `files` and `rules`.
 
 mod rules;
 
@@ -113,15 +113,13 @@ impl Seal {
 
     /// The paths that are sealed as nested code.
     pub fn nested_code(&self) -> impl Iterator<Item = &Name> {
-        let code = self
-            .entries
+        self.entries
             .iter()
-            .filter(|(_, entry)| matches!(entry.content, SealedContent::Code { .. }));
-        code.map(|(name, _)| name)
+            .filter(|(_, entry)| matches!(entry.content, SealedContent::Code { .. }))
+            .map(|(path, _)| path)
     }
 
-    /// Why strict validation rejects this seal as obsolete in a bundle with this layout, if it
-    /// does.
+    /// Why `codesign --strict` rejects this seal as obsolete in such a bundle, if it does.
     pub fn weakness(&self, layout: ResourceLayout) -> Option<ObsoleteSeal> {
         if self.is_legacy {
             Some(ObsoleteSeal::FirstVersion)
@@ -151,8 +149,8 @@ pub fn write(
     to_xml(Dictionary::from_iter([
         ("files", to_dictionary(legacy_entries)),
         ("files2", to_dictionary(entries)),
-        ("rules", rules::legacy(layout)),
-        ("rules2", rules::standard(layout)),
+        ("rules", rules::legacy_plist(layout)),
+        ("rules2", rules::standard_plist(layout)),
     ]))
 }
 
@@ -163,14 +161,14 @@ fn to_dictionary(entries: &SealEntries) -> Dictionary {
 
 fn to_xml(top: Dictionary) -> Vec<u8> {
     let mut bytes = Vec::new();
-    Value::from(top)
-        .to_writer_xml(&mut bytes)
-        .expect("writing to memory");
+    let written = Value::from(top).to_writer_xml(&mut bytes);
+    written.expect("writing to memory");
     bytes.push(b'\n');
     bytes
 }
 
 impl SealEntry {
+    /// Parses an entry: a bare SHA-1 hash, or a dictionary.
     fn read(value: &Value) -> Option<Self> {
         if let Value::Data(hash) = value {
             return Some(Self {
@@ -188,10 +186,10 @@ impl SealEntry {
             }
         } else if let Some(target) = text("symlink") {
             SealedContent::Link(target.into())
+        } else if let Some(hash) = data("hash2") {
+            SealedContent::Sha256(hash)
         } else {
-            data("hash2")
-                .map(SealedContent::Sha256)
-                .or(data("hash").map(SealedContent::Sha1))?
+            SealedContent::Sha1(data("hash")?)
         };
         Some(Self {
             content,
@@ -206,12 +204,10 @@ impl SealEntry {
             SealedContent::Sha1(hash) => vec![("hash", data(hash))],
             SealedContent::Sha256(hash) => vec![("hash2", data(hash))],
             SealedContent::Link(target) => vec![("symlink", target.to_text().into())],
-            SealedContent::Code { hash, requirement } => {
-                vec![
-                    ("cdhash", data(hash)),
-                    ("requirement", requirement.as_str().into()),
-                ]
-            }
+            SealedContent::Code { hash, requirement } => vec![
+                ("cdhash", data(hash)),
+                ("requirement", requirement.as_str().into()),
+            ],
         });
         if self.is_optional {
             fields.insert("optional".into(), true.into());

@@ -1,4 +1,4 @@
-//! The resource rules of a seal, which say how each path in a bundle is sealed.
+//! The resource rules in a bundle's seal (`CodeResources`), which say how each path is signed.
 //!
 //! A rule is a regular expression with a weight and flags. Of the rules that match a path, the one
 //! with the highest weight applies.
@@ -70,7 +70,7 @@ impl ResourceRules {
     /// The default rules that codesign writes as `rules2`.
     pub fn standard(layout: ResourceLayout) -> &'static Self {
         fn compile(layout: ResourceLayout) -> ResourceRules {
-            ResourceRules::read(&standard(layout)).expect("they are well formed")
+            ResourceRules::read(&standard_plist(layout)).expect("they are well formed")
         }
         static WITH_RESOURCES: LazyLock<ResourceRules> =
             LazyLock::new(|| compile(ResourceLayout::ResourcesDir));
@@ -102,7 +102,7 @@ impl ResourceRules {
 
     /// The default rules of the version 1 seal, which codesign still writes as `rules`.
     pub fn legacy(layout: ResourceLayout) -> Self {
-        Self::read(&legacy(layout)).expect("they are well formed")
+        Self::read(&legacy_plist(layout)).expect("they are well formed")
     }
 
     /// The rule for `path`, which is relative to the sealed directory.
@@ -144,9 +144,12 @@ impl ResourceRule {
     }
 }
 
-fn weighted(weight: f64, flag: Option<&str>) -> Value {
-    let flag = flag.map(|flag| (flag, Value::Boolean(true)));
-    Dictionary::from_iter(flag.into_iter().chain([("weight", Value::Real(weight))])).into()
+fn weighted(weight: f64) -> Value {
+    Dictionary::from_iter([("weight", weight)]).into()
+}
+
+fn flagged(flag: &str, weight: f64) -> Value {
+    Dictionary::from_iter([(flag, Value::from(true)), ("weight", weight.into())]).into()
 }
 
 /// Adds the rules for localizations. Each is optional except `Base.lproj`, the fallback.
@@ -156,12 +159,9 @@ fn with_languages(mut rules: Dictionary, layout: ResourceLayout) -> Dictionary {
         ResourceLayout::Flat => "",
     };
     for (pattern, rule) in [
-        (r".*\.lproj/", weighted(1000.0, Some("optional"))),
-        (r"Base\.lproj/", weighted(1010.0, None)),
-        (
-            r".*\.lproj/locversion.plist$",
-            weighted(1100.0, Some("omit")),
-        ),
+        (r".*\.lproj/", flagged("optional", 1000.0)),
+        (r"Base\.lproj/", weighted(1010.0)),
+        (r".*\.lproj/locversion.plist$", flagged("omit", 1100.0)),
     ] {
         rules.insert(format!("^{dir}{pattern}"), rule);
     }
@@ -170,31 +170,31 @@ fn with_languages(mut rules: Dictionary, layout: ResourceLayout) -> Dictionary {
 }
 
 /// The patterns and weights that codesign writes as `rules2`.
-pub(super) fn standard(layout: ResourceLayout) -> Dictionary {
+pub(super) fn standard_plist(layout: ResourceLayout) -> Dictionary {
     let mut rules = vec![
         (EVERY_PATH, Value::Boolean(true)),
-        (r".*\.dSYM($|/)", weighted(11.0, None)),
-        (r"^(.*/)?\.DS_Store$", weighted(2000.0, Some("omit"))),
-        (r"^Info\.plist$", weighted(20.0, Some("omit"))),
-        ("^PkgInfo$", weighted(20.0, Some("omit"))),
-        (r"^version\.plist$", weighted(20.0, None)),
-        (r"^embedded\.provisionprofile$", weighted(20.0, None)),
+        (r".*\.dSYM($|/)", weighted(11.0)),
+        (r"^(.*/)?\.DS_Store$", flagged("omit", 2000.0)),
+        (r"^Info\.plist$", flagged("omit", 20.0)),
+        ("^PkgInfo$", flagged("omit", 20.0)),
+        (r"^version\.plist$", weighted(20.0)),
+        (r"^embedded\.provisionprofile$", weighted(20.0)),
     ];
     if layout == ResourceLayout::ResourcesDir {
         rules.extend([
-            ("^Resources/", weighted(20.0, None)),
-            ("^[^/]+$", weighted(10.0, Some("nested"))),
-            (CODE_DIRS, weighted(10.0, Some("nested"))),
+            ("^Resources/", weighted(20.0)),
+            ("^[^/]+$", flagged("nested", 10.0)),
+            (CODE_DIRS, flagged("nested", 10.0)),
         ]);
     }
     with_languages(Dictionary::from_iter(rules), layout)
 }
 
 /// The patterns that codesign writes as `rules`, for the version 1 seal.
-pub(super) fn legacy(layout: ResourceLayout) -> Dictionary {
+pub(super) fn legacy_plist(layout: ResourceLayout) -> Dictionary {
     let resources = match layout {
         ResourceLayout::ResourcesDir => "^Resources/",
-        ResourceLayout::Flat => "^.*",
+        ResourceLayout::Flat => EVERY_PATH,
     };
     let rules = [resources, "^version.plist$"].map(|pattern| (pattern, true));
     with_languages(Dictionary::from_iter(rules), layout)

@@ -1,4 +1,5 @@
-//! Parses the `$ld$` symbols of a stub, which record how a library differed in older OS versions.
+//! Parses the `$ld$` symbols of an SDK stub (`.tbd`), which record how a library differed in older
+//! OS versions.
 
 use std::ops::Range;
 
@@ -34,18 +35,13 @@ impl<'a> Directive<'a> {
     fn about_symbol(text: &'a str) -> Option<Self> {
         let (action, rest) = text.split_once('$')?;
         if action == "previous" {
-            let [library, _compatibility, platform, start, end, symbol] =
-                rest.splitn(6, '$').collect::<Vec<_>>()[..]
-            else {
-                return None;
-            };
+            let fields: Vec<&str> = rest.splitn(6, '$').collect();
+            let [library, _compatibility, platform, start, end, symbol] = fields.try_into().ok()?;
             return Some(Self::Previously {
                 library,
                 platform: Platform(platform.parse().ok()?),
                 releases: start.parse().ok()?..end.parse().ok()?,
-                symbol: symbol
-                    .strip_suffix('$')
-                    .filter(|symbol| !symbol.is_empty())?,
+                symbol: symbol.strip_suffix('$').filter(|name| !name.is_empty())?,
             });
         }
         let (release, symbol) = rest.strip_prefix("os")?.split_once('$')?;

@@ -9,7 +9,7 @@
 
 use serde::Deserialize;
 
-use super::{Section, StubLibrary, damaged, joined, objc_symbols, targets};
+use super::{Section, StubLibrary, concat, damaged, objc_symbols, parse_targets};
 use crate::model::Unreadable;
 
 #[derive(Deserialize)]
@@ -47,6 +47,7 @@ struct InstallName {
 struct JsonSection {
     /// `None` means all of the library's targets.
     targets: Option<Vec<String>>,
+    /// The install names of re-exported libraries.
     names: Vec<String>,
     text: SegmentSymbols,
     data: SegmentSymbols,
@@ -69,29 +70,32 @@ pub fn parse(text: &str) -> Result<Vec<StubLibrary>, Unreadable> {
     if version != 5 {
         return Err(damaged(format!("its version, {version}, is unknown")));
     }
-    let all = std::iter::once(file.main_library).chain(file.libraries);
-    all.map(library).collect()
+    let libraries = std::iter::once(file.main_library).chain(file.libraries);
+    libraries.map(library).collect()
 }
 
 fn library(json: JsonLibrary) -> Result<StubLibrary, Unreadable> {
     let Some(InstallName { name }) = json.install_names.into_iter().next() else {
         return Err(damaged("a library has no install name"));
     };
-    let all = targets(json.target_info.iter().map(|info| &info.target));
-    let lists = joined([
+    let all_targets = parse_targets(json.target_info.iter().map(|info| &info.target));
+    let lists = concat([
         json.reexported_libraries,
         json.exported_symbols,
         json.reexported_symbols,
     ]);
     let sections = lists.into_iter().map(|list| Section {
-        targets: list.targets.as_ref().map_or_else(|| all.clone(), targets),
-        symbols: joined([symbols(list.text), symbols(list.data)]),
+        targets: match &list.targets {
+            Some(names) => parse_targets(names),
+            None => all_targets.clone(),
+        },
+        symbols: concat([symbols(list.text), symbols(list.data)]),
         reexported_libraries: list.names,
     });
     Ok(StubLibrary {
         install_name: name,
         sections: sections.collect(),
-        targets: all,
+        targets: all_targets,
     })
 }
 
@@ -101,5 +105,5 @@ fn symbols(segment: SegmentSymbols) -> Vec<String> {
         &segment.objc_eh_type,
         &segment.objc_ivar,
     );
-    joined([segment.global, segment.weak, segment.thread_local, objc])
+    concat([segment.global, segment.weak, segment.thread_local, objc])
 }

@@ -44,10 +44,9 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<StubLibrary>, Unreadable> {
         yaml::parse(text)?
     };
     if libraries.is_empty() {
-        Err(Unreadable::Empty)
-    } else {
-        Ok(libraries)
+        return Err(Unreadable::Empty);
     }
+    Ok(libraries)
 }
 
 /// Keeps only the first line of `error`, escaped, because a parser's message may quote the file.
@@ -58,10 +57,10 @@ fn damaged(error: impl ToString) -> Unreadable {
 }
 
 /// Parses target names such as `arm64e-macos`, skipping unknown architectures and platforms.
-fn targets<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<StubTarget> {
+fn parse_targets<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<StubTarget> {
     distinct(names.into_iter().filter_map(|name| {
         let (arch, system) = name.split_once('-')?;
-        Some((family(arch)?, platform(system)?))
+        Some((parse_arch_family(arch)?, parse_platform(system)?))
     }))
 }
 
@@ -77,12 +76,12 @@ fn distinct(targets: impl Iterator<Item = StubTarget>) -> Vec<StubTarget> {
 }
 
 /// The family of `arch`. An SDK may list only `arm64e`, whose libraries serve every arm64 process.
-fn family(arch: &str) -> Option<Arch> {
+fn parse_arch_family(arch: &str) -> Option<Arch> {
     let without_variant = arch.split('.').next()?;
     without_variant.parse().ok().map(Arch::family)
 }
 
-fn platform(name: &str) -> Option<Platform> {
+fn parse_platform(name: &str) -> Option<Platform> {
     Some(match name {
         "macos" | "macosx" => Platform::MACOS,
         "maccatalyst" | "ios-macabi" | "iosmac" | "uikitformac" => Platform::CATALYST,
@@ -101,7 +100,7 @@ fn platform(name: &str) -> Option<Platform> {
     })
 }
 
-fn joined<T>(lists: impl IntoIterator<Item = Vec<T>>) -> Vec<T> {
+fn concat<T>(lists: impl IntoIterator<Item = Vec<T>>) -> Vec<T> {
     lists.into_iter().flatten().collect()
 }
 

@@ -57,10 +57,8 @@ pub fn parse(text: &str) -> Result<Vec<StubLibrary>, Unreadable> {
     let documents: Vec<YamlLibrary> =
         serde_saphyr::from_multiple_with_options(text, options).map_err(damaged)?;
     let is_version_3 = text.contains("!tapi-tbd-v3");
-    documents
-        .into_iter()
-        .map(|document| library(document, is_version_3))
-        .collect()
+    let documents = documents.into_iter();
+    documents.map(|each| library(each, is_version_3)).collect()
 }
 
 fn library(document: YamlLibrary, is_version_3: bool) -> Result<StubLibrary, Unreadable> {
@@ -72,7 +70,7 @@ fn library(document: YamlLibrary, is_version_3: bool) -> Result<StubLibrary, Unr
     }
     let targets_of = |names: &[String]| match &document.platform {
         Some(platform) => old_targets(names, platform),
-        None => targets(names),
+        None => parse_targets(names),
     };
     // Before version 3, the names of Objective-C classes and variables start with an underscore.
     let has_underscores = document.tbd_version.is_none() && !is_version_3;
@@ -88,7 +86,7 @@ fn library(document: YamlLibrary, is_version_3: bool) -> Result<StubLibrary, Unr
         let not_objc = [list.symbols, list.weak_symbols, list.thread_local_symbols];
         Section {
             targets: targets_of(&list.targets),
-            symbols: joined([joined(not_objc), objc]),
+            symbols: concat([concat(not_objc), objc]),
             reexported_libraries: list.libraries,
         }
     });
@@ -111,15 +109,15 @@ fn objc_names(mut names: Vec<String>, has_underscores: bool) -> Vec<String> {
 /// The targets of a stub before version 4, which lists architectures under one platform.
 fn old_targets(archs: &[String], system: &str) -> Vec<StubTarget> {
     let mut all = Vec::new();
-    for arch in archs.iter().filter_map(|arch| family(arch)) {
+    for arch in archs.iter().filter_map(|arch| parse_arch_family(arch)) {
         let platforms = match system {
             // A zippered library serves both macOS and Mac Catalyst processes.
             "zippered" => vec![Platform::MACOS, Platform::CATALYST],
             // Simulators had no platform names of their own, but no device has an Intel processor.
             "ios" | "tvos" | "watchos" if !arch.is_arm64() => {
-                Vec::from_iter(platform(&format!("{system}-simulator")))
+                Vec::from_iter(parse_platform(&format!("{system}-simulator")))
             }
-            _ => Vec::from_iter(platform(system)),
+            _ => Vec::from_iter(parse_platform(system)),
         };
         all.extend(platforms.into_iter().map(|platform| (arch, platform)));
     }

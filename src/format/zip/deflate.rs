@@ -13,10 +13,10 @@ use super::Data;
 use crate::vfs::Piece;
 
 const CHUNK: usize = 256 << 10;
-const CHUNKS_AT_ONCE: usize = 16;
+/// How much input is buffered, and then compressed in parallel.
+const BATCH: usize = 16 * CHUNK;
 /// How far back deflate can refer, and so the size of each chunk's dictionary.
 const WINDOW: usize = 32 << 10;
-const BATCH: usize = CHUNK * CHUNKS_AT_ONCE;
 /// Compression takes most of `bundle`'s time. On machine code, level 7 saves 1% of the size and
 /// takes over twice as long, and level 9 saves 4% and takes four times as long.
 const LEVEL: u32 = 5;
@@ -49,7 +49,7 @@ impl<'a> Deflater<'a> {
         self.data.size += bytes.len() as u64;
         while !bytes.is_empty() {
             if self.buffer.len() == self.dictionary_len + BATCH {
-                self.compress_buffer(false)?;
+                self.compress_buffer(FlushCompress::Sync)?;
             }
             let space = self.dictionary_len + BATCH - self.buffer.len();
             let (now, later) = bytes.split_at(space.min(bytes.len()));
@@ -60,7 +60,7 @@ impl<'a> Deflater<'a> {
     }
 
     pub fn finish(mut self) -> io::Result<Data> {
-        self.compress_buffer(true)?;
+        self.compress_buffer(FlushCompress::Finish)?;
         Ok(Data {
             is_deflated: self.data.size > 0,
             crc: self.crc.sum(),
@@ -68,16 +68,19 @@ impl<'a> Deflater<'a> {
         })
     }
 
-    fn compress_buffer(&mut self, is_last: bool) -> io::Result<()> {
+    /// Compresses the pending input. Its last chunk ends with `last_flush`.
+    fn compress_buffer(&mut self, last_flush: FlushCompress) -> io::Result<()> {
         let (bytes, store) = (&self.buffer, self.store);
-        let starts = (self.dictionary_len..bytes.len())
-            .into_par_iter()
-            .step_by(CHUNK);
-        let pieces = starts.map(|at| {
+        let pending = self.dictionary_len..bytes.len();
+        let pieces = pending.into_par_iter().step_by(CHUNK).map(|at| {
             let end = bytes.len().min(at + CHUNK);
             let dictionary = &bytes[at.saturating_sub(WINDOW)..at];
-            let ends_stream = is_last && end == bytes.len();
-            store(&compress(dictionary, &bytes[at..end], ends_stream)?)
+            let flush = if end == bytes.len() {
+                last_flush
+            } else {
+                FlushCompress::Sync
+            };
+            store(&compress(dictionary, &bytes[at..end], flush)?)
         });
         let pieces = pieces.collect::<io::Result<Vec<_>>>()?;
         self.data.stored.extend(pieces);
@@ -87,7 +90,7 @@ impl<'a> Deflater<'a> {
     }
 }
 
-fn compress(dictionary: &[u8], chunk: &[u8], is_last: bool) -> io::Result<Vec<u8>> {
+fn compress(dictionary: &[u8], chunk: &[u8], flush: FlushCompress) -> io::Result<Vec<u8>> {
     let has_zlib_header = false;
     let mut compressor = Compress::new(Compression::new(LEVEL), has_zlib_header);
     if !dictionary.is_empty() {
@@ -95,11 +98,6 @@ fn compress(dictionary: &[u8], chunk: &[u8], is_last: bool) -> io::Result<Vec<u8
     }
     // Even incompressible input fits in this capacity, so one call compresses the whole chunk.
     let mut output = Vec::with_capacity(chunk.len() + chunk.len() / 4 + 1024);
-    let flush = if is_last {
-        FlushCompress::Finish
-    } else {
-        FlushCompress::Sync
-    };
     compressor.compress_vec(chunk, &mut output, flush)?;
     Ok(output)
 }
@@ -124,17 +122,11 @@ mod tests {
             for piece in content.chunks(100_000) {
                 deflater.write(piece).unwrap();
             }
-            let data = deflater.finish().unwrap();
-            let stored = Rewritten {
-                old: &Vec::new(),
-                rewrite: data.stored,
-            }
-            .head(u64::MAX)
-            .unwrap();
+            let (old, rewrite) = (&Vec::new(), deflater.finish().unwrap().stored);
+            let stored = Rewritten { old, rewrite }.head(u64::MAX).unwrap();
+            let mut decoder = flate2::read::DeflateDecoder::new(&stored[..]);
             let mut inflated = Vec::new();
-            flate2::read::DeflateDecoder::new(&stored[..])
-                .read_to_end(&mut inflated)
-                .unwrap();
+            decoder.read_to_end(&mut inflated).unwrap();
             assert!(inflated == content, "{len}");
             assert!(stored.as_slice().len() < CHUNK + 100_000, "{len}");
         }

@@ -32,6 +32,7 @@ impl Fields {
         self.bytes(&value.to_le_bytes())
     }
 
+    /// A value that does not fit becomes [`IN_ZIP64`].
     fn u32(self, value: u64) -> Self {
         self.bytes(&(value.min(IN_ZIP64) as u32).to_le_bytes())
     }
@@ -53,7 +54,11 @@ pub fn lay_out(members: &[ZipMember]) -> Rewrite {
         zip.extend(member.data.stored.slice(0..member.data.stored.len()));
         // The central directory entry.
         let (fields, extra) = shared_fields(member, Some(offset));
-        let system = member.mode.map_or(0, |_| MADE_ON_UNIX);
+        let system = if member.mode.is_some() {
+            MADE_ON_UNIX
+        } else {
+            0
+        };
         directory = directory
             .bytes(b"PK\x01\x02")
             .u16(system | ZIP64_VERSION)
@@ -77,31 +82,21 @@ pub fn lay_out(members: &[ZipMember]) -> Rewrite {
 fn shared_fields(member: &ZipMember, offset: Option<u64>) -> (Vec<u8>, Vec<u8>) {
     let (size, stored_size) = (member.data.size, member.data.stored.len());
     let is_large = size.max(stored_size) >= IN_ZIP64;
-    let mut large = Fields::default();
+    let mut large_values = Vec::new();
     if is_large {
-        large = large.u64(size).u64(stored_size);
+        large_values.extend([size, stored_size]);
     }
-    if let Some(offset @ IN_ZIP64..) = offset {
-        large = large.u64(offset);
+    large_values.extend(offset.filter(|&offset| offset >= IN_ZIP64));
+    let (mut version, mut extra) = (DEFLATE_VERSION, Vec::new());
+    if !large_values.is_empty() {
+        let len = size_of_val(&large_values[..]) as u16;
+        let header = Fields::default().u16(ZIP64_ID).u16(len);
+        extra = large_values.into_iter().fold(header, Fields::u64).0;
+        version = ZIP64_VERSION;
     }
-    let large = large.0;
-    let extra = match large.len() {
-        0 => Vec::new(),
-        len => {
-            Fields::default()
-                .u16(ZIP64_ID)
-                .u16(len as u16)
-                .bytes(&large)
-                .0
-        }
-    };
     let is_utf8 = !member.name.is_ascii() && str::from_utf8(&member.name).is_ok();
     let fields = Fields::default()
-        .u16(if extra.is_empty() {
-            DEFLATE_VERSION
-        } else {
-            ZIP64_VERSION
-        })
+        .u16(version)
         .u16(if is_utf8 { NAME_IS_UTF8 } else { 0 })
         .u16(if member.data.is_deflated { DEFLATED } else { 0 })
         .u16(member.time.timepart())
@@ -122,28 +117,28 @@ fn append_end_records(mut directory: Fields, start: u64, count: u64) -> Vec<u8> 
         directory = directory
             .bytes(b"PK\x06\x06")
             .u64(44) // the size of the rest of this record
-            .u16(ZIP64_VERSION)
-            .u16(ZIP64_VERSION)
+            .u16(ZIP64_VERSION) // made by
+            .u16(ZIP64_VERSION) // needed to extract
             .bytes(&[0; 8]) // two disk numbers
-            .u64(count)
-            .u64(count)
+            .u64(count) // on this disk
+            .u64(count) // in all
             .u64(len)
-            .u64(start);
-        // The locator: the disk and offset of the record above, and the number of disks.
-        directory = directory
+            .u64(start)
+            // The locator: the disk and offset of the record above, and the number of disks.
             .bytes(b"PK\x06\x07")
             .u32(0)
             .u64(start + len)
             .u32(1);
     }
-    // Two disk numbers, the count on this disk and in all, the directory's size and offset, and the
-    // length of the comment.
     let ending = directory
         .bytes(b"PK\x05\x06")
-        .u32(0)
-        .u16(short_count)
-        .u16(short_count);
-    ending.u32(len).u32(start).u16(0).0
+        .u32(0) // two disk numbers
+        .u16(short_count) // on this disk
+        .u16(short_count) // in all
+        .u32(len)
+        .u32(start)
+        .u16(0); // the length of the comment
+    ending.0
 }
 
 #[cfg(test)]
@@ -188,21 +183,13 @@ mod tests {
                 old: &Zeros,
                 rewrite: lay_out(&written),
             };
-            let facts = |all: &[ZipMember]| -> Vec<_> {
-                all.iter()
-                    .map(|one| {
-                        (
-                            one.name.clone(),
-                            one.mode,
-                            one.data.size,
-                            one.data.stored.len(),
-                        )
-                    })
-                    .collect()
-            };
-            assert!(
-                facts(&members(&(Arc::new(zip) as Arc<dyn Source>)).unwrap()) == facts(&written)
-            );
+            let read = members(&(Arc::new(zip) as Arc<dyn Source>)).unwrap();
+            assert_eq!(read.len(), written.len());
+            for (read, written) in read.iter().zip(&written) {
+                assert_eq!((&read.name, read.mode), (&written.name, written.mode));
+                assert_eq!(read.data.size, written.data.size);
+                assert_eq!(read.data.stored.len(), written.data.stored.len());
+            }
         }
     }
 }

@@ -15,6 +15,7 @@ use zip::{CompressionMethod, DateTime, ZipArchive};
 use crate::model::Name;
 use crate::vfs::{Piece, Reader, Rewrite, Rewritten, Source};
 
+/// `S_IFREG`, the file type in the mode of a regular file.
 pub const REGULAR_FILE: u32 = 0o100_000;
 
 #[derive(Clone)]
@@ -77,6 +78,7 @@ impl MemberReader {
     const BUFFER: u64 = 128 << 10;
 
     pub fn new(zip: &Arc<dyn Source>) -> Self {
+        // Each call to `read` gives the decoder its real input.
         let nothing = BufReader::with_capacity(0, Reader::new(zip.clone(), 0));
         Self {
             zip: zip.clone(),
@@ -109,14 +111,14 @@ impl MemberReader {
         };
         // One extra byte is allowed, to detect content that is longer than its header says.
         let mut content = content.take(data.size.saturating_add(1));
-        let mut found = flate2::Crc::new();
+        let mut crc = flate2::Crc::new();
         while let count @ 1.. = content.read(&mut self.buffer).map_err(|e| damaged(&e))? {
-            found.update(&self.buffer[..count]);
+            crc.update(&self.buffer[..count]);
             visit(&self.buffer[..count])?;
         }
         if content.limit() != 1 {
             Err(damaged(&"its size does not match its header"))
-        } else if found.sum() != data.crc {
+        } else if crc.sum() != data.crc {
             Err(damaged(&"its checksum is wrong"))
         } else {
             Ok(())

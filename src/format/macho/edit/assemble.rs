@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 
-use crate::format::macho::fat::{FAT_MAGIC, FatArch, FatHeader};
+use goblin::mach::fat::FAT_MAGIC;
+
+use crate::format::macho::fat::{FatArch, FatHeader};
 use crate::format::macho::new_signature::to_u32;
 use crate::format::macho::sign::be_words;
 use crate::format::{EditError, is_all_zeros, rejected};
@@ -14,20 +16,20 @@ use crate::vfs::{Piece, Rewrite, Source};
 /// The largest alignment that lipo allows, as a power of two.
 const MAX_ALIGNMENT: u32 = 15;
 
-/// Returns the file with its slices replaced by `contents`. If `wide`, the header is fat64.
+/// Returns the file with its slices replaced by `contents`. They are in the order of the header.
 pub fn assemble(
     source: &dyn Source,
-    table: &FatHeader,
+    header: &FatHeader,
     mut contents: Vec<Rewrite>,
-    wide: bool,
+    as_fat64: bool,
 ) -> Result<Rewrite, EditError> {
-    if let Some(slice) = &table.uncounted {
+    if let Some(slice) = &header.uncounted {
         contents.push(Piece::Keep(slice.range.clone()).into());
     }
     let mut entries = vec![Vec::new(); contents.len()];
-    let mut old_end = table.end();
+    let mut old_end = header.end();
     let mut file = Rewrite::unchanged(old_end);
-    for (position, (index, old)) in table.in_file_order().into_iter().enumerate() {
+    for (position, (index, old)) in header.in_file_order().into_iter().enumerate() {
         if old.range.start < old_end {
             return Err(rejected("its slices overlap"));
         }
@@ -41,10 +43,10 @@ pub fn assemble(
         file.push(padding(source, old_end..old.range.start, gap)?);
         file.extend(content.slice(0..content.len()));
 
-        // A `fat_arch` or `fat_arch_64`. The CPU type and subtype are copied.
-        let at = table.entry_offset(index) as u64;
+        // A `fat_arch` or `fat_arch_64`. Its first 8 bytes, the CPU type and subtype, are copied.
+        let at = header.entry_offset(index) as u64;
         let mut entry = source.read(at..at + 8)?;
-        if wide {
+        if as_fat64 {
             entry.extend(start.to_be_bytes());
             entry.extend(content.len().to_be_bytes());
             entry.extend(alignment.to_be_bytes());
@@ -62,15 +64,15 @@ pub fn assemble(
         file.push(Piece::Keep(old_end..source.len()));
     }
 
-    if wide != table.wide {
+    if as_fat64 != header.is_fat64 {
         file.overwrite(0, &FAT_MAGIC.to_be_bytes());
     }
-    // The entries follow the magic and the count, which take 8 bytes.
-    let old_entries = source.read(8..table.end())?;
+    let entries_at = header.entry_offset(0) as u64;
+    let old_entries = source.read(entries_at..header.end())?;
     let mut entries = entries.concat();
     entries.resize(old_entries.len(), 0);
     if entries != old_entries {
-        file.overwrite(8, &entries);
+        file.overwrite(entries_at, &entries);
     }
     Ok(file)
 }

@@ -1,8 +1,11 @@
-//! The load commands of one slice, as a list that can be edited and encoded again.
+//! The load commands of one slice, as a list that can be edited and encoded again. An edit
+//! of a dependency or rpath that the slice does not have changes nothing.
 
 use std::borrow::Cow;
+use std::mem::offset_of;
 
 use foldhash::HashSet;
+use goblin::mach::header::Header32;
 use goblin::mach::load_command::*;
 use scroll::Pwrite;
 
@@ -12,33 +15,34 @@ use crate::format::{EditError, rejected};
 use crate::model::{Edit, Name};
 
 pub struct CommandList<'a> {
-    original: &'a LoadCommands,
+    pub original: &'a LoadCommands,
     items: Vec<EditedCommand<'a>>,
-    /// The ordinal of each removed dependency, as it was after the earlier removals.
+    /// The position of each removed dependency, from 1, as it was after the earlier removals.
     pub removed_ordinals: Vec<i64>,
 }
 
 struct EditedCommand<'a> {
     kind: u32,
     bytes: Cow<'a, [u8]>,
-    /// The new string of a dylib or rpath command. `bytes` still holds the old one.
+    /// The string of a dylib or rpath command, with edits applied. `bytes` still holds the old one.
     path: Option<Name>,
     /// Whether to shrink the command to fit its string, even if the string is unchanged.
     trim: bool,
 }
 
 impl EditedCommand<'_> {
-    fn is(&self, kinds: &[u32], path: &Name) -> bool {
-        kinds.contains(&self.kind) && self.path.as_ref() == Some(path)
+    fn is_dependency(&self) -> bool {
+        DYLIB_COMMANDS.contains(&self.kind) || self.kind == LC_LAZY_LOAD_DYLIB
     }
 }
 
 /// The size of the fields before the string, for the commands that hold a path.
 fn fields_size(kind: u32) -> Option<usize> {
     match kind {
-        LC_RPATH => Some(12),
-        LC_ID_DYLIB | LC_LAZY_LOAD_DYLIB => Some(24),
-        _ => DYLIB_COMMANDS.contains(&kind).then_some(24),
+        LC_RPATH => Some(SIZEOF_RPATH_COMMAND),
+        LC_ID_DYLIB | LC_LAZY_LOAD_DYLIB => Some(size_of::<DylibCommand>()),
+        _ if DYLIB_COMMANDS.contains(&kind) => Some(size_of::<DylibCommand>()),
+        _ => None,
     }
 }
 
@@ -62,7 +66,8 @@ impl<'a> CommandList<'a> {
     }
 
     fn find(&self, kinds: &[u32], path: &Name) -> Option<usize> {
-        self.items.iter().position(|item| item.is(kinds, path))
+        let mut items = self.items.iter();
+        items.position(|item| kinds.contains(&item.kind) && item.path.as_ref() == Some(path))
     }
 
     /// Appends a command. `fields` are the words after `cmd` and `cmdsize`.
@@ -95,39 +100,12 @@ impl<'a> CommandList<'a> {
                     }
                 }
             }
-            Edit::ChangeDependency { old, new } => {
-                // Imports refer to libraries by ordinal, so a duplicate cannot simply be dropped.
-                if old != new
-                    && self.find(&DYLIB_COMMANDS, old).is_some()
-                    && self.find(&DYLIB_COMMANDS, new).is_some()
-                {
-                    return Err(rejected(format!(
-                        "it would depend on {new} twice, which dyld rejects"
-                    )));
-                }
-                for item in &mut self.items {
-                    if item.is(&DYLIB_COMMANDS, old) || item.is(&[LC_LAZY_LOAD_DYLIB], old) {
-                        item.path = Some(new.clone());
-                    }
-                }
-            }
-            Edit::RemoveDependency(name) => {
-                if self.find(&[LC_REEXPORT_DYLIB], name).is_some() {
-                    return Err(rejected(format!("it re-exports {name}")));
-                }
-                if let Some(index) = self.find(&DYLIB_COMMANDS, name) {
-                    let kinds = self.items[..=index].iter().map(|item| item.kind);
-                    let ordinal = kinds
-                        .filter(|kind| DYLIB_COMMANDS.contains(kind) || *kind == LC_LAZY_LOAD_DYLIB)
-                        .count();
-                    self.removed_ordinals.push(ordinal as i64);
-                    self.items.remove(index);
-                }
-            }
+            Edit::ChangeDependency { old, new } => self.change_dependency(old, new)?,
+            Edit::RemoveDependency(name) => self.remove_dependency(name)?,
             Edit::AddRpath(rpath) => {
                 if self.find(&[LC_RPATH], rpath).is_none() {
-                    // The only field is the offset of the string, which follows it directly.
-                    self.push(LC_RPATH, &[12], Some(rpath.clone()));
+                    let string_offset = SIZEOF_RPATH_COMMAND as u32;
+                    self.push(LC_RPATH, &[string_offset], Some(rpath.clone()));
                 }
             }
             Edit::DeleteRpath(rpath) => {
@@ -141,6 +119,7 @@ impl<'a> CommandList<'a> {
                 {
                     let duplicate = self.find(&[LC_RPATH], new);
                     self.items[index].path = Some(new.clone());
+                    // If `new` was already present, only its first occurrence stays.
                     if let Some(duplicate) = duplicate {
                         self.items.remove(index.max(duplicate));
                     }
@@ -158,6 +137,7 @@ impl<'a> CommandList<'a> {
                 LC_DATA_IN_CODE => item.bytes.get(12..16) != Some(&[0; 4]),
                 _ => true,
             }),
+            // These change only the signature.
             Edit::RehashHeader
             | Edit::Resign
             | Edit::Unharden
@@ -174,29 +154,64 @@ impl<'a> CommandList<'a> {
         Ok(())
     }
 
+    fn change_dependency(&mut self, old: &Name, new: &Name) -> Result<(), EditError> {
+        // Imports refer to libraries by position, so a duplicate cannot simply be dropped.
+        let depends_on = |name| self.find(&DYLIB_COMMANDS, name).is_some();
+        if old != new && depends_on(old) && depends_on(new) {
+            let why = format!("it would depend on {new} twice, which dyld rejects");
+            return Err(rejected(why));
+        }
+        for item in self.items.iter_mut().filter(|item| item.is_dependency()) {
+            if item.path.as_ref() == Some(old) {
+                item.path = Some(new.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn remove_dependency(&mut self, name: &Name) -> Result<(), EditError> {
+        if self.find(&[LC_REEXPORT_DYLIB], name).is_some() {
+            return Err(rejected(format!("it re-exports {name}")));
+        }
+        if let Some(index) = self.find(&DYLIB_COMMANDS, name) {
+            let earlier = self.items[..index]
+                .iter()
+                .filter(|each| each.is_dependency());
+            self.removed_ordinals.push(earlier.count() as i64 + 1);
+            self.items.remove(index);
+        }
+        Ok(())
+    }
+
     /// Points `LC_CODE_SIGNATURE` at a new signature, and makes `__LINKEDIT` end with it.
     pub fn set_signature(&mut self, signature: &NewSignature) -> Result<(), EditError> {
         if !self.has(LC_CODE_SIGNATURE) {
             self.push(LC_CODE_SIGNATURE, &[0, 0], None);
         }
-        let endian = self.original.endian;
+        let (endian, linkedit) = (self.original.endian, &signature.linkedit);
         for item in &mut self.items {
+            // A segment's name follows `cmd` and `cmdsize`.
             let is_linkedit = item.bytes[8..].starts_with(b"__LINKEDIT\0");
-            let (memory_size, file_size) =
-                (signature.linkedit.memory_size, signature.linkedit.file_size);
-            // The offsets of `dataoff` and `datasize`, or of `vmsize` and `filesize`.
-            let (fields, is_wide) = match item.kind {
-                LC_CODE_SIGNATURE => ([(8, signature.start), (12, signature.size)], false),
-                LC_SEGMENT if is_linkedit => ([(28, memory_size), (36, file_size)], false),
-                LC_SEGMENT_64 if is_linkedit => ([(32, memory_size), (48, file_size)], true),
+            let fields = match item.kind {
+                LC_CODE_SIGNATURE => [
+                    (offset_of!(LinkeditDataCommand, dataoff), signature.start),
+                    (offset_of!(LinkeditDataCommand, datasize), signature.size),
+                ],
+                LC_SEGMENT if is_linkedit => [
+                    (offset_of!(SegmentCommand32, vmsize), linkedit.memory_size),
+                    (offset_of!(SegmentCommand32, filesize), linkedit.file_size),
+                ],
+                LC_SEGMENT_64 if is_linkedit => [
+                    (offset_of!(SegmentCommand64, vmsize), linkedit.memory_size),
+                    (offset_of!(SegmentCommand64, filesize), linkedit.file_size),
+                ],
                 _ => continue,
             };
             for (at, value) in fields {
                 let bytes = item.bytes.to_mut();
-                let written = if is_wide {
-                    bytes.pwrite_with(value, at, endian)
-                } else {
-                    bytes.pwrite_with(new_signature::to_u32(value)?, at, endian)
+                let written = match item.kind {
+                    LC_SEGMENT_64 => bytes.pwrite_with(value, at, endian),
+                    _ => bytes.pwrite_with(new_signature::to_u32(value)?, at, endian),
                 };
                 written.expect("the reader has checked the size of these commands");
             }
@@ -207,16 +222,16 @@ impl<'a> CommandList<'a> {
     /// Encodes the Mach header and the commands.
     pub fn encode(&self) -> Result<Vec<u8>, EditError> {
         let original = self.original;
-        let mut bytes = original.bytes[..original.header_size()].to_vec();
+        let mut bytes = original.bytes[..original.header_size].to_vec();
         for item in &self.items {
             bytes.extend_from_slice(&self.encode_item(item)?);
         }
         // `sizeofcmds` may count bytes that belong to no command.
         let used: usize = original.iter().map(|command| command.bytes.len()).sum();
-        bytes.extend_from_slice(&original.bytes[original.header_size() + used..]);
-        let sizeofcmds = bytes.len() - original.header_size();
-        self.put(&mut bytes, 16, self.items.len() as u32); // ncmds
-        self.put(&mut bytes, 20, sizeofcmds as u32);
+        bytes.extend_from_slice(&original.bytes[original.header_size + used..]);
+        let (count, size) = (self.items.len(), bytes.len() - original.header_size);
+        self.put(&mut bytes, offset_of!(Header32, ncmds), count as u32);
+        self.put(&mut bytes, offset_of!(Header32, sizeofcmds), size as u32);
         Ok(bytes)
     }
 
@@ -235,17 +250,16 @@ impl<'a> CommandList<'a> {
         if path.contains(&0) {
             return Err(rejected(format!("the name {path} contains a NUL byte")));
         }
-        let offset = command.word(8).unwrap_or(0) as usize;
+        let offset = command.string_offset().unwrap_or(0);
         if offset > command.bytes.len() || Some(offset) < fields_size(item.kind) {
-            return Err(rejected(format!(
-                "an {} load command has an invalid string offset",
-                cmd_to_str(item.kind)
-            )));
+            let kind = cmd_to_str(item.kind);
+            let why = format!("an {kind} load command has an invalid string offset");
+            return Err(rejected(why));
         }
         let mut bytes = [&command.bytes[..offset], path].concat();
         let size = (bytes.len() + 1).next_multiple_of(if self.original.is_64 { 8 } else { 4 });
         bytes.resize(size, 0);
-        self.put(&mut bytes, 4, size as u32);
+        self.put(&mut bytes, 4, size as u32); // cmdsize
         Ok(bytes.into())
     }
 }

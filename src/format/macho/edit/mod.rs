@@ -14,7 +14,7 @@
 
 use std::ops::Range;
 
-use goblin::mach::load_command::{LC_CODE_SIGNATURE, LC_ENCRYPTION_INFO, LC_ENCRYPTION_INFO_64};
+use goblin::mach::load_command::*;
 
 use self::command_list::CommandList;
 use self::slices::{EditedSlice, SignatureState, unify_team_ids};
@@ -35,19 +35,55 @@ mod slices;
 #[cfg(test)]
 mod tests;
 
-const SIGNATURE_COMMAND_SIZE: u64 = 16;
-
+/// Applies `edits` to every slice of `binary`. `file_name` is the identifier for a new signature.
 pub fn edit(
     source: &dyn Source,
     binary: &Binary,
-    leaf: &[u8],
+    file_name: &[u8],
     edits: &[Edit],
 ) -> Result<EditedFile, EditError> {
+    let mut slices = edit_slices(source, binary, file_name, edits)?;
+    let is_sealing = edits.iter().any(is_seal);
+    let is_changed = slices.iter().any(|slice| slice.editor.is_changed());
+    if !is_changed && !is_sealing && !edits.contains(&Edit::Resign) {
+        return Ok(EditedFile {
+            rewrite: Rewrite::unchanged(source.len()),
+            voids_certificate: false,
+        });
+    }
+    unify_team_ids(&mut slices)?;
+    slices.iter_mut().try_for_each(EditedSlice::trim_zeros)?;
+    let voids_certificate = slices.iter().any(EditedSlice::lost_certificate);
+    let mut contents: Vec<_> = slices.into_iter().map(|s| s.editor.finish()).collect();
+    let rewrite = match fat::FatHeader::read(source)? {
+        Some(fat_header) if fat_header.uncounted.is_some() && is_sealing => {
+            let why = "it has a slice that is not counted in its universal (fat) header";
+            return Err(rejected(why));
+        }
+        Some(fat_header) => {
+            // Apple's code signing does not read fat64, so a sealed file gets a 32-bit fat header.
+            let as_fat64 = fat_header.is_fat64 && !is_sealing;
+            assemble::assemble(source, &fat_header, contents, as_fat64)?
+        }
+        None => contents.remove(0),
+    };
+    Ok(EditedFile {
+        rewrite,
+        voids_certificate,
+    })
+}
+
+fn edit_slices<'a>(
+    source: &'a dyn Source,
+    binary: &'a Binary,
+    file_name: &[u8],
+    edits: &[Edit],
+) -> Result<Vec<EditedSlice<'a>>, EditError> {
     let mut slices = Vec::new();
     let mut largest_shortfall = None;
     for image in &binary.images {
         let mut editor = SliceEditor::new(source, image);
-        match edit_slice(&mut editor, image, leaf, edits) {
+        match edit_slice(&mut editor, image, file_name, edits) {
             Ok(signature_state) => slices.push(EditedSlice {
                 image,
                 editor,
@@ -60,38 +96,10 @@ pub fn edit(
             Err(error) => return Err(error),
         }
     }
-    if let Some((shortfall, arch)) = largest_shortfall {
-        return Err(EditError::HeaderPaddingTooSmall { arch, shortfall });
+    match largest_shortfall {
+        Some((shortfall, arch)) => Err(EditError::HeaderPaddingTooSmall { arch, shortfall }),
+        None => Ok(slices),
     }
-    let seals = edits.iter().any(is_seal);
-    let is_changed = slices.iter().any(|slice| slice.editor.is_changed());
-    if !is_changed && !seals && !edits.contains(&Edit::Resign) {
-        return Ok(EditedFile {
-            rewrite: Rewrite::unchanged(source.len()),
-            voids_certificate: false,
-        });
-    }
-    unify_team_ids(&mut slices)?;
-    slices.iter_mut().try_for_each(EditedSlice::trim_zeros)?;
-    let voids_certificate = slices.iter().any(EditedSlice::lost_certificate);
-    let mut contents: Vec<_> = slices.into_iter().map(|s| s.editor.finish()).collect();
-    let rewrite = match fat::FatHeader::read(source)? {
-        Some(table) if table.uncounted.is_some() && seals => {
-            return Err(rejected(
-                "it has a slice that is not counted in its universal (fat) header",
-            ));
-        }
-        Some(table) => {
-            // Apple's code signing does not read fat64, so a sealed file gets a 32-bit fat header.
-            let wide = table.wide && !seals;
-            assemble::assemble(source, &table, contents, wide)?
-        }
-        None => contents.remove(0),
-    };
-    Ok(EditedFile {
-        rewrite,
-        voids_certificate,
-    })
 }
 
 fn is_seal(edit: &Edit) -> bool {
@@ -102,14 +110,14 @@ fn is_seal(edit: &Edit) -> bool {
 fn edit_slice(
     editor: &mut SliceEditor,
     image: &Image,
-    leaf: &[u8],
+    file_name: &[u8],
     edits: &[Edit],
 ) -> Result<SignatureState, EditError> {
     let macho = macho_of(image);
     // Files that dyld does not load, such as kernel extensions, can be sealed but not edited.
-    let only_seals = macho.is_signable && !edits.is_empty() && edits.iter().all(is_seal);
+    let is_only_sealing = macho.is_signable && !edits.is_empty() && edits.iter().all(is_seal);
     if let Kind::Other(what) = image.kind
-        && !only_seals
+        && !is_only_sealing
     {
         return Err(rejected(format!("it is {what}")));
     }
@@ -118,75 +126,74 @@ fn edit_slice(
     edits.iter().try_for_each(|edit| list.apply(edit))?;
     let mut changed = Vec::new();
     for &ordinal in &list.removed_ordinals {
-        changed.extend(ordinals::remove(editor, image, macho, ordinal)?);
+        changed.extend(ordinals::remove(editor, image, ordinal)?);
     }
 
-    let resign = edits.contains(&Edit::Resign);
-    let is_signed = macho.signature.is_some();
-    let mut layout =
-        match SignatureLayout::read(editor.source, &editor.original, &macho.tables.signature) {
-            Err(error @ Unreadable::Io(_)) => return Err(error.into()),
-            layout => layout.ok(),
-        };
+    let reserved = &macho.tables.signature;
+    let mut old_signature = match SignatureLayout::read(editor.source, &editor.original, reserved) {
+        Err(error @ Unreadable::Io(_)) => return Err(error.into()),
+        layout => layout.ok(),
+    };
     if edits.contains(&Edit::Unharden)
-        && let Some(layout) = &mut layout
+        && let Some(layout) = &mut old_signature
     {
         sign::unharden(editor, layout)?;
     }
-    let mut new_signature = None;
     let sealing = edits.iter().rev().find_map(|edit| match edit {
         Edit::Seal(sealing) => Some(sealing),
         _ => None,
     });
     // arm64 code cannot run unsigned. Other unsigned slices stay unsigned.
-    let needs_signature = layout.is_none() && (is_signed || image.arch.is_arm64());
-    if sealing.is_some() || (resign && needs_signature) {
-        let signature = NewSignature::plan(editor, image, leaf, sealing)?;
+    let must_be_signed = macho.signature.is_some() || image.arch.is_arm64();
+    let lacks_signature = must_be_signed && old_signature.is_none();
+    if sealing.is_some() || (lacks_signature && edits.contains(&Edit::Resign)) {
+        let signature = NewSignature::plan(editor, image, file_name, sealing)?;
         list.set_signature(&signature)?;
-        new_signature = Some(signature);
-    }
-
-    let mut header = list.encode()?;
-    let growth = header.len().saturating_sub(commands.bytes.len()) as u64;
-    // An unsigned slice keeps enough padding for the LC_CODE_SIGNATURE that signing will add.
-    let reserve = if growth > 0 && !list.has(LC_CODE_SIGNATURE) {
-        SIGNATURE_COMMAND_SIZE
-    } else {
-        0
-    };
-    let shortfall = (growth + reserve).saturating_sub(usable_padding(&commands, macho));
-    if shortfall > 0 {
-        return Err(EditError::HeaderPaddingTooSmall {
-            arch: image.arch,
-            shortfall,
-        });
-    }
-    header.resize(header.len().max(commands.bytes.len()), 0);
-    editor.patch(0, &header)?;
-    changed.push(0..header.len() as u64);
-
-    let header_end = header.len() as u64;
-    match (new_signature, layout) {
-        (Some(signature), _) if signature.linkedit.offset < header_end => {
-            Err(rejected("its __LINKEDIT overlaps its load commands"))
+        if signature.linkedit.offset < write_commands(editor, image, &list)? {
+            return Err(rejected("its __LINKEDIT overlaps its load commands"));
         }
-        (Some(signature), _) => Ok(SignatureState::New {
-            lost_certificate: signature.write(editor)?,
-        }),
-        (None, Some(_)) if macho.tables.signature.start < header_end => {
+        let lost_certificate = signature.write(editor)?;
+        return Ok(SignatureState::New { lost_certificate });
+    }
+
+    let commands_end = write_commands(editor, image, &list)?;
+    changed.push(0..commands_end);
+    match old_signature {
+        Some(_) if reserved.start < commands_end => {
             Err(rejected("its code signature overlaps its load commands"))
         }
-        (None, Some(layout)) => update_signature(editor, image, macho, layout, edits, &changed),
+        Some(layout) => update_signature(editor, image, layout, edits, &changed),
         // An unsigned slice stays unsigned, and a damaged signature stays as invalid as it was.
-        (None, None) => Ok(SignatureState::Unsigned),
+        None => Ok(SignatureState::Unsigned),
     }
+}
+
+/// Overwrites the Mach header and load commands. Returns where the overwritten bytes end.
+fn write_commands(
+    editor: &mut SliceEditor,
+    image: &Image,
+    list: &CommandList,
+) -> Result<u64, EditError> {
+    let (mut bytes, old_len) = (list.encode()?, list.original.bytes.len());
+    let mut growth = bytes.len().saturating_sub(old_len);
+    // An unsigned slice keeps enough padding for the LC_CODE_SIGNATURE that signing will add.
+    if growth > 0 && !list.has(LC_CODE_SIGNATURE) {
+        growth += SIZEOF_LINKEDIT_DATA_COMMAND;
+    }
+    let shortfall = (growth as u64).saturating_sub(usable_padding(list.original, macho_of(image)));
+    if shortfall > 0 {
+        let arch = image.arch;
+        return Err(EditError::HeaderPaddingTooSmall { arch, shortfall });
+    }
+    bytes.resize(bytes.len().max(old_len), 0);
+    editor.patch(0, &bytes)?;
+    Ok(bytes.len() as u64)
 }
 
 /// Updates the existing signature in place for the `changed` ranges of the slice.
 fn update_signature(
     editor: &mut SliceEditor,
     image: &Image,
-    macho: &MachO,
     layout: SignatureLayout,
     edits: &[Edit],
     changed: &[Range<u64>],
@@ -199,15 +206,13 @@ fn update_signature(
             sign::rehash_pages(editor, &layout, range)?;
         }
     }
-    let claims_restricted = macho.claims_restricted_entitlements();
-    let drops_entitlements = claims_restricted && edits.contains(&Edit::DropRestrictedEntitlements);
+    let drops_entitlements = edits.contains(&Edit::DropRestrictedEntitlements)
+        && macho_of(image).claims_restricted_entitlements();
     let drops_constraints = (resign || editor.is_changed())
         && strict::needs_missing_team(editor.source, image, &layout)?;
-    if drops_entitlements || drops_constraints || (layout.is_certified() && editor.is_changed()) {
-        sign::make_ad_hoc(editor, &layout, claims_restricted)?;
-        return Ok(SignatureState::MadeAdHoc {
-            lost_certificate: layout.is_certified(),
-        });
+    let voids_certificate = layout.is_certified() && editor.is_changed();
+    if drops_entitlements || drops_constraints || voids_certificate {
+        return SignatureState::make_ad_hoc(editor, image, &layout);
     }
     Ok(SignatureState::SameSigner(layout))
 }
@@ -215,13 +220,13 @@ fn update_signature(
 /// Returns how many bytes the load commands may grow by. The kernel decrypts whole pages, so an
 /// encrypted range may start inside the header padding and reduce it.
 fn usable_padding(commands: &LoadCommands, macho: &MachO) -> u64 {
-    let mut padding = macho.header_padding;
+    let (mut padding, commands_end) = (macho.header_padding, commands.bytes.len() as u64);
     for command in commands.iter() {
         if matches!(command.kind, LC_ENCRYPTION_INFO | LC_ENCRYPTION_INFO_64)
-            && let (Ok(cryptoff), Ok(cryptid)) = (command.word(8), command.word(16))
-            && cryptid != 0
+            && let Ok(info) = command.parse::<EncryptionInfoCommand32>()
+            && info.cryptid != 0
         {
-            padding = padding.min(u64::from(cryptoff).saturating_sub(commands.bytes.len() as u64));
+            padding = padding.min(u64::from(info.cryptoff).saturating_sub(commands_end));
         }
     }
     padding

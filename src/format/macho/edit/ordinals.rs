@@ -13,11 +13,11 @@ use goblin::mach::header::MH_TWOLEVEL;
 use goblin::mach::symbols::{N_STAB, N_TYPE, N_UNDF};
 use scroll::{LE, Pread};
 
-use crate::format::macho::bind_opcodes;
+use crate::format::macho::bind_opcodes::{self, Binding};
 use crate::format::macho::slice_editor::SliceEditor;
 use crate::format::macho::symbols::{Export, MachOSymbols};
+use crate::format::macho::{macho_of, nlist_size};
 use crate::format::{EditError, rejected};
-use crate::model::macho::MachO;
 use crate::model::{Image, Unreadable};
 use crate::vfs::Source;
 
@@ -26,12 +26,17 @@ const FLAT_LOOKUP: i64 = -2;
 /// ordinary one is this far below the field's range: 240 for one byte.
 const SPECIAL_ORDINALS: i64 = 16;
 
+enum Table {
+    ChainedFixups,
+    Opcodes(Binding),
+    Symbols,
+}
+
 /// Renumbers the imports for the removal of ordinal `removed`. Returns the ranges of the slice that
 /// may have changed.
 pub fn remove(
     editor: &mut SliceEditor,
     image: &Image,
-    macho: &MachO,
     removed: i64,
 ) -> Result<Vec<Range<u64>>, EditError> {
     // Reading the symbols has also checked the bounds of their tables.
@@ -42,35 +47,29 @@ pub fn remove(
             "it re-exports symbols, so none of its dependencies can be removed",
         ));
     }
+    let macho = macho_of(image);
     let tables = &macho.tables;
-    let mut patchers: Vec<(&Range<u64>, Patcher)> = vec![
-        (&tables.chained_fixups, patch_chained_imports),
-        (&tables.binds, patch_opcodes::<false>),
-        (&tables.lazy_binds, patch_opcodes::<true>),
+    let mut to_patch = vec![
+        (Table::ChainedFixups, tables.chained_fixups.clone()),
+        (Table::Opcodes(Binding::Eager), tables.binds.clone()),
+        (Table::Opcodes(Binding::Lazy), tables.lazy_binds.clone()),
     ];
+    // The symbol table has ordinals only in an image with a two-level namespace.
     if macho.flags & MH_TWOLEVEL != 0 {
-        // An `nlist_64` has 16 bytes, and an `nlist` has 12.
-        let patcher: Patcher = if macho.is_64 {
-            patch_nlists::<16>
-        } else {
-            patch_nlists::<12>
-        };
-        patchers.push((&tables.symbols, patcher));
+        to_patch.push((Table::Symbols, tables.symbols.clone()));
     }
-    let mut changed = Vec::new();
-    for (range, patch) in patchers {
-        if !range.is_empty() {
-            let mut table = editor.read(range.clone())?;
-            patch(&mut table, removed)?;
-            editor.patch(range.start, &table)?;
-            changed.push(range.clone());
+    to_patch.retain(|(_, range)| !range.is_empty());
+    for (table, range) in &to_patch {
+        let mut bytes = editor.read(range.clone())?;
+        match *table {
+            Table::ChainedFixups => patch_chained_imports(&mut bytes, removed)?,
+            Table::Opcodes(binding) => patch_opcodes(&mut bytes, binding, removed)?,
+            Table::Symbols => patch_nlists(&mut bytes, nlist_size(macho), removed),
         }
+        editor.patch(range.start, &bytes)?;
     }
-    Ok(changed)
+    Ok(to_patch.into_iter().map(|(_, range)| range).collect())
 }
-
-/// A function that updates one table for a removed ordinal.
-type Patcher = fn(&mut [u8], i64) -> Result<(), Unreadable>;
 
 fn renumber(ordinal: i64, removed: i64) -> i64 {
     match ordinal.cmp(&removed) {
@@ -93,35 +92,33 @@ fn patch_field(field: &mut [u8], removed: i64) {
 /// Updates the imports of `LC_DYLD_CHAINED_FIXUPS`, each of which starts with `lib_ordinal`.
 fn patch_chained_imports(table: &mut [u8], removed: i64) -> Result<(), Unreadable> {
     let word = |at| table.pread_with::<u32>(at, LE).map(|word| word as usize);
-    // `imports_offset`, `imports_count` and `imports_format` of `dyld_chained_fixups_header`.
-    let (start, count, format) = (word(8)?, word(16)?, word(20)?);
-    // The size of an import, and of its ordinal.
-    let (size, width) = match format {
+    // The fields of `dyld_chained_fixups_header`.
+    let (imports_offset, imports_count, imports_format) = (word(8)?, word(16)?, word(20)?);
+    let (import_size, ordinal_size) = match imports_format {
         1 => (4, 1),  // DYLD_CHAINED_IMPORT
         2 => (8, 1),  // DYLD_CHAINED_IMPORT_ADDEND
         _ => (16, 2), // DYLD_CHAINED_IMPORT_ADDEND64
     };
-    let imports = table.get_mut(start..).unwrap_or_default();
-    for import in imports.chunks_exact_mut(size).take(count) {
-        patch_field(&mut import[..width], removed);
+    let imports = table.get_mut(imports_offset..).unwrap_or_default();
+    for import in imports.chunks_exact_mut(import_size).take(imports_count) {
+        patch_field(&mut import[..ordinal_size], removed);
     }
     Ok(())
 }
 
 /// Updates the undefined symbols, whose ordinal is the high byte of `n_desc`.
-fn patch_nlists<const NLIST_SIZE: usize>(table: &mut [u8], removed: i64) -> Result<(), Unreadable> {
-    for symbol in table.chunks_exact_mut(NLIST_SIZE) {
+fn patch_nlists(table: &mut [u8], nlist_size: usize, removed: i64) {
+    for symbol in table.chunks_exact_mut(nlist_size) {
         let n_type = symbol[4];
         if n_type & N_STAB == 0 && n_type & N_TYPE == N_UNDF {
             patch_field(&mut symbol[7..8], removed);
         }
     }
-    Ok(())
 }
 
 /// Updates a stream of bind opcodes. An opcode that gets shorter is repeated to fill its old size.
-fn patch_opcodes<const LAZY: bool>(stream: &mut [u8], removed: i64) -> Result<(), Unreadable> {
-    for (range, ordinal) in bind_opcodes::ordinals(stream, LAZY)? {
+fn patch_opcodes(stream: &mut [u8], binding: Binding, removed: i64) -> Result<(), Unreadable> {
+    for (range, ordinal) in bind_opcodes::ordinals(stream, binding)? {
         let bytes = &mut stream[range];
         match renumber(ordinal, removed) {
             new if new == ordinal => {}

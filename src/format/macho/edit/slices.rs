@@ -26,6 +26,20 @@ pub enum SignatureState {
     New { lost_certificate: bool },
 }
 
+impl SignatureState {
+    /// Converts the signature at `layout` to an ad-hoc one, and returns its new state.
+    pub fn make_ad_hoc(
+        editor: &mut SliceEditor,
+        image: &Image,
+        layout: &SignatureLayout,
+    ) -> Result<Self, EditError> {
+        let claims_restricted = macho_of(image).claims_restricted_entitlements();
+        sign::make_ad_hoc(editor, layout, claims_restricted)?;
+        let lost_certificate = layout.is_certified();
+        Ok(Self::MadeAdHoc { lost_certificate })
+    }
+}
+
 impl EditedSlice<'_> {
     pub fn lost_certificate(&self) -> bool {
         match self.signature_state {
@@ -59,13 +73,11 @@ impl EditedSlice<'_> {
     }
 }
 
-/// Gives all slices the same team ID. Apple rejects a signature unless all slices have the same
-/// team ID or none has any. So if one slice loses its certificate, or the team IDs differ, all
-/// slices become ad hoc.
+/// Apple rejects a signature unless all slices have the same team ID or none has any. So if one
+/// slice loses its certificate, or the team IDs differ, all slices become ad hoc.
 pub fn unify_team_ids(slices: &mut [EditedSlice]) -> Result<(), EditError> {
-    let are_all_signed = !slices
-        .iter()
-        .any(|slice| matches!(slice.signature_state, SignatureState::Unsigned));
+    let mut states = slices.iter().map(|slice| &slice.signature_state);
+    let are_all_signed = !states.any(|state| matches!(state, SignatureState::Unsigned));
     let disagree = are_all_signed && slices.iter().any(|slice| slice.team() != slices[0].team());
     if !disagree && !slices.iter().any(EditedSlice::lost_certificate) {
         return Ok(());
@@ -74,11 +86,8 @@ pub fn unify_team_ids(slices: &mut [EditedSlice]) -> Result<(), EditError> {
         if let SignatureState::SameSigner(layout) = &slice.signature_state
             && (layout.is_certified() || slice.team().is_some())
         {
-            let claims_restricted = macho_of(slice.image).claims_restricted_entitlements();
-            sign::make_ad_hoc(&mut slice.editor, layout, claims_restricted)?;
-            slice.signature_state = SignatureState::MadeAdHoc {
-                lost_certificate: layout.is_certified(),
-            };
+            slice.signature_state =
+                SignatureState::make_ad_hoc(&mut slice.editor, slice.image, layout)?;
         }
     }
     Ok(())

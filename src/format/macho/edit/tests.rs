@@ -13,28 +13,20 @@ use super::*;
 use crate::format;
 use crate::vfs::{Rewrite, Rewritten};
 
-fn try_edit(file: &Vec<u8>, edits: &[Edit]) -> Result<(Vec<u8>, EditedFile), EditError> {
-    let edited = format::edit(file, &format::read(file)?, b"leaf", edits)?;
-    Ok((
-        Rewritten {
-            old: Arc::new(file.clone()),
-            rewrite: edited.rewrite.clone(),
-        }
-        .head(u64::MAX)?,
-        edited,
-    ))
+fn try_edit(file: &Vec<u8>, edits: &[Edit]) -> Result<EditedFile, EditError> {
+    format::edit(file, &format::read(file)?, b"leaf", edits)
 }
 
+/// Parses the result of an edit of `old`.
+fn read_edited(old: &Vec<u8>, EditedFile { rewrite, .. }: EditedFile) -> Binary {
+    format::read(&Rewritten { old, rewrite }).unwrap()
+}
+
+/// The first slice after `edits`, whose signature must be valid.
 fn image_after(file: &Vec<u8>, edits: &[Edit]) -> Arc<Image> {
-    let image = format::read(&try_edit(file, edits).unwrap().0)
-        .unwrap()
-        .images
-        .remove(0);
-    assert_eq!(
-        image.macho().unwrap().signature.as_ref().unwrap().fault,
-        None
-    );
-    image
+    let mut binary = read_edited(file, try_edit(file, edits).unwrap());
+    assert_eq!(binary.images[0].signature().unwrap().fault, None);
+    binary.images.remove(0)
 }
 
 fn padding_after(file: &Vec<u8>, edits: &[Edit]) -> u64 {
@@ -43,10 +35,8 @@ fn padding_after(file: &Vec<u8>, edits: &[Edit]) -> u64 {
 
 #[test]
 fn edits_that_change_nothing_keep_the_certificate() {
-    let slice = Macho::executable()
-        .needs("A")
-        .rpath("x")
-        .signed(Signing::by_team("TEAM"));
+    let program = Macho::executable().needs("A").rpath("x");
+    let slice = program.signed(Signing::by_team("TEAM"));
     let file = Universal::of([slice.clone(), slice.arch(Arch::X86_64)]).bytes();
     let edits = [
         Edit::SetInstallName("q".into()),
@@ -68,93 +58,61 @@ fn edits_that_change_nothing_keep_the_certificate() {
         Edit::RehashHeader,
         Edit::Resign,
     ];
-    let edited = try_edit(&file, &edits).unwrap().1;
+    let edited = try_edit(&file, &edits).unwrap();
     assert!(edited.rewrite == Rewrite::unchanged(file.len() as u64) && !edited.voids_certificate);
 }
 
 #[test]
 fn the_first_copy_of_each_rpath_keeps_its_place() {
-    let file = ["a", "b", "a", "c", "b", "a"]
-        .into_iter()
-        .fold(Macho::executable(), Macho::rpath)
-        .bytes();
-    assert_eq!(
-        image_after(&file, &[Edit::DropRepeatedRpaths]).rpaths,
-        ["a", "b", "c"]
-    );
+    let rpaths = ["a", "b", "a", "c", "b", "a"].into_iter();
+    let file = rpaths.fold(Macho::executable(), Macho::rpath).bytes();
+    let image = image_after(&file, &[Edit::DropRepeatedRpaths]);
+    assert_eq!(image.rpaths, ["a", "b", "c"]);
 }
 
 #[test]
 fn trimming_and_dropping_commands_frees_header_padding() {
     // Package managers leave this: a long placeholder, overwritten with a short prefix.
-    let mut file = Macho::executable()
-        .rpath("#".repeat(99))
-        .with_optional_commands()
-        .padding(0)
-        .bytes();
+    let program = Macho::executable().rpath("#".repeat(99));
+    let mut file = program.with_optional_commands().padding(0).bytes();
     let at = memchr::memmem::find(&file, b"####").unwrap();
     file[at + 3..at + 99].fill(0);
     assert_eq!(padding_after(&file, &[Edit::TrimCommands]), 96);
     assert_eq!(image_after(&file, &[Edit::TrimCommands]).rpaths, ["###"]);
     assert_eq!(padding_after(&file, &[Edit::DropOptionalCommands]), 32);
-    assert_eq!(
-        padding_after(
-            &file,
-            &[Edit::AddRpath("y".into()), Edit::DropOptionalCommands]
-        ),
-        16
-    );
+    let add_and_drop = [Edit::AddRpath("y".into()), Edit::DropOptionalCommands];
+    assert_eq!(padding_after(&file, &add_and_drop), 16);
 }
 
 #[test]
 fn rehashing_the_header_voids_a_certificate_only_if_it_was_stale() {
     for (signing, voids) in [(Signing::ad_hoc(), false), (Signing::by_team("TEAM"), true)] {
-        let file = Macho::executable()
-            .signed(signing.stale(Stale::Header))
-            .bytes();
-        assert_eq!(
-            try_edit(&file, &[Edit::RehashHeader])
-                .unwrap()
-                .1
-                .voids_certificate,
-            voids
-        );
-        assert!(
-            !image_after(&file, &[Edit::RehashHeader])
-                .macho()
-                .unwrap()
-                .signature
-                .as_ref()
-                .unwrap()
-                .certified
-        );
+        let stale = signing.stale(Stale::Header);
+        let file = Macho::executable().signed(stale).bytes();
+        let edited = try_edit(&file, &[Edit::RehashHeader]).unwrap();
+        assert_eq!(edited.voids_certificate, voids);
+        let image = image_after(&file, &[Edit::RehashHeader]);
+        assert!(!image.signature().unwrap().certified);
     }
 }
 
 #[test]
 fn the_largest_shortfall_of_any_slice_is_reported() {
-    let slice = Macho::executable().signed(Signing::ad_hoc());
-    let file = Universal::of([
-        slice.clone().padding(8),
-        slice.arch(Arch::X86_64).padding(0),
-    ])
-    .bytes();
+    let arm = Macho::executable().signed(Signing::ad_hoc());
+    let intel = arm.clone().arch(Arch::X86_64);
+    let file = Universal::of([arm.padding(8), intel.padding(0)]).bytes();
+    let expected = EditError::HeaderPaddingTooSmall {
+        arch: crate::model::Arch::X86_64,
+        shortfall: 16,
+    };
     let error = try_edit(&file, &[Edit::AddRpath("y".into())]).err();
-    assert_eq!(
-        error,
-        Some(EditError::HeaderPaddingTooSmall {
-            arch: crate::model::Arch::X86_64,
-            shortfall: 16
-        })
-    );
+    assert_eq!(error, Some(expected));
 }
 
 #[test]
 fn a_name_with_a_zero_byte_is_rejected() {
-    let refusal = try_edit(
-        &Macho::executable().bytes(),
-        &[Edit::AddRpath("a\0b".into())],
-    );
+    let file = Macho::executable().bytes();
+    let refusal = try_edit(&file, &[Edit::AddRpath("a\0b".into())]);
     assert!(matches!(refusal, Err(EditError::Rejected(_))));
 }
 
@@ -189,8 +147,8 @@ proptest! {
             let _ = strict::first_strict_error(&file, &binary);
         }
         let last = if resign { Edit::Resign } else { Edit::TrimCommands };
-        if let Ok((edited, _)) = try_edit(&file, &[Edit::AddRpath("/added".into()), last]) {
-            let binary = format::read(&edited).unwrap();
+        if let Ok(edited) = try_edit(&file, &[Edit::AddRpath("/added".into()), last]) {
+            let binary = read_edited(&file, edited);
             prop_assert!(binary.images.iter().all(|image| image.rpaths.contains(&"/added".into())));
         }
     }

@@ -1,0 +1,85 @@
+//! Reads small parts of a possibly large table in an ELF file, such as a few names from the string
+//! table, caching one block at a time.
+
+use std::ops::Range;
+
+use super::headers::{Headers, read_at};
+use crate::format::{damaged, too_large};
+use crate::model::{Name, Unreadable};
+use crate::vfs::Source;
+
+const BLOCK_SIZE: u64 = 1024;
+/// The limit on the total size of one file's library names, rpaths and version names.
+const MAX_NAME_BYTES: usize = 16 << 20;
+
+pub struct TableReader<'a> {
+    source: &'a dyn Source,
+    /// The table's range in the file.
+    table: Range<u64>,
+    /// What error messages call the table.
+    what: &'static str,
+    /// The offset of `block` in the table.
+    block_start: u64,
+    block: Vec<u8>,
+    /// The total size of the names read so far.
+    name_bytes: usize,
+}
+
+impl<'a> TableReader<'a> {
+    pub fn new(source: &'a dyn Source, table: Range<u64>, what: &'static str) -> Self {
+        Self {
+            source,
+            table,
+            what,
+            block_start: 0,
+            block: Vec::new(),
+            name_bytes: 0,
+        }
+    }
+
+    /// A reader for the table of unknown length that starts at `address`.
+    pub fn at_address(
+        source: &'a dyn Source,
+        headers: &Headers,
+        address: u64,
+        what: &'static str,
+    ) -> Result<Self, Unreadable> {
+        Ok(Self::new(
+            source,
+            headers.rest_of_mapping(address, what)?,
+            what,
+        ))
+    }
+
+    /// Returns at least `len` bytes, starting at `offset` in the table.
+    pub fn at(&mut self, offset: u64, len: u64) -> Result<&[u8], Unreadable> {
+        let size = self.table.end - self.table.start;
+        if offset.saturating_add(len) > size {
+            return Err(damaged(format!("an entry is outside {}", self.what)));
+        }
+        if offset < self.block_start || offset + len > self.block_start + Source::len(&self.block) {
+            let len = BLOCK_SIZE.max(len).min(size - offset);
+            self.block = read_at(self.source, self.table.start + offset, len, self.what)?;
+            self.block_start = offset;
+        }
+        Ok(&self.block[(offset - self.block_start) as usize..])
+    }
+
+    /// Reads the NUL-terminated string at `offset` in the table.
+    pub fn name(&mut self, offset: u64) -> Result<Name, Unreadable> {
+        let mut name = Vec::new();
+        loop {
+            let part = self.at(offset.saturating_add(Source::len(&name)), 1)?;
+            let end = memchr::memchr(0, part);
+            let part = &part[..end.unwrap_or(part.len())];
+            name.extend(part);
+            self.name_bytes += part.len();
+            if self.name_bytes > MAX_NAME_BYTES {
+                return Err(too_large("it has over 16 MiB of library names and rpaths"));
+            }
+            if end.is_some() {
+                return Ok(Name::new(name));
+            }
+        }
+    }
+}
