@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use goblin::elf::section_header::{SHT_NOBITS, SHT_NULL, SHT_PROGBITS, SectionHeader};
 
-use super::headers::{Headers, read_section};
+use super::headers::Headers;
 use crate::format::{is_all_zeros, until_nul};
 use crate::model::Unreadable;
 use crate::vfs::Source;
@@ -21,9 +21,12 @@ pub fn read_only_data(source: &dyn Source) -> Vec<Range<u64>> {
     loaded_sections(source, |each| !each.is_executable() && !each.is_writable())
 }
 
+fn sections(source: &dyn Source) -> Result<Vec<SectionHeader>, Unreadable> {
+    Headers::read(source)?.sections()
+}
+
 fn loaded_sections(source: &dyn Source, is_wanted: fn(&SectionHeader) -> bool) -> Vec<Range<u64>> {
-    let sections = Headers::read(source).and_then(|headers| headers.sections(source));
-    sections
+    sections(source)
         .unwrap_or_default()
         .iter()
         .filter(|each| each.sh_type == SHT_PROGBITS && each.is_alloc() && is_wanted(each))
@@ -34,9 +37,9 @@ fn loaded_sections(source: &dyn Source, is_wanted: fn(&SectionHeader) -> bool) -
 /// The file offset at which the section with this name ends.
 pub fn section_end(source: &dyn Source, name: &[u8]) -> Option<u64> {
     let headers = Headers::read(source).ok()?;
-    let sections = headers.sections(source).ok()?;
+    let sections = headers.sections().ok()?;
     let names = sections.get(usize::from(headers.header.e_shstrndx))?;
-    let names = read_section(source, names, "the section names").ok()?;
+    let names = headers.read_section(names, "the section names").ok()?;
     let section = sections
         .iter()
         .find(|section| names.get(section.sh_name..).map(until_nul) == Some(name))?;
@@ -45,15 +48,14 @@ pub fn section_end(source: &dyn Source, name: &[u8]) -> Option<u64> {
 
 /// Whether the section headers, which a linker writes last, reach past the end of the file.
 pub fn is_truncated(source: &dyn Source) -> bool {
-    let sections = Headers::read(source).and_then(|headers| headers.sections(source));
-    matches!(sections, Err(Unreadable::Truncated(_)))
+    matches!(sections(source), Err(Unreadable::Truncated(_)))
 }
 
 /// Whether anything but zeros follows the content that the headers describe. Self-extracting
 /// programs keep their payload there.
 pub fn has_trailing_data(source: &dyn Source) -> Result<bool, Unreadable> {
     let headers = Headers::read(source)?;
-    let (header, sections) = (&headers.header, headers.sections(source)?);
+    let (header, sections) = (&headers.header, headers.sections()?);
     let program_headers_len = u64::from(header.e_phnum) * u64::from(header.e_phentsize);
     let section_headers_len = (sections.len() * SectionHeader::size(headers.ctx)) as u64;
     let mut end = header.e_phoff.saturating_add(program_headers_len);

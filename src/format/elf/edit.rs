@@ -37,8 +37,8 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
         rewrite,
     };
     // In a damaged file two tables can overlap, so that writing one corrupts the other.
-    match read_back(&new) {
-        Ok(found) if found == (image.kind, intended_headers, intended_names) => Ok(new.rewrite),
+    match reads_back_as(&new, image.kind, &intended_headers, &intended_names) {
+        Ok(true) => Ok(new.rewrite),
         Err(error @ EditError::Unreadable(Unreadable::Io(_))) => Err(error),
         _ => Err(rejected(
             "its tables overlap, so the edited file would be corrupt",
@@ -66,7 +66,7 @@ fn edit_names(
     image: &Image,
     edits: &[Edit],
 ) -> Result<TaggedNames, EditError> {
-    let mut names = Names::read(editor.source, &editor.headers, image)?;
+    let mut names = Names::read(&editor.headers, image)?;
     let (old_dynamic, old_interpreter) = (names.dynamic.clone(), names.interpreter.clone());
     let old_strings_len = names.strings.len();
     names.apply_all(edits)?;
@@ -93,8 +93,13 @@ fn edit_names(
     Ok(intended)
 }
 
-fn read_back(source: &dyn Source) -> Result<(Kind, Headers, TaggedNames), EditError> {
-    let (image, headers) = (image::read(source)?, Headers::read(source)?);
-    let tagged_names = Names::read(source, &headers, &image)?.tagged_names();
-    Ok((image.kind, headers, tagged_names))
+fn reads_back_as(
+    file: &dyn Source,
+    kind: Kind,
+    headers: &Headers,
+    names: &TaggedNames,
+) -> Result<bool, EditError> {
+    let (image, found) = (image::read(file)?, Headers::read(file)?);
+    let has_headers = found.header == headers.header && found.segments == headers.segments;
+    Ok(Names::read(&found, &image)?.tagged_names() == *names && has_headers && image.kind == kind)
 }

@@ -41,22 +41,21 @@ pub struct Placement {
 }
 
 pub struct ElfEditor<'a> {
-    /// The original file.
-    pub source: &'a dyn Source,
     /// The new file.
     pub rewrite: Rewrite,
-    pub headers: Headers,
+    /// The new headers. What is read through them still comes from the original file.
+    pub headers: Headers<'a>,
     pub sections: Vec<SectionHeader>,
     /// The content of `.shstrtab`. It is read only if the file has to grow.
     pub section_names: Vec<u8>,
-    pub old_headers: Headers,
+    pub old_headers: Headers<'a>,
     pub old_sections: Vec<SectionHeader>,
 }
 
 impl<'a> ElfEditor<'a> {
     pub fn read(source: &'a dyn Source) -> Result<Self, EditError> {
         let headers = Headers::read(source)?;
-        let sections = headers.sections(source)?;
+        let sections = headers.sections()?;
         let mut fields = Vec::new();
         for each in &headers.segments {
             fields.extend([each.p_offset, each.p_filesz, each.p_vaddr, each.p_memsz]);
@@ -68,7 +67,6 @@ impl<'a> ElfEditor<'a> {
             return Err(rejected("a segment or section has an out-of-range address"));
         }
         Ok(Self {
-            source,
             rewrite: Rewrite::unchanged(source.len()),
             old_headers: headers.clone(),
             old_sections: sections.clone(),
@@ -112,7 +110,8 @@ impl<'a> ElfEditor<'a> {
 
     /// Overwrites bytes, unless the original file already has them. Call it before anything moves.
     pub fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), EditError> {
-        if self.source.read(offset..offset + bytes.len() as u64)? != bytes {
+        let end = offset + bytes.len() as u64;
+        if self.headers.source.read(offset..end)? != bytes {
             self.rewrite.overwrite(offset, bytes);
         }
         Ok(())
@@ -153,7 +152,7 @@ impl<'a> ElfEditor<'a> {
     }
 
     /// Writes the changed headers. Returns the new file, and the headers that it should have.
-    pub fn finish(mut self) -> Result<(Rewrite, Headers), EditError> {
+    pub fn finish(mut self) -> Result<(Rewrite, Headers<'a>), EditError> {
         let (ctx, segments) = (self.headers.ctx, &self.headers.segments);
         let ends = segments.iter().map(|each| each.p_vaddr + each.p_memsz);
         let is_32_bit = !ctx.is_big();

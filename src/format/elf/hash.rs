@@ -5,13 +5,13 @@
 
 use goblin::elf::dynamic::{DT_GNU_HASH, DT_HASH};
 use goblin::elf::header::EM_S390;
+use object::elf::hash as sysv_hash;
 use scroll::Pread;
 
 use super::headers::{Dynamic, Headers};
 use super::table_reader::TableReader;
 use crate::format::{damaged, too_large};
 use crate::model::Unreadable;
-use crate::vfs::Source;
 
 /// Linkers keep chains to a few dozen symbols.
 const MAX_CHAIN: usize = 4096;
@@ -41,31 +41,16 @@ struct GnuHeader {
 }
 
 impl GnuHeader {
-    fn read(table: &mut TableReader, headers: &Headers) -> Result<Self, Unreadable> {
+    fn read(table: &mut TableReader) -> Result<Self, Unreadable> {
         const HEADER_SIZE: u64 = 16;
-        let fields = read_words(table, 0, 3, 4, headers)?;
+        let fields = read_words(table, 0, 3, 4)?;
         let (nbuckets, symoffset, bloom_size) = (fields[0], fields[1], fields[2]);
         Ok(Self {
             bucket_count: nbuckets.into(),
             first_symbol: symoffset,
-            buckets_at: HEADER_SIZE + u64::from(bloom_size) * headers.ctx.size() as u64,
+            buckets_at: HEADER_SIZE + u64::from(bloom_size) * table.headers.ctx.size() as u64,
         })
     }
-}
-
-/// The hash function of `DT_GNU_HASH`, as in glibc's `_dl_new_hash`.
-pub fn gnu_hash(name: &[u8]) -> u32 {
-    name.iter().fold(5381, |hash: u32, &byte| {
-        hash.wrapping_mul(33).wrapping_add(byte.into())
-    })
-}
-
-/// The hash function of `DT_HASH`, as the System V ABI defines it.
-fn sysv_hash(name: &[u8]) -> u32 {
-    name.iter().fold(0, |hash: u32, &byte| {
-        let hash = (hash << 4).wrapping_add(byte.into());
-        (hash ^ ((hash & 0xf000_0000) >> 24)) & 0x0fff_ffff
-    })
 }
 
 fn ends_chain(gnu_hash: u32) -> bool {
@@ -77,23 +62,18 @@ fn chain_too_long() -> Unreadable {
 }
 
 impl HashTable {
-    pub fn read(
-        source: &dyn Source,
-        headers: &Headers,
-        dynamic: &Dynamic,
-    ) -> Result<Self, Unreadable> {
-        let reader = |address| TableReader::at_address(source, headers, address, WHAT);
+    pub fn read(headers: &Headers, dynamic: &Dynamic) -> Result<Self, Unreadable> {
         match (dynamic.get(DT_GNU_HASH), dynamic.get(DT_HASH)) {
-            (Some(address), _) => Self::read_gnu(&mut reader(address)?, headers),
-            (None, Some(address)) => Self::read_sysv(&mut reader(address)?, headers),
+            (Some(address), _) => Self::read_gnu(&mut reader(headers, address)?),
+            (None, Some(address)) => Self::read_sysv(&mut reader(headers, address)?),
             (None, None) => Ok(Self::Absent),
         }
     }
 
-    fn read_gnu(table: &mut TableReader, headers: &Headers) -> Result<Self, Unreadable> {
-        let header = GnuHeader::read(table, headers)?;
+    fn read_gnu(table: &mut TableReader) -> Result<Self, Unreadable> {
+        let header = GnuHeader::read(table)?;
         let first = header.first_symbol;
-        let mut words = |at, count| read_words(table, at, count, 4, headers);
+        let mut words = |at, count| read_words(table, at, count, 4);
         let buckets = words(header.buckets_at, header.bucket_count)?;
         if buckets.iter().any(|&start| start != 0 && start < first) {
             return Err(damaged(format!("{WHAT} points outside its chains")));
@@ -119,13 +99,13 @@ impl HashTable {
         })
     }
 
-    fn read_sysv(table: &mut TableReader, headers: &Headers) -> Result<Self, Unreadable> {
-        let width = sysv_width(headers);
+    fn read_sysv(table: &mut TableReader) -> Result<Self, Unreadable> {
+        let width = sysv_width(table.headers);
         // The header is two words: the number of buckets, and the number of symbols.
-        let counts = read_words(table, 0, 2, width, headers)?;
+        let counts = read_words(table, 0, 2, width)?;
         let (nbucket, nchain) = (u64::from(counts[0]), u64::from(counts[1]));
-        let buckets = read_words(table, 2 * width, nbucket, width, headers)?;
-        let next = read_words(table, (2 + nbucket) * width, nchain, width, headers)?;
+        let buckets = read_words(table, 2 * width, nbucket, width)?;
+        let next = read_words(table, (2 + nbucket) * width, nchain, width)?;
         // Each symbol is in one chain. A higher total means that chains overlap or loop.
         let mut walked = 0;
         for &start in &buckets {
@@ -154,7 +134,7 @@ impl HashTable {
     }
 
     /// Whether `accept` is true for the index of any symbol that may be called `name`. `hash` is
-    /// the [`gnu_hash`] of `name`.
+    /// the GNU hash of `name`.
     pub fn any(&self, name: &[u8], hash: u32, mut accept: impl FnMut(usize) -> bool) -> bool {
         match self {
             Self::Absent => false,
@@ -185,23 +165,20 @@ impl HashTable {
     }
 }
 
-/// The size of the table that `tag`, which is `DT_HASH` or `DT_GNU_HASH`, points to.
-pub fn table_len(
-    source: &dyn Source,
-    headers: &Headers,
-    dynamic: &Dynamic,
-    tag: u64,
-) -> Result<u64, Unreadable> {
-    let Some(address) = dynamic.get(tag) else {
-        return Ok(0);
-    };
-    let table = &mut TableReader::at_address(source, headers, address, WHAT)?;
+fn reader<'a>(headers: &'a Headers, address: u64) -> Result<TableReader<'a>, Unreadable> {
+    let range = headers.rest_of_mapping(address, WHAT)?;
+    Ok(TableReader::new(headers, range, WHAT))
+}
+
+/// The size of the table at `address`. `tag` is `DT_HASH` or `DT_GNU_HASH`.
+pub fn table_len(headers: &Headers, tag: u64, address: u64) -> Result<u64, Unreadable> {
+    let table = &mut reader(headers, address)?;
     if tag == DT_HASH {
-        let counts = read_words(table, 0, 2, sysv_width(headers), headers)?;
+        let counts = read_words(table, 0, 2, sysv_width(headers))?;
         return Ok((2 + u64::from(counts[0]) + u64::from(counts[1])) * sysv_width(headers));
     }
-    let header = GnuHeader::read(table, headers)?;
-    let symbols = HashTable::read_gnu(table, headers)?.symbol_count();
+    let header = GnuHeader::read(table)?;
+    let symbols = HashTable::read_gnu(table)?.symbol_count();
     let hash_count = symbols.saturating_sub(header.first_symbol as usize) as u64;
     Ok(header.buckets_at + 4 * (header.bucket_count + hash_count))
 }
@@ -226,10 +203,10 @@ fn read_words(
     at: u64,
     count: u64,
     width: u64,
-    headers: &Headers,
 ) -> Result<Vec<u32>, Unreadable> {
+    let order = table.headers.ctx.le;
     let bytes = &table.at(at, count * width)?[..(count * width) as usize];
     let words = bytes.chunks_exact(width as usize);
-    let words = words.map(|word| word.pread_with(word.len() - 4, headers.ctx.le));
+    let words = words.map(|word| word.pread_with(word.len() - 4, order));
     Ok(words.collect::<Result<_, _>>()?)
 }

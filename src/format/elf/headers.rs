@@ -61,21 +61,22 @@ pub fn declared_arch(start: &[u8]) -> Option<Arch> {
     start.starts_with(ELFMAG).then(|| arch_of(machine, ctx))
 }
 
-/// The ELF header and the program headers.
-#[derive(Clone, PartialEq)]
-pub struct Headers {
+/// The ELF header and the program headers, through which the rest of `source` is read.
+#[derive(Clone)]
+pub struct Headers<'a> {
+    pub source: &'a dyn Source,
     pub header: Header,
     /// The class and byte order. In goblin, `ctx.is_big()` means 64-bit, and `ctx.le` is the byte
     /// order, whether little-endian or not.
     pub ctx: Ctx,
     pub segments: Vec<ProgramHeader>,
-    /// The file's length if addresses resolve in whole pages. See [`Self::read_as_mapped`].
-    mapped_len: Option<u64>,
+    /// See [`Self::read_as_mapped`].
+    maps_whole_pages: bool,
 }
 
-impl Headers {
+impl<'a> Headers<'a> {
     /// Reads the headers for editing. An address is valid only within a segment's declared size.
-    pub fn read(source: &dyn Source) -> Result<Self, Unreadable> {
+    pub fn read(source: &'a dyn Source) -> Result<Self, Unreadable> {
         let start = source.head(header64::SIZEOF_EHDR as u64)?;
         let ctx = class_and_order(&start);
         if start.len() < ctx.map_or(EI_DATA + 1, Header::size) {
@@ -84,31 +85,30 @@ impl Headers {
         }
         let ctx = ctx.ok_or_else(|| damaged("its ELF class or byte order is unknown"))?;
         let header: Header = start.pread_with(0, ctx.le)?;
+        let mut headers = Self {
+            source,
+            header,
+            ctx,
+            segments: Vec::new(),
+            maps_whole_pages: false,
+        };
         let (count, size) = (usize::from(header.e_phnum), ProgramHeader::size(ctx));
-        let mut segments = Vec::new();
         if count > 0 {
             if usize::from(header.e_phentsize) != size {
                 return Err(damaged("ELF file's phentsize not the expected size"));
             }
             let len = (count * size) as u64;
-            segments = read_at(source, header.e_phoff, len, "the program headers")?
-                .chunks(size)
-                .map(|entry| entry.pread_with(0, ctx))
-                .collect::<Result<_, _>>()?;
+            let table = headers.read_at(header.e_phoff, len, "the program headers")?;
+            headers.segments = ProgramHeader::parse(&table, 0, count, ctx)?;
         }
-        Ok(Self {
-            header,
-            ctx,
-            segments,
-            mapped_len: None,
-        })
+        Ok(headers)
     }
 
     /// Reads the headers to resolve addresses as the loader does. It maps whole pages, so a table
     /// may extend past its segment's declared end, and into the next segment.
-    pub fn read_as_mapped(source: &dyn Source) -> Result<Self, Unreadable> {
+    pub fn read_as_mapped(source: &'a dyn Source) -> Result<Self, Unreadable> {
         Ok(Self {
-            mapped_len: Some(source.len()),
+            maps_whole_pages: true,
             ..Self::read(source)?
         })
     }
@@ -162,19 +162,18 @@ impl Headers {
     /// page too, unless it zeroes that for `.bss`.
     fn mapping_end(&self, load: &ProgramHeader) -> Option<u64> {
         let end = load.p_offset.checked_add(load.p_filesz)?;
-        Some(match self.mapped_len {
-            Some(len) if load.p_memsz <= load.p_filesz => {
-                end.checked_next_multiple_of(PAGE_SIZE)?.min(len).max(end)
-            }
-            _ => end,
-        })
+        if !self.maps_whole_pages || load.p_memsz > load.p_filesz {
+            return Some(end);
+        }
+        let page_end = end.checked_next_multiple_of(PAGE_SIZE)?;
+        Some(page_end.min(self.source.len()).max(end))
     }
 
     /// Like [`Self::mapping_end`], but includes later segments that are contiguous in both file and
     /// memory.
     fn end_with_neighbors(&self, load: &ProgramHeader) -> Option<u64> {
         let mut end = self.mapping_end(load)?;
-        if self.mapped_len.is_none() {
+        if !self.maps_whole_pages {
             return Some(end);
         }
         let bias = load.p_vaddr.wrapping_sub(load.p_offset);
@@ -200,25 +199,39 @@ impl Headers {
     }
 
     /// Reads the `len` bytes at `address`.
-    pub fn read_table(
-        &self,
-        source: &dyn Source,
-        address: u64,
-        len: u64,
-        what: &str,
-    ) -> Result<Vec<u8>, Unreadable> {
-        read_at(source, self.locate(address, len, what)?.start, len, what)
+    pub fn read_table(&self, address: u64, len: u64, what: &str) -> Result<Vec<u8>, Unreadable> {
+        self.read_at(self.locate(address, len, what)?.start, len, what)
+    }
+
+    /// Reads the `len` bytes at a file offset.
+    pub fn read_at(&self, offset: u64, len: u64, what: &str) -> Result<Vec<u8>, Unreadable> {
+        if offset.saturating_add(len) > self.source.len() {
+            let why = format!("it ends before the end of {what}");
+            return Err(Unreadable::Truncated(why));
+        }
+        if len > MAX_TABLE_BYTES {
+            return Err(too_large(format!("over 1 GiB in {what}")));
+        }
+        Ok(self.source.read(offset..offset + len)?)
+    }
+
+    pub fn read_range(&self, range: &Range<u64>, what: &str) -> Result<Vec<u8>, Unreadable> {
+        self.read_at(range.start, range.end - range.start, what)
+    }
+
+    pub fn read_section(&self, section: &SectionHeader, what: &str) -> Result<Vec<u8>, Unreadable> {
+        self.read_at(section.sh_offset, section.sh_size, what)
     }
 
     /// Reads the dynamic section, which is empty for a statically linked file.
-    pub fn dynamic(&self, source: &dyn Source) -> Result<Dynamic, Unreadable> {
+    pub fn dynamic(&self) -> Result<Dynamic, Unreadable> {
         let Some(segment) = self.segment(PT_DYNAMIC) else {
             return Ok(Dynamic::default());
         };
         let size = Dyn::size(self.ctx.container);
         let len = segment.p_filesz.min(MAX_DYNAMIC_ENTRIES * size as u64);
         let mut entries = Vec::new();
-        let table = self.read_table(source, segment.p_vaddr, len, "the dynamic section")?;
+        let table = self.read_table(segment.p_vaddr, len, "the dynamic section")?;
         for entry in table.chunks_exact(size) {
             match entry.pread_with(0, self.ctx)? {
                 Dyn { d_tag: DT_NULL, .. } => return Ok(Dynamic { entries }),
@@ -234,16 +247,16 @@ impl Headers {
 
     /// Where `DT_STRTAB` is in the file.
     pub fn string_table(&self, dynamic: &Dynamic) -> Result<Range<u64>, Unreadable> {
-        let address = dynamic
-            .get(DT_STRTAB)
-            .ok_or_else(|| damaged("its dynamic section has no string table"))?;
+        let Some(address) = dynamic.get(DT_STRTAB) else {
+            return Err(damaged("its dynamic section has no string table"));
+        };
         let range = self.rest_of_mapping(address, "the string table")?;
         let len = dynamic.get(DT_STRSZ).unwrap_or(u64::MAX);
         Ok(range.start..range.end.min(range.start.saturating_add(len)))
     }
 
     /// Reads the section headers. The loader ignores them, and a file need not have any.
-    pub fn sections(&self, source: &dyn Source) -> Result<Vec<SectionHeader>, Unreadable> {
+    pub fn sections(&self) -> Result<Vec<SectionHeader>, Unreadable> {
         if self.header.e_shoff == 0 {
             return Ok(Vec::new());
         }
@@ -252,42 +265,13 @@ impl Headers {
         let mut count = u64::from(self.header.e_shnum);
         if count == 0 {
             // A count too large for `e_shnum` is in the first section header.
-            let first = read_at(source, offset, size as u64, what)?;
+            let first = self.read_at(offset, size as u64, what)?;
             count = first.pread_with::<SectionHeader>(0, self.ctx)?.sh_size;
         }
-        let table = read_at(source, offset, count.saturating_mul(size as u64), what)?;
+        let table = self.read_at(offset, count.saturating_mul(size as u64), what)?;
         let sections = table.chunks(size).map(|each| each.pread_with(0, self.ctx));
         Ok(sections.collect::<Result<_, _>>()?)
     }
-}
-
-/// Reads `len` bytes at a file offset, after checking them against the file's size and a limit.
-pub fn read_at(
-    source: &dyn Source,
-    offset: u64,
-    len: u64,
-    what: &str,
-) -> Result<Vec<u8>, Unreadable> {
-    if offset.checked_add(len).is_none_or(|end| end > source.len()) {
-        let why = format!("it ends before the end of {what}");
-        return Err(Unreadable::Truncated(why));
-    }
-    if len > MAX_TABLE_BYTES {
-        return Err(too_large(format!("over 1 GiB in {what}")));
-    }
-    Ok(source.read(offset..offset + len)?)
-}
-
-pub fn read_range(source: &dyn Source, at: &Range<u64>, what: &str) -> Result<Vec<u8>, Unreadable> {
-    read_at(source, at.start, at.end - at.start, what)
-}
-
-pub fn read_section(
-    source: &dyn Source,
-    section: &SectionHeader,
-    what: &str,
-) -> Result<Vec<u8>, Unreadable> {
-    read_at(source, section.sh_offset, section.sh_size, what)
 }
 
 /// The model's form of the `PT_LOAD` that is program header number `index`.

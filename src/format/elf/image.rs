@@ -6,7 +6,7 @@ use goblin::elf::header::*;
 use goblin::elf::program_header::{PT_DYNAMIC, PT_GNU_STACK, PT_INTERP, PT_LOAD, PT_TLS};
 use goblin::elf::section_header::SHT_NOBITS;
 
-use super::headers::{Dynamic, Headers, load_segment, read_at};
+use super::headers::{Dynamic, Headers, load_segment};
 use super::table_reader::TableReader;
 use super::{properties, versions};
 use crate::format::{damaged, too_large, until_nul};
@@ -37,9 +37,9 @@ pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
         // For example Guile's bytecode, which the system loader never opens.
         (_, EM_NONE) => UnloadableKind::OtherElf,
         (ET_EXEC | ET_DYN, _) => {
-            let image = read_loadable(source, &headers);
+            let image = read_loadable(&headers);
             let may_be_debug_file = image.is_err() || headers.segment(PT_DYNAMIC).is_none();
-            if !may_be_debug_file || !is_debug_file(source, &headers) {
+            if !may_be_debug_file || !is_debug_file(&headers) {
                 return image;
             }
             UnloadableKind::DebugFile
@@ -47,14 +47,14 @@ pub fn read(source: &dyn Source) -> Result<Image, Unreadable> {
         _ => UnloadableKind::OtherElf,
     };
     let elf = header_fields(&headers);
-    Ok(bare_image(source, &headers, Kind::Other(kind), elf))
+    Ok(bare_image(&headers, Kind::Other(kind), elf))
 }
 
 /// Whether this is a separate debug file. Such a file keeps the program headers of its original,
 /// but its code and dynamic section have become `SHT_NOBITS`.
-fn is_debug_file(source: &dyn Source, headers: &Headers) -> bool {
+fn is_debug_file(headers: &Headers) -> bool {
     let dynamic = headers.segment(PT_DYNAMIC);
-    let Ok(sections) = headers.sections(source) else {
+    let Ok(sections) = headers.sections() else {
         return false;
     };
     sections.iter().any(|section| {
@@ -76,12 +76,12 @@ fn header_fields(headers: &Headers) -> Elf {
 }
 
 /// An image without a soname, dependencies or rpaths.
-fn bare_image(source: &dyn Source, headers: &Headers, kind: Kind, elf: Elf) -> Image {
+fn bare_image(headers: &Headers, kind: Kind, elf: Elf) -> Image {
     Image {
         arch: headers.arch(),
         kind,
         offset: 0,
-        size: source.len(),
+        size: headers.source.len(),
         install_name: None,
         dependencies: Vec::new(),
         rpaths: Vec::new(),
@@ -89,17 +89,17 @@ fn bare_image(source: &dyn Source, headers: &Headers, kind: Kind, elf: Elf) -> I
     }
 }
 
-fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unreadable> {
+fn read_loadable(headers: &Headers) -> Result<Image, Unreadable> {
     let mut elf = Elf {
-        segments: load_segments(source, headers)?,
+        segments: load_segments(headers)?,
         executable_stack: headers.segment(PT_GNU_STACK).map(|s| s.is_executable()),
         tls_size: headers.segment(PT_TLS).map_or(0, |tls| tls.p_memsz),
-        x86_level: properties::x86_level(source, headers),
+        x86_level: properties::x86_level(headers),
         ..header_fields(headers)
     };
     if let Some(segment) = headers.segment(PT_INTERP) {
         let len = segment.p_filesz.min(PATH_MAX);
-        let path = read_at(source, segment.p_offset, len, "the interpreter's name")?;
+        let path = headers.read_at(segment.p_offset, len, "the interpreter's name")?;
         elf.interpreter = Some(Name::new(until_nul(&path)));
     }
     if headers.segment(PT_DYNAMIC).is_none() {
@@ -108,11 +108,11 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
         } else {
             Kind::Other(UnloadableKind::NoDynamicSection)
         };
-        return Ok(bare_image(source, headers, kind, elf));
+        return Ok(bare_image(headers, kind, elf));
     }
-    let dynamic = headers.dynamic(source)?;
+    let dynamic = headers.dynamic()?;
     let strings =
-        &mut TableReader::new(source, headers.string_table(&dynamic)?, "the string table");
+        &mut TableReader::new(headers, headers.string_table(&dynamic)?, "the string table");
     let dependencies = dependencies(&dynamic, strings)?;
     let mut name = |tag| dynamic.get(tag).map(|at| strings.name(at)).transpose();
     let (install_name, rpath, runpath) = (name(DT_SONAME)?, name(DT_RPATH)?, name(DT_RUNPATH)?);
@@ -126,9 +126,9 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
     elf.has_runpath = runpath.is_some();
     elf.ignored_rpath = if elf.has_runpath { rpath } else { None };
     elf.flags = flags(&dynamic);
-    let needs = versions::needs(source, headers, &dynamic, strings)?;
+    let needs = versions::needs(headers, &dynamic, strings)?;
     elf.version_needs = needs.into_iter().map(|record| record.need).collect();
-    elf.version_definitions = versions::definitions(source, headers, &dynamic, strings)?;
+    elf.version_definitions = versions::definitions(headers, &dynamic, strings)?;
     elf.has_symbol_versions = dynamic.get(DT_VERSYM).is_some();
     // Before DF_1_PIE existed, only DT_DEBUG distinguished a PIE from a runnable library such as
     // libc.so.6.
@@ -142,17 +142,17 @@ fn read_loadable(source: &dyn Source, headers: &Headers) -> Result<Image, Unread
         install_name,
         dependencies,
         rpaths,
-        ..bare_image(source, headers, kind, elf)
+        ..bare_image(headers, kind, elf)
     })
 }
 
-fn load_segments(source: &dyn Source, headers: &Headers) -> Result<Vec<LoadSegment>, Unreadable> {
+fn load_segments(headers: &Headers) -> Result<Vec<LoadSegment>, Unreadable> {
     let mut segments = Vec::new();
     for (index, load) in headers.segments.iter().enumerate() {
         if load.p_type != PT_LOAD {
             continue;
         }
-        if load.p_filesz > 0 && load.p_offset.saturating_add(load.p_filesz) > source.len() {
+        if load.p_filesz > 0 && load.p_offset.saturating_add(load.p_filesz) > headers.source.len() {
             let why = format!("segment {index} extends beyond the end of the file");
             return Err(Unreadable::Truncated(why));
         }

@@ -3,7 +3,7 @@
 
 use bstr::ByteSlice;
 
-use super::headers::{Headers, read_at};
+use super::headers::Headers;
 use crate::model::{Name, Unreadable, Version};
 use crate::vfs::Source;
 
@@ -37,7 +37,7 @@ impl LdSo {
         let read_only: Vec<_> = headers.loads().filter(|load| !load.is_write()).collect();
         for load in read_only.iter().rev().take(4) {
             let len = load.p_filesz.min(MAX_SEGMENT);
-            let text = read_at(source, load.p_offset, len, "a segment")?;
+            let text = headers.read_at(load.p_offset, len, "a segment")?;
             // This part of an error message identifies the segment that has the strings.
             if text.contains_str("ELF load command") {
                 return Ok(Self::from_strings(&text));

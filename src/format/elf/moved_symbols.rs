@@ -12,7 +12,7 @@ use scroll::Pread;
 
 use super::editor::{ElfEditor, encode};
 use super::hash::HashTable;
-use super::headers::{Dynamic, Headers, read_at};
+use super::headers::{Dynamic, Headers};
 use super::regions::MOVABLE_SEGMENTS;
 use crate::format::{EditError, rejected};
 use crate::model::Unreadable;
@@ -64,7 +64,7 @@ fn section_moves(editor: &ElfEditor) -> Vec<MovedRange> {
         .collect()
 }
 
-fn movable_segments(headers: &Headers) -> impl Iterator<Item = &ProgramHeader> {
+fn movable_segments<'a>(headers: &'a Headers) -> impl Iterator<Item = &'a ProgramHeader> {
     let segments = headers.segments.iter();
     segments.filter(|segment| MOVABLE_SEGMENTS.contains(&segment.p_type))
 }
@@ -96,9 +96,9 @@ fn symbol_tables(editor: &ElfEditor, dynamic: &Dynamic) -> Result<Vec<SymtabLoca
         }
         return Ok(tables);
     }
-    let old_dynamic = editor.old_headers.dynamic(editor.source)?;
+    let old_dynamic = editor.old_headers.dynamic()?;
     if let (Some(old), Some(new)) = (old_dynamic.get(DT_SYMTAB), dynamic.get(DT_SYMTAB)) {
-        let hash_table = HashTable::read(editor.source, &editor.old_headers, &old_dynamic)?;
+        let hash_table = HashTable::read(&editor.old_headers, &old_dynamic)?;
         let len = hash_table.symbol_count() as u64 * editor.headers.symbol_size() as u64;
         tables.push(SymtabLocation {
             old_offset: editor.old_headers.locate(old, len, WHAT)?.start,
@@ -120,7 +120,7 @@ fn update_symtab(
     let (ctx, size) = (editor.headers.ctx, editor.headers.symbol_size());
     // The new file is rebuilt in one pass, because each `overwrite` would copy all its pieces.
     let mut updated = Rewrite::default();
-    let entries = read_at(editor.source, table.old_offset, table.len, WHAT)?;
+    let entries = editor.headers.read_at(table.old_offset, table.len, WHAT)?;
     for (index, entry) in entries.chunks_exact(size).enumerate() {
         let symbol: Sym = entry.pread_with(0, ctx).map_err(Unreadable::from)?;
         let Some(moved) = moves.iter().find(|moved| moved.contains(&symbol)) else {

@@ -12,13 +12,12 @@ use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_STRSZ,
 use goblin::elf::program_header::PT_INTERP;
 use memchr::memmem;
 
-use super::headers::{Dynamic, Headers, read_range};
+use super::headers::{Dynamic, Headers};
 use super::image::{LIBRARY_TAGS, split_rpath};
 use super::table_reader::TableReader;
 use super::versions::{self, NeedRecord};
 use crate::format::{EditError, rejected, until_nul};
 use crate::model::{Edit, Image, Kind, Name};
-use crate::vfs::Source;
 
 /// Every name that an edit can change, with the tag of the entry that refers to it.
 pub type TaggedNames = Vec<(u64, Name)>;
@@ -41,12 +40,12 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn read(source: &dyn Source, headers: &Headers, image: &Image) -> Result<Self, EditError> {
+    pub fn read(headers: &Headers, image: &Image) -> Result<Self, EditError> {
         // The loader accepts a table that runs past its segment, but such a table cannot be edited.
-        let as_mapped = Headers::read_as_mapped(source)?;
-        let dynamic = as_mapped.dynamic(source)?;
+        let as_mapped = Headers::read_as_mapped(headers.source)?;
+        let dynamic = as_mapped.dynamic()?;
         let mapped_strings = as_mapped.string_table(&dynamic)?;
-        let is_within_segments = headers.dynamic(source).is_ok()
+        let is_within_segments = headers.dynamic().is_ok()
             && (dynamic.get(DT_STRSZ).is_none()
                 || headers.string_table(&dynamic).as_ref() == Ok(&mapped_strings));
         if !is_within_segments {
@@ -55,11 +54,11 @@ impl Names {
             ));
         }
         let old_strings = headers.string_table(&dynamic)?;
-        let strings = read_range(source, &old_strings, "the string table")?;
-        let reader = &mut TableReader::new(source, old_strings.clone(), "the string table");
+        let strings = headers.read_range(&old_strings, "the string table")?;
+        let reader = &mut TableReader::new(headers, old_strings.clone(), "the string table");
         Ok(Self {
             is_library: image.kind == Kind::Library,
-            version_needs: versions::needs(source, headers, &dynamic, reader)?,
+            version_needs: versions::needs(headers, &dynamic, reader)?,
             dynamic,
             strings,
             old_strings,

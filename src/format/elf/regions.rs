@@ -156,12 +156,12 @@ fn first_unknown_byte(
     known: &[Region],
     needed: &Range<u64>,
 ) -> Result<Option<u64>, Unreadable> {
-    let (mut at, file_len) = (needed.start, editor.source.len());
+    let (mut at, file) = (needed.start, editor.headers.source);
     while at < needed.end {
         if let Some(region) = known.iter().find(|region| region.bytes.contains(&at)) {
             at = region.bytes.end;
         } else if let Some(next) = next_start(known, at)
-            && is_all_zeros(editor.source, at.min(file_len)..next.min(file_len))?
+            && is_all_zeros(file, at.min(file.len())..next.min(file.len()))?
         {
             at = next;
         } else {
@@ -175,7 +175,7 @@ fn first_unknown_byte(
 fn min_len(editor: &ElfEditor, dynamic: &Dynamic, tag: u64) -> Result<u64, Unreadable> {
     let value = |tag| dynamic.get(tag).unwrap_or(0);
     Ok(match tag {
-        DT_HASH | DT_GNU_HASH => hash::table_len(editor.source, &editor.headers, dynamic, tag)?,
+        DT_HASH | DT_GNU_HASH => hash::table_len(&editor.headers, tag, value(tag))?,
         DT_SYMTAB => symbol_count(editor, dynamic)? * editor.headers.symbol_size() as u64,
         // Each symbol has a 2-byte version index.
         DT_VERSYM => symbol_count(editor, dynamic)? * 2,
@@ -187,7 +187,7 @@ fn min_len(editor: &ElfEditor, dynamic: &Dynamic, tag: u64) -> Result<u64, Unrea
 
 /// The number of dynamic symbols that the loader can reach, through the hash table or a relocation.
 fn symbol_count(editor: &ElfEditor, dynamic: &Dynamic) -> Result<u64, Unreadable> {
-    let hashed = HashTable::read(editor.source, &editor.headers, dynamic)?.symbol_count();
-    let uses = relocations::uses(editor.source, &editor.headers, dynamic)?;
+    let hashed = HashTable::read(&editor.headers, dynamic)?.symbol_count();
+    let uses = relocations::uses(&editor.headers, dynamic)?;
     Ok(hashed.max(uses.symbol_count()).max(1) as u64)
 }

@@ -11,7 +11,6 @@ use scroll::Pread;
 use super::headers::{Dynamic, Headers};
 use super::table_reader::TableReader;
 use crate::model::Unreadable;
-use crate::vfs::Source;
 
 const R_390_COPY: u32 = 9;
 const R_390_TLS_TPOFF: u32 = 56;
@@ -45,11 +44,7 @@ impl SymbolUses {
 }
 
 /// Scans `DT_RELA`, `DT_REL` and `DT_JMPREL`.
-pub fn uses(
-    source: &dyn Source,
-    headers: &Headers,
-    dynamic: &Dynamic,
-) -> Result<SymbolUses, Unreadable> {
+pub fn uses(headers: &Headers, dynamic: &Dynamic) -> Result<SymbolUses, Unreadable> {
     let (mut uses, machine) = (SymbolUses::default(), headers.header.e_machine);
     // MIPS binds through its GOT, and packs its relocations differently.
     if machine == EM_MIPS {
@@ -62,7 +57,7 @@ pub fn uses(
             continue;
         };
         let what = "the relocations";
-        let mut table = TableReader::new(source, headers.locate(address, len, what)?, what);
+        let mut table = TableReader::new(headers, headers.locate(address, len, what)?, what);
         // An entry is `r_offset`, `r_info` and in RELA form `r_addend`, of one word each.
         let is_rel = tag == DT_REL || (tag == DT_JMPREL && dynamic.get(DT_PLTREL) == Some(DT_REL));
         let entry_size = if is_rel { 2 * word } else { 3 * word };

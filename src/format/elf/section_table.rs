@@ -7,7 +7,6 @@
 use goblin::elf::section_header::*;
 
 use super::editor::{ElfEditor, Placement, encode};
-use super::headers::read_section;
 use crate::format::{EditError, until_nul};
 use crate::model::Unreadable;
 use crate::vfs::{Piece, Source};
@@ -29,10 +28,11 @@ fn names_index(editor: &ElfEditor) -> Option<usize> {
 }
 
 pub fn read_names(editor: &ElfEditor) -> Result<Vec<u8>, Unreadable> {
-    match names_index(editor) {
-        Some(index) => read_section(editor.source, &editor.sections[index], "the section names"),
-        None => Ok(Vec::new()),
-    }
+    let Some(index) = names_index(editor) else {
+        return Ok(Vec::new());
+    };
+    let section = &editor.sections[index];
+    editor.headers.read_section(section, "the section names")
 }
 
 /// The index of the section with this name.

@@ -7,10 +7,11 @@ use goblin::elf::dynamic::{DT_SYMTAB, DT_VERSYM};
 use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF};
 use goblin::elf::sym::*;
 use goblin::elf::symver::{VERSYM_HIDDEN, VERSYM_VERSION};
+use object::elf::gnu_hash;
 use scroll::Pread;
 
-use super::hash::{HashTable, gnu_hash};
-use super::headers::{Headers, read_range};
+use super::hash::HashTable;
+use super::headers::Headers;
 use super::relocations::{self, SymbolUse};
 use crate::format::name_budget::NameBudget;
 use crate::format::{damaged, until_nul};
@@ -57,12 +58,12 @@ impl ElfSymbols {
     pub fn read(source: &dyn Source, image: &Image) -> Result<Self, Unreadable> {
         let elf = image.elf().ok_or(Unreadable::Other(FileType::NotElf))?;
         let headers = Headers::read_as_mapped(source)?;
-        let dynamic = headers.dynamic(source)?;
-        let hash_table = HashTable::read(source, &headers, &dynamic)?;
-        let uses = relocations::uses(source, &headers, &dynamic)?;
+        let dynamic = headers.dynamic()?;
+        let hash_table = HashTable::read(&headers, &dynamic)?;
+        let uses = relocations::uses(&headers, &dynamic)?;
         let count = hash_table.symbol_count().max(uses.symbol_count()) as u64;
         let read_table = |tag, width: usize, what| match dynamic.get(tag) {
-            Some(address) => headers.read_table(source, address, count * width as u64, what),
+            Some(address) => headers.read_table(address, count * width as u64, what),
             None => Ok(Vec::new()),
         };
         let strings = if dynamic.entries.is_empty() {
@@ -76,7 +77,7 @@ impl ElfSymbols {
             ctx: headers.ctx,
             hash_table,
             symtab: read_table(DT_SYMTAB, headers.symbol_size(), "the symbol table")?,
-            strings: read_range(source, &strings, "the string table")?,
+            strings: headers.read_range(&strings, "the string table")?,
             versym: read_table(DT_VERSYM, 2, "the symbol versions")?,
             versions: versions_by_number(elf),
         };

@@ -3,17 +3,16 @@
 
 use std::ops::Range;
 
-use super::headers::{Headers, read_at};
+use super::headers::Headers;
 use crate::format::{damaged, too_large};
 use crate::model::{Name, Unreadable};
-use crate::vfs::Source;
 
 const BLOCK_SIZE: u64 = 1024;
 /// The limit on the total size of one file's library names, rpaths and version names.
 const MAX_NAME_BYTES: usize = 16 << 20;
 
 pub struct TableReader<'a> {
-    source: &'a dyn Source,
+    pub headers: &'a Headers<'a>,
     /// The table's range in the file.
     table: Range<u64>,
     /// What error messages call the table.
@@ -26,9 +25,9 @@ pub struct TableReader<'a> {
 }
 
 impl<'a> TableReader<'a> {
-    pub fn new(source: &'a dyn Source, table: Range<u64>, what: &'static str) -> Self {
+    pub fn new(headers: &'a Headers, table: Range<u64>, what: &'static str) -> Self {
         Self {
-            source,
+            headers,
             table,
             what,
             block_start: 0,
@@ -37,29 +36,16 @@ impl<'a> TableReader<'a> {
         }
     }
 
-    /// A reader for the table of unknown length that starts at `address`.
-    pub fn at_address(
-        source: &'a dyn Source,
-        headers: &Headers,
-        address: u64,
-        what: &'static str,
-    ) -> Result<Self, Unreadable> {
-        Ok(Self::new(
-            source,
-            headers.rest_of_mapping(address, what)?,
-            what,
-        ))
-    }
-
     /// Returns at least `len` bytes, starting at `offset` in the table.
     pub fn at(&mut self, offset: u64, len: u64) -> Result<&[u8], Unreadable> {
         let size = self.table.end - self.table.start;
         if offset.saturating_add(len) > size {
             return Err(damaged(format!("an entry is outside {}", self.what)));
         }
-        if offset < self.block_start || offset + len > self.block_start + Source::len(&self.block) {
+        if offset < self.block_start || offset + len > self.block_start + self.block.len() as u64 {
             let len = BLOCK_SIZE.max(len).min(size - offset);
-            self.block = read_at(self.source, self.table.start + offset, len, self.what)?;
+            let start = self.table.start + offset;
+            self.block = self.headers.read_at(start, len, self.what)?;
             self.block_start = offset;
         }
         Ok(&self.block[(offset - self.block_start) as usize..])
@@ -69,7 +55,7 @@ impl<'a> TableReader<'a> {
     pub fn name(&mut self, offset: u64) -> Result<Name, Unreadable> {
         let mut name = Vec::new();
         loop {
-            let part = self.at(offset.saturating_add(Source::len(&name)), 1)?;
+            let part = self.at(offset.saturating_add(name.len() as u64), 1)?;
             let end = memchr::memchr(0, part);
             let part = &part[..end.unwrap_or(part.len())];
             name.extend(part);

@@ -14,7 +14,7 @@ use scroll::Pread;
 
 use super::contents::has_trailing_data;
 use super::editor::{ElfEditor, Placement};
-use super::headers::{Dynamic, read_section};
+use super::headers::Dynamic;
 use super::phdr_space::PhdrSpace;
 use super::section_table::{self, HEADER_FILLER};
 use crate::format::{EditError, rejected};
@@ -63,7 +63,7 @@ impl TableSegment {
         clears_old_tables: bool,
     ) -> Result<Self, EditError> {
         // A program that reads a payload from the end of its own file would no longer find it.
-        if has_trailing_data(editor.source)? {
+        if has_trailing_data(editor.headers.source)? {
             return Err(rejected(
                 "its tables would have to grow past data appended to the file, which could break the program",
             ));
@@ -165,9 +165,11 @@ fn address_gap(editor: &ElfEditor) -> Result<u64, EditError> {
     let Some(table) = editor.sections.iter().find(|s| s.sh_type == SHT_DYNSYM) else {
         return Ok(0);
     };
-    let largest = read_section(editor.source, table, "the symbol table")?
-        .chunks_exact(editor.headers.symbol_size())
-        .filter_map(|entry| entry.pread_with::<Sym>(0, editor.headers.ctx).ok())
+    let headers = &editor.headers;
+    let largest = headers
+        .read_section(table, "the symbol table")?
+        .chunks_exact(headers.symbol_size())
+        .filter_map(|entry| entry.pread_with::<Sym>(0, headers.ctx).ok())
         .fold(0, |largest, symbol| symbol.st_size.max(largest));
-    Ok(largest.min(editor.source.len()))
+    Ok(largest.min(headers.source.len()))
 }

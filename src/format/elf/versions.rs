@@ -14,7 +14,6 @@ use super::table_reader::TableReader;
 use crate::format::damaged;
 use crate::model::Unreadable;
 use crate::model::elf::{SymbolVersion, VersionNeed};
-use crate::vfs::Source;
 
 /// A version's index has 15 bits.
 const MAX_VERSIONS: usize = 1 << 15;
@@ -31,7 +30,6 @@ pub struct NeedRecord {
 
 /// Reads `DT_VERNEED`: for each library, the symbol versions that this file requires from it.
 pub fn needs(
-    source: &dyn Source,
     headers: &Headers,
     dynamic: &Dynamic,
     strings: &mut TableReader,
@@ -41,7 +39,7 @@ pub fn needs(
     };
     let what = "the symbol version requirements";
     let range = headers.rest_of_mapping(address, what)?;
-    let mut table = TableReader::new(source, range.clone(), what);
+    let mut table = TableReader::new(headers, range.clone(), what);
     let order = byte_order(headers);
     let (mut needs, mut version_count, mut next_need) = (Vec::new(), 0, Some(0));
     while let Some(need_at) = next_need {
@@ -76,7 +74,6 @@ pub fn needs(
 
 /// Reads `DT_VERDEF`: the symbol versions that this file defines.
 pub fn definitions(
-    source: &dyn Source,
     headers: &Headers,
     dynamic: &Dynamic,
     strings: &mut TableReader,
@@ -84,7 +81,8 @@ pub fn definitions(
     let Some(address) = dynamic.get(DT_VERDEF) else {
         return Ok(Vec::new());
     };
-    let mut table = TableReader::at_address(source, headers, address, "the version definitions")?;
+    let what = "the version definitions";
+    let mut table = TableReader::new(headers, headers.rest_of_mapping(address, what)?, what);
     let order = byte_order(headers);
     let (mut definitions, mut next) = (Vec::new(), Some(0));
     while let Some(at) = next {

@@ -9,21 +9,18 @@ use goblin::mach::constants::{S_GB_ZEROFILL, S_THREAD_LOCAL_ZEROFILL, S_ZEROFILL
 use goblin::mach::header::*;
 use goblin::mach::load_command::*;
 use goblin::mach::segment::Section;
+use object::macho::{
+    DYLIB_USE_DELAYED_INIT, DYLIB_USE_MARKER, DYLIB_USE_REEXPORT, DYLIB_USE_UPWARD,
+    DYLIB_USE_WEAK_LINK,
+};
 use scroll::Pread;
 
 use super::commands::{DYLIB_COMMANDS, LoadCommand, LoadCommands, arch_of};
-use super::{nlist_size, signature};
+use super::{macho_of, nlist_size, signature};
 use crate::format::{damaged, until_nul};
 use crate::model::macho::{Build, BuildSource, MachO, Platform, Segment};
 use crate::model::*;
 use crate::vfs::{Prefetched, Source};
-
-/// A value of the `timestamp` field that marks a `dylib_use_command`, which has explicit flags.
-const DYLIB_USE_MARKER: u32 = 0x1a74_1800;
-const DYLIB_USE_WEAK_LINK: u32 = 1;
-const DYLIB_USE_REEXPORT: u32 = 2;
-const DYLIB_USE_UPWARD: u32 = 4;
-const DYLIB_USE_DELAYED_INIT: u32 = 8;
 
 /// The file types that codesign signs as Mach-O (`MachORep::candidate`). It treats others as data.
 const SIGNABLE_TYPES: [u32; 6] = [
@@ -39,14 +36,11 @@ const SIGNABLE_TYPES: [u32; 6] = [
 pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable> {
     let source = &Prefetched::at(source, slice.start)?;
     let commands = LoadCommands::read(source, slice.clone())?;
-    let mut image = interpret(&commands, slice.clone())?;
-    let Detail::MachO(macho) = &mut image.detail else {
-        unreachable!("interpret makes Mach-O images")
-    };
-    let mut segments = macho.segments.iter();
+    let mut image = interpret(&commands, slice)?;
+    let mut segments = macho_of(&image).segments.iter();
     let truncated = segments.find(|each| each.offset.saturating_add(each.file_size) > image.size);
-    macho.is_signable = truncated.is_none() && SIGNABLE_TYPES.contains(&commands.header.filetype);
-    if matches!(image.kind, Kind::Other(_)) && !macho.is_signable {
+    let is_signable = truncated.is_none() && SIGNABLE_TYPES.contains(&commands.header.filetype);
+    if matches!(image.kind, Kind::Other(_)) && !is_signable {
         return Ok(image);
     }
     if let Some(Segment { name, .. }) = truncated {
@@ -54,11 +48,14 @@ pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable>
             "segment '{name}' load command content extends beyond end of file"
         )));
     }
-    let reserved = &macho.tables.signature;
+    let (reserved, mut signature) = (&macho_of(&image).tables.signature, None);
     if !reserved.is_empty() {
-        let source = &Prefetched::at(source, slice.start + reserved.start)?;
+        let source = &Prefetched::at(source, image.offset + reserved.start)?;
         let header_size = commands.bytes.len() as u64;
-        macho.signature = Some(signature::read(source, slice, reserved, header_size)?);
+        signature = Some(signature::read(source, &image, header_size)?);
+    }
+    if let Detail::MachO(macho) = &mut image.detail {
+        (macho.is_signable, macho.signature) = (is_signable, signature);
     }
     Ok(image)
 }
@@ -179,6 +176,7 @@ impl ImageBuilder {
             LC_SEGMENT | LC_SEGMENT_64 => self.add_segment(command)?,
             LC_UUID if self.macho.uuid.is_some() => self.macho.has_second_uuid = true,
             LC_UUID => self.macho.uuid = Some(command.parse::<UuidCommand>()?.uuid),
+            // A `build_version_command` has these three fields after `cmd` and `cmdsize`.
             LC_BUILD_VERSION => self.macho.builds.push(Build {
                 platform: Platform(command.word(8)?),
                 min_os: Version::from_packed(command.word(12)?),
@@ -324,18 +322,20 @@ fn version_min(command: LoadCommand, arch: Arch) -> scroll::Result<Build> {
 }
 
 fn linkage(command: LoadCommand, dylib: &Dylib) -> scroll::Result<Linkage> {
-    let flags = match command.kind {
-        // A `dylib_use_command` adds flags at offset 24, so its name is at 28.
-        _ if dylib.name == 28 && dylib.timestamp == DYLIB_USE_MARKER => command.word(24)?,
-        LC_LOAD_WEAK_DYLIB => DYLIB_USE_WEAK_LINK,
-        LC_REEXPORT_DYLIB => DYLIB_USE_REEXPORT,
-        LC_LOAD_UPWARD_DYLIB => DYLIB_USE_UPWARD,
-        _ => 0,
-    };
+    // A `dylib_use_command` has a marker for a timestamp, flags at offset 24, and its name at 28.
+    if dylib.timestamp == DYLIB_USE_MARKER && dylib.name == 28 {
+        let flags = command.word(24)?;
+        return Ok(Linkage {
+            weak: flags & DYLIB_USE_WEAK_LINK.0 != 0,
+            reexport: flags & DYLIB_USE_REEXPORT.0 != 0,
+            upward: flags & DYLIB_USE_UPWARD.0 != 0,
+            delay_init: flags & DYLIB_USE_DELAYED_INIT.0 != 0,
+        });
+    }
     Ok(Linkage {
-        weak: flags & DYLIB_USE_WEAK_LINK != 0,
-        reexport: flags & DYLIB_USE_REEXPORT != 0,
-        upward: flags & DYLIB_USE_UPWARD != 0,
-        delay_init: flags & DYLIB_USE_DELAYED_INIT != 0,
+        weak: command.kind == LC_LOAD_WEAK_DYLIB,
+        reexport: command.kind == LC_REEXPORT_DYLIB,
+        upward: command.kind == LC_LOAD_UPWARD_DYLIB,
+        delay_init: false,
     })
 }

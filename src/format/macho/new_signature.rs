@@ -12,8 +12,8 @@ use super::signature::CSSLOT_CODEDIRECTORY;
 use super::signature_contents::{PAGE_SHIFT, SINGLE_PAGE, SignatureContents};
 use super::slice_editor::SliceEditor;
 use crate::format::{EditError, is_all_zeros, rejected};
+use crate::model::Sealing;
 use crate::model::macho::{MachO, Segment};
-use crate::model::{Image, Sealing};
 use crate::vfs::{Piece, Source};
 
 /// The alignment of a signature's offset and size.
@@ -37,11 +37,10 @@ impl NewSignature {
     /// `sealing` binds the signature to a bundle.
     pub fn plan(
         editor: &SliceEditor,
-        image: &Image,
         file_name: &[u8],
         sealing: Option<&Sealing>,
     ) -> Result<Self, EditError> {
-        let macho = macho_of(image);
+        let macho = macho_of(editor.image);
         let (Some(text), Some(linkedit)) = (macho.segment("__TEXT"), macho.segment("__LINKEDIT"))
         else {
             return Err(unsignable("it has no __TEXT or no __LINKEDIT segment"));
@@ -49,11 +48,11 @@ impl NewSignature {
         if !is_last_segment(macho, linkedit) {
             return Err(unsignable("__LINKEDIT is not its last segment"));
         }
-        let mut contents = SignatureContents::for_slice(editor, image, text, file_name)?;
+        let mut contents = SignatureContents::for_slice(editor, text, file_name)?;
         if let Some(sealing) = sealing {
             contents.seal(sealing);
         }
-        let kept_end = end_without_signature(editor, macho, linkedit)?;
+        let kept_end = end_without_signature(editor, linkedit)?;
         let start = kept_end.next_multiple_of(ALIGNMENT);
         let size = contents.superblob_size(start).next_multiple_of(ALIGNMENT);
         let mut linkedit = linkedit.clone();
@@ -113,13 +112,9 @@ fn is_last_segment(macho: &MachO, linkedit: &Segment) -> bool {
 }
 
 /// Where `__LINKEDIT` ends without its old signature. Fails unless only zeros follow the segment.
-fn end_without_signature(
-    editor: &SliceEditor,
-    macho: &MachO,
-    linkedit: &Segment,
-) -> Result<u64, EditError> {
-    let (tables, end) = (&macho.tables, linkedit.offset + linkedit.file_size);
-    let old = &tables.signature;
+fn end_without_signature(editor: &SliceEditor, linkedit: &Segment) -> Result<u64, EditError> {
+    let tables = &macho_of(editor.image).tables;
+    let (old, end) = (&tables.signature, linkedit.offset + linkedit.file_size);
     let others = [
         &tables.binds,
         &tables.lazy_binds,

@@ -15,7 +15,7 @@ use object::macho::{CSMAGIC_BLOBWRAPPER, CSMAGIC_EMBEDDED_SIGNATURE, CSMAGIC_REQ
 use super::code_directory::{CodeDirectory, field};
 use super::signature::*;
 use super::slice_editor::SliceEditor;
-use super::{constraints, entitlements};
+use super::{constraints, entitlements, macho_of};
 use crate::format::{EditError, rejected};
 use crate::model::macho::Signature;
 use crate::vfs::{Piece, Rewrite, Source};
@@ -94,15 +94,12 @@ fn rehash_blob(
 ///
 /// The CMS blob signs the code directories, so any change to them invalidates it. It is removed,
 /// along with all that depends on a certificate: the team ID, the requirements, the constraints,
-/// the notarization ticket and, if `claims_restricted`, the restricted entitlements.
-pub fn make_ad_hoc(
-    editor: &mut SliceEditor,
-    layout: &SignatureLayout,
-    claims_restricted: bool,
-) -> Result<(), EditError> {
+/// the notarization ticket and the restricted entitlements.
+pub fn make_ad_hoc(editor: &mut SliceEditor, layout: &SignatureLayout) -> Result<(), EditError> {
     for directory in &layout.directories {
         mark_ad_hoc(editor, directory)?;
     }
+    let claims_restricted = macho_of(editor.image).claims_restricted_entitlements();
     let mut replaced = BTreeMap::new();
     for (slot, blob) in &layout.blobs {
         let new = match *slot {

@@ -17,7 +17,7 @@ use object::macho::{CSMAGIC_EMBEDDED_SIGNATURE, CSSLOT_ALTERNATE_CODEDIRECTORY_L
 use scroll::{BE, Pread};
 
 use super::code_directory::CodeDirectory;
-use super::{constraints, overlap, slice_range};
+use super::{constraints, macho_of, overlap};
 use crate::format::property_list::{self, PropertyList};
 use crate::model::macho::{Signature, SignatureProblem};
 use crate::model::{Image, Unreadable};
@@ -43,12 +43,14 @@ pub const INDEX_ENTRY_SIZE: u64 = 8;
 const BLOB_HEADER_SIZE: u64 = 8;
 const MAX_BLOBS: u64 = 64;
 
+/// A blob's slot, and its range in the file including its header.
+pub type Blob = (u32, Range<u64>);
+
 /// The locations of a signature's blobs. All offsets are from the start of the file.
 pub struct SignatureLayout {
     /// The space reserved for the signature, which may end with padding.
     pub range: Range<u64>,
-    /// Each blob's slot and range, including the blob's header.
-    pub blobs: Vec<(u32, Range<u64>)>,
+    pub blobs: Vec<Blob>,
     /// The code directories, in the order of the index. Never empty.
     pub directories: Vec<CodeDirectory>,
 }
@@ -64,19 +66,15 @@ pub fn holds_directory(slot: u32) -> bool {
 }
 
 /// Whether this blob is a certificate's signature. Ad-hoc code has no CMS blob, or an empty one.
-pub fn holds_certificate((slot, blob): &(u32, Range<u64>)) -> bool {
+pub fn holds_certificate((slot, blob): &Blob) -> bool {
     *slot == CSSLOT_SIGNATURESLOT && blob.end - blob.start > BLOB_HEADER_SIZE
 }
 
-/// Returns each blob's slot and range in the file. `reserved` is the range in `LC_CODE_SIGNATURE`,
-/// which is relative to the start of `slice`.
-pub fn locate_blobs(
-    source: &dyn Source,
-    slice: &Range<u64>,
-    reserved: &Range<u64>,
-) -> Result<Vec<(u32, Range<u64>)>, Unreadable> {
-    let end = slice.end.min(slice.start + reserved.end);
-    let start = end.min(slice.start + reserved.start);
+/// Reads the index of the signature of `image`.
+pub fn locate_blobs(source: &dyn Source, image: &Image) -> Result<Vec<Blob>, Unreadable> {
+    let reserved = &macho_of(image).tables.signature;
+    let end = image.offset + reserved.end.min(image.size);
+    let start = end.min(image.offset + reserved.start);
     let max_index_end = start + SUPERBLOB_HEADER_SIZE + INDEX_ENTRY_SIZE * MAX_BLOBS;
     let index = source.read(start..end.min(max_index_end))?;
     let word = |at: u64| index.pread_with::<u32>(at as usize, BE);
@@ -85,7 +83,7 @@ pub fn locate_blobs(
         return Err(damaged_signature("has an invalid header"));
     }
     let index_size = SUPERBLOB_HEADER_SIZE + INDEX_ENTRY_SIZE * count;
-    let mut blobs: Vec<(u32, Range<u64>)> = Vec::new();
+    let mut blobs: Vec<Blob> = Vec::new();
     for entry in (SUPERBLOB_HEADER_SIZE..index_size).step_by(INDEX_ENTRY_SIZE as usize) {
         let (slot, blob_start) = (word(entry)?, start + u64::from(word(entry + 4)?));
         let header = source.read(blob_start.min(end)..end.min(blob_start + BLOB_HEADER_SIZE))?;
@@ -109,24 +107,16 @@ pub fn locate_blobs(
 impl SignatureLayout {
     /// Reads the layout of the signature of `image`. `None` if it is unsigned or not Mach-O.
     pub fn of_image(source: &dyn Source, image: &Image) -> Result<Option<Self>, Unreadable> {
-        match image.macho() {
-            Some(macho) if macho.signature.is_some() => {
-                Self::read(source, &slice_range(image), &macho.tables.signature).map(Some)
-            }
-            _ => Ok(None),
-        }
+        let layout = image.signature().map(|_| Self::read(source, image));
+        layout.transpose()
     }
 
-    /// `reserved` is the range in `LC_CODE_SIGNATURE`, which is relative to the start of `slice`.
-    pub fn read(
-        source: &dyn Source,
-        slice: &Range<u64>,
-        reserved: &Range<u64>,
-    ) -> Result<Self, Unreadable> {
-        if slice.start + reserved.end > slice.end {
+    pub fn read(source: &dyn Source, image: &Image) -> Result<Self, Unreadable> {
+        let reserved = &macho_of(image).tables.signature;
+        if reserved.end > image.size {
             return Err(damaged_signature("extends beyond the end of the file"));
         }
-        let blobs = locate_blobs(source, slice, reserved)?;
+        let blobs = locate_blobs(source, image)?;
         let mut directories = Vec::new();
         for (_, blob) in blobs.iter().filter(|(slot, _)| holds_directory(*slot)) {
             let head =
@@ -137,7 +127,7 @@ impl SignatureLayout {
             return Err(damaged_signature("has no code directory"));
         }
         Ok(Self {
-            range: slice.start + reserved.start..slice.start + reserved.end,
+            range: image.offset + reserved.start..image.offset + reserved.end,
             blobs,
             directories,
         })
@@ -159,17 +149,11 @@ impl SignatureLayout {
     }
 }
 
-/// Describes the signature at `reserved` in `slice`. Damage is recorded in the result, and is not
-/// an error.
+/// Describes the signature of `image`. Damage is recorded in the result, and is not an error.
 ///
 /// Only the pages that hold the first `header_size` bytes are verified, since edits change those.
-pub fn read(
-    source: &dyn Source,
-    slice: Range<u64>,
-    reserved: &Range<u64>,
-    header_size: u64,
-) -> Result<Signature, Unreadable> {
-    match describe(source, slice, reserved, header_size) {
+pub fn read(source: &dyn Source, image: &Image, header_size: u64) -> Result<Signature, Unreadable> {
+    match describe(source, image, header_size) {
         Err(Unreadable::Damaged(why)) => Ok(Signature {
             fault: Some(SignatureProblem::Damaged(why)),
             ..Signature::default()
@@ -178,13 +162,8 @@ pub fn read(
     }
 }
 
-fn describe(
-    source: &dyn Source,
-    slice: Range<u64>,
-    reserved: &Range<u64>,
-    header_size: u64,
-) -> Result<Signature, Unreadable> {
-    let layout = SignatureLayout::read(source, &slice, reserved)?;
+fn describe(source: &dyn Source, image: &Image, header_size: u64) -> Result<Signature, Unreadable> {
+    let layout = SignatureLayout::read(source, image)?;
     let directory = layout.strongest();
     // `None` if there are entitlements that cannot be read.
     let entitlements = match layout.blob(CSSLOT_ENTITLEMENTS) {
@@ -195,7 +174,7 @@ fn describe(
         _ => Some(PropertyList::default()),
     };
     let header_pages = directory.pages_spanning(header_size);
-    let stale = directory.stale_pages(source, source, slice.start, header_pages)?;
+    let stale = directory.stale_pages(source, source, image.offset, header_pages)?;
     let team = directory.team_at.map(|at| directory.string(source, at));
     let slots = layout.blobs.iter().map(|(slot, _)| *slot);
     Ok(Signature {
@@ -214,13 +193,12 @@ fn describe(
 /// Hashes every page after the load commands, and returns the offsets in the slice of those that do
 /// not match the signature.
 pub fn stale_pages(source: &dyn Source, image: &Image) -> Result<Vec<u64>, Unreadable> {
-    let (Some(macho), Some(layout)) = (image.macho(), SignatureLayout::of_image(source, image)?)
-    else {
+    let Some(layout) = SignatureLayout::of_image(source, image)? else {
         return Ok(Vec::new());
     };
     let directory = layout.strongest();
     let mut stale = directory.stale_pages(source, source, image.offset, directory.page_count)?;
-    let commands_end = SIZEOF_HEADER_64 as u64 + u64::from(macho.commands_size);
+    let commands_end = SIZEOF_HEADER_64 as u64 + u64::from(macho_of(image).commands_size);
     stale.retain(|&offset| offset >= commands_end);
     Ok(stale)
 }

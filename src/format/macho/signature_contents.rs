@@ -19,8 +19,8 @@ use super::signature::*;
 use super::slice_editor::SliceEditor;
 use super::{entitlements, macho_of};
 use crate::format::{EditError, until_nul};
-use crate::model::macho::{MachO, Segment, Signature};
-use crate::model::{Image, Kind, Name, Sealing, Unreadable};
+use crate::model::macho::{Segment, Signature};
+use crate::model::{Kind, Name, Sealing, Unreadable};
 use crate::vfs::Source;
 
 /// The first code directory version with the `execSeg` fields. Its fixed fields take 88 bytes.
@@ -61,7 +61,6 @@ impl SignatureContents {
     /// `text` is the slice's `__TEXT` segment, and `file_name` is the default identifier.
     pub fn for_slice(
         editor: &SliceEditor,
-        image: &Image,
         text: &Segment,
         file_name: &[u8],
     ) -> Result<Self, EditError> {
@@ -70,13 +69,13 @@ impl SignatureContents {
             exec_seg_base: text.offset,
             exec_seg_limit: text.file_size,
             // CS_EXECSEG_MAIN_BINARY is 1.
-            exec_seg_flags: (image.kind == Kind::Executable).into(),
+            exec_seg_flags: (editor.image.kind == Kind::Executable).into(),
             ..Self::linker_signed()
         };
-        if let Err(error @ Unreadable::Io(_)) = contents.inherit(editor, macho_of(image)) {
+        if let Err(error @ Unreadable::Io(_)) = contents.inherit(editor) {
             return Err(error.into());
         }
-        if macho_of(image).claims_restricted_entitlements() {
+        if macho_of(editor.image).claims_restricted_entitlements() {
             // The only blobs so far are the inherited entitlements.
             for (slot, blob) in contents.blobs.clone() {
                 contents.set_blob(slot, entitlements::without_restricted(slot, &blob)?);
@@ -170,8 +169,8 @@ impl SignatureContents {
     }
 
     /// Copies the attributes of the old signature, stopping at the first part that is damaged.
-    fn inherit(&mut self, editor: &SliceEditor, macho: &MachO) -> Result<(), Unreadable> {
-        let blobs = locate_blobs(editor.source, &editor.original, &macho.tables.signature)?;
+    fn inherit(&mut self, editor: &SliceEditor) -> Result<(), Unreadable> {
+        let blobs = locate_blobs(editor.source, editor.image)?;
         self.was_certified = blobs.iter().any(holds_certificate);
         // Constraints are dropped, as by codesign: they name teams and hashes that signing changes.
         for (slot, blob) in &blobs {

@@ -6,38 +6,38 @@ use std::ops::Range;
 
 use super::slice_range;
 use crate::model::Image;
-use crate::vfs::{Piece, Rewrite, Source};
+use crate::vfs::{Piece, Rewrite, Rewritten, Source};
 
 /// Offsets passed to its methods are relative to the start of the slice, unless stated otherwise.
 pub struct SliceEditor<'a> {
     /// The whole file, unchanged.
     pub source: &'a dyn Source,
-    /// The slice's range in `source`.
-    pub original: Range<u64>,
-    rewrite: Rewrite,
+    /// The slice as it was before any edit.
+    pub image: &'a Image,
+    edited: Rewritten<&'a dyn Source>,
 }
 
 impl<'a> SliceEditor<'a> {
-    pub fn new(source: &'a dyn Source, image: &Image) -> Self {
-        let original = slice_range(image);
+    pub fn new(source: &'a dyn Source, image: &'a Image) -> Self {
+        let (old, rewrite) = (source, Piece::Keep(slice_range(image)).into());
         Self {
             source,
-            rewrite: Piece::Keep(original.clone()).into(),
-            original,
+            image,
+            edited: Rewritten { old, rewrite },
         }
     }
 
     pub fn is_changed(&self) -> bool {
-        self.rewrite != Piece::Keep(self.original.clone()).into()
+        self.edited.rewrite != Piece::Keep(slice_range(self.image)).into()
     }
 
     /// Converts a range of the original file to a range of the slice.
     pub fn range_in_slice(&self, range: &Range<u64>) -> Range<u64> {
-        range.start - self.original.start..range.end - self.original.start
+        range.start - self.image.offset..range.end - self.image.offset
     }
 
     pub fn pieces(&self, range: Range<u64>) -> impl Iterator<Item = Piece> {
-        self.rewrite.slice(range)
+        self.edited.rewrite.slice(range)
     }
 
     /// Overwrites bytes at `at`. Only the span that differs is recorded, so writing identical bytes
@@ -48,41 +48,32 @@ impl<'a> SliceEditor<'a> {
         if let Some(first) = (0..old.len()).find(differs) {
             let last = (0..old.len()).rfind(differs).unwrap_or(first);
             let changed = &bytes[first..=last];
-            self.rewrite.overwrite(at + first as u64, changed);
+            self.edited.rewrite.overwrite(at + first as u64, changed);
         }
         Ok(())
     }
 
     /// Like [`Self::patch`], with an offset in the original file.
     pub fn patch_in_file(&mut self, at: u64, bytes: &[u8]) -> io::Result<()> {
-        self.patch(at - self.original.start, bytes)
+        self.patch(at - self.image.offset, bytes)
     }
 
     /// Replaces `range` with `pieces`. The rest of the slice moves if the sizes differ.
     pub fn replace(&mut self, range: Range<u64>, pieces: impl IntoIterator<Item = Piece>) {
-        self.rewrite.replace(range, pieces);
+        self.edited.rewrite.replace(range, pieces);
     }
 
     pub fn finish(self) -> Rewrite {
-        self.rewrite
+        self.edited.rewrite
     }
 }
 
 impl Source for SliceEditor<'_> {
     fn len(&self) -> u64 {
-        self.rewrite.len()
+        self.edited.rewrite.len()
     }
 
-    fn read_into(&self, offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
-        for piece in self.pieces(offset..offset + buffer.len() as u64) {
-            let (now, later) = buffer.split_at_mut(piece.len() as usize);
-            piece.read_into(self.source, 0, now)?;
-            buffer = later;
-        }
-        if buffer.is_empty() {
-            Ok(())
-        } else {
-            Err(io::ErrorKind::UnexpectedEof.into())
-        }
+    fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.edited.read_into(offset, buffer)
     }
 }

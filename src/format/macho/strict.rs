@@ -10,9 +10,9 @@ use goblin::mach::load_command::{LC_SEGMENT, LC_SEGMENT_64, LC_SYMTAB};
 use super::commands::LoadCommands;
 use super::fat::FatHeader;
 use super::signature::{EMBEDDED_SLOTS, SignatureLayout};
-use super::{constraints, slice_range};
+use super::{constraints, macho_of, slice_range};
 use crate::format::is_all_zeros;
-use crate::model::macho::{MachO, Signature};
+use crate::model::macho::Signature;
 use crate::model::{Binary, Image, Kind, StrictError, Unreadable};
 use crate::vfs::Source;
 
@@ -29,20 +29,19 @@ pub fn first_strict_error(
     }
     let mut teams = Vec::new();
     for image in &binary.images {
-        let Some(macho) = image.macho() else { continue };
-        let Some(Signature { team, .. }) = &macho.signature else {
+        let Some(Signature { team, .. }) = image.signature() else {
             return Ok(Some(StrictError::UnsignedSlice(image.arch)));
         };
-        if expected_size(source, image, macho)? != Some(image.size) {
+        if expected_size(source, image)? != Some(image.size) {
             return Ok(Some(StrictError::DataAfterLinkEdit(image.arch)));
         }
-        let Some(signature) = readable_signature(source, image)? else {
+        let Some(layout) = read_layout(source, image)? else {
             continue;
         };
-        if !blobs_match(source, &signature)? {
+        if !blobs_match(source, &layout)? {
             return Ok(Some(StrictError::StaleBlob(image.arch)));
         }
-        if needs_missing_team(source, image, &signature)? {
+        if needs_missing_team(source, image, &layout)? {
             return Ok(Some(StrictError::NeedsTeam(image.arch)));
         }
         teams.push(team);
@@ -77,12 +76,9 @@ fn padding_error(
 
 /// Returns the offset at which the slice should end, as in `MachO::validateStructure`: the end of
 /// `__LINKEDIT`, or of the string header if `LC_SYMTAB` comes first.
-fn expected_size(
-    source: &dyn Source,
-    image: &Image,
-    macho: &MachO,
-) -> Result<Option<u64>, Unreadable> {
+fn expected_size(source: &dyn Source, image: &Image) -> Result<Option<u64>, Unreadable> {
     let commands = LoadCommands::read(source, slice_range(image))?;
+    let macho = macho_of(image);
     let mut segments = macho.segments.iter();
     for command in commands.iter() {
         if command.kind == LC_SYMTAB {
@@ -100,21 +96,21 @@ fn expected_size(
 
 /// Whether a slice's entitlements, requirements or constraints have changed since it was signed.
 pub fn has_stale_blob(source: &dyn Source, image: &Image) -> Result<bool, Unreadable> {
-    match readable_signature(source, image)? {
-        Some(signature) => Ok(!blobs_match(source, &signature)?),
+    match read_layout(source, image)? {
+        Some(layout) => Ok(!blobs_match(source, &layout)?),
         None => Ok(false),
     }
 }
 
 /// Checks the hashes of the embedded blobs, as `SecStaticCode::validateNonResourceComponents` does.
 /// A blob without a hash is ignored.
-fn blobs_match(source: &dyn Source, signature: &SignatureLayout) -> Result<bool, Unreadable> {
-    let directory = signature.strongest();
+fn blobs_match(source: &dyn Source, layout: &SignatureLayout) -> Result<bool, Unreadable> {
+    let directory = layout.strongest();
     for slot in EMBEDDED_SLOTS {
         let Some(hash) = directory.special_hash(source, slot)? else {
             continue;
         };
-        match signature.blob(slot) {
+        match layout.blob(slot) {
             Some(blob) if directory.digest(&source.read(blob.clone())?) == hash => {}
             _ => return Ok(false),
         }
@@ -129,8 +125,8 @@ pub fn unmet_constraint(
     binary: &Binary,
 ) -> Result<Option<StrictError>, Unreadable> {
     for image in &binary.images {
-        if let Some(signature) = readable_signature(source, image)?
-            && needs_missing_team(source, image, &signature)?
+        if let Some(layout) = read_layout(source, image)?
+            && needs_missing_team(source, image, &layout)?
         {
             return Ok(Some(StrictError::NeedsTeam(image.arch)));
         }
@@ -139,13 +135,10 @@ pub fn unmet_constraint(
 }
 
 /// `None` for a slice whose signature is missing or cannot be read.
-fn readable_signature(
-    source: &dyn Source,
-    image: &Image,
-) -> Result<Option<SignatureLayout>, Unreadable> {
+fn read_layout(source: &dyn Source, image: &Image) -> Result<Option<SignatureLayout>, Unreadable> {
     match SignatureLayout::of_image(source, image) {
         Err(Unreadable::Damaged(_)) => Ok(None),
-        signature => signature,
+        layout => layout,
     }
 }
 
@@ -153,10 +146,10 @@ fn readable_signature(
 pub(super) fn needs_missing_team(
     source: &dyn Source,
     image: &Image,
-    signature: &SignatureLayout,
+    layout: &SignatureLayout,
 ) -> Result<bool, Unreadable> {
-    let is_ad_hoc_program = image.kind == Kind::Executable && !signature.is_certified();
-    match signature.blob(constraints::CSSLOT_LAUNCH_CONSTRAINT_SELF) {
+    let is_ad_hoc_program = image.kind == Kind::Executable && !layout.is_certified();
+    match layout.blob(constraints::CSSLOT_LAUNCH_CONSTRAINT_SELF) {
         Some(blob) if is_ad_hoc_program => Ok(constraints::requires_team(&source.read(blob)?)),
         _ => Ok(false),
     }

@@ -8,10 +8,8 @@ use std::ops::Range;
 use foldhash::HashSet;
 use goblin::mach::exports::EXPORT_SYMBOL_FLAGS_REEXPORT;
 use goblin::mach::header::MH_TWOLEVEL;
-use goblin::mach::symbols::{
-    N_EXT, N_PEXT, N_STAB, N_TYPE, N_UNDF, N_WEAK_REF, Nlist32, REFERENCE_FLAG_UNDEFINED_LAZY,
-};
-use object::macho::{LinkeditDataCommand, REFERENCE_TYPE};
+use goblin::mach::symbols::*;
+use object::macho::LinkeditDataCommand;
 use object::read::macho::DyldChainedFixups;
 use object::{LittleEndian, U32};
 use scroll::{LE, Pread};
@@ -30,13 +28,14 @@ const MAX_TABLE_SIZE: u64 = 256 << 20;
 // Special library ordinals in the symbol table, from `<mach-o/nlist.h>`.
 const DYNAMIC_LOOKUP_ORDINAL: u16 = 0xfe;
 const EXECUTABLE_ORDINAL: u16 = 0xff;
+/// goblin's mask for this field of `n_desc` has one bit too many.
+const REFERENCE_TYPE: u16 = 7;
 
 #[derive(Default)]
 pub struct MachOSymbols {
     imports: Vec<StoredImport>,
-    /// The buffers that the imports' names are in. Usually they are whole tables of the file.
-    eager_names: Vec<u8>,
-    lazy_names: Vec<u8>,
+    /// The buffers that hold the names of the eager and of the lazy imports, in that order.
+    names: [Vec<u8>; 2],
     trie: Vec<u8>,
     /// The exports of an image that has no export trie.
     symtab_exports: HashSet<Name>,
@@ -44,7 +43,7 @@ pub struct MachOSymbols {
 
 /// The compact form of a [`MachOImport`].
 struct StoredImport {
-    /// A range of `lazy_names` if `lazy`, and otherwise of `eager_names`.
+    /// A range of `MachOSymbols::names[lazy]`.
     name: Range<u32>,
     ordinal: i32,
     weak: bool,
@@ -143,11 +142,7 @@ impl MachOSymbols {
 
     pub fn import(&self, index: usize) -> MachOImport<'_> {
         let entry = &self.imports[index];
-        let names = if entry.lazy {
-            &self.lazy_names
-        } else {
-            &self.eager_names
-        };
+        let names = &self.names[usize::from(entry.lazy)];
         MachOImport {
             name: &names[entry.name.start as usize..entry.name.end as usize],
             provider: ImportSource::from_ordinal(entry.ordinal.into()),
@@ -206,7 +201,7 @@ impl MachOSymbols {
         Ok(names)
     }
 
-    /// Adds an import whose name is at offset `start` in `eager_names` or `lazy_names`.
+    /// Adds an import whose name is at offset `start` in its buffer of names.
     fn add(&mut self, import: MachOImport, start: usize) {
         self.imports.push(StoredImport {
             name: start as u32..(start + import.name.len()) as u32,
@@ -229,7 +224,7 @@ impl MachOSymbols {
             };
             self.add(import, start_in(&fixups, import.name));
         }
-        self.eager_names = fixups;
+        self.names[Binding::Eager as usize] = fixups;
         Ok(())
     }
 
@@ -240,10 +235,7 @@ impl MachOSymbols {
             self.add(import, start_in(&stream, import.name));
             Ok(())
         })?;
-        match binding {
-            Binding::Eager => self.eager_names = stream,
-            Binding::Lazy => self.lazy_names = stream,
-        }
+        self.names[binding as usize] = stream;
         Ok(())
     }
 
@@ -282,11 +274,7 @@ impl MachOSymbols {
                 lazy: n_desc & REFERENCE_TYPE == REFERENCE_FLAG_UNDEFINED_LAZY,
             };
             // Copy only the name. The string table also holds every local symbol, and can be large.
-            let names = if import.lazy {
-                &mut self.lazy_names
-            } else {
-                &mut self.eager_names
-            };
+            let names = &mut self.names[usize::from(import.lazy)];
             let start = names.len();
             names.extend_from_slice(name);
             self.add(import, start);

@@ -22,10 +22,10 @@ use super::commands::LoadCommands;
 use super::new_signature::NewSignature;
 use super::signature::SignatureLayout;
 use super::slice_editor::SliceEditor;
-use super::{fat, macho_of, sign, strict};
+use super::{fat, macho_of, sign, slice_range, strict};
 use crate::format::{EditError, EditedFile, rejected};
 use crate::model::macho::MachO;
-use crate::model::{Binary, Edit, Image, Kind, Unreadable};
+use crate::model::{Binary, Edit, Kind, Unreadable};
 use crate::vfs::{Rewrite, Source};
 
 mod assemble;
@@ -83,9 +83,8 @@ fn edit_slices<'a>(
     let mut largest_shortfall = None;
     for image in &binary.images {
         let mut editor = SliceEditor::new(source, image);
-        match edit_slice(&mut editor, image, file_name, edits) {
+        match edit_slice(&mut editor, file_name, edits) {
             Ok(signature_state) => slices.push(EditedSlice {
-                image,
                 editor,
                 signature_state,
             }),
@@ -109,11 +108,10 @@ fn is_seal(edit: &Edit) -> bool {
 /// Applies `edits` to one slice, and returns the resulting state of its signature.
 fn edit_slice(
     editor: &mut SliceEditor,
-    image: &Image,
     file_name: &[u8],
     edits: &[Edit],
 ) -> Result<SignatureState, EditError> {
-    let macho = macho_of(image);
+    let (image, macho) = (editor.image, macho_of(editor.image));
     // Files that dyld does not load, such as kernel extensions, can be sealed but not edited.
     let is_only_sealing = macho.is_signable && !edits.is_empty() && edits.iter().all(is_seal);
     if let Kind::Other(what) = image.kind
@@ -121,16 +119,15 @@ fn edit_slice(
     {
         return Err(rejected(format!("it is {what}")));
     }
-    let commands = LoadCommands::read(editor.source, editor.original.clone())?;
+    let commands = LoadCommands::read(editor.source, slice_range(image))?;
     let mut list = CommandList::new(&commands);
     edits.iter().try_for_each(|edit| list.apply(edit))?;
     let mut changed = Vec::new();
     for &ordinal in &list.removed_ordinals {
-        changed.extend(ordinals::remove(editor, image, ordinal)?);
+        changed.extend(ordinals::remove(editor, ordinal)?);
     }
 
-    let reserved = &macho.tables.signature;
-    let mut old_signature = match SignatureLayout::read(editor.source, &editor.original, reserved) {
+    let mut old_signature = match SignatureLayout::read(editor.source, image) {
         Err(error @ Unreadable::Io(_)) => return Err(error.into()),
         layout => layout.ok(),
     };
@@ -147,42 +144,38 @@ fn edit_slice(
     let must_be_signed = macho.signature.is_some() || image.arch.is_arm64();
     let lacks_signature = must_be_signed && old_signature.is_none();
     if sealing.is_some() || (lacks_signature && edits.contains(&Edit::Resign)) {
-        let signature = NewSignature::plan(editor, image, file_name, sealing)?;
+        let signature = NewSignature::plan(editor, file_name, sealing)?;
         list.set_signature(&signature)?;
-        if signature.linkedit.offset < write_commands(editor, image, &list)? {
+        if signature.linkedit.offset < write_commands(editor, &list)? {
             return Err(rejected("its __LINKEDIT overlaps its load commands"));
         }
         let lost_certificate = signature.write(editor)?;
         return Ok(SignatureState::New { lost_certificate });
     }
 
-    let commands_end = write_commands(editor, image, &list)?;
+    let commands_end = write_commands(editor, &list)?;
     changed.push(0..commands_end);
     match old_signature {
-        Some(_) if reserved.start < commands_end => {
+        Some(_) if macho.tables.signature.start < commands_end => {
             Err(rejected("its code signature overlaps its load commands"))
         }
-        Some(layout) => update_signature(editor, image, layout, edits, &changed),
+        Some(layout) => update_signature(editor, layout, edits, &changed),
         // An unsigned slice stays unsigned, and a damaged signature stays as invalid as it was.
         None => Ok(SignatureState::Unsigned),
     }
 }
 
 /// Overwrites the Mach header and load commands. Returns where the overwritten bytes end.
-fn write_commands(
-    editor: &mut SliceEditor,
-    image: &Image,
-    list: &CommandList,
-) -> Result<u64, EditError> {
+fn write_commands(editor: &mut SliceEditor, list: &CommandList) -> Result<u64, EditError> {
     let (mut bytes, old_len) = (list.encode()?, list.original.bytes.len());
     let mut growth = bytes.len().saturating_sub(old_len);
     // An unsigned slice keeps enough padding for the LC_CODE_SIGNATURE that signing will add.
     if growth > 0 && !list.has(LC_CODE_SIGNATURE) {
         growth += SIZEOF_LINKEDIT_DATA_COMMAND;
     }
-    let shortfall = (growth as u64).saturating_sub(usable_padding(list.original, macho_of(image)));
-    if shortfall > 0 {
-        let arch = image.arch;
+    let padding = usable_padding(list.original, macho_of(editor.image));
+    if growth as u64 > padding {
+        let (arch, shortfall) = (editor.image.arch, growth as u64 - padding);
         return Err(EditError::HeaderPaddingTooSmall { arch, shortfall });
     }
     bytes.resize(bytes.len().max(old_len), 0);
@@ -193,7 +186,6 @@ fn write_commands(
 /// Updates the existing signature in place for the `changed` ranges of the slice.
 fn update_signature(
     editor: &mut SliceEditor,
-    image: &Image,
     layout: SignatureLayout,
     edits: &[Edit],
     changed: &[Range<u64>],
@@ -207,12 +199,14 @@ fn update_signature(
         }
     }
     let drops_entitlements = edits.contains(&Edit::DropRestrictedEntitlements)
-        && macho_of(image).claims_restricted_entitlements();
+        && macho_of(editor.image).claims_restricted_entitlements();
     let drops_constraints = (resign || editor.is_changed())
-        && strict::needs_missing_team(editor.source, image, &layout)?;
+        && strict::needs_missing_team(editor.source, editor.image, &layout)?;
     let voids_certificate = layout.is_certified() && editor.is_changed();
     if drops_entitlements || drops_constraints || voids_certificate {
-        return SignatureState::make_ad_hoc(editor, image, &layout);
+        sign::make_ad_hoc(editor, &layout)?;
+        let lost_certificate = layout.is_certified();
+        return Ok(SignatureState::MadeAdHoc { lost_certificate });
     }
     Ok(SignatureState::SameSigner(layout))
 }

@@ -18,7 +18,7 @@ use crate::format::macho::slice_editor::SliceEditor;
 use crate::format::macho::symbols::{Export, MachOSymbols};
 use crate::format::macho::{macho_of, nlist_size};
 use crate::format::{EditError, rejected};
-use crate::model::{Image, Unreadable};
+use crate::model::Unreadable;
 use crate::vfs::Source;
 
 const FLAT_LOOKUP: i64 = -2;
@@ -34,20 +34,16 @@ enum Table {
 
 /// Renumbers the imports for the removal of ordinal `removed`. Returns the ranges of the slice that
 /// may have changed.
-pub fn remove(
-    editor: &mut SliceEditor,
-    image: &Image,
-    removed: i64,
-) -> Result<Vec<Range<u64>>, EditError> {
+pub fn remove(editor: &mut SliceEditor, removed: i64) -> Result<Vec<Range<u64>>, EditError> {
     // Reading the symbols has also checked the bounds of their tables.
-    let symbols = MachOSymbols::read(editor.source, image)?;
+    let symbols = MachOSymbols::read(editor.source, editor.image)?;
     let mut exports = symbols.exports()?.into_iter();
     if exports.any(|name| matches!(symbols.export(&name), Some(Export::From(..)))) {
         return Err(rejected(
             "it re-exports symbols, so none of its dependencies can be removed",
         ));
     }
-    let macho = macho_of(image);
+    let macho = macho_of(editor.image);
     let tables = &macho.tables;
     let mut to_patch = vec![
         (Table::ChainedFixups, tables.chained_fixups.clone()),

@@ -5,11 +5,10 @@ use crate::format::macho::signature::SignatureLayout;
 use crate::format::macho::slice_editor::SliceEditor;
 use crate::format::macho::{macho_of, sign};
 use crate::format::{EditError, is_all_zeros};
-use crate::model::{Image, Name};
+use crate::model::Name;
 use crate::vfs::Source;
 
 pub struct EditedSlice<'a> {
-    pub image: &'a Image,
     pub editor: SliceEditor<'a>,
     pub signature_state: SignatureState,
 }
@@ -26,20 +25,6 @@ pub enum SignatureState {
     New { lost_certificate: bool },
 }
 
-impl SignatureState {
-    /// Converts the signature at `layout` to an ad-hoc one, and returns its new state.
-    pub fn make_ad_hoc(
-        editor: &mut SliceEditor,
-        image: &Image,
-        layout: &SignatureLayout,
-    ) -> Result<Self, EditError> {
-        let claims_restricted = macho_of(image).claims_restricted_entitlements();
-        sign::make_ad_hoc(editor, layout, claims_restricted)?;
-        let lost_certificate = layout.is_certified();
-        Ok(Self::MadeAdHoc { lost_certificate })
-    }
-}
-
 impl EditedSlice<'_> {
     pub fn lost_certificate(&self) -> bool {
         match self.signature_state {
@@ -51,7 +36,7 @@ impl EditedSlice<'_> {
 
     fn team(&self) -> Option<&Name> {
         match self.signature_state {
-            SignatureState::SameSigner(_) => self.image.signature()?.team.as_ref(),
+            SignatureState::SameSigner(_) => self.editor.image.signature()?.team.as_ref(),
             _ => None,
         }
     }
@@ -59,7 +44,7 @@ impl EditedSlice<'_> {
     /// Removes trailing zeros, because a signed slice must end with `__LINKEDIT`. Other trailing
     /// data may be a payload that the program reads, and is kept.
     pub fn trim_zeros(&mut self) -> Result<(), EditError> {
-        let macho = macho_of(self.image);
+        let macho = macho_of(self.editor.image);
         let ends = macho.segments.iter().map(|s| s.offset + s.file_size);
         let tail = ends.fold(macho.tables.signature.end, u64::max)..self.editor.len();
         let is_in_place = matches!(
@@ -86,8 +71,9 @@ pub fn unify_team_ids(slices: &mut [EditedSlice]) -> Result<(), EditError> {
         if let SignatureState::SameSigner(layout) = &slice.signature_state
             && (layout.is_certified() || slice.team().is_some())
         {
-            slice.signature_state =
-                SignatureState::make_ad_hoc(&mut slice.editor, slice.image, layout)?;
+            sign::make_ad_hoc(&mut slice.editor, layout)?;
+            let lost_certificate = layout.is_certified();
+            slice.signature_state = SignatureState::MadeAdHoc { lost_certificate };
         }
     }
     Ok(())

@@ -11,6 +11,7 @@ use support::macho::{Arch, Macho, Signing, Stale, Universal};
 
 use super::*;
 use crate::format;
+use crate::model::Image;
 use crate::vfs::{Rewrite, Rewritten};
 
 fn try_edit(file: &Vec<u8>, edits: &[Edit]) -> Result<EditedFile, EditError> {
