@@ -51,9 +51,8 @@ fn insert_gap(editor: &mut ElfEditor, at: u64, gap: u64) -> Result<(), EditError
         || would_split(header.e_shoff, editor.section_headers_len());
     let splits_segment = segments.any(|each| would_split(each.p_offset, each.p_filesz));
     if at > editor.rewrite.len() || splits_headers || splits_segment {
-        return Err(rejected(
-            "its misaligned segment overlaps another segment or the headers",
-        ));
+        let why = "its misaligned segment overlaps another segment or the headers";
+        return Err(rejected(why));
     }
     editor.rewrite.splice(at..at, &vec![0; gap as usize]);
     let (header, segments) = (&mut editor.headers.header, &mut editor.headers.segments);

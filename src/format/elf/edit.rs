@@ -67,20 +67,20 @@ fn edit_names(
     edits: &[Edit],
 ) -> Result<TaggedNames, EditError> {
     let mut names = Names::read(&editor.headers, image)?;
-    let (old_dynamic, old_interpreter) = (names.dynamic.clone(), names.interpreter.clone());
-    let old_strings_len = names.strings.len();
+    let (old_dynamic, old_strings_len) = (names.dynamic.clone(), names.strings.len());
+    let old_interpreter = image.elf().and_then(|elf| elf.interpreter.as_ref());
     names.apply_all(edits)?;
     let intended = names.tagged_names();
+    let new_interpreter = names.interpreter.filter(|new| Some(new) != old_interpreter);
     let tables = EditedTables {
         dynamic: names.dynamic,
         strings: (names.strings.len() > old_strings_len).then_some(names.strings),
         old_strings: names.old_strings,
         clears_old_tables: edits.contains(&Edit::ClearOldTables),
-        interpreter: names
-            .interpreter
-            .filter(|new| Some(new) != old_interpreter.as_ref()),
+        interpreter: new_interpreter,
     };
     if tables.dynamic != old_dynamic || tables.strings.is_some() || tables.interpreter.is_some() {
+        // The symbol version requirements name their libraries too.
         for need in names.version_needs {
             let bytes = match editor.headers.ctx.le {
                 scroll::Endian::Little => (need.vn_file_value as u32).to_le_bytes(),

@@ -97,9 +97,8 @@ impl<'a> ElfEditor<'a> {
 
     /// The sections that have bytes in the file.
     pub fn stored_sections(&self) -> impl Iterator<Item = &SectionHeader> {
-        self.sections.iter().filter(|section| {
-            !matches!(section.sh_type, SHT_NULL | SHT_NOBITS) && section.sh_size > 0
-        })
+        let sections = self.sections.iter();
+        sections.filter(|each| !matches!(each.sh_type, SHT_NULL | SHT_NOBITS) && each.sh_size > 0)
     }
 
     /// Whether the section headers describe the loaded content. A stripped file may have only
@@ -129,11 +128,9 @@ impl<'a> ElfEditor<'a> {
 
     /// Updates the header of the section that was at `old_address`.
     pub fn repoint_section(&mut self, old_address: u64, new: Placement) {
-        let mut loaded = self
-            .sections
-            .iter_mut()
-            .filter(|each| each.is_alloc() && each.sh_size > 0 && each.sh_type != SHT_NOBITS);
-        if let Some(section) = loaded.find(|section| section.sh_addr == old_address) {
+        let sections = self.sections.iter_mut();
+        let mut loaded = sections.filter(|each| each.is_alloc() && each.sh_type != SHT_NOBITS);
+        if let Some(section) = loaded.find(|each| each.sh_addr == old_address && each.sh_size > 0) {
             (section.sh_offset, section.sh_addr) = (new.offset, new.address);
             section.sh_size = new.len;
         }

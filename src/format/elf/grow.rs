@@ -46,9 +46,8 @@ pub struct EditedTables {
 
 pub fn store(editor: &mut ElfEditor, mut tables: EditedTables) -> Result<(), EditError> {
     if editor.headers.header.e_machine == EM_MIPS {
-        return Err(rejected(
-            "on MIPS, dynamic entries depend on their own addresses",
-        ));
+        let why = "on MIPS, dynamic entries depend on their own addresses";
+        return Err(rejected(why));
     }
     // An interpreter path that fits is overwritten in place.
     if let Some(old) = editor.headers.segment(PT_INTERP).cloned()

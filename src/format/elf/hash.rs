@@ -6,7 +6,6 @@
 use goblin::elf::dynamic::{DT_GNU_HASH, DT_HASH};
 use goblin::elf::header::EM_S390;
 use object::elf::hash as sysv_hash;
-use scroll::Pread;
 
 use super::headers::{Dynamic, Headers};
 use super::table_reader::TableReader;
@@ -15,6 +14,8 @@ use crate::model::Unreadable;
 
 /// Linkers keep chains to a few dozen symbols.
 const MAX_CHAIN: usize = 4096;
+/// The size of a word in `DT_GNU_HASH`, outside its Bloom filter.
+const GNU_WIDTH: u64 = 4;
 /// What error messages call the table.
 const WHAT: &str = "the symbol hash table";
 
@@ -32,7 +33,7 @@ pub enum HashTable {
     SysV { buckets: Vec<u32>, next: Vec<u32> },
 }
 
-/// The header of `DT_GNU_HASH`. A Bloom filter, the buckets and the hashes follow it.
+/// The four words that start `DT_GNU_HASH`. A Bloom filter, the buckets and the hashes follow.
 struct GnuHeader {
     bucket_count: u64,
     first_symbol: u32,
@@ -42,13 +43,12 @@ struct GnuHeader {
 
 impl GnuHeader {
     fn read(table: &mut TableReader) -> Result<Self, Unreadable> {
-        const HEADER_SIZE: u64 = 16;
-        let fields = read_words(table, 0, 3, 4)?;
+        let fields = table.words(0, 3, GNU_WIDTH)?;
         let (nbuckets, symoffset, bloom_size) = (fields[0], fields[1], fields[2]);
         Ok(Self {
             bucket_count: nbuckets.into(),
             first_symbol: symoffset,
-            buckets_at: HEADER_SIZE + u64::from(bloom_size) * table.headers.ctx.size() as u64,
+            buckets_at: 4 * GNU_WIDTH + u64::from(bloom_size) * table.headers.ctx.size() as u64,
         })
     }
 }
@@ -73,20 +73,23 @@ impl HashTable {
     fn read_gnu(table: &mut TableReader) -> Result<Self, Unreadable> {
         let header = GnuHeader::read(table)?;
         let first = header.first_symbol;
-        let mut words = |at, count| read_words(table, at, count, 4);
-        let buckets = words(header.buckets_at, header.bucket_count)?;
+        let buckets = table.words(header.buckets_at, header.bucket_count, GNU_WIDTH)?;
         if buckets.iter().any(|&start| start != 0 && start < first) {
             return Err(damaged(format!("{WHAT} points outside its chains")));
         }
         let Some(&last_start) = buckets.iter().filter(|&&start| start != 0).max() else {
             return Ok(Self::Absent);
         };
-        let hashes_at = header.buckets_at + 4 * header.bucket_count;
+        let hashes_at = header.buckets_at + GNU_WIDTH * header.bucket_count;
         // The table ends with the chain that starts last.
-        let mut hashes = words(hashes_at, u64::from(last_start - first) + 1)?;
+        let mut hashes = table.words(hashes_at, u64::from(last_start - first) + 1, GNU_WIDTH)?;
         let limit = hashes.len() + MAX_CHAIN;
         while !ends_chain(hashes[hashes.len() - 1]) && hashes.len() <= limit {
-            hashes.extend(words(hashes_at + 4 * hashes.len() as u64, 1)?);
+            hashes.extend(table.words(
+                hashes_at + GNU_WIDTH * hashes.len() as u64,
+                1,
+                GNU_WIDTH,
+            )?);
         }
         let mut chains = hashes.split_inclusive(|&hash| ends_chain(hash));
         if chains.any(|chain| chain.len() > MAX_CHAIN) {
@@ -102,10 +105,10 @@ impl HashTable {
     fn read_sysv(table: &mut TableReader) -> Result<Self, Unreadable> {
         let width = sysv_width(table.headers);
         // The header is two words: the number of buckets, and the number of symbols.
-        let counts = read_words(table, 0, 2, width)?;
+        let counts = table.words(0, 2, width)?;
         let (nbucket, nchain) = (u64::from(counts[0]), u64::from(counts[1]));
-        let buckets = read_words(table, 2 * width, nbucket, width)?;
-        let next = read_words(table, (2 + nbucket) * width, nchain, width)?;
+        let buckets = table.words(2 * width, nbucket, width)?;
+        let next = table.words((2 + nbucket) * width, nchain, width)?;
         // Each symbol is in one chain. A higher total means that chains overlap or loop.
         let mut walked = 0;
         for &start in &buckets {
@@ -133,8 +136,7 @@ impl HashTable {
         }
     }
 
-    /// Whether `accept` is true for the index of any symbol that may be called `name`. `hash` is
-    /// the GNU hash of `name`.
+    /// Whether `accept` holds for the index of any candidate for `name`, whose GNU hash is `hash`.
     pub fn any(&self, name: &[u8], hash: u32, mut accept: impl FnMut(usize) -> bool) -> bool {
         match self {
             Self::Absent => false,
@@ -174,13 +176,13 @@ fn reader<'a>(headers: &'a Headers, address: u64) -> Result<TableReader<'a>, Unr
 pub fn table_len(headers: &Headers, tag: u64, address: u64) -> Result<u64, Unreadable> {
     let table = &mut reader(headers, address)?;
     if tag == DT_HASH {
-        let counts = read_words(table, 0, 2, sysv_width(headers))?;
+        let counts = table.words(0, 2, sysv_width(headers))?;
         return Ok((2 + u64::from(counts[0]) + u64::from(counts[1])) * sysv_width(headers));
     }
     let header = GnuHeader::read(table)?;
     let symbols = HashTable::read_gnu(table)?.symbol_count();
     let hash_count = symbols.saturating_sub(header.first_symbol as usize) as u64;
-    Ok(header.buckets_at + 4 * (header.bucket_count + hash_count))
+    Ok(header.buckets_at + GNU_WIDTH * (header.bucket_count + hash_count))
 }
 
 /// The size of a `DT_HASH` entry, which is 4 bytes except on s390x.
@@ -194,19 +196,4 @@ fn sysv_chain(start: u32, next: &[u32]) -> impl Iterator<Item = usize> {
         next.get(index).map(|&next| next as usize)
     });
     indices.take_while(|&index| index != 0)
-}
-
-/// Reads `count` words of `width` bytes. Of an 8-byte word, which is always big-endian, only the
-/// low half is kept.
-fn read_words(
-    table: &mut TableReader,
-    at: u64,
-    count: u64,
-    width: u64,
-) -> Result<Vec<u32>, Unreadable> {
-    let order = table.headers.ctx.le;
-    let bytes = &table.at(at, count * width)?[..(count * width) as usize];
-    let words = bytes.chunks_exact(width as usize);
-    let words = words.map(|word| word.pread_with(word.len() - 4, order));
-    Ok(words.collect::<Result<_, _>>()?)
 }

@@ -49,9 +49,8 @@ impl Names {
             && (dynamic.get(DT_STRSZ).is_none()
                 || headers.string_table(&dynamic).as_ref() == Ok(&mapped_strings));
         if !is_within_segments {
-            return Err(rejected(
-                "its dynamic section or string table runs past the end of its segment",
-            ));
+            let why = "its dynamic section or string table runs past the end of its segment";
+            return Err(rejected(why));
         }
         let old_strings = headers.string_table(&dynamic)?;
         let strings = headers.read_range(&old_strings, "the string table")?;
@@ -98,9 +97,8 @@ impl Names {
     /// a string or as the suffix of one.
     fn intern(&mut self, text: &[u8]) -> Result<u64, EditError> {
         if text.is_empty() || text.contains(&0) {
-            return Err(rejected(
-                "a library name or rpath cannot be empty or contain a NUL byte",
-            ));
+            let why = "a library name or rpath cannot be empty or contain a NUL byte";
+            return Err(rejected(why));
         }
         if let Some(&offset) = self.interned.get(text) {
             return Ok(offset);

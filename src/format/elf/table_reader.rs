@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use scroll::Pread;
+
 use super::headers::Headers;
 use crate::format::{damaged, too_large};
 use crate::model::{Name, Unreadable};
@@ -49,6 +51,15 @@ impl<'a> TableReader<'a> {
             self.block_start = offset;
         }
         Ok(&self.block[(offset - self.block_start) as usize..])
+    }
+
+    /// Reads `count` words of `width` bytes. Of an 8-byte word, which must be big-endian, only the
+    /// low half is kept.
+    pub fn words(&mut self, offset: u64, count: u64, width: u64) -> Result<Vec<u32>, Unreadable> {
+        let (order, len) = (self.headers.ctx.le, count * width);
+        let words = self.at(offset, len)?[..len as usize].chunks_exact(width as usize);
+        let words = words.map(|word| word.pread_with(word.len() - 4, order));
+        Ok(words.collect::<Result<_, _>>()?)
     }
 
     /// Reads the NUL-terminated string at `offset` in the table.

@@ -20,8 +20,8 @@ const THREADED_APPLY: u8 = 0xd1;
 /// Which of the streams of `LC_DYLD_INFO` is being read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Binding {
-    Eager,
-    Lazy,
+    Eager = 0,
+    Lazy = 1,
 }
 
 /// Calls `visit` for each import. Consecutive binds of the same import count once.

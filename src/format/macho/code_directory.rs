@@ -63,18 +63,16 @@ pub struct CodeDirectory {
     pub code_limit: u64,
 }
 
-/// How many special slots a code directory has.
 pub fn special_slots_of(directory: &[u8]) -> Option<u32> {
     directory.pread_with(field::N_SPECIAL_SLOTS, BE).ok()
 }
 
 impl CodeDirectory {
-    /// Enough bytes for [`Self::parse`].
-    pub const HEAD_SIZE: u64 = 64;
-
-    /// Parses `head`, the first bytes of the code directory at `blob`. The pages must cover exactly
-    /// the first `signature_offset` bytes of the slice.
-    pub fn parse(head: &[u8], blob: Range<u64>, signature_offset: u64) -> Result<Self, Unreadable> {
+    /// Reads the code directory at `blob`. The pages must cover exactly the first `code_size` bytes
+    /// of the slice.
+    pub fn read(source: &dyn Source, blob: Range<u64>, code_size: u64) -> Result<Self, Unreadable> {
+        let head =
+            source.read(blob.start..blob.end.min(blob.start + field::EXEC_SEG_BASE as u64))?;
         let word = |at| head.pread_with::<u32>(at, BE).map(u64::from);
         let byte = |at| head.pread::<u8>(at);
         let code_limit = word(field::CODE_LIMIT)?;
@@ -95,7 +93,7 @@ impl CodeDirectory {
             special_slots: word(field::N_SPECIAL_SLOTS)? as u32,
             page_count: word(field::N_CODE_SLOTS)?,
             page_size: match byte(field::PAGE_SIZE)? {
-                // The field is a power of two, and 0 means one page of any size.
+                // The field is the base 2 logarithm, and 0 means one page of any size.
                 0 => code_limit.max(1),
                 shift @ 9..=24 => 1 << shift,
                 _ => return Err(damaged_signature("has an invalid page size")),
@@ -110,18 +108,15 @@ impl CodeDirectory {
         }
         // The fixed fields end with `teamOffset`, or in older versions with `spare2`.
         let fields_end = directory.blob.start + if has_team_field { 52 } else { 44 };
-        let mut strings = directory
-            .team_at
-            .into_iter()
-            .chain([directory.identifier_at]);
+        let strings = [Some(directory.identifier_at), directory.team_at];
+        let mut strings = strings.into_iter().flatten();
         if hashes.start < fields_end || strings.any(|at| at < fields_end || hashes.contains(&at)) {
             return Err(damaged_signature("has overlapping blobs"));
         }
         let needed_pages = code_limit.div_ceil(directory.page_size);
-        if code_limit != signature_offset || directory.page_count != needed_pages {
-            return Err(damaged_signature(
-                "does not cover the file up to the signature",
-            ));
+        if code_limit != code_size || directory.page_count != needed_pages {
+            let why = "does not cover the file up to the signature";
+            return Err(damaged_signature(why));
         }
         Ok(directory)
     }

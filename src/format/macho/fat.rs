@@ -16,7 +16,7 @@ use crate::vfs::Source;
 const FAT_MAGIC_64: u32 = 0xcafe_babf;
 const SIZEOF_FAT_ARCH_64: usize = 32;
 /// A Java class file has the same magic number, followed by a version of at least 45.
-const MAX_SLICES: u32 = 44;
+const MAX_SLICES: usize = 44;
 /// The largest alignment that strict validation accepts, as a power of two.
 const MAX_ALIGNMENT: u32 = 30;
 
@@ -40,7 +40,7 @@ pub struct FatArch {
 /// Whether `start` begins with a fat header.
 pub fn has_magic(start: &[u8]) -> bool {
     match start.pread_with(0, BE) {
-        Ok(FAT_MAGIC) => start.pread_with(4, BE).unwrap_or(0_u32) <= MAX_SLICES,
+        Ok(FAT_MAGIC) => start.pread_with(4, BE).unwrap_or(0_u32) <= MAX_SLICES as u32,
         magic => matches!(magic, Ok(FAT_MAGIC_64)),
     }
 }
@@ -64,8 +64,7 @@ impl FatArch {
 impl FatHeader {
     /// `None` for a thin file.
     pub fn read(source: &dyn Source) -> Result<Option<Self>, Unreadable> {
-        let max_size = SIZEOF_FAT_HEADER + SIZEOF_FAT_ARCH_64 * MAX_SLICES as usize;
-        let bytes = source.head(max_size as u64)?;
+        let bytes = source.head((SIZEOF_FAT_HEADER + SIZEOF_FAT_ARCH_64 * MAX_SLICES) as u64)?;
         if !has_magic(&bytes) {
             return Ok(None);
         }
@@ -75,18 +74,17 @@ impl FatHeader {
             slices: Vec::new(),
             uncounted: None,
         };
-        let count = word(4)?;
+        let count = word(4)? as usize;
         if !(1..=MAX_SLICES).contains(&count) {
             let why = format!("a universal file cannot have {count} slices");
             return Err(damaged(why));
         }
-        let count = count as usize;
         for index in 0..count {
-            let slice = header.parse_entry(&bytes, index, source.len())?;
+            let slice = header.entry(&bytes, index, source.len())?;
             header.slices.push(slice);
         }
         if !header.is_fat64 && word(header.entry_offset(count)) == Ok(CPU_TYPE_ARM64) {
-            header.uncounted = header.parse_entry(&bytes, count, source.len()).ok();
+            header.uncounted = header.entry(&bytes, count, source.len()).ok();
         }
         // dyld rejects any overlap. A small overlap is reported by `rejection`, but a large one
         // would make dyldoc read the same bytes many times.
@@ -98,13 +96,8 @@ impl FatHeader {
         Ok(Some(header))
     }
 
-    /// An entry has a CPU type, a subtype, an offset, a size and an alignment.
-    fn parse_entry(
-        &self,
-        bytes: &[u8],
-        index: usize,
-        file_len: u64,
-    ) -> Result<FatArch, Unreadable> {
+    /// Parses an entry: a CPU type, a subtype, an offset, a size and an alignment.
+    fn entry(&self, bytes: &[u8], index: usize, file_len: u64) -> Result<FatArch, Unreadable> {
         let start = self.entry_offset(index);
         let word = |at| bytes.pread_with::<u32>(start + at, BE).map_err(truncated);
         let long = |at| bytes.pread_with::<u64>(start + at, BE).map_err(truncated);

@@ -44,9 +44,8 @@ pub fn read(source: &dyn Source, slice: Range<u64>) -> Result<Image, Unreadable>
         return Ok(image);
     }
     if let Some(Segment { name, .. }) = truncated {
-        return Err(Unreadable::Truncated(format!(
-            "segment '{name}' load command content extends beyond end of file"
-        )));
+        let why = format!("segment '{name}' load command content extends beyond end of file");
+        return Err(Unreadable::Truncated(why));
     }
     let (reserved, mut signature) = (&macho_of(&image).tables.signature, None);
     if !reserved.is_empty() {
@@ -228,9 +227,8 @@ impl ImageBuilder {
     fn string(&mut self, index: usize, command: LoadCommand) -> Name {
         let (text, terminated) = command.string();
         if !terminated {
-            self.record_error(format!(
-                "load command #{index} string extends beyond end of load command"
-            ));
+            let why = format!("load command #{index} string extends beyond end of load command");
+            self.record_error(why);
         }
         Name::new(text)
     }

@@ -48,7 +48,7 @@ fn macho_of(image: &Image) -> &MachO {
     image.macho().expect("a slice of a Mach-O file is Mach-O")
 }
 
-/// The size of an `nlist_64` or `nlist`, an entry of the symbol header.
+/// The size of an `nlist_64` or `nlist`, an entry of the symbol table.
 fn nlist_size(macho: &MachO) -> usize {
     if macho.is_64 { 16 } else { 12 }
 }

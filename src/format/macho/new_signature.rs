@@ -73,15 +73,14 @@ impl NewSignature {
     pub fn write(self, editor: &mut SliceEditor) -> Result<bool, EditError> {
         let padding = Piece::zeros(self.start - self.kept_end);
         editor.replace(self.kept_end..editor.len(), [padding]);
-        let directory = self
-            .contents
-            .code_directory(editor, self.start, PAGE_SHIFT)?;
-        let blobs = std::iter::once((CSSLOT_CODEDIRECTORY, directory)).chain(self.contents.blobs);
+        let contents = self.contents;
+        let directory = contents.code_directory(editor, self.start, PAGE_SHIFT)?;
+        let blobs = std::iter::once((CSSLOT_CODEDIRECTORY, directory)).chain(contents.blobs);
         let blobs = blobs.map(|(slot, blob)| (slot, Piece::New(blob.into()).into()));
         let mut packed = superblob(&Vec::from_iter(blobs));
         packed.push(Piece::zeros(self.size - packed.len()));
         editor.replace(self.start..self.start, packed.slice(0..packed.len()));
-        Ok(self.contents.was_certified)
+        Ok(contents.was_certified)
     }
 }
 
@@ -101,14 +100,12 @@ pub fn detached_signature(
 }
 
 fn is_last_segment(macho: &MachO, linkedit: &Segment) -> bool {
-    let (same_name, others): (Vec<_>, Vec<_>) = macho
-        .segments
-        .iter()
-        .partition(|each| each.name == linkedit.name);
-    same_name.len() == 1
-        && others.iter().all(|other| {
-            other.offset + other.file_size <= linkedit.offset && other.address <= linkedit.address
-        })
+    let segments = macho.segments.iter();
+    let mut others = segments.filter(|&each| !std::ptr::eq(each, linkedit));
+    others.all(|other| {
+        let ends_before = other.offset + other.file_size <= linkedit.offset;
+        ends_before && other.address <= linkedit.address && other.name != linkedit.name
+    })
 }
 
 /// Where `__LINKEDIT` ends without its old signature. Fails unless only zeros follow the segment.
@@ -140,9 +137,8 @@ fn end_without_signature(editor: &SliceEditor, linkedit: &Segment) -> Result<u64
 }
 
 fn unsignable(why: &str) -> EditError {
-    rejected(format!(
-        "a code signature must be at the end of the file, but {why}"
-    ))
+    let why = format!("a code signature must be at the end of the file, but {why}");
+    rejected(why)
 }
 
 /// Converts an offset or size for a 32-bit field.

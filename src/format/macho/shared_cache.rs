@@ -72,8 +72,7 @@ impl Header {
         Ok(Self { bytes })
     }
 
-    /// Reads the table of `entry_size`-byte entries whose offset and count are at `field`. It is empty if
-    /// the header is too old to have that field.
+    /// Reads the table whose offset and count are at `field`. Empty if the header predates it.
     fn table(
         &self,
         file: &dyn Source,
@@ -129,8 +128,7 @@ impl SharedCache {
     }
 
     fn add_images(&mut self, main: &dyn Source, header: &Header) -> Result<(), Unreadable> {
-        let is_old = header.bytes.len() < IMAGES_COUNT;
-        let field = if is_old {
+        let field = if header.bytes.len() < IMAGES_COUNT {
             IMAGES_OFFSET_OLD
         } else {
             IMAGES_OFFSET
@@ -221,7 +219,7 @@ impl SharedCache {
             Some(linkedit) if !trie.is_empty() => linkedit,
             _ => return Ok(MachOSymbols::default()),
         };
-        // The trie's offset is in whichever file holds __LINKEDIT, so convert it to an address.
+        // The trie's offset refers to whichever file holds __LINKEDIT, so go by its address.
         let inside = trie.start.wrapping_sub(linkedit.offset);
         let trie = self.read_trie(linkedit.address.wrapping_add(inside), trie.end - trie.start)?;
         Ok(MachOSymbols::exporting(trie))

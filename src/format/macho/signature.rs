@@ -119,9 +119,7 @@ impl SignatureLayout {
         let blobs = locate_blobs(source, image)?;
         let mut directories = Vec::new();
         for (_, blob) in blobs.iter().filter(|(slot, _)| holds_directory(*slot)) {
-            let head =
-                source.read(blob.start..blob.end.min(blob.start + CodeDirectory::HEAD_SIZE))?;
-            directories.push(CodeDirectory::parse(&head, blob.clone(), reserved.start)?);
+            directories.push(CodeDirectory::read(source, blob.clone(), reserved.start)?);
         }
         if directories.is_empty() {
             return Err(damaged_signature("has no code directory"));

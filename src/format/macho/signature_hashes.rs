@@ -41,7 +41,7 @@ impl SignatureHashes {
     ) -> Result<Option<Self>, Unreadable> {
         let mut directories = Vec::new();
         for file in files {
-            let Ok(directory) = CodeDirectory::parse(file, 0..Source::len(file), main.len()) else {
+            let Ok(directory) = CodeDirectory::read(file, 0..Source::len(file), main.len()) else {
                 return Ok(None);
             };
             let stale = directory.stale_pages(file, main, 0, directory.page_count)?;

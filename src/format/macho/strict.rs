@@ -22,8 +22,8 @@ pub fn first_strict_error(
     source: &dyn Source,
     binary: &Binary,
 ) -> Result<Option<StrictError>, Unreadable> {
-    if let Some(header) = FatHeader::read(source)?
-        && let Some(error) = padding_error(source, &header)?
+    if let Some(fat) = FatHeader::read(source)?
+        && let Some(error) = padding_error(source, &fat)?
     {
         return Ok(Some(error));
     }
@@ -32,13 +32,13 @@ pub fn first_strict_error(
         let Some(Signature { team, .. }) = image.signature() else {
             return Ok(Some(StrictError::UnsignedSlice(image.arch)));
         };
-        if expected_size(source, image)? != Some(image.size) {
+        if expected_end(source, image)? != Some(image.size) {
             return Ok(Some(StrictError::DataAfterLinkEdit(image.arch)));
         }
-        let Some(layout) = read_layout(source, image)? else {
+        let Some(layout) = layout_of(source, image)? else {
             continue;
         };
-        if !blobs_match(source, &layout)? {
+        if any_blob_differs(source, &layout)? {
             return Ok(Some(StrictError::StaleBlob(image.arch)));
         }
         if needs_missing_team(source, image, &layout)? {
@@ -53,15 +53,12 @@ pub fn first_strict_error(
 
 /// Checks the gaps between slices, as `Universal::Universal` does. The padding before the first
 /// slice may have any size.
-fn padding_error(
-    source: &dyn Source,
-    header: &FatHeader,
-) -> Result<Option<StrictError>, Unreadable> {
-    if header.is_fat64 {
+fn padding_error(source: &dyn Source, fat: &FatHeader) -> Result<Option<StrictError>, Unreadable> {
+    if fat.is_fat64 {
         return Ok(Some(StrictError::Fat64Header));
     }
-    let mut end = header.end();
-    for (position, (_, slice)) in header.in_file_order().into_iter().enumerate() {
+    let mut end = fat.end();
+    for (position, (_, slice)) in fat.in_file_order().into_iter().enumerate() {
         let gap = slice.range.start.checked_sub(end);
         if !gap.is_some_and(|gap| position == 0 || slice.allows_gap(gap)) {
             return Ok(Some(StrictError::GapBefore(slice.arch)));
@@ -75,8 +72,8 @@ fn padding_error(
 }
 
 /// Returns the offset at which the slice should end, as in `MachO::validateStructure`: the end of
-/// `__LINKEDIT`, or of the string header if `LC_SYMTAB` comes first.
-fn expected_size(source: &dyn Source, image: &Image) -> Result<Option<u64>, Unreadable> {
+/// `__LINKEDIT`, or of the string table if `LC_SYMTAB` comes first.
+fn expected_end(source: &dyn Source, image: &Image) -> Result<Option<u64>, Unreadable> {
     let commands = LoadCommands::read(source, slice_range(image))?;
     let macho = macho_of(image);
     let mut segments = macho.segments.iter();
@@ -96,15 +93,13 @@ fn expected_size(source: &dyn Source, image: &Image) -> Result<Option<u64>, Unre
 
 /// Whether a slice's entitlements, requirements or constraints have changed since it was signed.
 pub fn has_stale_blob(source: &dyn Source, image: &Image) -> Result<bool, Unreadable> {
-    match read_layout(source, image)? {
-        Some(layout) => Ok(!blobs_match(source, &layout)?),
-        None => Ok(false),
-    }
+    let layout = layout_of(source, image)?;
+    layout.map_or(Ok(false), |layout| any_blob_differs(source, &layout))
 }
 
 /// Checks the hashes of the embedded blobs, as `SecStaticCode::validateNonResourceComponents` does.
 /// A blob without a hash is ignored.
-fn blobs_match(source: &dyn Source, layout: &SignatureLayout) -> Result<bool, Unreadable> {
+fn any_blob_differs(source: &dyn Source, layout: &SignatureLayout) -> Result<bool, Unreadable> {
     let directory = layout.strongest();
     for slot in EMBEDDED_SLOTS {
         let Some(hash) = directory.special_hash(source, slot)? else {
@@ -112,10 +107,10 @@ fn blobs_match(source: &dyn Source, layout: &SignatureLayout) -> Result<bool, Un
         };
         match layout.blob(slot) {
             Some(blob) if directory.digest(&source.read(blob.clone())?) == hash => {}
-            _ => return Ok(false),
+            _ => return Ok(true),
         }
     }
-    Ok(true)
+    Ok(false)
 }
 
 /// Checks only for an unsatisfiable launch constraint. Unlike the other errors in this module, it
@@ -125,7 +120,7 @@ pub fn unmet_constraint(
     binary: &Binary,
 ) -> Result<Option<StrictError>, Unreadable> {
     for image in &binary.images {
-        if let Some(layout) = read_layout(source, image)?
+        if let Some(layout) = layout_of(source, image)?
             && needs_missing_team(source, image, &layout)?
         {
             return Ok(Some(StrictError::NeedsTeam(image.arch)));
@@ -135,7 +130,7 @@ pub fn unmet_constraint(
 }
 
 /// `None` for a slice whose signature is missing or cannot be read.
-fn read_layout(source: &dyn Source, image: &Image) -> Result<Option<SignatureLayout>, Unreadable> {
+fn layout_of(source: &dyn Source, image: &Image) -> Result<Option<SignatureLayout>, Unreadable> {
     match SignatureLayout::of_image(source, image) {
         Err(Unreadable::Damaged(_)) => Ok(None),
         layout => layout,

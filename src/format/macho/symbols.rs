@@ -28,7 +28,7 @@ const MAX_TABLE_SIZE: u64 = 256 << 20;
 // Special library ordinals in the symbol table, from `<mach-o/nlist.h>`.
 const DYNAMIC_LOOKUP_ORDINAL: u16 = 0xfe;
 const EXECUTABLE_ORDINAL: u16 = 0xff;
-/// goblin's mask for this field of `n_desc` has one bit too many.
+/// The mask for this field of `n_desc`, as in `<mach-o/nlist.h>`. goblin's is wider.
 const REFERENCE_TYPE: u16 = 7;
 
 #[derive(Default)]

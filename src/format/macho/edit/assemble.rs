@@ -16,7 +16,7 @@ use crate::vfs::{Piece, Rewrite, Source};
 /// The largest alignment that lipo allows, as a power of two.
 const MAX_ALIGNMENT: u32 = 15;
 
-/// Returns the file with its slices replaced by `contents`. They are in the order of the header.
+/// Returns the file with its slices replaced by `contents`, which is in the order of `header`.
 pub fn assemble(
     source: &dyn Source,
     header: &FatHeader,

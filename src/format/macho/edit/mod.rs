@@ -113,18 +113,18 @@ fn edit_slice(
 ) -> Result<SignatureState, EditError> {
     let (image, macho) = (editor.image, macho_of(editor.image));
     // Files that dyld does not load, such as kernel extensions, can be sealed but not edited.
-    let is_only_sealing = macho.is_signable && !edits.is_empty() && edits.iter().all(is_seal);
+    let is_only_sealing = !edits.is_empty() && edits.iter().all(is_seal);
     if let Kind::Other(what) = image.kind
-        && !is_only_sealing
+        && !(is_only_sealing && macho.is_signable)
     {
         return Err(rejected(format!("it is {what}")));
     }
     let commands = LoadCommands::read(editor.source, slice_range(image))?;
     let mut list = CommandList::new(&commands);
     edits.iter().try_for_each(|edit| list.apply(edit))?;
-    let mut changed = Vec::new();
+    let mut changed_ranges = Vec::new();
     for &ordinal in &list.removed_ordinals {
-        changed.extend(ordinals::remove(editor, ordinal)?);
+        changed_ranges.extend(ordinals::remove(editor, ordinal)?);
     }
 
     let mut old_signature = match SignatureLayout::read(editor.source, image) {
@@ -154,12 +154,12 @@ fn edit_slice(
     }
 
     let commands_end = write_commands(editor, &list)?;
-    changed.push(0..commands_end);
+    changed_ranges.push(0..commands_end);
     match old_signature {
         Some(_) if macho.tables.signature.start < commands_end => {
             Err(rejected("its code signature overlaps its load commands"))
         }
-        Some(layout) => update_signature(editor, layout, edits, &changed),
+        Some(layout) => update_signature(editor, layout, edits, &changed_ranges),
         // An unsigned slice stays unsigned, and a damaged signature stays as invalid as it was.
         None => Ok(SignatureState::Unsigned),
     }
@@ -200,6 +200,7 @@ fn update_signature(
     }
     let drops_entitlements = edits.contains(&Edit::DropRestrictedEntitlements)
         && macho_of(editor.image).claims_restricted_entitlements();
+    // Ad-hoc code can never meet a launch constraint that requires a team ID.
     let drops_constraints = (resign || editor.is_changed())
         && strict::needs_missing_team(editor.source, editor.image, &layout)?;
     let voids_certificate = layout.is_certified() && editor.is_changed();

@@ -39,9 +39,8 @@ pub fn remove(editor: &mut SliceEditor, removed: i64) -> Result<Vec<Range<u64>>,
     let symbols = MachOSymbols::read(editor.source, editor.image)?;
     let mut exports = symbols.exports()?.into_iter();
     if exports.any(|name| matches!(symbols.export(&name), Some(Export::From(..)))) {
-        return Err(rejected(
-            "it re-exports symbols, so none of its dependencies can be removed",
-        ));
+        let why = "it re-exports symbols, so none of its dependencies can be removed";
+        return Err(rejected(why));
     }
     let macho = macho_of(editor.image);
     let tables = &macho.tables;
