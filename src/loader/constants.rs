@@ -2,7 +2,6 @@
 
 use self::VariableRank::{Fallback, Overrides};
 use super::{dyld, elf};
-use crate::model::Runtime;
 use crate::vfs::Case;
 
 pub struct LoaderConstants {
@@ -23,8 +22,7 @@ pub struct LoaderConstants {
     pub preload_variable: Option<&'static str>,
     /// Whether file names are case-sensitive on the system's usual file system.
     pub letter_case: Case,
-    /// Whether dependencies are normally recorded as paths, as install names are, and not as
-    /// sonames.
+    /// Whether dependencies are normally recorded as paths (install names), and not as sonames.
     pub links_by_path: bool,
     /// Whether default directories are searched after the rpaths.
     pub has_default_search: bool,
@@ -51,14 +49,6 @@ pub enum VariableRank {
     Fallback,
 }
 
-pub fn of(runtime: Runtime) -> &'static LoaderConstants {
-    match runtime {
-        Runtime::MacOs => &DYLD,
-        Runtime::Glibc => &GLIBC,
-        Runtime::Musl => &MUSL,
-    }
-}
-
 const fn library_variable(name: &'static str, rank: VariableRank) -> SearchVariable {
     SearchVariable {
         name,
@@ -74,7 +64,7 @@ const fn framework_variable(name: &'static str, rank: VariableRank) -> SearchVar
     }
 }
 
-const DYLD: LoaderConstants = LoaderConstants {
+pub const DYLD: LoaderConstants = LoaderConstants {
     loader: "dyld",
     runtime: "macOS",
     operating_system: "macOS",
@@ -103,7 +93,7 @@ const DYLD: LoaderConstants = LoaderConstants {
     restricts_relative_paths: true,
 };
 
-const GLIBC: LoaderConstants = LoaderConstants {
+pub const GLIBC: LoaderConstants = LoaderConstants {
     loader: "ld.so",
     runtime: "glibc",
     operating_system: "Linux",
@@ -120,7 +110,7 @@ const GLIBC: LoaderConstants = LoaderConstants {
     restricts_relative_paths: false,
 };
 
-const MUSL: LoaderConstants = LoaderConstants {
+pub const MUSL: LoaderConstants = LoaderConstants {
     loader: "ld-musl",
     runtime: "musl",
     preload_variable: None,

@@ -3,15 +3,19 @@
 //! Fixed values are in the table of [`LoaderConstants`]. A rule that only one loader has is a plain
 //! function in that loader's module.
 //!
-//! Terms: a *name* is a dependency as its client records it, such as an install name or a soname.
-//! An *rpath* is an `LC_RPATH`, or one entry of a `DT_RPATH` or `DT_RUNPATH`. Its *owner* is the
-//! image that contains it. A *token* is a placeholder such as `@loader_path` or `$ORIGIN`.
+//! Terms: a *client* is an image that depends on a library, and a *name* is that dependency as the
+//! client records it, such as an install name or a soname. An *rpath* is an `LC_RPATH`, or one
+//! entry of a `DT_RPATH` or `DT_RUNPATH`. Its *owner* is the image that contains it. A *token* is a
+//! placeholder such as `@loader_path` or `$ORIGIN`. In the [`Graph`] that records a load, a node is
+//! an image and an *edge* is the search for one dependency.
 
 use std::sync::Arc;
 
 use super::{LoaderConstants, Machine, Subject, constants};
 use crate::model::log::LoggedError;
 use crate::model::*;
+
+pub type SymbolFilter<'a> = &'a dyn Fn(&[u8]) -> bool;
 
 pub trait Loader: Sync {
     fn runtime(&self) -> Runtime;
@@ -42,13 +46,8 @@ pub trait Loader: Sync {
         candidate: &Image,
     ) -> Option<Coverage>;
 
-    /// The image that each import is bound to, for the imports whose names pass `is_wanted`.
-    fn bindings(
-        &self,
-        machine: &Machine,
-        graph: &Graph,
-        is_wanted: &dyn Fn(&[u8]) -> bool,
-    ) -> Vec<Binding>;
+    /// The image that each import is bound to, for the imports whose names pass `filter`.
+    fn bindings(&self, machine: &Machine, graph: &Graph, filter: SymbolFilter) -> Vec<Binding>;
 
     /// The message that the real loader would print for a failed edge.
     fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage;
@@ -70,12 +69,11 @@ pub trait Loader: Sync {
     /// the whole of a soname. `None` if rpaths are not searched for this name.
     fn rpath_tail<'a>(&self, name: &'a Name) -> Option<&'a [u8]>;
 
-    /// The inverse of [`Self::rpath_tail`]: the name that makes the loader search rpaths for
-    /// `tail`.
-    fn rpath_name_for(&self, tail: &[u8]) -> Name;
+    /// The inverse: the name that makes the loader search the rpaths for `relative_path`.
+    fn rpath_name_for(&self, relative_path: &[u8]) -> Name;
 
-    /// The part of `path` that is appended to the directories of an environment variable, or to the
-    /// fallback directories. That is the file name, except for a framework.
+    /// The part of `path` that is appended to each directory of an environment variable: its file
+    /// name, or for a framework the whole of `N.framework/Versions/A/N`.
     fn search_tail(&self, path: &Name) -> Name {
         path.leaf()
     }
@@ -90,7 +88,7 @@ pub trait Loader: Sync {
     }
 
     /// The environment variable that lets the loader find `name` in an extra directory, with the
-    /// least effect on other libraries.
+    /// least effect on other libraries. `graph` is the failed load, if it was simulated.
     fn launch_variable(&self, graph: Option<&Graph>, name: &Name) -> LaunchVariable;
 
     // The system.
@@ -132,7 +130,7 @@ pub enum Anchor<'a> {
     WorkingDirectory,
 }
 
-/// The result of [`Loader::launch_variable`].
+/// An environment variable that the user can set to add a directory to the search.
 pub struct LaunchVariable {
     pub name: &'static str,
     /// The directories that are searched only while the variable is unset. A new value has to
@@ -143,16 +141,18 @@ pub struct LaunchVariable {
 /// Helpers that work the same way for every loader.
 impl dyn Loader + '_ {
     pub fn constants(&self) -> &'static LoaderConstants {
-        constants::of(self.runtime())
+        match self.runtime() {
+            Runtime::MacOs => &constants::DYLD,
+            Runtime::Glibc => &constants::GLIBC,
+            Runtime::Musl => &constants::MUSL,
+        }
     }
 
     /// The images whose rpaths are searched for the dependencies of `client`, in search order.
     pub fn rpath_owners(&self, graph: &Graph, client: NodeId) -> impl Iterator<Item = NodeId> {
-        let has_any = |&owner: &NodeId| !graph.nodes[owner].rpaths().is_empty();
-        graph
-            .rpath_chain(client)
-            .filter(has_any)
-            .filter(move |&owner| self.rpaths_apply_to(graph, owner, client))
+        graph.rpath_chain(client).filter(move |&owner| {
+            !graph.nodes[owner].rpaths().is_empty() && self.rpaths_apply_to(graph, owner, client)
+        })
     }
 
     /// The absolute directories of the client's own and inherited rpaths, in search order.
@@ -174,8 +174,7 @@ impl dyn Loader + '_ {
         owner: NodeId,
         entry: &Name,
     ) -> Option<Name> {
-        self.expand(graph, owner, entry)
-            .map(|path| process.absolute(&path))
+        Some(process.absolute(&self.expand(graph, owner, entry)?))
     }
 
     /// Whether a name or rpath depends on the working directory.

@@ -1,5 +1,5 @@
-//! [`Machine`]: a target's files, plus caches of everything that has been parsed from them. Each
-//! file is parsed once, however many loads use it.
+//! [`Machine`]: the file system of the simulated machine (the *target*), plus caches of everything
+//! that has been parsed from it. Each file is parsed once, however many loads use it.
 
 use std::sync::Arc;
 
@@ -97,9 +97,9 @@ impl Machine {
         let Ok(symbols) = self.symbols(&file.file, image) else {
             return false;
         };
-        let underscore = usize::from(image.macho().is_some());
+        let underscore_len = usize::from(image.macho().is_some());
         symbols.import_names().iter().any(|name| {
-            let name = name.get(underscore..).unwrap_or_default();
+            let name = name.get(underscore_len..).unwrap_or_default();
             prefixes.iter().any(|prefix| name.starts_with_str(prefix))
         })
     }
@@ -109,15 +109,13 @@ impl Machine {
         program.mode & SETUID_OR_SETGID != 0 || self.target.has_capabilities(&program.path)
     }
 
-    /// The binary at an absolute path.
+    /// The binary at an absolute path. Letter case must match only if its loader requires that.
     pub fn subject(&self, path: &Name) -> Result<Subject, Unreadable> {
         let found = self.target.lookup(path, Case::Ignore)?;
-        let what = if found.entry == Entry::Dir {
-            FileType::Dir
-        } else {
-            FileType::Special
-        };
-        let file = found.file().ok_or(Unreadable::Other(what))?;
+        let file = found.file().ok_or(Unreadable::Other(match found.entry {
+            Entry::Dir => FileType::Dir,
+            _ => FileType::Special,
+        }))?;
         let binary = self.binary(&file)?;
         if let Some(why) = found.misspelling()
             && super::for_image(&binary.images[0]).constants().letter_case == Case::Exact

@@ -2,9 +2,7 @@
 //!
 //! A load takes a file (the [`Subject`]) and a description of the process. It produces a [`Graph`]
 //! that records every image that was loaded and every path that was tried. The files are read
-//! through a [`Machine`].
-//!
-//! `docs/terms.md` defines the vocabulary of this layer.
+//! through a [`Machine`]. A library is loaded into a *host*, the program that opens it.
 //!
 //! Only this layer implements search rules. Later layers use the [`Loader`] trait, and match on the
 //! [`Runtime`] where only their wording or advice differs.
@@ -20,7 +18,7 @@ pub use constants::{LoaderConstants, SearchVariable, VariableRank};
 pub use elf::glibc::system_library;
 pub use elf::libc::{built_for, is_for_target, linux_target_arch, usual_libc};
 pub use elf::{SymbolTable, glibc, musl};
-pub use interface::{Anchor, LaunchVariable, Loader};
+pub use interface::{Anchor, LaunchVariable, Loader, SymbolFilter};
 pub use machine::Machine;
 
 use crate::model::{Binary, FileRef, Format, Graph, Image, Name, Process, Runtime};
@@ -70,19 +68,20 @@ impl Subject {
 
     /// Simulates the load, with the loader that the process would really have.
     pub fn load(&self, machine: &Machine, process: &Process) -> Graph {
-        let load = |runtime| for_runtime(runtime).load(machine, process, self);
         if self.binary.format() == Format::MachO {
-            return load(Runtime::MacOs);
+            return dyld::Dyld.load(machine, process, self);
         }
-        let graph = load(elf::libc::runtime_for(machine, process, self));
+        let runtime = elf::libc::runtime_for(machine, process, self);
+        let graph = for_runtime(runtime).load(machine, process, self);
         // If a library links no C library and has no host, its dependencies decide on the loader.
-        if graph.context.executable.is_none()
+        let is_guess = graph.context.executable.is_none()
             && runtime_of(&self.binary.images[0]).is_none()
-            && machine.target.is_this_machine()
+            && machine.target.is_this_machine();
+        if is_guess
             && let Some(linked) = graph.files().find_map(|(_, _, image)| runtime_of(image))
-            && linked != graph.context.runtime
+            && linked != runtime
         {
-            return load(linked);
+            return for_runtime(linked).load(machine, process, self);
         }
         graph
     }
@@ -99,10 +98,9 @@ pub fn is_any_system_path(path: &Name) -> bool {
 
 /// A copy of `process` without any loader's environment variables. `None` if it has none to remove.
 pub fn without_variables(process: &Process) -> Option<Process> {
-    let prefixes = ALL.map(|loader| loader.constants().variable_prefix.as_bytes());
+    let prefixes = ALL.map(|loader| loader.constants().variable_prefix);
     let mut stripped = process.clone();
-    stripped
-        .env
-        .retain(|(name, _)| !prefixes.iter().any(|prefix| name.starts_with(prefix)));
+    let env = &mut stripped.env;
+    env.retain(|(name, _)| !name.starts_with_any(&prefixes));
     (stripped.env.len() < process.env.len()).then_some(stripped)
 }

@@ -19,7 +19,6 @@ pub struct RpathIndex {
     longest_prefix: usize,
 }
 
-/// One directory to put in an [`RpathIndex`].
 pub struct DirToIndex {
     /// The directory as the loader prepends it to a name, including the slash.
     pub prefix: Name,
@@ -39,7 +38,7 @@ impl RpathIndex {
         let mut contents = DirIndex::default();
         let mut indexed = Vec::new();
         for dir in dirs {
-            let real = if dir.is_listable {
+            let real_path = if dir.is_listable {
                 contents.push(target, &process.absolute(&dir.prefix))
             } else {
                 contents.push_unlisted();
@@ -48,7 +47,7 @@ impl RpathIndex {
             indexed.push(SearchDir {
                 named_rule: graph.to_named_rule(&dir.rule),
                 prefix: dir.prefix,
-                real,
+                real: real_path,
                 rule: dir.rule,
             });
         }
@@ -64,9 +63,9 @@ impl RpathIndex {
         &self.dirs[position]
     }
 
-    /// The positions of the directories in which `tail` has to be tried, each with the directories
-    /// that were skipped just before it. The last directory is always included, so that every
-    /// skipped directory is accounted for.
+    /// The positions of the directories that may contain the relative path `tail`, each with the
+    /// directories that were skipped just before it. The last directory is always included, so that
+    /// every skipped directory is accounted for.
     ///
     /// A path of `path_max` bytes or more fails with an error other than "absent", so nothing is
     /// skipped if a path could be that long.

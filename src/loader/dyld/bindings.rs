@@ -1,17 +1,14 @@
-//! Reports which image each import is bound to (R38), using a finished graph.
+//! Two questions about the imports in a finished Mach-O load: which image each is bound to, and how
+//! many of them another library could supply. The *client* is the image that has the import.
 
 use foldhash::HashSet;
 
 use crate::format::macho::{ImportSource, MachOImport};
-use crate::loader::Machine;
-use crate::model::{Binding, Graph, Name, NodeId, Origin};
+use crate::loader::{Machine, SymbolFilter};
+use crate::model::*;
 
-/// Implements [`crate::loader::Loader::bindings`].
-pub fn bindings(
-    machine: &Machine,
-    graph: &Graph,
-    is_wanted: &dyn Fn(&[u8]) -> bool,
-) -> Vec<Binding> {
+/// The image that each import is bound to, for the imports whose names pass `is_wanted`.
+pub fn bindings(machine: &Machine, graph: &Graph, is_wanted: SymbolFilter) -> Vec<Binding> {
     let mut bindings = Vec::new();
     for (client, node, image) in graph.files() {
         let file = node.file.as_ref();
@@ -25,19 +22,19 @@ pub fn bindings(
                 continue;
             }
             let symbol = Name::new(import.name);
-            let mut also_in = exporters(machine, graph, &symbol);
+            let mut exporters = exporters(machine, graph, &symbol);
             let mut unbound = graph.unbound.iter();
             let supplier = if unbound.any(|each| each.client == client && each.symbol == symbol) {
                 None
             } else {
-                bound_to(graph, client, import, &also_in)
+                bound_to(graph, client, import, &exporters)
             };
-            also_in.retain(|id| Some(*id) != supplier);
+            exporters.retain(|id| Some(*id) != supplier);
             bindings.push(Binding {
                 client,
                 symbol,
                 supplier,
-                also_in,
+                also_in: exporters,
             });
         }
     }
@@ -47,9 +44,8 @@ pub fn bindings(
 /// The images on disk that export `symbol`, in load order.
 fn exporters(machine: &Machine, graph: &Graph, symbol: &Name) -> Vec<NodeId> {
     let exporting = graph.files().filter(|(_, node, image)| {
-        node.file
-            .as_ref()
-            .is_some_and(|file| machine.exports(file, image, symbol))
+        let file = node.file.as_ref();
+        file.is_some_and(|file| machine.exports(file, image, symbol))
     });
     exporting.map(|(id, _, _)| id).collect()
 }
@@ -68,8 +64,8 @@ fn bound_to(
         ImportSource::Executable => graph.context.executable?,
         ImportSource::Flat | ImportSource::WeakDefinition => return exporters.first().copied(),
     };
-    let (mut pending, mut seen, mut first_system_library) =
-        (vec![named_library], HashSet::default(), None);
+    let (mut pending, mut seen) = (vec![named_library], HashSet::default());
+    let mut first_system_library = None;
     while let Some(library) = pending.pop() {
         if exporters.contains(&library) {
             return Some(library);
@@ -87,4 +83,33 @@ fn bound_to(
         }
     }
     first_system_library
+}
+
+/// How many symbols the client of `edge` needs from that dependency, and which of them are missing
+/// from `candidate`, an image of `file`. `None` if that cannot be determined.
+pub fn coverage(
+    machine: &Machine,
+    graph: &Graph,
+    edge: usize,
+    file: &FileRef,
+    candidate: &Image,
+) -> Option<Coverage> {
+    let client = &graph.nodes[graph.edges[edge].client?];
+    let provider = ImportSource::Dependency(client.edges.clone().position(|index| index == edge)?);
+    let imports = machine.symbols(client.file.as_ref()?, client.image.as_ref()?);
+    let (imports, exports) = (imports.ok()?, machine.symbols(file, candidate).ok()?);
+    let (imports, exports) = (imports.macho()?.imports(), exports.macho()?);
+    let needed = imports.filter(|import| import.provider == provider && !import.weak);
+    let mut needed: Vec<_> = needed.map(|import| import.name).collect();
+    needed.sort_unstable();
+    needed.dedup();
+    let missing = needed.iter().filter(|name| exports.export(name).is_none());
+    let missing: Vec<_> = missing.map(Name::new).collect();
+    // The missing symbols may be in a re-exported library, which only a full load would show.
+    let mut dependencies = candidate.dependencies.iter();
+    if !missing.is_empty() && dependencies.any(|dependency| dependency.linkage.reexport) {
+        return None;
+    }
+    let needed = needed.len();
+    Some(Coverage { needed, missing })
 }

@@ -1,5 +1,7 @@
 //! The environment variables that change dyld's search. They come from the process's environment
-//! and from the executable's `LC_DYLD_ENVIRONMENT` commands (R10-R13).
+//! and from the executable's `LC_DYLD_ENVIRONMENT` commands, which are called *embedded* here.
+//!
+//! Rn is a rule in `docs/dyld-rules.md`. dyld4 replaced dyld2 in macOS 12.
 
 use bstr::ByteSlice;
 use foldhash::HashMap;
@@ -31,17 +33,15 @@ const ALL: [&str; 10] = [
     LD_LIBRARY_PATH,
 ];
 
-const TOKENS: [&str; 3] = ["@executable_path", "@loader_path", "@rpath"];
-
 /// The entries of each environment variable that is in effect.
 #[derive(Default)]
-pub struct PathOverrides {
+pub struct DyldVariables {
     lists: HashMap<&'static str, Vec<Name>>,
     /// The entries that dyld silently ignores.
     pub ignored: Vec<IgnoredEntry>,
 }
 
-impl PathOverrides {
+impl DyldVariables {
     /// `embedded` has the executable's `LC_DYLD_ENVIRONMENT` strings, such as
     /// `DYLD_LIBRARY_PATH=@executable_path/../lib`, and `executable` is its real path.
     pub fn new(
@@ -62,26 +62,19 @@ impl PathOverrides {
             {
                 variables.lists.insert(name, entries(value).collect());
             }
-            // The rest of the loop reads `LC_DYLD_ENVIRONMENT`, which can set only some variables.
-            if !name.starts_with("DYLD_")
-                || !(name.ends_with("_PATH") || policy.allows_any_embedded_variable())
-            {
+            if !may_be_embedded(policy, name) {
                 continue;
             }
-            for value in embedded
-                .iter()
-                .filter_map(|setting| setting.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
-            {
-                let list = variables.embedded_list(policy, security, name, value, executable);
-                variables.lists.entry(name).or_default().extend(list);
+            for setting in embedded {
+                if let Some([b'=', value @ ..]) = setting.strip_prefix(name.as_bytes()) {
+                    let list = variables.embedded_list(policy, security, name, value, executable);
+                    variables.lists.entry(name).or_default().extend(list);
+                }
             }
         }
-        for name in [
-            LIBRARY_PATH,
-            FRAMEWORK_PATH,
-            FALLBACK_LIBRARY_PATH,
-            FALLBACK_FRAMEWORK_PATH,
-        ] {
+        let library_paths = [LIBRARY_PATH, FRAMEWORK_PATH];
+        let fallback_paths = [FALLBACK_LIBRARY_PATH, FALLBACK_FRAMEWORK_PATH];
+        for name in library_paths.into_iter().chain(fallback_paths) {
             let mut unknown = variables.list(name).to_vec();
             unknown.retain(has_unknown_token);
             variables.record_ignored(name, unknown, IgnoreReason::UnknownToken);
@@ -101,6 +94,7 @@ impl PathOverrides {
         if !value.contains(&b'@') {
             return entries(value).collect();
         }
+        // `unexpanded` has the entries of `list` as they were written, for reporting them.
         let (mut list, mut unexpanded) = (Vec::new(), Vec::new());
         for entry in entries(value) {
             let tokens = [&b"@executable_path/"[..], b"@loader_path/"];
@@ -111,7 +105,8 @@ impl PathOverrides {
                 list.push(Name::concat(&[dir, rest]));
                 unexpanded.push(entry);
             } else if policy.corrupts_mixed_lists() {
-                // dyld's bug replaces the list so far with the executable's path.
+                // In a list such as `@loader_path/a:/b`, a bug in dyld makes the entry without a
+                // token replace the list so far with the executable's path.
                 list = vec![executable.clone()];
                 let ignored = unexpanded.drain(..).chain([entry]);
                 self.record_ignored(variable, ignored, IgnoreReason::MixedList);
@@ -158,20 +153,24 @@ impl PathOverrides {
 
     /// R31: if this is false, dyld uses a cached library without looking for a file on disk.
     pub fn may_override_cache(&self) -> bool {
-        self.lists.keys().any(|name| is_override(name))
+        self.lists.keys().any(|name| !is_fallback(name))
     }
 
     /// The lists that are searched before the cache, in a fixed order.
-    pub fn overriding(&self) -> Vec<(&'static str, Vec<Name>)> {
-        let names = ALL.into_iter().filter(|name| is_override(name));
-        names
-            .filter_map(|name| Some((name, self.lists.get(name)?.clone())))
-            .collect()
+    pub fn lists_before_cache(&self) -> Vec<(&'static str, Vec<Name>)> {
+        let names = ALL.into_iter().filter(|name| !is_fallback(name));
+        let lists = names.filter_map(|name| Some((name, self.lists.get(name)?.clone())));
+        lists.collect()
     }
 }
 
-fn is_override(variable: &str) -> bool {
-    !variable.starts_with("DYLD_FALLBACK_")
+/// R13: whether `LC_DYLD_ENVIRONMENT` can set a variable.
+fn may_be_embedded(policy: Policy, variable: &str) -> bool {
+    variable.starts_with("DYLD_") && (variable.ends_with("_PATH") || policy.since_macos(14, 4))
+}
+
+pub fn is_fallback(variable: &str) -> bool {
+    variable.starts_with("DYLD_FALLBACK_")
 }
 
 fn entries(value: &[u8]) -> impl Iterator<Item = Name> {
@@ -180,5 +179,5 @@ fn entries(value: &[u8]) -> impl Iterator<Item = Name> {
 
 /// R16: whether a path starts with an `@` word that dyld does not expand.
 pub fn has_unknown_token(path: &Name) -> bool {
-    path.starts_with(b"@") && !TOKENS.iter().any(|token| path.is_under(token))
+    path.starts_with(b"@") && !path.is_under_any(&["@executable_path", "@loader_path", "@rpath"])
 }

@@ -2,8 +2,10 @@
 //!
 //! A real process loads some 600 cached libraries, with twenty times as many links among them. If
 //! no file overrides a cached library or anything that it loads, that part of the graph is the same
-//! in every process. Such a library is *folded*: its node gets no edges, and the set of libraries
-//! below it is computed once per machine.
+//! in every process. Such a library is *folded*: its node in the graph gets no edges, and its
+//! *members*, the libraries that it loads, are computed once per machine.
+//!
+//! Rn is a rule in `docs/dyld-rules.md`. dyld2 is the loader before macOS 12.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
@@ -11,10 +13,11 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::candidates::{Candidate, PathGenerator};
+use super::state::{DyldState, LoadOptions};
 use super::system::DyldCache;
-use super::walk::{DyldState, LoadOptions, dependencies_of};
-use crate::model::macho::Platform;
-use crate::model::{Arch, Name, NodeId, Origin, Outcome, Purpose, Version};
+use super::walk::dependencies_of;
+use crate::model::macho::{MachO, Platform};
+use crate::model::*;
 use crate::vfs::Memo;
 
 /// A cached library and everything that it loads, directly or indirectly.
@@ -85,15 +88,16 @@ impl FoldedLibrary {
     }
 
     pub fn exports(&self, symbol: &[u8], scope: LookupScope) -> bool {
+        let is_in_scope = |image: Arc<Image>| {
+            scope == LookupScope::All || image.macho().is_some_and(MachO::defines_weak)
+        };
         self.lookups.get(&(Name::new(symbol), scope), || {
             if scope == LookupScope::Reexported {
                 return self.exports_or_reexports(symbol);
             }
             self.members.iter().any(|&member| {
-                let is_in_scope = self.cache.image(member).is_ok_and(|image| {
-                    scope == LookupScope::All || image.macho().is_some_and(|m| m.defines_weak())
-                });
-                is_in_scope && self.member_exports(member, symbol)
+                self.cache.image(member).is_ok_and(is_in_scope)
+                    && self.member_exports(member, symbol)
             })
         })
     }
@@ -101,13 +105,10 @@ impl FoldedLibrary {
     /// Whether a member's export trie lists `symbol`. A re-exported symbol is not followed, because
     /// the cache builder has checked it. An unreadable trie is assumed to have every symbol.
     fn member_exports(&self, member: usize, symbol: &[u8]) -> bool {
-        match self.cache.exports(member) {
-            Ok(symbols) => symbols
-                .macho()
-                .and_then(|table| table.export(symbol))
-                .is_some(),
-            Err(_) => true,
-        }
+        let Ok(symbols) = self.cache.exports(member) else {
+            return true;
+        };
+        symbols.macho().and_then(|all| all.export(symbol)).is_some()
     }
 
     fn exports_or_reexports(&self, symbol: &[u8]) -> bool {
@@ -157,13 +158,13 @@ impl DyldState<'_> {
         if self.cache.is_none() || self.process.without_file.is_some() || self.policy.is_dyld2() {
             return None;
         }
-        let variables = self.variables.overriding();
+        let variables = self.variables.lists_before_cache();
         let mut entries = variables.iter().flat_map(|(_, list)| list);
         if entries.any(|entry| entry.starts_with(b"@")) {
             return None;
         }
         let key = FoldingKey {
-            version: self.policy.0,
+            version: self.policy.macos(),
             arch: self.graph.context.arch,
             platform: self.platform,
             variables,
@@ -173,21 +174,20 @@ impl DyldState<'_> {
         Some(self.machine.dyld.folding.get(&key, Arc::default))
     }
 
-    /// R31: whether the search for a cached library finds anything else before it finds the
-    /// library.
+    /// R31: whether the search for the cached library `name` finds anything else first.
     fn may_be_overridden(&self, name: &Name) -> bool {
         let handler = &mut |candidate: Candidate| {
             if self.on_disk(&candidate.path).err() != Some(Outcome::Absent) {
                 return Break(true);
             }
-            match self.cached_name_of(&candidate) {
+            match self.system_name_of(&candidate) {
                 Some(cached) => Break(cached != *name),
                 None => Continue(()),
             }
         };
         let options = LoadOptions::new(None, Purpose::Link);
         let mut paths = PathGenerator::new(self, &options, name, handler);
-        paths.main_steps().break_value().unwrap_or(true)
+        paths.primary_paths().break_value().unwrap_or(true)
     }
 
     /// Whether the load has to be repeated without folding. R5: a file with the install name of a
@@ -196,6 +196,6 @@ impl DyldState<'_> {
     pub fn must_unfold(&self) -> bool {
         let files = self.graph.files();
         let mut names = files.filter_map(|(_, _, image)| image.install_name.as_ref());
-        !self.graph.folded.is_empty() && names.any(|name| self.cached_name(name).is_some())
+        !self.graph.folded.is_empty() && names.any(|name| self.system_name(name).is_some())
     }
 }

@@ -1,6 +1,7 @@
-//! The errors with which dyld4 halts after it has found every library (R21, R29).
+//! Finds the errors with which dyld halts after it has found every library (rules R21 and R29 in
+//! `docs/dyld-rules.md`). dyld2, the loader before macOS 12, has none of them.
 
-use super::walk::DyldState;
+use super::state::DyldState;
 use super::{message, validate};
 use crate::model::macho::Platform;
 use crate::model::*;
@@ -14,7 +15,7 @@ pub fn find(dyld: &DyldState) -> Vec<FatalError> {
     for (id, _, image) in graph.files() {
         let Some(macho) = image.macho() else { continue };
         // A dyld that validates headers has already rejected a file with these problems.
-        if policy.validates_headers(image.kind == Kind::Executable) {
+        if policy.validates_headers(image.kind) {
             continue;
         }
         if macho.has_second_uuid {

@@ -1,11 +1,11 @@
-//! The [`Loader`] implementation for dyld.
+//! The [`Loader`] implementation for dyld. The trait documents each method.
 
 use std::sync::Arc;
 
-use super::candidates::{framework_tail, from_executable};
-use super::environment::*;
+use super::environment::{FALLBACK_FRAMEWORK_PATH, FALLBACK_LIBRARY_PATH};
+use super::paths::{expand_executable_path, framework_subpath};
 use super::policy::{self, Policy};
-use super::{Dyld, bind, bindings, logged, message, walk};
+use super::{Dyld, bindings, logged, message, walk};
 use crate::loader::*;
 use crate::model::log::LoggedError;
 use crate::model::macho::Platform;
@@ -30,12 +30,10 @@ impl Loader for Dyld {
         let policy = Policy(context.version);
         let platform = context.platform.unwrap_or(Platform::MACOS);
         let image = policy::slice_for(policy, Purpose::Link, binary, context.arch, platform)?;
-        if let Some(macho) = image.macho()
-            && let Some(too_old) = policy.version_rejection(macho, dependency)
-        {
-            return Err(too_old);
+        match policy.version_rejection(image, dependency) {
+            Some(too_old) => Err(too_old),
+            None => Ok(image.clone()),
         }
-        Ok(image.clone())
     }
 
     fn coverage(
@@ -46,16 +44,11 @@ impl Loader for Dyld {
         file: &FileRef,
         candidate: &Image,
     ) -> Option<Coverage> {
-        bind::coverage(machine, graph, edge, file, candidate)
+        bindings::coverage(machine, graph, edge, file, candidate)
     }
 
-    fn bindings(
-        &self,
-        machine: &Machine,
-        graph: &Graph,
-        is_wanted: &dyn Fn(&[u8]) -> bool,
-    ) -> Vec<Binding> {
-        bindings::bindings(machine, graph, is_wanted)
+    fn bindings(&self, machine: &Machine, graph: &Graph, filter: SymbolFilter) -> Vec<Binding> {
+        bindings::bindings(machine, graph, filter)
     }
 
     fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage {
@@ -83,7 +76,7 @@ impl Loader for Dyld {
     fn expand(&self, graph: &Graph, owner: NodeId, entry: &Name) -> Option<Name> {
         Some(match self.anchor(entry) {
             Anchor::OwnDir(rest) => Name::concat(&[&graph.nodes[owner].dir, rest]),
-            Anchor::ExecutableDir(rest) => from_executable(&graph.executable()?.dir, rest),
+            Anchor::ExecutableDir(rest) => expand_executable_path(&graph.executable()?.dir, rest),
             _ => entry.clone(),
         })
     }
@@ -92,15 +85,15 @@ impl Loader for Dyld {
         name.strip_prefix(b"@rpath/")
     }
 
-    fn rpath_name_for(&self, tail: &[u8]) -> Name {
-        Name::concat(&[b"@rpath/", tail])
+    fn rpath_name_for(&self, relative_path: &[u8]) -> Name {
+        Name::concat(&[b"@rpath/", relative_path])
     }
 
     fn search_tail(&self, path: &Name) -> Name {
-        framework_tail(path).unwrap_or_else(|| path.leaf())
+        framework_subpath(path).unwrap_or_else(|| path.leaf())
     }
 
-    /// R17: the rpaths of every image in the client's chain are searched.
+    /// The rpaths of every image that led to the client are searched.
     fn rpaths_apply_to(&self, _: &Graph, _: NodeId, _: NodeId) -> bool {
         true
     }
@@ -108,13 +101,10 @@ impl Loader for Dyld {
     /// The fallback variables are searched last, so they shadow no library. However, setting one
     /// replaces its default directories.
     fn launch_variable(&self, graph: Option<&Graph>, name: &Name) -> LaunchVariable {
-        let (variable, defaults) = if framework_tail(name).is_some() {
-            (
-                FALLBACK_FRAMEWORK_PATH,
-                "/Library/Frameworks:/System/Library/Frameworks",
-            )
-        } else {
-            (FALLBACK_LIBRARY_PATH, "/usr/local/lib:/usr/lib")
+        const FRAMEWORK_DIRS: &str = "/Library/Frameworks:/System/Library/Frameworks";
+        let (variable, defaults) = match framework_subpath(name) {
+            Some(_) => (FALLBACK_FRAMEWORK_PATH, FRAMEWORK_DIRS),
+            None => (FALLBACK_LIBRARY_PATH, "/usr/local/lib:/usr/lib"),
         };
         let uses_defaults = graph.is_none_or(|graph| {
             let mut images = graph.files().filter_map(|(_, _, image)| image.macho());

@@ -1,4 +1,5 @@
-//! Rebuilds dyld's message from a parsed log entry, without the log's own prefixes.
+//! Rebuilds dyld's message from a parsed log entry, without the log's own prefixes. The result is
+//! `None` if the entry is not dyld's, or lacks a part that the message needs.
 
 use std::fmt::Display;
 
@@ -43,7 +44,8 @@ fn prefixed(prefix: &str, value: Option<impl Display>) -> String {
     value.map_or(String::new(), |value| format!("{prefix}{value}"))
 }
 
-/// The text after `Reason:`, with the paths that were tried in the format of dyld2 or of dyld4.
+/// The text after `Reason:`. The paths that were tried follow `Did find:` before macOS 12, and
+/// `tried:` since then.
 fn reason(error: &LoggedError) -> Option<String> {
     if error.tried.is_empty() {
         return error.reason.as_ref().map(Name::to_string);

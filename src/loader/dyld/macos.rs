@@ -1,9 +1,10 @@
-//! Facts about macOS and dyld that diagnosis needs, and that have no counterpart on Linux.
+//! Facts about macOS and dyld that the diagnosis of a failure needs, and that have no counterpart
+//! on Linux. Rn is a rule in `docs/dyld-rules.md`.
 
 use bstr::ByteSlice;
 
 use super::Policy;
-use super::candidates::{CRYPTEX, default_dirs, framework_tail};
+use super::paths::{CRYPTEX, FRAMEWORK_FALLBACKS, LIBRARY_FALLBACKS, framework_subpath};
 use super::system_libraries::is_known_system_library;
 use crate::model::macho::Platform;
 use crate::model::*;
@@ -18,12 +19,12 @@ pub struct SystemHome {
     pub is_same_library: bool,
 }
 
-/// Where macOS `version` has the library that `@rpath/TAIL` names.
-pub fn system_home(version: Version, tail: &[u8]) -> Option<SystemHome> {
+/// Where macOS `version` has the library that `@rpath/SUBPATH` names.
+pub fn system_home(version: Version, subpath: &[u8]) -> Option<SystemHome> {
     let dir = [SWIFT_DIR, "/usr/lib", "/System/Library/Frameworks"]
         .into_iter()
         .map(Name::from)
-        .find(|dir| is_known_system_library(&dir.join(tail), version))?;
+        .find(|dir| is_known_system_library(&dir.join(subpath), version))?;
     Some(SystemHome {
         is_same_library: dir == SWIFT_DIR,
         dir,
@@ -38,14 +39,14 @@ pub fn rejects_duplicate_rpath(image: &Image) -> Option<bool> {
     Some(sdk >= Policy::FIRST_TO_REJECT_DUPLICATES || sdk == Version::default())
 }
 
-/// Whether dyld tries `path` for `@rpath/TAIL` even if there is no rpath.
-pub fn is_default_candidate(path: &Name, tail: &[u8]) -> bool {
-    let leaf = Name::new(tail).leaf();
-    let dirs = [default_dirs(false), default_dirs(true)].concat();
-    let mut dirs = dirs.into_iter().map(Name::from);
-    // R44: macOS 13.0 to 13.2 also prepend the cryptex's path to the unexpanded name.
+/// Whether dyld tries `path` for `@rpath/SUBPATH` even if there is no rpath.
+pub fn is_default_candidate(path: &Name, subpath: &[u8]) -> bool {
+    let leaf = Name::new(subpath).leaf();
+    let dirs = LIBRARY_FALLBACKS.into_iter().chain(FRAMEWORK_FALLBACKS);
+    let mut dirs = dirs.map(Name::from);
+    // R44: macOS 13.0 to 13.2 also try `/System/Volumes/Preboot/Cryptexes/OS@rpath/SUBPATH`.
     path.contains_str("OS@rpath/")
-        || dirs.any(|dir| dir.join(tail) == *path || dir.join(&leaf) == *path)
+        || dirs.any(|dir| dir.join(subpath) == *path || dir.join(&leaf) == *path)
 }
 
 /// Whether `path` is in the OS cryptex, which dyld tries for every absolute path.
@@ -60,7 +61,10 @@ pub fn dropped_fallback(graph: &Graph, client: NodeId, name: &Name) -> Option<(N
     if Policy(graph.context.version).has_default_fallbacks(client) {
         return None;
     }
-    let [local, _] = default_dirs(framework_tail(name).is_some());
+    let [local, _] = match framework_subpath(name) {
+        Some(_) => FRAMEWORK_FALLBACKS,
+        None => LIBRARY_FALLBACKS,
+    };
     Some((local.into(), client.build().sdk))
 }
 

@@ -1,10 +1,14 @@
-//! What each version of dyld prints when a load fails (R41-R45).
+//! Turns a failure in a simulated load into the text that the same version of dyld would print.
+//!
+//! An *edge* is the search for one library, with an *attempt* for each path tried. The *client* is
+//! the image that wants it. Rn is a rule in `docs/dyld-rules.md`. dyld4 replaced dyld2 in macOS 12.
 
 use goblin::mach::header::{MH_CORE, MH_DSYM, MH_DYLIB_STUB, MH_DYLINKER, MH_OBJECT};
 
-use super::candidates::IOS_SUPPORT;
+use super::paths::IOS_SUPPORT;
 use super::policy::{Policy, loadable_archs};
 use super::{minimum_macos, platforms};
+use crate::format::macho::{ImportSource, MachOImport};
 use crate::model::macho::Platform;
 use crate::model::*;
 
@@ -15,7 +19,8 @@ struct MessageStyle<'a> {
     platform: Platform,
 }
 
-/// The message for the failed edge `index`.
+/// The message for the failed edge `index`. Long runs of missing paths are kept apart from its
+/// text, and are filled in when it is printed.
 pub fn failure_message(graph: &Graph, index: usize) -> LoaderMessage {
     let style = MessageStyle::new(graph);
     // dyld2 lists only the paths that exist.
@@ -32,7 +37,7 @@ fn failure_text(style: &MessageStyle, index: usize) -> String {
     let (name, reason) = (&edge.dependency.name, style.reason(edge));
     let body = match (edge.purpose, edge.client) {
         (Purpose::Link, Some(client)) => {
-            let (name, client) = (style.quote(name), style.client(client));
+            let (name, client) = (style.quote(name), style.describe_client(client));
             format!("Library not loaded: {name}\n  Referenced from: {client}\n  Reason: {reason}")
         }
         (Purpose::Insert, _) if style.policy.is_dyld2() => {
@@ -54,10 +59,10 @@ fn failure_text(style: &MessageStyle, index: usize) -> String {
     style.prefix(index) + &body
 }
 
-/// The message for a missing symbol.
-pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> String {
+pub fn missing_symbol(graph: &Graph, missing: &Unbound, import: MachOImport) -> String {
+    let is_weak_definition = import.provider == ImportSource::WeakDefinition;
     let style = MessageStyle::new(graph);
-    let (policy, client) = (style.policy, style.client(missing.client));
+    let (policy, client) = (style.policy, style.describe_client(missing.client));
     let (symbol, quoted_symbol) = if style.uses_quoted_style() {
         let symbol = format!("({})", missing.symbol);
         (symbol.clone(), symbol)
@@ -66,27 +71,23 @@ pub fn unbound(graph: &Graph, missing: &Unbound, is_weak_definition: bool) -> St
     };
     let head = format!("Symbol not found: {symbol}\n  Referenced from: {client}\n  ");
     let library = missing.expected.and_then(|edge| graph.edges[edge].resolved);
-    let body = if policy.is_dyld2() {
-        let lazy = if missing.lazy {
-            "lazy symbol binding failed: "
-        } else {
-            ""
-        };
-        match library {
-            Some(node) => format!("{lazy}{head}Expected in: {}", graph.nodes[node].path),
-            None => format!("{lazy}{head}Expected in: flat namespace"),
-        }
-    } else if missing.lazy && policy.since(15, 4) {
+    let library = library.map(|node| style.describe_image(node));
+    let library = library.as_deref();
+    let body = if policy.is_dyld2() && missing.lazy {
+        let library = library.unwrap_or("flat namespace");
+        format!("lazy symbol binding failed: {head}Expected in: {library}")
+    } else if policy.is_dyld2() {
+        format!("{head}Expected in: {}", library.unwrap_or("flat namespace"))
+    } else if missing.lazy && policy.since_macos(15, 4) {
         "missing lazy symbol called".into()
     } else if missing.lazy {
         "missing symbol called".into()
-    } else if missing.expected.is_some() && policy.since(13, 0) {
-        let library = library.map_or("<no uuid> unknown".into(), |node| style.image(node));
+    } else if missing.expected.is_some() && policy.since_macos(13, 0) {
+        let library = library.unwrap_or("<no uuid> unknown");
         format!("{head}Expected in:     {library}")
     } else if missing.expected.is_some() {
-        let library = library.map_or("unknown".into(), |node| style.image(node));
-        format!("{head}Expected in: {library}")
-    } else if is_weak_definition && policy.since(15, 0) {
+        format!("{head}Expected in: {}", library.unwrap_or("unknown"))
+    } else if is_weak_definition && policy.since_macos(15, 0) {
         format!("{head}Expected as weak-def export from some loaded dylib")
     } else if is_weak_definition {
         format!("weak-def symbol not found {quoted_symbol}")
@@ -139,8 +140,7 @@ impl<'a> MessageStyle<'a> {
         }
     }
 
-    /// The start of a message about `edge`, which belongs to the last `dlopen` before it, or else
-    /// to the launch.
+    /// The start of a message about `edge`, which names its `dlopen` unless it is in the launch.
     fn prefix(&self, edge: usize) -> String {
         let mut earlier = self.graph.edges[..=edge].iter();
         let opened = earlier.rfind(|edge| edge.purpose == Purpose::Open);
@@ -153,10 +153,9 @@ impl<'a> MessageStyle<'a> {
         }
     }
 
-    /// R41: from macOS 12.5 until 13, paths are in quotes, and symbols and architectures are in
-    /// parentheses.
+    /// R41: macOS 12.5 to 12.7 put paths in quotes, and symbols and architectures in parentheses.
     fn uses_quoted_style(&self) -> bool {
-        self.policy.since(12, 5) && !self.policy.since(13, 0)
+        self.policy.since_macos(12, 5) && !self.policy.since_macos(13, 0)
     }
 
     fn quote(&self, text: impl std::fmt::Display) -> String {
@@ -168,9 +167,9 @@ impl<'a> MessageStyle<'a> {
     }
 
     /// An image's path, which from macOS 13 follows its UUID.
-    fn image(&self, node: NodeId) -> String {
+    fn describe_image(&self, node: NodeId) -> String {
         let node = &self.graph.nodes[node];
-        if !self.policy.since(13, 0) {
+        if !self.policy.since_macos(13, 0) {
             return self.quote(&node.path);
         }
         let macho = node.image.as_ref().and_then(|image| image.macho());
@@ -178,15 +177,15 @@ impl<'a> MessageStyle<'a> {
         format!("<{}> {}", uuid.as_deref().unwrap_or("no uuid"), node.path)
     }
 
-    /// R42: [`Self::image`], with a note if the image is built for a newer macOS.
-    fn client(&self, node: NodeId) -> String {
-        let (image, node) = (self.image(node), &self.graph.nodes[node]);
+    /// R42: [`Self::describe_image`], with a note if the image is built for a newer macOS.
+    fn describe_client(&self, node: NodeId) -> String {
+        let (image, node) = (self.describe_image(node), &self.graph.nodes[node]);
         let min_os = node.image.as_deref().and_then(minimum_macos);
-        match min_os.filter(|min_os| *min_os > self.policy.0) {
+        match min_os.filter(|min_os| *min_os > self.policy.macos()) {
             Some(min_os) if self.policy.is_dyld2() => {
                 format!("{image} (which was built for Mac OS X {min_os})")
             }
-            Some(min_os) if self.policy.since(13, 0) => {
+            Some(min_os) if self.policy.since_macos(13, 0) => {
                 format!("{image} (built for macOS {min_os} which is newer than running OS)")
             }
             _ => image,
@@ -200,7 +199,7 @@ impl<'a> MessageStyle<'a> {
         }
         let mut tried = String::new();
         for attempt in &edge.tried {
-            // Stands for the paths that an rpath index skipped: see `rpath_index.rs`.
+            // A placeholder for a long run of missing paths that came before this one.
             if attempt.after.is_some() {
                 tried += &LoaderMessage::for_each_path("'", "' (no such file), ");
             }
@@ -213,10 +212,11 @@ impl<'a> MessageStyle<'a> {
             list => format!("tried: {list}"),
         };
         let name = &edge.dependency.name;
+        let lacks_rpaths = tried.is_empty() && name.starts_with(b"@rpath/");
         if name.starts_with(b"@") && self.graph.at_paths_forbidden {
             reason += ", (security policy does not allow @ path expansion)";
-        } else if tried.is_empty() && name.starts_with(b"@rpath/") && self.policy.since(14, 0) {
-            reason += if edge.tried.is_empty() || !self.policy.since(15, 0) {
+        } else if lacks_rpaths && self.policy.since_macos(14, 0) {
+            reason += if edge.tried.is_empty() || !self.policy.since_macos(15, 0) {
                 "no LC_RPATH's found"
             } else {
                 "no LC_RPATH's used.  They may be invalid, eg, not start with '@loader_path' or '@executable_path'"
@@ -231,12 +231,10 @@ impl<'a> MessageStyle<'a> {
         let unprefixed = path.after(IOS_SUPPORT).unwrap_or(path);
         let may_be_cached =
             unprefixed.starts_with(b"/usr/lib/") || unprefixed.starts_with(b"/System/Library/");
-        let tried_cache = may_be_cached && self.policy.since(13, 0) && attempt.rule != Rule::OnDisk;
-        let cache = if tried_cache {
-            ", not in dyld cache"
-        } else {
-            ""
-        };
+        let mut cache = "";
+        if may_be_cached && self.policy.since_macos(13, 0) && attempt.rule != Rule::OnDisk {
+            cache = ", not in dyld cache";
+        }
         match &attempt.outcome {
             // 62 is ELOOP on macOS.
             Outcome::BrokenLink { loops: true, .. } => format!("errno=62{cache}"),
@@ -249,14 +247,14 @@ impl<'a> MessageStyle<'a> {
                 why.clone()
             }
             Outcome::Unreadable(Unreadable::Empty) => String::new(),
-            Outcome::Unreadable(_) if self.policy.since(15, 4) => {
+            Outcome::Unreadable(_) if self.policy.since_macos(15, 4) => {
                 "slice is not valid mach-o file".into()
             }
             Outcome::Unreadable(_) => "not a mach-o file".into(),
             Outcome::WrongArch { have, universal } => self.wrong_arch(have, *universal),
             Outcome::WrongPlatform(have) => {
-                let [have, need] =
-                    [*have, self.platform].map(|each| platforms::name(self.policy, each));
+                let have = platforms::name(self.policy, *have);
+                let need = platforms::name(self.policy, self.platform);
                 format!(
                     "mach-o file ({path}), but incompatible platform (have '{have}', need '{need}')"
                 )
@@ -282,10 +280,10 @@ impl<'a> MessageStyle<'a> {
         let have = join_archs(have, ",");
         let process = self.graph.context.arch;
         let need = match process {
-            Arch::Arm64 if self.policy.since(26, 0) => {
+            Arch::Arm64 if self.policy.since_macos(26, 0) => {
                 "arm64e' or 'arm64e.v1' or 'arm64' or 'arm64".into()
             }
-            _ if self.policy.since(15, 0) => join_archs(&loadable_archs(process), "' or '"),
+            _ if self.policy.since_macos(15, 0) => join_archs(&loadable_archs(process), "' or '"),
             _ => process.to_string(),
         };
         let what = if universal {
@@ -336,11 +334,9 @@ impl<'a> MessageStyle<'a> {
                 Outcome::RelativePathRejected => {
                     "file system relative paths not allowed in hardened programs".into()
                 }
-                Outcome::Unsigned | Outcome::ForeignTeam(_) => {
-                    format!(
-                        "code signature in ({path}) not valid for use in process using Library Validation"
-                    )
-                }
+                Outcome::Unsigned | Outcome::ForeignTeam(_) => format!(
+                    "code signature in ({path}) not valid for use in process using Library Validation"
+                ),
                 other => common_reason(other),
             };
             found += &format!("\n\t{path}: {why}");

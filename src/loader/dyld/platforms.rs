@@ -1,10 +1,11 @@
-//! Which platforms' images a process can load, and what dyld calls the platforms (R26).
+//! Which platforms' images a process can load, and what dyld calls the platforms. Rn is a rule in
+//! `docs/dyld-rules.md`.
 
 use super::policy::Policy;
 use crate::model::macho::{MachO, Platform};
 use crate::model::{Arch, Image, Kind};
 
-/// Whether a process of the platform `process` can load `image`.
+/// R26: whether a process of the platform `process` can load `image`.
 pub fn accepts(policy: Policy, process: Platform, image: &Image) -> bool {
     let Some(macho) = image.macho() else {
         return false;
@@ -12,19 +13,18 @@ pub fn accepts(policy: Policy, process: Platform, image: &Image) -> bool {
     // From macOS 15.4, dyld ignores a platform that is incompatible with the image's first one.
     let platforms = macho.builds.iter().map(|build| build.platform);
     let platforms = platforms.filter(|&platform| {
-        !policy.since(15, 4) || can_share_slice(macho.builds[0].platform, platform)
+        !policy.since_macos(15, 4) || can_share_slice(macho.builds[0].platform, platform)
     });
     let has = |wanted| platforms.clone().any(|platform| platform == wanted);
     let has_only = |wanted| platforms.clone().all(|platform| platform == wanted);
     let is_apple_silicon = image.arch.family() == Arch::Arm64;
-    let knows_visionos = policy.since(15, 0);
+    let knows_visionos = policy.since_macos(15, 0);
     // Besides its own platform, a process accepts those that share its system libraries.
     has(process)
         || match process {
             Platform::MACOS => {
-                image.kind == Kind::Executable
-                    && (has_only(Platform::CATALYST)
-                        || (is_apple_silicon && has_only(Platform::IOS)))
+                let is_ios_app = is_apple_silicon && has_only(Platform::IOS);
+                image.kind == Kind::Executable && (has_only(Platform::CATALYST) || is_ios_app)
             }
             Platform::CATALYST => has_only(Platform::MACOS),
             Platform::IOS => {
@@ -53,7 +53,7 @@ fn can_share_slice(one: Platform, other: Platform) -> bool {
 
 /// R43: the name of a platform in the messages of this dyld version.
 pub fn name(policy: Policy, platform: Platform) -> String {
-    let has_long_names = policy.since(15, 4);
+    let has_long_names = policy.since_macos(15, 4);
     match platform {
         Platform::DRIVERKIT => "driverKit".into(),
         Platform::CATALYST if has_long_names => "macCatalyst".into(),

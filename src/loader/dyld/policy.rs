@@ -1,5 +1,6 @@
 //! The rules that depend on the macOS version, on an image's SDK, or on how the executable is
-//! signed, and the choice of a slice for a process.
+//! signed, and the choice of a slice for a process. An image's *SDK* is the version of the SDK that
+//! it was linked with. Rn is a rule in `docs/dyld-rules.md`.
 
 use std::sync::Arc;
 
@@ -27,29 +28,33 @@ impl Policy {
         version >= Self::OLDEST && !(17..26).contains(&version.major)
     }
 
-    pub(super) fn since(self, major: u32, minor: u32) -> bool {
+    pub(super) fn macos(self) -> Version {
+        self.0
+    }
+
+    pub(super) fn since_macos(self, major: u32, minor: u32) -> bool {
         self.0 >= Version::new(major, minor)
     }
 
-    /// The generation before dyld4 (R46).
+    /// R46: macOS 12 replaced dyld2 with a rewrite, dyld4.
     pub(super) fn is_dyld2(self) -> bool {
-        !self.since(12, 0)
+        !self.since_macos(12, 0)
     }
 
-    /// Whether parts of the system are on a separate volume: see `CRYPTEX` in `candidates.rs`.
+    /// Whether parts of the system are on a separate volume, the OS cryptex.
     pub(super) fn has_cryptex(self) -> bool {
-        self.since(13, 0)
+        self.since_macos(13, 0)
     }
 
     /// R44: macOS 13.0 to 13.2 also try `@` paths unexpanded, and with the cryptex prefix.
     pub(super) fn tries_at_paths_literally(self) -> bool {
-        self.since(13, 0) && !self.since(13, 3)
+        self.since_macos(13, 0) && !self.since_macos(13, 3)
     }
 
     /// R9: whether the default fallback directories are searched. That depends on the client's SDK,
     /// not on the executable's.
     pub fn has_default_fallbacks(self, client: &MachO) -> bool {
-        !self.since(13, 0) || macos_sdk(client) < Version::new(14, 0)
+        !self.since_macos(13, 0) || macos_sdk(client) < Version::new(14, 0)
     }
 
     /// R20: an old framework's `@loader_path` is also tried from outside its `Versions` directory.
@@ -57,48 +62,34 @@ impl Policy {
         !self.is_dyld2() && macos_sdk(client) < Version::new(13, 0)
     }
 
-    /// R13: whether `LC_DYLD_ENVIRONMENT` may set variables besides those that end in `_PATH`.
-    pub(super) fn allows_any_embedded_variable(self) -> bool {
-        self.since(14, 4)
-    }
-
     /// R13: whether dyld has the bug in which an entry without a token corrupts an
     /// `LC_DYLD_ENVIRONMENT` list that has tokens.
     pub(super) fn corrupts_mixed_lists(self) -> bool {
-        !self.is_dyld2() && !self.since(26, 0)
+        !self.is_dyld2() && !self.since_macos(26, 0)
     }
 
     /// R27: the outcome for a library whose compatibility version is too low. Only dyld2 checks
     /// that, and from macOS 10.14 only for old libraries.
-    pub(super) fn version_rejection(self, library: &MachO, link: &Dependency) -> Option<Outcome> {
+    pub(super) fn version_rejection(self, library: &Image, link: &Dependency) -> Option<Outcome> {
+        let library = library.macho()?;
         let compares = self.is_dyld2()
-            && (!self.since(10, 14) || library.build().min_os < Version::new(10, 14));
+            && (!self.since_macos(10, 14) || library.build().min_os < Version::new(10, 14));
         let (have, wanted) = (library.compatibility_version, link.compatibility_version);
         (compares && wanted != ANY_VERSION && have < wanted)
             .then_some(Outcome::IncompatibleVersion(have))
     }
 
     /// R28: whether dyld rejects malformed load commands and segments.
-    pub(super) fn validates_headers(self, is_executable: bool) -> bool {
-        if is_executable {
-            self.since(26, 0)
-        } else {
-            self.since(15, 4)
+    pub(super) fn validates_headers(self, kind: Kind) -> bool {
+        match kind {
+            Kind::Executable => self.since_macos(26, 0),
+            _ => self.since_macos(15, 4),
         }
     }
 
     /// R29: whether dyld rejects a universal file with a malformed slice table.
     pub(super) fn validates_slice_table(self) -> bool {
-        self.since(26, 0)
-    }
-
-    /// R28: the oldest SDKs for which dyld rejects a duplicate rpath, and a duplicate dependency.
-    pub(super) fn sdks_rejecting_duplicates(self) -> (Version, Version) {
-        if self.since(26, 0) {
-            (Self::NEWEST, Self::NEWEST)
-        } else {
-            (Self::FIRST_TO_REJECT_DUPLICATES, Version::new(15, 0))
-        }
+        self.since_macos(26, 0)
     }
 
     /// R32: where the shared cache is.
@@ -165,12 +156,10 @@ pub(super) fn slice_for(
     platform: Platform,
 ) -> Result<&Arc<Image>, Outcome> {
     if binary.format() != Format::MachO {
-        return Err(Outcome::Unreadable(Unreadable::Other(
-            FileType::ElfForLinux,
-        )));
+        let why = Unreadable::Other(FileType::ElfForLinux);
+        return Err(Outcome::Unreadable(why));
     }
-    // The kernel, which picks the executable's slice, does not prefer arm64e or x86_64h as dyld
-    // does.
+    // The kernel picks the executable's slice. Unlike dyld, it does not prefer arm64e or x86_64h.
     let exact = (purpose == Purpose::Launch).then_some(arch);
     let mut archs = exact.into_iter().chain(loadable_archs(arch));
     let image = archs.find_map(|arch| binary.images.iter().find(|image| image.arch == arch));
@@ -182,8 +171,7 @@ pub(super) fn slice_for(
     if !platforms::accepts(policy, platform, image) {
         return Err(Outcome::WrongPlatform(macho.build().platform));
     }
-    // A launch needs an executable and a dependency needs a library. `dlopen` takes either, or a
-    // bundle.
+    // A launch needs an executable, and a link a library. `dlopen` takes either, or a bundle.
     match (purpose, image.kind) {
         (Purpose::Launch, Kind::Executable) => Ok(image),
         (Purpose::Launch, kind) | (_, kind @ Kind::Other(_)) => Err(Outcome::WrongKind(kind)),
@@ -194,16 +182,9 @@ pub(super) fn slice_for(
 
 /// Whether System Integrity Protection covers a real path.
 pub fn is_system(path: &Name) -> bool {
-    const DIRS: [&str; 6] = [
-        "/System",
-        "/usr/lib",
-        "/usr/bin",
-        "/usr/sbin",
-        "/usr/libexec",
-        "/Library/Apple",
-    ];
+    const DIRS: &str = "/System /usr/lib /usr/bin /usr/sbin /usr/libexec /Library/Apple";
     const SHELLS: &str = "/bin/sh /bin/bash /bin/zsh /bin/dash /bin/ksh /bin/csh /bin/tcsh";
-    let mut protected = DIRS.into_iter().chain(SHELLS.split(' '));
+    let mut protected = DIRS.split(' ').chain(SHELLS.split(' '));
     // The data volume is mounted below /System, but holds the user's files.
     protected.any(|top| path.is_under(top)) && !path.is_under("/System/Volumes/Data")
 }
@@ -219,41 +200,47 @@ pub(super) struct Security {
     pub ignores_variables: Option<Restriction>,
     /// R31: no file can override libSystem.
     pub no_libsystem_override: bool,
-    /// `Some` if library validation is on. The value is the executable's Team ID, if it has one.
-    pub validated_team: Option<Option<Name>>,
+    /// R37: libraries must be signed by Apple or by `team`, the executable's Team ID.
+    pub validates_libraries: bool,
+    pub team: Option<Name>,
 }
 
 impl Security {
-    /// R36: the restrictions for the executable at the real path `path`, with the file mode `mode`.
-    pub fn of(path: &Name, mode: u32, executable: &MachO) -> Self {
+    /// R36: the restrictions for a process that is started from `file`.
+    pub fn new(file: &FileRef, executable: &MachO) -> Self {
         let unsigned = Signature::default();
         let signature = executable.signature.as_ref().unwrap_or(&unsigned);
         let hardened = signature.has_flag(Signature::HARDENED_RUNTIME);
-        let validates_libs = signature.validates_libraries();
-        let restricted = if mode & SETUID_OR_SETGID != 0 {
+        let validates_libraries = signature.validates_libraries();
+        let by_file = if file.mode & SETUID_OR_SETGID != 0 {
             Some(Restriction::SetuidOrSetgid)
         } else if executable.restricted {
             Some(Restriction::RestrictSegment)
         } else {
             None
         };
-        let by_signature = if signature.platform_binary || is_system(path) {
+        let by_signature = if signature.platform_binary || is_system(&file.path) {
             Some(Restriction::SystemIntegrityProtection)
         } else if hardened
             && !signature.is_entitled("com.apple.security.cs.allow-dyld-environment-variables")
         {
             Some(Restriction::HardenedRuntime)
+        } else if signature.has_flag(Signature::RESTRICT) {
+            Some(Restriction::SignedAsRestricted)
         } else {
-            signature
-                .has_flag(Signature::RESTRICT)
-                .then_some(Restriction::SignedAsRestricted)
+            None
         };
         Self {
-            forbids_at_paths: restricted.is_some() && !validates_libs,
-            no_local_fallbacks: restricted.is_some(),
-            ignores_variables: restricted.or(by_signature),
-            no_libsystem_override: hardened || restricted.is_some(),
-            validated_team: validates_libs.then(|| signature.team.clone()),
+            forbids_at_paths: by_file.is_some() && !validates_libraries,
+            no_local_fallbacks: by_file.is_some(),
+            ignores_variables: by_file.or(by_signature),
+            no_libsystem_override: hardened || by_file.is_some(),
+            validates_libraries,
+            team: signature.team.clone(),
         }
+    }
+
+    pub fn rejects_as_relative(&self, path: &Name) -> bool {
+        self.ignores_variables.is_some() && !path.is_absolute()
     }
 }

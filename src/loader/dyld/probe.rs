@@ -1,14 +1,16 @@
 //! Tests one candidate path: whether it is already loaded, is in the shared cache, or is a file
-//! that the process can use (R6, R24-R31, R37).
+//! that the process can use. Each test returns the library, or the [`Outcome`] that rejects it.
+//!
+//! Rn is a rule in `docs/dyld-rules.md`. dyld4 replaced dyld2 in macOS 12.
 
 use std::sync::Arc;
 
 use super::candidates::Candidate;
 use super::policy::{is_system, slice_for};
-use super::walk::{DyldState, LoadOptions};
+use super::state::{DyldState, LoadOptions};
 use super::{system_libraries, validate};
 use crate::model::macho::SignatureProblem;
-use crate::model::{Binary, FileRef, Image, Name, NodeId, Outcome, Purpose, Rule};
+use crate::model::*;
 use crate::vfs::Case;
 
 /// R31: in a hardened or restricted process, not even `DYLD_LIBRARY_PATH` overrides these.
@@ -42,72 +44,65 @@ impl FoundLibrary {
     }
 }
 
+/// A library, and whether the path matched its file only because letter case was ignored.
+type ProbeResult = Result<(FoundLibrary, bool), Outcome>;
+
 impl DyldState<'_> {
-    /// Tests a candidate for the load path `name`. On success, also returns whether the file
-    /// matched only because case was ignored.
-    pub fn probe(
-        &self,
-        options: &LoadOptions,
-        name: &Name,
-        candidate: &Candidate,
-    ) -> Result<(FoundLibrary, bool), Outcome> {
+    /// Tests a candidate for `name`, the path in the load command.
+    pub fn probe(&self, options: &LoadOptions, name: &Name, candidate: &Candidate) -> ProbeResult {
+        let not_from_disk = |library| (library, false);
         let path = &candidate.path;
         if let Some(outcome) = &candidate.skipped {
             return Err(outcome.clone());
         }
         if let Some(&node) = self.by_name.get(path) {
-            return Ok((FoundLibrary::Loaded(node), false));
+            return Ok(not_from_disk(FoundLibrary::Loaded(node)));
         }
-        if self.security.ignores_variables.is_some()
-            && !path.is_absolute()
-            && !path.starts_with(b"@")
-        {
+        if self.security.rejects_as_relative(path) && !path.starts_with(b"@") {
             return Err(Outcome::RelativePathRejected);
         }
-        let cached = self.cached_name_of(candidate);
         // R31: from macOS 13, dyld takes a cached library without looking at the disk, unless an
-        // environment variable could override it.
-        let trusts_cache = self.policy.has_cryptex() && !self.variables.may_override_cache();
-        let on_disk = match &cached {
-            Some(name) if trusts_cache || self.by_name.contains_key(name) => Err(Outcome::Absent),
-            _ => self.on_disk(path),
-        };
-        let is_protected =
-            self.security.no_libsystem_override && PROTECTED.iter().any(|path| name == path);
-        let usable = match on_disk {
-            Ok(_) if is_protected => Err(Outcome::Protected),
-            Ok((file, miscased)) => self
-                .load_file(options.purpose, file)
-                .map(|library| (library, miscased)),
-            Err(outcome) => Err(outcome),
-        };
-        // R31: only a usable file overrides the cache.
-        match (usable, cached) {
-            (Ok(found), _) => Ok(found),
-            (Err(_), Some(name)) => Ok((self.system_library(name)?, false)),
-            (Err(Outcome::Absent), None) if path == name && self.may_assume(candidate) => {
-                Ok((self.system_library(path.clone())?, false))
+        // environment variable could override it. Otherwise a usable file overrides the cache.
+        if let Some(install_name) = self.system_name_of(candidate) {
+            let trusts_cache = self.policy.has_cryptex() && !self.variables.may_override_cache();
+            let checks_disk = !trusts_cache && !self.by_name.contains_key(&install_name);
+            if checks_disk && let Ok(file) = self.probe_disk(options.purpose, name, path) {
+                return Ok(file);
             }
-            (Err(outcome), None) => Err(outcome),
+            return self.system_library(install_name).map(not_from_disk);
+        }
+        match self.probe_disk(options.purpose, name, path) {
+            Err(Outcome::Absent) if path == name && self.may_assume(candidate) => {
+                self.system_library(path.clone()).map(not_from_disk)
+            }
+            result => result,
         }
     }
 
-    /// [`Self::cached_name`] for a candidate, unless the candidate bypasses the cache.
-    pub fn cached_name_of(&self, candidate: &Candidate) -> Option<Name> {
+    fn probe_disk(&self, purpose: Purpose, name: &Name, path: &Name) -> ProbeResult {
+        let (file, miscased) = self.on_disk(path)?;
+        if self.security.no_libsystem_override && PROTECTED.iter().any(|path| name == path) {
+            return Err(Outcome::Protected);
+        }
+        Ok((self.load_file(purpose, file)?, miscased))
+    }
+
+    /// [`Self::system_name`] for a candidate, unless that bypasses the cache.
+    pub fn system_name_of(&self, candidate: &Candidate) -> Option<Name> {
         if candidate.disk_only {
             return None;
         }
-        self.cached_name(&candidate.path)
+        self.system_name(&candidate.path)
     }
 
     /// R30: the install name of the system library at `path`, according to the shared cache.
     /// Without a cache, the SDK or the built-in list is used.
-    pub fn cached_name(&self, path: &Name) -> Option<Name> {
+    pub fn system_name(&self, path: &Name) -> Option<Name> {
         if let Some(cache) = &self.cache {
             return Some(cache.file.install_name(cache.file.index_of(path)?).clone());
         }
         let stubbed = self.stubbed_name(path);
-        stubbed.or_else(|| system_libraries::install_name(path, self.policy.0))
+        stubbed.or_else(|| system_libraries::install_name(path, self.policy.macos()))
     }
 
     /// Without a cache, a load command that names a file in a system directory is assumed to be
@@ -164,7 +159,7 @@ impl DyldState<'_> {
             return Ok(FoundLibrary::Loaded(node));
         }
         let binary = self.machine.binary(&file).map_err(Outcome::Unreadable)?;
-        let image = self.slice(purpose, &binary)?;
+        let image = self.select_slice(purpose, &binary)?;
         if let Some(outcome) = self.rejection(&file, &binary, image) {
             return Err(outcome);
         }
@@ -179,8 +174,8 @@ impl DyldState<'_> {
         Ok(FoundLibrary::File(file, image.clone()))
     }
 
-    /// [`slice_for`] this process.
-    pub fn slice<'b>(
+    /// The slice of `binary` that this process would use.
+    pub fn select_slice<'b>(
         &self,
         purpose: Purpose,
         binary: &'b Binary,
@@ -201,6 +196,10 @@ impl DyldState<'_> {
         if let Some(outcome) = validate::rejection(self.policy, image) {
             return Some(outcome);
         }
+        self.signature_rejection(file, image)
+    }
+
+    fn signature_rejection(&self, file: &FileRef, image: &Image) -> Option<Outcome> {
         let signature = image.macho()?.signature.as_ref();
         // arm64 code must be signed, if only ad hoc.
         if image.arch.is_arm64()
@@ -209,14 +208,13 @@ impl DyldState<'_> {
             return Some(Outcome::Unsigned);
         }
         // Library validation admits only Apple's code and code with the executable's Team ID.
-        let (Some(required), Some(_)) = (&self.security.validated_team, self.graph.executable())
-        else {
+        if !self.security.validates_libraries || self.graph.context.executable.is_none() {
             return None;
-        };
+        }
         let team = signature.and_then(|signature| signature.team.clone());
         let is_from_apple =
             is_system(&file.path) || signature.is_some_and(|signature| signature.platform_binary);
-        let is_same_team = team.is_some() && team == *required;
+        let is_same_team = team.is_some() && team == self.security.team;
         (!is_from_apple && !is_same_team).then_some(Outcome::ForeignTeam(team))
     }
 }

@@ -1,5 +1,6 @@
 //! Reads a macOS SDK's text stubs (`.tbd` files), which describe the system libraries when the
-//! target has no shared cache.
+//! simulated machine has no shared cache. Given a library's path, [`Sdk`] returns its install name
+//! and its exports.
 //!
 //! A stub lists a library's install name, its exported symbols and the libraries that it
 //! re-exports. Some symbols are *directives* such as `$ld$hide$…`, which say that a symbol exists
@@ -17,6 +18,7 @@ use crate::model::{Arch, Name, Unreadable, Version};
 use crate::vfs::{Case, Memo, Target};
 
 const LIBSYSTEM: &str = "/usr/lib/libSystem.B.dylib";
+const MAX_SETTINGS_SIZE: u64 = 1 << 20;
 
 pub struct Sdk {
     /// The SDK's files, with its directory as the root.
@@ -28,6 +30,9 @@ pub struct Sdk {
 
 /// The libraries in one `.tbd` file: the main one, followed by any that are inlined in it.
 type StubFile = Arc<[Arc<StubLibrary>]>;
+
+/// A library, and the stub file that contains it.
+type Located = (Arc<StubLibrary>, StubFile);
 
 /// The path on this machine of a stub that cannot be read, and the reason.
 pub type DamagedStub = (Name, Unreadable);
@@ -86,7 +91,7 @@ impl Sdk {
         *self.version.get_or_init(|| {
             // For example: {"CanonicalName": "macosx14.2", "Version": "14.2", ...}
             let path = "/SDKSettings.json".into();
-            let text = self.files.read_small(&path, 1 << 20)?;
+            let text = self.files.read_small(&path, MAX_SETTINGS_SIZE)?;
             let settings: serde_json::Value = serde_json::from_slice(&text).ok()?;
             let name = settings["CanonicalName"].as_str();
             let is_for_mac = name.is_none_or(|name| name.starts_with("macosx"));
@@ -112,13 +117,8 @@ impl Sdk {
         })
     }
 
-    /// The library at `path`, and the stub file that contains it.
-    fn find(
-        &self,
-        path: &Name,
-        target: SdkTarget,
-    ) -> Result<Option<(Arc<StubLibrary>, StubFile)>, DamagedStub> {
-        if !path.is_under("/usr/lib") && !path.is_under("/System") {
+    fn find(&self, path: &Name, target: SdkTarget) -> Result<Option<Located>, DamagedStub> {
+        if !path.is_under_any(&["/usr/lib", "/System"]) {
             return Ok(None);
         }
         for (index, stub_path) in stub_paths(path).iter().enumerate() {
@@ -145,15 +145,14 @@ impl Sdk {
         };
         let stub = self.stubs.get(&file.path, || {
             if file.id.len > stub::MAX_SIZE {
-                return Err(Unreadable::TooLarge(
-                    "a .tbd stub is limited to 64 MiB".into(),
-                ));
+                let why = "a .tbd stub is limited to 64 MiB";
+                return Err(Unreadable::TooLarge(why.into()));
             }
             let bytes = self.files.open(&file)?.head(stub::MAX_SIZE)?;
             Ok(stub::parse(&bytes)?.into_iter().map(Arc::new).collect())
         });
-        stub.map(Some)
-            .map_err(|why| (self.dir().join(&file.path[1..]), why))
+        let stub = stub.map_err(|why| (self.dir().join(&file.path[1..]), why))?;
+        Ok(Some(stub))
     }
 
     /// Follows the re-exports of the library at `path`, and merges the symbols of all of them.
@@ -161,7 +160,7 @@ impl Sdk {
         let mut exports = StubExports::default();
         // The libraries in the stub files read so far. These are preferred to a separate file.
         let mut inlined: HashMap<Name, Arc<StubLibrary>> = HashMap::default();
-        let mut seen = HashSet::from_iter([path.clone()]);
+        let mut reached = HashSet::from_iter([path.clone()]);
         let mut libraries = Vec::new();
         let mut pending = vec![path.clone()];
         while let Some(name) = pending.pop() {
@@ -183,22 +182,21 @@ impl Sdk {
             };
             for section in target.sections(&library) {
                 let reexported = section.reexported_libraries.iter().map(Name::new);
-                pending.extend(reexported.filter(|name| seen.insert(name.clone())));
+                pending.extend(reexported.filter(|name| reached.insert(name.clone())));
             }
             libraries.push(library);
         }
-        let mut all = libraries
-            .iter()
-            .map(|library| StubSymbols::of(library, target, &seen));
-        // A symbol that the library itself hides is hidden even if a re-exported library has it.
-        let top_symbols = all.next().unwrap_or_default();
-        for other in all {
-            let visible = other
-                .present()
-                .filter(|name| !top_symbols.hidden.contains(*name));
+        let Some((library, reexported)) = libraries.split_first() else {
+            return exports;
+        };
+        let symbols = StubSymbols::new(library, target, &reached);
+        exports.symbols.extend(symbols.present().map(Name::new));
+        for other in reexported {
+            let other = StubSymbols::new(other, target, &reached);
+            // A symbol that the library itself hides stays hidden if a re-exported library has it.
+            let visible = other.present().filter(|&s| !symbols.hidden.contains(s));
             exports.symbols.extend(visible.map(Name::new));
         }
-        exports.symbols.extend(top_symbols.present().map(Name::new));
         exports
     }
 }
@@ -209,14 +207,13 @@ struct StubSymbols<'a> {
     listed: Vec<&'a str>,
     /// The symbols that do not exist in this version.
     hidden: HashSet<&'a str>,
-    /// In this version, these symbols are still in another library, which the client does not
-    /// reach.
+    /// The symbols that in this version are still in a library that the client does not reach.
     elsewhere: HashSet<&'a str>,
 }
 
 impl<'a> StubSymbols<'a> {
     /// `reached` has the install names of the library that the client links, and of its re-exports.
-    fn of(library: &'a StubLibrary, target: SdkTarget, reached: &HashSet<Name>) -> Self {
+    fn new(library: &'a StubLibrary, target: SdkTarget, reached: &HashSet<Name>) -> Self {
         let mut symbols = Self::default();
         // Other platforms number their releases differently.
         let macos = (target.platform == Platform::MACOS).then_some(target.macos);

@@ -1,10 +1,10 @@
-//! Connects a load to the SDK in `sdk.rs`: looks up system libraries in its text stubs, and reports
-//! how it was used.
+//! Looks up a load's system libraries in the text stubs (`.tbd` files) of an SDK, which stand in
+//! for a missing shared cache, and reports how the SDK was used. `sdk.rs` reads the stubs.
 
 use std::sync::Arc;
 
 use super::sdk::{SdkTarget, StubExports};
-use super::walk::DyldState;
+use super::state::DyldState;
 use crate::model::{Assumption, Issue, Name, NodeId, Origin, UnusedBecause};
 
 impl DyldState<'_> {
@@ -12,7 +12,7 @@ impl DyldState<'_> {
         SdkTarget {
             arch: self.graph.context.arch,
             platform: self.platform,
-            macos: self.policy.0,
+            macos: self.policy.macos(),
         }
     }
 
@@ -40,7 +40,7 @@ impl DyldState<'_> {
                 damaged.extend_from_slice(&exports.damaged);
             }
         }
-        damaged.sort_by(|a, b| a.0.cmp(&b.0));
+        damaged.sort_by_key(|(path, _)| path.clone());
         damaged.dedup();
         for (stub, why) in damaged {
             let issue = Issue::StubUnreadable(why);
@@ -48,9 +48,8 @@ impl DyldState<'_> {
         }
         let has = |origin| self.graph.nodes.iter().any(|node| node.origin == origin);
         if has(Origin::Sdk) {
-            self.graph
-                .assumptions
-                .push(Assumption::Sdk(sdk.dir().clone()));
+            let assumption = Assumption::Sdk(sdk.dir().clone());
+            self.graph.assumptions.push(assumption);
         } else if has(Origin::Assumed) {
             let why = UnusedBecause::SdkHasNoStubs(self.graph.context.arch);
             let unused = (sdk.dir().clone(), Issue::OptionUnused("sdk", why));

@@ -1,4 +1,5 @@
-//! Detects the target's macOS: its version, its processor and its shared cache.
+//! Detects the macOS on the simulated machine (the *target*): its version, its processor and its
+//! shared cache. Rn is a rule in `docs/dyld-rules.md`.
 
 use std::io;
 use std::sync::{Arc, OnceLock};
@@ -22,7 +23,7 @@ pub struct DyldMemos {
     pub sdk: Option<Sdk>,
     /// The version, processor and shared cache of the target's own macOS are ignored.
     pub ignores_installed: bool,
-    installed: OnceLock<Option<Version>>,
+    installed_version: OnceLock<Option<Version>>,
     caches: Memo<Name, Result<Arc<DyldCache>, Unreadable>>,
     pub(super) folding: Memo<FoldingKey, Arc<FoldingMemos>>,
     /// The results of the first pass in `bind.rs`.
@@ -51,7 +52,7 @@ impl DyldCache {
 }
 
 /// The macOS version to simulate: the user's choice, the SDK's, the installed one, or the newest.
-pub(super) fn policy(machine: &Machine, process: &Process) -> Policy {
+pub(super) fn choose_policy(machine: &Machine, process: &Process) -> Policy {
     let version = process
         .macos
         .or_else(|| machine.dyld.sdk.as_ref()?.version())
@@ -63,10 +64,10 @@ fn installed_version(machine: &Machine) -> Option<Version> {
     if machine.dyld.ignores_installed {
         return None;
     }
-    *machine.dyld.installed.get_or_init(|| {
+    *machine.dyld.installed_version.get_or_init(|| {
         let path = "/System/Library/CoreServices/SystemVersion.plist".into();
-        let list =
-            PropertyList::parse(&machine.target.read_small(&path, property_list::MAX_SIZE)?)?;
+        let bytes = machine.target.read_small(&path, property_list::MAX_SIZE)?;
+        let list = PropertyList::parse(&bytes)?;
         let stated: Version = list.string("ProductVersion")?.parse().ok()?;
         // With `SYSTEM_VERSION_COMPAT=1` the file shows a false version, but the true build number.
         let is_compat_version = matches!((stated.major, stated.minor), (10, 16) | (16, _));
@@ -126,7 +127,7 @@ pub(super) struct SystemSource<'a> {
 }
 
 /// Prefers the shared cache, unless it belongs to another macOS release and there is an SDK.
-pub(super) fn libraries(
+pub(super) fn choose_library_source(
     machine: &Machine,
     policy: Policy,
     arch: Arch,
@@ -140,17 +141,20 @@ pub(super) fn libraries(
     if !matches!(platform, Platform::MACOS | Platform::CATALYST) {
         return source;
     }
-    let cache = match find_cache(machine, policy, arch) {
-        Some((_, Ok(cache))) => cache,
-        Some((path, Err(why))) => {
+    let Some(path) = find_cache(machine, policy, arch) else {
+        return source;
+    };
+    let caches = &machine.dyld.caches;
+    let cache = match caches.get(&path, || read_cache(machine, &path)) {
+        Ok(cache) => cache,
+        Err(why) => {
             source.unchecked.push((path, Issue::CacheNotRead(why)));
             return source;
         }
-        None => return source,
     };
     let release = cache.file.os_version.or_else(|| installed_version(machine));
     if let Some(release) = release.map(true_version)
-        && !is_same_release(release, policy.0)
+        && !is_same_release(release, policy.macos())
     {
         if source.sdk.is_some() {
             return source;
@@ -171,26 +175,16 @@ fn is_same_release(a: Version, b: Version) -> bool {
     a.major == b.major && (a.major > 10 || a.minor == b.minor)
 }
 
-/// The shared cache that a process would map, and its path.
-fn find_cache(
-    machine: &Machine,
-    policy: Policy,
-    arch: Arch,
-) -> Option<(Name, Result<Arc<DyldCache>, Unreadable>)> {
+/// The path of the shared cache that a process would map.
+fn find_cache(machine: &Machine, policy: Policy, arch: Arch) -> Option<Name> {
     let names: &[&str] = match arch.family() {
         Arch::Arm64 => &APPLE_SILICON_CACHES,
         Arch::X86_64 => &["x86_64h", "x86_64"],
         Arch::I386 => &["i386"],
         _ => &[],
     };
-    let path = names
-        .iter()
-        .find_map(|name| cache_path(machine, policy, name))?;
-    let caches = &machine.dyld.caches;
-    Some((
-        path.clone(),
-        caches.get(&path, || read_cache(machine, &path)),
-    ))
+    let mut names = names.iter();
+    names.find_map(|name| cache_path(machine, policy, name))
 }
 
 fn read_cache(machine: &Machine, path: &Name) -> Result<Arc<DyldCache>, Unreadable> {
@@ -216,7 +210,7 @@ pub(super) fn default_arch(machine: &Machine, policy: Policy, binary: &Binary) -
     let apple = first_of([Arch::Arm64, Arch::Arm64e, Arch::Arm64eX1]);
     if is_intel_mac(machine, policy) {
         intel.unwrap_or(Arch::X86_64)
-    } else if policy.since(11, 0) {
+    } else if policy.since_macos(11, 0) {
         apple.or(intel).unwrap_or(archs[0])
     } else {
         intel.or(apple).unwrap_or(archs[0])
@@ -224,10 +218,8 @@ pub(super) fn default_arch(machine: &Machine, policy: Policy, binary: &Binary) -
 }
 
 fn is_intel_mac(machine: &Machine, policy: Policy) -> bool {
-    if cfg!(target_os = "macos")
-        && machine.target.is_this_machine()
-        && !machine.dyld.ignores_installed
-    {
+    let is_this_mac = cfg!(target_os = "macos") && machine.target.is_this_machine();
+    if is_this_mac && !machine.dyld.ignores_installed {
         // Under Rosetta, `uname -m` prints x86_64, but the kernel version names the real processor.
         let kernel = rustix::system::uname();
         return !kernel.version().to_string_lossy().contains("ARM64");

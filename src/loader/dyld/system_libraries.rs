@@ -11,11 +11,9 @@ use std::sync::LazyLock;
 use bstr::ByteSlice;
 use foldhash::HashMap;
 
-use super::candidates::IOS_SUPPORT;
+use super::paths::IOS_SUPPORT;
 use crate::model::{Name, Version};
 
-/// A framework's directory in `Versions`, unless the list gives another.
-const DEFAULT_FRAMEWORK_VERSION: &str = "A";
 const FRAMEWORKS: &str = "/System/Library/Frameworks";
 
 /// One section of the list: its libraries by name or alias, each at `prefix` + name + `suffix`.
@@ -38,9 +36,8 @@ struct SystemLibrary {
 /// The sections in file order. The last one must be `[frameworks]`, and the others list dylibs.
 static SECTIONS: LazyLock<Vec<ListSection>> = LazyLock::new(|| {
     let mut sections = Vec::new();
-    let lines = include_str!("system_libraries.txt")
-        .lines()
-        .filter(|line| !line.starts_with('#'));
+    let lines = include_str!("system_libraries.txt").lines();
+    let lines = lines.filter(|line| !line.starts_with('#'));
     for word in lines.flat_map(str::split_ascii_whitespace) {
         if word.starts_with('[') {
             let pattern = word.trim_matches(['[', ']']);
@@ -54,9 +51,8 @@ static SECTIONS: LazyLock<Vec<ListSection>> = LazyLock::new(|| {
             continue;
         }
         let (word, removed) = word.split_once('<').unwrap_or((word, ""));
-        let (names, version) = word
-            .split_once('/')
-            .unwrap_or((word, DEFAULT_FRAMEWORK_VERSION));
+        // A framework is in `Versions/A`, unless the list says otherwise.
+        let (names, version) = word.split_once('/').unwrap_or((word, "A"));
         let library = SystemLibrary {
             name: names.split('=').next().unwrap_or(names),
             version,

@@ -1,11 +1,15 @@
-//! The checks that dyld makes on an image's load commands and segments (R28, R29). Each reason is
-//! dyld's own text.
+//! The checks that dyld makes on an image's load commands and segments (rules R28 and R29 in
+//! `docs/dyld-rules.md`). Each returns the first problem that it finds, in dyld's own words.
+//!
+//! dyld2, the loader before macOS 12, has a few checks of its own. The others came with macOS 15.4,
+//! and many of them spare an image that was linked with an older SDK.
+
+use goblin::mach::header::MH_PIE;
 
 use super::platforms;
 use super::policy::{Policy, effective_sdk};
 use crate::model::macho::{MachO, Platform, Segment};
 use crate::model::{Arch, Image, Kind, Name, Outcome, Version};
-use goblin::mach::header::MH_PIE;
 
 // A segment's protection bits.
 const READ: u32 = 1;
@@ -21,56 +25,26 @@ pub fn rejection(policy: Policy, image: &Image) -> Option<Outcome> {
     if policy.is_dyld2() {
         return dyld2_problem(macho).map(Outcome::Malformed);
     }
-    if !policy.validates_headers(image.kind == Kind::Executable) {
+    if !policy.validates_headers(image.kind) {
         return None;
     }
-    let sdk = effective_sdk(macho);
-    let (rpath_sdk, dependency_sdk) = policy.sdks_rejecting_duplicates();
-    let dependencies = image.dependencies.iter().map(|dependency| &dependency.name);
-    let reason = if let Some(problem) = &macho.load_command_error {
-        problem.clone()
-    } else if let Some(pair) = platforms::incompatible_pair(macho) {
-        let [first, second] = pair.map(|platform| platforms::name(policy, platform));
-        format!("incompatible platforms: {first} - {second}")
-    } else if macho.has_second_uuid {
-        SECOND_UUID.into()
-    } else if macho.uuid.is_none() && is_enforced(image, sdk, 12, 0) {
-        "missing LC_UUID load command".into()
-    } else if image.kind == Kind::Library && image.install_name.is_none() {
-        "MH_DYLIB is missing LC_ID_DYLIB".into()
-    } else if image.kind != Kind::Library && image.install_name.is_some() {
-        "found LC_ID_DYLIB found in non-MH_DYLIB".into()
-    } else if sdk >= dependency_sdk
-        && let Some(name) = Name::first_duplicate(dependencies)
-    {
-        format!("duplicate linked dylib '{name}'")
-    } else if image.dependencies.is_empty()
-        && sdk >= Version::new(15, 4)
-        && !is_part_of_libsystem(image)
-    {
-        "missing LC_LOAD_DYLIB (must link with at least libSystem.dylib)".into()
-    } else if sdk >= rpath_sdk
-        // dyld looks for duplicates among the first 64 rpaths only.
-        && let Some(rpath) = Name::first_duplicate(image.rpaths.iter().take(64))
-    {
-        return Some(Outcome::DuplicateRpath(rpath.clone()));
-    } else if let Some(problem) = layout_problem(policy, image, macho, sdk) {
-        problem
-    } else if image.kind == Kind::Executable {
-        entry_problem(macho)?.into()
-    } else {
-        return None;
+    let checker = Checker {
+        policy,
+        image,
+        macho,
+        sdk: effective_sdk(macho),
     };
-    Some(Outcome::Malformed(reason))
-}
-
-/// Whether a check that starts with SDK `major.minor` applies to an image built with `sdk`.
-/// Executables were not validated before macOS 26, so their checks all start with that SDK.
-fn is_enforced(image: &Image, sdk: Version, major: u32, minor: u32) -> bool {
-    match image.kind {
-        Kind::Executable => sdk >= Policy::NEWEST,
-        _ => sdk >= Version::new(major, minor),
+    if let Some(problem) = checker.command_problem() {
+        return Some(Outcome::Malformed(problem));
     }
+    if let Some(rpath) = checker.duplicate_rpath() {
+        return Some(Outcome::DuplicateRpath(rpath.clone()));
+    }
+    let problem = match checker.layout_problem() {
+        None if image.kind == Kind::Executable => entry_problem(macho).map(String::from),
+        problem => problem,
+    };
+    problem.map(Outcome::Malformed)
 }
 
 pub fn is_part_of_libsystem(image: &Image) -> bool {
@@ -80,92 +54,134 @@ pub fn is_part_of_libsystem(image: &Image) -> bool {
     })
 }
 
-/// The first problem in the segments, either of one segment or of how they are arranged.
-fn layout_problem(policy: Policy, image: &Image, macho: &MachO, sdk: Version) -> Option<String> {
-    let segments = &macho.segments;
-    let Some(text) = macho.segment("__TEXT") else {
-        return Some("missing __TEXT segment".into());
-    };
-    for segment in segments {
-        if let Some(problem) = segment_problem(segment, image, macho, sdk) {
-            return Some(problem);
-        }
-    }
-    // The sizes of `mach_header_64` and `mach_header`.
-    let header_size = if macho.is_64 { 32 } else { 28 };
-    if header_size + u64::from(macho.commands_size) > text.file_size {
-        return Some("load commands do not fit in __TEXT segment filesize".into());
-    }
-    if let Some(problem) = overlap(segments, "vm", |s| (s.address, s.memory_size))
-        .or_else(|| overlap(segments, "file", |s| (s.offset, s.file_size)))
-    {
-        return Some(problem);
-    }
-    if policy.since(26, 0)
-        && is_enforced(image, sdk, 26, 0)
-        && let Some(name) = Name::first_duplicate(segments.iter().map(|segment| &segment.name))
-    {
-        return Some(format!("duplicate segment name '{name}'"));
-    }
-    if !is_enforced(image, sdk, 10, 15) {
-        return None;
-    }
-    let is_non_pie_intel = image.kind == Kind::Executable
-        && image.arch.family() == Arch::X86_64
-        && macho.flags & MH_PIE == 0;
-    order_problem(segments, is_non_pie_intel)
-}
-
-fn segment_problem(
-    segment: &Segment,
-    image: &Image,
-    macho: &MachO,
+struct Checker<'a> {
+    policy: Policy,
+    image: &'a Image,
+    macho: &'a MachO,
     sdk: Version,
-) -> Option<String> {
-    let (name, protection) = (&segment.name, segment.protection);
-    if segment.file_size > segment.memory_size {
-        let is_unmapped = segment.memory_size == 0 && protection == 0;
-        return (!is_unmapped).then(|| format!("segment '{name}' filesize exceeds vmsize"));
-    }
-    let enforces = |major, minor| is_enforced(image, sdk, major, minor);
-    // A library that is built for the shared cache gets `SG_READ_ONLY` from the cache builder.
-    let is_for_cache = image.kind == Kind::Library && macho.has_split_info;
-    Some(match &**name {
-        b"__TEXT" if segment.offset != 0 => "__TEXT segment fileoffset is not zero".into(),
-        b"__TEXT" if protection != READ_EXECUTE && sdk >= Version::new(10, 15) => {
-            "__TEXT segment permissions is not 'r-x'".into()
-        }
-        b"__LINKEDIT" if protection != READ && enforces(10, 11) => {
-            "__LINKEDIT segment permissions is not 'r--'".into()
-        }
-        b"__DATA" | b"__DATA_CONST" if protection != READ_WRITE && enforces(26, 0) => {
-            format!("{name} segment permissions is not 'rw-'")
-        }
-        b"__DATA_CONST"
-            if segment.flags & SG_READ_ONLY == 0 && !is_for_cache && enforces(26, 0) =>
-        {
-            "__DATA_CONST segment missing SG_READ_ONLY flag".into()
-        }
-        _ => return None,
-    })
 }
 
-/// Finds two segments that overlap in `space`. `extent` returns a segment's start and size there.
-fn overlap(
-    segments: &[Segment],
-    space: &str,
-    extent: fn(&Segment) -> (u64, u64),
-) -> Option<String> {
-    let mut sorted: Vec<_> = segments.iter().collect();
-    sorted.retain(|segment| extent(segment).1 > 0);
-    sorted.sort_by_key(|segment| extent(segment).0);
-    let [first, second] = sorted
-        .array_windows()
-        .find(|[first, second]| extent(second).0 - extent(first).0 < extent(first).1)?;
-    Some(format!(
-        "{space} range of segment '{}' overlaps segment '{}'",
-        first.name, second.name
-    ))
+impl Checker<'_> {
+    /// Whether a check that starts with SDK `major.minor` applies to this image. Executables were
+    /// not validated before macOS 26, so their checks all start with that SDK.
+    fn enforces_from_sdk(&self, major: u32, minor: u32) -> bool {
+        match self.image.kind {
+            Kind::Executable => self.sdk >= Policy::NEWEST,
+            _ => self.sdk >= Version::new(major, minor),
+        }
+    }
+
+    /// macOS 26 allows duplicates again, except in images that are built with its own SDK.
+    fn rejects_duplicates_from(&self, first_sdk: Version) -> bool {
+        self.sdk >= first_sdk && (!self.policy.since_macos(26, 0) || self.sdk >= Policy::NEWEST)
+    }
+
+    fn duplicate_rpath(&self) -> Option<&Name> {
+        if !self.rejects_duplicates_from(Policy::FIRST_TO_REJECT_DUPLICATES) {
+            return None;
+        }
+        // dyld looks for duplicates among the first 64 rpaths only.
+        Name::first_duplicate(self.image.rpaths.iter().take(64))
+    }
+
+    fn command_problem(&self) -> Option<String> {
+        let (image, macho) = (self.image, self.macho);
+        let must_link = self.sdk >= Version::new(15, 4) && !is_part_of_libsystem(image);
+        Some(if let Some(problem) = &macho.load_command_error {
+            problem.clone()
+        } else if let Some(pair) = platforms::incompatible_pair(macho) {
+            let [first, second] = pair.map(|platform| platforms::name(self.policy, platform));
+            format!("incompatible platforms: {first} - {second}")
+        } else if macho.has_second_uuid {
+            SECOND_UUID.into()
+        } else if macho.uuid.is_none() && self.enforces_from_sdk(12, 0) {
+            "missing LC_UUID load command".into()
+        } else if image.kind == Kind::Library && image.install_name.is_none() {
+            "MH_DYLIB is missing LC_ID_DYLIB".into()
+        } else if image.kind != Kind::Library && image.install_name.is_some() {
+            "found LC_ID_DYLIB found in non-MH_DYLIB".into()
+        } else if self.rejects_duplicates_from(Version::new(15, 0))
+            && let Some(name) = Name::first_duplicate(image.dependency_names())
+        {
+            format!("duplicate linked dylib '{name}'")
+        } else if must_link && image.dependencies.is_empty() {
+            "missing LC_LOAD_DYLIB (must link with at least libSystem.dylib)".into()
+        } else {
+            return None;
+        })
+    }
+
+    /// The first problem in the segments, either of one segment or of how they are arranged.
+    fn layout_problem(&self) -> Option<String> {
+        let (image, macho, segments) = (self.image, self.macho, &self.macho.segments);
+        let Some(text) = macho.segment("__TEXT") else {
+            return Some("missing __TEXT segment".into());
+        };
+        // The sizes of `mach_header_64` and `mach_header`.
+        let header_size = if macho.is_64 { 32 } else { 28 };
+        if let Some(problem) = segments.iter().find_map(|each| self.segment_problem(each)) {
+            Some(problem)
+        } else if header_size + u64::from(macho.commands_size) > text.file_size {
+            Some("load commands do not fit in __TEXT segment filesize".into())
+        } else if let Some(pair) = overlapping(segments, |s| s.address, |s| s.memory_size) {
+            Some(format!("vm range of {pair}"))
+        } else if let Some(pair) = overlapping(segments, |s| s.offset, |s| s.file_size) {
+            Some(format!("file range of {pair}"))
+        } else if self.policy.since_macos(26, 0)
+            && self.enforces_from_sdk(26, 0)
+            && let Some(name) = Name::first_duplicate(segments.iter().map(|segment| &segment.name))
+        {
+            Some(format!("duplicate segment name '{name}'"))
+        } else if self.enforces_from_sdk(10, 15) {
+            let is_non_pie_intel = image.kind == Kind::Executable
+                && image.arch.family() == Arch::X86_64
+                && macho.flags & MH_PIE == 0;
+            order_problem(segments, is_non_pie_intel)
+        } else {
+            None
+        }
+    }
+
+    fn segment_problem(&self, segment: &Segment) -> Option<String> {
+        let (name, protection) = (&segment.name, segment.protection);
+        if segment.file_size > segment.memory_size {
+            let is_unmapped = segment.memory_size == 0 && protection == 0;
+            return (!is_unmapped).then(|| format!("segment '{name}' filesize exceeds vmsize"));
+        }
+        let checks_data = self.enforces_from_sdk(26, 0);
+        // A library that is built for the shared cache gets `SG_READ_ONLY` from the cache builder.
+        let is_for_cache = self.image.kind == Kind::Library && self.macho.has_split_info;
+        Some(match &**name {
+            b"__TEXT" if segment.offset != 0 => "__TEXT segment fileoffset is not zero".into(),
+            b"__TEXT" if protection != READ_EXECUTE && self.sdk >= Version::new(10, 15) => {
+                "__TEXT segment permissions is not 'r-x'".into()
+            }
+            b"__LINKEDIT" if protection != READ && self.enforces_from_sdk(10, 11) => {
+                "__LINKEDIT segment permissions is not 'r--'".into()
+            }
+            b"__DATA" | b"__DATA_CONST" if checks_data && protection != READ_WRITE => {
+                format!("{name} segment permissions is not 'rw-'")
+            }
+            b"__DATA_CONST"
+                if checks_data && segment.flags & SG_READ_ONLY == 0 && !is_for_cache =>
+            {
+                "__DATA_CONST segment missing SG_READ_ONLY flag".into()
+            }
+            _ => return None,
+        })
+    }
+}
+
+type Field = fn(&Segment) -> u64;
+
+/// Describes the first two segments that overlap, given the fields for their `start` and `size`.
+fn overlapping(segments: &[Segment], start: Field, size: Field) -> Option<String> {
+    let mut sorted: Vec<_> = segments.iter().filter(|each| size(each) > 0).collect();
+    sorted.sort_by_key(|segment| start(segment));
+    let mut pairs = sorted.array_windows();
+    let [low, high] = pairs.find(|[low, high]| start(high) - start(low) < size(low))?;
+    let (low, high) = (&low.name, &high.name);
+    Some(format!("segment '{low}' overlaps segment '{high}'"))
 }
 
 /// Checks that segments are in order of file offset and, unless `allows_any_address` is set, of
@@ -205,10 +221,10 @@ fn dyld2_problem(macho: &MachO) -> Option<String> {
     if macho.has_second_uuid {
         return Some(SECOND_UUID.into());
     }
-    if let size @ 32769.. = macho.commands_size {
-        return Some(format!(
-            "malformed mach-o: load commands size ({size}) > 32768"
-        ));
+    let size = macho.commands_size;
+    if size > 32768 {
+        let problem = format!("malformed mach-o: load commands size ({size}) > 32768");
+        return Some(problem);
     }
     let Some(linkedit) = macho.segment("__LINKEDIT") else {
         return Some("malformed mach-o image: missing __LINKEDIT segment".into());
@@ -218,15 +234,9 @@ fn dyld2_problem(macho: &MachO) -> Option<String> {
         return Some("malformed mach-o image: __LINKEDIT must be last segment".into());
     }
     let tables = &macho.tables;
-    let has_table_outside = [
-        &tables.binds,
-        &tables.lazy_binds,
-        &tables.exports,
-        &tables.symbols,
-        &tables.strings,
-    ]
-    .into_iter()
-    .any(|table| {
+    let fixups = [&tables.binds, &tables.lazy_binds];
+    let symbols = [&tables.exports, &tables.symbols, &tables.strings];
+    let has_table_outside = fixups.into_iter().chain(symbols).any(|table| {
         !table.is_empty()
             && (table.start < linkedit.offset || table.end - linkedit.offset > linkedit.file_size)
     });

@@ -1,4 +1,5 @@
-//! `DYLD_VERSIONED_LIBRARY_PATH` and `DYLD_VERSIONED_FRAMEWORK_PATH` (R10).
+//! Works out which libraries `DYLD_VERSIONED_LIBRARY_PATH` and `DYLD_VERSIONED_FRAMEWORK_PATH`
+//! override (rule R10 in `docs/dyld-rules.md`).
 //!
 //! At launch, dyld reads every library in these directories. A library overrides the one at its
 //! install name if its current version is higher. Symlinks in the directories are ignored.
@@ -7,7 +8,7 @@ use foldhash::HashMap;
 
 use super::environment::{VERSIONED_FRAMEWORK_PATH, VERSIONED_LIBRARY_PATH};
 use super::platforms;
-use super::walk::DyldState;
+use super::state::DyldState;
 use crate::model::{IgnoreReason, IgnoredEntry, Image, Kind, Name, Purpose, Version};
 use crate::vfs::{Case, EntryKind};
 
@@ -70,17 +71,16 @@ pub fn ignored_symlinks(dyld: &DyldState) -> Vec<IgnoredEntry> {
 }
 
 /// The install name that `library` overrides, if it is newer than both the original library and the
-/// best override so far. If there is no original, the first library with the name wins.
+/// newest override so far. If there is no original, the first library with the name wins.
 fn overridden_name(dyld: &DyldState, overrides: &Overrides, library: &DylibId) -> Option<Name> {
     let (name, version) = (&library.install_name, library.version);
     let Some(original) = id_on_disk(dyld, name).or_else(|| id_in_cache(dyld, name)) else {
         return (!overrides.contains_key(name)).then(|| name.clone());
     };
-    let best = overrides
-        .get(&original.install_name)
-        .and_then(|(path, _)| id_on_disk(dyld, path));
-    (version > original.version && best.is_none_or(|best| version > best.version))
-        .then_some(original.install_name)
+    let earlier = overrides.get(&original.install_name);
+    let earlier = earlier.and_then(|(path, _)| id_on_disk(dyld, path));
+    let is_newest = version > original.version && earlier.is_none_or(|id| version > id.version);
+    is_newest.then_some(original.install_name)
 }
 
 fn list_libraries(dyld: &DyldState) -> Vec<VersionedLibrary> {
@@ -117,7 +117,7 @@ fn id_on_disk(dyld: &DyldState, path: &Name) -> Option<DylibId> {
     let binary = dyld.machine.binary(&file).ok()?;
     // Here dyld does not check the architecture of a thin file.
     let image = if binary.universal {
-        dyld.slice(Purpose::Link, &binary).ok()?
+        dyld.select_slice(Purpose::Link, &binary).ok()?
     } else {
         &binary.images[0]
     };
@@ -132,7 +132,7 @@ fn id_in_cache(dyld: &DyldState, path: &Name) -> Option<DylibId> {
     match &dyld.cache {
         Some(cache) => DylibId::of(&*cache.image(cache.file.index_of(path)?).ok()?),
         None => Some(DylibId {
-            install_name: dyld.cached_name(path)?,
+            install_name: dyld.system_name(path)?,
             version: Version::default(),
         }),
     }

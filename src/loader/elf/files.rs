@@ -1,4 +1,5 @@
-//! Opens one path as an ELF loader would, and answers basic questions about ELF files.
+//! Opens one path as an ELF loader would, on the simulated machine (the *target*). The result is
+//! the file, or the [`Outcome`] that rejects it. Also answers basic questions about loaded images.
 
 use std::sync::Arc;
 
@@ -128,15 +129,12 @@ fn look_up(machine: &Machine, process: &Process, path: &Name) -> Result<Resolved
 /// The image in `binary`, if it is an ELF file that matches `abi`.
 pub fn image_for(binary: &Binary, abi: Abi) -> Result<Arc<Image>, Outcome> {
     let image = &binary.images[0];
-    match image.elf() {
-        None => Err(Outcome::Unreadable(Unreadable::Other(
-            FileType::MachOForMac,
-        ))),
-        Some(elf) if image.arch != abi.arch || elf.big_endian != abi.big_endian => {
-            Err(wrong_arch(image.arch))
-        }
-        Some(_) => Ok(image.clone()),
+    let not_elf = Outcome::Unreadable(Unreadable::Other(FileType::MachOForMac));
+    let elf = image.elf().ok_or(not_elf)?;
+    if image.arch != abi.arch || elf.big_endian != abi.big_endian {
+        return Err(wrong_arch(image.arch));
     }
+    Ok(image.clone())
 }
 
 pub fn wrong_arch(arch: Arch) -> Outcome {
@@ -149,36 +147,31 @@ pub fn wrong_arch(arch: Arch) -> Outcome {
 /// The outcome for a file that cannot be parsed. If the file cannot be opened or is for another
 /// architecture, the loader skips it without noticing the damage.
 fn unreadable_outcome(machine: &Machine, abi: Abi, file: &FileRef, why: Unreadable) -> Outcome {
-    // The size of an ELF64 header.
-    const HEADER_SIZE: usize = 64;
+    const ELF64_HEADER_SIZE: u64 = 64;
     let source = machine.target.open(file);
-    match source.and_then(|source| source.head(HEADER_SIZE as u64)) {
-        Ok(start) => {
-            let other = declared_arch(&start)
-                .filter(|&arch| arch != abi.arch && start.len() == HEADER_SIZE);
-            other.map_or(Outcome::Unreadable(why), wrong_arch)
-        }
-        Err(error) => error
-            .raw_os_error()
-            .map_or(Outcome::Unreadable(why), Outcome::Errno),
+    match source.and_then(|source| source.head(ELF64_HEADER_SIZE)) {
+        Ok(header) if header.len() as u64 == ELF64_HEADER_SIZE => match declared_arch(&header) {
+            Some(arch) if arch != abi.arch => wrong_arch(arch),
+            _ => Outcome::Unreadable(why),
+        },
+        Err(error) if let Some(errno) = error.raw_os_error() => Outcome::Errno(errno),
+        _ => Outcome::Unreadable(why),
     }
 }
 
 /// Whether a real path is in one of the distribution's library directories.
 pub fn is_system(path: &Name) -> bool {
-    const DIRS: [&str; 4] = ["/lib", "/lib32", "/lib64", "/libx32"];
     let without_usr = path.after("/usr").map_or_else(|| path.clone(), Name::new);
-    DIRS.iter().any(|dir| without_usr.is_under(dir))
+    without_usr.is_under_any(&["/lib", "/lib32", "/lib64", "/libx32"])
 }
 
-/// `None` for an assumed library.
+/// `None` for a system library that is only assumed to exist.
 pub fn elf_of(graph: &Graph, node: NodeId) -> Option<&Elf> {
     graph.nodes[node].image.as_ref()?.elf()
 }
 
 /// The path by which the loader opened an image, and which it prints in messages.
 pub fn opened_as(graph: &Graph, node: NodeId) -> &Name {
-    let node = &graph.nodes[node];
-    let last = graph.edges[node.loaded_by].tried.last();
-    last.map_or(&node.path, |attempt| &attempt.path)
+    let last = graph.edge_to(node).tried.last();
+    last.map_or(&graph.nodes[node].path, |attempt| &attempt.path)
 }

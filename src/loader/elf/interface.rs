@@ -1,11 +1,11 @@
-//! The [`Loader`] implementation for glibc and musl.
+//! The [`Loader`] implementation for glibc and musl. The trait documents each method.
 
 use std::sync::Arc;
 
 use super::files::{self, Abi};
 use super::lookup::{self, VersionMatching};
 use super::{LD_LIBRARY_PATH, glibc, libc, musl, tokens};
-use crate::loader::{Anchor, LaunchVariable, Loader, Machine, Subject};
+use crate::loader::{Anchor, LaunchVariable, Loader, Machine, Subject, SymbolFilter};
 use crate::model::log::LoggedError;
 use crate::model::*;
 
@@ -70,13 +70,8 @@ impl Loader for ElfLoader {
         lookup::coverage(machine, graph, edge, file, candidate, matching)
     }
 
-    fn bindings(
-        &self,
-        machine: &Machine,
-        graph: &Graph,
-        is_wanted: &dyn Fn(&[u8]) -> bool,
-    ) -> Vec<Binding> {
-        lookup::bindings(machine, graph, is_wanted, self.version_matching())
+    fn bindings(&self, machine: &Machine, graph: &Graph, filter: SymbolFilter) -> Vec<Binding> {
+        lookup::bindings(machine, graph, filter, self.version_matching())
     }
 
     fn failure_message(&self, graph: &Graph, edge: usize) -> LoaderMessage {
@@ -114,8 +109,8 @@ impl Loader for ElfLoader {
         (!name.contains(&b'/')).then_some(name)
     }
 
-    fn rpath_name_for(&self, tail: &[u8]) -> Name {
-        Name::new(tail)
+    fn rpath_name_for(&self, relative_path: &[u8]) -> Name {
+        Name::new(relative_path)
     }
 
     /// In glibc, a `DT_RUNPATH` is not inherited, and an image that has one inherits no `DT_RPATH`.

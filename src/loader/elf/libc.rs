@@ -1,5 +1,8 @@
 //! Determines which C library a file is built for, which ones the target has, and from those which
 //! loader a process gets.
+//!
+//! The *target* is the simulated machine, which may be the one that dyldoc runs on. The *subject*
+//! is the file that the user asked about, and a library's *host* is the program that opens it.
 
 use bstr::ByteSlice;
 use goblin::elf::header::{ELFOSABI_FREEBSD, ELFOSABI_SOLARIS};
@@ -55,8 +58,7 @@ pub fn built_for(image: &Image) -> Result<Option<Runtime>, ForeignSystem> {
 
 /// Whether the file name of any dependency passes `test`.
 fn needs(image: &Image, test: impl Fn(&Name) -> bool) -> bool {
-    let mut dependencies = image.dependencies.iter();
-    dependencies.any(|dependency| test(&dependency.name.leaf()))
+    image.dependency_names().any(|name| test(&name.leaf()))
 }
 
 /// The program of the process: the subject itself, or its host.
@@ -68,7 +70,7 @@ pub fn program_of(machine: &Machine, process: &Process, subject: &Subject) -> Op
     host.filter(|host| host.binary.format() == Format::Elf)
 }
 
-fn has_any_libc(machine: &Machine, arch: Arch) -> bool {
+pub fn has_any_libc(machine: &Machine, arch: Arch) -> bool {
     glibc::is_installed(machine, arch) || musl::is_installed(machine, arch)
 }
 
@@ -109,31 +111,8 @@ pub fn is_for_target(machine: &Machine, process: &Process, image: &Image) -> boo
         None if machine.target.is_this_machine() => files::is_native(image.arch),
         None => usual.is_some(),
     };
-    is_for_processor
-        && match built_for(image) {
-            Ok(Some(required)) => required == usual.unwrap_or(Runtime::Glibc),
-            Ok(None) => true,
-            Err(_) => false,
-        }
-}
-
-/// Whether `program` is expected to run on the target, even though the target does not have its
-/// loader. If not, the program is only being inspected there.
-pub fn must_run_on_target(
-    machine: &Machine,
-    process: &Process,
-    arch: Arch,
-    program: &Name,
-) -> bool {
-    let has_libc = |arch| has_any_libc(machine, arch);
-    if machine.target.is_this_machine() {
-        // Files for other machines are often inspected here. Only a native one is expected to run.
-        let is_nixos = machine.target.entry(&"/etc/NIXOS".into()).is_ok();
-        return !process.is_audited && files::is_native(arch) && (is_nixos || has_libc(arch));
-    }
-    // A root directory that contains the program is its whole system, like a container image.
-    let archs = [Arch::X86_64, Arch::Arm64, Arch::I386];
-    !machine.target.is_outside_root(program) || archs.into_iter().any(has_libc)
+    let libc = usual.unwrap_or(Runtime::Glibc);
+    is_for_processor && built_for(image).is_ok_and(|wanted| wanted.is_none_or(|it| it == libc))
 }
 
 /// Which loader to simulate. A program names its own. A library gets the loader of its host, and an
@@ -144,27 +123,30 @@ pub fn runtime_for(machine: &Machine, process: &Process, subject: &Subject) -> R
     let Ok(required) = built_for(image) else {
         return Runtime::Glibc;
     };
-    let only_libc = || only_installed_libc(machine, image.arch);
-    let is_this_machine = machine.target.is_this_machine();
     match (required, &program) {
-        // A glibc program runs on musl if its interpreter leads there, directly or through gcompat,
-        // a compatibility layer.
-        (Some(Runtime::Glibc), Some(_))
-            if musl::is_interpreter_of(machine, image)
-                || (musl::has_gcompat_for(machine, image)
-                    && only_libc() == Some(Runtime::Musl)) =>
-        {
-            Runtime::Musl
-        }
-        (Some(required), Some(_)) => required,
-        // The remaining cases are libraries without a host, and files that name no C library.
-        _ if process.glibc.is_some() => required.unwrap_or(Runtime::Glibc),
-        // Files for other systems, especially for musl, are often inspected on this machine.
-        (Some(required), None)
-            if is_this_machine && (process.is_audited || required == Runtime::Musl) =>
-        {
-            required
-        }
-        _ => only_libc().or(required).unwrap_or(Runtime::Glibc),
+        (Some(Runtime::Glibc), Some(_)) if runs_on_musl(machine, image) => return Runtime::Musl,
+        (Some(required), Some(_)) => return required,
+        _ => {}
     }
+    // What remains is a library without a host, or a file that names no C library.
+    if process.glibc.is_some() {
+        return required.unwrap_or(Runtime::Glibc);
+    }
+    // Files for other systems, especially for musl, are often inspected on this machine.
+    if let Some(required) = required
+        && machine.target.is_this_machine()
+        && (process.is_audited || required == Runtime::Musl)
+    {
+        return required;
+    }
+    let only_libc = only_installed_libc(machine, image.arch);
+    only_libc.or(required).unwrap_or(Runtime::Glibc)
+}
+
+/// Whether the interpreter of a glibc program leads to musl, directly or through gcompat, a
+/// compatibility layer.
+fn runs_on_musl(machine: &Machine, program: &Image) -> bool {
+    musl::is_interpreter_of(machine, program)
+        || (musl::has_gcompat_for(machine, program)
+            && only_installed_libc(machine, program.arch) == Some(Runtime::Musl))
 }

@@ -1,4 +1,5 @@
-//! ELF symbol lookup, for glibc and musl.
+//! ELF symbol lookup, for glibc and musl: which imports of a loaded image (the *client*) no image
+//! defines, and which image each of the others is bound to.
 //!
 //! ELF has one flat namespace, so any image in the process may define any import. To keep audits
 //! fast, imports are looked up in two passes. The first tries only the client's direct
@@ -13,7 +14,7 @@ use foldhash::{HashMap, HashSet};
 use super::SymbolTable;
 use super::files::Resident;
 use crate::format::elf::ElfImport;
-use crate::loader::Machine;
+use crate::loader::{Machine, SymbolFilter};
 use crate::model::*;
 use crate::vfs::Memo;
 
@@ -38,8 +39,9 @@ impl VersionMatching {
 /// The results of the first pass, keyed by the files of the client and its direct dependencies.
 pub type FirstPassMemo = Memo<(VersionMatching, Vec<FileId>), Arc<[usize]>>;
 
-/// The imports of `nodes` that pass `is_wanted`, and that no image in the graph or among
-/// `residents` defines. Adds the nodes whose symbols cannot be read to `graph.damaged`.
+/// The imports of `nodes` that pass `is_wanted` and that nothing defines, each with its client.
+/// `residents` are the libraries that are in the process but not in the graph, such as the loader.
+/// Adds the nodes whose symbols cannot be read to `graph.damaged`.
 pub fn unbound(
     machine: &Machine,
     graph: &mut Graph,
@@ -52,11 +54,10 @@ pub fn unbound(
     for client in nodes {
         match SymbolTable::of(machine, &graph.nodes[client]) {
             Some(Ok(table)) => {
-                for &index in first_pass(machine, graph, client, &table, matching).iter() {
-                    if is_wanted(client, &table.imports[index]) {
-                        wanted.push((client, table.imports[index].clone()));
-                    }
-                }
+                let indexes = first_pass(machine, graph, client, &table, matching);
+                let imports = indexes.iter().map(|&index| &table.imports[index]);
+                let imports = imports.filter(|import| is_wanted(client, import));
+                wanted.extend(imports.map(|import| (client, import.clone())));
             }
             Some(Err(why)) => graph.damaged.push((client, why)),
             None => {}
@@ -69,25 +70,22 @@ pub fn unbound(
     let residents = residents.iter().filter_map(|Resident { file, image, .. }| {
         Some((None, SymbolTable::read(machine, file, image).ok()?))
     });
-    undefined_in(loaded.chain(residents), wanted, matching)
+    let imports: Vec<_> = wanted.iter().map(|(id, import)| (*id, import)).collect();
+    let undefined = undefined_in(loaded.chain(residents), &imports, matching);
+    undefined.iter().map(|&at| wanted[at].clone()).collect()
 }
 
 /// What might still define an unbound import that is not tied to a library.
 pub fn general_uncertainty(graph: &Graph) -> Option<Uncertainty> {
     if graph.edges.iter().any(Edge::is_fatal) {
         Some(Uncertainty::MissingLibrary)
-    } else if !graph.damaged.is_empty() || has_assumed_library(graph) {
+    } else if !graph.damaged.is_empty() || graph.assumed().next().is_some() {
         Some(Uncertainty::AssumedLibrary)
     } else if graph.context.executable.is_none() {
         Some(Uncertainty::UnknownHost)
     } else {
         None
     }
-}
-
-fn has_assumed_library(graph: &Graph) -> bool {
-    let mut nodes = graph.nodes.iter();
-    nodes.any(|node| node.origin == Origin::Assumed)
 }
 
 /// The readable symbol tables of the graph, in load order.
@@ -113,37 +111,34 @@ fn first_pass(
     let key = (matching, files.collect());
     machine.elf_first_pass.get(&key, || {
         let scope = libraries
-            .filter_map(|node| Some((None, SymbolTable::of(machine, &graph.nodes[node])?.ok()?)));
-        let imports = table.imports.iter().cloned().enumerate().collect();
-        let undefined = undefined_in(scope, imports, matching);
-        undefined.into_iter().map(|(index, _)| index).collect()
+            .filter_map(|id| Some((Some(id), SymbolTable::of(machine, &graph.nodes[id])?.ok()?)));
+        let imports: Vec<_> = table.imports.iter().map(|each| (client, each)).collect();
+        undefined_in(scope, &imports, matching).into()
     })
 }
 
-/// The entries of `imports` that no table in `scope` defines, in their original order.
-///
-/// Each import and table comes with a tag. Where the tags are node IDs, they matter for a copy
-/// relocation, which the client's own table cannot satisfy. A table tagged `None` can satisfy any
-/// import.
+/// The indexes of the `imports` that no table in `scope` defines, in order. Each import comes with
+/// its client, and each table with its node, if it has one.
 ///
 /// For each table, this iterates over its exports or over the pending names, whichever are fewer.
 /// That keeps the total time linear.
 fn undefined_in(
-    scope: impl Iterator<Item = (Option<usize>, SymbolTable)>,
-    imports: Vec<(usize, ElfImport)>,
+    scope: impl Iterator<Item = (Option<NodeId>, SymbolTable)>,
+    imports: &[(NodeId, &ElfImport)],
     matching: VersionMatching,
-) -> Vec<(usize, ElfImport)> {
+) -> Vec<usize> {
     let mut pending: HashMap<&[u8], Vec<usize>> = HashMap::default();
     for (index, (_, import)) in imports.iter().enumerate() {
         pending.entry(&import.name).or_default().push(index);
     }
-    for (table_tag, table) in scope {
+    for (node, table) in scope {
         if pending.is_empty() {
             break;
         }
         let stays_pending = |&index: &usize| {
-            let (tag, import) = &imports[index];
-            (import.copied && table_tag == Some(*tag)) || !matching.is_defined(&table, import)
+            let (client, import) = imports[index];
+            // A copy relocation needs a definition outside the client itself.
+            (import.copied && node == Some(client)) || !matching.is_defined(&table, import)
         };
         // Iterating over a map takes time in proportion to its capacity, not its length.
         if pending.capacity() > table.export_bound()
@@ -165,12 +160,13 @@ fn undefined_in(
             pending.shrink_to_fit();
         }
     }
-    let mut left: Vec<usize> = pending.into_values().flatten().collect();
-    left.sort_unstable();
-    left.iter().map(|&index| imports[index].clone()).collect()
+    let mut undefined: Vec<usize> = pending.into_values().flatten().collect();
+    undefined.sort_unstable();
+    undefined
 }
 
-/// Implements [`crate::loader::Loader::coverage`].
+/// How many symbols the client of `edge` needs from that dependency, and which of them are missing
+/// from `candidate`, an image of `file`.
 pub fn coverage(
     machine: &Machine,
     graph: &Graph,
@@ -183,30 +179,21 @@ pub fn coverage(
     let (client, library) = (edge.client?, &edge.dependency.name);
     let table = SymbolTable::of(machine, &graph.nodes[client])?.ok()?;
     let exports = SymbolTable::read(machine, file, candidate).ok()?;
-    let is_defined = |import: &ElfImport| matching.is_defined(&exports, import);
-
-    // A versioned import names its library.
-    let imports = table.imports.iter();
-    let versioned = imports
-        .clone()
-        .filter(|import| import.file.as_ref() == Some(library));
-    // An unversioned import does not. If something else could define it, then it does not count
-    // against the candidate.
-    let unbound: HashSet<&Name> = graph
-        .unbound
-        .iter()
-        .filter(|unbound| unbound.client == client && unbound.expected.is_none())
-        .map(|unbound| &unbound.symbol)
-        .collect();
+    let unbound = graph.unbound.iter();
+    let unbound = unbound.filter(|each| each.client == client && each.expected.is_none());
+    let unbound: HashSet<&Name> = unbound.map(|each| &each.symbol).collect();
     let is_only_source = is_only_possible_source(graph, library, candidate);
-    let unversioned = imports
-        .filter(|import| import.file.is_none() && unbound.contains(&import.name))
-        .filter(|import| is_only_source || is_defined(import));
-
+    // A versioned import names its library. An unversioned one does not, so it counts only if it is
+    // unbound, and counts as missing only if nothing else could define it.
+    let imports = table.imports.iter();
+    let versioned = imports.clone().filter(|i| i.file.as_ref() == Some(library));
+    let unversioned = imports.filter(|i| i.file.is_none() && unbound.contains(&i.name));
     let mut coverage = Coverage::default();
     for import in versioned.chain(unversioned) {
-        coverage.needed += 1;
-        if !is_defined(import) {
+        if matching.is_defined(&exports, import) {
+            coverage.needed += 1;
+        } else if import.file.is_some() || is_only_source {
+            coverage.needed += 1;
             coverage.missing.push(import.name.clone());
         }
     }
@@ -214,37 +201,31 @@ pub fn coverage(
 }
 
 /// Whether only `candidate`, standing in for `library`, could define the unbound imports. That
-/// rules out an unknown host, an assumed library, another missing library, and a dependency of the
-/// candidate that is not loaded yet.
+/// rules out an unknown program, a system library that cannot be inspected, another missing
+/// library, and a dependency of the candidate that is not loaded yet.
 fn is_only_possible_source(graph: &Graph, library: &Name, candidate: &Image) -> bool {
     let loaded = graph.edges.iter().filter(|edge| !edge.failed());
     let loaded: HashSet<&Name> = loaded.map(|edge| &edge.dependency.name).collect();
     let mut missing = graph.edges.iter().filter(|edge| edge.is_fatal());
+    let mut its_dependencies = candidate.dependency_names();
     graph.context.executable.is_some()
-        && !has_assumed_library(graph)
+        && graph.assumed().next().is_none()
         && missing.all(|edge| edge.dependency.name == *library)
-        && candidate
-            .dependencies
-            .iter()
-            .all(|dependency| loaded.contains(&dependency.name))
+        && its_dependencies.all(|name| loaded.contains(name))
 }
 
-/// Implements [`crate::loader::Loader::bindings`]. An import is bound to the first other image, in
-/// load order, that defines it.
+/// Binds each import whose name passes `is_wanted` to the first other image that defines it.
 pub fn bindings(
     machine: &Machine,
     graph: &Graph,
-    is_wanted: &dyn Fn(&[u8]) -> bool,
+    is_wanted: SymbolFilter,
     matching: VersionMatching,
 ) -> Vec<Binding> {
     let tables: Vec<_> = tables(machine, graph).collect();
     let mut bindings = Vec::new();
     for (client, client_table) in &tables {
-        for import in client_table
-            .imports
-            .iter()
-            .filter(|import| is_wanted(&import.name))
-        {
+        let imports = client_table.imports.iter();
+        for import in imports.filter(|import| is_wanted(&import.name)) {
             let mut definers = tables
                 .iter()
                 .filter(|(id, table)| id != client && matching.is_defined(table, import))

@@ -33,9 +33,8 @@ impl SearchPath {
         Rc::new(Self { dirs, index })
     }
 
-    /// The directories to try for `name`, in order. An index leaves out those that cannot contain
-    /// it, and each run of them is returned with the next directory to try. The loader cannot open
-    /// a path of `path_max` bytes or more.
+    /// The directories to try for `name`, in order. An index skips those that cannot contain it, so
+    /// each comes with the ones skipped just before it. `path_max` is the loader's path limit.
     pub fn dirs_to_try(
         &self,
         name: &Name,
@@ -98,23 +97,15 @@ where
         }
     }
 
-    /// Adds an attempt to `search`, with the paths that an index ruled out before it. Breaks if the
-    /// load has reached its limit on attempts.
-    pub fn record(
-        &mut self,
-        search: &mut SearchRecord,
-        mut attempt: Attempt,
-        absent_before: Option<Box<MissingPaths>>,
-    ) -> ControlFlow<()> {
+    /// Adds an attempt to `search`. Breaks if the load has reached its limit on attempts.
+    pub fn record(&mut self, search: &mut SearchRecord, attempt: Attempt) -> ControlFlow<()> {
         self.search_cost += Attempt::weight(&attempt.path);
-        self.search_cost += absent_before.as_deref().map_or(0, MissingPaths::weight);
-        attempt.after = absent_before;
+        self.search_cost += attempt.after.as_deref().map_or(0, MissingPaths::weight);
         search.tried.push(attempt);
-        if self.is_past_limit() {
-            Break(())
-        } else {
-            Continue(())
+        if self.is_past_search_limit() {
+            return Break(());
         }
+        Continue(())
     }
 
     /// Whether `name` is assumed to exist on a target whose libraries cannot be inspected.

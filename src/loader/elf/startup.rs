@@ -1,5 +1,6 @@
 //! What is known about an ELF process before any library is loaded: its program, its ABI and its
-//! privileges.
+//! privileges. The *subject* is the file that the user asked about. If it is a library, the program
+//! that opens it is its *host*.
 
 use std::borrow::Cow;
 

@@ -36,10 +36,8 @@ pub fn expand(text: &Name, origin: Option<&Name>, load_info: &LoadInfo) -> Optio
             ("LIB", Some(&load_info.lib)),
             ("PLATFORM", Some(&load_info.platform)),
         ];
-        match tokens
-            .into_iter()
-            .find_map(|(word, value)| Some((value, after_token(part, word)?)))
-        {
+        let mut tokens = tokens.into_iter();
+        match tokens.find_map(|(word, value)| Some((value, after_token(part, word)?))) {
             // The path is already too long to open, so there is no need to make it longer.
             Some(_) if expanded.len() >= super::PATH_MAX => break,
             Some((value, rest)) => {
@@ -60,10 +58,12 @@ pub fn uses_origin(text: &[u8]) -> bool {
 /// Whether `$ORIGIN` is the whole first component and occurs nowhere else. Secure-execution mode
 /// allows no other use of it.
 pub fn only_starts_with_origin(text: &[u8]) -> bool {
-    let rest = text
-        .strip_prefix(b"$")
-        .and_then(|text| after_token(text, "ORIGIN"));
-    rest.is_some_and(|rest| rest.first().is_none_or(|&next| next == b'/') && !uses_origin(rest))
+    match text {
+        [b'$', token @ ..] if let Some(rest) = after_token(token, "ORIGIN") => {
+            matches!(rest, [] | [b'/', ..]) && !uses_origin(rest)
+        }
+        _ => false,
+    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! The walk over an ELF process's dependencies, which builds its [`Graph`].
+//! The walk over an ELF process's dependencies, which builds its [`Graph`]: a node for each loaded
+//! image, and an edge for each search. The *subject* is the file that the user asked about.
 //!
 //! A process loads its libraries in groups: one at launch, and one for each `dlopen`. A group
 //! starts from its *roots*: the program and the `LD_PRELOAD` libraries, or the file that is opened.
@@ -18,9 +19,14 @@ use crate::loader::{Machine, Subject};
 use crate::model::elf::{ImageProblem, ImageProblemKind};
 use crate::model::*;
 
-/// The limit on the paths that one load may try, as counted by [`Attempt::weight`] and
-/// [`MissingPaths::weight`].
-const MAX_ATTEMPTS: usize = 4_000_000;
+/// Roughly how many paths one load may try. See [`Attempt::weight`].
+const MAX_SEARCH_COST: usize = 4_000_000;
+
+/// The program, if it is known, is always the first node.
+pub const PROGRAM: NodeId = 0;
+
+/// The paths that were tried for a name, and the node of the library that was found.
+pub type Resolution = (Vec<Attempt>, Option<NodeId>);
 
 /// A load in progress.
 pub struct Walk<'a, State> {
@@ -30,7 +36,7 @@ pub struct Walk<'a, State> {
     pub graph: Graph,
     /// The loaded files. A file is loaded only once, whatever path leads to it.
     pub by_file: HashMap<FileId, NodeId>,
-    /// The weight of the paths tried so far, which `MAX_ATTEMPTS` limits.
+    /// The weight of the paths tried so far, which `MAX_SEARCH_COST` limits.
     pub search_cost: usize,
     /// What only glibc, or only musl, keeps track of.
     pub state: State,
@@ -40,14 +46,8 @@ pub struct Walk<'a, State> {
 
 /// The steps of a [`Walk`] in which glibc and musl differ.
 pub trait WalkRules {
-    /// Finds the library for `name`, and adds a node for it if it is new. Returns the paths that
-    /// were tried, and the library's node.
-    fn resolve(
-        &mut self,
-        client: Option<NodeId>,
-        purpose: Purpose,
-        name: &Name,
-    ) -> (Vec<Attempt>, Option<NodeId>);
+    /// Finds the library that `client` calls `name`, and adds a node for it if it is new.
+    fn resolve(&mut self, client: Option<NodeId>, purpose: Purpose, name: &Name) -> Resolution;
 
     /// Why an image of the right architecture cannot be loaded as a library.
     fn rejection(&self, image: &Image) -> Option<Outcome>;
@@ -71,8 +71,7 @@ where
             version,
             platform: None,
             subject: startup.subject.file.path.clone(),
-            // The program is always the first node.
-            executable: startup.program.is_some().then_some(0),
+            executable: startup.program.is_some().then_some(PROGRAM),
             restriction: startup.restriction,
             not_simulated: None,
             search_limit_reached: None,
@@ -103,13 +102,14 @@ where
         !self.graph.is_complete()
     }
 
-    pub fn is_past_limit(&self) -> bool {
-        self.search_cost > MAX_ATTEMPTS
+    pub fn is_past_search_limit(&self) -> bool {
+        self.search_cost > MAX_SEARCH_COST
     }
 
     /// The node that has already loaded the file that a search has `found`.
     pub fn node_with_file(&self, found: Option<&ElfFile>) -> Option<NodeId> {
-        self.by_file.get(&found?.0.id).copied()
+        let (file, _) = found?;
+        self.by_file.get(&file.id).copied()
     }
 
     /// The outcome for a root that is not built for the process's architecture.
@@ -126,12 +126,11 @@ where
             Purpose::Launch => (None, &root.file.path),
             _ => (self.graph.context.executable, &root.path),
         };
-        let (node, outcome) = match self.by_file.get(&root.file.id) {
-            Some(&node) => (node, Outcome::AlreadyLoaded),
-            None => {
-                let node = self.add_node(client, opened, Some((root.file.clone(), image.clone())));
-                (node, rejection.unwrap_or(Outcome::Loaded))
-            }
+        let (node, outcome) = if let Some(&node) = self.by_file.get(&root.file.id) {
+            (node, Outcome::AlreadyLoaded)
+        } else {
+            let node = self.add_node(client, opened, Some((root.file.clone(), image.clone())));
+            (node, rejection.unwrap_or(Outcome::Loaded))
         };
         let is_unusable = image.arch != self.abi.arch || matches!(image.kind, Kind::Other(_));
         if is_unusable && !outcome.is_accepted() {
@@ -162,8 +161,7 @@ where
 
     /// Loads the group of the launch. Every later edge belongs to a `dlopen`.
     pub fn finish_launch(&mut self) {
-        // The count is not known yet, and every edge that is checked meanwhile is part of the
-        // launch.
+        // Until the count is known, every edge that is checked is part of the launch.
         self.graph.elf_load_info.launch_edges = usize::MAX;
         self.load_group();
         self.graph.elf_load_info.launch_edges = self.graph.edges.len();
@@ -197,9 +195,9 @@ where
             return;
         }
         let (tried, resolved) = self.resolve(client, purpose, &dependency.name);
-        if self.is_past_limit() {
+        if self.is_past_search_limit() {
             // The search was not finished, so it must not be recorded as a failure.
-            self.graph.context.search_limit_reached = Some(MAX_ATTEMPTS);
+            self.graph.context.search_limit_reached = Some(MAX_SEARCH_COST);
             return;
         }
         self.graph.edges.push(Edge {
@@ -242,22 +240,27 @@ where
         id
     }
 
-    /// Whether a missing interpreter is an error even on a target that does not have the program's
-    /// C library at all.
+    /// Whether a missing interpreter is an error even if the target lacks the program's C library.
     pub fn must_run_on_target(&self) -> bool {
+        let (machine, arch) = (self.machine, self.abi.arch);
+        let has_libc = |arch| libc::has_any_libc(machine, arch);
+        if machine.target.is_this_machine() {
+            // Files for other machines are often inspected here. Only a native one has to run.
+            let is_nixos = machine.target.entry(&"/etc/NIXOS".into()).is_ok();
+            let is_meant_to_run = !self.process.is_audited && files::is_native(arch);
+            return is_meant_to_run && (is_nixos || has_libc(arch));
+        }
+        // A root directory that contains the program is its whole system, like a container image.
+        let archs = [Arch::X86_64, Arch::Arm64, Arch::I386];
         let subject = &self.graph.context.subject;
-        libc::must_run_on_target(self.machine, self.process, self.abi.arch, subject)
+        !machine.target.is_outside_root(subject) || archs.into_iter().any(has_libc)
     }
 
     /// Records that the kernel cannot use the program's interpreter at `path`. `standard` is the
-    /// target's own loader, and `is_stub` is set for NixOS's placeholder.
-    pub fn reject_interpreter(
-        &mut self,
-        path: &Name,
-        outcome: Outcome,
-        standard: Option<Name>,
-        is_stub: bool,
-    ) {
+    /// target's own loader.
+    pub fn reject_interpreter(&mut self, path: &Name, outcome: Outcome, standard: Option<Name>) {
+        // An interpreter is rejected as an executable only if it is NixOS's placeholder.
+        let is_stub = outcome == Outcome::WrongKind(Kind::Executable);
         let only_libc = libc::only_installed_libc(self.machine, self.abi.arch);
         let kind = ImageProblemKind::Interpreter {
             attempt: Attempt::new(path.clone(), Rule::AsWritten, outcome),
@@ -265,8 +268,8 @@ where
             is_stub,
             other_libc: only_libc.filter(|only| *only != self.graph.context.runtime),
         };
-        let (program, fatal) = (0, true);
-        self.add_problem(program, kind, fatal, None);
+        let fatal = true;
+        self.add_problem(PROGRAM, kind, fatal, None);
     }
 
     pub fn add_problem(

@@ -1,12 +1,12 @@
-//! Binds symbols as glibc does, with symbol versions and lazy binding. The lookup itself is in
-//! `elf/lookup.rs`.
+//! Records the imports that glibc cannot bind: for each, its image (the *client*), the library that
+//! should define it, and whether it fails at once or only when called. `elf/lookup.rs` finds them.
 
 use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::checks::DecidedVersions;
 use super::message;
+use super::versions::DecidedVersions;
 use super::walk::GlibcWalk;
 use crate::loader::elf::lookup::{self, VersionMatching};
 use crate::model::elf::ImageProblemKind;
@@ -20,7 +20,7 @@ pub fn bind(walk: &mut GlibcWalk, nodes: Range<NodeId>, decided: &DecidedVersion
         nodes,
         &walk.state.residents,
         VersionMatching::ByVersion,
-        // Leaves out the imports of versions that `checks.rs` has already dealt with.
+        // Leaves out the imports of versions that are reported as missing, or assumed to exist.
         |client, import| match (&import.file, &import.version) {
             (Some(file), Some(version)) => {
                 !decided.contains(&(client, file.clone(), version.clone()))
@@ -40,8 +40,8 @@ pub fn bind(walk: &mut GlibcWalk, nodes: Range<NodeId>, decided: &DecidedVersion
     let general_uncertainty = lookup::general_uncertainty(graph);
     let bind_now = walk.process.variable("LD_BIND_NOW");
     let binds_now = bind_now.is_some_and(|value| !value.is_empty());
-    for imports in unbound.chunk_by(|a, b| a.0 == b.0) {
-        let client = imports[0].0;
+    for imports in unbound.chunk_by(|(client, _), (next_client, _)| client == next_client) {
+        let (client, _) = imports[0];
         let edges = graph.nodes[client].edges.clone();
         let edge_by_name: HashMap<&Name, usize> = edges
             .map(|edge| (&graph.edges[edge].dependency.name, edge))
@@ -54,7 +54,7 @@ pub fn bind(walk: &mut GlibcWalk, nodes: Range<NodeId>, decided: &DecidedVersion
                 Some(Uncertainty::MissingLibrary)
             } else if expected.is_some() {
                 // A versioned symbol comes from the library that it names, or from a library that
-                // the symbol has moved to. The host cannot define it.
+                // the symbol has moved to. An unknown program cannot define it.
                 (!graph.damaged.is_empty()).then_some(Uncertainty::AssumedLibrary)
             } else {
                 general_uncertainty

@@ -1,6 +1,7 @@
 //! Two things that glibc decides at launch, and that can therefore make a later `dlopen` fail:
 //! whether the stack is executable, and how much space there is for static thread-local storage
-//! (TLS).
+//! (TLS). [`check`] records a problem for each newly loaded image (a *node*) that exceeds them. The
+//! *host* is the program that opens a library, and may be unknown.
 
 use std::ops::Range;
 
@@ -35,7 +36,7 @@ pub fn check(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
 
 /// Whether an image was loaded by `dlopen`, and not by the launch or through `LD_PRELOAD`.
 fn is_dlopened(graph: &Graph, node: NodeId) -> bool {
-    let is_preload = |id: NodeId| graph.edges[graph.nodes[id].loaded_by].purpose == Purpose::Insert;
+    let is_preload = |id| graph.edge_to(id).purpose == Purpose::Insert;
     !message::is_at_launch(graph, graph.nodes[node].loaded_by)
         && !graph.load_chain(node).into_iter().any(is_preload)
 }
@@ -113,6 +114,7 @@ fn static_tls_size(machine: &Machine, node: &Node) -> Option<u64> {
 
 /// Reports the first of `nodes` whose static TLS does not fit in the reserve.
 fn check_static_tls(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
+    // Each block is a node and its size. Those from earlier calls of `dlopen` come first.
     let mut blocks = std::mem::take(&mut walk.state.static_tls);
     let (graph, earlier) = (&walk.graph, blocks.len());
     // glibc relocates libraries, and so allocates their TLS, from the last to the first.
@@ -127,8 +129,7 @@ fn check_static_tls(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
     let total = total_size(&blocks);
     // An overflow is certain only if the host is known and rounding cannot make up for it.
     let fatal = graph.context.executable.is_some() && total >= reserve.saturating_add(TLS_ROUNDING);
-    // With TLS descriptors, which arm64 uses, ordinary libraries may have used up the optional
-    // part.
+    // With arm64's TLS descriptors, ordinary libraries may have used up the optional part.
     let limit = if !fatal && graph.context.arch == Arch::Arm64 {
         TLS_SURPLUS
     } else {

@@ -75,8 +75,8 @@ pub fn subdirs(arch: Arch, release: Version, cpu: X86Cpu) -> Vec<Name> {
         _ => {}
     }
     parts.retain(|part| !part.is_empty());
-    // Each nonempty subset of the parts is a subdirectory. `selection` is a bit mask whose highest
-    // bit is the first part, and glibc counts it down.
+    // Each nonempty subset of the parts is a subdirectory: `tls/x86_64`, then `tls`, then `x86_64`.
+    // `selection` is a bit mask whose highest bit is the first part, and glibc counts it down.
     for selection in (1..1u32 << parts.len()).rev() {
         let bits = (0..parts.len()).rev().zip(&parts);
         let chosen = bits.filter(|(bit, _)| selection >> bit & 1 == 1);
@@ -94,20 +94,13 @@ mod tests {
 
     #[test]
     fn each_release_searches_its_own_kind_of_subdir() {
+        let cpu = X86Cpu {
+            level: 3,
+            intel: true,
+        };
         let listed = |minor| {
-            let names = subdirs(
-                Arch::X86_64,
-                Version::new(2, minor),
-                X86Cpu {
-                    level: 3,
-                    intel: true,
-                },
-            );
-            names
-                .iter()
-                .map(Name::to_string)
-                .collect::<Vec<_>>()
-                .join(" ")
+            let names = subdirs(Arch::X86_64, Version::new(2, minor), cpu);
+            String::from_utf8(bstr::join(" ", names)).unwrap()
         };
         assert_eq!(listed(17), "tls/x86_64 tls x86_64");
         assert_eq!(

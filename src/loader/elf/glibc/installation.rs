@@ -1,5 +1,5 @@
-//! Finds the glibc that a process would use on the target: its loader, its release, its default
-//! directories and its cache.
+//! Finds the glibc that a process would use on the simulated machine (the *target*): its loader,
+//! its release, its default directories and its cache. A [`Resident`] is a parsed ELF file.
 
 use std::sync::Arc;
 
@@ -123,13 +123,13 @@ fn find_libc(
 /// only a lower bound, because not every release adds one.
 fn release_of_libc(libc: &Resident) -> Option<Version> {
     let leaf = libc.file.path.leaf().to_text();
-    let by_name = leaf
-        .strip_prefix("libc-")
-        .and_then(|rest| rest.strip_suffix(".so")?.parse().ok());
-    by_name.or_else(|| {
-        let versions = libc.image.elf()?.defined_versions();
-        versions.filter_map(|name| policy::release_of(name)).max()
-    })
+    if let Some(rest) = leaf.strip_prefix("libc-")
+        && let Some(Ok(release)) = rest.strip_suffix(".so").map(str::parse)
+    {
+        return Some(release);
+    }
+    let versions = libc.image.elf()?.defined_versions();
+    versions.filter_map(|name| policy::release_of(name)).max()
 }
 
 /// The loader at `path`. NixOS's `stub-ld` and `nix-ld` do not count, since they are not glibc.
@@ -144,9 +144,8 @@ pub fn is_nixos_stub(interpreter: &FileRef) -> bool {
 }
 
 fn standard_loader(machine: &Machine, arch: Arch) -> Option<Resident> {
-    policy::standard_interpreters(arch)
-        .iter()
-        .find_map(|&path| loader_at(machine, &path.into(), arch))
+    let mut paths = policy::standard_interpreters(arch).iter();
+    paths.find_map(|&path| loader_at(machine, &path.into(), arch))
 }
 
 /// The path of the target's loader: the standard one, or else the newest one in the Nix store.
@@ -167,8 +166,7 @@ pub fn installed_loader(machine: &Machine, arch: Arch) -> Option<Name> {
 }
 
 /// Whether the target has glibc's loader for `arch`. gcompat, which runs glibc programs on musl,
-/// puts a stub at the same path. That does not count, and is recognized by having no symbol
-/// versions.
+/// puts a stub at the same path, but that has no symbol versions.
 pub fn is_installed(machine: &Machine, arch: Arch) -> bool {
     standard_loader(machine, arch).is_some_and(|loader| {
         let elf = loader.image.elf();

@@ -1,14 +1,54 @@
-//! Reads the directories in `/etc/ld.so.conf`. The loader never reads that file: it finds a library
-//! in one of them only after `ldconfig` has added it to `ld.so.cache`.
+//! Looks up libraries in `ld.so.cache`, and reads the directories in `/etc/ld.so.conf`. The loader
+//! never reads that file: it finds a library there only after `ldconfig` has added it to the cache.
 
 use bstr::ByteSlice;
 
+use super::policy;
+use super::walk::GlibcWalk;
+use crate::loader::elf::files::Resident;
 use crate::model::Name;
-use crate::vfs::Target;
+use crate::vfs::{Case, LookupError, Target};
 
 /// Limits the configuration files that are read, since `include` lines can form a cycle.
 const MAX_FILES: usize = 256;
 const MAX_FILE_SIZE: u64 = 64 << 10;
+
+/// The best path for this processor in `ld.so.cache`. If it fails, the loader tries no other.
+pub fn cache_entry(walk: &GlibcWalk, name: &Name) -> Option<Name> {
+    let (glibc, arch) = (walk.state.glibc, walk.abi.arch);
+    let cache = glibc.cache(walk.machine, walk.abi.big_endian)?;
+    let ranked = cache.entries(name).filter_map(|entry| {
+        // A lower rank is better. An entry in a subdirectory such as `glibc-hwcaps/x86-64-v3` is
+        // dropped if this processor does not search it, and any other entry comes last.
+        let rank = if entry.needs_hwcaps {
+            let (dir, mut subdirs) = (entry.path.parent(), glibc.hwcaps_subdirs.iter());
+            subdirs.position(|subdir| dir.before(subdir).is_some())?
+        } else {
+            glibc.hwcaps_subdirs.len()
+        };
+        let is_for_abi = policy::cache_flags_match(arch, entry.flags)
+            .unwrap_or_else(|| Resident::at(walk.machine, &entry.path, arch).is_some());
+        is_for_abi.then_some((rank, entry.path))
+    });
+    ranked.min_by_key(|(rank, _)| *rank).map(|(_, path)| path)
+}
+
+/// The path that `ld.so.cache` will have for `name` once the package that is being checked has been
+/// installed and `ldconfig` has run.
+pub fn future_cache_entry(walk: &GlibcWalk, name: &Name) -> Option<Name> {
+    let target = &walk.machine.target;
+    let package = walk.process.installed_package.as_ref()?;
+    let dirs = [
+        dirs_listed_in(target, &package.join("etc/ld.so.conf.d")),
+        configured_dirs(target),
+        walk.state.glibc.default_dirs.clone(),
+    ];
+    let mut paths = dirs.iter().flatten().map(|dir| dir.join(name));
+    paths.find(|path| {
+        let found = target.lookup(&Name::concat(&[package, path]), Case::Exact);
+        !matches!(found, Err(LookupError::Absent))
+    })
+}
 
 /// The real paths of the directories in `/etc/ld.so.conf` and in the files that it includes.
 pub fn configured_dirs(target: &Target) -> Vec<Name> {
@@ -53,7 +93,7 @@ fn included_files(target: &Target, from: &Name, pattern: &[u8]) -> Vec<Name> {
 }
 
 /// The directories that are listed in the files of `conf_dir`, a package's `ld.so.conf.d`.
-pub fn dirs_listed_in(target: &Target, conf_dir: &Name) -> Vec<Name> {
+fn dirs_listed_in(target: &Target, conf_dir: &Name) -> Vec<Name> {
     let mut dirs = Vec::new();
     for file in target.paths_in(conf_dir) {
         let text = target.read_small(&file, MAX_FILE_SIZE).unwrap_or_default();

@@ -1,9 +1,11 @@
 //! glibc's error messages. It prints them at launch, after the program's name, and `dlerror`
-//! returns them after a `dlopen`.
+//! returns them after a `dlopen`. In the graph of a load, a *node* is an image and an *edge* is the
+//! search for one library.
 
 use crate::format::elf::ElfImport;
 use crate::loader::Machine;
 use crate::loader::elf::files::{is_64_bit, opened_as};
+use crate::loader::elf::walk::PROGRAM;
 use crate::model::elf::{LoadSegment, Misalignment, PAGE_SIZE};
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
@@ -11,9 +13,12 @@ use crate::vfs::Case;
 
 pub const UNVERSIONED_ASSERTION: &str = "Inconsistency detected by ld.so: dl-lookup.c: check_match: \
     Assertion `version->filename == NULL || ! _dl_name_match_p (version->filename, map)' failed!";
+pub const ORPHAN_ASSERTION: &str = "Inconsistency detected by ld.so: dl-version.c: \
+    _dl_check_map_versions: Assertion `needed != NULL' failed!";
 
 const LOADING: &str = "error while loading shared libraries: ";
 const LOOKUP: &str = "symbol lookup error: ";
+const CANNOT_OPEN: &str = "cannot open shared object file";
 
 /// Whether an edge belongs to the launch, and not to a `dlopen`.
 pub fn is_at_launch(graph: &Graph, edge: usize) -> bool {
@@ -23,8 +28,7 @@ pub fn is_at_launch(graph: &Graph, edge: usize) -> bool {
 /// At launch, the program's name and an `occasion` such as `LOADING` go before the text.
 fn with_prefix(graph: &Graph, edge: usize, occasion: &str, text: String) -> String {
     if is_at_launch(graph, edge) {
-        // Node 0 is the program.
-        format!("{}: {occasion}{text}", opened_as(graph, 0))
+        format!("{}: {occasion}{text}", opened_as(graph, PROGRAM))
     } else {
         text
     }
@@ -40,14 +44,14 @@ pub fn record_failures(machine: &Machine, process: &Process, graph: &mut Graph) 
         let name = &edge.dependency.name;
         let last_path = edge.tried.last().map(|last| process.absolute(&last.path));
         let file = last_path.and_then(|path| machine.target.file(&path, Case::Exact));
-        let (object, reason, detail) = failure_parts(machine, graph, edge, file);
+        let (object, reason, errno_text) = failure_parts(machine, graph, edge, file);
         let message = match edge.purpose {
             Purpose::Launch => format!("{name}: cannot execute binary file: Exec format error"),
             Purpose::Insert => format!(
                 "ERROR: ld.so: object '{name}' from LD_PRELOAD cannot be preloaded ({reason}): ignored."
             ),
             Purpose::Open | Purpose::Link => {
-                let text = format!("{object}: {reason}{detail}");
+                let text = format!("{object}: {reason}{errno_text}");
                 with_prefix(graph, index, LOADING, text)
             }
         };
@@ -64,14 +68,13 @@ fn failure_parts<'a>(
     edge: &'a Edge,
     file: Option<FileRef>,
 ) -> (&'a Name, &'a str, &'static str) {
-    const CANNOT_OPEN: &str = "cannot open shared object file";
     let name = &edge.dependency.name;
     let Some(Attempt { path, outcome, .. }) = edge.tried.last() else {
         return (name, CANNOT_OPEN, "");
     };
     let is_64 = is_64_bit(graph.context.arch);
-    // The size of the ELF header.
-    let header_size = if is_64 { 64 } else { 52 };
+    let elf_header_size = if is_64 { 64 } else { 52 };
+    let file_size = file.as_ref().map_or(0, |file| file.id.len);
     let saw_other_class = edge.tried.iter().any(|attempt| match &attempt.outcome {
         Outcome::WrongArch { have, .. } => have.iter().any(|&arch| is_64_bit(arch) != is_64),
         _ => false,
@@ -79,24 +82,19 @@ fn failure_parts<'a>(
     match outcome {
         // 21 is EISDIR, for which the loader has no text.
         Outcome::NotAFile => (path, "cannot read file data", ": Error 21"),
-        Outcome::Unreadable(_) if file.as_ref().map_or(0, |file| file.id.len) < header_size => {
-            (path, "file too short", "")
-        }
+        Outcome::Unreadable(_) if file_size < elf_header_size => (path, "file too short", ""),
         // The loader maps pages beyond the end of the file, and gets SIGBUS when it touches them.
         Outcome::Unreadable(Unreadable::Truncated(_)) => (path, "Bus error", ""),
-        Outcome::Unreadable(Unreadable::Damaged(reason)) | Outcome::Malformed(reason) => {
-            (path, reason, "")
-        }
+        Outcome::Unreadable(Unreadable::Damaged(why)) | Outcome::Malformed(why) => (path, why, ""),
         Outcome::Unreadable(_) => (path, "invalid ELF header", ""),
         Outcome::WrongKind(Kind::Other(UnloadableKind::Object | UnloadableKind::CoreDump)) => {
             (path, "only ET_DYN and ET_EXEC can be loaded", "")
         }
         Outcome::WrongKind(Kind::Other(_)) => (name, "object file has no dynamic section", ""),
-        Outcome::WrongKind(_) if file.as_ref().is_some_and(|file| is_pie(machine, file)) => (
-            name,
-            "cannot dynamically load position-independent executable",
-            "",
-        ),
+        Outcome::WrongKind(_) if file.is_some_and(|file| is_pie(machine, &file)) => {
+            let reason = "cannot dynamically load position-independent executable";
+            (name, reason, "")
+        }
         Outcome::WrongKind(_) => (name, "cannot dynamically load executable", ""),
         _ if saw_other_class && is_64 => (name, "wrong ELF class: ELFCLASS32", ""),
         _ if saw_other_class => (name, "wrong ELF class: ELFCLASS64", ""),
@@ -128,13 +126,6 @@ pub fn misaligned(
     };
     let text = format!("{}: ELF load command {reason}", requested_as(graph, node));
     with_prefix(graph, graph.nodes[node].loaded_by, LOADING, text)
-}
-
-/// The message for a required version whose library is not loaded. A loader that was built without
-/// assertions dereferences a null pointer instead, and prints nothing.
-pub fn orphaned_need(asserts: bool) -> Option<String> {
-    let text = "Inconsistency detected by ld.so: dl-version.c: _dl_check_map_versions: Assertion `needed != NULL' failed!";
-    asserts.then(|| text.into())
 }
 
 /// A `version` of `None` means that the library defines no versions at all.
@@ -172,7 +163,7 @@ fn undefined_symbol_text(client: &Name, symbol: &Name, version: Option<&Name>) -
 /// The name by which a library was requested. glibc prints this until it has mapped the library,
 /// and the library's path afterward.
 fn requested_as(graph: &Graph, node: NodeId) -> &Name {
-    &graph.edges[graph.nodes[node].loaded_by].dependency.name
+    &graph.edge_to(node).dependency.name
 }
 
 pub fn executable_stack(graph: &Graph, node: NodeId) -> String {

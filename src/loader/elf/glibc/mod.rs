@@ -1,14 +1,16 @@
 //! The rules that are specific to glibc's loader, `ld.so`. See `docs/linux-rules.md`.
 
+mod alignment;
 mod bind;
-mod checks;
 mod dlopen_limits;
 mod hwcaps;
 mod installation;
 mod ldconfig;
 mod message;
+mod paths;
 mod policy;
 mod search;
+mod versions;
 mod walk;
 
 use std::sync::{Arc, OnceLock};

@@ -1,5 +1,8 @@
 //! glibc's part of the walk in `elf/walk.rs`: how a process starts, and when a name matches a
 //! library that is already loaded.
+//!
+//! The *subject* is the file that the user asked about. If it is a library, the program that opens
+//! it is its *host*, which may be unknown. A *client* is an image that needs a library.
 
 use std::ops::Range;
 
@@ -7,16 +10,18 @@ use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use super::installation::{self, GlibcInstallation};
-use super::search::{self, GlibcPaths};
-use super::{bind, checks, dlopen_limits, message, policy};
+use super::paths::GlibcPaths;
+use super::{alignment, bind, dlopen_limits, message, policy, search, versions};
 use crate::loader::elf::files::{self, Resident};
 use crate::loader::elf::libc;
 use crate::loader::elf::search::SearchRecord;
 use crate::loader::elf::startup::Startup;
-use crate::loader::elf::walk::{Walk, WalkRules};
+use crate::loader::elf::walk::{Resolution, Walk, WalkRules};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
 use crate::vfs::Case;
+
+const MAX_PRELOAD_FILE_SIZE: u64 = 1 << 20;
 
 pub type GlibcWalk<'a> = Walk<'a, GlibcState<'a>>;
 
@@ -94,17 +99,15 @@ impl GlibcWalk<'_> {
     }
 
     fn check_interpreter(&mut self, path: &Name) {
-        let (outcome, is_stub) = match files::open(self.machine, self.process, self.abi, path) {
+        let outcome = match files::open(self.machine, self.process, self.abi, path) {
             Ok((file, _)) if installation::is_nixos_stub(&file) => {
-                (Outcome::WrongKind(Kind::Executable), true)
+                Outcome::WrongKind(Kind::Executable)
             }
-            Ok(_) => return,
-            Err(outcome) => (outcome, false),
+            Err(outcome) if self.state.glibc.is_installed || self.must_run_on_target() => outcome,
+            _ => return,
         };
-        if is_stub || self.state.glibc.is_installed || self.must_run_on_target() {
-            let standard = installation::installed_loader(self.machine, self.abi.arch);
-            self.reject_interpreter(path, outcome, standard, is_stub);
-        }
+        let standard = installation::installed_loader(self.machine, self.abi.arch);
+        self.reject_interpreter(path, outcome, standard);
     }
 
     /// Starts the process of a library whose host program is unknown. Any host has already loaded
@@ -115,8 +118,8 @@ impl GlibcWalk<'_> {
             return;
         }
         let mut search = self.search(None, &policy::LIBC.into());
-        if let (Some(Attempt { path, .. }), Some((file, image))) =
-            (search.tried.pop(), search.found)
+        if let Some(Attempt { path, .. }) = search.tried.pop()
+            && let Some((file, image)) = search.found
         {
             self.state.residents.push(Resident { path, file, image });
         }
@@ -128,7 +131,7 @@ impl GlibcWalk<'_> {
     fn load_preloads(&mut self) {
         let target = &self.machine.target;
         let file = target.file(&"/etc/ld.so.preload".into(), Case::Exact);
-        let text = file.and_then(|file| target.read_small(&file.path, 1 << 20));
+        let text = file.and_then(|file| target.read_small(&file.path, MAX_PRELOAD_FILE_SIZE));
         let text = text.unwrap_or_default();
         let lines = text.split_str("\n");
         let lines = lines.filter_map(|line| line.split_str("#").next());
@@ -176,19 +179,14 @@ impl GlibcWalk<'_> {
 }
 
 impl WalkRules for GlibcWalk<'_> {
-    fn resolve(
-        &mut self,
-        client: Option<NodeId>,
-        _: Purpose,
-        name: &Name,
-    ) -> (Vec<Attempt>, Option<NodeId>) {
+    fn resolve(&mut self, client: Option<NodeId>, _: Purpose, name: &Name) -> Resolution {
         let (name, skipped) = self.expand_tokens(client, name);
         if let Some(outcome) = skipped {
             return (vec![Attempt::new(name, Rule::AsWritten, outcome)], None);
         }
         let SearchRecord { mut tried, found } = self.find_library(client, &name);
         let winner = match tried.last_mut() {
-            Some(last) if last.outcome.is_accepted() && !self.is_past_limit() => last,
+            Some(last) if last.outcome.is_accepted() && !self.is_past_search_limit() => last,
             _ => return (tried, None),
         };
         let same_file = self.node_with_file(found.as_ref());
@@ -221,7 +219,11 @@ impl WalkRules for GlibcWalk<'_> {
         if self.was_cut_short() {
             return;
         }
-        let decided = checks::check(self, nodes.clone());
+        let mut decided = versions::DecidedVersions::default();
+        for node in nodes.clone() {
+            alignment::check(self, node);
+            versions::check(self, node, &mut decided);
+        }
         dlopen_limits::check(self, nodes.clone());
         if self.process.check_symbols {
             bind::bind(self, nodes, &decided);

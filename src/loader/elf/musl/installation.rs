@@ -1,5 +1,5 @@
-//! Finds the musl that a process would use on the target: its loader, its release and its system
-//! directories.
+//! Finds the musl that a process would use on the simulated machine (the *target*): its loader, its
+//! release and its system directories.
 
 use bstr::ByteSlice;
 
@@ -11,9 +11,8 @@ use crate::vfs::{Case, LookupError};
 
 /// The release that is simulated if the target has no musl.
 const DEFAULT_RELEASE: Version = Version {
-    major: 1,
-    minor: 2,
     patch: 5,
+    ..Version::new(1, 2)
 };
 const DEFAULT_DIRS: &str = "/lib:/usr/local/lib:/usr/lib";
 const MAX_FILE_SIZE: u64 = 8 << 20;
@@ -28,7 +27,7 @@ pub struct MuslInstallation {
     pub libc: Option<Resident>,
     pub release: Version,
     /// The system's library directories, as one string with colons or newlines between them.
-    pub system_path: Name,
+    pub system_dirs: Name,
 }
 
 impl MuslInstallation {
@@ -49,7 +48,7 @@ impl MuslInstallation {
             releases.get(&file.id, || read_release(machine, file))
         });
         Self {
-            system_path: read_system_path(machine, &path, arch),
+            system_dirs: read_system_dirs(machine, &path, arch),
             release: release.unwrap_or(DEFAULT_RELEASE),
             libc,
             path,
@@ -97,8 +96,7 @@ pub fn has_gcompat_for(machine: &Machine, program: &Image) -> bool {
 /// Finds the release in the loader's file, where it is a C string such as `1.2.5`.
 fn read_release(machine: &Machine, file: &FileRef) -> Option<Version> {
     let bytes = machine.target.open(file).ok()?.head(MAX_FILE_SIZE).ok()?;
-    // Searches for a NUL byte followed by `1.`.
-    bytes.find_iter(b"\x001.").find_map(|at| {
+    bytes.find_iter(concat!("\0", "1.")).find_map(|at| {
         let string = bytes[at + 1..].split(|&byte| byte == 0).next()?;
         let text = string.to_str().ok()?;
         (text.matches('.').count() == 2).then(|| text.parse().ok())?
@@ -107,7 +105,7 @@ fn read_release(machine: &Machine, file: &FileRef) -> Option<Version> {
 
 /// Reads `etc/ld-musl-ARCH.path`, where `etc` is next to the loader's directory. If the file does
 /// not exist, the defaults apply. If it cannot be read, no system directory is searched.
-fn read_system_path(machine: &Machine, loader: &Name, arch: Arch) -> Name {
+fn read_system_dirs(machine: &Machine, loader: &Name, arch: Arch) -> Name {
     let prefix = if loader.is_absolute() {
         loader.parent().parent()
     } else {

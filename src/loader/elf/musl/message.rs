@@ -7,19 +7,15 @@ use crate::model::log::{LogKind, LoggedError, LoggedReason};
 use crate::model::*;
 
 fn not_loaded(name: &Name, reason: impl std::fmt::Display, client: Option<&Name>) -> String {
-    match client {
-        Some(client) => {
-            format!("Error loading shared library {name}: {reason} (needed by {client})")
-        }
-        None => format!("Error loading shared library {name}: {reason}"),
-    }
+    let needed_by = client.map_or(String::new(), |client| format!(" (needed by {client})"));
+    format!("Error loading shared library {name}: {reason}{needed_by}")
 }
 
 pub fn symbol_not_found(client: &Name, symbol: &Name) -> String {
     format!("Error relocating {client}: {symbol}: symbol not found")
 }
 
-/// The message for a failed edge. Its reason is the `errno` of the last path that was opened.
+/// The message for a failed search. Its reason is the `errno` of the last path that was opened.
 pub fn failure_message(graph: &Graph, edge: &Edge) -> String {
     let name = &edge.dependency.name;
     let client = match edge.purpose {

@@ -5,6 +5,9 @@
 //! 1. `LD_LIBRARY_PATH`.
 //! 2. The `DT_RUNPATH` or `DT_RPATH` of the client and of each image above it.
 //! 3. The system's directories.
+//!
+//! The *client* is the image that needs the library. The images *above* it are the one that loaded
+//! it, the one that loaded that, and so on.
 
 use std::rc::Rc;
 
@@ -27,8 +30,14 @@ const PATH_BUFFER: usize = 512;
 pub struct MuslPaths {
     library_path: Rc<SearchPath>,
     defaults: Rc<SearchPath>,
-    /// Indexed by node: its own rpaths, and the next image above it whose rpaths are searched.
-    rpaths: Vec<(Rc<SearchPath>, Option<NodeId>)>,
+    /// Indexed by node.
+    rpaths: Vec<NodeRpaths>,
+}
+
+struct NodeRpaths {
+    list: Rc<SearchPath>,
+    /// The next image above this one whose rpaths are searched.
+    next_owner: Option<NodeId>,
 }
 
 impl MuslPaths {
@@ -41,7 +50,7 @@ impl MuslPaths {
         };
         Self {
             library_path: SearchPath::new(library_path),
-            defaults: SearchPath::new(split_list(&musl.system_path, &Rule::DefaultDir, None)),
+            defaults: SearchPath::new(split_list(&musl.system_dirs, &Rule::DefaultDir, None)),
             rpaths: Vec::new(),
         }
     }
@@ -72,11 +81,11 @@ impl MuslWalk<'_> {
         dirs.retain(|dir| seen.insert(dir.path.clone()));
         // Skip a parent that adds no directory. Otherwise a long chain of libraries that all have
         // the same rpaths would take quadratic time.
-        let mut next = node.parent;
+        let mut next_owner = node.parent;
         if !is_forbidden && let Some(parent) = node.parent {
-            let (list, above_parent) = &self.state.paths.rpaths[parent];
-            if list.dirs.iter().all(|dir| seen.contains(&dir.path)) {
-                next = *above_parent;
+            let parent = &self.state.paths.rpaths[parent];
+            if parent.list.dirs.iter().all(|dir| seen.contains(&dir.path)) {
+                next_owner = parent.next_owner;
             }
         }
         let list = SearchPath::new(dirs);
@@ -85,7 +94,8 @@ impl MuslWalk<'_> {
             rule: dir.rule.clone(),
             is_listable: dir.skipped.is_none(),
         });
-        self.state.paths.rpaths.push((list, next));
+        let rpaths = NodeRpaths { list, next_owner };
+        self.state.paths.rpaths.push(rpaths);
     }
 
     pub fn search(&mut self, client: Option<NodeId>, name: &Name) -> SearchRecord {
@@ -96,9 +106,9 @@ impl MuslWalk<'_> {
             return search;
         }
         let paths = &self.state.paths;
-        let owners = std::iter::successors(client, |&owner| paths.rpaths[owner].1);
+        let owners = std::iter::successors(client, |&owner| paths.rpaths[owner].next_owner);
         let mut lists = vec![paths.library_path.clone()];
-        lists.extend(owners.map(|owner| paths.rpaths[owner].0.clone()));
+        lists.extend(owners.map(|owner| paths.rpaths[owner].list.clone()));
         lists.push(paths.defaults.clone());
         let dirs = lists.iter().flat_map(|l| l.dirs_to_try(name, PATH_BUFFER));
         for (dir, absent_before) in dirs {
@@ -111,9 +121,9 @@ impl MuslWalk<'_> {
                 self.open_library(&mut search, &path)
             };
             let is_last = ends_search(&outcome);
-            let attempt = Attempt::new(path, dir.rule.clone(), outcome);
-            let flow = self.record(&mut search, attempt, absent_before);
-            if flow.is_break() || is_last {
+            let mut attempt = Attempt::new(path, dir.rule.clone(), outcome);
+            attempt.after = absent_before;
+            if self.record(&mut search, attempt).is_break() || is_last {
                 break;
             }
         }
@@ -139,9 +149,8 @@ pub fn expand_origin(entry: &[u8], origin: &[u8]) -> Option<Name> {
     let mut parts = entry.split_str("$");
     let mut expanded = parts.next().unwrap_or_default().to_vec();
     for part in parts {
-        let rest = part
-            .strip_prefix(b"ORIGIN")
-            .or(part.strip_prefix(b"{ORIGIN}"))?;
+        let braced = part.strip_prefix(b"{ORIGIN}");
+        let rest = part.strip_prefix(b"ORIGIN").or(braced)?;
         // A longer path cannot be opened anyway, so it need not grow further.
         if expanded.len() < PATH_MAX {
             expanded.extend([origin, rest].concat());
@@ -152,9 +161,8 @@ pub fn expand_origin(entry: &[u8], origin: &[u8]) -> Option<Name> {
 
 /// The first entry with a token that musl does not know. It makes musl ignore all of `rpaths`.
 pub fn entry_with_unknown_token(rpaths: &[Name]) -> Option<&Name> {
-    rpaths
-        .iter()
-        .find(|entry| expand_origin(entry, b"").is_none())
+    let mut entries = rpaths.iter();
+    entries.find(|entry| expand_origin(entry, b"").is_none())
 }
 
 /// The first file that can be opened ends the search, even if it is for another architecture. So

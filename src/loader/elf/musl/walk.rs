@@ -1,7 +1,9 @@
 //! musl's part of the walk in `elf/walk.rs`: how a process starts, when a name matches a library
 //! that is already loaded, and what is checked afterward.
 //!
-//! musl's loader and its C library are one file, which is called libc here.
+//! musl's loader and its C library are one file, which is called libc here. The *subject* is the
+//! file that the user asked about, and the *target* is the simulated machine. A *root* is an image
+//! that nothing links: the program, or a subject that it opens.
 
 use std::ops::Range;
 
@@ -14,7 +16,7 @@ use crate::loader::elf::files::{self, ElfFile, Resident};
 use crate::loader::elf::lookup::{self, VersionMatching};
 use crate::loader::elf::search::SearchRecord;
 use crate::loader::elf::startup::Startup;
-use crate::loader::elf::walk::{Walk, WalkRules};
+use crate::loader::elf::walk::{Resolution, Walk, WalkRules};
 use crate::loader::elf::{SymbolTable, glibc, libc};
 use crate::loader::{Machine, Subject};
 use crate::model::elf::{FIRST_MUSL_WITH_RELR, ImageProblemKind};
@@ -85,17 +87,11 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
 }
 
 impl WalkRules for MuslWalk<'_> {
-    fn resolve(
-        &mut self,
-        client: Option<NodeId>,
-        purpose: Purpose,
-        name: &Name,
-    ) -> (Vec<Attempt>, Option<NodeId>) {
-        // No rpath is searched for an `LD_PRELOAD` entry.
-        let parent = if purpose == Purpose::Insert {
-            None
-        } else {
-            client
+    fn resolve(&mut self, client: Option<NodeId>, purpose: Purpose, name: &Name) -> Resolution {
+        // The client's rpaths are not searched for an `LD_PRELOAD` entry.
+        let parent = match purpose {
+            Purpose::Insert => None,
+            _ => client,
         };
         if names::is_reserved(name) || *name == self.state.musl.path {
             self.resolve_to_libc(parent)
@@ -123,8 +119,8 @@ impl WalkRules for MuslWalk<'_> {
         // An older musl does not apply packed relocations (`DT_RELR`).
         if self.graph.context.version < FIRST_MUSL_WITH_RELR {
             for node in others.clone() {
-                if files::elf_of(&self.graph, node).is_some_and(|elf| elf.flags.packed_relocations)
-                {
+                let elf = files::elf_of(&self.graph, node);
+                if elf.is_some_and(|elf| elf.flags.packed_relocations) {
                     let (kind, fatal) = (ImageProblemKind::PackedRelocations, true);
                     self.add_problem(node, kind, fatal, None);
                 }
@@ -145,16 +141,16 @@ impl MuslWalk<'_> {
     }
 
     fn check_interpreter(&mut self, path: &Name) {
-        if let Err(outcome) = files::open(self.machine, self.process, self.abi, path) {
-            let standard = installation::installed_loader(self.machine, self.abi.arch);
-            if standard.is_some() || self.must_run_on_target() {
-                let is_stub = false;
-                self.reject_interpreter(path, outcome, standard, is_stub);
-            }
+        let Err(outcome) = files::open(self.machine, self.process, self.abi, path) else {
+            return;
+        };
+        let standard = installation::installed_loader(self.machine, self.abi.arch);
+        if standard.is_some() || self.must_run_on_target() {
+            self.reject_interpreter(path, outcome, standard);
         }
     }
 
-    fn resolve_to_libc(&mut self, parent: Option<NodeId>) -> (Vec<Attempt>, Option<NodeId>) {
+    fn resolve_to_libc(&mut self, parent: Option<NodeId>) -> Resolution {
         let MuslInstallation { path, libc, .. } = self.state.musl;
         let (rule, outcome) = match (self.state.libc, libc) {
             (Some(_), _) => (Rule::LoadedName, Outcome::AlreadyLoaded),
@@ -169,14 +165,10 @@ impl MuslWalk<'_> {
         (tried, self.state.libc)
     }
 
-    fn resolve_by_search(
-        &mut self,
-        parent: Option<NodeId>,
-        name: &Name,
-    ) -> (Vec<Attempt>, Option<NodeId>) {
+    fn resolve_by_search(&mut self, parent: Option<NodeId>, name: &Name) -> Resolution {
         let mut search = self.search(parent, name);
         match &search.found {
-            _ if self.is_past_limit() => return (search.tried, None),
+            _ if self.is_past_search_limit() => return (search.tried, None),
             Some(found) if self.is_c_library(found) => return self.resolve_to_libc(parent),
             Some(_) => {}
             None if self.can_assume(name, &search) => {
@@ -217,22 +209,18 @@ impl MuslWalk<'_> {
     /// musl has no lazy binding, so every missing symbol stops the load.
     fn bind(&mut self, nodes: Range<NodeId>) {
         let (libc, graph) = (&self.state.musl.libc, &mut self.graph);
-        // An unknown host has certainly loaded libc.
+        // An unknown program has certainly loaded libc, even if the graph has no node for it.
         let residents = match graph.context.executable {
             Some(_) => &[],
             None => libc.as_slice(),
         };
-        let unbound = lookup::unbound(
-            self.machine,
-            graph,
-            nodes,
-            residents,
-            VersionMatching::DefaultVersion,
-            |_, import| !names::is_large_file_alias(&import.name),
-        );
+        let (machine, matching) = (self.machine, VersionMatching::DefaultVersion);
+        let unbound = lookup::unbound(machine, graph, nodes, residents, matching, |_, import| {
+            !names::is_large_file_alias(&import.name)
+        });
         let general_uncertainty = lookup::general_uncertainty(graph);
         for (client, import) in unbound {
-            // No host on musl defines a symbol that was meant to come from glibc.
+            // No program on musl defines a symbol that was meant to come from glibc.
             let is_from_glibc =
                 libc.is_some() && import.file.as_ref().is_some_and(glibc::is_part_of_glibc);
             let opened = files::opened_as(graph, client);
@@ -240,9 +228,10 @@ impl MuslWalk<'_> {
                 client,
                 expected: None,
                 lazy: false,
-                uncertainty: general_uncertainty.filter(|uncertainty| {
-                    *uncertainty != Uncertainty::UnknownHost || !is_from_glibc
-                }),
+                uncertainty: match general_uncertainty {
+                    Some(Uncertainty::UnknownHost) if is_from_glibc => None,
+                    other => other,
+                },
                 loader_message: message::symbol_not_found(opened, &import.name),
                 symbol: import.name,
             });
