@@ -43,7 +43,7 @@ impl<'a> Exports<'a> {
         Self {
             dyld,
             tables: vec![OnceCell::new(); nodes.len()],
-            stubs: nodes.map(|node| dyld.stubbed_exports(node)).collect(),
+            stubs: nodes.map(|node| dyld.sdk_exports(node)).collect(),
         }
     }
 

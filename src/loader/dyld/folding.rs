@@ -180,7 +180,7 @@ impl DyldState<'_> {
             if self.on_disk(&candidate.path).err() != Some(Outcome::Absent) {
                 return Break(true);
             }
-            match self.system_name_of(&candidate) {
+            match self.system_install_name_of(&candidate) {
                 Some(cached) => Break(cached != *name),
                 None => Continue(()),
             }
@@ -196,6 +196,6 @@ impl DyldState<'_> {
     pub fn must_unfold(&self) -> bool {
         let files = self.graph.files();
         let mut names = files.filter_map(|(_, _, image)| image.install_name.as_ref());
-        !self.graph.folded.is_empty() && names.any(|name| self.system_name(name).is_some())
+        !self.graph.folded.is_empty() && names.any(|name| self.system_install_name(name).is_some())
     }
 }

@@ -3,9 +3,9 @@
 //! The R-numbers in comments refer to the rules in `docs/dyld-rules.md`. *dyld4* is the loader of
 //! macOS 12 and later, and *dyld2* is the one before it.
 //!
-//! A load starts in `walk.rs`, which visits the images. For each dependency, `search.rs` takes
-//! paths from `candidates.rs` and tests them with `probe.rs`. At the end, `bind.rs` looks up the
-//! symbols.
+//! A load starts in `walk.rs`, which visits the images and records them in `state.rs`. For each
+//! dependency, `search.rs` takes paths from `candidates.rs` and `expansion.rs`, and tests them with
+//! `probe.rs`. At the end, `bind.rs` looks up the symbols in `exports.rs`.
 
 mod bind;
 mod bindings;

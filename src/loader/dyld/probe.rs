@@ -63,7 +63,7 @@ impl DyldState<'_> {
         }
         // R31: from macOS 13, dyld takes a cached library without looking at the disk, unless an
         // environment variable could override it. Otherwise a usable file overrides the cache.
-        if let Some(install_name) = self.system_name_of(candidate) {
+        if let Some(install_name) = self.system_install_name_of(candidate) {
             let trusts_cache = self.policy.has_cryptex() && !self.variables.may_override_cache();
             let checks_disk = !trusts_cache && !self.by_name.contains_key(&install_name);
             if checks_disk && let Ok(file) = self.probe_disk(options.purpose, name, path) {
@@ -87,21 +87,21 @@ impl DyldState<'_> {
         Ok((self.load_file(purpose, file)?, miscased))
     }
 
-    /// [`Self::system_name`] for a candidate, unless that bypasses the cache.
-    pub fn system_name_of(&self, candidate: &Candidate) -> Option<Name> {
+    /// [`Self::system_install_name`] for a candidate, unless that bypasses the cache.
+    pub fn system_install_name_of(&self, candidate: &Candidate) -> Option<Name> {
         if candidate.disk_only {
             return None;
         }
-        self.system_name(&candidate.path)
+        self.system_install_name(&candidate.path)
     }
 
     /// R30: the install name of the system library at `path`, according to the shared cache.
     /// Without a cache, the SDK or the built-in list is used.
-    pub fn system_name(&self, path: &Name) -> Option<Name> {
+    pub fn system_install_name(&self, path: &Name) -> Option<Name> {
         if let Some(cache) = &self.cache {
             return Some(cache.file.install_name(cache.file.index_of(path)?).clone());
         }
-        let stubbed = self.stubbed_name(path);
+        let stubbed = self.sdk_install_name(path);
         stubbed.or_else(|| system_libraries::install_name(path, self.policy.macos()))
     }
 
@@ -127,7 +127,7 @@ impl DyldState<'_> {
                 let image = cache.image(index).map_err(Outcome::Unreadable)?;
                 Ok(FoundLibrary::Cached(name, image))
             }
-            None if self.stubbed_name(&name).is_some() => Ok(FoundLibrary::Stubbed(name)),
+            None if self.sdk_install_name(&name).is_some() => Ok(FoundLibrary::Stubbed(name)),
             None => Ok(FoundLibrary::Assumed(name)),
         }
     }

@@ -41,7 +41,7 @@ impl DyldState<'_> {
         // R30: the cache knows a library by its install name, its aliases and its real path.
         let real = self.real_path(options, name);
         let mut spellings = std::iter::once(name).chain(&real);
-        let install_name = spellings.find_map(|path| self.system_name(path));
+        let install_name = spellings.find_map(|path| self.system_install_name(path));
         let name = install_name.as_ref().unwrap_or(name);
         if self.policy.is_dyld2()
             && let Some(node) = self.loaded_candidate(options, name)

@@ -17,12 +17,12 @@ impl DyldState<'_> {
     }
 
     /// The install name of the SDK's library at `path`. A damaged stub counts as absent.
-    pub fn stubbed_name(&self, path: &Name) -> Option<Name> {
+    pub fn sdk_install_name(&self, path: &Name) -> Option<Name> {
         self.sdk?.install_name(path, self.sdk_target()).ok()?
     }
 
     /// The exports of a node, if it comes from the SDK.
-    pub fn stubbed_exports(&self, node: NodeId) -> Option<Arc<StubExports>> {
+    pub fn sdk_exports(&self, node: NodeId) -> Option<Arc<StubExports>> {
         let (sdk, node) = (self.sdk?, &self.graph.nodes[node]);
         (node.origin == Origin::Sdk).then(|| sdk.exports(&node.path, self.sdk_target()))
     }
@@ -35,7 +35,7 @@ impl DyldState<'_> {
             if node.origin == Origin::Assumed {
                 damaged.extend(sdk.install_name(&node.path, self.sdk_target()).err());
             } else if self.process.check_symbols
-                && let Some(exports) = self.stubbed_exports(id)
+                && let Some(exports) = self.sdk_exports(id)
             {
                 damaged.extend_from_slice(&exports.damaged);
             }

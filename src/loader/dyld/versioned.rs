@@ -132,7 +132,7 @@ fn id_in_cache(dyld: &DyldState, path: &Name) -> Option<DylibId> {
     match &dyld.cache {
         Some(cache) => DylibId::of(&*cache.image(cache.file.index_of(path)?).ok()?),
         None => Some(DylibId {
-            install_name: dyld.system_name(path)?,
+            install_name: dyld.system_install_name(path)?,
             version: Version::default(),
         }),
     }

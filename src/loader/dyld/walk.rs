@@ -230,6 +230,6 @@ impl DyldState<'_> {
         !self.policy.is_dyld2()
             && dependency.linkage.may_be_missing()
             && options.client.is_some_and(is_cached)
-            && self.system_name(&dependency.name).is_none()
+            && self.system_install_name(&dependency.name).is_none()
     }
 }

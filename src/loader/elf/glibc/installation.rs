@@ -1,5 +1,5 @@
 //! Finds the glibc that a process would use on the simulated machine (the *target*): its loader,
-//! its release, its default directories and its cache. A [`Resident`] is a parsed ELF file.
+//! its release, its default directories and its cache.
 
 use std::sync::Arc;
 

@@ -107,21 +107,26 @@ fn check_need(
     // `by_release` is set if a version is missing from the chosen release, as opposed to the file.
     let (mut missing, mut decided, mut by_release) = (Vec::new(), Vec::new(), None);
     for version in &need.versions {
-        let is_defined = defined.contains(&version.name);
+        let name = &version.name;
         let is_in_release =
-            chosen_release.and_then(|release| Some(policy::release_of(&version.name)? <= release));
-        let exists = is_in_release.unwrap_or(is_defined || elf.is_none());
-        let is_missing = !exists && !version.weak;
-        if is_missing {
-            missing.push(version.name.clone());
-            if is_in_release.is_some() {
+            chosen_release.and_then(|release| Some(policy::release_of(name)? <= release));
+        match is_in_release {
+            // These two count as present, although no file here defines them.
+            Some(true) if !defined.contains(name) => decided.push(name.clone()),
+            None if elf.is_none() => decided.push(name.clone()),
+            Some(false) if !version.weak => {
                 by_release = chosen_release;
+                missing.push(name.clone());
+                decided.push(name.clone());
             }
-        }
-        // If the library has no versions at all, glibc only warns, and looks the symbols up anyway.
-        let is_unversioned = elf.is_some() && defined.is_empty() && is_in_release.is_none();
-        if !is_unversioned && (is_missing || (exists && !is_defined)) {
-            decided.push(version.name.clone());
+            None if !version.weak && !defined.contains(name) => {
+                missing.push(name.clone());
+                // If the library has no versions at all, glibc warns and looks up the symbols.
+                if !defined.is_empty() {
+                    decided.push(name.clone());
+                }
+            }
+            _ => {}
         }
     }
     if !missing.is_empty() {
