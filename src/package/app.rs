@@ -1,4 +1,5 @@
-//! The layout of Apple bundles: apps, app extensions, XPC services and frameworks.
+//! The layout of Apple bundles. Here an *app* is any bundle that runs as a program: an `.app`, an
+//! app extension or an XPC service. A framework is a bundle but not an app.
 
 use bstr::ByteSlice;
 
@@ -13,7 +14,6 @@ const APP_ENDINGS: [&str; 3] = [".app", ".appex", ".xpc"];
 /// A binary no larger than this is taken to be a symlink that was unpacked as text.
 const MAX_LINK_TEXT: u64 = 256;
 
-/// Whether a directory is a bundle that runs as a program.
 pub fn is_app(dir: &Name) -> bool {
     dir.ends_in(&APP_ENDINGS)
 }
@@ -64,34 +64,27 @@ fn info_plist(target: &Target, bundle: &Name) -> Option<PropertyList> {
 
 /// The main binary of an `.app`, a `.framework` or any other bundle.
 pub fn main_binary(target: &Target, bundle: &Name) -> Option<Name> {
-    let named = info_plist(target, bundle)
-        .and_then(|list| list.string("CFBundleExecutable").map(Name::from));
-    let leaf = bundle.leaf();
-    let name = named.or_else(|| Some(Name::new(leaf.rsplit_once_str(".")?.0)))?;
-    // A framework from a wheel has lost its symlinks, including `Current`, so try every version.
-    let dir = target.dir(&bundle.join("Versions"));
-    let versions = dir
-        .and_then(|dir| target.list(&dir).ok())
-        .unwrap_or_default();
-    let versioned = versions
-        .iter()
-        .rev()
-        .map(|(version, _)| bundle.join("Versions").join(version));
-    let dirs = [
+    let info = info_plist(target, bundle).unwrap_or_default();
+    let name = match info.string("CFBundleExecutable") {
+        Some(name) => Name::from(name),
+        None => Name::new(bundle.leaf().rsplit_once_str(".")?.0),
+    };
+    let mut dirs = vec![
         bundle.join("Contents/MacOS"),
         bundle.clone(),
         bundle.join("Versions/Current"),
     ];
-    let mut first = None;
-    for path in dirs.into_iter().chain(versioned).map(|dir| dir.join(&name)) {
+    // A framework from a wheel has lost its symlinks, including `Current`, so try every version.
+    dirs.extend(target.paths_in(&bundle.join("Versions")).into_iter().rev());
+    let mut last_resort = None;
+    for path in dirs.iter().map(|dir| dir.join(&name)) {
         match target.file(&path, Case::Ignore) {
-            // A tiny file is probably a symlink that was unpacked as text, so it is a last resort.
             Some(file) if file.id.len > MAX_LINK_TEXT => return Some(path),
-            Some(_) => first = first.or(Some(path)),
+            Some(_) => last_resort = last_resort.or(Some(path)),
             None => {}
         }
     }
-    first
+    last_resort
 }
 
 /// The executable of the innermost app that contains a library or plug-in.
@@ -108,9 +101,9 @@ pub(super) fn declared_platforms(machine: &Machine, app: &Name) -> Option<Declar
     let info = info_plist(&machine.target, app);
     let oldest = info.and_then(|list| list.string("LSMinimumSystemVersion")?.parse().ok());
     let mut archs = main.binary.archs();
-    let is_common = |arch: &Arch| matches!(arch, Arch::Arm64 | Arch::X86_64);
-    if archs.iter().any(is_common) {
-        archs.retain(is_common);
+    let is_current = |arch: &Arch| matches!(arch, Arch::Arm64 | Arch::X86_64);
+    if archs.iter().any(is_current) {
+        archs.retain(is_current);
     }
     let runtime = main.loader().runtime();
     let systems = archs.into_iter().map(|arch| System {

@@ -4,15 +4,16 @@ use super::{Package, app, npm, python, wheel};
 use crate::model::Name;
 use crate::vfs::{Target, Unpacking, identify_archive};
 
-/// How to mount any archive other than a wheel.
+/// How to mount any archive other than a wheel. Of the large members of a compressed tar, only
+/// those that a check will read in full are kept.
 pub const PLAIN: Unpacking = Unpacking {
     keeps_links: true,
     dropped_dirs: |_| 0,
-    is_read_whole: |path, start| {
+    is_read_whole: |path, head| {
         // Binaries, nested archives, and dyld's shared cache, which starts with `dyld_v1`.
-        crate::format::sniff(start).is_some()
-            || identify_archive(b"", start).is_some()
-            || start.starts_with(b"dyld_v1")
+        crate::format::sniff(head).is_some()
+            || identify_archive(b"", head).is_some()
+            || head.starts_with(b"dyld_v1")
             // Verifying a resource seal reads every file in the bundle.
             || path.ancestors().any(|dir| is_bundle_dir(&dir))
             || path.ends_with(b"/ld.so.cache")

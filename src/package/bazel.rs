@@ -20,17 +20,18 @@ pub fn is_from_bazel(path: &Name) -> bool {
 /// running in the directory `action`, only the repositories in its sandbox count.
 pub fn library_dirs(target: &Target, path: &Name, action: Option<&Name>) -> Vec<Name> {
     let mut dirs = vec![Name::concat(&[path, b".runfiles"])];
+    let sandbox = action.and_then(execroot);
     for dir in path.ancestors().take_while(is_from_bazel) {
-        let entries = target.list(&dir).unwrap_or_default();
-        let names = entries.iter().map(|(name, _)| name.clone());
-        for name in names.filter(|name| name.starts_with(b"_solib") || *name == "external") {
-            let found = dir.join(&name);
-            dirs.push(match (execroot(&found), action.and_then(execroot)) {
-                (Some(real), Some(sandboxed)) if name == "external" => {
-                    found.moved(&real, &sandboxed)
-                }
-                _ => found,
-            });
+        for (name, _) in target.list(&dir).unwrap_or_default().iter() {
+            if name.starts_with(b"_solib") {
+                dirs.push(dir.join(name));
+            } else if *name == "external" {
+                let external = dir.join(name);
+                dirs.push(match (execroot(&external), &sandbox) {
+                    (Some(execroot), Some(sandbox)) => external.moved(&execroot, sandbox),
+                    _ => external,
+                });
+            }
         }
         if dir.ends_with(b".runfiles") {
             dirs.push(dir);

@@ -9,11 +9,8 @@ use crate::vfs::Target;
 pub fn checksum_file(target: &Target, library: &Name) -> Option<Name> {
     let leaf = library.leaf();
     let stem = leaf.strip_suffix(b".so").or(leaf.strip_suffix(b".dylib"));
-    let nss_checksum = stem.map(|stem| Name::concat(&[stem, b".chk"]));
-    let hmac = Name::concat(&[b".", &leaf, b".hmac"]);
-    nss_checksum
-        .into_iter()
-        .chain([hmac])
-        .map(|name| library.parent().join(name))
-        .find(|path| target.entry_before_plan(path).is_ok())
+    let mut names = Vec::from_iter(stem.map(|stem| Name::concat(&[stem, b".chk"])));
+    names.push(Name::concat(&[b".", &leaf, b".hmac"]));
+    let mut paths = names.iter().map(|name| library.parent().join(name));
+    paths.find(|path| target.entry_before_plan(path).is_ok())
 }

@@ -7,53 +7,41 @@ use super::{Package, python};
 use crate::model::Name;
 use crate::vfs::Target;
 
-/// Whether a directory is a catch-all, such as a home directory or `/opt`.
+/// Whether a directory is a catch-all for unrelated software, such as a home directory or `/opt`.
 pub fn is_catch_all_dir(dir: &Name) -> bool {
-    let parts: Vec<&[u8]> = dir.components().collect();
-    matches!(
-        parts[..],
-        [] | [b"usr"
-            | b"opt"
-            | b"tmp"
-            | b"var"
-            | b"root"
-            | b"Applications"
-            | b"Library"
-            | b"System"
-            | b"Volumes"]
-            | [b"private" | b"Users" | b"home" | b"nix"]
-            | [b"private" | b"Users" | b"home" | b"nix" | b"var", _]
-            | [
-                b"Users" | b"home",
-                _,
-                b"Downloads" | b"Desktop" | b"Documents" | b"Library"
-            ]
-            | [b"usr", b"local"]
-            | [b"opt", b"homebrew" | b"local"]
-            | [.., b"Cellar"]
-    )
+    const TOP_LEVEL: &str =
+        "usr opt tmp var root Applications Library System Volumes private Users home nix";
+    match dir.components().collect::<Vec<_>>()[..] {
+        [] | [.., b"Cellar"] => true,
+        [name] => TOP_LEVEL.split(' ').any(|known| known.as_bytes() == name),
+        [b"private" | b"Users" | b"home" | b"nix" | b"var", _] => true,
+        [b"usr", b"local"] | [b"opt", b"homebrew" | b"local"] => true,
+        [b"Users" | b"home", _user, name] => {
+            matches!(name, b"Downloads" | b"Desktop" | b"Documents" | b"Library")
+        }
+        _ => false,
+    }
 }
 
-/// Whether two real paths would be moved together, so that a relative path between them stays
-/// valid.
+/// Whether `library` would be moved together with the `client` that links it, so that a relative
+/// path between them stays valid. Both are real paths.
 pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
-    let unit = Package::around(client).map(|package| package.top().clone());
-    let unit = unit
-        .or_else(|| Some(python::prefix(target, client)?.0))
-        .or_else(|| python::site_packages(client));
-    if let Some(unit) = unit {
-        return library.is_under(unit);
+    if let Some(package) = Package::around(client) {
+        return library.is_under(package.top());
+    } else if let Some((prefix, _)) = python::prefix(target, client) {
+        return library.is_under(prefix);
+    } else if let Some(site_packages) = python::site_packages(client) {
+        return library.is_under(site_packages);
     }
-    let Some(shared) = client.ancestors().find(|dir| library.is_under(dir)) else {
+    let Some(common_dir) = client.ancestors().find(|dir| library.is_under(dir)) else {
         return false;
     };
-    // Under a catch-all directory such as `/opt`, only files in one directory, or in `bin` and
-    // `lib` side by side, belong together.
-    let is_bin_and_lib = client.parent().parent() == shared && library.is_under(shared.join("lib"));
-    (library.is_under(client.parent()) && !is_catch_all_dir(&client.parent()))
-        || library.parent() == client.parent()
-        || is_bin_and_lib
-        || !is_catch_all_dir(&shared)
+    // Under a catch-all, only files in one directory, or in `bin` and `lib` side by side, belong
+    // together.
+    let client_dir = client.parent();
+    let is_bin_and_lib =
+        client_dir.parent() == common_dir && library.is_under(common_dir.join("lib"));
+    !is_catch_all_dir(&common_dir) || library.parent() == client_dir || is_bin_and_lib
 }
 
 /// [`in_one_tree`] for any file in `dir`.
@@ -65,8 +53,8 @@ pub fn dir_in_one_tree(target: &Target, client: &Name, dir: &Name) -> bool {
 /// Whether a distribution installs all packages' libraries in this directory, as in `/usr/lib64` or
 /// `/lib/x86_64-linux-gnu`.
 pub fn is_default_library_dir(dir: &Name) -> bool {
-    let below = dir.after("/usr").map_or(dir.clone(), Name::new);
-    match below.components().collect::<Vec<_>>()[..] {
+    let without_usr = dir.after("/usr").map_or(dir.clone(), Name::new);
+    match without_usr.components().collect::<Vec<_>>()[..] {
         [b"lib" | b"lib32" | b"lib64" | b"libx32"] => true,
         [b"lib", triple] => triple.contains_str("-linux-"),
         _ => false,
@@ -75,17 +63,9 @@ pub fn is_default_library_dir(dir: &Name) -> bool {
 
 /// Whether a path is in one of the OS's own program, configuration or library directories.
 pub fn is_installed_system(path: &Name) -> bool {
-    const DIRS: [&str; 8] = [
-        "/bin",
-        "/sbin",
-        "/etc",
-        "/usr/bin",
-        "/usr/sbin",
-        "/usr/libexec",
-        "/usr/share",
-        "/usr/games",
-    ];
-    path.is_under_any(&DIRS) || crate::loader::is_any_system_path(path)
+    path.is_under_any(&["/bin", "/sbin", "/etc", "/usr/bin", "/usr/sbin"])
+        || path.is_under_any(&["/usr/libexec", "/usr/share", "/usr/games"])
+        || crate::loader::is_any_system_path(path)
 }
 
 /// Whether a library is under `glibc-hwcaps`, where glibc picks a build to suit the CPU.

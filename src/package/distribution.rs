@@ -11,7 +11,7 @@ use crate::vfs::{Case, Target};
 pub struct Installers {
     /// The system's package manager or, if that is unknown, the likely ones, most likely first.
     pub system: Vec<Installer>,
-    /// pip or conda, if the client is in a Python environment.
+    /// pip or conda, if the file that needs the library (the *client*) is in a Python environment.
     pub environment: Option<Installer>,
     /// The machine on which the install command has to run.
     pub site: Site,
@@ -99,20 +99,17 @@ impl Installers {
         }
     }
 
-    /// For `target`. `client` is the file that needs the library.
+    /// For a machine whose files can be inspected.
     pub fn of(target: &Target, runtime: Runtime, client: Option<&Name>) -> Self {
         let mut installers = Self::unknown(runtime, client);
         if runtime.format() == Format::Elf {
-            let native_installer = OsRelease::of(target)
-                .and_then(|release| release.installer())
+            match OsRelease::of(target).and_then(|release| release.installer()) {
                 // Only Alpine's packages are built for musl.
-                .filter(|native_installer| {
-                    runtime != Runtime::Musl || *native_installer == Installer::Apk
-                });
-            let Some(native_installer) = native_installer else {
-                return installers;
-            };
-            installers.system = vec![native_installer];
+                Some(native) if runtime != Runtime::Musl || native == Installer::Apk => {
+                    installers.system = vec![native];
+                }
+                _ => return installers,
+            }
         }
         installers.site = if target.is_this_machine() {
             let is_root = rustix::process::geteuid().is_root();

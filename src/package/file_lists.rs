@@ -14,13 +14,12 @@ pub const MAX_RECORD_SIZE: u64 = 64 << 20;
 /// The paths in a wheel's `RECORD`, except for those outside `site-packages`. Each line looks like
 /// `fern/_core.so,sha256=HASH,16384`.
 pub fn paths_in_record(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let all = text
-        .lines()
-        .filter_map(|row| row.split(|&byte| byte == b',').next());
-    all.filter(|path| !path.starts_with(b"../"))
+    let paths = text.lines().filter_map(|row| row.split_str(",").next());
+    paths.filter(|path| !path.starts_with(b"../"))
 }
 
-/// Returns the lost binaries of a wheel or conda package, given its manifest.
+/// Returns the lost binaries of a wheel or conda package. `manifest` is its `.dist-info` directory
+/// or its `info/index.json`.
 pub fn lost_from_package(target: &Target, manifest: &Name) -> Vec<Name> {
     let list = if wheel::is_metadata_dir(manifest) {
         manifest.join("RECORD")
@@ -42,9 +41,9 @@ pub fn lost_from_package(target: &Target, manifest: &Name) -> Vec<Name> {
 }
 
 /// Returns the lost binaries in a conda environment, from the packages whose names begin with
-/// `start`.
-pub fn lost_from_conda(target: &Target, prefix: &Name, start: &str) -> Vec<Name> {
-    let records = target.paths_starting_with(&prefix.join("conda-meta"), start.as_bytes());
+/// `name_start`. `conda-meta` has a JSON record for each package.
+pub fn lost_from_conda(target: &Target, prefix: &Name, name_start: &str) -> Vec<Name> {
+    let records = target.paths_starting_with(&prefix.join("conda-meta"), name_start.as_bytes());
     records
         .par_iter()
         .filter_map(|record| lost_from_conda_record(target, prefix, record))
@@ -82,12 +81,11 @@ pub fn is_named_as_binary(path: &[u8]) -> bool {
 
 /// Whether a binary is missing, or is empty or zeroed, as a full disk or a crash can leave it.
 pub fn is_lost(target: &Target, binary: &Name) -> bool {
-    match target.lookup(binary, Case::Exact) {
-        Ok(found) => target
-            .peek(&found.path)
-            .is_ok_and(|start| start.iter().all(|byte| *byte == 0)),
-        Err(_) => true,
-    }
+    let Ok(found) = target.lookup(binary, Case::Exact) else {
+        return true;
+    };
+    let head = target.peek(&found.path);
+    head.is_ok_and(|head| head.iter().all(|&byte| byte == 0))
 }
 
 #[cfg(test)]

@@ -2,8 +2,7 @@
 //! a library is missing.
 
 use super::managers::HOMEBREW_PREFIXES;
-use crate::loader::Loader;
-use crate::loader::glibc;
+use crate::loader::{Loader, glibc};
 use crate::model::{Name, Runtime};
 use crate::vfs::Target;
 
@@ -15,26 +14,28 @@ pub struct InstallDir {
     pub is_superseded: bool,
 }
 
-const CUDA_DIRS: [&str; 6] = [
-    "lib",
-    "lib64",
-    "extras/CUPTI/lib",
-    "extras/CUPTI/lib64",
-    "nvvm/lib",
-    "nvvm/lib64",
-];
+fn install_dir(path: Name, depth: u8) -> InstallDir {
+    InstallDir {
+        path,
+        depth,
+        is_superseded: false,
+    }
+}
 
 /// Returns the install directories that exist on the target.
 pub fn install_dirs(target: &Target, loader: &dyn Loader) -> Vec<InstallDir> {
     let mut dirs = vec![install_dir("/usr/local/lib".into(), 1)];
     // Vendors' installers, such as MySQL's.
-    dirs.extend(
-        entries_of(target, &"/usr/local".into()).map(|vendor| install_dir(vendor.join("lib"), 0)),
-    );
-    let tops = ["/usr/local", "/opt", "/Developer/NVIDIA"].map(Name::from);
-    let toolkits = tops.iter().flat_map(|top| entries_of(target, top));
-    for cuda in toolkits.filter(|dir| dir.leaf().to_ascii_lowercase().starts_with(b"cuda")) {
-        dirs.extend(CUDA_DIRS.map(|lib| install_dir(cuda.join(lib), 0)));
+    for vendor in target.paths_in(&"/usr/local".into()) {
+        dirs.push(install_dir(vendor.join("lib"), 0));
+    }
+    let cuda_parents = ["/usr/local", "/opt", "/Developer/NVIDIA"].map(Name::from);
+    for dir in cuda_parents.iter().flat_map(|dir| target.paths_in(dir)) {
+        if dir.leaf().to_ascii_lowercase().starts_with(b"cuda") {
+            for component in [dir.clone(), dir.join("extras/CUPTI"), dir.join("nvvm")] {
+                dirs.extend(["lib", "lib64"].map(|lib| install_dir(component.join(lib), 0)));
+            }
+        }
     }
     match loader.runtime() {
         Runtime::MacOs => dirs.extend(mac_dirs(target)),
@@ -49,37 +50,26 @@ pub fn install_dirs(target: &Target, loader: &dyn Loader) -> Vec<InstallDir> {
 }
 
 fn mac_dirs(target: &Target) -> Vec<InstallDir> {
-    let fixed = [
-        ("/opt/local/lib", 2),
-        ("/opt/local/Library/Frameworks", 0),
-        ("/Library/Frameworks", 0),
+    let mut dirs = vec![
+        install_dir("/opt/local/lib".into(), 2),
+        install_dir("/opt/local/Library/Frameworks".into(), 0),
+        install_dir("/Library/Frameworks".into(), 0),
     ];
-    let mut dirs = Vec::from(fixed.map(|(path, depth)| install_dir(path.into(), depth)));
+    // Homebrew keeps each version in `Cellar/FORMULA/VERSION`, and links the current one as
+    // `opt/FORMULA` and into the prefix itself.
     for prefix in HOMEBREW_PREFIXES.map(Name::from) {
-        let linked = entries_of(target, &prefix.join("opt"))
-            .chain([prefix.clone()])
-            .map(|keg| (keg, false));
-        let versions = entries_of(target, &prefix.join("Cellar"))
-            .flat_map(|formula| entries_of(target, &formula));
-        for (keg, is_superseded) in linked.chain(versions.map(|keg| (keg, true))) {
-            dirs.extend(["lib", "Frameworks"].map(|lib| InstallDir {
-                path: keg.join(lib),
-                depth: 2,
-                is_superseded,
-            }));
+        let current = target.paths_in(&prefix.join("opt"));
+        dirs.extend(current.iter().chain([&prefix]).flat_map(homebrew_dirs));
+        for formula in target.paths_in(&prefix.join("Cellar")) {
+            for mut dir in target.paths_in(&formula).iter().flat_map(homebrew_dirs) {
+                dir.is_superseded = true;
+                dirs.push(dir);
+            }
         }
     }
     dirs
 }
 
-fn install_dir(path: Name, depth: u8) -> InstallDir {
-    InstallDir {
-        path,
-        depth,
-        is_superseded: false,
-    }
-}
-
-fn entries_of(target: &Target, dir: &Name) -> impl Iterator<Item = Name> + use<> {
-    target.paths_in(dir).into_iter()
+fn homebrew_dirs(top: &Name) -> [InstallDir; 2] {
+    ["lib", "Frameworks"].map(|lib| install_dir(top.join(lib), 2))
 }

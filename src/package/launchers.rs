@@ -23,6 +23,7 @@ fn launcher_library_dir(target: &Target, top: &Name) -> Option<Name> {
 
 /// The Python library that a PyInstaller program opens.
 fn pyinstaller_libpython(machine: &Machine, file: &Subject) -> Option<Name> {
+    // In a universal binary, PyInstaller's archive is at the end of the last slice.
     let last = file.binary.images.last();
     let image = last.filter(|image| image.kind == Kind::Executable)?;
     let archive = PyInstallerArchive::of(&*machine.target.open(&file.file).ok()?, image)?;
@@ -32,18 +33,18 @@ fn pyinstaller_libpython(machine: &Machine, file: &Subject) -> Option<Name> {
 
 /// Returns `process` as the launcher of `file` would leave it, or unchanged if there is none.
 pub fn launched(machine: &Machine, file: &Subject, mut process: Process) -> Process {
-    let opened = pyinstaller_libpython(machine, file);
-    process.preload.extend(opened.clone());
+    let libpython = pyinstaller_libpython(machine, file);
+    process.preload.extend(libpython.clone());
     if file.binary.format() != Format::Elf {
         return process;
     }
-    let mut tops = opened.as_ref().unwrap_or(&file.file.path).ancestors();
-    let Some(directory) = tops.find_map(|top| launcher_library_dir(&machine.target, &top)) else {
+    let mut tops = libpython.as_ref().unwrap_or(&file.file.path).ancestors();
+    let Some(dir) = tops.find_map(|top| launcher_library_dir(&machine.target, &top)) else {
         return process;
     };
-    let inherited = process
-        .variable(LD_LIBRARY_PATH)
-        .filter(|old| !old.is_empty());
-    let all = std::iter::once(&directory).chain(inherited);
-    process.with_variable(LD_LIBRARY_PATH, Some(Name::new(bstr::join(":", all))))
+    let search_path = match process.variable(LD_LIBRARY_PATH) {
+        Some(inherited) if !inherited.is_empty() => Name::concat(&[&dir, b":", inherited]),
+        _ => dir,
+    };
+    process.with_variable(LD_LIBRARY_PATH, Some(search_path))
 }

@@ -13,15 +13,16 @@ const COMMON_LICENSES: &str = "/usr/share/common-licenses/";
 
 /// Returns each license as a relative destination path, such as `PACKAGE/COPYING`, and its text.
 pub fn of(target: &Target, package: &SystemPackage) -> Vec<(Name, Vec<u8>)> {
-    let directory = Name::from(package.name.replace('/', "_").trim_start_matches('.'));
+    // The name comes from the target's database, and must not lead out of the destination.
+    let package_dir = Name::from(package.name.replace('/', "_").trim_start_matches('.'));
     let mut files = Vec::new();
     for location in &package.license_paths {
-        for (path, name) in files_at(target, location) {
+        for (path, name) in license_files(target, location) {
             let Some(text) = target.read_if_small(&path, MAX_SIZE) else {
                 continue;
             };
             files.extend(common_licenses(target, &text));
-            files.push((directory.join(name), text));
+            files.push((package_dir.join(name), text));
         }
     }
     files
@@ -31,12 +32,12 @@ pub fn of(target: &Target, package: &SystemPackage) -> Vec<(Name, Vec<u8>)> {
 /// it.
 pub fn has_framework_license(target: &Target, library: &Name) -> bool {
     app::enclosing_framework(library).is_some()
-        && !files_at(target, &library.parent().join("Resources")).is_empty()
+        && !license_files(target, &library.parent().join("Resources")).is_empty()
 }
 
 /// Returns the license files at `location`, each with its path relative to it. Everything under a
 /// `licenses` directory counts, at any depth. Elsewhere a license is recognized by its file name.
-fn files_at(target: &Target, location: &Name) -> Vec<(Name, Name)> {
+fn license_files(target: &Target, location: &Name) -> Vec<(Name, Name)> {
     let is_in_licenses_dir = location.components().any(|part| part == b"licenses");
     let is_license = |path: &Name| is_in_licenses_dir || has_license_name(path);
     let Some(top) = target.dir(location) else {
@@ -66,10 +67,11 @@ fn common_licenses(target: &Target, text: &[u8]) -> Vec<(Name, Vec<u8>)> {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-.".contains(byte);
     let mut files = Vec::new();
     for rest in text.split_str(COMMON_LICENSES).skip(1) {
-        let end = rest.iter().take_while(|byte| is_in_name(byte)).count();
-        let name = rest[..end].trim_end_with(|end| end == '.');
-        if let Some(text) = target.read_if_small(&Name::from(COMMON_LICENSES).join(name), MAX_SIZE)
-        {
+        let len = rest.iter().take_while(|byte| is_in_name(byte)).count();
+        // A final period ends the sentence.
+        let name = rest[..len].trim_end_with(|character| character == '.');
+        let path = Name::from(COMMON_LICENSES).join(name);
+        if let Some(text) = target.read_if_small(&path, MAX_SIZE) {
             files.push((Name::from("common-licenses").join(name), text));
         }
     }

@@ -69,17 +69,12 @@ pub fn is_shared_prefix(path: &Name) -> bool {
 
 /// Whether an upgrade replaces the library at this path. Nix keeps the old one.
 pub fn is_upgraded_in_place(path: &Name) -> bool {
-    matches!(
-        manager_of(path),
-        Some(Manager::Homebrew | Manager::MacPorts)
-    )
+    manager_of(path).is_some_and(|owner| matches!(owner, Manager::Homebrew | Manager::MacPorts))
 }
 
 /// Guesses from the path alone whether it is in a conda environment.
 pub fn is_in_conda(path: &Name) -> bool {
-    ["conda", "mamba", "miniforge"]
-        .iter()
-        .any(|word| path.contains_str(word))
+    path.contains_str("conda") || path.contains_str("mamba") || path.contains_str("miniforge")
 }
 
 pub fn is_in_homebrew_prefix(path: &Name) -> bool {
@@ -88,9 +83,11 @@ pub fn is_in_homebrew_prefix(path: &Name) -> bool {
 
 /// The Homebrew formula that a path belongs to.
 pub fn formula_of(path: &Name) -> Option<Name> {
-    let mut markers = ["/opt/homebrew/opt/", "/usr/local/opt/", "/Cellar/"].into_iter();
-    let formula =
-        markers.find_map(|marker| Some(path.split_once_str(marker)?.1.split_once_str("/")?.0))?;
+    let formula_parents = ["/opt/homebrew/opt/", "/usr/local/opt/", "/Cellar/"];
+    let (formula, _) = formula_parents.into_iter().find_map(|parent| {
+        let (_, inside) = path.split_once_str(parent)?;
+        inside.split_once_str("/")
+    })?;
     // In a suggested command, a name that starts with `-` would be parsed as an option.
     (!formula.starts_with(b"-")).then(|| Name::new(formula))
 }
@@ -122,9 +119,8 @@ pub fn stable_path(target: &Target, path: &Name) -> Option<Name> {
     // gcc keeps its libraries in a versioned directory, with a `current` symlink to it.
     let current = stable.parent().parent().join("current").join(stable.leaf());
     let real = target.lookup(path, Case::Exact).ok()?.path;
-    [current, stable].into_iter().find(|other| {
-        target
-            .lookup(other, Case::Exact)
-            .is_ok_and(|found| found.path == real)
+    [current, stable].into_iter().find(|candidate| {
+        let found = target.lookup(candidate, Case::Exact);
+        found.is_ok_and(|found| found.path == real)
     })
 }

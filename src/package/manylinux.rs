@@ -9,10 +9,10 @@ use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
-use super::{LibraryName, RequiredFeature, cuda};
+use super::{LibraryName, cuda};
 use crate::loader::Loader;
-use crate::model::elf::{FIRST_MUSL_WITH_RELR, split_version};
-use crate::model::{Arch, Image, Kind, Name, Runtime, SystemFeature, Version};
+use crate::model::elf::split_version;
+use crate::model::{Arch, Name, Runtime, Version};
 
 /// The architectures that have policies, as tags spell them.
 pub const ARCHS: [(&str, Arch); 9] = [
@@ -33,56 +33,55 @@ const ZLIB: &str = "libz.so.1";
 /// The libraries that a C++ program loads besides the C library.
 pub(super) const CXX_RUNTIME: [&str; 2] = ["libstdc++.so.6", "libgcc_s.so.1"];
 
-/// The families of symbol versions that the policies limit.
-const LIMITED_FAMILIES: [&str; 6] = [
-    "GLIBC_",
-    "GLIBCXX_",
-    "CXXABI_",
-    "GCC_",
-    "LIBATOMIC_",
-    "ZLIB_",
-];
+/// A line of `manylinux.tsv`, such as `library 2.5 libGL.so.1 libX11.so.6`, without its first word.
+struct Row {
+    /// A version of the C library. `None` for `-`, which means that no version qualifies.
+    release: Option<Version>,
+    words: std::str::SplitWhitespace<'static>,
+}
 
-/// Prefixes of symbols that only some builds of Python export.
-const PYTHON_BUILD_SYMBOLS: [&str; 2] = ["PyFPE_jbuf", "PyUnicodeUCS2_"];
-
-type Words = std::str::SplitWhitespace<'static>;
-
-/// For each row of `manylinux.tsv` whose first column is `kind`: its version, and the words after
-/// it.
-fn rows(kind: &str) -> impl Iterator<Item = (Option<Version>, Words)> {
+fn rows(first_word: &str) -> impl Iterator<Item = Row> {
     let lines = include_str!("manylinux.tsv").lines();
     lines.filter_map(move |line| {
-        let rest = line.strip_prefix(kind)?.strip_prefix('\t')?;
+        let rest = line.strip_prefix(first_word)?.strip_prefix('\t')?;
         let mut words = rest.split_whitespace();
-        Some((words.next()?.parse().ok(), words))
+        let release = words.next()?.parse().ok();
+        Some(Row { release, words })
     })
 }
 
-/// Maps each word to the version of its row.
-fn by_word(
-    rows: impl Iterator<Item = (Option<Version>, Words)>,
-) -> HashMap<&'static [u8], Option<Version>> {
-    rows.flat_map(|(release, words)| words.map(move |word| (word.as_bytes(), release)))
+/// Maps a library or symbol to the first version of the C library with which a wheel may use it.
+type AllowedSince = HashMap<&'static [u8], Option<Version>>;
+
+fn allowed_since(rows: impl IntoIterator<Item = Row>) -> AllowedSince {
+    rows.into_iter()
+        .flat_map(|row| row.words.map(move |word| (word.as_bytes(), row.release)))
         .collect()
 }
 
-/// For each allowed library, the first policy that allows it.
-static LIBRARIES: LazyLock<HashMap<&[u8], Option<Version>>> =
-    LazyLock::new(|| by_word(rows("library")));
-/// For each symbol that was added to musl, the first version that has it.
-static MUSL_SYMBOLS: LazyLock<HashMap<&[u8], Option<Version>>> =
-    LazyLock::new(|| by_word(rows("musl")));
+/// The libraries that some manylinux policy allows.
+pub(super) static LIBRARIES: LazyLock<AllowedSince> =
+    LazyLock::new(|| allowed_since(rows("library")));
+/// The symbols that were added to musl after its first policy.
+pub(super) static MUSL_SYMBOLS: LazyLock<AllowedSince> =
+    LazyLock::new(|| allowed_since(rows("musl")));
+
+/// The symbols that a wheel must not use although their library, one of `libraries`, is allowed.
+pub(super) fn forbidden_symbols(runtime: Runtime, libraries: &[&Name]) -> AllowedSince {
+    allowed_since(rows("forbidden").filter_map(|mut row| {
+        let library = row.words.next()?;
+        // The row's release is glibc's, so for musl only the rows without one apply.
+        let applies = runtime == Runtime::Glibc || row.release.is_none();
+        (applies && libraries.iter().any(|name| **name == library)).then_some(row)
+    }))
+}
 
 /// For each architecture, the policies, oldest first.
-static POLICIES: LazyLock<HashMap<Arch, Vec<ManylinuxPolicy>>> = LazyLock::new(|| {
-    ARCHS
-        .iter()
-        .map(|(word, arch)| (*arch, rows(word).map(ManylinuxPolicy::from_row).collect()))
-        .collect()
+static POLICIES: LazyLock<HashMap<Arch, Vec<Policy>>> = LazyLock::new(|| {
+    HashMap::from_iter(ARCHS.map(|(name, arch)| (arch, rows(name).map(Policy::parse).collect())))
 });
 
-struct ManylinuxPolicy {
+struct Policy {
     /// The glibc version in its name.
     release: Version,
     /// The families whose limit is higher than in the previous policy, each with its highest
@@ -90,8 +89,8 @@ struct ManylinuxPolicy {
     raised_limits: Vec<(&'static [u8], Vec<u32>)>,
 }
 
-impl ManylinuxPolicy {
-    fn from_row((release, words): (Option<Version>, Words)) -> Self {
+impl Policy {
+    fn parse(Row { release, words }: Row) -> Self {
         Self {
             release: release.expect("a release in each row"),
             raised_limits: words.map(|word| split_version(word.as_bytes())).collect(),
@@ -105,7 +104,7 @@ pub(super) fn arch_name(arch: Arch) -> Option<&'static str> {
     Some(name)
 }
 
-fn policies(arch: Arch) -> &'static [ManylinuxPolicy] {
+fn policies(arch: Arch) -> &'static [Policy] {
     POLICIES.get(&arch).map_or(&[], Vec::as_slice)
 }
 
@@ -118,9 +117,8 @@ pub fn releases(arch: Arch) -> impl DoubleEndedIterator<Item = Version> {
 pub fn first_allowing(arch: Arch, version: &Name) -> Option<Version> {
     let (family, numbers) = split_version(version);
     let policy = policies(arch).iter().find(|policy| {
-        let mut raised_limits = policy.raised_limits.iter();
-        raised_limits
-            .any(|(limited_family, highest)| *limited_family == family && numbers <= *highest)
+        let mut limits = policy.raised_limits.iter();
+        limits.any(|(limited, highest)| *limited == family && numbers <= *highest)
     })?;
     Some(policy.release)
 }
@@ -129,7 +127,7 @@ pub fn first_allowing(arch: Arch, version: &Name) -> Option<Version> {
 /// included because it used to be part of glibc.
 pub fn usual_libraries() -> &'static [&'static str] {
     static USUAL: LazyLock<Vec<&str>> = LazyLock::new(|| {
-        let allowed = rows("library").flat_map(|(_, names)| names);
+        let allowed = rows("library").flat_map(|row| row.words);
         allowed.chain(["libcrypt.so.1"]).collect()
     });
     &USUAL
@@ -157,7 +155,8 @@ pub fn is_on_every_machine(loader: &dyn Loader, name: &Name) -> bool {
 
 /// Whether a library has to match the machine's GPU and kernel, so a copy would not work elsewhere.
 pub fn is_graphics_driver(name: &Name) -> bool {
-    const STEMS: &str = "libgl libegl libglx libopengl libglesv1 libglesv2 libgldispatch libglapi libvulkan libdrm libgbm";
+    const STEMS: &str = "libgl libegl libglx libopengl libglesv1 libglesv2 libgldispatch libglapi \
+        libvulkan libdrm libgbm";
     let library = LibraryName::parse(name);
     // Vendor libraries add a suffix, as in `libGLX_nvidia`.
     let stem = library.stem.split(|&byte| byte == b'_').next();
@@ -176,118 +175,4 @@ pub fn name_in_policy(runtime: Runtime, arch: Arch, name: &Name) -> Option<Name>
         _ => arch_name(arch)?,
     };
     Some(Name::new(format!("libc.musl-{word}.so.1")))
-}
-
-/// Returns the symbol versions that an image requires from the system's libraries, under glibc.
-/// `ships` says whether the package has its own copy of a library.
-pub(super) fn version_needs(
-    loader: &dyn Loader,
-    image: &Image,
-    ships: &dyn Fn(&Name) -> bool,
-) -> Vec<RequiredFeature> {
-    let oldest_policy = releases(image.arch).next();
-    let mut needs = Vec::new();
-    for need in image.elf().iter().flat_map(|elf| &elf.version_needs) {
-        if !allows(loader, &need.file) || ships(&need.file) {
-            continue;
-        }
-        for version in need.versions.iter().filter(|version| !version.weak) {
-            let name = &version.name;
-            let since = match loader.release_of(name) {
-                // `GLIBC_2.2.5` has a third number, which `release` may lack.
-                Some(release) => Some(Version {
-                    patch: split_version(name).1.get(2).copied().unwrap_or(0),
-                    ..release
-                }),
-                None if !name.starts_with_any(&LIMITED_FAMILIES) => continue,
-                // glibc's own statically linked code calls into ld.so.
-                None if *name == "GLIBC_PRIVATE" && need.file.starts_with(b"ld") => continue,
-                None => match first_allowing(image.arch, name) {
-                    // A version that even the oldest policy allows is no constraint.
-                    first if first == oldest_policy => continue,
-                    first => first,
-                },
-            };
-            needs.push(RequiredFeature {
-                demand: SystemFeature::SymbolVersion(name.clone()),
-                since,
-            });
-        }
-    }
-    needs
-}
-
-/// Returns the symbols and relocations that an image requires and old musl versions do not have.
-/// musl has no symbol versions to go by.
-pub(super) fn musl_needs(image: &Image, imports: &[&Name]) -> Vec<RequiredFeature> {
-    let mut needs = Vec::new();
-    for &name in imports {
-        if let Some(&since) = MUSL_SYMBOLS.get(&**name) {
-            let demand = SystemFeature::Symbol(name.clone());
-            needs.push(RequiredFeature { demand, since });
-        }
-    }
-    if image.elf().is_some_and(|elf| elf.flags.packed_relocations) {
-        needs.push(RequiredFeature {
-            demand: SystemFeature::PackedRelocations,
-            since: Some(FIRST_MUSL_WITH_RELR),
-        });
-    }
-    needs
-}
-
-/// Returns the other things that policies limit: forbidden symbols, libraries that only newer
-/// policies allow, the x86-64 level and the ARM float ABI.
-pub(super) fn other_needs(
-    runtime: Runtime,
-    image: &Image,
-    imports: &[&Name],
-    ships: &dyn Fn(&Name) -> bool,
-) -> Vec<RequiredFeature> {
-    let libraries = Vec::from_iter(image.dependency_names().filter(|name| !ships(name)));
-    // Each forbidden symbol of those libraries, with the first policy that allows it, if any.
-    let mut forbidden = HashMap::default();
-    // The version in a `forbidden` row is a glibc policy, so for musl only rows without one apply.
-    for (until, mut words) in rows("forbidden") {
-        if (runtime == Runtime::Glibc || until.is_none())
-            && let Some(library) = words.next()
-            && libraries.iter().any(|name| **name == library)
-        {
-            forbidden.extend(words.map(|word| (word.as_bytes(), until)));
-        }
-    }
-    let mut needs = Vec::new();
-    let mut add = |demand, since| needs.push(RequiredFeature { demand, since });
-    for &name in imports {
-        if name.starts_with_any(&PYTHON_BUILD_SYMBOLS) {
-            add(SystemFeature::Symbol(name.clone()), None);
-        } else if let Some(&since) = forbidden.get(&**name) {
-            add(SystemFeature::Symbol(name.clone()), since);
-        }
-    }
-    if runtime == Runtime::Glibc {
-        for name in libraries {
-            if let Some(&since) = LIBRARIES.get(&**name) {
-                add(SystemFeature::Library(name.clone()), since);
-            }
-        }
-    }
-    if let Some(level) = image.elf().and_then(|elf| elf.x86_level) {
-        add(SystemFeature::X86Level(level), None);
-    }
-    if is_soft_float(image) {
-        add(SystemFeature::SoftFloat, None);
-    }
-    needs
-}
-
-/// Whether an image conflicts with `armv7l`, which is the hard-float ABI. A static program calls no
-/// library, so it runs under either ABI.
-fn is_soft_float(image: &Image) -> bool {
-    const EF_ARM_ABI_FLOAT_HARD: u32 = 0x400;
-    image.arch == Arch::ARM
-        && image.elf().is_some_and(|elf| {
-            let is_static = image.kind == Kind::Executable && elf.interpreter.is_none();
-            !is_static && elf.processor_flags & EF_ARM_ABI_FLOAT_HARD == 0
-        })
 }

@@ -82,9 +82,8 @@ impl DeclaredPlatforms {
 
     /// The architectures, sorted and without duplicates.
     pub fn archs(&self) -> Vec<Arch> {
-        Vec::from_iter(BTreeSet::from_iter(
-            self.systems.iter().map(|system| system.arch),
-        ))
+        let archs: BTreeSet<Arch> = self.systems.iter().map(|system| system.arch).collect();
+        archs.into_iter().collect()
     }
 
     /// Whether `self` has every runtime and architecture in `other`. Versions are not compared.
@@ -95,10 +94,8 @@ impl DeclaredPlatforms {
 
     /// The minimum OS version declared for the runtime and architecture of `kind`.
     pub fn minimum_version_for(&self, kind: &System) -> Option<Version> {
-        self.systems
-            .iter()
-            .find(|system| system.is_of_kind(kind))?
-            .oldest
+        let system = self.systems.iter().find(|system| system.is_of_kind(kind))?;
+        system.oldest
     }
 
     /// Whether a minimum OS version is declared, and not just architectures.

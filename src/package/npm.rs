@@ -1,6 +1,10 @@
 //! Works out from `package.json` whether an installed npm package is missing its native addon.
+//!
+//! An addon (`NAME.node`) is the package's `main` file, or is built or downloaded on installation,
+//! or comes from a *platform package*: an optional dependency such as `NAME-linux-x64`.
 
 use bstr::ByteSlice;
+use serde_json::Value;
 
 use super::platforms;
 use crate::model::Name;
@@ -29,7 +33,7 @@ pub fn is_installed_package(directory: &Name) -> bool {
 pub enum MissingBinary {
     /// An addon that the package refers to by path.
     Addon(Name),
-    /// All of the optional dependencies that contain its per-platform builds.
+    /// None of its platform packages is installed.
     PlatformPackages,
     /// The package should contain some binary, because it is named for an architecture, or builds
     /// or downloads an addon. The caller has to check whether it does.
@@ -40,58 +44,61 @@ fn names_arch(name: &[u8]) -> bool {
     !platforms::archs_named(name).is_empty()
 }
 
+fn exists(target: &Target, path: &Name) -> bool {
+    target.lookup(path, Case::Exact).is_ok()
+}
+
 /// Inspects the package in the directory `package`. `None` if nothing seems to be missing.
 pub fn missing_binary(target: &Target, package: &Name) -> Option<MissingBinary> {
     let text = target.read_if_small(&package.join("package.json"), MAX_TEXT_SIZE)?;
-    let exists = |path: &Name| target.lookup(path, Case::Exact).is_ok();
-    let manifest: serde_json::Value = serde_json::from_slice(&text).ok()?;
-    if let Some(main) = manifest["main"].as_str()
-        && main.ends_with(".node")
-    {
+    let manifest: Value = serde_json::from_slice(&text).ok()?;
+    let main = manifest["main"].as_str().unwrap_or("index.js");
+    if main.ends_with(".node") {
         let addon = package.join(main).normalized();
-        return (!exists(&addon)).then_some(MissingBinary::Addon(addon));
+        return (!exists(target, &addon)).then_some(MissingBinary::Addon(addon));
     }
+    // It is a platform package itself.
     if names_arch(&package.leaf()) && !manifest["cpu"].is_null() {
         return Some(MissingBinary::Possibly);
     }
     let optional = manifest["optionalDependencies"].as_object().into_iter();
-    let builds: Vec<&String> = optional
-        .flat_map(|list| list.keys())
-        .filter(|name| names_arch(name.as_bytes()))
-        .collect();
-    // The installed ones, each with its directory. Node.js looks in every `node_modules` above.
-    let mut present = builds
-        .iter()
-        .filter_map(|name| {
-            let mut dirs = package
-                .self_and_ancestors()
-                .map(|dir| dir.join("node_modules").join(name));
-            Some((name, dirs.find(exists)?))
+    let mut platform_packages = Vec::from_iter(optional.flat_map(|list| list.keys()));
+    platform_packages.retain(|name| names_arch(name.as_bytes()));
+
+    let mut names = platform_packages.iter();
+    if names.any(|name| dependency_dir(target, package, name).is_some()) {
+        let code = target.read_if_small(&package.join(main), MAX_TEXT_SIZE)?;
+        platform_packages.iter().find_map(|name| {
+            let file = addon_named_in(&code, name)?;
+            let addon = dependency_dir(target, package, name)?.join(file);
+            (!exists(target, &addon)).then_some(MissingBinary::Addon(addon))
         })
-        .peekable();
-    if present.peek().is_none() {
-        // A single name with an architecture in it is not a set of per-platform builds.
-        return if builds.len() > 1 {
-            Some(MissingBinary::PlatformPackages)
-        } else {
-            has_addon(target, package, &manifest).then_some(MissingBinary::Possibly)
-        };
+    } else if platform_packages.len() > 1 {
+        // A single name with an architecture in it would not be a set of per-platform builds.
+        Some(MissingBinary::PlatformPackages)
+    } else {
+        has_addon(target, package, &manifest).then_some(MissingBinary::Possibly)
     }
-    // The package's code may name the addon, as in `require("NAME-linux-x64/NAME.node")`.
-    let main = package.join(manifest["main"].as_str().unwrap_or("index.js"));
-    let code = target.read_if_small(&main, MAX_TEXT_SIZE)?;
-    present.find_map(|(name, directory)| {
-        let (_, rest) = code.split_once_str(&format!("{name}/"))?;
-        let file = rest.split(|byte| b"'\"`".contains(byte)).next()?;
-        let addon = directory.join(file);
-        // A name with `$` is a JavaScript template, whose value is unknown.
-        (file.ends_with(b".node") && !file.contains(&b'$') && !exists(&addon))
-            .then_some(MissingBinary::Addon(addon))
-    })
+}
+
+/// Where Node.js finds the dependency `name` of `package`: in any `node_modules` above it.
+fn dependency_dir(target: &Target, package: &Name, name: &str) -> Option<Name> {
+    package
+        .self_and_ancestors()
+        .map(|dir| dir.join("node_modules").join(name))
+        .find(|dir| exists(target, dir))
+}
+
+/// Returns `FILE.node` if `code` has something like `require("DEPENDENCY/FILE.node")`.
+fn addon_named_in<'a>(code: &'a [u8], dependency: &str) -> Option<&'a [u8]> {
+    let (_, rest) = code.split_once_str(&format!("{dependency}/"))?;
+    let file = rest.split(|byte| b"'\"`".contains(byte)).next()?;
+    // A name with `$` is a JavaScript template, whose value is unknown.
+    (file.ends_with(b".node") && !file.contains(&b'$')).then_some(file)
 }
 
 /// Whether a package builds an addon, downloads one, or comes with one.
-fn has_addon(target: &Target, package: &Name, manifest: &serde_json::Value) -> bool {
+fn has_addon(target: &Target, package: &Name, manifest: &Value) -> bool {
     let script = manifest["scripts"]["install"].as_str().unwrap_or_default();
     let mut files = manifest["files"].as_array().into_iter().flatten();
     INSTALLERS.iter().any(|tool| script.contains(tool))

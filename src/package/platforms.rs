@@ -9,8 +9,8 @@ use crate::model::{Arch, Format, Name, Runtime};
 
 /// Words that do not narrow a platform down beyond Linux or macOS.
 const USUAL_SYSTEMS: &str = "linux manylinux darwin mac macos macosx osx apple unknown universal";
-const OTHER_SYSTEMS: &str = "linuxmusl musl musllinux alpine glibc gnu gnueabihf ios simulator tvos catalyst \
-    maccatalyst android freebsd openbsd netbsd sunos solaris aix win windows";
+const OTHER_SYSTEMS: &str = "linuxmusl musl musllinux alpine glibc gnu gnueabihf ios simulator \
+    tvos catalyst maccatalyst android freebsd openbsd netbsd sunos solaris aix win windows";
 
 /// The words that unambiguously name one architecture.
 const ARCHS: [(Arch, &str); 8] = [
@@ -28,8 +28,7 @@ const OTHER_ARCHS: &str = "x86 arm armel ppc ppc64 mips64 mips64el sparc sparcv9
 
 /// Splits a path into lowercase words. `x86_64` stays one word, as `x64`.
 fn words(path: &[u8]) -> Vec<Name> {
-    let lower = path.to_ascii_lowercase();
-    lower
+    path.to_ascii_lowercase()
         .replace("x86_64", "x64")
         .replace("x86-64", "x64")
         .split(|byte| !byte.is_ascii_alphanumeric())
@@ -47,7 +46,7 @@ fn names_any(path: &[u8], list: &str) -> bool {
     words(path).iter().any(|word| is_in(list, word))
 }
 
-fn is_platform(word: &Name) -> bool {
+fn is_platform_word(word: &Name) -> bool {
     is_in(USUAL_SYSTEMS, word)
         || is_in(OTHER_SYSTEMS, word)
         || is_in(OTHER_ARCHS, word)
@@ -58,7 +57,7 @@ fn is_platform(word: &Name) -> bool {
 pub fn names_a_platform(path: &[u8]) -> bool {
     words(path)
         .iter()
-        .any(|word| is_platform(word) && !is_in(USUAL_SYSTEMS, word))
+        .any(|word| is_platform_word(word) && !is_in(USUAL_SYSTEMS, word))
 }
 
 /// Whether a path names an OS that uses `format`.
@@ -77,8 +76,8 @@ pub fn names_other_unix(path: &[u8]) -> bool {
 
 /// The C library that a path names, if it names just one.
 pub fn libc_named(path: &[u8]) -> Option<Runtime> {
-    let names = |list| names_any(path, list);
-    match (names("glibc gnu"), names("musl linuxmusl")) {
+    let names_glibc = names_any(path, "glibc gnu");
+    match (names_glibc, names_any(path, "musl linuxmusl")) {
         (true, false) => Some(Runtime::Glibc),
         (false, true) => Some(Runtime::Musl),
         _ => None,
@@ -103,7 +102,7 @@ pub struct BuildVariant {
     pub label: Name,
 }
 
-fn holds_packages(dir: &Name) -> bool {
+fn may_contain_variants(dir: &Name) -> bool {
     dir.ends_in(&[".jar", "-any.whl"])
         || matches!(
             &*dir.leaf(),
@@ -113,11 +112,11 @@ fn holds_packages(dir: &Name) -> bool {
 
 /// `None` unless `path` is in a kind of package that chooses among builds at run time.
 pub fn build_variant(path: &Name) -> Option<BuildVariant> {
-    let outermost = path.ancestors().filter(holds_packages).last();
+    let outermost = path.ancestors().filter(may_contain_variants).last();
     let top = outermost.or_else(|| python::site_packages(path))?;
     let label = path.inside(&top)?;
     let mut group = words(label.parent_and_leaf().0);
-    group.retain(|word| !is_platform(word));
+    group.retain(|word| !is_platform_word(word));
     group.push(top);
     // An addon for the Bare runtime (`.bare`) is no substitute for one for Node.js.
     if path.ends_with(b".node") {
@@ -139,9 +138,8 @@ pub fn npm_package(path: &Name) -> Option<Name> {
 
 /// Whether a file is in a kind of package that often ships builds for several platforms.
 pub fn is_among_variants(path: &Name) -> bool {
+    const ARCHIVES: [&str; 3] = [".jar", ".whl", ".tgz"];
     python::site_packages(path).is_some()
         || npm::modules_dir(path).is_some()
-        || path
-            .ancestors()
-            .any(|dir| dir.ends_in(&[".jar", ".whl", ".tgz"]))
+        || path.ancestors().any(|dir| dir.ends_in(&ARCHIVES))
 }

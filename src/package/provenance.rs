@@ -25,13 +25,24 @@ pub struct SystemPackage {
     pub license_paths: Vec<Name>,
 }
 
+impl SystemPackage {
+    fn new(kind: &'static str, name: &[u8], version: &[u8], license_paths: Vec<Name>) -> Self {
+        Self {
+            kind,
+            vendor: None,
+            name: name.to_str_lossy().into(),
+            version: version.to_str_lossy().into(),
+            license_paths,
+        }
+    }
+}
+
 /// Files, each with the package that it came from.
 type FilePackages = Vec<(Name, SystemPackage)>;
 
 /// A search of the target's package databases for some files.
 struct PackageDatabases<'a> {
     target: &'a Target,
-    vendor: Option<String>,
     /// Maps each path under which a database may list a file, without the leading slash, to the
     /// file.
     wanted: HashMap<Name, &'a Name>,
@@ -39,43 +50,27 @@ struct PackageDatabases<'a> {
 
 /// Whether dpkg, apk or pacman lists a real path.
 pub fn is_listed(target: &Target, file: &Name) -> bool {
-    !PackageDatabases::new(target, &[file])
-        .search_file_lists()
-        .is_empty()
+    let databases = PackageDatabases::new(target, &[file]);
+    !databases.search_file_lists().is_empty()
 }
 
 /// Maps each of the real paths `files` to its package, where one is known.
 pub fn packages_of(target: &Target, files: &[&Name]) -> HashMap<Name, SystemPackage> {
-    let records = PackageDatabases::new(target, files);
-    let mut packages = HashMap::from_iter(records.search_file_lists());
-    let rest: FilePackages = files
-        .par_iter()
-        .filter(|file| !packages.contains_key(**file))
-        .filter_map(|&file| {
-            let package = homebrew(file)
-                .or_else(|| records.conda(file))
-                .or_else(|| records.rpm(file))?;
-            Some((file.clone(), package))
-        })
+    let databases = PackageDatabases::new(target, files);
+    let mut packages = HashMap::from_iter(databases.search_file_lists());
+    let unlisted = files.par_iter().filter(|f| !packages.contains_key(**f));
+    let others: FilePackages = unlisted
+        .filter_map(|&file| Some((file.clone(), databases.search_for(file)?)))
         .collect();
-    packages.extend(rest);
-    packages
-}
-
-fn package(
-    kind: &'static str,
-    vendor: Option<String>,
-    name: &[u8],
-    version: &[u8],
-    license_paths: Vec<Name>,
-) -> SystemPackage {
-    SystemPackage {
-        kind,
-        vendor,
-        name: name.to_str_lossy().into(),
-        version: version.to_str_lossy().into(),
-        license_paths,
+    packages.extend(others);
+    // Homebrew and conda are the same on every distribution.
+    let vendor = distribution::id(target);
+    for package in packages.values_mut() {
+        if !matches!(package.kind, "brew" | "conda") {
+            package.vendor = vendor.clone();
+        }
     }
+    packages
 }
 
 /// The rest of the first line that begins with `start`.
@@ -85,13 +80,7 @@ fn field<'t>(record: &'t [u8], start: &str) -> Option<&'t [u8]> {
         .find_map(|line| line.strip_prefix(start.as_bytes()))
 }
 
-fn homebrew(file: &Name) -> Option<SystemPackage> {
-    let path = KegPath::parse(file)?;
-    let licenses = vec![path.keg()];
-    Some(package("brew", None, path.formula, path.version, licenses))
-}
-
-fn usual_licenses(package: &[u8]) -> Name {
+fn licenses_dir(package: &[u8]) -> Name {
     Name::from("/usr/share/licenses").join(package)
 }
 
@@ -103,11 +92,7 @@ impl<'a> PackageDatabases<'a> {
             let spellings = std::iter::once(&**file).chain(file.after("/usr"));
             wanted.extend(spellings.filter_map(|path| Some((Name::new(path.get(1..)?), file))));
         }
-        Self {
-            target,
-            vendor: distribution::id(target),
-            wanted,
-        }
+        Self { target, wanted }
     }
 
     /// Searches the databases that can be scanned for all wanted files at once.
@@ -115,16 +100,24 @@ impl<'a> PackageDatabases<'a> {
         [self.dpkg(), self.apk(), self.pacman()].concat()
     }
 
+    /// Asks the package managers that are searched for one file at a time.
+    fn search_for(&self, file: &Name) -> Option<SystemPackage> {
+        let Some(path) = KegPath::parse(file) else {
+            return self.conda(file).or_else(|| self.rpm(file));
+        };
+        let (name, licenses) = (path.formula, vec![path.keg()]);
+        Some(SystemPackage::new("brew", name, path.version, licenses))
+    }
+
     fn read(&self, path: &Name) -> Vec<u8> {
-        self.target
-            .read_if_small(path, MAX_RECORD_SIZE)
-            .unwrap_or_default()
+        let text = self.target.read_if_small(path, MAX_RECORD_SIZE);
+        text.unwrap_or_default()
     }
 
     /// The wanted files that appear in `list`, which has one path per line.
     fn listed_in(&self, list: &Name) -> Vec<Name> {
-        let text = self.read(list);
-        text.lines()
+        self.read(list)
+            .lines()
             .filter_map(|line| self.wanted.get(line.strip_prefix(b"/").unwrap_or(line)))
             .map(|&file| file.clone())
             .collect()
@@ -150,11 +143,9 @@ impl<'a> PackageDatabases<'a> {
         }
         let mut records = status.split_str("\n\n");
         let record = records.find(|record| field(record, "Package: ") == Some(name));
-        let version = record
-            .and_then(|record| field(record, "Version: "))
-            .unwrap_or_default();
+        let version = field(record.unwrap_or_default(), "Version: ").unwrap_or_default();
         let docs = Name::from("/usr/share/doc").join(name);
-        let package = package("deb", self.vendor.clone(), name, version, vec![docs]);
+        let package = SystemPackage::new("deb", name, version, vec![docs]);
         let pairs = files.into_iter().map(|file| (file, package.clone()));
         Some(pairs.collect())
     }
@@ -170,13 +161,12 @@ impl<'a> PackageDatabases<'a> {
                 if let Some(leaf) = line.strip_prefix(b"R:")
                     && let Some(&file) = self.wanted.get(&[dir, b"/", leaf].concat()[..])
                 {
-                    let [name, version] =
-                        ["P:", "V:"].map(|start| field(record, start).unwrap_or_default());
-                    // Licenses are in the -doc package of the origin (`o:`) that this was split
-                    // from.
-                    let licenses = usual_licenses(field(record, "o:").unwrap_or(name));
-                    let package =
-                        package("apk", self.vendor.clone(), name, version, vec![licenses]);
+                    let name = field(record, "P:").unwrap_or_default();
+                    let version = field(record, "V:").unwrap_or_default();
+                    // Licenses are in the -doc package of the origin that this was split from.
+                    let origin = field(record, "o:").unwrap_or(name);
+                    let licenses = vec![licenses_dir(origin)];
+                    let package = SystemPackage::new("apk", name, version, licenses);
                     found.push((file.clone(), package));
                 }
             }
@@ -189,12 +179,10 @@ impl<'a> PackageDatabases<'a> {
         let mut found = Vec::new();
         for dir in self.target.paths_in(&"/var/lib/pacman/local".into()) {
             let leaf = dir.leaf();
-            // The name may contain dashes, so split at the second from the end:
-            // `gcc-libs-14.2.1-1`.
+            // Split at the second dash from the end, as in `gcc-libs-14.2.1-1`.
             let dash = leaf.rfind_iter("-").take(2).last().unwrap_or_default();
             let (name, version) = (&leaf[..dash], &leaf[dash + 1..]);
-            let licenses = vec![usual_licenses(name)];
-            let package = package("alpm", self.vendor.clone(), name, version, licenses);
+            let package = SystemPackage::new("alpm", name, version, vec![licenses_dir(name)]);
             for file in self.listed_in(&dir.join("files")) {
                 found.push((file, package.clone()));
             }
@@ -203,14 +191,11 @@ impl<'a> PackageDatabases<'a> {
     }
 
     fn conda(&self, file: &Name) -> Option<SystemPackage> {
-        let prefix = file
-            .ancestors()
-            .find(|dir| self.target.dir(&dir.join("conda-meta")).is_some())?;
-        let records = self.target.paths_in(&prefix.join("conda-meta"));
+        let mut dirs = file.ancestors();
+        let prefix = dirs.find(|dir| self.target.dir(&dir.join("conda-meta")).is_some())?;
         let path = file.relative_to(&prefix);
-        records
-            .iter()
-            .find_map(|record| self.conda_record(record, &path))
+        let mut records = self.target.paths_in(&prefix.join("conda-meta")).into_iter();
+        records.find_map(|record| self.conda_record(&record, &path))
     }
 
     /// The package that a file in `conda-meta` describes, if it lists the relative path `file`.
@@ -233,7 +218,7 @@ impl<'a> PackageDatabases<'a> {
         }
         let name = record["name"].as_str()?.as_bytes();
         let version = record["version"].as_str()?.as_bytes();
-        Some(package("conda", None, name, version, licenses))
+        Some(SystemPackage::new("conda", name, version, licenses))
     }
 
     /// RPM has three database formats, so this runs `rpm`, and works only for this machine.
@@ -255,6 +240,6 @@ impl<'a> PackageDatabases<'a> {
             .filter(|(flags, _)| flags.contains(&b'l') || flags.contains(&b'd'))
             .map(|(_, path)| Name::new(path))
             .collect();
-        Some(package("rpm", self.vendor.clone(), name, version, licenses))
+        Some(SystemPackage::new("rpm", name, version, licenses))
     }
 }

@@ -1,7 +1,8 @@
 //! Suggests which package to install for a missing library.
 //!
 //! dnf, zypper and apk can install by soname. For apt, pacman, Homebrew and conda the package names
-//! of common libraries are in `libraries.tsv`. For other libraries the advice is a search command.
+//! of common libraries are in `libraries.tsv`, which makes those libraries *listed*. For other
+//! libraries the advice is a search command. A *stem* is a name without version or extension.
 
 use std::sync::LazyLock;
 
@@ -16,7 +17,7 @@ use crate::model::{Advice, Arch, Format, Install, InstallSource, Installer, Name
 /// apt's name stands for the `t64` suffix of newer releases (Debian's 64-bit `time_t` transition).
 struct LibraryRow {
     sonames: Vec<&'static str>,
-    /// The [`LibraryName::stem`] of each soname.
+    /// The stem of each soname.
     stems: Vec<Name>,
     apt: Option<&'static str>,
     pacman: Option<&'static str>,
@@ -25,30 +26,24 @@ struct LibraryRow {
 }
 
 impl LibraryRow {
-    /// Parses tab-separated fields, such as `libGL.so.1 libgl1 libglvnd - libgl`. `-` is no
-    /// package.
+    /// Parses tab-separated fields: `libGL.so.1 libgl1 libglvnd - libgl`. `-` means no package.
     fn parse(line: &'static str) -> Self {
         let mut fields = line.split('\t');
         let sonames: Vec<&str> = fields.next().unwrap_or_default().split(' ').collect();
-        let stems = sonames
-            .iter()
-            .map(|&soname| LibraryName::parse(&soname.into()).stem)
-            .collect();
-        let [apt, pacman, brew, conda] =
-            [(); 4].map(|()| fields.next().filter(|name| *name != "-"));
+        let mut next_package = || fields.next().filter(|name| *name != "-");
         Self {
+            stems: sonames.iter().map(|&name| stem_of(&name.into())).collect(),
             sonames,
-            stems,
-            apt,
-            pacman,
-            brew,
-            conda,
+            apt: next_package(),
+            pacman: next_package(),
+            brew: next_package(),
+            conda: next_package(),
         }
     }
 
-    /// Each soname with its stem.
-    fn libraries(&self) -> impl Iterator<Item = (&'static str, &Name)> + Clone {
-        self.sonames.iter().copied().zip(&self.stems)
+    fn apt_and_conda_names(&self) -> impl Iterator<Item = &'static str> {
+        let names = self.apt.into_iter().chain(self.conda);
+        names.map(|name| name.trim_end_matches('*'))
     }
 
     fn apt_name(&self, has_t64: bool, is_32_bit: bool) -> Option<Name> {
@@ -66,6 +61,21 @@ static ROWS: LazyLock<Vec<LibraryRow>> = LazyLock::new(|| {
     rows.map(LibraryRow::parse).collect()
 });
 
+fn stem_of(leaf: &Name) -> Name {
+    LibraryName::parse(leaf).stem
+}
+
+/// The row and soname of the first listed library for which `is_match(soname, stem)` is true.
+fn find_listed(
+    is_match: impl Fn(&str, &Name) -> bool,
+) -> Option<(&'static LibraryRow, &'static str)> {
+    ROWS.iter().find_map(|row| {
+        let mut libraries = row.sonames.iter().zip(&row.stems);
+        let (soname, _) = libraries.find(|(soname, stem)| is_match(soname, stem))?;
+        Some((row, *soname))
+    })
+}
+
 /// A library that could not be found anywhere on the target.
 pub struct LibraryToInstall<'a> {
     pub loader: &'a dyn Loader,
@@ -82,13 +92,11 @@ pub struct LibraryToInstall<'a> {
 /// If `name` is another version of a listed library, returns the listed soname.
 pub fn listed_soname(name: &Name) -> Option<&'static str> {
     let leaf = name.leaf();
-    let stem = LibraryName::parse(&leaf).stem;
-    let mut listed = ROWS.iter().flat_map(LibraryRow::libraries);
-    if !leaf.contains_str(".so.") || listed.clone().any(|(soname, _)| leaf == soname) {
+    if !leaf.contains_str(".so.") || find_listed(|soname, _| leaf == soname).is_some() {
         return None;
     }
-    let (soname, _) = listed.find(|(_, listed_stem)| **listed_stem == stem)?;
-    Some(soname)
+    let wanted = stem_of(&leaf);
+    find_listed(|_, stem| *stem == wanted).map(|(_, soname)| soname)
 }
 
 /// Whether `name` is a CUDA library, or any version of a listed one.
@@ -99,9 +107,8 @@ pub fn is_known(name: &Name) -> bool {
 
 /// The file name of a listed library, given its name for the linker's `-l`: `libz.so.1` for `z`.
 pub fn file_name_for_link_flag(short_name: &Name, format: Format) -> Option<Name> {
-    let stem = LibraryName::parse(&Name::concat(&[b"lib", short_name])).stem;
-    let mut listed = ROWS.iter().flat_map(LibraryRow::libraries);
-    let (soname, _) = listed.find(|(_, listed_stem)| **listed_stem == stem)?;
+    let wanted = stem_of(&Name::concat(&[b"lib", short_name]));
+    let (_, soname) = find_listed(|_, stem| *stem == wanted)?;
     Some(match format {
         Format::Elf => soname.into(),
         Format::MachO => Name::concat(&[b"lib", short_name, b".dylib"]),
@@ -110,29 +117,24 @@ pub fn file_name_for_link_flag(short_name: &Name, format: Format) -> Option<Name
 
 /// Whether the table lists this apt or conda package.
 pub fn is_listed_package(package: &Name) -> bool {
-    let mut names = ROWS.iter().flat_map(|row| [row.apt, row.conda]).flatten();
-    names.any(|name| *package == name.trim_end_matches('*'))
+    let mut names = ROWS.iter().flat_map(LibraryRow::apt_and_conda_names);
+    names.any(|name| *package == name)
 }
 
 /// The apt and conda packages that contain any version of a library.
-pub fn packages_with(leaf: &Name) -> impl Iterator<Item = &'static str> {
-    let stem = LibraryName::parse(leaf).stem;
+pub fn packages_with(leaf: &Name) -> impl Iterator<Item = &'static str> + use<> {
+    let stem = stem_of(leaf);
     let rows = ROWS.iter().filter(move |row| row.stems.contains(&stem));
-    rows.flat_map(|row| [row.apt, row.conda])
-        .flatten()
-        .map(|name| name.trim_end_matches('*'))
+    rows.flat_map(LibraryRow::apt_and_conda_names)
 }
 
 /// The product that installs `path`, for those with their own directory, such as XQuartz.
 pub fn owner_of_dir(path: &Name) -> Option<InstallSource> {
-    [
-        ("/opt/X11", InstallSource::XQuartz),
-        ("/usr/X11", InstallSource::XQuartz),
-        ("/opt/gfortran", InstallSource::FortranForR),
-        ("/usr/local/gfortran", InstallSource::FortranForR),
-    ]
-    .into_iter()
-    .find_map(|(dir, owner)| path.is_under(dir).then_some(owner))
+    if path.is_under_any(&["/opt/X11", "/usr/X11"]) {
+        return Some(InstallSource::XQuartz);
+    }
+    let is_fortran = path.is_under_any(&["/opt/gfortran", "/usr/local/gfortran"]);
+    is_fortran.then_some(InstallSource::FortranForR)
 }
 
 /// Advice on installing an ELF interpreter. Empty unless `libraries.tsv` lists the interpreter.
@@ -152,17 +154,15 @@ pub fn interpreter_advice(
         siblings: &[],
         looks_in_homebrew: false,
     };
-    let installers = Installers {
-        environment: None,
-        ..installers.clone()
-    };
+    let mut installers = installers.clone();
+    installers.environment = None;
     advice(&missing, &installers)
 }
 
 /// Advice on installing a library, best first. Never empty.
 pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice> {
     let library = LibraryName::parse(&missing.name.leaf());
-    let only_advice = |source| vec![Advice::Install(source)];
+    let only_from = |source| vec![Advice::Install(source)];
     let is_beside_client = matches!(
         missing.loader.anchor(missing.name),
         Anchor::OwnDir(_) | Anchor::ExecutableDir(_)
@@ -170,19 +170,19 @@ pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice
     // A name relative to the binary, or with auditwheel's hash as in `libgomp-a34b3233.so.1`,
     // refers to a copy that should have shipped with the binary.
     if is_beside_client || library.has_hash() {
-        return only_advice(InstallSource::OwnPackage);
+        return only_from(InstallSource::OwnPackage);
     } else if cuda::is_cuda(&library) {
         return cuda_advice(missing, &library, installers);
     } else if missing.name.is_under(managers::MACPORTS_PREFIX) {
-        return only_advice(InstallSource::MacPorts);
+        return only_from(InstallSource::MacPorts);
     } else if let Some(owner) = owner_of_dir(missing.name) {
-        return only_advice(owner);
+        return only_from(owner);
     } else if library.stem.starts_with(b"libpython") {
-        return only_advice(InstallSource::Python);
+        return only_from(InstallSource::Python);
     }
     let (mut advice, mut is_certain) = (Vec::new(), false);
     for installer in installers.environment.iter().chain(&installers.system) {
-        let Some(package) = package(missing, &library, installer) else {
+        let Some(package) = provider(missing, &library, installer) else {
             continue;
         };
         // `Named` means that the install command is known to work, and is not a guess or a search.
@@ -203,47 +203,36 @@ pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice
 }
 
 /// What to ask `installer` for, or to search it for. `None` if it cannot help.
-fn package(
+fn provider(
     missing: &LibraryToInstall,
     library: &LibraryName,
     installer: &Installer,
 ) -> Option<Provider> {
     let leaf = missing.name.leaf();
-    // `dlopen` is often given a name without a version or extension.
+    // The table has only ELF sonames, and `dlopen` is often given a bare name such as `ssl`.
     let matches_by_stem = missing.format == Format::MachO || !leaf.contains_str(".so");
-    let stem = if library.stem.starts_with(b"lib") {
-        library.stem.clone()
-    } else {
-        Name::concat(&[b"lib", &library.stem])
-    };
-    let is_match = |(soname, listed_stem): &(&str, &Name)| {
-        leaf == *soname || (matches_by_stem && **listed_stem == stem)
-    };
-    let listed = ROWS
-        .iter()
-        .find_map(|row| Some((row, row.libraries().find(is_match)?.0)));
+    let without_lib = library.stem.strip_prefix(b"lib").unwrap_or(&library.stem);
+    let wanted = Name::concat(&[b"lib", without_lib]);
+    let listed = find_listed(|soname, stem| leaf == soname || (matches_by_stem && *stem == wanted));
     let (row, soname) = match listed {
         Some((row, soname)) => (Some(row), soname.into()),
-        None => (None, leaf.clone()),
+        None => (None, leaf),
     };
     let is_32_bit = missing.arch == Some(Arch::I386);
-    // Homebrew and conda cannot be searched by soname.
-    let (package, is_searchable) = match installer {
-        Installer::Apt { has_t64 } => (row.and_then(|row| row.apt_name(*has_t64, is_32_bit)), true),
-        Installer::Pacman if !is_32_bit => (row.and_then(|row| row.pacman).map(Name::from), true),
-        Installer::Brew => {
-            let formula = managers::formula_of(missing.name);
-            (formula.or_else(|| row?.brew.map(Name::from)), false)
-        }
-        Installer::Conda { .. } => (row?.conda.map(Name::from), false),
+    let package = match installer {
+        Installer::Apt { has_t64 } => row.and_then(|row| row.apt_name(*has_t64, is_32_bit)),
+        Installer::Pacman if !is_32_bit => row.and_then(|row| row.pacman).map(Name::from),
+        Installer::Brew => managers::formula_of(missing.name).or_else(|| row?.brew.map(Name::from)),
+        Installer::Conda { .. } => row?.conda.map(Name::from),
         Installer::Pip { .. } => return None,
-        _ => (None, true),
+        _ => None,
     };
     if let Some(package) = package {
         return Some(Provider::Named(package));
     }
+    let searches_by_soname = !matches!(installer, Installer::Brew | Installer::Conda { .. });
     // A soname that starts with `-` would be parsed as an option of the suggested command.
-    if !is_searchable || !soname.contains_str(".so") || soname.starts_with(b"-") {
+    if !searches_by_soname || !soname.contains_str(".so") || soname.starts_with(b"-") {
         return None;
     }
     // RPM and apk accept a soname in place of a package name.
@@ -271,22 +260,20 @@ fn cuda_advice(
     } else if cuda::is_driver_library(library) {
         return vec![Advice::Install(InstallSource::CudaDriver)];
     }
-    let (release, is_release_known) = cuda::release(library, missing.siblings);
+    let known_release = cuda::known_release(library, missing.siblings);
+    let release = known_release.unwrap_or(cuda::USUAL_RELEASE);
     let python = match &installers.environment {
         Some(Installer::Pip { python }) => python.clone(),
-        Some(Installer::Conda { prefix }) => {
-            prefix.as_ref().map(|prefix| prefix.join("bin/python"))
-        }
+        Some(Installer::Conda { prefix }) => prefix.as_ref().map(|dir| dir.join("bin/python")),
         _ => None,
     };
     let mut advice = Vec::new();
     if let Some(requirement) = cuda::requirement(library, release).map(Name::new) {
         advice.push(Advice::InstallPackage(Install {
             installer: Installer::Pip { python },
-            package: if is_release_known {
-                Provider::Named(requirement)
-            } else {
-                Provider::ForUsualCuda(requirement, release)
+            package: match known_release {
+                Some(_) => Provider::Named(requirement),
+                None => Provider::ForUsualCuda(requirement, release),
             },
             site: installers.site,
             then_fix: true,
@@ -307,7 +294,6 @@ fn cuda_advice(
             then_fix: false,
         }));
     }
-    let toolkit = InstallSource::Cuda(is_release_known.then_some(release));
-    advice.push(Advice::Install(toolkit));
+    advice.push(Advice::Install(InstallSource::Cuda(known_release)));
     advice
 }

@@ -1,13 +1,26 @@
 //! Lists what a binary requires from the OS, and compares that with a declared minimum version.
 //!
 //! On macOS this is just the binary's minimum OS version. On Linux it is inferred from symbol
-//! versions, symbols and libraries, using the tables in [`manylinux`].
+//! versions, symbols and libraries, using the *policies* in [`manylinux`]: what a wheel with a
+//! platform *tag* such as `manylinux_2_17_x86_64` may use.
 
 use super::manylinux;
 use crate::format::Symbols;
 use crate::loader::{self, Machine};
-use crate::model::elf::split_version;
-use crate::model::{Arch, FileRef, Image, Name, Runtime, System, SystemFeature, Version};
+use crate::model::elf::{FIRST_MUSL_WITH_RELR, split_version};
+use crate::model::{Arch, FileRef, Image, Kind, Name, Runtime, System, SystemFeature, Version};
+
+/// The families of symbol versions that the policies limit.
+const LIMITED_FAMILIES: [&str; 6] = [
+    "GLIBC_",
+    "GLIBCXX_",
+    "CXXABI_",
+    "GCC_",
+    "LIBATOMIC_",
+    "ZLIB_",
+];
+/// Prefixes of symbols that only some builds of Python export.
+const PYTHON_BUILD_SYMBOLS: [&str; 2] = ["PyFPE_jbuf", "PyUnicodeUCS2_"];
 
 /// One thing that a binary requires from the OS.
 pub struct RequiredFeature {
@@ -29,48 +42,122 @@ impl PackagedImage<'_> {
     /// Returns the requirements that determine the minimum OS version. The first is the baseline:
     /// the minimum in the Mach-O header, or the oldest C library for the architecture.
     pub fn required_for_version(&self, runtime: Runtime) -> Vec<RequiredFeature> {
-        let loader = loader::for_runtime(runtime);
-        let (oldest, needs) = match runtime {
+        let (oldest, mut features) = match runtime {
             Runtime::MacOs => (loader::dyld::minimum_macos(self.image), Vec::new()),
-            Runtime::Glibc => (
-                Some(Version::new(2, 0)),
-                manylinux::version_needs(loader, self.image, self.ships),
-            ),
-            Runtime::Musl => (
-                Some(manylinux::FIRST_MUSL),
-                self.with_imports(|imports| manylinux::musl_needs(self.image, imports)),
-            ),
+            Runtime::Glibc => (Some(Version::new(2, 0)), self.symbol_versions()),
+            Runtime::Musl => (Some(manylinux::FIRST_MUSL), self.musl_features()),
         };
-        let built = oldest.map(|oldest| RequiredFeature {
-            demand: SystemFeature::BuildVersion,
-            since: Some(oldest.max(loader.runtime().first_version_for(self.image.arch))),
-        });
-        built.into_iter().chain(needs).collect()
+        if let Some(oldest) = oldest {
+            let demand = SystemFeature::BuildVersion;
+            let since = Some(oldest.max(runtime.first_version_for(self.image.arch)));
+            features.insert(0, RequiredFeature { demand, since });
+        }
+        features
     }
 
-    /// [`Self::required_for_version`], plus everything else that a wheel's tag limits.
+    /// [`Self::required_for_version`], plus everything else that a Linux wheel's tag limits:
+    /// forbidden symbols, libraries that only newer policies allow, and CPU features.
     pub fn required_for_tag(&self, runtime: Runtime) -> Vec<RequiredFeature> {
-        let mut needs = self.required_for_version(runtime);
-        if runtime != Runtime::MacOs {
-            needs.extend(self.with_imports(|imports| {
-                manylinux::other_needs(runtime, self.image, imports, self.ships)
-            }));
+        let mut features = self.required_for_version(runtime);
+        if runtime == Runtime::MacOs {
+            return features;
         }
-        needs
+        let mut add = |demand, since| features.push(RequiredFeature { demand, since });
+        let mut libraries = Vec::from_iter(self.image.dependency_names());
+        libraries.retain(|name| !(self.ships)(name));
+        let forbidden = manylinux::forbidden_symbols(runtime, &libraries);
+        self.for_each_import(|name| {
+            if name.starts_with_any(&PYTHON_BUILD_SYMBOLS) {
+                add(SystemFeature::Symbol(name.clone()), None);
+            } else if let Some(&since) = forbidden.get(&**name) {
+                add(SystemFeature::Symbol(name.clone()), since);
+            }
+        });
+        if runtime == Runtime::Glibc {
+            for name in libraries {
+                if let Some(&since) = manylinux::LIBRARIES.get(&**name) {
+                    add(SystemFeature::Library(name.clone()), since);
+                }
+            }
+        }
+        if let Some(level) = self.image.elf().and_then(|elf| elf.x86_level) {
+            add(SystemFeature::X86Level(level), None);
+        }
+        if is_soft_float(self.image) {
+            add(SystemFeature::SoftFloat, None);
+        }
+        features
     }
 
-    /// Calls `list` with the imported symbols. If they are unreadable, the load reports that.
-    fn with_imports(
-        &self,
-        list: impl FnOnce(&[&Name]) -> Vec<RequiredFeature>,
-    ) -> Vec<RequiredFeature> {
-        match self.machine.symbols(self.file, self.image).as_deref() {
-            Ok(Symbols::Elf(symbols)) => list(&Vec::from_iter(
-                symbols.imports.iter().map(|import| &import.name),
-            )),
-            _ => list(&[]),
+    /// The symbol versions that the image requires from the libraries of a glibc system.
+    fn symbol_versions(&self) -> Vec<RequiredFeature> {
+        let glibc = loader::for_runtime(Runtime::Glibc);
+        let oldest_policy = manylinux::releases(self.image.arch).next();
+        let mut features = Vec::new();
+        for need in self.image.elf().iter().flat_map(|elf| &elf.version_needs) {
+            if !manylinux::allows(glibc, &need.file) || (self.ships)(&need.file) {
+                continue;
+            }
+            for version in need.versions.iter().filter(|version| !version.weak) {
+                let name = &version.name;
+                let since = match glibc.release_of(name) {
+                    // `GLIBC_2.2.5` has a third number, which `release` may lack.
+                    Some(release) => {
+                        let (_, numbers) = split_version(name);
+                        let patch = numbers.get(2).copied().unwrap_or(0);
+                        Some(Version { patch, ..release })
+                    }
+                    None if !name.starts_with_any(&LIMITED_FAMILIES) => continue,
+                    // glibc's own statically linked code calls into ld.so.
+                    None if *name == "GLIBC_PRIVATE" && need.file.starts_with(b"ld") => continue,
+                    None => match manylinux::first_allowing(self.image.arch, name) {
+                        // A version that even the oldest policy allows is no constraint.
+                        first if first == oldest_policy => continue,
+                        first => first,
+                    },
+                };
+                let demand = SystemFeature::SymbolVersion(name.clone());
+                features.push(RequiredFeature { demand, since });
+            }
+        }
+        features
+    }
+
+    /// The symbols and relocations that the image requires and old musl versions do not have. musl
+    /// has no symbol versions to go by.
+    fn musl_features(&self) -> Vec<RequiredFeature> {
+        let mut features = Vec::new();
+        let mut add = |demand, since| features.push(RequiredFeature { demand, since });
+        self.for_each_import(|name| {
+            if let Some(&since) = manylinux::MUSL_SYMBOLS.get(&**name) {
+                add(SystemFeature::Symbol(name.clone()), since);
+            }
+        });
+        let elf = self.image.elf();
+        if elf.is_some_and(|elf| elf.flags.packed_relocations) {
+            add(SystemFeature::PackedRelocations, Some(FIRST_MUSL_WITH_RELR));
+        }
+        features
+    }
+
+    /// Visits the imported ELF symbols. If they are unreadable, the simulated load reports that.
+    fn for_each_import(&self, visit: impl FnMut(&Name)) {
+        if let Ok(Symbols::Elf(symbols)) = self.machine.symbols(self.file, self.image).as_deref() {
+            let names = symbols.imports.iter().map(|import| &import.name);
+            names.for_each(visit);
         }
     }
+}
+
+/// Whether an image conflicts with `armv7l`, which is the hard-float ABI. A static program calls no
+/// library, so it runs under either ABI.
+fn is_soft_float(image: &Image) -> bool {
+    const EF_ARM_ABI_FLOAT_HARD: u32 = 0x400;
+    image.arch == Arch::ARM
+        && image.elf().is_some_and(|elf| {
+            let is_static = image.kind == Kind::Executable && elf.interpreter.is_none();
+            !is_static && elf.processor_flags & EF_ARM_ABI_FLOAT_HARD == 0
+        })
 }
 
 impl RequiredFeature {
@@ -90,7 +177,8 @@ impl RequiredFeature {
             // A system that is newer than every known policy may well have a newer libstdc++.
             (SystemFeature::SymbolVersion(name), None) => {
                 // A name without a number, such as `GLIBC_PRIVATE`, is not a newer version.
-                !split_version(name).1.is_empty()
+                let (_, numbers) = split_version(name);
+                !numbers.is_empty()
                     && manylinux::releases(system.arch).all(|known| known < declared)
             }
             // musllinux tags have no patch version.
@@ -104,9 +192,7 @@ impl RequiredFeature {
     /// Whether this is met as closely as a wheel's tag can express. From macOS 11 on, tags have
     /// only major versions.
     pub fn is_nearly_met_by(&self, system: &System) -> bool {
-        let needed = self
-            .since
-            .map(|since| rounded_for_tag(system.runtime, since));
+        let needed = self.since.map(|it| rounded_for_tag(system.runtime, it));
         system.runtime == Runtime::MacOs && needed <= system.oldest
     }
 }
@@ -132,14 +218,14 @@ pub fn oldest_tagged_system(
         arch,
         oldest: Some(rounded_for_tag(runtime, oldest)),
     };
-    let known = || needs.iter().filter(|need| need.since.is_some());
+    let satisfiable = Vec::from_iter(needs.iter().filter(|need| need.since.is_some()));
     let versions = needs.iter().filter_map(|need| need.since);
     let newest = versions.max().unwrap_or_default();
     match runtime {
         Runtime::MacOs | Runtime::Musl => system(newest.max(built_for)),
         Runtime::Glibc => manylinux::releases(arch)
             .map(system)
-            .find(|policy| known().all(|need| need.is_met_by(policy)))
+            .find(|policy| satisfiable.iter().all(|need| need.is_met_by(policy)))
             .unwrap_or(system(newest)),
     }
 }

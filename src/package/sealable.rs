@@ -5,7 +5,9 @@
 //! - The *sealed directory* contains `_CodeSignature`, and the seal's paths are relative to it. It
 //!   is `Contents` in an app, `Versions/A` in a framework, and the top of a flat bundle.
 //! - The *main file* carries the signature, which includes the seal's hash. It is the executable,
-//!   or `Info.plist` in a bundle without one.
+//!   or `Info.plist` in a bundle without one. If it is not Mach-O, the signature is *detached*: its
+//!   parts are files in `_CodeSignature`.
+//! - *Strict validation* is the extra checking of `codesign --verify --strict`.
 
 use std::io;
 
@@ -132,30 +134,28 @@ impl Sealable {
         let list = info.as_deref().and_then(PropertyList::parse);
         let list = list.unwrap_or_default();
         let stem = stem_of(&bundle_of(sealed_dir));
-        let name = match list.string("CFBundleExecutable") {
-            Some(name) => Some(Name::from(name)),
+        let mut candidates = match list.string("CFBundleExecutable") {
+            Some(name) => executable_paths(sealed_dir, &name.into()).to_vec(),
             // codesign opens a framework version as a bundle of its own, so the executable's name
             // does not default to the framework's.
-            None if is_version(sealed_dir) => None,
-            None => Some(stem.clone()),
+            None if is_version(sealed_dir) => Vec::new(),
+            None => executable_paths(sealed_dir, &stem).to_vec(),
         };
-        let mut paths = Vec::new();
-        if let Some(name) = name {
-            paths.extend(executable_paths(sealed_dir, &name));
+        candidates.push(info_path.clone());
+        let mut paths = candidates.iter();
+        let (path, main) = paths.find_map(|path| Some((path, target.file(path, Case::Ignore)?)))?;
+        let is_through_symlink = main.path.case_folded() != path.case_folded();
+        if is_through_symlink {
+            return None;
         }
-        paths.push(info_path.clone());
-        let (path, main) = paths
-            .iter()
-            .find_map(|path| Some((path, target.file(path, Case::Ignore)?)))?;
-        let identifier = list
-            .string("CFBundleIdentifier")
-            .or(list.string("CFBundleName"));
-        (main.path.case_folded() == path.case_folded()).then(|| Self {
+        let identifier = list.string("CFBundleIdentifier");
+        Some(Self {
             dir: sealed_dir.clone(),
             layout: layout_of(target, sealed_dir),
-            identifier: identifier
-                .filter(|text| !text.is_empty())
-                .map_or(stem, Name::from),
+            identifier: match identifier.or(list.string("CFBundleName")) {
+                None | Some("") => stem,
+                Some(identifier) => identifier.into(),
+            },
             info,
             info_path,
             main,
@@ -213,16 +213,16 @@ impl Sealable {
         let target = &machine.target;
         let read = |name| target.read_small(&self.signature_file(name), MAX_DIRECTORY_SIZE);
         // Despite its name, `CodeRequirements-1` is the first alternate code directory.
-        let directories: Vec<_> = ["CodeDirectory", "CodeRequirements-1"]
-            .into_iter()
-            .map_while(read)
-            .collect();
-        if directories.is_empty() {
+        let names = ["CodeDirectory", "CodeRequirements-1"];
+        let code_directories: Vec<_> = names.into_iter().map_while(read).collect();
+        if code_directories.is_empty() {
             return Ok(None);
         }
+        // An ad-hoc signature leaves this file empty.
         let is_certified = read("CodeSignature").is_some_and(|cms| !cms.is_empty());
         let main = target.open(&self.main)?;
-        Ok(SignatureHashes::of_detached(&directories, is_certified, &*main)?.map(|one| vec![one]))
+        let signature = SignatureHashes::of_detached(&code_directories, is_certified, &*main)?;
+        Ok(signature.map(|signature| vec![signature]))
     }
 }
 
@@ -234,9 +234,8 @@ pub fn macho_in(machine: &Machine, file: &FileRef) -> Option<std::sync::Arc<Bina
 
 /// Whether a binary can have an embedded signature. Only the first slice counts, as in codesign.
 pub fn is_signable(binary: &Binary) -> bool {
-    binary.images[0]
-        .macho()
-        .is_some_and(|macho| macho.is_signable)
+    let macho = binary.images[0].macho();
+    macho.is_some_and(|macho| macho.is_signable)
 }
 
 /// What strict validation rejects in a file. `None` if nothing, or if it is not Mach-O code.
@@ -257,10 +256,9 @@ pub fn flaw_in_nested(
     if macho_in(machine, file).is_none() {
         return Ok(None);
     }
-    let mut inner = enclosing_sealed_dirs(&machine.target, &file.path);
-    let has_own_seal = inner
-        .next()
-        .is_some_and(|sealed_dir| sealed_dir != sealable.dir && sealed_dir.is_under(&sealable.dir));
+    let innermost = enclosing_sealed_dirs(&machine.target, &file.path).next();
+    let has_own_seal =
+        innermost.is_some_and(|dir| dir != sealable.dir && dir.is_under(&sealable.dir));
     let signatures = signatures_of(machine, file).ok().flatten();
     if !has_own_seal && signatures.iter().flatten().any(SignatureHashes::has_seal) {
         return Ok(Some(StrictError::SignsAbsentSeal));
@@ -271,15 +269,14 @@ pub fn flaw_in_nested(
 /// An extended attribute of a real path that codesign rejects. A planned copy inherits its
 /// original's.
 pub fn forbidden_attribute(target: &Target, path: &Name) -> Option<ForbiddenAttribute> {
-    let holder = match target.planned_at(path) {
+    let on_disk = match target.planned_at(path) {
         Some(Planned::File { origin, .. }) => &origin.as_ref()?.path,
         Some(Planned::CopiedDir(origin)) => &origin.path,
         _ => path,
     };
     ForbiddenAttribute::ALL.into_iter().find(|attribute| {
-        let value = target
-            .attribute(holder, attribute.name())
-            .unwrap_or_default();
+        let value = target.attribute(on_disk, attribute.name());
+        let value = value.unwrap_or_default();
         // macOS does not store an empty fork, or Finder information that is all zeros.
         match attribute {
             ForbiddenAttribute::FinderInfo => value.iter().any(|&byte| byte != 0),
@@ -318,18 +315,19 @@ fn executable_paths(sealed_dir: &Name, name: &Name) -> [Name; 2] {
 /// app need not have code, so it is checked only if it has a seal but no detached signature.
 pub fn lost_executable(target: &Target, sealed_dir: &Name) -> Option<(Name, Unreadable)> {
     let has = |name| target.entry(&signature_file(sealed_dir, name)).is_ok();
-    if !sealed_dir.ends_with(b".app/Contents") && (!has("CodeResources") || has("CodeDirectory")) {
+    let must_have_code =
+        sealed_dir.ends_with(b".app/Contents") || (has("CodeResources") && !has("CodeDirectory"));
+    if !must_have_code {
         return None;
     }
     let info = target.read_small(&info_path_in(target, sealed_dir), property_list::MAX_SIZE)?;
     let name = Name::from(PropertyList::parse(&info)?.string("CFBundleExecutable")?);
     let [in_macos, at_top] = executable_paths(sealed_dir, &name);
     let file = target.file(&in_macos, Case::Ignore);
-    match file.or_else(|| target.file(&at_top, Case::Ignore)) {
-        Some(file) => (file.id.len == 0).then_some((file.path, Unreadable::Empty)),
-        None if sealed_dir.leaf() == "Contents" => {
-            Some((in_macos, Unreadable::Other(FileType::Gone)))
-        }
-        None => Some((at_top, Unreadable::Other(FileType::Gone))),
+    if let Some(file) = file.or_else(|| target.file(&at_top, Case::Ignore)) {
+        return (file.id.len == 0).then_some((file.path, Unreadable::Empty));
     }
+    let has_macos_dir = sealed_dir.leaf() == "Contents";
+    let expected = if has_macos_dir { in_macos } else { at_top };
+    Some((expected, Unreadable::Other(FileType::Gone)))
 }

@@ -5,7 +5,7 @@
 
 use foldhash::HashMap;
 
-use super::{Case, Entry, LookupError, Target};
+use super::{Case, Entry, LookupError, Resolved, Target};
 use crate::model::Name;
 
 /// Directories are identified by their position in the search path. The index may report a
@@ -22,30 +22,26 @@ pub struct DirIndex {
 impl DirIndex {
     /// Adds the directory at an absolute path. Returns its real path, if it exists.
     pub fn push(&mut self, target: &Target, dir: &Name) -> Option<Name> {
-        let found = match target.lookup(dir, Case::Ignore) {
-            Err(LookupError::Absent) => {
-                self.push_empty();
-                return None;
+        let found = target.lookup(dir, Case::Ignore);
+        if let Ok(Resolved { path, entry, .. }) = &found
+            && *entry == Entry::Dir
+            && let Ok(entries) = target.list(path)
+        {
+            // A mount point does not appear in its parent's listing.
+            let mount_points = target.mounts.iter().filter_map(|(at, _)| at.inside(path));
+            let mounted = mount_points.filter_map(|at| at.components().next().map(Name::new));
+            for name in entries.iter().map(|(name, _)| name.clone()).chain(mounted) {
+                let dirs = self.dirs_with_name.entry(name.case_folded()).or_default();
+                dirs.push(self.len);
             }
-            found => found.ok().filter(|found| found.entry == Entry::Dir),
-        };
-        let Some((entries, found)) =
-            found.and_then(|found| Some((target.list(&found.path).ok()?, found)))
-        else {
-            self.push_unlisted();
-            return None;
-        };
-        // A mount point does not appear in its parent's listing.
-        let mounts = target
-            .mounts
-            .iter()
-            .filter_map(|(at, _)| Some(Name::new(at.inside(&found.path)?.components().next()?)));
-        for name in entries.iter().map(|(name, _)| name.clone()).chain(mounts) {
-            let dirs = self.dirs_with_name.entry(name.case_folded()).or_default();
-            dirs.push(self.len);
+            self.len += 1;
+            return target.dir(dir);
         }
-        self.len += 1;
-        target.dir(dir)
+        match found {
+            Err(LookupError::Absent) => self.push_empty(),
+            _ => self.push_unlisted(),
+        }
+        None
     }
 
     /// Adds a directory that is known to contain nothing.
@@ -67,12 +63,12 @@ impl DirIndex {
         if matches!(first, b"" | b"." | b"..") || first.len() > LONGEST_NAME {
             return (0..self.len).collect();
         }
-        let mut all = self.unlisted.clone();
+        let mut positions = self.unlisted.clone();
         if let Some(dirs) = self.dirs_with_name.get(&Name::new(first).case_folded()) {
-            all.extend(dirs);
+            positions.extend(dirs);
         }
-        all.sort_unstable();
-        all.dedup();
-        all
+        positions.sort_unstable();
+        positions.dedup();
+        positions
     }
 }

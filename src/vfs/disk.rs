@@ -76,11 +76,11 @@ pub fn entry_at(path: &Path) -> io::Result<Entry> {
 
 /// The first bytes of the file `leaf` in an open directory.
 pub fn peek_in(dir: &File, leaf: &[u8]) -> io::Result<FileHead> {
-    let mut start = [0; size_of::<FileHead>()];
+    let mut head = [0; size_of::<FileHead>()];
     let file = rustix::fs::openat(dir, leaf, READ_FLAGS, Mode::empty())?;
     // `pread` is used because, unlike `read`, it takes no lock on the file's position.
-    rustix::io::pread(file, &mut start, 0)?;
-    Ok(start)
+    rustix::io::pread(file, &mut head, 0)?;
+    Ok(head)
 }
 
 impl FileStore for Disk {
@@ -123,9 +123,8 @@ impl FileStore for Disk {
     /// disk.
     #[cfg(target_os = "macos")]
     fn stored_spelling(&self, path: &[u8]) -> Option<Name> {
-        Some(Name::from_os(
-            fs::canonicalize(self.full_path(path)).ok()?.file_name()?,
-        ))
+        let real = fs::canonicalize(self.full_path(path)).ok()?;
+        real.file_name().map(Name::from_os)
     }
 }
 

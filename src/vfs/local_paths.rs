@@ -1,4 +1,5 @@
-//! Translates a local path from the command line into a path on the target.
+//! Translates a path from the command line, which is *local* (on the machine that runs dyldoc),
+//! into a path on the *target* (the machine being simulated).
 //!
 //! With `--root`, a path inside the root loses the root's prefix. A path outside the root is
 //! mounted on the target under its own name, so that a fresh build can be checked against another
@@ -25,6 +26,7 @@ impl Target {
         if let Some(inner) = self.path_in_root(&path) {
             return Ok(inner);
         }
+        // Resolve symlinks in the longest part of the path that exists.
         let resolved = path
             .self_and_ancestors()
             .find_map(|prefix| Some(Name::concat(&[&canonical(&prefix)?, path.after(&prefix)?])));

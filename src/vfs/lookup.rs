@@ -1,11 +1,12 @@
 //! Path resolution, as a kernel does it, confined to the target: absolute symlinks and `..` cannot
-//! leave the root.
+//! leave the root. The result is a *real path*: absolute, with no symlink, `.` or `..`.
 
-use std::io::ErrorKind;
+use std::io;
+use std::sync::Arc;
 
 use rustix::io::Errno;
 
-use super::{Entry, Target};
+use super::{Entry, Memo, Target};
 use crate::model::{FileRef, Name, Unreadable};
 
 /// Linux's limit; macOS stops at 32.
@@ -63,8 +64,19 @@ pub enum LookupError {
         target: Name,
         loops: bool,
     },
-    #[error("{}", std::io::Error::from_raw_os_error(*.0))]
+    #[error("{}", io::Error::from_raw_os_error(*.0))]
     Errno(i32),
+}
+
+/// Cached results that hold until a path appears or disappears.
+#[derive(Default)]
+pub struct LayoutCache {
+    /// The parent directories of the paths looked up, for each [`Case`].
+    resolved_dirs: [Memo<Name, Result<Resolved, LookupError>>; 2],
+    /// The results of [`Target::dir`], which a search for many missing libraries keeps repeating.
+    real_dirs: Memo<Name, Option<Name>>,
+    /// For each directory, its names by their case-folded form.
+    spellings: Memo<Name, Arc<foldhash::HashMap<Name, Name>>>,
 }
 
 impl Target {
@@ -72,7 +84,7 @@ impl Target {
     pub fn lookup(&self, path: &Name, case: Case) -> Result<Resolved, LookupError> {
         let (parent, leaf) = path.parent_and_leaf();
         // The parent is resolved once and cached. Trying `known` first saves allocating the key.
-        let cache = &self.dirs[case as usize];
+        let cache = &self.layout.resolved_dirs[case as usize];
         let start = cache.known(parent).unwrap_or_else(|| {
             cache.get(&Name::new(parent), || {
                 self.follow(root_dir(), parent, case, &mut 0)
@@ -89,19 +101,19 @@ impl Target {
 
     /// The real path of a directory.
     pub fn dir(&self, path: &Name) -> Option<Name> {
-        self.real_dirs.get(path, || {
+        self.layout.real_dirs.get(path, || {
             let found = self.lookup(path, Case::Exact).ok()?;
             (found.entry == Entry::Dir).then_some(found.path)
         })
     }
 
-    /// Resolves `path` relative to the directory `at`. `links` counts the symlinks followed.
+    /// Resolves `path` relative to the directory `at`.
     fn follow(
         &self,
         mut at: Resolved,
         path: &[u8],
         case: Case,
-        links: &mut usize,
+        links_followed: &mut usize,
     ) -> Result<Resolved, LookupError> {
         if path.starts_with(b"/") {
             (at.path, at.entry) = ("/".into(), Entry::Dir);
@@ -113,7 +125,7 @@ impl Target {
             match part {
                 b"." => {}
                 b".." => at.path = at.path.parent(),
-                _ => at = self.step(at, part, case, links)?,
+                _ => at = self.step(at, part, case, links_followed)?,
             }
         }
         Ok(at)
@@ -125,27 +137,23 @@ impl Target {
         mut dir: Resolved,
         leaf: &[u8],
         case: Case,
-        links: &mut usize,
+        links_followed: &mut usize,
     ) -> Result<Resolved, LookupError> {
         let (path, entry) = self.find_entry(&mut dir, leaf, case)?;
         let Entry::Link(destination) = entry else {
             return Ok(Resolved { path, entry, ..dir });
         };
-        *links += 1;
-        // Either returns the resolved symlink, or finds it broken: looping, or else dangling.
-        let loops = if *links > MAX_LINKS {
-            true
-        } else if let (store, inner) = self.store_of(&path)
-            && store.leads_out(inner)
-        {
-            false
-        } else {
-            match self.follow(dir, &destination, case, links) {
-                Err(LookupError::Absent) => false,
-                Err(LookupError::BrokenLink { loops: true, .. }) => true,
+        *links_followed += 1;
+        let mut loops = *links_followed > MAX_LINKS;
+        let (store, inner) = self.store_of(&path);
+        // A symlink that points outside its archive counts as dangling.
+        if !loops && !store.leads_out(inner) {
+            match self.follow(dir, &destination, case, links_followed) {
+                Err(LookupError::Absent) => {}
+                Err(LookupError::BrokenLink { loops: true, .. }) => loops = true,
                 result => return result,
             }
-        };
+        }
         Err(LookupError::BrokenLink {
             link: path,
             target: destination,
@@ -182,8 +190,7 @@ impl Target {
             }
             dir.miscased = true;
         } else if found.is_err() {
-            // A difference that the local volume ignores is not recorded: real programs find the
-            // file.
+            // If the local volume ignores the difference, real programs find the file too.
             dir.differs_in_normalization = true;
         }
         let path = dir.path.join(stored);
@@ -193,12 +200,12 @@ impl Target {
 
     /// The name in `dir` that differs from `leaf` only in letter case or normalization.
     fn other_spelling(&self, dir: &Name, leaf: &[u8]) -> Option<Name> {
-        let index = self.spellings.get(dir, || {
+        let index = self.layout.spellings.get(dir, || {
             let entries = self.list(dir).unwrap_or_default();
             // Reversed, so that the first of several spellings is the one that stays in the map.
             let names = entries.iter().rev();
             let names = names.map(|(name, _)| (name.case_folded(), name.clone()));
-            std::sync::Arc::new(names.collect())
+            Arc::new(names.collect())
         });
         index.get(&Name::new(leaf).case_folded()).cloned()
     }
@@ -225,16 +232,16 @@ fn root_dir() -> Resolved {
 impl From<LookupError> for Unreadable {
     fn from(error: LookupError) -> Self {
         Self::from(match error {
-            LookupError::Errno(errno) => std::io::Error::from_raw_os_error(errno),
-            _ => std::io::Error::new(ErrorKind::NotFound, error),
+            LookupError::Errno(errno) => io::Error::from_raw_os_error(errno),
+            _ => io::Error::new(io::ErrorKind::NotFound, error),
         })
     }
 }
 
-impl From<std::io::Error> for LookupError {
-    fn from(error: std::io::Error) -> Self {
+impl From<io::Error> for LookupError {
+    fn from(error: io::Error) -> Self {
         match (error.kind(), error.raw_os_error()) {
-            (ErrorKind::NotFound, _) | (_, None) => Self::Absent,
+            (io::ErrorKind::NotFound, _) | (_, None) => Self::Absent,
             (_, Some(errno)) => Self::Errno(errno),
         }
     }

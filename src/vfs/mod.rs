@@ -8,6 +8,9 @@
 //!
 //! A *real path* is absolute and contains no symlink, `.` or `..`. A *local path* is a path on the
 //! machine that runs dyldoc. Lookups and listings are cached for the life of the `Target`.
+//!
+//! This file says what is at a path and lists directories. `lookup` resolves symlinks, `read` opens
+//! files, and `mounts` and `overlay` change the layers.
 
 mod archive;
 mod dir_index;
@@ -15,11 +18,12 @@ mod disk;
 mod local_paths;
 mod lookup;
 mod memo;
+mod mounts;
 mod open_files;
 mod overlay;
 mod permissions;
+mod read;
 mod rewrite;
-mod small_files;
 mod source;
 mod store;
 mod walk;
@@ -27,18 +31,18 @@ mod walk;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
+use archive::Spill;
 pub use archive::image::{ContainerConfig, is_image};
 pub use archive::{Archive, Unpacking, can_be_opened, decompressed, identify_archive};
-use archive::{SizeBudget, Spill};
 pub use dir_index::DirIndex;
 use disk::Disk;
 pub use disk::{READ_FLAGS, entry_at, file_id, is_temporary};
-use foldhash::HashMap;
+use lookup::LayoutCache;
 pub use lookup::{Case, LookupError, Resolved};
 pub use memo::Memo;
-use open_files::{OpenFiles, Reopened};
+use open_files::OpenFiles;
 pub use overlay::{DirOrigin, Planned};
 pub use permissions::Access;
 use permissions::Permissions;
@@ -47,7 +51,7 @@ pub use source::{FileSource, Prefetched, Reader, Source};
 use store::FileStore;
 pub use store::{Entry, EntryKind};
 
-use crate::model::{FileRef, Name, Unreadable};
+use crate::model::{Name, Unreadable};
 
 /// A file's first bytes, padded with zeros. This is just enough to include tar's `ustar` magic.
 pub type FileHead = [u8; 262];
@@ -64,15 +68,11 @@ pub struct Target {
     replaced_links: BTreeSet<Name>,
     entries: Memo<Name, Result<Entry, LookupError>>,
     listings: Memo<Name, Result<DirListing, Arc<io::Error>>>,
-    /// Resolved directories, one cache for each [`Case`].
-    dirs: [Memo<Name, Result<Resolved, LookupError>>; 2],
-    /// The results of [`Self::dir`], which a search for many missing libraries keeps repeating.
-    real_dirs: Memo<Name, Option<Name>>,
-    /// For each directory, its names by their case-folded form.
-    spellings: Memo<Name, Arc<HashMap<Name, Name>>>,
-    noexec_dirs: Memo<Name, bool>,
+    layout: LayoutCache,
     layout_revision: u64,
+    noexec_dirs: Memo<Name, bool>,
     open_files: Arc<OpenFiles>,
+    /// The temporary file for decompressed archive members and large planned files.
     spill: Arc<Spill>,
     /// Set only for a container image.
     container: Option<ContainerConfig>,
@@ -95,9 +95,7 @@ impl Target {
             replaced_links: BTreeSet::new(),
             entries: Memo::default(),
             listings: Memo::default(),
-            dirs: Default::default(),
-            real_dirs: Memo::default(),
-            spellings: Memo::default(),
+            layout: LayoutCache::default(),
             noexec_dirs: Memo::default(),
             layout_revision: 0,
             open_files: Arc::default(),
@@ -143,49 +141,7 @@ impl Target {
         &self.root
     }
 
-    /// Shows an archive as a directory at its own path.
-    pub fn mount_archive(&mut self, file: &FileRef, unpacking: Unpacking) -> io::Result<()> {
-        let source = match self.local_path(&file.path) {
-            Some(path) if !self.overlay.contains_key(&file.path) => Arc::new(Reopened {
-                path,
-                id: file.id,
-                open_files: self.open_files.clone(),
-            }),
-            _ => self.spill.make_seekable(self.open(file)?)?,
-        };
-        // A nested archive shares the size limit of the outermost one.
-        let mut enclosing = file.path.ancestors().filter(|dir| *dir != "/");
-        let budget = match enclosing.find_map(|dir| self.mounted(&dir)) {
-            Some((outer, _)) => outer.size_budget(),
-            None => SizeBudget::for_archive(file.id.len),
-        };
-        let archive = Archive::open(source, unpacking, self.spill.clone(), budget)?;
-        self.mount(file.path.clone(), Arc::new(archive));
-        Ok(())
-    }
-
-    /// Shows the archive at `path` as a file again.
-    pub fn unmount(&mut self, path: &Name) {
-        self.mounts.retain(|(at, _)| at != path);
-        self.clear_memos();
-    }
-
-    /// The archive that is mounted at `path`, and its bytes.
-    pub fn mounted(&self, path: &Name) -> Option<(Arc<Archive>, Arc<dyn Source>)> {
-        let (_, store) = self.mounts.iter().find(|(at, _)| at == path)?;
-        let store: Arc<dyn std::any::Any + Send + Sync> = store.clone();
-        let archive: Arc<Archive> = store.downcast().ok()?;
-        Some((archive.clone(), archive.source()))
-    }
-
-    fn mount(&mut self, at: Name, store: Arc<dyn FileStore>) {
-        self.clear_memos();
-        self.mounts.push((at, store));
-        self.mounts
-            .sort_by_key(|(at, _)| std::cmp::Reverse(at.len()));
-    }
-
-    fn clear_memos(&mut self) {
+    fn clear_caches(&mut self) {
         self.entries.clear();
         self.listings.clear();
         self.forget_layout();
@@ -196,26 +152,17 @@ impl Target {
         self.layout_revision
     }
 
-    /// Clears the caches that depend on which paths exist.
     fn forget_layout(&mut self) {
         self.layout_revision += 1;
-        self.dirs.iter_mut().for_each(Memo::clear);
-        self.real_dirs.clear();
-        self.spellings.clear();
-    }
-
-    /// The store that contains `path`, and the path within that store.
-    fn store_of<'a>(&self, path: &'a Name) -> (&dyn FileStore, &'a [u8]) {
-        let mut mounts = self.mounts.iter();
-        let inside = mounts.find_map(|(at, store)| Some((&**store, path.after(at)?)));
-        inside.unwrap_or_else(|| (&*self.mounts[self.mounts.len() - 1].1, path))
+        self.layout = LayoutCache::default();
     }
 
     /// Like `lstat`: what is at `path`. Its parent must be a real path.
     pub fn entry(&self, path: &Name) -> Result<Entry, LookupError> {
-        self.overlay
-            .get(path)
-            .map_or_else(|| self.entry_before_plan(path), Planned::entry)
+        match self.overlay.get(path) {
+            Some(planned) => planned.entry(),
+            None => self.entry_before_plan(path),
+        }
     }
 
     /// [`Self::entry`], ignoring planned changes.
@@ -239,26 +186,24 @@ impl Target {
         if matches!(self.overlay.get(dir), Some(Planned::Removed)) {
             return Err(io::ErrorKind::NotFound.into());
         }
-        let is_new = self.replaced_links.contains(dir) || self.is_in_replaced_link(dir);
-        let entries = match self.listing(dir) {
-            _ if is_new => DirListing::default(),
+        let is_hidden = self.replaced_links.contains(dir) || self.is_in_replaced_link(dir);
+        let old = match self.list_before_plan(dir) {
+            _ if is_hidden => DirListing::default(),
             Err(_) if self.overlay.contains_key(dir) => DirListing::default(),
             listed => listed.map_err(|error| io::Error::new(error.kind(), error))?,
         };
-        let mut planned = self.planned_in(dir);
+        let planned = self.planned_in(dir);
         if planned.is_empty() {
-            return Ok(entries);
+            return Ok(old);
         }
-        for (name, kind) in entries.iter() {
-            planned.push((name.clone(), Some(*kind)));
+        let mut merged = BTreeMap::from_iter(old.iter().cloned());
+        for (name, kind) in planned {
+            match kind {
+                Some(kind) => merged.insert(name, kind),
+                None => merged.remove(&name),
+            };
         }
-        // The sort is stable, so a planned entry wins over the disk's entry of the same name.
-        planned.sort_by(|a, b| a.0.cmp(&b.0));
-        planned.dedup_by(|later, first| later.0 == first.0);
-        let present = planned
-            .into_iter()
-            .filter_map(|(name, kind)| Some((name, kind?)));
-        Ok(present.collect())
+        Ok(merged.into_iter().collect())
     }
 
     /// The paths of the entries of `dir`, which may contain symlinks. Empty if it cannot be listed.
@@ -270,9 +215,8 @@ impl Target {
 
     /// [`Self::paths_in`], for names that start with `prefix`, and ignoring planned changes.
     pub fn paths_starting_with(&self, dir: &Name, prefix: &[u8]) -> Vec<Name> {
-        let Some(entries) = self.dir(dir).and_then(|real| self.listing(&real).ok()) else {
-            return Vec::new();
-        };
+        let entries = self.dir(dir).and_then(|it| self.list_before_plan(&it).ok());
+        let entries = entries.unwrap_or_default();
         let from = entries.partition_point(|(name, _)| **name < *prefix);
         let names = entries[from..].iter().map(|(name, _)| name);
         names
@@ -282,7 +226,7 @@ impl Target {
     }
 
     /// The entries of a real directory, sorted by name, ignoring planned changes.
-    fn listing(&self, dir: &Name) -> Result<DirListing, Arc<io::Error>> {
+    fn list_before_plan(&self, dir: &Name) -> Result<DirListing, Arc<io::Error>> {
         self.listings.get(dir, || {
             let (store, inner) = self.store_of(dir);
             let mut entries = store.list(inner).map_err(Arc::new)?;
@@ -299,70 +243,9 @@ impl Target {
         missing
     }
 
-    pub fn same_content(&self, a: &FileRef, b: &FileRef) -> bool {
-        let fingerprint = |file| self.open(file).and_then(|source| source.fingerprint());
-        a.id == b.id
-            || (a.id.len == b.id.len
-                && fingerprint(a).is_ok_and(|first| fingerprint(b).ok() == Some(first)))
-    }
-
-    pub fn open(&self, file: &FileRef) -> io::Result<Arc<dyn Source>> {
-        match self.overlay.get(&file.path) {
-            Some(Planned::File {
-                origin,
-                rewrite,
-                id,
-                ..
-            }) if *id == file.id => {
-                let old = match origin {
-                    Some(origin) => self.open_before_plan(origin)?,
-                    None => Arc::new(Vec::new()),
-                };
-                let rewrite = rewrite.clone();
-                Ok(Arc::new(Rewritten { old, rewrite }))
-            }
-            _ => self.open_before_plan(file),
-        }
-    }
-
-    pub fn open_before_plan(&self, file: &FileRef) -> io::Result<Arc<dyn Source>> {
-        let (store, inner) = self.store_of(&file.path);
-        store.open(inner, file.id.len)
-    }
-
     /// Stores new content for a planned file: in memory or, past a limit, in a temporary file.
     pub fn hold(&self, bytes: &[u8]) -> io::Result<Piece> {
         self.spill.hold(bytes)
-    }
-
-    /// The first bytes of the regular file at a real path, padded with zeros.
-    pub fn peek(&self, path: &Name) -> io::Result<FileHead> {
-        let mut start = [0; size_of::<FileHead>()];
-        if self.overlay.contains_key(path) {
-            let file = self.file(path, Case::Exact);
-            let source = self.open(&file.ok_or(io::ErrorKind::NotFound)?)?;
-            let head = source.head(start.len() as u64)?;
-            start[..head.len()].copy_from_slice(&head);
-        } else {
-            let (store, inner) = self.store_of(path);
-            store.peek(inner, &mut start)?;
-        }
-        Ok(start)
-    }
-
-    /// Returns a function that does [`Self::peek`] for a file name in the real directory `dir`.
-    /// It uses `openat`, since resolving each file's whole path would cost a tenth of an audit.
-    pub fn peeker<'a>(&'a self, dir: &'a Name) -> impl Fn(&Name) -> io::Result<FileHead> + 'a {
-        let opened = LazyLock::new(|| {
-            if !self.overlay.is_empty() {
-                return None;
-            }
-            std::fs::File::open(self.local_path(dir)?).ok()
-        });
-        move |leaf| match &*opened {
-            Some(opened) => disk::peek_in(opened, leaf),
-            None => self.peek(&dir.join(leaf)),
-        }
     }
 
     /// Whether `path` is a local file outside the root, mounted by [`Self::admit`].
@@ -394,11 +277,8 @@ impl Target {
     /// The value of a macOS extended attribute.
     pub fn attribute(&self, path: &Name, name: &str) -> Option<Vec<u8>> {
         // Linux keeps macOS attributes in the `user` namespace.
-        let prefix = if cfg!(target_os = "linux") {
-            "user."
-        } else {
-            ""
-        };
+        let is_linux = cfg!(target_os = "linux");
+        let prefix = if is_linux { "user." } else { "" };
         xattr::get(self.local_path(path)?, format!("{prefix}{name}")).ok()?
     }
 }

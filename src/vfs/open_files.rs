@@ -1,5 +1,5 @@
 //! Limits how many mounted archives are open at once. By default macOS allows a process 256 open
-//! files, and an audit may mount thousands.
+//! files, and checking a tree may mount thousands.
 
 use std::collections::VecDeque;
 use std::fs::File;

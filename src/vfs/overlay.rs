@@ -1,5 +1,5 @@
 //! The overlay: planned changes, which readers of the target see as if they were already on disk.
-//! This is how a repair is tested before anything is written.
+//! This is how a repair is tested before anything is written. Together the changes are the *plan*.
 
 use super::store::fresh_id;
 use super::{Entry, EntryKind, LookupError, Memo, Rewrite, Target};
@@ -64,8 +64,7 @@ impl Target {
     /// Sets the planned change for `path`, or clears it with `None`, and returns the previous one.
     /// The parent of `path` must be a real path.
     pub fn plan(&mut self, path: &Name, planned: Option<Planned>) -> Option<Planned> {
-        let kind = |target: &Self| target.entry(path).map(|entry| entry.kind());
-        let was_file = kind(self) == Ok(EntryKind::File);
+        let was_file = matches!(self.entry(path), Ok(Entry::File { .. }));
         let is_dir = matches!(planned, Some(Planned::Dir | Planned::CopiedDir(_)));
         if is_dir && matches!(self.entry_before_plan(path), Ok(Entry::Link(_))) {
             self.replaced_links.insert(path.clone());
@@ -77,7 +76,8 @@ impl Target {
             None => self.overlay.remove(path),
         };
         // Editing an existing file changes no directory, so the cached lookups stay valid.
-        if !was_file || kind(self) != Ok(EntryKind::File) {
+        let is_edit = was_file && matches!(self.entry(path), Ok(Entry::File { .. }));
+        if !is_edit {
             self.forget_layout();
         }
         previous
@@ -91,7 +91,7 @@ impl Target {
         for path in self.overlay.keys() {
             let _ = entries.get(path, || self.entry_before_plan(path));
         }
-        self.clear_memos();
+        self.clear_caches();
         Target {
             mounts: self.mounts.clone(),
             overlay: std::mem::take(&mut self.overlay),
@@ -136,17 +136,11 @@ impl Target {
 
     /// The planned entries of `dir`, sorted by name. A removed entry has no kind.
     pub(super) fn planned_in(&self, dir: &Name) -> Vec<(Name, Option<EntryKind>)> {
-        let prefix = if *dir == "/" {
-            dir.clone()
-        } else {
-            Name::concat(&[dir, b"/"])
-        };
-        let below = self
-            .overlay
+        let prefix = Name::concat(&[dir, if *dir == "/" { b"" } else { b"/" }]);
+        self.overlay
             .range::<Name, _>(&prefix..)
-            .take_while(|(path, _)| path.starts_with(&prefix));
-        let direct = below.filter(|(path, _)| !path[prefix.len()..].contains(&b'/'));
-        direct
+            .take_while(|(path, _)| path.starts_with(&prefix))
+            .filter(|(path, _)| !path[prefix.len()..].contains(&b'/'))
             .map(|(path, planned)| (path.leaf(), planned.entry().ok().map(|entry| entry.kind())))
             .collect()
     }

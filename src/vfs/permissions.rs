@@ -51,15 +51,15 @@ impl Target {
             return is_denied.then_some(file);
         }
         let denies = |path: &Name, access| {
-            self.permissions(path)
-                .is_some_and(|p| !p.allow(user, access))
+            let permissions = self.permissions(path);
+            permissions.is_some_and(|permissions| !permissions.allow(user, access))
         };
-        let as_spelled = path.ancestors().filter_map(|above| self.dir(&above));
-        let directories = as_spelled.chain(file.ancestors());
-        let unsearchable = directories.filter(|directory| denies(directory, Access::Execute));
-        unsearchable
-            .min_by_key(|directory| directory.len())
-            .or_else(|| denies(&file, access).then_some(file))
+        // With symlinks, the lookup passes through other directories than those above the file.
+        let on_the_way = path.ancestors().filter_map(|dir| self.dir(&dir));
+        let dirs = on_the_way.chain(file.ancestors());
+        let unsearchable = dirs.filter(|dir| denies(dir, Access::Execute));
+        let outermost = unsearchable.min_by_key(|dir| dir.len());
+        outermost.or_else(|| denies(&file, access).then_some(file))
     }
 
     pub fn owner(&self, path: &Name) -> Option<u64> {
@@ -69,43 +69,59 @@ impl Target {
     /// Resolves a Dockerfile's `USER[:GROUP]`, each a name or a number, in the image's
     /// `/etc/passwd` and `/etc/group`. `None` if a name is unknown.
     pub fn user(&self, text: &str) -> Option<User> {
-        let table = |path: &str| {
-            self.read_small(&path.into(), MAX_DATABASE_SIZE)
-                .unwrap_or_default()
-        };
-        let (passwd, groups) = (table("/etc/passwd"), table("/etc/group"));
-        let number = |field: &[u8]| field.to_str().ok()?.parse::<u64>().ok();
-        let (name, group) = text.split_once(':').unwrap_or((text, ""));
-        let name = if name.is_empty() { "0" } else { name };
-        let account = row(&passwd, name);
-        let id = number(name.as_bytes()).or_else(|| number(account.as_ref()?[2]));
-        let id = id.or((name == "root").then_some(0))?;
-        let groups = match (group, &account) {
+        let [passwd, group_table] = ["/etc/passwd", "/etc/group"]
+            .map(|path| self.read_small(&path.into(), MAX_DATABASE_SIZE))
+            .map(Option::unwrap_or_default);
+        let (user, group) = text.split_once(':').unwrap_or((text, ""));
+        let user = if user.is_empty() { "0" } else { user };
+        let id = id_in(&passwd, user).or((user == "root").then_some(0))?;
+        let account = find_row(&passwd, user);
+        let groups = match &account {
+            _ if !group.is_empty() => vec![id_in(&group_table, group)?],
+            Some(account) => groups_of(account, &group_table),
             // Docker puts a user without an account in group 0.
-            ("", None) => vec![0],
-            ("", Some(account)) => {
-                let has_user =
-                    |row: &Vec<&[u8]>| row[3].split_str(",").any(|member| member == account[0]);
-                let others = rows(&groups).filter(has_user).map(|row| row[2]);
-                others.chain([account[3]]).filter_map(number).collect()
-            }
-            _ => vec![number(group.as_bytes()).or_else(|| number(row(&groups, group)?[2]))?],
+            None => vec![0],
         };
-        let name = account.map_or(name.into(), |account| Name::new(account[0]));
+        let name = account.map_or(user.into(), |account| Name::new(account.name));
         Some(User { name, id, groups })
     }
 }
 
-/// The fields of each line of `/etc/passwd` (`app:x:1000:1000:...`) or `/etc/group`
-/// (`staff:x:50:app,www`): name, password, ID, and then the user's group ID or the group's members.
-fn rows(table: &[u8]) -> impl Iterator<Item = Vec<&[u8]>> {
-    let rows = table
-        .lines()
-        .map(|line| line.split_str(":").collect::<Vec<_>>());
-    rows.filter(|fields| fields.len() >= 4)
+/// A line of `/etc/passwd` (`app:x:1000:1000:...`) or `/etc/group` (`staff:x:50:app,www`).
+struct Row<'a> {
+    name: &'a [u8],
+    id: &'a [u8],
+    /// A user's primary group ID, or a group's members.
+    membership: &'a [u8],
 }
 
-/// The row with this name or number.
-fn row<'a>(table: &'a [u8], key: &str) -> Option<Vec<&'a [u8]>> {
-    rows(table).find(|fields| [fields[0], fields[2]].contains(&key.as_bytes()))
+fn rows(table: &[u8]) -> impl Iterator<Item = Row<'_>> {
+    table.lines().filter_map(|line| {
+        let mut fields = line.split_str(":");
+        Some(Row {
+            name: fields.next()?,
+            // Skip the password.
+            id: fields.nth(1)?,
+            membership: fields.next()?,
+        })
+    })
+}
+
+fn find_row<'a>(table: &'a [u8], name_or_id: &str) -> Option<Row<'a>> {
+    rows(table).find(|row| [row.name, row.id].contains(&name_or_id.as_bytes()))
+}
+
+fn id_in(table: &[u8], name_or_id: &str) -> Option<u64> {
+    number(name_or_id.as_bytes()).or_else(|| number(find_row(table, name_or_id)?.id))
+}
+
+/// The groups that list a user as a member, and then the user's primary group.
+fn groups_of(user: &Row, group_table: &[u8]) -> Vec<u64> {
+    let has_user = |group: &Row| group.membership.split_str(",").any(|it| it == user.name);
+    let ids = rows(group_table).filter(has_user).map(|group| group.id);
+    ids.chain([user.membership]).filter_map(number).collect()
+}
+
+fn number(field: &[u8]) -> Option<u64> {
+    field.to_str().ok()?.parse().ok()
 }

@@ -149,10 +149,9 @@ impl Rewrite {
 
     /// The pieces that overlap `range` of the new file, each with the overlap as a range within it.
     fn covering(&self, range: Range<u64>) -> impl Iterator<Item = (&Piece, Range<u64>)> {
-        let pieces = &self.pieces;
-        let first = pieces.partition_point(|(at, piece)| at + piece.len() <= range.start);
-        let inside = pieces[first..].iter();
-        inside
+        let ends_before = |(at, piece): &(u64, Piece)| at + piece.len() <= range.start;
+        self.pieces[self.pieces.partition_point(ends_before)..]
+            .iter()
             .take_while(move |(at, _)| *at < range.end)
             .map(move |(at, piece)| {
                 let end = (range.end - at).min(piece.len());
@@ -192,24 +191,24 @@ impl Rewrite {
         self.pieces.iter().map(piece).collect()
     }
 
-    /// The rewrite that turns the new file back into `old`. It stores only the bytes that were
-    /// lost.
+    /// The rewrite that turns the new file back into `old`. It stores only the lost bytes.
     pub fn inverse(&self, old: &Arc<dyn Source>) -> io::Result<Self> {
-        let kept = |(offset, piece): &(u64, Piece)| match piece {
-            Piece::Keep(range) => Some((range.clone(), *offset)),
-            Piece::New(_) | Piece::Stored(_) => None,
-        };
-        let mut kept: Vec<_> = self.pieces.iter().filter_map(kept).collect();
-        kept.sort_by_key(|(range, _)| range.start);
+        let mut kept = Vec::new();
+        for (new_start, piece) in &self.pieces {
+            if let Piece::Keep(old_range) = piece {
+                kept.push((old_range, new_start));
+            }
+        }
+        kept.sort_by_key(|(old_range, _)| old_range.start);
         let mut inverse = Self::default();
-        for (range, offset) in kept {
+        for (&Range { start, end }, new_start) in kept {
             // The inverse has rebuilt `old` up to `done`. Copy the gap before this range, which was
             // lost, and then keep the part of the range that is not rebuilt yet.
             let done = inverse.len();
-            if range.end > done {
-                inverse.push(Piece::copy_of(old, done..range.start.max(done))?);
-                let start = offset + done.saturating_sub(range.start);
-                inverse.push(Piece::Keep(start..offset + range.end - range.start));
+            if end > done {
+                inverse.push(Piece::copy_of(old, done..start.max(done))?);
+                let overlap = done.saturating_sub(start);
+                inverse.push(Piece::Keep(new_start + overlap..new_start + end - start));
             }
         }
         inverse.push(Piece::copy_of(old, inverse.len()..old.len())?);

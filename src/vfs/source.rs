@@ -14,8 +14,7 @@ pub trait Source: Send + Sync {
     /// Fills `buffer`, or fails.
     fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 
-    /// The range is checked before anything is allocated, since it usually comes from the file
-    /// itself.
+    /// The range usually comes from the file itself, so it is checked before allocating.
     fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
         if range.start > range.end || range.end > self.len() {
             return Err(past_the_end());
@@ -98,14 +97,13 @@ impl Source for FileSource {
     }
 
     fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.file
-            .read_exact_at(buffer, offset)
-            .map_err(|error| match error.kind() {
-                io::ErrorKind::UnexpectedEof => {
-                    io::Error::new(error.kind(), "the file shrank while it was being read")
-                }
-                _ => error,
-            })
+        match self.file.read_exact_at(buffer, offset) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                let why = "the file shrank while it was being read";
+                Err(io::Error::new(error.kind(), why))
+            }
+            result => result,
+        }
     }
 }
 
@@ -135,14 +133,11 @@ impl Source for Prefetched<'_> {
     }
 
     fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        match offset.checked_sub(self.start) {
-            Some(inner)
-                if inner.saturating_add(buffer.len() as u64) <= Source::len(&self.bytes) =>
-            {
-                self.bytes.read_into(inner, buffer)
-            }
-            _ => self.source.read_into(offset, buffer),
+        let cached_end = self.start + Source::len(&self.bytes);
+        if self.start <= offset && offset.saturating_add(buffer.len() as u64) <= cached_end {
+            return self.bytes.read_into(offset - self.start, buffer);
         }
+        self.source.read_into(offset, buffer)
     }
 }
 

@@ -19,30 +19,28 @@ pub const COMMON_MODULES: [&str; 4] = ["binascii", "math", "struct", "zlib"];
 pub fn names_in(machine: &Machine, binary: &Name) -> Option<BTreeSet<Name>> {
     let Subject { file, binary, .. } = machine.subject(binary).ok()?;
     let source = machine.target.open(&file).ok()?;
-    let all = strings::possible_paths(&*source, &binary.images[0]).ok()?;
-    Some(all.iter().map(|name| module_name(name)).collect())
+    let strings = strings::possible_paths(&*source, &binary.images[0]).ok()?;
+    Some(strings.iter().map(|string| module_name(string)).collect())
 }
 
 /// Returns the imports of the source files and type stubs next to a binary.
 pub fn imports_beside(target: &Target, binary: &Name) -> Vec<String> {
-    let own = module_name(&binary.leaf());
-    let files = [".py", ".pyx", ".pyi"].map(|ending| format!("{own}{ending}"));
-    let sources = files
-        .iter()
-        .map(String::as_str)
-        .chain(["__init__.pyi"])
-        .filter_map(|file| target.read_if_small(&binary.parent().join(file), MAX_SOURCE_SIZE));
-    let imports = sources.flat_map(|source| python_source::imports(&source));
-    imports.map(|import| import.module).collect()
+    let module = module_name(&binary.leaf());
+    let files = [".py", ".pyx", ".pyi"].map(|ending| format!("{module}{ending}"));
+    let files = files.iter().map(String::as_str).chain(["__init__.pyi"]);
+    files
+        .filter_map(|file| target.read_if_small(&binary.parent().join(file), MAX_SOURCE_SIZE))
+        .flat_map(|source| python_source::imports(&source))
+        .map(|import| import.module)
+        .collect()
 }
 
-/// Whether `names` includes a distribution's name, or a private module such as `_NAME_backend`.
+/// Whether the `names` in a binary include that of a distribution (a package that pip installs), or
+/// one of its private modules, such as `_cffi_backend` for `cffi`.
 pub fn has_module_of(names: &BTreeSet<Name>, distribution: &Name) -> bool {
     let module = distribution.replace("-", "_");
     let private = [b"_", &module[..], b"_"].concat();
-    names
-        .iter()
-        .any(|name| **name == *module || name.starts_with(&private))
+    names.contains(&module[..]) || names.iter().any(|name| name.starts_with(&private))
 }
 
 /// If a binary has no `PyInit_` function for its file name, returns the module that it has one for.

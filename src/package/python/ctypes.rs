@@ -2,13 +2,14 @@
 //!
 //! Packages do this to use a library directly, or to preload one for their extension modules. The
 //! analysis is textual: a source that calls `CDLL` and mentions `libfoo` is assumed to open it.
+//! A *package* here is the path of a top-level module, such as `site-packages/torch`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::ByteSlice;
 
 use super::{MAX_SOURCE_SIZE, module_name};
-use crate::format::python_source;
+use crate::format::python_source::{self, quoted_words, sought_libraries};
 use crate::model::Name;
 use crate::vfs::Target;
 
@@ -17,15 +18,14 @@ use crate::vfs::Target;
 pub struct CtypesUsage {
     pub ctypes_callers: Vec<CtypesCaller>,
     /// The path and text of each source that opens libraries.
-    sources: Vec<(Name, Vec<u8>)>,
+    opening_sources: Vec<(Name, Vec<u8>)>,
     /// For each package that may be needed and opens libraries, the functions in it that do so.
-    wrappers: BTreeMap<Name, BTreeSet<String>>,
+    opening_functions: BTreeMap<Name, BTreeSet<String>>,
 }
 
 /// A source file that calls `find_library`, or opens a library at import time.
 pub struct CtypesCaller {
     pub source: Name,
-    /// The top-level module that it belongs to.
     pub package: Name,
     pub opens_on_import: bool,
     /// The names that it may pass to `find_library`.
@@ -45,9 +45,9 @@ impl CtypesUsage {
         source: &[u8],
     ) {
         if opens_libraries(source) {
-            self.sources.push((file.clone(), source.into()));
+            self.opening_sources.push((file.clone(), source.into()));
             if may_be_needed {
-                self.wrappers.entry(package.clone()).or_default();
+                self.opening_functions.entry(package.clone()).or_default();
             }
         }
     }
@@ -55,25 +55,19 @@ impl CtypesUsage {
     /// Records a source if it is a [`CtypesCaller`]. Call this after adding the sources that it
     /// imports, since it may open a library through one of their functions.
     pub(super) fn add_if_caller(&mut self, package: &Name, file: &Name, source: &[u8]) {
-        let opens_on_import = self
-            .wrappers
-            .get_mut(package)
-            .is_some_and(|wrappers| python_source::opens_on_import(source, wrappers));
+        let functions = self.opening_functions.get_mut(package);
+        let opens_on_import = functions.is_some_and(|f| python_source::opens_on_import(source, f));
         let mut texts = vec![source];
         if opens_on_import {
             // The library's name may be in that function's source instead.
-            let sources = self.sources.iter();
+            let sources = self.opening_sources.iter();
             let in_package = sources.filter(|(path, _)| path.is_under(package));
             texts.extend(in_package.map(|(_, text)| &**text));
         }
-        let sought = texts
-            .iter()
-            .flat_map(|text| python_source::sought_libraries(text));
+        let sought = texts.iter().flat_map(|text| sought_libraries(text));
         let sought: BTreeSet<Name> = sought.map(Name::new).collect();
         if opens_on_import || !sought.is_empty() {
-            let quoted = texts
-                .iter()
-                .flat_map(|text| python_source::quoted_words(text));
+            let quoted = texts.iter().flat_map(|text| quoted_words(text));
             let quoted = quoted.map(Name::new).collect();
             self.ctypes_callers.push(CtypesCaller {
                 source: file.clone(),
@@ -87,32 +81,29 @@ impl CtypesUsage {
 
     /// The packages that may be needed, and open libraries.
     pub fn packages(&self) -> impl Iterator<Item = &Name> {
-        self.wrappers.keys()
+        self.opening_functions.keys()
     }
 
     /// Whether any source that opens libraries mentions `library`.
     pub fn may_preload(&self, library: &Name) -> bool {
-        self.sources
-            .iter()
-            .any(|(_, source)| mentions(source, library))
+        let mut sources = self.opening_sources.iter();
+        sources.any(|(_, source)| mentions(source, library))
     }
 
     /// Whether a source opens a library with `RTLD_GLOBAL`, and names this file or its directory.
     pub fn may_share_symbols_of(&self, file: &Name) -> bool {
-        self.sources.iter().any(|(_, source)| {
+        self.opening_sources.iter().any(|(_, source)| {
             shares_symbols(source) && (mentions(source, file) || mentions(source, &file.parent()))
         })
     }
 }
 
-/// Whether Python source opens libraries itself.
 fn opens_libraries(source: &[u8]) -> bool {
     let mut calls = python_source::OPENERS.iter().map(|name| format!("{name}("));
     calls.any(|call| source.contains_str(call))
 }
 
-/// Whether Python source opens a library with `RTLD_GLOBAL`, so that later ones can use its
-/// symbols.
+/// Whether a source opens a library with `RTLD_GLOBAL`, so that later ones can use its symbols.
 fn shares_symbols(source: &[u8]) -> bool {
     opens_libraries(source) && source.contains_str("RTLD_GLOBAL")
 }
@@ -124,7 +115,8 @@ fn mentions(source: &[u8], library: &Name) -> bool {
     stem.len() > "lib".len() && source.contains_str(stem)
 }
 
-/// The sources directly in each Python package that contains `client`, up to the top of its tree.
+/// The sources directly in each directory with an `__init__.py` above the binary `client`, without
+/// leaving `trees`, the directories being checked.
 fn sources_around(target: &Target, trees: &[Name], client: &Name) -> impl Iterator<Item = Vec<u8>> {
     client
         .ancestors()
@@ -135,7 +127,7 @@ fn sources_around(target: &Target, trees: &[Name], client: &Name) -> impl Iterat
         .filter_map(|path| target.read_if_small(&path, MAX_SOURCE_SIZE))
 }
 
-/// Whether a source in the packages that contain `client` opens libraries and mentions `library`.
+/// Whether one of the [`sources_around`] `client` opens libraries and mentions `library`.
 pub fn is_opened_by_code_around(
     target: &Target,
     trees: &[Name],
@@ -146,16 +138,16 @@ pub fn is_opened_by_code_around(
         .any(|source| opens_libraries(&source) && mentions(&source, library))
 }
 
-/// Whether a source in the packages that contain `client` uses `RTLD_GLOBAL` and mentions one of
-/// `packages`.
+/// Whether one of the [`sources_around`] `client` uses `RTLD_GLOBAL` and mentions one of
+/// `pip_names`, such as `nvidia-cublas`.
 pub fn shares_symbols_of_any(
     target: &Target,
     trees: &[Name],
     client: &Name,
-    packages: &[Name],
+    pip_names: &[Name],
 ) -> bool {
     let is_named = |source: &[u8], name: &Name| source.contains_str(name.replace("-", "_"));
     sources_around(target, trees, client).any(|source| {
-        shares_symbols(&source) && packages.iter().any(|name| is_named(&source, name))
+        shares_symbols(&source) && pip_names.iter().any(|name| is_named(&source, name))
     })
 }

@@ -15,7 +15,7 @@ struct Distribution {
     /// Its `.dist-info` directory.
     metadata: Name,
     /// Its top-level files and directories in `site-packages`.
-    tops: BTreeSet<Name>,
+    top_level_paths: BTreeSet<Name>,
     binaries: Vec<Name>,
 }
 
@@ -26,67 +26,59 @@ impl Distribution {
     fn read(target: &Target, metadata: Name) -> Option<Self> {
         let (site, record) = (metadata.parent(), metadata.join("RECORD"));
         let text = target.read_small(&record, MAX_RECORD_SIZE)?;
-        let paths = || file_lists::paths_in_record(&text);
-        let tops: BTreeSet<&[u8]> = paths()
-            .filter_map(|path| path.split_str("/").next())
-            .collect();
+        let paths = Vec::from_iter(file_lists::paths_in_record(&text));
+        let first_parts = paths.iter().filter_map(|path| path.split_str("/").next());
+        let top_level = BTreeSet::from_iter(first_parts).into_iter();
+        let binaries = paths.iter().filter(|path| is_named_as_binary(path));
         Some(Self {
-            tops: tops.into_iter().map(|top| site.join(top)).collect(),
-            binaries: paths()
-                .filter(|path| is_named_as_binary(path))
-                .map(|path| site.join(path))
-                .collect(),
+            top_level_paths: top_level.map(|name| site.join(name)).collect(),
+            binaries: binaries.map(|path| site.join(path)).collect(),
             metadata,
         })
     }
 }
 
 impl Distributions {
-    /// Reads the distributions in the directories `sites`.
-    pub fn of(target: &Target, sites: &[Name]) -> Self {
-        let dirs = Vec::from_iter(
-            sites
-                .iter()
-                .flat_map(|site| wheel::metadata_dirs(target, site)),
-        );
+    /// Reads the distributions in the directories of `sys_path`.
+    pub fn of(target: &Target, sys_path: &[Name]) -> Self {
+        let metadata_dirs = |dir| wheel::metadata_dirs(target, dir);
+        let dirs: Vec<Name> = sys_path.iter().flat_map(metadata_dirs).collect();
         let read = |metadata| Distribution::read(target, metadata);
         Self(dirs.into_par_iter().filter_map(read).collect())
     }
 
-    /// The distribution that owns a top-level module. `None` for a shared namespace such as
-    /// `google`.
-    fn owning(&self, top: &Name) -> Option<&Distribution> {
-        let mut owners = self.0.iter().filter(|one| one.tops.contains(top));
-        match (owners.next(), owners.next()) {
-            (only, None) => only,
-            _ => None,
-        }
+    /// The distribution that installed the top-level module at the path `top`. `None` if several
+    /// did, as with the namespace `google`.
+    fn sole_owner(&self, top: &Name) -> Option<&Distribution> {
+        let mut owners = self.0.iter().filter(|d| d.top_level_paths.contains(top));
+        let first = owners.next()?;
+        owners.next().is_none().then_some(first)
     }
 
     /// The other directories that were installed with a top-level module, such as `NAME.libs`.
     pub fn beside(&self, top: &Name) -> Vec<Name> {
-        let all = self.owning(top).into_iter().flat_map(|one| &one.tops);
-        all.filter(|other| *other != top && self.owning(other).is_some())
-            .cloned()
-            .collect()
+        let Some(owner) = self.sole_owner(top) else {
+            return Vec::new();
+        };
+        let others = owner.top_level_paths.iter().filter(|path| *path != top);
+        let unshared = others.filter(|path| self.sole_owner(path).is_some());
+        unshared.cloned().collect()
     }
 
     /// The dependencies of the distribution that owns a top-level module.
     pub fn required_by(&self, target: &Target, top: &Name) -> Vec<Name> {
-        let owner = self.owning(top);
-        let names = owner.and_then(|one| declared::required_distributions(target, &one.metadata));
-        names.unwrap_or_default()
+        self.sole_owner(top)
+            .and_then(|owner| declared::required_distributions(target, &owner.metadata))
+            .unwrap_or_default()
     }
 
     pub fn binaries(&self) -> impl Iterator<Item = &Name> {
-        self.0.iter().flat_map(|one| &one.binaries)
+        self.0.iter().flat_map(|owner| &owner.binaries)
     }
 
     /// The binaries that were installed but are now missing.
     pub fn lost(&self, target: &Target) -> Vec<Name> {
-        self.binaries()
-            .filter(|path| is_lost(target, path))
-            .cloned()
-            .collect()
+        let lost = self.binaries().filter(|path| is_lost(target, path));
+        lost.cloned().collect()
     }
 }

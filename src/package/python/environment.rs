@@ -1,5 +1,8 @@
 //! Reconstructs a Python interpreter's `sys.path` from the files around it, without running it, and
-//! looks up modules on that path.
+//! looks up modules on that path. A *site* is a `site-packages` directory, and a *prefix* is the
+//! directory with an installation's or a venv's `bin` and `lib`.
+
+use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
@@ -18,7 +21,7 @@ pub struct Environment {
     /// `sys.path`, as real directories.
     pub dirs: Vec<Name>,
     /// The standard library's directories.
-    standard: Vec<Name>,
+    stdlib_dirs: Vec<Name>,
     /// The name and source directory of each package installed in editable mode.
     editable: Vec<(Name, Name)>,
 }
@@ -80,18 +83,49 @@ fn version_in_lib(target: &Target, prefix: &Name) -> Option<String> {
 }
 
 /// A value from the text of `pyvenv.cfg`, whose lines look like `home = /usr/bin`.
-fn venv_setting(config: Option<&[u8]>, key: &str) -> Option<Name> {
-    let mut pairs = config?.lines().filter_map(|line| line.split_once_str("="));
+fn venv_setting(config: &[u8], key: &str) -> Option<Name> {
+    let mut pairs = config.lines().filter_map(|line| line.split_once_str("="));
     let (_, value) = pairs.find(|(name, _)| name.trim_ascii() == key.as_bytes())?;
     Some(Name::new(value.trim_ascii()))
 }
 
-/// `PREFIX/lib/PYTHON/site-packages`, and the same in `lib64`.
-fn sites_in(prefix: &Name, python: &str) -> [Name; 2] {
-    ["lib", "lib64"].map(|lib| prefix.join(lib).join(python).join("site-packages"))
+/// `PREFIX/lib/pythonX.Y`, and the same in `lib64`.
+fn lib_dirs(prefix: &Name, version: Option<&str>) -> [Name; 2] {
+    ["lib", "lib64"].map(|lib| prefix.join(format!("{lib}/python{}", version.unwrap_or("3"))))
+}
+
+fn sites_in(prefix: &Name, version: Option<&str>) -> [Name; 2] {
+    lib_dirs(prefix, version).map(|dir| dir.join("site-packages"))
+}
+
+/// The sites outside any venv: the user's, and then those of the installation at `prefix`.
+fn global_sites(process: &Process, prefix: &Name, version: Option<&str>) -> Vec<Name> {
+    let mut sites = Vec::new();
+    if let Some(home) = process.variable("HOME") {
+        sites.extend(sites_in(&home.join(".local"), version));
+        if let Some(version) = version {
+            sites.push(home.join(format!("Library/Python/{version}/lib/python/site-packages")));
+        }
+    }
+    // Linux distributions keep what pip installs apart from their own packages.
+    if *prefix == "/usr" {
+        sites.extend(sites_in(&"/usr/local".into(), version));
+        let [local_lib, _] = lib_dirs(&"/usr/local".into(), version);
+        sites.push(local_lib.join("dist-packages"));
+        sites.push("/usr/lib/python3/dist-packages".into());
+    }
+    sites.extend(sites_in(prefix, version));
+    sites
 }
 
 impl Module {
+    pub(super) fn path(&self) -> &Name {
+        match self {
+            Self::Package(path) | Self::Source(path) => path,
+            Self::Extension(path) | Self::ForOtherPython(path, _) => path,
+        }
+    }
+
     /// Whether this is a directory without `__init__.py`. Any other module of its name takes
     /// precedence.
     pub fn is_namespace(&self, target: &Target) -> bool {
@@ -106,50 +140,34 @@ impl Environment {
         // For a venv, `prefix` is the venv and `base` is the installation that it was made from.
         let mut base = real.parent().parent();
         let prefix = target.dir(&python.parent())?.parent();
-        let config = target.read_small(&prefix.join("pyvenv.cfg"), MAX_TEXT_SIZE);
-        let config = config.as_deref();
+        let venv_config = target.read_small(&prefix.join("pyvenv.cfg"), MAX_TEXT_SIZE);
+        let setting = |key| venv_setting(venv_config.as_ref()?, key);
         let version = version_in(&real.leaf())
             .or_else(|| version_in_lib(target, &prefix))
             .or_else(|| version_in_lib(target, &base));
+        let version = version.as_deref();
         // A venv made with --copies has no symlink to follow.
         if base == prefix
-            && let Some(home) = venv_setting(config, "home")
+            && let Some(home) = setting("home")
         {
             base = home.parent();
         }
-        let versioned = format!("python{}", version.as_deref().unwrap_or("3"));
-        let standard = ["lib", "lib64"].map(|lib| base.join(lib).join(&versioned));
-        let standard = standard.map(|top| [top.join("lib-dynload"), top]).concat();
+        let stdlib = lib_dirs(&base, version).map(|dir| [dir.join("lib-dynload"), dir]);
+        let stdlib = stdlib.as_flattened();
 
-        let mut sites = Vec::new();
-        if config.is_some() {
-            sites.extend(sites_in(&prefix, &versioned));
+        let (is_venv, mut sites) = (venv_config.is_some(), Vec::new());
+        if is_venv {
+            sites.extend(sites_in(&prefix, version));
         }
-        if config.is_none()
-            || venv_setting(config, "include-system-site-packages").is_some_and(|on| on == "true")
-        {
-            if let Some(home) = process.variable("HOME") {
-                sites.extend(sites_in(&home.join(".local"), &versioned));
-                if let Some(version) = &version {
-                    let dir = format!("Library/Python/{version}/lib/python/site-packages");
-                    sites.push(home.join(dir));
-                }
-            }
-            // Linux distributions keep what pip installs apart from their own packages.
-            if base == "/usr" {
-                sites.extend(sites_in(&"/usr/local".into(), &versioned));
-                let local = format!("/usr/local/lib/{versioned}/dist-packages");
-                sites.push(Name::new(local));
-                sites.push("/usr/lib/python3/dist-packages".into());
-            }
-            sites.extend(sites_in(&base, &versioned));
+        if !is_venv || setting("include-system-site-packages") == Some("true".into()) {
+            sites.extend(global_sites(process, &base, version));
         }
 
         let mut environment = Self {
             python: python.clone(),
-            version,
+            version: version.map(String::from),
             dirs: Vec::new(),
-            standard: standard.iter().filter_map(|dir| target.dir(dir)).collect(),
+            stdlib_dirs: stdlib.iter().filter_map(|dir| target.dir(dir)).collect(),
             editable: Vec::new(),
         };
         environment.add_dir(target, &process.cwd);
@@ -158,7 +176,7 @@ impl Environment {
                 environment.add_dir(target, &process.absolute(&dir));
             }
         }
-        for dir in &standard {
+        for dir in stdlib {
             environment.add_dir(target, dir);
         }
         for site in &sites {
@@ -204,10 +222,9 @@ impl Environment {
 
     /// The path of the top-level module that contains `file`. `None` in the standard library.
     pub fn package_of(&self, file: &Name) -> Option<Name> {
-        let top = file
-            .self_and_ancestors()
-            .find(|above| self.dirs.contains(&above.parent()))?;
-        (!self.standard.contains(&top.parent())).then_some(top)
+        let mut paths = file.self_and_ancestors();
+        let top = paths.find(|path| self.dirs.contains(&path.parent()))?;
+        (!self.stdlib_dirs.contains(&top.parent())).then_some(top)
     }
 
     /// The interpreter's tag in extension module names, such as `cpython-311`.
@@ -219,35 +236,32 @@ impl Environment {
     /// Finds a top-level module. A namespace package is returned only if nothing else has the name.
     pub fn top_level(&self, target: &Target, name: &str) -> Option<Module> {
         let editable = self.editable.iter().filter(|(package, _)| *package == name);
-        let all: Vec<Module> = self
-            .dirs
-            .iter()
-            .cloned()
-            .chain(editable.map(|(_, path)| path.parent()))
-            .filter_map(|dir| self.inside(target, &dir, name))
-            .collect();
-        let regular = all.iter().find(|module| !module.is_namespace(target));
-        regular.or(all.last()).cloned()
+        let editable_dirs = editable.map(|(_, path)| path.parent());
+        let dirs = self.dirs.iter().cloned().chain(editable_dirs);
+        let found = Vec::from_iter(dirs.filter_map(|dir| self.find_in(target, &dir, name)));
+        let regular = found.iter().find(|module| !module.is_namespace(target));
+        regular.or(found.last()).cloned()
     }
 
-    /// Finds a module in one directory, in Python's order: package, extension, source file.
-    pub fn inside(&self, target: &Target, dir: &Name, name: &str) -> Option<Module> {
-        let package = target.dir(&dir.join(name));
-        if let Some(package) = &package
-            && target.entry(&package.join("__init__.py")).is_ok()
-        {
-            return Some(Module::Package(package.clone()));
+    /// Finds a module in one directory, in Python's order: package, extension, source file and
+    /// namespace package. An extension for another Python comes just before the last.
+    pub fn find_in(&self, target: &Target, dir: &Name, name: &str) -> Option<Module> {
+        let package = target.dir(&dir.join(name)).map(Module::Package);
+        if package.as_ref().is_some_and(|p| !p.is_namespace(target)) {
+            return package;
+        }
+        let mut for_other_python = None;
+        for path in target.paths_starting_with(dir, format!("{name}.").as_bytes()) {
+            match self.as_extension(path) {
+                Some(extension @ Module::Extension(_)) => return Some(extension),
+                other => for_other_python = for_other_python.or(other),
+            }
         }
         let source = dir.join(format!("{name}.py"));
-        let paths = target.paths_starting_with(dir, format!("{name}.").as_bytes());
-        let mut extensions =
-            Vec::from_iter(paths.into_iter().filter_map(|path| self.as_extension(path)));
-        extensions.sort_by_key(|module| matches!(module, Module::ForOtherPython(..)));
-        match extensions.into_iter().next() {
-            Some(extension @ Module::Extension(_)) => Some(extension),
-            _ if target.entry(&source).is_ok() => Some(Module::Source(source)),
-            other => other.or(package.map(Module::Package)),
+        if target.entry(&source).is_ok() {
+            return Some(Module::Source(source));
         }
+        for_other_python.or(package)
     }
 
     /// Classifies `NAME.so`, `NAME.abi3.so` or `NAME.cpython-311-PLATFORM.so`. `None` for other
@@ -263,13 +277,10 @@ impl Environment {
             _ => return None,
         };
         // Through Python 3.7 the tag ended in `m`.
-        let is_for_this_python = self
-            .tag()
-            .is_none_or(|expected| tag.strip_suffix(b"m").unwrap_or(&tag) == &*expected);
-        Some(if is_for_this_python {
-            Module::Extension(path)
-        } else {
-            Module::ForOtherPython(path, tag)
+        let without_m = Name::new(tag.strip_suffix(b"m").unwrap_or(&tag));
+        Some(match self.tag() {
+            Some(expected) if expected != without_m => Module::ForOtherPython(path, tag),
+            _ => Module::Extension(path),
         })
     }
 
@@ -280,7 +291,7 @@ impl Environment {
         let Some(metadata) = paths.find(|path| distribution_name(path) == wanted) else {
             return Vec::new();
         };
-        let mut modules: Vec<String> = Vec::new();
+        let mut modules = BTreeSet::<String>::new();
         for list in ["top_level.txt", "RECORD"] {
             let text = target.read_if_small(&metadata.join(list), MAX_TEXT_SIZE);
             for line in text.unwrap_or_default().lines() {
@@ -289,23 +300,19 @@ impl Environment {
                 let top = &line[..line.find_byteset("/,.").unwrap_or(line.len())];
                 let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
                 if !top.is_empty() && top.iter().all(is_in_word) {
-                    modules.push(top.to_str_lossy().into());
+                    modules.insert(top.to_str_lossy().into());
                 }
             }
         }
-        modules.sort();
-        modules.dedup();
-        modules
-            .retain(|module| module != "__pycache__" && self.top_level(target, module).is_some());
-        modules
+        modules.retain(|name| name != "__pycache__" && self.top_level(target, name).is_some());
+        modules.into_iter().collect()
     }
 }
 
 /// The normalized name of a distribution, if `path` is its `.dist-info` or `.egg-info`.
 fn distribution_name(path: &Name) -> Option<Vec<u8>> {
     let leaf = path.leaf();
-    let stem = leaf
-        .strip_suffix(b".dist-info")
-        .or(leaf.strip_suffix(b".egg-info"))?;
+    let dist_info = leaf.strip_suffix(b".dist-info");
+    let stem = dist_info.or(leaf.strip_suffix(b".egg-info"))?;
     stem.split_str("-").next().map(normalized_name)
 }

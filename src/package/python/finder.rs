@@ -10,18 +10,18 @@ use super::{MAX_SOURCE_SIZE, module_name};
 use crate::model::Name;
 use crate::vfs::Target;
 
-/// The modules of the standard library that may be compiled into the interpreter, and so have no
-/// file.
-const MAY_BE_BUILT_IN: &str = "__main__ _abc _ast _asyncio _bisect _blake2 _bz2 _codecs _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp \
-    _codecs_kr _codecs_tw _collections _contextvars _crypt _csv _ctypes _curses _curses_panel _datetime _dbm \
-    _decimal _elementtree _frozen_importlib _frozen_importlib_external _functools _gdbm _hashlib _heapq _imp \
-    _interpchannels _interpqueues _interpreters _io _json _locale _lsprof _lzma _md5 _multibytecodec \
-    _multiprocessing _opcode _operator _peg_parser _pickle _posixshmem _posixsubprocess _queue _random _scproxy \
-    _sha1 _sha2 _sha256 _sha3 _sha512 _signal _socket _sqlite3 _sre _ssl _stat _statistics _string _struct \
-    _suggestions _symtable _sysconfig _thread _tkinter _tokenize _tracemalloc _typing _uuid _warnings _weakref \
-    _zoneinfo _zstd array atexit audioop binascii builtins cmath errno faulthandler fcntl gc grp itertools \
-    marshal math mmap nis ossaudiodev parser posix pwd pyexpat readline resource select spwd sys syslog termios \
-    time unicodedata zlib";
+/// The standard modules that may be compiled into the interpreter, and so have no file.
+const MAY_BE_BUILT_IN: &str = "__main__ _abc _ast _asyncio _bisect _blake2 _bz2 _codecs _codecs_cn \
+    _codecs_hk _codecs_iso2022 _codecs_jp _codecs_kr _codecs_tw _collections _contextvars _crypt \
+    _csv _ctypes _curses _curses_panel _datetime _dbm _decimal _elementtree _frozen_importlib \
+    _frozen_importlib_external _functools _gdbm _hashlib _heapq _imp _interpchannels _interpqueues \
+    _interpreters _io _json _locale _lsprof _lzma _md5 _multibytecodec _multiprocessing _opcode \
+    _operator _peg_parser _pickle _posixshmem _posixsubprocess _queue _random _scproxy _sha1 _sha2 \
+    _sha256 _sha3 _sha512 _signal _socket _sqlite3 _sre _ssl _stat _statistics _string _struct \
+    _suggestions _symtable _sysconfig _thread _tkinter _tokenize _tracemalloc _typing _uuid \
+    _warnings _weakref _zoneinfo _zstd array atexit audioop binascii builtins cmath errno \
+    faulthandler fcntl gc grp itertools marshal math mmap nis ossaudiodev parser posix pwd pyexpat \
+    readline resource select spwd sys syslog termios time unicodedata zlib";
 
 pub struct Finder<'a> {
     pub target: &'a Target,
@@ -48,7 +48,7 @@ impl Finder<'_> {
     /// Finds an undotted name in the directory `package`, or on `sys.path` if that is `None`.
     pub fn find(&self, package: Option<&Name>, name: &str) -> Option<Module> {
         let present = match package {
-            Some(directory) => self.environment.inside(self.target, directory, name),
+            Some(directory) => self.environment.find_in(self.target, directory, name),
             None => self.environment.top_level(self.target, name),
         };
         match present {
@@ -75,29 +75,24 @@ impl Finder<'_> {
     pub fn top_level_names(&self) -> BTreeSet<Name> {
         let dirs = &self.environment.dirs;
         let present = dirs.iter().flat_map(|dir| self.target.paths_in(dir));
-        let lost = self
-            .lost
-            .iter()
-            .filter(|path| dirs.contains(&path.parent()));
-        present
-            .chain(lost.cloned())
-            .map(|path| module_name(&path.leaf()))
-            .collect()
+        let lost = self.lost.iter().filter(|it| dirs.contains(&it.parent()));
+        let paths = present.chain(lost.cloned());
+        paths.map(|path| module_name(&path.leaf())).collect()
     }
 
     /// Given that the file `importer` in `package` imports a `module` that was not found, returns
     /// the name to report as not installed. `None` if Python may find the module in some other way.
-    pub fn absent<'n>(&self, package: &Name, importer: &Name, module: &'n str) -> Option<&'n str> {
+    pub fn name_to_report(&self, package: &Name, importer: &Name, module: &str) -> Option<Name> {
         let top = module.split('.').next()?;
-        if top.is_empty() || self.find(None, top).is_some() {
+        let is_relative = top.is_empty();
+        if is_relative || self.find(None, top).is_some() {
             // The top-level package exists, so a submodule is missing.
             let directory = self.deepest_package(importer, module)?;
             let init = directory.join("__init__.py");
             let source = self.target.read_small(&init, MAX_SOURCE_SIZE)?;
-            let has_import_hooks = ["sys.modules", "sys.meta_path", "__path__"]
-                .iter()
-                .any(|word| source.contains_str(word));
-            return (directory.is_under(package) && !has_import_hooks).then_some(module);
+            let hooks = ["sys.modules", "sys.meta_path", "__path__"];
+            let has_import_hooks = hooks.iter().any(|hook| source.contains_str(hook));
+            return (directory.is_under(package) && !has_import_hooks).then(|| module.into());
         }
         // A package that vendors the module adds it to the search path itself.
         let is_vendored = self.find(Some(&package.join("_vendor")), top).is_some()
@@ -105,7 +100,7 @@ impl Finder<'_> {
         // If the standard library's files are absent, any module could be one of its own.
         let may_be_standard = MAY_BE_BUILT_IN.split_whitespace().any(|name| name == top)
             || self.find(None, "os").is_none();
-        (!is_vendored && !may_be_standard).then_some(top)
+        (!is_vendored && !may_be_standard).then(|| top.into())
     }
 
     /// Follows a dotted name, and returns the package in which the next part is missing.

@@ -1,10 +1,10 @@
 //! Finds the extension modules that `import NAME` loads, by following `import` statements through
 //! the Python sources. No code is run.
 //!
-//! Each import has an [`ImportNeed`]: required, conditional, or inside a `try` that catches its
-//! failure. Required imports are followed first, depth-first as in Python. The weaker ones are
-//! queued and followed afterward, so each module is recorded with the strongest need that reaches
-//! it.
+//! Each import has an [`ImportNeed`]. From strongest to weakest, which is how they sort:
+//! `Required`, `Possible` (conditional), `Caught` (by a `try`) and `Deferred` (in a function, and
+//! never followed). Required imports are followed first, depth-first as in Python. Weaker ones are
+//! queued, so each module is recorded with the strongest need that reaches it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +23,7 @@ use crate::package::file_lists::lost_from_conda;
 use crate::vfs::Case;
 
 /// The limit on modules read. `import tensorflow` reads about 3,000.
-const MAX_SOURCES: usize = 20_000;
+const MAX_MODULES: usize = 20_000;
 /// Python's own recursion limit stops a chain of imports before this depth.
 const MAX_DEPTH: usize = 250;
 
@@ -88,7 +88,7 @@ impl Imported {
         for name in names {
             walk.import(None, name, 0)?;
             let top = walk.finder.find(None, name.split('.').next()?)?;
-            walk.imported.tops.push(path_of(&top).clone());
+            walk.imported.tops.push(top.path().clone());
         }
         while let Some((need, imports)) = walk.queued.pop_first() {
             walk.need = need;
@@ -96,24 +96,18 @@ impl Imported {
                 let _ = walk.import(Some(&dir), &module, 0);
             }
         }
-
         Some(walk.imported)
     }
 
     /// Whether an `import` statement leads to this extension module.
     pub fn reaches(&self, path: &Name) -> bool {
-        [&self.required, &self.possible, &self.optional]
-            .iter()
-            .any(|modules| modules.contains(path))
+        self.required.contains(path) || self.possible.contains(path) || self.optional.contains(path)
     }
 }
 
-fn path_of(module: &Module) -> &Name {
-    let (Module::Package(path)
-    | Module::Source(path)
-    | Module::Extension(path)
-    | Module::ForOtherPython(path, _)) = module;
-    path
+/// Whether a source imports modules whose names are only known at run time.
+fn computes_imports(source: &[u8]) -> bool {
+    source.contains_str("__import__(") || source.contains_str("import_module(")
 }
 
 struct ImportWalk<'a> {
@@ -139,7 +133,7 @@ impl ImportWalk<'_> {
         let mut parts = absolute.split('.').filter(|it| !it.is_empty()).peekable();
         while let Some(part) = parts.next() {
             let module = self.finder.find(dir.as_ref(), part)?;
-            self.run(&module, depth);
+            self.visit(&module, depth);
             match module {
                 Module::Package(path) => dir = Some(path),
                 _ => return parts.peek().is_none().then_some(()),
@@ -171,8 +165,7 @@ impl ImportWalk<'_> {
                 continue;
             }
             let provided_modules = environment.modules_of_distribution(target, &name.to_text());
-            // A dependency may apply only to other platforms, so report it only if the binary names
-            // it.
+            // A dependency may be only for other platforms, unless the binary names it.
             if provided_modules.is_empty() && is_named {
                 self.imported.absent.entry(name).or_insert(binary.clone());
             }
@@ -183,89 +176,84 @@ impl ImportWalk<'_> {
     }
 
     /// Records or reads a module, unless it has been seen already.
-    fn run(&mut self, module: &Module, depth: usize) {
-        if depth > MAX_DEPTH || self.seen.len() > MAX_SOURCES {
+    fn visit(&mut self, module: &Module, depth: usize) {
+        if depth > MAX_DEPTH || self.seen.len() > MAX_MODULES {
             self.imported.is_cut_short |= self.need != ImportNeed::Caught;
             return;
         }
-        if !self.seen.insert(path_of(module).clone()) {
+        if !self.seen.insert(module.path().clone()) {
             return;
         }
-        if let Module::Extension(path) = module
-            // Stronger needs sort first, so this means required or possible.
-            && self.need <= ImportNeed::Possible
-        {
-            self.queue_likely_imports(path);
-        }
-        let imported = &mut self.imported;
         match module {
-            Module::Extension(path) => match self.need {
-                ImportNeed::Required => imported.required.push(path.clone()),
-                ImportNeed::Possible => imported.possible.push(path.clone()),
-                ImportNeed::Caught | ImportNeed::Deferred => imported.optional.push(path.clone()),
-            },
+            Module::Extension(path) if self.need == ImportNeed::Required => {
+                self.queue_likely_imports(path);
+                self.imported.required.push(path.clone());
+            }
+            Module::Extension(path) if self.need == ImportNeed::Possible => {
+                self.queue_likely_imports(path);
+                self.imported.possible.push(path.clone());
+            }
+            Module::Extension(path) => self.imported.optional.push(path.clone()),
             Module::ForOtherPython(path, tag) if self.need == ImportNeed::Required => {
-                imported.for_other_python.push((path.clone(), tag.clone()));
+                let ignored = &mut self.imported.for_other_python;
+                ignored.push((path.clone(), tag.clone()));
             }
             Module::ForOtherPython(..) => {}
-            Module::Source(path) => self.read(path, depth),
+            Module::Source(path) => self.follow_source(path, depth),
             Module::Package(dir) => {
                 if let Some(extension) = self.finder.extension_in(dir, "__init__") {
-                    self.run(&extension, depth + 1);
+                    self.visit(&extension, depth + 1);
                 }
-                self.read(&dir.join("__init__.py"), depth);
+                self.follow_source(&dir.join("__init__.py"), depth);
                 // A package that wraps an extension of the same name, as `cv2` does, imports it in
                 // a way that the source does not show.
                 if let Some(extension) = self.finder.extension_in(dir, &dir.leaf().to_text()) {
-                    self.run(&extension, depth + 1);
+                    self.visit(&extension, depth + 1);
                 }
             }
         }
     }
 
     /// Follows or queues the imports in one source file.
-    fn read(&mut self, file: &Name, depth: usize) {
+    fn follow_source(&mut self, file: &Name, depth: usize) {
         let Some(source) = self.machine.target.read_small(file, MAX_SOURCE_SIZE) else {
             return;
         };
         let package = self.environment.package_of(file);
-        self.imported.reached.extend(package.clone());
         if let Some(package) = &package {
+            self.imported.reached.insert(package.clone());
             let may_be_needed = self.need <= ImportNeed::Possible;
-            self.imported
-                .ctypes_usage
-                .add_source(package, may_be_needed, file, &source);
-            self.imported.has_unseen_imports |= may_be_needed
-                && (source.contains_str("__import__(") || source.contains_str("import_module("));
+            let ctypes_usage = &mut self.imported.ctypes_usage;
+            ctypes_usage.add_source(package, may_be_needed, file, &source);
+            self.imported.has_unseen_imports |= may_be_needed && computes_imports(&source);
         }
         let dir = file.parent();
         for import in python_source::imports(&source) {
-            // An import at least as strong as the current need is followed now. A weaker one is
-            // queued, unless it is deferred: that one is never followed.
             if import.need <= self.need {
-                // Not finding a name is common: it may be a function, or a built-in module.
                 let is_found = self.import(Some(&dir), &import.module, depth + 1).is_some();
-                if let Some(package) = &package
-                    && !is_found
-                    && !import.is_member
-                    && self.need == ImportNeed::Required
-                    && let Some(name) = self.finder.absent(package, file, &import.module)
-                {
-                    let absent = &mut self.imported.absent;
-                    absent.entry(name.into()).or_insert(file.clone());
+                // In `from a import b`, the member `a.b` may be a function and not a module.
+                if !is_found && !import.is_member && self.need == ImportNeed::Required {
+                    self.record_absent(package.as_ref(), file, &import.module);
                 }
             } else if import.need != ImportNeed::Deferred {
                 let queued = self.queued.entry(import.need).or_default();
                 queued.push((dir.clone(), import.module));
             }
         }
-        if let Some(package) = package
-            && (self.need == ImportNeed::Required
-                || (self.need == ImportNeed::Possible && self.imported.tops.contains(&package)))
+        let Some(package) = package else { return };
+        let is_requested = self.imported.tops.contains(&package);
+        if self.need == ImportNeed::Required || (self.need == ImportNeed::Possible && is_requested)
         {
-            self.imported
-                .ctypes_usage
-                .add_if_caller(&package, file, &source);
+            let ctypes_usage = &mut self.imported.ctypes_usage;
+            ctypes_usage.add_if_caller(&package, file, &source);
+        }
+    }
+
+    /// Records a required module that was not found. `package` is `None` in the standard library.
+    fn record_absent(&mut self, package: Option<&Name>, importer: &Name, module: &str) {
+        if let Some(name) = package.and_then(|it| self.finder.name_to_report(it, importer, module))
+        {
+            self.imported.absent.entry(name).or_insert(importer.clone());
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Python environments and extension modules.
 //!
-//! This file recognizes venvs, conda prefixes and module file names. The submodules simulate an
-//! import for `why --import`: `environment` builds `sys.path`, `finder` resolves names on it, and
-//! `imports` follows the import statements.
+//! This file recognizes environments (a venv or conda *prefix*) and the file names of extension
+//! modules, whose *tag* names the Python they are for: `_core.cpython-312-darwin.so`.
+//!
+//! The submodules simulate an import for `why --import`: `environment` builds `sys.path`, `finder`
+//! resolves names on it, and `imports` follows the import statements.
 
 mod compiled;
 mod ctypes;
@@ -37,15 +39,12 @@ pub fn site_packages(path: &Name) -> Option<Name> {
 
 /// The venv or conda prefix that contains `path`, and which of the two it is.
 pub fn prefix(target: &Target, path: &Name) -> Option<(Name, HostHint)> {
-    const MARKERS: [(&str, HostHint); 2] = [
-        ("pyvenv.cfg", HostHint::Venv),
-        ("conda-meta", HostHint::CondaPrefix),
-    ];
     path.ancestors().find_map(|dir| {
-        let (_, kind) = MARKERS
-            .iter()
-            .find(|(marker, _)| target.entry(&dir.join(marker)).is_ok())?;
-        Some((dir, *kind))
+        if target.entry(&dir.join("pyvenv.cfg")).is_ok() {
+            return Some((dir, HostHint::Venv));
+        }
+        let is_conda = target.entry(&dir.join("conda-meta")).is_ok();
+        is_conda.then_some((dir, HostHint::CondaPrefix))
     })
 }
 
@@ -68,9 +67,7 @@ pub fn is_installed(target: &Target, path: &Name) -> bool {
 pub(super) fn host(machine: &Machine, module: &Subject) -> Option<(Name, HostHint)> {
     let (prefix, kind) = prefix(&machine.target, &module.file.path)?;
     let programs = ["bin/python", "bin/python3"].map(|name| prefix.join(name));
-    let python = programs
-        .iter()
-        .find(|program| can_host(machine, program, module))?;
+    let python = programs.iter().find(|it| can_host(machine, it, module))?;
     Some((real_interpreter(machine, python), kind))
 }
 
@@ -153,35 +150,35 @@ pub fn is_for_other_interpreter(machine: &Machine, module: &Subject) -> bool {
     if !is_named_as_module(path) || site_packages(path).is_none() || !is_installed(target, path) {
         return false;
     }
-    let python = prefix(target, path)
-        .and_then(|(prefix, _)| machine.subject(&prefix.join("bin/python")).ok());
-    let Some(python) = python else {
+    let Some((prefix, _)) = prefix(target, path) else {
+        return false;
+    };
+    let Ok(python) = machine.subject(&prefix.join("bin/python")) else {
         return false;
     };
     let format = python.binary.format();
-    let start = Name::concat(&[&module_name(&path.leaf()), b"."]);
-    !is_importable(machine, path, format)
-        && !target
-            .paths_starting_with(&path.parent(), &start)
-            .iter()
-            .any(|other| is_importable(machine, other, format))
+    if is_importable(machine, path, format) {
+        return false;
+    }
+    let name_and_dot = Name::concat(&[&module_name(&path.leaf()), b"."]);
+    let alternatives = target.paths_starting_with(&path.parent(), &name_and_dot);
+    !alternatives
+        .iter()
+        .any(|it| is_importable(machine, it, format))
 }
 
 /// Whether an interpreter of this `format` can import a file in its `site-packages`.
 fn is_importable(machine: &Machine, path: &Name, format: Format) -> bool {
-    path.ends_with(b".py")
-        || ((!is_named_as_module(path) || matches_python_dir(path))
-            && machine
-                .subject(path)
-                .is_ok_and(|file| file.binary.format() == format))
+    let has_wrong_tag = is_named_as_module(path) && !matches_python_dir(path);
+    let has_format = |file: Subject| file.binary.format() == format;
+    path.ends_with(b".py") || (!has_wrong_tag && machine.subject(path).is_ok_and(has_format))
 }
 
 /// Whether a dependency name refers to libpython or, on macOS, to the Python framework.
 pub fn is_libpython(name: &Name) -> bool {
     let leaf = name.leaf();
-    let is_framework = ["Python", "Python3", "PythonT"]
-        .iter()
-        .any(|own| leaf == *own && name.contains_str(format!("{own}.framework/")));
+    let is_framework = matches!(&*leaf, b"Python" | b"Python3" | b"PythonT")
+        && name.contains_str(format!("{leaf}.framework/"));
     // Matches `libpython3.12.so.1.0` and `libpython3.13t.dylib`. The letters are ABI flags.
     static LIBRARY: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?-u)^libpython[0-9][0-9.]*[dmtu]*\.(so[0-9.]*|dylib)$")
@@ -217,17 +214,15 @@ pub fn is_named_as_module(path: &Name) -> bool {
 /// `.cpython-312-x86_64-linux-musl.so`. Only a Python for that platform imports the module.
 pub fn platform_of_suffix(module: &Name) -> (Option<Arch>, Option<Runtime>) {
     let leaf = module.leaf().to_text();
-    let suffix = leaf.split_once(".cpython-").unwrap_or_default().1;
+    let (_, suffix) = leaf.split_once(".cpython-").unwrap_or_default();
     let [version, processor, "linux", abi] = suffix.split('-').collect::<Vec<_>>()[..] else {
         return (None, None);
     };
-    // Before 3.11, Python used `gnu` for musl too.
-    let version = version.trim_end_matches(char::is_alphabetic).parse();
-    let libc = if abi.starts_with("musl") {
-        Some(Runtime::Musl)
-    } else {
-        (abi.starts_with("gnu") && version.is_ok_and(|number: u32| number >= 311))
-            .then_some(Runtime::Glibc)
+    let libc = match version.trim_end_matches(char::is_alphabetic).parse::<u32>() {
+        _ if abi.starts_with("musl") => Some(Runtime::Musl),
+        // Before 3.11, Python used `gnu` for musl too.
+        Ok(311..) if abi.starts_with("gnu") => Some(Runtime::Glibc),
+        _ => None,
     };
     let arch = processor.replace("powerpc", "ppc").parse().ok();
     let arch = arch.filter(|arch| manylinux::arch_name(*arch).is_some());

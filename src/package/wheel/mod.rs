@@ -1,7 +1,8 @@
 //! The layout and metadata of Python wheels.
 //!
 //! A *packed* wheel is a `.whl` file, which is mounted as a directory. An *unpacked* one is a real
-//! directory with the same contents. The *metadata directory* is `NAME-VERSION.dist-info`.
+//! directory with the same contents. Either is the wheel's *top*. The *metadata directory* in it is
+//! `NAME-VERSION.dist-info`.
 
 pub mod pack;
 pub mod record;

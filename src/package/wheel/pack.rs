@@ -1,18 +1,19 @@
-//! Repacks a mounted wheel with the changes planned inside it, and writes a new `RECORD`.
+//! Repacks a wheel. The input is a `.whl` that is mounted as a directory, with changes planned to
+//! the files inside it. The output is the new zip, with a new `RECORD` (the list of file hashes).
 //!
 //! Unchanged members are copied without recompression, unless the output has to be reproducible.
 
 use std::io;
 
+use ::zip::DateTime;
 use bstr::ByteSlice;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
-use zip::DateTime;
 
 use super::record::{SIGNATURES, csv_field, row};
-use crate::format::zip::{Data, Deflater, MemberReader, REGULAR_FILE, ZipMember, lay_out, members};
+use crate::format::zip::{self, Data, Deflater, MemberReader, REGULAR_FILE, ZipMember};
 use crate::model::{FileRef, Name};
-use crate::vfs::{Case, Planned, Rewrite, Target};
+use crate::vfs::{Archive, Case, Planned, Rewrite, Target};
 
 /// January 1, 1980, the earliest time that a zip file can store.
 const FIRST_ZIP_TIME: i64 = 315_532_800;
@@ -24,57 +25,63 @@ pub struct Packed {
     pub dropped: Vec<Name>,
 }
 
-/// A member of the new wheel and, if it is new or changed, the planned file with its content.
-type NewMember = (ZipMember, Option<FileRef>);
+/// A member of the new wheel.
+struct Member {
+    zip: ZipMember,
+    /// The planned file with its content. `None` if it is unchanged.
+    planned: Option<FileRef>,
+}
 
 /// Packs the mounted `wheel`, with all planned changes, into one file again.
 ///
 /// With an `epoch` (`SOURCE_DATE_EPOCH`, in seconds) the result depends only on the files: all
 /// members get that time, and are sorted and recompressed. Without one, changed members get the
-/// time of the old `RECORD`.
+/// time of the old `RECORD`. `progress` is called with the number of members just finished.
 pub fn pack(
     target: &Target,
     wheel: &FileRef,
     epoch: Option<i64>,
     progress: &(dyn Fn(usize) + Sync),
 ) -> io::Result<Packed> {
-    let (_, source) = target.mounted(&wheel.path).ok_or(io::ErrorKind::NotFound)?;
-    let mut entries = entries(target, wheel)?;
-    if epoch.is_none() && entries.iter().all(|(_, planned)| planned.is_none()) {
+    let (archive, source) = target.mounted(&wheel.path).ok_or(io::ErrorKind::NotFound)?;
+    let is_reproducible = epoch.is_some();
+    let old = zip::members(&source)?.into_iter();
+    let mut members = Vec::from_iter(old.map(|zip| Member { zip, planned: None }));
+    add_planned_files(target, wheel, &archive, &mut members)?;
+    if !is_reproducible && members.iter().all(|member| member.planned.is_none()) {
         return Ok(Packed {
             rewrite: Rewrite::unchanged(source.len()),
             dropped: Vec::new(),
         });
     }
-    let is_record = |(member, _): &mut NewMember| metadata_leaf(&member.name) == Some(b"RECORD");
-    let (mut record, _) = entries
-        .extract_if(.., is_record)
-        .next()
-        .ok_or_else(|| io::Error::other("it has no .dist-info/RECORD"))?;
-    let dropped = entries
-        .extract_if(.., |(member, _)| is_record_signature(&member.name))
-        .map(|(member, _)| member.name)
-        .collect();
+
+    let record = members.iter().position(|it| is_metadata(it, &["RECORD"]));
+    let record = record.ok_or_else(|| io::Error::other("it has no .dist-info/RECORD"))?;
+    let mut record = members.remove(record).zip;
+    record.time = epoch.and_then(zip_time).unwrap_or(record.time);
+    let signatures = members.extract_if(.., |member| is_metadata(member, &SIGNATURES));
+    let dropped = signatures.map(|member| member.zip.name).collect();
+
     let metadata = record.name.parent();
-    move_data_to_root(target, wheel, &metadata, &mut entries);
-    if epoch.is_some() {
-        entries.sort_by(|(one, _), (other, _)| one.name.cmp(&other.name));
+    move_data_to_root(target, wheel, &metadata, &mut members);
+    if is_reproducible {
+        members.sort_by(|a, b| a.zip.name.cmp(&b.zip.name));
     }
     // The metadata goes last, as the format recommends.
-    entries.sort_by_key(|(member, _)| member.name.is_under(&metadata));
+    members.sort_by_key(|member| member.zip.name.is_under(&metadata));
 
-    record.time = epoch.and_then(zip_time).unwrap_or(record.time);
-    let rows: String = entries
+    let rows: String = members
         .par_iter_mut()
         // Members differ greatly in size, so keep each thread's batch small.
         .with_max_len(64)
         .map_init(
             || MemberReader::new(&source),
-            |reader, entry| {
-                if epoch.is_some() || entry.1.is_some() {
-                    entry.0.time = record.time;
+            |reader, member| {
+                let is_rewritten = is_reproducible || member.planned.is_some();
+                if is_rewritten {
+                    member.zip.time = record.time;
                 }
-                let row = finish_entry(target, reader, entry, epoch.is_some());
+                let row = hash_and_compress(target, reader, member, is_rewritten);
                 progress(1);
                 row
             },
@@ -86,123 +93,104 @@ pub fn pack(
     let mut deflater = Deflater::new(text.len() as u64, &hold);
     deflater.write(text.as_bytes())?;
     record.data = deflater.finish()?;
-    let mut members = Vec::from_iter(entries.into_iter().map(|(member, _)| member));
-    members.push(record);
-    Ok(Packed {
-        rewrite: lay_out(&members),
-        dropped,
-    })
+
+    let members = members.into_iter().map(|member| member.zip).chain([record]);
+    let rewrite = zip::lay_out(&Vec::from_iter(members));
+    Ok(Packed { rewrite, dropped })
 }
 
-/// The old members in their order, and then the new ones.
-fn entries(target: &Target, wheel: &FileRef) -> io::Result<Vec<NewMember>> {
-    let (archive, source) = target.mounted(&wheel.path).ok_or(io::ErrorKind::NotFound)?;
-    let mut entries = Vec::from_iter(members(&source)?.into_iter().map(|member| (member, None)));
-    for (path, planned) in target.planned() {
-        if !matches!(planned, Planned::File { .. }) {
+/// Marks the old `members` that the plan changes, and appends the files that it adds.
+fn add_planned_files(
+    target: &Target,
+    wheel: &FileRef,
+    archive: &Archive,
+    members: &mut Vec<Member>,
+) -> io::Result<()> {
+    for (path, change) in target.planned() {
+        if !matches!(change, Planned::File { .. }) {
             continue;
         }
         let file = target.file(path, Case::Exact);
-        let file = file.ok_or(io::ErrorKind::NotFound)?;
+        let planned = Some(file.ok_or(io::ErrorKind::NotFound)?);
+        // This starts with a slash.
         let inside = &path[wheel.path.len()..];
-        match archive.index_of(inside) {
-            Some(index) => entries[index].1 = Some(file),
-            None => {
-                let member = ZipMember {
-                    name: Name::new(&inside[1..]),
-                    time: DateTime::default(),
-                    mode: None,
-                    data: Data::default(),
-                };
-                entries.push((member, Some(file)));
-            }
+        if let Some(index) = archive.index_of(inside) {
+            members[index].planned = planned;
+            continue;
         }
+        let zip = ZipMember {
+            name: Name::new(&inside[1..]),
+            time: DateTime::default(),
+            mode: None,
+            data: Data::default(),
+        };
+        members.push(Member { zip, planned });
     }
-    Ok(entries)
+    Ok(())
 }
 
 /// A wheel's root is installed in either `platlib` or `purelib`, and on some systems those are
 /// different directories. A binary under `.data` for the other directory would then not find the
 /// bundled libraries. If such a binary was changed, this moves all the files for that directory to
 /// the root.
-fn move_data_to_root(
-    target: &Target,
-    wheel: &FileRef,
-    metadata: &Name,
-    entries: &mut Vec<NewMember>,
-) {
+fn move_data_to_root(target: &Target, wheel: &FileRef, metadata: &Name, members: &mut Vec<Member>) {
     let (_, text) = super::description(target, &wheel.path).unwrap_or_default();
     let text = text.to_ascii_lowercase();
     let is_pure = text.contains_str("root-is-purelib: true");
     let other = if is_pure { b"platlib" } else { b"purelib" };
     let stem = metadata.strip_suffix(b".dist-info").unwrap_or(metadata);
     let other_dir = [stem, b".data/", other, b"/"].concat();
-    if entries
-        .iter()
-        .any(|(member, planned)| planned.is_some() && member.name.starts_with(&other_dir))
-    {
-        entries.retain(|(member, _)| !(member.is_dir() && member.name.starts_with(&other_dir)));
-        for (member, _) in entries {
-            if let Some(rest) = member.name.strip_prefix(&other_dir[..]) {
-                member.name = Name::new(rest);
-            }
+    let is_in_other_dir = |member: &Member| member.zip.name.starts_with(&other_dir);
+    let mut changed = members.iter().filter(|member| member.planned.is_some());
+    if changed.any(is_in_other_dir) {
+        members.retain(|member| !(member.zip.is_dir() && is_in_other_dir(member)));
+        for member in members.iter_mut().filter(|member| is_in_other_dir(member)) {
+            member.zip.name = Name::new(&member.zip.name[other_dir.len()..]);
         }
     }
 }
 
-/// Compresses a member if necessary, and returns its line in `RECORD`.
-fn finish_entry(
+/// Returns a member's line in `RECORD`. Compresses it if it `is_rewritten` or was not compressed.
+fn hash_and_compress(
     target: &Target,
-    old: &mut MemberReader,
-    (member, planned): &mut NewMember,
-    recompresses_unchanged: bool,
+    old_wheel: &mut MemberReader,
+    Member { zip, planned }: &mut Member,
+    is_rewritten: bool,
 ) -> io::Result<String> {
-    if member.is_dir() {
-        member.data = Data::default();
+    if zip.is_dir() {
+        zip.data = Data::default();
         return Ok(String::new());
     }
-    let must_compress = recompresses_unchanged || planned.is_some() || !member.data.is_deflated;
+    let size = planned.as_ref().map_or(zip.data.size, |file| file.id.len);
     let hold = |bytes: &[u8]| target.hold(bytes);
-    let size = planned
-        .as_ref()
-        .map_or(member.data.size, |file| file.id.len);
+    let must_compress = is_rewritten || !zip.data.is_deflated;
     let mut deflater = must_compress.then(|| Deflater::new(size, &hold));
     // Always compute the hash, since the old `RECORD` may be wrong.
     let mut hasher = Sha256::new();
-    let take = &mut |bytes: &[u8]| {
+    let consume = &mut |bytes: &[u8]| {
         hasher.update(bytes);
-        deflater.as_mut().map_or(Ok(()), |one| one.write(bytes))
+        deflater.as_mut().map_or(Ok(()), |it| it.write(bytes))
     };
     match planned {
         Some(file) => {
-            target.open(file)?.stream(0..size, take)?;
-            member.mode = Some(REGULAR_FILE | file.mode & 0o777);
+            target.open(file)?.stream(0..size, consume)?;
+            zip.mode = Some(REGULAR_FILE | file.mode & 0o777);
         }
-        None => old.read(member, take)?,
+        None => old_wheel.read(zip, consume)?,
     }
     if let Some(deflater) = deflater {
-        member.data = deflater.finish()?;
+        zip.data = deflater.finish()?;
     }
-    Ok(row(&member.name.to_text(), hasher, member.data.size) + "\n")
+    Ok(row(&zip.name.to_text(), hasher, zip.data.size) + "\n")
 }
 
-fn is_record_signature(name: &Name) -> bool {
-    metadata_leaf(name).is_some_and(|leaf| {
-        SIGNATURES
-            .iter()
-            .any(|signature| leaf == signature.as_bytes())
-    })
-}
-
-/// What follows `NAME.dist-info/` in a member's name.
-fn metadata_leaf(name: &Name) -> Option<&[u8]> {
-    let slash = name.iter().position(|&byte| byte == b'/')?;
-    super::is_metadata_dir(&name[..slash]).then(|| &name[slash + 1..])
+/// Whether a member is `NAME.dist-info/FILE`, for one of `files`.
+fn is_metadata(member: &Member, files: &[&str]) -> bool {
+    let (dir, file) = member.zip.name.split_once_str("/").unwrap_or_default();
+    super::is_metadata_dir(dir) && files.iter().any(|name| name.as_bytes() == file)
 }
 
 fn zip_time(epoch: i64) -> Option<DateTime> {
     let moment = time::OffsetDateTime::from_unix_timestamp(epoch.max(FIRST_ZIP_TIME)).ok()?;
-    time::PrimitiveDateTime::new(moment.date(), moment.time())
-        .try_into()
-        .ok()
+    DateTime::try_from(time::PrimitiveDateTime::new(moment.date(), moment.time())).ok()
 }

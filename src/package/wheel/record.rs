@@ -46,48 +46,44 @@ pub fn record_updates<'a>(
     changed: impl Iterator<Item = &'a Name>,
     is_as_recorded: impl Fn(&Name, &Name) -> bool,
 ) -> io::Result<Vec<RecordUpdate>> {
-    let mut by_top: BTreeMap<Name, Vec<Name>> = BTreeMap::new();
-    let mut records: foldhash::HashMap<Name, Vec<Name>> = foldhash::HashMap::default();
+    let mut changed_by_top: BTreeMap<Name, Vec<Name>> = BTreeMap::new();
+    let mut records_by_dir = foldhash::HashMap::<Name, Vec<Name>>::default();
     for path in changed {
-        let top = path.ancestors().find(|top| {
-            let known = records.entry(top.clone());
-            !known.or_insert_with(|| records_in(target, top)).is_empty()
+        let top = path.ancestors().find(|dir| {
+            let records = records_by_dir.entry(dir.clone());
+            !records
+                .or_insert_with(|| records_in(target, dir))
+                .is_empty()
         });
         if let Some(top) = top.filter(|top| !is_as_recorded(top, path)) {
-            by_top.entry(top).or_default().push(path.clone());
+            changed_by_top.entry(top).or_default().push(path.clone());
         }
     }
-    let mut record_updates = Vec::new();
-    for (top, files) in by_top {
-        for record in &records[&top] {
-            // `site-packages` has many wheels, and a new file there belongs to none of them.
-            if let Some(text) =
-                updated_text(target, record, &top, &files, records[&top].len() == 1)?
-            {
-                let signatures = SIGNATURES.iter().map(|name| record.parent().join(name));
-                let void = signatures
-                    .filter(|path| target.entry(path).is_ok())
-                    .collect();
-                record_updates.push(RecordUpdate {
-                    record: record.clone(),
-                    text,
-                    void,
-                });
+    let mut updates = Vec::new();
+    for (top, files) in changed_by_top {
+        // `site-packages` has many wheels, and a new file there belongs to none of them.
+        let adds_new_files = records_by_dir[&top].len() == 1;
+        for record in records_by_dir[&top].clone() {
+            if let Some(text) = updated_text(target, &record, &top, &files, adds_new_files)? {
+                let mut void = SIGNATURES.map(|name| record.parent().join(name)).to_vec();
+                void.retain(|path| target.entry(path).is_ok());
+                updates.push(RecordUpdate { record, text, void });
             }
         }
     }
-    Ok(record_updates)
+    Ok(updates)
 }
 
 /// The `RECORD` files of the wheels in `dir`, except for any reached through a symlink.
 fn records_in(target: &Target, dir: &Name) -> Vec<Name> {
-    let is_real = |path: &Name| {
-        target
-            .file(path, Case::Exact)
-            .is_some_and(|file| file.path == *path)
-    };
-    let records = super::metadata_dirs(target, dir).map(|metadata| metadata.join("RECORD"));
-    records.filter(is_real).collect()
+    super::metadata_dirs(target, dir)
+        .map(|metadata| metadata.join("RECORD"))
+        .filter(|path| {
+            target
+                .file(path, Case::Exact)
+                .is_some_and(|it| it.path == *path)
+        })
+        .collect()
 }
 
 /// Returns the text of `record` with new rows for `files`, or `None` if none of them concerns it.

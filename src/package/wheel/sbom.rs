@@ -44,20 +44,20 @@ pub fn with_copies(
         .collect();
     let (name, version) = super::name_and_version(metadata);
     let normal_name = name.to_text().to_lowercase().replace('_', "-");
-    let at_version = encoded(&version.to_text());
-    let wheel = format!("pkg:pypi/{}@{at_version}", encoded(&normal_name));
-    let list = json!({
+    let purl_version = purl_part(&version.to_text());
+    let purl = format!("pkg:pypi/{}@{purl_version}", purl_part(&normal_name));
+    let sbom = json!({
         "bomFormat": "CycloneDX",
         "specVersion": "1.5",
         "version": 1,
         "metadata": {
-            "component": { "type": "library", "bom-ref": wheel, "name": name, "version": version, "purl": wheel },
+            "component": { "type": "library", "bom-ref": purl, "name": name, "version": version, "purl": purl },
             "tools": { "components": [{ "type": "application", "name": "dyldoc", "version": env!("CARGO_PKG_VERSION") }] },
         },
         "components": Vec::from_iter(components.values()),
-        "dependencies": [{ "ref": wheel, "dependsOn": Vec::from_iter(components.keys()) }],
+        "dependencies": [{ "ref": purl, "dependsOn": Vec::from_iter(components.keys()) }],
     });
-    (path, format!("{list:#}\n").into_bytes())
+    (path, format!("{sbom:#}\n").into_bytes())
 }
 
 fn component(copy: &Copied, package: Option<&SystemPackage>) -> Value {
@@ -76,8 +76,8 @@ fn component(copy: &Copied, package: Option<&SystemPackage>) -> Value {
     });
     if let Some(package) = package {
         let vendor = package.vendor.as_ref();
-        let vendor = vendor.map_or(String::new(), |vendor| encoded(vendor) + "/");
-        let (name, version) = (encoded(&package.name), encoded(&package.version));
+        let vendor = vendor.map_or(String::new(), |vendor| purl_part(vendor) + "/");
+        let (name, version) = (purl_part(&package.name), purl_part(&package.version));
         component["name"] = json!(package.name);
         component["version"] = json!(package.version);
         component["purl"] = json!(format!("pkg:{}/{vendor}{name}@{version}", package.kind));
@@ -85,7 +85,7 @@ fn component(copy: &Copied, package: Option<&SystemPackage>) -> Value {
     component
 }
 
-/// Percent-encodes one part of a package URL.
-fn encoded(part: &str) -> String {
+/// Percent-encodes one part of a package URL (purl), such as `pkg:deb/debian/zlib1g@1:1.2.13`.
+fn purl_part(part: &str) -> String {
     Name::from(part).percent_encoded(b":")
 }

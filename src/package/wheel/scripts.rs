@@ -9,7 +9,7 @@ use crate::model::Name;
 /// The new path for a program. `None` if it is not among the scripts of the wheel at `top`.
 pub fn relocated_script_path(top: &Name, program: &Name) -> Option<Name> {
     let scripts = super::separate_install_dir(program)
-        .filter(|area| area.leaf() == "scripts" && area.parent().parent() == *top)?;
+        .filter(|dir| dir.leaf() == "scripts" && dir.parent().parent() == *top)?;
     let (name, _) = super::name_and_version(&scripts.parent());
     Some(program.moved(&scripts, &top.join(Name::concat(&[&name, b".scripts"]))))
 }

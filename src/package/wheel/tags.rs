@@ -1,4 +1,5 @@
 //! Parses and writes wheel platform tags, such as `macosx_11_0_arm64` and `manylinux_2_17_x86_64`.
+//! A tag stands for one or two [`System`]s: an OS or C library, its oldest version, and a CPU.
 
 use std::collections::BTreeSet;
 
@@ -53,10 +54,10 @@ fn parse(tag: &str) -> Option<Vec<System>> {
         "manylinux" => (Runtime::Glibc, split_version(rest)?),
         "musllinux" => (Runtime::Musl, split_version(rest)?),
         "linux" => (Runtime::Glibc, (None, rest)),
-        _ => (
-            Runtime::Glibc,
-            (Some(LEGACY.iter().find(|(name, _)| *name == kind)?.1), rest),
-        ),
+        _ => {
+            let (_, glibc) = LEGACY.iter().find(|(name, _)| *name == kind)?;
+            (Runtime::Glibc, (Some(*glibc), rest))
+        }
     };
     // Every musllinux policy is for musl 1.x.
     if runtime == Runtime::Musl && oldest?.major != manylinux::FIRST_MUSL.major {
@@ -70,12 +71,19 @@ fn parse(tag: &str) -> Option<Vec<System>> {
         (_, "armv8l") => vec![Arch::ARM],
         _ => vec![manylinux::ARCHS.iter().find(|(word, _)| *word == arch)?.1],
     };
-    let systems = archs.into_iter().map(|arch| System {
+    Some(systems_of(runtime, archs, oldest).collect())
+}
+
+fn systems_of(
+    runtime: Runtime,
+    archs: Vec<Arch>,
+    oldest: Option<Version>,
+) -> impl Iterator<Item = System> {
+    archs.into_iter().map(move |arch| System {
         runtime,
         arch,
         oldest,
-    });
-    Some(systems.collect())
+    })
 }
 
 /// For a tag such as `macosx_10_6_intel`, the obsolete architecture that it includes besides
@@ -109,11 +117,7 @@ pub fn required_archs(list: &str) -> Result<DeclaredPlatforms, String> {
             "intel" => vec![Arch::I386, Arch::X86_64],
             _ => vec![word.parse::<Arch>()?.family()],
         };
-        systems.extend(archs.into_iter().map(|arch| System {
-            runtime: Runtime::MacOs,
-            arch,
-            oldest: None,
-        }));
+        systems.extend(systems_of(Runtime::MacOs, archs, None));
     }
     let by = ClaimSource::RequiredArchs;
     Ok(DeclaredPlatforms { by, systems })
@@ -121,15 +125,13 @@ pub fn required_archs(list: &str) -> Result<DeclaredPlatforms, String> {
 
 /// Returns the tags that declare exactly these systems. `None` if one of them has no tag.
 pub fn spell(systems: &[System]) -> Option<BTreeSet<String>> {
-    let mut macs = systems
-        .iter()
-        .filter(|system| system.runtime == Runtime::MacOs);
-    let arm = macs.clone().find(|system| system.arch == Arch::Arm64);
-    let intel = macs.find(|system| system.arch == Arch::X86_64);
+    let oldest_macos = |arch| {
+        let mut macs = systems.iter().filter(|it| it.runtime == Runtime::MacOs);
+        macs.find(|system| system.arch == arch)?.oldest
+    };
     // For arm64, installers read any older version in a `universal2` tag as 11.0.
-    if let Some(arm) = arm.and_then(|system| system.oldest)
-        && let Some(intel) = intel.and_then(|system| system.oldest)
-        && arm == intel.max(Version::new(11, 0))
+    if let Some(intel) = oldest_macos(Arch::X86_64)
+        && oldest_macos(Arch::Arm64) == Some(intel.max(Version::new(11, 0)))
     {
         return Some([format!("macosx_{}_{}_universal2", intel.major, intel.minor)].into());
     }
@@ -142,10 +144,10 @@ pub fn spell(systems: &[System]) -> Option<BTreeSet<String>> {
         };
         let oldest = system.oldest?;
         tags.insert(format!("{kind}_{}_{}_{arch}", oldest.major, oldest.minor));
-        let legacy = LEGACY
-            .iter()
-            .find(|(_, release)| system.runtime == Runtime::Glibc && *release == oldest);
-        tags.extend(legacy.map(|(name, _)| format!("{name}_{arch}")));
+        if system.runtime == Runtime::Glibc {
+            let legacy = LEGACY.iter().find(|(_, glibc)| *glibc == oldest);
+            tags.extend(legacy.map(|(name, _)| format!("{name}_{arch}")));
+        }
     }
     Some(tags)
 }

@@ -29,6 +29,7 @@ pub fn decompressed<'a, R: BufRead + 'a>(
 
 /// Decodes one frame after another. Like gzip, it ignores trailing padding or garbage.
 enum Frames<R: BufRead> {
+    /// Before the first frame, or after a skipped one.
     Between(R),
     Gzip(Box<GzDecoder<R>>),
     Bzip2(Box<BzDecoder<R>>),
@@ -38,7 +39,7 @@ enum Frames<R: BufRead> {
 
 impl<R: BufRead> Frames<R> {
     /// Finishes the current frame, and starts the next one according to its first magic byte.
-    fn next(self) -> io::Result<Self> {
+    fn into_next_frame(self) -> io::Result<Self> {
         let mut input = match self {
             Self::Between(input) => input,
             Self::Gzip(frame) => frame.into_inner(),
@@ -62,10 +63,10 @@ impl<R: BufRead> Frames<R> {
             }
             // A zstd skippable frame: four magic bytes, a 32-bit length, and that many bytes.
             Some(0x50..=0x5f) => {
-                let mut header = [0; 8];
-                input.read_exact(&mut header)?;
-                let len = u64::from_le_bytes(header) >> 32;
-                io::copy(&mut input.by_ref().take(len), &mut io::sink())?;
+                let mut header = [[0; 4]; 2];
+                input.read_exact(header.as_flattened_mut())?;
+                let [_magic, len] = header.map(u32::from_le_bytes);
+                io::copy(&mut input.by_ref().take(len.into()), &mut io::sink())?;
                 Self::Between(input)
             }
             _ => Self::Ended,
@@ -91,7 +92,7 @@ impl<R: BufRead> Read for Frames<R> {
             if count > 0 || buffer.is_empty() {
                 return Ok(count);
             }
-            *self = std::mem::replace(self, Self::Ended).next()?;
+            *self = std::mem::replace(self, Self::Ended).into_next_frame()?;
         }
     }
 }

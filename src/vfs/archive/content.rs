@@ -1,4 +1,6 @@
-//! Random access to the bytes of an archive member, which may be deflated.
+//! Random access to the bytes of an archive member. [`MemberData`] says where they are stored, and
+//! opens them as a [`Source`]. A deflated member is inflated only as far as it is read, and the
+//! result is cached: its head in memory, and the rest in a temporary file (a [`Spill`]).
 
 use std::io::{self, BufReader, Read};
 use std::sync::{Arc, Mutex};
@@ -14,6 +16,7 @@ const MAX_IN_MEMORY: u64 = 8 << 20;
 
 #[derive(Clone)]
 pub struct MemberData {
+    /// The archive or, for a compressed tar, the temporary file that it was decompressed into.
     pub source: Arc<dyn Source>,
     pub start: u64,
     /// Less than the member's length if it is deflated, or if only its start was kept.
@@ -26,11 +29,9 @@ pub fn truncated() -> io::Error {
 }
 
 /// A range of `source` as a source of its own.
-pub fn part(source: &Arc<dyn Source>, start: u64, len: u64) -> io::Result<Arc<dyn Source>> {
+pub fn sub_source(source: Arc<dyn Source>, start: u64, len: u64) -> io::Result<Arc<dyn Source>> {
     match start.checked_add(len) {
-        Some(end) if end <= source.len() => {
-            Ok(MemberData::stored(source.clone(), start, len).open(len))
-        }
+        Some(end) if end <= source.len() => Ok(MemberData::stored(source, start, len).open(len)),
         _ => Err(truncated()),
     }
 }
@@ -58,73 +59,74 @@ impl MemberData {
         let inflated = self.is_deflated.then(|| {
             Mutex::new(Inflated {
                 stream: self.reader(),
-                start: Vec::new(),
+                head: Vec::new(),
                 rest: Spill::default(),
             })
         });
-        Arc::new(Opened {
-            content: self.clone(),
+        Arc::new(OpenMember {
+            data: self.clone(),
             len,
             inflated,
         })
     }
 }
 
-struct Opened {
-    content: MemberData,
+struct OpenMember {
+    data: MemberData,
     len: u64,
     inflated: Option<Mutex<Inflated>>,
 }
 
-/// A member is inflated only as far as it is read.
 struct Inflated {
     stream: Box<dyn Read + Send>,
     /// The first `MAX_IN_MEMORY` bytes.
-    start: Vec<u8>,
+    head: Vec<u8>,
     rest: Spill,
 }
 
-impl Source for Opened {
+impl Source for OpenMember {
     fn len(&self) -> u64 {
         self.len
     }
 
     fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let (content, end) = (&self.content, end_within(self.len, offset, buffer)?);
+        let end = end_within(self.len, offset, buffer)?;
         match &self.inflated {
             Some(inflated) => {
                 let mut inflated = inflated.lock().expect("no panic under the lock");
                 inflated.read_into(offset, end, buffer)
             }
-            None if end > content.stored_size => Err(past_the_end()),
-            None => content.source.read_into(content.start + offset, buffer),
+            None if end > self.data.stored_size => Err(past_the_end()),
+            None => self.data.source.read_into(self.data.start + offset, buffer),
         }
     }
 
     fn as_stream(&self) -> Option<Box<dyn Read + Send>> {
-        self.content.is_deflated.then(|| self.content.reader())
+        self.data.is_deflated.then(|| self.data.reader())
     }
 }
 
 impl Inflated {
+    /// Inflates up to `end`, and fills `buffer` with the bytes from `offset` to there.
     fn read_into(&mut self, offset: u64, end: u64, buffer: &mut [u8]) -> io::Result<()> {
         // Fall back to memory if no temporary file can be created.
-        let spills = end > MAX_IN_MEMORY && self.rest.file().is_ok();
-        let in_memory = if spills { MAX_IN_MEMORY } else { end };
-        let to_inflate = in_memory.saturating_sub(Source::len(&self.start));
-        self.start.try_reserve(to_inflate as usize)?;
-        let mut stream = self.stream.by_ref().take(to_inflate);
-        stream.read_to_end(&mut self.start)?;
-        if !spills {
-            return self.start.read_into(offset, buffer);
+        if end <= MAX_IN_MEMORY || self.rest.file().is_err() {
+            self.inflate_head(end)?;
+            return self.head.read_into(offset, buffer);
         }
-        let to_spill = (end - MAX_IN_MEMORY).saturating_sub(self.rest.len());
-        self.rest.append(&mut self.stream, to_spill)?;
-        let (from_memory, from_spill) =
-            buffer.split_at_mut(MAX_IN_MEMORY.saturating_sub(offset) as usize);
-        self.start
-            .read_into(offset.min(MAX_IN_MEMORY), from_memory)?;
-        self.rest
-            .read_into(offset.saturating_sub(MAX_IN_MEMORY), from_spill)
+        self.inflate_head(MAX_IN_MEMORY)?;
+        let missing = (end - MAX_IN_MEMORY).saturating_sub(self.rest.len());
+        self.rest.append(&mut self.stream, missing)?;
+        let head_offset = offset.min(MAX_IN_MEMORY);
+        let (from_head, from_rest) = buffer.split_at_mut((MAX_IN_MEMORY - head_offset) as usize);
+        self.head.read_into(head_offset, from_head)?;
+        self.rest.read_into(offset - head_offset, from_rest)
+    }
+
+    fn inflate_head(&mut self, len: u64) -> io::Result<()> {
+        let missing = len.saturating_sub(Source::len(&self.head));
+        self.head.try_reserve(missing as usize)?;
+        let mut stream = self.stream.by_ref().take(missing);
+        stream.read_to_end(&mut self.head).map(drop)
     }
 }

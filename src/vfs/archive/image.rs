@@ -1,8 +1,9 @@
 //! Opens a container image as the target's root. Three forms are accepted: the output of
 //! `docker save`, an OCI image layout, and a plain tar of a root file system (`docker export`).
 //!
-//! The outer archive is opened first, to read the manifests and choose one image. That image's
-//! layers are then indexed on top of each other.
+//! The outer archive is opened first. It has a *manifest* for each image, which names the image's
+//! configuration file and its layers (tar files). One image is chosen, and its layers are indexed
+//! on top of each other.
 
 use std::io;
 use std::path::Path;
@@ -17,8 +18,8 @@ use crate::model::{Arch, ArchiveKind, Name};
 use crate::vfs::{Case, FileSource, Source, Target};
 
 // Limits on the size and number of the JSON files that describe an image.
-const MAX_DESCRIPTION_SIZE: u64 = 4 << 20;
-const MAX_DESCRIPTIONS: usize = 1_000;
+const MAX_JSON_SIZE: u64 = 4 << 20;
+const MAX_JSON_FILES: usize = 1_000;
 
 /// The process settings in an image's configuration: `ENV`, `WORKDIR`, `USER` and the command.
 #[derive(Clone, Default, Deserialize)]
@@ -37,7 +38,7 @@ pub struct ContainerConfig {
 
 /// An image's configuration file, such as `{"architecture": "amd64", "os": "linux", "config": {}}`.
 #[derive(Deserialize)]
-struct Config {
+struct ImageConfig {
     #[serde(default)]
     architecture: String,
     #[serde(default)]
@@ -55,7 +56,7 @@ struct Manifest {
 
 /// An OCI index, or one of the manifests that it lists.
 #[derive(Deserialize)]
-struct Description {
+struct OciDocument {
     #[serde(default)]
     manifests: Vec<Blob>,
     config: Option<Blob>,
@@ -84,16 +85,13 @@ fn open_tar(path: &Path) -> io::Result<Arc<dyn Source>> {
     let file = std::fs::File::open(path)?;
     let len = file.metadata()?.len();
     let source = FileSource { file, len };
-    match identify_archive(b"", &source.head(512)?) {
-        Some(kind)
-            if can_be_opened(kind) && ![ArchiveKind::Zip, ArchiveKind::Deb].contains(&kind) =>
-        {
-            Ok(Arc::new(source))
-        }
-        _ => Err(io::Error::other(
-            "it is neither a directory nor a tar archive",
-        )),
+    let kind = identify_archive(b"", &source.head(512)?);
+    let is_other_format = matches!(kind, Some(ArchiveKind::Zip | ArchiveKind::Deb));
+    if is_other_format || !kind.is_some_and(can_be_opened) {
+        let why = "it is neither a directory nor a tar archive";
+        return Err(io::Error::other(why));
     }
+    Ok(Arc::new(source))
 }
 
 impl Target {
@@ -106,11 +104,12 @@ impl Target {
             let (layers, role) = ([open_tar(path)?], tar::Role::Archive);
             Self::of_layers(root.clone(), &layers, role, unpacking, Default::default())?
         };
-        let Some(manifests) = outer.manifests()? else {
+        let files = OuterArchive(&outer);
+        let Some(manifests) = files.manifests()? else {
             return Ok(outer);
         };
-        let (manifest, config) = outer.choose(manifests, arch)?;
-        let layers = manifest.layers.iter().map(|layer| outer.open_part(layer));
+        let (manifest, config) = choose_image(files.images(manifests)?, arch)?;
+        let layers = manifest.layers.iter().map(|layer| files.open(layer));
         let layers = layers.collect::<io::Result<Vec<_>>>()?;
         let mut container = config.config.unwrap_or_default();
         container.user.get_or_insert_default();
@@ -152,25 +151,26 @@ impl Target {
     /// Whether the archive mounted at `top` is a container image, whose layers cannot be checked
     /// separately.
     pub fn holds_image(&self, top: &Name) -> bool {
-        let manifest = self.read_if_small(&top.join("manifest.json"), MAX_DESCRIPTION_SIZE);
-        self.entry(&top.join("oci-layout")).is_ok()
-            || manifest.is_some_and(|text| {
-                serde_json::from_slice::<Vec<Manifest>>(&text).is_ok_and(|list| !list.is_empty())
-            })
+        let manifest = self.read_if_small(&top.join("manifest.json"), MAX_JSON_SIZE);
+        let images = serde_json::from_slice::<Vec<Manifest>>(&manifest.unwrap_or_default());
+        self.entry(&top.join("oci-layout")).is_ok() || images.is_ok_and(|list| !list.is_empty())
+    }
+}
+
+/// The tar file or directory that the images were saved to.
+struct OuterArchive<'a>(&'a Target);
+
+impl OuterArchive<'_> {
+    fn open(&self, path: &str) -> io::Result<Arc<dyn Source>> {
+        let Some(file) = self.0.file(&Name::from("/").join(path), Case::Exact) else {
+            let why = format!("it does not contain {}", Name::from(path));
+            return Err(io::Error::other(why));
+        };
+        self.0.open(&file)
     }
 
-    fn open_part(&self, path: &str) -> io::Result<Arc<dyn Source>> {
-        match self.file(&Name::from("/").join(path), Case::Exact) {
-            Some(file) => self.open(&file),
-            None => Err(io::Error::other(format!(
-                "it does not contain {}",
-                Name::from(path)
-            ))),
-        }
-    }
-
-    fn json<T: DeserializeOwned>(&self, path: &str) -> io::Result<T> {
-        let text = self.open_part(path)?.head(MAX_DESCRIPTION_SIZE)?;
+    fn read_json<T: DeserializeOwned>(&self, path: &str) -> io::Result<T> {
+        let text = self.open(path)?.head(MAX_JSON_SIZE)?;
         serde_json::from_slice(&text).map_err(|error| {
             io::Error::other(format!("its {} is damaged: {error}", Name::from(path)))
         })
@@ -178,75 +178,79 @@ impl Target {
 
     /// The manifests of all images in the archive. `None` for a plain tar of a root.
     fn manifests(&self) -> io::Result<Option<Vec<Manifest>>> {
-        let has = |path: &str| self.entry(&path.into()).is_ok();
+        let has = |path: &str| self.0.entry(&path.into()).is_ok();
         // A root file system may have an unrelated `manifest.json`.
         let is_root_file_system = ["/usr", "/bin", "/lib", "/etc"].into_iter().any(has);
-        let (is_docker_save, is_oci_layout) = (
-            has("/manifest.json") && !is_root_file_system,
-            has("/oci-layout"),
-        );
+        let is_docker_save = has("/manifest.json") && !is_root_file_system;
+        let is_oci_layout = has("/oci-layout");
         if !is_docker_save && !is_oci_layout {
             return Ok(None);
         }
         // Where there are both, `manifest.json` may list only one of the platforms.
         let (mut manifests, mut pending) = (Vec::new(), Vec::new());
         if is_docker_save {
-            manifests = self.json("manifest.json")?;
+            manifests = self.read_json("manifest.json")?;
         }
         if is_oci_layout && (!is_docker_save || has("/index.json")) {
             pending.push("index.json".to_owned());
         }
-        for _ in 0..MAX_DESCRIPTIONS {
+        for _ in 0..MAX_JSON_FILES {
             let Some(path) = pending.pop() else { break };
-            let description: Description = self.json(&path)?;
+            let document: OciDocument = self.read_json(&path)?;
             // An index lists every platform, though only one may have been saved.
-            let listed = description.manifests.iter().map(Blob::path);
-            pending.extend(listed.filter(|path| self.open_part(path).is_ok()));
-            manifests.extend(description.config.map(|config| Manifest {
+            let listed = document.manifests.iter().map(Blob::path);
+            pending.extend(listed.filter(|path| self.open(path).is_ok()));
+            manifests.extend(document.config.map(|config| Manifest {
                 config: config.path(),
-                layers: description.layers.iter().map(Blob::path).collect(),
+                layers: document.layers.iter().map(Blob::path).collect(),
             }));
         }
         Ok(Some(manifests))
     }
 
-    /// Selects the one Linux image for the `wanted` architecture, or else for this machine's.
-    fn choose(
-        &self,
-        mut manifests: Vec<Manifest>,
-        wanted: Option<Arch>,
-    ) -> io::Result<(Manifest, Config)> {
+    /// The distinct Linux images among `manifests`, each with its configuration.
+    fn images(&self, mut manifests: Vec<Manifest>) -> io::Result<Vec<(Manifest, ImageConfig)>> {
         // One image may be listed under several tags.
         manifests.sort_by(|a, b| a.config.cmp(&b.config));
         manifests.dedup_by(|a, b| a.config == b.config);
         // A layout may have only the manifest of a platform that was not pulled.
-        let has_all_parts = |manifest: &Manifest| {
+        let is_complete = |manifest: &Manifest| {
             let mut parts = manifest.layers.iter().chain([&manifest.config]);
-            parts.all(|part| self.open_part(part).is_ok())
+            parts.all(|part| self.open(part).is_ok())
         };
-        if manifests.iter().any(has_all_parts) {
-            manifests.retain(has_all_parts);
+        if manifests.iter().any(is_complete) {
+            manifests.retain(is_complete);
         }
         let mut images = Vec::new();
-        for manifest in manifests.into_iter().take(MAX_DESCRIPTIONS) {
-            images.push((self.json::<Config>(&manifest.config)?, manifest));
+        for manifest in manifests.into_iter().take(MAX_JSON_FILES) {
+            let config: ImageConfig = self.read_json(&manifest.config)?;
+            // Attestations are listed as images for the system "unknown".
+            if config.os == "linux" || config.os.is_empty() {
+                images.push((manifest, config));
+            }
         }
-        // Attestations are listed as images for the system "unknown".
-        images.retain(|(config, _)| ["linux", ""].contains(&&*config.os));
-        let names = images.iter().map(|(config, _)| &config.architecture);
-        let names = Name::new(bstr::join(", ", names));
-        let arch = match wanted {
-            None if images.len() > 1 => std::env::consts::ARCH.parse().ok(),
-            _ => wanted,
-        };
-        images.retain(|(config, _)| {
-            arch.is_none_or(|arch| config.architecture.parse() == Ok(arch.family()))
-        });
-        Err(io::Error::other(match images.pop() {
-            Some((config, manifest)) if images.is_empty() => return Ok((manifest, config)),
-            Some(_) => "it contains several container images; save just one".into(),
-            None if names.is_empty() => "it contains no Linux image".into(),
-            None => format!("it has images only for {names}; choose one with --arch"),
-        }))
+        Ok(images)
     }
+}
+
+/// Selects the one image for `arch`. Among several, the default is this machine's architecture.
+fn choose_image(
+    mut images: Vec<(Manifest, ImageConfig)>,
+    mut arch: Option<Arch>,
+) -> io::Result<(Manifest, ImageConfig)> {
+    let available = images.iter().map(|(_, config)| &config.architecture);
+    let available = Name::new(bstr::join(", ", available));
+    if arch.is_none() && images.len() > 1 {
+        arch = std::env::consts::ARCH.parse().ok();
+    }
+    if let Some(arch) = arch {
+        images.retain(|(_, config)| config.architecture.parse() == Ok(arch.family()));
+    }
+    let why = match images.len() {
+        1 => return Ok(images.remove(0)),
+        0 if available.is_empty() => "it contains no Linux image".into(),
+        0 => format!("it has images only for {available}; choose one with --arch"),
+        _ => "it contains several container images; save just one".into(),
+    };
+    Err(io::Error::other(why))
 }

@@ -1,5 +1,8 @@
 //! The table of an archive's members, for any format. It enforces the limits that protect against
 //! archive bombs, and rejects paths that would be unpacked outside the archive.
+//!
+//! A member's *name* is as the archive spells it. Its *path* is where it is unpacked: relative to
+//! the top of the archive, with a leading slash. The top's own path is empty.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,7 +13,7 @@ use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use super::content::MemberData;
-use super::{Spill, Unpacking, links};
+use super::{LinkResolver, Spill, Unpacking};
 use crate::model::Name;
 use crate::vfs::{Entry, EntryKind, Permissions};
 
@@ -65,7 +68,6 @@ impl ArchiveMember {
     }
 }
 
-/// Paths start with a slash, and are relative to the top of the archive, whose own path is empty.
 pub struct Index {
     pub unpacking: Unpacking,
     pub spill: Arc<Spill>,
@@ -74,9 +76,10 @@ pub struct Index {
     pub is_root: bool,
     /// Recorded only for a root file system.
     pub permissions: HashMap<Name, Permissions>,
+    /// Everything but directories.
     members: HashMap<Name, ArchiveMember>,
     dirs: HashMap<Name, BTreeMap<Name, EntryKind>>,
-    count: usize,
+    entry_count: usize,
     path_bytes: usize,
 }
 
@@ -103,7 +106,7 @@ impl Index {
             permissions: HashMap::default(),
             members: HashMap::default(),
             dirs: HashMap::from_iter([(Name::default(), BTreeMap::new())]),
-            count: 0,
+            entry_count: 0,
             path_bytes: 0,
         }
     }
@@ -116,7 +119,7 @@ impl Index {
         self.dirs.get(path.strip_suffix(b"/").unwrap_or(path))
     }
 
-    pub fn link(&self, path: &[u8]) -> Option<&Name> {
+    pub fn link_target(&self, path: &[u8]) -> Option<&Name> {
         match &self.members.get(path)?.entry {
             Entry::Link(target) => Some(target),
             _ => None,
@@ -124,12 +127,11 @@ impl Index {
     }
 
     /// Counts an entry and its declared size against the limits, before any of it is read.
-    pub fn admit(&mut self, name: &Name, size: u64) -> io::Result<()> {
-        self.count += 1;
-        if self.count > MAX_MEMBERS {
-            return Err(io::Error::other(format!(
-                "it has more than {MAX_MEMBERS} entries"
-            )));
+    pub fn count_entry(&mut self, name: &Name, size: u64) -> io::Result<()> {
+        self.entry_count += 1;
+        if self.entry_count > MAX_MEMBERS {
+            let why = format!("it has more than {MAX_MEMBERS} entries");
+            return Err(io::Error::other(why));
         }
         self.count_path(name)?;
         let (budget, order) = (&self.size_budget.0, Ordering::Relaxed);
@@ -152,8 +154,8 @@ impl Index {
     }
 
     /// The path at which the member called `name` is unpacked.
-    pub fn path_of(&self, name: &Name) -> io::Result<Name> {
-        let mut parts: Vec<&[u8]> = name.components().filter(|part| *part != b".").collect();
+    pub fn unpacked_path(&self, name: &Name) -> io::Result<Name> {
+        let parts: Vec<&[u8]> = name.components().filter(|part| *part != b".").collect();
         // Backslashes count too, since Windows unpacks them as separators.
         let mut pieces = name.split(|byte| b"/\\".contains(byte));
         let climbs = pieces.any(|piece| piece == b"..");
@@ -164,10 +166,9 @@ impl Index {
             let why = format!("is more than {MAX_DEPTH} directories deep");
             return Err(bad_entry(name, why));
         }
-        parts.drain(..(self.unpacking.dropped_dirs)(&parts));
-        Ok(Name::new(bstr::concat(
-            parts.iter().flat_map(|part| [b"/", *part]),
-        )))
+        let kept = &parts[(self.unpacking.dropped_dirs)(&parts)..];
+        let with_slashes = kept.iter().flat_map(|part| [b"/", *part]);
+        Ok(Name::new(bstr::concat(with_slashes)))
     }
 
     pub fn add(&mut self, path: Name, member: ArchiveMember) -> io::Result<()> {
@@ -183,10 +184,8 @@ impl Index {
             return Ok(());
         }
         if self.members.contains_key(path) {
-            return Err(bad_entry(
-                &Name::new(&path[1..]),
-                "is a file or symlink, but other entries use it as a directory",
-            ));
+            let why = "is a file or symlink, but other entries use it as a directory";
+            return Err(bad_entry(&Name::new(&path[1..]), why));
         }
         self.count_path(path)?;
         self.dirs.insert(path.clone(), BTreeMap::new());
@@ -219,21 +218,18 @@ impl Index {
     }
 
     /// Marks the symlinks that point outside the archive. Call it after adding all members.
-    pub fn finish(&mut self) -> io::Result<()> {
+    pub fn mark_escaping_links(&mut self) -> io::Result<()> {
         if self.is_root {
             return Ok(());
         }
-        let mut walked = 0;
-        let all = self.members.keys().filter(|path| self.link(path).is_some());
-        let outward: Vec<Name> = all
-            .filter(|path| links::resolve(self, path, &mut walked).is_none())
-            .cloned()
-            .collect();
-        links::check_limit(walked)?;
-        for path in outward {
-            self.members
-                .entry(path)
-                .and_modify(|link| link.leads_out = true);
+        let (mut resolver, mut escaping) = (LinkResolver::default(), Vec::new());
+        for (path, member) in &self.members {
+            if member.entry.kind() == EntryKind::Link && resolver.resolve(self, path)?.is_none() {
+                escaping.push(path.clone());
+            }
+        }
+        for path in &escaping {
+            self.members.get_mut(path).expect("a member").leads_out = true;
         }
         Ok(())
     }

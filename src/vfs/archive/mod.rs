@@ -11,6 +11,7 @@ mod links;
 mod sparse;
 mod spill;
 mod tar;
+mod tar_stream;
 mod zip;
 
 use std::io::{self, Read};
@@ -20,6 +21,7 @@ pub use compression::decompressed;
 use index::Index;
 pub use index::SizeBudget;
 pub use kinds::{can_be_opened, identify_archive};
+use links::LinkResolver;
 pub use spill::Spill;
 
 use super::{Entry, EntryKind, FileStore, Permissions, Reader, Source};
@@ -56,7 +58,7 @@ impl Archive {
             Some(ArchiveKind::Zip) | None => zip::read(&mut index, &source)?,
             Some(_) => tar::read(&mut index, source.clone(), tar::Role::Archive)?,
         }
-        index.finish()?;
+        index.mark_escaping_links()?;
         Ok(Self { source, index })
     }
 
@@ -80,13 +82,13 @@ impl Archive {
 fn read_deb(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
     // A `.deb` is an `ar` archive. Each member has a header of this size, and is padded to an even
     // length.
-    const HEADER: u64 = 60;
+    const HEADER_SIZE: u64 = 60;
     let mut members = ar::Archive::new(Reader::new(source.clone(), 0));
     let (mut start, mut has_data) = (b"!<arch>\n".len() as u64, false);
     for position in 0..members.count_entries()? {
         let header = members.jump_to_entry(position)?.header().clone();
-        let part = content::part(source, start + HEADER, header.size())?;
-        start += HEADER + header.size().next_multiple_of(2);
+        let part = content::sub_source(source.clone(), start + HEADER_SIZE, header.size())?;
+        start += HEADER_SIZE + header.size().next_multiple_of(2);
         if header.identifier().starts_with(b"control.tar") {
             tar::read(index, part, tar::Role::Control)?;
         } else if header.identifier().starts_with(b"data.tar") {
@@ -94,11 +96,7 @@ fn read_deb(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
             has_data = true;
         }
     }
-    if has_data {
-        Ok(())
-    } else {
-        Err(content::truncated())
-    }
+    has_data.then_some(()).ok_or_else(content::truncated)
 }
 
 impl FileStore for Archive {
@@ -134,6 +132,6 @@ impl FileStore for Archive {
     }
 
     fn has_capabilities(&self, path: &[u8]) -> bool {
-        self.index.member(path).is_ok_and(|m| m.has_capabilities)
+        self.index.member(path).is_ok_and(|it| it.has_capabilities)
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
+use std::ops::Range;
 
 use crate::model::Name;
 
@@ -21,10 +22,8 @@ pub struct Sparse {
 }
 
 fn number(text: &[u8]) -> io::Result<u64> {
-    let number = str::from_utf8(text.trim_ascii())
-        .ok()
-        .and_then(|text| text.parse().ok());
-    number.ok_or_else(|| io::Error::other("the map of a sparse file is damaged"))
+    let number = str::from_utf8(text.trim_ascii()).unwrap_or("").parse();
+    number.map_err(|_| io::Error::other("the map of a sparse file is damaged"))
 }
 
 impl Sparse {
@@ -50,41 +49,41 @@ impl Sparse {
             // One decimal number per line: the count of runs, then an offset and a length for each,
             // as in `2\n0\n512\n8192\n100\n`. It is padded to a 512-byte tar block.
             let mut map = data.by_ref().take(MAX_MAP_SIZE);
-            let mut next = || {
+            let mut next_number = || {
                 let mut line = Vec::new();
                 map.read_until(b'\n', &mut line).and_then(|_| number(&line))
             };
-            self.map = (0..next()?.saturating_mul(2))
-                .map(|_| next())
+            self.map = (0..next_number()?.saturating_mul(2))
+                .map(|_| next_number())
                 .collect::<io::Result<_>>()?;
             let used = MAX_MAP_SIZE - map.limit();
             let padding = used.next_multiple_of(512) - used;
             io::copy(&mut data.by_ref().take(padding), &mut io::sink())?;
         }
-        let runs = self.map.chunks_exact(2);
-        let runs = runs.map(|run| (run[0], run[0].saturating_add(run[1])));
-        let runs = runs.collect();
+        let (pairs, _) = self.map.as_chunks();
+        let runs = VecDeque::from_iter(pairs.iter().map(|&[at, len]| at..at.saturating_add(len)));
         Ok(Expanded { data, runs, at: 0 })
     }
 }
 
 struct Expanded<R> {
     data: R,
-    /// The start and end offset of each remaining run of data.
-    runs: VecDeque<(u64, u64)>,
+    /// The remaining runs of data, as offsets in the expanded file.
+    runs: VecDeque<Range<u64>>,
     at: u64,
 }
 
 impl<R: Read> Read for Expanded<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.runs.front().is_some_and(|&(_, end)| end <= self.at) {
+        while self.runs.front().is_some_and(|run| run.end <= self.at) {
             self.runs.pop_front();
         }
-        let (start, end) = self.runs.front().copied().unwrap_or((u64::MAX, u64::MAX));
-        let count = if self.at < start {
-            io::repeat(0).take(start - self.at).read(buffer)?
-        } else {
-            self.data.by_ref().take(end - self.at).read(buffer)?
+        let count = match self.runs.front() {
+            None => io::repeat(0).read(buffer)?,
+            Some(run) if self.at < run.start => {
+                io::repeat(0).take(run.start - self.at).read(buffer)?
+            }
+            Some(run) => self.data.by_ref().take(run.end - self.at).read(buffer)?,
         };
         self.at += count as u64;
         Ok(count)

@@ -58,9 +58,8 @@ impl Spill {
             return Ok(Piece::New(bytes.into()));
         }
         let start = self.len.fetch_add(len, Ordering::Relaxed);
-        self.file()?
-            .write_all_at(bytes, start)
-            .map_err(cannot_write)?;
+        let file = self.file()?;
+        file.write_all_at(bytes, start).map_err(cannot_write)?;
         Ok(Piece::Stored(Excerpt {
             source: self.clone(),
             range: start..start + len,
@@ -74,7 +73,7 @@ impl Spill {
             _ => return Ok(source),
         };
         let start = self.append(&mut stream, source.len())?;
-        content::part(&(self.clone() as Arc<dyn Source>), start, source.len())
+        content::sub_source(self.clone(), start, source.len())
     }
 }
 

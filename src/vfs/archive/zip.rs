@@ -15,47 +15,48 @@ use crate::vfs::{Entry, Reader, Source};
 /// A symlink's target is stored as its content. This is Linux's `PATH_MAX`.
 const MAX_LINK_SIZE: u64 = 4096;
 
+/// A `.conda` is a zip of `metadata.json`, `pkg-NAME.tar.zst` and `info-NAME.tar.zst`. The two tar
+/// files are unpacked into one directory.
+fn is_conda_package(zip: &ZipArchive<BufReader<Reader>>) -> bool {
+    let has_tar = |prefix| {
+        let mut names = zip.file_names().flatten();
+        names.any(|name| name.starts_with(prefix) && name.ends_with(".tar.zst"))
+    };
+    let has_metadata = zip.index_for_name("metadata.json").is_some();
+    zip.len() == 3 && has_metadata && has_tar("pkg-") && has_tar("info-")
+}
+
 pub fn read(index: &mut Index, source: &Arc<dyn Source>) -> io::Result<()> {
     let reader = Reader::new(source.clone(), 0);
     let mut zip = ZipArchive::new(BufReader::with_capacity(1024, reader))?;
-    // A `.conda` is a zip of `metadata.json`, `pkg-NAME.tar.zst` and `info-NAME.tar.zst`. The two
-    // tar files are unpacked into one directory.
-    let is_conda_part = |name: &[u8], start: &str| {
-        name.starts_with(start.as_bytes()) && name.ends_with(b".tar.zst")
-    };
-    let is_conda = zip.len() == 3
-        && zip.index_for_name("metadata.json").is_some()
-        && ["pkg-", "info-"].iter().all(|start| {
-            let mut names = zip.file_names().flatten();
-            names.any(|name| is_conda_part(name.as_bytes(), start))
-        });
+    let is_conda = is_conda_package(&zip);
     for position in 0..zip.len() {
         let raw = zip.by_index_raw(position)?;
         let (name, size) = (Name::new(raw.name_raw()), raw.size());
-        let path = index.path_of(&name)?;
-        index.admit(&name, size)?;
+        let path = index.unpacked_path(&name)?;
+        index.count_entry(&name, size)?;
         if raw.is_dir() {
             index.add_dir(&path)?;
             continue;
         }
+        let Some(start) = raw.data_start() else {
+            return Err(bad_entry(&name, "has no data"));
+        };
+        let is_deflated = raw.compression() == CompressionMethod::Deflated;
+        if raw.encrypted() {
+            return Err(bad_entry(&name, "is encrypted"));
+        } else if !is_deflated && raw.compression() != CompressionMethod::Stored {
+            let why = "is compressed with something other than deflate";
+            return Err(bad_entry(&name, why));
+        }
         let content = MemberData {
             source: source.clone(),
-            start: raw
-                .data_start()
-                .ok_or_else(|| bad_entry(&name, "has no data"))?,
+            start,
             stored_size: raw.compressed_size(),
-            is_deflated: match raw.compression() {
-                _ if raw.encrypted() => return Err(bad_entry(&name, "is encrypted")),
-                CompressionMethod::Stored => false,
-                CompressionMethod::Deflated => true,
-                _ => {
-                    let why = "is compressed with something other than deflate";
-                    return Err(bad_entry(&name, why));
-                }
-            },
+            is_deflated,
         };
         if is_conda {
-            if is_conda_part(&name, "") {
+            if name.ends_with(b".tar.zst") {
                 tar::read(index, content.open(size), tar::Role::Archive)?;
             }
             continue;

@@ -1,0 +1,211 @@
+//! Guesses which of a package's declared dependencies provides a library that the package lacks.
+//!
+//! The dependencies are not available to look at, so the guess goes by names: `libssl3` provides
+//! `libssl.so.3`. A library's *stem* is its name in lowercase, without version or extension. A
+//! *well-known* library is one that the table in [`providers`] has.
+
+use bstr::ByteSlice;
+
+use super::{Declared, PackageKind};
+use crate::model::Name;
+use crate::package::{LibraryName, cuda, providers};
+
+/// Packages that provide libraries with unrelated names. All names are prefixes, without `lib`.
+const UNRELATED_NAMES: [(&str, &[&str]); 27] = [
+    ("gettext", &["intl", "asprintf", "textstyle"]),
+    ("aec", &["sz"]),
+    ("tbb", &["tbb"]),
+    ("openldap", &["lber"]),
+    ("xcrypt", &["crypt"]),
+    ("qt", &["qt5", "qt6"]),
+    ("bzip2", &["bz2"]),
+    ("xz", &["lzma"]),
+    ("openjpeg", &["openjp2"]),
+    ("r-base", &["r", "rblas", "rlapack"]),
+    ("torch", &["c10", "caffe2", "shm"]),
+    ("pytorch", &["torch", "c10", "caffe2", "shm"]),
+    ("pyarrow", &["arrow", "parquet"]),
+    ("intel-openmp", &["iomp"]),
+    ("llvm-openmp", &["omp"]),
+    ("_openmp_mutex", &["gomp", "omp"]),
+    ("gcc", &["gomp", "atomic", "quadmath"]),
+    ("gfortran", &["quadmath"]),
+    ("stdcxx", &["stdc++"]),
+    ("cxx", &["c++"]),
+    ("zlib", &["z"]),
+    ("ssl", &["crypto"]),
+    ("openssl", &["ssl", "crypto"]),
+    ("ncurses", &["tinfo", "panel", "form", "menu"]),
+    ("krb5", &["com_err", "k5crypto", "gssapi"]),
+    (
+        "glib",
+        &["gobject", "gio", "gmodule", "gthread", "girepository"],
+    ),
+    ("c6", &["c", "m"]),
+];
+
+impl Declared {
+    /// The dependency that evidently provides `library`, going by its name or by the paths that the
+    /// loader `tried`.
+    pub fn supplier(
+        &self,
+        library: &Name,
+        tried: impl Iterator<Item = Name> + Clone,
+    ) -> Option<&Name> {
+        let find_by_path = |leads_to: fn(&Self, &Name, &Name) -> bool| {
+            let mut packages = self.packages.iter();
+            packages.find(|package| tried.clone().any(|path| leads_to(self, &path, package)))
+        };
+        self.packages
+            .iter()
+            .find(|package| self.is_named_for(package, library))
+            .or_else(|| find_by_path(Self::leads_to_sibling))
+            .or_else(|| find_by_path(Self::leads_to_shared_dir))
+    }
+
+    /// Whether `path` goes up with `..` and then into the directory of `package`, in
+    /// `site-packages` or `node_modules`.
+    fn leads_to_sibling(&self, path: &Name, package: &Name) -> bool {
+        let dir = match self.kind {
+            PackageKind::Wheel => Name::new(first_word(package)),
+            PackageKind::Npm => package.leaf(),
+            PackageKind::Deb | PackageKind::Conda => return false,
+        };
+        let parts = path.after(&self.top).unwrap_or_default().split_str("/");
+        let mut after_climbing = parts.skip_while(|part| *part != b"..");
+        after_climbing.any(|part| *dir == *part)
+    }
+
+    /// Whether `path` is in the subdirectory of this wheel that `package` installs into, as
+    /// `PyQt6-Qt6` installs into `PyQt6/Qt6`.
+    fn leads_to_shared_dir(&self, path: &Name, package: &Name) -> bool {
+        self.kind == PackageKind::Wheel
+            && path.normalized().after(&self.top).is_some_and(|rest| {
+                let dir = Name::concat(&[b"/", &bstr::join("/", words(package)), b"/"]);
+                rest.to_ascii_lowercase().starts_with(&dir)
+            })
+    }
+
+    /// Returns a dependency that could provide any library, because its name suggests that it
+    /// contains libraries but not which ones. `needed` are all the libraries that the package links.
+    pub fn package_that_may_provide_any(&self, needed: &[Name]) -> Option<&Name> {
+        self.packages.iter().find(|package| match self.kind {
+            // The wheels of one project often install into one directory.
+            PackageKind::Wheel => {
+                first_word(&self.name.to_ascii_lowercase()) == first_word(package)
+            }
+            PackageKind::Conda => !is_conda_runtime(package) && has_unknown_libraries(package),
+            // Debian names a single-library package after the library, usually with its version
+            // number, and a name like `libjson-perl` is a Perl module.
+            PackageKind::Deb => {
+                let is_numbered = package.last().is_some_and(u8::is_ascii_digit);
+                let is_ruled_out = is_numbered || package.ends_with(b"-perl");
+                !is_ruled_out
+                    && has_unknown_libraries(package)
+                    && !self.is_named_for_any(package, needed)
+            }
+            PackageKind::Npm => false,
+        })
+    }
+
+    /// Returns a dependency that may install `library` through its own dependencies: the first that
+    /// provides any of the `needed` libraries. Only for a conda package and a familiar `library`.
+    pub fn package_that_may_pull_in(&self, library: &Name, needed: &[Name]) -> Option<&Name> {
+        let stem = LibraryName::parse(&library.leaf()).stem;
+        let mut listed_stems = UNRELATED_NAMES.iter().map(|(_, stems)| stems);
+        let is_familiar = is_well_known(library) || listed_stems.any(|s| has_any_prefix(&stem, s));
+        if self.kind != PackageKind::Conda || !is_familiar {
+            return None;
+        }
+        let mut packages = self.packages.iter().filter(|name| !is_conda_runtime(name));
+        packages.find(|package| self.is_named_for_any(package, needed))
+    }
+
+    fn is_named_for_any(&self, package: &Name, libraries: &[Name]) -> bool {
+        let mut libraries = libraries.iter();
+        libraries.any(|library| self.is_named_for(package, library))
+    }
+
+    /// Whether the name of `package` suggests that it provides `library`.
+    fn is_named_for(&self, package: &Name, library: &Name) -> bool {
+        let name = LibraryName::parse(&library.leaf());
+        // A name with auditwheel's hash, such as `libgomp-a34b3233.so.1`, is private to one wheel.
+        if name.has_hash() {
+            return false;
+        }
+        let is_listed = UNRELATED_NAMES.iter().any(|(package_prefix, stems)| {
+            without_lib(package).starts_with_str(package_prefix)
+                && has_any_prefix(&name.stem, stems)
+        });
+        let is_cuda = cuda::is_cuda(&name)
+            && !cuda::is_driver_library(&name)
+            && package.starts_with_any(&["nvidia", "cuda", "tensorrt"]);
+        let is_similar = match self.kind {
+            // The whole first word has to match, since `pyzmq` has no libzmq for others to use. A
+            // package named after a well-known library, such as `lz4`, is only a binding.
+            PackageKind::Npm | PackageKind::Wheel => {
+                first_word(without_lib(package)) == first_word(without_lib(&name.stem))
+                    && !is_well_known(library)
+            }
+            PackageKind::Deb | PackageKind::Conda => {
+                let mut known = providers::packages_with(&library.leaf());
+                has_similar_letters(package, &name.stem)
+                    || known.any(|k| package.starts_with_str(k))
+            }
+        };
+        is_listed || is_cuda || is_similar
+    }
+}
+
+/// Compares only the letters of the names, so that `libssl3` matches `libssl`. One name may also be
+/// a prefix of the other, if it has at least three letters.
+fn has_similar_letters(package: &[u8], stem: &[u8]) -> bool {
+    let is_prefix = |start: &[u8], whole: &[u8]| start.len() >= 3 && whole.starts_with(start);
+    let (library_letters, package_letters) = (letters(stem), letters(package));
+    // Ignoring `open` lets `openblas` match `libblas`.
+    let without_open = package_letters.strip_prefix(b"open").unwrap_or_default();
+    library_letters == package_letters
+        || words(package).any(|word| is_prefix(&letters(word), &library_letters))
+        || is_prefix(without_open, &library_letters)
+        || (package.starts_with(b"lib") && is_prefix(&library_letters, &package_letters))
+}
+
+/// Whether a stem starts with one of `prefixes`. A prefix of one or two letters must equal it.
+fn has_any_prefix(stem: &[u8], prefixes: &[&str]) -> bool {
+    let stem = without_lib(stem);
+    let mut prefixes = prefixes.iter().map(|prefix| prefix.as_bytes());
+    prefixes.any(|prefix| stem == prefix || (prefix.len() >= 3 && stem.starts_with(prefix)))
+}
+
+fn is_well_known(library: &Name) -> bool {
+    providers::packages_with(&library.leaf()).next().is_some()
+}
+
+/// Whether a package is named like `libfoo` or `foo-libs`, and its contents are not well known.
+fn has_unknown_libraries(package: &Name) -> bool {
+    words(package).any(|word| word.starts_with(b"lib") || word.ends_with(b"libs"))
+        && !providers::is_listed_package(package)
+}
+
+/// Whether a conda package is a compiler runtime or a metapackage, which nearly everything needs.
+fn is_conda_runtime(package: &Name) -> bool {
+    package.starts_with_any(&["_", "libgcc", "libstdcxx", "libcxx"])
+}
+
+fn words(name: &[u8]) -> impl Iterator<Item = &[u8]> {
+    name.split(|byte| b"-_.".contains(byte))
+}
+
+fn first_word(name: &[u8]) -> &[u8] {
+    words(name).next().unwrap_or_default()
+}
+
+fn without_lib(name: &[u8]) -> &[u8] {
+    name.strip_prefix(b"lib").unwrap_or(name)
+}
+
+/// The letters of a name, without a leading `lib`.
+fn letters(name: &[u8]) -> Vec<u8> {
+    let bytes = without_lib(name).iter().copied();
+    bytes.filter(u8::is_ascii_alphabetic).collect()
+}
