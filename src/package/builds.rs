@@ -9,52 +9,29 @@ use crate::vfs::Target;
 /// delocate gives bundled libraries an install name in this directory, which does not exist.
 pub const PLACEHOLDER_DIR: &str = "/DLC";
 
-/// A library name under one of these is always left over from a build.
-const SCRATCH_DIRS: [&str; 8] = [
-    "/tmp",
-    "/private/tmp",
-    "/private/var",
-    "/var/folders",
-    "/nix/store",
-    "/Users/runner",
-    "/home/runner",
-    PLACEHOLDER_DIR,
-];
-/// So is a name with one of these as a component.
-const OUTPUT_DIRS: [&[u8]; 6] = [
-    b"build",
-    b"_build",
-    b"bazel-out",
-    b"target",
-    b"conda-bld",
-    b"DerivedData",
-];
-
-/// Software is both built and installed under these, so they are only a hint.
-const USER_DIRS: [&str; 5] = ["/Users", "/home", "/private", "/var", "/Volumes"];
-/// Substrings that hint at a build path.
-const BUILD_WORDS: [&str; 9] = [
-    "build",
-    "conda-bld",
-    "placehold",
-    "_bazel_",
-    "execroot",
-    "sandbox",
-    "DerivedData",
-    "runner",
-    "/target/",
-];
-
-/// Whether an absolute name can only come from the machine that built the file.
-pub fn is_surely_build_path(path: &Name) -> bool {
-    path.is_under_any(&SCRATCH_DIRS) || path.components().any(|part| OUTPUT_DIRS.contains(&part))
+/// Whether a path is in a temporary directory, or in one that only a build machine has.
+fn is_in_scratch_dir(path: &Name) -> bool {
+    path.is_under_any(&["/tmp", "/private/tmp", "/private/var", "/var/folders"])
+        || path.is_under_any(&["/Users/runner", "/home/runner"])
+        || path.is_under_any(&["/nix/store", PLACEHOLDER_DIR])
 }
 
-/// Whether an absolute name seems to come from the machine that built the file.
+/// Whether an absolute library name can only come from the machine that built the file.
+pub fn is_surely_build_path(path: &Name) -> bool {
+    const OUTPUT_DIRS: &str = "build _build bazel-out target conda-bld DerivedData";
+    let is_output_dir = |part| OUTPUT_DIRS.split(' ').any(|dir| dir.as_bytes() == part);
+    is_in_scratch_dir(path) || path.components().any(is_output_dir)
+}
+
+/// Whether an absolute library name seems to come from the machine that built the file.
 pub fn looks_like_build_path(path: &Name) -> bool {
-    path.is_under_any(&SCRATCH_DIRS)
+    // Software is both built and installed under these, so they are only a hint.
+    const USER_DIRS: [&str; 5] = ["/Users", "/home", "/private", "/var", "/Volumes"];
+    const BUILD_WORDS: &str =
+        "build conda-bld placehold _bazel_ execroot sandbox DerivedData runner /target/";
+    is_in_scratch_dir(path)
         || path.is_under_any(&USER_DIRS)
-        || BUILD_WORDS.iter().any(|word| path.contains_str(word))
+        || BUILD_WORDS.split(' ').any(|word| path.contains_str(word))
 }
 
 /// Matches `target/release` and `target/TRIPLE/release`, and the same with `debug`.

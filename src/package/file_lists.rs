@@ -14,7 +14,8 @@ pub const MAX_RECORD_SIZE: u64 = 64 << 20;
 /// The paths in a wheel's `RECORD`, except for those outside `site-packages`. Each line looks like
 /// `fern/_core.so,sha256=HASH,16384`.
 pub fn paths_in_record(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let paths = text.lines().filter_map(|row| row.split_str(",").next());
+    let rows = text.lines();
+    let paths = rows.filter_map(|row| row.split(|&byte| byte == b',').next());
     paths.filter(|path| !path.starts_with(b"../"))
 }
 

@@ -43,8 +43,7 @@ type FilePackages = Vec<(Name, SystemPackage)>;
 /// A search of the target's package databases for some files.
 struct PackageDatabases<'a> {
     target: &'a Target,
-    /// Maps each path under which a database may list a file, without the leading slash, to the
-    /// file.
+    /// The files, by each path under which a database may list them, without the leading slash.
     wanted: HashMap<Name, &'a Name>,
 }
 
@@ -75,9 +74,8 @@ pub fn packages_of(target: &Target, files: &[&Name]) -> HashMap<Name, SystemPack
 
 /// The rest of the first line that begins with `start`.
 fn field<'t>(record: &'t [u8], start: &str) -> Option<&'t [u8]> {
-    record
-        .lines()
-        .find_map(|line| line.strip_prefix(start.as_bytes()))
+    let mut lines = record.lines();
+    lines.find_map(|line| line.strip_prefix(start.as_bytes()))
 }
 
 fn licenses_dir(package: &[u8]) -> Name {
@@ -105,6 +103,7 @@ impl<'a> PackageDatabases<'a> {
         let Some(path) = KegPath::parse(file) else {
             return self.conda(file).or_else(|| self.rpm(file));
         };
+        // The file is in Homebrew's `Cellar/FORMULA/VERSION`, the keg, which has the licenses too.
         let (name, licenses) = (path.formula, vec![path.keg()]);
         Some(SystemPackage::new("brew", name, path.version, licenses))
     }
@@ -127,13 +126,11 @@ impl<'a> PackageDatabases<'a> {
     fn dpkg(&self) -> FilePackages {
         let status = self.read(&"/var/lib/dpkg/status".into());
         let lists = self.target.paths_in(&"/var/lib/dpkg/info".into());
-        lists
-            .par_iter()
-            .filter_map(|list| self.dpkg_list(&status, list))
-            .flatten_iter()
-            .collect()
+        let found = lists.par_iter().filter_map(|l| self.dpkg_list(&status, l));
+        found.flatten_iter().collect()
     }
 
+    /// `status` has a paragraph for each package, with lines such as `Version: 1.3-1`.
     fn dpkg_list(&self, status: &[u8], list: &Name) -> Option<FilePackages> {
         let leaf = list.leaf();
         let name = leaf.strip_suffix(b".list")?.split_str(":").next()?;
@@ -199,8 +196,8 @@ impl<'a> PackageDatabases<'a> {
     }
 
     /// The package that a file in `conda-meta` describes, if it lists the relative path `file`.
-    fn conda_record(&self, record: &Name, file: &Name) -> Option<SystemPackage> {
-        let text = self.read(record);
+    fn conda_record(&self, json_path: &Name, file: &Name) -> Option<SystemPackage> {
+        let text = self.read(json_path);
         // Parsing every record would take far longer than this test.
         if !text.contains_str(&*file.leaf()) {
             return None;

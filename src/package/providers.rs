@@ -163,10 +163,8 @@ pub fn interpreter_advice(
 pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice> {
     let library = LibraryName::parse(&missing.name.leaf());
     let only_from = |source| vec![Advice::Install(source)];
-    let is_beside_client = matches!(
-        missing.loader.anchor(missing.name),
-        Anchor::OwnDir(_) | Anchor::ExecutableDir(_)
-    );
+    let anchor = missing.loader.anchor(missing.name);
+    let is_beside_client = matches!(anchor, Anchor::OwnDir(_) | Anchor::ExecutableDir(_));
     // A name relative to the binary, or with auditwheel's hash as in `libgomp-a34b3233.so.1`,
     // refers to a copy that should have shipped with the binary.
     if is_beside_client || library.has_hash() {

@@ -10,15 +10,6 @@ use crate::loader::{self, Machine};
 use crate::model::elf::{FIRST_MUSL_WITH_RELR, split_version};
 use crate::model::{Arch, FileRef, Image, Kind, Name, Runtime, System, SystemFeature, Version};
 
-/// The families of symbol versions that the policies limit.
-const LIMITED_FAMILIES: [&str; 6] = [
-    "GLIBC_",
-    "GLIBCXX_",
-    "CXXABI_",
-    "GCC_",
-    "LIBATOMIC_",
-    "ZLIB_",
-];
 /// Prefixes of symbols that only some builds of Python export.
 const PYTHON_BUILD_SYMBOLS: [&str; 2] = ["PyFPE_jbuf", "PyUnicodeUCS2_"];
 
@@ -107,7 +98,7 @@ impl PackagedImage<'_> {
                         let patch = numbers.get(2).copied().unwrap_or(0);
                         Some(Version { patch, ..release })
                     }
-                    None if !name.starts_with_any(&LIMITED_FAMILIES) => continue,
+                    None if !is_limited(name) => continue,
                     // glibc's own statically linked code calls into ld.so.
                     None if *name == "GLIBC_PRIVATE" && need.file.starts_with(b"ld") => continue,
                     None => match manylinux::first_allowing(self.image.arch, name) {
@@ -147,6 +138,12 @@ impl PackagedImage<'_> {
             names.for_each(visit);
         }
     }
+}
+
+/// Whether a symbol version is of a family that the policies limit.
+fn is_limited(version: &Name) -> bool {
+    version.starts_with_any(&["GLIBC_", "GLIBCXX_", "CXXABI_"])
+        || version.starts_with_any(&["GCC_", "LIBATOMIC_", "ZLIB_"])
 }
 
 /// Whether an image conflicts with `armv7l`, which is the hard-float ABI. A static program calls no

@@ -58,6 +58,7 @@ pub type FileHead = [u8; 262];
 
 type DirListing = Arc<[(Name, EntryKind)]>;
 
+#[derive(Default)]
 pub struct Target {
     /// The local path of the target's `/`, or of its container image.
     root: Name,
@@ -91,17 +92,7 @@ impl Target {
         Self {
             mounts: vec![("/".into(), store)],
             root,
-            overlay: BTreeMap::new(),
-            replaced_links: BTreeSet::new(),
-            entries: Memo::default(),
-            listings: Memo::default(),
-            layout: LayoutCache::default(),
-            noexec_dirs: Memo::default(),
-            layout_revision: 0,
-            open_files: Arc::default(),
-            spill: Arc::default(),
-            container: None,
-            unread: Mutex::default(),
+            ..Self::default()
         }
     }
 
@@ -219,10 +210,8 @@ impl Target {
         let entries = entries.unwrap_or_default();
         let from = entries.partition_point(|(name, _)| **name < *prefix);
         let names = entries[from..].iter().map(|(name, _)| name);
-        names
-            .take_while(|name| name.starts_with(prefix))
-            .map(|name| dir.join(name))
-            .collect()
+        let matching = names.take_while(|name| name.starts_with(prefix));
+        matching.map(|name| dir.join(name)).collect()
     }
 
     /// The entries of a real directory, sorted by name, ignoring planned changes.
@@ -262,10 +251,8 @@ impl Target {
 
     /// Whether the real directory `dir` is on a volume that is mounted `noexec`.
     pub fn forbids_execution(&self, dir: &Name) -> bool {
-        self.noexec_dirs.get(dir, || {
-            self.local_path(dir)
-                .is_some_and(|local| disk::is_noexec(&local))
-        })
+        let is_noexec = || self.local_path(dir).is_some_and(|it| disk::is_noexec(&it));
+        self.noexec_dirs.get(dir, is_noexec)
     }
 
     /// Whether the file has Linux file capabilities (see `setcap`).

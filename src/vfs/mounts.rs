@@ -1,17 +1,18 @@
 //! The mount table, which says which [`FileStore`] (a local directory or an archive) has each path
 //! of the target. An archive is mounted at its own path: `/a.whl/pkg/_core.so` is a member of one.
 
+use std::cmp::Reverse;
 use std::io;
 use std::sync::Arc;
 
 use super::archive::SizeBudget;
 use super::open_files::Reopened;
-use super::{Archive, FileStore, Source, Target, Unpacking};
+use super::{Archive, FileStore, Target, Unpacking};
 use crate::model::{FileRef, Name};
 
 impl Target {
     pub fn mount_archive(&mut self, file: &FileRef, unpacking: Unpacking) -> io::Result<()> {
-        // A file on disk is opened on demand. A planned or nested one has to be read through.
+        // A file on disk is reopened on demand, since there may be too many to keep open.
         let source = match self.local_path(&file.path) {
             Some(path) if !self.overlay.contains_key(&file.path) => Arc::new(Reopened {
                 path,
@@ -23,7 +24,7 @@ impl Target {
         // A nested archive shares the size limit of the outermost one.
         let mut enclosing = file.path.ancestors().filter(|dir| *dir != "/");
         let budget = match enclosing.find_map(|dir| self.mounted(&dir)) {
-            Some((outer, _)) => outer.size_budget(),
+            Some(outer) => outer.size_budget(),
             None => SizeBudget::for_archive(file.id.len),
         };
         let archive = Archive::open(source, unpacking, self.spill.clone(), budget)?;
@@ -37,19 +38,17 @@ impl Target {
         self.clear_caches();
     }
 
-    /// The archive that is mounted at `path`, and its bytes.
-    pub fn mounted(&self, path: &Name) -> Option<(Arc<Archive>, Arc<dyn Source>)> {
+    /// The archive that is mounted at `path`.
+    pub fn mounted(&self, path: &Name) -> Option<Arc<Archive>> {
         let (_, store) = self.mounts.iter().find(|(at, _)| at == path)?;
         let store: Arc<dyn std::any::Any + Send + Sync> = store.clone();
-        let archive: Arc<Archive> = store.downcast().ok()?;
-        Some((archive.clone(), archive.source()))
+        store.downcast().ok()
     }
 
     pub(super) fn mount(&mut self, at: Name, store: Arc<dyn FileStore>) {
         self.clear_caches();
         self.mounts.push((at, store));
-        self.mounts
-            .sort_by_key(|(at, _)| std::cmp::Reverse(at.len()));
+        self.mounts.sort_by_key(|(at, _)| Reverse(at.len()));
     }
 
     /// The store that contains `path`, and the path within that store.

@@ -102,8 +102,8 @@ impl Target {
             container: self.container.clone(),
             unread: self.unread().into(),
             open_files: self.open_files.clone(),
-            // Supplies empty caches. The store passed here is unused, since `mounts` is set above.
-            ..Self::with_root(self.root.clone(), self.mounts[0].1.clone())
+            root: self.root.clone(),
+            ..Self::default()
         }
     }
 

@@ -1,5 +1,5 @@
 //! Reads the contents of the target's files, as they will be after the *plan*: the changes that a
-//! repair has prepared but not yet written. A file can be open_dir, peeked at or read whole.
+//! repair has prepared but not yet written. A file can be opened, peeked at or read whole.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,10 +10,11 @@ use crate::model::{FileRef, Name, Unreadable};
 
 impl Target {
     pub fn same_content(&self, a: &FileRef, b: &FileRef) -> bool {
-        let fingerprint = |file| self.open(file).and_then(|source| source.fingerprint());
-        a.id == b.id
-            || (a.id.len == b.id.len
-                && fingerprint(a).is_ok_and(|first| fingerprint(b).ok() == Some(first)))
+        if a.id == b.id {
+            return true;
+        }
+        let hash = |file| self.open(file).ok()?.fingerprint().ok();
+        a.id.len == b.id.len && hash(a).is_some_and(|first| hash(b) == Some(first))
     }
 
     pub fn open(&self, file: &FileRef) -> io::Result<Arc<dyn Source>> {

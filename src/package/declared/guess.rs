@@ -10,38 +10,35 @@ use super::{Declared, PackageKind};
 use crate::model::Name;
 use crate::package::{LibraryName, cuda, providers};
 
-/// Packages that provide libraries with unrelated names. All names are prefixes, without `lib`.
-const UNRELATED_NAMES: [(&str, &[&str]); 27] = [
-    ("gettext", &["intl", "asprintf", "textstyle"]),
-    ("aec", &["sz"]),
-    ("tbb", &["tbb"]),
-    ("openldap", &["lber"]),
-    ("xcrypt", &["crypt"]),
-    ("qt", &["qt5", "qt6"]),
-    ("bzip2", &["bz2"]),
-    ("xz", &["lzma"]),
-    ("openjpeg", &["openjp2"]),
-    ("r-base", &["r", "rblas", "rlapack"]),
-    ("torch", &["c10", "caffe2", "shm"]),
-    ("pytorch", &["torch", "c10", "caffe2", "shm"]),
-    ("pyarrow", &["arrow", "parquet"]),
-    ("intel-openmp", &["iomp"]),
-    ("llvm-openmp", &["omp"]),
-    ("_openmp_mutex", &["gomp", "omp"]),
-    ("gcc", &["gomp", "atomic", "quadmath"]),
-    ("gfortran", &["quadmath"]),
-    ("stdcxx", &["stdc++"]),
-    ("cxx", &["c++"]),
-    ("zlib", &["z"]),
-    ("ssl", &["crypto"]),
-    ("openssl", &["ssl", "crypto"]),
-    ("ncurses", &["tinfo", "panel", "form", "menu"]),
-    ("krb5", &["com_err", "k5crypto", "gssapi"]),
-    (
-        "glib",
-        &["gobject", "gio", "gmodule", "gthread", "girepository"],
-    ),
-    ("c6", &["c", "m"]),
+/// Packages, each with its libraries of unrelated names. All names are prefixes, without `lib`.
+const UNRELATED_NAMES: [(&str, &str); 27] = [
+    ("gettext", "intl asprintf textstyle"),
+    ("aec", "sz"),
+    ("tbb", "tbb"),
+    ("openldap", "lber"),
+    ("xcrypt", "crypt"),
+    ("qt", "qt5 qt6"),
+    ("bzip2", "bz2"),
+    ("xz", "lzma"),
+    ("openjpeg", "openjp2"),
+    ("r-base", "r rblas rlapack"),
+    ("torch", "c10 caffe2 shm"),
+    ("pytorch", "torch c10 caffe2 shm"),
+    ("pyarrow", "arrow parquet"),
+    ("intel-openmp", "iomp"),
+    ("llvm-openmp", "omp"),
+    ("_openmp_mutex", "gomp omp"),
+    ("gcc", "gomp atomic quadmath"),
+    ("gfortran", "quadmath"),
+    ("stdcxx", "stdc++"),
+    ("cxx", "c++"),
+    ("zlib", "z"),
+    ("ssl", "crypto"),
+    ("openssl", "ssl crypto"),
+    ("ncurses", "tinfo panel form menu"),
+    ("krb5", "com_err k5crypto gssapi"),
+    ("glib", "gobject gio gmodule gthread girepository"),
+    ("c6", "c m"),
 ];
 
 impl Declared {
@@ -53,22 +50,23 @@ impl Declared {
         tried: impl Iterator<Item = Name> + Clone,
     ) -> Option<&Name> {
         let find_by_path = |leads_to: fn(&Self, &Name, &Name) -> bool| {
-            let mut packages = self.packages.iter();
-            packages.find(|package| tried.clone().any(|path| leads_to(self, &path, package)))
+            let mut dependencies = self.packages.iter();
+            dependencies
+                .find(|dependency| tried.clone().any(|path| leads_to(self, &path, dependency)))
         };
         self.packages
             .iter()
-            .find(|package| self.is_named_for(package, library))
+            .find(|dependency| self.is_named_for(dependency, library))
             .or_else(|| find_by_path(Self::leads_to_sibling))
             .or_else(|| find_by_path(Self::leads_to_shared_dir))
     }
 
-    /// Whether `path` goes up with `..` and then into the directory of `package`, in
+    /// Whether `path` goes up with `..` and then into the directory of `dependency`, in
     /// `site-packages` or `node_modules`.
-    fn leads_to_sibling(&self, path: &Name, package: &Name) -> bool {
+    fn leads_to_sibling(&self, path: &Name, dependency: &Name) -> bool {
         let dir = match self.kind {
-            PackageKind::Wheel => Name::new(first_word(package)),
-            PackageKind::Npm => package.leaf(),
+            PackageKind::Wheel => Name::new(first_word(dependency)),
+            PackageKind::Npm => dependency.leaf(),
             PackageKind::Deb | PackageKind::Conda => return false,
         };
         let parts = path.after(&self.top).unwrap_or_default().split_str("/");
@@ -76,81 +74,82 @@ impl Declared {
         after_climbing.any(|part| *dir == *part)
     }
 
-    /// Whether `path` is in the subdirectory of this wheel that `package` installs into, as
+    /// Whether `path` is in the subdirectory of this wheel that `dependency` installs into, as
     /// `PyQt6-Qt6` installs into `PyQt6/Qt6`.
-    fn leads_to_shared_dir(&self, path: &Name, package: &Name) -> bool {
+    fn leads_to_shared_dir(&self, path: &Name, dependency: &Name) -> bool {
         self.kind == PackageKind::Wheel
             && path.normalized().after(&self.top).is_some_and(|rest| {
-                let dir = Name::concat(&[b"/", &bstr::join("/", words(package)), b"/"]);
+                let dir = Name::concat(&[b"/", &bstr::join("/", words(dependency)), b"/"]);
                 rest.to_ascii_lowercase().starts_with(&dir)
             })
     }
 
     /// Returns a dependency that could provide any library, because its name suggests that it
-    /// contains libraries but not which ones. `needed` are all the libraries that the package links.
+    /// contains libraries but not which ones. `needed` are all libraries that the package links.
     pub fn package_that_may_provide_any(&self, needed: &[Name]) -> Option<&Name> {
-        self.packages.iter().find(|package| match self.kind {
+        self.packages.iter().find(|dependency| match self.kind {
             // The wheels of one project often install into one directory.
             PackageKind::Wheel => {
-                first_word(&self.name.to_ascii_lowercase()) == first_word(package)
+                first_word(&self.name.to_ascii_lowercase()) == first_word(dependency)
             }
-            PackageKind::Conda => !is_conda_runtime(package) && has_unknown_libraries(package),
+            PackageKind::Conda => {
+                !is_conda_runtime(dependency) && has_unknown_libraries(dependency)
+            }
             // Debian names a single-library package after the library, usually with its version
             // number, and a name like `libjson-perl` is a Perl module.
             PackageKind::Deb => {
-                let is_numbered = package.last().is_some_and(u8::is_ascii_digit);
-                let is_ruled_out = is_numbered || package.ends_with(b"-perl");
-                !is_ruled_out
-                    && has_unknown_libraries(package)
-                    && !self.is_named_for_any(package, needed)
+                let is_numbered = dependency.last().is_some_and(u8::is_ascii_digit);
+                !(is_numbered || dependency.ends_with(b"-perl"))
+                    && has_unknown_libraries(dependency)
+                    && !self.is_named_for_any(dependency, needed)
             }
             PackageKind::Npm => false,
         })
     }
 
     /// Returns a dependency that may install `library` through its own dependencies: the first that
-    /// provides any of the `needed` libraries. Only for a conda package and a familiar `library`.
+    /// provides any of the `needed` libraries. Only for a conda package and a `library` in a table.
     pub fn package_that_may_pull_in(&self, library: &Name, needed: &[Name]) -> Option<&Name> {
         let stem = LibraryName::parse(&library.leaf()).stem;
         let mut listed_stems = UNRELATED_NAMES.iter().map(|(_, stems)| stems);
-        let is_familiar = is_well_known(library) || listed_stems.any(|s| has_any_prefix(&stem, s));
-        if self.kind != PackageKind::Conda || !is_familiar {
+        let is_in_table = is_well_known(library) || listed_stems.any(|s| has_any_prefix(&stem, s));
+        if self.kind != PackageKind::Conda || !is_in_table {
             return None;
         }
-        let mut packages = self.packages.iter().filter(|name| !is_conda_runtime(name));
-        packages.find(|package| self.is_named_for_any(package, needed))
+        let mut dependencies = self.packages.iter().filter(|name| !is_conda_runtime(name));
+        dependencies.find(|dependency| self.is_named_for_any(dependency, needed))
     }
 
-    fn is_named_for_any(&self, package: &Name, libraries: &[Name]) -> bool {
+    fn is_named_for_any(&self, dependency: &Name, libraries: &[Name]) -> bool {
         let mut libraries = libraries.iter();
-        libraries.any(|library| self.is_named_for(package, library))
+        libraries.any(|library| self.is_named_for(dependency, library))
     }
 
-    /// Whether the name of `package` suggests that it provides `library`.
-    fn is_named_for(&self, package: &Name, library: &Name) -> bool {
+    /// Whether the name of `dependency` suggests that it provides `library`.
+    fn is_named_for(&self, dependency: &Name, library: &Name) -> bool {
         let name = LibraryName::parse(&library.leaf());
         // A name with auditwheel's hash, such as `libgomp-a34b3233.so.1`, is private to one wheel.
         if name.has_hash() {
             return false;
         }
-        let is_listed = UNRELATED_NAMES.iter().any(|(package_prefix, stems)| {
-            without_lib(package).starts_with_str(package_prefix)
+        let is_listed = UNRELATED_NAMES.iter().any(|(name_prefix, stems)| {
+            without_lib(dependency).starts_with_str(name_prefix)
                 && has_any_prefix(&name.stem, stems)
         });
         let is_cuda = cuda::is_cuda(&name)
             && !cuda::is_driver_library(&name)
-            && package.starts_with_any(&["nvidia", "cuda", "tensorrt"]);
+            && dependency.starts_with_any(&["nvidia", "cuda", "tensorrt"]);
         let is_similar = match self.kind {
             // The whole first word has to match, since `pyzmq` has no libzmq for others to use. A
             // package named after a well-known library, such as `lz4`, is only a binding.
             PackageKind::Npm | PackageKind::Wheel => {
-                first_word(without_lib(package)) == first_word(without_lib(&name.stem))
+                first_word(without_lib(dependency)) == first_word(without_lib(&name.stem))
                     && !is_well_known(library)
             }
             PackageKind::Deb | PackageKind::Conda => {
                 let mut known = providers::packages_with(&library.leaf());
-                has_similar_letters(package, &name.stem)
-                    || known.any(|k| package.starts_with_str(k))
+                has_similar_letters(dependency, &name.stem)
+                    || known.any(|k| dependency.starts_with_str(k))
             }
         };
         is_listed || is_cuda || is_similar
@@ -159,21 +158,21 @@ impl Declared {
 
 /// Compares only the letters of the names, so that `libssl3` matches `libssl`. One name may also be
 /// a prefix of the other, if it has at least three letters.
-fn has_similar_letters(package: &[u8], stem: &[u8]) -> bool {
+fn has_similar_letters(dependency: &[u8], stem: &[u8]) -> bool {
     let is_prefix = |start: &[u8], whole: &[u8]| start.len() >= 3 && whole.starts_with(start);
-    let (library_letters, package_letters) = (letters(stem), letters(package));
+    let (library_letters, dependency_letters) = (letters(stem), letters(dependency));
     // Ignoring `open` lets `openblas` match `libblas`.
-    let without_open = package_letters.strip_prefix(b"open").unwrap_or_default();
-    library_letters == package_letters
-        || words(package).any(|word| is_prefix(&letters(word), &library_letters))
+    let without_open = dependency_letters.strip_prefix(b"open").unwrap_or_default();
+    library_letters == dependency_letters
+        || words(dependency).any(|word| is_prefix(&letters(word), &library_letters))
         || is_prefix(without_open, &library_letters)
-        || (package.starts_with(b"lib") && is_prefix(&library_letters, &package_letters))
+        || (dependency.starts_with(b"lib") && is_prefix(&library_letters, &dependency_letters))
 }
 
 /// Whether a stem starts with one of `prefixes`. A prefix of one or two letters must equal it.
-fn has_any_prefix(stem: &[u8], prefixes: &[&str]) -> bool {
+fn has_any_prefix(stem: &[u8], prefixes: &str) -> bool {
     let stem = without_lib(stem);
-    let mut prefixes = prefixes.iter().map(|prefix| prefix.as_bytes());
+    let mut prefixes = prefixes.split(' ').map(str::as_bytes);
     prefixes.any(|prefix| stem == prefix || (prefix.len() >= 3 && stem.starts_with(prefix)))
 }
 
@@ -182,14 +181,14 @@ fn is_well_known(library: &Name) -> bool {
 }
 
 /// Whether a package is named like `libfoo` or `foo-libs`, and its contents are not well known.
-fn has_unknown_libraries(package: &Name) -> bool {
-    words(package).any(|word| word.starts_with(b"lib") || word.ends_with(b"libs"))
-        && !providers::is_listed_package(package)
+fn has_unknown_libraries(dependency: &Name) -> bool {
+    words(dependency).any(|word| word.starts_with(b"lib") || word.ends_with(b"libs"))
+        && !providers::is_listed_package(dependency)
 }
 
 /// Whether a conda package is a compiler runtime or a metapackage, which nearly everything needs.
-fn is_conda_runtime(package: &Name) -> bool {
-    package.starts_with_any(&["_", "libgcc", "libstdcxx", "libcxx"])
+fn is_conda_runtime(dependency: &Name) -> bool {
+    dependency.starts_with_any(&["_", "libgcc", "libstdcxx", "libcxx"])
 }
 
 fn words(name: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
-use super::environment::{Environment, Module};
-use super::{MAX_SOURCE_SIZE, module_name};
+use super::{Environment, MAX_SOURCE_SIZE, Module, module_name};
 use crate::model::Name;
 use crate::vfs::Target;
 

@@ -5,6 +5,8 @@
 //! `Required`, `Possible` (conditional), `Caught` (by a `try`) and `Deferred` (in a function, and
 //! never followed). Required imports are followed first, depth-first as in Python. Weaker ones are
 //! queued, so each module is recorded with the strongest need that reaches it.
+//!
+//! A *package* here is the path of a top-level module, and a *distribution* is what pip installs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,9 +15,8 @@ use foldhash::HashSet;
 
 use super::ctypes::CtypesUsage;
 use super::distributions::Distributions;
-use super::environment::{Environment, Module};
 use super::finder::{Finder, split_relative_import};
-use super::{MAX_SOURCE_SIZE, compiled};
+use super::{Environment, MAX_SOURCE_SIZE, Module, compiled};
 use crate::format::python_source::{self, ImportNeed};
 use crate::loader::Machine;
 use crate::model::Name;
@@ -44,7 +45,6 @@ pub struct Imported {
     pub for_other_python: Vec<(Name, Name)>,
     /// The real paths of the requested top-level modules.
     pub tops: Vec<Name>,
-    /// How the sources use ctypes and cffi.
     pub ctypes_usage: CtypesUsage,
     /// The installed top-level modules from which any source was read.
     pub reached: BTreeSet<Name>,
@@ -72,7 +72,6 @@ impl Imported {
         };
         let mut walk = ImportWalk {
             machine,
-            environment,
             top_level_names: finder.top_level_names(),
             finder,
             imported: Self {
@@ -112,12 +111,10 @@ fn computes_imports(source: &[u8]) -> bool {
 
 struct ImportWalk<'a> {
     machine: &'a Machine,
-    environment: &'a Environment,
     finder: Finder<'a>,
     imported: Imported,
     seen: HashSet<Name>,
     top_level_names: BTreeSet<Name>,
-    /// The top-level modules in which a required extension module has been found.
     packages_with_required_extension: HashSet<Name>,
     /// The need of the imports being followed now.
     need: ImportNeed,
@@ -145,7 +142,8 @@ impl ImportWalk<'_> {
     /// Queues the likely imports of an extension module: the modules named in its strings, and the
     /// dependencies of its distribution.
     fn queue_likely_imports(&mut self, binary: &Name) {
-        let Some(top) = self.environment.package_of(binary) else {
+        let (target, environment) = (self.finder.target, self.finder.environment);
+        let Some(package) = environment.package_of(binary) else {
             return;
         };
         self.imported.has_unseen_imports = true;
@@ -153,13 +151,14 @@ impl ImportWalk<'_> {
         let named = names.intersection(&self.top_level_names);
         let mut modules: Vec<String> = named.map(Name::to_text).collect();
         modules.extend(compiled::COMMON_MODULES.map(String::from));
-        let (target, environment) = (&self.machine.target, self.environment);
         modules.extend(compiled::imports_beside(target, binary));
         // The first required extension of a package is assumed to import all of its distribution's
         // dependencies. The others import only the ones that they name.
         let is_first = self.need == ImportNeed::Required
-            && self.packages_with_required_extension.insert(top.clone());
-        for name in self.imported.distributions.required_by(target, &top) {
+            && self
+                .packages_with_required_extension
+                .insert(package.clone());
+        for name in self.imported.distributions.required_by(target, &package) {
             let is_named = compiled::has_module_of(&names, &name);
             if !is_first && !is_named {
                 continue;
@@ -219,7 +218,7 @@ impl ImportWalk<'_> {
         let Some(source) = self.machine.target.read_small(file, MAX_SOURCE_SIZE) else {
             return;
         };
-        let package = self.environment.package_of(file);
+        let package = self.finder.environment.package_of(file);
         if let Some(package) = &package {
             self.imported.reached.insert(package.clone());
             let may_be_needed = self.need <= ImportNeed::Possible;
@@ -227,12 +226,12 @@ impl ImportWalk<'_> {
             ctypes_usage.add_source(package, may_be_needed, file, &source);
             self.imported.has_unseen_imports |= may_be_needed && computes_imports(&source);
         }
-        let dir = file.parent();
+        let (dir, is_required) = (file.parent(), self.need == ImportNeed::Required);
         for import in python_source::imports(&source) {
             if import.need <= self.need {
                 let is_found = self.import(Some(&dir), &import.module, depth + 1).is_some();
                 // In `from a import b`, the member `a.b` may be a function and not a module.
-                if !is_found && !import.is_member && self.need == ImportNeed::Required {
+                if !is_found && !import.is_member && is_required {
                     self.record_absent(package.as_ref(), file, &import.module);
                 }
             } else if import.need != ImportNeed::Deferred {
@@ -242,8 +241,7 @@ impl ImportWalk<'_> {
         }
         let Some(package) = package else { return };
         let is_requested = self.imported.tops.contains(&package);
-        if self.need == ImportNeed::Required || (self.need == ImportNeed::Possible && is_requested)
-        {
+        if is_required || (self.need == ImportNeed::Possible && is_requested) {
             let ctypes_usage = &mut self.imported.ctypes_usage;
             ctypes_usage.add_if_caller(&package, file, &source);
         }
@@ -251,8 +249,8 @@ impl ImportWalk<'_> {
 
     /// Records a required module that was not found. `package` is `None` in the standard library.
     fn record_absent(&mut self, package: Option<&Name>, importer: &Name, module: &str) {
-        if let Some(name) = package.and_then(|it| self.finder.name_to_report(it, importer, module))
-        {
+        let Some(package) = package else { return };
+        if let Some(name) = self.finder.name_to_report(package, importer, module) {
             self.imported.absent.entry(name).or_insert(importer.clone());
         }
     }

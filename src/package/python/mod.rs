@@ -3,8 +3,8 @@
 //! This file recognizes environments (a venv or conda *prefix*) and the file names of extension
 //! modules, whose *tag* names the Python they are for: `_core.cpython-312-darwin.so`.
 //!
-//! The submodules simulate an import for `why --import`: `environment` builds `sys.path`, `finder`
-//! resolves names on it, and `imports` follows the import statements.
+//! The submodules simulate an import for `why --import`: `environment` builds `sys.path`, `modules`
+//! and `finder` resolve names on it, and `imports` follows the import statements.
 
 mod compiled;
 mod ctypes;
@@ -12,21 +12,26 @@ mod distributions;
 mod environment;
 mod finder;
 mod imports;
+mod interpreter;
+mod modules;
 
 use std::sync::LazyLock;
 
 use bstr::ByteSlice;
 pub use compiled::entry_point_name;
 pub use ctypes::{CtypesCaller, is_opened_by_code_around, shares_symbols_of_any};
-pub use environment::{Environment, Module, find_interpreter, resolve_pyenv_shim};
+pub use environment::Environment;
 pub use imports::Imported;
+pub use interpreter::{
+    find_interpreter, host, interpreter_for, real_interpreter, resolve_pyenv_shim,
+};
+pub use modules::Module;
 use regex::bytes::Regex;
 
-use super::hosts::can_host;
 use super::manylinux;
 use crate::loader::{Machine, Subject};
 use crate::model::{Arch, Format, HostHint, Kind, Name, Runtime};
-use crate::vfs::{Case, Target};
+use crate::vfs::Target;
 
 /// SWIG writes sources of 8 MiB.
 const MAX_SOURCE_SIZE: u64 = 64 << 20;
@@ -63,37 +68,6 @@ pub fn is_installed(target: &Target, path: &Name) -> bool {
     is_in_install_dir && !path.ancestors().any(|above| super::is_packed(&above))
 }
 
-/// The interpreter of the environment that contains a module.
-pub(super) fn host(machine: &Machine, module: &Subject) -> Option<(Name, HostHint)> {
-    let (prefix, kind) = prefix(&machine.target, &module.file.path)?;
-    let programs = ["bin/python", "bin/python3"].map(|name| prefix.join(name));
-    let python = programs.iter().find(|it| can_host(machine, it, module))?;
-    Some((real_interpreter(machine, python), kind))
-}
-
-/// Returns the executable that ends up running. In a macOS framework build, `bin/python` is a stub
-/// that starts another one.
-pub fn real_interpreter(machine: &Machine, python: &Name) -> Name {
-    if let Some(file) = machine.target.file(python, Case::Exact) {
-        let prefix = file.path.parent().parent();
-        let inner = prefix.join("Resources/Python.app/Contents/MacOS/Python");
-        if machine.subject(&inner).is_ok() {
-            return inner;
-        }
-    }
-    python.clone()
-}
-
-/// The interpreter that a `site-packages` directory most likely belongs to.
-pub fn interpreter_for(site_packages: &Name) -> Name {
-    let versioned = site_packages.parent();
-    let prefix = versioned.parent().parent();
-    // Debian's /usr/bin/python3 also uses the `dist-packages` under /usr/local.
-    let is_debian = site_packages.leaf() == "dist-packages";
-    let prefix = if is_debian { "/usr".into() } else { prefix };
-    prefix.join("bin").join(versioned.leaf())
-}
-
 /// A file's or a dotted module's name, up to its first dot.
 pub fn module_name(name: &[u8]) -> Name {
     Name::new(name.split_str(".").next().unwrap_or_default())
@@ -108,8 +82,8 @@ pub(super) fn normalized_name(name: &[u8]) -> Vec<u8> {
 
 /// Whether two files are in the same top-level package, counting `NAME.libs` as part of `NAME`.
 /// True for any two files outside `site-packages`, where packages cannot be told apart.
-pub fn are_in_one_package(one: &Name, other: &Name) -> bool {
-    top_level_package(one) == top_level_package(other)
+pub fn are_in_one_package(a: &Name, b: &Name) -> bool {
+    top_level_package(a) == top_level_package(b)
 }
 
 fn top_level_package(path: &Name) -> Option<Name> {

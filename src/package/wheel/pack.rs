@@ -43,14 +43,14 @@ pub fn pack(
     epoch: Option<i64>,
     progress: &(dyn Fn(usize) + Sync),
 ) -> io::Result<Packed> {
-    let (archive, source) = target.mounted(&wheel.path).ok_or(io::ErrorKind::NotFound)?;
+    let archive = target.mounted(&wheel.path).ok_or(io::ErrorKind::NotFound)?;
     let is_reproducible = epoch.is_some();
-    let old = zip::members(&source)?.into_iter();
+    let old = zip::members(&archive.source)?.into_iter();
     let mut members = Vec::from_iter(old.map(|zip| Member { zip, planned: None }));
     add_planned_files(target, wheel, &archive, &mut members)?;
     if !is_reproducible && members.iter().all(|member| member.planned.is_none()) {
         return Ok(Packed {
-            rewrite: Rewrite::unchanged(source.len()),
+            rewrite: Rewrite::unchanged(archive.source.len()),
             dropped: Vec::new(),
         });
     }
@@ -75,7 +75,7 @@ pub fn pack(
         // Members differ greatly in size, so keep each thread's batch small.
         .with_max_len(64)
         .map_init(
-            || MemberReader::new(&source),
+            || MemberReader::new(&archive.source),
             |reader, member| {
                 let is_rewritten = is_reproducible || member.planned.is_some();
                 if is_rewritten {

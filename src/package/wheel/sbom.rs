@@ -46,13 +46,17 @@ pub fn with_copies(
     let normal_name = name.to_text().to_lowercase().replace('_', "-");
     let purl_version = purl_part(&version.to_text());
     let purl = format!("pkg:pypi/{}@{purl_version}", purl_part(&normal_name));
+    let tool_version = env!("CARGO_PKG_VERSION");
+    let tool = json!({ "type": "application", "name": "dyldoc", "version": tool_version });
     let sbom = json!({
         "bomFormat": "CycloneDX",
         "specVersion": "1.5",
         "version": 1,
         "metadata": {
-            "component": { "type": "library", "bom-ref": purl, "name": name, "version": version, "purl": purl },
-            "tools": { "components": [{ "type": "application", "name": "dyldoc", "version": env!("CARGO_PKG_VERSION") }] },
+            "component": {
+                "type": "library", "bom-ref": purl, "name": name, "version": version, "purl": purl,
+            },
+            "tools": { "components": [tool] },
         },
         "components": Vec::from_iter(components.values()),
         "dependencies": [{ "ref": purl, "dependsOn": Vec::from_iter(components.keys()) }],

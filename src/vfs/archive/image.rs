@@ -38,7 +38,7 @@ pub struct ContainerConfig {
 
 /// An image's configuration file, such as `{"architecture": "amd64", "os": "linux", "config": {}}`.
 #[derive(Deserialize)]
-struct ImageConfig {
+struct Config {
     #[serde(default)]
     architecture: String,
     #[serde(default)]
@@ -56,7 +56,7 @@ struct Manifest {
 
 /// An OCI index, or one of the manifests that it lists.
 #[derive(Deserialize)]
-struct OciDocument {
+struct Description {
     #[serde(default)]
     manifests: Vec<Blob>,
     config: Option<Blob>,
@@ -112,6 +112,7 @@ impl Target {
         let layers = manifest.layers.iter().map(|layer| files.open(layer));
         let layers = layers.collect::<io::Result<Vec<_>>>()?;
         let mut container = config.config.unwrap_or_default();
+        // An image without `USER` runs as root, which an empty name stands for.
         container.user.get_or_insert_default();
         container.arch = config.architecture.parse().ok();
         Self::of_layers(root, &layers, tar::Role::Layer, unpacking, container)
@@ -128,14 +129,12 @@ impl Target {
         let mut index = Index::new(unpacking, Arc::default(), size_budget);
         index.is_root = true;
         for (number, layer) in (1..).zip(layers) {
-            tar::read(&mut index, layer.clone(), role).map_err(|error| {
-                match (role, error.kind()) {
-                    (_, io::ErrorKind::Unsupported) => {
-                        io::Error::other("its compressed content is not a tar archive")
-                    }
-                    (tar::Role::Layer, _) => io::Error::other(format!("layer {number}: {error}")),
-                    _ => error,
+            tar::read(&mut index, layer.clone(), role).map_err(|error| match role {
+                _ if error.kind() == io::ErrorKind::Unsupported => {
+                    io::Error::other("its compressed content is not a tar archive")
                 }
+                tar::Role::Layer => io::Error::other(format!("layer {number}: {error}")),
+                _ => error,
             })?;
         }
         let archive = Archive {
@@ -196,20 +195,20 @@ impl OuterArchive<'_> {
         }
         for _ in 0..MAX_JSON_FILES {
             let Some(path) = pending.pop() else { break };
-            let document: OciDocument = self.read_json(&path)?;
+            let description: Description = self.read_json(&path)?;
             // An index lists every platform, though only one may have been saved.
-            let listed = document.manifests.iter().map(Blob::path);
+            let listed = description.manifests.iter().map(Blob::path);
             pending.extend(listed.filter(|path| self.open(path).is_ok()));
-            manifests.extend(document.config.map(|config| Manifest {
+            manifests.extend(description.config.map(|config| Manifest {
                 config: config.path(),
-                layers: document.layers.iter().map(Blob::path).collect(),
+                layers: description.layers.iter().map(Blob::path).collect(),
             }));
         }
         Ok(Some(manifests))
     }
 
     /// The distinct Linux images among `manifests`, each with its configuration.
-    fn images(&self, mut manifests: Vec<Manifest>) -> io::Result<Vec<(Manifest, ImageConfig)>> {
+    fn images(&self, mut manifests: Vec<Manifest>) -> io::Result<Vec<(Manifest, Config)>> {
         // One image may be listed under several tags.
         manifests.sort_by(|a, b| a.config.cmp(&b.config));
         manifests.dedup_by(|a, b| a.config == b.config);
@@ -223,7 +222,7 @@ impl OuterArchive<'_> {
         }
         let mut images = Vec::new();
         for manifest in manifests.into_iter().take(MAX_JSON_FILES) {
-            let config: ImageConfig = self.read_json(&manifest.config)?;
+            let config: Config = self.read_json(&manifest.config)?;
             // Attestations are listed as images for the system "unknown".
             if config.os == "linux" || config.os.is_empty() {
                 images.push((manifest, config));
@@ -235,9 +234,9 @@ impl OuterArchive<'_> {
 
 /// Selects the one image for `arch`. Among several, the default is this machine's architecture.
 fn choose_image(
-    mut images: Vec<(Manifest, ImageConfig)>,
+    mut images: Vec<(Manifest, Config)>,
     mut arch: Option<Arch>,
-) -> io::Result<(Manifest, ImageConfig)> {
+) -> io::Result<(Manifest, Config)> {
     let available = images.iter().map(|(_, config)| &config.architecture);
     let available = Name::new(bstr::join(", ", available));
     if arch.is_none() && images.len() > 1 {

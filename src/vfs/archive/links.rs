@@ -1,5 +1,5 @@
 //! Resolves symlinks inside an archive, while it is being indexed. Paths are from the archive's
-//! top, as in `/lib/libz.so`. Only an archive that is a root file system may have absolute symlinks.
+//! top, as in `/lib/libz.so`. An absolute symlink leaves the archive, unless that is a whole root.
 
 use std::io;
 

@@ -40,7 +40,8 @@ pub struct Unpacking {
 }
 
 pub struct Archive {
-    source: Arc<dyn Source>,
+    /// The archive's own bytes.
+    pub source: Arc<dyn Source>,
     index: Index,
 }
 
@@ -60,11 +61,6 @@ impl Archive {
         }
         index.mark_escaping_links()?;
         Ok(Self { source, index })
-    }
-
-    /// The archive's own bytes.
-    pub(super) fn source(&self) -> Arc<dyn Source> {
-        self.source.clone()
     }
 
     /// The remaining size limit, which nested archives share.

@@ -104,13 +104,11 @@ impl TarReader<'_> {
             return Err(truncated());
         }
         result?;
-        match stream.input {
-            // A stream's checksum is at its end.
-            Input::Decompressed(rest) => {
-                io::copy(&mut rest.take(MAX_HEADER_SIZE), &mut io::sink()).map(drop)
-            }
-            Input::Plain(_) => Ok(()),
+        // Read on, since the checksum of a compressed stream is at its end.
+        if let Input::Decompressed(rest) = stream.input {
+            io::copy(&mut rest.take(MAX_HEADER_SIZE), &mut io::sink())?;
         }
+        Ok(())
     }
 
     fn add_entry(&mut self, mut entry: tar::Entry<impl Read>) -> io::Result<()> {
@@ -137,6 +135,7 @@ impl TarReader<'_> {
         self.index.count_path(&target)?;
         let mut permissions = permissions_of(entry.header());
         if kind.is_dir() || name.ends_with(b"/") || path.is_empty() {
+            // A directory replaces an earlier file, but merges with an earlier directory.
             if self.index.member(&path).is_ok() {
                 self.index.remove(&path);
             }
@@ -191,6 +190,7 @@ impl TarReader<'_> {
                 let mut expanded = sparse.expand(BufReader::new(entry))?;
                 self.spill(path, &mut expanded, len, stored)?
             }
+            // The `tar` crate expands an old GNU sparse file as it reads, so that is spilled too.
             Some(archive) if !entry.header().entry_type().is_gnu_sparse() => {
                 MemberData::stored(archive.clone(), start, len)
             }
