@@ -3,9 +3,10 @@
 
 use bstr::ByteSlice;
 
-use super::{Scope, audit, locate};
+use super::imports::ImportCheck;
+use super::{audit, locate};
 use crate::loader::{Machine, Subject};
-use crate::model::{Format, Name, Process};
+use crate::model::{Format, Name};
 use crate::package::python::CtypesCaller;
 use crate::package::{LibraryName, providers};
 
@@ -20,36 +21,30 @@ pub enum Unresolved {
 /// Returns the installed libraries that a source file may open while it is imported. The libraries
 /// that its package ships are left out, since they are checked with the package's other binaries.
 pub fn opened_libraries(
-    machine: &Machine,
-    process: &Process,
-    scope: &Scope,
-    python: &Subject,
+    check: &ImportCheck,
     caller: &CtypesCaller,
 ) -> Result<Vec<Name>, Unresolved> {
-    let shipped = shipped_with(machine, &caller.package);
+    let shipped = shipped_with(check.machine, &caller.package);
     // A package that ships a library uses the system's copy only as a last resort.
-    if shipped
-        .iter()
-        .any(|file| file.path.leaf().starts_with(b"lib"))
-    {
+    if shipped.iter().any(|it| it.path.leaf().starts_with(b"lib")) {
         return Ok(Vec::new());
     }
-    let format = python.binary.format();
-    let installed = |name: &Name| find_library(machine, process, scope, python, name);
-    // Sources name the libraries of every platform, in several spellings, so only a well-known
-    // library is reported as absent.
-    let known = caller
-        .sought
-        .iter()
-        .filter_map(|name| providers::file_name_for_link_flag(name, format));
-    let known: Vec<Name> = known.collect();
-    if !known.is_empty() && known.iter().all(|name| installed(name).is_none()) {
-        return Err(Unresolved::Absent(known[0].clone()));
+    let format = check.python.binary.format();
+    let installed = |name: &Name| find_library(check, name);
+    // `sought` has the arguments of `find_library`, such as `z`. Sources name the libraries of
+    // every platform, in several spellings, so only a well-known library is reported as absent.
+    let mut well_known = Vec::new();
+    for name in &caller.sought {
+        well_known.extend(providers::file_name_for_link_flag(name, format));
+    }
+    if !well_known.is_empty() && well_known.iter().all(|name| installed(name).is_none()) {
+        return Err(Unresolved::Absent(well_known[0].clone()));
     }
     if !caller.opens_on_import || !shipped.is_empty() {
         return Ok(Vec::new());
     }
     let mut libraries: Vec<Name> = caller.sought.iter().filter_map(installed).collect();
+    // A string literal such as `"libz.so.1"` is presumably passed to `CDLL`.
     for string in &caller.quoted {
         if is_named_as_library(string, format) {
             libraries.push(installed(string).ok_or_else(|| Unresolved::Absent(string.clone()))?);
@@ -63,15 +58,9 @@ pub fn opened_libraries(
 
 /// Imitates `ctypes.util.find_library`. Any version counts, because code that names one version
 /// often tries others. The interpreter's own prefix comes first, as it does in conda.
-fn find_library(
-    machine: &Machine,
-    process: &Process,
-    scope: &Scope,
-    python: &Subject,
-    name: &Name,
-) -> Option<Name> {
-    // `z` and `libz.so.1` both become the prefix `libz.`, sought in the `lib` beside Python's
-    // `bin`.
+fn find_library(check: &ImportCheck, name: &Name) -> Option<Name> {
+    let (machine, python) = (check.machine, check.python);
+    // For both `z` and `libz.so.1`, look for `libz.*` in the `lib` beside Python's `bin`.
     let stem = LibraryName::parse(name).stem;
     let start = Name::concat(&[b"lib", stem.strip_prefix(b"lib").unwrap_or(&stem), b"."]);
     let lib_dir = python.file.path.parent().parent().join("lib");
@@ -80,7 +69,8 @@ fn find_library(
             return Some(path);
         }
     }
-    let installed = locate::find_installed(machine, process, scope, python.loader(), &stem);
+    let loader = python.loader();
+    let installed = locate::find_installed(machine, check.process, check.scope, loader, &stem);
     installed.into_iter().next()
 }
 
@@ -97,10 +87,11 @@ fn is_named_as_library(word: &Name, format: Format) -> bool {
 fn shipped_with(machine: &Machine, package: &Name) -> Vec<Subject> {
     let leaf = package.leaf().case_folded();
     let name = leaf.strip_suffix(b".py").unwrap_or(&leaf);
-    let mut directories = machine.target.paths_in(&package.parent());
-    directories.retain(|directory| directory.leaf().case_folded().contains_str(name));
-    let binaries = directories
-        .iter()
-        .flat_map(|path| audit::binaries_in(machine, path));
-    binaries.collect()
+    let mut binaries = Vec::new();
+    for dir in machine.target.paths_in(&package.parent()) {
+        if dir.leaf().case_folded().contains_str(name) {
+            binaries.extend(audit::binaries_in(machine, &dir));
+        }
+    }
+    binaries
 }

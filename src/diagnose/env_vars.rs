@@ -73,12 +73,9 @@ impl<'a> SearchPaths<'a> {
     /// Appends a directory to the variable that has the least effect on other libraries.
     fn append(&mut self, LibraryDir { library, dir }: &LibraryDir) {
         let variable = self.loader.launch_variable(self.graph, library);
-        let existing_index = self
-            .changed
-            .iter()
-            .position(|(name, _)| *name == variable.name);
-        let index = existing_index.unwrap_or(self.changed.len());
-        if existing_index.is_none() {
+        let known = self.changed.iter().position(|it| it.0 == variable.name);
+        let index = known.unwrap_or(self.changed.len());
+        if known.is_none() {
             // Setting a variable replaces its default directories, so the value must repeat them.
             let inherited = self.process.variable(variable.name).cloned();
             let value = inherited.unwrap_or(variable.defaults.into());
@@ -147,10 +144,8 @@ pub fn advise_without_simulating(loader: &dyn Loader, process: &Process, library
     let mut paths = SearchPaths::new(loader, None, process);
     paths.append(&LibraryDir::containing(loader, library));
     let (variable, value) = paths.changed.remove(0);
-    Advice::SetEnvVar {
-        variable,
-        value: Some(value),
-    }
+    let value = Some(value);
+    Advice::SetEnvVar { variable, value }
 }
 
 /// Advises removing every entry that resolves to `dir` from `variable`, if the load then `works`.

@@ -9,6 +9,9 @@
 //! 3. The optional modules, whose failure the code catches.
 //!
 //! A finding belongs to the first round in which it appears, which sets its severity.
+//!
+//! A *distribution* is what pip installs as a unit. It may have several top-level directories, such
+//! as `numpy` and `numpy.libs`.
 
 use std::collections::BTreeSet;
 
@@ -38,51 +41,47 @@ pub fn report(
         environment,
         imported,
     };
-    let (mut preloaded, mut others) = check.unreferenced_binaries();
-    for path in imported.possible.iter().chain(&imported.optional) {
-        if imported.ctypes_usage.may_share_symbols_of(path) {
-            preloaded.push(path.clone());
-        }
-    }
-    // The sources only mention these files. One that fails may never be opened, or its failure may
-    // be caught, so it moves to the second round.
-    others.extend(preloaded.extract_if(.., |path| check.fails_alone(path)));
-    others.extend(check.broken_binaries());
+    let mut binaries = check.unimported_binaries();
     let mut unresolved = Vec::new();
     for caller in &imported.ctypes_usage.ctypes_callers {
-        match ctypes::opened_libraries(machine, process, scope, python, caller) {
-            Ok(libraries) => others.extend(libraries),
+        match ctypes::opened_libraries(&check, caller) {
+            Ok(libraries) => binaries.others.extend(libraries),
             Err(why) => unresolved.push((&caller.source, why)),
         }
     }
     if imported.has_unseen_imports {
         // Any binary might be imported, and a truncated one crashes the process even inside `try`.
-        let all: Vec<&Name> = imported.distributions.binaries().collect();
-        let truncated = all
-            .into_par_iter()
-            .filter(|path| matches!(machine.subject(path), Err(Unreadable::Truncated(_))));
-        others.par_extend(truncated.cloned());
+        let all = Vec::from_iter(imported.distributions.binaries()).into_par_iter();
+        let truncated =
+            all.filter(|path| matches!(machine.subject(path), Err(Unreadable::Truncated(_))));
+        binaries.others.par_extend(truncated.cloned());
     }
-    others.retain(|path| !imported.reaches(path));
+    binaries.others.retain(|path| !imported.reaches(path));
 
-    let (graph, mut report) = check.load_in_rounds(preloaded, others);
+    let (graph, mut report) = check.load_in_rounds(binaries);
     for (source, why) in unresolved {
         check.add_ctypes_findings(&mut report, source, why);
     }
     check.add_installation_findings(&mut report);
-    let roots = report
-        .findings
-        .iter()
-        .map(|finding| dlopened_root(&graph, finding));
-    let roots = roots.collect();
-    (graph, report, roots)
+    let findings = report.findings.iter();
+    let opened = findings.map(|it| dlopened_file(&graph, it)).collect();
+    (graph, report, opened)
 }
 
-struct ImportCheck<'a> {
-    machine: &'a Machine,
-    process: &'a Process,
-    scope: &'a Scope,
-    python: &'a Subject,
+/// The binaries to load besides the extension modules that `import` statements reach.
+struct Unimported {
+    /// The libraries that the code may open with ctypes before it imports its modules.
+    preloaded: Vec<Name>,
+    /// The files for the second round.
+    others: Vec<Name>,
+}
+
+pub(super) struct ImportCheck<'a> {
+    pub machine: &'a Machine,
+    pub process: &'a Process,
+    pub scope: &'a Scope,
+    /// The interpreter.
+    pub python: &'a Subject,
     environment: &'a Environment,
     imported: &'a Imported,
 }
@@ -97,9 +96,7 @@ impl ImportCheck<'_> {
         let graph = self.python.load(self.machine, &process);
         let sim = Simulation::new(self.machine, &process, self.scope, &graph);
         let mut report = super::report(sim.with_surroundings(question, self.imported));
-        report
-            .findings
-            .retain(|finding| finding.severity() != Severity::Note);
+        report.findings.retain(|it| it.severity() != Severity::Note);
         (graph, report)
     }
 
@@ -108,20 +105,17 @@ impl ImportCheck<'_> {
         report.verdict() == Verdict::Fails
     }
 
-    /// Runs the three rounds. `others` are the binaries for the second round that are not imported.
-    fn load_in_rounds(&self, preloaded: Vec<Name>, others: Vec<Name>) -> (Graph, Report) {
-        let imported = self.imported;
-        let mut opened = [preloaded, imported.required.clone()].concat();
-        let (mut graph, mut report) = self.load(&opened, Question::Loads);
-        let possible = [imported.possible.clone(), others].concat();
-        let optional = imported.optional.clone();
-        let possible_round = (
-            possible,
-            Question::PossibleImport,
-            Note::MayBeNeededByImport,
-        );
-        let optional_round = (optional, Question::OptionalImport, Note::NotNeededByImport);
-        for (files, question, note) in [possible_round, optional_round] {
+    /// Runs the three rounds. Returns the last load, and the findings of all.
+    fn load_in_rounds(&self, unimported: Unimported) -> (Graph, Report) {
+        use Question::{Loads, OptionalImport, PossibleImport};
+        let mut opened = [unimported.preloaded, self.imported.required.clone()].concat();
+        let (mut graph, mut report) = self.load(&opened, Loads);
+        let possible = [self.imported.possible.clone(), unimported.others].concat();
+        let optional = self.imported.optional.clone();
+        for (files, question, note) in [
+            (possible, PossibleImport, Note::MayBeNeededByImport),
+            (optional, OptionalImport, Note::NotNeededByImport),
+        ] {
             if files.is_empty() {
                 continue;
             }
@@ -143,8 +137,7 @@ impl ImportCheck<'_> {
     /// their top-level extension modules that fail to load.
     fn broken_binaries(&self) -> Vec<Name> {
         let imported = self.imported;
-        let mut paths: BTreeSet<Name> = BTreeSet::new();
-        paths.extend(package_dirs(imported).into_iter().map(|(dir, _)| dir));
+        let mut paths = package_dirs(imported);
         for top in &imported.reached {
             paths.insert(top.clone());
             paths.extend(imported.distributions.beside(top));
@@ -160,13 +153,8 @@ impl ImportCheck<'_> {
             {
                 broken.push(path.clone());
             }
-            broken.extend(
-                imported
-                    .lost
-                    .iter()
-                    .filter(|lost| lost.is_under(&path))
-                    .cloned(),
-            );
+            let deleted = imported.lost.iter().filter(|lost| lost.is_under(&path));
+            broken.extend(deleted.cloned());
         }
         broken
     }
@@ -184,7 +172,7 @@ impl ImportCheck<'_> {
         }
         let (_, attempt) = self.load(std::slice::from_ref(&library), Question::PossibleImport);
         let mut findings = new_findings(report, attempt.findings);
-        for finding in findings.iter_mut().filter(|one| is_about_library(one)) {
+        for finding in findings.iter_mut().filter(|it| is_about_library(it)) {
             finding.image = Some(source.clone());
             finding.notes.push(Note::OpenedByPythonCode(source.clone()));
         }
@@ -224,31 +212,44 @@ impl ImportCheck<'_> {
         }
         // A binary that was installed and then deleted is restored by reinstalling.
         for finding in &mut report.findings {
-            if finding
-                .dependency
-                .as_ref()
-                .is_some_and(|path| imported.lost.contains(path))
+            if let Some(path) = &finding.dependency
+                && imported.lost.contains(path)
             {
                 finding.advice = vec![Advice::InstallForThisPython];
             }
         }
     }
 
-    /// Returns the package's binaries that nothing in it links or imports, in two lists: the
-    /// libraries that its code may preload with ctypes before its extension modules, and the rest.
-    fn unreferenced_binaries(&self) -> (Vec<Name>, Vec<Name>) {
-        let is_library = |path: &Name| path.leaf().starts_with(b"lib");
+    fn unimported_binaries(&self) -> Unimported {
+        let (imported, ctypes) = (self.imported, &self.imported.ctypes_usage);
+        let unreferenced = self.unreferenced_binaries().into_iter();
+        let (mut preloaded, mut others): (Vec<_>, Vec<_>) =
+            unreferenced.partition(|path| has_lib_prefix(path) && ctypes.may_preload(path));
+        for path in imported.possible.iter().chain(&imported.optional) {
+            if ctypes.may_share_symbols_of(path) {
+                preloaded.push(path.clone());
+            }
+        }
+        // The sources only mention these files. One that fails may never be opened, or its failure
+        // may be caught, so it moves to the second round.
+        others.extend(preloaded.extract_if(.., |path| self.fails_alone(path)));
+        others.extend(self.broken_binaries());
+        Unimported { preloaded, others }
+    }
+
+    /// Returns the package's libraries and modules that nothing in it links or imports.
+    fn unreferenced_binaries(&self) -> Vec<Name> {
         let mut files: Vec<Subject> = Vec::new();
-        for (dir, is_requested) in package_dirs(self.imported) {
+        for dir in package_dirs(self.imported) {
             // In a package that the user did not name, only the libraries count.
+            let is_requested = self.imported.tops.contains(&dir);
             let binaries = audit::binaries_in(self.machine, &dir).into_iter();
-            files.extend(binaries.filter(|file| is_requested || is_library(&file.path)));
+            files.extend(binaries.filter(|file| is_requested || has_lib_prefix(&file.path)));
         }
         files.retain(|file| self.is_meant_for_this_platform(file));
-        let dependencies = files
-            .iter()
-            .flat_map(|file| &file.binary.images[0].dependencies);
-        let linked: HashSet<Name> = dependencies.map(|need| need.name.leaf()).collect();
+        let images = files.iter().map(|file| &file.binary.images[0]);
+        let needed = images.flat_map(|image| image.dependency_names());
+        let linked: HashSet<Name> = needed.map(Name::leaf).collect();
         files.retain(|file| {
             let mut names = file.install_name().into_iter().chain([&file.path]);
             let module = self.environment.as_extension(file.path.clone());
@@ -257,10 +258,7 @@ impl ImportCheck<'_> {
                 && !matches!(module, Some(Module::ForOtherPython(..)))
                 && !self.imported.reaches(&file.path)
         });
-        files
-            .into_iter()
-            .map(|file| file.path)
-            .partition(|path| is_library(path) && self.imported.ctypes_usage.may_preload(path))
+        files.into_iter().map(|file| file.path).collect()
     }
 
     /// False for a package's builds for other platforms. A file that does not match the interpreter
@@ -269,20 +267,19 @@ impl ImportCheck<'_> {
     fn is_meant_for_this_platform(&self, file: &Subject) -> bool {
         let python = self.python;
         let has_format = file.binary.format() == python.binary.format();
-        let has_arch = file
-            .binary
-            .images
-            .iter()
-            .any(|image| python.binary.has_family_of(image.arch));
+        let mut images = file.binary.images.iter();
+        let has_arch = images.any(|image| python.binary.has_family_of(image.arch));
         let runtime = loader::runtime_of(&file.binary.images[0]);
-        if has_format
-            && has_arch
-            && runtime.is_none_or(|runtime| runtime == python.loader().runtime())
-        {
+        let has_runtime = runtime.is_none_or(|runtime| runtime == python.loader().runtime());
+        if has_format && has_arch && has_runtime {
             return true;
         }
         !audit::is_labeled_build(file) && (has_format || python::is_named_as_module(&file.path))
     }
+}
+
+fn has_lib_prefix(path: &Name) -> bool {
+    path.leaf().starts_with(b"lib")
 }
 
 /// Returns the `findings` that `report` does not already have.
@@ -293,30 +290,23 @@ fn new_findings(report: &Report, mut findings: Vec<Finding>) -> Vec<Finding> {
 }
 
 /// Returns the packages whose binaries may be opened without an `import`, and the other directories
-/// of their distributions. The flag is set for the packages that the user named.
-fn package_dirs(imported: &Imported) -> Vec<(Name, bool)> {
-    let packages = imported.ctypes_usage.packages();
-    let others = packages.filter(|other| !imported.tops.contains(other));
-    let mut all = Vec::new();
-    for package in imported.tops.iter().chain(others) {
-        let mut beside = imported.distributions.beside(package);
-        beside.retain(|other| !imported.tops.contains(other));
-        all.push((package.clone(), imported.tops.contains(package)));
-        all.extend(beside.into_iter().map(|path| (path, false)));
+/// of their distributions.
+fn package_dirs(imported: &Imported) -> BTreeSet<Name> {
+    let mut dirs = BTreeSet::new();
+    for package in imported.tops.iter().chain(imported.ctypes_usage.packages()) {
+        dirs.insert(package.clone());
+        dirs.extend(imported.distributions.beside(package));
     }
-    all.sort();
-    all.dedup();
-    all
+    dirs
 }
 
 /// Whether `finding` is about a symbol that a plug-in may get from whatever opens it. Such symbols
 /// count as missing only under an extension module, which Python itself opens.
 fn is_left_to_opener(environment: &Environment, graph: &Graph, finding: &Finding) -> bool {
-    let is_module =
-        |path: Name| !path.leaf().starts_with(b"lib") && environment.as_extension(path).is_some();
+    let is_module = |path| !has_lib_prefix(&path) && environment.as_extension(path).is_some();
     finding.code() == Code::SymbolNotFound
         && finding.dependency.is_none()
-        && !dlopened_root(graph, finding).is_some_and(is_module)
+        && !dlopened_file(graph, finding).is_some_and(is_module)
 }
 
 /// An installed library whose name appears in the package's code is most likely preloaded by that
@@ -341,10 +331,9 @@ impl Surroundings for Imported {
 }
 
 /// Returns the file whose `dlopen` loaded the image that `finding` is about.
-fn dlopened_root(graph: &Graph, finding: &Finding) -> Option<Name> {
-    let mut chain = graph
-        .load_chain(graph.node_at(finding.image.as_ref()?)?)
-        .into_iter();
+fn dlopened_file(graph: &Graph, finding: &Finding) -> Option<Name> {
+    let image = graph.node_at(finding.image.as_ref()?)?;
+    let mut chain = graph.load_chain(image).into_iter();
     let opened = chain.find(|&id| graph.edge_to(id).purpose == Purpose::Open)?;
     Some(graph.nodes[opened].path.clone())
 }

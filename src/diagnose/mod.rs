@@ -11,8 +11,8 @@
 //! The other entry points are `audit` for a whole directory tree, `imports` for a Python package,
 //! and `logged` for the text of an error. `reach` decides whether a path survives moving a tree.
 //!
-//! The glossary in `docs/architecture.md` defines target, subject, edge, finding and remedy, and
-//! `docs/terms.md` defines client, host, image and slice.
+//! The *target* is the simulated machine, and the *subject* is the file whose load is simulated. In
+//! the graph, a node is a loaded image, and an edge is a *client* image's request for a library.
 
 pub mod audit;
 mod checks;
@@ -115,8 +115,12 @@ impl<'a> Simulation<'a> {
         &self.graph.nodes[node].path
     }
 
+    fn is_executable(&self, node: NodeId) -> bool {
+        self.graph.context.executable == Some(node)
+    }
+
     /// Converts a path on the target to a path that a command on this machine can use.
-    fn local(&self, path: &Name) -> Option<Name> {
+    fn local_path(&self, path: &Name) -> Option<Name> {
         self.target().local_path(path).map(Name::from_os)
     }
 
@@ -154,36 +158,39 @@ impl<'a> Simulation<'a> {
 pub fn report(sim: Simulation) -> Report {
     let graph = sim.graph;
     let mut findings = findings(sim);
-    let mut failures = findings
-        .iter_mut()
-        .filter(|finding| finding.is_error() && finding.code() == Code::LibraryNotLoaded);
     // The real loader stops at one missing library. If there are several, say which it would name.
-    if let (Some(first), Some(_), Some(edge)) = (failures.next(), failures.next(), graph.fatal_edge)
+    let mut failures = findings.iter_mut().filter(|it| is_load_failure(it));
+    if let Some(first) = failures.next()
+        && failures.next().is_some()
+        && let Some(edge) = graph.fatal_edge
     {
         let name = graph.edges[edge].dependency.name.clone();
         first.notes.push(Note::LoaderNamesOnly(name));
     }
-    let node_images = graph.nodes.iter().map(|node| (&node.path, node.origin));
-    let mut listed: foldhash::HashSet<&Name> = node_images.clone().map(|(path, _)| path).collect();
-    // The libraries that the shared cache loads in turn, which have no nodes in the graph.
-    let folded = graph
-        .folded
-        .iter()
-        .flat_map(|(_, below)| below.iter())
-        .filter(|path| listed.insert(path))
-        .map(|path| (path, Origin::Cache));
-    let images = node_images
-        .chain(folded)
-        .map(|(path, source)| ImageEntry {
-            path: path.clone(),
-            source,
-        })
-        .collect();
     Report {
-        images,
+        images: loaded_images(graph),
         assumptions: graph.assumptions.clone(),
         ..Report::of(findings)
     }
+}
+
+fn is_load_failure(finding: &Finding) -> bool {
+    finding.is_error() && finding.code() == Code::LibraryNotLoaded
+}
+
+/// Lists the graph's nodes, and then the libraries of the shared cache that have no node.
+fn loaded_images(graph: &Graph) -> Vec<ImageEntry> {
+    let mut images = Vec::from_iter(graph.nodes.iter().map(|node| (&node.path, node.origin)));
+    let mut listed: foldhash::HashSet<&Name> = images.iter().map(|(path, _)| *path).collect();
+    for path in graph.folded.iter().flat_map(|(_, paths)| paths.iter()) {
+        if listed.insert(path) {
+            images.push((path, Origin::Cache));
+        }
+    }
+    Vec::from_iter(images.into_iter().map(|(path, source)| ImageEntry {
+        path: path.clone(),
+        source,
+    }))
 }
 
 /// Returns the findings of a load: errors first, and otherwise in load order.
@@ -206,6 +213,7 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
         let finding = sim.finding(Issue::NotSimulated(system), &context.subject);
         return vec![finding.with_advice(Advice::CheckOnItsSystem)];
     }
+    // Excluded libraries, which users supply themselves, are not checked.
     let supplied = sim.scope.supplied_nodes(sim.graph);
     let checked = Vec::from_iter((0..wanted.len()).map(|id| wanted[id] && !supplied[id]));
     let mut findings = edge_findings(sim, &checked);
@@ -230,9 +238,9 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     }
     if let Some(limit) = context.search_limit_reached {
         // A repair cannot be verified on a partial load.
-        findings
-            .iter_mut()
-            .for_each(|finding| finding.remedies.clear());
+        for finding in &mut findings {
+            finding.remedies.clear();
+        }
         let finding = sim.finding(Issue::SearchLimitReached { limit }, &context.subject);
         findings.push(finding.with_advice(Advice::Build(BuildChange::FewerDirs)));
     }
@@ -244,14 +252,13 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
 fn edge_findings(sim: Simulation, checked: &[bool]) -> Vec<Finding> {
     let (mut findings, rpaths) = (Vec::new(), rpaths::RpathCache::new(sim));
     for (index, edge) in sim.graph.edges.iter().enumerate() {
-        let is_wanted = edge.client.is_some_and(|client| checked[client])
+        let is_checked = edge.client.is_some_and(|client| checked[client])
             && !sim.scope.excludes(&edge.dependency.name);
         // The user can do nothing about an optional dependency of a system library.
-        let client = edge.client.map(|client| &sim.graph.nodes[client]);
-        let is_optional_for_system = edge.failed()
-            && !edge.is_fatal()
-            && client.is_some_and(|client| client.origin == Origin::Cache);
-        if (edge.purpose == Purpose::Link && !is_wanted) || is_optional_for_system {
+        let client_origin = edge.client.map(|client| sim.graph.nodes[client].origin);
+        let is_optional_for_system =
+            edge.failed() && !edge.is_fatal() && client_origin == Some(Origin::Cache);
+        if (edge.purpose == Purpose::Link && !is_checked) || is_optional_for_system {
             continue;
         }
         if !edge.failed() {

@@ -28,6 +28,7 @@ impl Pattern {
         self.has_matched.load(Ordering::Relaxed)
     }
 
+    /// Remembers a match, and returns `is_match`.
     fn record(&self, is_match: bool) -> bool {
         if is_match {
             self.has_matched.store(true, Ordering::Relaxed);
@@ -57,10 +58,8 @@ impl Pattern {
     }
 
     pub(super) fn add_dependency(&self, name: &Name) {
-        self.dependencies
-            .write()
-            .expect(NOT_POISONED)
-            .insert(name.clone());
+        let mut dependencies = self.dependencies.write().expect(NOT_POISONED);
+        dependencies.insert(name.clone());
     }
 }
 
@@ -93,6 +92,7 @@ pub struct PathPattern {
 
 impl PathPattern {
     pub fn new(text: &str, bases: &[Name]) -> Result<Self, String> {
+        // Both sides are compared in decomposed Unicode, because volumes normalize differently.
         let trimmed = text.trim_start_matches("./").trim_end_matches('/');
         Ok(Self {
             pattern: Name::from(trimmed).decomposed().to_text().parse()?,
@@ -111,9 +111,10 @@ impl PathPattern {
             .ancestors()
             .take_while(|above| above.is_under_any(&self.bases))
             .filter_map(|above| path.inside(&above));
+        // Only an absolute pattern is compared with the whole path.
         let whole = glob.as_str().starts_with('/').then(|| path.clone());
         let mut texts = tails.chain(whole).map(|tail| tail.decomposed().to_text());
-        self.pattern
-            .record(texts.any(|text| text == glob.as_str() || glob.matches_with(&text, options)))
+        let is_match = texts.any(|text| text == glob.as_str() || glob.matches_with(&text, options));
+        self.pattern.record(is_match)
     }
 }

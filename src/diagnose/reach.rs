@@ -4,7 +4,8 @@
 //! A *tree* is a directory, app or wheel that is shipped as a unit. An *entry* is an rpath, a
 //! dependency's path or the target of a symlink. An entry is followed one component at a time, as
 //! the loader expands it and the kernel resolves it, because a path that leaves the tree and comes
-//! back depends on the tree's name.
+//! back depends on the tree's name: from `dist/bin`, `../lib` survives a move, and
+//! `../../dist/lib` does not.
 //!
 //! A symlink inside the tree is checked as an entry of its own. So a path through it counts as
 //! inside, wherever the symlink leads.
@@ -83,8 +84,8 @@ impl Trees<'_> {
         match (outermost_top(tops, start), outermost_top(tops, &place)) {
             (_, None) => Reach::Outside(place),
             // Trees that were named together are moved together, so a path may cross between them.
-            (from, to) => Reach::Inside {
-                is_relative: from.is_some() && (!has_left || from != to),
+            (start_top, end_top) => Reach::Inside {
+                is_relative: start_top.is_some() && (!has_left || start_top != end_top),
                 place,
             },
         }
@@ -92,9 +93,8 @@ impl Trees<'_> {
 
     /// Resolves the symlinks in `path`, if it exists.
     fn resolve(&self, path: Name) -> Name {
-        self.target
-            .lookup(&path, self.case)
-            .map_or(path, |found| found.path)
+        let found = self.target.lookup(&path, self.case);
+        found.map_or(path, |found| found.path)
     }
 
     fn follow_absolute(&self, path: &Name, is_system: impl Fn(&Name) -> bool) -> Reach {
@@ -145,11 +145,10 @@ impl<'a> Simulation<'a> {
         opened_in.unwrap_or_else(|| node.path.parent())
     }
 
-    /// Returns where an entry of `owner` leads, without assuming which program loads `owner`.
+    /// Returns where an entry of the image `owner` leads, whichever program loads that image.
     pub fn classify(&self, owner: NodeId, entry: &Name) -> Reach {
-        if matches!(self.loader.anchor(entry), Anchor::ExecutableDir(_))
-            && self.graph.context.executable != Some(owner)
-        {
+        let is_from_executable = matches!(self.loader.anchor(entry), Anchor::ExecutableDir(_));
+        if is_from_executable && !self.is_executable(owner) {
             return Reach::DependsOnHost;
         }
         self.classify_in_process(owner, entry)
@@ -165,9 +164,8 @@ impl<'a> Simulation<'a> {
             for link in links {
                 let from_link = self.trees().follow(&link.parent(), relative);
                 if from_link.moves_with_tree()
-                    && from_link
-                        .place()
-                        .is_some_and(|dir| self.target().dir(dir).is_some())
+                    && let Some(dir) = from_link.place()
+                    && self.target().dir(dir).is_some()
                 {
                     return from_link;
                 }
@@ -192,24 +190,26 @@ impl<'a> Simulation<'a> {
                 Some(executable) => trees.follow(&self.origin_of(executable), relative),
                 None => Reach::DependsOnHost,
             },
-            Anchor::OwnDir(written) => {
-                let node = &self.graph.nodes[owner];
-                let relative = expanded.after(&node.dir).unwrap_or(written);
-                let (origin, own_dir) = (self.origin_of(owner), node.path.parent());
-                let reach = trees.follow(&origin, relative);
-                if origin == own_dir || reach.moves_with_tree() {
-                    return reach;
-                }
-                // The file was opened through a symlink, and the entry may be meant for when it is
-                // opened by its real path.
-                let from_file = trees.follow(&own_dir, relative);
-                if from_file.moves_with_tree() {
-                    from_file
-                } else {
-                    reach
-                }
+            Anchor::OwnDir(unexpanded) => {
+                // The rest of the entry may have more tokens, such as `$LIB`.
+                let relative = expanded.after(&self.graph.nodes[owner].dir);
+                self.follow_from_image(owner, relative.unwrap_or(unexpanded))
             }
         }
+    }
+
+    /// Follows the path that comes after `@loader_path` or `$ORIGIN` in an entry of `owner`.
+    fn follow_from_image(&self, owner: NodeId, relative: &[u8]) -> Reach {
+        let (origin, real_dir) = (self.origin_of(owner), self.path(owner).parent());
+        let reach = self.trees().follow(&origin, relative);
+        // If the file was opened through a symlink, the entry may be meant for its real path.
+        if origin != real_dir && !reach.moves_with_tree() {
+            let from_real_dir = self.trees().follow(&real_dir, relative);
+            if from_real_dir.moves_with_tree() {
+                return from_real_dir;
+            }
+        }
+        reach
     }
 
     /// Classifies the path by which an edge's library was found. Returns `None` if it was not found

@@ -18,10 +18,12 @@ const FEWEST_TO_INDEX: usize = 32;
 pub struct ResolvedRpath<'a> {
     /// The image that contains the rpath.
     pub owner: NodeId,
+    /// Its index among the rpaths of `owner`.
+    pub position: usize,
     /// The rpath as it is written.
     pub entry: &'a Name,
     /// The absolute path that it expands to. `None` if the value of a token is unknown.
-    pub place: Option<Name>,
+    pub expanded: Option<Name>,
     /// The real path of that directory, if it exists.
     pub dir: Option<Name>,
     /// The existing directory that its author meant: with the right token if it has another
@@ -31,8 +33,8 @@ pub struct ResolvedRpath<'a> {
     pub is_list: bool,
     /// It is relative to the working directory.
     pub is_relative: bool,
-    /// If it starts with another loader's token, the length of that token.
-    pub foreign_token: Option<usize>,
+    /// If it starts with another loader's token, such as `$ORIGIN` in a Mach-O file, its length.
+    pub foreign_token_len: Option<usize>,
     /// The Bazel target whose library the directory is named after.
     pub bazel_label: Option<Name>,
     pub purpose: Option<RpathPurpose>,
@@ -54,9 +56,9 @@ pub struct RpathCache<'a> {
 
 struct ImageRpaths<'a> {
     rpaths: Vec<ResolvedRpath<'a>>,
-    /// Indexes of the directories that the rpaths lead to, and of their intended directories.
-    actual: Option<DirIndex>,
-    intended: Option<DirIndex>,
+    /// Both indexes are `None` if there are only a few rpaths.
+    expanded_dirs: Option<DirIndex>,
+    intended_dirs: Option<DirIndex>,
 }
 
 impl<'a> RpathCache<'a> {
@@ -70,12 +72,11 @@ impl<'a> RpathCache<'a> {
     fn of_image(&self, owner: NodeId) -> &ImageRpaths<'a> {
         self.by_owner[owner].get_or_init(|| {
             let sim = self.sim;
-            let entries = sim.graph.nodes[owner].rpaths().iter();
-            let rpaths: Vec<ResolvedRpath> =
-                entries.map(|entry| resolve(sim, owner, entry)).collect();
+            let entries = sim.graph.nodes[owner].rpaths().iter().enumerate();
+            let rpaths = Vec::from_iter(entries.map(|(at, entry)| resolve(sim, owner, at, entry)));
             ImageRpaths {
-                actual: index(sim, &rpaths, |rpath| rpath.place.as_ref()),
-                intended: index(sim, &rpaths, |rpath| rpath.intended_dir.as_ref()),
+                expanded_dirs: index(sim, &rpaths, |rpath| rpath.expanded.as_ref()),
+                intended_dirs: index(sim, &rpaths, |rpath| rpath.intended_dir.as_ref()),
                 rpaths,
             }
         })
@@ -92,34 +93,26 @@ impl<'a> RpathCache<'a> {
             .flat_map(|owner| &self.of_image(owner).rpaths)
     }
 
-    /// Returns the rpaths of `owner` whose directory may contain `tail`, each with its position.
-    pub fn possible_locations(
-        &self,
-        owner: NodeId,
-        tail: &[u8],
-    ) -> Vec<(usize, &ResolvedRpath<'a>)> {
+    /// Returns the rpaths of `owner` whose directory may contain `tail`.
+    pub fn may_lead_to(&self, owner: NodeId, tail: &[u8]) -> Vec<&ResolvedRpath<'a>> {
         let image = self.of_image(owner);
-        image.select(image.actual.as_ref(), tail)
+        image.select(image.expanded_dirs.as_ref(), tail)
     }
 
     /// Returns the rpaths of `owner` whose intended directory may contain `tail`.
-    pub fn possible_intended_locations(
-        &self,
-        owner: NodeId,
-        tail: &[u8],
-    ) -> Vec<(usize, &ResolvedRpath<'a>)> {
+    pub fn may_be_meant_for(&self, owner: NodeId, tail: &[u8]) -> Vec<&ResolvedRpath<'a>> {
         let image = self.of_image(owner);
-        image.select(image.intended.as_ref(), tail)
+        image.select(image.intended_dirs.as_ref(), tail)
     }
 }
 
 impl<'a> ImageRpaths<'a> {
-    fn select(&self, index: Option<&DirIndex>, tail: &[u8]) -> Vec<(usize, &ResolvedRpath<'a>)> {
+    fn select(&self, index: Option<&DirIndex>, tail: &[u8]) -> Vec<&ResolvedRpath<'a>> {
         let Some(index) = index else {
-            return self.rpaths.iter().enumerate().collect();
+            return self.rpaths.iter().collect();
         };
         let positions = index.may_contain(tail).into_iter();
-        positions.map(|at| (at, &self.rpaths[at])).collect()
+        positions.map(|at| &self.rpaths[at]).collect()
     }
 }
 
@@ -145,7 +138,12 @@ fn index(
     Some(index)
 }
 
-fn resolve<'a>(sim: Simulation, owner: NodeId, entry: &'a Name) -> ResolvedRpath<'a> {
+fn resolve<'a>(
+    sim: Simulation,
+    owner: NodeId,
+    position: usize,
+    entry: &'a Name,
+) -> ResolvedRpath<'a> {
     let expanded = sim.expand_absolute(owner, entry);
     let dir = expanded.as_ref().and_then(|path| sim.target().dir(path));
     let is_relative = sim.loader.is_relative(entry);
@@ -169,16 +167,18 @@ fn resolve<'a>(sim: Simulation, owner: NodeId, entry: &'a Name) -> ResolvedRpath
     } else {
         None
     };
-    let first = Name::new(entry.split(|byte| *byte == b':').next().unwrap_or_default());
+    let first_part = entry.split_at_colons().next().unwrap_or_default();
+    let foreign_token = sim.loader.correct_origin_token(&first_part);
     ResolvedRpath {
         owner,
+        position,
         entry,
-        place: expanded,
+        expanded,
         dir,
         intended_dir,
         is_list,
         is_relative,
-        foreign_token: sim.loader.correct_origin_token(&first).map(|(len, _)| len),
+        foreign_token_len: foreign_token.map(|(len, _)| len),
         bazel_label: bazel::label_in(entry),
         purpose,
     }

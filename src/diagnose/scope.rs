@@ -1,5 +1,10 @@
 //! The options of a diagnosis that are not part of the simulated process, and the caches that its
 //! loads share.
+//!
+//! A *tree* is a directory, app or wheel that the user asked to check or repair. An *excluded*
+//! library matches `--exclude`: whoever runs the program supplies it, so it is neither checked nor
+//! bundled. A dependency that once resolves to an excluded path stays excluded by its name, since a
+//! later load, such as one on a clean machine, may not find it. The patterns remember those names.
 
 use super::Pattern;
 use super::locate::Indexes;
@@ -24,7 +29,7 @@ pub struct Scope {
     pub deep: bool,
     pub(super) indexes: Indexes,
     /// The format of the target's own programs, once it has been looked up.
-    pub(super) native_format: std::sync::OnceLock<Option<crate::model::Format>>,
+    pub(super) native_format: std::sync::OnceLock<Option<Format>>,
 }
 
 impl Scope {
@@ -46,9 +51,10 @@ impl Scope {
         path.is_under_any(&self.trees)
     }
 
-    /// Whether a dependency with this name is excluded.
     pub fn excludes(&self, dependency: &Name) -> bool {
-        self.exclude.iter().any(|one| one.matches(dependency))
+        self.exclude
+            .iter()
+            .any(|pattern| pattern.matches(dependency))
     }
 
     /// Whether a dependency that resolves to `path` is excluded. If the path matches a pattern, the
@@ -77,10 +83,11 @@ impl Scope {
             return;
         }
         for edge in &graph.edges {
-            if let (Some(library), Some(winner)) = (edge.library(), edge.winner())
-                && !self.holds(&graph.nodes[library].path)
+            if let Some(library) = edge.library().map(|id| &graph.nodes[id].path)
+                && let Some(winner) = edge.winner()
+                && !self.holds(library)
             {
-                for path in [&graph.nodes[library].path, &winner.path] {
+                for path in [library, &winner.path] {
                     self.excludes_at(&edge.dependency.name, path, graph.context.format);
                 }
             }
@@ -90,17 +97,15 @@ impl Scope {
     /// Returns, for each node, whether users supply it: it is outside the trees, and is an excluded
     /// library or was loaded through one.
     pub fn supplied_nodes(&self, graph: &Graph) -> Vec<bool> {
-        let mut supplied = Vec::with_capacity(graph.nodes.len());
-        for node in &graph.nodes {
-            let is_supplied = graph.edges.get(node.loaded_by).is_some_and(|edge| {
-                edge.purpose == Purpose::Link
-                    && !self.holds(&node.path)
-                    && (self.excludes(&edge.dependency.name)
-                        || edge
-                            .client
-                            .is_some_and(|client| supplied.get(client) == Some(&true)))
-            });
-            supplied.push(is_supplied);
+        let mut supplied = vec![false; graph.nodes.len()];
+        for (id, node) in graph.nodes.iter().enumerate() {
+            if let Some(edge) = graph.edges.get(node.loaded_by)
+                && edge.purpose == Purpose::Link
+                && !self.holds(&node.path)
+            {
+                supplied[id] = self.excludes(&edge.dependency.name)
+                    || edge.client.is_some_and(|client| supplied[client]);
+            }
         }
         supplied
     }

@@ -2,7 +2,11 @@
 //!
 //! These errors are independent of what the resource seal lists, so signing again cannot fix them:
 //! `check` reports them, and `fix` will not seal a bundle that has any. The individual rules are in
-//! `seals/`. [`crate::package::sealable`] defines the terms.
+//! `seals/`.
+//!
+//! The *seal* is `_CodeSignature/CodeResources`, which lists the files of the *sealed directory*:
+//! an app's `Contents`, a framework's `Versions/A`, or the whole of a flat bundle. A [`Sealable`]
+//! is such a directory with its main executable and `Info.plist`.
 
 use super::seals::{contents, signature_dir, top};
 use crate::model::*;
@@ -57,10 +61,7 @@ pub fn layout_errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
     if let Some(sealable) = &sealable {
         errors.extend(contents::errors(target, sealable));
     }
-    errors
-        .into_iter()
-        .map(|error| relative_to(&bundle, error))
-        .collect()
+    Vec::from_iter(errors.into_iter().map(|error| relative_to(&bundle, error)))
 }
 
 fn is_link(target: &Target, path: &Name) -> bool {
@@ -69,6 +70,6 @@ fn is_link(target: &Target, path: &Name) -> bool {
 }
 
 /// Makes the error's path relative to the bundle.
-fn relative_to(bundle: &Name, (path, how): LayoutError) -> LayoutError {
-    (path.inside(bundle).unwrap_or(path.leaf()), how)
+fn relative_to(bundle: &Name, (path, problem): LayoutError) -> LayoutError {
+    (path.inside(bundle).unwrap_or(path.leaf()), problem)
 }

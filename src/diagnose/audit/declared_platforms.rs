@@ -4,6 +4,9 @@
 //! as `--plat`. Each binary needs every declared architecture and the declared C library, and may
 //! not require anything that the oldest declared OS version does not have. The [`MismatchImpact`]
 //! in each finding records how much the mismatch matters, which decides its severity.
+//!
+//! A [`System`] is one declared platform: an architecture, an OS or C library (its *runtime*), and
+//! usually the oldest version. `manylinux_2_17_x86_64` is one, and `macosx_11_0_universal2` is two.
 
 use std::collections::BTreeMap;
 
@@ -32,7 +35,7 @@ impl Declarations {
     }
 
     /// The top directory and the platforms of the innermost package that contains `path`.
-    fn around(&self, path: &Name) -> Option<(&Name, &DeclaredPlatforms)> {
+    fn package_containing(&self, path: &Name) -> Option<(&Name, &DeclaredPlatforms)> {
         if self.0.is_empty() {
             return None;
         }
@@ -43,7 +46,7 @@ impl Declarations {
 
     /// The platforms declared by the innermost package that contains `path`.
     pub fn covering(&self, path: &Name) -> Option<&DeclaredPlatforms> {
-        self.around(path).map(|(_, declared)| declared)
+        self.package_containing(path).map(|(_, declared)| declared)
     }
 
     /// Groups binaries by package. Those in no package come first, with `None`.
@@ -54,7 +57,7 @@ impl Declarations {
     ) -> Vec<(PackageFiles<'a>, Option<&'a DeclaredPlatforms>)> {
         let mut by_top: BTreeMap<Option<&Name>, Vec<&Subject>> = BTreeMap::new();
         for file in binaries {
-            let top = self.around(&file.file.path).map(|(top, _)| top);
+            let top = self.package_containing(&file.file.path).map(|(top, _)| top);
             by_top.entry(top).or_default().push(file);
         }
         let mut groups = Vec::new();
@@ -213,25 +216,27 @@ impl<'a> PackageCheck<'a> {
         Finding::new(self.question, issue, &file.file.path)
     }
 
-    /// Reports a Python module whose suffix names the wrong platform, which cross-compiling can
-    /// cause.
+    /// Reports a Python module whose suffix, such as `.cpython-312-x86_64-linux-gnu.so`, names the
+    /// wrong platform. Cross-compiling can cause that.
     fn wrong_suffix(&self, file: &Subject) -> Option<Finding> {
         let (path, by) = (&file.file.path, ClaimSource::Path);
-        let (arch, libc) = python::platform_of_suffix(path);
-        let (has, built_for) = (file.binary.archs(), runtime_of(file));
-        let mismatch = match (arch, libc.zip(built_for)) {
-            (Some(named), _) if !has.contains(&named) => {
-                let declared = vec![named];
-                PlatformMismatch::ArchMissing { has, declared, by }
+        let (named_arch, named_libc) = python::platform_of_suffix(path);
+        let has = file.binary.archs();
+        let mismatch = if let Some(arch) = named_arch
+            && !has.contains(&arch)
+        {
+            let declared = vec![arch];
+            PlatformMismatch::ArchMissing { has, declared, by }
+        } else {
+            let (declared, built_for) = (named_libc?, runtime_of(file)?);
+            if declared == built_for {
+                return None;
             }
-            (_, Some((declared, built_for))) if declared != built_for => {
-                PlatformMismatch::OtherLibc {
-                    built_for,
-                    declared,
-                    by,
-                }
+            PlatformMismatch::OtherLibc {
+                built_for,
+                declared,
+                by,
             }
-            _ => return None,
         };
         let issue = Issue::DeclaredPlatformMismatch(mismatch, MismatchImpact::Import);
         let advice = Advice::Build(BuildChange::UseTargetSuffix);
@@ -275,7 +280,7 @@ impl<'a> PackageCheck<'a> {
                 needs.retain(|need| !need.is_met_by(system));
                 needs.sort_by_key(|need| std::cmp::Reverse(need.since));
                 for need in needs {
-                    let finding = self.unmet(file, image, system, need);
+                    let finding = self.unmet_finding(file, image, system, need);
                     if findings.iter().all(|old| old.code() != finding.code()) {
                         findings.push(finding);
                     }
@@ -286,7 +291,7 @@ impl<'a> PackageCheck<'a> {
     }
 
     /// Builds the finding for one requirement that `system` does not meet.
-    fn unmet(
+    fn unmet_finding(
         &self,
         file: &Subject,
         image: &Image,
@@ -300,16 +305,8 @@ impl<'a> PackageCheck<'a> {
         // A deployment target is exact, but a tag may be unable to name the required version.
         let disproves_claim = by == ClaimSource::DeploymentTarget || !need.is_nearly_met_by(system);
         let symbols = self.files.symbols_requiring(file, image, &need.demand);
-        let change = match (&need.demand, need.since) {
-            (SystemFeature::X86Level(_), _) => BuildChange::BuildForBaseline,
-            (SystemFeature::SoftFloat, _) => BuildChange::BuildHardFloat,
-            // A symbol version without a number, such as `GLIBC_PRIVATE`.
-            (SystemFeature::SymbolVersion(name), None) if split_version(name).1.is_empty() => {
-                BuildChange::AvoidPrivateInterface
-            }
-            (SystemFeature::Symbol(_), None) => BuildChange::AvoidPrivateInterface,
-            _ => BuildChange::BuildForDeclaredVersion(image.format(), runtime, declared),
-        };
+        let for_older = BuildChange::BuildForDeclaredVersion(image.format(), runtime, declared);
+        let change = build_change_for(&need).unwrap_or(for_older);
         let mismatch = match need.since {
             Some(needs) => PlatformMismatch::Newer {
                 runtime,
@@ -326,5 +323,19 @@ impl<'a> PackageCheck<'a> {
             finding.advice.push(Advice::Retag);
         }
         finding.with_advice(Advice::Build(change))
+    }
+}
+
+/// Returns the change that removes a requirement, if building for an older OS version would not.
+fn build_change_for(need: &RequiredFeature) -> Option<BuildChange> {
+    match (&need.demand, need.since) {
+        (SystemFeature::X86Level(_), _) => Some(BuildChange::BuildForBaseline),
+        (SystemFeature::SoftFloat, _) => Some(BuildChange::BuildHardFloat),
+        // A symbol version without a number, such as `GLIBC_PRIVATE`.
+        (SystemFeature::SymbolVersion(name), None) if split_version(name).1.is_empty() => {
+            Some(BuildChange::AvoidPrivateInterface)
+        }
+        (SystemFeature::Symbol(_), None) => Some(BuildChange::AvoidPrivateInterface),
+        _ => None,
     }
 }

@@ -21,9 +21,7 @@ pub fn unreadable_files(
     question: Question,
 ) -> Vec<Finding> {
     let files = inventory.unreadable.iter();
-    let mut findings: Vec<Finding> = files
-        .map(|(path, why)| unreadable(question, path, why))
-        .collect();
+    let mut findings = Vec::from_iter(files.map(|(path, why)| unreadable(question, path, why)));
     for archive in &inventory.unopened {
         let issue = Issue::ArchiveNotOpened {
             why: archive.why.clone(),
@@ -49,6 +47,32 @@ pub fn missing_binaries(
     question: Question,
 ) -> Vec<Finding> {
     let target = &machine.target;
+    let mut reported = HashSet::default();
+    for finding in &report.findings {
+        if finding.code() == Code::LibraryNotLoaded {
+            reported.extend(finding.dependency.as_ref().map(stem_of));
+        }
+    }
+    let mut findings = Vec::new();
+    for path in &listed_but_absent(target, inventory) {
+        if !reported.contains(&stem_of(path)) && !scope.excludes(path) && !was_seen(inventory, path)
+        {
+            let finding = Finding::new(question, Issue::ModuleMissing, path);
+            findings.push(finding.with_advice(Advice::FixUnreadableFile));
+        }
+    }
+    let packages = inventory.npm_packages.par_iter();
+    findings.par_extend(packages.filter_map(|dir| missing_addon(target, inventory, dir, question)));
+    findings
+}
+
+/// Returns `libz` for `/lib/libz.so.1`.
+fn stem_of(path: &Name) -> Name {
+    LibraryName::parse(&path.leaf()).stem
+}
+
+/// Returns the binaries that are in a package's list of files, but not on disk.
+fn listed_but_absent(target: &Target, inventory: &Inventory) -> Vec<Name> {
     let mut lost = Vec::new();
     for metadata in &inventory.metadata_dirs {
         // Outside a venv, packagers often leave out some of a wheel's files but keep its RECORD.
@@ -64,31 +88,16 @@ pub fn missing_binaries(
     for prefix in &inventory.conda_prefixes {
         lost.extend(file_lists::lost_from_conda(target, prefix, ""));
     }
+    lost
+}
 
-    let stem = |path: &Name| LibraryName::parse(&path.leaf()).stem;
-    let reported: HashSet<Name> = report
-        .findings
-        .iter()
-        .filter(|finding| finding.code() == Code::LibraryNotLoaded)
-        .filter_map(|finding| finding.dependency.as_ref().map(stem))
-        .collect();
-    let mut findings = Vec::new();
-    for path in &lost {
-        let is_accounted_for = reported.contains(&stem(path))
-            || scope.excludes(path)
-            || inventory.unreadable.iter().any(|(other, _)| other == path)
-            || inventory.for_other_platforms.contains(path)
-            // A library, unlike a module, may have been moved to another directory.
-            || (!python::is_named_as_module(path)
-                && inventory.binaries.iter().any(|file| file.path.leaf() == path.leaf()));
-        if !is_accounted_for {
-            let finding = Finding::new(question, Issue::ModuleMissing, path);
-            findings.push(finding.with_advice(Advice::FixUnreadableFile));
-        }
-    }
-    let packages = inventory.npm_packages.par_iter();
-    findings.par_extend(packages.filter_map(|dir| missing_addon(target, inventory, dir, question)));
-    findings
+/// Whether the scan came across a listed binary after all. A library, unlike a Python module, may
+/// have been moved to another directory.
+fn was_seen(inventory: &Inventory, path: &Name) -> bool {
+    let mut binaries = inventory.binaries.iter();
+    inventory.unreadable.iter().any(|(other, _)| other == path)
+        || inventory.for_other_platforms.contains(path)
+        || (!python::is_named_as_module(path) && binaries.any(|it| it.path.leaf() == path.leaf()))
 }
 
 /// Reports the npm package in the directory `package` if it lacks the native code that it needs.
@@ -127,10 +136,9 @@ pub fn without_binaries(
     let needs_no_binary = |top: &Name| is_platform_independent(target, inventory, top);
     let mut findings = Vec::new();
     for top in &inventory.trees {
-        if ((is_wheel(target, top) && !needs_no_binary(top))
-            || target.list(top).is_ok_and(|entries| entries.is_empty()))
-            && !may_have_binaries(inventory, top)
-        {
+        let is_suspect = (is_wheel(target, top) && !needs_no_binary(top))
+            || target.list(top).is_ok_and(|entries| entries.is_empty());
+        if is_suspect && !may_have_binaries(inventory, top) {
             findings.push(no_binary_finding(inventory, top, question));
         }
     }

@@ -1,7 +1,8 @@
 //! Builds the [`Inventory`]: the binaries, packages and symlinks in the paths given to a command.
 //!
 //! Directories are scanned recursively. An archive is mounted so that it looks like a directory,
-//! and is then scanned too, within limits on nesting and size.
+//! and is then scanned too, within limits on nesting and size. A *tree* is a directory that the
+//! user named, or a mounted archive.
 
 use foldhash::HashSet;
 
@@ -116,34 +117,34 @@ impl Inventory {
             self.ignored += 1;
             return Ok(());
         }
-        let kind = archive_kind(machine, &found);
-        match kind {
-            Some(kind)
-                if (archives == Archives::All && can_be_opened(kind))
-                    || (archives == Archives::Named && kind == ArchiveKind::Zip) =>
-            {
-                mount(machine, &found.path, kind)?
+        let archive = archive_kind(machine, &found);
+        if let Some(kind) = archive {
+            let may_open = match archives {
+                Archives::None => false,
+                Archives::Named => kind == ArchiveKind::Zip,
+                Archives::All => can_be_opened(kind),
+            };
+            if !may_open {
+                return Err(Unreadable::Archive(kind));
             }
-            Some(kind) => return Err(Unreadable::Archive(kind)),
-            None if found.entry == Entry::Dir => {}
-            None => return self.add_file(machine, path, found),
-        }
-        if kind.is_some() {
+            mount(machine, &found.path, kind)?;
             self.archives.push(found.path.clone());
+        } else if found.entry != Entry::Dir {
+            return self.add_file(machine, path, found);
         }
         self.trees.push(found.path.clone());
         let count_before = self.binaries.len();
         let options = ScanOptions {
             archives,
             progress,
-            starts_in_archive: kind.is_some(),
+            starts_in_archive: archive.is_some(),
         };
-        self.scan(machine, &options, &found.path, usize::from(kind.is_some()));
+        let nesting = usize::from(options.starts_in_archive);
+        self.scan(machine, &options, &found.path, nesting);
         // The lookup ignored letter case as macOS does, which is wrong if the tree has ELF files.
+        let mut added = self.binaries[count_before..].iter();
         if let Some(why) = found.misspelling()
-            && self.binaries[count_before..]
-                .iter()
-                .any(|file| file.loader().constants().letter_case == Case::Exact)
+            && added.any(|file| file.loader().constants().letter_case == Case::Exact)
         {
             self.binaries.truncate(count_before);
             return Err(why);
@@ -176,8 +177,10 @@ impl Inventory {
             self.npm_packages.push(top.clone());
         }
         scan_tree(machine, top, options.progress, |item| {
-            self.unreadable
-                .extend(self.lost_executable_of(machine, &item));
+            if let ScannedEntry::Dir(dir) = &item {
+                let lost = self.lost_executable_of(machine, dir);
+                self.unreadable.extend(lost);
+            }
             match item {
                 _ if self.ignores(item.path()) => self.ignored += 1,
                 ScannedEntry::Dir(dir) => return self.add_dir(machine, &dir).then_some(dir),
@@ -212,6 +215,7 @@ impl Inventory {
         if dir.leaf() == SIGNATURE_DIR {
             self.sealed.push(dir.parent());
         } else if let Some(manifest) = declared::manifest_in(&machine.target, dir) {
+            // A conda package's `info` directory, which has its tests, is not installed.
             let is_conda_info = declared::is_conda_info(&manifest);
             self.manifests.push(manifest);
             if is_conda_info {
@@ -224,16 +228,9 @@ impl Inventory {
         true
     }
 
-    /// If `item` marks a bundle whose executable is missing or empty, returns that executable. An
+    /// If `dir` marks a bundle whose executable is missing or empty, returns that executable. An
     /// app is marked by its `Contents`, and any other bundle by its `_CodeSignature`.
-    fn lost_executable_of(
-        &self,
-        machine: &Machine,
-        item: &ScannedEntry,
-    ) -> Option<(Name, Unreadable)> {
-        let ScannedEntry::Dir(dir) = item else {
-            return None;
-        };
+    fn lost_executable_of(&self, machine: &Machine, dir: &Name) -> Option<(Name, Unreadable)> {
         let sealed_dir = if dir.ends_with(b".app/Contents") {
             dir.clone()
         } else if dir.leaf() == SIGNATURE_DIR && !dir.parent().ends_with(b".app/Contents") {
@@ -299,8 +296,7 @@ impl Inventory {
         self.binaries.len() + self.unreadable.len() + self.unopened.len() + self.trees.len()
     }
 
-    /// Fails if an archive has an unsupported format or exceeds a limit. Counts it toward the
-    /// limits.
+    /// Counts an archive toward the limits. Fails if it exceeds one, or has an unsupported format.
     fn check_limits(
         &mut self,
         machine: &Machine,
@@ -312,9 +308,8 @@ impl Inventory {
             return Err(Unreadable::Archive(kind));
         }
         if nesting >= MAX_NESTING {
-            return Err(Unreadable::TooLarge(format!(
-                "it is nested inside {MAX_NESTING} other archives"
-            )));
+            let limit = format!("it is nested inside {MAX_NESTING} other archives");
+            return Err(Unreadable::TooLarge(limit));
         }
         if nesting > 0 {
             self.inner_archives += 1;

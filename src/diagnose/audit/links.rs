@@ -1,5 +1,6 @@
 //! Finds the symlinks in a tree that would break if the tree were moved ([`NonPortableLink`]), and
-//! those that change what `$ORIGIN` means for a library ([`LinkedFrom`]).
+//! those that change what `$ORIGIN` means for a library ([`LinkedFrom`]). A *tree* is an audited
+//! directory or archive.
 
 use std::collections::BTreeMap;
 
@@ -82,16 +83,16 @@ fn classify_dir(machine: &Machine, tops: &[Name], dir: &Name) -> LinkEnd {
 /// Classifies a file outside the tree. `None` for a library that every machine has, and for a
 /// graphics driver.
 fn classify_file(machine: &Machine, file: &Name) -> Option<LinkEnd> {
-    let Ok(binary) = machine.subject(file) else {
+    let Ok(subject) = machine.subject(file) else {
         return Some(LinkEnd::Data);
     };
-    let loader = binary.loader();
-    if matches!(binary.binary.kind(), Kind::Other(_)) {
+    let loader = subject.loader();
+    if matches!(subject.binary.kind(), Kind::Other(_)) {
         Some(LinkEnd::Data)
     } else if !loader.is_system(file) {
         Some(LinkEnd::Binary)
     } else {
-        let name = binary.install_name().cloned().unwrap_or(file.leaf());
+        let name = subject.install_name().cloned().unwrap_or(file.leaf());
         let is_everywhere =
             manylinux::is_on_every_machine(loader, &name) || manylinux::is_graphics_driver(&name);
         (!is_everywhere).then_some(LinkEnd::SystemLibrary)

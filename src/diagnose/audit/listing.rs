@@ -46,23 +46,24 @@ pub fn binaries_in(machine: &Machine, top: &Name) -> Vec<Subject> {
 /// The files under a real directory that look like binaries but cannot be parsed.
 pub fn damaged_in(machine: &Machine, top: &Name) -> impl Iterator<Item = Name> + use<> {
     let unreadable = contents_of(machine, top).unreadable.into_iter();
-    unreadable
-        .filter(|(_, why)| why.is_file_invalid())
-        .map(|(path, _)| path)
+    let damaged = unreadable.filter(|(_, why)| why.is_file_invalid());
+    damaged.map(|(path, _)| path)
 }
 
 /// [`binaries_in`], followed by the binaries elsewhere that its symlinks point to.
 pub fn binaries_reached_in(machine: &Machine, top: &Name) -> Vec<Subject> {
     let contents = contents_of(machine, top);
     let (mut binaries, links) = (contents.binaries, contents.links.iter());
-    // The second lookup names each binary by its real path instead of the symlink's.
-    let ends =
-        links.filter_map(|link| machine.subject(&machine.subject(link).ok()?.file.path).ok());
-    binaries.extend(ends.filter(|end| {
-        !end.path.is_under(top)
-            && !end.loader().is_system(&end.path)
-            && !matches!(end.binary.kind(), Kind::Other(_))
-    }));
+    for linked in links.filter_map(|link| machine.subject(link).ok()) {
+        // The second lookup names the binary by its real path instead of the symlink's.
+        if let Ok(file) = machine.subject(&linked.file.path)
+            && !file.path.is_under(top)
+            && !file.loader().is_system(&file.path)
+            && !matches!(file.binary.kind(), Kind::Other(_))
+        {
+            binaries.push(file);
+        }
+    }
     binaries
 }
 
@@ -176,31 +177,36 @@ fn identify_non_binary(
     leaf: &Name,
     start: &[u8],
 ) -> Result<Option<ScannedEntry>, Unreadable> {
+    let is_for_windows = leaf.ends_in(&WINDOWS_EXTENSIONS);
+    let has_binary_name = is_for_windows || leaf.ends_in(&[".so", ".dylib", ".node"]);
     // A `._NAME` file is AppleDouble: the macOS metadata of `NAME`, not a binary.
-    if !leaf.ends_in(&[".so", ".dylib", ".node", ".pyd", ".dll", ".exe"]) || leaf.starts_with(b"._")
-    {
+    if !has_binary_name || leaf.starts_with(b"._") {
         return Ok(None);
     }
-    let (path, is_for_windows) = (dir.join(leaf), leaf.ends_in(&WINDOWS_EXTENSIONS));
-    match format::identify(start) {
-        why @ Unreadable::Other(FileType::Windows)
+    let (path, why) = (dir.join(leaf), format::identify(start));
+    match why {
+        // A module for Linux or macOS that was built for Windows by mistake.
+        Unreadable::Other(FileType::Windows)
             if python::is_named_as_module(leaf) && !is_for_windows =>
         {
             Err(why)
         }
         Unreadable::Other(FileType::Windows) => Ok(Some(ScannedEntry::Windows(path))),
         _ if is_for_windows => Ok(None),
-        why @ Unreadable::Other(FileType::GitLfsPointer | FileType::WebPage) => Err(why),
-        // An empty `lib*.so` may be a mount point for the host's library in a container.
-        _ if (!leaf.starts_with(b"lib") || hosts::by_file_name(&path).is_some())
-            && let Some(file) = machine.target.file(&path, Case::Exact)
-            && file.id.len == 0 =>
-        {
-            Err(Unreadable::Empty)
-        }
-        why if is_surely_module(&path) => Err(why),
+        Unreadable::Other(FileType::GitLfsPointer | FileType::WebPage) => Err(why),
+        _ if is_empty_plugin(machine, &path) => Err(Unreadable::Empty),
+        _ if is_surely_module(&path) => Err(why),
         _ => Ok(None),
     }
+}
+
+/// An empty `lib*.so` does not count, since it may be a container's mount point for a library.
+fn is_empty_plugin(machine: &Machine, path: &Name) -> bool {
+    if path.leaf().starts_with(b"lib") && hosts::by_file_name(path).is_none() {
+        return false;
+    }
+    let file = machine.target.file(path, Case::Exact);
+    file.is_some_and(|file| file.id.len == 0)
 }
 
 /// Whether a path can only be a Python extension module or a Node.js addon. AIX's are exempt,

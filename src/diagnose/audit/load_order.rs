@@ -1,6 +1,5 @@
-//! Orders an audit's loads so that clients come before their libraries.
-//!
-//! A *slice* is one architecture's code in a file.
+//! Orders an audit's simulated loads so that clients come before their libraries. A *slice* is one
+//! architecture's code in a file, and a *client* is a slice that depends on a library.
 //!
 //! This is a topological sort by file name, done in rounds that can run in parallel. Within a
 //! round, programs are listed first. A library is held back while any slice that has not been
@@ -31,7 +30,7 @@ pub struct LoadOrder {
     slices: Vec<SliceNames>,
     by_name: HashMap<Key, Vec<usize>>,
     /// For each name, how many slices need it and have not been loaded yet.
-    unloaded_client_count: HashMap<Key, usize>,
+    waiting_clients: HashMap<Key, usize>,
     is_loaded: Vec<bool>,
     is_loaded_by_program: Vec<bool>,
     /// The candidates for the next round.
@@ -43,18 +42,18 @@ pub struct LoadOrder {
 impl LoadOrder {
     pub fn new(slices: Vec<SliceNames>) -> Self {
         let mut by_name: HashMap<Key, Vec<usize>> = HashMap::default();
-        let mut unloaded_client_count: HashMap<Key, usize> = HashMap::default();
+        let mut waiting_clients: HashMap<Key, usize> = HashMap::default();
         for (id, slice) in slices.iter().enumerate() {
             for name in &slice.known_as {
                 by_name.entry(name.clone()).or_default().push(id);
             }
             for name in &slice.needed {
-                *unloaded_client_count.entry(name.clone()).or_default() += 1;
+                *waiting_clients.entry(name.clone()).or_default() += 1;
             }
         }
         Self {
             by_name,
-            unloaded_client_count,
+            waiting_clients,
             is_loaded: vec![false; slices.len()],
             is_loaded_by_program: vec![false; slices.len()],
             ready: (0..slices.len()).collect(),
@@ -77,28 +76,26 @@ impl LoadOrder {
         Some(round)
     }
 
-    /// Records that loading `root` brought in the slices `loaded_with_it`. Returns false if `root`
-    /// is a library that a program's load already included, as happens when the program uses a
-    /// symlink with another name.
-    pub fn record_load(&mut self, root: usize, loaded_with_it: &[usize]) -> bool {
-        let is_program = self.slices[root].is_program;
-        if self.is_loaded_by_program[root] && !is_program {
+    /// Records that loading `start` brought in the slices `loaded_with_it`. Returns false if it is
+    /// a library that a program's load already included, as happens when the program uses a symlink
+    /// with another name.
+    pub fn record_load(&mut self, start: usize, loaded_with_it: &[usize]) -> bool {
+        let is_program = self.slices[start].is_program;
+        if self.is_loaded_by_program[start] && !is_program {
             return false;
         }
-        for &id in loaded_with_it.iter().chain([&root]) {
+        for &id in loaded_with_it.iter().chain([&start]) {
             self.is_loaded_by_program[id] |= is_program;
             if std::mem::replace(&mut self.is_loaded[id], true) {
                 continue;
             }
             for name in &self.slices[id].needed {
-                let left = self
-                    .unloaded_client_count
-                    .get_mut(name)
-                    .expect("counted at the start");
-                *left -= 1;
-                if *left == 0 {
-                    self.ready
-                        .extend(self.by_name.get(name).into_iter().flatten());
+                let count = self.waiting_clients.get_mut(name).expect("counted in new");
+                *count -= 1;
+                if *count == 0
+                    && let Some(libraries) = self.by_name.get(name)
+                {
+                    self.ready.extend(libraries);
                 }
             }
         }
@@ -106,12 +103,8 @@ impl LoadOrder {
     }
 
     fn has_unloaded_client(&self, id: usize) -> bool {
-        let has_client = |name| {
-            self.unloaded_client_count
-                .get(name)
-                .is_some_and(|&count| count > 0)
-        };
-        self.slices[id].known_as.iter().any(has_client)
+        let mut names = self.slices[id].known_as.iter();
+        names.any(|name| self.waiting_clients.get(name).is_some_and(|&n| n > 0))
     }
 }
 

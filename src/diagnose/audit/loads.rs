@@ -116,6 +116,7 @@ impl SliceToLoad<'_> {
         debs: &[Name],
     ) -> (Load, Graph) {
         let (subject, path) = (self.subject, &self.subject.file.path);
+        // The file was only come across in a directory, so it is held to looser rules.
         let is_audited = !inventory.named.contains(path);
         let user = process.user.clone();
         let process = Process {
@@ -155,9 +156,9 @@ pub fn for_each_load(
         .collect();
     let manifests = inventory.manifests.iter();
     let debs: Vec<Name> = manifests.filter_map(declared::installed_at_root).collect();
-    let mut by_slice = HashMap::default();
+    let mut slice_ids = HashMap::default();
     for (id, slice) in slices.iter().enumerate() {
-        by_slice.insert((&slice.subject.file.path, slice.image.arch), id);
+        slice_ids.insert((&slice.subject.file.path, slice.image.arch), id);
     }
     let mut order = LoadOrder::new(slices.iter().map(SliceToLoad::names).collect());
     let mut unvisited = Vec::new();
@@ -166,10 +167,8 @@ pub fn for_each_load(
             // `with_max_len`, because one load may take as long as all the others.
             let batch = ids.par_iter().with_max_len(1).map(|&id| {
                 let (load, graph) = slices[id].simulate(machine, process, inventory, &debs);
-                let covered: Vec<usize> = graph
-                    .files()
-                    .filter_map(|(_, node, image)| by_slice.get(&(&node.path, image.arch)).copied())
-                    .collect();
+                let loaded = graph.files().map(|(_, it, image)| (&it.path, image.arch));
+                let covered = Vec::from_iter(loaded.filter_map(|key| slice_ids.get(&key).copied()));
                 (covered, (load, graph))
             });
             // Visit the previous batch while this one is simulated, to keep all threads busy.
@@ -191,11 +190,8 @@ fn is_meant_for(machine: &Machine, user: &User, file: &Subject) -> bool {
     let (path, kind) = (&file.file.path, file.binary.kind());
     let access = permissions::access_to(kind);
     let is_unrunnable_command = permissions::is_command(path, kind) && file.file.mode & 0o111 == 0;
-    is_unrunnable_command
-        || machine
-            .target
-            .access_denied_by(user, path, access)
-            .is_none()
+    let barrier = machine.target.access_denied_by(user, path, access);
+    is_unrunnable_command || barrier.is_none()
 }
 
 /// Returns the slices of a file that are worth checking. `is_named` is true for a file that was
@@ -208,25 +204,12 @@ fn slices_of<'a>(
 ) -> Vec<SliceToLoad<'a>> {
     let host = host_of(machine, process, subject, is_named);
     let program = host.as_ref().and_then(|host| machine.subject(host).ok());
-    let is_hosted = |image: &Image| {
-        program
-            .as_ref()
-            .is_none_or(|program| program.binary.has_family_of(image.arch))
+    let suits_host = |image: &Image| {
+        let program = program.as_ref();
+        program.is_none_or(|program| program.binary.has_family_of(image.arch))
     };
-    let mut images: Vec<&Image> = subject.binary.images.iter().map(|image| &**image).collect();
-    // A slice is skipped, provided that another remains, if it is not the one requested, is not in
-    // the wheel's tag, is for an obsolete architecture, or cannot be loaded by the host.
-    if let Some(arch) = process.arch {
-        prefer(&mut images, |image| arch.family() == image.arch.family());
-    }
-    if images.len() > 1
-        && let Some(declared) = package::archs_of_enclosing_wheel(&subject.file.path)
-    {
-        prefer(&mut images, |image| declared.contains(&image.arch.family()));
-    }
-    let runtime = subject.loader().runtime();
-    prefer(&mut images, |image| runtime.still_runs(image.arch));
-    prefer(&mut images, is_hosted);
+    let mut images = relevant_images(process, subject);
+    prefer(&mut images, suits_host);
     // A slice that its host cannot load is checked without the host, unless the user named the
     // file, or it is an installed module: Python will try to import that whatever it is built for.
     let must_use_host = is_named
@@ -234,7 +217,7 @@ fn slices_of<'a>(
             && host.is_some()
             && python::is_installed(&machine.target, &subject.file.path));
     let slices = images.into_iter().map(|image| {
-        let (host, arch) = match (is_hosted(image), must_use_host) {
+        let (host, arch) = match (suits_host(image), must_use_host) {
             (true, _) => (host.clone(), Some(image.arch)),
             (false, true) => (host.clone(), None),
             (false, false) => (None, Some(image.arch)),
@@ -247,6 +230,23 @@ fn slices_of<'a>(
         }
     });
     slices.collect()
+}
+
+/// Returns the slices of a file, without those that were not requested, are not in the wheel's tag
+/// or are for an obsolete architecture. At least one always remains.
+fn relevant_images<'a>(process: &Process, subject: &'a Subject) -> Vec<&'a Image> {
+    let mut images: Vec<&Image> = subject.binary.images.iter().map(|image| &**image).collect();
+    if let Some(arch) = process.arch {
+        prefer(&mut images, |image| arch.family() == image.arch.family());
+    }
+    if images.len() > 1
+        && let Some(declared) = package::archs_of_enclosing_wheel(&subject.file.path)
+    {
+        prefer(&mut images, |image| declared.contains(&image.arch.family()));
+    }
+    let runtime = subject.loader().runtime();
+    prefer(&mut images, |image| runtime.still_runs(image.arch));
+    images
 }
 
 /// The program that opens a library or plug-in, if it was given or can be inferred.

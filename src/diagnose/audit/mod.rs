@@ -1,7 +1,8 @@
 //! The audit behind `dyldoc check`: checks every binary under some directories or archives (the
 //! *trees*), each in the process that would really load it.
 //!
-//! The caller does steps 1, 2 and 8, and [`audit`] does the others.
+//! A *load* is one simulated process. A file is *shipped* if it is part of what the user would
+//! distribute. The caller does steps 1, 2 and 8, and [`audit`] does the others.
 //!
 //! 1. `inventory.rs` walks the trees and opens the archives in them. `listing.rs` identifies each
 //!    file by its content. The result is an [`Inventory`].
@@ -71,30 +72,32 @@ pub struct Audit {
 struct PendingLoad {
     load: Load,
     graph: Graph,
-    /// For each node of the graph, true unless an earlier load had that image in the same context.
+    /// For each node, true unless an earlier load had that image with the same dependencies.
     is_new: Vec<bool>,
 }
 
 /// Which libraries the shipped files resolve their dependencies to, over all loads.
 #[derive(Default)]
-struct Usage {
+struct LibraryUsage {
     /// The real paths of the shipped libraries that were loaded for a shipped client.
     linked: HashSet<Name>,
     /// The dependency names that resolved to a library that is not shipped.
     from_outside: HashSet<Name>,
 }
 
-impl Usage {
+impl LibraryUsage {
     fn record(&mut self, tree: &AuditedTree, PendingLoad { graph, is_new, .. }: &PendingLoad) {
-        let clients = graph
-            .files()
-            .filter(|(id, node, _)| is_new[*id] && tree.ships(&node.path));
-        for edge in clients.flat_map(|(id, _, _)| graph.edges_of(id)) {
-            match edge.library().map(|id| &graph.nodes[id].path) {
-                Some(library) if tree.ships(library) => self.linked.insert(library.clone()),
-                Some(_) => self.from_outside.insert(edge.dependency.name.clone()),
-                None => false,
-            };
+        for (id, client, _) in graph.files() {
+            if !is_new[id] || !tree.ships(&client.path) {
+                continue;
+            }
+            for edge in graph.edges_of(id) {
+                match edge.library().map(|id| &graph.nodes[id].path) {
+                    Some(library) if tree.ships(library) => self.linked.insert(library.clone()),
+                    Some(_) => self.from_outside.insert(edge.dependency.name.clone()),
+                    None => continue,
+                };
+            }
         }
     }
 }
@@ -117,12 +120,12 @@ pub fn audit(
     };
     let mut results = AuditResults::default();
     let ((usage, deferred), file_findings) = rayon::join(
-        || check_loads(&tree, machine, &process, &mut results),
-        || check_files(&tree, machine),
+        || check_loads(&tree, &process, &mut results),
+        || check_files(&tree),
     );
     tree.usage = usage;
-    check_batch(&tree, machine, deferred, &mut results);
-    let (requires, package_findings) = check_packages(&tree, machine, &process);
+    diagnose_batch(&tree, deferred, &mut results);
+    let (requires, package_findings) = check_packages(&tree, &process);
     for finding in package_findings.into_iter().chain(file_findings) {
         results.add(finding, None);
     }
@@ -132,15 +135,14 @@ pub fn audit(
 }
 
 /// Simulates and diagnoses the loads. A load that may rely on a preloaded library cannot be
-/// diagnosed until the [`Usage`] is complete, so it is returned instead.
+/// diagnosed until the [`LibraryUsage`] is complete, so it is returned instead.
 fn check_loads(
     tree: &AuditedTree,
-    machine: &Machine,
     process: &Process,
     results: &mut AuditResults,
-) -> (Usage, Vec<PendingLoad>) {
-    let (mut usage, mut deferred) = (Usage::default(), Vec::new());
-    for_each_load(machine, process, tree.inventory, |loads| {
+) -> (LibraryUsage, Vec<PendingLoad>) {
+    let (mut usage, mut deferred) = (LibraryUsage::default(), Vec::new());
+    for_each_load(tree.machine, process, tree.inventory, |loads| {
         let mut ready = Vec::new();
         for load in results.mark_new_images(loads) {
             usage.record(tree, &load);
@@ -150,26 +152,18 @@ fn check_loads(
                 ready.push(load);
             }
         }
-        check_batch(tree, machine, ready, results);
+        diagnose_batch(tree, ready, results);
     });
     (usage, deferred)
 }
 
 /// Diagnoses `loads` in parallel, and adds their findings in the given order.
-fn check_batch(
-    tree: &AuditedTree,
-    machine: &Machine,
-    loads: Vec<PendingLoad>,
-    results: &mut AuditResults,
-) {
+fn diagnose_batch(tree: &AuditedTree, loads: Vec<PendingLoad>, results: &mut AuditResults) {
     let checked = loads.into_par_iter().with_max_len(1).map(|pending| {
         let (load, graph) = (pending.load, pending.graph);
-        let sim = Simulation::new(machine, &load.process, tree.scope, &graph);
-        let findings = check_load(
-            tree,
-            sim.with_surroundings(tree.question, tree),
-            &pending.is_new,
-        );
+        let sim = Simulation::new(tree.machine, &load.process, tree.scope, &graph);
+        let sim = sim.with_surroundings(tree.question, tree);
+        let findings = findings_of_load(tree, sim, &pending.is_new);
         (load, graph.context.arch, findings, graph.assumptions)
     });
     for (load, arch, findings, assumptions) in checked.collect::<Vec<_>>() {
@@ -179,7 +173,7 @@ fn check_batch(
 }
 
 /// Returns the findings about the new images of one load.
-fn check_load(tree: &AuditedTree, sim: Simulation, is_new: &[bool]) -> Vec<Finding> {
+fn findings_of_load(tree: &AuditedTree, sim: Simulation, is_new: &[bool]) -> Vec<Finding> {
     let mut findings = findings_about(sim, is_new);
     // Drop mere warnings and notes about libraries that are not shipped.
     findings.retain(|finding| {
@@ -210,37 +204,28 @@ fn impact_of_errors(sim: Simulation) -> Impact {
 }
 
 /// Returns the minimum system requirements, and findings for files built for the wrong platform.
-fn check_packages(
-    tree: &AuditedTree,
-    machine: &Machine,
-    process: &Process,
-) -> (Vec<Requirement>, Vec<Finding>) {
+fn check_packages(tree: &AuditedTree, process: &Process) -> (Vec<Requirement>, Vec<Finding>) {
     let (mut requires, mut findings) = (Vec::new(), Vec::new());
-    for (mut files, declared) in tree.declarations.group(machine, &tree.inventory.binaries) {
+    let binaries = &tree.inventory.binaries;
+    for (mut files, declared) in tree.declarations.group(tree.machine, binaries) {
         files.treat_as_external(&tree.usage.from_outside);
         files.add_requirements(declared, &mut requires);
         findings.extend(match declared {
             Some(declared) => declared_platforms::check(&files, declared, tree.question),
-            None => wrong_platform::check(tree, machine, process, &files.all),
+            None => wrong_platform::check(tree, process, &files.all),
         });
     }
     (requires, findings)
 }
 
 /// Runs the checks that need no load.
-fn check_files(tree: &AuditedTree, machine: &Machine) -> Vec<Finding> {
-    let (scope, inventory) = (tree.scope, tree.inventory);
+fn check_files(tree: &AuditedTree) -> Vec<Finding> {
+    let (machine, scope, inventory) = (tree.machine, tree.scope, tree.inventory);
     let mut findings = seals::check(machine, inventory, tree.question);
-    let links: Vec<NonPortableLink> = inventory
-        .links
-        .par_iter()
-        .filter(|link| !scope.excludes(link))
-        .filter_map(|link| non_portable_link(machine, &scope.trees, link))
-        .collect();
-    for link in &links {
-        findings.extend(portability::check_symlink(tree, machine, link));
-    }
+    let links = inventory.links.par_iter().filter(|it| !scope.excludes(it));
+    let links = links.filter_map(|link| non_portable_link(machine, &scope.trees, link));
+    findings.par_extend(links.filter_map(|link| portability::check_symlink(tree, &link)));
     findings.extend(unreadable_files(machine, inventory, tree.question));
-    findings.extend(qt_plugins::check(tree, machine));
+    findings.extend(qt_plugins::check(tree));
     findings
 }

@@ -2,8 +2,9 @@
 //!
 //! Many packages ship one build per platform and choose among them at run time, by path. Such a
 //! path is the build's *label*, as in `prebuilds/linux-arm64/addon.node`. The builds that the
-//! target would not choose are dropped. A binary for another platform is kept if the package has no
-//! build for the target, because that may be the very problem that the user is looking for.
+//! *target* (the simulated machine) would not choose are dropped. The builds of one library form a
+//! *group*. A binary for another platform is kept if its group has no build for the target, because
+//! that may be the very problem that the user is looking for.
 
 use foldhash::HashMap;
 
@@ -63,17 +64,17 @@ struct PlatformFilter<'a> {
     machine: &'a Machine,
     process: &'a Process,
     /// The format of the target's own programs, if it is known.
-    root_format: Option<Format>,
+    target_format: Option<Format>,
     /// For each group of builds, and each format, a build that runs on the target.
     native_builds: HashMap<(Vec<Name>, Format), Subject>,
 }
 
 impl<'a> PlatformFilter<'a> {
     fn new(machine: &'a Machine, process: &'a Process, binaries: &[Subject]) -> Self {
-        let root_format = distribution::native_format(&machine.target);
+        let target_format = distribution::native_format(&machine.target);
         let mut native_builds = HashMap::default();
         for file in binaries {
-            if is_native(machine, process, root_format, file)
+            if is_native(machine, process, target_format, file)
                 && let Some(variant) = platforms::build_variant(&file.file.path)
                 && misnamed_arch(file, &variant.label).is_none()
             {
@@ -83,7 +84,7 @@ impl<'a> PlatformFilter<'a> {
         Self {
             machine,
             process,
-            root_format,
+            target_format,
             native_builds,
         }
     }
@@ -105,11 +106,11 @@ impl<'a> PlatformFilter<'a> {
     /// Whether a binary should be dropped.
     fn is_foreign(&self, file: &Subject) -> bool {
         let (path, format) = (&file.file.path, file.binary.format());
-        if is_native(self.machine, self.process, self.root_format, file) {
+        if is_native(self.machine, self.process, self.target_format, file) {
             return self.is_never_chosen(path);
         }
-        // In the root of another OS, a binary is just data unless it is a command or a plug-in.
-        let is_data = self.root_format.is_some_and(|native| native != format)
+        // On a target with another OS, a binary is just data unless it is a command or a plug-in.
+        let is_data = self.target_format.is_some_and(|native| native != format)
             && !is_simulated_on_purpose(&self.machine.target, self.process, format)
             && hosts::by_file_name(path).is_none()
             && !is_command(path, file.binary.kind());
@@ -130,9 +131,8 @@ impl<'a> PlatformFilter<'a> {
             Format::Elf => Format::MachO,
             Format::MachO => Format::Elf,
         };
-        let is_for_device = file.binary.images[0]
-            .macho()
-            .is_some_and(|macho| macho.build().platform != Platform::MACOS);
+        let macho = file.binary.images[0].macho();
+        let is_for_device = macho.is_some_and(|macho| macho.build().platform != Platform::MACOS);
         let (runtime, archs) = (file.loader().runtime(), file.binary.archs());
         let is_obsolete = archs.iter().all(|arch| !runtime.still_runs(*arch));
         has_native(other_format)
@@ -151,27 +151,25 @@ fn is_labeled_for_other_unix(file: &Subject) -> bool {
 pub(super) fn is_native(
     machine: &Machine,
     process: &Process,
-    root_format: Option<Format>,
+    target_format: Option<Format>,
     file: &Subject,
 ) -> bool {
     // `--macos` or `--glibc` alone says which OS is meant.
     let format = match (process.macos, process.glibc) {
         (Some(_), None) => Format::MachO,
         (None, Some(_)) => Format::Elf,
-        _ => root_format.unwrap_or(file.binary.format()),
+        _ => target_format.unwrap_or(file.binary.format()),
     };
+    let images = file.binary.images.iter();
+    let mut wanted = images.filter(|image| match process.arch {
+        Some(arch) => arch.family() == image.arch.family(),
+        None => file.loader().runtime().still_runs(image.arch),
+    });
     file.binary.format() == format
         && !is_labeled_for_other_unix(file)
-        && file.binary.images.iter().any(|image| {
-            let is_wanted = match process.arch {
-                Some(arch) => arch.family() == image.arch.family(),
-                None => file.loader().runtime().still_runs(image.arch),
-            };
-            is_wanted
-                && match image.macho() {
-                    Some(macho) => macho.build().platform == Platform::MACOS,
-                    None => loader::is_for_target(machine, process, image),
-                }
+        && wanted.any(|image| match image.macho() {
+            Some(macho) => macho.build().platform == Platform::MACOS,
+            None => loader::is_for_target(machine, process, image),
         })
 }
 

@@ -39,11 +39,8 @@ impl Dependencies {
             }
         }
         // A wheel or npm package inside a Debian or conda package counts as part of the outer one.
-        let outer: Vec<Name> = all
-            .iter()
-            .filter(|(_, package)| package.declared.is_deb_or_conda())
-            .map(|(top, _)| top.clone())
-            .collect();
+        let outer = all.iter().filter(|(_, it)| it.declared.is_deb_or_conda());
+        let outer: Vec<Name> = outer.map(|(top, _)| top.clone()).collect();
         all.retain(|top, package| package.declared.is_deb_or_conda() || !top.is_under_any(&outer));
         if all.is_empty() {
             return Self(all);
@@ -102,8 +99,7 @@ impl Dependencies {
     /// 4. A required package may provide it: `MayBeInRequiredPackage`. This is only a guess, so it
     ///    does not excuse a missing symbol.
     pub fn explain(&self, sim: Simulation, edge: &Edge, failure: &Finding) -> Option<Issue> {
-        let graph = sim.graph;
-        let client = &graph.nodes[edge.client?].path;
+        let client = sim.path(edge.client?);
         let AuditedPackage { declared, needed } = self.package_of(client)?;
         let issue = Box::new(failure.issue.clone());
         // conda replaces a placeholder path in the client when it installs the package.
@@ -112,24 +108,7 @@ impl Dependencies {
         if installed_file.is_some() && installed_file == failure.library {
             return Some(Issue::LeftToInstaller(issue));
         }
-        // No required package is to blame if the package has the library itself, even a broken or
-        // deleted copy.
-        let is_in_package = |path: &Name| path.is_under(&declared.top);
-        let rejected_own_file = edge.tried.iter().any(|attempt| {
-            is_in_package(&attempt.path)
-                && matches!(
-                    attempt.outcome,
-                    Outcome::Unreadable(_) | Outcome::WrongArch { .. } | Outcome::Malformed(_)
-                )
-        });
-        let resolved = edge.resolved.map(|node| &graph.nodes[node].path);
-        let leaf = edge.dependency.name.leaf();
-        let is_lost_own_file = declared.lost.iter().any(|path| path.leaf() == leaf);
-        let has_own_copy = resolved
-            .into_iter()
-            .chain(&failure.library)
-            .any(is_in_package);
-        if rejected_own_file || is_lost_own_file || has_own_copy {
+        if has_own_copy(sim, declared, edge, failure) {
             return None;
         }
         let tried = edge.all_tried().map(|attempt| attempt.path.clone());
@@ -144,4 +123,19 @@ impl Dependencies {
             }
         }
     }
+}
+
+/// Whether a package has the library of `edge` itself, even as a broken or deleted file.
+fn has_own_copy(sim: Simulation, package: &Declared, edge: &Edge, failure: &Finding) -> bool {
+    use Outcome::{Malformed, Unreadable, WrongArch};
+    let tried = edge.tried.iter();
+    let broken =
+        tried.filter(|it| matches!(it.outcome, Unreadable(_) | WrongArch { .. } | Malformed(_)));
+    let mut copies = broken
+        .map(|attempt| &attempt.path)
+        .chain(edge.resolved.map(|node| sim.path(node)))
+        .chain(&failure.library);
+    let leaf = edge.dependency.name.leaf();
+    copies.any(|path| path.is_under(&package.top))
+        || package.lost.iter().any(|path| path.leaf() == leaf)
 }

@@ -1,7 +1,8 @@
 //! Finds what works now, but would break if the tree were moved or copied to another machine.
 //!
-//! For each shipped image this checks the dependencies that did resolve, the rpaths and the ELF
-//! interpreter. The [`Question`] being asked decides how severe each finding is.
+//! The *tree* is the directory or archive being audited, and a file is *shipped* if the user would
+//! distribute it. For each shipped image this checks the dependencies that did resolve, the rpaths
+//! and the ELF interpreter. The [`Question`] being asked decides how severe each finding is.
 
 use foldhash::HashSet;
 
@@ -57,15 +58,9 @@ pub fn check_image(tree: &AuditedTree, sim: Simulation, client: NodeId) -> Vec<F
 
 /// Builds a finding. A note about a file in an installed Python environment gets no advice, because
 /// the environment is not going to move.
-fn new_finding(
-    tree: &AuditedTree,
-    machine: &Machine,
-    issue: Issue,
-    path: &Name,
-    advice: Option<Advice>,
-) -> Finding {
+fn new_finding(tree: &AuditedTree, issue: Issue, path: &Name, advice: Option<Advice>) -> Finding {
     let mut finding = Finding::new(tree.question, issue, path);
-    finding.is_installed = python::is_installed(&machine.target, path);
+    finding.is_installed = python::is_installed(&tree.machine.target, path);
     if !finding.is_installed || finding.severity() != Severity::Note {
         finding.advice.extend(advice);
     }
@@ -86,14 +81,12 @@ fn check_dependency(
     }
     let (path, name) = (sim.path(client), &edge.dependency.name);
     let was_already_loaded = edge.winner()?.rule == Rule::LoadedName;
-    let report = |issue, advice| {
-        new_finding(tree, sim.machine, issue, path, Some(advice)).with_dependency(name)
-    };
+    let report = |issue, advice| new_finding(tree, issue, path, Some(advice)).with_dependency(name);
     // The library is shipped, so only the path to it can be wrong. A system library that a default
     // search finds is not treated as shipped.
-    if tree.ships(&library.path)
-        && !(sim.loader.is_system(&library.path) && sim.loader.path_used(edge).is_none())
-    {
+    let is_system = sim.loader.is_system(&library.path);
+    let is_found_by_default = is_system && sim.loader.path_used(edge).is_none();
+    if tree.ships(&library.path) && !is_found_by_default {
         if name.is_absolute() && !was_already_loaded {
             return Some(report(Issue::NamedByAbsolutePath, Advice::MakeRelative));
         }
@@ -105,7 +98,7 @@ fn check_dependency(
                 .with_note(Note::DependsOnTreeName)
         });
     }
-    let finding = if !sim.loader.is_system(&library.path) {
+    let finding = if !is_system {
         let issue = Issue::LoadsFromOutside(library.path.clone());
         report(issue, Advice::Bundle)
     } else if manylinux::is_on_every_machine(sim.loader, name)
@@ -119,7 +112,12 @@ fn check_dependency(
     } else {
         report(Issue::NotOnEverySystem, Advice::Bundle)
     };
-    // The library may also come from a preload, or from a dependency of the package.
+    excuse(sim, edge, finding)
+}
+
+/// Downgrades or drops the finding about a library that is not shipped, if the library may be
+/// preloaded, or come from a package that this one requires.
+fn excuse(sim: Simulation, edge: &Edge, finding: Finding) -> Option<Finding> {
     if finding.is_error()
         && let Some(preloaded) = missing::as_preloaded(sim, edge, &finding)
     {
@@ -137,8 +135,9 @@ fn check_dependency(
 fn unmovable_entry<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
     let (owner, entry) = sim.loader.path_used(edge)?;
     let reach = sim.classify_route(edge)?;
-    let is_from_file = sim.loader.is_anchored(edge) && has_known_layout(sim, owner);
-    if !reach.is_inside() || reach.moves_with_tree() || !(is_from_file || entry.is_absolute()) {
+    let is_checkable =
+        entry.is_absolute() || (sim.loader.is_anchored(edge) && has_known_layout(sim, owner));
+    if !is_checkable || !reach.is_inside() || reach.moves_with_tree() {
         return None;
     }
     let Some(tail) = sim.loader.rpath_tail(&edge.dependency.name) else {
@@ -161,8 +160,7 @@ fn has_known_layout(sim: Simulation, image: NodeId) -> bool {
     sim.scope.holds(sim.path(image)) && !package::is_installed_separately(sim.path(image))
 }
 
-/// Reports the rpaths that lead out of the tree, or into it by a path that would not survive a
-/// move.
+/// Reports the rpaths that lead out of the tree, or into it by a path that a move would break.
 fn check_rpaths(tree: &AuditedTree, sim: Simulation, owner: NodeId) -> Option<Finding> {
     let (mut rpaths, mut seen) = (Vec::new(), HashSet::default());
     let mut advice = Advice::RemoveRpaths;
@@ -185,7 +183,7 @@ fn check_rpaths(tree: &AuditedTree, sim: Simulation, owner: NodeId) -> Option<Fi
         return None;
     }
     let issue = Issue::OutsideRpaths(rpaths);
-    let finding = new_finding(tree, sim.machine, issue, sim.path(owner), Some(advice));
+    let finding = new_finding(tree, issue, sim.path(owner), Some(advice));
     Some(finding.because(Cause::StalePath(StalePath::Rpaths)))
 }
 
@@ -195,21 +193,16 @@ fn check_interpreter(tree: &AuditedTree, sim: Simulation, image: NodeId) -> Opti
     let elf = sim.graph.nodes[image].image.as_ref()?.elf()?;
     let interpreter = elf.interpreter.as_ref()?;
     let reach = sim.classify(image, interpreter);
-    if sim.graph.context.executable != Some(image) || !reach.is_inside() || reach.moves_with_tree()
-    {
+    if !sim.is_executable(image) || !reach.is_inside() || reach.moves_with_tree() {
         return None;
     }
     let issue = Issue::NamedByAbsolutePath;
-    Some(new_finding(tree, sim.machine, issue, sim.path(image), None).with_dependency(interpreter))
+    Some(new_finding(tree, issue, sim.path(image), None).with_dependency(interpreter))
 }
 
 /// Reports a symlink that would break. Links to data and to system libraries matter only with
 /// `--portable`.
-pub fn check_symlink(
-    tree: &AuditedTree,
-    machine: &Machine,
-    link: &NonPortableLink,
-) -> Option<Finding> {
+pub fn check_symlink(tree: &AuditedTree, link: &NonPortableLink) -> Option<Finding> {
     let advice = match link.leads_to {
         _ if tree.has_fixed_location(&link.path) => return None,
         LinkEnd::Inside => Advice::MakeRelative,
@@ -223,5 +216,5 @@ pub fn check_symlink(
         is_inside: link.leads_to == LinkEnd::Inside,
         is_to_data: link.leads_to == LinkEnd::Data,
     };
-    Some(new_finding(tree, machine, issue, &link.path, Some(advice)))
+    Some(new_finding(tree, issue, &link.path, Some(advice)))
 }

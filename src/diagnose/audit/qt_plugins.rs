@@ -2,7 +2,6 @@
 //! `dlopen`, so no simulated load would notice that it is missing.
 
 use super::AuditedTree;
-use crate::loader::Machine;
 use crate::model::*;
 use crate::package::LibraryName;
 
@@ -17,14 +16,18 @@ fn is_qt_gui(path: &Name) -> bool {
         .any(|known| stem.eq_ignore_ascii_case(known.as_bytes()))
 }
 
+fn is_platform_plugin(path: &Name) -> bool {
+    path.parent().leaf() == "platforms" && path.leaf().starts_with(b"libq")
+}
+
 /// Returns one finding for each program that uses QtGui, if the plug-in is missing.
-pub fn check(tree: &AuditedTree, machine: &Machine) -> Vec<Finding> {
-    let paths = || tree.inventory.paths();
-    if tree.question != Question::Portable
-        || !paths().any(|path| is_qt_gui(path) && !tree.has_fixed_location(path))
-        || paths()
-            .any(|path| path.parent().leaf() == "platforms" && path.leaf().starts_with(b"libq"))
-    {
+pub fn check(tree: &AuditedTree) -> Vec<Finding> {
+    if tree.question != Question::Portable {
+        return Vec::new();
+    }
+    let mut paths = tree.inventory.paths();
+    let ships_qt_gui = paths.any(|path| is_qt_gui(path) && !tree.has_fixed_location(path));
+    if !ships_qt_gui || tree.inventory.paths().any(is_platform_plugin) {
         return Vec::new();
     }
     let mut findings = Vec::new();
@@ -32,12 +35,12 @@ pub fn check(tree: &AuditedTree, machine: &Machine) -> Vec<Finding> {
         if program.binary.kind() != Kind::Executable {
             continue;
         }
-        let is_opened = machine.imports_any(program, &QT_APPLICATIONS);
+        let is_opened = tree.machine.imports_any(program, &QT_APPLICATIONS);
         if is_opened || program.binary.images[0].dependency_names().any(is_qt_gui) {
             let issue = Issue::NoQtPlatformPlugin { is_opened };
             let advice = Advice::ShipQtPlatformPlugin(program.binary.format());
-            findings
-                .push(Finding::new(tree.question, issue, &program.file.path).with_advice(advice));
+            let finding = Finding::new(tree.question, issue, &program.file.path);
+            findings.push(finding.with_advice(advice));
         }
     }
     findings

@@ -1,7 +1,8 @@
 //! Computes the minimum OS or C library version that a package's binaries need, per architecture.
 //!
-//! [`PackagedImage`] lists what one image requires. This file discounts whatever the package
-//! provides itself, and takes the maximum.
+//! [`PackagedImage`] lists the features that one image requires, such as the symbol version
+//! `GLIBC_2.34`. Each is a `demand`, which systems have `since` some version. This file discounts
+//! whatever the package provides itself, and takes the maximum.
 
 use foldhash::HashSet;
 
@@ -60,17 +61,16 @@ impl<'a> PackageFiles<'a> {
             ships: &ships,
         });
         // Projects often define the functions that are missing from their C library.
-        needs.retain(
-            |need| !matches!(&need.demand, SystemFeature::Symbol(symbol) if self.exports(symbol)),
-        );
+        needs.retain(|need| match &need.demand {
+            SystemFeature::Symbol(symbol) => !self.exports(symbol),
+            _ => true,
+        });
         needs
     }
 
     fn exports(&self, symbol: &Name) -> bool {
-        self.all.iter().any(|file| {
-            self.machine
-                .exports(&file.file, &file.binary.images[0], symbol)
-        })
+        let mut files = self.all.iter();
+        files.any(|it| self.machine.exports(&it.file, &it.binary.images[0], symbol))
     }
 
     /// Returns the requirements of an image that a wheel's tag has to cover.
@@ -112,8 +112,11 @@ impl<'a> PackageFiles<'a> {
         let is_any_declared = images.any(|image| is_declared(declared, image));
         for file in &self.all {
             for image in &file.binary.images {
-                if (is_declared(declared, image) || !is_any_declared)
-                    && (file.loader().runtime().still_runs(image.arch) || !file.binary.universal)
+                let is_obsolete =
+                    file.binary.universal && !file.loader().runtime().still_runs(image.arch);
+                let is_stray = is_any_declared && !is_declared(declared, image);
+                if !is_obsolete
+                    && !is_stray
                     && let Some(new) = self.requirement(file, image)
                 {
                     merge(requirements, new);
@@ -128,6 +131,7 @@ impl<'a> PackageFiles<'a> {
         let runtime = loader::runtime_of(image)?;
         let build = image.macho().map(|macho| macho.build());
         let (version, demand) = match &build {
+            // For iOS and its relatives, only the recorded deployment target is known.
             Some(build) if build.platform != Platform::MACOS => {
                 (build.min_os, SystemFeature::BuildVersion)
             }
@@ -155,12 +159,12 @@ impl<'a> PackageFiles<'a> {
 }
 
 fn is_declared(declared: Option<&DeclaredPlatforms>, image: &Image) -> bool {
-    declared.is_none_or(|declared| declared.systems.iter().any(|one| image_suits(image, one)))
+    declared.is_none_or(|declared| declared.systems.iter().any(|it| image_suits(image, it)))
 }
 
 /// Keeps the highest requirement for each platform, and counts the files that have it.
 fn merge(requirements: &mut Vec<Requirement>, new: Requirement) {
-    let key = |one: &Requirement| (one.arch, one.runtime, one.platform);
+    let key = |it: &Requirement| (it.arch, it.runtime, it.platform);
     let Some(old) = requirements.iter_mut().find(|old| key(old) == key(&new)) else {
         requirements.push(new);
         return;

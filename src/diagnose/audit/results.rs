@@ -21,11 +21,17 @@ pub struct AuditResults {
     contexts: HashSet<u64>,
     /// The paths in `report.images`.
     images: HashSet<Name>,
-    /// For each finding, its index in the report and the architectures in which it occurred.
-    findings: HashMap<FindingKey, (usize, Vec<Arch>)>,
+    findings: HashMap<FindingKey, Occurrences>,
     loads: Vec<Load>,
     /// The paths of the loads that have a finding with a remedy.
     fixable: HashSet<Name>,
+}
+
+struct Occurrences {
+    /// The finding's index in the report.
+    index: usize,
+    /// The architectures in which it occurred. Empty for a finding that did not come from a load.
+    archs: Vec<Arch>,
 }
 
 impl AuditResults {
@@ -44,10 +50,9 @@ impl AuditResults {
                 }
             }
             // The graph has no nodes for the libraries that the shared cache loads in turn.
-            for (_, below) in graph.folded.iter().filter(|(node, _)| is_new[*node]) {
-                below
-                    .iter()
-                    .for_each(|path| self.list_image(path, Origin::Cache));
+            let cached = graph.folded.iter().filter(|(node, _)| is_new[*node]);
+            for path in cached.flat_map(|(_, paths)| paths.iter()) {
+                self.list_image(path, Origin::Cache);
             }
             pending.push(PendingLoad {
                 load,
@@ -60,11 +65,9 @@ impl AuditResults {
 
     /// Returns a hash of each node's context.
     fn context_hashes(&self, graph: &Graph) -> Vec<u64> {
-        let first_open = graph
-            .edges
-            .iter()
-            .position(|edge| edge.purpose == Purpose::Open);
-        let launch_edges = first_open.unwrap_or(graph.edges.len());
+        // Edges are in load order, so the launch ends at the first `dlopen`.
+        let edges = graph.edges.iter();
+        let launch_edges = edges.take_while(|it| it.purpose != Purpose::Open).count();
         let loader = crate::loader::for_graph(graph);
         let hashes = graph.nodes.iter().enumerate().map(|(id, node)| {
             let mut resolved = Vec::with_capacity(node.edges.len());
@@ -81,10 +84,8 @@ impl AuditResults {
 
     fn list_image(&mut self, path: &Name, source: Origin) {
         if self.images.insert(path.clone()) {
-            self.report.images.push(ImageEntry {
-                path: path.clone(),
-                source,
-            });
+            let path = path.clone();
+            self.report.images.push(ImageEntry { path, source });
         }
     }
 
@@ -109,12 +110,16 @@ impl AuditResults {
     /// Adds a finding. Of two with the same key, the more serious one is kept.
     pub fn add(&mut self, finding: Finding, arch: Option<Arch>) {
         let findings = &mut self.report.findings;
-        let (index, archs) = self
-            .findings
-            .entry(finding.key())
-            .or_insert((findings.len(), Vec::new()));
-        archs.extend(arch.filter(|arch| !archs.contains(arch)));
-        match findings.get_mut(*index) {
+        let seen = self.findings.entry(finding.key()).or_insert(Occurrences {
+            index: findings.len(),
+            archs: Vec::new(),
+        });
+        if let Some(arch) = arch
+            && !seen.archs.contains(&arch)
+        {
+            seen.archs.push(arch);
+        }
+        match findings.get_mut(seen.index) {
             None => findings.push(finding),
             // Lower is more serious, for both weight and impact.
             Some(earlier) if finding.weight() < earlier.weight() => *earlier = finding,
@@ -127,24 +132,9 @@ impl AuditResults {
         for path in inventory.paths() {
             self.list_image(path, Origin::Disk);
         }
-        // Add a note to each finding that affects only some slices of a universal file.
-        let slices: HashMap<&Name, usize> = inventory
-            .binaries
-            .iter()
-            .map(|s| (&s.file.path, s.binary.images.len()))
-            .collect();
+        self.note_affected_slices(inventory);
         let mut report = self.report;
-        for (key, (index, archs)) in &self.findings {
-            // `archs` is empty for a finding that did not come from a load.
-            let count = key.image.as_ref().and_then(|image| slices.get(image));
-            if count.is_some_and(|&count| (1..count).contains(&archs.len())) {
-                report.findings[*index]
-                    .notes
-                    .push(Note::OnlyFor(archs.clone()));
-            }
-        }
-        // If a library is missing in one load, drop the note that preloading supplies it in
-        // another.
+        // If a library is missing in one load, drop the note that it is preloaded in another.
         report.findings.retain(|finding| {
             finding.code() != Code::NeedsPreload
                 || !self.findings.contains_key(&FindingKey {
@@ -155,11 +145,24 @@ impl AuditResults {
         report
             .findings
             .sort_by(|a, b| (a.severity(), &a.image).cmp(&(b.severity(), &b.image)));
-        self.loads.retain(|load| self.fixable.contains(&load.path));
-        self.loads.sort_by(|a, b| a.path.cmp(&b.path));
-        Audit {
-            report,
-            fixable: self.loads,
+        let mut fixable = self.loads;
+        fixable.retain(|load| self.fixable.contains(&load.path));
+        fixable.sort_by(|a, b| a.path.cmp(&b.path));
+        Audit { report, fixable }
+    }
+
+    /// Adds a note to each finding that affects only some slices of a universal file.
+    fn note_affected_slices(&mut self, inventory: &Inventory) {
+        let mut slice_counts = HashMap::default();
+        for file in &inventory.binaries {
+            slice_counts.insert(&file.file.path, file.binary.images.len());
+        }
+        for (key, Occurrences { index, archs }) in &self.findings {
+            let count = key.image.as_ref().and_then(|image| slice_counts.get(image));
+            if !archs.is_empty() && count.is_some_and(|&count| archs.len() < count) {
+                let note = Note::OnlyFor(archs.clone());
+                self.report.findings[*index].notes.push(note);
+            }
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Facts about the audited tree as a whole, gathered once before any load is diagnosed.
+//! Facts about the audited *tree* as a whole: all the directories, archives and files that were
+//! given to one audit. They are gathered once, before any simulated load is diagnosed.
 //!
 //! The diagnosis of a single load consults them through [`Surroundings`]. For example, a missing
 //! library is not an error if another file in the tree preloads it.
@@ -9,39 +10,40 @@ use foldhash::HashSet;
 
 use super::declared_platforms::Declarations;
 use super::package_dependencies::Dependencies;
-use super::{ByInstallName, Inventory, LinkedFrom, Usage, portability, preloading};
+use super::{ByInstallName, Inventory, LibraryUsage, LinkedFrom, portability, preloading};
 use crate::diagnose::{Scope, Simulation, Surroundings};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
 use crate::package::{self, DeclaredPlatforms, Package, Supplier, manylinux, python};
 use crate::vfs::Memo;
 
-/// All the directories, archives and files given to one audit.
 pub struct AuditedTree<'a> {
+    pub machine: &'a Machine,
     pub scope: &'a Scope,
     pub inventory: &'a Inventory,
     pub question: Question,
-    /// See [`portability::shipped`].
+    /// The directories and files that the user would distribute.
     pub shipped: Arc<HashSet<Name>>,
     pub by_install_name: ByInstallName<'a>,
     pub dependencies: Dependencies,
     pub declarations: Declarations,
     pub linked_from: LinkedFrom,
     /// Empty until every load has been simulated.
-    pub(super) usage: Usage,
+    pub(super) usage: LibraryUsage,
     /// The cache of [`Self::exporters_of`].
     exporters: Memo<(Arch, Name), Arc<[usize]>>,
 }
 
 impl<'a> AuditedTree<'a> {
     pub fn new(
-        machine: &Machine,
+        machine: &'a Machine,
         process: &Process,
         scope: &'a Scope,
         inventory: &'a Inventory,
         question: Question,
     ) -> Self {
         Self {
+            machine,
             scope,
             inventory,
             question,
@@ -50,7 +52,7 @@ impl<'a> AuditedTree<'a> {
             dependencies: Dependencies::gather(machine, inventory),
             declarations: Declarations::gather(machine, inventory),
             linked_from: LinkedFrom::of(machine, inventory),
-            usage: Usage::default(),
+            usage: LibraryUsage::default(),
             exporters: Memo::default(),
         }
     }
@@ -73,33 +75,34 @@ impl<'a> AuditedTree<'a> {
     pub fn is_expected_on_system(&self, sim: Simulation, name: &Name) -> bool {
         let bundled = self.scope.bundled.as_ref();
         let supplier = bundled.and_then(|package| package.supplier_of(sim.loader, name));
-        let is_usual = sim.graph.context.format == Format::Elf
-            && manylinux::is_on_every_machine(sim.loader, name);
-        self.question == Question::Portable
-            && !name.contains(&b'/')
-            && (supplier.is_some() || (is_usual && sim.target().is_this_machine()))
+        let is_standard = sim.graph.context.format == Format::Elf
+            && manylinux::is_on_every_machine(sim.loader, name)
+            && sim.target().is_this_machine();
+        let is_soname = !name.contains(&b'/');
+        self.question == Question::Portable && is_soname && (supplier.is_some() || is_standard)
     }
 
     /// Whether a symbol version missing from this machine's `library` is to be expected, because
     /// the client's wheel may be for newer systems. The wheel's tag is checked separately.
     fn is_for_newer_system(&self, sim: Simulation, client: &Name, library: &Name) -> bool {
+        // With `--glibc`, the user has said which system is meant.
+        if self.question != Question::Portable || sim.process.glibc.is_some() {
+            return false;
+        }
         let declared = self.declarations.covering(client);
-        let has_versioned_tag = (declared.is_some_and(DeclaredPlatforms::has_minimum_version)
-            && sim.target().is_this_machine())
-            || self.scope.bundled.as_ref().is_some_and(Package::is_wheel);
+        let has_versioned_tag = declared.is_some_and(DeclaredPlatforms::has_minimum_version)
+            && sim.target().is_this_machine();
+        let will_be_tagged = self.scope.bundled.as_ref().is_some_and(Package::is_wheel);
         // Any wheel will do here: the question is whether the wheel policies allow the library.
         let supplier = Package::Wheel(Name::default()).supplier_of(sim.loader, library);
-        self.question == Question::Portable
-            && has_versioned_tag
-            && sim.process.glibc.is_none()
-            && supplier == Some(Supplier::System)
+        (has_versioned_tag || will_be_tagged) && supplier == Some(Supplier::System)
     }
 
     /// Returns the indexes in the inventory of the binaries that export a symbol. If a program
     /// does, only the first such program is returned.
-    fn exporters_of(&self, machine: &Machine, arch: Arch, symbol: &Name) -> Arc<[usize]> {
+    fn exporters_of(&self, arch: Arch, symbol: &Name) -> Arc<[usize]> {
         self.exporters.get(&(arch, symbol.clone()), || {
-            let binaries = &self.inventory.binaries;
+            let (machine, binaries) = (self.machine, &self.inventory.binaries);
             let exports = |&index: &usize| slice_exports(machine, &binaries[index], arch, symbol);
             let is_program = |&index: &usize| binaries[index].binary.kind() == Kind::Executable;
             match (0..binaries.len()).filter(is_program).find(exports) {
@@ -149,7 +152,7 @@ impl Surroundings for AuditedTree<'_> {
     }
 
     fn exporter(&self, sim: Simulation, symbol: &Name) -> Option<&Subject> {
-        let all = self.exporters_of(sim.machine, sim.graph.context.arch.family(), symbol);
+        let all = self.exporters_of(sim.graph.context.arch.family(), symbol);
         let mut files = all.iter().map(|&index| &self.inventory.binaries[index]);
         let (subject, packages) = (&sim.graph.context.subject, &self.dependencies);
         files.find(|file| {

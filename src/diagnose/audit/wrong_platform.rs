@@ -2,8 +2,9 @@
 //! `Info.plist` to compare them with.
 //!
 //! The expected platform is inferred from the file's path, the Python environment around it, the
-//! other binaries in the tree, or the target. Only files that nothing links are checked here. A
-//! mismatch in a linked library already shows up as a load failure in its client.
+//! other binaries in the tree, or the target (the simulated machine). Only files that nothing links
+//! are checked here. A mismatch in a linked library shows up as a load failure in its client. A
+//! *labeled* build has a path that names its platform, such as `prebuilds/linux-arm64/addon.node`.
 
 use std::collections::BTreeMap;
 
@@ -15,11 +16,16 @@ use crate::loader::{self, Machine, Subject};
 use crate::model::*;
 use crate::package::{distribution, hosts, platforms, python};
 
-/// Whether an image is Mach-O, and its architecture family.
-type ImageClass = (bool, Arch);
+/// The images of one class can share a process.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ImageClass {
+    is_macho: bool,
+    arch: Arch,
+}
 
 fn class_of(image: &Image) -> ImageClass {
-    (image.macho().is_some(), image.arch.family())
+    let (is_macho, arch) = (image.macho().is_some(), image.arch.family());
+    ImageClass { is_macho, arch }
 }
 
 /// How many images of one class a tree has. Counts are compared by `programs` first.
@@ -31,7 +37,6 @@ struct ImageCount {
 
 struct PlatformCheck<'a> {
     tree: &'a AuditedTree<'a>,
-    machine: &'a Machine,
     process: &'a Process,
     files: &'a [&'a Subject],
     counts: BTreeMap<ImageClass, ImageCount>,
@@ -41,28 +46,21 @@ struct PlatformCheck<'a> {
 }
 
 /// Checks the `files` that belong to no wheel or app.
-pub fn check(
-    tree: &AuditedTree,
-    machine: &Machine,
-    process: &Process,
-    files: &[&Subject],
-) -> Vec<Finding> {
+pub fn check(tree: &AuditedTree, process: &Process, files: &[&Subject]) -> Vec<Finding> {
     let mut counts = BTreeMap::<_, ImageCount>::new();
     for image in files.iter().flat_map(|file| &file.binary.images) {
         let count = counts.entry(class_of(image)).or_default();
         count.programs += usize::from(image.kind == Kind::Executable);
         count.total += 1;
     }
+    let runs_on_target = |file: &&Subject| is_elf_for_target(tree.machine, process, file);
+    let is_for_target = process.glibc.is_some() || files.iter().any(runs_on_target);
     let check = PlatformCheck {
         tree,
-        machine,
         process,
         files,
         counts,
-        is_for_target: process.glibc.is_some()
-            || files
-                .iter()
-                .any(|file| is_elf_for_target(machine, process, file)),
+        is_for_target,
     };
     let mut findings = check.npm_packages_without_build();
     for file in files {
@@ -81,7 +79,7 @@ fn is_elf_for_target(machine: &Machine, process: &Process, file: &Subject) -> bo
 impl PlatformCheck<'_> {
     /// Returns the first way in which a file is for the wrong platform.
     fn mismatch(&self, file: &Subject) -> Option<(Issue, Advice)> {
-        let (machine, process, path) = (self.machine, self.process, &file.file.path);
+        let (machine, process, path) = (self.tree.machine, self.process, &file.file.path);
         let trees = &self.tree.scope.trees;
         let top = trees.iter().find(|top| path.is_under(top))?;
         if self.tree.usage.linked.contains(path) {
@@ -93,9 +91,9 @@ impl PlatformCheck<'_> {
         if python::is_for_other_interpreter(machine, file) {
             return Some((Issue::NotForItsInterpreter, Advice::InstallForThisPython));
         }
-        if !(is_elf_for_target(machine, process, file) && is_labeled_build(file))
-            && let Some(mismatch) = self.differs_from_tree(file, top)
-        {
+        let is_build_for_target =
+            is_elf_for_target(machine, process, file) && is_labeled_build(file);
+        if !is_build_for_target && let Some(mismatch) = self.differs_from_tree(file, top) {
             return Some(mismatch);
         }
         if !self.is_for_target {
@@ -108,7 +106,7 @@ impl PlatformCheck<'_> {
     /// On a Linux target, reports each npm package that has no addon for the target, although it
     /// has addons for several platforms or is named for macOS.
     fn npm_packages_without_build(&self) -> Vec<Finding> {
-        let (machine, process) = (self.machine, self.process);
+        let (machine, process) = (self.tree.machine, self.process);
         if process.macos.is_some()
             || distribution::native_format(&machine.target) != Some(Format::Elf)
         {
@@ -122,18 +120,20 @@ impl PlatformCheck<'_> {
                 addons.entry(package).or_default().push(file);
             }
         }
-        let class = |file: &Subject| class_of(&file.binary.images[0]);
         let mut findings = Vec::new();
         for (package, builds) in addons {
             // Having only macOS builds is fine in a tree that may be meant for a Mac.
-            if let Some(first) = builds
-                .iter()
-                .find(|file| self.is_for_target || file.binary.format() == Format::Elf)
-                && (platforms::names_system_of(&package, Format::MachO)
-                    || builds.iter().any(|other| class(other) != class(first)))
-                && !builds
-                    .iter()
-                    .any(|file| is_native(machine, process, Some(Format::Elf), file))
+            let is_relevant =
+                |file: &Subject| self.is_for_target || file.binary.format() == Format::Elf;
+            let Some(first) = builds.iter().find(|file| is_relevant(file)) else {
+                continue;
+            };
+            let class = class_of(&first.binary.images[0]);
+            let mut classes = builds.iter().map(|file| class_of(&file.binary.images[0]));
+            let has_several = classes.any(|other| other != class);
+            let mut builds = builds.iter();
+            if (has_several || platforms::names_system_of(&package, Format::MachO))
+                && !builds.any(|file| is_native(machine, process, Some(Format::Elf), file))
             {
                 let (question, path) = (self.tree.question, &first.file.path);
                 let finding = Finding::new(question, Issue::NoBuildForTarget, path);
@@ -147,21 +147,20 @@ impl PlatformCheck<'_> {
     /// at least as common. One of a package's per-platform builds is exempt.
     fn differs_from_tree(&self, file: &Subject, top: &Name) -> Option<(Issue, Advice)> {
         let (path, images) = (&file.file.path, &file.binary.images);
-        let counts = images.iter().map(|image| self.counts[&class_of(image)]);
+        let classes = Vec::from_iter(images.iter().map(|image| class_of(image)));
         // The count for the file's own architecture, or for the most common one if it has several.
-        let peers = counts.max()?;
+        let own_count = classes.iter().map(|class| self.counts[class]).max()?;
         // The most common architecture of the same format that the file does not have.
-        let (is_macho, _) = class_of(&images[0]);
-        let (&(_, others), &most) = self
+        let (rival, rival_count) = self
             .counts
             .iter()
-            .filter(|(class, _)| class.0 == is_macho)
-            .filter(|(class, _)| images.iter().all(|image| class_of(image) != **class))
+            .filter(|(class, _)| class.is_macho == classes[0].is_macho && !classes.contains(class))
             .max_by_key(|(_, count)| **count)?;
-        let inside = path.inside(top)?;
-        if peers.programs > 0 || peers > most {
+        if own_count.programs > 0 || own_count > *rival_count {
             return None;
         }
+        let (others, inside) = (rival.arch, path.inside(top)?);
+        // A plug-in is meant to be loaded, so its label excuses it only if the other build exists.
         let is_per_platform_build = is_labeled(file, &inside)
             && (hosts::by_file_name(path).is_none() || self.has_sibling_build(file, others));
         if is_per_platform_build || self.tree.has_fixed_location(path) {

@@ -18,9 +18,10 @@ pub fn executable_stack(
     let mut finding = sim
         .finding(Issue::WantsExecutableStack { rejected_from }, path)
         .because(Cause::ExecutableStack(Some(request)));
+    // The other kind of request is a missing `PT_GNU_STACK` header, which has no flag to clear.
     if request == StackRequest::Flag {
         finding.add_remedy(path, Edit::ClearExecutableStack);
-        finding = finding.with_advice(Advice::ClearExecutableStack(sim.local(path)));
+        finding = finding.with_advice(Advice::ClearExecutableStack(sim.local_path(path)));
     }
     if !problem.fatal {
         finding = finding.with_note(Note::AcceptedByRelease(sim.graph.context.version));

@@ -47,25 +47,18 @@ fn evaluate(sim: Simulation) -> Trial {
     let graph = sim.graph;
     let mut dirs = Vec::new();
     for edge in graph.edges.iter().filter(|edge| edge.is_fatal()) {
-        let name = &edge.dependency.name;
-        match edge
-            .client
-            .and_then(|client| locate::usable_library(sim, client, name))
-        {
-            Some(library) => dirs.push(LibraryDir::containing(sim.loader, &library)),
-            None => return Trial::Fails,
-        }
+        let (client, name) = (edge.client, &edge.dependency.name);
+        let Some(library) = client.and_then(|id| locate::usable_library(sim, id, name)) else {
+            return Trial::Fails;
+        };
+        dirs.push(LibraryDir::containing(sim.loader, &library));
     }
+    let lacks_symbol = graph.unbound.iter().any(|it| it.uncertainty.is_none());
     if !dirs.is_empty() {
         Trial::Needs(dirs)
-    } else if graph
-        .unbound
-        .iter()
-        .all(|unbound| unbound.uncertainty.is_some())
-        && graph.image_problems.iter().all(|problem| !problem.fatal)
-    {
-        Trial::Works
-    } else {
+    } else if lacks_symbol || graph.image_problems.iter().any(|problem| problem.fatal) {
         Trial::Fails
+    } else {
+        Trial::Works
     }
 }

@@ -29,6 +29,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
         .finding(Issue::RestrictedEntitlements(keys), &file.path)
         .with_advice(Advice::Build(BuildChange::SignWithProfile));
     finding.add_remedy(&file.path, Edit::DropRestrictedEntitlements);
+    // macOS reads only the entitlements of the main executable.
     finding.is_tolerated = image.kind != Kind::Executable;
     if image.kind == Kind::Executable {
         finding.loader_message = Some("Killed: 9".to_owned().into());

@@ -7,7 +7,8 @@ use crate::package::distribution::Installers;
 use crate::package::{self, managers, providers};
 
 /// `attempt` is the failed lookup of the interpreter. `standard` is the target's own ld.so for this
-/// architecture, if it has one. `is_stub` means that the interpreter exists, but is NixOS's stub.
+/// architecture, if it has one. `is_stub` means that the interpreter exists, but is the stub that
+/// NixOS installs at the usual path, which only prints an error.
 pub fn finding(
     sim: Simulation,
     program: NodeId,
@@ -15,7 +16,7 @@ pub fn finding(
     standard: Option<&Name>,
     is_stub: bool,
 ) -> Finding {
-    let (path, context) = (sim.path(program), &sim.graph.context);
+    let path = sim.path(program);
     let issue = Issue::InterpreterMissing {
         is_installed_here: matches!(attempt.outcome, Outcome::Outside(_)),
     };
@@ -33,17 +34,9 @@ pub fn finding(
         if is_stub {
             return finding;
         }
-        let installers = Installers::of(&sim.machine.target, context.runtime, None);
-        if installers.site != Site::Unknown {
-            let packages = providers::interpreter_advice(sim.loader, &attempt.path, &installers);
-            finding.advice.extend(packages);
-        }
-        let cause = NotInstalled::NoLoader(context.runtime, context.arch);
-        return finding
-            .because(Cause::NotInstalled(cause))
-            .with_advice(Advice::InstallRuntime(context.runtime, context.arch))
-            .with_advice(Advice::Build(BuildChange::BuildForTargetLibc));
+        return with_install_advice(sim, &attempt.path, finding);
     };
+    // The target has a suitable ld.so at another path, so point the program there.
     let edit = Edit::ChangeDependency {
         old: attempt.path.clone(),
         new: standard.clone(),
@@ -58,8 +51,21 @@ pub fn finding(
     finding
 }
 
-/// For a program whose interpreter is missing because the target has a different C library,
-/// `given`.
+/// Completes the finding for a target that has no ld.so at all for the program.
+fn with_install_advice(sim: Simulation, interpreter: &Name, mut finding: Finding) -> Finding {
+    let Context { runtime, arch, .. } = sim.graph.context;
+    let installers = Installers::of(sim.target(), runtime, None);
+    if installers.site != Site::Unknown {
+        let packages = providers::interpreter_advice(sim.loader, interpreter, &installers);
+        finding.advice.extend(packages);
+    }
+    finding
+        .because(Cause::NotInstalled(NotInstalled::NoLoader(runtime, arch)))
+        .with_advice(Advice::InstallRuntime(runtime, arch))
+        .with_advice(Advice::Build(BuildChange::BuildForTargetLibc))
+}
+
+/// For a program whose interpreter is missing because the target has another C library, `given`.
 pub fn other_libc_finding(
     sim: Simulation,
     program: NodeId,

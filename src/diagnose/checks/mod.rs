@@ -34,7 +34,7 @@ use super::{Simulation, symbols};
 use crate::model::elf::{ImageProblem, ImageProblemKind};
 use crate::model::*;
 
-/// A dependency that resolved to a library.
+/// A dependency of the image `client` that resolved to a library.
 struct ResolvedLink<'r, 'a> {
     rpaths: &'r RpathCache<'a>,
     /// The index of `edge` in the graph.
@@ -119,11 +119,10 @@ pub fn check_image(sim: Simulation, id: NodeId, reported_causes: &[Code]) -> Vec
 pub fn check_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     let mut findings = Vec::new();
     let by_image = sim.graph.image_problems.chunk_by(|a, b| a.image == b.image);
-    for problems in by_image.filter(|all| !supplied[all[0].image]) {
-        let mut image_findings =
-            Vec::from_iter(problems.iter().filter_map(|one| problem_finding(sim, one)));
-        removed_dependencies::add_removed_dependencies(sim, problems[0].image, &mut image_findings);
-        findings.append(&mut image_findings);
+    for problems in by_image.filter(|problems| !supplied[problems[0].image]) {
+        let mut new = Vec::from_iter(problems.iter().filter_map(|it| problem_finding(sim, it)));
+        removed_dependencies::add_removed_dependencies(sim, problems[0].image, &mut new);
+        findings.append(&mut new);
     }
     let halts = sim.graph.halts.iter().filter(|halt| !supplied[halt.image]);
     findings.extend(halts.map(|halt| halts::finding(sim, halt)));
@@ -133,51 +132,46 @@ pub fn check_process(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     findings
 }
 
+/// Returns the finding for one problem, unless the problem is with an excluded library.
 fn problem_finding(sim: Simulation, problem: &ImageProblem) -> Option<Finding> {
+    use ImageProblemKind::*;
     let image = problem.image;
     let mut finding = match &problem.kind {
-        ImageProblemKind::OrphanedNeed {
+        OrphanedNeed {
             need,
             loaded,
             search,
         } => removed_dependencies::finding(sim, problem, &need.file, loaded.as_ref(), search),
-        ImageProblemKind::MissingVersions(versions) if sim.scope.excludes(&versions.file) => {
-            return None;
-        }
-        ImageProblemKind::MissingVersions(versions) => {
-            symbols::versions::finding(sim, image, versions)
-        }
-        ImageProblemKind::Misaligned {
+        MissingVersions(versions) if sim.scope.excludes(&versions.file) => return None,
+        MissingVersions(versions) => symbols::versions::finding(sim, image, versions),
+        Misaligned {
             segments,
             last_strict_release,
         } => alignment::finding(sim, problem, segments, *last_strict_release),
-        ImageProblemKind::ExecutableStack {
+        ExecutableStack {
             request,
             rejected_from,
             allowing,
-        } => dlopen_limits::executable_stack(
-            sim,
-            problem,
-            *request,
-            *rejected_from,
-            allowing.as_ref(),
-        ),
-        ImageProblemKind::StaticTls {
+        } => {
+            let allowing = allowing.as_ref();
+            dlopen_limits::executable_stack(sim, problem, *request, *rejected_from, allowing)
+        }
+        StaticTls {
             total,
             reserve,
             largest,
         } => dlopen_limits::static_tls(sim, problem, *total, *reserve, *largest),
-        ImageProblemKind::PackedRelocations => {
+        PackedRelocations => {
             let issue = Issue::PackedRelocations(sim.graph.context.version);
             let advice = Advice::Build(BuildChange::UnpackRelocations);
             sim.finding(issue, sim.path(image)).with_advice(advice)
         }
-        ImageProblemKind::Interpreter {
+        Interpreter {
             attempt,
             other_libc: Some(given),
             ..
         } => return Some(interpreter::other_libc_finding(sim, image, attempt, *given)),
-        ImageProblemKind::Interpreter {
+        Interpreter {
             attempt,
             standard,
             is_stub,
@@ -186,32 +180,27 @@ fn problem_finding(sim: Simulation, problem: &ImageProblem) -> Option<Finding> {
     };
     finding.is_tolerated = !problem.fatal;
     finding.loader_message = problem.loader_message.clone().map(Into::into);
-    // A missing symbol version is no error if the library will come from somewhere else.
-    if problem.fatal
-        && finding.code() == Code::VersionNotFound
-        && let Some(edge) = sim
-            .graph
-            .edges_of(image)
-            .iter()
-            .find(|edge| Some(&edge.dependency.name) == finding.dependency.as_ref())
-    {
-        let failure = Finding {
-            advice: Vec::new(),
-            ..finding.clone()
-        };
-        return sim.provided_elsewhere(edge, &failure).or(Some(finding));
+    if problem.fatal && finding.code() == Code::VersionNotFound {
+        return excuse_missing_version(sim, image, &finding).or(Some(finding));
     }
     Some(finding)
+}
+
+/// A missing symbol version is no error if the library will come from somewhere else at run time.
+fn excuse_missing_version(sim: Simulation, client: NodeId, finding: &Finding) -> Option<Finding> {
+    let mut edges = sim.graph.edges_of(client).iter();
+    let edge = edges.find(|edge| Some(&edge.dependency.name) == finding.dependency.as_ref())?;
+    let mut failure = finding.clone();
+    failure.advice.clear();
+    sim.provided_elsewhere(edge, &failure)
 }
 
 /// Advice to make one edit by hand. It states the edit's `goal`, so it is useful even if no
 /// command can be suggested.
 fn manual_edit_advice(goal: ManualGoal, file: &Name, edit: Edit) -> Advice {
+    let file = file.clone();
     Advice::ByHand(ByHand {
-        changes: vec![Change::Edit {
-            file: file.clone(),
-            edit,
-        }],
+        changes: vec![Change::Edit { file, edit }],
         steps: Vec::new(),
         goal: Some(goal),
         is_for_dockerfile: false,

@@ -11,9 +11,8 @@ pub fn blame(finding: &mut Finding, built_for: Runtime, given: Runtime) {
     finding.causes = vec![Cause::WrongSystem(mismatch)];
     finding.found.clear();
     finding.remedies.clear();
-    finding
-        .advice
-        .retain(|advice| matches!(advice, Advice::Remote(_)));
+    // For an error from a log, keep the command to run on the machine that has the files.
+    finding.advice.retain(|it| matches!(it, Advice::Remote(_)));
     finding.advice.extend([
         Advice::GetBuildForLibc { built_for, given },
         Advice::InstallLibcCompat(built_for),
@@ -24,6 +23,7 @@ pub fn blame(finding: &mut Finding, built_for: Runtime, given: Runtime) {
 /// it loads anyway.
 pub fn explain(sim: Simulation, findings: &mut Vec<Finding>) {
     let (graph, given) = (sim.graph, sim.graph.context.runtime);
+    let program = graph.executable().and_then(|node| node.image.as_deref());
     for (id, node, image) in graph.files() {
         let Some(built_for) = loader::runtime_of(image).filter(|runtime| *runtime != given) else {
             continue;
@@ -38,24 +38,25 @@ pub fn explain(sim: Simulation, findings: &mut Vec<Finding>) {
         // If the program is built for the same C library as the file, the system emulates that
         // library on purpose. In that case the mismatch explains only the errors that name a part
         // of the C library.
-        let is_emulated = graph
-            .executable()
-            .and_then(|program| loader::runtime_of(program.image.as_ref()?))
-            == Some(built_for);
+        let is_emulated = program.and_then(loader::runtime_of) == Some(built_for);
         let mut has_errors = false;
-        for finding in findings.iter_mut() {
-            let mut names = finding.symbols.iter().chain(&finding.dependency);
-            if finding.is_error()
-                && finding.image.as_ref() == Some(&node.path)
-                && (!is_emulated || names.any(|name| sim.loader.other_runtime_of(name).is_some()))
+        for error in findings.iter_mut().filter(|finding| finding.is_error()) {
+            if error.image.as_ref() == Some(&node.path)
+                && (!is_emulated || names_other_libc(sim, error))
             {
-                blame(finding, built_for, given);
+                blame(error, built_for, given);
                 has_errors = true;
             }
         }
-        if !has_errors && !is_emulated && graph.context.executable != Some(id) {
+        if !has_errors && !is_emulated && !sim.is_executable(id) {
             warning.is_tolerated = true;
             findings.push(warning);
         }
     }
+}
+
+/// Whether a missing library or symbol is the other C library's, as `libc.so.6` is under musl.
+fn names_other_libc(sim: Simulation, error: &Finding) -> bool {
+    let mut names = error.symbols.iter().chain(&error.dependency);
+    names.any(|name| sim.loader.other_runtime_of(name).is_some())
 }

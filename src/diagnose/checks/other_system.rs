@@ -41,20 +41,17 @@ pub fn other_processor(sim: Simulation, file: &FileRef, image: &Image) -> Option
     let is_static = image.kind == Kind::Executable && image.elf()?.interpreter.is_none();
     let container_arch = sim.target().container().and_then(|config| config.arch);
     // An audit skips programs outside `bin` and `sbin`, which may be meant for another machine.
+    let may_be_data = sim.process.is_audited && !permissions::is_command(&file.path, image.kind);
     // `--arch` says which CPU is meant, unless a container image records its own.
-    if !is_static
-        || sim.target().is_this_machine()
-        || (sim.process.is_audited && !permissions::is_command(&file.path, image.kind))
-        || (sim.process.arch.is_some() && container_arch.is_none())
-    {
+    let is_arch_chosen = sim.process.arch.is_some() && container_arch.is_none();
+    if !is_static || sim.target().is_this_machine() || may_be_data || is_arch_chosen {
         return None;
     }
     let has = image.arch;
     let target = container_arch.or_else(|| loader::linux_target_arch(sim.machine))?;
     // A 64-bit kernel also runs the 32-bit programs of its CPU family.
-    if has == target
-        || [(Arch::I386, Arch::X86_64), (Arch::ARM, Arch::Arm64)].contains(&(has, target))
-    {
+    let compatible = [(Arch::I386, Arch::X86_64), (Arch::ARM, Arch::Arm64)];
+    if has == target || compatible.contains(&(has, target)) {
         return None;
     }
     let finding = sim.finding(Issue::ForOtherProcessor { has, target }, &file.path);

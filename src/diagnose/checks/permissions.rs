@@ -19,12 +19,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     paths.iter().find_map(|path| {
         let barrier = sim.target().access_denied_by(user, path, access)?;
         let finding = sim.finding(Issue::AccessDenied(user.name.clone()), &file.path);
-        Some(with_cause_and_advice(
-            finding,
-            user,
-            &sim.file(path)?.path,
-            barrier,
-        ))
+        Some(explain(finding, user, &sim.file(path)?.path, barrier))
     })
 }
 
@@ -53,18 +48,13 @@ pub fn denied_library(sim: Simulation, edge: &Edge, failure: &Finding) -> Option
         let file = sim.file(&attempt.path)?;
         let path = sim.process.absolute(&attempt.path);
         let barrier = sim.target().access_denied_by(user, &path, Access::Read)?;
-        Some(with_cause_and_advice(
-            failure.clone(),
-            user,
-            &file.path,
-            barrier,
-        ))
+        Some(explain(failure.clone(), user, &file.path, barrier))
     })
 }
 
 /// Adds the cause and advice. `barrier` is `file` itself, or the directory above it that denies
 /// access.
-fn with_cause_and_advice(finding: Finding, user: &User, file: &Name, barrier: Name) -> Finding {
+fn explain(finding: Finding, user: &User, file: &Name, barrier: Name) -> Finding {
     let line = DockerfileLine::Permit(barrier.clone());
     let is_directory = barrier != *file;
     let finding = finding.because(Cause::NoPermission {

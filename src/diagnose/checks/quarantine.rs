@@ -24,7 +24,7 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     } else {
         Quarantined::Uncertified
     };
-    let local = sim.local(&file.path);
+    let local = sim.local_path(&file.path);
     let finding = sim
         .finding(Issue::Quarantined { is_certified }, &file.path)
         .because(Cause::Quarantined(cause))

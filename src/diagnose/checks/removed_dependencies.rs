@@ -119,15 +119,15 @@ fn unused_library_names(node: &Node, table: &SymbolTable) -> Vec<Name> {
         .chain(elf.version_needs.iter().map(|need| &need.file))
         .chain(versions.map(|version| &version.name));
     // Ignore the old name of a renamed library: auditwheel renames libx.so.1 to libx-0a1b2c3d.so.1.
-    let mut stems = HashSet::default();
+    let mut seen_stems = HashSet::default();
     for leaf in in_use.map(Name::leaf).chain([node.path.leaf()]) {
         let stem = library_stem(&leaf).unwrap_or(&leaf);
         let unhashed = stem.rsplit_once_str("-").map_or(stem, |(front, _)| front);
-        stems.extend([stem, unhashed].map(Name::new));
+        seen_stems.extend([stem, unhashed].map(Name::new));
     }
     let unused = table
         .strings()
-        .filter(|text| library_stem(text).is_some_and(|stem| stems.insert(Name::new(stem))));
+        .filter(|text| library_stem(text).is_some_and(|stem| seen_stems.insert(Name::new(stem))));
     unused.take(MAX_REMOVED).map(Name::new).collect()
 }
 
@@ -135,12 +135,10 @@ fn unused_library_names(node: &Node, table: &SymbolTable) -> Vec<Name> {
 /// stricter than `LibraryName::parse`, which assumes that it is given a library's name.
 fn library_stem(text: &[u8]) -> Option<&[u8]> {
     let (stem, version) = text.rsplit_once_str(".so")?;
-    let has_file_name_characters = stem
-        .iter()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"_-+.".contains(byte));
+    let is_name_byte = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+.".contains(byte);
     let is_version = version.first().is_none_or(|&first| first == b'.')
         && version.iter().all(|b| b".0123456789".contains(b));
-    (stem.starts_with(b"lib") && has_file_name_characters && is_version).then_some(stem)
+    (stem.starts_with(b"lib") && stem.iter().all(is_name_byte) && is_version).then_some(stem)
 }
 
 fn removed_library_note(
@@ -170,11 +168,9 @@ fn unbound_supplied_by(
     let file = sim.target().file(path, Case::Exact)?;
     let binary = sim.machine.binary(&file).ok()?;
     let library = SymbolTable::read(sim.machine, &file, &binary.images[0]).ok()?;
-    let unbound = sim.graph.unbound.iter().filter(|one| one.client == image);
-    let unbound: HashSet<&Name> = unbound.map(|one| &one.symbol).collect();
-    let imports = client_table
-        .imports
-        .iter()
-        .filter(|one| unbound.contains(&one.name));
-    Some(imports.filter(|import| library.supplies(import)).count())
+    let unbound = sim.graph.unbound.iter().filter(|it| it.client == image);
+    let unbound: HashSet<&Name> = unbound.map(|it| &it.symbol).collect();
+    let imports = client_table.imports.iter();
+    let supplied = imports.filter(|it| unbound.contains(&it.name) && library.supplies(it));
+    Some(supplied.count())
 }

@@ -1,4 +1,4 @@
-//! Warns when the search finds one library before another that the client probably meant.
+//! Warns when the loader finds one library before another that its client probably meant.
 //!
 //! This happens when an environment variable overrides the client's own paths, or when two of its
 //! rpaths lead to different files with the same name.
@@ -27,8 +27,7 @@ fn intended(sim: Simulation, link: &ResolvedLink) -> Option<Name> {
     let file = link.library.file.as_ref()?;
     let later_paths = match &link.winner.rule {
         Rule::Variable(variable) if overrides(sim, variable) => {
-            // A macOS system library has no file to compare with, so any override of one is
-            // reported.
+            // A macOS system library has no file to compare with, so any override is reported.
             if sim.loader.is_system(name)
                 && sim.loader.runtime() == Runtime::MacOs
                 && dyld::is_known_system_library(name, sim.graph.context.version)
@@ -40,13 +39,16 @@ fn intended(sim: Simulation, link: &ResolvedLink) -> Option<Name> {
         Rule::Rpath { owner, entry } => through_later_rpaths(sim, link, *owner, entry),
         _ => return None,
     };
-    let mut others = later_paths.iter().filter_map(|path| sim.file(path));
-    let (other, image) = others
-        .find_map(|other| Some((other.clone(), sim.accepted_slice(dependency, &other).ok()?)))?;
-    // No warning if the versions show that the client was linked against the loaded one.
-    let loaded_is_linked_build = is_linked_build(link.library.image.as_ref()?, dependency)
-        && !is_linked_build(&image, dependency);
-    (!loaded_is_linked_build && !sim.target().same_content(file, &other)).then_some(other.path)
+    for other in later_paths.iter().filter_map(|path| sim.file(path)) {
+        if let Ok(other_image) = sim.accepted_slice(dependency, &other) {
+            // No warning if the versions show that the client was linked against the loaded one.
+            let is_loaded_right = is_linked_build(link.library.image.as_ref()?, dependency)
+                && !is_linked_build(&other_image, dependency);
+            let is_harmless = is_loaded_right || sim.target().same_content(file, &other);
+            return (!is_harmless).then_some(other.path);
+        }
+    }
+    None
 }
 
 /// Whether the loader searches this environment variable before the client's own paths.
@@ -62,8 +64,8 @@ fn without_variable(sim: Simulation, link: &ResolvedLink) -> Vec<Name> {
         Some(tail) => link
             .rpaths
             .owners_for(link.client)
-            .flat_map(|owner| link.rpaths.possible_locations(owner, tail))
-            .filter_map(|(_, rpath)| Some(rpath.place.as_ref()?.join(tail)))
+            .flat_map(|owner| link.rpaths.may_lead_to(owner, tail))
+            .filter_map(|rpath| Some(rpath.expanded.as_ref()?.join(tail)))
             .collect(),
         None if name.contains(&b'/') => Vec::from_iter(sim.expand_absolute(link.client, name)),
         None => Vec::new(),
@@ -77,27 +79,22 @@ fn through_later_rpaths(
     owner: NodeId,
     entry: &Name,
 ) -> Vec<Name> {
-    let all = sim.graph.nodes[owner].rpaths();
-    let Some(tail) = sim.loader.rpath_tail(&link.edge.dependency.name) else {
-        return Vec::new();
-    };
-    if all.len() <= 1 {
-        return Vec::new();
-    }
-    let taken = all.iter().position(|other| other == entry);
-    link.rpaths
-        .possible_locations(owner, tail)
-        .into_iter()
-        .filter(|(at, _)| *at > taken.unwrap_or(all.len()))
+    let rpaths = sim.graph.nodes[owner].rpaths();
+    if rpaths.len() > 1
+        && let Some(tail) = sim.loader.rpath_tail(&link.edge.dependency.name)
+        && let Some(used) = rpaths.iter().position(|other| other == entry)
+    {
+        let mut later = link.rpaths.may_lead_to(owner, tail);
+        later.retain(|other| other.position > used);
         // A bundled copy that comes before an installed one is the intended order.
-        .filter(|(_, other)| entry.is_absolute() || !other.entry.is_absolute())
-        .filter_map(|(_, other)| Some(other.place.as_ref()?.join(tail)))
-        .collect()
+        later.retain(|other| entry.is_absolute() || !other.entry.is_absolute());
+        let dirs = later.iter().filter_map(|other| other.expanded.as_ref());
+        return dirs.map(|dir| dir.join(tail)).collect();
+    }
+    Vec::new()
 }
 
 /// Whether a Mach-O library has the `current_version` that the client was linked against.
 fn is_linked_build(image: &Image, dependency: &Dependency) -> bool {
-    image
-        .macho()
-        .is_some_and(|macho| macho.current_version == dependency.current_version)
+    image.macho().map(|macho| macho.current_version) == Some(dependency.current_version)
 }

@@ -21,13 +21,12 @@ pub fn check(sim: Simulation, file: &FileRef, image: &Image) -> Option<Finding> 
     let is_header_only = issue == Issue::HeaderChanged;
     let mut finding = sim.finding(issue, &file.path);
     // Suggest no codesign command if it would keep entitlements that get ad-hoc signed code killed.
-    let is_safe_by_hand = signature.restricted_entitlements().is_empty();
+    let mut local_path = None;
+    if signature.restricted_entitlements().is_empty() {
+        local_path = sim.local_path(&file.path);
+    }
     finding.advice.push(Advice::Sign {
-        file: if is_safe_by_hand {
-            sim.local(&file.path)
-        } else {
-            None
-        },
+        file: local_path,
         approves_content: !is_header_only,
     });
     if is_header_only {
@@ -69,7 +68,7 @@ pub fn unsigned_library(sim: Simulation, path: &Name, finding: Finding) -> Findi
     Finding {
         issue: Issue::Unsigned { damage },
         advice: vec![Advice::Sign {
-            file: sim.local(&file.path),
+            file: sim.local_path(&file.path),
             approves_content: true,
         }],
         remedies: vec![Remedy::edit(&file.path, Edit::Resign)],

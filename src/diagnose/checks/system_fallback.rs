@@ -36,7 +36,7 @@ pub fn explain(sim: Simulation, edge: usize) -> Option<(Cause, Advice)> {
     // The client, and the rpath to add to it so that it finds the intended library.
     let addition = meant.as_ref().and_then(|path| {
         let dir = path.before(sim.loader.rpath_tail(name)?)?;
-        Some((sim.local(sim.path(client))?, dir))
+        Some((sim.local_path(sim.path(client))?, dir))
     });
     let cause = Cause::Shadowed(Shadowed::ByFallback {
         library: library.clone(),

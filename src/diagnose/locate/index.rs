@@ -1,5 +1,5 @@
-//! Indexes the files under each search root by stem, so that a root is walked only once however
-//! many libraries are missing. Each walk has a limit on the number of entries.
+//! Indexes the files under each *root*: a directory that is searched for missing libraries. A root
+//! is walked only once however many are missing, and each walk has a limit on its entries.
 //!
 //! A *stem* is a file name without its version and extension: `libz` for `libz.so.1`. A *family* is
 //! a stem without the numbers in it, which `libpython3.11` and `libpython3.12` share.
@@ -44,8 +44,15 @@ type ByStem = HashMap<Name, Vec<Name>>;
 #[derive(Default)]
 struct RootIndex {
     by_stem: ByStem,
-    /// The first [`MAX_OPENED`] files with a library's extension, sorted, each with its family.
-    libraries: Vec<(Name, Option<Name>)>,
+    /// The first [`MAX_OPENED`] files with a library's extension, sorted.
+    libraries: Vec<LibraryFile>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct LibraryFile {
+    path: Name,
+    /// `None` for a short stem, because `libx264` is not a release of `libx265`.
+    family: Option<Name>,
 }
 
 /// For a long list of directories, the positions of those that contain each stem and family.
@@ -79,19 +86,15 @@ pub fn narrow_dirs(sim: Simulation, dirs: &[Name], wanted: &LibraryName) -> Vec<
         .by_stem
         .get(&wanted.stem)
         .or_else(|| index.by_family.get(&LibraryName::family_of(&wanted.stem)));
-    positions
-        .into_iter()
-        .flatten()
-        .map(|&at| dirs[at].clone())
-        .collect()
+    Vec::from_iter(positions.into_iter().flatten().map(|&at| dirs[at].clone()))
 }
 
 fn index_dir_list(sim: Simulation, dirs: &[Name]) -> Arc<DirListIndex> {
     let mut index = DirListIndex::default();
     for (at, dir) in dirs.iter().enumerate() {
         let root = SearchRoot::new(dir.clone(), 0, Nearness::Intended);
-        let files = by_file_name(sim.target(), sim.scope, &root).unwrap_or_default();
-        let install_names = by_install_name(sim, &root).unwrap_or_default();
+        let files = by_file_name(sim.target(), sim.scope, &root);
+        let install_names = by_install_name(sim, &root);
         for stem in files.by_stem.keys().chain(install_names.keys()) {
             let family = LibraryName::family_of(stem);
             index.by_stem.entry(stem.clone()).or_default().push(at);
@@ -108,33 +111,32 @@ pub fn files_with_stem(
     root: &SearchRoot,
     stem: &Name,
 ) -> Vec<Name> {
-    by_file_name(target, scope, root)
-        .and_then(|files| files.by_stem.get(stem).cloned())
-        .unwrap_or_default()
+    let files = by_file_name(target, scope, root);
+    files.by_stem.get(stem).cloned().unwrap_or_default()
 }
 
-/// Returns the libraries under `root` whose install names have this stem, whatever their file
-/// names.
+/// Returns the libraries under `root` whose install names or sonames have this stem.
 pub fn libraries_with_install_name_stem(
     sim: Simulation,
     root: &SearchRoot,
     stem: &Name,
 ) -> Vec<Name> {
-    by_install_name(sim, root)
-        .and_then(|index| index.get(stem).cloned())
-        .unwrap_or_default()
+    let index = by_install_name(sim, root);
+    index.get(stem).cloned().unwrap_or_default()
 }
 
-fn by_install_name(sim: Simulation, root: &SearchRoot) -> Option<Arc<ByStem>> {
-    let key = (sim.target().dir(&root.dir)?, root.depth);
+fn by_install_name(sim: Simulation, root: &SearchRoot) -> Arc<ByStem> {
+    let Some(dir) = sim.target().dir(&root.dir) else {
+        return Arc::default();
+    };
     let cache = &sim.scope.indexes.by_install_name;
-    Some(cache.get(&key, || read_install_names(sim, root)))
+    cache.get(&(dir, root.depth), || read_install_names(sim, root))
 }
 
 /// Returns the files under `root` that have a library's extension, up to [`MAX_OPENED`].
 pub fn libraries_in(target: &Target, scope: &Scope, root: &SearchRoot) -> Vec<Name> {
-    let files = by_file_name(target, scope, root).unwrap_or_default();
-    Vec::from_iter(files.libraries.iter().map(|(path, _)| path.clone()))
+    let files = by_file_name(target, scope, root);
+    Vec::from_iter(files.libraries.iter().map(|file| file.path.clone()))
 }
 
 /// Returns the libraries under `root` whose stems differ from the wanted one only in their numbers.
@@ -142,10 +144,10 @@ pub fn other_releases(sim: Simulation, root: &SearchRoot, wanted: &LibraryName) 
     let Some(family) = LibraryName::distinctive_letters(&wanted.stem) else {
         return Vec::new();
     };
-    let files = by_file_name(sim.target(), sim.scope, root).unwrap_or_default();
+    let files = by_file_name(sim.target(), sim.scope, root);
     let libraries = files.libraries.iter();
-    let releases = libraries.filter(|(_, other)| other.as_ref() == Some(&family));
-    releases.map(|(path, _)| path.clone()).collect()
+    let releases = libraries.filter(|file| file.family.as_ref() == Some(&family));
+    releases.map(|file| file.path.clone()).collect()
 }
 
 /// True if any extension starts with `so` or `dylib`. Looser than [`ends_as_library`].
@@ -162,7 +164,7 @@ fn ends_as_library(leaf: &Name) -> bool {
 }
 
 fn read_install_names(sim: Simulation, root: &SearchRoot) -> Arc<ByStem> {
-    let mut index: HashMap<Name, Vec<Name>> = HashMap::default();
+    let mut index = ByStem::default();
     for path in libraries_in(sim.target(), sim.scope, root) {
         if let Some(file) = sim.target().file(&path, Case::Exact)
             && let Ok(binary) = sim.machine.binary(&file)
@@ -175,10 +177,23 @@ fn read_install_names(sim: Simulation, root: &SearchRoot) -> Arc<ByStem> {
     Arc::new(index)
 }
 
-fn by_file_name(target: &Target, scope: &Scope, root: &SearchRoot) -> Option<Arc<RootIndex>> {
-    let key = (target.dir(&root.dir)?, root.depth);
-    let cache = &scope.indexes.by_file_name;
-    Some(cache.get(&key, || walk(target, &key.0, root.depth)))
+fn by_file_name(target: &Target, scope: &Scope, root: &SearchRoot) -> Arc<RootIndex> {
+    let Some(dir) = target.dir(&root.dir) else {
+        return Arc::default();
+    };
+    let (cache, key) = (&scope.indexes.by_file_name, (dir.clone(), root.depth));
+    cache.get(&key, || walk(target, &dir, root.depth))
+}
+
+impl RootIndex {
+    fn add_file(&mut self, path: Name, leaf: &Name) {
+        let stem = LibraryName::parse(leaf).stem;
+        if may_be_library(leaf) {
+            let (path, family) = (path.clone(), LibraryName::distinctive_letters(&stem));
+            self.libraries.push(LibraryFile { path, family });
+        }
+        self.by_stem.entry(stem).or_default().push(path);
+    }
 }
 
 /// Builds the index of the real directory `top`, following symlinks to directories.
@@ -205,22 +220,20 @@ fn walk(target: &Target, top: &Name, depth: Depth) -> Arc<RootIndex> {
             _ => None,
         };
         let Some(subdir) = subdir else {
-            let stem = LibraryName::parse(name).stem;
-            if may_be_library(name) {
-                let family = LibraryName::distinctive_letters(&stem);
-                files.libraries.push((path.clone(), family));
-            }
-            files.by_stem.entry(stem).or_default().push(path);
+            files.add_file(path, name);
             continue;
         };
         // A framework is one library, so the directories down to its binary add no depth.
         let is_in_framework =
             name.ends_with(b".framework") || *name == "Versions" || entry.dir.leaf() == "Versions";
         let depth = entry.depth + usize::from(!is_in_framework);
-        let is_skipped =
-            // `top.is_under(&subdir)` catches a symlink that leads back up, out of the root.
-            SKIPPED_DIRS.contains(&&**name) || name.ends_with(b".dSYM") || top.is_under(&subdir);
-        if depth <= max_depth.into() && !is_skipped && seen.insert(subdir.clone()) {
+        let is_skipped = SKIPPED_DIRS.contains(&&**name) || name.ends_with(b".dSYM");
+        let leads_above_root = top.is_under(&subdir);
+        if depth <= max_depth.into()
+            && !is_skipped
+            && !leads_above_root
+            && seen.insert(subdir.clone())
+        {
             walk.add_dir(subdir, depth);
         }
     }

@@ -1,8 +1,9 @@
 //! Finds the files on the target that might be a missing library, and ranks them.
 //!
-//! This search is much wider than the loader's. `roots` chooses the directories to search, and
-//! `index` lists the files in each of them once. Files are compared by *stem*: the file name
-//! without its version and extension, such as `libz` for `libz.so.1`. There are up to three passes:
+//! This search is much wider than the loader's. `roots` chooses the directories to search (the
+//! *search roots*), and `index` lists the files under each once. Files are compared by *stem*: the
+//! name without its version and extension, such as `libz` for `libz.so.1`. There are up to three
+//! passes:
 //!
 //! 1. Files whose name has the needed stem.
 //! 2. If none of those is usable, nearby libraries whose install name or soname has the stem.
@@ -89,31 +90,32 @@ pub fn matches(sim: Simulation, wanted: &NeededLibrary, intended: &[Name]) -> Ve
         .map(|dir| SearchRoot::new(dir, 0, Nearness::Intended));
     let mut roots: Vec<SearchRoot> = intended.chain(roots::around(sim, wanted.client)).collect();
     roots.sort_by_key(|root| (root.nearness, root.depth));
-    let search = Locator {
-        sim,
-        wanted,
-        name,
-        roots,
-    };
-
-    let mut found = search
-        .gather(|root| index::files_with_stem(sim.target(), sim.scope, root, &search.name.stem));
+    let stem = &name.stem;
+    let mut found = search(sim, wanted, &roots, |root| {
+        index::files_with_stem(sim.target(), sim.scope, root, stem)
+    });
     if !found.iter().any(Match::is_usable) {
-        found.extend(search.gather(|root| search.by_install_name(root)));
+        // This pass opens every library, so only the nearest roots are searched.
+        roots.retain(|root| root.nearness <= Nearness::OwnTree);
+        found.extend(search(sim, wanted, &roots, |root| {
+            index::libraries_with_install_name_stem(sim, root, stem)
+        }));
     }
     if found.is_empty() {
-        found = search.gather(|root| search.other_releases(root));
+        roots.retain(|root| root.nearness == Nearness::Intended);
+        found = search(sim, wanted, &roots, |root| {
+            index::other_releases(sim, root, &name)
+        });
     }
     // Of several paths to one file, keep the one that ends like the needed name, because it takes
-    // the smallest edit.
+    // the smallest edit. Then prefer one that survives a package upgrade.
     let tail = sim.loader.search_tail(&wanted.dependency.name);
-    found.sort_by_cached_key(|one| {
-        let is_other_tail = !one.path.ends_with(&tail);
-        let is_unstable = !managers::is_stable_path(&one.path);
-        (one.rank, is_other_tail, is_unstable, one.path.clone())
+    found.sort_by_cached_key(|Match { path, rank, .. }| {
+        let is_unstable = !managers::is_stable_path(path);
+        (*rank, !path.ends_with(&tail), is_unstable, path.clone())
     });
     let mut seen = HashSet::default();
-    found.retain(|one| seen.insert(one.file.id));
+    found.retain(|found| seen.insert(found.file.id));
     found
 }
 
@@ -146,11 +148,8 @@ pub fn find_in_given_dirs(
     loader: &dyn Loader,
     leaf: &Name,
 ) -> Vec<Name> {
-    let values = loader
-        .constants()
-        .search_variables
-        .iter()
-        .filter_map(|one| process.variable(one.name));
+    let variables = loader.constants().search_variables.iter();
+    let values = variables.filter_map(|variable| process.variable(variable.name));
     let dirs = values.flat_map(Name::split_at_colons);
     let roots = dirs
         .filter(Name::is_absolute)
@@ -203,104 +202,86 @@ pub fn tied_with_best(target: &Target, matches: &[Match]) -> Vec<Name> {
         .collect()
 }
 
-/// The search for one library.
-struct Locator<'a> {
-    sim: Simulation<'a>,
-    wanted: &'a NeededLibrary<'a>,
-    name: LibraryName,
-    roots: Vec<SearchRoot>,
+/// Runs one pass: examines the files that `paths_in` returns for each of `roots`.
+fn search(
+    sim: Simulation,
+    wanted: &NeededLibrary,
+    roots: &[SearchRoot],
+    paths_in: impl Fn(&SearchRoot) -> Vec<Name>,
+) -> Vec<Match> {
+    let leaf = wanted.dependency.name.leaf();
+    let mut found: Vec<Match> = Vec::new();
+    let mut seen = HashSet::default();
+    for root in roots {
+        // Skip the audited tree once a nearer copy fits. In a tree of many similar packages,
+        // each client would otherwise examine every other package's copy.
+        let is_audited_tree = root.depth == Depth::All && root.nearness != Nearness::Searched;
+        let is_exact = |near: &Match| near.fits() && near.name_match == NameMatch::SameName;
+        if is_audited_tree && found.iter().any(is_exact) {
+            continue;
+        }
+        let mut paths = paths_in(root);
+        paths.sort_by_key(|path| !path.ends_with(&leaf));
+        paths.truncate(MAX_PER_ROOT);
+        let fresh = paths.into_iter().filter(|path| seen.insert(path.clone()));
+        found.extend(fresh.filter_map(|path| examine(sim, wanted, path, root.nearness)));
+    }
+    found
 }
 
-impl Locator<'_> {
-    /// Runs one pass: examines the files that `paths_in` returns for each search root.
-    fn gather(&self, paths_in: impl Fn(&SearchRoot) -> Vec<Name>) -> Vec<Match> {
-        let leaf = self.wanted.dependency.name.leaf();
-        let mut found: Vec<Match> = Vec::new();
-        let mut seen = HashSet::default();
-        for root in &self.roots {
-            // Skip the audited tree once a nearer copy fits. In a tree of many similar packages,
-            // each client would otherwise examine every other package's copy.
-            let is_whole_audit = root.depth == Depth::All && root.nearness != Nearness::Searched;
-            let is_exact = |near: &Match| near.fits() && near.name_match == NameMatch::SameName;
-            if is_whole_audit && found.iter().any(is_exact) {
-                continue;
-            }
-            let mut paths = paths_in(root);
-            paths.sort_by_key(|path| !path.ends_with(&leaf));
-            paths.truncate(MAX_PER_ROOT);
-            let fresh = paths.into_iter().filter(|path| seen.insert(path.clone()));
-            found.extend(fresh.filter_map(|path| self.examine(path, root.nearness)));
-        }
-        found
+/// Checks and ranks the file at `path`. Returns `None` if it is not worth reporting.
+fn examine(
+    sim: Simulation,
+    wanted: &NeededLibrary,
+    path: Name,
+    nearness: Nearness,
+) -> Option<Match> {
+    let client = sim.path(wanted.client);
+    let file = sim.target().file(&path, Case::Exact)?;
+    if file.path == *client || belongs_to_other_package(client, &path, nearness) {
+        return None;
     }
-
-    /// Pass 2: matches by install name. This opens every library, so only the nearest roots are
-    /// searched.
-    fn by_install_name(&self, root: &SearchRoot) -> Vec<Name> {
-        if root.nearness > Nearness::OwnTree {
-            return Vec::new();
-        }
-        index::libraries_with_install_name_stem(self.sim, root, &self.name.stem)
+    let image = sim.accepted_slice(wanted.dependency, &file);
+    let slice = image.as_deref().ok();
+    let case = sim.loader.constants().letter_case;
+    let name_match = rank::name_match(case, wanted.dependency, &file.path, &path, slice);
+    // Report a file that is not a library only if it has the exact name, with an extension. A
+    // name without one, such as a framework's, is shared with headers and programs.
+    let is_no_library = matches!(image, Err(Outcome::Unreadable(_) | Outcome::WrongKind(_)));
+    if is_no_library && (name_match != NameMatch::SameName || !path.leaf().contains(&b'.')) {
+        return None;
     }
-
-    /// Pass 3: finds other releases, only in the directories that the client or the user points to.
-    fn other_releases(&self, root: &SearchRoot) -> Vec<Name> {
-        if root.nearness != Nearness::Intended {
-            return Vec::new();
-        }
-        index::other_releases(self.sim, root, &self.name)
-    }
-
-    /// Checks and ranks the file at `path`. Returns `None` if it is not worth reporting.
-    fn examine(&self, path: Name, nearness: Nearness) -> Option<Match> {
-        let Self { sim, wanted, .. } = *self;
-        let client = sim.path(wanted.client);
-        let file = sim.target().file(&path, Case::Exact)?;
-        if file.path == *client || belongs_to_other_package(client, &path, nearness) {
-            return None;
-        }
-        let image = sim.accepted_slice(wanted.dependency, &file);
-        let slice = image.as_deref().ok();
-        let case = sim.loader.constants().letter_case;
-        let name_match = rank::name_match(case, wanted.dependency, &file.path, &path, slice);
-        // Report a file that is not a library only if it has the exact name, with an extension. A
-        // name without one, such as a framework's, is shared with headers and programs.
-        let is_no_library = matches!(image, Err(Outcome::Unreadable(_) | Outcome::WrongKind(_)));
-        if is_no_library && (name_match != NameMatch::SameName || !path.leaf().contains(&b'.')) {
-            return None;
-        }
-        let coverage = wanted.edge.zip(slice).and_then(|(edge, slice)| {
-            sim.loader
-                .coverage(sim.machine, sim.graph, edge, &file, slice)
-        });
-        let mut found = Match {
-            path,
-            file,
-            name_match,
-            nearness,
-            image,
-            coverage,
-            rank: Rank::default(),
-        };
-        found.rank = rank::rank(sim, wanted, &found);
-        found.path = managers::stable_path(sim.target(), &found.path).unwrap_or(found.path);
-        Some(found)
-    }
+    let coverage = wanted.edge.zip(slice).and_then(|(edge, slice)| {
+        sim.loader
+            .coverage(sim.machine, sim.graph, edge, &file, slice)
+    });
+    let mut found = Match {
+        path,
+        file,
+        name_match,
+        nearness,
+        image,
+        coverage,
+        rank: Rank::default(),
+    };
+    found.rank = rank::rank(sim, wanted, &found);
+    found.path = managers::stable_path(sim.target(), &found.path).unwrap_or(found.path);
+    Some(found)
 }
 
 /// Whether the client is in one app or wheel and `library` is in another, which will not be there
 /// at run time. A directory that the client or the user points to is exempt.
 fn belongs_to_other_package(client: &Name, library: &Name, nearness: Nearness) -> bool {
-    let (Some(_), Some(theirs)) = (Package::around(client), Package::around(library)) else {
+    let (Some(_), Some(package)) = (Package::around(client), Package::around(library)) else {
         return false;
     };
-    if client.is_under(theirs.top()) {
+    if client.is_under(package.top()) {
         return false;
     }
     match nearness {
         Nearness::Intended => false,
         // No rpath can point into an archive.
-        Nearness::Searched => theirs.is_packed(),
+        Nearness::Searched => package.is_packed(),
         _ => true,
     }
 }

@@ -1,4 +1,5 @@
-//! Ranks the files that might be a missing library. The fields of [`Rank`] are the criteria.
+//! Ranks the files that might be a missing library, which a *client* image needs. The fields of
+//! [`Rank`] are the criteria.
 
 use super::{Match, Nearness, NeededLibrary};
 use crate::diagnose::Simulation;
@@ -47,7 +48,8 @@ struct Distance {
 
 pub fn rank(sim: Simulation, wanted: &NeededLibrary, found: &Match) -> Rank {
     let (client, dependency) = (&sim.graph.nodes[wanted.client], wanted.dependency);
-    let macho = found.image.as_deref().ok().and_then(Image::macho);
+    let image = found.image.as_deref().ok();
+    let macho = image.and_then(Image::macho);
     // For a framework, measure to the `.framework` directory, whichever symlink led to the binary.
     let tail = sim.loader.search_tail(&found.path);
     let dir = found.path.before(&tail).unwrap_or_default();
@@ -65,13 +67,16 @@ pub fn rank(sim: Simulation, wanted: &NeededLibrary, found: &Match) -> Rank {
         } else {
             found.name_match
         },
-        is_older: macho
-            .is_some_and(|macho| macho.compatibility_version < dependency.compatibility_version),
-        is_other_build: macho
-            .is_some_and(|macho| macho.current_version != dependency.current_version),
+        is_older: is_older(image, dependency),
+        is_other_build: macho.is_some_and(|it| it.current_version != dependency.current_version),
         nearness: found.nearness,
         distance: distance(&client.dir, &dir, found.nearness),
     }
+}
+
+fn is_older(image: Option<&Image>, dependency: &Dependency) -> bool {
+    let macho = image.and_then(Image::macho);
+    macho.is_some_and(|macho| macho.compatibility_version < dependency.compatibility_version)
 }
 
 fn distance(client_dir: &Name, dir: &Name, nearness: Nearness) -> Distance {
@@ -100,9 +105,8 @@ fn distance(client_dir: &Name, dir: &Name, nearness: Nearness) -> Distance {
 fn is_missing_slices(sim: Simulation, library: &FileRef, client: &FileRef) -> bool {
     let library = sim.machine.binary(library);
     let has = |arch| library.as_ref().is_ok_and(|file| file.has_family_of(arch));
-    sim.machine
-        .binary(client)
-        .is_ok_and(|client| !client.archs().into_iter().all(has))
+    let client = sim.machine.binary(client);
+    client.is_ok_and(|client| !client.archs().into_iter().all(has))
 }
 
 /// Compares a dependency's name with a file that was found at `path`, and whose real path is
@@ -126,19 +130,12 @@ pub fn name_match(
     }
     let install_name = image.and_then(|image| image.install_name.as_ref());
     let candidate_name = install_name.unwrap_or(path).leaf();
-    let (candidate, wanted) = (
-        LibraryName::parse(&candidate_name),
-        LibraryName::parse(&leaf),
-    );
-    let macho = image.and_then(Image::macho);
-    let is_older =
-        macho.is_some_and(|macho| macho.compatibility_version < dependency.compatibility_version);
+    let candidate = LibraryName::parse(&candidate_name);
+    let wanted = LibraryName::parse(&leaf);
     // libfoo.1 may be a link to libfoo.1.2, but a library that calls itself 1.2 is not 1.3.
-    if candidate_name == leaf
-        || (candidate.stem == wanted.stem
-            && candidate.version.starts_with(&wanted.version)
-            && !is_older)
-    {
+    let extends_name =
+        candidate.stem == wanted.stem && candidate.version.starts_with(&wanted.version);
+    if candidate_name == leaf || (extends_name && !is_older(image, dependency)) {
         NameMatch::LinkTarget
     } else {
         NameMatch::OtherVersion
@@ -163,12 +160,12 @@ mod tests {
             |rank| rank.distance.up = 9,
         ];
         for (index, worsen) in worsenings.iter().enumerate() {
-            let (mut one, mut later) = (Rank::default(), Rank::default());
-            worsen(&mut one);
-            worsenings[index + 1..]
-                .iter()
-                .for_each(|worsen| worsen(&mut later));
-            assert!(later < one, "{index}");
+            let (mut first, mut later) = (Rank::default(), Rank::default());
+            worsen(&mut first);
+            for worsen in &worsenings[index + 1..] {
+                worsen(&mut later);
+            }
+            assert!(later < first, "{index}");
         }
     }
 
@@ -182,11 +179,8 @@ mod tests {
             "/app/bin/tests",
             "/app/tests",
         ];
-        assert!(
-            best_first
-                .map(|dir| from_bin(dir, Nearness::OwnTree))
-                .is_sorted_by(|a, b| a < b)
-        );
+        let distances = best_first.map(|dir| from_bin(dir, Nearness::OwnTree));
+        assert!(distances.is_sorted_by(|a, b| a < b));
         assert_eq!(
             from_bin("/opt/a/lib", Nearness::Installed),
             from_bin("/app/b", Nearness::Installed)
@@ -195,29 +189,16 @@ mod tests {
 
     #[test]
     fn a_longer_version_may_be_the_target_of_a_link_and_another_one_is_not() {
-        let like = |case, wanted: &str, found: &str| {
+        let compare = |case, wanted: &str, found: &str| {
             let (dependency, found) = (Dependency::required(wanted.into()), found.into());
             name_match(case, &dependency, &found, &found, None)
         };
-        assert_eq!(
-            like(Case::Exact, "libz.so.1", "/x/libz.so.1.2"),
-            NameMatch::LinkTarget
-        );
-        assert_eq!(
-            like(Case::Exact, "libz.so.1", "/x/libz.so.12"),
-            NameMatch::OtherVersion
-        );
-        assert_eq!(
-            like(Case::Ignore, "@rpath/libZ.dylib", "/x/libz.dylib"),
-            NameMatch::SameName
-        );
-        assert_eq!(
-            like(
-                Case::Ignore,
-                "F.framework/Versions/A/F",
-                "/F.framework/Versions/B/F"
-            ),
-            NameMatch::OtherVersion
-        );
+        let elf = |found| compare(Case::Exact, "libz.so.1", found);
+        assert_eq!(elf("/x/libz.so.1.2"), NameMatch::LinkTarget);
+        assert_eq!(elf("/x/libz.so.12"), NameMatch::OtherVersion);
+        let other_case = compare(Case::Ignore, "@rpath/libZ.dylib", "/x/libz.dylib");
+        assert_eq!(other_case, NameMatch::SameName);
+        let (a, b) = ("F.framework/Versions/A/F", "/F.framework/Versions/B/F");
+        assert_eq!(compare(Case::Ignore, a, b), NameMatch::OtherVersion);
     }
 }

@@ -3,7 +3,8 @@
 //! Each is a [`SearchRoot`], with a depth and a [`Nearness`]. The list follows the usual layouts:
 //! `lib` directories near the image, its app, build directory or Python environment, and the
 //! prefixes of package managers. The directories need not exist. The depths are heuristics: enough
-//! for each kind of layout, while keeping the walk short.
+//! for each kind of layout, while keeping the walk short. They are the numbers that are passed to
+//! [`SearchRoot::new`].
 
 use self::Nearness::{Environment, Installed, OwnTree, Searched, Superseded};
 use crate::diagnose::{Scope, Simulation};
@@ -95,10 +96,8 @@ pub fn around(sim: Simulation, client: NodeId) -> Vec<SearchRoot> {
 
 /// Returns the `--search` directories.
 pub fn searched(scope: &Scope) -> impl Iterator<Item = SearchRoot> {
-    scope
-        .search
-        .iter()
-        .map(|dir| SearchRoot::whole(dir, Searched))
+    let dirs = scope.search.iter();
+    dirs.map(|dir| SearchRoot::whole(dir, Searched))
 }
 
 /// Returns the roots that do not depend on the client.
@@ -116,25 +115,19 @@ pub fn of_machine(
     roots
 }
 
-/// Adds an image's own directory, its parent, and the library directories near them. A directory
-/// such as `/tmp` or a home directory is not searched recursively.
+/// Adds an image's own directory, its parent, and the library directories near them. A *catch-all*
+/// directory, such as `/tmp` or a home directory, is not searched recursively.
 fn add_nearby(image: &Name, roots: &mut Vec<SearchRoot>) {
     const FOR_LIBRARIES: [&str; 6] = ["lib", "lib64", "libs", "Frameworks", "Libraries", ".dylibs"];
+    const IN_PREFIX: [&str; 5] = ["bin", "sbin", "lib", "lib64", "libexec"];
     let (dir, parent) = (image.parent(), image.parent().parent());
-    let is_in_prefix = matches!(
-        &*dir.leaf(),
-        b"bin" | b"sbin" | b"lib" | b"lib64" | b"libexec"
-    );
     let own_levels = if is_catch_all_dir(&dir) { 0 } else { 3 };
-    let parent_levels = if is_in_prefix && !is_catch_all_dir(&parent) {
-        4
-    } else {
-        0
-    };
+    // The parent of `bin` or `lib` is an installation prefix, all of which belongs to the image.
+    let is_own_prefix = IN_PREFIX.iter().any(|it| dir.leaf() == *it) && !is_catch_all_dir(&parent);
+    let parent_levels = if is_own_prefix { 4 } else { 0 };
     roots.push(SearchRoot::new(dir, own_levels, OwnTree));
     roots.push(SearchRoot::new(parent, parent_levels, OwnTree));
-    // Beyond the nearest two ancestors, the `lib` of a catch-all directory is unrelated to the
-    // image.
+    // Beyond the nearest two ancestors, a catch-all directory's `lib` is unrelated to the image.
     for (level, above) in image.ancestors().take(5).enumerate() {
         if level < 2 || !is_catch_all_dir(&above) {
             roots.extend(FOR_LIBRARIES.map(|name| SearchRoot::new(above.join(name), 2, OwnTree)));

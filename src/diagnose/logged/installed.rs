@@ -5,6 +5,7 @@ use bstr::ByteSlice;
 
 use crate::diagnose::{Scope, env_vars, locate};
 use crate::loader::{self, Machine};
+use crate::model::RemoteStep::{Diagnose, DiagnoseImport};
 use crate::model::*;
 
 /// If the library is installed, replaces the finding's guesses with its location, and with advice
@@ -19,10 +20,8 @@ pub fn add_installed_library(
     let Some(name) = &error.dependency else {
         return;
     };
-    if !finding
-        .causes
-        .contains(&Cause::NotInstalled(NotInstalled::LoggedBareName))
-    {
+    let guess = Cause::NotInstalled(NotInstalled::LoggedBareName);
+    if !finding.causes.contains(&guess) {
         return;
     }
     let loader = loader::for_runtime(error.runtime);
@@ -42,9 +41,8 @@ pub fn add_installed_library(
     finding.add_found(&library, FoundStatus::OffSearchPath);
     let mut advice = Vec::new();
     if !loader.is_system(&library) {
-        advice.push(env_vars::advise_without_simulating(
-            loader, process, &library,
-        ));
+        let set_variable = env_vars::advise_without_simulating(loader, process, &library);
+        advice.push(set_variable);
     }
     let cause = if error.is_opened_directly() {
         advice.push(Advice::OpenByPath(library.clone()));
@@ -56,11 +54,9 @@ pub fn add_installed_library(
         RpathMisses::Elsewhere(library)
     };
     finding.causes = vec![Cause::RpathMisses(cause)];
-    finding.advice.retain(|advice| {
-        matches!(
-            advice,
-            Advice::Remote(RemoteStep::DiagnoseImport { .. } | RemoteStep::Diagnose { .. })
-        )
-    });
+    // Of the earlier advice, only the command for a full diagnosis still applies.
+    finding
+        .advice
+        .retain(|it| matches!(it, Advice::Remote(DiagnoseImport { .. } | Diagnose { .. })));
     finding.advice.splice(0..0, advice);
 }

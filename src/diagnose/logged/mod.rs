@@ -39,18 +39,14 @@ pub fn findings<'a>(
     let mut findings: Vec<(Finding, &LoggedError)> = Vec::new();
     for error in errors {
         let finding = finding(error, target);
-        match findings
-            .iter_mut()
-            .find(|(old, first)| first.kind == error.kind && old.key() == finding.key())
-        {
+        let mut earlier = findings.iter_mut();
+        match earlier.find(|(old, first)| first.kind == error.kind && old.key() == finding.key()) {
             Some((old, _)) => merge(old, finding),
             None => findings.push((finding, error)),
         }
     }
-    if findings
-        .iter()
-        .any(|(finding, error)| finding.is_error() && !is_hint(error))
-    {
+    let mut all = findings.iter();
+    if all.any(|(finding, error)| finding.is_error() && !is_hint(error)) {
         for (finding, error) in &mut findings {
             finding.is_tolerated |= is_hint(error);
         }
@@ -80,47 +76,37 @@ fn add_new<T: PartialEq>(kept: &mut Vec<T>, mut other: Vec<T>) {
     kept.append(&mut other);
 }
 
-/// Returns the files to diagnose in order to reproduce the error, best first, as the log spells
-/// them.
-///
-/// `image` comes last. It may be a library in the middle of a chain, which by itself does not have
-/// the rpaths of the images above it.
+/// Returns the *subjects*: the files to diagnose in order to reproduce the error, best first, as
+/// the log spells them.
 pub fn subjects(error: &LoggedError) -> impl Iterator<Item = &Name> {
-    let is_path = |name: &Name| name.contains(&b'/');
     let mut subjects = Vec::new();
-    if error.kind != LogKind::SecondRuntime {
-        subjects.extend(
-            error
-                .opened
-                .iter()
-                .filter(|name| is_path(name) && !name.starts_with(b"@")),
-        );
-        subjects.extend(&error.program);
-        subjects.extend(
-            error
-                .image
-                .iter()
-                .filter(|name| is_path(name) || !may_name_soname(error)),
-        );
+    if error.kind == LogKind::SecondRuntime {
+        return subjects.into_iter();
+    }
+    if let Some(opened) = &error.opened
+        && opened.contains(&b'/')
+        && !opened.starts_with(b"@")
+    {
+        subjects.push(opened);
+    }
+    subjects.extend(&error.program);
+    // The image comes last. It may be a library in the middle of a chain, which by itself does not
+    // have the rpaths of the images above it. These messages name it as it was requested.
+    let may_be_soname = matches!(
+        error.kind,
+        LogKind::ExecutableStack | LogKind::StaticTls | LogKind::Unmappable
+    );
+    if let Some(image) = &error.image
+        && (image.contains(&b'/') || !may_be_soname)
+    {
+        subjects.push(image);
     }
     subjects.into_iter()
 }
 
-/// Whether `image` is the library's name as it was requested, which need not be a path.
-fn may_name_soname(error: &LoggedError) -> bool {
-    matches!(
-        error.kind,
-        LogKind::ExecutableStack | LogKind::StaticTls | LogKind::Unmappable
-    )
-}
-
-fn subject(error: &LoggedError) -> Option<&Name> {
-    subjects(error).next()
-}
-
 /// Returns the best subject, for use in a command to run on the other machine.
 fn remote_subject(error: &LoggedError) -> Option<RemoteFile> {
-    subject(error).map(|name| RemoteFile {
+    subjects(error).next().map(|name| RemoteFile {
         name: name.clone(),
         is_from_path: !name.contains(&b'/') && error.program.as_ref() == Some(name),
         // macOS crash reports replace private parts of a path with these placeholders.
@@ -142,6 +128,7 @@ pub fn is_same_problem(logged: &Finding, found: &Finding) -> bool {
     let stops_load = found.is_error() && !is_about_symbols;
     let file_name = leaf(&found.dependency).or(leaf(&found.image));
     match logged.code() {
+        // A shell's "No such file or directory" for an existing program names no library.
         Code::LibraryNotLoaded if logged.dependency.is_none() => {
             matches!(found.issue, Issue::InterpreterMissing { .. })
         }
@@ -154,10 +141,9 @@ pub fn is_same_problem(logged: &Finding, found: &Finding) -> bool {
         }
         Code::MalformedImage => stops_load && file_name == leaf(&logged.image),
         code if code != found.code() => false,
-        Code::SymbolNotFound => logged
-            .symbols
-            .first()
-            .is_none_or(|symbol| found.symbols.contains(symbol)),
+        Code::SymbolNotFound if let Some(name) = logged.symbols.first() => {
+            found.symbols.contains(name)
+        }
         Code::VersionNotFound => file_name == leaf(&logged.dependency),
         Code::MisalignedSegment => leaf(&found.image) == leaf(&logged.image),
         _ => true,
@@ -183,15 +169,7 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
     if matches!(error.kind, LogKind::Symbol | LogKind::Version) {
         finding.symbols.extend(error.symbol.clone());
     }
-    let site_packages = error
-        .import
-        .as_ref()
-        .and_then(|import| import.site_packages.as_ref());
-    let client = subject(error).or(site_packages);
-    let installers = match target {
-        Some(target) => Installers::of(target, error.runtime, client),
-        None => Installers::unknown(error.runtime, client),
-    };
+    let installers = installers(error, target);
     let wanted = error.symbol.as_ref().or(error.dependency.as_ref());
     match error.kind {
         LogKind::Library | LogKind::Symbol
@@ -210,6 +188,18 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
     }
     finding.notes.extend(reliability_notes(error));
     finding
+}
+
+/// Guesses which package managers the user has, from the target and from the client's path.
+fn installers(error: &LoggedError, target: Option<&Target>) -> Installers {
+    let import = error.import.as_ref();
+    let client = subjects(error)
+        .next()
+        .or(import.and_then(|it| it.site_packages.as_ref()));
+    match target {
+        Some(target) => Installers::of(target, error.runtime, client),
+        None => Installers::unknown(error.runtime, client),
+    }
 }
 
 /// Returns the command that finishes the diagnosis on the machine that has the files.

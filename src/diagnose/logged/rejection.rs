@@ -20,9 +20,8 @@ pub fn explain(error: &LoggedError, finding: &mut Finding) {
         }
     }
     if error.may_be_of_other_system {
-        finding
-            .causes
-            .push(Cause::WrongSystem(WrongSystem::LoggedLibrary));
+        let cause = Cause::WrongSystem(WrongSystem::LoggedLibrary);
+        finding.causes.push(cause);
         finding.advice.push(Advice::GetBuildForSystem);
     }
 }
@@ -38,10 +37,8 @@ fn cause_and_advice(
         Code::DuplicateRpath => {
             let mut advice = vec![Remote(RemoteStep::DropRepeatedRpaths(file.clone()))];
             advice.extend(have.map(|rpath| Remote(RemoteStep::DeleteRpath { file, rpath })));
-            (
-                Cause::DuplicateRpath(Some(RepeatedRpath::Logged(stated))),
-                advice,
-            )
+            let cause = Cause::DuplicateRpath(Some(RepeatedRpath::Logged(stated)));
+            (cause, advice)
         }
         Code::WrongArch => (
             Cause::WrongArch(Rejected::Logged(stated)),

@@ -13,7 +13,7 @@ use crate::model::*;
 use crate::package::{hosts, managers};
 
 /// The symbol version prefixes whose library is not simply `lib` followed by the prefix.
-const FAMILIES: [(&str, &str); 11] = [
+const LIBRARY_BY_VERSION_PREFIX: [(&str, &str); 11] = [
     ("GLIBCXX", "libstdc++"),
     ("CXXABI", "libstdc++"),
     ("GLIBC", "glibc"),
@@ -46,6 +46,7 @@ pub fn explain_symbol(loader: &dyn Loader, error: &LoggedError) -> Vec<Explanati
         let copy = error.dependency.clone().filter(Name::is_absolute);
         let variable = overriding_variable(loader, copy.as_ref());
         let advice = Advice::RemoveDirFromEnvVar(variable, copy.as_ref().map(Name::parent));
+        // If the log names the private copy, no other explanation is needed.
         let is_certain = copy.is_some();
         all.push((Cause::Shadowed(Shadowed::LoggedForSystem(copy)), advice));
         if is_certain {
@@ -78,17 +79,16 @@ fn is_system(loader: &dyn Loader, path: &Option<Name>) -> bool {
 /// match each other, so this is likely unless the log blames another system file.
 fn is_shadowing_likely(loader: &dyn Loader, error: &LoggedError) -> bool {
     // What pip or npm installs under /usr/lib is not part of the system.
-    let is_from_package = error
-        .image
-        .as_ref()
-        .is_some_and(|path| path.contains_str("-packages/") || path.contains_str("/node_modules/"));
+    let mut image = error.image.iter();
+    let is_from_package =
+        image.any(|it| it.contains_str("-packages/") || it.contains_str("/node_modules/"));
     is_system(loader, &error.image) && !is_from_package && !is_system(loader, &error.dependency)
 }
 
 /// The default explanation: the library is not the version that the client was built against.
 fn version_skew(loader: &dyn Loader, error: &LoggedError) -> Explanation {
-    let (skew, advice) = if is_system(loader, &error.dependency) && error.format() == Format::MachO
-    {
+    let is_macos_library = error.format() == Format::MachO && is_system(loader, &error.dependency);
+    let (skew, advice) = if is_macos_library {
         let advice = Build(BuildChange::RebuildForThatSystem);
         (VersionSkew::LoggedSystemLibrary, advice)
     } else if error.dependency.is_some() {
@@ -143,15 +143,15 @@ fn overriding_variable(loader: &dyn Loader, library: Option<&Name>) -> &'static 
 /// symbol is itself in `std`.
 fn abi_mismatch(format: Format, symbol: &Name) -> Option<Explanation> {
     let is_standard = near_match::namespace_of(symbol).is_some_and(|namespace| namespace == "std");
-    let marked = near_match::library_of(symbol)
-        .filter(|library| !is_standard && (format, *library) != (Format::MachO, CxxLibrary::Llvm));
-    match (marked, framework_mismatch(symbol)) {
-        (Some(library), framework) => {
-            let advice = framework.map_or(Advice::BuildWithSameAbi, |(_, advice)| advice);
-            Some((Cause::AbiMismatch(AbiMismatch::Marked(library)), advice))
-        }
-        (None, framework) => framework,
+    let framework = framework_mismatch(symbol);
+    if let Some(library) = near_match::library_of(symbol)
+        && !is_standard
+        && (format, library) != (Format::MachO, CxxLibrary::Llvm)
+    {
+        let advice = framework.map_or(Advice::BuildWithSameAbi, |(_, advice)| advice);
+        return Some((Cause::AbiMismatch(AbiMismatch::Marked(library)), advice));
     }
+    framework
 }
 
 /// Guesses the library that defines a symbol version, such as libz for `ZLIB_1.2.9`.
@@ -162,10 +162,8 @@ fn library_with_version(version: &Name) -> Name {
     }
     let (prefix, _) = split_version(version);
     let family = prefix.split_str("_").next().unwrap_or_default();
-    if let Some((_, library)) = FAMILIES
-        .iter()
-        .find(|(start, _)| family.starts_with_str(start))
-    {
+    let mut known = LIBRARY_BY_VERSION_PREFIX.iter();
+    if let Some((_, library)) = known.find(|(start, _)| family.starts_with_str(start)) {
         return (*library).into();
     }
     let name = family.to_ascii_lowercase();

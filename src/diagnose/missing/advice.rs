@@ -7,8 +7,11 @@
 //! 3. If there is a remedy, the manual edit that applies it. Otherwise, advice for each cause, such
 //!    as the package to install.
 //! 4. The change to the build that prevents the problem.
+//!
+//! A *remedy* is a set of file changes that `dyldoc fix` would try. The *best match* is the file on
+//! the target that most resembles the library. It is *usable* if the loader would accept it.
 
-use super::evidence::MissingLibrary;
+use super::evidence::{LostKegLink, MissingLibrary};
 use crate::diagnose::env_vars::{self, Trial};
 use crate::diagnose::locate::{Match, Nearness};
 use crate::loader::glibc;
@@ -29,9 +32,8 @@ pub fn advice(missing: &MissingLibrary, finding: &Finding) -> Vec<Advice> {
         .or_else(|| reinstall_formula(missing));
     let mut advice = Vec::from_iter(system_command);
     if finding.has_cause(Code::NotEmbedded) {
-        let library = missing.best_usable().filter(|best| best.fits());
-        let embedding = library.and_then(|best| embedding(missing, best));
-        advice.push(Advice::Embed(embedding));
+        let best = missing.best_with_symbols();
+        advice.push(Advice::Embed(best.and_then(|it| embedding(missing, it))));
     }
     match finding.remedies.first() {
         Some(remedy) if !remedy.alternatives.is_empty() => {
@@ -52,10 +54,9 @@ pub fn advice(missing: &MissingLibrary, finding: &Finding) -> Vec<Advice> {
             }
         }
     }
-    if finding
-        .causes
-        .contains(&Cause::RpathMisses(RpathMisses::ContainsColon))
-    {
+    // No other change to the build helps while several directories share one rpath.
+    let has_colon = Cause::RpathMisses(RpathMisses::ContainsColon);
+    if finding.causes.contains(&has_colon) {
         advice.retain(|advice| !advice.is_for_build());
         advice.push(Advice::Build(BuildChange::OneRpathForEachDir));
     }
@@ -84,8 +85,8 @@ fn dlopen_advice(missing: &MissingLibrary, best: &Match) -> Vec<Advice> {
 
 /// If only a symlink made by Homebrew or `ldconfig` is gone, advises running that tool again.
 fn restore_managed_link(missing: &MissingLibrary) -> Option<Advice> {
-    if let Some((link, keg)) = missing.lost_keg_link() {
-        // A keg is `Cellar/FORMULA/VERSION`.
+    if let Some(LostKegLink { link, keg }) = missing.lost_keg_link() {
+        // A keg is `Cellar/FORMULA/VERSION`. `brew link` restores a link to one of its files.
         let formula = keg.parent().leaf();
         return Some(if link == *missing.name() {
             Advice::LinkKeg(formula)
@@ -93,7 +94,7 @@ fn restore_managed_link(missing: &MissingLibrary) -> Option<Advice> {
             Advice::Reinstall { formula }
         });
     }
-    let (best, link) = missing.lost_link()?;
+    let (best, link) = (missing.best_usable()?, missing.lost_link()?);
     let loader = missing.sim.loader;
     let is_soname = best.image.as_ref().ok()?.install_name.as_ref() == Some(missing.name());
     (is_soname && loader.runtime() == Runtime::Glibc && loader.is_system(&link))
@@ -102,19 +103,14 @@ fn restore_managed_link(missing: &MissingLibrary) -> Option<Advice> {
 
 /// Advises running `ldconfig`, if the library is in a directory that `ld.so.conf` lists.
 fn refresh_cache(missing: &MissingLibrary) -> Option<Advice> {
-    let (sim, best) = (missing.sim, missing.best_usable()?);
-    if sim.loader.runtime() != Runtime::Glibc
-        || !missing.edge.failed()
-        || missing.rpath_tail().is_none()
-        || !best.fits()
-    {
+    let (sim, best) = (missing.sim, missing.best_with_symbols()?);
+    let uses_cache = sim.loader.runtime() == Runtime::Glibc && missing.rpath_tail().is_some();
+    if !uses_cache || !missing.edge.failed() {
         return None;
     }
     let dir = sim.real_dir(&best.path.parent())?;
-    if missing.tried_dirs.contains(&dir)
-        || sim.loader.is_system(&dir)
-        || !glibc::configured_dirs(sim.target()).contains(&dir)
-    {
+    let was_searched = missing.tried_dirs.contains(&dir) || sim.loader.is_system(&dir);
+    if was_searched || !glibc::configured_dirs(sim.target()).contains(&dir) {
         return None;
     }
     let root = ldconfig_root(missing);
@@ -168,10 +164,8 @@ fn looks_in_homebrew(missing: &MissingLibrary) -> bool {
 fn remedy_advice(missing: &MissingLibrary, remedy: &Remedy) -> Vec<Advice> {
     let mut advice = vec![Advice::by_hand(remedy.changes.clone())];
     // Another package's copy works only while that package is installed, so also offer Homebrew's.
-    let is_from_other_package = missing
-        .best_usable()
-        .is_some_and(|best| best.nearness == Nearness::Environment);
-    if is_from_other_package && looks_in_homebrew(missing) {
+    let nearness = missing.best_usable().map(|best| best.nearness);
+    if nearness == Some(Nearness::Environment) && looks_in_homebrew(missing) {
         for install in install_advice(missing) {
             if matches!(&install, Advice::InstallPackage(it) if it.installer == Installer::Brew) {
                 advice.push(install);
@@ -198,6 +192,7 @@ fn unreachable_library_advice(missing: &MissingLibrary, best: &Match) -> Advice 
     if !best.fits() {
         Advice::GetBuildWithSymbols
     } else if missing.exists_at_run_time(&best.path) {
+        // No rpath can name the directory, as when its name has a colon.
         Advice::RenameDir(best.path.parent())
     } else {
         Advice::Embed(embedding(missing, best))
@@ -208,12 +203,9 @@ fn unreachable_library_advice(missing: &MissingLibrary, best: &Match) -> Advice 
 fn embedding(missing: &MissingLibrary, library: &Match) -> Option<Embedding> {
     let tail = Name::new(missing.rpath_tail()?);
     // `libz.dylib`, or `F.framework` for the tail `F.framework/Versions/A/F`.
-    let top = tail.components().next()?;
-    let source = library
-        .path
-        .ancestors()
-        .find(|dir| *dir.leaf() == *top)
-        .unwrap_or(library.file.path.clone());
+    let copied = tail.components().next()?;
+    let framework = library.path.ancestors().find(|dir| *dir.leaf() == *copied);
+    let source = framework.unwrap_or(library.file.path.clone());
     let app = missing.app_that_should_embed();
     for attempt in missing.edge.all_tried() {
         let path = attempt.path.normalized();
@@ -222,8 +214,8 @@ fn embedding(missing: &MissingLibrary, library: &Match) -> Option<Embedding> {
             && let Some(dir) = path.before(&tail)
         {
             return Some(Embedding {
-                library: missing.sim.local(&source)?,
-                copy: missing.sim.local(&dir.join(top))?,
+                library: missing.sim.local_path(&source)?,
+                copy: missing.sim.local_path(&dir.join(copied))?,
             });
         }
     }
@@ -328,14 +320,10 @@ fn installs_exact_version(advice: &Advice) -> bool {
 /// Returns the advice for a file that is not a library, which may be a Git LFS pointer.
 fn download_again(missing: &MissingLibrary) -> Option<Advice> {
     let pointer = Outcome::Unreadable(Unreadable::Other(FileType::GitLfsPointer));
-    let Some(attempt) = missing
-        .rejections()
-        .find(|attempt| attempt.outcome == pointer)
-    else {
+    let Some(attempt) = missing.rejections().find(|it| it.outcome == pointer) else {
         return Some(Advice::GetLibraryAgain);
     };
     let dir = missing.sim.real_dir(&attempt.path.parent())?;
-    Some(Advice::FetchFromGitLfs {
-        dir: missing.sim.local(&dir),
-    })
+    let dir = missing.sim.local_path(&dir);
+    Some(Advice::FetchFromGitLfs { dir })
 }

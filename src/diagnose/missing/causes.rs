@@ -12,10 +12,11 @@
 //!    an unsuitable build of it is.
 //! 5. The list is then refined with what is known about Homebrew, app bundles, musl and C++ ABIs.
 //!
-//! The *load path* is the dependency's name together with the rpaths that it is searched in.
-//! `load_path` works out what is wrong with it.
+//! The *load path* is the dependency's name together with the rpaths that it is searched in. The
+//! *best match* is the file that `locate` ranks highest. It is *usable* if the loader would accept
+//! it. A *keg* is the directory of one version of a Homebrew package.
 
-use super::evidence::{MissingLibrary, link_remains};
+use super::evidence::{LostKegLink, MissingLibrary, link_remains};
 use super::load_path;
 use crate::diagnose::locate::{Match, NameMatch};
 use crate::diagnose::symbols::exporters;
@@ -39,31 +40,31 @@ pub fn causes(missing: &MissingLibrary) -> Vec<Cause> {
     let mut codes = foldhash::HashSet::default();
     causes.retain(|cause| codes.insert(cause.code()));
 
-    // Step 5.
-    if let Some((link, keg)) = missing.lost_keg_link() {
+    refine(missing, &mut causes);
+    causes
+}
+
+/// Step 5: adds the causes that are specific to a package format or a loader.
+fn refine(missing: &MissingLibrary, causes: &mut Vec<Cause>) {
+    if let Some(LostKegLink { link, keg }) = missing.lost_keg_link() {
         causes.insert(0, Cause::KegUnlinked { link, keg });
     } else if let Some(app) = missing.app_that_should_embed() {
         let is_guess = false;
         causes.insert(0, Cause::NotEmbedded { app, is_guess });
     }
+    let blames_path = |cause: &Cause| matches!(cause.code(), Code::RpathMisses | Code::StalePath);
     if let Some(entry) = entry_that_voids_rpaths(missing)
-        && let Some(cause) = causes
-            .iter_mut()
-            .find(|cause| matches!(cause.code(), Code::RpathMisses | Code::StalePath))
+        && let Some(at) = causes.iter().position(blames_path)
     {
-        *cause = Cause::RpathMisses(RpathMisses::InvalidatedBy(entry.clone()));
+        causes[at] = Cause::RpathMisses(RpathMisses::InvalidatedBy(entry.clone()));
     }
     // dyld neither expands `$ORIGIN` nor splits an rpath at colons, so report both problems for an
     // rpath such as `$ORIGIN/a:$ORIGIN/b`.
-    if missing.rpaths.iter().any(|rpath| rpath.is_list)
-        && causes
-            .iter()
-            .any(|cause| cause.code() == Code::OriginInRpath)
-    {
+    let blames_token = causes.iter().any(|it| it.code() == Code::OriginInRpath);
+    if blames_token && missing.rpaths.iter().any(|rpath| rpath.is_list) {
         causes.push(Cause::RpathMisses(RpathMisses::ContainsColon));
     }
     causes.extend(abi_mismatch(missing));
-    causes
 }
 
 /// Step 1: returns a cause for a lost symlink, and one for each file that the loader rejected.
@@ -75,7 +76,7 @@ fn rejected_files(missing: &MissingLibrary) -> Vec<Cause> {
         if has_lost_symlink && link_remains(attempt).is_some() {
             continue;
         }
-        causes.push(rejection(missing, &attempt.path, &attempt.outcome));
+        causes.push(rejection_cause(missing, &attempt.path, &attempt.outcome));
     }
     causes
 }
@@ -83,7 +84,7 @@ fn rejected_files(missing: &MissingLibrary) -> Vec<Cause> {
 /// The library is in a directory that the loader searched, but the symlink with the needed name is
 /// gone, or has become a regular file.
 fn lost_symlink(missing: &MissingLibrary) -> Option<Cause> {
-    let (best, link) = missing.lost_link()?;
+    let (best, link) = (missing.best_usable()?, missing.lost_link()?);
     let remains = match missing.rejections().next() {
         Some(attempt) => link_remains(attempt)?,
         None => LinkRemains::Nothing,
@@ -101,7 +102,7 @@ fn lost_symlink(missing: &MissingLibrary) -> Option<Cause> {
 }
 
 /// Converts the loader's reason for rejecting the file at `path` into a cause.
-fn rejection(missing: &MissingLibrary, path: &Name, outcome: &Outcome) -> Cause {
+fn rejection_cause(missing: &MissingLibrary, path: &Name, outcome: &Outcome) -> Cause {
     let (graph, file) = (missing.sim.graph, path.clone());
     let context = &graph.context;
     match outcome.clone() {
@@ -133,9 +134,8 @@ fn rejection(missing: &MissingLibrary, path: &Name, outcome: &Outcome) -> Cause 
             Cause::MalformedImage(Rejected::Simulated(file, (context.runtime, reason)))
         }
         Outcome::ForeignTeam(library) => {
-            let program = graph
-                .executable()
-                .and_then(|node| node.image.as_ref()?.signature()?.team.clone());
+            let image = graph.executable().and_then(|node| node.image.as_ref());
+            let program = image.and_then(|image| image.signature()?.team.clone());
             Cause::LibraryValidation(Rejected::Simulated(file, Teams { program, library }))
         }
         Outcome::Unreadable(Unreadable::Other(FileType::ElfForLinux)) => {
@@ -243,7 +243,7 @@ fn unusable_match(missing: &MissingLibrary, closest: &Match) -> Cause {
     if let Err(outcome) = &closest.image
         && closest.name_match != NameMatch::OtherVersion
     {
-        return rejection(missing, &closest.path, outcome);
+        return rejection_cause(missing, &closest.path, outcome);
     }
     let loader = missing.sim.loader;
     Cause::VersionSkew(VersionSkew::OtherRelease {

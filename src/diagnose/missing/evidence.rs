@@ -1,10 +1,9 @@
 //! Collects the facts about one dependency that failed to load.
 //!
 //! [`MissingLibrary::gather`] records where the loader looked and which rpaths applied, and uses
-//! `locate` to find the files that might be the library. `causes`, `remedies` and `advice` share
-//! its methods, and these terms:
+//! `locate` to find the *matches*: the files that might be the library. The methods use these terms:
 //!
-//! - The *best match* is the top-ranked file that `locate` found, provided that it is usable.
+//! - The *best match* is the top-ranked one, provided that the loader would accept it.
 //! - A *rejection* is a candidate path at which the loader found something that it could not use.
 //! - A *lost link* is a symlink, such as `libz.so.1` to `libz.so.1.3`, that was dropped or turned
 //!   into a regular file by an archive format or a checkout that does not support symlinks.
@@ -53,6 +52,12 @@ pub struct IgnoredDir {
     pub dir: Name,
 }
 
+/// A symlink that Homebrew made into a *keg*, `Cellar/FORMULA/VERSION`, and that is gone.
+pub struct LostKegLink {
+    pub link: Name,
+    pub keg: Name,
+}
+
 impl<'a> MissingLibrary<'a> {
     /// Collects the facts about the edge at `index` of the graph.
     pub fn gather<'s: 'a>(cache: &'a RpathCache<'s>, index: usize) -> Self {
@@ -74,17 +79,7 @@ impl<'a> MissingLibrary<'a> {
                 missing.rpaths = missing.all_rpaths.clone();
             }
             missing.matches = missing.find_matches(index, &missing.intended_dirs());
-            let tail = sim.loader.search_tail(missing.name());
-            for owner in cache.owners_for(client) {
-                for (_, rpath) in cache.possible_intended_locations(owner, &tail) {
-                    if missing
-                        .intended_dir(rpath)
-                        .is_some_and(|dir| missing.best_is_in(&dir))
-                    {
-                        missing.meant_for_best.push(rpath);
-                    }
-                }
-            }
+            missing.meant_for_best = missing.rpaths_meant_for_best(cache);
         } else if missing.is_dlopen_of_bare_name() {
             missing.matches = missing.find_matches(index, &[]);
             // People pass `dlopen` the name that they would pass to the linker's `-l`.
@@ -98,6 +93,22 @@ impl<'a> MissingLibrary<'a> {
             }
         }
         missing
+    }
+
+    fn rpaths_meant_for_best<'s: 'a>(
+        &self,
+        cache: &'a RpathCache<'s>,
+    ) -> Vec<&'a ResolvedRpath<'a>> {
+        let tail = self.sim.loader.search_tail(self.name());
+        let mut rpaths = Vec::new();
+        for owner in cache.owners_for(self.client) {
+            rpaths.extend(cache.may_be_meant_for(owner, &tail));
+        }
+        rpaths.retain(|it| {
+            self.intended_dir(it)
+                .is_some_and(|dir| self.best_is_in(&dir))
+        });
+        rpaths
     }
 
     /// Returns the directories that the client or the user already points to.
@@ -116,24 +127,20 @@ impl<'a> MissingLibrary<'a> {
         dirs
     }
 
-    fn find_matches(&self, index: usize, intended: &[Name]) -> Vec<Match> {
+    fn find_matches(&self, edge_index: usize, intended: &[Name]) -> Vec<Match> {
         let needed = NeededLibrary {
             client: self.client,
             dependency: &self.edge.dependency,
-            edge: Some(index),
+            edge: Some(edge_index),
         };
         let mut matches = locate::matches(self.sim, &needed, intended);
         // The files that the loader rejected are already reported among the paths tried.
-        let rejected: Vec<FileId> = self
-            .rejections()
-            .filter_map(|attempt| Some(self.sim.file(&attempt.path)?.id))
-            .collect();
+        let rejected = self.rejections().filter_map(|it| self.sim.file(&it.path));
+        let rejected: Vec<FileId> = rejected.map(|file| file.id).collect();
         matches.retain(|found| !rejected.contains(&found.file.id));
         // A symlink that became a text file still names its target, which settles the choice.
         if let Some(text) = self.text_of_lost_link()
-            && let Some(at) = matches
-                .iter()
-                .position(|found| found.path.leaf() == text.leaf())
+            && let Some(at) = matches.iter().position(|it| it.path.leaf() == text.leaf())
         {
             return vec![matches.swap_remove(at)];
         }
@@ -165,30 +172,29 @@ impl<'a> MissingLibrary<'a> {
         self.matches.first().filter(|found| found.is_usable())
     }
 
+    /// Returns the best match, if it is usable and has all the symbols that the client needs.
+    pub fn best_with_symbols(&self) -> Option<&Match> {
+        self.matches.first().filter(|found| found.fits())
+    }
+
     /// Whether the loader would find the best match if it searched `dir`.
     pub fn best_is_in(&self, dir: &Name) -> bool {
         let Some(best) = self.best_usable() else {
             return false;
         };
         let path = dir.join(self.sim.loader.search_tail(self.name()));
-        self.sim
-            .file(&path)
-            .is_some_and(|file| file.id == best.file.id)
+        self.sim.file(&path).map(|file| file.id) == Some(best.file.id)
     }
 
-    /// Whether any candidate path had this outcome.
     pub fn has_outcome(&self, outcome: &Outcome) -> bool {
-        self.edge
-            .tried
-            .iter()
-            .any(|attempt| attempt.outcome == *outcome)
+        self.edge.tried.iter().any(|it| it.outcome == *outcome)
     }
 
     pub fn rejections(&self) -> impl Iterator<Item = &'a Attempt> + use<'a> {
         self.edge
             .tried
             .iter()
-            .filter(|attempt| is_rejection(&attempt.outcome))
+            .filter(|it| is_rejection(&it.outcome))
     }
 
     pub fn has_rejection(&self) -> bool {
@@ -209,27 +215,23 @@ impl<'a> MissingLibrary<'a> {
         let tail = self.sim.loader.search_tail(self.name());
         let looked_in_frameworks = self.edge.all_tried().any(|attempt| {
             let path = attempt.path.normalized();
-            path.is_under(&app)
-                && path
-                    .before(&tail)
-                    .is_some_and(|dir| dir.leaf() == "Frameworks")
+            let dir = path.before(&tail).unwrap_or_default();
+            path.is_under(&app) && dir.leaf() == "Frameworks"
         });
         looked_in_frameworks.then_some(app)
     }
 
-    /// If the library is in an installed Homebrew keg whose symlink is gone, returns the path of
-    /// that symlink and the keg.
-    pub fn lost_keg_link(&self) -> Option<(Name, Name)> {
-        let best = self.best_usable().filter(|best| best.fits())?;
+    /// Returns the missing symlink, if the library is in an installed Homebrew keg.
+    pub fn lost_keg_link(&self) -> Option<LostKegLink> {
+        let best = self.best_with_symbols()?;
         let dir = self.sim.real_dir(&best.path.parent())?;
         let (link, keg) = managers::link_to_keg(self.name(), &dir.join(best.path.leaf()))?;
         let is_gone = self.sim.target().lookup(&link, Case::Exact).is_err();
-        is_gone.then_some((link, keg))
+        is_gone.then_some(LostKegLink { link, keg })
     }
 
-    /// If only a lost link keeps the loader from the best match, returns the match and the real
-    /// path that the link should have.
-    pub fn lost_link(&self) -> Option<(&Match, Name)> {
+    /// If only a lost link keeps the loader from the best match, returns the link's real path.
+    pub fn lost_link(&self) -> Option<Name> {
         let (best, leaf) = (self.best_usable()?, self.name().leaf());
         // A file with none of the needed symbols is a different library, whatever its name.
         if let Some(coverage) = &best.coverage
@@ -239,22 +241,17 @@ impl<'a> MissingLibrary<'a> {
             return None;
         }
         // `libz.so.1` is missing beside `libz.so.1.3`. But `z.so` was never a link to `libz.so`.
-        let omits_lib_prefix = best
-            .path
-            .leaf()
-            .starts_with(&Name::concat(&[b"lib", &leaf]));
+        let with_lib_prefix = Name::concat(&[b"lib", &leaf]);
+        let omits_lib_prefix = best.path.leaf().starts_with(&with_lib_prefix);
         if best.name_match == NameMatch::LinkTarget && !omits_lib_prefix {
             let dir = self.sim.real_dir(&best.path.parent())?;
-            return self
-                .tried_dirs
-                .contains(&dir)
-                .then(|| (best, dir.join(leaf)));
+            return self.tried_dirs.contains(&dir).then(|| dir.join(leaf));
         }
         // `F.framework/F` is missing above `F.framework/Versions/A/F`.
         let framework = Name::concat(&[&leaf, b".framework"]);
         let mut tried = self.tried_dirs.iter();
         let dir = tried.find(|dir| dir.leaf() == framework && best.file.path.is_under(dir))?;
-        Some((best, dir.join(leaf)))
+        Some(dir.join(leaf))
     }
 
     /// Returns the contents of the first rejected file, if it may be a symlink that became a file.
@@ -268,11 +265,8 @@ impl<'a> MissingLibrary<'a> {
 
     /// Whether the program is built for a device, such as an iPhone.
     pub fn is_for_device(&self) -> bool {
-        self.sim
-            .graph
-            .context
-            .platform
-            .is_some_and(|platform| platform.is_device())
+        let platform = self.sim.graph.context.platform;
+        platform.is_some_and(|platform| platform.is_device())
     }
 
     /// Whether `path` will exist where the program runs. A device receives only the app bundle or,
@@ -324,9 +318,8 @@ impl<'a> MissingLibrary<'a> {
 
     /// Whether an rpath's intended directory contains the best match.
     pub fn was_meant_for_best(&self, rpath: &ResolvedRpath) -> bool {
-        self.meant_for_best
-            .iter()
-            .any(|meant| std::ptr::addr_eq(*meant, rpath))
+        let mut all = self.meant_for_best.iter();
+        all.any(|meant| std::ptr::addr_eq(*meant, rpath))
     }
 
     /// Returns the directories in the search path variables that are set but were not used. The
@@ -370,11 +363,8 @@ impl<'a> MissingLibrary<'a> {
 
 /// Returns the real paths of the directories in which the loader looked for an edge's library.
 fn tried_dirs(sim: Simulation, edge: &Edge) -> Vec<Name> {
-    let mut dirs: Vec<Name> = edge
-        .tried
-        .iter()
-        .filter_map(|attempt| sim.real_dir(&attempt.path.parent()))
-        .collect();
+    let parents = edge.tried.iter().map(|attempt| attempt.path.parent());
+    let mut dirs: Vec<Name> = parents.filter_map(|dir| sim.real_dir(&dir)).collect();
     // The folded directories are those of a long search list that have no `Attempt` of their own.
     // For a name like `@rpath/sub/libz.dylib` they are rpaths, not the `sub` directories that would
     // contain the library, so they do not count.

@@ -47,14 +47,12 @@ pub fn problem_even_if_installed(missing: &MissingLibrary) -> Option<Cause> {
 /// was meant to lead to this library, or else the one whose Bazel label is named after the library.
 pub fn foreign_token(missing: &MissingLibrary) -> Option<Cause> {
     let stem = LibraryName::parse(&missing.name().leaf()).stem;
-    let project = stem.strip_prefix(b"lib").unwrap_or(&stem);
-    let foreign = missing
-        .rpaths
-        .iter()
-        .filter_map(|rpath| Some((rpath, rpath.foreign_token?)));
+    let bare_name = stem.strip_prefix(b"lib").unwrap_or(&stem);
+    let rpaths = missing.rpaths.iter();
+    let foreign = rpaths.filter_map(|rpath| Some((rpath, rpath.foreign_token_len?)));
     let (rpath, len) = foreign.min_by_key(|(rpath, _)| {
         let label = rpath.bazel_label.as_ref();
-        let is_named_after_library = label.is_some_and(|label| label.ends_with(project));
+        let is_named_after_library = label.is_some_and(|label| label.ends_with(bare_name));
         (!missing.was_meant_for_best(rpath), !is_named_after_library)
     })?;
     Some(Cause::OriginInRpath(Some(ForeignToken {
@@ -116,27 +114,25 @@ fn problem_with_rpaths(missing: &MissingLibrary) -> Cause {
 /// Returns the relative rpath that was meant to lead to the library. Failing that, returns the
 /// first relative rpath, if the library exists or if all the rpaths are relative.
 fn relative_rpath_to_blame<'a>(missing: &MissingLibrary<'a>) -> Option<&'a ResolvedRpath<'a>> {
-    let rpaths = &missing.rpaths;
-    let mut relative = rpaths.iter().copied().filter(|rpath| rpath.is_relative);
-    if let Some(rpath) = relative
-        .clone()
-        .find(|rpath| missing.was_meant_for_best(rpath))
-    {
-        return Some(rpath);
+    let mut relative = missing.rpaths.clone();
+    relative.retain(|rpath| rpath.is_relative);
+    if let Some(meant) = relative.iter().find(|it| missing.was_meant_for_best(it)) {
+        Some(meant)
+    } else if missing.best_usable().is_some() || relative.len() == missing.rpaths.len() {
+        relative.first().copied()
+    } else {
+        None
     }
-    if missing.best_usable().is_some() || rpaths.iter().all(|rpath| rpath.is_relative) {
-        return relative.next();
-    }
-    None
 }
 
 /// Distinguishes the cases in which no rpath applies to the client.
 fn why_no_rpath(missing: &MissingLibrary) -> NoRpath {
     let graph = missing.sim.graph;
     let mut chain = graph.rpath_chain(missing.client);
-    if !missing.sim.loader.constants().has_default_search {
+    if missing.sim.loader.runtime() == Runtime::MacOs {
         NoRpath::InProcess
     } else if chain.any(|id| !graph.nodes[id].rpaths().is_empty()) {
+        // An image above the client has a `DT_RUNPATH`, which applies only to that image.
         NoRpath::NotInherited
     } else {
         NoRpath::NotInDefaultDirs

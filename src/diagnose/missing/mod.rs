@@ -1,4 +1,4 @@
-//! Builds the finding for a library that the loader failed to load.
+//! Builds the finding for a failed edge of the graph: a library that the loader did not load.
 //!
 //! [`finding`] first handles the failures that need no search: weak libraries, bad entries in the
 //! preload variable, unsigned files and denied permissions. For any other failure:
@@ -15,9 +15,7 @@ mod evidence;
 mod load_path;
 mod remedies;
 
-pub use advice::advice;
-pub use evidence::MissingLibrary;
-pub use remedies::remedies;
+pub use self::{advice::advice, evidence::MissingLibrary, remedies::remedies};
 
 use super::rpaths::RpathCache;
 use super::{Simulation, checks, locate};
@@ -50,14 +48,14 @@ pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
     } else {
         finding.loader_message = Some(sim.loader.failure_message(graph, index));
     }
+    // An inserted library comes from `LD_PRELOAD` or `DYLD_INSERT_LIBRARIES`.
     if edge.purpose == Purpose::Insert && edge.is_skipped() {
         return finding.with_advice(Advice::InsertByPath);
     } else if edge.purpose == Purpose::Insert && edge.dependency.name.is_empty() {
         finding.issue = Issue::EmptyInsertion;
         return finding.with_advice(Advice::RemoveEmptyEntry);
     }
-    let mut tried = edge.tried.iter();
-    if let Some(unsigned) = tried.find(|attempt| attempt.outcome == Outcome::Unsigned) {
+    if let Some(unsigned) = edge.tried.iter().find(|it| it.outcome == Outcome::Unsigned) {
         return checks::signatures::unsigned_library(sim, &unsigned.path, finding);
     }
     if let Some(denied) = checks::permissions::denied_library(sim, edge, &finding) {
@@ -72,6 +70,7 @@ pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
     if let Some(excused) = sim.provided_elsewhere(edge, &finding) {
         return excused;
     }
+    // The load may have failed only because dyldoc could not read a file.
     if failure.is_error() && failure.is_unchecked() {
         failure.advice = vec![Advice::FixUnreadableFile];
     }
@@ -117,17 +116,15 @@ pub fn as_preloaded(sim: Simulation, edge: &Edge, failure: &Finding) -> Option<F
 }
 
 /// Returns the real path of a candidate that exists here, but would not on a clean machine.
-fn outside_file(edge: &Edge) -> Option<&Name> {
-    edge.tried
-        .iter()
-        .find_map(|attempt| match &attempt.outcome {
-            Outcome::Outside(path) => Some(path),
-            _ => None,
-        })
+fn file_missing_on_clean_machine(edge: &Edge) -> Option<&Name> {
+    edge.tried.iter().find_map(|it| match &it.outcome {
+        Outcome::Outside(path) => Some(path),
+        _ => None,
+    })
 }
 
 fn weak_library_finding(edge: &Edge, mut finding: Finding) -> Finding {
-    if outside_file(edge).is_none() {
+    if file_missing_on_clean_machine(edge).is_none() {
         finding.issue = Issue::WeakLibraryMissing;
         return finding;
     }
@@ -144,7 +141,7 @@ fn chosen_library(missing: &MissingLibrary, remedies: &[Remedy]) -> Option<Name>
         return remedy.library.clone();
     }
     // No edit leads to the file, but `bundle` can still copy it and `run` can link to it.
-    let best = missing.best_usable().filter(|best| best.fits())?;
+    let best = missing.best_with_symbols()?;
     let ties = locate::tied_with_best(missing.sim.target(), &missing.matches);
     ties.is_empty().then(|| best.path.clone())
 }
@@ -152,17 +149,14 @@ fn chosen_library(missing: &MissingLibrary, remedies: &[Remedy]) -> Option<Name>
 /// Replaces the general "not loaded" issue where a more specific one applies, and adds notes.
 fn refine_issue(missing: &MissingLibrary, finding: &mut Finding) {
     let (graph, edge) = (missing.sim.graph, missing.edge);
-    let is_malformed = edge.tried.iter().any(|attempt| {
-        matches!(
-            attempt.outcome,
-            Outcome::Malformed(_) | Outcome::DuplicateRpath(_)
-        )
-    });
+    let mut outcomes = edge.tried.iter().map(|attempt| &attempt.outcome);
+    let is_malformed =
+        outcomes.any(|it| matches!(it, Outcome::Malformed(_) | Outcome::DuplicateRpath(_)));
     if is_malformed && let Some(rejected) = edge.resolved {
         finding.issue = Issue::HeadersRejected(graph.context.runtime);
         finding.image = Some(graph.nodes[rejected].path.clone());
         finding.dependency = None;
-    } else if let Some(path) = outside_file(edge) {
+    } else if let Some(path) = file_missing_on_clean_machine(edge) {
         finding.issue = Issue::MissingOnCleanMachine;
         finding.causes = vec![Cause::NotPortable(path.clone())];
         finding.advice = vec![Advice::Bundle];

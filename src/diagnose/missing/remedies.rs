@@ -11,14 +11,18 @@
 //!
 //! Nothing is verified here. `repair` tries the remedies in order and keeps the first that works.
 //! The later ones matter when a header has too little padding for the earlier ones.
+//!
+//! The *client* is the image that needs the library, and an rpath's *owner* is the image that
+//! contains it. A *tail* is what the loader appends to each rpath: `libz.dylib` for
+//! `@rpath/libz.dylib`. A misspelled rpath's *intended directory* is the one that its author meant.
 
 use std::cmp::Reverse;
 
-use super::evidence::{MissingLibrary, link_remains};
+use super::evidence::{LostKegLink, MissingLibrary, link_remains};
 use crate::diagnose::locate::{self, Match, NameMatch};
 use crate::diagnose::rpaths::{ResolvedRpath, RpathPurpose};
 use crate::loader::Anchor;
-use crate::model::{Attempt, Change, Edge, Edit, Name, NodeId, Outcome, Remedy, Rule};
+use crate::model::{Attempt, Change, Edge, Edit, Name, NodeId, Outcome, Remedy, Rule, Runtime};
 use crate::package::{dirs, managers};
 
 /// How many matches get remedies. The best one may turn out to have a missing dependency itself.
@@ -41,7 +45,10 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
     let ties = locate::tied_with_best(sim.target(), &missing.matches);
     // Only restore Homebrew's symlink. An edit would pin the client to a version that the next
     // upgrade removes.
-    if let (Some((path, keg)), Some(best)) = (missing.lost_keg_link(), missing.best_usable()) {
+    if let Some(LostKegLink { link: path, keg }) = missing.lost_keg_link()
+        && let Some(best) = missing.best_usable()
+    {
+        // The link is either the needed file, or a directory such as `opt/FORMULA` above it.
         let is_link_to_file = path == *missing.name();
         let target = if is_link_to_file { &best.path } else { &keg };
         let target = target.relative_to(&path.parent());
@@ -61,6 +68,7 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
             break;
         }
     }
+    // macOS has the library, and only an rpath to its directory is missing.
     if let Some(home) = missing.system_home()
         && home.is_same_library
         && !missing.has_rejection()
@@ -68,13 +76,11 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
         let client = sim.path(missing.client);
         remedies.push(Remedy::edit(client, Edit::AddRpath(home.dir)));
     }
-    let libraries = missing
-        .matches
-        .iter()
-        .filter(|found| found.fits() && missing.exists_at_run_time(&found.path));
+    let fitting = missing.matches.iter().filter(|found| found.fits());
+    let libraries = fitting.filter(|found| missing.exists_at_run_time(&found.path));
     // With a tie the user has to choose, so only one library gets remedies, and they list the rest.
     for library in libraries.take(if ties.is_empty() { MAX_LIBRARIES } else { 1 }) {
-        for changes in options_for(missing, library) {
+        for changes in changes_to_reach(missing, library) {
             remedies.push(Remedy {
                 changes,
                 library: Some(library.path.clone()),
@@ -86,7 +92,7 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
 }
 
 /// Returns the alternatives that lead the loader to `library`, in the order of the module's list.
-fn options_for(missing: &MissingLibrary, library: &Match) -> Vec<Changes> {
+fn changes_to_reach(missing: &MissingLibrary, library: &Match) -> Vec<Changes> {
     let rpath_dir = dir_for_rpath(missing, library);
     let mut options = Vec::from_iter(restore_link(missing, library));
     if let Some(dir) = &rpath_dir {
@@ -117,7 +123,7 @@ fn is_allowed(missing: &MissingLibrary, change: &Change) -> bool {
     }
 }
 
-fn edit(missing: &MissingLibrary, image: NodeId, edit: Edit) -> Change {
+fn edit_of(missing: &MissingLibrary, image: NodeId, edit: Edit) -> Change {
     let file = missing.sim.path(image).clone();
     Change::Edit { file, edit }
 }
@@ -125,7 +131,7 @@ fn edit(missing: &MissingLibrary, image: NodeId, edit: Edit) -> Change {
 /// The change that gives the dependency a `new` name in the client.
 fn change_name(missing: &MissingLibrary, new: Name) -> Change {
     let old = missing.name().clone();
-    edit(missing, missing.client, Edit::ChangeDependency { old, new })
+    edit_of(missing, missing.client, Edit::ChangeDependency { old, new })
 }
 
 /// Returns the forms in which `image` could refer to `path`, relative to itself or absolute. The
@@ -135,11 +141,11 @@ fn path_forms(missing: &MissingLibrary, image: NodeId, path: &Name) -> Vec<Name>
     let relative = sim.loader.relative_to_origin(&image_path.parent(), path);
     // A restricted program may be denied `$ORIGIN` or `@loader_path`. A package manager's library
     // stays where it is when an unrelated image moves.
-    let is_forbidden = sim.graph.forbids_origin() && sim.graph.context.executable == Some(image);
+    let is_forbidden = sim.graph.forbids_origin() && sim.is_executable(image);
     let is_managed =
         managers::manager_of(path).is_some() && managers::manager_of(image_path).is_none();
-    if sim.process.confined_to.is_some() && sim.scope.holds(path) {
-        // The tree is going to be moved.
+    let will_be_moved = sim.process.confined_to.is_some() && sim.scope.holds(path);
+    if will_be_moved {
         vec![relative]
     } else if !is_forbidden && !is_managed && dirs::dir_in_one_tree(sim.target(), image_path, path)
     {
@@ -152,8 +158,8 @@ fn path_forms(missing: &MissingLibrary, image: NodeId, path: &Name) -> Vec<Name>
 /// Remedy 1: restores a lost symlink. It may overwrite the remains of the symlink, but no other
 /// file.
 fn restore_link(missing: &MissingLibrary, library: &Match) -> Option<Changes> {
-    let (best, path) = missing.lost_link()?;
-    if best.path != library.path {
+    let path = missing.lost_link()?;
+    if missing.best_usable()?.path != library.path {
         return None;
     }
     let is_vacant = missing.sim.target().entry(&path).is_err();
@@ -179,8 +185,7 @@ fn dir_for_rpath(missing: &MissingLibrary, library: &Match) -> Option<Name> {
 
 /// Whether `image` is a host executable that the user did not name, and so is not theirs to edit.
 fn is_unnamed_host(missing: &MissingLibrary, image: NodeId) -> bool {
-    missing.sim.graph.context.executable == Some(image)
-        && !missing.sim.is_named(missing.sim.path(image))
+    missing.sim.is_executable(image) && !missing.sim.is_named(missing.sim.path(image))
 }
 
 /// Remedy 2: returns the edits that each give some image an rpath to `dir`.
@@ -201,9 +206,13 @@ fn edit_rpaths(missing: &MissingLibrary, dir: &Name) -> Vec<Changes> {
         for new in entries {
             if let Some(rpath) = replaceable {
                 let (old, new) = (rpath.entry.clone(), new.clone());
-                options.push(vec![edit(missing, owner, Edit::ChangeRpath { old, new })]);
+                options.push(vec![edit_of(
+                    missing,
+                    owner,
+                    Edit::ChangeRpath { old, new },
+                )]);
             }
-            options.push(vec![edit(missing, owner, Edit::AddRpath(new))]);
+            options.push(vec![edit_of(missing, owner, Edit::AddRpath(new))]);
         }
     }
     options
@@ -240,12 +249,11 @@ fn replaceable_rpath<'m>(
         rpath.owner == owner && is_unused(missing, rpath) && !may_be_used_later(missing, rpath, dir)
     });
     replaceable.min_by_key(|rpath| {
+        // Prefer an rpath that was meant for `dir`, and then the one that looks most like it.
+        let is_meant = missing.intended_dir(rpath).as_deref() == real_dir.as_ref();
         let parts = rpath.entry.components();
         let shared = parts.filter(|part| dir.components().any(|other| other == *part));
-        (
-            missing.intended_dir(rpath).as_deref() != real_dir.as_ref(),
-            Reverse(shared.count()),
-        )
+        (!is_meant, Reverse(shared.count()))
     })
 }
 
@@ -262,21 +270,21 @@ fn is_unused(missing: &MissingLibrary, rpath: &ResolvedRpath) -> bool {
     // An `@executable_path` rpath in a library may work under another host.
     let loader = missing.sim.loader;
     let depends_on_host = matches!(loader.anchor(rpath.entry), Anchor::ExecutableDir(_))
-        && missing.sim.graph.context.executable != Some(rpath.owner);
+        && !missing.sim.is_executable(rpath.owner);
     !depends_on_host && !loader.is_system(rpath.entry)
 }
 
-/// Whether an rpath names a directory that a package manager or an app's build may still fill.
-/// False, so that the rpath can be replaced, if `dir` belongs to the same app or to a package
-/// manager too, and has every missing library that was searched for through the rpath.
+/// Whether an rpath must stay, because a package manager or an app's build may still fill its
+/// directory. It can go if `dir` serves the same purpose, and has every missing library that was
+/// searched for through the rpath: `/opt/homebrew/lib` in place of `/usr/local/lib`, for example.
 fn may_be_used_later(missing: &MissingLibrary, rpath: &ResolvedRpath, dir: &Name) -> bool {
-    let is_same_kind = match &rpath.purpose {
+    let has_same_purpose = match &rpath.purpose {
         Some(RpathPurpose::EmbeddedIn(app)) => dir.is_under(app),
         Some(RpathPurpose::PackageManager) => managers::is_shared_prefix(dir),
         None => return false,
     };
     let mut edges = missing.sim.graph.edges.iter();
-    !is_same_kind || edges.any(|edge| would_stay_missing(missing, edge, rpath, dir))
+    !has_same_purpose || edges.any(|edge| would_stay_missing(missing, edge, rpath, dir))
 }
 
 /// Whether `edge` failed after a search through `rpath`, and its library is not in `dir` either.
@@ -307,7 +315,8 @@ fn rename_dependency(missing: &MissingLibrary, library: &Match) -> Vec<Changes> 
     if is_new_name && is_already_searched(missing, &dir) {
         options.push(vec![change_name(missing, rpath_name.clone())]);
     }
-    if sim.loader.constants().links_by_path {
+    // A path is a normal install name, but not a normal `DT_NEEDED`.
+    if sim.loader.runtime() == Runtime::MacOs {
         for path in path_forms(missing, client, &library.path) {
             if path != *missing.name() {
                 options.push(vec![change_name(missing, path)]);
@@ -319,7 +328,7 @@ fn rename_dependency(missing: &MissingLibrary, library: &Match) -> Vec<Changes> 
         for rpath in path_forms(missing, client, &dir) {
             options.push(vec![
                 change_name(missing, rpath_name.clone()),
-                edit(missing, client, Edit::AddRpath(rpath)),
+                edit_of(missing, client, Edit::AddRpath(rpath)),
             ]);
         }
     }
@@ -334,25 +343,21 @@ fn is_already_searched(missing: &MissingLibrary, dir: &Name) -> bool {
     if missing.rpath_tail().is_some() && missing.tried_dirs.contains(&dir) {
         return true;
     }
-    missing
-        .all_rpaths
-        .iter()
-        .any(|rpath| rpath.dir.as_ref() == Some(&dir) && !is_unnamed_host(missing, rpath.owner))
+    let mut rpaths = missing.all_rpaths.iter();
+    rpaths.any(|rpath| rpath.dir.as_ref() == Some(&dir) && !is_unnamed_host(missing, rpath.owner))
 }
 
 /// Remedy 4: creates a symlink where the loader looks, which needs no header padding. The symlink
 /// must be inside the client's own tree.
 fn add_link(missing: &MissingLibrary, library: &Match) -> Option<Changes> {
-    let (target, client) = (missing.sim.target(), missing.sim.path(missing.client));
-    let mut vacant = missing
-        .edge
-        .tried
-        .iter()
-        .flat_map(|attempt| vacant_paths(missing, attempt));
-    let path = vacant.find(|path| {
-        dirs::in_one_tree(target, client, path) && !dirs::is_catch_all_dir(&path.parent().parent())
-    })?;
-    let target = if dirs::in_one_tree(target, client, &library.path) {
+    let client = missing.sim.path(missing.client);
+    let is_near_client = |path: &Name| dirs::in_one_tree(missing.sim.target(), client, path);
+    let tried = missing.edge.tried.iter();
+    // Leave alone a directory such as `~/lib`, whose parent is shared by unrelated projects.
+    let path = tried
+        .flat_map(|attempt| vacant_paths(missing, attempt))
+        .find(|path| is_near_client(path) && !dirs::is_catch_all_dir(&path.parent().parent()))?;
+    let target = if is_near_client(&library.path) {
         library.path.relative_to(&path.parent())
     } else {
         library.path.clone()
@@ -360,8 +365,8 @@ fn add_link(missing: &MissingLibrary, library: &Match) -> Option<Changes> {
     Some(vec![Change::Link { path, target }])
 }
 
-/// Returns the real paths, in existing directories, at which the loader found nothing: the ones
-/// that it skipped just before `attempt`, and then the path of `attempt` itself.
+/// Returns the real paths, in existing directories, at which the loader found nothing. For a long
+/// search list, an attempt also records the directories that were tried in vain just before it.
 fn vacant_paths(missing: &MissingLibrary, attempt: &Attempt) -> Vec<Name> {
     let mut paths = Vec::new();
     if let Some(skipped) = &attempt.after
@@ -369,11 +374,9 @@ fn vacant_paths(missing: &MissingLibrary, attempt: &Attempt) -> Vec<Name> {
     {
         let absolute = skipped.dirs().iter().filter(|dir| dir.prefix.is_absolute());
         let existing = absolute.filter_map(|dir| dir.real.as_ref());
-        paths.extend(
-            existing
-                .take(MAX_DIRS_FOR_LINK)
-                .map(|dir| dir.join(&skipped.tail)),
-        );
+        for dir in existing.take(MAX_DIRS_FOR_LINK) {
+            paths.push(dir.join(&skipped.tail));
+        }
     }
     if attempt.outcome == Outcome::Absent
         && attempt.path.is_absolute()
@@ -391,7 +394,7 @@ fn replace_rpath_with_path(
     library: &Match,
     dir: &Name,
 ) -> Option<Changes> {
-    if !missing.sim.loader.constants().links_by_path {
+    if missing.sim.loader.runtime() != Runtime::MacOs {
         return None;
     }
     let client = missing.client;
@@ -402,6 +405,6 @@ fn replace_rpath_with_path(
     let path = path_forms(missing, client, &library.path).swap_remove(0);
     Some(vec![
         change_name(missing, path),
-        edit(missing, client, Edit::DeleteRpath(rpath.entry.clone())),
+        edit_of(missing, client, Edit::DeleteRpath(rpath.entry.clone())),
     ])
 }

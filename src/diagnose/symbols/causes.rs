@@ -8,6 +8,9 @@
 //! 4. The symbol exists with another C++ mangling, only for another architecture, or in a library
 //!    that is not loaded.
 //! 5. The library is a different version from the one that the client was linked against.
+//!
+//! The *client* is the image that imports the symbol, and the *expected library* is the one that
+//! the import names. An import that names none may come from any loaded image.
 
 use super::exporters::{self, LibrarySlice};
 use super::shadowing;
@@ -58,39 +61,47 @@ pub fn explain(sim: Simulation, unbound: &Unbound, finding: &mut Finding) {
         finding.notes.push(Note::CheckedAgainstStub);
         finding.advice.push(Advice::AvoidNewerCalls);
     } else {
-        let unloaded = exporters::unloaded(sim, unbound);
-        if finding.found.is_empty() {
-            let usable = exporters::usable(sim, &unloaded);
-            for path in exporters::exporting(sim, &usable, symbol).take(MAX_LISTED) {
-                finding.add_found(&path, FoundStatus::HasSymbol);
-            }
-        }
-        let exporter = finding.found.first().map(|found| &found.path);
-        let (cause, advice) = match expected {
-            Some(library) => missing_from_library(sim, symbol, library),
-            // The import names a library, but that library was not loaded.
-            None if edge.is_some() => (
-                Cause::WeakLibraryMissing,
-                Advice::Build(BuildChange::ImportWeakly),
-            ),
-            None => missing_from_process(sim, symbol, &loaded, exporter, &unloaded),
-        };
+        let (cause, advice) = explain_from_exporters(sim, unbound, &loaded, finding);
         finding.causes.push(cause);
         finding.advice.push(advice);
     }
     let mut seen = foldhash::HashSet::default();
-    finding
-        .found
-        .retain(|found| seen.insert(found.path.clone()));
+    finding.found.retain(|it| seen.insert(it.path.clone()));
     finding.found.truncate(MAX_LISTED);
+}
+
+/// Explanations 4 and 5. If `finding` lists no file with the symbol yet, adds the unloaded ones.
+fn explain_from_exporters(
+    sim: Simulation,
+    unbound: &Unbound,
+    loaded: &[LibrarySlice],
+    finding: &mut Finding,
+) -> (Cause, Advice) {
+    let (symbol, unloaded) = (&unbound.symbol, exporters::unloaded(sim, unbound));
+    if finding.found.is_empty() {
+        let usable = exporters::usable(sim, &unloaded);
+        for path in exporters::exporting(sim, &usable, symbol).take(MAX_LISTED) {
+            finding.add_found(&path, FoundStatus::HasSymbol);
+        }
+    }
+    let Some(edge) = unbound.expected else {
+        let exporter = finding.found.first().map(|found| &found.path);
+        return missing_from_process(sim, symbol, loaded, exporter, &unloaded);
+    };
+    match sim.graph.edges[edge].resolved {
+        Some(library) => missing_from_library(sim, symbol, library),
+        None => (
+            Cause::WeakLibraryMissing,
+            Advice::Build(BuildChange::ImportWeakly),
+        ),
+    }
 }
 
 /// Explains a symbol that was expected in one particular `library`.
 fn missing_from_library(sim: Simulation, symbol: &Name, library: NodeId) -> (Cause, Advice) {
     let node = &sim.graph.nodes[library];
-    if let Some(similar) =
-        exporters::similar_symbol(sim, exporters::slice_of(node).as_slice(), symbol)
-    {
+    let slice = exporters::slice_of(node);
+    if let Some(similar) = exporters::similar_symbol(sim, slice.as_slice(), symbol) {
         abi_mismatch(similar)
     } else if let Some(explanation) = only_for_other_arch(sim, node.file.as_slice(), symbol) {
         explanation
@@ -115,28 +126,22 @@ fn missing_from_process(
         return abi_mismatch(similar);
     }
     if let Some(path) = exporter {
-        return match loaded
-            .iter()
-            .find(|(file, _)| file.path.leaf() == path.leaf())
-        {
-            Some((other_build, _)) => wrong_build(&other_build.path),
-            None => (
-                Cause::NotLinked(path.clone()),
-                Advice::LoadFirst(path.clone()),
-            ),
-        };
+        // If a file of that name is loaded, it is another build of the exporter.
+        if let Some((file, _)) = loaded.iter().find(|it| it.0.path.leaf() == path.leaf()) {
+            return wrong_build(&file.path);
+        }
+        let advice = Advice::LoadFirst(path.clone());
+        return (Cause::NotLinked(path.clone()), advice);
     }
     if let Some(explanation) = only_for_other_arch(sim, unloaded, symbol) {
         return explanation;
     }
-    if let Some(similar) = exporters::similar_symbol(sim, &exporters::usable(sim, unloaded), symbol)
-    {
+    let usable = exporters::usable(sim, unloaded);
+    if let Some(similar) = exporters::similar_symbol(sim, &usable, symbol) {
         return abi_mismatch(similar);
     }
-    framework_mismatch(symbol).unwrap_or((
-        Cause::VersionSkew(VersionSkew::MissingEverywhere),
-        Advice::MatchBuiltAgainst,
-    ))
+    let skew = Cause::VersionSkew(VersionSkew::MissingEverywhere);
+    framework_mismatch(symbol).unwrap_or((skew, Advice::MatchBuiltAgainst))
 }
 
 /// For symbols that a host or an uninspected library might provide, looks for evidence that one of
@@ -191,10 +196,8 @@ fn abi_mismatch(similar: SimilarSymbol) -> (Cause, Advice) {
 /// Explains a symbol of a C++ framework, such as PyTorch, whose ABI changes between releases.
 pub fn framework_mismatch(symbol: &Name) -> Option<(Cause, Advice)> {
     let framework = near_match::framework_of(symbol)?;
-    Some((
-        Cause::AbiMismatch(AbiMismatch::OfFramework(framework)),
-        Advice::BuildForFramework(framework),
-    ))
+    let cause = Cause::AbiMismatch(AbiMismatch::OfFramework(framework));
+    Some((cause, Advice::BuildForFramework(framework)))
 }
 
 /// Explains a symbol that one of `files` exports only for other architectures. The linker skips

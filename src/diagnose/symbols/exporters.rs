@@ -1,4 +1,7 @@
 //! Finds the libraries that export a missing symbol, or a similar one.
+//!
+//! [`loaded`] and [`unloaded`] list the libraries to examine, and the other functions search their
+//! exports. The *expected library* is the one that the import names, if it names any.
 
 use std::sync::Arc;
 
@@ -19,7 +22,7 @@ pub type LibrarySlice = (FileRef, Arc<Image>);
 /// Returns the loaded images other than `client`, with its direct dependencies first.
 pub fn loaded(sim: Simulation, client: NodeId) -> Vec<LibrarySlice> {
     let graph = sim.graph;
-    let direct = graph.edges_of(client).iter().filter_map(|one| one.resolved);
+    let direct = graph.edges_of(client).iter().filter_map(|it| it.resolved);
     let mut seen = HashSet::from_iter([client]);
     let all = direct.chain(0..graph.nodes.len());
     let nodes = all.filter(|id| seen.insert(*id));
@@ -49,21 +52,18 @@ pub fn other_builds(sim: Simulation, unbound: &Unbound) -> Vec<Found> {
         return Vec::new();
     };
     // The loader stopped at the first file of that name; a later rpath may lead to the right one.
-    let rpaths = sim
-        .loader
-        .rpath_dirs(sim.graph, sim.process, unbound.client);
+    let client = unbound.client;
+    let rpaths = sim.loader.rpath_dirs(sim.graph, sim.process, client);
     let dirs: Vec<Name> = rpaths.iter().filter_map(|dir| sim.real_dir(dir)).collect();
     let wanted = NeededLibrary {
-        client: unbound.client,
+        client,
         dependency: &edge.dependency,
         edge: unbound.expected,
     };
     let mut builds = locate::matches(sim, &wanted, &dirs);
     builds.retain(|build| {
-        build
-            .image
-            .as_ref()
-            .is_ok_and(|image| sim.machine.exports(&build.file, image, &unbound.symbol))
+        let image = build.image.as_ref();
+        image.is_ok_and(|image| sim.machine.exports(&build.file, image, &unbound.symbol))
     });
     builds.iter().map(locate::Match::as_found).collect()
 }
@@ -87,21 +87,25 @@ pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
         roots.extend(locate::roots_around(sim, unbound.client));
         roots.sort_by_key(|root| root.nearness);
     }
-    let mut paths: Vec<Name> = roots
-        .iter()
-        .flat_map(|root| locate::libraries_in(sim.target(), sim.scope, root))
-        .collect();
-    // A library is often named after the namespace or the prefix of its symbols, as libpng is for
-    // `png_read_info`.
-    let prefix = unbound.symbol.split_str("_").find(|word| !word.is_empty());
-    let word = near_match::namespace_of(&unbound.symbol).or(prefix.map(Name::new));
-    let word = word.unwrap_or_default().case_folded();
-    paths.sort_by_cached_key(|path| !path.leaf().case_folded().contains_str(&word));
+    let mut paths = Vec::new();
+    for root in &roots {
+        paths.extend(locate::libraries_in(sim.target(), sim.scope, root));
+    }
+    let hint = library_name_hint(&unbound.symbol);
+    paths.sort_by_cached_key(|path| !path.leaf().case_folded().contains_str(&hint));
     let loaded = sim.graph.nodes.iter().filter_map(|node| node.file.as_ref());
     let mut seen: HashSet<FileId> = loaded.map(|file| file.id).collect();
     let files = paths.iter().filter_map(|path| sim.file(path));
     let fresh = files.filter(|file| seen.insert(file.id));
     fresh.take(MAX_READ).collect()
+}
+
+/// Returns a symbol's C++ namespace or its prefix, in lower case. A library is often named after
+/// it, as libpng is for `png_read_info`.
+fn library_name_hint(symbol: &Name) -> Name {
+    let prefix = symbol.split_str("_").find(|word| !word.is_empty());
+    let hint = near_match::namespace_of(symbol).or(prefix.map(Name::new));
+    hint.unwrap_or_default().case_folded()
 }
 
 /// Returns those of `files` that the process could load.
@@ -128,13 +132,14 @@ pub fn for_other_arch(
         if binary.format() != context.format {
             return None;
         }
-        let (same_arch, others): (Vec<_>, Vec<_>) = binary
-            .images
-            .iter()
-            .partition(|image| image.arch.family() == context.arch.family());
-        let has_it = |image: &&Arc<Image>| sim.machine.exports(file, image, symbol);
-        let archs = Vec::from_iter(others.into_iter().filter(has_it).map(|image| image.arch));
-        (!archs.is_empty() && !same_arch.iter().any(has_it)).then(|| (file.path.clone(), archs))
+        let mut archs = Vec::new();
+        for image in &binary.images {
+            if sim.machine.exports(file, image, symbol) {
+                archs.push(image.arch);
+            }
+        }
+        let has_own_arch = archs.iter().any(|it| it.family() == context.arch.family());
+        (!archs.is_empty() && !has_own_arch).then(|| (file.path.clone(), archs))
     })
 }
 

@@ -5,6 +5,9 @@
 //! decides what, if anything, will provide each symbol at run time. The imports are then grouped
 //! into one finding for each client, expected library and kind of provider.
 //!
+//! The *client* is the image that imports the symbol. The *expected library* is the one that the
+//! import names, as it does with Mach-O's two-level namespace or an ELF symbol version.
+//!
 //! For a symbol that is really missing, `causes` works out why, using `shadowing` and `exporters`.
 //! `versions` builds the finding for a missing ELF symbol version.
 
@@ -31,6 +34,7 @@ pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<(&Unbound, SymbolProvider)>> = BTreeMap::new();
     let providers = ProviderFinder::new(sim);
     for unbound in &sim.graph.unbound {
+        // A library that was not loaded has its own finding, which covers its symbols.
         if unbound.uncertainty != Some(Uncertainty::MissingLibrary)
             && !supplied[unbound.client]
             && !may_be_in_excluded_library(sim, unbound)
@@ -42,6 +46,7 @@ pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     }
     let mut findings = Vec::new();
     for mut group in groups.into_values() {
+        // The first import speaks for the group, so prefer one that fails at load time.
         group.sort_by_key(|(unbound, _)| (unbound.lazy, &unbound.symbol));
         let provider = group[0].1.clone();
         let group: Vec<&Unbound> = group.into_iter().map(|(unbound, _)| unbound).collect();
@@ -63,9 +68,8 @@ pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
 
 /// Whether the symbol may come from an excluded library, which users supply themselves.
 fn may_be_in_excluded_library(sim: Simulation, unbound: &Unbound) -> bool {
-    edges_for(sim, unbound)
-        .iter()
-        .any(|edge| edge.purpose == Purpose::Link && sim.scope.excludes(&edge.dependency.name))
+    let mut edges = edges_for(sim, unbound).iter();
+    edges.any(|edge| edge.purpose == Purpose::Link && sim.scope.excludes(&edge.dependency.name))
 }
 
 /// Returns the edge to the expected library or, if any library will do, all the client's edges.
@@ -92,8 +96,10 @@ fn unexplained_finding(sim: Simulation, group: &[&Unbound], issue: Issue) -> Fin
 /// The finding for imports that are assumed to come from something that cannot be inspected.
 fn assumed_finding(sim: Simulation, group: &[&Unbound], uncertainty: Uncertainty) -> Finding {
     let finding = unexplained_finding(sim, group, Issue::SymbolsAssumed(uncertainty));
-    if uncertainty == Uncertainty::UnknownHost || (sim.scope.is_audit() && !finding.is_unchecked())
-    {
+    // Looking for evidence against the assumption reads many libraries, so an audit does it only
+    // if the finding affects the verdict.
+    let is_worth_examining = !sim.scope.is_audit() || finding.is_unchecked();
+    if uncertainty == Uncertainty::UnknownHost || !is_worth_examining {
         return finding;
     }
     match likely_missing(sim, group) {
@@ -111,6 +117,7 @@ fn unknown_finding(sim: Simulation, group: &[&Unbound]) -> Finding {
         .unwrap_or_else(|| finding.with_advice(Advice::NameHostOrPreload))
 }
 
+/// The finding for imports of which one shows signs of being missing. That one is listed first.
 fn likely_missing(sim: Simulation, group: &[&Unbound]) -> Option<Finding> {
     let (symbol, cause, advice) = causes::likely_missing(sim, group)?;
     let mut finding = unexplained_finding(sim, group, Issue::SymbolsLikelyMissing);
@@ -129,11 +136,8 @@ fn provided_elsewhere(sim: Simulation, unbound: &Unbound, failure: &Finding) -> 
             continue;
         }
         let excused = sim.provided_elsewhere(edge, failure);
-        if excused.is_none()
-            && edge
-                .library()
-                .is_some_and(|id| !sim.scope.holds(sim.path(id)))
-        {
+        let library = edge.library().map(|id| sim.path(id));
+        if excused.is_none() && library.is_some_and(|path| !sim.scope.holds(path)) {
             return None;
         }
         first = first.or(excused);
@@ -146,9 +150,7 @@ fn provided_elsewhere(sim: Simulation, unbound: &Unbound, failure: &Finding) -> 
 fn missing_finding(sim: Simulation, group: &[&Unbound], host: Option<&'static str>) -> Finding {
     let first = group[0];
     let edge = first.expected.map(|edge| &sim.graph.edges[edge]);
-    let library = edge
-        .and_then(|edge| edge.resolved)
-        .map(|node| sim.path(node).clone());
+    let library = edge.and_then(|edge| Some(sim.path(edge.resolved?).clone()));
     let expected = match (&library, edge) {
         (Some(library), _) => ExpectedIn::Library(library.clone()),
         (None, Some(edge)) if edge.is_skipped() => {
@@ -170,7 +172,7 @@ fn missing_finding(sim: Simulation, group: &[&Unbound], host: Option<&'static st
         finding.loader_message = Some(first.loader_message.clone().into());
     }
     finding.notes.extend(host.map(Note::NotInApiOf));
-    finding.notes.extend(library.clone().map(Note::ExpectedIn));
+    finding.notes.extend(library.map(Note::ExpectedIn));
     if first.lazy {
         finding.notes.push(Note::LazyImport);
     }

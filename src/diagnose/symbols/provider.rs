@@ -3,7 +3,8 @@
 //! A plug-in leaves symbols undefined on purpose, for its *host*: the program that opens it with
 //! `dlopen`. Unless the user names the host, its kind (Python, Node and so on) is guessed, and
 //! `package::hosts` lists its API. An *assumed library* is a system library that cannot be
-//! inspected from this machine. These providers are tried in order:
+//! inspected from this machine. The *tree* is the directory that is being audited, if there is one.
+//! These providers are tried in order:
 //!
 //! 1. The API of the host.
 //! 2. An assumed library.
@@ -87,19 +88,16 @@ impl<'a> ProviderFinder<'a> {
         if uncertainty.is_some() && sim.scope.is_audit() && sim.surroundings.is_none() {
             return None;
         }
-        let is_host_unknown = sim.graph.context.executable.is_none();
-        Some(if is_host_unknown && self.is_in_host_api(symbol) {
+        let has_unknown_host = sim.graph.context.executable.is_none();
+        Some(if has_unknown_host && self.is_in_host_api(symbol) {
             SymbolProvider::Assumed(Uncertainty::UnknownHost)
-        } else if (uncertainty == Some(Uncertainty::AssumedLibrary)
-            && self.may_be_in_assumed_library(symbol))
-            || (uncertainty.is_some() && self.is_known_macos_symbol(symbol))
-        {
+        } else if self.is_in_assumed_library(unbound) {
             SymbolProvider::Assumed(Uncertainty::AssumedLibrary)
-        } else if is_host_unknown && self.is_in_host_libraries(symbol) {
+        } else if has_unknown_host && self.is_in_host_libraries(symbol) {
             SymbolProvider::Assumed(Uncertainty::UnknownHost)
         } else if let Some(provider) = self.find_in_tree(unbound) {
             provider
-        } else if is_host_unknown && self.is_in_libraries_of_host_in_tree(symbol) {
+        } else if has_unknown_host && self.is_in_libraries_of_host_in_tree(symbol) {
             SymbolProvider::Assumed(Uncertainty::UnknownHost)
         } else if self.may_get_symbols_from_dependency(unbound.client) {
             SymbolProvider::Unknown
@@ -108,17 +106,19 @@ impl<'a> ProviderFinder<'a> {
         })
     }
 
+    fn is_in_assumed_library(&self, unbound: &Unbound) -> bool {
+        let (symbol, uncertainty) = (&unbound.symbol, unbound.uncertainty);
+        (uncertainty == Some(Uncertainty::AssumedLibrary) && self.may_be_in_local_copies(symbol))
+            || (uncertainty.is_some() && self.is_known_macos_symbol(symbol))
+    }
+
     /// Whether the symbol is in every macOS process, or is CBLAS in a process with Accelerate.
     fn is_known_macos_symbol(&self, symbol: &Name) -> bool {
         let graph = self.sim.graph;
-        if graph.context.format != Format::MachO {
-            return false;
-        }
-        hosts::is_in_every_mac_process(symbol)
-            || (symbol.starts_with(b"_cblas_")
-                && graph
-                    .assumed()
-                    .any(|node| node.path.contains_str("/Accelerate.framework/")))
+        let is_accelerate = |node: &Node| node.path.contains_str("/Accelerate.framework/");
+        graph.context.format == Format::MachO
+            && (hosts::is_in_every_mac_process(symbol)
+                || (symbol.starts_with(b"_cblas_") && graph.assumed().any(is_accelerate)))
     }
 
     /// Returns the answer for a symbol that another file of the tree exports, if one does.
@@ -173,14 +173,10 @@ impl<'a> ProviderFinder<'a> {
     fn host(&self) -> Option<&'static Host> {
         *self.host.get_or_init(|| {
             let graph = self.sim.graph;
+            let symbols = graph.unbound.iter().map(|unbound| &unbound.symbol);
             hosts::ALL
                 .iter()
-                .find(|host| {
-                    graph
-                        .unbound
-                        .iter()
-                        .any(|one| host.is_marked_by(&one.symbol))
-                })
+                .find(|host| symbols.clone().any(|symbol| host.is_marked_by(symbol)))
                 .or_else(|| hosts::by_file_name(&graph.context.subject))
                 .or_else(|| self.is_in_wheel().then_some(hosts::PYTHON))
         })
@@ -188,12 +184,9 @@ impl<'a> ProviderFinder<'a> {
 
     fn is_in_wheel(&self) -> bool {
         let (sim, subject) = (self.sim, &self.sim.graph.context.subject);
+        let mut trees = sim.scope.trees.iter().filter(|top| subject.is_under(top));
         Package::around(subject).is_some_and(|package| package.is_wheel())
-            || sim
-                .scope
-                .trees
-                .iter()
-                .any(|top| subject.is_under(top) && package::is_one_wheel(sim.target(), top))
+            || trees.any(|top| package::is_one_wheel(sim.target(), top))
     }
 
     /// Whether the unknown host presumably exports `symbol`. If the host's own library, such as
@@ -202,16 +195,15 @@ impl<'a> ProviderFinder<'a> {
         hosts::is_in_every_program(symbol)
             || self
                 .host()
-                .is_some_and(|host| host.has(symbol) && !self.has_library_of(host))
+                .is_some_and(|host| host.has(symbol) && !self.is_api_library_loaded(host))
     }
 
-    fn has_library_of(&self, host: &Host) -> bool {
+    fn is_api_library_loaded(&self, host: &Host) -> bool {
         let graph = self.sim.graph;
         graph.files().any(|(id, node, _)| {
-            // A plug-in may be named like the library, as `liblua5.4-lpeg` is, but it imports the
-            // API.
-            let mut imports = graph.unbound.iter().filter(|one| one.client == id);
-            host.is_api_library(&node.path) && !imports.any(|one| host.is_marked_by(&one.symbol))
+            // A plug-in such as `liblua5.4-lpeg` is named like the library, but imports the API.
+            let mut imports = graph.unbound.iter().filter(|it| it.client == id);
+            host.is_api_library(&node.path) && !imports.any(|it| host.is_marked_by(&it.symbol))
         })
     }
 
@@ -220,11 +212,9 @@ impl<'a> ProviderFinder<'a> {
     fn is_in_host_libraries(&self, symbol: &Name) -> bool {
         let libraries = self.host_libraries.get_or_init(|| {
             let names = hosts::libraries_of(self.host()).map(Name::from);
-            names
-                .filter_map(|name| self.system_library(&name))
-                .collect()
+            Vec::from_iter(names.filter_map(|name| self.system_library(&name)))
         });
-        self.sim.graph.context.format == Format::Elf && self.is_in(libraries, symbol)
+        self.sim.graph.context.format == Format::Elf && self.any_exports(libraries, symbol)
     }
 
     /// The answer is cached for each client, because it takes reading the nearby Python sources.
@@ -242,12 +232,9 @@ impl<'a> ProviderFinder<'a> {
     fn is_in_libraries_of_host_in_tree(&self, symbol: &Name) -> bool {
         let sim = self.sim;
         let libraries = self.libraries_of_host_in_tree.get_or_init(|| {
-            let mut exporters = sim
-                .graph
-                .unbound
-                .iter()
-                .filter(|one| one.expected.is_none())
-                .filter_map(|one| sim.surroundings?.exporter(sim, &one.symbol));
+            let imports = sim.graph.unbound.iter().filter(|it| it.expected.is_none());
+            let mut exporters =
+                imports.filter_map(|it| sim.surroundings?.exporter(sim, &it.symbol));
             let Some(host) = exporters.find(|file| file.binary.kind() == Kind::Executable) else {
                 return Vec::new();
             };
@@ -255,12 +242,12 @@ impl<'a> ProviderFinder<'a> {
             let paths = graph.files().map(|(_, node, _)| &node.path);
             paths.flat_map(|path| sim.machine.subject(path)).collect()
         });
-        self.is_in(libraries, symbol)
+        self.any_exports(libraries, symbol)
     }
 
     /// An assumed ELF library is taken to export what this machine's library of the same name does.
     /// If that cannot be checked, it may export anything.
-    fn may_be_in_assumed_library(&self, symbol: &Name) -> bool {
+    fn may_be_in_local_copies(&self, symbol: &Name) -> bool {
         let (graph, loader) = (self.sim.graph, self.sim.loader);
         if graph.context.format == Format::MachO
             || !graph.damaged.is_empty()
@@ -280,20 +267,17 @@ impl<'a> ProviderFinder<'a> {
                 .map(|name| self.system_library(&name))
                 .collect()
         });
-        local_copies
-            .as_ref()
-            .is_none_or(|libraries| self.is_in(libraries, symbol))
+        let libraries = local_copies.as_ref();
+        libraries.is_none_or(|libraries| self.any_exports(libraries, symbol))
     }
 
     fn system_library(&self, name: &Name) -> Option<Subject> {
         loader::system_library(self.sim.machine, self.sim.graph.context.arch, name)
     }
 
-    fn is_in(&self, libraries: &[Subject], symbol: &Name) -> bool {
-        let machine = self.sim.machine;
-        libraries
-            .iter()
-            .any(|one| machine.exports(&one.file, &one.binary.images[0], symbol))
+    fn any_exports(&self, libraries: &[Subject], symbol: &Name) -> bool {
+        let (machine, mut libraries) = (self.sim.machine, libraries.iter());
+        libraries.any(|it| machine.exports(&it.file, &it.binary.images[0], symbol))
     }
 
     /// Whether an import that names no library cannot have been meant for a library that `client`
@@ -311,19 +295,15 @@ impl<'a> ProviderFinder<'a> {
                     || elf.version_needs.iter().any(|need| need.file == *name)
             });
         }
+        let is_system = |id: NodeId| graph.nodes[id].origin != Origin::Disk;
         image.macho().is_none_or(|macho| macho.is_two_level())
-            || edges.all(|edge| {
-                edge.library()
-                    .is_some_and(|id| graph.nodes[id].origin != Origin::Disk)
-            })
+            || edges.all(|edge| edge.library().is_some_and(is_system))
     }
 }
 
 /// Whether an image is loaded by or under a `dlopen`, by which time the process may have opened any
 /// other file.
 fn is_loaded_through_dlopen(graph: &Graph, image: NodeId) -> bool {
-    graph
-        .load_chain(image)
-        .into_iter()
-        .any(|node| graph.edge_to(node).purpose == Purpose::Open)
+    let mut chain = graph.load_chain(image).into_iter();
+    chain.any(|node| graph.edge_to(node).purpose == Purpose::Open)
 }

@@ -32,6 +32,7 @@ pub fn explain(
     if let Some(shadowing) = suspects.iter().find_map(|&id| lost_link(sim, id, &works)) {
         return Some(shadowing);
     }
+    // Each suspect that can be hidden, with the attempt by which the loader found it.
     let mut removable: Vec<(NodeId, &Attempt)> = Vec::new();
     for &id in suspects {
         let (node, edge) = (&graph.nodes[id], graph.edge_to(id));
@@ -69,10 +70,7 @@ fn try_without(
     };
     let other = sim.load_again(&process).filter(works)?;
     let name = &graph.edge_to(suspect).dependency.name;
-    let edge = other
-        .edges
-        .iter()
-        .find(|edge| edge.dependency.name == *name)?;
+    let edge = other.edges.iter().find(|it| it.dependency.name == *name)?;
     let shadowed = &other.nodes[edge.resolved?];
     Some(Shadowing {
         cause: Cause::Shadowed(Shadowed::Simulated {
@@ -103,18 +101,12 @@ fn lost_link(
     let edge = sim.graph.edge_to(suspect);
     let name = &edge.dependency.name;
     let stem = name.split_str(".so").next()?;
-    let absent = edge
-        .tried
-        .iter()
-        .filter(|attempt| attempt.outcome == Outcome::Absent);
-    let mut copies = absent.flat_map(|attempt| {
-        sim.target()
-            .paths_starting_with(&attempt.path.parent(), stem)
-    });
+    let absent = edge.tried.iter().filter(|it| it.outcome == Outcome::Absent);
+    let dirs = absent.map(|attempt| attempt.path.parent());
+    let mut copies = dirs.flat_map(|dir| sim.target().paths_starting_with(&dir, stem));
     let copy = copies.find(|path| {
-        sim.machine
-            .subject(path)
-            .is_ok_and(|file| file.install_name() == Some(name))
+        let file = sim.machine.subject(path);
+        file.is_ok_and(|file| file.install_name() == Some(name))
             && env_vars::advise_preloading(sim, path, works).is_some()
     })?;
     let path = sim.file(&copy)?.path;
@@ -153,7 +145,7 @@ fn advice(
         advice.extend(env_vars::advise_preloading(sim, shadowed, works));
     }
     let path = sim.real_dir(&dir).map(|dir| dir.join(winner.path.leaf()));
-    let local = path.and_then(|path| sim.local(&path));
+    let local = path.and_then(|path| sim.local_path(&path));
     advice.push(Advice::RenameShadowingLibrary(local));
     advice
 }

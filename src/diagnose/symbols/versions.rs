@@ -13,7 +13,8 @@ use crate::model::elf::{ImageProblemKind, MissingVersions, split_version};
 use crate::model::*;
 
 pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> Finding {
-    let (file, library) = (&versions.file, &versions.library);
+    // The library's name in the client, and the path of the file that was loaded for it.
+    let (soname, library) = (&versions.file, &versions.library);
     let mut missing = versions.missing.clone();
     // Newest first.
     missing
@@ -32,19 +33,20 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
         instead,
     };
     let cause = IncompatibleVersion::SymbolVersion {
-        library: file.clone(),
+        library: soname.clone(),
         is_older,
     };
-    let mut finding = sim.finding(issue, sim.path(client)).with_dependency(file);
+    let mut finding = sim.finding(issue, sim.path(client)).with_dependency(soname);
     finding.causes.push(Cause::IncompatibleVersion(cause));
-    finding.symbols = symbols_of(sim, client, file, &missing);
+    finding.symbols = imports_requiring(sim, client, soname, &missing);
     let mut suspects = Vec::new();
     // With `by_release`, `--glibc` decided the result, so no file is to blame.
     if versions.by_release.is_none() {
         finding.add_found(library, FoundStatus::LoadedWithoutVersions(missing));
         suspects.extend((0..sim.graph.nodes.len()).filter(|&id| sim.path(id) == library));
     }
-    if let Some(shadowing) = shadowing::explain(sim, &suspects, |other| has_versions(other, file)) {
+    if let Some(shadowing) = shadowing::explain(sim, &suspects, |other| has_versions(other, soname))
+    {
         finding.causes.push(shadowing.cause);
         finding.found.push(shadowing.shadowed);
         finding.advice.extend(shadowing.advice);
@@ -54,10 +56,10 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
     finding
 }
 
-/// Whether every version that is required of the library named `file` is defined in this load.
-fn has_versions(graph: &Graph, file: &Name) -> bool {
-    graph.image_problems.iter().all(|one| match &one.kind {
-        ImageProblemKind::MissingVersions(missing) => missing.file != *file,
+/// Whether every version that is required of the library named `soname` is defined in this load.
+fn has_versions(graph: &Graph, soname: &Name) -> bool {
+    graph.image_problems.iter().all(|it| match &it.kind {
+        ImageProblemKind::MissingVersions(missing) => missing.file != *soname,
         _ => true,
     })
 }
@@ -106,15 +108,20 @@ fn present_instead(sim: Simulation, versions: &MissingVersions, wanted: &Name) -
     }
 }
 
-/// Returns the client's imports that require one of `versions` from the library named `file`.
-fn symbols_of(sim: Simulation, client: NodeId, file: &Name, versions: &[Name]) -> Vec<Name> {
+/// Returns the client's imports that require one of `versions` from the library named `soname`.
+fn imports_requiring(
+    sim: Simulation,
+    client: NodeId,
+    soname: &Name,
+    versions: &[Name],
+) -> Vec<Name> {
     let Some(Ok(table)) = SymbolTable::of(sim.machine, &sim.graph.nodes[client]) else {
         return Vec::new();
     };
     let versions: foldhash::HashSet<&Name> = versions.iter().collect();
     let mut symbols = Vec::new();
     for import in &table.imports {
-        if import.file.as_ref() == Some(file)
+        if import.file.as_ref() == Some(soname)
             && let Some(version) = &import.version
             && versions.contains(version)
         {

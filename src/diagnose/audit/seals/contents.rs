@@ -1,6 +1,9 @@
 //! Checks the entries of a sealed directory as `codesign --strict` does: no special files, no
 //! symlinks that escape the seal, and no resource forks or Finder information. This follows
 //! `ResourceBuilder::scan` and `validateSymlinkResource` in Apple's Security framework.
+//!
+//! A *sealed directory* is the part of a bundle that its signature covers, such as an app's
+//! `Contents`. The *resource rules* say which files there are listed in the seal, `CodeResources`.
 
 use rayon::prelude::*;
 
@@ -41,7 +44,7 @@ pub fn errors(target: &Target, sealable: &Sealable) -> Vec<LayoutError> {
                 errors.push((path, LayoutProblem::NotAPlainFile));
             }
             EntryKind::Link if is_sealed => {
-                errors.extend(symlink_error(target, sealed_dir, &path).map(|how| (path, how)));
+                errors.extend(symlink_error(target, sealed_dir, &path).map(|it| (path, it)));
             }
             EntryKind::File if is_sealed => attribute_check_paths.push(path),
             EntryKind::Dir | EntryKind::Link | EntryKind::File => {}
@@ -62,23 +65,25 @@ fn symlink_error(target: &Target, sealed_dir: &Name, link: &Name) -> Option<Layo
         return None;
     };
     let found = target.lookup(link, Case::Ignore).ok();
-    let end = found.map(|found| found.path);
+    let mut destination = found.map(|found| found.path);
     if text.is_absolute() {
         // Unless the target is a Mac, assume that the file exists.
-        let is_mac = target.dir(&"/System/Library/CoreServices".into()).is_some();
-        let end = if is_mac { end } else { Some(text.normalized()) };
-        let is_in_system = end.is_some_and(|end| end.starts_with_any(&["/System/", "/Library/"]));
+        if target.dir(&"/System/Library/CoreServices".into()).is_none() {
+            destination = Some(text.normalized());
+        }
+        let is_in_system =
+            destination.is_some_and(|path| path.starts_with_any(&["/System/", "/Library/"]));
         return (!is_in_system).then_some(LayoutProblem::LinkLeadsOut);
     }
-    let Some(end) = end else {
+    let Some(destination) = destination else {
         return Some(LayoutProblem::LinkLeadsOut);
     };
     let ancestors = sealed_dir.ancestors();
     let outer = ancestors.filter(|dir| is_sealed_dir(target, dir));
     let mut dirs = std::iter::once(sealed_dir.clone()).chain(outer);
-    match dirs.find(|dir| end.is_under(dir)) {
+    match dirs.find(|dir| destination.is_under(dir)) {
         None => Some(LayoutProblem::LinkLeadsOut),
-        Some(sealed_dir) if covers(target, &sealed_dir, &end) => None,
+        Some(sealed_dir) if covers(target, &sealed_dir, &destination) => None,
         Some(_) => Some(LayoutProblem::LinkToUnsealed),
     }
 }

@@ -4,7 +4,10 @@
 //! and a code requirement for each piece of nested code. The main executable's signature has the
 //! hashes of the seal and of `Info.plist`. This file checks that chain. `contents.rs`,
 //! `signature_dir.rs` and `top.rs` have the rules for a bundle's layout, and `files.rs` has those
-//! for individual Mach-O files. [`crate::package::sealable`] defines the other terms.
+//! for individual Mach-O files.
+//!
+//! The *sealed directory* is what a seal covers: an app's `Contents`, or a framework's
+//! `Versions/A`. A [`Sealable`] is such a directory with its main executable and `Info.plist`.
 
 pub(super) mod contents;
 mod files;
@@ -95,7 +98,6 @@ pub fn seal_damage(machine: &Machine, sealable: &Sealable) -> Option<SealDamage>
 /// Compares a bundle with its seal, and returns the first kind of damage found.
 fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>, Unreadable> {
     let target = &machine.target;
-    let inside = |path: &Name| path.inside(&sealable.dir).unwrap_or(path.clone());
     let signatures = match sealable.signatures(machine) {
         Err(Unreadable::Damaged(_)) => None,
         read => read?,
@@ -106,19 +108,20 @@ fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>,
         return Ok(signatures.map(|_| SealDamage::Gone));
     };
     if file.id.len > seal::MAX_SIZE {
-        return Err(Unreadable::TooLarge(
-            "CodeResources is limited to 256 MiB".into(),
-        ));
+        let limit = "CodeResources is limited to 256 MiB";
+        return Err(Unreadable::TooLarge(limit.into()));
     }
     let bytes = target.open(&file)?.head(seal::MAX_SIZE)?;
     let seal = Seal::parse(&bytes)?;
     let Some(signatures) = signatures else {
-        return Ok(Some(SealDamage::NotSignedBy(inside(&sealable.main.path))));
+        let main = name_in(sealable, &sealable.main.path);
+        return Ok(Some(SealDamage::NotSignedBy(main)));
     };
     let mut differences = differences(machine, sealable, &seal)?;
     let info = sealable.info.as_deref();
     if !signatures.iter().all(|slice| slice.matches_info(info)) {
-        differences.insert(0, (inside(&sealable.info_path), Difference::Changed));
+        let name = name_in(sealable, &sealable.info_path);
+        differences.insert(0, (name, Difference::Changed));
     }
     if !signatures.iter().all(|slice| slice.matches_seal(&bytes)) {
         let name = Name::from(SIGNATURE_DIR).join("CodeResources");
@@ -137,11 +140,14 @@ fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>,
     first_code_flaw(machine, sealable, &seal)
 }
 
+/// Returns a path as a seal would list it: relative to the sealed directory.
+fn name_in(sealable: &Sealable, path: &Name) -> Name {
+    path.inside(&sealable.dir).unwrap_or(path.clone())
+}
+
 /// Whether the only differences are in nested code, and none in resources.
 pub fn are_all_code(files: &[(Name, Difference)]) -> bool {
-    files
-        .iter()
-        .all(|(_, difference)| *difference == Difference::OtherCode)
+    files.iter().all(|(_, how)| *how == Difference::OtherCode)
 }
 
 /// Whether obsolete resource rules are tolerated. Apple exempts the system's own bundles, and iOS
@@ -165,8 +171,7 @@ fn first_code_flaw(
     seal: &Seal,
 ) -> Result<Option<SealDamage>, Unreadable> {
     if let Some(flaw) = sealable::flaw_in(machine, &sealable.main)? {
-        let main = &sealable.main.path;
-        let name = main.inside(&sealable.dir).unwrap_or(main.clone());
+        let name = name_in(sealable, &sealable.main.path);
         return Ok(Some(SealDamage::Code(name, flaw)));
     }
     for name in seal.nested_code() {
@@ -208,10 +213,11 @@ fn differences(
     let mut all: Vec<_> = compared
         .filter_map(Result::transpose)
         .collect::<Result<_, Unreadable>>()?;
-    let missing = unmatched
-        .into_values()
-        .filter(|(_, entry)| !entry.is_optional);
-    all.extend(missing.map(|(name, _)| (name.clone(), Difference::Missing)));
+    for (name, entry) in unmatched.into_values() {
+        if !entry.is_optional {
+            all.push((name.clone(), Difference::Missing));
+        }
+    }
     all.sort();
     Ok(all)
 }
@@ -248,13 +254,12 @@ fn difference(
 /// A requirement that names a certificate is not evaluated. Any code signed with a certificate is
 /// assumed to satisfy it.
 pub fn is_sealed_code(machine: &Machine, member: &SealMember, sealed: &SealedContent) -> bool {
-    let target = &machine.target;
     let SealedContent::Code { hash, requirement } = sealed else {
         return false;
     };
-    let signatures = match target.file(&member.path, Case::Exact) {
+    let signatures = match machine.target.file(&member.path, Case::Exact) {
         Some(file) if sealable::macho_in(machine, &file).is_some() => {
-            sealable::signatures_of(machine, &file)
+            sealable::signatures_of(machine, &file).ok().flatten()
         }
         // codesign stores a script's signature in extended attributes, which may have been lost
         // off a Mac. So assume that it is valid, unless the name shows that the file was Mach-O.
@@ -262,20 +267,9 @@ pub fn is_sealed_code(machine: &Machine, member: &SealMember, sealed: &SealedCon
             let extensions: [&[u8]; 3] = [b".dylib", b".so", b".node"];
             return !extensions.iter().any(|end| file.path.ends_with(end));
         }
-        // A nested bundle. Every version of a framework has to satisfy the requirement.
-        None => {
-            let versions: Option<Vec<_>> = sealable::sealed_dirs_of(target, &member.path)
-                .iter()
-                .map(|sealed_dir| {
-                    Sealable::in_sealed_dir(target, sealed_dir)?
-                        .signatures(machine)
-                        .ok()?
-                })
-                .collect();
-            Ok(versions.map(|versions| versions.into_iter().flatten().collect()))
-        }
+        None => signatures_of_bundle(machine, &member.path),
     };
-    let Ok(Some(slices)) = signatures else {
+    let Some(slices) = signatures else {
         return false;
     };
     // Ad-hoc code is required by hash: `cdhash H"0a1b..." or cdhash H"2c3d..."`.
@@ -286,4 +280,14 @@ pub fn is_sealed_code(machine: &Machine, member: &SealMember, sealed: &SealedCon
         let mut hashes = slices.iter().flat_map(|slice| &slice.hashes);
         slices.iter().all(|slice| slice.is_certified) || hashes.any(|cdhash| cdhash[..] == hash[..])
     }
+}
+
+/// Returns the signatures of every version of a nested bundle, or `None` if any is not signed.
+fn signatures_of_bundle(machine: &Machine, bundle: &Name) -> Option<Vec<SignatureHashes>> {
+    let mut signatures = Vec::new();
+    for dir in sealable::sealed_dirs_of(&machine.target, bundle) {
+        let version = Sealable::in_sealed_dir(&machine.target, &dir)?;
+        signatures.extend(version.signatures(machine).ok()??);
+    }
+    Some(signatures)
 }

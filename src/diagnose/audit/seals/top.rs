@@ -1,5 +1,6 @@
-//! Checks the top level of a bundle, which is outside the sealed directory. This follows
-//! `BundleDiskRep::setup` and `validateFrameworkRoot` in Apple's Security framework.
+//! Checks the top level of a bundle, which is outside the *sealed directory* that its signature
+//! covers: an app's `Contents`, or a framework's `Versions/A`. This follows `BundleDiskRep::setup`
+//! and `validateFrameworkRoot` in Apple's Security framework.
 //!
 //! An app may have nothing but `Contents` there. A framework may have only `Versions`, and symlinks
 //! into its current version.
@@ -40,7 +41,7 @@ pub fn errors(target: &Target, sealed_dir: &Name) -> Vec<LayoutError> {
     // The first is the current version, or the bundle itself if `Versions/Current` leads nowhere.
     let current = &sealable::sealed_dirs_of(target, &bundle)[0];
     if current == sealed_dir {
-        in_framework(target, &bundle, sealed_dir)
+        framework_errors(target, &bundle, sealed_dir)
     } else if *current == bundle
         && Sealable::in_sealed_dir(target, &bundle).is_none()
         && is_verified_as_bundle(target, &bundle)
@@ -64,7 +65,7 @@ fn is_verified_as_bundle(target: &Target, framework: &Name) -> bool {
 }
 
 /// Checks a framework's top level and its `Versions` directory.
-fn in_framework(target: &Target, framework: &Name, sealed_dir: &Name) -> Vec<LayoutError> {
+fn framework_errors(target: &Target, framework: &Name, sealed_dir: &Name) -> Vec<LayoutError> {
     let versions = framework.join("Versions");
     let current = versions.join("Current");
     let mut errors = Vec::new();
@@ -79,13 +80,13 @@ fn in_framework(target: &Target, framework: &Name, sealed_dir: &Name) -> Vec<Lay
             continue;
         }
         let leaf = path.leaf();
-        let how = match target.entry(&path) {
+        let problem = match target.entry(&path) {
             Ok(Entry::Link(text)) if points_into_current(&text, &leaf, &current_names) => continue,
             Ok(Entry::Link(_)) => LayoutProblem::NotToCurrentVersion,
             _ if target.entry(&sealed_dir.join(&leaf)).is_ok() => LayoutProblem::NotALink,
             _ => LayoutProblem::OutsideSeal,
         };
-        errors.push((path, how));
+        errors.push((path, problem));
     }
     for path in paths_in(target, &versions) {
         let is_version = path == current || target.entry(&path) == Ok(Entry::Dir);
@@ -109,10 +110,8 @@ fn names_sibling(text: &Name) -> bool {
 
 /// Whether a symlink called `leaf` points to `Versions/X/leaf`, where X is in `current_names`.
 fn points_into_current(text: &Name, leaf: &Name, current_names: &[Name]) -> bool {
-    let path_in = |version| Name::concat(&[b"Versions/", version, b"/", leaf]);
-    current_names
-        .iter()
-        .any(|name| *path_in(name) == *without_dot(text))
+    let mut names = current_names.iter();
+    names.any(|name| *Name::concat(&[b"Versions/", name, b"/", leaf]) == *without_dot(text))
 }
 
 /// Whether `path` is a regular, non-executable file with one of `names`.

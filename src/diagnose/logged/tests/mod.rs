@@ -7,15 +7,19 @@ use std::io::Read;
 
 use changes::*;
 use proptest::prelude::*;
+use proptest::test_runner::{TestRng, TestRunner};
 use serde::Deserialize;
 
 use crate::diagnose::logged;
 use crate::format::log;
+use crate::model::log::LoggedError;
+use crate::model::{Finding, Name, Severity};
 use crate::report::worded;
 use crate::report::words::shell::Shell;
 
 const DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/logs");
 
+/// A real error message, and the findings that it should give.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Sample {
@@ -47,158 +51,141 @@ fn samples() -> Vec<Sample> {
     struct File {
         sample: Vec<Sample>,
     }
-    let mut paths: Vec<_> = std::fs::read_dir(DIR)
-        .unwrap()
-        .map(|file| file.unwrap().path())
-        .collect();
-    paths.retain(|path| {
-        path.extension()
-            .is_some_and(|extension| extension == "toml")
-    });
+    let files = std::fs::read_dir(DIR).unwrap();
+    let mut paths = Vec::from_iter(files.map(|file| file.unwrap().path()));
+    paths.retain(|path| path.extension() == Some("toml".as_ref()));
     paths.sort();
-    let read = |path| {
-        toml::from_str::<File>(&std::fs::read_to_string(path).unwrap())
-            .unwrap()
-            .sample
-    };
-    let samples: Vec<Sample> = paths.iter().flat_map(read).collect();
+    let mut samples = Vec::new();
+    for path in paths {
+        let text = std::fs::read_to_string(path).unwrap();
+        samples.extend(toml::from_str::<File>(&text).unwrap().sample);
+    }
     assert!(samples.len() > 80);
     samples
 }
 
+/// Lines that resemble loader errors, but are not.
 fn noise() -> String {
     std::fs::read_to_string(format!("{DIR}/noise.txt")).unwrap()
 }
 
-fn worded(finding: &crate::model::Finding) -> worded::WordedFinding {
+fn worded(finding: &Finding) -> worded::WordedFinding {
     worded::findings([finding], &Shell::default()).remove(0)
 }
 
 fn summarize(text: impl AsRef<[u8]>) -> Vec<Expected> {
     let log = log::read(text.as_ref()).unwrap();
-    let summaries = logged::findings(&log.errors, None)
-        .into_iter()
-        .map(|(finding, error)| {
-            let text = |name: Option<&crate::model::Name>| name.map(|name| name.to_text());
-            let subject = logged::subject(error);
-            let finding = worded(&finding);
-            Expected {
-                code: finding.code.to_string(),
-                severity: (finding.severity != crate::model::Severity::Error)
-                    .then(|| finding.severity.to_string()),
-                image: text(finding.image.as_ref()),
-                dependency: text(finding.dependency.as_ref()),
-                symbol: text(finding.symbol.as_ref()),
-                cause: finding.causes.first().map(|cause| cause.code.to_string()),
-                tried: finding
-                    .tried
-                    .iter()
-                    .map(|tried| (tried.path.to_text(), tried.outcome.clone()))
-                    .collect(),
-                subject: (subject != finding.image.as_ref())
-                    .then(|| text(subject).unwrap_or_default()),
-            }
-        });
-    summaries.collect()
+    let findings = logged::findings(&log.errors, None).into_iter();
+    Vec::from_iter(findings.map(|(finding, error)| summary(&finding, error)))
+}
+
+fn summary(finding: &Finding, error: &LoggedError) -> Expected {
+    let (finding, subject) = (worded(finding), logged::subjects(error).next());
+    let tried = finding.tried.iter();
+    Expected {
+        code: finding.code.to_string(),
+        severity: (finding.severity != Severity::Error).then(|| finding.severity.to_string()),
+        image: finding.image.as_ref().map(Name::to_text),
+        dependency: finding.dependency.as_ref().map(Name::to_text),
+        symbol: finding.symbol.as_ref().map(Name::to_text),
+        cause: finding.causes.first().map(|cause| cause.code.to_string()),
+        tried: Vec::from_iter(tried.map(|tried| (tried.path.to_text(), tried.outcome.clone()))),
+        subject: (subject != finding.image.as_ref())
+            .then(|| subject.map(Name::to_text).unwrap_or_default()),
+    }
 }
 
 /// Checks that every sample gives the same findings after `change`.
 #[track_caller]
-fn holds_after(change: impl Fn(&str) -> String) {
-    let failures = samples().into_iter().filter_map(|sample| {
-        let text = change(&sample.text);
+fn check_samples(change: impl Fn(&str) -> String) {
+    let mut failures = Vec::new();
+    for sample in samples() {
+        let (name, wanted, text) = (sample.name, sample.finding, change(&sample.text));
         let found = summarize(&text);
-        (found != sample.finding).then(|| {
-            format!(
-                "== {}\n{text}\nwanted {:?}\nfound  {found:?}\n",
-                sample.name, sample.finding
-            )
-        })
+        if found != wanted {
+            let diff = format!("wanted {wanted:?}\nfound  {found:?}");
+            failures.push(format!("== {name}\n{text}\n{diff}\n"));
+        }
+    }
+    let (count, shown) = (failures.len(), failures[..failures.len().min(8)].concat());
+    assert!(count == 0, "{count} samples differ:\n{shown}");
+}
+
+/// Like [`check_samples`], but leaves the samples that contain `marker` unchanged.
+#[track_caller]
+fn check_samples_without(marker: &str, change: impl Fn(&str) -> String) {
+    check_samples(|text| {
+        if text.contains(marker) {
+            text.into()
+        } else {
+            change(text)
+        }
     });
-    let failures: Vec<String> = failures.collect();
-    assert!(
-        failures.is_empty(),
-        "{} samples differ:\n{}",
-        failures.len(),
-        failures[..failures.len().min(8)].concat()
-    );
 }
 
 #[test]
 fn as_printed() {
-    holds_after(str::to_owned);
-    holds_after(|text| text.trim_end().to_owned());
+    check_samples(str::to_owned);
+    check_samples(|text| text.trim_end().to_owned());
 }
 
 #[test]
 fn under_any_prefix() {
     for prefix in PREFIXES {
-        holds_after(|text| prefixed(text, prefix));
+        check_samples(|text| prefixed(text, prefix));
     }
 }
 
 #[test]
 fn with_other_line_ends_and_colors() {
-    holds_after(crlf);
-    holds_after(|text| text.replace('\n', "\r"));
-    holds_after(colored);
-    holds_after(|text| crlf(&colored(&prefixed(text, PREFIXES[0]))));
+    check_samples(crlf);
+    check_samples(|text| text.replace('\n', "\r"));
+    check_samples(colored);
+    check_samples(|text| crlf(&colored(&prefixed(text, PREFIXES[0]))));
 }
 
 #[test]
 fn on_one_line() {
-    holds_after(flattened);
-    holds_after(squeezed);
+    check_samples(flattened);
+    check_samples(squeezed);
 }
 
 #[test]
 fn on_one_line_with_its_prefixes() {
     for prefix in PREFIXES {
-        holds_after(|text| flattened(&prefixed(text, prefix)));
+        check_samples(|text| flattened(&prefixed(text, prefix)));
     }
 }
 
 #[test]
 fn inside_a_string() {
     for encode in [json, json_lines, repr, xml] {
-        holds_after(encode);
-        holds_after(|text| encode(&crlf(&colored(&prefixed(text, PREFIXES[1])))));
-        holds_after(|text| prefixed(&encode(text), PREFIXES[0]));
+        check_samples(encode);
+        check_samples(|text| encode(&crlf(&colored(&prefixed(text, PREFIXES[1])))));
+        check_samples(|text| prefixed(&encode(text), PREFIXES[0]));
     }
-    holds_after(|text| json(&repr(text)));
+    check_samples(|text| json(&repr(text)));
 }
 
 #[test]
 fn wrapped_at_a_terminals_width() {
     for width in [80, 100, 120] {
-        holds_after(|text| wrapped(text, width));
+        check_samples(|text| wrapped(text, width));
     }
-    holds_after(|text| wrapped(&prefixed(text, PREFIXES[0]), 80));
-    holds_after(|text| {
-        if text.contains("procPath") {
-            text.into()
-        } else {
-            json(&wrapped(text, 80))
-        }
-    });
+    check_samples(|text| wrapped(&prefixed(text, PREFIXES[0]), 80));
+    // A JSON crash report, which has `procPath`, is not wrapped.
+    check_samples_without("procPath", |text| json(&wrapped(text, 80)));
 }
 
 #[test]
 fn wrapped_under_a_prefix() {
     for prefix in PREFIXES {
-        holds_after(|text| {
-            crlf(&prefixed(
-                &wrapped(
-                    text,
-                    if prefix(0).len() > 12 {
-                        60
-                    } else {
-                        80 - prefix(0).chars().count()
-                    },
-                ),
-                prefix,
-            ))
-        });
+        let width = if prefix(0).len() > 12 {
+            60
+        } else {
+            80 - prefix(0).chars().count()
+        };
+        check_samples(|text| crlf(&prefixed(&wrapped(text, width), prefix)));
     }
 }
 
@@ -208,10 +195,8 @@ fn a_launch_error_may_be_wrapped_at_any_width() {
         |sample: &&Sample| sample.text.contains("Referenced from") && sample.text.is_ascii();
     for sample in samples().iter().filter(is_plain).step_by(3) {
         for width in 56..140 {
-            let text = prefixed(
-                &wrapped(&format!("{}make: *** [all] Error 1", sample.text), width),
-                PREFIXES[1],
-            );
+            let text = format!("{}make: *** [all] Error 1", sample.text);
+            let text = prefixed(&wrapped(&text, width), PREFIXES[1]);
             assert_eq!(summarize(&text), sample.finding, "\n{text}");
         }
     }
@@ -227,7 +212,7 @@ fn a_line_that_follows_is_not_taken_for_a_wrap() {
         "at /srv/a/b.js",
         "12 tests ran",
     ] {
-        holds_after(|text| {
+        check_samples(|text| {
             format!("cc -o /srv/kiln/some/rather/long/directory/name/out\n{text}{next}\n")
         });
     }
@@ -236,40 +221,27 @@ fn a_line_that_follows_is_not_taken_for_a_wrap() {
 #[test]
 fn wrapped_between_words() {
     // Nothing shows that an unquoted path goes on after a break at one of its own spaces.
-    holds_after(|text| {
-        if text.contains("Tour à") {
-            text.into()
-        } else {
-            prefixed(&word_wrapped(text, 72), PREFIXES[2])
-        }
+    check_samples_without("Tour à", |text| {
+        prefixed(&word_wrapped(text, 72), PREFIXES[2])
     });
 }
 
 #[test]
 fn repeated_among_noise() {
     let noise = noise();
-    let quiet: String = noise
-        .lines()
-        .take(29)
-        .map(|line| format!("{line}\n"))
-        .collect();
-    holds_after(|text| {
-        prefixed(
-            &[&quiet, text, &quiet, &text.replace("733", "90210"), text].concat(),
-            PREFIXES[0],
-        )
+    let quiet = String::from_iter(noise.lines().take(29).map(|line| format!("{line}\n")));
+    check_samples(|text| {
+        let other_pid = text.replace("733", "90210");
+        let repeated = [&quiet, text, &quiet, &other_pid, text].concat();
+        prefixed(&repeated, PREFIXES[0])
     });
 }
 
 #[test]
 fn with_another_process_writing_between_the_lines() {
     let interrupt = |line: &str| format!("app | {line}\ndb  | checkpoint 7 is complete\n");
-    holds_after(|text| {
-        if text.contains("shared object '") {
-            text.into()
-        } else {
-            text.lines().map(interrupt).collect()
-        }
+    check_samples_without("shared object '", |text| {
+        text.lines().map(interrupt).collect()
     });
 }
 
@@ -292,29 +264,21 @@ fn noise_is_no_error() {
 
 #[test]
 fn a_copy_cut_off_anywhere_is_the_same_error() {
-    for sample in samples()
-        .iter()
-        .filter(|sample| sample.text.starts_with("dyld") && sample.text.contains("not loaded"))
-    {
+    let mut samples = samples();
+    samples.retain(|it| it.text.starts_with("dyld") && it.text.contains("not loaded"));
+    for sample in samples {
         let whole = &sample.finding[0];
         let first_line = sample.text.find('\n').unwrap();
         for end in (first_line..sample.text.len()).step_by(5) {
             let truncated = &sample.text.as_bytes()[..end];
             let found = summarize(truncated);
-            assert!(
-                found.len() == 1
-                    && found[0].code == whole.code
-                    && found[0].dependency == whole.dependency,
-                "{}: {found:?}",
-                sample.name
-            );
+            let is_same = found.len() == 1
+                && found[0].code == whole.code
+                && found[0].dependency == whole.dependency;
+            assert!(is_same, "{}: {found:?}", sample.name);
             let both = [truncated, b"\n", sample.text.as_bytes()].concat();
-            assert_eq!(
-                summarize(&both),
-                sample.finding,
-                "{}",
-                String::from_utf8_lossy(&both)
-            );
+            let shown = String::from_utf8_lossy(&both);
+            assert_eq!(summarize(&both), sample.finding, "{shown}");
         }
     }
 }
@@ -325,43 +289,36 @@ fn launch_error(number: usize, reason: &str) -> String {
     )
 }
 
+/// Returns `IMAGE DEPENDENCY` for each finding.
 fn pairs(text: &str) -> Vec<String> {
-    let pair = |found: Expected| {
-        format!(
-            "{} {}",
-            found.image.unwrap_or_default(),
-            found.dependency.unwrap_or_default()
-        )
-    };
-    summarize(text).into_iter().map(pair).collect()
+    let names = summarize(text)
+        .into_iter()
+        .map(|found| [found.image, found.dependency]);
+    Vec::from_iter(names.map(|pair| pair.map(Option::unwrap_or_default).join(" ")))
 }
 
 #[test]
 fn a_message_without_its_first_line_still_names_the_library() {
     let text = launch_error(1, "tried: '/a/lib1.dylib' (no such file)");
-    assert_eq!(
-        pairs(text.split_once('\n').unwrap().1),
-        ["/bin/app1 lib1.dylib"]
-    );
-    assert_eq!(
-        pairs(&format!("{}{text}", text.split_once('\n').unwrap().1)),
-        ["/bin/app1 @rpath/lib1.dylib"]
-    );
+    let (_, rest) = text.split_once('\n').unwrap();
+    assert_eq!(pairs(rest), ["/bin/app1 lib1.dylib"]);
+    let then_whole = format!("{rest}{text}");
+    assert_eq!(pairs(&then_whole), ["/bin/app1 @rpath/lib1.dylib"]);
 }
 
 #[test]
 fn interleaved_processes_are_told_apart() {
     let texts = [1, 2].map(|n| {
-        launch_error(
-            n,
-            &format!("no suitable image found.  Did find:\n\t/a/lib{n}.dylib: file too short"),
-        )
+        let reason =
+            format!("no suitable image found.  Did find:\n\t/a/lib{n}.dylib: file too short");
+        launch_error(n, &reason)
     });
     let apart = summarize(texts.concat());
     assert_eq!(
         pairs(&texts.concat()),
         ["/bin/app1 @rpath/lib1.dylib", "/bin/app2 @rpath/lib2.dylib"]
     );
+    // Each digit of `order` says which process writes the next line.
     for (order, prefixes) in [
         ("01010101", ["", ""]),
         ("01011001", ["", ""]),
@@ -421,14 +378,8 @@ fn one_image_and_dependency_make_one_finding() {
     let [(library, _), (versions, _)] = &logged::findings(&log.errors, None)[..] else {
         panic!("{log:?}")
     };
-    assert_eq!(
-        library
-            .causes
-            .iter()
-            .map(|cause| cause.code().as_str())
-            .collect::<Vec<_>>(),
-        ["rpath-misses", "incompatible-version"]
-    );
+    let causes = Vec::from_iter(library.causes.iter().map(|cause| cause.code().as_str()));
+    assert_eq!(causes, ["rpath-misses", "incompatible-version"]);
     assert_eq!(versions.symbols, ["GLIBC_2.33", "GLIBC_2.34"]);
 }
 
@@ -449,18 +400,14 @@ fn one_endless_line_loses_no_error() {
     let text: String = (0..300)
         .map(|n| launch_error(n, "image not found") + &"compiling\n".repeat(400))
         .collect();
-    let wanted: Vec<String> = (0..300)
-        .map(|n| format!("/bin/app{n} @rpath/lib{n}.dylib"))
-        .collect();
+    let wanted = Vec::from_iter((0..300).map(|n| format!("/bin/app{n} @rpath/lib{n}.dylib")));
     assert_eq!(pairs(&json(&text)), wanted);
     assert_eq!(pairs(&flattened(&text)), wanted);
 }
 
 #[test]
 fn endless_distinct_errors_are_cut_short() {
-    let text: String = (0..3000)
-        .map(|n| launch_error(n, "image not found"))
-        .collect();
+    let text = String::from_iter((0..3000).map(|n| launch_error(n, "image not found")));
     let mut input = text.as_bytes().chain(std::io::repeat(b'x').take(4 << 20));
     let log = log::read(&mut input).unwrap();
     assert!(log.overflowed && log.errors.len() == 1000);
@@ -481,10 +428,7 @@ fn text_from_the_log_stays_text() {
 
 #[test]
 fn an_ordinary_arm64_process_is_not_called_arm64e() {
-    let sample = samples()
-        .into_iter()
-        .find(|sample| sample.name == "Node")
-        .unwrap();
+    let sample = samples().into_iter().find(|it| it.name == "Node").unwrap();
     let log = log::read(sample.text.as_bytes()).unwrap();
     let finding = worded(&logged::findings(&log.errors, None)[0].0);
     assert!(finding.fixes[0].commands[0].starts_with("dyldoc why --arch arm64 /srv"));
@@ -493,35 +437,25 @@ fn an_ordinary_arm64_process_is_not_called_arm64e() {
 
 #[test]
 fn spliced_text_never_panics() {
-    let all: Vec<u8> = samples()
-        .iter()
-        .flat_map(|sample| sample.text.bytes())
-        .collect();
+    let all = Vec::from_iter(samples().into_iter().flat_map(|it| it.text.into_bytes()));
     let config = ProptestConfig {
         cases: 600,
         failure_persistence: None,
         ..ProptestConfig::default()
     };
-    let rng = proptest::test_runner::TestRng::deterministic_rng(config.rng_algorithm);
-    let pieces = prop::collection::vec(
-        (
-            0..all.len() - 200,
-            0..200usize,
-            prop::sample::select(&b"\n\t '\"\\():\xff"[..]),
-        ),
-        1..30,
-    );
-    let outcome =
-        proptest::test_runner::TestRunner::new_with_rng(config, rng).run(&pieces, |pieces| {
-            summarize(
-                pieces
-                    .iter()
-                    .flat_map(|&(start, length, glue)| {
-                        [&all[start..start + length], &[glue]].concat()
-                    })
-                    .collect::<Vec<_>>(),
-            );
-            Ok(())
-        });
+    let rng = TestRng::deterministic_rng(config.rng_algorithm);
+    // The text is made of pieces of the samples, each followed by one awkward byte.
+    let glue = prop::sample::select(&b"\n\t '\"\\():\xff"[..]);
+    let pieces = prop::collection::vec((0..all.len() - 200, 0..200usize, glue), 1..30);
+    let mut runner = TestRunner::new_with_rng(config, rng);
+    let outcome = runner.run(&pieces, |pieces| {
+        let mut text = Vec::new();
+        for (start, length, glue) in pieces {
+            text.extend(&all[start..start + length]);
+            text.push(glue);
+        }
+        summarize(text);
+        Ok(())
+    });
     outcome.unwrap();
 }
