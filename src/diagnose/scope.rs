@@ -52,9 +52,7 @@ impl Scope {
     }
 
     pub fn excludes(&self, dependency: &Name) -> bool {
-        self.exclude
-            .iter()
-            .any(|pattern| pattern.matches(dependency))
+        self.exclude.iter().any(|it| it.matches(dependency))
     }
 
     /// Whether a dependency that resolves to `path` is excluded. If the path matches a pattern, the

@@ -60,16 +60,14 @@ impl Declarations {
             let top = self.package_containing(&file.file.path).map(|(top, _)| top);
             by_top.entry(top).or_default().push(file);
         }
-        let mut groups = Vec::new();
-        for (top, files) in by_top {
+        let groups = by_top.into_iter().map(|(top, files)| {
             let declared = top.map(|top| &self.0[top]);
-            groups.push((PackageFiles::new(machine, files), declared));
-        }
-        groups
+            (PackageFiles::new(machine, files), declared)
+        });
+        groups.collect()
     }
 }
 
-/// Returns all the findings for one package.
 pub fn check(
     files: &PackageFiles,
     declared: &DeclaredPlatforms,
@@ -116,7 +114,6 @@ pub fn image_suits(image: &Image, system: &System) -> bool {
     image.arch.family() == system.arch && is_for_runtime
 }
 
-/// The check of one package's files against its declared platforms.
 struct PackageCheck<'a> {
     files: &'a PackageFiles<'a>,
     declared: &'a DeclaredPlatforms,

@@ -90,7 +90,6 @@ struct ScanOptions<'a> {
 }
 
 impl Inventory {
-    /// An empty inventory that will skip the paths that match `ignore`.
     pub fn ignoring(ignore: Vec<PathPattern>) -> Self {
         Self {
             ignore,

@@ -204,10 +204,8 @@ fn slices_of<'a>(
 ) -> Vec<SliceToLoad<'a>> {
     let host = host_of(machine, process, subject, is_named);
     let program = host.as_ref().and_then(|host| machine.subject(host).ok());
-    let suits_host = |image: &Image| {
-        let program = program.as_ref();
-        program.is_none_or(|program| program.binary.has_family_of(image.arch))
-    };
+    let host_binary = program.as_ref().map(|program| &program.binary);
+    let suits_host = |image: &Image| host_binary.is_none_or(|it| it.has_family_of(image.arch));
     let mut images = relevant_images(process, subject);
     prefer(&mut images, suits_host);
     // A slice that its host cannot load is checked without the host, unless the user named the
@@ -217,10 +215,12 @@ fn slices_of<'a>(
             && host.is_some()
             && python::is_installed(&machine.target, &subject.file.path));
     let slices = images.into_iter().map(|image| {
-        let (host, arch) = match (suits_host(image), must_use_host) {
-            (true, _) => (host.clone(), Some(image.arch)),
-            (false, true) => (host.clone(), None),
-            (false, false) => (None, Some(image.arch)),
+        let (host, arch) = if suits_host(image) {
+            (host.clone(), Some(image.arch))
+        } else if must_use_host {
+            (host.clone(), None)
+        } else {
+            (None, Some(image.arch))
         };
         SliceToLoad {
             subject,

@@ -61,7 +61,6 @@ use crate::loader::Machine;
 use crate::model::*;
 use crate::package::python;
 
-/// The outcome of [`audit`].
 pub struct Audit {
     pub report: Report,
     /// The loads of each file that has a finding with a remedy, sorted by path.

@@ -13,7 +13,7 @@ use crate::model::*;
 use crate::package::declared::{self, Declared};
 
 /// The packages in the audited trees, by top directory.
-pub struct Dependencies(HashMap<Name, AuditedPackage>);
+pub struct PackageDependencies(HashMap<Name, AuditedPackage>);
 
 struct AuditedPackage {
     declared: Declared,
@@ -21,7 +21,7 @@ struct AuditedPackage {
     needed: Vec<Name>,
 }
 
-impl Dependencies {
+impl PackageDependencies {
     pub fn gather(machine: &Machine, inventory: &Inventory) -> Self {
         let mut by_top: HashMap<Name, Vec<&Name>> = HashMap::default();
         for path in inventory.metadata_dirs.iter().chain(&inventory.manifests) {

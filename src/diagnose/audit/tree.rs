@@ -9,7 +9,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::declared_platforms::Declarations;
-use super::package_dependencies::Dependencies;
+use super::package_dependencies::PackageDependencies;
 use super::{ByInstallName, Inventory, LibraryUsage, LinkedFrom, portability, preloading};
 use crate::diagnose::{Scope, Simulation, Surroundings};
 use crate::loader::{Machine, Subject};
@@ -25,7 +25,7 @@ pub struct AuditedTree<'a> {
     /// The directories and files that the user would distribute.
     pub shipped: Arc<HashSet<Name>>,
     pub by_install_name: ByInstallName<'a>,
-    pub dependencies: Dependencies,
+    pub dependencies: PackageDependencies,
     pub declarations: Declarations,
     pub linked_from: LinkedFrom,
     /// Empty until every load has been simulated.
@@ -49,7 +49,7 @@ impl<'a> AuditedTree<'a> {
             question,
             shipped: Arc::new(portability::shipped(machine, process, inventory)),
             by_install_name: ByInstallName::of(inventory),
-            dependencies: Dependencies::gather(machine, inventory),
+            dependencies: PackageDependencies::gather(machine, inventory),
             declarations: Declarations::gather(machine, inventory),
             linked_from: LinkedFrom::of(machine, inventory),
             usage: LibraryUsage::default(),

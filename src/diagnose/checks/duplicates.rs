@@ -1,5 +1,5 @@
-//! Reports a process that loads two copies of a library with process-wide state: OpenMP, Qt, libc++
-//! or Python.
+//! Reports a process that loads two copies of a library with process-wide state (a
+//! [`SharedRuntime`]): OpenMP, Qt, libc++ or Python.
 
 use std::collections::BTreeMap;
 

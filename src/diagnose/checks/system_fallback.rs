@@ -15,6 +15,7 @@ pub(super) fn check(sim: Simulation, link: &ResolvedLink) -> Option<Finding> {
     let has_standard_symbols = stem == "libc++" || stem == "libz";
     let issue = Issue::FellBackToSystem {
         path,
+        // The symbols of a library that could be read have been checked already.
         has_symbols: has_standard_symbols || link.library.origin != Origin::Assumed,
     };
     Some(link.warning(sim, issue).because(cause).with_advice(advice))

@@ -62,7 +62,7 @@ impl Match {
     }
 
     /// Whether it is usable and has all the symbols that the client needs.
-    pub fn fits(&self) -> bool {
+    pub fn satisfies_client(&self) -> bool {
         self.is_usable() && !self.rank.is_missing_symbols
     }
 
@@ -216,7 +216,8 @@ fn search(
         // Skip the audited tree once a nearer copy fits. In a tree of many similar packages,
         // each client would otherwise examine every other package's copy.
         let is_audited_tree = root.depth == Depth::All && root.nearness != Nearness::Searched;
-        let is_exact = |near: &Match| near.fits() && near.name_match == NameMatch::SameName;
+        let is_exact =
+            |near: &Match| near.satisfies_client() && near.name_match == NameMatch::SameName;
         if is_audited_tree && found.iter().any(is_exact) {
             continue;
         }

@@ -189,7 +189,7 @@ fn remedy_advice(missing: &MissingLibrary, remedy: &Remedy) -> Vec<Advice> {
 
 /// Returns the advice for a library that was found, but that no edit can lead the loader to.
 fn unreachable_library_advice(missing: &MissingLibrary, best: &Match) -> Advice {
-    if !best.fits() {
+    if !best.satisfies_client() {
         Advice::GetBuildWithSymbols
     } else if missing.exists_at_run_time(&best.path) {
         // No rpath can name the directory, as when its name has a colon.

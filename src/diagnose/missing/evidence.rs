@@ -1,7 +1,7 @@
 //! Collects the facts about one dependency that failed to load.
 //!
 //! [`MissingLibrary::gather`] records where the loader looked and which rpaths applied, and uses
-//! `locate` to find the *matches*: the files that might be the library. The methods use these terms:
+//! `locate` to find the *matches*: the files that might be the library. More terms:
 //!
 //! - The *best match* is the top-ranked one, provided that the loader would accept it.
 //! - A *rejection* is a candidate path at which the loader found something that it could not use.
@@ -174,7 +174,7 @@ impl<'a> MissingLibrary<'a> {
 
     /// Returns the best match, if it is usable and has all the symbols that the client needs.
     pub fn best_with_symbols(&self) -> Option<&Match> {
-        self.matches.first().filter(|found| found.fits())
+        self.matches.first().filter(|it| it.satisfies_client())
     }
 
     /// Whether the loader would find the best match if it searched `dir`.
@@ -191,10 +191,8 @@ impl<'a> MissingLibrary<'a> {
     }
 
     pub fn rejections(&self) -> impl Iterator<Item = &'a Attempt> + use<'a> {
-        self.edge
-            .tried
-            .iter()
-            .filter(|it| is_rejection(&it.outcome))
+        let tried = self.edge.tried.iter();
+        tried.filter(|attempt| is_rejection(&attempt.outcome))
     }
 
     pub fn has_rejection(&self) -> bool {

@@ -14,8 +14,11 @@ mod causes;
 mod evidence;
 mod load_path;
 mod remedies;
+mod rpath_choice;
 
-pub use self::{advice::advice, evidence::MissingLibrary, remedies::remedies};
+pub use advice::advice;
+pub use evidence::MissingLibrary;
+pub use remedies::remedies;
 
 use super::rpaths::RpathCache;
 use super::{Simulation, checks, locate};
@@ -61,6 +64,7 @@ pub fn finding(rpaths: &RpathCache, index: usize) -> Finding {
     if let Some(denied) = checks::permissions::denied_library(sim, edge, &finding) {
         return denied;
     }
+    // `finding` is kept as it is, because a library that comes from elsewhere needs no remedies.
     let mut failure = explain(&MissingLibrary::gather(rpaths, index), finding.clone());
     if let Some(preloaded) = as_preloaded(sim, edge, &failure) {
         return preloaded;

@@ -16,19 +16,14 @@
 //! contains it. A *tail* is what the loader appends to each rpath: `libz.dylib` for
 //! `@rpath/libz.dylib`. A misspelled rpath's *intended directory* is the one that its author meant.
 
-use std::cmp::Reverse;
-
 use super::evidence::{LostKegLink, MissingLibrary, link_remains};
+use super::rpath_choice::{is_unnamed_host, replaceable_rpath, rpath_owners};
 use crate::diagnose::locate::{self, Match, NameMatch};
-use crate::diagnose::rpaths::{ResolvedRpath, RpathPurpose};
-use crate::loader::Anchor;
-use crate::model::{Attempt, Change, Edge, Edit, Name, NodeId, Outcome, Remedy, Rule, Runtime};
+use crate::model::{Attempt, Change, Edit, Name, NodeId, Outcome, Remedy, Runtime};
 use crate::package::{dirs, managers};
 
 /// How many matches get remedies. The best one may turn out to have a missing dependency itself.
 const MAX_LIBRARIES: usize = 3;
-/// How many images are considered for a new rpath.
-const MAX_RPATH_OWNERS: usize = 4;
 /// How many consecutive directories of a long rpath list are considered for a new symlink.
 const MAX_DIRS_FOR_LINK: usize = 32;
 
@@ -45,15 +40,11 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
     let ties = locate::tied_with_best(sim.target(), &missing.matches);
     // Only restore Homebrew's symlink. An edit would pin the client to a version that the next
     // upgrade removes.
-    if let Some(LostKegLink { link: path, keg }) = missing.lost_keg_link()
+    if let Some(lost) = missing.lost_keg_link()
         && let Some(best) = missing.best_usable()
     {
-        // The link is either the needed file, or a directory such as `opt/FORMULA` above it.
-        let is_link_to_file = path == *missing.name();
-        let target = if is_link_to_file { &best.path } else { &keg };
-        let target = target.relative_to(&path.parent());
         return vec![Remedy {
-            changes: vec![Change::Link { target, path }],
+            changes: vec![restore_keg_link(missing, lost, best)],
             library: Some(best.path.clone()),
             alternatives: ties,
         }];
@@ -76,7 +67,10 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
         let client = sim.path(missing.client);
         remedies.push(Remedy::edit(client, Edit::AddRpath(home.dir)));
     }
-    let fitting = missing.matches.iter().filter(|found| found.fits());
+    let fitting = missing
+        .matches
+        .iter()
+        .filter(|found| found.satisfies_client());
     let libraries = fitting.filter(|found| missing.exists_at_run_time(&found.path));
     // With a tie the user has to choose, so only one library gets remedies, and they list the rest.
     for library in libraries.take(if ties.is_empty() { MAX_LIBRARIES } else { 1 }) {
@@ -89,6 +83,15 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
         }
     }
     remedies
+}
+
+/// The link is either the needed file, or a directory such as `opt/FORMULA` above it.
+fn restore_keg_link(missing: &MissingLibrary, lost: LostKegLink, library: &Match) -> Change {
+    let LostKegLink { link: path, keg } = lost;
+    let is_to_file = path == *missing.name();
+    let target = if is_to_file { &library.path } else { &keg };
+    let target = target.relative_to(&path.parent());
+    Change::Link { target, path }
 }
 
 /// Returns the alternatives that lead the loader to `library`, in the order of the module's list.
@@ -183,11 +186,6 @@ fn dir_for_rpath(missing: &MissingLibrary, library: &Match) -> Option<Name> {
     (missing.sim.file(&dir.join(tail))?.id == library.file.id).then_some(dir)
 }
 
-/// Whether `image` is a host executable that the user did not name, and so is not theirs to edit.
-fn is_unnamed_host(missing: &MissingLibrary, image: NodeId) -> bool {
-    missing.sim.is_executable(image) && !missing.sim.is_named(missing.sim.path(image))
-}
-
 /// Remedy 2: returns the edits that each give some image an rpath to `dir`.
 fn edit_rpaths(missing: &MissingLibrary, dir: &Name) -> Vec<Changes> {
     let real_dir = missing.sim.real_dir(dir);
@@ -206,102 +204,13 @@ fn edit_rpaths(missing: &MissingLibrary, dir: &Name) -> Vec<Changes> {
         for new in entries {
             if let Some(rpath) = replaceable {
                 let (old, new) = (rpath.entry.clone(), new.clone());
-                options.push(vec![edit_of(
-                    missing,
-                    owner,
-                    Edit::ChangeRpath { old, new },
-                )]);
+                let replace = Edit::ChangeRpath { old, new };
+                options.push(vec![edit_of(missing, owner, replace)]);
             }
             options.push(vec![edit_of(missing, owner, Edit::AddRpath(new))]);
         }
     }
     options
-}
-
-/// Returns the images in which an rpath to `dir` would apply to the client, best first.
-fn rpath_owners(missing: &MissingLibrary, dir: &Name) -> Vec<NodeId> {
-    let (sim, client) = (missing.sim, missing.client);
-    let mut owners = vec![client];
-    for id in sim.graph.rpath_chain(client).skip(1) {
-        let has_rpaths = !sim.graph.nodes[id].rpaths().is_empty();
-        if (has_rpaths || sim.loader.constants().inherits_new_rpath)
-            && sim.loader.rpaths_apply_to(sim.graph, id, client)
-            && !is_unnamed_host(missing, id)
-        {
-            owners.push(id);
-        }
-    }
-    // Prefer the files that the user named, and the client if it has a wrong rpath of its own.
-    let is_client_wrong = replaceable_rpath(missing, client, dir).is_some();
-    owners.sort_by_key(|&id| !(sim.is_named(sim.path(id)) || (id == client && is_client_wrong)));
-    owners.truncate(MAX_RPATH_OWNERS);
-    owners
-}
-
-/// Returns the rpath of `owner` that is safe to replace and was most likely meant to name `dir`.
-fn replaceable_rpath<'m>(
-    missing: &'m MissingLibrary,
-    owner: NodeId,
-    dir: &Name,
-) -> Option<&'m ResolvedRpath<'m>> {
-    let real_dir = missing.sim.real_dir(dir);
-    let replaceable = missing.rpaths.iter().copied().filter(|rpath| {
-        rpath.owner == owner && is_unused(missing, rpath) && !may_be_used_later(missing, rpath, dir)
-    });
-    replaceable.min_by_key(|rpath| {
-        // Prefer an rpath that was meant for `dir`, and then the one that looks most like it.
-        let is_meant = missing.intended_dir(rpath).as_deref() == real_dir.as_ref();
-        let parts = rpath.entry.components();
-        let shared = parts.filter(|part| dir.components().any(|other| other == *part));
-        (!is_meant, Reverse(shared.count()))
-    })
-}
-
-/// Whether nothing can be relying on an rpath.
-fn is_unused(missing: &MissingLibrary, rpath: &ResolvedRpath) -> bool {
-    // A misspelled rpath that was meant for other libraries is needed to repair those.
-    if missing.intended_dir(rpath).is_some() && !missing.was_meant_for_best(rpath) {
-        return false;
-    }
-    // An rpath to an existing directory may be there for a later `dlopen`.
-    if rpath.dir.is_some() && !rpath.is_relative {
-        return false;
-    }
-    // An `@executable_path` rpath in a library may work under another host.
-    let loader = missing.sim.loader;
-    let depends_on_host = matches!(loader.anchor(rpath.entry), Anchor::ExecutableDir(_))
-        && !missing.sim.is_executable(rpath.owner);
-    !depends_on_host && !loader.is_system(rpath.entry)
-}
-
-/// Whether an rpath must stay, because a package manager or an app's build may still fill its
-/// directory. It can go if `dir` serves the same purpose, and has every missing library that was
-/// searched for through the rpath: `/opt/homebrew/lib` in place of `/usr/local/lib`, for example.
-fn may_be_used_later(missing: &MissingLibrary, rpath: &ResolvedRpath, dir: &Name) -> bool {
-    let has_same_purpose = match &rpath.purpose {
-        Some(RpathPurpose::EmbeddedIn(app)) => dir.is_under(app),
-        Some(RpathPurpose::PackageManager) => managers::is_shared_prefix(dir),
-        None => return false,
-    };
-    let mut edges = missing.sim.graph.edges.iter();
-    !has_same_purpose || edges.any(|edge| would_stay_missing(missing, edge, rpath, dir))
-}
-
-/// Whether `edge` failed after a search through `rpath`, and its library is not in `dir` either.
-fn would_stay_missing(
-    missing: &MissingLibrary,
-    edge: &Edge,
-    rpath: &ResolvedRpath,
-    dir: &Name,
-) -> bool {
-    let name = &edge.dependency.name;
-    let tail = missing.sim.loader.rpath_tail(name).unwrap_or(name);
-    edge.failed()
-        && edge.tried.iter().any(|attempt| match &attempt.rule {
-            Rule::Rpath { owner, entry } => entry == rpath.entry || *owner == rpath.owner,
-            _ => false,
-        })
-        && missing.sim.file(&dir.join(tail)).is_none()
 }
 
 /// Remedy 3: returns the ways to rename the dependency so that it resolves to `library`.
@@ -348,7 +257,7 @@ fn is_already_searched(missing: &MissingLibrary, dir: &Name) -> bool {
 }
 
 /// Remedy 4: creates a symlink where the loader looks, which needs no header padding. The symlink
-/// must be inside the client's own tree.
+/// must be in the same project or installation as the client.
 fn add_link(missing: &MissingLibrary, library: &Match) -> Option<Changes> {
     let client = missing.sim.path(missing.client);
     let is_near_client = |path: &Name| dirs::in_one_tree(missing.sim.target(), client, path);

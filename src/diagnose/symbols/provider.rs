@@ -76,8 +76,8 @@ impl<'a> ProviderFinder<'a> {
         }
     }
 
-    /// Returns the provider of an import. Returns `None` if the answer depends on the rest of the
-    /// tree, and this is a repair's trial load, which does not know the tree.
+    /// Returns the provider of an import. `None` if that depends on the tree's other files, and
+    /// they are not known, as when `fix` simulates one load to try out a change.
     pub fn find(&self, unbound: &Unbound) -> Option<SymbolProvider> {
         let (sim, symbol, uncertainty) = (self.sim, &unbound.symbol, unbound.uncertainty);
         // An import that names its library, or the executable, cannot come from anywhere else.
@@ -102,7 +102,7 @@ impl<'a> ProviderFinder<'a> {
         } else if self.may_get_symbols_from_dependency(unbound.client) {
             SymbolProvider::Unknown
         } else {
-            self.classify_leftover(unbound)
+            self.without_provider(unbound)
         })
     }
 
@@ -145,7 +145,7 @@ impl<'a> ProviderFinder<'a> {
     }
 
     /// Returns the answer for a symbol for which no provider was found.
-    fn classify_leftover(&self, unbound: &Unbound) -> SymbolProvider {
+    fn without_provider(&self, unbound: &Unbound) -> SymbolProvider {
         let context = &self.sim.graph.context;
         let Some(uncertainty) = unbound.uncertainty else {
             return SymbolProvider::Nothing { host: None };
@@ -192,10 +192,8 @@ impl<'a> ProviderFinder<'a> {
     /// Whether the unknown host presumably exports `symbol`. If the host's own library, such as
     /// libpython, is loaded, the symbol was not found there, which overrides the list of its API.
     fn is_in_host_api(&self, symbol: &Name) -> bool {
-        hosts::is_in_every_program(symbol)
-            || self
-                .host()
-                .is_some_and(|host| host.has(symbol) && !self.is_api_library_loaded(host))
+        let provides = |host: &Host| host.has(symbol) && !self.is_api_library_loaded(host);
+        hosts::is_in_every_program(symbol) || self.host().is_some_and(provides)
     }
 
     fn is_api_library_loaded(&self, host: &Host) -> bool {

@@ -26,8 +26,8 @@ pub fn explain(
     is_fixed: impl Fn(&Graph) -> bool,
 ) -> Option<Shadowing> {
     let graph = sim.graph;
-    let works = |other: &Graph| {
-        other.is_complete() && count_failures(other) <= count_failures(graph) && is_fixed(other)
+    let works = |trial: &Graph| {
+        trial.is_complete() && count_failures(trial) <= count_failures(graph) && is_fixed(trial)
     };
     if let Some(shadowing) = suspects.iter().find_map(|&id| lost_link(sim, id, &works)) {
         return Some(shadowing);
@@ -63,15 +63,12 @@ fn try_without(
     winner: &Attempt,
     works: &dyn Fn(&Graph) -> bool,
 ) -> Option<Shadowing> {
-    let graph = sim.graph;
-    let process = Process {
-        without_file: Some(sim.path(suspect).clone()),
-        ..sim.process.clone()
-    };
-    let other = sim.load_again(&process).filter(works)?;
+    let (graph, mut process) = (sim.graph, sim.process.clone());
+    process.without_file = Some(sim.path(suspect).clone());
+    let trial = sim.load_again(&process).filter(works)?;
     let name = &graph.edge_to(suspect).dependency.name;
-    let edge = other.edges.iter().find(|it| it.dependency.name == *name)?;
-    let shadowed = &other.nodes[edge.resolved?];
+    let edge = trial.edges.iter().find(|it| it.dependency.name == *name)?;
+    let shadowed = &trial.nodes[edge.resolved?];
     Some(Shadowing {
         cause: Cause::Shadowed(Shadowed::Simulated {
             loaded: sim.path(suspect).clone(),

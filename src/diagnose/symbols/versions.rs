@@ -40,13 +40,13 @@ pub fn finding(sim: Simulation, client: NodeId, versions: &MissingVersions) -> F
     finding.causes.push(Cause::IncompatibleVersion(cause));
     finding.symbols = imports_requiring(sim, client, soname, &missing);
     let mut suspects = Vec::new();
-    // With `by_release`, `--glibc` decided the result, so no file is to blame.
+    // If the versions were judged by the release given with `--glibc`, no file is to blame.
     if versions.by_release.is_none() {
         finding.add_found(library, FoundStatus::LoadedWithoutVersions(missing));
         suspects.extend((0..sim.graph.nodes.len()).filter(|&id| sim.path(id) == library));
     }
-    if let Some(shadowing) = shadowing::explain(sim, &suspects, |other| has_versions(other, soname))
-    {
+    let is_fixed = |trial: &Graph| has_versions(trial, soname);
+    if let Some(shadowing) = shadowing::explain(sim, &suspects, is_fixed) {
         finding.causes.push(shadowing.cause);
         finding.found.push(shadowing.shadowed);
         finding.advice.extend(shadowing.advice);

@@ -90,14 +90,14 @@ pub fn broken_seal(machine: &Machine, sealed_dir: &Name, question: Question) -> 
     Some(finding.with_note(Note::SealMattersInQuarantine))
 }
 
-/// Returns what is wrong with a seal, if anything.
 pub fn seal_damage(machine: &Machine, sealable: &Sealable) -> Option<SealDamage> {
-    compare(machine, sealable).unwrap_or_else(|why| Some(SealDamage::Unreadable(why)))
+    first_damage(machine, sealable).unwrap_or_else(|why| Some(SealDamage::Unreadable(why)))
 }
 
 /// Compares a bundle with its seal, and returns the first kind of damage found.
-fn compare(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>, Unreadable> {
+fn first_damage(machine: &Machine, sealable: &Sealable) -> Result<Option<SealDamage>, Unreadable> {
     let target = &machine.target;
+    // One signature for each slice of the main executable.
     let signatures = match sealable.signatures(machine) {
         Err(Unreadable::Damaged(_)) => None,
         read => read?,
