@@ -64,18 +64,8 @@ impl Consent {
             return Err(Obstacle::NeedsStackConsent);
         }
         self.allows_writing(draft, path)?;
-        // A library that is copied in leaves its original as it is, certificate and all.
-        let loses_certificate =
-            plan.is_some_and(|plan| plan.voids_certificate && !plan.is_copied_in);
-        if (loses_certificate || is_detached_certificate(draft, path)) && !self.replace_certificate
-        {
-            return Err(Obstacle::NeedsCertificateConsent(path.clone()));
-        }
-        if let Some(plan) = plan.filter(|plan| plan.changes_content && !plan.is_copied_in)
-            && !self.replace_certificate
-            && let Some(checksum) = checksum_file(draft.target(), &plan.origin.path)
-        {
-            return Err(Obstacle::NeedsChecksumConsent(path.clone(), checksum));
+        if !self.replace_certificate {
+            keeps_certificate_and_checksum(draft, path)?;
         }
         Ok(())
     }
@@ -101,6 +91,20 @@ impl Consent {
             None => Ok(()),
         }
     }
+}
+
+fn keeps_certificate_and_checksum(draft: &Draft, path: &Name) -> Result<(), Obstacle> {
+    // A library that is copied in leaves its original as it is, certificate and all.
+    let plan = draft.files().get(path).filter(|plan| !plan.is_copied_in);
+    if plan.is_some_and(|plan| plan.voids_certificate) || is_detached_certificate(draft, path) {
+        return Err(Obstacle::NeedsCertificateConsent(path.clone()));
+    }
+    if let Some(plan) = plan.filter(|plan| plan.changes_content)
+        && let Some(checksum) = checksum_file(draft.target(), &plan.original.path)
+    {
+        return Err(Obstacle::NeedsChecksumConsent(path.clone(), checksum));
+    }
+    Ok(())
 }
 
 /// Whether `path` is the file in which a bundle keeps its certificate if its main file is not a

@@ -23,7 +23,7 @@ pub struct Diff {
 
 impl Diff {
     pub(super) fn of(draft: &Draft, seals: Seals) -> Self {
-        let mut changes = Vec::new();
+        let mut diff = Self::default();
         for (path, planned) in draft.target().planned() {
             let mut change = FileChange {
                 path: path.clone(),
@@ -31,18 +31,15 @@ impl Diff {
             };
             if let Planned::Link(target) = planned {
                 change.link_to = Some(target.clone());
-                changes.push(change);
+                diff.changes.push(change);
             } else if seals.written.contains(path) {
                 change.notes.push(note_for_sealing(path, planned));
-                changes.push(change);
+                diff.changes.push(change);
             } else {
-                changes.extend(file_change(draft, path));
+                diff.changes.extend(file_change(draft, path));
             }
         }
-        Self {
-            changes,
-            dropped_signatures: Vec::new(),
-        }
+        diff
     }
 }
 
@@ -66,7 +63,7 @@ pub(super) fn dropped_constraints(draft: &Draft, path: &Name) -> Vec<Constraint>
 
 /// The `parts` that a planned file's signatures have now, and will not have.
 fn dropped<T: Ord + Clone>(draft: &Draft, path: &Name, parts: fn(&Signature) -> Vec<T>) -> Vec<T> {
-    let before = draft.plan_of(path).map(|plan| plan.origin);
+    let before = draft.plan_of(path).map(|plan| plan.original);
     let after = draft.target().file(path, Case::Exact);
     let [before, after] = [before, after].map(|file| -> BTreeSet<T> {
         let binary = file.and_then(|file| draft.machine().binary(&file).ok());
@@ -88,7 +85,7 @@ fn file_change(draft: &Draft, path: &Name) -> Option<FileChange> {
         notes.push(ChangeNote::CertificateReplaced);
     }
     if plan.changes_content || plan.is_copied_in {
-        let checksum = checksum_file(draft.target(), &plan.origin.path);
+        let checksum = checksum_file(draft.target(), &plan.original.path);
         notes.extend(checksum.map(ChangeNote::ChecksumLost));
     }
     let dropped = dropped_entitlements(draft, path);
@@ -102,7 +99,7 @@ fn file_change(draft: &Draft, path: &Name) -> Option<FileChange> {
     notes.dedup();
     Some(FileChange {
         path: path.clone(),
-        copy_of: (plan.origin.path != *path).then(|| plan.origin.path.clone()),
+        copy_of: (plan.original.path != *path).then(|| plan.original.path.clone()),
         link_to: None,
         removed: extra_lines(&before, &after),
         added: extra_lines(&after, &before),
@@ -135,10 +132,12 @@ fn lines(image: &Image) -> Vec<Line> {
     };
     let install_name = image.install_name.iter();
     let mut lines = Vec::from_iter(install_name.map(|name| line(install_name_tag, name)));
-    for dependency in &image.dependencies {
-        lines.push(line(image.format().dependency_tag(), &dependency.name));
+    for name in image.dependency_names() {
+        lines.push(line(image.format().dependency_tag(), name));
     }
-    lines.extend(image.rpaths.iter().map(|one| line(image.rpath_tag(), one)));
+    for rpath in &image.rpaths {
+        lines.push(line(image.rpath_tag(), rpath));
+    }
     lines
 }
 

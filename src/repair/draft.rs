@@ -18,9 +18,9 @@ use crate::vfs::{Case, DirOrigin, Piece, Planned, Rewrite, Source, Target};
 #[derive(Clone)]
 pub struct FilePlan {
     /// The file as it is before the plan: the same one, or the one to copy.
-    pub origin: FileRef,
+    pub original: FileRef,
     pub mode: u32,
-    /// The stripped content of `origin`, which the edits then apply to.
+    /// The stripped content of `original`, which the edits then apply to.
     pub stripped: Option<Arc<dyn Source>>,
     pub edits: Vec<Edit>,
     /// Whether the file comes from outside the tree.
@@ -31,10 +31,10 @@ pub struct FilePlan {
 }
 
 impl FilePlan {
-    pub fn of(origin: FileRef) -> Self {
+    pub fn of(original: FileRef) -> Self {
         Self {
-            mode: origin.mode,
-            origin,
+            mode: original.mode,
+            original,
             stripped: None,
             edits: Vec::new(),
             is_copied_in: false,
@@ -103,7 +103,7 @@ impl<'m> Draft<'m> {
 
     /// The binary that is edited or copied to `path`, without and with its edits.
     pub fn before_and_after(&self, path: &Name) -> Option<(Arc<Binary>, Arc<Binary>)> {
-        let before = self.machine.binary(&self.files.get(path)?.origin).ok()?;
+        let before = self.machine.binary(&self.files.get(path)?.original).ok()?;
         let file = self.target().file(path, Case::Exact)?;
         Some((before, self.machine.binary(&file).ok()?))
     }
@@ -113,7 +113,7 @@ impl<'m> Draft<'m> {
     pub fn is_edited_in_place(&self, path: &Name) -> bool {
         self.files
             .get(path)
-            .is_some_and(|plan| plan.origin.path == *path)
+            .is_some_and(|plan| plan.original.path == *path)
     }
 
     /// Whether `change` is an edit that is already planned.
@@ -237,22 +237,22 @@ impl<'m> Draft<'m> {
     /// Plans a file at `path`. All its edits are applied to the original at once, so only their net
     /// result has to fit in the header.
     pub fn put(&mut self, path: &Name, mut plan: FilePlan) -> Result<(), EditError> {
-        let unchanged = Rewrite::unchanged(plan.origin.id.len);
+        let unchanged = Rewrite::unchanged(plan.original.id.len);
         let mut rewrite = unchanged.clone();
         if let Some(stripped) = &plan.stripped {
             let binary = format::read(&**stripped)?;
             let edited = format::edit(&**stripped, &binary, &path.leaf(), &plan.edits)?;
             rewrite = edited.rewrite.taking_from(stripped);
-            plan.voids_certificate = self.machine.binary(&plan.origin)?.is_certified();
+            plan.voids_certificate = self.machine.binary(&plan.original)?.is_certified();
         } else if !plan.edits.is_empty() {
-            let source = self.target().open_before_plan(&plan.origin)?;
-            let binary = self.machine.binary(&plan.origin)?;
+            let source = self.target().open_before_plan(&plan.original)?;
+            let binary = self.machine.binary(&plan.original)?;
             let edited = format::edit(&*source, &binary, &path.leaf(), &plan.edits)?;
             (rewrite, plan.voids_certificate) = (edited.rewrite, edited.voids_certificate);
         }
         plan.changes_content = rewrite != unchanged;
-        if plan.changes_content || *path != plan.origin.path {
-            let planned = Planned::file(Some(plan.origin.clone()), rewrite, plan.mode);
+        if plan.changes_content || *path != plan.original.path {
+            let planned = Planned::file(Some(plan.original.clone()), rewrite, plan.mode);
             self.set(path, Some(planned), Some(plan));
         } else {
             self.set(path, None, None);
@@ -266,7 +266,7 @@ impl<'m> Draft<'m> {
         let earlier = self.target().planned_at(path);
         let (origin, mode) = match (earlier, self.plan_of(path)) {
             (Some(Planned::File { origin, mode, .. }), _) => (origin.clone(), *mode),
-            (_, Some(old)) => (Some(old.origin), old.mode),
+            (_, Some(old)) => (Some(old.original), old.mode),
             (_, None) => (None, 0o644),
         };
         let rewrite = Rewrite::from_iter([Piece::New(content.into())]);

@@ -8,11 +8,12 @@
 use foldhash::HashSet;
 
 use super::planner::{self, Constraints, FixOutcome};
-use super::portable::{self, audit_on_clean_machine, make_portable};
+use super::portable::{self, Portable, audit_on_clean_machine, make_portable};
 use super::relocation::{self, Relocation, RelocationError, RelocationRemark, TreeCopy};
 use super::seal::{self, Seals};
 use super::snapshot::{Snapshot, distinct_images};
 use super::{Consent, Diff, Draft, Repair, Workload, hosts, plan};
+use crate::diagnose::audit::Load;
 use crate::diagnose::audit::bundle_layout::malformed_bundle;
 use crate::diagnose::audit::seals::{broken_seal, sealed_dirs_to_check};
 use crate::diagnose::{Scope, audit};
@@ -68,9 +69,7 @@ pub struct Drafted {
 }
 
 pub fn fix(machine: &mut Machine, request: FixRequest) -> Repair {
-    let FixRequest {
-        scope, workload, ..
-    } = request;
+    let (scope, workload) = (request.scope, request.workload);
     let unread = audit::unreadable_files(machine, workload.inventory, request.question());
     let mut draft = Draft::new(machine);
     let drafted = draft_fix(&mut draft, request, SealRenewal::Renew);
@@ -106,58 +105,28 @@ fn is_only_for_seal(change: &FileChange) -> bool {
 /// Plans everything that `fix` would write in `draft`, and checks it. On failure the draft is
 /// unchanged.
 pub fn draft_fix(draft: &mut Draft, request: FixRequest, seal_renewal: SealRenewal) -> Drafted {
-    let (scope, consent, workload) = (request.scope, request.consent, request.workload);
+    let (scope, workload) = (request.scope, request.workload);
     let mut drafted = Drafted::default();
-    // `Some` only with `--portable`: the audit before any change.
-    let before = request.portable.then(|| {
+    let portable_audit = request.portable.then(|| {
         let inventory = portable::with_draft(draft, workload.inventory);
         audit_on_clean_machine(draft, workload.process, scope, &inventory)
     });
     let result = draft.attempt(|draft| {
         let mut loads =
             hosts::loads_with_plugins(draft.machine(), workload.process, workload.inventory);
-        match &before {
-            Some(before) => {
-                let package = Package::at(draft.target(), &scope.trees[0]);
-                let job = Relocation {
-                    scope,
-                    process: workload.process,
-                    consent,
-                    inventory: workload.inventory,
-                    package: &package,
-                    copies_libraries: false,
-                    additions: &[],
-                    strip: None,
-                };
-                let portable = make_portable(draft, job)?;
-                drafted.remarks = portable.relocated.remarks;
-                drafted.outcome = FixOutcome::between(before.clone(), portable.report);
-            }
-            None => {
-                drafted.outcome =
-                    planner::plan_fixes(draft, Constraints::new(scope, consent), &loads)
+        if let Some(before) = &portable_audit {
+            let portable = relocate_in_place(draft, request)?;
+            drafted.remarks = portable.relocated.remarks;
+            drafted.outcome = FixOutcome::between(before.clone(), portable.report);
+        } else {
+            let constraints = Constraints::new(scope, request.consent);
+            drafted.outcome = planner::plan_fixes(draft, constraints, &loads);
+            if seal_renewal == SealRenewal::Renew && scope.is_audit() {
+                add_audit_findings(draft, request, &mut drafted.outcome.report);
             }
         }
-        let outcome = &mut drafted.outcome;
-        if before.is_none() && seal_renewal == SealRenewal::Renew && scope.is_audit() {
-            let open = audit_only_findings(draft, request, &outcome.report);
-            outcome.report.add(open);
-        }
-        let mut changed = draft.paths();
-        // No copy is written if it would be both unchanged and broken.
-        if let Some((from, to)) = workload.copy
-            && (outcome.report.verdict() != Verdict::Fails || !draft.is_empty())
-        {
-            relocation::copy_to(draft, &mut loads, &TreeCopy::permanent(from, to))?;
-            outcome.report.images =
-                distinct_images(&[Snapshot::take(draft.machine(), scope, &loads)]);
-            for path in &mut changed {
-                *path = path.moved(from, to);
-            }
-            let edited = draft.files().iter().filter(|(_, one)| one.changes_content);
-            changed.extend(edited.map(|(path, _)| path.clone()));
-        }
-        let consent = request.final_consent();
+        let (outcome, consent) = (&mut drafted.outcome, request.final_consent());
+        let changed = move_to_output(draft, request, &mut loads, &mut outcome.report)?;
         if seal_renewal == SealRenewal::Renew {
             drafted.seals = renew_seals(draft, &consent, request, &changed, outcome);
         }
@@ -169,35 +138,72 @@ pub fn draft_fix(draft: &mut Draft, request: FixRequest, seal_renewal: SealRenew
     match result {
         Ok(()) => drafted,
         Err(error) => Drafted {
-            outcome: rejected(drafted.outcome, before, workload, error),
+            outcome: rejected(drafted.outcome, portable_audit, workload, error),
             ..Drafted::default()
         },
     }
 }
 
-/// The findings that only an audit of the whole tree makes, and that the planner's loads do not
-/// show.
-fn audit_only_findings(draft: &Draft, request: FixRequest, known: &Report) -> Vec<Finding> {
-    let FixRequest {
-        scope, workload, ..
-    } = request;
-    let inventory = portable::with_draft(draft, workload.inventory);
-    let machine = draft.machine();
+/// `--portable`: a relocation that copies no library in.
+fn relocate_in_place(draft: &mut Draft, request: FixRequest) -> Result<Portable, RelocationError> {
+    let job = Relocation {
+        scope: request.scope,
+        process: request.workload.process,
+        consent: request.consent,
+        inventory: request.workload.inventory,
+        package: &Package::at(draft.target(), &request.scope.trees[0]),
+        copies_libraries: false,
+        additions: &[],
+        strip: None,
+    };
+    make_portable(draft, job)
+}
+
+/// With `--output`, turns the draft into one for the copy. Returns the paths that differ from their
+/// originals, whether or not there is a copy.
+fn move_to_output(
+    draft: &mut Draft,
+    request: FixRequest,
+    loads: &mut [Load],
+    report: &mut Report,
+) -> Result<Vec<Name>, Obstacle> {
+    let changed = draft.paths();
+    let Some((from, to)) = request.workload.copy else {
+        return Ok(changed);
+    };
+    // No copy is written if it would be both unchanged and broken.
+    if draft.is_empty() && report.verdict() == Verdict::Fails {
+        return Ok(changed);
+    }
+    relocation::copy_to(draft, loads, &TreeCopy::permanent(from, to))?;
+    report.images = distinct_images(&[Snapshot::take(draft.machine(), request.scope, loads)]);
+    let moved = changed.iter().map(|path| path.moved(from, to));
+    let edited = draft
+        .files()
+        .iter()
+        .filter(|(_, plan)| plan.changes_content);
+    Ok(moved.chain(edited.map(|(path, _)| path.clone())).collect())
+}
+
+/// Adds the findings that only an audit of the whole tree makes, and the planner's loads do not.
+fn add_audit_findings(draft: &Draft, request: FixRequest, report: &mut Report) {
+    let (scope, process) = (request.scope, request.workload.process);
+    let inventory = portable::with_draft(draft, request.workload.inventory);
     let audit = audit::audit(
-        machine,
-        workload.process,
+        draft.machine(),
+        process,
         scope,
         &inventory,
         Question::InPlace,
     );
-    let known: HashSet<FindingKey> = known.findings.iter().map(Finding::key).collect();
+    let known: HashSet<FindingKey> = report.findings.iter().map(Finding::key).collect();
     let mut findings = audit.report.findings;
     findings.retain(|finding| finding.state() != State::Passed && !known.contains(&finding.key()));
-    findings
+    report.add(findings);
 }
 
-/// Renews the seals that the plan breaks, and those in the named directories that were broken
-/// before.
+/// Renews the seals that the `changed` paths break, and those in the named directories that were
+/// broken before. A *sealed directory* is the part of a bundle that a seal covers.
 fn renew_seals(
     draft: &mut Draft,
     consent: &Consent,
@@ -242,37 +248,42 @@ fn renew_seals(
     seals
 }
 
-/// The outcome if the whole plan is rejected. `before` is the audit that `--portable` started from.
+/// The outcome if the whole plan is rejected. `portable_audit` is what `--portable` started from.
 fn rejected(
     mut outcome: FixOutcome,
-    before: Option<Report>,
+    portable_audit: Option<Report>,
     workload: &Workload,
     error: RelocationError,
 ) -> FixOutcome {
-    let errors = match (error, workload.copy, workload.inventory.trees.first()) {
-        (RelocationError::Findings(findings), ..) => findings,
-        (RelocationError::Obstacle(obstacle), Some((from, _)), _) => {
-            vec![Finding::refusal(Issue::NoCopyWritten(obstacle), from)]
-        }
-        (RelocationError::Obstacle(obstacle), None, Some(tree)) if before.is_some() => {
-            let misses_library = matches!(
-                obstacle,
-                Obstacle::LibraryLost { .. }
-                    | Obstacle::SymbolLost { .. }
-                    | Obstacle::ChangesLibrary(_)
-            );
-            let mut finding = Finding::refusal(Issue::NothingChanged(obstacle), tree);
-            if misses_library {
-                finding.advice.push(Advice::CopyIntoDir);
+    let errors = match error {
+        RelocationError::Findings(findings) => findings,
+        RelocationError::Obstacle(obstacle) => {
+            match (workload.copy, workload.inventory.trees.first()) {
+                (Some((from, _)), _) => {
+                    vec![Finding::refusal(Issue::NoCopyWritten(obstacle), from)]
+                }
+                (_, Some(tree)) if portable_audit.is_some() => {
+                    vec![not_made_portable(tree, obstacle)]
+                }
+                _ => return outcome.abandoned(&obstacle),
             }
-            vec![finding]
         }
-        (RelocationError::Obstacle(obstacle), ..) => return outcome.abandoned(&obstacle),
     };
-    if let Some(before) = before {
-        outcome.report = before;
-    }
+    outcome.report = portable_audit.unwrap_or(outcome.report);
     outcome.report.findings.splice(0..0, errors);
     outcome.fixed.clear();
     outcome
+}
+
+fn not_made_portable(tree: &Name, obstacle: Obstacle) -> Finding {
+    use Obstacle::{ChangesLibrary, LibraryLost, SymbolLost};
+    let misses_library = matches!(
+        obstacle,
+        LibraryLost { .. } | SymbolLost { .. } | ChangesLibrary(_)
+    );
+    let mut finding = Finding::refusal(Issue::NothingChanged(obstacle), tree);
+    if misses_library {
+        finding.advice.push(Advice::CopyIntoDir);
+    }
+    finding
 }

@@ -41,7 +41,8 @@ impl<'a> Workload<'a> {
     }
 }
 
-/// Fails on the first regression. Returns the intended swaps of one library for another, each once.
+/// Fails on the first regression. Returns the intended *swaps*, each once: the dependencies that
+/// are meant to resolve to another build of their library afterward.
 pub fn check(draft: &mut Draft, workload: &Workload) -> Result<Vec<Swap>, Obstacle> {
     if draft.is_empty() {
         return Ok(Vec::new());
@@ -49,33 +50,32 @@ pub fn check(draft: &mut Draft, workload: &Workload) -> Result<Vec<Swap>, Obstac
     let changed = draft.paths();
     let (mut swaps, mut seen) = (Vec::new(), HashSet::default());
     for pairs in draft.without_plan(|machine| loads_to_compare(machine, workload, &changed)) {
-        let found = compare(draft, workload, pairs)?.into_iter();
+        let found = compare(draft, workload.copy, pairs)?.into_iter();
         swaps.extend(found.filter(|swap| seen.insert(swap.clone())));
     }
     Ok(swaps)
 }
 
-/// The state of each load before the plan, with the corresponding load after it.
-type LoadPairs = Vec<(LoadState, Load)>;
+/// The state of a load before the plan, and the corresponding load to run after it.
+struct LoadPair {
+    before: LoadState,
+    after: Load,
+}
 
 /// Compares each load before and after the plan. The `pairs` must all have the same environment.
-fn compare(
-    draft: &Draft,
-    workload: &Workload,
-    mut pairs: LoadPairs,
-) -> Result<Vec<Swap>, Obstacle> {
-    pairs.retain(|(before, _)| {
-        let planned = draft.target().planned_at(&before.subject);
+///
+/// A load that fails today can regress only by losing a library, and that shows in any load which
+/// includes the same file. So it is compared there: loading each library of a long chain by itself
+/// would take quadratic time. The batches start small, so that the first can cover the later ones.
+fn compare(draft: &Draft, copy: Moved, mut pairs: Vec<LoadPair>) -> Result<Vec<Swap>, Obstacle> {
+    pairs.retain(|pair| {
+        let planned = draft.target().planned_at(&pair.before.subject);
         !matches!(planned, Some(Planned::Removed))
     });
-    // A load that fails today can regress only by losing a library, and that shows in any load
-    // which includes the same file. So it is compared there: loading each library of a long chain
-    // by itself would take quadratic time. The batches start small, so that the first can cover the
-    // later ones.
     let mut failing_by_subject: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
-    for (index, (before, _)) in pairs.iter().enumerate() {
+    for (index, LoadPair { before, .. }) in pairs.iter().enumerate() {
         if !before.works {
-            let key = (before.arch, moved(&before.subject, workload.copy));
+            let key = (before.arch, moved(&before.subject, copy));
             failing_by_subject.entry(key).or_default().push(index);
         }
     }
@@ -88,26 +88,26 @@ fn compare(
         if batch.is_empty() {
             return Ok(swaps);
         }
+        // Each outcome has the swaps of every pair that one load has covered, by index.
         let outcomes = batch.par_iter().map(|&index| {
-            let (before, load) = &pairs[index];
-            let after = match load.run(draft.machine()) {
-                Some(graph) => LoadState::of(&graph),
-                None => {
-                    LoadState::of_unreadable(&moved(&before.subject, workload.copy), before.arch)
-                }
-            };
-            let included = after
-                .files()
-                .iter()
-                .filter_map(|path| failing_by_subject.get(&(after.arch, path.clone())))
+            let after = pairs[index].state_after(draft, copy);
+            let swaps_of = |index: usize| intended_swaps(draft, &pairs[index].before, &after, copy);
+            let mut covered = vec![(index, swaps_of(index)?)];
+            let keys = after.files().iter().map(|path| (after.arch, path.clone()));
+            for &included in keys
+                .filter_map(|key| failing_by_subject.get(&key))
                 .flatten()
-                .filter(|&&other| other != index && !is_compared[other]);
-            let swaps_of = |one: usize| intended_swaps(draft, &pairs[one].0, &after, workload.copy);
-            let mut compared = vec![(index, swaps_of(index)?)];
-            // A difference here may be due to the including process. Such a file is left to be
-            // loaded by itself.
-            compared.extend(included.filter_map(|&other| Some((other, swaps_of(other).ok()?))));
-            Ok(compared)
+            {
+                // A regression here may be due to the including process. Such a file is left to be
+                // loaded by itself.
+                if included != index
+                    && !is_compared[included]
+                    && let Ok(swaps) = swaps_of(included)
+                {
+                    covered.push((included, swaps));
+                }
+            }
+            Ok(covered)
         });
         for outcome in outcomes.collect::<Vec<Result<_, Obstacle>>>() {
             for (index, found) in outcome? {
@@ -119,8 +119,21 @@ fn compare(
     }
 }
 
+impl LoadPair {
+    fn state_after(&self, draft: &Draft, copy: Moved) -> LoadState {
+        match self.after.run(draft.machine()) {
+            Some(graph) => LoadState::of(&graph),
+            None => LoadState::of_unreadable(&moved(&self.before.subject, copy), self.before.arch),
+        }
+    }
+}
+
 /// The loads to compare: one list with the user's environment variables, and one without them.
-fn loads_to_compare(machine: &Machine, workload: &Workload, changed: &[Name]) -> Vec<LoadPairs> {
+fn loads_to_compare(
+    machine: &Machine,
+    workload: &Workload,
+    changed: &[Name],
+) -> Vec<Vec<LoadPair>> {
     let mut binaries = workload.inventory.binaries.clone();
     for dir in neighboring_dirs(machine, workload, changed) {
         binaries.extend(audit::binaries_beside(machine, &dir));
@@ -129,53 +142,55 @@ fn loads_to_compare(machine: &Machine, workload: &Workload, changed: &[Name]) ->
     let replaced = workload.copy.and_then(|(_, to)| machine.subject(to).ok());
     binaries.extend(replaced);
     let inventory = Inventory::of(binaries, workload.inventory.named.clone());
-
-    // A program that works without this shell's environment variables must not come to need them.
-    let given = Process {
-        check_symbols: true,
-        ..workload.process.clone()
-    };
-    let without_env = if workload.variables.is_empty() {
-        loader::without_variables(&given)
-    } else {
-        None
-    };
-
     let linked_from = LinkedFrom::of(machine, workload.inventory);
-    let mut all = Vec::new();
+    let mut process = workload.process.clone();
+    process.check_symbols = true;
+    let mut processes = vec![process];
+    // A program that works without this shell's environment variables must not come to need them.
+    if workload.variables.is_empty() {
+        processes.extend(loader::without_variables(&processes[0]));
+    }
+    let pairs_in = |process| load_pairs(machine, workload, process, &inventory, &linked_from);
+    processes.iter().map(pairs_in).collect()
+}
+
+/// Loads each binary of `inventory`: by itself, through its links, and in its likely hosts.
+fn load_pairs(
+    machine: &Machine,
+    workload: &Workload,
+    process: &Process,
+    inventory: &Inventory,
+    linked_from: &LinkedFrom,
+) -> Vec<LoadPair> {
     let load_after_plan = |load: &Load| match workload.copy {
         Some((from, to)) => load.moved(machine, from, to),
         None => load.clone(),
     };
-    for process in std::iter::once(given).chain(without_env) {
-        let mut pairs = Vec::new();
-        let mut add = |graph: &Graph, after: Load| {
-            let after = after.with_variables(workload.variables);
-            pairs.push((LoadState::of(graph), after));
-        };
-        let mut plugins = HostedPlugins::default();
-        audit::for_each_load(machine, &process, &inventory, |loads| {
-            for (load, graph) in loads.iter().filter(|(_, graph)| graph.is_complete()) {
-                plugins.add(machine, load, graph);
-                let after = load_after_plan(load);
-                // A plug-in may also be opened through a link, which gives it another `$ORIGIN`.
-                for link in linked_from.links_to(&graph.context.subject) {
-                    let (mut link_before, mut link_after) = (load.clone(), after.clone());
-                    link_before.path = link.clone();
-                    link_after.path = moved(link, workload.copy);
-                    if let Some(graph) = link_before.run(machine).filter(Graph::works) {
-                        add(&graph, link_after);
-                    }
+    let pair = |graph: &Graph, after: Load| LoadPair {
+        before: LoadState::of(graph),
+        after: after.with_variables(workload.variables),
+    };
+    let (mut pairs, mut plugins) = (Vec::new(), HostedPlugins::default());
+    audit::for_each_load(machine, process, inventory, |loads| {
+        for (load, graph) in loads.iter().filter(|(_, graph)| graph.is_complete()) {
+            plugins.add(machine, load, graph);
+            let after = load_after_plan(load);
+            // A plug-in may also be opened through a link, which gives it another `$ORIGIN`.
+            for link in linked_from.links_to(&graph.context.subject) {
+                let (mut link_before, mut link_after) = (load.clone(), after.clone());
+                link_before.path = link.clone();
+                link_after.path = moved(link, workload.copy);
+                if let Some(graph) = link_before.run(machine).filter(Graph::works) {
+                    pairs.push(pair(&graph, link_after));
                 }
-                add(graph, after);
             }
-        });
-        for (load, graph) in plugins.load_in_hosts(machine) {
-            add(&graph, load_after_plan(&load));
+            pairs.push(pair(graph, after));
         }
-        all.push(pairs);
+    });
+    for (load, graph) in plugins.load_in_hosts(machine) {
+        pairs.push(pair(&graph, load_after_plan(&load)));
     }
-    all
+    pairs
 }
 
 /// The directories outside the trees that likely hold other clients of a changed library or a new

@@ -10,23 +10,38 @@ use rayon::prelude::*;
 
 use crate::diagnose::audit::{self, Inventory, Load};
 use crate::diagnose::{Scope, Simulation};
-use crate::loader::Machine;
+use crate::loader::{Machine, Subject};
 use crate::model::*;
 
 /// What the programs of a tree make available to plug-ins.
 #[derive(Default)]
 pub struct Programs {
-    /// By dependency name: the real paths of the libraries loaded at launch, each with its
-    /// programs.
-    loaded: HashMap<(Arch, Name), BTreeMap<Name, BTreeSet<Name>>>,
-    /// By the directory that an rpath leads to: pairs of a program and that rpath.
-    rpaths: BTreeMap<(Arch, Name), BTreeSet<(Name, Name)>>,
+    /// By architecture and dependency name, the libraries that are loaded at launch.
+    loaded: HashMap<(Arch, Name), ProgramsByLibrary>,
+    /// By architecture and directory, the programs' rpaths that lead there.
+    rpaths: BTreeMap<(Arch, Name), BTreeSet<OwnedRpath>>,
+}
+
+/// For the real path of a library, the programs that load it.
+type ProgramsByLibrary = BTreeMap<Name, BTreeSet<Name>>;
+
+/// An rpath `entry`, and the real path of the binary that contains it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OwnedRpath {
+    pub owner: Name,
+    pub entry: Name,
+}
+
+impl OwnedRpath {
+    pub fn new(sim: Simulation, owner: NodeId, entry: &Name) -> Self {
+        let (owner, entry) = (sim.path(owner).clone(), entry.clone());
+        Self { owner, entry }
+    }
 }
 
 /// A library that a plug-in would find through an rpath that it inherits from a program.
 pub struct InheritedLibrary {
-    pub program: Name,
-    pub rpath: Name,
+    pub rpath: OwnedRpath,
     pub library: Name,
 }
 
@@ -52,8 +67,8 @@ impl Programs {
         }
         for rpath in graph.nodes[program].rpaths() {
             if let Some(dir) = sim.classify(program, rpath).place() {
-                let owners = self.rpaths.entry((arch, dir.clone())).or_default();
-                owners.insert((path.clone(), rpath.clone()));
+                let rpaths = self.rpaths.entry((arch, dir.clone())).or_default();
+                rpaths.insert(OwnedRpath::new(sim, program, rpath));
             }
         }
     }
@@ -76,22 +91,19 @@ impl Programs {
         arch: Arch,
         tail: &[u8],
     ) -> Vec<InheritedLibrary> {
-        let dirs = self
-            .rpaths
-            .iter()
-            .filter(|((rpath_arch, _), _)| *rpath_arch == arch);
-        let found = dirs.filter_map(|((_, dir), owners)| {
-            let library = machine.subject(&dir.join(tail)).ok()?;
-            let (program, rpath) = owners.first()?.clone();
-            let fits =
-                library.binary.kind() == Kind::Library && library.binary.archs().contains(&arch);
-            fits.then_some(InheritedLibrary {
-                program,
-                rpath,
-                library: library.file.path,
-            })
-        });
-        found.collect()
+        let mut found = Vec::new();
+        for ((rpath_arch, dir), rpaths) in &self.rpaths {
+            if *rpath_arch == arch
+                && let Ok(Subject { binary, file, .. }) = machine.subject(&dir.join(tail))
+                && binary.kind() == Kind::Library
+                && binary.archs().contains(&arch)
+                && let Some(rpath) = rpaths.first().cloned()
+            {
+                let library = file.path;
+                found.push(InheritedLibrary { rpath, library });
+            }
+        }
+        found
     }
 }
 
@@ -100,20 +112,30 @@ impl Programs {
 #[derive(Default)]
 pub struct HostedPlugins {
     programs: Programs,
-    /// Each plug-in's load, with the dependencies that it does not find.
-    unresolved: Vec<(Load, Arch, Vec<Name>)>,
+    plugins: Vec<IncompletePlugin>,
+}
+
+struct IncompletePlugin {
+    load: Load,
+    arch: Arch,
+    /// The names of the dependencies that it does not find by itself.
+    missing: Vec<Name>,
 }
 
 impl HostedPlugins {
     pub fn add(&mut self, machine: &Machine, load: &Load, graph: &Graph) {
         let scope = Scope::default();
-        self.programs
-            .add(Simulation::new(machine, &load.process, &scope, graph));
+        let sim = Simulation::new(machine, &load.process, &scope, graph);
+        self.programs.add(sim);
         let failed = graph.edges.iter().filter(|edge| edge.failed());
-        let names: Vec<Name> = failed.map(|edge| edge.dependency.name.clone()).collect();
-        if graph.context.executable.is_none() && !names.is_empty() {
-            self.unresolved
-                .push((load.clone(), graph.context.arch, names));
+        let missing: Vec<Name> = failed.map(|edge| edge.dependency.name.clone()).collect();
+        if graph.context.executable.is_none() && !missing.is_empty() {
+            let (load, arch) = (load.clone(), graph.context.arch);
+            self.plugins.push(IncompletePlugin {
+                load,
+                arch,
+                missing,
+            });
         }
     }
 
@@ -121,22 +143,27 @@ impl HostedPlugins {
     /// Returns the loads that work.
     pub fn load_in_hosts(self, machine: &Machine) -> Vec<(Load, Graph)> {
         let mut all = Vec::new();
-        for (load, arch, names) in &self.unresolved {
-            let mut by_library = BTreeMap::new();
-            for name in names {
+        for IncompletePlugin {
+            load,
+            arch,
+            missing,
+        } in &self.plugins
+        {
+            let mut host_by_library = BTreeMap::new();
+            for name in missing {
                 if let Some(tail) = load.loader.rpath_tail(name) {
                     for found in self.programs.inherited_libraries(machine, *arch, tail) {
-                        by_library.insert(found.library, found.program);
+                        host_by_library.insert(found.library, found.rpath.owner);
                     }
                 }
                 let builds = self.programs.loaded.get(&(*arch, name.clone()));
                 for (library, programs) in builds.into_iter().flatten() {
                     if let Some(program) = programs.first() {
-                        by_library.insert(library.clone(), program.clone());
+                        host_by_library.insert(library.clone(), program.clone());
                     }
                 }
             }
-            for host in by_library.into_values().collect::<BTreeSet<_>>() {
+            for host in host_by_library.into_values().collect::<BTreeSet<_>>() {
                 let mut load = load.clone();
                 load.process.host = Some(host);
                 if let Some(graph) = load.run(machine).filter(Graph::works) {
@@ -168,9 +195,8 @@ pub fn loads_with_plugins(
 }
 
 pub fn is_program(machine: &Machine, path: &Name) -> bool {
-    machine
-        .subject(path)
-        .is_ok_and(|file| file.binary.kind() == Kind::Executable)
+    let file = machine.subject(path);
+    file.is_ok_and(|file| file.binary.kind() == Kind::Executable)
 }
 
 /// The programs that do not start, except those that miss a library for which `is_supplied` holds.

@@ -8,9 +8,17 @@ use crate::model::{Binary, FileRef, Image, Name, Unreadable};
 use crate::vfs::Source;
 
 /// Whether two files differ at most in their names, rpaths and signatures.
-pub fn is_same_code(machine: &Machine, one: &FileRef, other: &FileRef) -> bool {
-    machine.target.same_content(one, other)
-        || code_hash(machine, one).is_some_and(|ours| Some(ours) == code_hash(machine, other))
+pub fn is_same_code(machine: &Machine, a: &FileRef, b: &FileRef) -> bool {
+    machine.target.same_content(a, b)
+        || code_hash(machine, a).is_some_and(|hash| Some(hash) == code_hash(machine, b))
+}
+
+/// Like [`is_same_code`], for two paths. False unless both are binaries.
+pub fn is_same_library(machine: &Machine, a: &Name, b: &Name) -> bool {
+    match (machine.subject(a), machine.subject(b)) {
+        (Ok(a), Ok(b)) => is_same_code(machine, &a.file, &b.file),
+        _ => false,
+    }
 }
 
 /// Like [`is_same_code`], for `content` that is not in a file yet.
@@ -25,9 +33,8 @@ pub fn is_undamaged(machine: &Machine, path: &Name) -> Result<bool, Unreadable> 
     let subject = machine.subject(path)?;
     let source = machine.target.open(&subject.file)?;
     for image in &subject.binary.images {
-        if image
-            .signature()
-            .is_some_and(|signature| signature.fault.is_some())
+        let signature = image.signature();
+        if signature.is_some_and(|signature| signature.fault.is_some())
             || macho::has_stale_blob(&*source, image)?
             || !macho::stale_pages(&*source, image)?.is_empty()
         {

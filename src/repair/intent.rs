@@ -8,11 +8,28 @@ use super::regression::{LoadState, Moved, moved_back};
 use crate::loader;
 use crate::model::{Name, Swap};
 
+/// A dependency of `client`, both as they are today, and the library it may resolve to afterward.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Replacement {
+    client: Name,
+    dependency: Name,
+    /// `None` stands for any system library.
+    pub library: Option<Name>,
+}
+
+impl Replacement {
+    pub fn new(client: &Name, dependency: &Name, library: Option<&Name>) -> Self {
+        Self {
+            client: client.clone(),
+            dependency: dependency.clone(),
+            library: library.cloned(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Intent {
-    /// A client, its dependency (both as they are today), and the library that the dependency may
-    /// resolve to afterward. `None` stands for any system library.
-    replacements: HashSet<(Name, Name, Option<Name>)>,
+    replacements: HashSet<Replacement>,
     /// The libraries that any other build may replace, for any client.
     replaceable: HashSet<Name>,
     /// The dependencies that users supply. They may resolve to anything here, or to nothing.
@@ -24,18 +41,14 @@ pub struct Intent {
 }
 
 impl Intent {
-    /// Allows a dependency to resolve to `library`, or with `None` to the system's.
-    pub fn allow_replacement(&mut self, client: &Name, dependency: &Name, library: Option<&Name>) {
-        self.replacements
-            .insert((client.clone(), dependency.clone(), library.cloned()));
+    pub fn allow_replacement(&mut self, replacement: Replacement) {
+        self.replacements.insert(replacement);
     }
 
-    /// Allows another build to replace `library`.
     pub fn allow_any_replacement(&mut self, library: &Name) {
         self.replaceable.insert(library.clone());
     }
 
-    /// Allows a dependency to stop resolving.
     pub fn allow_missing(&mut self, dependency: &Name) {
         self.left_to_user.insert(dependency.clone());
     }
@@ -54,19 +67,22 @@ impl Intent {
     pub fn allows(&self, before: &LoadState, swap: &Swap, copy: Moved) -> bool {
         let new = moved_back(&swap.new, copy);
         let is_replaced_by = |library| {
-            self.replacements
-                .contains(&(swap.client.clone(), swap.dependency.clone(), library))
+            let replacement = Replacement::new(&swap.client, &swap.dependency, library);
+            self.replacements.contains(&replacement)
         };
-        // A program that does not start may trade a system library for one from `--search`, unless
-        // it is part of the C runtime.
-        let uses_search_dir = !before.works
-            && self.failing_programs.contains(&before.subject)
-            && loader::is_any_system_path(&swap.old)
-            && self.search_dirs.iter().any(|dir| new.is_under(dir))
-            && !(loader::ALL.iter()).any(|loader| loader.is_part_of_runtime(&swap.dependency));
-        uses_search_dir
-            || self.replaceable.contains(&swap.old)
-            || is_replaced_by(Some(new.clone()))
+        self.replaceable.contains(&swap.old)
+            || is_replaced_by(Some(&new))
             || (loader::is_any_system_path(&new) && is_replaced_by(None))
+            || (new.is_under_any(&self.search_dirs) && self.may_use_search_dirs(before, swap))
+    }
+
+    /// A program that does not start may trade a system library for one from `--search`, unless
+    /// that is part of the C runtime.
+    fn may_use_search_dirs(&self, before: &LoadState, swap: &Swap) -> bool {
+        let is_failing_program = !before.works && self.failing_programs.contains(&before.subject);
+        let mut loaders = loader::ALL.iter();
+        is_failing_program
+            && loader::is_any_system_path(&swap.old)
+            && !loaders.any(|loader| loader.is_part_of_runtime(&swap.dependency))
     }
 }

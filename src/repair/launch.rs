@@ -167,8 +167,8 @@ struct Launcher<'a> {
 impl Launcher<'_> {
     fn find_method(&self, draft: &mut Draft, program: &FileRef) -> Option<Method> {
         for added in [AddedDir::Original, AddedDir::Private] {
-            if let Ok(variables) = draft.attempt(|draft| self.find_env_vars(draft, added).ok_or(()))
-            {
+            let result = draft.attempt(|draft| self.find_env_vars(draft, added).ok_or(()));
+            if let Ok(variables) = result {
                 return Some(Method::Variables(variables));
             }
         }
@@ -177,9 +177,9 @@ impl Launcher<'_> {
             return None;
         }
         for paths in [RelativePaths::Kept, RelativePaths::MadeAbsolute] {
-            if let Ok(copy) =
-                draft.attempt(|draft| self.copy(draft, &program.path, paths).ok_or(()))
-            {
+            let result =
+                draft.attempt(|draft| self.plan_copy(draft, &program.path, paths).ok_or(()));
+            if let Ok(copy) = result {
                 return Some(Method::Copy(copy));
             }
         }
@@ -230,8 +230,10 @@ impl Launcher<'_> {
     }
 
     /// Method 3 of that list: plans a repaired copy of the program, and returns its path.
-    fn copy(&self, draft: &mut Draft, program: &Name, paths: RelativePaths) -> Option<Name> {
-        self.repair(draft, program)?;
+    fn plan_copy(&self, draft: &mut Draft, program: &Name, paths: RelativePaths) -> Option<Name> {
+        if !self.repair(draft, program) {
+            return None;
+        }
         let mut loads = [self.load.clone()];
         let repaired = Snapshot::take(draft.machine(), self.scope, &loads);
         let copy = self.mirror(program);
@@ -252,10 +254,9 @@ impl Launcher<'_> {
                 loads[0].path = copy.clone();
             }
         }
-        for dir in program
-            .ancestors()
-            .filter(|dir| may_hold_data(dir, program))
-        {
+        // Mirror the program's surroundings, so that the copy finds its data files.
+        let ancestors = program.ancestors();
+        for dir in ancestors.filter(|dir| may_hold_data(dir, program)) {
             for neighbor in draft.target().paths_in(&dir) {
                 if !program.is_under(&neighbor) {
                     draft.link(&self.mirror(&neighbor), neighbor);
@@ -272,33 +273,34 @@ impl Launcher<'_> {
         Name::concat(&[&self.private_dir, path])
     }
 
-    /// Drafts a repair of the program at its original path, which `copy` then moves. Returns `None`
-    /// if the program would still fail.
-    fn repair(&self, draft: &mut Draft, program: &Name) -> Option<()> {
+    /// Drafts a repair of the program at its original path. Returns whether it then loads.
+    fn repair(&self, draft: &mut Draft, program: &Name) -> bool {
         let consent = consent_within(program);
         // An edited copy loses its Team ID, so library validation would reject its own libraries.
         // Turn validation off, and check below that it loads only what the original would accept.
         let team = signature_of(draft.machine(), program)
             .filter(Signature::validates_libraries)
             .and_then(|signature| signature.team);
-        if team.is_some() {
-            draft.edit(program, &[Edit::Unharden]).ok()?;
+        if team.is_some() && draft.edit(program, &[Edit::Unharden]).is_err() {
+            return false;
         }
         let constraints = Constraints::new(self.scope, &consent);
-        let report =
-            planner::plan_fixes(draft, constraints, std::slice::from_ref(&self.load)).report;
-        let mut from_disk = report
-            .images
-            .iter()
-            .filter(|image| image.source == Origin::Disk && image.path != *program);
-        let has_foreign_library = team.is_some()
-            && from_disk.any(|image| {
-                !self.load.loader.is_system(&image.path)
-                    && signature_of(draft.machine(), &image.path)
-                        .and_then(|signature| signature.team)
-                        != team
-            });
-        (report.verdict() != Verdict::Fails && !has_foreign_library).then_some(())
+        let loads = std::slice::from_ref(&self.load);
+        let report = planner::plan_fixes(draft, constraints, loads).report;
+        let is_valid = |team: Name| {
+            let mut libraries = report.images.iter().filter(|image| image.path != *program);
+            libraries.all(|library| self.passes_library_validation(draft, library, &team))
+        };
+        report.verdict() != Verdict::Fails && team.is_none_or(is_valid)
+    }
+
+    /// Whether a program that is signed by `team` and validates its libraries accepts `library`.
+    fn passes_library_validation(&self, draft: &Draft, library: &ImageEntry, team: &Name) -> bool {
+        if library.source != Origin::Disk || self.load.loader.is_system(&library.path) {
+            return true;
+        }
+        let signature = signature_of(draft.machine(), &library.path);
+        signature.is_some_and(|signature| signature.team.as_ref() == Some(team))
     }
 }
 

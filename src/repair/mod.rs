@@ -12,6 +12,7 @@ mod bundle;
 mod consent;
 mod diff;
 mod draft;
+mod edit_warnings;
 mod fix;
 mod guard;
 mod header_space;

@@ -63,7 +63,7 @@ impl WritePlan {
     }
 
     /// Turns a plan for the inside of the mounted `wheel` into one for the file `output`. Also
-    /// returns the entries that are dropped.
+    /// returns the entries that are dropped. `epoch` is the time to give every entry.
     pub(super) fn packed(
         mut self,
         wheel: &FileRef,
@@ -85,7 +85,9 @@ impl WritePlan {
             let file = Planned::file(Some(wheel.clone()), rewrite, wheel.mode & 0o777);
             self.0.plan(output, Some(file));
         }
-        if let Some((earlier, new)) = earlier.zip(self.0.file(output, Case::Exact))
+        // An earlier run may have written the very same wheel.
+        if let Some(earlier) = earlier
+            && let Some(new) = self.0.file(output, Case::Exact)
             && self.0.same_content(&earlier, &new)
         {
             self.0.plan(output, None);
@@ -109,14 +111,14 @@ impl WritePlan {
 /// files of the old `RECORD`s, which are removed.
 pub(super) fn renew_records(draft: &mut Draft, copy: Moved) -> io::Result<Vec<Name>> {
     let files = draft.files().iter();
-    let changed = files.filter(|(path, file)| file.changes_content || file.origin.path != **path);
+    let changed = files.filter(|(path, file)| file.changes_content || file.original.path != **path);
     let planned = draft.target().planned().map(|(path, _)| path);
     let written = planned.filter(|path| draft.is_written(path));
     // A file that is only copied, together with its whole wheel at `top`, leaves `RECORD` valid.
     let is_copied_with = |top: &Name, path: &Name| {
         copy.is_some_and(|(_, to)| top.is_under(to))
             && draft.files().get(path).is_some_and(|file| {
-                !file.changes_content && moved(&file.origin.path, copy) == *path
+                !file.changes_content && moved(&file.original.path, copy) == *path
             })
     };
     let paths = changed.map(|(path, _)| path).chain(written);

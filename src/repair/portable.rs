@@ -28,13 +28,10 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
     let relocated = relocate(draft, job)?;
     // Leave out the programs that have moved, since a script takes their old path.
     let mut staying = job.inventory.clone();
-    staying
-        .binaries
-        .retain(|one| *relocated.new_path(&one.file.path) == one.file.path);
-    let inventory = with_draft(draft, &staying);
-    // A new scope, because the directory listings in the old one predate the copies.
-    let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
-    scope.deep = true;
+    let binaries = &mut staying.binaries;
+    binaries.retain(|binary| *relocated.new_path(&binary.file.path) == binary.file.path);
+    let mut inventory = with_draft(draft, &staying);
+    let mut scope = deep_scope(job);
     scope.bundled = job.copies_libraries.then(|| job.package.clone());
     let mut report = audit_on_clean_machine(draft, job.process, &scope, &inventory);
 
@@ -42,13 +39,11 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
     for image in left_alone.iter_mut().flat_map(|key| &mut key.image) {
         *image = relocated.new_path(image).clone();
     }
-    let needs_planner = report.findings.iter().any(|finding| {
-        finding.has_remedy()
-            && !left_alone
-                .iter()
-                .any(|key| key.image == finding.image && key.dependency == finding.dependency)
-    });
-    if needs_planner {
+    if report
+        .findings
+        .iter()
+        .any(|finding| needs_planner(finding, &left_alone))
+    {
         let trees = Arc::new(scope.trees.iter().cloned().collect());
         let process = job.process.on_clean_machine(trees);
         let loads = audit::loads(draft.machine(), &process, &inventory);
@@ -60,11 +55,36 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
         let (outcome, changed) =
             draft.track_changes(|draft| planner::plan_fixes(draft, constraints, &loads));
         if !changed.is_empty() {
-            report =
-                audit_on_clean_machine(draft, job.process, &scope, &with_draft(draft, &staying));
+            inventory = with_draft(draft, &staying);
+            report = audit_on_clean_machine(draft, job.process, &scope, &inventory);
         }
         planner::note_obstacles(&mut report.findings, &outcome.obstacles);
     }
+    note_privileged_programs(&relocated, &mut report);
+    check_header_full_files(&relocated, &report)?;
+    Ok(Portable {
+        inventory,
+        relocated,
+        report,
+    })
+}
+
+/// A scope that checks every signed page. It is new, because the directory listings that the job's
+/// scope has cached predate the copies.
+fn deep_scope(job: Relocation) -> Scope {
+    let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
+    scope.deep = true;
+    scope
+}
+
+fn needs_planner(finding: &Finding, left_alone: &[FindingKey]) -> bool {
+    let mut keys = left_alone.iter();
+    finding.has_remedy()
+        && !keys.any(|key| key.image == finding.image && key.dependency == finding.dependency)
+}
+
+/// Explains why the dependencies of setuid and similar programs were not repaired.
+fn note_privileged_programs(relocated: &Relocated, report: &mut Report) {
     for finding in &mut report.findings {
         if finding.dependency.is_some()
             && let Some(program) = &finding.image
@@ -75,24 +95,23 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
             finding.notes.insert(0, Note::NotRepaired(obstacle));
         }
     }
-    // A file that had no space for an rpath stops the plan only if it still misses a library.
-    let mut still_failing = relocated.header_full_files.clone();
-    still_failing.retain(|file| {
-        let path = file.image.as_ref().map(|old| relocated.new_path(old));
+}
+
+/// A file that had no space for an rpath stops the plan only if it still misses a library.
+fn check_header_full_files(relocated: &Relocated, report: &Report) -> Result<(), RelocationError> {
+    let mut errors = relocated.header_full_files.clone();
+    errors.retain(|error| {
+        let path = error.image.as_ref().map(|old| relocated.new_path(old));
         report.findings.iter().any(|finding| {
             finding.dependency.is_some()
                 && finding.severity() != Severity::Note
                 && finding.image.as_ref() == path
         })
     });
-    if !still_failing.is_empty() {
-        return Err(RelocationError::Findings(still_failing));
+    if !errors.is_empty() {
+        return Err(RelocationError::Findings(errors));
     }
-    Ok(Portable {
-        inventory: with_draft(draft, &staying),
-        relocated,
-        report,
-    })
+    Ok(())
 }
 
 /// Audits the draft as on a machine with only the OS installed. Findings about seals are left out,
@@ -114,10 +133,8 @@ pub fn audit_on_clean_machine(
 /// added.
 pub fn with_draft(draft: &Draft, old: &Inventory) -> Inventory {
     let known_paths: HashSet<&Name> = old.binaries.iter().map(|file| &file.file.path).collect();
-    let added = draft
-        .files()
-        .keys()
-        .filter(|path| !known_paths.contains(path));
+    let planned = draft.files().keys();
+    let added = planned.filter(|path| !known_paths.contains(path));
     let paths = known_paths.iter().copied().chain(added);
     let files = paths.filter_map(|path| draft.machine().subject(path).ok());
     let mut inventory = old.clone();
@@ -148,38 +165,30 @@ pub fn restate_for_originals(
     if originals.is_empty() {
         return;
     }
-    let today = draft.without_plan(|machine| {
+    let before_plan = draft.without_plan(|machine| {
         let paths = relocated.new_paths.keys();
-        let members = paths.filter_map(|path| machine.subject(path).ok());
-        let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
-        scope.deep = true;
-        let inventory = Inventory::of(members.collect(), HashSet::default());
+        let binaries = paths.filter_map(|path| machine.subject(path).ok());
+        let inventory = Inventory::of(binaries.collect(), HashSet::default());
+        let scope = deep_scope(job);
         audit::audit(machine, job.process, &scope, &inventory, Question::InPlace).report
     });
     for finding in findings.iter_mut().filter(|finding| finding.is_error()) {
         let image = finding.image.as_ref();
         let original = image.and_then(|path| originals.get(path).copied());
         let image = original.or(image).cloned();
-        let same = today
-            .findings
-            .iter()
-            .filter(|other| {
-                other.image == image
-                    && other.code() == finding.code()
-                    && other.symbols == finding.symbols
-            })
-            .max_by_key(|other| other.dependency == finding.dependency);
-        match same.filter(|other| other.is_error()) {
-            Some(same) => {
-                let mut obstacles = std::mem::replace(finding, same.clone()).notes;
-                obstacles.retain(|note| matches!(note, Note::NotRepaired(_)));
-                finding.notes.splice(0..0, obstacles);
-            }
-            None if original.is_some() => {
-                finding.image = image;
-                finding.advice.retain(Advice::is_for_build);
-            }
-            None => {}
+        let similar = before_plan.findings.iter().filter(|old| {
+            old.image == image && old.code() == finding.code() && old.symbols == finding.symbols
+        });
+        if let Some(old) = similar.max_by_key(|old| old.dependency == finding.dependency)
+            && old.is_error()
+        {
+            // The original has the same error. Report that, with the reasons it was not repaired.
+            let mut obstacles = std::mem::replace(finding, old.clone()).notes;
+            obstacles.retain(|note| matches!(note, Note::NotRepaired(_)));
+            finding.notes.splice(0..0, obstacles);
+        } else if original.is_some() {
+            finding.image = image;
+            finding.advice.retain(Advice::is_for_build);
         }
     }
 }

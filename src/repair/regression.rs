@@ -4,7 +4,7 @@
 //! code; or if the load worked, and now fails or misses a symbol. The two sides are compared file
 //! by file, from the loader's graphs and not from findings, so excluded libraries count too. Where
 //! a dependency now resolves to a copy, the copy's dependencies are compared with the original's in
-//! turn.
+//! turn. A *swap* is a dependency that resolves to different code; `intent.rs` allows some.
 
 use foldhash::{HashMap, HashSet};
 
@@ -23,8 +23,13 @@ pub struct LoadState {
     order: Vec<Name>,
     /// The dependencies of each file, in the order of its load commands.
     dependencies: HashMap<Name, Vec<Resolution>>,
-    /// Each missing symbol, its client, and whether it is certainly missing.
-    missing_symbols: Vec<(Name, Name, bool)>,
+    missing_symbols: Vec<MissingSymbol>,
+}
+
+struct MissingSymbol {
+    symbol: Name,
+    client: Name,
+    is_certain: bool,
 }
 
 /// A dependency, and the library that it resolved to.
@@ -44,11 +49,8 @@ impl LoadState {
         let mut state = Self::of_unreadable(&graph.context.subject, graph.context.arch);
         state.works = graph.works();
         // Without its interpreter a program gets no library at all.
-        let is_interpreter_missing = graph
-            .image_problems
-            .iter()
-            .any(|problem| matches!(problem.kind, ImageProblemKind::Interpreter { .. }));
-        if is_interpreter_missing {
+        let mut problems = graph.image_problems.iter();
+        if problems.any(|problem| matches!(problem.kind, ImageProblemKind::Interpreter { .. })) {
             return state;
         }
         for (id, node, _) in graph.files() {
@@ -60,18 +62,15 @@ impl LoadState {
                 }),
             });
             state.order.push(node.path.clone());
-            state
-                .dependencies
-                .insert(node.path.clone(), resolutions.collect());
+            let path = node.path.clone();
+            state.dependencies.insert(path, resolutions.collect());
         }
         for unbound in &graph.unbound {
-            let client = graph.nodes[unbound.client].path.clone();
-            let missing = (
-                unbound.symbol.clone(),
-                client,
-                unbound.uncertainty.is_none(),
-            );
-            state.missing_symbols.push(missing);
+            state.missing_symbols.push(MissingSymbol {
+                symbol: unbound.symbol.clone(),
+                client: graph.nodes[unbound.client].path.clone(),
+                is_certain: unbound.uncertainty.is_none(),
+            });
         }
         state
     }
@@ -94,7 +93,7 @@ impl LoadState {
 
     fn libraries_of(&self, client: &Name) -> impl Iterator<Item = (&Name, &ResolvedLibrary)> {
         let all = self.dependencies.get(client).into_iter().flatten();
-        all.filter_map(|one| Some((&one.name, one.library.as_ref()?)))
+        all.filter_map(|resolution| Some((&resolution.name, resolution.library.as_ref()?)))
     }
 
     pub fn loads(&self, path: &Name) -> bool {
@@ -125,12 +124,9 @@ pub fn regressions(
     copy: Moved,
 ) -> Vec<Obstacle> {
     let (mut found, mut must_work) = (Vec::new(), before.works);
-    let mut pending: Vec<(&Name, Name)> = before
-        .order
-        .iter()
-        .rev()
-        .map(|path| (path, moved(path, copy)))
-        .collect();
+    // Each file to compare, by its paths before and after.
+    let files = before.order.iter().rev();
+    let mut pending = Vec::from_iter(files.map(|path| (path, moved(path, copy))));
     let mut seen = HashSet::default();
     while let Some((client, new_client)) = pending.pop() {
         let (Some(old), Some(new)) = (
@@ -143,13 +139,9 @@ pub fn regressions(
             continue;
         }
         // An edit may rename, add or remove a dependency, but it keeps them in order.
-        let kept = old.iter().filter(|one| {
-            old.len() == new.len()
-                || !draft.has_edit(&Change::Edit {
-                    file: new_client.clone(),
-                    edit: Edit::RemoveDependency(one.name.clone()),
-                })
-        });
+        let kept = old
+            .iter()
+            .filter(|was| old.len() == new.len() || !is_removed(draft, &new_client, &was.name));
         for (was, now) in kept.zip(new) {
             let (client, dependency) = (client.clone(), was.name.clone());
             match (&was.library, &now.library) {
@@ -176,6 +168,11 @@ pub fn regressions(
         }
     }
     found
+}
+
+fn is_removed(draft: &Draft, client: &Name, dependency: &Name) -> bool {
+    let (file, edit) = (client.clone(), Edit::RemoveDependency(dependency.clone()));
+    draft.has_edit(&Change::Edit { file, edit })
 }
 
 /// The libraries that the draft swaps on purpose. Fails on the first of any other regression.
@@ -237,7 +234,7 @@ fn is_same_content(draft: &Draft, old: &ResolvedLibrary, new: &ResolvedLibrary) 
     let is_copy = draft
         .files()
         .get(&new.path)
-        .is_some_and(|plan| plan.origin.path == old.path);
+        .is_some_and(|plan| plan.original.path == old.path);
     match (&old.file, &new.file) {
         (Some(old), Some(new)) => is_copy || is_same_code(draft.machine(), old, new),
         _ => false,
@@ -246,17 +243,12 @@ fn is_same_content(draft: &Draft, old: &ResolvedLibrary, new: &ResolvedLibrary) 
 
 /// The first symbol that is certainly missing in `after`, and was not missing in `before`.
 fn lost_symbol(before: &LoadState, after: &LoadState) -> Option<Obstacle> {
-    let missed: HashSet<&Name> = before
-        .missing_symbols
-        .iter()
-        .map(|(symbol, ..)| symbol)
-        .collect();
-    let (symbol, client, _) = after
-        .missing_symbols
-        .iter()
-        .find(|(symbol, _, is_certain)| *is_certain && !missed.contains(symbol))?;
+    let old = before.missing_symbols.iter();
+    let old: HashSet<&Name> = old.map(|missing| &missing.symbol).collect();
+    let mut new = after.missing_symbols.iter();
+    let lost = new.find(|missing| missing.is_certain && !old.contains(&missing.symbol))?;
     Some(Obstacle::SymbolLost {
-        client: client.clone(),
-        symbol: symbol.clone(),
+        client: lost.client.clone(),
+        symbol: lost.symbol.clone(),
     })
 }

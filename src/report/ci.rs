@@ -26,9 +26,8 @@ fn full_message(finding: &WordedFinding) -> String {
 }
 
 fn shown<'a>(findings: &'a [WordedFinding], style: &Style) -> Vec<&'a WordedFinding> {
-    let all = findings.iter();
-    all.filter(|one| is_shown(one, style, Mode::Audit))
-        .collect()
+    let is_shown = |finding: &&WordedFinding| is_shown(finding, style, Mode::Audit);
+    findings.iter().filter(is_shown).collect()
 }
 
 /// A SARIF message object. Escapes braces and `](`, which SARIF treats as placeholders and links.
@@ -51,12 +50,13 @@ fn location(file: &Name) -> Value {
     json!({ "physicalLocation": { "artifactLocation": { "uri": uri(file) }, "region": region } })
 }
 
-/// Identifies a finding across runs, so it must not depend on the message's wording.
+/// Identifies a finding across runs, so it must not depend on the message's wording. The form is
+/// GitHub's `HASH:OCCURRENCE`.
 fn fingerprint(finding: &WordedFinding, file: Option<&Name>) -> String {
     let code = Name::new(finding.code.to_string());
     let parts = [Some(&code), file, finding.dependency.as_ref()];
     let parts = parts.map(|part| part.map_or(&[][..], |name| name));
-    format!("{:016x}:1", xxh3_64(&parts.join(&0)))
+    format!("{:016x}:1", xxh3_64(&parts.join(&b'\0')))
 }
 
 /// The SARIF rule for a code, with the text from `dyldoc explain`.

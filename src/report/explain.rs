@@ -75,15 +75,10 @@ fn all_names() -> Vec<(&'static str, Topic)> {
     for entry in TROUBLESHOOTING.split("\n### ").skip(1) {
         let heading = entry.lines().next().unwrap_or_default();
         let link = entry.split("codes.md#").nth(1).unwrap_or_default();
-        if let Some(&code) = Code::ALL
-            .iter()
-            .find(|code| link.starts_with(&format!("{code})")))
-        {
-            names.extend(
-                heading
-                    .split(", ")
-                    .map(|message| (message, Topic::Code(code))),
-            );
+        let mut codes = Code::ALL.iter();
+        if let Some(&code) = codes.find(|code| link.starts_with(&format!("{code})"))) {
+            let messages = heading.split(", ");
+            names.extend(messages.map(|message| (message, Topic::Code(code))));
         }
     }
     names
@@ -120,13 +115,15 @@ pub fn find(query: &str) -> Option<Topic> {
     };
     let word = normalize(query);
     let names = all_names();
-    let first = |is_match: &dyn Fn(&str) -> bool| {
-        let (_, topic) = names.iter().find(|(name, _)| is_match(name))?;
-        Some(*topic)
-    };
-    first(&|name| normalize(name) == word)
-        .or_else(|| first(&|name| is_plural_of(&word, &normalize(name))))
-        .or_else(|| first(&|name| matches_wildcard(query, name)))
+    let exact = names.iter().filter(|(name, _)| normalize(name) == word);
+    let plural = names
+        .iter()
+        .filter(|(name, _)| is_plural_of(&word, &normalize(name)));
+    let wildcard = names
+        .iter()
+        .filter(|(name, _)| matches_wildcard(query, name));
+    let (_, topic) = exact.chain(plural).chain(wildcard).next()?;
+    Some(*topic)
 }
 
 /// The error for a query that [`find`] does not know. It suggests the most similar name.
@@ -157,21 +154,23 @@ pub fn describe(topic: Topic, style: &Style) -> String {
 
 /// Every code with its summary, and the names of the terms.
 pub fn index(style: &Style) -> String {
+    const CODE_WIDTH: usize = 23;
     let mut text = String::new();
     for &code in Code::ALL {
         let summary = paragraphs(code).next().unwrap_or_default();
-        let code = style.bold(format!("{code:23}"));
-        text += &style.prose(&format!("{code} {summary}"), 24);
+        let code = style.bold(format!("{code:CODE_WIDTH$}"));
+        text += &style.prose(&format!("{code} {summary}"), CODE_WIDTH + 1);
     }
     let names: Vec<&str> = terms().map(|term| term.name).collect();
     text.push('\n');
     text + &style.paragraph(&format!("Terms: {}.", names.join(", ")))
 }
 
+/// Replaces each `[text](url)` with its text.
 fn without_links(markdown: &str) -> String {
     static LINK: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\[([^\]]+)\]\([^)]+\)").expect("a valid pattern"));
-    LINK.replace_all(markdown, "$1").into_owned()
+        LazyLock::new(|| Regex::new(r"\[(?<text>[^\]]+)\]\([^)]+\)").expect("a valid pattern"));
+    LINK.replace_all(markdown, "$text").into_owned()
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use crate::model::{Binding, Edge, Graph, Origin, Outcome, Purpose, Severity};
 use crate::ops::LibraryUses;
 
 /// With `-v`, one line for each path that the loader tried for `edge` and did not use.
-pub(super) fn misses(graph: &Graph, edge: &Edge, indent: &str, style: &Style) -> String {
+pub(super) fn failed_attempts(graph: &Graph, edge: &Edge, indent: &str, style: &Style) -> String {
     if !style.verbose {
         return String::new();
     }
@@ -44,9 +44,9 @@ pub(super) fn in_parentheses(labels: &[&str]) -> String {
 }
 
 /// Formats an edge as `NAME => PATH  [RULE]`, or as the name and the reason that it did not load.
-pub(super) fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
+pub(super) fn edge_line(graph: &Graph, edge: &Edge, style: &Style) -> String {
     let (name, labels) = (style.path(&edge.dependency.name), labels(edge));
-    let Some((winner, node)) = edge.winner().zip(edge.resolved) else {
+    let (Some(winner), Some(node)) = (edge.winner(), edge.resolved) else {
         let severity = if edge.dependency.linkage.may_be_missing() {
             Severity::Note
         } else if edge.is_skipped() {
@@ -54,7 +54,8 @@ pub(super) fn describe(graph: &Graph, edge: &Edge, style: &Style) -> String {
         } else {
             Severity::Error
         };
-        let rejected = edge.tried.iter().find(|one| one.outcome != Outcome::Absent);
+        let mut attempts = edge.tried.iter();
+        let rejected = attempts.find(|attempt| attempt.outcome != Outcome::Absent);
         let why = rejected.map_or("not found".into(), |attempt| attempt.outcome.to_string());
         return format!("{name}{labels}  {}", style.color_for(severity, why));
     };
@@ -87,8 +88,8 @@ pub fn clients(LibraryUses { graph, edges }: &LibraryUses, style: &Style) -> Str
             None => "the process".into(),
         };
         text += &format!("{} needs\n", style.bold(client));
-        text += &format!("  {}\n", describe(graph, edge, style));
-        text += &misses(graph, edge, " ", style);
+        text += &format!("  {}\n", edge_line(graph, edge, style));
+        text += &failed_attempts(graph, edge, " ", style);
     }
     text
 }
@@ -122,14 +123,14 @@ fn quote(label: &impl ToString) -> String {
 }
 
 /// The graph in DOT format. Libraries that are not files on disk are gray, missing libraries are
-/// red, and weak links are dashed.
+/// red, and weak links are dashed. DOT node `n3` is the graph's node 3, and `m3` is the library that
+/// edge 3 is missing.
 pub fn dot(graph: &Graph) -> String {
     let mut text = String::from("digraph dyldoc {\n  rankdir=LR;\n  node [shape=box];\n");
     for (id, node) in graph.nodes.iter().enumerate() {
-        let attributes = if node.origin == Origin::Disk {
-            ""
-        } else {
-            ", color=gray, fontcolor=gray"
+        let attributes = match node.origin {
+            Origin::Disk => "",
+            _ => ", color=gray, fontcolor=gray",
         };
         let (label, tooltip) = (quote(&node.path.leaf()), quote(&node.path));
         text += &format!("  n{id} [label={label}, tooltip={tooltip}{attributes}];\n");
@@ -140,18 +141,16 @@ pub fn dot(graph: &Graph) -> String {
             text += &format!("  m{index} [label={label}, color=red, fontcolor=red];\n");
         }
         let Some(client) = edge.client else { continue };
-        let to = edge
-            .resolved
-            .map_or(format!("m{index}"), |node| format!("n{node}"));
-        let rule = edge.winner().map_or("not loaded".into(), |winner| {
-            graph.to_named_rule(&winner.rule).to_string()
-        });
-        let attributes = if edge.dependency.linkage.weak {
-            ", style=dashed"
-        } else {
-            ""
+        let to = match edge.resolved {
+            Some(node) => format!("n{node}"),
+            None => format!("m{index}"),
         };
-        let label = quote(&rule);
+        let label = match edge.winner() {
+            Some(winner) => quote(&graph.to_named_rule(&winner.rule)),
+            None => quote(&"not loaded"),
+        };
+        let is_weak = edge.dependency.linkage.weak;
+        let attributes = if is_weak { ", style=dashed" } else { "" };
         text += &format!("  n{client} -> {to} [label={label}{attributes}];\n");
     }
     text + "}\n"

@@ -15,11 +15,10 @@ pub fn list(changes: &[JournalListing]) -> String {
     if changes.is_empty() {
         return "There is nothing to undo.\n".into();
     }
-    let numbered = (1..).zip(changes);
-    numbered.map(|(number, one)| entry(number, one)).collect()
+    (1..).zip(changes).map(entry).collect()
 }
 
-fn entry(number: usize, listed: &JournalListing) -> String {
+fn entry((number, listed): (usize, &JournalListing)) -> String {
     let head = format!("{number:>3}  {} ago", format_age(listed.age));
     let change = match &listed.change {
         Ok(change) => change,

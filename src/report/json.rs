@@ -123,8 +123,8 @@ impl GraphEntries {
                 entries.edges = Some(all.iter().flat_map(edge_entries).collect());
             }
             Answer::Symbol(graph, bindings) => {
-                let bindings = bindings.iter().map(|one| BindingEntry::new(graph, one));
-                entries.bindings = Some(bindings.collect());
+                let entry = |binding| BindingEntry::new(graph, binding);
+                entries.bindings = Some(bindings.iter().map(entry).collect());
             }
             Answer::Load(_) | Answer::Log | Answer::Audit { .. } | Answer::AfterRepair => {}
         }
@@ -133,7 +133,8 @@ impl GraphEntries {
 }
 
 fn edge_entries(LibraryUses { graph, edges }: &LibraryUses) -> impl Iterator<Item = EdgeEntry> {
-    (edges.iter()).map(|&index| EdgeEntry::new(graph, &graph.edges[index]))
+    let edges = edges.iter().map(|&index| &graph.edges[index]);
+    edges.map(|edge| EdgeEntry::new(graph, edge))
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -155,14 +156,13 @@ pub struct EdgeEntry {
 
 impl EdgeEntry {
     fn new(graph: &Graph, edge: &Edge) -> Self {
+        let rule = edge.winner().map(|winner| &winner.rule);
         Self {
             image: edge.client.map(|client| graph.nodes[client].path.clone()),
             dependency: edge.dependency.name.clone(),
             linkage: edge.dependency.linkage.labels(),
             resolved: edge.library().map(|node| graph.nodes[node].path.clone()),
-            rule: edge
-                .winner()
-                .map(|winner| graph.to_named_rule(&winner.rule).to_string()),
+            rule: rule.map(|rule| graph.to_named_rule(rule).to_string()),
             tried: Search::new(graph.tried(&edge.tried)),
         }
     }

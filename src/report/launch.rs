@@ -51,16 +51,10 @@ pub fn remark(start: &Start) -> Option<String> {
 fn permanent_fix(fix: &PermanentFix) -> String {
     match fix {
         PermanentFix::InBazel(runtime) => {
-            format!(
-                "{}, or use the Bazel rule dyldoc_fixed_copy",
-                link_with_rpath(*runtime)
-            )
+            link_with_rpath(*runtime) + ", or use the Bazel rule dyldoc_fixed_copy"
         }
         PermanentFix::Fix(command) => format!("run: {}", shell::fix(command)),
-        PermanentFix::Link(runtime) => format!(
-            "{}; `dyldoc why` has the details",
-            link_with_rpath(*runtime)
-        ),
+        PermanentFix::Link(runtime) => link_with_rpath(*runtime) + "; `dyldoc why` has the details",
     }
 }
 

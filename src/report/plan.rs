@@ -6,9 +6,7 @@ use super::words::changes::change_note;
 use super::words::plans::remark;
 use super::words::{notes, plural};
 use super::{Style, findings, worded};
-use crate::model::{
-    Assumption, Code, FileChange, Finding, Issue, Line, Name, Report, Severity, Verdict,
-};
+use crate::model::*;
 use crate::ops::{CommitResult, Proposal};
 
 /// The changes that `fix` or `bundle` proposes for one input, and the result of writing them.
@@ -68,11 +66,8 @@ impl PlanResult {
         let remaining = remaining.filter(|finding| style.verbose || is_shown_by_default(finding));
         let changed = repair.diff.changes.iter().map(|change| &change.path);
         let style = &style.with_paths(changed.chain(&self.proposal.wheel));
-        let remaining = findings::render(
-            &worded::findings(remaining, &style.shell),
-            style,
-            findings::Mode::Diagnosis,
-        );
+        let remaining = worded::findings(remaining, &style.shell);
+        let remaining = findings::render(&remaining, style, findings::Mode::Diagnosis);
         if style.quiet {
             return match repair.report.verdict() {
                 Verdict::Loads => remaining,
@@ -130,7 +125,7 @@ impl PlanResult {
     fn diff(&self, style: &Style) -> String {
         let changes = self.proposal.repair.diff.changes.iter();
         let text: String = changes
-            .map(|change| diff(change, self.shown_path(change, style), style))
+            .map(|change| file_diff(change, self.shown_path(change, style), style))
             .collect();
         if text.is_empty() { text } else { text + "\n" }
     }
@@ -141,35 +136,38 @@ impl PlanResult {
         remarks.map(remark).collect()
     }
 
-    fn closing_line(&self, style: &Style) -> String {
+    /// What the command did or would do, such as "wrote 2 files".
+    fn action(&self, style: &Style) -> String {
         let repair = &self.proposal.repair;
-        let remaining = repair.report.findings.iter();
-        let errors = remaining.clone().filter(|one| one.is_error()).count();
         let files = match &self.proposal.wheel {
             Some(wheel) => style.path(wheel).to_string(),
             // Never say "wrote 0 files" for a write that has no listed changes.
             None => plural(repair.diff.changes.len().max(1), "file"),
         };
-        let action = if self.is_written() {
+        if self.is_written() {
             format!("wrote {files}")
         } else if self.has_changes {
             format!("would write {files}")
-        } else if errors > 0 {
+        } else if repair.report.findings.iter().any(Finding::is_error) {
             "changed nothing".into()
         } else if self.proposal.wheel.is_some() {
             format!("nothing to change in {files}")
         } else {
             "nothing to change".into()
-        };
-        let state = match repair.report.verdict() {
+        }
+    }
+
+    fn closing_line(&self, style: &Style) -> String {
+        let report = &self.proposal.repair.report;
+        let remaining = || report.findings.iter();
+        let errors = remaining().filter(|finding| finding.is_error()).count();
+        let state = match report.verdict() {
             Verdict::Fails => style.error(format!("{} left", plural(errors, "error"))),
             Verdict::Unknown => style.warning("whether everything loads is unknown"),
-            Verdict::Loads if self.proposal.is_from_bundle => style.good(
-                "in simulation, everything loads on a machine with only the OS \
-                installed",
-            ),
+            Verdict::Loads if self.proposal.is_from_bundle => style
+                .good("in simulation, everything loads on a machine with only the OS installed"),
             Verdict::Loads => {
-                let kinds = remaining.clone().map(|one| (one.code(), one.severity()));
+                let kinds = remaining().map(|finding| (finding.code(), finding.severity()));
                 style.good("loads in simulation") + &findings::missing_symbol_caveat(kinds, style)
             }
         };
@@ -177,9 +175,9 @@ impl PlanResult {
             Some(committed) if committed.entry.is_some() => " (`dyldoc undo` reverts this)",
             _ => "",
         };
-        let unchecked = remaining.filter(|finding| finding.is_unchecked());
+        let unchecked = remaining().filter(|finding| finding.is_unchecked());
         findings::unchecked_hint(unchecked.map(Finding::code), style)
-            + &style.paragraph(&format!("{action}: {state}{undo}"))
+            + &style.paragraph(&format!("{}: {state}{undo}", self.action(style)))
     }
 }
 
@@ -205,16 +203,15 @@ fn is_shown_by_default(finding: &Finding) -> bool {
 }
 
 /// Formats the changes to one file, with `-` and `+` before removed and added load commands.
-fn diff(change: &FileChange, path: Name, style: &Style) -> String {
-    let origin = match (&change.link_to, &change.copy_of) {
-        (Some(target), _) => format!("  {}", style.dim(format!("a symlink to {target}"))),
-        (_, Some(source)) => format!(
-            "  {}",
-            style.dim(format!("a copy of {}", style.path(source)))
-        ),
-        _ => String::new(),
-    };
-    let mut text = format!("{}{origin}\n", style.bold(path));
+fn file_diff(change: &FileChange, path: Name, style: &Style) -> String {
+    let mut text = style.bold(path);
+    if let Some(target) = &change.link_to {
+        text += &format!("  {}", style.dim(format!("a symlink to {target}")));
+    } else if let Some(source) = &change.copy_of {
+        let source = style.path(source);
+        text += &format!("  {}", style.dim(format!("a copy of {source}")));
+    }
+    text += "\n";
     let line = |sign, Line { command, value }: &Line| format!("{sign} {command:13} {value}");
     // Sort by load command, so that a removal is next to the addition that replaces it.
     let mut lines = Vec::new();

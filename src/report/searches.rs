@@ -67,11 +67,10 @@ fn describe(step: &model::Tried) -> Vec<WordedAttempt> {
             rule,
             outcome,
         } => vec![WordedAttempt::simulated(path.clone(), rule, outcome)],
-        model::Tried::Absent(absences) => (absences.dirs().iter())
-            .map(|dir| {
-                WordedAttempt::simulated(absences.path_in(dir), &dir.named_rule, &Outcome::Absent)
-            })
-            .collect(),
+        // One step stands for a run of directories that do not have the file.
+        model::Tried::Absent(missing) => Vec::from_iter(missing.dirs().iter().map(|dir| {
+            WordedAttempt::simulated(missing.path_in(dir), &dir.named_rule, &Outcome::Absent)
+        })),
         model::Tried::Logged(attempt) => {
             let (rule, outcome) = logged_rule_and_outcome(attempt);
             vec![WordedAttempt {

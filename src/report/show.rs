@@ -66,11 +66,11 @@ pub fn human(path: &Name, shown: &ShownBinary, style: &Style) -> String {
             rows.extend(imports.iter().map(|name| ("imports", name.to_string())));
             rows.extend(exports.iter().map(|name| ("exports", name.to_string())));
         }
-        let mut last = "";
+        let mut previous = "";
         for (label, value) in rows {
-            let shown_label = if label == last { "" } else { label };
+            let shown_label = if label == previous { "" } else { label };
             text += &format!("  {} {value}\n", style.dim(format!("{shown_label:14}")));
-            last = label;
+            previous = label;
         }
     }
     text
@@ -96,11 +96,8 @@ fn common_rows(image: &Image) -> Vec<(&'static str, String)> {
         let labels = in_parentheses(&dependency.linkage.labels());
         rows.push(("needs", format!("{}{labels}", dependency.name)));
     }
-    let label = if image.rpath_tag() == "DT_RUNPATH" {
-        "runpath"
-    } else {
-        "rpath"
-    };
+    let is_runpath = image.rpath_tag() == "DT_RUNPATH";
+    let label = if is_runpath { "runpath" } else { "rpath" };
     rows.extend(image.rpaths.iter().map(|rpath| (label, rpath.to_string())));
     rows
 }
@@ -172,10 +169,8 @@ fn elf_rows(elf: &Elf) -> Vec<(&'static str, String)> {
         (elf.flags.no_default_dirs, "NODEFLIB"),
         (elf.flags.no_dlopen, "NOOPEN"),
     ];
-    let flags: Vec<_> = flags
-        .into_iter()
-        .filter_map(|(set, label)| set.then_some(label))
-        .collect();
+    let set_flags = flags.iter().filter(|(is_set, _)| *is_set);
+    let flags: Vec<&str> = set_flags.map(|(_, label)| *label).collect();
     if !flags.is_empty() {
         rows.push(("flags", flags.join(" ")));
     }

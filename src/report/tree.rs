@@ -5,72 +5,85 @@
 //! shown.
 
 use super::Style;
-use super::graph::{describe, labels, misses};
+use super::graph::{edge_line, failed_attempts, labels};
 use super::words::plural;
 use crate::loader;
 use crate::model::{Edge, Graph, Name, Origin, Purpose, Rule};
 
 /// Deeper levels get no more indentation, or the output for a long chain would grow quadratically.
-const MAX_INDENT: usize = 40;
+const MAX_INDENT_COLUMNS: usize = 120;
+const BRANCH: &str = "├─ ";
+const LAST_BRANCH: &str = "└─ ";
 
 pub fn tree(graph: &Graph, style: &Style) -> String {
     if style.verbose {
-        let line = |index: usize, _: &Name| describe(graph, &graph.edges[index], style);
-        return draw(graph, style, |_| true, line);
+        return draw(graph, style, |_| true);
     }
     let is_drawn = drawn_files(graph);
-    let line = |index: usize, top: &Name| describe_briefly(graph, &graph.edges[index], top, style);
-    let is_shown = |index| is_edge_drawn(graph, index, &is_drawn);
-    draw(graph, style, is_shown, line) + &list_collapsed(graph, &is_drawn, style)
+    // An edge is drawn if it failed, or if it is the one that first loaded a drawn file.
+    let is_shown = |index: usize| match graph.edges[index].library() {
+        Some(node) => is_drawn[node] && graph.nodes[node].loaded_by == index,
+        None => true,
+    };
+    draw(graph, style, is_shown) + &list_collapsed(graph, &is_drawn, style)
 }
 
-/// An edge is drawn if it failed, or if it is the one that first loaded a drawn file.
-fn is_edge_drawn(graph: &Graph, index: usize, is_drawn: &[bool]) -> bool {
-    let edge = &graph.edges[index];
-    match edge.resolved {
-        Some(node) if !edge.failed() => is_drawn[node] && graph.nodes[node].loaded_by == index,
-        _ => true,
+/// An edge that is still to be drawn, and the tree lines in front of it.
+struct Row {
+    edge: usize,
+    indent: String,
+    /// Empty at the top of a tree.
+    branch: &'static str,
+}
+
+impl Row {
+    fn indent_below(&self) -> String {
+        let is_too_deep = self.indent.chars().count() >= MAX_INDENT_COLUMNS;
+        let step = match self.branch {
+            _ if self.branch.is_empty() || is_too_deep => "",
+            LAST_BRANCH => "   ",
+            _ => "│  ",
+        };
+        format!("{}{step}", self.indent)
     }
 }
 
-/// Draws the edges that `is_shown` accepts, depth first. `line` formats one edge, given its index
-/// and the directory of the file at the top of its tree.
-fn draw(
-    graph: &Graph,
-    style: &Style,
-    is_shown: impl Fn(usize) -> bool,
-    line: impl Fn(usize, &Name) -> String,
-) -> String {
+/// Draws the edges whose indices `is_shown` accepts, depth first. Each file that is not loaded as a
+/// dependency, such as the program or a plug-in, is at the top of a tree.
+fn draw(graph: &Graph, style: &Style, is_shown: impl Fn(usize) -> bool) -> String {
     let mut text = String::new();
     let mut expanded = vec![false; graph.nodes.len()];
-    let mut top = Name::default();
-    let roots = (0..graph.edges.len()).filter(|&index| graph.edges[index].purpose != Purpose::Link);
-    let mut pending: Vec<(usize, String, &str)> = roots
-        .rev()
-        .map(|index| (index, String::new(), ""))
-        .collect();
-    while let Some((index, indent, branch)) = pending.pop() {
-        let edge = &graph.edges[index];
-        if let ("", Some(node)) = (branch, edge.resolved) {
-            top = graph.nodes[node].path.parent();
+    let mut top_dir = Name::default();
+    let tops = (0..graph.edges.len()).filter(|&edge| graph.edges[edge].purpose != Purpose::Link);
+    let mut pending = Vec::from_iter(tops.rev().map(|edge| Row {
+        edge,
+        indent: String::new(),
+        branch: "",
+    }));
+    while let Some(row) = pending.pop() {
+        let edge = &graph.edges[row.edge];
+        if row.branch.is_empty()
+            && let Some(node) = edge.resolved
+        {
+            top_dir = graph.nodes[node].path.parent();
         }
-        let lead = style.dim(format!("{indent}{branch}"));
-        text += &format!("{lead}{}\n", line(index, &top));
-        let step = match branch {
-            _ if branch.is_empty() || indent.chars().count() >= 3 * MAX_INDENT => "",
-            "└─ " => "   ",
-            _ => "│  ",
-        };
-        let indent = indent + step;
-        text += &misses(graph, edge, &indent, style);
+        let lead = style.dim(format!("{}{}", row.indent, row.branch));
+        text += &format!("{lead}{}\n", short_edge_line(graph, edge, &top_dir, style));
+        let indent = row.indent_below();
+        text += &failed_attempts(graph, edge, &indent, style);
         let Some(node) = edge.resolved else { continue };
         if std::mem::replace(&mut expanded[node], true) {
             continue;
         }
         let children = graph.nodes[node].edges.clone();
-        for (from_end, child) in children.filter(|&child| is_shown(child)).rev().enumerate() {
-            let branch = if from_end == 0 { "└─ " } else { "├─ " };
-            pending.push((child, indent.clone(), branch));
+        for (from_end, edge) in children.filter(|&edge| is_shown(edge)).rev().enumerate() {
+            let branch = if from_end == 0 { LAST_BRANCH } else { BRANCH };
+            let indent = indent.clone();
+            pending.push(Row {
+                edge,
+                indent,
+                branch,
+            });
         }
     }
     text
@@ -84,10 +97,10 @@ fn drawn_files(graph: &Graph) -> Vec<bool> {
     let collapses_system = !loader.is_system(&graph.context.subject);
     let mut is_drawn = vec![false; graph.nodes.len()];
     for (id, node) in graph.nodes.iter().enumerate() {
-        let is_own =
-            node.origin == Origin::Disk && !(collapses_system && loader.is_system(&node.path));
-        let is_top = graph.edges[node.loaded_by].purpose != Purpose::Link;
-        if !(is_own || is_top || graph.edges_of(id).iter().any(Edge::is_fatal)) {
+        let is_collapsed =
+            node.origin != Origin::Disk || (collapses_system && loader.is_system(&node.path));
+        let is_dependency = graph.edge_to(id).purpose == Purpose::Link;
+        if is_collapsed && is_dependency && !graph.edges_of(id).iter().any(Edge::is_fatal) {
             continue;
         }
         // Draw this file, and the chain of clients that loaded it.
@@ -96,28 +109,24 @@ fn drawn_files(graph: &Graph) -> Vec<bool> {
             && !is_drawn[id]
         {
             is_drawn[id] = true;
-            next = graph.edges[graph.nodes[id].loaded_by].client;
+            next = graph.edge_to(id).client;
         }
     }
     is_drawn
 }
 
-/// Formats an edge as the library's path (relative to `top`, if that is shorter) and the search
-/// rule.
-fn describe_briefly(graph: &Graph, edge: &Edge, top: &Name, style: &Style) -> String {
+/// Formats an edge as the library's path (relative to `top_dir`, if that is shorter) and the search
+/// rule. With `-v`, or for anything but a dependency on disk, this is the full [`edge_line`].
+fn short_edge_line(graph: &Graph, edge: &Edge, top_dir: &Name, style: &Style) -> String {
     let (Some(winner), Some(node)) = (edge.winner(), edge.resolved) else {
-        return describe(graph, edge, style);
+        return edge_line(graph, edge, style);
     };
-    if edge.purpose != Purpose::Link || graph.nodes[node].origin != Origin::Disk {
-        return describe(graph, edge, style);
+    let node = &graph.nodes[node];
+    if style.verbose || edge.purpose != Purpose::Link || node.origin != Origin::Disk {
+        return edge_line(graph, edge, style);
     }
-    let path = &graph.nodes[node].path;
-    let relative = path.relative_to(top);
-    let path = if relative.len() < path.len() {
-        &relative
-    } else {
-        path
-    };
+    let relative = node.path.relative_to(top_dir);
+    let path = std::cmp::min_by_key(&node.path, &relative, |path| path.len());
     // Omit the requested name if the file name only adds a suffix, such as a version.
     let requested = edge.dependency.name.leaf();
     let requested = if path.leaf().starts_with(&requested) {
@@ -136,14 +145,14 @@ fn describe_briefly(graph: &Graph, edge: &Edge, top: &Name, style: &Style) -> St
 
 /// Lists the collapsed system libraries that a drawn file depends on directly, and counts the rest.
 fn list_collapsed(graph: &Graph, is_drawn: &[bool], style: &Style) -> String {
-    let mut is_named = is_drawn.to_vec();
+    let mut is_listed = is_drawn.to_vec();
     let (mut present, mut assumed) = (Vec::new(), Vec::new());
     for edge in &graph.edges {
         if let (Some(client), Some(node)) = (edge.client, edge.resolved)
             && is_drawn[client]
-            && !is_named[node]
+            && !is_listed[node]
         {
-            is_named[node] = true;
+            is_listed[node] = true;
             let name = edge.dependency.name.leaf().to_string();
             match graph.nodes[node].origin {
                 Origin::Assumed => assumed.push(name),
@@ -151,9 +160,10 @@ fn list_collapsed(graph: &Graph, is_drawn: &[bool], style: &Style) -> String {
             }
         }
     }
-    let below = is_named.iter().filter(|is_named| !**is_named).count();
-    if below > 0 && !present.is_empty() {
-        present.push(format!("and {} that they load", plural(below, "library")));
+    let indirect = is_listed.iter().filter(|is_listed| !**is_listed).count();
+    if indirect > 0 && !present.is_empty() {
+        let libraries = plural(indirect, "library");
+        present.push(format!("and {libraries} that they load"));
     }
     let mut text = String::new();
     for (label, names) in [

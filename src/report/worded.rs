@@ -118,6 +118,7 @@ pub struct WordedFix {
     /// The summary states a condition that the user must check before running the commands.
     #[serde(skip)]
     pub is_conditional: bool,
+    /// The commands edit a file with the platform's own tools, such as `patchelf`.
     #[serde(skip)]
     pub is_by_hand: bool,
     /// The command is `dyldoc fix`, so any later fix is an alternative to it.
@@ -173,8 +174,8 @@ pub fn findings<'a>(
     findings: impl IntoIterator<Item = &'a model::Finding>,
     shell: &Shell,
 ) -> Vec<WordedFinding> {
-    let all = findings.into_iter();
-    all.map(|one| WordedFinding::new(one, shell)).collect()
+    let worded = |finding| WordedFinding::new(finding, shell);
+    findings.into_iter().map(worded).collect()
 }
 
 impl WordedFinding {
@@ -187,6 +188,7 @@ impl WordedFinding {
         let advice = finding.advice.iter().filter(|advice| advice.is_shown());
         let fixes = advice.map(|advice| WordedFix::new(advice, &names, shell));
         let causes = finding.causes.iter();
+        let causes = causes.map(|cause| WordedCause::new(cause, &names));
         Self {
             code: finding.code(),
             severity: finding.severity(),
@@ -197,7 +199,7 @@ impl WordedFinding {
             symbols: finding.symbols.clone(),
             tried: Search::new(finding.tried.clone()),
             found: found.collect(),
-            causes: causes.map(|one| WordedCause::new(one, &names)).collect(),
+            causes: causes.collect(),
             fixes: fixes.collect(),
             notes: finding.notes.iter().map(notes::note).collect(),
             loader_message: finding.loader_message.clone().map(Message::new),

@@ -15,14 +15,17 @@ pub fn wrap(line: &str, width: usize, hang: usize, names: &[String]) -> String {
     let mut column = 0;
     for word in words(line, names) {
         let bare = word.trim_start_matches(' ');
-        let needed = measure_text_width(word);
+        let (start, end) = (
+            column + word.len() - bare.len(),
+            column + measure_text_width(word),
+        );
         // Do not break before a word that already starts at the indent: it would not move left.
-        if column + needed > width && column + word.len() - bare.len() > hang && !text.is_empty() {
+        if end > width && start > hang && !text.is_empty() {
             text += &format!("\n{:hang$}{bare}", "");
             column = hang + measure_text_width(bare);
         } else {
             text += word;
-            column += needed;
+            column = end;
         }
     }
     text
@@ -51,7 +54,8 @@ fn quotations(line: &str) -> Vec<Range<usize>> {
             && (mark == "`" || line[..at].ends_with([' ', '(']))
             && let Some(length) = line[at + 1..].find(mark)
         {
-            all.push(at..at + length + 2);
+            let closing_mark = at + 1 + length;
+            all.push(at..closing_mark + 1);
         }
     }
     all

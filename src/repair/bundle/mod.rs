@@ -5,9 +5,10 @@
 //!    up).
 //! 3. Add a wheel's SBOM, licenses and launcher scripts (`wheel_files.rs`).
 //! 4. Check the result against the wheel's tag and the options, and retag the wheel (`tag.rs`).
-//! 5. Seal bundles, run the regression check, and pack the archive or make the output copy.
+//! 5. Seal bundles (`seals.rs`), run the regression check, and pack the archive or make the copy.
 
 mod platforms;
+mod seals;
 mod tag;
 mod wheel_files;
 
@@ -19,13 +20,12 @@ use super::portable::{Portable, audit_on_clean_machine, make_portable, restate_f
 use super::relocation::{
     Addition, Relocation, RelocationError, RelocationRemark, TreeCopy, copy_to,
 };
-use super::seal::{self, Seals};
 use super::{Consent, Diff, Draft, Repair, Workload, plan};
 use crate::diagnose::Scope;
-use crate::diagnose::audit::{Inventory, Progress, seals};
-use crate::loader::Machine;
+use crate::diagnose::audit::{Inventory, Progress};
+use crate::loader::{Machine, Subject};
 use crate::model::*;
-use crate::package::{DeclaredPlatforms, Package, sealable, wheel};
+use crate::package::{DeclaredPlatforms, Package, wheel};
 
 /// What is bundled, and where the result goes.
 pub struct BundleJob<'a> {
@@ -58,13 +58,26 @@ pub struct BundleJob<'a> {
 impl BundleJob<'_> {
     /// The systems that `--plat` or its environment variable names.
     fn plat(&self) -> Option<&DeclaredPlatforms> {
+        use ClaimSource::{PlatEnvVar, PlatOption};
         let mut requested = self.requested.iter();
-        requested.find(|requested| {
-            matches!(
-                requested.by,
-                ClaimSource::PlatOption | ClaimSource::PlatEnvVar
-            )
-        })
+        requested.find(|requested| matches!(requested.by, PlatOption | PlatEnvVar))
+    }
+
+    /// The package with only these binaries. It omits a wheel's own metadata, so that the audit
+    /// does not check the old tag. `tag.rs` checks the final one.
+    fn inventory_of(&self, binaries: Vec<Subject>) -> Inventory {
+        let mut inventory = Inventory::of(binaries, self.inventory.named.clone());
+        inventory.trees.clone_from(&self.inventory.trees);
+        inventory.links.clone_from(&self.inventory.links);
+        let metadata_dirs = self.inventory.metadata_dirs.iter();
+        let inner_wheels = metadata_dirs.filter(|dir| dir.parent() != *self.package.top());
+        inventory.metadata_dirs.extend(inner_wheels.cloned());
+        inventory
+    }
+
+    fn refusal(&self, obstacle: Obstacle) -> RelocationError {
+        let finding = Finding::refusal(Issue::NothingChanged(obstacle), self.package.top());
+        RelocationError::Findings(vec![finding])
     }
 }
 
@@ -77,18 +90,6 @@ pub struct Bundled {
 }
 
 impl Bundled {
-    fn from_error(error: RelocationError) -> Result<Self, Obstacle> {
-        match error {
-            RelocationError::Findings(failures) => Ok(Self::rejected(Report::of(failures))),
-            RelocationError::Obstacle(obstacle) => Err(obstacle),
-        }
-    }
-
-    fn unchanged(top: &Name, obstacle: Obstacle) -> Self {
-        let finding = Finding::refusal(Issue::NothingChanged(obstacle), top);
-        Self::rejected(Report::of(vec![finding]))
-    }
-
     fn rejected(report: Report) -> Self {
         Self {
             repair: Repair::without_plan(report),
@@ -113,24 +114,20 @@ pub fn bundle(
     }
     // A universal wheel loses an architecture only if the user has asked for the other.
     let requested = job.plat().map(DeclaredPlatforms::archs).unwrap_or_default();
-    let narrowed = match requested[..] {
-        [arch] if archs.contains(&arch) => Some(Process {
-            arch: Some(arch),
-            ..process.clone()
-        }),
-        _ => None,
-    };
-    if job.only_plat
-        && let Some(narrowed) = &narrowed
+    if let [arch] = requested[..]
+        && archs.contains(&arch)
     {
-        return bundle_for(machine, scope, narrowed, job);
+        if !job.only_plat {
+            let all_archs = bundle_for(machine, scope, process, job)?;
+            if all_archs.repair.report.verdict() == Verdict::Loads {
+                return Ok(all_archs);
+            }
+        }
+        let mut narrowed = process.clone();
+        narrowed.arch = Some(arch);
+        return bundle_for(machine, scope, &narrowed, job);
     }
     let mut all_archs = bundle_for(machine, scope, process, job)?;
-    if all_archs.repair.report.verdict() != Verdict::Loads
-        && let Some(narrowed) = &narrowed
-    {
-        return bundle_for(machine, scope, narrowed, job);
-    }
     for finding in &mut all_archs.repair.report.findings {
         if requested.is_empty() && finding.is_error() && finding.has_cause(Code::WrongArch) {
             finding.advice.push(Advice::TagForOneArch);
@@ -146,19 +143,22 @@ fn bundle_for(
     process: &Process,
     job: &BundleJob,
 ) -> Result<Bundled, Obstacle> {
+    match try_bundle(machine, scope, process, job) {
+        Ok(bundled) => Ok(bundled),
+        Err(RelocationError::Findings(errors)) => Ok(Bundled::rejected(Report::of(errors))),
+        Err(RelocationError::Obstacle(obstacle)) => Err(obstacle),
+    }
+}
+
+/// The five steps at the top of this file.
+fn try_bundle(
+    machine: &mut Machine,
+    scope: &Scope,
+    process: &Process,
+    job: &BundleJob,
+) -> Result<Bundled, RelocationError> {
     let top = job.package.top();
-    let binaries = match platforms::files_to_bundle(machine, process, job) {
-        Ok(binaries) => binaries,
-        Err(error) => return Bundled::from_error(error),
-    };
-    // The inventory omits the wheel's own metadata, so the audit does not check the old tag. `tag`
-    // checks the final one.
-    let mut inventory = Inventory::of(binaries, job.inventory.named.clone());
-    inventory.trees.clone_from(&job.inventory.trees);
-    inventory.links.clone_from(&job.inventory.links);
-    let metadata_dirs = job.inventory.metadata_dirs.iter();
-    let inner_wheels = metadata_dirs.filter(|dir| dir.parent() != *top);
-    inventory.metadata_dirs.extend(inner_wheels.cloned());
+    let inventory = job.inventory_of(platforms::files_to_bundle(machine, process, job)?);
     let relocation = Relocation {
         scope,
         process,
@@ -172,23 +172,19 @@ fn bundle_for(
     let mut draft = Draft::new(machine);
     let Portable {
         relocated,
-        inventory: result,
+        inventory: finished,
         mut report,
-    } = match make_portable(&mut draft, relocation) {
-        Ok(portable) => portable,
-        Err(error) => return Bundled::from_error(error),
-    };
+    } = make_portable(&mut draft, relocation)?;
     let written = wheel_files::plan(&mut draft, top, &relocated)?;
-    let tagged = tag::check_and_retag(&mut draft, process, job, &result.binaries, &mut report)?;
+    let tagged = tag::check_and_retag(&mut draft, process, job, &finished.binaries, &mut report)?;
     if report.findings.iter().any(Finding::is_error) {
         restate_for_originals(&mut draft, relocation, &relocated, &mut report.findings);
         let mut rejected = Bundled::rejected(report);
         // Keep these remarks: a symbol may be missing because the system's build replaces a private
         // one.
-        let remarks = relocated.remarks.into_iter();
-        rejected.repair.remarks = remarks
-            .filter(|remark| matches!(remark, RelocationRemark::PrivateBuildLeftOut(_)))
-            .collect();
+        let mut remarks = relocated.remarks;
+        remarks.retain(|remark| matches!(remark, RelocationRemark::PrivateBuildLeftOut(_)));
+        rejected.repair.remarks = remarks;
         return Ok(rejected);
     }
 
@@ -198,42 +194,24 @@ fn bundle_for(
 
     // A program that moved and was replaced by a script has been audited at its new path.
     let mut checked = job.inventory.clone();
-    checked
-        .binaries
-        .retain(|file| !draft.is_written(&file.file.path));
+    let binaries = &mut checked.binaries;
+    binaries.retain(|file| !draft.is_written(&file.file.path));
     let workload = Workload::in_place(process, &checked);
-    let sealed = seal(&mut draft, job, &workload);
-    if let Some((_, obstacle)) = sealed.failed.iter().find(|(_, why)| why.needs_consent()) {
-        return Ok(Bundled::unchanged(top, obstacle.clone()));
-    }
-    let mut seal_findings = seals::check(draft.machine(), &result, Question::Portable);
-    for (bundle, _) in &sealed.failed {
-        seal_findings.retain(|finding| finding.image.as_ref() != Some(bundle));
-    }
-    // A wheel holds no links, so its frameworks cannot be sealed, and nothing checks them.
-    if job.package.keeps_links() {
-        report.add(sealed.failures(&result, Question::Portable));
-    }
-    report.add(seal_findings);
+    let sealed = seals::renew(&mut draft, job, &workload).map_err(|why| job.refusal(why))?;
+    seals::report_on(&draft, job, &finished, &sealed, &mut report);
     // A seal error stops the plan only if the seals were valid before it.
-    if report.findings.iter().any(Finding::is_error) && was_sealed(&mut draft, job) {
+    if report.findings.iter().any(Finding::is_error) && seals::were_valid(&mut draft, job) {
         return Ok(Bundled::rejected(report));
     }
-    let mut diff = Diff::of(&draft, sealed);
-    diff.changes.extend(written.changes);
-    let mut remarks = relocated.remarks;
+    let mut repair = Repair::without_plan(report);
+    repair.diff = Diff::of(&draft, sealed);
+    repair.diff.changes.extend(written.changes);
+    repair.remarks = relocated.remarks;
     if !written.unlicensed.is_empty() {
-        remarks.push(RelocationRemark::NoLicense(written.unlicensed));
+        let remark = RelocationRemark::NoLicense(written.unlicensed);
+        repair.remarks.push(remark);
     }
-    let repair = Repair {
-        diff,
-        remarks,
-        ..Repair::without_plan(report)
-    };
-    let mut repair = match finish(draft, job, tagged.output.as_ref(), &workload, repair)? {
-        Ok(repair) => repair,
-        Err(regression) => return Ok(Bundled::unchanged(top, regression)),
-    };
+    finish(draft, job, tagged.output.as_ref(), workload, &mut repair)?;
     if let Some(output) = &tagged.output {
         move_paths(&mut repair, top, output);
     }
@@ -266,47 +244,18 @@ fn unbundled_builds(draft: &Draft, relocation: Relocation, job: &BundleJob) -> V
     findings
 }
 
-/// Whether the package is a bundle whose seals are valid before the plan.
-fn was_sealed(draft: &mut Draft, job: &BundleJob) -> bool {
-    let is_top_bundle = |sealed_dir: &Name| sealable::bundle_of(sealed_dir) == *job.package.top();
-    job.inventory.sealed.iter().any(is_top_bundle)
-        && draft.without_plan(|machine| {
-            let findings = seals::check(machine, job.inventory, Question::Portable);
-            !findings.iter().any(Finding::is_error)
-        })
-}
-
-/// An app is always sealed. Elsewhere, only the seals that the plan breaks are renewed.
-fn seal(draft: &mut Draft, job: &BundleJob, workload: &Workload) -> Seals {
-    let top = job.package.top();
-    let mut sealed_dirs = seal::enclosing_sealed_dirs(draft.target(), draft.paths().iter());
-    if let Package::App(_) = job.package {
-        sealed_dirs.extend(sealable::sealed_dirs_of(draft.target(), top));
-        sealed_dirs.extend(job.inventory.sealed.iter().cloned());
-    }
-    let consent = Consent {
-        seal_any_resources: true,
-        ..job.consent.clone()
-    };
-    // A bundle around the original does not change when a copy or an archive is written.
-    sealed_dirs.retain(|sealed_dir| {
-        sealed_dir.is_under(top) || (job.output.is_none() && job.archive.is_none())
-    });
-    seal::seal_all(draft, &sealed_dirs, &consent, workload)
-}
-
-/// Runs the regression check, and turns the draft into a plan for the output copy or the archive.
-/// The inner `Err` is a regression or missing consent. The outer one is a failure to do the job.
-fn finish(
+/// Runs the regression check, and gives `repair` its plan: for the package itself, the `output`
+/// copy, or the archive.
+fn finish<'a>(
     mut draft: Draft,
-    job: &BundleJob,
-    output: Option<&Name>,
-    workload: &Workload,
-    mut repair: Repair,
-) -> Result<Result<Repair, Obstacle>, Obstacle> {
+    job: &'a BundleJob,
+    output: Option<&'a Name>,
+    mut workload: Workload<'a>,
+    repair: &mut Repair,
+) -> Result<(), RelocationError> {
     let top = job.package.top();
     let unwritable = |error: std::io::Error| Obstacle::Io(error.to_string());
-    let (mut workload, mut consent) = (*workload, job.consent.clone());
+    let mut consent = job.consent.clone();
     if job.archive.is_none() {
         if let Some(to) = output {
             // The tree is self-contained by now, so a plain copy of it works anywhere.
@@ -316,32 +265,28 @@ fn finish(
         repair.diff.dropped_signatures =
             plan::renew_records(&mut draft, workload.copy).map_err(unwritable)?;
     }
-    repair.swaps = match draft.check(&workload, &consent) {
-        Ok(swaps) => swaps,
-        Err(regression) => return Ok(Err(regression)),
-    };
+    let swaps = draft.check(&workload, &consent);
+    repair.swaps = swaps.map_err(|why| job.refusal(why))?;
     let mut plan = draft.finish(&workload, &consent)?;
     if let Some(archive) = &job.archive {
         let packed = plan.packed(archive, output.unwrap_or(top), job.epoch, job.progress);
         (plan, repair.diff.dropped_signatures) = packed.map_err(unwritable)?;
     }
-    Ok(Ok(Repair {
-        plan: Some(plan),
-        ..repair
-    }))
+    repair.plan = Some(plan);
+    Ok(())
 }
 
-/// Changes the paths that `repair` reports from `from`, where the plan was made, to the output
-/// `to`.
+/// Makes `repair` report paths in the output `to`, instead of in `from`, where the plan was made.
 fn move_paths(repair: &mut Repair, from: &Name, to: &Name) {
     let report = &mut repair.report;
     let requirements = report.requires.iter_mut().flatten();
     let changes = repair.diff.changes.iter_mut();
+    let findings = report.findings.iter_mut();
     let paths = changes
         .map(|change| &mut change.path)
         .chain(repair.swaps.iter_mut().map(|swap| &mut swap.new))
         .chain(report.images.iter_mut().map(|image| &mut image.path))
         .chain(requirements.map(|requirement| &mut requirement.image))
-        .chain(report.findings.iter_mut().flat_map(|one| &mut one.image));
+        .chain(findings.flat_map(|finding| &mut finding.image));
     paths.for_each(|path| *path = path.moved(from, to));
 }

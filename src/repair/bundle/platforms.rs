@@ -74,9 +74,7 @@ pub fn has_format(binaries: &[Subject], format: Format) -> bool {
 /// target.
 pub fn other_builds(machine: &Machine, job: &BundleJob) -> Vec<Subject> {
     let paths = job.inventory.for_other_platforms.iter();
-    let mut files: Vec<Subject> = paths
-        .filter_map(|path| machine.subject(path).ok())
-        .collect();
+    let mut files: Vec<Subject> = paths.flat_map(|path| machine.subject(path)).collect();
     files.retain(|file| {
         let is_current = |arch| file.loader().runtime().still_runs(arch);
         loader::built_for(&file.binary.images[0]).is_ok()
@@ -102,7 +100,11 @@ pub fn kinds(
         (Some(tag), _) => with_libc(machine, process, tag, plat, binaries),
         (None, _) if !job.retags => return Ok(None),
         (None, Some(plat)) if has_format(binaries, plat.format()) => plat.clone(),
-        (None, _) => match untagged_kinds(machine, job, binaries)? {
+        (None, _) if !wheel::is_for_any(job.package.top()) => {
+            check_tag_without_policy(job, binaries)?;
+            return Ok(None);
+        }
+        (None, _) => match kinds_of_binaries(machine, job, binaries) {
             Some(kinds) => kinds,
             None => return Ok(None),
         },
@@ -147,23 +149,23 @@ fn with_libc(
     DeclaredPlatforms { systems, ..tag }
 }
 
-/// The kinds for a wheel whose tag names no platform with a policy, taken from its binaries. A
-/// wheel tagged `any` with builds for several platforms chooses among them at run time, and keeps
-/// its tag.
-fn untagged_kinds(
+/// A tag for which no policy is known must at least name the platform of one of the binaries.
+fn check_tag_without_policy(job: &BundleJob, binaries: &[Subject]) -> Result<(), Obstacle> {
+    let tag = wheel::platform_tag(job.package.top());
+    let mut images = binaries.iter().flat_map(|file| &file.binary.images);
+    if !images.any(|image| tags::names_platform_of(&tag, image)) {
+        return Err(Obstacle::UnknownTag(tag));
+    }
+    Ok(())
+}
+
+/// The kinds for a wheel tagged `any`. `None` if it has builds for several platforms: it chooses
+/// among them at run time, and keeps its tag.
+fn kinds_of_binaries(
     machine: &Machine,
     job: &BundleJob,
     binaries: &[Subject],
-) -> Result<Option<DeclaredPlatforms>, Obstacle> {
-    let top = job.package.top();
-    if !wheel::is_for_any(top) {
-        let tag = wheel::platform_tag(top);
-        let mut images = binaries.iter().flat_map(|file| &file.binary.images);
-        if !images.any(|image| tags::names_platform_of(&tag, image)) {
-            return Err(Obstacle::UnknownTag(tag));
-        }
-        return Ok(None);
-    }
+) -> Option<DeclaredPlatforms> {
     let is_module = |file: &Subject| python::is_extension_module(machine, file);
     let has_modules = binaries.iter().any(is_module);
     let has_other_builds = job.inventory.for_other_platforms.iter().any(|path| {
@@ -171,32 +173,31 @@ fn untagged_kinds(
             || path.ends_in(&[".pyd"])
             || (!has_modules && !path.ends_in(&[".exe"]))
     });
+    if has_other_builds {
+        return None;
+    }
     // The extension modules decide, or all binaries if there are none.
     let mut deciding = Vec::from_iter(binaries);
     deciding.retain(|file| !has_modules || is_module(file));
-    let first = deciding[0];
-    let mut runtimes = deciding.iter().copied().chain(binaries);
-    let runtime = runtimes
-        .find_map(|file| runtime_of(file).filter(|found| found.format() == first.binary.format()))
-        .unwrap_or(first.loader().runtime());
-    let archs: BTreeSet<Arch> = first.binary.archs().into_iter().map(Arch::family).collect();
+    let (first, default_runtime) = (&deciding[0].binary, deciding[0].loader().runtime());
+    let mut runtimes = deciding
+        .iter()
+        .copied()
+        .chain(binaries)
+        .filter_map(runtime_of);
+    let runtime = runtimes.find(|runtime| runtime.format() == first.format());
+    let archs: BTreeSet<Arch> = first.archs().into_iter().map(Arch::family).collect();
     let mut systems = Vec::new();
     for arch in archs {
-        let oldest = Some(ANY_RELEASE);
         let kind = System {
-            runtime,
+            runtime: runtime.unwrap_or(default_runtime),
             arch,
-            oldest,
+            oldest: Some(ANY_RELEASE),
         };
-        if first.loader().runtime().still_runs(arch)
-            && deciding.iter().all(|file| suits(file, &kind))
-        {
+        if default_runtime.still_runs(arch) && deciding.iter().all(|file| suits(file, &kind)) {
             systems.push(kind);
         }
     }
-    if has_other_builds || systems.is_empty() {
-        return Ok(None);
-    }
     let by = ClaimSource::WheelTag;
-    Ok(Some(DeclaredPlatforms { by, systems }))
+    (!systems.is_empty()).then_some(DeclaredPlatforms { by, systems })
 }

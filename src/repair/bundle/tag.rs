@@ -1,5 +1,6 @@
 //! Checks a bundled package against the systems that its tag and the options declare, and gives a
-//! wheel its most compatible platform tag.
+//! wheel its most compatible platform tag. A *kind* of platform is an architecture with an operating
+//! system or C library, but without a release, such as x86_64 with glibc.
 
 use super::{BundleJob, platforms};
 use crate::diagnose::audit::PackageFiles;
@@ -66,18 +67,24 @@ pub fn check_and_retag(
             remark: is_kept.then(|| TagRemark::Kept(wheel::platform_tag(top))),
         });
     };
-    let mut dropped = old.map(|old| old.archs()).unwrap_or_default();
-    dropped.extend(tags::obsolete_arch(&wheel::platform_tag(top)));
-    dropped.retain(|arch| !new.archs().contains(arch));
-    let remark = if wheel::is_for_any(top) {
-        Some(TagRemark::NoLongerForAny)
-    } else {
-        (!dropped.is_empty()).then_some(TagRemark::ArchsDropped(dropped))
-    };
     Ok(Tagged {
+        remark: remark_on_new_tag(top, old.as_ref(), &new),
         output: Some(retag(draft, top, output, &new)?),
-        remark,
     })
+}
+
+fn remark_on_new_tag(
+    wheel: &Name,
+    old: Option<&DeclaredPlatforms>,
+    new: &DeclaredPlatforms,
+) -> Option<TagRemark> {
+    if wheel::is_for_any(wheel) {
+        return Some(TagRemark::NoLongerForAny);
+    }
+    let mut dropped = old.map(DeclaredPlatforms::archs).unwrap_or_default();
+    dropped.extend(tags::obsolete_arch(&wheel::platform_tag(wheel)));
+    dropped.retain(|arch| !new.archs().contains(arch));
+    (!dropped.is_empty()).then_some(TagRemark::ArchsDropped(dropped))
 }
 
 /// The entries of `job.requested` that apply to these binaries.
@@ -91,9 +98,8 @@ fn applicable(
         // A deployment target is for whichever architectures the wheel has.
         if requested.by == ClaimSource::DeploymentTarget {
             let archs = kinds.map(DeclaredPlatforms::archs).unwrap_or_default();
-            requested
-                .systems
-                .retain(|system| archs.contains(&system.arch));
+            let systems = &mut requested.systems;
+            systems.retain(|system| archs.contains(&system.arch));
         }
         if requested.systems.is_empty() || binaries.is_empty() {
             continue;
@@ -120,20 +126,20 @@ fn platform_findings<'a>(
         .flat_map(|declared| declared_platforms::check(files, declared, Question::Portable))
         .collect();
     if job.allows_x86_level {
-        findings.retain(|finding| {
-            !matches!(
-                finding.issue,
-                Issue::DeclaredPlatformMismatch(
-                    PlatformMismatch::NoTagAllows(SystemFeature::X86Level(_), _),
-                    _
-                )
-            )
-        });
+        findings.retain(|finding| !is_about_x86_level(&finding.issue));
     }
     findings.sort_by_key(Finding::weight);
     let mut seen = foldhash::HashSet::default();
     findings.retain(|finding| seen.insert(finding.key()));
     findings
+}
+
+fn is_about_x86_level(issue: &Issue) -> bool {
+    let Issue::DeclaredPlatformMismatch(PlatformMismatch::NoTagAllows(feature, _), _) = issue
+    else {
+        return false;
+    };
+    matches!(feature, SystemFeature::X86Level(_))
 }
 
 /// The new tag: each of the `kinds` of platform, with the oldest release that runs the files.
@@ -170,11 +176,7 @@ fn new_tag(
         && let Some(plat) = job.plat()
         && kinds.covers(plat)
     {
-        systems.retain(|system| {
-            plat.systems
-                .iter()
-                .any(|requested| system.is_of_kind(requested))
-        });
+        systems.retain(|system| plat.systems.iter().any(|kind| system.is_of_kind(kind)));
     }
     let by = ClaimSource::WheelTag;
     DeclaredPlatforms { by, systems }
@@ -182,7 +184,7 @@ fn new_tag(
 
 /// The release that the wheel was built for, going by evidence other than its files. For macOS that
 /// is the deployment target, which `--plat` can override. For Linux it is the C library version of
-/// `--plat`, or else of the old tag, or else of the target.
+/// `--plat`, or else of the old tag, or else of the build machine.
 fn built_for(
     machine: &Machine,
     process: &Process,
@@ -192,13 +194,13 @@ fn built_for(
     requested: Option<Version>,
 ) -> Version {
     if kind.runtime.format() == Format::MachO {
-        let mut all = job.requested.iter();
-        let target = all.find(|one| one.by == ClaimSource::DeploymentTarget);
-        let target = target.and_then(|target| target.minimum_version_for(kind));
-        let target = target.unwrap_or_default();
+        let mut options = job.requested.iter();
+        let option = options.find(|option| option.by == ClaimSource::DeploymentTarget);
+        let deployment_target = option.and_then(|option| option.minimum_version_for(kind));
+        let deployment_target = deployment_target.unwrap_or_default();
         return match requested {
-            Some(requested) if job.only_plat || requested < target => requested,
-            _ => target,
+            Some(requested) if job.only_plat || requested < deployment_target => requested,
+            _ => deployment_target,
         };
     }
     let tag = || job.package.declared_platforms(machine);

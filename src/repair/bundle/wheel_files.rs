@@ -35,6 +35,7 @@ impl WheelFiles {
     }
 }
 
+/// `top` is the wheel's top directory. A file that has moved within the wheel is a program.
 pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<WheelFiles, Obstacle> {
     let (mut written, mut copies) = (WheelFiles::default(), Vec::new());
     for (old, new) in relocated.new_paths.iter().filter(|(old, new)| old != new) {
@@ -44,7 +45,7 @@ pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<Whee
             let note = ChangeNote::StartsMovedProgram(path_in_wheel);
             written.add(draft, old.clone(), script, note)?;
         } else if let Some(plan) = draft.files().get(new)
-            && plan.origin.path == *old
+            && plan.original.path == *old
             && let Some(sha256) = relocated.hashes.content_hash(old)
         {
             copies.push(sbom::Copied {
@@ -63,20 +64,21 @@ pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<Whee
     };
     let sources: Vec<&Name> = copies.iter().map(|copy| &copy.source).collect();
     let packages = provenance::packages_of(target, &sources);
-    let (mut texts, mut licensed) = (BTreeMap::new(), BTreeSet::new());
+    let (mut texts, mut licensed_packages) = (BTreeMap::new(), BTreeSet::new());
     for source in sources {
-        let package = packages.get(source);
-        if package.is_some_and(|package| licensed.contains(&package.name)) {
-            continue;
-        }
-        let files = package.map(|package| licenses::of(target, package));
-        match files.filter(|files| !files.is_empty()).zip(package) {
-            Some((files, package)) => {
-                texts.extend(files);
-                licensed.insert(&package.name);
+        if let Some(package) = packages.get(source) {
+            if licensed_packages.contains(&package.name) {
+                continue;
             }
-            None if licenses::has_framework_license(target, source) => {}
-            None => written.unlicensed.push(source.leaf()),
+            let files = licenses::of(target, package);
+            if !files.is_empty() {
+                texts.extend(files);
+                licensed_packages.insert(&package.name);
+                continue;
+            }
+        }
+        if !licenses::has_framework_license(target, source) {
+            written.unlicensed.push(source.leaf());
         }
     }
     let (path, list) = sbom::with_copies(target, &metadata, &copies, &packages);

@@ -14,9 +14,8 @@ pub fn runs(plan: &FilePlan, before: &Binary, after: &Binary) -> Option<Vec<Vec<
     let slices: Vec<_> = before.images.iter().zip(&after.images).collect();
     let (old, new) = slices[0];
     let rpaths_change = slices.iter().any(|(old, new)| old.rpaths != new.rpaths);
-    if frees_space
-        || (rpaths_change && before.images.iter().any(|slice| slice.rpaths != old.rpaths))
-    {
+    let slices_differ = before.images.iter().any(|slice| slice.rpaths != old.rpaths);
+    if frees_space || (rpaths_change && slices_differ) {
         return None;
     }
     let mut runs = rpath_runs(&old.rpaths, &new.rpaths);
@@ -50,8 +49,8 @@ fn rpath_runs(old: &[Name], new: &[Name]) -> Runs {
     let mut runs = Runs::default();
     let mut present = Vec::new();
     for (index, rpath) in old.iter().enumerate() {
-        if old[index + 1..].contains(rpath) && new.iter().filter(|kept| *kept == rpath).count() < 2
-        {
+        let repeats_later = old[index + 1..].contains(rpath);
+        if repeats_later && new.iter().filter(|kept| *kept == rpath).count() < 2 {
             runs.first.push(flag("-delete_rpath", &[rpath]));
         } else {
             present.push(rpath);
@@ -61,14 +60,14 @@ fn rpath_runs(old: &[Name], new: &[Name]) -> Runs {
     // this moves neither of them, and is otherwise deleted. What is still wanted is then appended.
     let mut wanted = new.iter().peekable();
     for rpath in &present {
-        if wanted.next_if_eq(rpath).is_none() {
-            runs.main.push(
-                match wanted.next_if(|next| !present.contains(next) && !new.contains(rpath)) {
-                    Some(replacement) => flag("-rpath", &[rpath, replacement]),
-                    None => flag("-delete_rpath", &[rpath]),
-                },
-            );
+        if wanted.next_if_eq(rpath).is_some() {
+            continue;
         }
+        let replacement = wanted.next_if(|next| !present.contains(next) && !new.contains(rpath));
+        runs.main.push(match replacement {
+            Some(replacement) => flag("-rpath", &[rpath, replacement]),
+            None => flag("-delete_rpath", &[rpath]),
+        });
     }
     let added: Vec<&Name> = wanted.collect();
     let run = if added.iter().any(|rpath| present.contains(rpath)) {

@@ -60,13 +60,13 @@ pub fn advise(
 /// Fills in the commands of each `ByHand` advice that the plan in `draft` carries out.
 pub fn fill_in(draft: &mut Draft, scope: &Scope, outcome: &FixOutcome, findings: &mut [Finding]) {
     drop_repeated_rpaths(draft, findings);
-    let mut steps: HashMap<Name, Option<ManualStep>> = HashMap::default();
+    let mut step_by_path: HashMap<Name, Option<ManualStep>> = HashMap::default();
     for finding in findings {
         if !finding.advice.iter().any(Advice::is_by_hand) {
             continue;
         }
         let key = (finding.image.clone(), finding.dependency.clone());
-        let fixed_by = if finding.has_remedy() {
+        let changed_paths = if finding.has_remedy() {
             outcome.changed_for.get(&key)
         } else {
             None
@@ -75,18 +75,21 @@ pub fn fill_in(draft: &mut Draft, scope: &Scope, outcome: &FixOutcome, findings:
             let Advice::ByHand(by_hand) = advice else {
                 continue;
             };
-            let paths: Vec<&Name> = match fixed_by {
+            // The files that the planner changed for this finding, or else those that the advice
+            // names, if the draft has all its edits.
+            let paths: Vec<&Name> = match changed_paths {
                 Some(paths) => paths.iter().collect(),
                 None if by_hand.changes.iter().all(|change| draft.has_edit(change)) => {
                     by_hand.changes.iter().map(Change::path).collect()
                 }
                 None => Vec::new(),
             };
-            let all = paths.into_iter().map(|path| {
-                let step = steps.entry(path.clone());
+            let steps = paths.into_iter().map(|path| {
+                let step = step_by_path.entry(path.clone());
                 step.or_insert_with(|| step_for(draft, path)).clone()
             });
-            by_hand.steps = all.collect::<Option<_>>().unwrap_or_default();
+            // If one file has no command, the others would be of no use.
+            by_hand.steps = steps.collect::<Option<_>>().unwrap_or_default();
             by_hand.is_for_dockerfile = draft.target().is_container_image();
         }
         let mut shown = finding.advice.iter().filter(|advice| advice.is_shown());
@@ -119,8 +122,8 @@ fn fallback_advice(draft: &Draft, scope: &Scope, finding: &Finding) -> Option<Ad
     {
         return Some(Advice::UnpackArchive);
     }
-    (finding.has_remedy() && !scope.trees.is_empty() && !draft.target().is_container_image())
-        .then_some(Advice::TryFix)
+    let can_run_fix = scope.is_audit() && !draft.target().is_container_image();
+    (finding.has_remedy() && can_run_fix).then_some(Advice::TryFix)
 }
 
 /// The commands for what the plan does to `path`. `None` if the platform's tools cannot do that, or
@@ -155,8 +158,8 @@ fn step_for(draft: &Draft, path: &Name) -> Option<ManualStep> {
     if runs.iter().map(|run| run.flags.len()).sum::<usize>() > MAX_FLAGS {
         return None;
     }
-    // 0o200: writable by the owner.
-    let is_read_only = plan.mode & 0o200 == 0 && !runs.is_empty();
+    const OWNER_WRITE: u32 = 0o200;
+    let is_read_only = plan.mode & OWNER_WRITE == 0 && !runs.is_empty();
     (needs_signing || !runs.is_empty()).then_some(ManualStep::Edit {
         file: local,
         is_read_only,
@@ -176,7 +179,6 @@ fn renamed_dependencies<'a>(
     old: &'a Image,
     new: &'a Image,
 ) -> impl Iterator<Item = (&'a Name, &'a Name)> {
-    let pairs = old.dependencies.iter().zip(&new.dependencies);
-    let pairs = pairs.map(|(old, new)| (&old.name, &new.name));
+    let pairs = old.dependency_names().zip(new.dependency_names());
     pairs.filter(|(old, new)| old != new)
 }

@@ -44,10 +44,10 @@ pub fn runs(
 /// patchelf needs section headers, and moves or drops appended data. It writes in place, which
 /// costs a program its setuid bit and its capabilities.
 fn can_patch_safely(machine: &Machine, plan: &FilePlan) -> bool {
-    let file = machine.target.open_before_plan(&plan.origin);
+    let file = machine.target.open_before_plan(&plan.original);
     let has_safe_layout =
         file.is_ok_and(|file| format::elf::has_sections_and_no_trailing_data(&*file));
     has_safe_layout
-        && !machine.is_privileged(&plan.origin)
+        && !machine.is_privileged(&plan.original)
         && !plan.edits.contains(&Edit::AlignSegments)
 }

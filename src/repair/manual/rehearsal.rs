@@ -69,7 +69,6 @@ fn rehearse(
         }
         _ => {}
     }
-    draft
-        .check(workload, &Consent::of_typed_command())
-        .map(drop)
+    draft.check(workload, &Consent::of_typed_command())?;
+    Ok(())
 }

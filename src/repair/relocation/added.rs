@@ -2,8 +2,9 @@
 //! is a binary that the finished tree will contain.
 
 use super::Relocation;
-use super::dlopen::hints;
-use super::resolve::{Needs, OutsideDir, Resolver};
+use super::dlopen::calls;
+use super::needs::{Needs, TreeMember};
+use super::resolve::Resolver;
 use crate::diagnose::audit::{self, Inventory};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
@@ -39,11 +40,8 @@ pub fn check(job: Relocation) -> Result<(), Obstacle> {
         if is_in_policy || file.loader().is_part_of_runtime(&name) {
             return Err(Obstacle::AddsSystemLibrary(path.clone()));
         }
-        if !tree_binaries.is_empty()
-            && !tree_binaries
-                .iter()
-                .any(|other| is_same_platform(file, other))
-        {
+        let mut others = tree_binaries.iter();
+        if !tree_binaries.is_empty() && !others.any(|other| is_same_platform(file, other)) {
             return Err(Obstacle::AddsOtherPlatform(path.clone()));
         }
     }
@@ -51,14 +49,9 @@ pub fn check(job: Relocation) -> Result<(), Obstacle> {
 }
 
 /// Whether two binaries have a format and an architecture family in common.
-fn is_same_platform(one: &Subject, other: &Subject) -> bool {
-    one.binary.images.iter().any(|one| {
-        other
-            .binary
-            .images
-            .iter()
-            .any(|other| one.format() == other.format() && one.arch.family() == other.arch.family())
-    })
+fn is_same_platform(a: &Subject, b: &Subject) -> bool {
+    let mut slices = a.binary.images.iter();
+    a.binary.format() == b.binary.format() && slices.any(|slice| b.binary.has_family_of(slice.arch))
 }
 
 /// The real path of the added library that has the file name `name`.
@@ -76,9 +69,10 @@ pub fn find_by_name(machine: &Machine, additions: &[Addition], name: &Name) -> O
 pub fn unreached<'a>(job: Relocation<'a>, needs: &'a Needs) -> impl Iterator<Item = &'a Name> {
     let libraries = job.additions.iter().filter(|added| added.is_library());
     libraries.map(|added| &added.source).filter(|&library| {
-        !needs.members.values().any(|member| {
-            member.libraries.contains(library) || member.opens.values().any(|one| one == library)
-        })
+        let uses_it = |member: &TreeMember| {
+            member.libraries.contains(library) || member.opens.values().any(|path| path == library)
+        };
+        !needs.members.values().any(uses_it)
     })
 }
 
@@ -93,8 +87,7 @@ impl Resolver<'_> {
         }
         for added in self.job.additions {
             if added.is_directory {
-                let dir = OutsideDir { found_by: None };
-                self.needs.dirs.insert(added.source.clone(), dir);
+                self.needs.copied_dirs.insert(added.source.clone(), None);
             }
             let inventory = Inventory::of(added.binaries.clone(), Default::default());
             let mut loads = audit::loads(self.machine, &process, &inventory);
@@ -110,20 +103,18 @@ impl Resolver<'_> {
         }
     }
 
-    /// Puts each added library that no member names in reach of every binary that calls `dlopen`.
+    /// If no member has the name of an added library among its strings, any binary that calls
+    /// `dlopen` may open it. Records that, so that each of them gets an rpath to it.
     pub fn connect_openers_to_additions(&mut self) {
-        let members = &self.needs.members;
-        let is_named = |name| members.values().any(|one| one.opens.contains_key(name));
-        let unnamed: Vec<&Addition> = self
-            .job
-            .additions
-            .iter()
-            .filter(|added| added.is_library() && !is_named(&added.name))
-            .collect();
+        let mut unnamed = Vec::from_iter(self.job.additions);
+        unnamed.retain(|added| {
+            let mut members = self.needs.members.values();
+            added.is_library() && !members.any(|member| member.opens.contains_key(&added.name))
+        });
         for added in unnamed {
             for file in &self.job.inventory.binaries {
                 if is_same_platform(file, &added.binaries[0])
-                    && hints::opens_libraries(self.machine, file)
+                    && calls::opens_libraries(self.machine, file)
                 {
                     self.add_opened(&file.file.path, &added.name, added.source.clone());
                 }

@@ -47,10 +47,8 @@ fn item_at(draft: &Draft, path: &Name) -> Result<Option<DirItem>, Unreadable> {
             Some(DirItem::Written(target.open(&file)?.head(id.len)?))
         }
         Entry::File { .. } => {
-            let plan = draft.plan_of(path);
-            Some(DirItem::File(
-                plan.ok_or(Unreadable::Other(FileType::Gone))?,
-            ))
+            let plan = draft.plan_of(path).ok_or(Unreadable::Other(FileType::Gone));
+            Some(DirItem::File(plan?))
         }
         Entry::Special => None,
     })

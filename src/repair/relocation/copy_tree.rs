@@ -12,7 +12,7 @@ use crate::model::{Edit, Name, NodeId, Obstacle};
 use crate::package::dirs;
 use crate::repair::Draft;
 use crate::repair::regression::{LoadState, regressions};
-use crate::vfs::Case;
+use crate::vfs::{Case, Target};
 
 /// What is copied, and where. Both are real paths.
 pub struct TreeCopy<'a> {
@@ -40,26 +40,8 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], tree: &TreeCopy) -> Result
         before.push(graph.as_ref().map(LoadState::of));
         *load = load.moved(draft.machine(), tree.from, tree.to);
     }
-    let trees = Trees {
-        target: draft.target(),
-        tops: &scope.trees,
-        case: Case::Exact,
-    };
     let mut items = contents(draft, tree.from)?;
-    for (path, item) in &mut items {
-        if let DirItem::Link(text) = item {
-            match trees.classify_link(path) {
-                Some(Reach::Inside {
-                    place,
-                    is_relative: false,
-                }) => *text = place.relative_to(&path.parent()),
-                Some(Reach::Outside(_)) if !text.is_absolute() => {
-                    *text = path.parent().join(&*text).normalized()
-                }
-                _ => {}
-            }
-        }
-    }
+    tree.adjust_links(draft.target(), &mut items);
     draft.clear();
     draft.dir(&tree.to.parent());
     for (path, item) in items {
@@ -73,9 +55,8 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], tree: &TreeCopy) -> Result
                 // A copy belongs to whoever makes it, so a setuid bit would let others run it as
                 // that user.
                 plan.mode &= 0o777;
-                draft
-                    .put(&copy, plan)
-                    .map_err(|error| Obstacle::EditAfterMove(path, error))?;
+                let result = draft.put(&copy, plan);
+                result.map_err(|error| Obstacle::EditAfterMove(path, error))?;
             }
         }
     }
@@ -101,27 +82,47 @@ impl<'a> TreeCopy<'a> {
         }
     }
 
-    /// Adds to `all` the edits that keep each copied image's paths leading to the same files, or to
-    /// their copies.
-    fn add_edits(&self, sim: Simulation, all: &mut HashMap<Name, Vec<Edit>>) {
+    /// Makes absolute links into the original relative, and relative links out of it absolute.
+    fn adjust_links(&self, target: &Target, items: &mut [(Name, DirItem)]) {
+        let trees = Trees {
+            target,
+            tops: std::slice::from_ref(self.from),
+            case: Case::Exact,
+        };
+        for (path, item) in items {
+            let DirItem::Link(text) = item else { continue };
+            *text = match trees.classify_link(path) {
+                Some(Reach::Inside { place, is_relative }) if !is_relative => {
+                    place.relative_to(&path.parent())
+                }
+                Some(Reach::Outside(_)) if !text.is_absolute() => {
+                    path.parent().join(&*text).normalized()
+                }
+                _ => continue,
+            };
+        }
+    }
+
+    /// Adds the edits that keep each copied image's paths leading to the same files, or to their
+    /// copies.
+    fn add_edits(&self, sim: Simulation, edits_by_file: &mut HashMap<Name, Vec<Edit>>) {
         let files = sim.graph.files();
         for (id, node, _) in files.filter(|(_, node, _)| node.path.is_under(self.from)) {
-            let mut needed = Vec::new();
+            let edits = edits_by_file.entry(node.path.clone()).or_default();
+            let mut add = |edit| {
+                if !edits.contains(&edit) {
+                    edits.push(edit);
+                }
+            };
             for old in node.rpaths().iter().cloned() {
                 if let Some(new) = self.path_for_copy(sim, id, &old) {
-                    needed.push(Edit::ChangeRpath { old, new });
+                    add(Edit::ChangeRpath { old, new });
                 }
             }
             for edge in sim.graph.edges_of(id) {
                 let old = edge.dependency.name.clone();
                 if let Some(new) = self.path_for_copy(sim, id, &old) {
-                    needed.push(Edit::ChangeDependency { old, new });
-                }
-            }
-            let edits = all.entry(node.path.clone()).or_default();
-            for edit in needed {
-                if !edits.contains(&edit) {
-                    edits.push(edit);
+                    add(Edit::ChangeDependency { old, new });
                 }
             }
         }
@@ -139,24 +140,19 @@ impl<'a> TreeCopy<'a> {
         }
         let new_path = path.moved(self.from, self.to);
         match sim.classify_in_process(id, old) {
-            Reach::Inside {
-                place,
-                is_relative: false,
-            } => Some(loader.relative_to_origin(&sim.origin_of(id), &place)),
-            Reach::Outside(place) if !old.is_absolute() => {
+            Reach::Inside { place, is_relative } if !is_relative => {
+                Some(loader.relative_to_origin(&sim.origin_of(id), &place))
+            }
+            Reach::Outside(mut place) if !old.is_absolute() => {
                 if target.entry(&place).is_err() || new_path.parent() == path.parent() {
                     return None;
                 }
                 // Keep the library's file name as it is written, even if it is a link.
-                let place = match target.dir(&place) {
-                    Some(_) => place,
-                    None => {
-                        let expanded = loader.expand_absolute(sim.graph, sim.process, id, old)?;
-                        target.dir(&expanded.parent())?.join(old.leaf())
-                    }
-                };
-                // Stay relative if the copy and the library belong to one package or directory
-                // tree.
+                if target.dir(&place).is_none() {
+                    let expanded = loader.expand_absolute(sim.graph, sim.process, id, old)?;
+                    place = target.dir(&expanded.parent())?.join(old.leaf());
+                }
+                // Stay relative if the copy and the library belong to one package or directory.
                 if !self.is_temporary && dirs::dir_in_one_tree(target, &new_path, &place) {
                     Some(loader.relative_to_origin(&new_path.parent(), &place))
                 } else {

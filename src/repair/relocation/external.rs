@@ -1,12 +1,14 @@
-//! Decides which libraries are not shipped, because the user's machine supplies them: system
-//! libraries, graphics drivers, libpython, and whatever `--exclude` names. The rpaths that lead to
-//! such a library may have to be kept.
+//! Decides which libraries a relocated tree does not ship, because the user's machine supplies
+//! them: system libraries, graphics drivers, libpython, and whatever `--exclude` names. The rpaths
+//! that lead to such a library may have to be kept. `member(path)` is the record of the edits for
+//! one binary that is shipped.
 
 use super::resolve::Resolver;
 use crate::diagnose::Simulation;
 use crate::loader::Anchor;
 use crate::model::*;
 use crate::package::{self, Supplier, builds, manylinux};
+use crate::repair::hosts::OwnedRpath;
 
 impl Resolver<'_> {
     /// Who supplies the library `name` on users' machines, if anyone does.
@@ -26,7 +28,7 @@ impl Resolver<'_> {
             return true;
         }
         // The library was loaded as the host, or preloaded, and not because anything links it.
-        let is_from_host = sim.graph.edges[node.loaded_by].purpose != Purpose::Link
+        let is_from_host = sim.graph.edge_to(library).purpose != Purpose::Link
             && node.path != sim.graph.context.subject
             && !self.needs.members.contains_key(&node.path);
         if is_from_host || self.job.scope.excludes(name) {
@@ -35,91 +37,86 @@ impl Resolver<'_> {
         match self.supplier_of(sim, name) {
             // A wheel's tag declares that these come from the system, and the other wheels in the
             // process rely on that too.
-            Some(Supplier::System)
-                if self.job.package.is_wheel() || sim.loader.is_part_of_runtime(name) =>
-            {
-                false
+            Some(Supplier::System) if self.job.package.is_wheel() => false,
+            Some(Supplier::System) => {
+                !sim.loader.is_part_of_runtime(name)
+                    && !package::is_default_library_dir(&node.path.parent())
             }
-            Some(Supplier::System) => !package::is_default_library_dir(&node.path.parent()),
             // libpython is shipped only for a program that embeds Python, and only with `--add`.
             Some(Supplier::Interpreter) => {
                 let mut additions = self.job.additions.iter();
-                self.own_program(sim).is_some() && additions.any(|added| added.source == node.path)
+                self.shipped_program(sim).is_some()
+                    && additions.any(|added| added.source == node.path)
             }
             Some(_) => false,
-            // macOS's own libraries are never shipped (`links_by_path` means dyld). A Linux system
-            // library is, except that `fix` leaves those that every distribution has.
-            None if sim.loader.is_system(&node.path) => {
-                !sim.loader.constants().links_by_path
-                    && (self.job.copies_libraries
-                        || !manylinux::is_on_every_machine(sim.loader, name))
-            }
-            None => true,
+            None if !sim.loader.is_system(&node.path) => true,
+            // macOS's own libraries are never shipped. A Linux system library is, except that `fix`
+            // leaves those that every distribution has.
+            None if sim.loader.runtime() == Runtime::MacOs => false,
+            None => self.job.copies_libraries || !manylinux::is_on_every_machine(sim.loader, name),
         }
     }
 
-    /// The program of a load, if it is one that is shipped.
-    fn own_program(&self, sim: Simulation) -> Option<Name> {
+    /// The program of a load, unless it is only a host that stays outside the tree.
+    fn shipped_program(&self, sim: Simulation) -> Option<Name> {
         let program = &sim.graph.executable()?.path;
         (self.in_tree(program) || *program == sim.graph.context.subject).then(|| program.clone())
     }
 
-    /// Handles a dependency that is not shipped. `library` is what it resolves to today.
-    pub fn leave_out(
-        &mut self,
-        sim: Simulation,
-        client: NodeId,
-        edge: &Edge,
-        library: Option<NodeId>,
-    ) {
-        let (path, name) = (sim.path(client), &edge.dependency.name);
-        self.needs.from_elsewhere.insert(name.clone());
+    /// Handles a dependency that is not shipped.
+    pub fn leave_out(&mut self, sim: Simulation, client: NodeId, edge: &Edge) {
+        let (client, name) = (sim.path(client), &edge.dependency.name);
+        self.needs.external_dependencies.insert(name.clone());
         let supplier = self.supplier_of(sim, name);
-        let is_runtime = sim.loader.is_part_of_runtime(name);
-        if !self.job.copies_libraries && !is_runtime && supplier != Some(Supplier::GraphicsDriver) {
-            // A new rpath for another library may also find the tree's copy of this one. Allow
-            // that.
-            for copy in self.own_copies.with_file_name(name) {
-                self.needs.allow_replacement(path, name, Some(copy));
+        let must_match_machine =
+            sim.loader.is_part_of_runtime(name) || supplier == Some(Supplier::GraphicsDriver);
+        if !self.job.copies_libraries && !must_match_machine {
+            // A new rpath for another library may also find the tree's copy of this one.
+            for copy in self.tree_libraries.with_file_name(name) {
+                self.needs.allow_replacement(client, name, Some(copy));
             }
         }
-        let Some(supplier) = supplier else {
-            if library.is_some_and(|id| sim.loader.is_system(sim.path(id))) {
-                self.needs.left_out.insert((Supplier::System, name.leaf()));
+        let library = edge.library().map(|id| sim.path(id));
+        let private_build = library.filter(|path| !sim.loader.is_system(path));
+        let is_system_build = library.is_some() && private_build.is_none();
+        match supplier {
+            Some(Supplier::Interpreter) => return self.unlink_libpython(sim, client, name),
+            Some(Supplier::GraphicsDriver) if private_build.is_some() => {
+                self.keep_rpaths_for(sim, edge)
             }
-            return;
-        };
-        let private_build = library
-            .map(|id| sim.path(id))
-            .filter(|found| !sim.loader.is_system(found));
-        match (supplier, private_build) {
-            (Supplier::Interpreter, _) => {
-                if let Some(program) = self.own_program(sim) {
-                    let finding = Finding::refusal(Issue::EmbedsPython(program), path);
-                    let finding = finding.with_dependency(name);
-                    return self.fail(finding.with_advice(Advice::AddOrExclude));
-                }
-                // One of the tree's programs, which are loaded first, may need libpython shipped.
-                if self.member(path).redirects.contains_key(name) {
-                    return;
-                }
-                self.member(path).dropped.insert(name.clone());
+            Some(Supplier::GraphicsDriver) => {
+                let finding = Finding::refusal(Issue::NotLoaded(Purpose::Link), client);
+                self.needs
+                    .left_alone
+                    .push(finding.with_dependency(name).key());
             }
-            (Supplier::GraphicsDriver, Some(_)) => self.keep_rpaths_for(sim, edge),
-            (Supplier::GraphicsDriver, None) => {
-                let finding =
-                    Finding::refusal(Issue::NotLoaded(Purpose::Link), path).with_dependency(name);
-                self.needs.left_alone.push(finding.key());
+            Some(Supplier::System) => {
+                self.needs.private_builds.extend(private_build.cloned());
+                self.needs.allow_replacement(client, name, None);
             }
-            (Supplier::System, Some(found)) => {
-                self.needs.private_builds.insert(found.clone());
-            }
+            None if !is_system_build => return,
             _ => {}
         }
-        if supplier == Supplier::System {
-            self.needs.allow_replacement(path, name, None);
-        }
+        let supplier = supplier.unwrap_or(Supplier::System);
         self.needs.left_out.insert((supplier, name.leaf()));
+    }
+
+    /// An extension module gets Python's symbols from the interpreter that imports it, so it needs
+    /// no dependency on libpython. A program that embeds Python does, which is an error.
+    fn unlink_libpython(&mut self, sim: Simulation, client: &Name, name: &Name) {
+        if let Some(program) = self.shipped_program(sim) {
+            let finding = Finding::refusal(Issue::EmbedsPython(program), client);
+            let finding = finding.with_dependency(name);
+            return self.fail(finding.with_advice(Advice::AddOrExclude));
+        }
+        // One of the tree's programs, which are loaded first, may need libpython shipped.
+        let member = self.member(client);
+        if !member.redirects.contains_key(name) {
+            member.removed_dependencies.insert(name.clone());
+            self.needs
+                .left_out
+                .insert((Supplier::Interpreter, name.leaf()));
+        }
     }
 
     /// Handles a dependency that `--exclude` names.
@@ -139,7 +136,8 @@ impl Resolver<'_> {
                 library.clone()
             };
             self.job.scope.exclude_as(name, &new);
-            self.member(client).renamed.insert(name.clone(), new);
+            let member = self.member(client);
+            member.renamed_dependencies.insert(name.clone(), new);
         }
     }
 
@@ -159,24 +157,24 @@ impl Resolver<'_> {
     /// Keeps the rpaths that lead to a library which stays outside the tree.
     pub fn keep_rpaths_for(&mut self, sim: Simulation, edge: &Edge) {
         let name = &edge.dependency.name;
-        self.needs.from_elsewhere.insert(name.clone());
-        for (owner, entry) in rpaths_for(sim, edge) {
+        self.needs.external_dependencies.insert(name.clone());
+        for rpath in useful_rpaths(sim, edge) {
             // A wheel keeps no rpath of the build machine. Where it is installed, anybody might own
             // a directory of that name.
-            let is_build_path = match sim.loader.anchor(&entry) {
-                Anchor::Absolute => builds::looks_like_build_path(&entry),
+            let is_build_path = match sim.loader.anchor(&rpath.entry) {
+                Anchor::Absolute => builds::looks_like_build_path(&rpath.entry),
                 Anchor::WorkingDirectory => true,
-                _ => !self.in_tree(&owner),
+                _ => !self.in_tree(&rpath.owner),
             };
             if self.job.bundles_wheel() && is_build_path {
                 self.needs.left_to_user.insert(name.clone());
             } else {
-                self.keep_rpath(&owner, &entry);
+                self.keep_rpath(&rpath);
             }
         }
     }
 
-    pub fn keep_rpath(&mut self, owner: &Name, entry: &Name) {
+    pub fn keep_rpath(&mut self, OwnedRpath { owner, entry }: &OwnedRpath) {
         if self.in_tree(owner) || self.needs.members.contains_key(owner) {
             self.member(owner).needed_rpaths.insert(entry.clone());
         }
@@ -184,19 +182,21 @@ impl Resolver<'_> {
 }
 
 /// The rpath that finds a dependency or, if it is missing, each rpath that may find it on another
-/// machine. Returns pairs of the rpath's owner and the rpath.
-pub fn rpaths_for(sim: Simulation, edge: &Edge) -> Vec<(Name, Name)> {
-    let useful_rpaths = edge.all_tried().filter_map(|attempt| {
+/// machine.
+pub fn useful_rpaths(sim: Simulation, edge: &Edge) -> Vec<OwnedRpath> {
+    let mut rpaths = Vec::new();
+    for attempt in edge.all_tried() {
         let Rule::Rpath { owner, entry } = &attempt.rule else {
-            return None;
+            continue;
         };
         let may_exist_elsewhere = match sim.loader.anchor(entry) {
             Anchor::Absolute => !builds::looks_like_build_path(entry),
             Anchor::WorkingDirectory => false,
             _ => true,
         };
-        (attempt.outcome.is_accepted() || (edge.failed() && may_exist_elsewhere))
-            .then(|| (sim.path(*owner).clone(), entry.clone()))
-    });
-    useful_rpaths.collect()
+        if attempt.outcome.is_accepted() || (edge.failed() && may_exist_elsewhere) {
+            rpaths.push(OwnedRpath::new(sim, *owner, entry));
+        }
+    }
+    rpaths
 }

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::Relocation;
-use super::resolve::Needs;
+use super::needs::{Needs, TreeMember};
 use crate::loader::Machine;
 use crate::model::{Name, Obstacle, Unreadable};
 
@@ -19,10 +19,8 @@ impl Hashes {
         if !job.package.is_wheel() {
             return Ok(Self::default());
         }
-        let copied = needs
-            .members
-            .par_iter()
-            .filter(|(path, _)| !job.scope.holds(path));
+        let members = needs.members.par_iter();
+        let copied = members.filter(|(path, _)| !job.scope.holds(path));
         let hashes = copied.map(|(path, _)| match sha256(machine, path) {
             Ok(hash) => Ok((path.clone(), hash)),
             Err(why) => Err(Obstacle::Unreadable(path.clone(), why)),
@@ -39,9 +37,7 @@ impl Hashes {
     /// process loads only one library of each name, so the names must differ.
     pub(super) fn name_hash(&self, needs: &Needs, library: &Name) -> Option<String> {
         // Every dependency on a library that is copied in has a redirect.
-        let mut dependencies = needs.transitive_dependencies(library, |member| {
-            member.redirects.values().map(|redirect| &redirect.library)
-        });
+        let mut dependencies = needs.transitive_dependencies(library, TreeMember::redirect_targets);
         dependencies.remove(library);
         let hashes = dependencies
             .iter()

@@ -1,19 +1,22 @@
-//! Handles the libraries that a binary does not find when it is loaded by itself.
+//! Handles the libraries that a binary does not find when it is loaded by itself, while its tree is
+//! being relocated.
 //!
-//! Such a binary may still work, as a plug-in does in a program that has its library loaded. So the
-//! resolver first collects these dependencies, and settles them when the pending loads are done: it
-//! leaves one alone if it is known to be loaded first, or else redirects it to a library found
-//! elsewhere. What remains is an error.
+//! Such a binary may still work, as a plug-in does in a program that has its library loaded. So
+//! these dependencies are first collected, and *settled* once the pending loads are done: one is
+//! left alone if its library is known to be loaded first, and is otherwise redirected to a library
+//! found elsewhere. What remains is an error. A *member* is a binary of the finished tree.
 
 use foldhash::HashMap;
 
-use super::external::rpaths_for;
-use super::resolve::{RedirectSource, Resolver};
+use super::external::useful_rpaths;
+use super::needs::RedirectSource;
+use super::resolve::Resolver;
 use crate::diagnose::audit::Load;
 use crate::diagnose::{self, Reach, Simulation};
 use crate::loader::VariableRank;
 use crate::model::*;
 use crate::package::{self, Supplier, python};
+use crate::repair::hosts::OwnedRpath;
 
 /// A dependency that did not resolve, and is not settled yet.
 pub struct UnresolvedDependency {
@@ -28,48 +31,36 @@ pub struct UnresolvedDependency {
     finding: Finding,
     /// The tree has a library with this install name, which is used if it is loaded first.
     may_be_loaded_first: bool,
-    /// The rpaths that may find the library once the tree is installed, as pairs of owner and
-    /// rpath.
-    useful_rpaths: Vec<(Name, Name)>,
+    /// The rpaths that may find the library once the tree is installed.
+    useful_rpaths: Vec<OwnedRpath>,
 }
 
 impl Resolver<'_> {
     /// Records the edges of one load that found no library. `failed` has each with its client.
     pub fn record_missing(&mut self, load: &Load, sim: Simulation, failed: Vec<(NodeId, &Edge)>) {
+        let arch = sim.graph.context.arch;
         let mut findings = None;
         for (id, edge) in failed {
             let (client, name) = (sim.path(id), &edge.dependency.name);
             let settings = with_inherited_rpaths(load, sim, id);
-            // The loader found this library but rejected it. Ship it: the planner fixes the copy
-            // later.
-            let rejected = edge
-                .tried
-                .iter()
-                .find(|one| matches!(one.outcome, Outcome::Unsigned | Outcome::DuplicateRpath(_)));
-            if let Some(library) = rejected.and_then(|attempt| sim.file(&attempt.path)) {
-                self.supply(
-                    client,
-                    name,
-                    &library.path,
-                    sim.graph.context.arch,
-                    &settings,
-                );
+            if let Some(library) = rejected_but_fixable(sim, edge) {
+                self.supply(client, name, &library, arch, &settings);
                 continue;
             }
+            // A weak library is shipped if `--search` finds it. Otherwise its rpaths are kept,
+            // since it may exist on the user's machine.
             if edge.dependency.linkage.may_be_missing() {
-                self.handle_weak_library(&settings, sim, id, edge);
+                let offered = diagnose::offered(sim, id, name);
+                if !offered.is_some_and(|path| self.supply(client, name, &path, arch, &settings)) {
+                    self.keep_rpaths_for(sim, edge);
+                }
                 continue;
             }
-            let findings: &HashMap<_, _> = findings.get_or_insert_with(|| {
-                // Reversed, so that the first finding for a dependency is the one left in the map.
-                let all = diagnose::findings(sim).into_iter().rev();
-                all.map(|finding| ((finding.image.clone(), finding.dependency.clone()), finding))
-                    .collect()
-            });
-            let tail = sim.loader.rpath_tail(name).map(Name::new);
-            let Some(finding) = findings.get(&(Some(client.clone()), Some(name.clone()))) else {
+            let findings = findings.get_or_insert_with(|| findings_by_dependency(sim));
+            let Some(finding) = findings.get(&(client.clone(), name.clone())) else {
                 continue;
             };
+            let tail = sim.loader.rpath_tail(name).map(Name::new);
             // Two warnings count as errors here. A library that this release of the loader skips is
             // fatal in the next release, and a library that only an unknown host might supply has
             // to be shipped.
@@ -88,29 +79,11 @@ impl Resolver<'_> {
                     && !is_installed_separately
                     && self.by_install_name.could_serve(sim.graph, edge),
                 tail,
-                arch: sim.graph.context.arch,
+                arch,
                 settings,
                 finding: finding.clone(),
-                useful_rpaths: rpaths_for(sim, edge),
+                useful_rpaths: useful_rpaths(sim, edge),
             });
-        }
-    }
-
-    /// A missing weak library is shipped if `--search` finds it. Otherwise its rpaths are kept,
-    /// since it may exist on the user's machine.
-    fn handle_weak_library(
-        &mut self,
-        settings: &Load,
-        sim: Simulation,
-        client: NodeId,
-        edge: &Edge,
-    ) {
-        let (name, arch) = (&edge.dependency.name, sim.graph.context.arch);
-        let offered = diagnose::offered(sim, client, name);
-        if !offered
-            .is_some_and(|library| self.supply(sim.path(client), name, &library, arch, settings))
-        {
-            self.keep_rpaths_for(sim, edge);
         }
     }
 
@@ -171,7 +144,7 @@ impl Resolver<'_> {
             }
             // The plug-in works in that program today, and must go on doing so.
             if let Some(inherited) = inherited {
-                self.keep_rpath(&inherited.program, &inherited.rpath);
+                self.keep_rpath(&inherited.rpath);
             }
             self.missing.push(missing);
         }
@@ -190,8 +163,8 @@ impl Resolver<'_> {
                 }
                 self.fail(finding);
             }
-            for (owner, entry) in missing.useful_rpaths {
-                self.keep_rpath(&owner, &entry);
+            for rpath in &missing.useful_rpaths {
+                self.keep_rpath(rpath);
             }
         }
     }
@@ -215,55 +188,77 @@ impl Resolver<'_> {
         if super::rewrite::keeps_certificate(self.job.consent, &client) {
             return true;
         }
-        // Otherwise the client must need no edit, and be either a plug-in of a program in the tree
-        // that loads the library, or part of an installed Python package.
         let member = &self.needs.members[&missing.client];
-        let needs_no_edit = member.redirects.is_empty()
-            && member.rpaths.values().all(|reach| {
-                reach.moves_with_tree()
-                    || !matches!(reach, Reach::Inside { .. } | Reach::Outside(_))
-            });
-        let is_for_program = !self.job.package.is_wheel()
-            && !python::is_named_as_module(&missing.client)
-            && self
-                .loaded_by_programs(missing)
-                .is_some_and(|library| self.in_tree(library));
-        needs_no_edit
-            && (is_for_program || python::is_installed(&self.machine.target, &missing.client))
+        let needs_edit = !member.redirects.is_empty() || member.rpaths.values().any(breaks_on_move);
+        !needs_edit
+            && (self.is_plugin_of_tree_program(missing)
+                || python::is_installed(&self.machine.target, &missing.client))
+    }
+
+    /// Whether the client is presumably opened by a program in the tree that has the library.
+    fn is_plugin_of_tree_program(&self, missing: &UnresolvedDependency) -> bool {
+        let is_python = self.job.package.is_wheel() || python::is_named_as_module(&missing.client);
+        let library = self.loaded_by_programs(missing);
+        !is_python && library.is_some_and(|library| self.in_tree(library))
     }
 
     /// The library that the tree's programs load by that name.
     fn loaded_by_programs(&self, missing: &UnresolvedDependency) -> Option<&Name> {
-        Some(self.programs.library(missing.arch, &missing.name)?.0)
+        let (library, _) = self.programs.library(missing.arch, &missing.name)?;
+        Some(library)
     }
 
     /// An outside library with the install name `name` that is copied in for another client.
     fn copied_as(&self, name: &Name) -> Option<Name> {
         let mut copies = self.needs.members.keys().filter(|path| !self.in_tree(path));
         let copy = copies.find(|path| {
-            self.machine
-                .subject(path)
-                .is_ok_and(|copy| copy.install_name() == Some(name))
+            let file = self.machine.subject(path);
+            file.is_ok_and(|file| file.install_name() == Some(name))
         });
         copy.cloned()
     }
 }
 
+fn breaks_on_move(rpath: &Reach) -> bool {
+    matches!(rpath, Reach::Inside { .. } | Reach::Outside(_)) && !rpath.moves_with_tree()
+}
+
+/// A library that the loader found and rejected, for a flaw that can be fixed in its copy.
+fn rejected_but_fixable(sim: Simulation, edge: &Edge) -> Option<Name> {
+    let mut attempts = edge.tried.iter();
+    let rejected = attempts.find(|attempt| {
+        matches!(
+            attempt.outcome,
+            Outcome::Unsigned | Outcome::DuplicateRpath(_)
+        )
+    })?;
+    Some(sim.file(&rejected.path)?.path)
+}
+
+/// The first finding for each client and dependency name.
+fn findings_by_dependency(sim: Simulation) -> HashMap<(Name, Name), Finding> {
+    let mut findings = HashMap::default();
+    for finding in diagnose::findings(sim) {
+        if let Some(key) = finding.image.clone().zip(finding.dependency.clone()) {
+            findings.entry(key).or_insert(finding);
+        }
+    }
+    findings
+}
+
 /// Returns `load` with the directories of the client's rpaths in the loader's fallback variables. A
 /// library of that client can then be loaded by itself, as if it inherited those rpaths.
 fn with_inherited_rpaths(load: &Load, sim: Simulation, client: NodeId) -> Load {
-    let all = sim.loader.constants().search_variables.iter();
-    let mut variables = all
-        .filter(|one| one.rank == VariableRank::Fallback)
-        .peekable();
-    if variables.peek().is_none() {
+    let mut fallbacks = Vec::from_iter(sim.loader.constants().search_variables);
+    fallbacks.retain(|variable| variable.rank == VariableRank::Fallback);
+    if fallbacks.is_empty() {
         return load.clone();
     }
     let dirs = sim.loader.rpath_dirs(sim.graph, sim.process, client);
     if dirs.is_empty() {
         return load.clone();
     }
-    let values = variables.map(|variable| {
+    let values = fallbacks.iter().map(|variable| {
         let all = dirs.iter().chain(load.process.variable(variable.name));
         (variable.name, Name::new(bstr::join(":", all)))
     });

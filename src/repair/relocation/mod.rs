@@ -6,10 +6,10 @@
 //! before anything is copied. A *redirect* records that a dependency must be edited to lead to a
 //! certain member, because the way it resolves today would not survive a move.
 //!
-//! 1. `resolve` loads every binary where it is, and records the members, their redirects, and where
-//!    their rpaths lead. It changes nothing. Its special cases have their own files: `missing`,
-//!    `external`, `stand_ins`, `own_copies`, `links`, `added`, `queue`, and `dlopen` for what
-//!    no load command names.
+//! 1. `resolve` loads every binary where it is, and records in `needs` the members, their
+//!    redirects, and where their rpaths lead. It changes nothing. `linked`, `missing`, `external`
+//!    and `stand_ins` decide on dependencies; `links`, `added` and `dlopen` find the files that no
+//!    load command names.
 //! 2. `place` chooses a path in the tree for each member, and plans the copies.
 //! 3. `rewrite` edits each member so that it finds the same libraries by relative paths.
 //!
@@ -22,24 +22,25 @@ mod copy_tree;
 mod dlopen;
 mod external;
 mod hashes;
+mod linked;
 mod links;
 mod missing;
-mod own_copies;
+mod needs;
 mod place;
 mod queue;
 mod resolve;
 mod rewrite;
 mod stand_ins;
 mod strip;
+mod tree_libraries;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 
 pub use added::Addition;
 pub use copy_tree::{TreeCopy, copy_to};
 pub use hashes::Hashes;
 pub use place::make_dir;
-use rewrite::Rewriter;
 
 use super::{Consent, Draft};
 use crate::diagnose::Scope;
@@ -138,51 +139,22 @@ impl From<Obstacle> for RelocationError {
 /// Plans the copies and the edits in `draft`, which must be empty.
 pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, RelocationError> {
     added::check(job)?;
-    let needs = resolve::needs(draft.machine(), job);
+    let needs = resolve::resolve(draft.machine(), job);
     if !needs.failures.is_empty() {
         return Err(RelocationError::Findings(needs.failures));
     }
     let hashes = Hashes::of(draft.machine(), job, &needs)?;
     let placement = place::place(draft, job, &needs, &hashes)?;
-    for (client, dependency, library) in &needs.replacements {
-        let library = library.as_ref().map(|path| placement.new_path(path));
-        draft.intent.allow_replacement(client, dependency, library);
+    for mut replacement in needs.replacements.iter().cloned() {
+        replacement.library = replacement
+            .library
+            .map(|old| placement.new_path(&old).clone());
+        draft.intent.allow_replacement(replacement);
     }
     for dependency in &needs.left_to_user {
         draft.intent.allow_missing(dependency);
     }
-    let (mut failures, mut header_full_files) = (Vec::new(), Vec::new());
-    let mut rewritten = BTreeSet::new();
-    // The tree's own members come first. If an outside library maps to one of them, that file is
-    // rewritten only once, as the tree's own.
-    let (unmoved, copies): (Vec<_>, Vec<_>) = needs
-        .members
-        .iter()
-        .partition(|(old, _)| placement.new_path(old) == *old);
-    for (old, member) in unmoved.into_iter().chain(copies) {
-        let new = placement.new_path(old);
-        // The loader would ignore a relative path in a privileged program, which may work as it is
-        // once it is installed.
-        if !rewritten.insert(new) || needs.privileged.contains_key(old) {
-            continue;
-        }
-        let rewriter = Rewriter {
-            job,
-            needs: &needs,
-            placement: &placement,
-            old,
-            new,
-            member,
-        };
-        match rewriter.rewrite(draft) {
-            Ok(None) => {}
-            Ok(Some(header_full)) => header_full_files.push(rewrite_error(job, header_full, old)),
-            Err(issue) => failures.push(rewrite_error(job, issue, old)),
-        }
-    }
-    if !failures.is_empty() {
-        return Err(RelocationError::Findings(failures));
-    }
+    let header_full_files = rewrite::rewrite_members(draft, job, &needs, &placement)?;
     if !job.package.keeps_links() {
         place::copy_to_aliases(draft, &placement)?;
     }
@@ -196,17 +168,8 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Relocat
     })
 }
 
-/// The error for a `file` that cannot be rewritten.
-fn rewrite_error(job: Relocation, issue: Issue, file: &Name) -> Finding {
-    let mut finding = Finding::refusal(issue, file);
-    if finding.code() == Code::HeaderFull && !job.consent.drop_optional_commands {
-        finding.advice.push(Advice::DropOptionalCommands);
-    }
-    finding
-}
-
 fn remarks(
-    needs: &resolve::Needs,
+    needs: &needs::Needs,
     placement: &place::Placement,
     job: Relocation,
 ) -> Vec<RelocationRemark> {
@@ -217,7 +180,7 @@ fn remarks(
     }
     if job.copies_libraries {
         let left_out = Vec::from_iter(&needs.left_out);
-        for group in left_out.chunk_by(|(one, _), (other, _)| one == other) {
+        for group in left_out.chunk_by(|(a, _), (b, _)| a == b) {
             let (supplier, _) = group[0];
             let names = group.iter().map(|(_, name)| name.clone()).collect();
             remarks.push(RelocationRemark::LeftOut(*supplier, names));
@@ -228,11 +191,11 @@ fn remarks(
     if !unreached.is_empty() {
         remarks.push(RelocationRemark::OpenByPath(unreached));
     }
-    for (link, end) in &placement.dropped_links {
+    for (link, link_target) in &placement.dropped_links {
         let framework = app::enclosing_framework(link);
         remarks.push(RelocationRemark::NotShipped {
             client: framework.unwrap_or_else(|| link.clone()),
-            paths: vec![end.clone()],
+            paths: vec![link_target.clone()],
         });
     }
     let private_builds = needs.private_builds.iter().cloned();

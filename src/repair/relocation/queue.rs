@@ -1,5 +1,6 @@
-//! Queues further loads for the resolver. A binary that is copied into the tree, but that no load
-//! so far includes, must be loaded too, so that its own dependencies are found.
+//! Queues further simulated loads while a tree is being relocated. A binary that will be copied
+//! into the tree, but that no load so far includes, must be loaded too, so that its dependencies
+//! are found. A `settings` argument is an earlier load, whose process and loader the new one uses.
 
 use super::resolve::Resolver;
 use crate::diagnose::audit::{self, Load};
@@ -8,7 +9,7 @@ use crate::model::{Arch, Graph, Name};
 use crate::package::app;
 
 impl Resolver<'_> {
-    /// Queues a load of a binary outside the tree, with the process and loader of `settings`.
+    /// Queues a load of `path`, unless it is in the tree or has been queued before.
     pub fn queue(&mut self, settings: &Load, path: Name) {
         if !self.in_tree(&path) && self.queued.insert((path.clone(), settings.process.arch)) {
             self.pending.push(Load {
@@ -29,14 +30,14 @@ impl Resolver<'_> {
             return;
         };
         let variables = load.loader.constants().search_variables;
-        for fallback in variables {
-            if fallback.rank != VariableRank::Fallback {
-                continue;
-            }
+        for fallback in variables
+            .iter()
+            .filter(|variable| variable.rank == VariableRank::Fallback)
+        {
             let lists = variables
                 .iter()
-                .filter(|one| one.is_for_frameworks == fallback.is_for_frameworks)
-                .filter_map(|one| load.process.variable(one.name));
+                .filter(|variable| variable.is_for_frameworks == fallback.is_for_frameworks)
+                .filter_map(|variable| load.process.variable(variable.name));
             let value = Name::new(bstr::join(":", lists));
             process.env.push((fallback.name.into(), value));
         }
@@ -52,11 +53,14 @@ impl Resolver<'_> {
     /// audit checks those too. Not in an app or a tagged wheel, where only certain slices can be
     /// loaded.
     pub fn queue_other_slices(&mut self, settings: &Load, library: &Name) {
-        let top = self.job.package.top();
-        let is_in_app = top.self_and_ancestors().any(|dir| app::is_app(&dir));
         let package = self.job.package;
-        if is_in_app || (package.is_packed() && package.declared_platforms(self.machine).is_some())
-        {
+        let is_in_app = package
+            .top()
+            .self_and_ancestors()
+            .any(|dir| app::is_app(&dir));
+        let is_tagged_wheel =
+            || package.is_packed() && package.declared_platforms(self.machine).is_some();
+        if is_in_app || is_tagged_wheel() {
             return;
         }
         let Ok(file) = self.machine.subject(library) else {
@@ -93,11 +97,8 @@ impl Resolver<'_> {
             let path = &file.file.path;
             let is_copied =
                 version.is_none() || app::version_dir(path).is_none_or(|dir| Some(dir) == version);
-            let has_arch = file
-                .binary
-                .images
-                .iter()
-                .any(|one| Some(one.arch) == settings.process.arch);
+            let mut slices = file.binary.images.iter();
+            let has_arch = slices.any(|slice| Some(slice.arch) == settings.process.arch);
             if path != library && is_copied && has_arch {
                 self.queue(settings, file.file.path);
             }

@@ -24,9 +24,10 @@ pub struct StandIns {
 
 impl StandIns {
     pub fn of(machine: &Machine, job: Relocation, loads: &[Load]) -> Self {
+        let is_elf = |load: &Load| load.loader.runtime() != Runtime::MacOs;
         let loads = loads
             .iter()
-            .filter(|load| job.copies_libraries && !load.loader.constants().links_by_path);
+            .filter(|load| job.copies_libraries && is_elf(load));
         let is_supplied = |load: &Load, name: &Name| {
             job.scope.excludes(name) || job.package.supplier_of(load.loader, name).is_some()
         };
@@ -82,17 +83,19 @@ impl Resolver<'_> {
         let does_not_start = self.stand_ins.does_not_start(&load.path);
         // An ELF file that works keeps the system's build. But if a program fails, a file that
         // searches the tree probably came from the same prefix, and needs the same builds.
-        let may_use_search_dirs = !self.job.scope.search.is_empty()
-            && (sim.loader.constants().links_by_path
-                || does_not_start
-                || (!self.stand_ins.failing_programs.is_empty() && searches_tree(sim, edge)));
-        if may_use_search_dirs && let Some(library) = diagnose::offered(sim, client, name) {
+        let may_use_search_dirs = sim.loader.runtime() == Runtime::MacOs
+            || does_not_start
+            || (!self.stand_ins.failing_programs.is_empty() && searches_tree(sim, edge));
+        if may_use_search_dirs
+            && !self.job.scope.search.is_empty()
+            && let Some(library) = diagnose::offered(sim, client, name)
+        {
             return Some(library);
         }
-        if does_not_start && let Some(library) = self.own_build_near_missing_library(sim, name) {
+        if does_not_start && let Some(library) = self.tree_build_near_missing_library(sim, name) {
             return Some(library);
         }
-        self.own_build_without_soname_link(edge)
+        self.tree_build_without_soname_link(edge)
     }
 
     /// Whether the search fell through to a system library that the package would be allowed to
@@ -105,9 +108,9 @@ impl Resolver<'_> {
         if !self.job.copies_libraries {
             return false;
         }
-        // dyld (`links_by_path`) reaches a stand-in through its default fallback directories, and
-        // an ELF loader through its default library directories.
-        let is_system_build = if sim.loader.constants().links_by_path {
+        // dyld reaches a stand-in through its default fallback directories, and an ELF loader
+        // through its default library directories.
+        let is_system_build = if sim.loader.runtime() == Runtime::MacOs {
             winner.rule == Rule::DefaultFallback
                 && sim.loader.rpath_tail(name).is_some()
                 && sim.loader.is_system(sim.path(library))
@@ -115,19 +118,25 @@ impl Resolver<'_> {
             package::is_default_library_dir(&sim.path(library).parent())
                 && self.in_tree(sim.path(client))
         };
-        is_system_build
-            && !self.job.scope.excludes(name)
-            && !sim.loader.is_part_of_runtime(name)
-            && match self.supplier_of(sim, name) {
-                Some(Supplier::System) => !self.job.package.is_wheel(),
-                supplier => supplier.is_none(),
-            }
+        is_system_build && self.may_ship(sim, name)
+    }
+
+    fn may_ship(&self, sim: Simulation, name: &Name) -> bool {
+        if self.job.scope.excludes(name) || sim.loader.is_part_of_runtime(name) {
+            return false;
+        }
+        match self.supplier_of(sim, name) {
+            // A wheel's tag declares that these come from the system.
+            Some(Supplier::System) => !self.job.package.is_wheel(),
+            supplier => supplier.is_none(),
+        }
     }
 
     /// The tree's own build, if the loader searched its directory but the link with its soname is
     /// gone.
-    fn own_build_without_soname_link(&self, edge: &Edge) -> Option<Name> {
-        let tree_builds = self.own_copies.with_install_name(&edge.dependency.name);
+    fn tree_build_without_soname_link(&self, edge: &Edge) -> Option<Name> {
+        let name = &edge.dependency.name;
+        let tree_builds = self.tree_libraries.with_install_name(name);
         let searched = tree_builds.filter(|library| {
             edge.tried.iter().any(|attempt| {
                 attempt.outcome == Outcome::Absent
@@ -139,11 +148,12 @@ impl Resolver<'_> {
 
     /// The tree's own build, if it is next to a library that the program is missing. The rpath that
     /// is added for that library will find this one too.
-    fn own_build_near_missing_library(&self, sim: Simulation, name: &Name) -> Option<Name> {
+    fn tree_build_near_missing_library(&self, sim: Simulation, name: &Name) -> Option<Name> {
         let missing = sim.graph.edges.iter().filter(|edge| edge.failed());
-        let found = missing.flat_map(|edge| self.own_copies.with_file_name(&edge.dependency.name));
+        let found =
+            missing.flat_map(|edge| self.tree_libraries.with_file_name(&edge.dependency.name));
         let dirs: HashSet<Name> = found.map(Name::parent).collect();
-        let mut tree_builds = self.own_copies.with_file_name(name);
+        let mut tree_builds = self.tree_libraries.with_file_name(name);
         tree_builds
             .find(|library| dirs.contains(&library.parent()))
             .cloned()

@@ -23,7 +23,7 @@ pub fn apply(machine: &Machine, job: Relocation, plan: &mut FilePlan) -> Result<
     if plan.stripped.is_some() {
         return Ok(());
     }
-    let path = &plan.origin.path;
+    let path = &plan.original.path;
     let library = machine
         .subject(path)
         .map_err(|why| Obstacle::Unreadable(path.clone(), why))?;

@@ -41,11 +41,12 @@ pub fn advise_on_seals(machine: &mut Machine, workload: &Workload, findings: &mu
         } else if let Some(bundle) = &finding.image
             && let Some(local) = target.local_path(bundle)
         {
-            let root = (!target.is_this_machine()).then(|| ("root", Some(target.root().clone())));
-            let command = FixCommand {
-                file: Name::from_os(local),
-                options: root.into_iter().chain([("resign", None)]).collect(),
-            };
+            let mut options = vec![("resign", None)];
+            if !target.is_this_machine() {
+                options.insert(0, ("root", Some(target.root().clone())));
+            }
+            let file = Name::from_os(local);
+            let command = FixCommand { file, options };
             finding.advice.insert(0, Advice::SealAgain(command));
         }
     }

@@ -10,28 +10,23 @@
 //! repair.
 
 mod advice;
+mod entries;
 
 use std::collections::BTreeSet;
 
 pub use advice::advise_on_seals;
-use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::regression::{Moved, moved_back};
 use super::{Consent, Draft, Workload, guard, identity};
 use crate::diagnose::audit::bundle_layout::layout_errors;
-use crate::diagnose::audit::seals::{are_all_code, is_sealed_code, seal_damage, signature_dir};
-use crate::format::macho::{self, CodeHash, SignatureHashes};
-use crate::format::seal::{
-    self, ResourceLayout, ResourceRules, Seal, SealEntries, SealEntry, SealedContent,
-};
+use crate::diagnose::audit::seals::{are_all_code, seal_damage, signature_dir};
+use crate::format::macho;
+use crate::format::seal::{self, Seal, SealEntries};
 use crate::loader::Machine;
 use crate::model::*;
-use crate::package::sealable::{self, SIGNATURE_DIR, SealMember, Sealable};
-use crate::vfs::{self, Case, EntryKind, Target};
-
-/// How deep bundles may be nested. Xcode, with its apps in frameworks in plug-ins, reaches six.
-const MAX_NESTING: usize = 32;
+use crate::package::sealable::{self, SIGNATURE_DIR, Sealable};
+use crate::vfs::{self, Case, Target};
 
 /// The outcome of sealing.
 #[derive(Default)]
@@ -68,38 +63,44 @@ pub fn seal_all(
         {
             continue;
         }
-        let voided_before = voided_certificates(draft);
-        let outcome = draft.attempt(|draft| {
-            let (outcome, changed) = draft.track_changes(|draft| {
-                let mut sealer = Sealer {
-                    draft,
-                    consent,
-                    copy: workload.copy,
-                    written: Vec::new(),
-                };
-                sealer.seal(sealed_dir, 0).map(|()| sealer.written)
-            });
-            // Check consent here, so that a missing flag fails only this seal and not the whole
-            // plan.
-            for path in &changed {
-                consent.allows(draft, path)?;
-            }
-            let written = outcome?;
-            // Code that loses its team ID may fail library validation.
-            if voided_certificates(draft) > voided_before
-                && let Err(regression) = guard::check(draft, workload)
-            {
-                return Err(SealObstacle::WithoutCertificate(Box::new(regression)).into());
-            }
-            Ok(written)
-        });
         let bundle = sealable::bundle_of(sealed_dir);
-        match outcome {
+        match draft.attempt(|draft| seal_and_check(draft, sealed_dir, consent, workload)) {
             Ok(written) => seals.written.extend(written),
             Err(obstacle) => seals.failed.push((bundle, obstacle)),
         }
     }
     seals
+}
+
+/// Seals one directory, and returns the files for [`Seals::written`].
+fn seal_and_check(
+    draft: &mut Draft,
+    sealed_dir: &Name,
+    consent: &Consent,
+    workload: &Workload,
+) -> Result<Vec<Name>, Obstacle> {
+    let voided_before = voided_certificates(draft);
+    let (outcome, changed) = draft.track_changes(|draft| {
+        let mut sealer = Sealer {
+            draft,
+            consent,
+            copy: workload.copy,
+            written: Vec::new(),
+        };
+        sealer.seal(sealed_dir, 0).map(|()| sealer.written)
+    });
+    // Check consent here, so that a missing flag fails only this seal and not the whole plan.
+    for path in &changed {
+        consent.allows(draft, path)?;
+    }
+    let written = outcome?;
+    // Code that loses its team ID may fail library validation.
+    if voided_certificates(draft) > voided_before
+        && let Err(regression) = guard::check(draft, workload)
+    {
+        return Err(SealObstacle::WithoutCertificate(Box::new(regression)).into());
+    }
+    Ok(written)
 }
 
 fn voided_certificates(draft: &Draft) -> usize {
@@ -139,7 +140,8 @@ impl Sealer<'_, '_> {
         self.draft.machine()
     }
 
-    /// Seals one directory, after the bundles nested in it, and verifies the result.
+    /// Seals one directory, after the bundles nested in it, and verifies the result. `nesting`
+    /// counts the bundles around it that are being sealed.
     fn seal(&mut self, sealed_dir: &Name, nesting: usize) -> Result<(), Obstacle> {
         self.add_missing_info_plist(sealed_dir)?;
         let bundle = sealable::bundle_of(sealed_dir);
@@ -163,25 +165,40 @@ impl Sealer<'_, '_> {
             }
             return Ok(());
         }
-        if !self.consent.resign
-            && !self.consent.seal_any_resources
-            && self.had_modified_resources(sealable)
-        {
+        let may_seal_changes = self.consent.resign || self.consent.seal_any_resources;
+        if !may_seal_changes && self.had_modified_resources(sealable) {
             return Err(Obstacle::NeedsResign);
         }
+        self.write_seal(
+            sealable,
+            old.map(|old| old.entries).unwrap_or_default(),
+            nesting,
+        )?;
+        let sealed = Sealable::in_sealed_dir(self.draft.target(), &sealable.dir);
+        match seal_damage(self.machine(), &sealed.ok_or(Obstacle::DoesNotFix)?) {
+            None => Ok(()),
+            Some(SealDamage::Code(name, flaw)) => {
+                Err(SealObstacle::Rejected(sealed_dir.join(name), flaw).into())
+            }
+            Some(_) => Err(Obstacle::DoesNotFix),
+        }
+    }
+
+    /// Plans `CodeResources`, and the signature of the main file that covers it.
+    fn write_seal(
+        &mut self,
+        sealable: &Sealable,
+        old_entries: SealEntries,
+        nesting: usize,
+    ) -> Result<(), Obstacle> {
         let main = sealable::macho_in(self.machine(), &sealable.main);
         if let Some(macho) = main.as_ref().and_then(|main| main.images[0].macho())
             && macho.build().platform.is_device()
         {
             return Err(SealObstacle::NeedsProfile(macho.build().platform).into());
         }
-        let old_entries = old.map(|old| old.entries).unwrap_or_default();
         let entries = self.entries(sealable, old_entries, nesting)?;
-        // A seal has a second list for old verifiers (`files`), with SHA-1 hashes of files only.
-        let mut legacy = self.members(sealable, &ResourceRules::legacy(sealable.layout))?;
-        legacy.retain(|member| member.kind == EntryKind::File);
-        let legacy = resource_entries(self.machine(), &legacy, SealedContent::sha1_of)?;
-        let bytes = seal::write(sealable.layout, &entries, &legacy);
+        let bytes = seal::write(sealable.layout, &entries, &self.legacy_entries(sealable)?);
         let info = sealable.info.as_ref();
         let sealing = Sealing {
             identifier: sealable.identifier.clone(),
@@ -193,16 +210,7 @@ impl Sealer<'_, '_> {
             Some(_) => self.sign(&sealable.main.path, sealing)?,
             None => files.extend(self.detached_signature(sealable, &sealing)?),
         }
-        self.write_signature_dir(sealable, files)?;
-
-        let sealed = Sealable::in_sealed_dir(self.draft.target(), &sealable.dir);
-        match sealed.map(|sealed| seal_damage(self.machine(), &sealed)) {
-            Some(None) => Ok(()),
-            Some(Some(SealDamage::Code(name, flaw))) => {
-                Err(SealObstacle::Rejected(sealed_dir.join(name), flaw).into())
-            }
-            _ => Err(Obstacle::DoesNotFix),
-        }
+        self.write_signature_dir(sealable, files)
     }
 
     /// Gives a framework that the plan copies in a minimal `Info.plist` if it has none, since Apple
@@ -214,14 +222,13 @@ impl Sealer<'_, '_> {
         let is_copied_in = plan.is_some_and(|plan| plan.is_copied_in);
         let resources = sealed_dir.join("Resources");
         let info = resources.join("Info.plist");
-        let is_free = match target.entry(&resources) {
+        let can_create = match target.entry(&resources) {
             Ok(entry) => entry == vfs::Entry::Dir && target.entry(&info).is_err(),
             Err(_) => true,
         };
-        let is_info_missing = target
-            .file(&sealable::info_path_in(target, sealed_dir), Case::Ignore)
-            .is_none();
-        if sealable::is_version(sealed_dir) && is_copied_in && is_info_missing && is_free {
+        let existing = target.file(&sealable::info_path_in(target, sealed_dir), Case::Ignore);
+        let is_copied_framework = is_copied_in && sealable::is_version(sealed_dir);
+        if is_copied_framework && existing.is_none() && can_create {
             self.draft.dir(&resources);
             self.draft.write(&info, seal::minimal_info(&name.to_text()));
             self.written.push(info);
@@ -269,146 +276,6 @@ impl Sealer<'_, '_> {
         }
     }
 
-    fn members(
-        &self,
-        sealable: &Sealable,
-        rules: &ResourceRules,
-    ) -> Result<Vec<SealMember>, Obstacle> {
-        sealable
-            .members(self.draft.target(), rules)
-            .map_err(unreadable(&sealable.dir))
-    }
-
-    /// The entries of the new seal. Nested code is signed first, since signing changes its hash.
-    fn entries(
-        &mut self,
-        sealable: &Sealable,
-        old: SealEntries,
-        nesting: usize,
-    ) -> Result<SealEntries, Obstacle> {
-        if sealable.layout == ResourceLayout::Flat {
-            self.seal_flat_contents(sealable, nesting)?;
-        }
-        let (mut entries, mut resources) = (SealEntries::new(), Vec::new());
-        for member in self.members(sealable, ResourceRules::standard(sealable.layout))? {
-            let Some(hashes) = self.sign_nested(sealable, &member, nesting)? else {
-                resources.push(member);
-                continue;
-            };
-            // Keep the old entry while the code still meets it, since it may require a certificate.
-            let is_current = |hash: &[u8]| hashes.iter().any(|current| current[..] == *hash);
-            let old_content = old.get(&member.name).map(|entry| &entry.content);
-            let kept = old_content.filter(|sealed| {
-                matches!(sealed, SealedContent::Code { hash, .. } if is_current(&hash[..]))
-                    && is_sealed_code(self.machine(), &member, sealed)
-            });
-            let content = kept
-                .cloned()
-                .unwrap_or_else(|| SealedContent::code(&hashes));
-            entries.extend([entry(&member, content)]);
-        }
-        let mut hashed = resource_entries(self.machine(), &resources, SealedContent::sha256_of)?;
-        entries.append(&mut hashed);
-        Ok(entries)
-    }
-
-    /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all
-    /// the same.
-    fn seal_flat_contents(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
-        let rules = ResourceRules::standard(ResourceLayout::ResourcesDir);
-        for member in self.members(sealable, rules)? {
-            if member.name.contains(&b'/') {
-                self.sign_nested(sealable, &member, nesting)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Signs a member of the bundle if it needs that, and returns its code hashes. `None` if it is
-    /// not code.
-    fn sign_nested(
-        &mut self,
-        sealable: &Sealable,
-        member: &SealMember,
-        nesting: usize,
-    ) -> Result<Option<Vec<CodeHash>>, Obstacle> {
-        let path = &member.path;
-        let slices = match member.kind {
-            EntryKind::Dir => Some(self.seal_nested(path, nesting)?),
-            EntryKind::File if member.rule.is_nested_code => self.sign_if_needed(sealable, path)?,
-            _ => None,
-        };
-        Ok(slices.map(|slices| slices.into_iter().flat_map(|slice| slice.hashes).collect()))
-    }
-
-    /// Seals a nested bundle, and returns the signatures of all its slices. For a framework that
-    /// covers every version, since each must meet the one requirement that the parent's seal has
-    /// for it.
-    fn seal_nested(
-        &mut self,
-        bundle: &Name,
-        nesting: usize,
-    ) -> Result<Vec<SignatureHashes>, Obstacle> {
-        let not_a_bundle = || Obstacle::Seal(SealObstacle::NotABundle(bundle.clone()));
-        let mut slices = Vec::new();
-        let target = self.draft.target();
-        let sealed_dirs = sealable::sealed_dirs_of(target, bundle);
-        let has_versions = target.dir(&bundle.join("Versions")).is_some();
-        if sealed_dirs == [bundle.clone()] && Sealable::in_sealed_dir(target, bundle).is_none() {
-            if !has_versions {
-                return Err(not_a_bundle());
-            }
-            let error = ("Versions/Current".into(), LayoutProblem::NoCurrentVersion);
-            return Err(SealObstacle::Malformed(bundle.clone(), vec![error]).into());
-        }
-        for sealed_dir in sealed_dirs {
-            if nesting >= MAX_NESTING {
-                return Err(Obstacle::SearchTooLong);
-            }
-            self.seal(&sealed_dir, nesting + 1)?;
-            let sealed = Sealable::in_sealed_dir(self.draft.target(), &sealed_dir)
-                .ok_or_else(not_a_bundle)?;
-            let signatures = sealed.signatures(self.machine());
-            let signatures = signatures.map_err(unreadable(&sealed_dir))?;
-            slices.extend(signatures.ok_or_else(not_a_bundle)?);
-        }
-        Ok(slices)
-    }
-
-    /// Signs a file that has no usable signature, and returns the signatures of its slices. `None`
-    /// if it is not Mach-O: Apple's verifier accepts a plain hash for that, even where code
-    /// belongs.
-    fn sign_if_needed(
-        &mut self,
-        sealable: &Sealable,
-        path: &Name,
-    ) -> Result<Option<Vec<SignatureHashes>>, Obstacle> {
-        let signatures = |machine: &Machine| {
-            let file = machine.target.file(path, Case::Exact)?;
-            sealable::macho_in(machine, &file).map(|_| sealable::signatures_of(machine, &file))
-        };
-        let machine = self.machine();
-        let file = machine.target.file(path, Case::Exact);
-        let flaw = file.map(|file| sealable::flaw_in_nested(machine, sealable, &file));
-        // Sign a file that strict validation rejects, that is unsigned, or whose signature is
-        // damaged.
-        if matches!(flaw, Some(Ok(Some(_))))
-            || matches!(
-                signatures(machine),
-                Some(Ok(None) | Err(Unreadable::Damaged(_)))
-            )
-        {
-            let sealing = Sealing {
-                identifier: path.leaf(),
-                info: None,
-                resources: None,
-            };
-            self.sign(path, sealing)?;
-        }
-        let signatures = signatures(self.machine()).unwrap_or(Ok(None));
-        signatures.map_err(unreadable(path))
-    }
-
     /// Signs a binary. A new signature hashes every page afresh and would hide damage, so the old
     /// one must be valid unless `--resign` is given.
     fn sign(&mut self, path: &Name, sealing: Sealing) -> Result<(), Obstacle> {
@@ -445,7 +312,7 @@ impl Sealer<'_, '_> {
         let target = self.draft.target();
         let old = target.paths_in(&dir);
         let is_file = |path: &Name| matches!(target.entry(path), Ok(vfs::Entry::File { .. }));
-        let is_taken = target.entry(&dir).is_ok_and(|one| one != vfs::Entry::Dir);
+        let is_taken = target.entry(&dir).is_ok_and(|kind| kind != vfs::Entry::Dir);
         if is_taken || !old.iter().all(is_file) {
             return Err(SealObstacle::NotABundle(sealable::bundle_of(&sealable.dir)).into());
         }
@@ -461,49 +328,4 @@ impl Sealer<'_, '_> {
         }
         Ok(())
     }
-}
-
-fn entry(member: &SealMember, content: SealedContent) -> (Name, SealEntry) {
-    let is_optional = member.rule.is_optional;
-    let entry = SealEntry {
-        content,
-        is_optional,
-    };
-    (member.name.clone(), entry)
-}
-
-type Hasher = fn(&dyn vfs::Source) -> std::io::Result<SealedContent>;
-
-fn resource_entries(
-    machine: &Machine,
-    members: &[SealMember],
-    hash: Hasher,
-) -> Result<SealEntries, Obstacle> {
-    let hashed = |member| Ok(entry(member, resource_content(machine, member, hash)?));
-    members.par_iter().map(hashed).collect()
-}
-
-/// What a seal records for a resource: a link's target, or a file's hash.
-fn resource_content(
-    machine: &Machine,
-    member: &SealMember,
-    hash: Hasher,
-) -> Result<SealedContent, Obstacle> {
-    let (target, path) = (&machine.target, &member.path);
-    let content = match (target.entry(path), target.file(path, Case::Exact)) {
-        (Ok(vfs::Entry::Link(text)), _) if !is_text(&text) => {
-            return Err(SealObstacle::NameNotText(path.clone()).into());
-        }
-        _ if !is_text(&member.name) => return Err(SealObstacle::NameNotText(path.clone()).into()),
-        (Ok(vfs::Entry::Link(text)), _) => Ok(SealedContent::Link(text)),
-        (_, Some(file)) => target.open(&file).and_then(|source| hash(&*source)),
-        (_, None) => Err(std::io::ErrorKind::NotFound.into()),
-    };
-    content.map_err(unreadable(path))
-}
-
-/// Whether a name can be written in the seal, which is an XML property list.
-fn is_text(name: &Name) -> bool {
-    std::str::from_utf8(name)
-        .is_ok_and(|text| !text.contains(|c: char| c.is_control() && c != '\r'))
 }

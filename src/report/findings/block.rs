@@ -1,4 +1,5 @@
-//! Formats one group of findings: its headline, causes, tried paths, fixes and notes.
+//! Formats one group of findings as a *block* of terminal output: its headline, causes, tried
+//! paths, fixes and notes. A *part* of a group is those of its findings that share a fix.
 
 use console::measure_text_width;
 use foldhash::HashSet;
@@ -77,9 +78,8 @@ impl<'a> Block<'a> {
         for part in parts {
             self.headline(part);
             if part.findings.len() > 1 {
-                let messages = self
-                    .style
-                    .abridge(part.messages_by_library(self.style), MAX_BRIEF_MESSAGES);
+                let messages = part.messages_by_library(self.style);
+                let messages = self.style.abridge(messages, MAX_BRIEF_MESSAGES);
                 self.text += &rows::list(&messages, self.style);
             }
             self.text += &rows::labeled(self.fixes.brief_row(part).as_slice(), self.style);
@@ -139,17 +139,15 @@ impl<'a> Block<'a> {
     fn list_findings(&self, part: &Group, listing: Listing) -> LabeledRow {
         let style = self.style;
         if listing == Listing::Messages {
-            return LabeledRow::new(
-                "problem",
-                style.abridge(part.messages(), MAX_LISTED_FINDINGS),
-            );
+            let messages = style.abridge(part.messages(), MAX_LISTED_FINDINGS);
+            return LabeledRow::new("problem", messages);
         }
-        let limit = if self.mode == Mode::Audit {
-            MAX_LIBRARIES_IN_AUDIT
-        } else {
-            MAX_LISTED_FINDINGS
+        let limit = match self.mode {
+            Mode::Audit => MAX_LIBRARIES_IN_AUDIT,
+            Mode::Diagnosis => MAX_LISTED_FINDINGS,
         };
-        let libraries = part.libraries(style, listing == Listing::LibrariesAndClients);
+        let show_clients = listing == Listing::LibrariesAndClients;
+        let libraries = part.libraries(style, show_clients);
         LabeledRow::new("missing", style.abridge(libraries, limit))
     }
 
@@ -208,16 +206,13 @@ impl<'a> Block<'a> {
 fn notes(group: &Group) -> LabeledRow {
     let first = group.first();
     let subject = first.dependency.as_ref().or(first.image.as_ref());
-    let lines = first.notes.iter().map(|note| match subject {
-        Some(subject)
-            if !group
-                .findings
-                .iter()
-                .all(|other| other.notes.contains(note)) =>
-        {
-            format!("for {}: {note}", subject.leaf())
+    let lines = first.notes.iter().map(|note| {
+        let mut findings = group.findings.iter();
+        let is_shared = findings.all(|finding| finding.notes.contains(note));
+        match subject {
+            Some(subject) if !is_shared => format!("for {}: {note}", subject.leaf()),
+            _ => note.clone(),
         }
-        _ => note.clone(),
     });
     LabeledRow::new("note", lines)
 }

@@ -23,11 +23,10 @@ pub fn verdict(report: &WordedReport, subject: &Name, style: &Style) -> String {
             };
             let files = plural(report.images.len(), "file");
             let loads = style.good(format!("{leaf} loads"));
-            let kinds = (report.findings.iter()).map(|finding| (finding.code, finding.severity));
-            format!(
-                "{loads} ({files}{assumed}){}",
-                missing_symbol_caveat(kinds, style)
-            )
+            let findings = report.findings.iter();
+            let kinds = findings.map(|finding| (finding.code, finding.severity));
+            let caveat = missing_symbol_caveat(kinds, style);
+            format!("{loads} ({files}{assumed}){caveat}")
         }
         Verdict::Fails => style.error(format!("{leaf} does not load")),
         Verdict::Unknown => {
@@ -100,7 +99,7 @@ pub fn tally(report: &WordedReport, binaries: usize, style: &Style) -> String {
     for assumption in &report.assumptions {
         text += &style.paragraph(&format!("note: {assumption}"));
     }
-    text += &unchecked_hint(report.unchecked.iter().map(|one| one.code), style);
+    text += &unchecked_hint(report.unchecked.iter().map(|entry| entry.code), style);
     text + &format!("checked {}: {counts}\n", plural(binaries, "binary"))
 }
 
@@ -121,12 +120,13 @@ pub fn unchecked_hint(codes: impl Iterator<Item = Code>, style: &Style) -> Strin
 /// A line for each kind of error and warning, for the end of a long report.
 pub fn summary(findings: &[WordedFinding], style: &Style) -> String {
     const MAX_LINES: usize = 8;
-    let least = if style.quiet {
-        Severity::Error
-    } else {
-        Severity::Warning
-    };
-    let shown = most_severe_first(findings.iter().filter(|finding| finding.severity <= least));
+    /// Wrapped lines start below the code.
+    const CODE_COLUMN: usize = 16;
+    let shown = most_severe_first(findings.iter().filter(|finding| match finding.severity {
+        Severity::Error => true,
+        Severity::Warning => !style.quiet,
+        Severity::Note => false,
+    }));
     let groups = Group::by_cause(shown);
     if groups.is_empty() {
         return String::new();
@@ -135,7 +135,7 @@ pub fn summary(findings: &[WordedFinding], style: &Style) -> String {
     let style = &style.with_paths(findings.iter().flat_map(|finding| &finding.image));
     let mut text = style.bold("summary") + "\n";
     for line in style.abridge(lines.collect(), MAX_LINES) {
-        text += &style.prose(&format!("  {line}"), 16);
+        text += &style.prose(&format!("  {line}"), CODE_COLUMN);
     }
     text + "\n"
 }

@@ -27,11 +27,8 @@ impl FixPrinter<'_> {
         let mut follows_dyldoc_fix = false;
         for same in fixes.iter().take(MAX_FIXES) {
             let commands = distinct(same.iter().flat_map(|fix| &fix.commands));
-            let label = if follows_dyldoc_fix && !commands.is_empty() {
-                "or"
-            } else {
-                "fix"
-            };
+            let is_alternative = follows_dyldoc_fix && !commands.is_empty();
+            let label = if is_alternative { "or" } else { "fix" };
             follows_dyldoc_fix = same[0].runs_fix;
             rows.push(LabeledRow::new(label, self.lines(same[0], commands)));
         }
@@ -60,23 +57,20 @@ impl FixPrinter<'_> {
         }
         if fix.is_by_hand && !commands.is_empty() {
             commands.retain(|command| !self.printed.contains(*command));
-            let shown = if style.verbose {
-                usize::MAX
+            let limit = if style.verbose {
+                commands.len()
             } else {
                 MAX_COMMANDS
             };
-            self.printed
-                .extend(commands.iter().copied().take(shown).cloned());
+            let shown = commands.iter().copied().take(limit);
+            self.printed.extend(shown.cloned());
             if commands.is_empty() {
                 lines.push(style.dim("(the command above fixes this too)").into());
             }
         }
         // Commands that search for a package differ only in the library name, so one is enough.
-        let limit = if fix.grouping == FixGrouping::Search {
-            1
-        } else {
-            MAX_COMMANDS
-        };
+        let is_search = fix.grouping == FixGrouping::Search;
+        let limit = if is_search { 1 } else { MAX_COMMANDS };
         let commands = commands.into_iter().cloned().map(RowLine::Verbatim);
         lines.extend(style.abridge(commands.collect(), limit));
         lines
@@ -86,14 +80,12 @@ impl FixPrinter<'_> {
 /// A single command per package manager that installs all the missing packages, if there are
 /// several.
 pub fn all_packages(group: &Group) -> LabeledRow {
-    let first_choices = group
-        .findings
-        .iter()
-        .filter_map(|finding| finding.fixes.first());
+    let findings = group.findings.iter();
+    let first_choices = findings.filter_map(|finding| finding.fixes.first());
     let installations = first_choices.filter_map(|fix| fix.installation.as_ref());
     let mut lines = Vec::new();
-    for same in grouped(installations, |each| &each.installer) {
-        let packages = distinct(same.iter().map(|each| each.package.as_str()));
+    for same in grouped(installations, |install| &install.installer) {
+        let packages = distinct(same.iter().map(|install| install.package.as_str()));
         if packages.len() > 1 {
             let summary = format!("install all {} packages with one command", packages.len());
             let command = format!("{} {}", same[0].installer, packages.join(" "));

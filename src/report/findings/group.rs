@@ -153,8 +153,10 @@ pub fn grouped<T, K: Hash + Eq>(
     let mut groups: Vec<Vec<T>> = Vec::new();
     for item in items {
         let index = *indices.entry(key(&item)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(index + 1), Vec::new);
-        groups[index].push(item);
+        match groups.get_mut(index) {
+            Some(group) => group.push(item),
+            None => groups.push(vec![item]),
+        }
     }
     groups
 }

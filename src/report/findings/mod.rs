@@ -36,22 +36,18 @@ pub enum Mode {
 
 /// Formats `findings`, followed by a summary if the text is long.
 pub fn render(findings: &[WordedFinding], style: &Style, mode: Mode) -> String {
-    let text = blocks(findings, style, mode);
-    with_summary(text, findings, style)
+    with_summary(blocks(findings, style, mode), findings, style)
 }
 
 /// Formats the findings from a log. They may be about unrelated programs, so they are normally
 /// grouped only if they are about the same file.
 pub fn render_log(report: &WordedReport, style: &Style) -> String {
-    let has_many = report.findings.len() > MAX_SEPARATE_LOG_FINDINGS;
-    let runs = report
-        .findings
-        .chunk_by(|a, b| has_many || (a.image == b.image && a.notes == b.notes));
-    let text = runs
-        .map(|run| blocks(run, style, Mode::Diagnosis))
-        .collect();
+    let findings = &report.findings;
+    let has_many = findings.len() > MAX_SEPARATE_LOG_FINDINGS;
+    let runs = findings.chunk_by(|a, b| has_many || (a.image == b.image && a.notes == b.notes));
+    let text = String::from_iter(runs.map(|run| blocks(run, style, Mode::Diagnosis)));
     let style = &style.with_paths(report.images.iter().map(|image| &image.path));
-    let mut text = with_summary(text, &report.findings, style);
+    let mut text = with_summary(text, findings, style);
     if !style.quiet {
         for assumption in &report.assumptions {
             text += &style.paragraph(assumption);
@@ -71,20 +67,21 @@ pub fn is_shown(finding: &WordedFinding, style: &Style, mode: Mode) -> bool {
 }
 
 fn blocks(findings: &[WordedFinding], style: &Style, mode: Mode) -> String {
-    let shown = findings.iter().filter(|one| is_shown(one, style, mode));
-    let shown = group::most_severe_first(shown);
+    let mut shown = group::most_severe_first(findings.iter());
+    shown.retain(|finding| is_shown(finding, style, mode));
     let groups = if style.verbose {
-        shown.into_iter().map(|one| Group::new(vec![one])).collect()
+        Vec::from_iter(shown.into_iter().map(|finding| Group::new(vec![finding])))
     } else {
         Group::by_cause(shown)
     };
     let printed = &mut HashSet::default();
     let mut text = String::new();
     for group in groups {
-        let severity = group.first().severity;
-        let is_brief = !style.verbose
-            && (severity == Severity::Note
-                || (mode == Mode::Audit && severity == Severity::Warning));
+        let is_brief = match group.first().severity {
+            Severity::Error => false,
+            Severity::Warning => !style.verbose && mode == Mode::Audit,
+            Severity::Note => !style.verbose,
+        };
         let style = &style.with_paths(group.paths());
         let mut block = Block::new(style, mode, printed);
         if is_brief {

@@ -11,6 +11,8 @@ use crate::report::Style;
 
 /// The column at which the text beside a label starts.
 const TEXT_COLUMN: usize = 10;
+/// The number of spaces between a path and its remark.
+const GAP: usize = 2;
 
 pub enum RowLine {
     /// Text that is wrapped to the width of the terminal.
@@ -82,15 +84,14 @@ impl<'a> LineLayout<'a> {
         for line in lines {
             if let RowLine::Path(path, remark) = line {
                 let (path, remark) = (measure_text_width(path), measure_text_width(remark));
-                if path <= WIDEST_PADDED && style.fits(indent + path + 2 + remark) {
+                if path <= WIDEST_PADDED && style.fits(indent + path + GAP + remark) {
                     widths.push((path, remark));
                 }
             }
         }
         let path_width = widths.iter().map(|(path, _)| *path).max().unwrap_or(0);
-        let all_fit = widths
-            .iter()
-            .all(|(_, remark)| style.fits(indent + path_width + 2 + remark));
+        let mut remarks = widths.iter().map(|(_, remark)| remark);
+        let all_fit = remarks.all(|remark| style.fits(indent + path_width + GAP + remark));
         Self {
             style,
             indent,

@@ -15,7 +15,7 @@ const PATHS_FROM_LONG_SEARCH: usize = 2;
 const MAX_FOUND_PATHS: usize = 5;
 
 /// The paths tried for the first finding, which represents the group. Without `-v`, repeated paths
-/// and missing cryptex paths are omitted.
+/// are omitted, and so are the missing paths in macOS's cryptex, which dyld tries routinely.
 pub fn tried(group: &Group, style: &Style) -> LabeledRow {
     let mut tried: Vec<WordedAttempt> = group.first().tried.iter().collect();
     if !style.verbose {
@@ -45,18 +45,13 @@ pub fn tried(group: &Group, style: &Style) -> LabeledRow {
 
 /// The candidate files that were found. In a group of several findings, only the best one for each.
 pub fn found(group: &Group, style: &Style) -> LabeledRow {
-    let each = if group.findings.len() > 1 {
-        1
-    } else {
-        usize::MAX
-    };
-    let found = group
-        .findings
-        .iter()
-        .flat_map(|one| one.found.iter().take(each));
-    let found = distinct(found.map(|found| (&found.path, &found.remark)));
-    let lines = found
-        .into_iter()
-        .map(|(path, remark)| RowLine::Path(style.path(path).to_string(), remark.clone()));
-    LabeledRow::new("found", style.abridge(lines.collect(), MAX_FOUND_PATHS))
+    let is_single = group.findings.len() == 1;
+    let per_finding = if is_single { usize::MAX } else { 1 };
+    let findings = group.findings.iter();
+    let found = findings.flat_map(|finding| finding.found.iter().take(per_finding));
+    let mut lines = Vec::new();
+    for (path, remark) in distinct(found.map(|found| (&found.path, &found.remark))) {
+        lines.push(RowLine::Path(style.path(path).to_string(), remark.clone()));
+    }
+    LabeledRow::new("found", style.abridge(lines, MAX_FOUND_PATHS))
 }

@@ -16,12 +16,12 @@ impl Copier<'_, '_> {
             }
             let new_path = self.path_for_added(added);
             let source = added.source.clone();
-            self.taken.insert(added.name.case_folded());
+            self.taken_names.insert(added.name.case_folded());
             make_dir(self.draft, &new_path.parent())?;
             // A file that is added twice is copied once, and its second path becomes an alias.
             if let Some(first) = self.placement.new_paths.get(&source) {
                 if *first != new_path {
-                    self.placement.aliases.push((new_path, source));
+                    self.placement.add_alias(new_path, source);
                 }
                 continue;
             }
@@ -33,9 +33,7 @@ impl Copier<'_, '_> {
     }
 
     pub(super) fn path_for_added(&self, added: &Addition) -> Name {
-        added
-            .destination
-            .clone()
-            .unwrap_or_else(|| self.dir.join(&added.name))
+        let destination = added.destination.clone();
+        destination.unwrap_or_else(|| self.library_dir.join(&added.name))
     }
 }

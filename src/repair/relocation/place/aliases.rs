@@ -2,7 +2,7 @@
 //! to the original or because `dlopen` uses that name.
 
 use super::files::already_exists;
-use super::{Copier, Placement, link_text};
+use super::{Alias, Copier, Placement, link_text};
 use crate::model::{Name, Obstacle};
 use crate::repair::Draft;
 
@@ -29,13 +29,13 @@ pub fn copy_to_aliases(draft: &mut Draft, placement: &Placement) -> Result<(), O
 /// The aliases that do not exist yet, each with the new path of its file.
 fn missing_aliases(draft: &Draft, placement: &Placement) -> Result<Vec<(Name, Name)>, Obstacle> {
     let mut missing = Vec::new();
-    for (alias, old) in &placement.aliases {
-        let new_path = placement.new_paths.get(old).cloned();
-        let new_path = new_path
-            .or_else(|| placement.in_copied_dir(old))
-            .unwrap_or(old.clone());
-        if !already_exists(draft.machine(), draft.plan_of(&new_path).as_ref(), alias)? {
-            missing.push((alias.clone(), new_path));
+    for Alias { path, file } in &placement.aliases {
+        let new_path = match placement.new_paths.get(file) {
+            Some(new_path) => new_path.clone(),
+            None => placement.in_copied_dir(file).unwrap_or(file.clone()),
+        };
+        if !already_exists(draft.machine(), draft.plan_of(&new_path).as_ref(), path)? {
+            missing.push((path.clone(), new_path));
         }
     }
     Ok(missing)
@@ -43,26 +43,26 @@ fn missing_aliases(draft: &Draft, placement: &Placement) -> Result<Vec<(Name, Na
 
 impl Copier<'_, '_> {
     /// In a wheel, each link to a library becomes another copy of it. Clients load the soname, so
-    /// this makes the copy with that name the member, and the original file name an alias.
+    /// this makes the copy with that name the one that is edited, and the other an alias of it.
     pub(super) fn prefer_sonames(&mut self) -> Result<(), Obstacle> {
         if self.job.package.keeps_links() {
             return Ok(());
         }
         for index in 0..self.placement.aliases.len() {
-            let (alias, library) = self.placement.aliases[index].clone();
-            let Some(new_path) = self.placement.new_paths.get(&library).cloned() else {
+            let alias = self.placement.aliases[index].clone();
+            let Some(new_path) = self.placement.new_paths.get(&alias.file).cloned() else {
                 continue;
             };
             let file = self.draft.machine().subject(&new_path).ok();
             let soname = file.and_then(|file| file.install_name().map(Name::leaf));
-            if alias != new_path
-                && soname.is_some_and(|soname| new_path.parent().join(soname) == alias)
+            if alias.path != new_path
+                && soname.is_some_and(|soname| new_path.parent().join(soname) == alias.path)
                 && let Some(plan) = self.draft.files().get(&new_path).cloned()
             {
-                self.copy_if_missing(plan, &alias)?;
+                self.copy_if_missing(plan, &alias.path)?;
                 self.draft.remove(&new_path);
-                self.placement.aliases[index].0 = new_path;
-                self.placement.new_paths.insert(library, alias);
+                self.placement.aliases[index].path = new_path;
+                self.placement.new_paths.insert(alias.file, alias.path);
             }
         }
         Ok(())

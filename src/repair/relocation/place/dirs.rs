@@ -1,12 +1,13 @@
 //! Copies a whole framework or plug-in directory into the tree, and decides what becomes of its
-//! links. A *member* is a binary of the finished tree; `aliases.rs` explains *alias*.
+//! links. A *member* is a binary of the finished tree. An *alias* is a further path for a file,
+//! which later becomes a link or, in a wheel, another copy.
 
 use super::{Copier, link_text};
 use crate::diagnose::Trees;
 use crate::model::{Name, Obstacle};
 use crate::package::app;
 use crate::repair::relocation::contents::{DirItem, contents};
-use crate::vfs::{Case, DirOrigin, Entry};
+use crate::vfs::{Case, DirOrigin, Entry, Target};
 
 impl Copier<'_, '_> {
     pub(super) fn copy_dir(&mut self, dir: &Name, copy: &Name) -> Result<(), Obstacle> {
@@ -30,7 +31,7 @@ impl Copier<'_, '_> {
         let found = self.draft.target().lookup(path, Case::Exact);
         let real = found.map_or(path.clone(), |found| found.path);
         let mut members = self.needs.members.keys();
-        app::version_dir(&real).is_some_and(|version| !members.any(|one| one.is_under(&version)))
+        app::version_dir(&real).is_some_and(|dir| !members.any(|member| member.is_under(&dir)))
     }
 
     /// Plans the `copy` of `link`, a symbolic link in `dir` with the content `text`. Dangling links
@@ -46,47 +47,44 @@ impl Copier<'_, '_> {
         let Ok(end) = target.lookup(link, Case::Exact).map(|found| found.path) else {
             return Ok(());
         };
-        let is_in_framework = app::enclosing_framework(link).is_some();
+        let keeps_links = self.job.package.keeps_links();
         let is_member = self.needs.members.contains_key(&end);
-        if !is_in_framework && (is_member || !self.job.package.keeps_links()) {
-            // The link becomes an alias if it leads to a member, or to a file in the directory.
-            if is_member || (end.is_under(dir) && target.dir(&end).is_none()) {
-                self.placement.aliases.push((copy.clone(), end));
+        if app::enclosing_framework(link).is_none() && (is_member || !keeps_links) {
+            let is_file_in_dir = end.is_under(dir) && target.dir(&end).is_none();
+            if is_member || is_file_in_dir {
+                self.placement.add_alias(copy.clone(), end);
             } else {
                 self.placement.dropped_links.push((link.clone(), end));
             }
-        } else if let Ok(earlier) = target.entry(copy) {
+            return Ok(());
+        }
+        match target.entry(copy) {
             // An earlier run may have left a link here. Anything else is the user's.
-            if !matches!(earlier, Entry::Link(_)) {
-                return Err(Obstacle::PathTaken(copy.clone()));
-            }
-        } else if end.is_under(dir) {
-            let trees = Trees {
-                target,
-                tops: std::slice::from_ref(dir),
-                case: Case::Exact,
-            };
-            let survives_move = trees
-                .classify_link(link)
-                .is_some_and(|reach| reach.moves_with_tree());
-            if self.job.package.keeps_links() {
-                self.draft.link(
-                    copy,
-                    if survives_move {
-                        text
-                    } else {
-                        link_text(&end, link)
-                    },
-                );
-            }
-        } else if let Some(member) = self.placement.new_paths.get(&end) {
+            Ok(Entry::Link(_)) => {}
+            Ok(_) => return Err(Obstacle::PathTaken(copy.clone())),
+            Err(_) if !end.is_under(dir) => self.copy_outward_link(dir, link, end, copy)?,
+            Err(_) if !keeps_links => {}
+            Err(_) if survives_move(target, dir, link) => self.draft.link(copy, text),
+            Err(_) => self.draft.link(copy, link_text(&end, link)),
+        }
+        Ok(())
+    }
+
+    /// Plans the `copy` of a `link` that leads out of `dir`, to the real path `end`.
+    fn copy_outward_link(
+        &mut self,
+        dir: &Name,
+        link: &Name,
+        end: Name,
+        copy: &Name,
+    ) -> Result<(), Obstacle> {
+        let is_to_dir = self.draft.target().dir(&end).is_some();
+        if let Some(member) = self.placement.new_paths.get(&end) {
             self.draft.link(copy, link_text(member, copy));
-        } else if !is_in_framework {
+        } else if app::enclosing_framework(link).is_none() {
             // The link stays absolute, and the final audit reports it.
             self.draft.link(copy, end);
-        } else if dir.is_under(&end)
-            || (target.dir(&end).is_some() && !is_part_of_layout(dir, link))
-        {
+        } else if dir.is_under(&end) || (is_to_dir && !is_part_of_layout(dir, link)) {
             // A directory such as Python's site-packages may be private or huge.
             self.placement.dropped_links.push((link.clone(), end));
         } else {
@@ -111,6 +109,13 @@ impl Copier<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// Whether `link` still leads to the same file in `dir` after `dir` is moved.
+fn survives_move(target: &Target, dir: &Name, link: &Name) -> bool {
+    let (tops, case) = (std::slice::from_ref(dir), Case::Exact);
+    let reach = Trees { target, tops, case }.classify_link(link);
+    reach.is_some_and(|reach| reach.moves_with_tree())
 }
 
 /// Whether `path` is at a level where a framework has `Resources`, `Headers` or a version

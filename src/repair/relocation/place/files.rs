@@ -21,7 +21,7 @@ pub(super) fn already_exists(
     let is_copy = match (file, machine.target.file(path, Case::Exact)) {
         (Some(file), Some(earlier)) => match &file.stripped {
             Some(stripped) => has_code_of(machine, &earlier, &**stripped),
-            None => is_same_code(machine, &file.origin, &earlier),
+            None => is_same_code(machine, &file.original, &earlier),
         },
         _ => false,
     };
@@ -51,8 +51,8 @@ impl Copier<'_, '_> {
         // Drop setuid and setgid, and let the owner write (0o200). Homebrew's files are read-only,
         // which would get in the way of signing or removing the copy.
         plan.mode = plan.mode & 0o777 | 0o200;
-        plan.is_copied_in = !plan.origin.path.is_under(self.job.package.top());
-        if plan.is_copied_in && self.needs.members.contains_key(&plan.origin.path) {
+        plan.is_copied_in = !plan.original.path.is_under(self.job.package.top());
+        if plan.is_copied_in && self.needs.members.contains_key(&plan.original.path) {
             strip::apply(self.draft.machine(), self.job, &mut plan)?;
         }
         Ok(plan)

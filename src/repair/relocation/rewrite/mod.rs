@@ -1,4 +1,4 @@
-//! Step 3 of a relocation: edits one member (a binary of the finished tree) so that it finds its
+//! Step 3 of a relocation: edits each member (a binary of the finished tree) so that it finds its
 //! libraries by relative paths, and stops searching the build machine's directories.
 //!
 //! The edits have three sources: `rpaths.rs` makes each existing rpath relative or deletes it,
@@ -6,18 +6,19 @@
 //! install name. Some edits are *required* for the tree to work after a move, and the others only
 //! *tidy up*. If the required ones do not fit in the header, this file tries shorter spellings and
 //! frees space.
-//!
-//! In this module and its children, `links_by_path` tells dyld (true) from the ELF loaders (false).
 
 mod names;
 mod redirects;
 mod rpaths;
+mod search;
 
+use foldhash::HashSet;
 use redirects::Spelling;
+use rpaths::NewRpath;
 
-use super::Relocation;
+use super::needs::{Needs, TreeMember};
 use super::place::Placement;
-use super::resolve::{Needs, TreeMember};
+use super::{Relocation, RelocationError};
 use crate::diagnose::Trees;
 use crate::loader::{Loader, Subject};
 use crate::model::*;
@@ -27,14 +28,60 @@ use crate::repair::header_space::SpaceSaving;
 use crate::repair::{Consent, Draft};
 use crate::vfs::Target;
 
-pub struct Rewriter<'a> {
-    pub job: Relocation<'a>,
-    pub needs: &'a Needs,
-    pub placement: &'a Placement,
-    /// The member's path before and after it is placed.
-    pub old: &'a Name,
-    pub new: &'a Name,
-    pub member: &'a TreeMember,
+/// Plans the edits of every member. Returns a finding for each one that has no header space for a
+/// new rpath, and so works only if it inherits one.
+pub fn rewrite_members(
+    draft: &mut Draft,
+    job: Relocation,
+    needs: &Needs,
+    placement: &Placement,
+) -> Result<Vec<Finding>, RelocationError> {
+    let (mut failures, mut header_full_files) = (Vec::new(), Vec::new());
+    // The tree's own members come first. If an outside library maps to one of them, that file is
+    // rewritten only once, as the tree's own.
+    let mut members = Vec::from_iter(&needs.members);
+    members.sort_by_key(|(old, _)| placement.new_path(old) != *old);
+    let mut rewritten = HashSet::default();
+    for (old, member) in members {
+        let new = placement.new_path(old);
+        // The loader would ignore a relative path in a privileged program, which may work as it is
+        // once it is installed.
+        if !rewritten.insert(new) || needs.privileged.contains_key(old) {
+            continue;
+        }
+        let file = draft.machine().subject(new).map_err(Issue::Unreadable);
+        let result = file.and_then(|file| {
+            let loader = file.loader();
+            let rewriter = Rewriter {
+                job,
+                needs,
+                placement,
+                old,
+                new,
+                member,
+                file,
+                loader,
+            };
+            rewriter.rewrite(draft)
+        });
+        match result {
+            Ok(None) => {}
+            Ok(Some(header_full)) => header_full_files.push(refusal(job, header_full, old)),
+            Err(issue) => failures.push(refusal(job, issue, old)),
+        }
+    }
+    if !failures.is_empty() {
+        return Err(RelocationError::Findings(failures));
+    }
+    Ok(header_full_files)
+}
+
+fn refusal(job: Relocation, issue: Issue, file: &Name) -> Finding {
+    let mut finding = Finding::refusal(issue, file);
+    if finding.code() == Code::HeaderFull && !job.consent.drop_optional_commands {
+        finding.advice.push(Advice::DropOptionalCommands);
+    }
+    finding
 }
 
 /// Whether a file is signed with a certificate that the user has not agreed to lose.
@@ -42,96 +89,133 @@ pub fn keeps_certificate(consent: &Consent, file: &Subject) -> bool {
     !consent.replace_certificate && file.binary.is_certified()
 }
 
+/// Plans the edits of one member.
+struct Rewriter<'a> {
+    job: Relocation<'a>,
+    needs: &'a Needs,
+    placement: &'a Placement,
+    /// The member's path before and after it is placed.
+    old: &'a Name,
+    new: &'a Name,
+    member: &'a TreeMember,
+    file: Subject,
+    loader: &'static dyn Loader,
+}
+
+/// A member's edits, apart from those of `redirects.rs`, which depend on the space in its header.
+#[derive(Default)]
+struct BaseEdits {
+    required: Vec<Edit>,
+    tidying: Vec<Edit>,
+    /// The rpaths that the member has after these edits.
+    rpaths: Vec<NewRpath>,
+}
+
 impl Rewriter<'_> {
-    /// Plans the edits. Returns `Ok(Some(issue))` if the header had no space for a new rpath, so
-    /// that the member depends on inheriting one.
-    pub fn rewrite(&self, draft: &mut Draft) -> Result<Option<Issue>, Issue> {
-        let file = draft.machine().subject(self.new);
-        let file = file.map_err(Issue::Unreadable)?;
-        let loader = file.loader();
-        let rpaths = self.rpaths(draft.target(), &file);
-        let spellings: &[Spelling] = if loader.constants().links_by_path {
+    /// Returns `Ok(Some(issue))` if the header had no space for a new rpath.
+    fn rewrite(&self, draft: &mut Draft) -> Result<Option<Issue>, Issue> {
+        let target = draft.target();
+        let mut base = self.edit_existing_rpaths(target);
+        base.required.extend(self.required_renames());
+        let mut must_edit = !base.required.is_empty()
+            || !self
+                .redirect_edits(target, &base.rpaths, self.spellings()[0])?
+                .is_empty();
+        if let Some(edit) = self.tidier_install_name(must_edit || !base.tidying.is_empty()) {
+            base.tidying.push(edit);
+            // For `fix`, the install name of a library that will be linked against is required.
+            must_edit = must_edit || (!self.job.copies_libraries && self.is_for_linking());
+        }
+        if must_edit {
+            return self.fit_in_header(draft, &base);
+        }
+        // The file works as it is, so a failed edit is ignored, and a file that would lose its
+        // certificate or checksum is not tidied up.
+        if (!base.tidying.is_empty() || self.finds_copies_by_runpath())
+            && !keeps_certificate(self.job.consent, &self.file)
+            && checksum_file(target, self.new).is_none()
+        {
+            let _ = draft.edit(self.new, &[&base.tidying, self.edits_for_wheel()].concat());
+        }
+        Ok(None)
+    }
+
+    /// Tries every spelling of the dependencies, then frees more header space and tries them again.
+    /// The last resort is to add no rpath, which gives `Ok(Some(issue))`.
+    fn fit_in_header(&self, draft: &mut Draft, base: &BaseEdits) -> Result<Option<Issue>, Issue> {
+        let mut header_full = None;
+        for saving in SpaceSaving::ALL {
+            for &spelling in self.spellings() {
+                let edits = self.all_edits(draft, base, spelling, saving)?;
+                let Err(error) = draft.edit(self.new, &edits) else {
+                    return Ok(None);
+                };
+                if !matches!(error, EditError::HeaderPaddingTooSmall { .. }) {
+                    return Err(header_full.unwrap_or(Issue::CannotBeRewritten(error)));
+                }
+                header_full = Some(Issue::CannotBeRewritten(error));
+            }
+        }
+        let edits = self.all_edits(draft, base, Spelling::ByNameAlone, SpaceSaving::Trim)?;
+        match draft.edit(self.new, &edits) {
+            Ok(()) => Ok(header_full),
+            Err(error) => Err(header_full.unwrap_or(Issue::CannotBeRewritten(error))),
+        }
+    }
+
+    fn spellings(&self) -> &'static [Spelling] {
+        if self.is_macho() {
             &[Spelling::Minimal, Spelling::ByPath, Spelling::ByRpath]
         } else {
             &[Spelling::ByRpath]
-        };
-        let redirects = |draft: &Draft, spelling| {
-            self.redirect_edits(draft.target(), &file, &rpaths.remaining, spelling)
-        };
-        let required = [rpaths.changes.clone(), self.required_renames(&file)].concat();
-        let has_work = !required.is_empty() || !redirects(draft, spellings[0])?.is_empty();
-        let mut tidying = rpaths.deletions.clone();
-        let renaming = self.tidier_install_name(&file, has_work || !tidying.is_empty());
-        // A library with no client in the tree is there to be linked against later. For `fix`, its
-        // install name is then a required edit.
-        let is_required = has_work
-            || (renaming.is_some() && !self.job.copies_libraries && self.is_for_linking(&file));
-        tidying.extend(renaming);
-        if !is_required {
-            // The file works as it is, so a failed edit is ignored, and a file that would lose its
-            // certificate or checksum is not tidied up.
-            if (!tidying.is_empty() || self.finds_copies_by_runpath(&file))
-                && !keeps_certificate(self.job.consent, &file)
-                && checksum_file(draft.target(), self.new).is_none()
-            {
-                tidying.extend(self.edits_for_wheel(&file));
-                let _ = draft.edit(self.new, &tidying);
-            }
-            return Ok(None);
         }
-        // Try every spelling, then free more header space and try them again.
-        let mut header_full = None;
-        let mut attempts = Vec::new();
-        for saving in SpaceSaving::ALL {
-            attempts.extend(spellings.iter().map(|&spelling| (saving, spelling)));
-        }
-        attempts.push((SpaceSaving::Trim, Spelling::ByNameAlone));
-        for (saving, spelling) in attempts {
-            // Deletions come last. If an ELF search path were emptied first, DT_RPATH could come
-            // back as DT_RUNPATH or the reverse.
-            let mut edits = [
-                required.clone(),
-                redirects(draft, spelling)?,
-                tidying.clone(),
-            ]
-            .concat();
-            edits.extend(self.edits_for_wheel(&file));
-            edits.extend(saving.edits(draft.machine(), self.job.consent, self.new, &edits));
-            match draft.edit(self.new, &edits) {
-                Ok(()) if spelling == Spelling::ByNameAlone => return Ok(header_full),
-                Ok(()) => return Ok(None),
-                Err(error @ EditError::HeaderPaddingTooSmall { .. })
-                    if spelling != Spelling::ByNameAlone =>
-                {
-                    header_full = Some(Issue::CannotBeRewritten(error));
-                }
-                Err(error) => return Err(header_full.unwrap_or(Issue::CannotBeRewritten(error))),
-            }
-        }
-        Ok(header_full)
+    }
+
+    fn all_edits(
+        &self,
+        draft: &Draft,
+        base: &BaseEdits,
+        spelling: Spelling,
+        saving: SpaceSaving,
+    ) -> Result<Vec<Edit>, Issue> {
+        let redirects = self.redirect_edits(draft.target(), &base.rpaths, spelling)?;
+        // Deletions come last. If an ELF search path were emptied first, DT_RPATH could come back
+        // as DT_RUNPATH or the reverse.
+        let mut edits = [
+            &base.required,
+            &redirects,
+            &base.tidying,
+            self.edits_for_wheel(),
+        ]
+        .concat();
+        edits.extend(saving.edits(draft.machine(), self.job.consent, self.new, &edits));
+        Ok(edits)
     }
 
     /// The edits that go with any other edit of an ELF file in a wheel. It gets DT_RPATH, so that
     /// `LD_LIBRARY_PATH` cannot override the wheel's own libraries.
-    fn edits_for_wheel(&self, file: &Subject) -> Vec<Edit> {
-        if self.job.bundles_wheel() && file.binary.format() == Format::Elf {
-            vec![Edit::ForceRpath, Edit::ClearOldTables]
+    fn edits_for_wheel(&self) -> &'static [Edit] {
+        if self.job.bundles_wheel() && !self.is_macho() {
+            &[Edit::ForceRpath, Edit::ClearOldTables]
         } else {
-            Vec::new()
+            &[]
         }
     }
 
     /// Whether a file in a wheel depends on a copied library, at any depth, and has DT_RUNPATH,
     /// which `LD_LIBRARY_PATH` overrides.
-    fn finds_copies_by_runpath(&self, file: &Subject) -> bool {
-        let elf = file.binary.images[0].elf();
+    fn finds_copies_by_runpath(&self) -> bool {
+        let elf = self.file.binary.images[0].elf();
         if !elf.is_some_and(|elf| elf.has_runpath) || !self.job.bundles_wheel() {
             return false;
         }
-        let reached = self
-            .needs
-            .transitive_dependencies(self.old, |member| member.libraries.iter());
+        let needs = self.needs;
+        let reached = needs.transitive_dependencies(self.old, |member| member.libraries.iter());
         reached.iter().any(|library| !self.job.scope.holds(library))
+    }
+
+    fn is_macho(&self) -> bool {
+        self.loader.runtime() == Runtime::MacOs
     }
 
     fn is_moved(&self) -> bool {
@@ -139,7 +223,7 @@ impl Rewriter<'_> {
     }
 
     /// The directories that the member's `@loader_path` or `$ORIGIN` can expand to afterward.
-    fn origins(&self, loader: &dyn Loader) -> Vec<Name> {
+    fn origins(&self) -> Vec<Name> {
         let mut origins: Vec<Name> = self.member.origins.iter().cloned().collect();
         if self.is_moved() {
             origins.retain(|origin| *origin != self.old.parent() && *origin != self.new.parent());
@@ -148,7 +232,7 @@ impl Rewriter<'_> {
             origins.insert(0, self.new.parent());
         }
         // Each alias is another origin, except that dyld resolves an alias that is a symbolic link.
-        if !loader.constants().links_by_path || !self.job.package.keeps_links() {
+        if !self.is_macho() || !self.job.package.keeps_links() {
             for dir in self.placement.alias_dirs(self.old) {
                 if !origins.contains(&dir) {
                     origins.push(dir);
@@ -158,29 +242,26 @@ impl Rewriter<'_> {
         origins
     }
 
-    fn trees<'t>(&'t self, target: &'t Target, loader: &dyn Loader) -> Trees<'t> {
+    fn trees<'t>(&'t self, target: &'t Target) -> Trees<'t> {
         Trees {
             target,
             tops: &self.job.scope.trees,
-            case: loader.constants().letter_case,
+            case: self.loader.constants().letter_case,
         }
     }
 
     /// Splits a library's path into the directory for an rpath, and the tail to search for there. A
     /// framework that was put in a subdirectory keeps that in its tail, or dyld would confuse it
     /// with the other framework of the same name.
-    fn split_for_rpath(&self, loader: &dyn Loader, library: &Name) -> (Name, Name) {
-        let tail = match &self.placement.library_dir {
-            Some(dir)
-                if loader.is_framework(library)
-                    && library.is_under(dir)
-                    && app::enclosing_framework(library)
-                        .is_none_or(|outer| outer.parent() != *dir) =>
-            {
-                library.relative_to(dir)
-            }
-            _ => loader.search_tail(library),
-        };
+    fn split_for_rpath(&self, library: &Name) -> (Name, Name) {
+        let mut tail = self.loader.search_tail(library);
+        if let Some(dir) = &self.placement.library_dir
+            && self.loader.is_framework(library)
+            && library.is_under(dir)
+            && app::enclosing_framework(library).is_none_or(|outer| outer.parent() != *dir)
+        {
+            tail = library.relative_to(dir);
+        }
         (library.before(&tail).unwrap_or_default(), tail)
     }
 }

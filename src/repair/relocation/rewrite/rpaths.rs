@@ -1,57 +1,54 @@
 //! Decides what becomes of the existing rpaths of a relocated binary. One that leads into the tree,
 //! or to a directory that is copied in, is made relative. One that leads elsewhere is deleted,
-//! unless a library that stays outside needs it or it is a harmless system path.
+//! unless a library that stays outside needs it or it is a harmless system path. A [`Reach`] says
+//! where an rpath leads, and the binary's *origins* are the directories that `$ORIGIN` may stand
+//! for.
 
 use foldhash::HashSet;
 
-use super::Rewriter;
+use super::{BaseEdits, Rewriter};
 use crate::diagnose::Reach;
-use crate::loader::{Anchor, Loader, Subject};
+use crate::loader::Anchor;
 use crate::model::{Edit, Name};
 use crate::package;
 use crate::vfs::Target;
 
-/// An rpath that the binary will have.
+/// An rpath that the binary will have, and where it will lead.
 pub struct NewRpath {
     pub entry: Name,
-    /// Where it will lead.
     pub reach: Reach,
 }
 
-#[derive(Default)]
-pub struct RpathPlan {
-    /// The rpaths that the binary has after the edits below.
-    pub remaining: Vec<NewRpath>,
-    /// The edits that the tree needs in order to work after a move.
-    pub changes: Vec<Edit>,
-    /// The edits that only tidy up.
-    pub deletions: Vec<Edit>,
+impl NewRpath {
+    fn new(entry: &Name, reach: &Reach) -> Self {
+        let (entry, reach) = (entry.clone(), reach.clone());
+        Self { entry, reach }
+    }
 }
 
 impl Rewriter<'_> {
-    /// The rpaths that lead to `dir`: one from each of the member's origins.
-    pub(super) fn rpaths_to(&self, loader: &dyn Loader, dir: &Name) -> Vec<NewRpath> {
+    /// The rpaths that lead to `dir`: one from each origin.
+    pub(super) fn rpaths_to(&self, dir: &Name) -> Vec<NewRpath> {
         let rpath = |origin: &Name| NewRpath {
-            entry: loader.relative_to_origin(origin, dir),
+            entry: self.loader.relative_to_origin(origin, dir),
             reach: Reach::Inside {
                 place: dir.clone(),
                 is_relative: true,
             },
         };
-        self.origins(loader).iter().map(rpath).collect()
+        self.origins().iter().map(rpath).collect()
     }
 
-    /// Decides what becomes of each rpath that the member has today.
-    pub(super) fn rpaths(&self, target: &Target, file: &Subject) -> RpathPlan {
-        let mut plan = RpathPlan::default();
-        for image in &file.binary.images {
+    pub(super) fn edit_existing_rpaths(&self, target: &Target) -> BaseEdits {
+        let mut edits = BaseEdits::default();
+        for image in &self.file.binary.images {
             let mut seen = HashSet::default();
             for old in &image.rpaths {
                 // The rpaths of a slice that was never loaded are left as they are.
                 let Some(reach) = self.member.rpaths.get(old) else {
                     continue;
                 };
-                let new = self.replacements(target, file, old, reach);
+                let new = self.replacements(target, old, reach);
                 let stays = new.iter().any(|rpath| rpath.entry == *old);
                 let entries = new.iter().map(|rpath| rpath.entry.clone());
                 let mut others = entries.filter(|entry| entry != old);
@@ -61,88 +58,88 @@ impl Rewriter<'_> {
                         && seen.insert(old)
                     {
                         let old = old.clone();
-                        plan.changes.push(Edit::ChangeRpath { old, new });
+                        edits.required.push(Edit::ChangeRpath { old, new });
                     } else {
-                        plan.deletions.push(Edit::DeleteRpath(old.clone()));
+                        edits.tidying.push(Edit::DeleteRpath(old.clone()));
                     }
                 }
-                plan.changes.extend(others.map(Edit::AddRpath));
-                plan.remaining.extend(new);
+                edits.required.extend(others.map(Edit::AddRpath));
+                edits.rpaths.extend(new);
             }
         }
-        plan
+        edits
     }
 
     /// The rpaths that replace `entry`, which leads to `reach` today. The result includes `entry`
     /// if it can stay, and is empty if it is deleted.
-    fn replacements(
-        &self,
-        target: &Target,
-        file: &Subject,
-        entry: &Name,
-        reach: &Reach,
-    ) -> Vec<NewRpath> {
-        let loader = file.loader();
-        let unchanged = |reach: &Reach| NewRpath {
-            entry: entry.clone(),
-            reach: reach.clone(),
-        };
+    fn replacements(&self, target: &Target, entry: &Name, reach: &Reach) -> Vec<NewRpath> {
+        let unchanged = vec![NewRpath::new(entry, reach)];
         let Some(dir) = reach.place() else {
-            return vec![unchanged(reach)];
-        };
-        let relative = match loader.anchor(entry) {
-            Anchor::OwnDir(relative) | Anchor::ExecutableDir(relative) => Some(relative),
-            _ => None,
+            return unchanged;
         };
         if reach.moves_with_tree() && !self.is_moved() {
-            return vec![unchanged(reach)];
+            return unchanged;
         }
-        // The directory in the tree, if any, that the unchanged entry leads to from the member's
-        // new path.
-        let trees = self.trees(target, loader);
-        let from_new_path = relative
-            .map(|relative| trees.follow(&self.new.parent(), relative))
-            .filter(|reach| {
-                reach.moves_with_tree()
-                    && reach.place().is_some_and(|dir| target.dir(dir).is_some())
-            });
         // An rpath that is relative to the working directory is converted only if the directory
         // that it leads to exists.
-        let can_convert = !loader.is_relative(entry) || target.dir(dir).is_some();
-        let new_dir = if reach.is_inside() {
+        let new_dir = if self.loader.is_relative(entry) && target.dir(dir).is_none() {
+            None
+        } else if reach.is_inside() {
             Some(dir.clone())
         } else {
             self.placement.in_copied_dir(dir)
         };
-        if can_convert && let Some(new_dir) = new_dir {
-            return match from_new_path.filter(|reach| reach.place() == Some(&new_dir)) {
-                Some(reach) => vec![unchanged(&reach)],
-                None if !loader.can_be_rpath(&new_dir.relative_to(&self.new.parent())) => {
-                    vec![unchanged(reach)]
-                }
-                None => self.rpaths_to(loader, &new_dir),
-            };
+        let Some(new_dir) = new_dir else {
+            return self.replacements_for_outside_dir(target, entry, reach, dir);
+        };
+        let relative = new_dir.relative_to(&self.new.parent());
+        match self.leads_into_tree_afterward(target, entry) {
+            Some(rpath) if rpath.reach.place() == Some(&new_dir) => vec![rpath],
+            _ if self.loader.can_be_rpath(&relative) => self.rpaths_to(&new_dir),
+            _ => unchanged,
         }
-        // The entry leads out of the tree. It stays only if it is needed, or is a harmless system
-        // path.
-        let mut replacements = Vec::from_iter(from_new_path.as_ref().map(unchanged));
+    }
+
+    /// Like [`Self::replacements`], for an entry that leads to `dir`, which stays outside the tree.
+    fn replacements_for_outside_dir(
+        &self,
+        target: &Target,
+        entry: &Name,
+        reach: &Reach,
+        dir: &Name,
+    ) -> Vec<NewRpath> {
+        let mut replacements = Vec::from_iter(self.leads_into_tree_afterward(target, entry));
         let is_needed = self.member.needed_rpaths.contains(entry);
+        let changes_meaning = self.is_moved() && self.after_token(entry).is_some();
         // An ELF loader searches its default directories anyway, and must search the tree's first.
-        let precedes_tree = !loader.constants().links_by_path
+        let precedes_tree = !self.is_macho()
             && package::is_default_library_dir(dir)
             && !self.member.redirects.is_empty();
         let is_harmless_system_dir = matches!(reach, Reach::System(_))
             && !precedes_tree
-            && !self.member.used_up_rpaths.contains(entry);
-        // A needed relative rpath would lead elsewhere from the copy, so it is made absolute.
-        if is_needed && relative.is_some() && self.is_moved() && target.dir(dir).is_some() {
-            replacements.push(NewRpath {
-                entry: dir.clone(),
-                reach: reach.clone(),
-            });
+            && !self.member.superseded_rpaths.contains(entry);
+        if is_needed && changes_meaning && target.dir(dir).is_some() {
+            // The relative rpath would lead elsewhere from the copy, so it is made absolute.
+            replacements.push(NewRpath::new(dir, reach));
         } else if (is_needed || is_harmless_system_dir) && replacements.is_empty() {
-            replacements.push(unchanged(reach));
+            replacements.push(NewRpath::new(entry, reach));
         }
         replacements
+    }
+
+    /// The unchanged `entry`, if it leads to a directory in the tree from the binary's new path.
+    fn leads_into_tree_afterward(&self, target: &Target, entry: &Name) -> Option<NewRpath> {
+        let relative = self.after_token(entry)?;
+        let reach = self.trees(target).follow(&self.new.parent(), relative);
+        let is_in_tree = reach.moves_with_tree() && target.dir(reach.place()?).is_some();
+        is_in_tree.then(|| NewRpath::new(entry, &reach))
+    }
+
+    /// What follows `$ORIGIN`, `@loader_path` or `@executable_path`.
+    fn after_token<'e>(&self, entry: &'e Name) -> Option<&'e [u8]> {
+        match self.loader.anchor(entry) {
+            Anchor::OwnDir(relative) | Anchor::ExecutableDir(relative) => Some(relative),
+            _ => None,
+        }
     }
 }

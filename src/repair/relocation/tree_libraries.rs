@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use crate::diagnose::audit::Inventory;
-use crate::loader::Machine;
+use crate::loader::{Machine, Subject};
 use crate::model::{Arch, FileRef, Kind, Name};
 use crate::package;
 use crate::repair::identity::is_same_code;
@@ -14,14 +14,14 @@ use crate::vfs::Case;
 
 /// The real paths of the tree's libraries.
 #[derive(Default)]
-pub struct OwnCopies {
+pub struct TreeLibraries {
     /// By the name of the file, or of a link to it.
     by_file_name: HashMap<Name, BTreeSet<Name>>,
     /// By the last component of the install name. Several releases of a library can share that.
     by_install_name: HashMap<Name, BTreeSet<Name>>,
 }
 
-impl OwnCopies {
+impl TreeLibraries {
     pub fn of(machine: &Machine, inventory: &Inventory) -> Self {
         let mut index = Self::default();
         let mut libraries = BTreeSet::new();
@@ -69,30 +69,21 @@ impl OwnCopies {
         arch: Arch,
     ) -> Option<Name> {
         let found = machine.subject(found).ok()?;
-        let [named, by_install_name] = [&self.by_file_name, &self.by_install_name].map(|index| {
-            let paths = index.get(&name.leaf()).into_iter().flatten();
-            let files = paths.filter_map(|path| machine.subject(path).ok());
-            let usable = files.filter(|file| {
-                file.binary.format() == found.binary.format()
-                    && file
-                        .binary
-                        .archs()
-                        .iter()
-                        .any(|copy_arch| copy_arch.family() == arch.family())
-            });
-            usable.map(|file| file.file).collect::<Vec<FileRef>>()
-        });
-        let mut all = named.iter().chain(&by_install_name);
+        let usable = |path: &Name| {
+            let Subject { binary, file, .. } = machine.subject(path).ok()?;
+            (binary.format() == found.binary.format() && binary.has_family_of(arch)).then_some(file)
+        };
+        let mut copies: Vec<FileRef> = self.with_file_name(name).filter_map(usable).collect();
+        let by_install_name = Vec::from_iter(self.with_install_name(name).filter_map(usable));
+        let mut all = copies.iter().chain(&by_install_name);
         if let Some(same) = all.find(|copy| is_same_code(machine, &found.file, copy)) {
             return Some(same.path.clone());
         }
-        let best = if named.is_empty() {
-            by_install_name
-        } else {
-            named
-        };
-        let (first, others) = best.split_first()?;
-        let is_one_build = others.iter().all(|one| is_same_code(machine, first, one));
+        if copies.is_empty() {
+            copies = by_install_name;
+        }
+        let (first, others) = copies.split_first()?;
+        let is_one_build = others.iter().all(|copy| is_same_code(machine, first, copy));
         is_one_build.then(|| first.path.clone())
     }
 }

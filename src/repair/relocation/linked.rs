@@ -1,0 +1,269 @@
+//! Goes through one simulated load of the tree that is being relocated, and decides what becomes of
+//! each dependency in it. A dependency either:
+//!
+//! - already *survives a move* of the tree, and stays as it is;
+//! - is *redirected*: it will be edited to lead to a *member*, a binary of the finished tree;
+//! - is left to the user's machine (`external.rs`); or
+//! - is missing (`missing.rs`).
+
+use foldhash::{HashMap, HashSet};
+
+use super::Relocation;
+use super::dlopen::calls;
+use super::needs::{Redirect, RedirectSource};
+use super::resolve::Resolver;
+use crate::diagnose::audit::{self, Load};
+use crate::diagnose::{Reach, Simulation};
+use crate::loader::{self, Machine};
+use crate::model::*;
+use crate::package::app;
+use crate::repair::identity::is_same_library;
+
+impl Resolver<'_> {
+    /// Records the members in one load, and decides on each of their dependencies. Libraries that
+    /// only the host program or a preloaded library brings in are not members.
+    pub fn add_members(&mut self, load: &Load, sim: Simulation) {
+        let (graph, subject) = (sim.graph, &sim.graph.context.subject);
+        self.programs.add(sim);
+        if let Some(restriction) = graph.context.restriction.filter(|why| why.is_privilege()) {
+            self.needs.privileged.insert(subject.clone(), restriction);
+        }
+        self.job.scope.exclude_by_path(graph);
+        let mut pending: Vec<NodeId> = graph.files().map(|(id, _, _)| id).collect();
+        pending.retain(|&id| self.in_tree(sim.path(id)) || sim.path(id) == subject);
+        let mut seen: HashSet<NodeId> = pending.iter().copied().collect();
+        let mut failed = Vec::new();
+        while let Some(client) = pending.pop() {
+            self.add_member(load, sim, client);
+            for edge in graph.edges_of(client) {
+                let name = &edge.dependency.name;
+                if self.use_library_found_without_env(sim.path(client), name)
+                    || self.replace_stand_in(load, sim, client, edge)
+                {
+                    continue;
+                }
+                match edge.library() {
+                    Some(library) if self.should_ship(sim, edge, library) => {
+                        if self.ship_library(sim, client, edge, library) {
+                            let member = self.member(sim.path(client));
+                            member.libraries.insert(sim.path(library).clone());
+                            if seen.insert(library) {
+                                pending.push(library);
+                            }
+                        }
+                    }
+                    _ if self.job.scope.excludes(name) => self.leave_to_user(sim, client, edge),
+                    None if self.supplier_of(sim, name).is_none() => failed.push((client, edge)),
+                    _ => self.leave_out(sim, client, edge),
+                }
+            }
+        }
+        self.record_missing(load, sim, failed);
+    }
+
+    /// A library that the tree supplies with no environment variable set beats whatever the current
+    /// environment finds. Returns whether there is one for this dependency.
+    fn use_library_found_without_env(&mut self, client: &Name, name: &Name) -> bool {
+        let key = (client.clone(), name.clone());
+        let Some(library) = self.found_without_env.get(&key).cloned() else {
+            return false;
+        };
+        // An edited file in a wheel gets DT_RPATH, which beats `LD_LIBRARY_PATH`.
+        if self.job.package.is_wheel() {
+            self.needs.allow_replacement(client, name, Some(&library));
+        }
+        self.member(client).libraries.insert(library);
+        true
+    }
+
+    /// Records one image as a member, with its `$ORIGIN` directories and where its rpaths lead.
+    fn add_member(&mut self, load: &Load, sim: Simulation, id: NodeId) {
+        let (path, origin) = (sim.path(id), sim.origin_of(id));
+        let is_origin_in_tree = self.in_tree(&origin);
+        self.openers.extend(self.run_time.opener(load, sim, id));
+        let links = self.linked_from.links_to(path);
+        let member = self.needs.members.entry(path.clone()).or_default();
+        if is_origin_in_tree {
+            member.origins.insert(origin);
+        }
+        member.origins.extend(links.iter().map(Name::parent));
+        for rpath in sim.graph.nodes[id].rpaths() {
+            // If any load shows that the rpath survives a move, that result stands.
+            if !member.rpaths.get(rpath).is_some_and(Reach::moves_with_tree) {
+                let reach = sim.classify_with_links(links, id, rpath);
+                member.rpaths.insert(rpath.clone(), reach);
+            }
+        }
+        if self.job.copies_libraries {
+            self.queue_framework(load, path);
+            self.queue_other_slices(load, path);
+        }
+    }
+
+    /// Redirects a dependency that resolved to `library`, if it needs that. Returns whether that
+    /// very file becomes a member, and not another copy in its place.
+    fn ship_library(
+        &mut self,
+        sim: Simulation,
+        client: NodeId,
+        edge: &Edge,
+        library: NodeId,
+    ) -> bool {
+        let (name, found) = (&edge.dependency.name, sim.path(library));
+        let framework = app::enclosing_framework(found);
+        let leaf = framework.as_ref().unwrap_or(name).leaf();
+        self.run_time.linked_names.insert(leaf);
+        if survives_move(sim, client, edge) {
+            return true;
+        }
+        let (path, arch) = (sim.path(client), sim.graph.context.arch);
+        let from_host = self.loaded_by_host(sim, name, found);
+        let intended = from_host.as_ref().unwrap_or(found);
+        if intended != found {
+            self.needs.allow_replacement(path, name, Some(intended));
+        }
+        let Some(member) = self.member_for(path, name, intended, arch) else {
+            return false;
+        };
+        let rule = edge.winner().map(|winner| &winner.rule);
+        if let Some(Rule::Rpath { owner, entry }) = rule
+            && let Some(owner) = self.needs.members.get_mut(sim.path(*owner))
+        {
+            owner.superseded_rpaths.insert(entry.clone());
+        }
+        // An ELF loader reuses any loaded library with this soname, which says little about the
+        // build that this client was linked against.
+        let source = if rule == Some(&Rule::LoadedName) && sim.loader.runtime() != Runtime::MacOs {
+            RedirectSource::AlreadyLoaded
+        } else {
+            RedirectSource::Search
+        };
+        self.redirect(path, name, &member, source);
+        member == *found
+    }
+
+    /// A Mach-O plug-in that is loaded by itself has `found` an outside build of `name`. If the
+    /// tree's programs load a library under that name, the plug-in gets theirs at run time, and
+    /// this returns it. Redirecting the plug-in to the outside build would put both builds in the
+    /// process.
+    fn loaded_by_host(&self, sim: Simulation, name: &Name, found: &Name) -> Option<Name> {
+        let context = &sim.graph.context;
+        let is_lone_plugin = sim.loader.runtime() == Runtime::MacOs && context.executable.is_none();
+        if !is_lone_plugin || sim.loader.rpath_tail(name).is_none() || self.in_tree(found) {
+            return None;
+        }
+        let (library, programs) = self.programs.library(context.arch, name)?;
+        let mut programs = programs.iter().flat_map(|path| self.machine.subject(path));
+        let is_reused = self.machine.subject(library).ok()?.install_name() == Some(name)
+            && programs.any(|program| calls::opens_libraries(self.machine, &program));
+        is_reused.then(|| library.clone())
+    }
+
+    /// The member that serves as the library at the real path `found`: that library, or the tree's
+    /// own copy if nothing is copied in. `None` if the tree has no such copy.
+    pub fn member_for(
+        &mut self,
+        client: &Name,
+        name: &Name,
+        found: &Name,
+        arch: Arch,
+    ) -> Option<Name> {
+        if self.in_tree(found) {
+            return Some(found.clone());
+        }
+        let member = if self.job.copies_libraries {
+            found.clone()
+        } else {
+            self.tree_libraries
+                .in_place_of(self.machine, name, found, arch)?
+        };
+        let replaced_by = &mut self.run_time.replaced_by;
+        replaced_by.insert(found.clone(), member.clone());
+        self.needs.allow_replacement(client, name, Some(&member));
+        Some(member)
+    }
+
+    /// Redirects a dependency. It is an error if two searches have found different builds for it.
+    pub fn redirect(&mut self, client: &Name, name: &Name, library: &Name, source: RedirectSource) {
+        use RedirectSource::{AlreadyLoaded, Search};
+        let earlier = self.member(client).redirects.get(name);
+        let earlier = earlier.map(|redirect| (redirect.library.clone(), redirect.source));
+        match (earlier, source) {
+            (Some((earlier, Search)), Search)
+                if !is_same_library(self.machine, &earlier, library) =>
+            {
+                let finding = Finding::refusal(Issue::TwoSources(earlier, library.clone()), client);
+                let finding = finding.with_dependency(name);
+                self.fail(finding.with_advice(Advice::UseOneBuild));
+            }
+            (None, _) | (Some((_, AlreadyLoaded)), Search) => {
+                let library = library.clone();
+                let redirect = Redirect { library, source };
+                self.member(client).redirects.insert(name.clone(), redirect);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// By client and dependency name, the libraries that the tree supplies to itself when the loader's
+/// environment variables are unset. Empty if none is set anyway.
+pub fn found_without_env(
+    machine: &Machine,
+    job: Relocation,
+    process: &Process,
+) -> HashMap<(Name, Name), Name> {
+    let mut supplied = HashMap::default();
+    let Some(without_env) = loader::without_variables(process) else {
+        return supplied;
+    };
+    audit::for_each_load(machine, &without_env, job.inventory, |loads| {
+        for (load, graph) in &loads {
+            let sim = Simulation::new(machine, &load.process, job.scope, graph);
+            for (client, node, _) in graph.files() {
+                for edge in graph.edges_of(client) {
+                    if let Some(library) = edge.library()
+                        && survives_move(sim, client, edge)
+                    {
+                        let key = (node.path.clone(), edge.dependency.name.clone());
+                        supplied.insert(key, sim.path(library).clone());
+                    }
+                }
+            }
+        }
+    });
+    supplied
+}
+
+/// Whether a dependency will resolve to the same library after the tree's rpaths are made relative
+/// and the tree is moved. Such a dependency needs no redirect.
+fn survives_move(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
+    let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
+        return false;
+    };
+    let is_in_tree = |image| sim.scope.holds(sim.path(image));
+    if !is_in_tree(client) || !is_in_tree(library) {
+        return false;
+    }
+    match &winner.rule {
+        // The library is already loaded, and its first client gets the redirect. But if this client
+        // has its own rpath to an outside copy, it loses that rpath and needs a replacement.
+        Rule::LoadedName => {
+            let Some(tail) = sim.loader.rpath_tail(&edge.dependency.name) else {
+                return false;
+            };
+            !sim.graph.nodes[client].rpaths().iter().any(|rpath| {
+                matches!(sim.classify(client, rpath), Reach::Outside(dir)
+                    if sim.file(&dir.join(tail)).is_some())
+            })
+        }
+        Rule::Rpath { owner, entry } => {
+            let will_be_relative = sim.classify(*owner, entry).is_inside()
+                || sim.classify_in_process(*owner, entry).moves_with_tree();
+            is_in_tree(*owner)
+                && will_be_relative
+                && sim.classify_route(edge).is_some_and(|to| to.is_inside())
+        }
+        _ => matches!(sim.classify_route(edge), Some(to) if to.moves_with_tree()),
+    }
+}

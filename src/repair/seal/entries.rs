@@ -1,0 +1,218 @@
+//! Lists the entries of a bundle's seal (`CodeResources`): a hash for each resource, and the code
+//! hashes of each piece of nested code, which is signed or sealed first if it needs that.
+//!
+//! A `Sealable` is the directory that a seal describes, a *member* is a file, link or nested bundle
+//! in it, and `nesting` counts the bundles around the one that is being sealed.
+
+use rayon::prelude::*;
+
+use super::{Sealer, unreadable};
+use crate::diagnose::audit::seals::is_sealed_code;
+use crate::format::macho::{CodeHash, SignatureHashes};
+use crate::format::seal::{ResourceLayout, ResourceRules, SealEntries, SealEntry, SealedContent};
+use crate::loader::Machine;
+use crate::model::*;
+use crate::package::sealable::{self, SealMember, Sealable};
+use crate::vfs::{self, Case, EntryKind};
+
+/// How deep bundles may be nested. Xcode, with its apps in frameworks in plug-ins, reaches six.
+const MAX_NESTING: usize = 32;
+
+impl Sealer<'_, '_> {
+    fn members(
+        &self,
+        sealable: &Sealable,
+        rules: &ResourceRules,
+    ) -> Result<Vec<SealMember>, Obstacle> {
+        let members = sealable.members(self.draft.target(), rules);
+        members.map_err(unreadable(&sealable.dir))
+    }
+
+    /// The seal's second list, for old verifiers (`files`): SHA-1 hashes of regular files only.
+    pub(super) fn legacy_entries(&self, sealable: &Sealable) -> Result<SealEntries, Obstacle> {
+        let mut files = self.members(sealable, &ResourceRules::legacy(sealable.layout))?;
+        files.retain(|member| member.kind == EntryKind::File);
+        resource_entries(self.machine(), &files, SealedContent::sha1_of)
+    }
+
+    /// The entries of the new seal. Nested code is signed first, since signing changes its hash.
+    pub(super) fn entries(
+        &mut self,
+        sealable: &Sealable,
+        old: SealEntries,
+        nesting: usize,
+    ) -> Result<SealEntries, Obstacle> {
+        if sealable.layout == ResourceLayout::Flat {
+            self.seal_flat_contents(sealable, nesting)?;
+        }
+        let (mut entries, mut resources) = (SealEntries::new(), Vec::new());
+        for member in self.members(sealable, ResourceRules::standard(sealable.layout))? {
+            let Some(hashes) = self.sign_nested(sealable, &member, nesting)? else {
+                resources.push(member);
+                continue;
+            };
+            // Keep the old entry while the code still meets it, since it may require a certificate.
+            let content = match old.get(&member.name).map(|entry| &entry.content) {
+                Some(sealed @ SealedContent::Code { hash, .. })
+                    if hashes.iter().any(|current| current[..] == hash[..])
+                        && is_sealed_code(self.machine(), &member, sealed) =>
+                {
+                    sealed.clone()
+                }
+                _ => SealedContent::code(&hashes),
+            };
+            entries.extend([entry(&member, content)]);
+        }
+        let mut hashed = resource_entries(self.machine(), &resources, SealedContent::sha256_of)?;
+        entries.append(&mut hashed);
+        Ok(entries)
+    }
+
+    /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all
+    /// the same.
+    fn seal_flat_contents(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
+        let rules = ResourceRules::standard(ResourceLayout::ResourcesDir);
+        for member in self.members(sealable, rules)? {
+            if member.name.contains(&b'/') {
+                self.sign_nested(sealable, &member, nesting)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Signs a member of the bundle if it needs that, and returns its code hashes. `None` if it is
+    /// not code.
+    fn sign_nested(
+        &mut self,
+        sealable: &Sealable,
+        member: &SealMember,
+        nesting: usize,
+    ) -> Result<Option<Vec<CodeHash>>, Obstacle> {
+        let path = &member.path;
+        let slices = match member.kind {
+            EntryKind::Dir => Some(self.seal_nested(path, nesting)?),
+            EntryKind::File if member.rule.is_nested_code => self.sign_if_needed(sealable, path)?,
+            _ => None,
+        };
+        Ok(slices.map(|slices| slices.into_iter().flat_map(|slice| slice.hashes).collect()))
+    }
+
+    /// Seals a nested bundle, and returns the signatures of all its slices. For a framework that
+    /// covers every version, since each must meet the one requirement that the parent's seal has
+    /// for it.
+    pub(super) fn seal_nested(
+        &mut self,
+        bundle: &Name,
+        nesting: usize,
+    ) -> Result<Vec<SignatureHashes>, Obstacle> {
+        let not_a_bundle = || Obstacle::Seal(SealObstacle::NotABundle(bundle.clone()));
+        let mut slices = Vec::new();
+        let target = self.draft.target();
+        let sealed_dirs = sealable::sealed_dirs_of(target, bundle);
+        let has_versions = target.dir(&bundle.join("Versions")).is_some();
+        if sealed_dirs == [bundle.clone()] && Sealable::in_sealed_dir(target, bundle).is_none() {
+            if !has_versions {
+                return Err(not_a_bundle());
+            }
+            let error = ("Versions/Current".into(), LayoutProblem::NoCurrentVersion);
+            return Err(SealObstacle::Malformed(bundle.clone(), vec![error]).into());
+        }
+        for sealed_dir in sealed_dirs {
+            if nesting >= MAX_NESTING {
+                return Err(Obstacle::SearchTooLong);
+            }
+            self.seal(&sealed_dir, nesting + 1)?;
+            let sealed = Sealable::in_sealed_dir(self.draft.target(), &sealed_dir)
+                .ok_or_else(not_a_bundle)?;
+            let signatures = sealed.signatures(self.machine());
+            let signatures = signatures.map_err(unreadable(&sealed_dir))?;
+            slices.extend(signatures.ok_or_else(not_a_bundle)?);
+        }
+        Ok(slices)
+    }
+
+    /// Signs a file that has no usable signature, and returns the signatures of its slices. `None`
+    /// if it is not Mach-O: Apple's verifier accepts a plain hash for that, even where code
+    /// belongs.
+    fn sign_if_needed(
+        &mut self,
+        sealable: &Sealable,
+        path: &Name,
+    ) -> Result<Option<Vec<SignatureHashes>>, Obstacle> {
+        let machine = self.machine();
+        let file = machine.target.file(path, Case::Exact);
+        let flaw = file.map(|file| sealable::flaw_in_nested(machine, sealable, &file));
+        let fails_strict_validation = matches!(flaw, Some(Ok(Some(_))));
+        let is_unsigned_or_damaged = || {
+            matches!(
+                macho_signatures(machine, path),
+                Some(Ok(None) | Err(Unreadable::Damaged(_)))
+            )
+        };
+        if fails_strict_validation || is_unsigned_or_damaged() {
+            let sealing = Sealing {
+                identifier: path.leaf(),
+                info: None,
+                resources: None,
+            };
+            self.sign(path, sealing)?;
+        }
+        let signatures = macho_signatures(self.machine(), path).unwrap_or(Ok(None));
+        signatures.map_err(unreadable(path))
+    }
+}
+
+/// `None` if the file is not Mach-O, and `Some(Ok(None))` if it is unsigned.
+fn macho_signatures(
+    machine: &Machine,
+    path: &Name,
+) -> Option<Result<Option<Vec<SignatureHashes>>, Unreadable>> {
+    let file = machine.target.file(path, Case::Exact)?;
+    sealable::macho_in(machine, &file)?;
+    Some(sealable::signatures_of(machine, &file))
+}
+
+fn entry(member: &SealMember, content: SealedContent) -> (Name, SealEntry) {
+    let is_optional = member.rule.is_optional;
+    let entry = SealEntry {
+        content,
+        is_optional,
+    };
+    (member.name.clone(), entry)
+}
+
+type Hasher = fn(&dyn vfs::Source) -> std::io::Result<SealedContent>;
+
+fn resource_entries(
+    machine: &Machine,
+    members: &[SealMember],
+    hash: Hasher,
+) -> Result<SealEntries, Obstacle> {
+    let hashed = |member| Ok(entry(member, resource_content(machine, member, hash)?));
+    members.par_iter().map(hashed).collect()
+}
+
+/// What a seal records for a resource: a link's target, or a file's hash.
+fn resource_content(
+    machine: &Machine,
+    member: &SealMember,
+    hash: Hasher,
+) -> Result<SealedContent, Obstacle> {
+    let (target, path) = (&machine.target, &member.path);
+    let content = match (target.entry(path), target.file(path, Case::Exact)) {
+        (Ok(vfs::Entry::Link(text)), _) if !is_text(&text) => {
+            return Err(SealObstacle::NameNotText(path.clone()).into());
+        }
+        _ if !is_text(&member.name) => return Err(SealObstacle::NameNotText(path.clone()).into()),
+        (Ok(vfs::Entry::Link(text)), _) => Ok(SealedContent::Link(text)),
+        (_, Some(file)) => target.open(&file).and_then(|source| hash(&*source)),
+        (_, None) => Err(std::io::ErrorKind::NotFound.into()),
+    };
+    content.map_err(unreadable(path))
+}
+
+/// Whether a name can be written in the seal, which is an XML property list.
+fn is_text(name: &Name) -> bool {
+    std::str::from_utf8(name)
+        .is_ok_and(|text| !text.contains(|c: char| c.is_control() && c != '\r'))
+}
