@@ -1,5 +1,4 @@
-//! The risky changes that the user has allowed with flags. [`Draft::check`] enforces this for every
-//! plan.
+//! The risky changes that the user has allowed with flags, as enforced by [`Draft::check`].
 
 use super::Draft;
 use crate::loader;
@@ -29,8 +28,7 @@ pub struct Consent {
 }
 
 impl Consent {
-    /// The consent for a command that is printed for the user. Typing it is consent to change its
-    /// file.
+    /// The consent for a command that is printed for the user, who consents by typing it.
     pub(super) fn of_typed_command() -> Self {
         Self {
             replace_certificate: true,
@@ -110,7 +108,8 @@ fn keeps_certificate_and_checksum(draft: &Draft, path: &Name) -> Result<(), Obst
 /// Whether `path` is the file in which a bundle keeps its certificate if its main file is not a
 /// binary.
 fn is_detached_certificate(draft: &Draft, path: &Name) -> bool {
+    let old_entry = || draft.target().entry_before_plan(path);
     path.leaf() == "CodeSignature"
         && path.parent().leaf() == SIGNATURE_DIR
-        && matches!(draft.target().entry_before_plan(path), Ok(Entry::File { id, .. }) if id.len > 0)
+        && matches!(old_entry(), Ok(Entry::File { id, .. }) if id.len > 0)
 }

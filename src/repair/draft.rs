@@ -44,8 +44,8 @@ impl FilePlan {
     }
 }
 
-/// What was planned for a path before one step, for rolling that step back.
-struct UndoStep {
+/// Everything that is planned for one path.
+struct PathPlan {
     path: Name,
     planned: Option<Planned>,
     file: Option<FilePlan>,
@@ -55,7 +55,8 @@ struct UndoStep {
 pub struct Draft<'m> {
     machine: &'m mut Machine,
     files: BTreeMap<Name, FilePlan>,
-    history: Vec<UndoStep>,
+    /// For each step, the plan that it replaced.
+    history: Vec<PathPlan>,
     /// The changes of library that are deliberate, which the regression check accepts.
     pub intent: Intent,
     /// The result of [`Self::check`], if it has passed and the draft has not changed since.
@@ -108,12 +109,9 @@ impl<'m> Draft<'m> {
         Some((before, self.machine.binary(&file).ok()?))
     }
 
-    /// Whether the plan edits the file at `path`, as opposed to creating or removing something
-    /// there.
+    /// Whether the plan edits the file at `path`, as opposed to creating or removing it.
     pub fn is_edited_in_place(&self, path: &Name) -> bool {
-        self.files
-            .get(path)
-            .is_some_and(|plan| plan.original.path == *path)
+        matches!(self.files.get(path), Some(plan) if plan.original.path == *path)
     }
 
     /// Whether `change` is an edit that is already planned.
@@ -121,9 +119,7 @@ impl<'m> Draft<'m> {
         let Change::Edit { file, edit } = change else {
             return false;
         };
-        self.files
-            .get(file)
-            .is_some_and(|plan| plan.edits.contains(edit))
+        matches!(self.files.get(file), Some(plan) if plan.edits.contains(edit))
     }
 
     /// Runs `step`, and rolls its changes back if it fails.
@@ -175,8 +171,7 @@ impl<'m> Draft<'m> {
         Ok(self.finish_unchecked())
     }
 
-    /// Turns the draft into a plan without any check, for `edit`, which makes exactly the requested
-    /// changes.
+    /// Turns the draft into a plan with no check, for `edit`, which does exactly what it is told.
     pub fn finish_unchecked(mut self) -> WritePlan {
         self.history.clear();
         WritePlan::new(self.machine.target.take_plan())
@@ -184,31 +179,27 @@ impl<'m> Draft<'m> {
 
     fn roll_back_to(&mut self, len: usize) {
         for step in self.history.split_off(len).into_iter().rev() {
-            self.replace_plan(step.path, step.planned, step.file);
+            self.replace_plan(step);
         }
     }
 
-    /// Replaces the plan for `path`, and returns the step that restores the previous one.
-    fn replace_plan(
-        &mut self,
-        path: Name,
-        planned: Option<Planned>,
-        file: Option<FilePlan>,
-    ) -> UndoStep {
+    /// Returns the previous plan for the same path.
+    fn replace_plan(&mut self, mut plan: PathPlan) -> PathPlan {
         self.checked = None;
-        let file = match file {
-            Some(file) => self.files.insert(path.clone(), file),
-            None => self.files.remove(&path),
+        plan.file = match plan.file {
+            Some(file) => self.files.insert(plan.path.clone(), file),
+            None => self.files.remove(&plan.path),
         };
-        UndoStep {
-            planned: self.machine.target.plan(&path, planned),
-            file,
-            path,
-        }
+        plan.planned = self.machine.target.plan(&plan.path, plan.planned);
+        plan
     }
 
     fn set(&mut self, path: &Name, planned: Option<Planned>, file: Option<FilePlan>) {
-        let earlier = self.replace_plan(path.clone(), planned, file);
+        let earlier = self.replace_plan(PathPlan {
+            path: path.clone(),
+            planned,
+            file,
+        });
         self.history.push(earlier);
     }
 
@@ -227,9 +218,8 @@ impl<'m> Draft<'m> {
 
     /// Adds `edits` to those already planned for the file at `path`.
     pub fn edit(&mut self, path: &Name, edits: &[Edit]) -> Result<(), EditError> {
-        let mut plan = self
-            .plan_of(path)
-            .ok_or(Unreadable::Other(FileType::Gone))?;
+        let plan = self.plan_of(path);
+        let mut plan = plan.ok_or(Unreadable::Other(FileType::Gone))?;
         plan.edits.extend_from_slice(edits);
         self.put(path, plan)
     }
@@ -260,17 +250,16 @@ impl<'m> Draft<'m> {
         Ok(())
     }
 
-    /// Plans a file with this content. If it replaces a file, it keeps that file's mode and
-    /// attributes.
+    /// Plans a file with this content. It keeps the mode and attributes of a file that it replaces.
     pub fn write(&mut self, path: &Name, content: Vec<u8>) {
         let earlier = self.target().planned_at(path);
-        let (origin, mode) = match (earlier, self.plan_of(path)) {
+        let (original, mode) = match (earlier, self.plan_of(path)) {
             (Some(Planned::File { origin, mode, .. }), _) => (origin.clone(), *mode),
             (_, Some(old)) => (Some(old.original), old.mode),
             (_, None) => (None, 0o644),
         };
         let rewrite = Rewrite::from_iter([Piece::New(content.into())]);
-        self.set(path, Some(Planned::file(origin, rewrite, mode)), None);
+        self.set(path, Some(Planned::file(original, rewrite, mode)), None);
     }
 
     /// Whether a file's content comes from [`Self::write`], and not from another file.

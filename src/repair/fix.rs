@@ -125,14 +125,14 @@ pub fn draft_fix(draft: &mut Draft, request: FixRequest, seal_renewal: SealRenew
                 add_audit_findings(draft, request, &mut drafted.outcome.report);
             }
         }
-        let (outcome, consent) = (&mut drafted.outcome, request.final_consent());
+        let outcome = &mut drafted.outcome;
         let changed = move_to_output(draft, request, &mut loads, &mut outcome.report)?;
         if seal_renewal == SealRenewal::Renew {
-            drafted.seals = renew_seals(draft, &consent, request, &changed, outcome);
+            drafted.seals = renew_seals(draft, request, &changed, outcome);
         }
         drafted.dropped_signatures = plan::renew_records(draft, workload.copy)
             .map_err(|error| Obstacle::RecordNotRenewed(error.to_string()))?;
-        drafted.swaps = draft.check(workload, &consent)?;
+        drafted.swaps = draft.check(workload, &request.final_consent())?;
         Ok(())
     });
     match result {
@@ -177,12 +177,11 @@ fn move_to_output(
     }
     relocation::copy_to(draft, loads, &TreeCopy::permanent(from, to))?;
     report.images = distinct_images(&[Snapshot::take(draft.machine(), request.scope, loads)]);
-    let moved = changed.iter().map(|path| path.moved(from, to));
-    let edited = draft
-        .files()
-        .iter()
-        .filter(|(_, plan)| plan.changes_content);
-    Ok(moved.chain(edited.map(|(path, _)| path.clone())).collect())
+    let mut changed = Vec::from_iter(changed.iter().map(|path| path.moved(from, to)));
+    let files = draft.files().iter();
+    let edited = files.filter(|(_, plan)| plan.changes_content);
+    changed.extend(edited.map(|(path, _)| path.clone()));
+    Ok(changed)
 }
 
 /// Adds the findings that only an audit of the whole tree makes, and the planner's loads do not.
@@ -206,7 +205,6 @@ fn add_audit_findings(draft: &Draft, request: FixRequest, report: &mut Report) {
 /// broken before. A *sealed directory* is the part of a bundle that a seal covers.
 fn renew_seals(
     draft: &mut Draft,
-    consent: &Consent,
     request: FixRequest,
     changed: &[Name],
     outcome: &mut FixOutcome,
@@ -223,12 +221,12 @@ fn renew_seals(
         }
     });
     for (sealed_dir, finding) in &broken {
-        if consent.resign || seal::differs_only_in_code(finding) {
+        if request.consent.resign || seal::differs_only_in_code(finding) {
             sealed_dirs.insert(sealed_dir.clone());
-            sealed_dirs.extend(seal::enclosing_sealed_dirs(draft.target(), [sealed_dir]));
+            sealed_dirs.extend(sealable::enclosing_sealed_dirs(draft.target(), sealed_dir));
         }
     }
-    let seals = seal::seal_all(draft, &sealed_dirs, consent, workload);
+    let seals = seal::seal_all(draft, &sealed_dirs, &request.final_consent(), workload);
     for (sealed_dir, finding) in broken {
         let bundle = sealable::bundle_of(&sealed_dir);
         if !sealed_dirs.contains(&sealed_dir) {
@@ -238,13 +236,10 @@ fn renew_seals(
             outcome.fixed.push(finding);
         }
     }
-    let sealed = sealed_dirs_to_check(draft.machine(), workload.inventory);
-    let malformed = sealed
-        .iter()
-        .filter_map(|sealed_dir| malformed_bundle(draft.target(), &moved(sealed_dir), question));
-    outcome.report.add(malformed);
-    let failures = seals.failures(workload.inventory, question);
-    outcome.report.add(failures);
+    let (target, report) = (draft.target(), &mut outcome.report);
+    let dirs = sealed_dirs_to_check(draft.machine(), workload.inventory).into_iter();
+    report.add(dirs.filter_map(|dir| malformed_bundle(target, &moved(&dir), question)));
+    report.add(seals.failures(workload.inventory, question));
     seals
 }
 

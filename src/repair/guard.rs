@@ -94,10 +94,8 @@ fn compare(draft: &Draft, copy: Moved, mut pairs: Vec<LoadPair>) -> Result<Vec<S
             let swaps_of = |index: usize| intended_swaps(draft, &pairs[index].before, &after, copy);
             let mut covered = vec![(index, swaps_of(index)?)];
             let keys = after.files().iter().map(|path| (after.arch, path.clone()));
-            for &included in keys
-                .filter_map(|key| failing_by_subject.get(&key))
-                .flatten()
-            {
+            let failing = keys.filter_map(|key| failing_by_subject.get(&key));
+            for &included in failing.flatten() {
                 // A regression here may be due to the including process. Such a file is left to be
                 // loaded by itself.
                 if included != index
@@ -193,14 +191,11 @@ fn load_pairs(
     pairs
 }
 
-/// The directories outside the trees that likely hold other clients of a changed library or a new
-/// link.
+/// The directories outside the trees that likely hold other clients of a changed library or link.
 fn neighboring_dirs(machine: &Machine, workload: &Workload, changed: &[Name]) -> BTreeSet<Name> {
     let mut dirs = BTreeSet::new();
     for path in changed {
-        let is_copy = workload
-            .copy
-            .is_some_and(|(_, to)| path.is_under(to) && path != to);
+        let is_copy = matches!(workload.copy, Some((_, to)) if path.is_under(to) && path != to);
         if !is_copy && !is_program(machine, path) {
             let near = [path.parent(), path.parent().parent().join("bin")];
             dirs.extend(near.iter().filter_map(|dir| machine.target.dir(dir)));

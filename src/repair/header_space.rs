@@ -37,10 +37,9 @@ impl SpaceSaving {
             edits.extend([Edit::TrimCommands, Edit::DropRepeatedRpaths]);
         }
         if self >= Self::DropBuildRpaths && consent.drop_build_rpaths {
-            let rpaths = build_rpaths(machine, file)
-                .into_iter()
-                .filter(|rpath| !wanted.iter().any(|edit| adds(edit, rpath)));
-            edits.extend(rpaths.map(Edit::DeleteRpath));
+            let mut rpaths = build_rpaths(machine, file);
+            rpaths.retain(|rpath| !wanted.iter().any(|edit| adds(edit, rpath)));
+            edits.extend(rpaths.into_iter().map(Edit::DeleteRpath));
         }
         if self >= Self::DropOptionalCommands && consent.drop_optional_commands {
             edits.push(Edit::DropOptionalCommands);

@@ -102,7 +102,7 @@ fn consent_within(path: &Name) -> Consent {
 /// relies on are never replaced.
 pub fn name_dir_by_content(
     plan: WritePlan,
-    method: Method,
+    mut method: Method,
     scratch: &Name,
 ) -> io::Result<(WritePlan, Method)> {
     let target = plan.target();
@@ -111,9 +111,8 @@ pub fn name_dir_by_content(
         // The symlinks around a copy follow from their names, so they are not hashed. A new file
         // beside the original then needs no new copy.
         Method::Copy(path) => {
-            let copy = target
-                .file(path, Case::Exact)
-                .ok_or(io::ErrorKind::NotFound)?;
+            let copy = target.file(path, Case::Exact);
+            let copy = copy.ok_or(io::ErrorKind::NotFound)?;
             content.update(path);
             content.update(&target.open(&copy)?.fingerprint()?.to_le_bytes());
         }
@@ -127,14 +126,14 @@ pub fn name_dir_by_content(
     }
     let from = scratch.join(PLACEHOLDER_DIR);
     let to = scratch.join(format!("{:016x}", content.digest()));
-    let method = match method {
-        Method::Copy(path) => Method::Copy(path.moved(&from, &to)),
-        Method::Variables(all) => Method::Variables(
-            all.into_iter()
-                .map(|(name, value)| (name, Name::new(value.replace(&*from, &*to))))
-                .collect(),
-        ),
-    };
+    match &mut method {
+        Method::Copy(path) => *path = path.moved(&from, &to),
+        Method::Variables(variables) => {
+            for (_, value) in variables {
+                *value = Name::new(value.replace(&*from, &*to));
+            }
+        }
+    }
     Ok((plan.moved(&from, &to), method))
 }
 
@@ -186,8 +185,7 @@ impl Launcher<'_> {
         None
     }
 
-    /// Methods 1 and 2 of the list at the top of this file: finds variables that make the load
-    /// work.
+    /// Methods 1 and 2 at the top of this file: finds variables that make the load work.
     fn find_env_vars(&self, draft: &mut Draft, added: AddedDir) -> Option<EnvVars> {
         let paths = SearchPaths::new(self.load.loader, Some(&self.graph), &self.load.process);
         env_vars::search(paths, Vec::new(), MAX_TRIALS, |variables| {

@@ -39,11 +39,8 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
     for image in left_alone.iter_mut().flat_map(|key| &mut key.image) {
         *image = relocated.new_path(image).clone();
     }
-    if report
-        .findings
-        .iter()
-        .any(|finding| needs_planner(finding, &left_alone))
-    {
+    let mut findings = report.findings.iter();
+    if findings.any(|finding| needs_planner(finding, &left_alone)) {
         let trees = Arc::new(scope.trees.iter().cloned().collect());
         let process = job.process.on_clean_machine(trees);
         let loads = audit::loads(draft.machine(), &process, &inventory);
@@ -129,18 +126,16 @@ pub fn audit_on_clean_machine(
     report
 }
 
-/// The inventory `old` with the draft applied: its binaries are read again, and new files are
-/// added.
+/// The inventory `old` with the draft applied: its binaries are read again, and new ones added.
 pub fn with_draft(draft: &Draft, old: &Inventory) -> Inventory {
     let known_paths: HashSet<&Name> = old.binaries.iter().map(|file| &file.file.path).collect();
     let planned = draft.files().keys();
     let added = planned.filter(|path| !known_paths.contains(path));
     let paths = known_paths.iter().copied().chain(added);
     let files = paths.filter_map(|path| draft.machine().subject(path).ok());
+    let loadable = files.filter(|file| !matches!(file.binary.kind(), Kind::Other(_)));
     let mut inventory = old.clone();
-    inventory.binaries = files
-        .filter(|file| !matches!(file.binary.kind(), Kind::Other(_)))
-        .collect();
+    inventory.binaries = loadable.collect();
     for (path, planned) in draft.target().planned() {
         if matches!(planned, Planned::Link(_)) {
             inventory.links.extend([path.clone()]);

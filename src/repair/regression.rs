@@ -101,8 +101,7 @@ impl LoadState {
     }
 }
 
-/// The original and the copy, for a plan that writes a copy. The copy is what gets loaded
-/// afterward.
+/// The original and its copy, if the plan writes one. The copy is what gets loaded afterward.
 pub type Moved<'a> = Option<(&'a Name, &'a Name)>;
 
 /// The path in the copy that corresponds to `path`.
@@ -206,10 +205,9 @@ fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap
         let stem = |name: &Name| LibraryName::parse(&name.leaf()).stem;
         let now: Vec<_> = after.libraries_of(new_client).collect();
         for (name, old) in before.libraries_of(client) {
-            let counterpart = now
-                .iter()
-                .find(|(other, _)| other.leaf() == name.leaf())
-                .or_else(|| now.iter().find(|(other, _)| stem(other) == stem(name)));
+            let same_name = now.iter().find(|(other, _)| other.leaf() == name.leaf());
+            let other_release = || now.iter().find(|(other, _)| stem(other) == stem(name));
+            let counterpart = same_name.or_else(other_release);
             let Some(&(_, new)) = counterpart.filter(|(_, new)| new.path != old.path) else {
                 continue;
             };
@@ -231,10 +229,8 @@ fn swaps_below(draft: &Draft, before: &LoadState, after: &LoadState, swap: &Swap
 }
 
 fn is_same_content(draft: &Draft, old: &ResolvedLibrary, new: &ResolvedLibrary) -> bool {
-    let is_copy = draft
-        .files()
-        .get(&new.path)
-        .is_some_and(|plan| plan.original.path == old.path);
+    let plan = draft.files().get(&new.path);
+    let is_copy = plan.is_some_and(|plan| plan.original.path == old.path);
     match (&old.file, &new.file) {
         (Some(old), Some(new)) => is_copy || is_same_code(draft.machine(), old, new),
         _ => false,

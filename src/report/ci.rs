@@ -16,10 +16,11 @@ fn full_message(finding: &WordedFinding) -> String {
         text += &format!("\ncause[{}]: {}", cause.code, cause.message);
     }
     for fix in &finding.fixes {
+        text += "\nfix: ";
         if fix.commands.is_empty() {
-            text += &format!("\nfix: {}", fix.summary);
+            text += &fix.summary;
         } else {
-            text += &format!("\nfix: {}", fix.commands.join(" && "));
+            text += &fix.commands.join(" && ");
         }
     }
     text
@@ -35,19 +36,12 @@ fn message(text: &str) -> Value {
     json!({ "text": text.replace('{', "{{").replace('}', "}}").replace("](", "\\](") })
 }
 
-fn notification(text: impl AsRef<str>) -> Value {
-    json!({ "level": "note", "message": message(text.as_ref()) })
-}
-
-fn uri(path: &Name) -> String {
-    let scheme = if path.is_absolute() { "file://" } else { "" };
-    scheme.to_owned() + &path.percent_encoded(b"/")
-}
-
 /// A SARIF location. A binary has no lines, but GitHub hides results that have no line number.
 fn location(file: &Name) -> Value {
+    let scheme = if file.is_absolute() { "file://" } else { "" };
+    let uri = scheme.to_owned() + &file.percent_encoded(b"/");
     let region = json!({ "startLine": 1, "startColumn": 1, "endLine": 1, "endColumn": 1 });
-    json!({ "physicalLocation": { "artifactLocation": { "uri": uri(file) }, "region": region } })
+    json!({ "physicalLocation": { "artifactLocation": { "uri": uri }, "region": region } })
 }
 
 /// Identifies a finding across runs, so it must not depend on the message's wording. The form is
@@ -92,7 +86,8 @@ pub fn sarif(report: &WordedReport, style: &Style) -> Value {
             },
         }));
     }
-    let notifications: Vec<Value> = report.assumptions.iter().map(notification).collect();
+    let note = |text: &String| json!({ "level": "note", "message": message(text) });
+    let notifications: Vec<Value> = report.assumptions.iter().map(note).collect();
     let rules: Vec<Value> = codes.into_iter().map(rule).collect();
     let driver = json!({ "name": "dyldoc", "version": env!("CARGO_PKG_VERSION"), "rules": rules });
     json!({

@@ -26,9 +26,8 @@ pub fn explanation(code: Code) -> &'static str {
 
 /// The paragraphs of an [`explanation`], each on one line.
 pub fn paragraphs(code: Code) -> impl Iterator<Item = String> {
-    explanation(code)
-        .split("\n\n")
-        .map(|lines| lines.replace('\n', " "))
+    let paragraphs = explanation(code).split("\n\n");
+    paragraphs.map(|lines| lines.replace('\n', " "))
 }
 
 /// Something that `explain` can describe.
@@ -115,13 +114,10 @@ pub fn find(query: &str) -> Option<Topic> {
     };
     let word = normalize(query);
     let names = all_names();
-    let exact = names.iter().filter(|(name, _)| normalize(name) == word);
-    let plural = names
-        .iter()
-        .filter(|(name, _)| is_plural_of(&word, &normalize(name)));
-    let wildcard = names
-        .iter()
-        .filter(|(name, _)| matches_wildcard(query, name));
+    let all = || names.iter();
+    let exact = all().filter(|(name, _)| normalize(name) == word);
+    let plural = all().filter(|(name, _)| is_plural_of(&word, &normalize(name)));
+    let wildcard = all().filter(|(name, _)| matches_wildcard(query, name));
     let (_, topic) = exact.chain(plural).chain(wildcard).next()?;
     Some(*topic)
 }
@@ -129,10 +125,9 @@ pub fn find(query: &str) -> Option<Topic> {
 /// The error for a query that [`find`] does not know. It suggests the most similar name.
 pub fn not_found(query: &str) -> String {
     let word = normalize(query);
-    let (nearest, _) = all_names()
-        .into_iter()
-        .min_by_key(|(name, _)| strsim::levenshtein(&normalize(name), &word))
-        .expect("there are codes");
+    let names = all_names().into_iter().map(|(name, _)| name);
+    let nearest = names.min_by_key(|name| strsim::levenshtein(&normalize(name), &word));
+    let nearest = nearest.expect("there are codes");
     format!(
         "unknown code or term {query:?}. Did you mean {nearest}? `dyldoc explain` lists them all"
     )

@@ -123,8 +123,7 @@ fn quote(label: &impl ToString) -> String {
 }
 
 /// The graph in DOT format. Libraries that are not files on disk are gray, missing libraries are
-/// red, and weak links are dashed. DOT node `n3` is the graph's node 3, and `m3` is the library that
-/// edge 3 is missing.
+/// red, and weak links are dashed. `n3` is node 3, and `m3` is the library that edge 3 is missing.
 pub fn dot(graph: &Graph) -> String {
     let mut text = String::from("digraph dyldoc {\n  rankdir=LR;\n  node [shape=box];\n");
     for (id, node) in graph.nodes.iter().enumerate() {

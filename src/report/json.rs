@@ -44,19 +44,15 @@ impl<'a> Document<'a> {
         }
     }
 
-    pub fn with_plan(self, plan: PlanEntry<'a>) -> Self {
-        Self {
-            plan: Some(plan),
-            ..self
-        }
+    pub fn with_plan(mut self, plan: PlanEntry<'a>) -> Self {
+        self.plan = Some(plan);
+        self
     }
 
-    pub fn with_graph(self, entries: &'a GraphEntries) -> Self {
-        Self {
-            edges: entries.edges.as_deref(),
-            bindings: entries.bindings.as_deref(),
-            ..self
-        }
+    pub fn with_graph(mut self, entries: &'a GraphEntries) -> Self {
+        self.edges = entries.edges.as_deref();
+        self.bindings = entries.bindings.as_deref();
+        self
     }
 }
 

@@ -158,11 +158,16 @@ impl WordedReport {
     pub fn new(report: &model::Report, shell: &Shell) -> Self {
         let findings = findings(&report.findings, shell);
         let unchecked = findings.iter().filter(|finding| finding.is_unchecked);
+        let unchecked = unchecked.map(|finding| UncheckedEntry {
+            path: finding.image.clone(),
+            reason: finding.message.clone(),
+            code: finding.code,
+        });
         let requires = report.requires.as_ref();
         Self {
             verdict: report.verdict(),
             images: report.images.clone(),
-            unchecked: unchecked.map(UncheckedEntry::new).collect(),
+            unchecked: unchecked.collect(),
             findings,
             assumptions: report.assumptions.iter().map(notes::assumption).collect(),
             requires: requires.map(|all| all.iter().map(WordedRequirement::new).collect()),
@@ -187,8 +192,11 @@ impl WordedFinding {
         });
         let advice = finding.advice.iter().filter(|advice| advice.is_shown());
         let fixes = advice.map(|advice| WordedFix::new(advice, &names, shell));
-        let causes = finding.causes.iter();
-        let causes = causes.map(|cause| WordedCause::new(cause, &names));
+        let causes = finding.causes.iter().map(|cause| WordedCause {
+            code: cause.code(),
+            message: causes::sentence(cause, &names),
+            evidence: evidence::evidence(cause),
+        });
         Self {
             code: finding.code(),
             severity: finding.severity(),
@@ -214,16 +222,6 @@ impl WordedFinding {
     }
 }
 
-impl UncheckedEntry {
-    fn new(finding: &WordedFinding) -> Self {
-        Self {
-            path: finding.image.clone(),
-            reason: finding.message.clone(),
-            code: finding.code,
-        }
-    }
-}
-
 impl WordedRequirement {
     fn new(requirement: &model::Requirement) -> Self {
         Self {
@@ -232,16 +230,6 @@ impl WordedRequirement {
             version: requirement.version.to_string(),
             image: requirement.image.clone(),
             files: requirement.files,
-        }
-    }
-}
-
-impl WordedCause {
-    fn new(cause: &model::Cause, names: &FileNames) -> Self {
-        Self {
-            code: cause.code(),
-            message: causes::sentence(cause, names),
-            evidence: evidence::evidence(cause),
         }
     }
 }

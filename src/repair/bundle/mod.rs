@@ -14,6 +14,7 @@ mod wheel_files;
 
 use std::ffi::OsString;
 
+use platforms::Platforms;
 pub use tag::TagRemark;
 
 use super::portable::{Portable, audit_on_clean_machine, make_portable, restate_for_originals};
@@ -109,25 +110,33 @@ pub fn bundle(
 ) -> Result<Bundled, Obstacle> {
     let tag = job.package.declared_platforms(machine);
     let archs = tag.map(|tag| tag.archs()).unwrap_or_default();
+    let mut bundle_for = |arch| {
+        let process = &Process {
+            arch,
+            ..process.clone()
+        };
+        match try_bundle(machine, scope, process, job) {
+            Ok(bundled) => Ok(bundled),
+            Err(RelocationError::Findings(errors)) => Ok(Bundled::rejected(Report::of(errors))),
+            Err(RelocationError::Obstacle(obstacle)) => Err(obstacle),
+        }
+    };
     if !job.retags || archs.len() < 2 {
-        return bundle_for(machine, scope, process, job);
+        return bundle_for(process.arch);
     }
     // A universal wheel loses an architecture only if the user has asked for the other.
     let requested = job.plat().map(DeclaredPlatforms::archs).unwrap_or_default();
-    if let [arch] = requested[..]
-        && archs.contains(&arch)
-    {
-        if !job.only_plat {
-            let all_archs = bundle_for(machine, scope, process, job)?;
-            if all_archs.repair.report.verdict() == Verdict::Loads {
-                return Ok(all_archs);
-            }
-        }
-        let mut narrowed = process.clone();
-        narrowed.arch = Some(arch);
-        return bundle_for(machine, scope, &narrowed, job);
+    let only_arch = match requested[..] {
+        [arch] if archs.contains(&arch) => Some(arch),
+        _ => None,
+    };
+    if job.only_plat && only_arch.is_some() {
+        return bundle_for(only_arch);
     }
-    let mut all_archs = bundle_for(machine, scope, process, job)?;
+    let mut all_archs = bundle_for(process.arch)?;
+    if all_archs.repair.report.verdict() != Verdict::Loads && only_arch.is_some() {
+        return bundle_for(only_arch);
+    }
     for finding in &mut all_archs.repair.report.findings {
         if requested.is_empty() && finding.is_error() && finding.has_cause(Code::WrongArch) {
             finding.advice.push(Advice::TagForOneArch);
@@ -136,21 +145,7 @@ pub fn bundle(
     Ok(all_archs)
 }
 
-/// Plans the bundling for all architectures, or only for `process.arch` if that is set.
-fn bundle_for(
-    machine: &mut Machine,
-    scope: &Scope,
-    process: &Process,
-    job: &BundleJob,
-) -> Result<Bundled, Obstacle> {
-    match try_bundle(machine, scope, process, job) {
-        Ok(bundled) => Ok(bundled),
-        Err(RelocationError::Findings(errors)) => Ok(Bundled::rejected(Report::of(errors))),
-        Err(RelocationError::Obstacle(obstacle)) => Err(obstacle),
-    }
-}
-
-/// The five steps at the top of this file.
+/// The five steps at the top of this file, for `process.arch` if that is set.
 fn try_bundle(
     machine: &mut Machine,
     scope: &Scope,
@@ -158,7 +153,12 @@ fn try_bundle(
     job: &BundleJob,
 ) -> Result<Bundled, RelocationError> {
     let top = job.package.top();
-    let inventory = job.inventory_of(platforms::files_to_bundle(machine, process, job)?);
+    let platforms = Platforms {
+        machine,
+        process,
+        job,
+    };
+    let inventory = job.inventory_of(platforms.files_to_bundle()?);
     let relocation = Relocation {
         scope,
         process,

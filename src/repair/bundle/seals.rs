@@ -13,7 +13,7 @@ use crate::repair::{Consent, Draft, Workload};
 /// seal needs a flag that the user has not given.
 pub fn renew(draft: &mut Draft, job: &BundleJob, workload: &Workload) -> Result<Seals, Obstacle> {
     let top = job.package.top();
-    let mut sealed_dirs = seal::enclosing_sealed_dirs(draft.target(), draft.paths().iter());
+    let mut sealed_dirs = seal::enclosing_sealed_dirs(draft.target(), &draft.paths());
     if let Package::App(_) = job.package {
         sealed_dirs.extend(sealable::sealed_dirs_of(draft.target(), top));
         sealed_dirs.extend(job.inventory.sealed.iter().cloned());

@@ -1,11 +1,12 @@
 //! Checks a bundled package against the systems that its tag and the options declare, and gives a
-//! wheel its most compatible platform tag. A *kind* of platform is an architecture with an operating
-//! system or C library, but without a release, such as x86_64 with glibc.
+//! wheel its most compatible platform tag. A *kind* of platform is an architecture with an OS or C
+//! library, but without a release, such as x86_64 with glibc.
 
-use super::{BundleJob, platforms};
+use super::BundleJob;
+use super::platforms::{Platforms, has_format};
 use crate::diagnose::audit::PackageFiles;
 use crate::diagnose::audit::declared_platforms::{self, image_suits};
-use crate::loader::{self, Machine, Subject};
+use crate::loader::{self, Subject};
 use crate::model::*;
 use crate::package::wheel::{self, tags};
 use crate::package::{self, DeclaredPlatforms};
@@ -40,9 +41,14 @@ pub fn check_and_retag(
     let (machine, top) = (draft.machine(), job.package.top());
     let files = PackageFiles::new(machine, binaries.iter().collect());
     let old = job.package.declared_platforms(machine);
-    let kinds = platforms::kinds(machine, process, job, binaries)?;
+    let platforms = Platforms {
+        machine,
+        process,
+        job,
+    };
+    let kinds = platforms.kinds(binaries)?;
     let new = match &kinds {
-        Some(kinds) if job.retags => Some(new_tag(machine, process, job, &files, kinds)),
+        Some(kinds) if job.retags => Some(platforms.new_tag(&files, kinds)),
         _ => None,
     };
     let tag = new.as_ref().or(old.as_ref());
@@ -67,23 +73,20 @@ pub fn check_and_retag(
             remark: is_kept.then(|| TagRemark::Kept(wheel::platform_tag(top))),
         });
     };
+    let old_archs = old.map(|old| old.archs()).unwrap_or_default();
     Ok(Tagged {
-        remark: remark_on_new_tag(top, old.as_ref(), &new),
+        remark: remark_on_new_tag(top, old_archs, &new.archs()),
         output: Some(retag(draft, top, output, &new)?),
     })
 }
 
-fn remark_on_new_tag(
-    wheel: &Name,
-    old: Option<&DeclaredPlatforms>,
-    new: &DeclaredPlatforms,
-) -> Option<TagRemark> {
-    if wheel::is_for_any(wheel) {
+fn remark_on_new_tag(top: &Name, old_archs: Vec<Arch>, new_archs: &[Arch]) -> Option<TagRemark> {
+    if wheel::is_for_any(top) {
         return Some(TagRemark::NoLongerForAny);
     }
-    let mut dropped = old.map(DeclaredPlatforms::archs).unwrap_or_default();
-    dropped.extend(tags::obsolete_arch(&wheel::platform_tag(wheel)));
-    dropped.retain(|arch| !new.archs().contains(arch));
+    let mut dropped = old_archs;
+    dropped.extend(tags::obsolete_arch(&wheel::platform_tag(top)));
+    dropped.retain(|arch| !new_archs.contains(arch));
     (!dropped.is_empty()).then_some(TagRemark::ArchsDropped(dropped))
 }
 
@@ -104,9 +107,7 @@ fn applicable(
         if requested.systems.is_empty() || binaries.is_empty() {
             continue;
         }
-        if requested.by == ClaimSource::RequiredArchs
-            || platforms::has_format(binaries, requested.format())
-        {
+        if requested.by == ClaimSource::RequiredArchs || has_format(binaries, requested.format()) {
             applicable.push(requested);
         } else if requested.by == ClaimSource::PlatOption {
             return Err(Obstacle::OtherOperatingSystem);
@@ -142,74 +143,66 @@ fn is_about_x86_level(issue: &Issue) -> bool {
     matches!(feature, SystemFeature::X86Level(_))
 }
 
-/// The new tag: each of the `kinds` of platform, with the oldest release that runs the files.
-fn new_tag(
-    machine: &Machine,
-    process: &Process,
-    job: &BundleJob,
-    files: &PackageFiles,
-    kinds: &DeclaredPlatforms,
-) -> DeclaredPlatforms {
-    let mut systems = Vec::new();
-    for kind in &kinds.systems {
-        let mut needs = Vec::new();
-        for file in &files.all {
-            for image in &file.binary.images {
-                if image_suits(image, kind) {
-                    needs.extend(files.required_for_tag(file, image, kind.runtime));
+impl Platforms<'_> {
+    /// The new tag: each of the `kinds` of platform, with the oldest release that runs the files.
+    fn new_tag(&self, files: &PackageFiles, kinds: &DeclaredPlatforms) -> DeclaredPlatforms {
+        let job = self.job;
+        let mut systems = Vec::new();
+        for kind in &kinds.systems {
+            let mut needs = Vec::new();
+            for file in &files.all {
+                for image in &file.binary.images {
+                    if image_suits(image, kind) {
+                        needs.extend(files.required_for_tag(file, image, kind.runtime));
+                    }
                 }
             }
+            let requested = job.plat().and_then(|plat| plat.minimum_version_for(kind));
+            let built_for = self.built_for(files, kind, requested);
+            let mut system =
+                package::oldest_tagged_system(kind.runtime, kind.arch, &needs, built_for);
+            // `--plat` may name a glibc release that lies between two manylinux policies.
+            if kind.runtime.format() == Format::Elf
+                && requested.is_some()
+                && (job.only_plat || requested < system.oldest)
+            {
+                system.oldest = requested;
+            }
+            systems.push(system);
         }
-        let requested = job.plat().and_then(|plat| plat.minimum_version_for(kind));
-        let built_for = built_for(machine, process, job, files, kind, requested);
-        let mut system = package::oldest_tagged_system(kind.runtime, kind.arch, &needs, built_for);
-        // `--plat` may name a glibc release that lies between two manylinux policies.
-        if kind.runtime.format() == Format::Elf
-            && requested.is_some()
-            && (job.only_plat || requested < system.oldest)
+        if job.only_plat
+            && let Some(plat) = job.plat()
+            && kinds.covers(plat)
         {
-            system.oldest = requested;
+            systems.retain(|system| plat.systems.iter().any(|kind| system.is_of_kind(kind)));
         }
-        systems.push(system);
+        let by = ClaimSource::WheelTag;
+        DeclaredPlatforms { by, systems }
     }
-    if job.only_plat
-        && let Some(plat) = job.plat()
-        && kinds.covers(plat)
-    {
-        systems.retain(|system| plat.systems.iter().any(|kind| system.is_of_kind(kind)));
-    }
-    let by = ClaimSource::WheelTag;
-    DeclaredPlatforms { by, systems }
-}
 
-/// The release that the wheel was built for, going by evidence other than its files. For macOS that
-/// is the deployment target, which `--plat` can override. For Linux it is the C library version of
-/// `--plat`, or else of the old tag, or else of the build machine.
-fn built_for(
-    machine: &Machine,
-    process: &Process,
-    job: &BundleJob,
-    files: &PackageFiles,
-    kind: &System,
-    requested: Option<Version>,
-) -> Version {
-    if kind.runtime.format() == Format::MachO {
-        let mut options = job.requested.iter();
-        let option = options.find(|option| option.by == ClaimSource::DeploymentTarget);
-        let deployment_target = option.and_then(|option| option.minimum_version_for(kind));
-        let deployment_target = deployment_target.unwrap_or_default();
-        return match requested {
-            Some(requested) if job.only_plat || requested < deployment_target => requested,
-            _ => deployment_target,
-        };
+    /// The release that the wheel was built for, going by evidence other than its files. For macOS
+    /// that is the deployment target, which `--plat` can override. For Linux it is
+    /// the C library version of `--plat`, or else of the old tag, or else of the build machine.
+    fn built_for(&self, files: &PackageFiles, kind: &System, plat: Option<Version>) -> Version {
+        let (machine, job) = (self.machine, self.job);
+        if kind.runtime.format() == Format::MachO {
+            let mut options = job.requested.iter();
+            let option = options.find(|option| option.by == ClaimSource::DeploymentTarget);
+            let deployment_target = option.and_then(|option| option.minimum_version_for(kind));
+            let deployment_target = deployment_target.unwrap_or_default();
+            return match plat {
+                Some(plat) if job.only_plat || plat < deployment_target => plat,
+                _ => deployment_target,
+            };
+        }
+        let tag = || job.package.declared_platforms(machine);
+        if let Some(release) = plat.or_else(|| tag()?.minimum_version_for(kind)) {
+            return release;
+        }
+        let loader = loader::for_runtime(kind.runtime);
+        let graph = loader.load(machine, &self.process.without_symbols(), files.all[0]);
+        graph.context.version
     }
-    let tag = || job.package.declared_platforms(machine);
-    if let Some(release) = requested.or_else(|| tag()?.minimum_version_for(kind)) {
-        return release;
-    }
-    let loader = loader::for_runtime(kind.runtime);
-    let graph = loader.load(machine, &process.without_symbols(), files.all[0]);
-    graph.context.version
 }
 
 /// Plans the new `WHEEL`, and returns `output` under its new name.

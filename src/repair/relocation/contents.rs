@@ -24,11 +24,8 @@ pub fn contents(draft: &Draft, top: &Name) -> Result<Vec<(Name, DirItem)>, Obsta
             .map_err(|(dir, error)| Obstacle::Unreadable(dir, error.into()))?;
     }
     for path in paths {
-        match item_at(draft, &path) {
-            Ok(Some(item)) => items.push((path, item)),
-            Ok(None) => {}
-            Err(why) => return Err(Obstacle::Unreadable(path, why)),
-        }
+        let item = item_at(draft, &path).map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
+        items.extend(item.map(|item| (path, item)));
     }
     Ok(items)
 }
@@ -39,11 +36,8 @@ fn item_at(draft: &Draft, path: &Name) -> Result<Option<DirItem>, Unreadable> {
         Entry::Dir => Some(DirItem::Dir(target.dir_origin(path))),
         Entry::Link(to) => Some(DirItem::Link(to)),
         Entry::File { id, mode } if draft.is_written(path) => {
-            let file = FileRef {
-                path: path.clone(),
-                id,
-                mode,
-            };
+            let path = path.clone();
+            let file = FileRef { path, id, mode };
             Some(DirItem::Written(target.open(&file)?.head(id.len)?))
         }
         Entry::File { .. } => {

@@ -3,6 +3,7 @@
 //! that lead to such a library may have to be kept. `member(path)` is the record of the edits for
 //! one binary that is shipped.
 
+use super::linked::Request;
 use super::resolve::Resolver;
 use crate::diagnose::Simulation;
 use crate::loader::Anchor;
@@ -11,16 +12,17 @@ use crate::package::{self, Supplier, builds, manylinux};
 use crate::repair::hosts::OwnedRpath;
 
 impl Resolver<'_> {
-    /// Who supplies the library `name` on users' machines, if anyone does.
-    pub fn supplier_of(&self, sim: Simulation, name: &Name) -> Option<Supplier> {
+    /// Who supplies the library on users' machines, if anyone does.
+    pub fn supplier_of(&self, Request { sim, name, .. }: Request) -> Option<Supplier> {
         let supplier = self.job.package.supplier_of(sim.loader, name);
         // The dependency on libpython is removed only when a wheel is bundled.
         supplier.filter(|supplier| self.job.copies_libraries || *supplier != Supplier::Interpreter)
     }
 
     /// Whether the finished tree should have a library that a load has found.
-    pub fn should_ship(&self, sim: Simulation, edge: &Edge, library: NodeId) -> bool {
-        let (node, name) = (&sim.graph.nodes[library], &edge.dependency.name);
+    pub fn should_ship(&self, request: Request, library: NodeId) -> bool {
+        let Request { sim, name, .. } = request;
+        let node = &sim.graph.nodes[library];
         if node.origin != Origin::Disk {
             return false;
         }
@@ -34,7 +36,7 @@ impl Resolver<'_> {
         if is_from_host || self.job.scope.excludes(name) {
             return false;
         }
-        match self.supplier_of(sim, name) {
+        match self.supplier_of(request) {
             // A wheel's tag declares that these come from the system, and the other wheels in the
             // process rely on that too.
             Some(Supplier::System) if self.job.package.is_wheel() => false,
@@ -64,10 +66,10 @@ impl Resolver<'_> {
     }
 
     /// Handles a dependency that is not shipped.
-    pub fn leave_out(&mut self, sim: Simulation, client: NodeId, edge: &Edge) {
-        let (client, name) = (sim.path(client), &edge.dependency.name);
+    pub fn leave_out(&mut self, request: Request) {
+        let (client, name, sim) = (request.client, request.name, request.sim);
         self.needs.external_dependencies.insert(name.clone());
-        let supplier = self.supplier_of(sim, name);
+        let supplier = self.supplier_of(request);
         let must_match_machine =
             sim.loader.is_part_of_runtime(name) || supplier == Some(Supplier::GraphicsDriver);
         if !self.job.copies_libraries && !must_match_machine {
@@ -76,19 +78,15 @@ impl Resolver<'_> {
                 self.needs.allow_replacement(client, name, Some(copy));
             }
         }
-        let library = edge.library().map(|id| sim.path(id));
-        let private_build = library.filter(|path| !sim.loader.is_system(path));
-        let is_system_build = library.is_some() && private_build.is_none();
+        let private_build = request.library().filter(|path| !sim.loader.is_system(path));
+        let is_system_build = request.library().is_some() && private_build.is_none();
         match supplier {
             Some(Supplier::Interpreter) => return self.unlink_libpython(sim, client, name),
-            Some(Supplier::GraphicsDriver) if private_build.is_some() => {
-                self.keep_rpaths_for(sim, edge)
-            }
+            Some(Supplier::GraphicsDriver) if private_build.is_some() => self.keep_rpaths(request),
             Some(Supplier::GraphicsDriver) => {
                 let finding = Finding::refusal(Issue::NotLoaded(Purpose::Link), client);
-                self.needs
-                    .left_alone
-                    .push(finding.with_dependency(name).key());
+                let key = finding.with_dependency(name).key();
+                self.needs.left_alone.push(key);
             }
             Some(Supplier::System) => {
                 self.needs.private_builds.extend(private_build.cloned());
@@ -97,8 +95,8 @@ impl Resolver<'_> {
             None if !is_system_build => return,
             _ => {}
         }
-        let supplier = supplier.unwrap_or(Supplier::System);
-        self.needs.left_out.insert((supplier, name.leaf()));
+        self.needs
+            .leave_out(supplier.unwrap_or(Supplier::System), name);
     }
 
     /// An extension module gets Python's symbols from the interpreter that imports it, so it needs
@@ -113,21 +111,19 @@ impl Resolver<'_> {
         let member = self.member(client);
         if !member.redirects.contains_key(name) {
             member.removed_dependencies.insert(name.clone());
-            self.needs
-                .left_out
-                .insert((Supplier::Interpreter, name.leaf()));
+            self.needs.leave_out(Supplier::Interpreter, name);
         }
     }
 
     /// Handles a dependency that `--exclude` names.
-    pub fn leave_to_user(&mut self, sim: Simulation, client: NodeId, edge: &Edge) {
-        let (client, name) = (sim.path(client), &edge.dependency.name);
-        self.needs.left_out.insert((Supplier::User, name.leaf()));
-        self.keep_rpaths_for(sim, edge);
+    pub fn leave_to_user(&mut self, request: Request) {
+        let (client, name, sim) = (request.client, request.name, request.sim);
+        self.needs.leave_out(Supplier::User, name);
+        self.keep_rpaths(request);
         // A relative path in a copied library would lead somewhere else from the new location.
         if !self.in_tree(client)
             && matches!(sim.loader.anchor(name), Anchor::OwnDir(_))
-            && let Some(library) = edge.library().map(|id| sim.path(id))
+            && let Some(library) = request.library()
         {
             let new = if self.job.package.is_wheel() {
                 self.needs.left_to_user.insert(name.clone());
@@ -155,7 +151,7 @@ impl Resolver<'_> {
     }
 
     /// Keeps the rpaths that lead to a library which stays outside the tree.
-    pub fn keep_rpaths_for(&mut self, sim: Simulation, edge: &Edge) {
+    pub fn keep_rpaths(&mut self, Request { sim, edge, .. }: Request) {
         let name = &edge.dependency.name;
         self.needs.external_dependencies.insert(name.clone());
         for rpath in useful_rpaths(sim, edge) {

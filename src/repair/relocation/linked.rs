@@ -19,6 +19,40 @@ use crate::model::*;
 use crate::package::app;
 use crate::repair::identity::is_same_library;
 
+/// One dependency in one simulated load: `client` asks for the library `name`.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub client: &'a Name,
+    pub name: &'a Name,
+    pub client_id: NodeId,
+    /// What the loader tried, and what it found.
+    pub edge: &'a Edge,
+    pub sim: Simulation<'a>,
+}
+
+impl<'a> Request<'a> {
+    /// The dependencies of the image `client_id`.
+    fn all_of(sim: Simulation<'a>, client_id: NodeId) -> impl Iterator<Item = Self> {
+        let edges = sim.graph.edges_of(client_id).iter();
+        edges.map(move |edge| Self {
+            client: sim.path(client_id),
+            name: &edge.dependency.name,
+            client_id,
+            edge,
+            sim,
+        })
+    }
+
+    /// The real path of the library that it resolves to today.
+    pub fn library(&self) -> Option<&'a Name> {
+        self.edge.library().map(|id| self.sim.path(id))
+    }
+
+    pub fn key(&self) -> (Name, Name) {
+        (self.client.clone(), self.name.clone())
+    }
+}
+
 impl Resolver<'_> {
     /// Records the members in one load, and decides on each of their dependencies. Libraries that
     /// only the host program or a preloaded library brings in are not members.
@@ -35,37 +69,34 @@ impl Resolver<'_> {
         let mut failed = Vec::new();
         while let Some(client) = pending.pop() {
             self.add_member(load, sim, client);
-            for edge in graph.edges_of(client) {
-                let name = &edge.dependency.name;
-                if self.use_library_found_without_env(sim.path(client), name)
-                    || self.replace_stand_in(load, sim, client, edge)
-                {
+            for request in Request::all_of(sim, client) {
+                if self.use_library_without_env(request) || self.replace_stand_in(load, request) {
                     continue;
                 }
-                match edge.library() {
-                    Some(library) if self.should_ship(sim, edge, library) => {
-                        if self.ship_library(sim, client, edge, library) {
-                            let member = self.member(sim.path(client));
+                match request.edge.library() {
+                    Some(library) if self.should_ship(request, library) => {
+                        if self.ship_library(request, sim.path(library)) {
+                            let member = self.member(request.client);
                             member.libraries.insert(sim.path(library).clone());
                             if seen.insert(library) {
                                 pending.push(library);
                             }
                         }
                     }
-                    _ if self.job.scope.excludes(name) => self.leave_to_user(sim, client, edge),
-                    None if self.supplier_of(sim, name).is_none() => failed.push((client, edge)),
-                    _ => self.leave_out(sim, client, edge),
+                    _ if self.job.scope.excludes(request.name) => self.leave_to_user(request),
+                    None if self.supplier_of(request).is_none() => failed.push(request),
+                    _ => self.leave_out(request),
                 }
             }
         }
-        self.record_missing(load, sim, failed);
+        self.record_missing(load, &failed);
     }
 
     /// A library that the tree supplies with no environment variable set beats whatever the current
     /// environment finds. Returns whether there is one for this dependency.
-    fn use_library_found_without_env(&mut self, client: &Name, name: &Name) -> bool {
-        let key = (client.clone(), name.clone());
-        let Some(library) = self.found_without_env.get(&key).cloned() else {
+    fn use_library_without_env(&mut self, request: Request) -> bool {
+        let Request { client, name, .. } = request;
+        let Some(library) = self.found_without_env.get(&request.key()).cloned() else {
             return false;
         };
         // An edited file in a wheel gets DT_RPATH, which beats `LD_LIBRARY_PATH`.
@@ -100,45 +131,39 @@ impl Resolver<'_> {
         }
     }
 
-    /// Redirects a dependency that resolved to `library`, if it needs that. Returns whether that
-    /// very file becomes a member, and not another copy in its place.
-    fn ship_library(
-        &mut self,
-        sim: Simulation,
-        client: NodeId,
-        edge: &Edge,
-        library: NodeId,
-    ) -> bool {
-        let (name, found) = (&edge.dependency.name, sim.path(library));
+    /// Redirects a dependency that resolved to the library `found`, if it needs that. Returns
+    /// whether that very file becomes a member, and not another copy in its place.
+    fn ship_library(&mut self, request: Request, found: &Name) -> bool {
+        let (client, name, sim) = (request.client, request.name, request.sim);
         let framework = app::enclosing_framework(found);
         let leaf = framework.as_ref().unwrap_or(name).leaf();
         self.run_time.linked_names.insert(leaf);
-        if survives_move(sim, client, edge) {
+        if survives_move(request) {
             return true;
         }
-        let (path, arch) = (sim.path(client), sim.graph.context.arch);
         let from_host = self.loaded_by_host(sim, name, found);
         let intended = from_host.as_ref().unwrap_or(found);
         if intended != found {
-            self.needs.allow_replacement(path, name, Some(intended));
+            self.needs.allow_replacement(client, name, Some(intended));
         }
-        let Some(member) = self.member_for(path, name, intended, arch) else {
+        let Some(member) = self.member_for(client, name, intended, sim.graph.context.arch) else {
             return false;
         };
-        let rule = edge.winner().map(|winner| &winner.rule);
-        if let Some(Rule::Rpath { owner, entry }) = rule
-            && let Some(owner) = self.needs.members.get_mut(sim.path(*owner))
-        {
-            owner.superseded_rpaths.insert(entry.clone());
+        let mut source = RedirectSource::Search;
+        match request.edge.winner().map(|winner| &winner.rule) {
+            Some(Rule::Rpath { owner, entry }) => {
+                if let Some(owner) = self.needs.members.get_mut(sim.path(*owner)) {
+                    owner.superseded_rpaths.insert(entry.clone());
+                }
+            }
+            // An ELF loader reuses any loaded library with this soname, which says little about the
+            // build that this client was linked against.
+            Some(Rule::LoadedName) if sim.loader.runtime() != Runtime::MacOs => {
+                source = RedirectSource::AlreadyLoaded;
+            }
+            _ => {}
         }
-        // An ELF loader reuses any loaded library with this soname, which says little about the
-        // build that this client was linked against.
-        let source = if rule == Some(&Rule::LoadedName) && sim.loader.runtime() != Runtime::MacOs {
-            RedirectSource::AlreadyLoaded
-        } else {
-            RedirectSource::Search
-        };
-        self.redirect(path, name, &member, source);
+        self.redirect(client, name, &member, source);
         member == *found
     }
 
@@ -171,11 +196,11 @@ impl Resolver<'_> {
         if self.in_tree(found) {
             return Some(found.clone());
         }
+        let (machine, tree_libraries) = (self.machine, &self.tree_libraries);
         let member = if self.job.copies_libraries {
             found.clone()
         } else {
-            self.tree_libraries
-                .in_place_of(self.machine, name, found, arch)?
+            tree_libraries.in_place_of(machine, name, found, arch)?
         };
         let replaced_by = &mut self.run_time.replaced_by;
         replaced_by.insert(found.clone(), member.clone());
@@ -220,14 +245,11 @@ pub fn found_without_env(
     audit::for_each_load(machine, &without_env, job.inventory, |loads| {
         for (load, graph) in &loads {
             let sim = Simulation::new(machine, &load.process, job.scope, graph);
-            for (client, node, _) in graph.files() {
-                for edge in graph.edges_of(client) {
-                    if let Some(library) = edge.library()
-                        && survives_move(sim, client, edge)
-                    {
-                        let key = (node.path.clone(), edge.dependency.name.clone());
-                        supplied.insert(key, sim.path(library).clone());
-                    }
+            for request in graph.files().flat_map(|(id, ..)| Request::all_of(sim, id)) {
+                if let Some(library) = request.library()
+                    && survives_move(request)
+                {
+                    supplied.insert(request.key(), library.clone());
                 }
             }
         }
@@ -237,7 +259,8 @@ pub fn found_without_env(
 
 /// Whether a dependency will resolve to the same library after the tree's rpaths are made relative
 /// and the tree is moved. Such a dependency needs no redirect.
-fn survives_move(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
+fn survives_move(request: Request) -> bool {
+    let (sim, edge, client) = (request.sim, request.edge, request.client_id);
     let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
         return false;
     };
@@ -249,7 +272,7 @@ fn survives_move(sim: Simulation, client: NodeId, edge: &Edge) -> bool {
         // The library is already loaded, and its first client gets the redirect. But if this client
         // has its own rpath to an outside copy, it loses that rpath and needs a replacement.
         Rule::LoadedName => {
-            let Some(tail) = sim.loader.rpath_tail(&edge.dependency.name) else {
+            let Some(tail) = sim.loader.rpath_tail(request.name) else {
                 return false;
             };
             !sim.graph.nodes[client].rpaths().iter().any(|rpath| {

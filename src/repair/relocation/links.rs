@@ -1,6 +1,6 @@
 //! Handles the symbolic links that would break if a tree were moved. An absolute link within the
 //! tree is made relative. A link to outside binaries is replaced by a copy of them, if libraries
-//! are copied in. A link to outside data gets a remark. A link's `end` is the real path it leads to.
+//! are copied in. A link to outside data gets a remark. A link's `end` is its real target.
 
 use foldhash::HashSet;
 
@@ -37,10 +37,8 @@ impl Resolver<'_> {
                     audit::binaries_reached_in(machine, &link.end)
                 }
             };
-            let obstacle = binaries
-                .iter()
-                .find_map(|file| needs_install_dir(machine, process, &link, file));
-            if let Some(obstacle) = obstacle {
+            let needs_install_dir = |file| needs_install_dir(machine, process, &link, file);
+            if let Some(obstacle) = binaries.iter().find_map(needs_install_dir) {
                 self.fail(link_error(&link, obstacle));
                 continue;
             }
@@ -76,20 +74,17 @@ fn needs_install_dir(
     }
     let dir = program.file.path.parent();
     let prefix = dir.parent();
+    let is_in_prefix = |name: &&str| machine.target.dir(&prefix.join(name)).is_some();
     let is_installed = PROGRAM_DIRS.iter().any(|name| dir.leaf() == *name)
-        && SUPPORT_DIRS
-            .iter()
-            .any(|name| machine.target.dir(&prefix.join(name)).is_some());
+        && SUPPORT_DIRS.iter().any(is_in_prefix);
     let home = if is_installed { prefix } else { dir.clone() };
     if home.is_under(&link.end) || !may_locate_itself(machine, process, program) {
         return None;
     }
     // `$LIB` does not matter for relative paths, so it is left unexpanded.
     let lib = Name::default();
-    let has_files = is_installed
-        || !Hints::of(machine, program, &dir, &lib)
-            .relative_paths
-            .is_empty();
+    let relative_paths = || Hints::of(machine, program, &dir, &lib).relative_paths;
+    let has_files = is_installed || !relative_paths().is_empty();
     let program = program.file.path.clone();
     has_files.then_some(Obstacle::LocatesFilesByOwnPath { program, home })
 }

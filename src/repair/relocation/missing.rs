@@ -9,6 +9,7 @@
 use foldhash::HashMap;
 
 use super::external::useful_rpaths;
+use super::linked::Request;
 use super::needs::RedirectSource;
 use super::resolve::Resolver;
 use crate::diagnose::audit::Load;
@@ -36,13 +37,13 @@ pub struct UnresolvedDependency {
 }
 
 impl Resolver<'_> {
-    /// Records the edges of one load that found no library. `failed` has each with its client.
-    pub fn record_missing(&mut self, load: &Load, sim: Simulation, failed: Vec<(NodeId, &Edge)>) {
-        let arch = sim.graph.context.arch;
+    /// Records the dependencies in one load that found no library.
+    pub fn record_missing(&mut self, load: &Load, failed: &[Request]) {
         let mut findings = None;
-        for (id, edge) in failed {
-            let (client, name) = (sim.path(id), &edge.dependency.name);
-            let settings = with_inherited_rpaths(load, sim, id);
+        for &request in failed {
+            let (client, name, edge) = (request.client, request.name, request.edge);
+            let (sim, arch) = (request.sim, request.sim.graph.context.arch);
+            let settings = with_inherited_rpaths(load, sim, request.client_id);
             if let Some(library) = rejected_but_fixable(sim, edge) {
                 self.supply(client, name, &library, arch, &settings);
                 continue;
@@ -50,14 +51,14 @@ impl Resolver<'_> {
             // A weak library is shipped if `--search` finds it. Otherwise its rpaths are kept,
             // since it may exist on the user's machine.
             if edge.dependency.linkage.may_be_missing() {
-                let offered = diagnose::offered(sim, id, name);
+                let offered = diagnose::offered(sim, request.client_id, name);
                 if !offered.is_some_and(|path| self.supply(client, name, &path, arch, &settings)) {
-                    self.keep_rpaths_for(sim, edge);
+                    self.keep_rpaths(request);
                 }
                 continue;
             }
             let findings = findings.get_or_insert_with(|| findings_by_dependency(sim));
-            let Some(finding) = findings.get(&(client.clone(), name.clone())) else {
+            let Some(finding) = findings.get(&request.key()) else {
                 continue;
             };
             let tail = sim.loader.rpath_tail(name).map(Name::new);
@@ -102,7 +103,7 @@ impl Resolver<'_> {
         };
         let format = settings.loader.runtime().format();
         if self.job.scope.excludes_at(name, &library, format) {
-            self.needs.left_out.insert((Supplier::User, name.leaf()));
+            self.needs.leave_out(Supplier::User, name);
             return true;
         }
         let member = self.member_for(client, name, &library, arch);
@@ -120,10 +121,8 @@ impl Resolver<'_> {
     pub fn settle_missing(&mut self) {
         for missing in std::mem::take(&mut self.missing) {
             if self.is_loaded_first(&missing) {
-                let key = FindingKey {
-                    code: Code::LibraryNotLoaded,
-                    ..missing.finding.key()
-                };
+                let mut key = missing.finding.key();
+                key.code = Code::LibraryNotLoaded;
                 self.needs.left_alone.push(key);
                 continue;
             }
@@ -225,13 +224,10 @@ fn breaks_on_move(rpath: &Reach) -> bool {
 
 /// A library that the loader found and rejected, for a flaw that can be fixed in its copy.
 fn rejected_but_fixable(sim: Simulation, edge: &Edge) -> Option<Name> {
+    use Outcome::{DuplicateRpath, Unsigned};
     let mut attempts = edge.tried.iter();
-    let rejected = attempts.find(|attempt| {
-        matches!(
-            attempt.outcome,
-            Outcome::Unsigned | Outcome::DuplicateRpath(_)
-        )
-    })?;
+    let rejected =
+        attempts.find(|attempt| matches!(attempt.outcome, Unsigned | DuplicateRpath(_)))?;
     Some(sim.file(&rejected.path)?.path)
 }
 

@@ -40,6 +40,8 @@ use std::ffi::OsStr;
 pub use added::Addition;
 pub use copy_tree::{TreeCopy, copy_to};
 pub use hashes::Hashes;
+use needs::Needs;
+use place::Placement;
 pub use place::make_dir;
 
 use super::{Consent, Draft};
@@ -48,7 +50,6 @@ use crate::diagnose::audit::Inventory;
 use crate::model::*;
 use crate::package::{Package, Supplier, app};
 
-/// The inputs of a relocation.
 #[derive(Clone, Copy)]
 pub struct Relocation<'a> {
     /// `scope.trees` are the directories to relocate.
@@ -146,9 +147,9 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Relocat
     let hashes = Hashes::of(draft.machine(), job, &needs)?;
     let placement = place::place(draft, job, &needs, &hashes)?;
     for mut replacement in needs.replacements.iter().cloned() {
-        replacement.library = replacement
-            .library
-            .map(|old| placement.new_path(&old).clone());
+        if let Some(library) = &mut replacement.library {
+            *library = placement.new_path(library).clone();
+        }
         draft.intent.allow_replacement(replacement);
     }
     for dependency in &needs.left_to_user {
@@ -168,11 +169,7 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Relocat
     })
 }
 
-fn remarks(
-    needs: &needs::Needs,
-    placement: &place::Placement,
-    job: Relocation,
-) -> Vec<RelocationRemark> {
+fn remarks(needs: &Needs, placement: &Placement, job: Relocation) -> Vec<RelocationRemark> {
     let mut remarks = Vec::new();
     for (from, to) in &placement.plugin_dirs {
         let (from, to) = (from.clone(), to.relative_to(job.package.top()));

@@ -89,8 +89,12 @@ impl TreeMember {
 impl Needs {
     /// Allows a dependency to resolve to `library` afterward, or with `None` to the system's.
     pub fn allow_replacement(&mut self, client: &Name, dependency: &Name, library: Option<&Name>) {
-        self.replacements
-            .insert(Replacement::new(client, dependency, library));
+        let replacement = Replacement::new(client, dependency, library);
+        self.replacements.insert(replacement);
+    }
+
+    pub fn leave_out(&mut self, supplier: Supplier, dependency: &Name) {
+        self.left_out.insert((supplier, dependency.leaf()));
     }
 
     pub fn is_in_copied_dir(&self, path: &Name) -> bool {

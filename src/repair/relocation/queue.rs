@@ -12,10 +12,8 @@ impl Resolver<'_> {
     /// Queues a load of `path`, unless it is in the tree or has been queued before.
     pub fn queue(&mut self, settings: &Load, path: Name) {
         if !self.in_tree(&path) && self.queued.insert((path.clone(), settings.process.arch)) {
-            self.pending.push(Load {
-                path,
-                ..settings.clone()
-            });
+            let settings = settings.clone();
+            self.pending.push(Load { path, ..settings });
         }
     }
 
@@ -30,22 +28,20 @@ impl Resolver<'_> {
             return;
         };
         let variables = load.loader.constants().search_variables;
-        for fallback in variables
-            .iter()
-            .filter(|variable| variable.rank == VariableRank::Fallback)
-        {
-            let lists = variables
+        let mut fallbacks = Vec::from_iter(variables);
+        fallbacks.retain(|variable| variable.rank == VariableRank::Fallback);
+        for fallback in fallbacks {
+            let mut merged = Vec::from_iter(variables);
+            merged.retain(|variable| variable.is_for_frameworks == fallback.is_for_frameworks);
+            let lists = merged
                 .iter()
-                .filter(|variable| variable.is_for_frameworks == fallback.is_for_frameworks)
                 .filter_map(|variable| load.process.variable(variable.name));
             let value = Name::new(bstr::join(":", lists));
             process.env.push((fallback.name.into(), value));
         }
         if self.queued.insert((subject.clone(), process.arch)) {
-            self.pending.push(Load {
-                process,
-                ..load.clone()
-            });
+            let load = load.clone();
+            self.pending.push(Load { process, ..load });
         }
     }
 
@@ -53,11 +49,8 @@ impl Resolver<'_> {
     /// audit checks those too. Not in an app or a tagged wheel, where only certain slices can be
     /// loaded.
     pub fn queue_other_slices(&mut self, settings: &Load, library: &Name) {
-        let package = self.job.package;
-        let is_in_app = package
-            .top()
-            .self_and_ancestors()
-            .any(|dir| app::is_app(&dir));
+        let (package, top) = (self.job.package, self.job.package.top());
+        let is_in_app = top.self_and_ancestors().any(|dir| app::is_app(&dir));
         let is_tagged_wheel =
             || package.is_packed() && package.declared_platforms(self.machine).is_some();
         if is_in_app || is_tagged_wheel() {
@@ -82,9 +75,8 @@ impl Resolver<'_> {
     /// Queues the other binaries of the framework around `library`. A framework is copied whole
     /// (into a wheel, one version of it), so its helpers and plug-ins must work too.
     pub fn queue_framework(&mut self, settings: &Load, library: &Name) {
-        let Some(framework) =
-            app::enclosing_framework(library).filter(|framework| !self.in_tree(framework))
-        else {
+        let framework = app::enclosing_framework(library);
+        let Some(framework) = framework.filter(|framework| !self.in_tree(framework)) else {
             return;
         };
         let is_wheel = self.job.package.is_wheel();

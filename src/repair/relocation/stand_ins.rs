@@ -6,6 +6,7 @@
 use foldhash::HashSet;
 
 use super::Relocation;
+use super::linked::Request;
 use super::resolve::Resolver;
 use crate::diagnose::audit::Load;
 use crate::diagnose::{self, Simulation};
@@ -24,15 +25,13 @@ pub struct StandIns {
 
 impl StandIns {
     pub fn of(machine: &Machine, job: Relocation, loads: &[Load]) -> Self {
-        let is_elf = |load: &Load| load.loader.runtime() != Runtime::MacOs;
-        let loads = loads
-            .iter()
-            .filter(|load| job.copies_libraries && is_elf(load));
+        let mut loads = Vec::from_iter(loads);
+        loads.retain(|load| job.copies_libraries && load.loader.runtime() != Runtime::MacOs);
         let is_supplied = |load: &Load, name: &Name| {
             job.scope.excludes(name) || job.package.supplier_of(load.loader, name).is_some()
         };
         Self {
-            failing_programs: failing_programs(machine, loads, is_supplied),
+            failing_programs: failing_programs(machine, loads.into_iter(), is_supplied),
             replaced: HashSet::default(),
         }
     }
@@ -43,43 +42,58 @@ impl StandIns {
 }
 
 impl Resolver<'_> {
-    /// If `edge` resolved to a stand-in and the intended build can be found, redirects the
-    /// dependency to that build and returns true.
-    pub fn replace_stand_in(
-        &mut self,
-        load: &Load,
-        sim: Simulation,
-        client: NodeId,
-        edge: &Edge,
-    ) -> bool {
-        let (path, name) = (sim.path(client), &edge.dependency.name);
-        if !self.may_be_stand_in(sim, client, edge) {
+    /// If a dependency resolved to a stand-in and the intended build can be found, redirects it to
+    /// that build and returns true.
+    pub fn replace_stand_in(&mut self, load: &Load, request: Request) -> bool {
+        if !self.job.copies_libraries || !self.got_system_build(request) || !self.may_ship(request)
+        {
             return false;
         }
-        let key = (path.clone(), name.clone());
-        if self.stand_ins.replaced.contains(&key) {
+        if self.stand_ins.replaced.contains(&request.key()) {
             return true;
         }
-        let Some(library) = self.intended_build(load, sim, client, edge) else {
+        let (client, name, arch) = (request.client, request.name, request.sim.graph.context.arch);
+        if let Some(library) = self.intended_build(load, request)
+            && self.supply(client, name, &library, arch, load)
+        {
+            self.needs.allow_replacement(client, name, Some(&library));
+            self.stand_ins.replaced.insert(request.key());
+            return true;
+        }
+        false
+    }
+
+    /// Whether the search fell through to the system's build: for dyld in its default fallback
+    /// directories, and for an ELF loader in its default library directories.
+    fn got_system_build(&self, request: Request) -> bool {
+        let (Some(winner), Some(library)) = (request.edge.winner(), request.library()) else {
             return false;
         };
-        if !self.supply(path, name, &library, sim.graph.context.arch, load) {
+        let loader = request.sim.loader;
+        if loader.runtime() == Runtime::MacOs {
+            winner.rule == Rule::DefaultFallback
+                && loader.rpath_tail(request.name).is_some()
+                && loader.is_system(library)
+        } else {
+            package::is_default_library_dir(&library.parent()) && self.in_tree(request.client)
+        }
+    }
+
+    fn may_ship(&self, request: Request) -> bool {
+        let Request { sim, name, .. } = request;
+        if self.job.scope.excludes(name) || sim.loader.is_part_of_runtime(name) {
             return false;
         }
-        self.needs.allow_replacement(path, name, Some(&library));
-        self.stand_ins.replaced.insert(key);
-        true
+        match self.supplier_of(request) {
+            // A wheel's tag declares that these come from the system.
+            Some(Supplier::System) => !self.job.package.is_wheel(),
+            supplier => supplier.is_none(),
+        }
     }
 
     /// The build that the client was probably linked against, from `--search` or the tree.
-    fn intended_build(
-        &self,
-        load: &Load,
-        sim: Simulation,
-        client: NodeId,
-        edge: &Edge,
-    ) -> Option<Name> {
-        let name = &edge.dependency.name;
+    fn intended_build(&self, load: &Load, request: Request) -> Option<Name> {
+        let (sim, edge, name) = (request.sim, request.edge, request.name);
         let does_not_start = self.stand_ins.does_not_start(&load.path);
         // An ELF file that works keeps the system's build. But if a program fails, a file that
         // searches the tree probably came from the same prefix, and needs the same builds.
@@ -88,7 +102,7 @@ impl Resolver<'_> {
             || (!self.stand_ins.failing_programs.is_empty() && searches_tree(sim, edge));
         if may_use_search_dirs
             && !self.job.scope.search.is_empty()
-            && let Some(library) = diagnose::offered(sim, client, name)
+            && let Some(library) = diagnose::offered(sim, request.client_id, name)
         {
             return Some(library);
         }
@@ -96,40 +110,6 @@ impl Resolver<'_> {
             return Some(library);
         }
         self.tree_build_without_soname_link(edge)
-    }
-
-    /// Whether the search fell through to a system library that the package would be allowed to
-    /// ship.
-    fn may_be_stand_in(&self, sim: Simulation, client: NodeId, edge: &Edge) -> bool {
-        let name = &edge.dependency.name;
-        let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
-            return false;
-        };
-        if !self.job.copies_libraries {
-            return false;
-        }
-        // dyld reaches a stand-in through its default fallback directories, and an ELF loader
-        // through its default library directories.
-        let is_system_build = if sim.loader.runtime() == Runtime::MacOs {
-            winner.rule == Rule::DefaultFallback
-                && sim.loader.rpath_tail(name).is_some()
-                && sim.loader.is_system(sim.path(library))
-        } else {
-            package::is_default_library_dir(&sim.path(library).parent())
-                && self.in_tree(sim.path(client))
-        };
-        is_system_build && self.may_ship(sim, name)
-    }
-
-    fn may_ship(&self, sim: Simulation, name: &Name) -> bool {
-        if self.job.scope.excludes(name) || sim.loader.is_part_of_runtime(name) {
-            return false;
-        }
-        match self.supplier_of(sim, name) {
-            // A wheel's tag declares that these come from the system.
-            Some(Supplier::System) => !self.job.package.is_wheel(),
-            supplier => supplier.is_none(),
-        }
     }
 
     /// The tree's own build, if the loader searched its directory but the link with its soname is
@@ -150,13 +130,11 @@ impl Resolver<'_> {
     /// is added for that library will find this one too.
     fn tree_build_near_missing_library(&self, sim: Simulation, name: &Name) -> Option<Name> {
         let missing = sim.graph.edges.iter().filter(|edge| edge.failed());
-        let found =
-            missing.flat_map(|edge| self.tree_libraries.with_file_name(&edge.dependency.name));
+        let libraries = &self.tree_libraries;
+        let found = missing.flat_map(|edge| libraries.with_file_name(&edge.dependency.name));
         let dirs: HashSet<Name> = found.map(Name::parent).collect();
-        let mut tree_builds = self.tree_libraries.with_file_name(name);
-        tree_builds
-            .find(|library| dirs.contains(&library.parent()))
-            .cloned()
+        let mut builds = libraries.with_file_name(name);
+        builds.find(|path| dirs.contains(&path.parent())).cloned()
     }
 }
 

@@ -17,16 +17,12 @@ use crate::vfs::{FileSource, Rewrite, Rewritten, Source, Target};
 
 /// Removes the debug information and the local symbols from a planned copy, if `--strip` is given.
 pub fn apply(machine: &Machine, job: Relocation, plan: &mut FilePlan) -> Result<(), Obstacle> {
-    let Some(program) = job.strip else {
+    let (Some(program), None) = (job.strip, &plan.stripped) else {
         return Ok(());
     };
-    if plan.stripped.is_some() {
-        return Ok(());
-    }
     let path = &plan.original.path;
-    let library = machine
-        .subject(path)
-        .map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
+    let library = machine.subject(path);
+    let library = library.map_err(|why| Obstacle::Unreadable(path.clone(), why))?;
     if library.binary.format() == Format::MachO {
         // Stripping needs a new signature, which would hide a missing or damaged one. So the file
         // is left as it is, and the final audit reports it.
@@ -66,11 +62,8 @@ fn run(target: &Target, library: &Subject, program: &OsStr) -> io::Result<Arc<dy
     let path = copy.into_temp_path();
 
     let mut command = Command::new(program);
-    let output = command
-        .args(flags)
-        .arg(&path)
-        .stdin(Stdio::null())
-        .output()?;
+    command.args(flags).arg(&path).stdin(Stdio::null());
+    let output = command.output()?;
     if !output.status.success() {
         let message = output.stderr.replace(Name::from_os(&path), &leaf);
         let first_line = message.lines().next().unwrap_or_default().to_str_lossy();
@@ -79,6 +72,7 @@ fn run(target: &Target, library: &Subject, program: &OsStr) -> io::Result<Arc<dy
     // `strip` may have replaced the file, so it is opened again.
     let file = File::open(&path)?;
     let len = file.metadata()?.len();
+    // The file is about to be deleted, so its bytes are kept as a rewrite of an empty file.
     let mut rewrite = Rewrite::default();
     FileSource { file, len }.stream(0..len, &mut |bytes| {
         rewrite.push(target.hold(bytes)?);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Seals, enclosing_sealed_dirs, seal_all};
+use super::{Seals, seal_all};
 use crate::diagnose::audit::Inventory;
 use crate::diagnose::audit::seals::seal_matters;
 use crate::loader::Machine;
@@ -25,7 +25,8 @@ pub fn advise_on_seals(machine: &mut Machine, workload: &Workload, findings: &mu
         let (target, bundle) = (&machine.target, finding.image.clone().unwrap_or_default());
         finding.advice.push(Advice::GetBundleAgain);
         if target.local_path(&bundle).is_some() {
-            let mut sealed_dirs = enclosing_sealed_dirs(target, [&bundle]);
+            let mut sealed_dirs =
+                BTreeSet::from_iter(sealable::enclosing_sealed_dirs(target, &bundle));
             sealed_dirs.extend(sealable::sealed_dirs_of(target, &bundle));
             broken.push((finding, sealed_dirs));
         }

@@ -1,8 +1,8 @@
 //! Lists the entries of a bundle's seal (`CodeResources`): a hash for each resource, and the code
 //! hashes of each piece of nested code, which is signed or sealed first if it needs that.
 //!
-//! A `Sealable` is the directory that a seal describes, a *member* is a file, link or nested bundle
-//! in it, and `nesting` counts the bundles around the one that is being sealed.
+//! A `Sealable` is the directory that a seal describes, and a *member* is a file, link or nested
+//! bundle in it.
 
 use rayon::prelude::*;
 
@@ -13,7 +13,7 @@ use crate::format::seal::{ResourceLayout, ResourceRules, SealEntries, SealEntry,
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::sealable::{self, SealMember, Sealable};
-use crate::vfs::{self, Case, EntryKind};
+use crate::vfs::{self, Case, EntryKind, Target};
 
 /// How deep bundles may be nested. Xcode, with its apps in frameworks in plug-ins, reaches six.
 const MAX_NESTING: usize = 32;
@@ -32,7 +32,7 @@ impl Sealer<'_, '_> {
     pub(super) fn legacy_entries(&self, sealable: &Sealable) -> Result<SealEntries, Obstacle> {
         let mut files = self.members(sealable, &ResourceRules::legacy(sealable.layout))?;
         files.retain(|member| member.kind == EntryKind::File);
-        resource_entries(self.machine(), &files, SealedContent::sha1_of)
+        self.resource_entries(&files, SealedContent::sha1_of)
     }
 
     /// The entries of the new seal. Nested code is signed first, since signing changes its hash.
@@ -40,14 +40,13 @@ impl Sealer<'_, '_> {
         &mut self,
         sealable: &Sealable,
         old: SealEntries,
-        nesting: usize,
     ) -> Result<SealEntries, Obstacle> {
         if sealable.layout == ResourceLayout::Flat {
-            self.seal_flat_contents(sealable, nesting)?;
+            self.seal_flat_contents(sealable)?;
         }
         let (mut entries, mut resources) = (SealEntries::new(), Vec::new());
         for member in self.members(sealable, ResourceRules::standard(sealable.layout))? {
-            let Some(hashes) = self.sign_nested(sealable, &member, nesting)? else {
+            let Some(hashes) = self.sign_nested(sealable, &member)? else {
                 resources.push(member);
                 continue;
             };
@@ -63,18 +62,23 @@ impl Sealer<'_, '_> {
             };
             entries.extend([entry(&member, content)]);
         }
-        let mut hashed = resource_entries(self.machine(), &resources, SealedContent::sha256_of)?;
-        entries.append(&mut hashed);
+        entries.extend(self.resource_entries(&resources, SealedContent::sha256_of)?);
         Ok(entries)
+    }
+
+    fn resource_entries(&self, files: &[SealMember], hash: Hash) -> Result<SealEntries, Obstacle> {
+        let target = self.draft.target();
+        let hashed = |file| Ok(entry(file, resource(target, file, hash)?));
+        files.par_iter().map(hashed).collect()
     }
 
     /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all
     /// the same.
-    fn seal_flat_contents(&mut self, sealable: &Sealable, nesting: usize) -> Result<(), Obstacle> {
+    fn seal_flat_contents(&mut self, sealable: &Sealable) -> Result<(), Obstacle> {
         let rules = ResourceRules::standard(ResourceLayout::ResourcesDir);
         for member in self.members(sealable, rules)? {
             if member.name.contains(&b'/') {
-                self.sign_nested(sealable, &member, nesting)?;
+                self.sign_nested(sealable, &member)?;
             }
         }
         Ok(())
@@ -86,11 +90,10 @@ impl Sealer<'_, '_> {
         &mut self,
         sealable: &Sealable,
         member: &SealMember,
-        nesting: usize,
     ) -> Result<Option<Vec<CodeHash>>, Obstacle> {
         let path = &member.path;
         let slices = match member.kind {
-            EntryKind::Dir => Some(self.seal_nested(path, nesting)?),
+            EntryKind::Dir => Some(self.seal_nested(path)?),
             EntryKind::File if member.rule.is_nested_code => self.sign_if_needed(sealable, path)?,
             _ => None,
         };
@@ -100,11 +103,7 @@ impl Sealer<'_, '_> {
     /// Seals a nested bundle, and returns the signatures of all its slices. For a framework that
     /// covers every version, since each must meet the one requirement that the parent's seal has
     /// for it.
-    pub(super) fn seal_nested(
-        &mut self,
-        bundle: &Name,
-        nesting: usize,
-    ) -> Result<Vec<SignatureHashes>, Obstacle> {
+    pub(super) fn seal_nested(&mut self, bundle: &Name) -> Result<Vec<SignatureHashes>, Obstacle> {
         let not_a_bundle = || Obstacle::Seal(SealObstacle::NotABundle(bundle.clone()));
         let mut slices = Vec::new();
         let target = self.draft.target();
@@ -118,10 +117,12 @@ impl Sealer<'_, '_> {
             return Err(SealObstacle::Malformed(bundle.clone(), vec![error]).into());
         }
         for sealed_dir in sealed_dirs {
-            if nesting >= MAX_NESTING {
+            if self.nesting >= MAX_NESTING {
                 return Err(Obstacle::SearchTooLong);
             }
-            self.seal(&sealed_dir, nesting + 1)?;
+            self.nesting += 1;
+            self.seal(&sealed_dir)?;
+            self.nesting -= 1;
             let sealed = Sealable::in_sealed_dir(self.draft.target(), &sealed_dir)
                 .ok_or_else(not_a_bundle)?;
             let signatures = sealed.signatures(self.machine());
@@ -140,16 +141,13 @@ impl Sealer<'_, '_> {
         path: &Name,
     ) -> Result<Option<Vec<SignatureHashes>>, Obstacle> {
         let machine = self.machine();
-        let file = machine.target.file(path, Case::Exact);
-        let flaw = file.map(|file| sealable::flaw_in_nested(machine, sealable, &file));
-        let fails_strict_validation = matches!(flaw, Some(Ok(Some(_))));
-        let is_unsigned_or_damaged = || {
-            matches!(
-                macho_signatures(machine, path),
-                Some(Ok(None) | Err(Unreadable::Damaged(_)))
-            )
+        let Some(file) = machine.target.file(path, Case::Exact) else {
+            return Ok(None);
         };
-        if fails_strict_validation || is_unsigned_or_damaged() {
+        let is_macho = sealable::macho_in(machine, &file).is_some();
+        let flaw = sealable::flaw_in_nested(machine, sealable, &file);
+        let fails_strict_validation = matches!(flaw, Ok(Some(_)));
+        if fails_strict_validation || (is_macho && is_unsigned_or_damaged(machine, &file)) {
             let sealing = Sealing {
                 identifier: path.leaf(),
                 info: None,
@@ -157,19 +155,19 @@ impl Sealer<'_, '_> {
             };
             self.sign(path, sealing)?;
         }
-        let signatures = macho_signatures(self.machine(), path).unwrap_or(Ok(None));
-        signatures.map_err(unreadable(path))
+        let machine = self.machine();
+        match machine.target.file(path, Case::Exact) {
+            Some(file) if sealable::macho_in(machine, &file).is_some() => {
+                sealable::signatures_of(machine, &file).map_err(unreadable(path))
+            }
+            _ => Ok(None),
+        }
     }
 }
 
-/// `None` if the file is not Mach-O, and `Some(Ok(None))` if it is unsigned.
-fn macho_signatures(
-    machine: &Machine,
-    path: &Name,
-) -> Option<Result<Option<Vec<SignatureHashes>>, Unreadable>> {
-    let file = machine.target.file(path, Case::Exact)?;
-    sealable::macho_in(machine, &file)?;
-    Some(sealable::signatures_of(machine, &file))
+fn is_unsigned_or_damaged(machine: &Machine, file: &FileRef) -> bool {
+    let signatures = sealable::signatures_of(machine, file);
+    matches!(signatures, Ok(None) | Err(Unreadable::Damaged(_)))
 }
 
 fn entry(member: &SealMember, content: SealedContent) -> (Name, SealEntry) {
@@ -181,29 +179,15 @@ fn entry(member: &SealMember, content: SealedContent) -> (Name, SealEntry) {
     (member.name.clone(), entry)
 }
 
-type Hasher = fn(&dyn vfs::Source) -> std::io::Result<SealedContent>;
-
-fn resource_entries(
-    machine: &Machine,
-    members: &[SealMember],
-    hash: Hasher,
-) -> Result<SealEntries, Obstacle> {
-    let hashed = |member| Ok(entry(member, resource_content(machine, member, hash)?));
-    members.par_iter().map(hashed).collect()
-}
+type Hash = fn(&dyn vfs::Source) -> std::io::Result<SealedContent>;
 
 /// What a seal records for a resource: a link's target, or a file's hash.
-fn resource_content(
-    machine: &Machine,
-    member: &SealMember,
-    hash: Hasher,
-) -> Result<SealedContent, Obstacle> {
-    let (target, path) = (&machine.target, &member.path);
+fn resource(target: &Target, member: &SealMember, hash: Hash) -> Result<SealedContent, Obstacle> {
+    let path = &member.path;
+    let not_text = || Err(SealObstacle::NameNotText(path.clone()).into());
     let content = match (target.entry(path), target.file(path, Case::Exact)) {
-        (Ok(vfs::Entry::Link(text)), _) if !is_text(&text) => {
-            return Err(SealObstacle::NameNotText(path.clone()).into());
-        }
-        _ if !is_text(&member.name) => return Err(SealObstacle::NameNotText(path.clone()).into()),
+        _ if !is_text(&member.name) => return not_text(),
+        (Ok(vfs::Entry::Link(text)), _) if !is_text(&text) => return not_text(),
         (Ok(vfs::Entry::Link(text)), _) => Ok(SealedContent::Link(text)),
         (_, Some(file)) => target.open(&file).and_then(|source| hash(&*source)),
         (_, None) => Err(std::io::ErrorKind::NotFound.into()),

@@ -28,7 +28,6 @@ use crate::model::*;
 use crate::package::sealable::{self, SIGNATURE_DIR, Sealable};
 use crate::vfs::{self, Case, Target};
 
-/// The outcome of sealing.
 #[derive(Default)]
 pub struct Seals {
     /// The files in `_CodeSignature` that are written or removed, and each new `Info.plist`.
@@ -38,12 +37,9 @@ pub struct Seals {
 }
 
 /// The sealed directories that hold any of the `changed` paths.
-pub fn enclosing_sealed_dirs<'a>(
-    target: &Target,
-    changed: impl IntoIterator<Item = &'a Name>,
-) -> BTreeSet<Name> {
+pub fn enclosing_sealed_dirs(target: &Target, changed: &[Name]) -> BTreeSet<Name> {
     let enclosing = |path| sealable::enclosing_sealed_dirs(target, path);
-    changed.into_iter().flat_map(enclosing).collect()
+    changed.iter().flat_map(enclosing).collect()
 }
 
 /// Gives each of `sealed_dirs` a valid seal, unless it has one. A seal that fails is rolled back by
@@ -86,8 +82,9 @@ fn seal_and_check(
             consent,
             copy: workload.copy,
             written: Vec::new(),
+            nesting: 0,
         };
-        sealer.seal(sealed_dir, 0).map(|()| sealer.written)
+        sealer.seal(sealed_dir).map(|()| sealer.written)
     });
     // Check consent here, so that a missing flag fails only this seal and not the whole plan.
     for path in &changed {
@@ -123,6 +120,8 @@ struct Sealer<'a, 'm> {
     consent: &'a Consent,
     copy: Moved<'a>,
     written: Vec<Name>,
+    /// How many bundles enclose the one that is being sealed, and wait for it.
+    nesting: usize,
 }
 
 impl From<SealObstacle> for Obstacle {
@@ -140,9 +139,8 @@ impl Sealer<'_, '_> {
         self.draft.machine()
     }
 
-    /// Seals one directory, after the bundles nested in it, and verifies the result. `nesting`
-    /// counts the bundles around it that are being sealed.
-    fn seal(&mut self, sealed_dir: &Name, nesting: usize) -> Result<(), Obstacle> {
+    /// Seals one directory, after the bundles nested in it, and verifies the result.
+    fn seal(&mut self, sealed_dir: &Name) -> Result<(), Obstacle> {
         self.add_missing_info_plist(sealed_dir)?;
         let bundle = sealable::bundle_of(sealed_dir);
         let errors = layout_errors(self.draft.target(), sealed_dir);
@@ -156,7 +154,7 @@ impl Sealer<'_, '_> {
         let old = target.read_if_small(&sealable.seal_path(), seal::MAX_SIZE);
         let old = old.and_then(|bytes| Seal::parse(&bytes).ok());
         if let Some(old) = &old
-            && self.is_seal_still_valid(sealable, old, nesting)?
+            && self.is_seal_still_valid(sealable, old)?
         {
             // The signature and any certificate stay.
             for path in signature_dir::stray_files(self.draft.target(), sealable) {
@@ -169,11 +167,7 @@ impl Sealer<'_, '_> {
         if !may_seal_changes && self.had_modified_resources(sealable) {
             return Err(Obstacle::NeedsResign);
         }
-        self.write_seal(
-            sealable,
-            old.map(|old| old.entries).unwrap_or_default(),
-            nesting,
-        )?;
+        self.write_seal(sealable, old.map(|old| old.entries).unwrap_or_default())?;
         let sealed = Sealable::in_sealed_dir(self.draft.target(), &sealable.dir);
         match seal_damage(self.machine(), &sealed.ok_or(Obstacle::DoesNotFix)?) {
             None => Ok(()),
@@ -189,7 +183,6 @@ impl Sealer<'_, '_> {
         &mut self,
         sealable: &Sealable,
         old_entries: SealEntries,
-        nesting: usize,
     ) -> Result<(), Obstacle> {
         let main = sealable::macho_in(self.machine(), &sealable.main);
         if let Some(macho) = main.as_ref().and_then(|main| main.images[0].macho())
@@ -197,7 +190,7 @@ impl Sealer<'_, '_> {
         {
             return Err(SealObstacle::NeedsProfile(macho.build().platform).into());
         }
-        let entries = self.entries(sealable, old_entries, nesting)?;
+        let entries = self.entries(sealable, old_entries)?;
         let bytes = seal::write(sealable.layout, &entries, &self.legacy_entries(sealable)?);
         let info = sealable.info.as_ref();
         let sealing = Sealing {
@@ -208,7 +201,14 @@ impl Sealer<'_, '_> {
         let mut files = vec![("CodeResources", bytes)];
         match main {
             Some(_) => self.sign(&sealable.main.path, sealing)?,
-            None => files.extend(self.detached_signature(sealable, &sealing)?),
+            // A script, or a bundle that has only resources, is signed by files beside the seal.
+            None => {
+                let path = &sealable.main.path;
+                let source = self.draft.target().open(&sealable.main);
+                let signature =
+                    macho::detached_signature(&*source.map_err(unreadable(path))?, &sealing);
+                files.extend(signature.map_err(|error| Obstacle::of_edit(path, error))?);
+            }
         }
         self.write_signature_dir(sealable, files)
     }
@@ -238,16 +238,11 @@ impl Sealer<'_, '_> {
 
     /// Whether the `old` seal is still valid. Apple validates to any depth, so for a nested bundle
     /// this first seals the bundles inside it, which may in turn break its seal.
-    fn is_seal_still_valid(
-        &mut self,
-        sealable: &Sealable,
-        old: &Seal,
-        nesting: usize,
-    ) -> Result<bool, Obstacle> {
+    fn is_seal_still_valid(&mut self, sealable: &Sealable, old: &Seal) -> Result<bool, Obstacle> {
         if seal_damage(self.machine(), sealable).is_some() {
             return Ok(false);
         }
-        if nesting == 0 {
+        if self.nesting == 0 {
             return Ok(true);
         }
         let written_before = self.written.len();
@@ -256,7 +251,7 @@ impl Sealer<'_, '_> {
             let is_inside = path.parent().is_under(&sealable.dir)
                 && self.draft.target().dir(&path).as_ref() == Some(&path);
             if is_inside {
-                self.seal_nested(&path, nesting)?;
+                self.seal_nested(&path)?;
             }
         }
         Ok(self.written.len() == written_before || seal_damage(self.machine(), sealable).is_none())
@@ -284,21 +279,8 @@ impl Sealer<'_, '_> {
         {
             return Err(SealObstacle::DamagedCode(path.clone()).into());
         }
-        self.draft
-            .edit(path, &[Edit::Seal(sealing)])
-            .map_err(|error| Obstacle::of_edit(path, error))
-    }
-
-    /// The files that sign a script, or a bundle that has only resources.
-    fn detached_signature(
-        &self,
-        sealable: &Sealable,
-        sealing: &Sealing,
-    ) -> Result<[(&'static str, Vec<u8>); 3], Obstacle> {
-        let (target, main) = (self.draft.target(), &sealable.main);
-        let source = target.open(main).map_err(unreadable(&main.path))?;
-        macho::detached_signature(&*source, sealing)
-            .map_err(|error| Obstacle::of_edit(&main.path, error))
+        let result = self.draft.edit(path, &[Edit::Seal(sealing)]);
+        result.map_err(|error| Obstacle::of_edit(path, error))
     }
 
     /// Replaces the contents of `_CodeSignature` with `files`. Strict validation rejects any other

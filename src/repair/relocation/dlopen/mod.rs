@@ -63,14 +63,6 @@ pub struct DlopenRpath {
     reach: Reach,
 }
 
-/// A library in a default directory, which the member `opener` opens by `name`.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct SystemLibrary {
-    opener: Name,
-    name: Name,
-    library: Name,
-}
-
 /// What has been found out so far about the files that are opened at run time.
 #[derive(Default)]
 pub struct RunTimeFiles {
@@ -83,7 +75,8 @@ pub struct RunTimeFiles {
     pub searched: BTreeMap<Name, Vec<(Opener, DlopenRpath)>>,
     /// The outside paths that are not copied, by the file that may open them.
     left_behind: BTreeMap<Name, BTreeSet<Name>>,
-    system_libraries: BTreeSet<SystemLibrary>,
+    /// For each member, the real paths of the system libraries that it opens, by name.
+    system_libraries: BTreeMap<Name, BTreeMap<Name, Name>>,
     /// The absolute paths into the tree, by the member that has them as strings.
     compiled_in: BTreeMap<Name, BTreeSet<Name>>,
     /// The rpaths that are kept for `dlopen`: the owner and the directory.
@@ -129,15 +122,14 @@ impl RunTimeFiles {
                 }));
             }
         }
-        // Unless the load is of a program, its subject is preloaded so that it stays in the process.
+        // A subject that is not the program is preloaded, so that it stays in the process.
         let mut host = load.clone();
         host.process.host = graph.executable().map(|node| node.path.clone());
         if host.process.host.as_ref() != Some(&graph.context.subject) {
             host.process.preload.push(graph.context.subject.clone());
         }
-        let system_dir = graph
-            .edges_of(id)
-            .iter()
+        let edges = graph.edges_of(id).iter();
+        let system_dir = edges
             .filter(|edge| sim.loader.is_part_of_runtime(&edge.dependency.name))
             .find_map(|edge| Some(sim.path(edge.library()?).parent()));
         let mut linked = HashSet::default();

@@ -4,7 +4,7 @@
 //! a move. In order of preference, it gets a copy in the tree, keeps the rpath that leads to the
 //! library, or the library is *left behind*, which means that the user gets a remark.
 
-use super::{DlopenRpath, Opener, Resolver, SystemLibrary};
+use super::{DlopenRpath, Opener, Resolver};
 use crate::diagnose;
 use crate::loader::{Machine, Subject};
 use crate::model::{Kind, Name};
@@ -22,10 +22,8 @@ impl Resolver<'_> {
         }
         let supplier = self.job.package.supplier_of(loader, name);
         let found = opener.search_dirs().find_map(|(dir, rpath)| {
-            Some((
-                openable_library(self.machine, &opener.file, &dir.join(name))?,
-                rpath,
-            ))
+            let library = openable_library(self.machine, &opener.file, &dir.join(name))?;
+            Some((library, rpath))
         });
         let Some((library, rpath)) = found else {
             if self.job.copies_libraries && supplier.is_none() {
@@ -40,12 +38,8 @@ impl Resolver<'_> {
             }
         } else if package::is_default_library_dir(&library.parent()) {
             if supplier.is_none() {
-                let (opener, name) = (opener.path.clone(), name.clone());
-                self.run_time.system_libraries.insert(SystemLibrary {
-                    opener,
-                    name,
-                    library,
-                });
+                let libraries = self.run_time.system_libraries.entry(opener.path.clone());
+                libraries.or_default().insert(name.clone(), library);
             }
         } else if supplier != Some(Supplier::GraphicsDriver)
             && let Some(member) = self.member_to_open(opener, name, &library)
@@ -63,14 +57,10 @@ impl Resolver<'_> {
         if self.tree_libraries.with_file_name(name).next().is_some() {
             return;
         }
-        let (machine, job, file) = (self.machine, self.job, &opener.file);
-        let paths = diagnose::find_in_given_dirs(
-            &machine.target,
-            job.process,
-            job.scope,
-            file.loader(),
-            name,
-        );
+        let (machine, file) = (self.machine, &opener.file);
+        let (target, job) = (&machine.target, self.job);
+        let paths =
+            diagnose::find_in_given_dirs(target, job.process, job.scope, file.loader(), name);
         let can_open =
             |path: &&Name| openable_library(machine, file, &path.parent().join(name)).is_some();
         if let Some(path) = paths.iter().find(can_open) {
@@ -84,9 +74,8 @@ impl Resolver<'_> {
         if !self.job.copies_libraries {
             let first_arch = opener.file.binary.images[0].arch;
             let arch = opener.host.process.arch.unwrap_or(first_arch);
-            return self
-                .tree_libraries
-                .in_place_of(self.machine, name, library, arch);
+            let copies = &self.tree_libraries;
+            return copies.in_place_of(self.machine, name, library, arch);
         }
         let can_be_shipped = self.is_shipped(library) || self.can_be_opened(opener, library);
         (self.copies_opened_code() && can_be_shipped).then(|| library.clone())
@@ -105,12 +94,9 @@ impl Resolver<'_> {
 /// The real path of the file at `path`, if it is a library or plug-in that `opener` could open.
 fn openable_library(machine: &Machine, opener: &Subject, path: &Name) -> Option<Name> {
     let Subject { binary, file, .. } = machine.subject(path).ok()?;
-    let opener_archs = opener.binary.archs();
+    let (archs, opener_archs) = (binary.archs(), opener.binary.archs());
     let fits = binary.format() == opener.binary.format()
         && matches!(binary.kind(), Kind::Library | Kind::Plugin)
-        && binary
-            .archs()
-            .iter()
-            .any(|arch| opener_archs.contains(arch));
+        && archs.iter().any(|arch| opener_archs.contains(arch));
     fits.then_some(file.path)
 }

@@ -3,25 +3,22 @@
 
 use std::collections::BTreeSet;
 
+use super::Resolver;
 use super::libraries::is_dir;
-use super::{Resolver, SystemLibrary};
 use crate::model::Name;
 use crate::repair::RelocationRemark::{self, CompiledIn, NotShipped, OpensOriginal, RpathKept};
 
 impl Resolver<'_> {
     pub fn run_time_remarks(&mut self) -> Vec<RelocationRemark> {
         let mut run_time = std::mem::take(&mut self.run_time);
-        for SystemLibrary {
-            opener,
-            name,
-            library,
-        } in std::mem::take(&mut run_time.system_libraries)
-        {
-            // The library is copied anyway, because another member links it.
-            if self.copies_opened_code() && self.needs.members.contains_key(&library) {
-                self.add_opened(&opener, &name, library);
-            } else {
-                run_time.leave_behind(&opener, &library.parent().join(name));
+        for (opener, libraries) in std::mem::take(&mut run_time.system_libraries) {
+            for (name, library) in libraries {
+                // The library is copied anyway, because another member links it.
+                if self.copies_opened_code() && self.needs.members.contains_key(&library) {
+                    self.add_opened(&opener, &name, library);
+                } else {
+                    run_time.leave_behind(&opener, &library.parent().join(name));
+                }
             }
         }
         let mut remarks = Vec::new();

@@ -98,14 +98,13 @@ impl Copier<'_, '_> {
     }
 
     fn copy_item(&mut self, item: DirItem, to: &Name) -> Result<(), Obstacle> {
+        let draft = &mut *self.draft;
         match item {
-            DirItem::Dir(_) if self.draft.target().entry(to) == Ok(Entry::Dir) => {}
-            DirItem::Dir(origin) => self
-                .draft
-                .copy_dir(origin.map(DirOrigin::writable_by_owner), to),
+            DirItem::Dir(_) if draft.target().entry(to) == Ok(Entry::Dir) => {}
+            DirItem::Dir(origin) => draft.copy_dir(origin.map(DirOrigin::writable_by_owner), to),
             DirItem::File(plan) => self.copy_if_missing(plan, to)?,
-            DirItem::Written(content) => self.draft.write(to, content),
-            DirItem::Link(text) => self.draft.link(to, text),
+            DirItem::Written(content) => draft.write(to, content),
+            DirItem::Link(text) => draft.link(to, text),
         }
         Ok(())
     }

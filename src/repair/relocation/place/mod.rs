@@ -89,8 +89,17 @@ pub fn place(
     hashes: &Hashes,
 ) -> Result<Placement, Obstacle> {
     let mut placement = if job.copies_libraries {
-        let dir = library_dir(draft, job, needs)?;
-        Copier::new(draft, job, &dir, needs, hashes).copy_all()?
+        let library_dir = &library_dir(draft, job, needs)?;
+        let copier = Copier {
+            taken_names: taken_names(draft, job, needs, library_dir),
+            placement: Placement::default(),
+            draft,
+            job,
+            library_dir,
+            needs,
+            hashes,
+        };
+        copier.copy_all()?
     } else {
         Placement::default()
     };
@@ -176,6 +185,19 @@ fn library_dir(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Ob
     Ok(dir)
 }
 
+/// The names that are in use, case-folded. The loader reuses a loaded library by its name alone, so
+/// a copy's name must be unique in the whole tree.
+fn taken_names(draft: &Draft, job: Relocation, needs: &Needs, dir: &Name) -> HashSet<Name> {
+    let mut taken = Vec::from_iter(draft.target().paths_in(dir).iter().map(Name::leaf));
+    let top = job.package.top();
+    for path in needs.members.keys().filter(|path| path.is_under(top)) {
+        let file = draft.machine().subject(path).ok();
+        taken.extend(file.and_then(|file| file.install_name().map(Name::leaf)));
+        taken.push(path.leaf());
+    }
+    taken.iter().map(Name::case_folded).collect()
+}
+
 /// The working state of this step.
 struct Copier<'a, 'm> {
     draft: &'a mut Draft<'m>,
@@ -183,42 +205,11 @@ struct Copier<'a, 'm> {
     library_dir: &'a Name,
     needs: &'a Needs,
     hashes: &'a Hashes,
-    /// The file names in use, case-folded.
     taken_names: HashSet<Name>,
     placement: Placement,
 }
 
-impl<'a, 'm> Copier<'a, 'm> {
-    fn new(
-        draft: &'a mut Draft<'m>,
-        job: Relocation<'a>,
-        dir: &'a Name,
-        needs: &'a Needs,
-        hashes: &'a Hashes,
-    ) -> Self {
-        // The loader reuses a loaded library by its name alone, so a new name must be unique in the
-        // whole tree, ignoring case.
-        let mut taken = Vec::from_iter(draft.target().paths_in(dir).iter().map(Name::leaf));
-        let top = job.package.top();
-        for path in needs.members.keys().filter(|path| path.is_under(top)) {
-            let file = draft.machine().subject(path).ok();
-            taken.extend(file.and_then(|file| file.install_name().map(Name::leaf)));
-            taken.push(path.leaf());
-        }
-        Self {
-            taken_names: taken.iter().map(Name::case_folded).collect(),
-            placement: Placement {
-                library_dir: Some(dir.clone()),
-                ..Placement::default()
-            },
-            draft,
-            job,
-            library_dir: dir,
-            needs,
-            hashes,
-        }
-    }
-
+impl Copier<'_, '_> {
     /// Places the tree's own files, the `--add` files, the outside libraries, and last the
     /// directories that are copied whole.
     fn copy_all(mut self) -> Result<Placement, Obstacle> {
@@ -258,6 +249,7 @@ impl<'a, 'm> Copier<'a, 'm> {
             }
         }
         self.prefer_sonames()?;
+        self.placement.library_dir = Some(self.library_dir.clone());
         Ok(self.placement)
     }
 
