@@ -105,8 +105,7 @@ fn keeps_certificate_and_checksum(draft: &Draft, path: &Name) -> Result<(), Obst
     Ok(())
 }
 
-/// Whether `path` is the file in which a bundle keeps its certificate if its main file is not a
-/// binary.
+/// Whether `path` holds the certificate of a bundle whose main file is not a binary.
 fn is_detached_certificate(draft: &Draft, path: &Name) -> bool {
     let old_entry = || draft.target().entry_before_plan(path);
     path.leaf() == "CodeSignature"

@@ -23,8 +23,7 @@ pub enum Warning {
     /// The file was signed again, but strict validation still rejects it.
     StillRefused(StrictError),
     StillDamaged(Arch, String),
-    /// The slice's code had changed before the edit. `is_resigned` says whether the new signature
-    /// covers that.
+    /// The slice's code had changed before the edit. If `is_resigned`, the new signature hides it.
     CodeHadChanged {
         slice: Arch,
         pages: usize,

@@ -102,8 +102,7 @@ fn is_only_for_seal(change: &FileChange) -> bool {
         && notes.any(|note| matches!(note, IsSeal | IsDetachedSignature | SignedForSeal))
 }
 
-/// Plans everything that `fix` would write in `draft`, and checks it. On failure the draft is
-/// unchanged.
+/// Plans and checks everything that `fix` would write. On failure the draft is unchanged.
 pub fn draft_fix(draft: &mut Draft, request: FixRequest, seal_renewal: SealRenewal) -> Drafted {
     let (scope, workload) = (request.scope, request.workload);
     let mut drafted = Drafted::default();

@@ -62,12 +62,15 @@ struct LoadPair {
     after: Load,
 }
 
-/// Compares each load before and after the plan. The `pairs` must all have the same environment.
+/// Loads that all have the same environment variables.
+type LoadPairs = Vec<LoadPair>;
+
+/// Compares each load before and after the plan.
 ///
 /// A load that fails today can regress only by losing a library, and that shows in any load which
 /// includes the same file. So it is compared there: loading each library of a long chain by itself
 /// would take quadratic time. The batches start small, so that the first can cover the later ones.
-fn compare(draft: &Draft, copy: Moved, mut pairs: Vec<LoadPair>) -> Result<Vec<Swap>, Obstacle> {
+fn compare(draft: &Draft, copy: Moved, mut pairs: LoadPairs) -> Result<Vec<Swap>, Obstacle> {
     pairs.retain(|pair| {
         let planned = draft.target().planned_at(&pair.before.subject);
         !matches!(planned, Some(Planned::Removed))
@@ -127,11 +130,7 @@ impl LoadPair {
 }
 
 /// The loads to compare: one list with the user's environment variables, and one without them.
-fn loads_to_compare(
-    machine: &Machine,
-    workload: &Workload,
-    changed: &[Name],
-) -> Vec<Vec<LoadPair>> {
+fn loads_to_compare(machine: &Machine, workload: &Workload, changed: &[Name]) -> Vec<LoadPairs> {
     let mut binaries = workload.inventory.binaries.clone();
     for dir in neighboring_dirs(machine, workload, changed) {
         binaries.extend(audit::binaries_beside(machine, &dir));
@@ -159,7 +158,7 @@ fn load_pairs(
     process: &Process,
     inventory: &Inventory,
     linked_from: &LinkedFrom,
-) -> Vec<LoadPair> {
+) -> LoadPairs {
     let load_after_plan = |load: &Load| match workload.copy {
         Some((from, to)) => load.moved(machine, from, to),
         None => load.clone(),

@@ -1,7 +1,6 @@
 //! Matches a tree's plug-ins with the programs that may open them. A plug-in often does not load by
 //! itself, but relies on a library that its host program has loaded, or on the host's rpaths.
-//! Nothing in a plain directory says which program opens which plug-in, so each program is a
-//! candidate.
+//! Nothing in a plain directory says which program opens which plug-in, so any of them may.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -107,8 +106,7 @@ impl Programs {
     }
 }
 
-/// Collects the plug-ins that miss a library when loaded alone, to load them in programs that have
-/// it.
+/// Collects the plug-ins that miss a library by themselves, to load them in programs that have it.
 #[derive(Default)]
 pub struct HostedPlugins {
     programs: Programs,

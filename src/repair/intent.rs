@@ -1,6 +1,5 @@
 //! Records which swaps are intended. A *swap* is a dependency that resolves to a different build of
-//! its library once the plan is applied. The regression check rejects every swap that is not listed
-//! here.
+//! its library once the plan is applied. The regression check rejects every other swap.
 
 use foldhash::HashSet;
 
@@ -29,11 +28,11 @@ impl Replacement {
 
 #[derive(Default)]
 pub struct Intent {
-    replacements: HashSet<Replacement>,
+    pub replacements: HashSet<Replacement>,
     /// The libraries that any other build may replace, for any client.
-    replaceable: HashSet<Name>,
+    pub replaceable: HashSet<Name>,
     /// The dependencies that users supply. They may resolve to anything here, or to nothing.
-    left_to_user: HashSet<Name>,
+    pub left_to_user: HashSet<Name>,
     /// The `--search` directories.
     search_dirs: Vec<Name>,
     /// The programs that may get a library from `search_dirs` in place of the system's.
@@ -41,24 +40,7 @@ pub struct Intent {
 }
 
 impl Intent {
-    pub fn allow_replacement(&mut self, replacement: Replacement) {
-        self.replacements.insert(replacement);
-    }
-
-    pub fn allow_any_replacement(&mut self, library: &Name) {
-        self.replaceable.insert(library.clone());
-    }
-
-    pub fn allow_missing(&mut self, dependency: &Name) {
-        self.left_to_user.insert(dependency.clone());
-    }
-
-    pub fn allows_missing(&self, dependency: &Name) -> bool {
-        self.left_to_user.contains(dependency)
-    }
-
-    /// Allows `programs`, which do not start today, to use libraries in `dirs` in place of the
-    /// system's.
+    /// Allows `programs`, which do not start today, to prefer libraries in `dirs` to the system's.
     pub fn allow_search_dirs(&mut self, dirs: &[Name], programs: HashSet<Name>) {
         (self.search_dirs, self.failing_programs) = (dirs.to_vec(), programs);
     }

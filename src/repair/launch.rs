@@ -157,7 +157,7 @@ enum RelativePaths {
 struct Launcher<'a> {
     scope: &'a Scope,
     load: Load,
-    /// The failing load, and its findings for the regression check.
+    /// The result of `load`, which fails, and its findings for the regression check.
     graph: Graph,
     before: Snapshot,
     private_dir: Name,
@@ -237,12 +237,12 @@ impl Launcher<'_> {
         let copy = self.mirror(program);
         match paths {
             RelativePaths::MadeAbsolute => {
-                let relocation = TreeCopy {
+                let tree = TreeCopy {
                     from: program,
                     to: &copy,
                     is_temporary: true,
                 };
-                copy_to(draft, &mut loads, &relocation).ok()?;
+                copy_to(draft, &mut loads, &tree).ok()?;
             }
             RelativePaths::Kept => {
                 let file = draft.plan_of(program)?;

@@ -1,4 +1,5 @@
-//! A finished, checked plan, which can be shown to the user and handed to the writer.
+//! A finished, checked plan, which can be shown to the user and handed to the writer. For a wheel,
+//! this file also packs the archive, or renews the `RECORD` of file hashes if it is unpacked.
 
 use std::io;
 

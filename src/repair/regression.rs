@@ -138,14 +138,15 @@ pub fn regressions(
             continue;
         }
         // An edit may rename, add or remove a dependency, but it keeps them in order.
-        let kept = old
-            .iter()
-            .filter(|was| old.len() == new.len() || !is_removed(draft, &new_client, &was.name));
+        let is_removed = |name| old.len() != new.len() && is_removed(draft, &new_client, name);
+        let kept = old.iter().filter(|was| !is_removed(&was.name));
         for (was, now) in kept.zip(new) {
             let (client, dependency) = (client.clone(), was.name.clone());
             match (&was.library, &now.library) {
                 (None, _) => {}
-                (Some(_), _) if draft.intent.allows_missing(&dependency) => must_work = false,
+                (Some(_), _) if draft.intent.left_to_user.contains(&dependency) => {
+                    must_work = false
+                }
                 (Some(_), None) => found.push(Obstacle::LibraryLost { client, dependency }),
                 (Some(old), Some(new)) if new.path == moved(&old.path, copy) => {}
                 (Some(old), Some(new)) if is_same_content(draft, old, new) => {

@@ -75,12 +75,13 @@ impl PlanResult {
             };
         }
         let is_brief = self.proposal.is_from_bundle && self.committed.is_some() && !style.verbose;
-        let changes = if is_brief {
-            self.copies(style)
-        } else {
-            self.diff(style)
-        };
-        let mut text = changes + &remaining;
+        let mut text = String::new();
+        if !is_brief {
+            text += &self.diff(style);
+        } else if self.has_changes {
+            text += &self.copies(style);
+        }
+        text += &remaining;
         for note in self.notes() {
             let label = style.color_for(Severity::Note, "note");
             text += &style.paragraph(&format!("{label}: {note}"));
@@ -103,13 +104,9 @@ impl PlanResult {
         inside.unwrap_or_else(|| style.path(&change.path))
     }
 
-    /// One line for each copied binary, and for each thing that a file loses, such as its
-    /// certificate.
+    /// One line for each copied binary, and for each loss, such as that of a file's certificate.
     fn copies(&self, style: &Style) -> String {
         let mut text = String::new();
-        if !self.has_changes {
-            return text;
-        }
         for change in &self.proposal.repair.diff.changes {
             let path = self.shown_path(change, style);
             if let Some(source) = &change.copy_of {
@@ -124,9 +121,8 @@ impl PlanResult {
 
     fn diff(&self, style: &Style) -> String {
         let changes = self.proposal.repair.diff.changes.iter();
-        let text: String = changes
-            .map(|change| file_diff(change, self.shown_path(change, style), style))
-            .collect();
+        let diffs = changes.map(|change| file_diff(change, self.shown_path(change, style), style));
+        let text: String = diffs.collect();
         if text.is_empty() { text } else { text + "\n" }
     }
 

@@ -12,6 +12,8 @@ use crate::model::{Edge, Graph, Name, Origin, Purpose, Rule};
 
 /// Deeper levels get no more indentation, or the output for a long chain would grow quadratically.
 const MAX_INDENT_COLUMNS: usize = 120;
+/// At the top of a tree.
+const NO_BRANCH: &str = "";
 const BRANCH: &str = "├─ ";
 const LAST_BRANCH: &str = "└─ ";
 
@@ -32,15 +34,23 @@ pub fn tree(graph: &Graph, style: &Style) -> String {
 struct Row {
     edge: usize,
     indent: String,
-    /// Empty at the top of a tree.
     branch: &'static str,
 }
 
 impl Row {
+    fn new(edge: usize, indent: &str, branch: &'static str) -> Self {
+        Self {
+            edge,
+            indent: indent.into(),
+            branch,
+        }
+    }
+
     fn indent_below(&self) -> String {
         let is_too_deep = self.indent.chars().count() >= MAX_INDENT_COLUMNS;
         let step = match self.branch {
-            _ if self.branch.is_empty() || is_too_deep => "",
+            _ if is_too_deep => "",
+            NO_BRANCH => "",
             LAST_BRANCH => "   ",
             _ => "│  ",
         };
@@ -55,14 +65,10 @@ fn draw(graph: &Graph, style: &Style, is_shown: impl Fn(usize) -> bool) -> Strin
     let mut expanded = vec![false; graph.nodes.len()];
     let mut top_dir = Name::default();
     let tops = (0..graph.edges.len()).filter(|&edge| graph.edges[edge].purpose != Purpose::Link);
-    let mut pending = Vec::from_iter(tops.rev().map(|edge| Row {
-        edge,
-        indent: String::new(),
-        branch: "",
-    }));
+    let mut pending = Vec::from_iter(tops.rev().map(|edge| Row::new(edge, "", NO_BRANCH)));
     while let Some(row) = pending.pop() {
         let edge = &graph.edges[row.edge];
-        if row.branch.is_empty()
+        if row.branch == NO_BRANCH
             && let Some(node) = edge.resolved
         {
             top_dir = graph.nodes[node].path.parent();
@@ -78,12 +84,7 @@ fn draw(graph: &Graph, style: &Style, is_shown: impl Fn(usize) -> bool) -> Strin
         let children = graph.nodes[node].edges.clone();
         for (from_end, edge) in children.filter(|&edge| is_shown(edge)).rev().enumerate() {
             let branch = if from_end == 0 { LAST_BRANCH } else { BRANCH };
-            let indent = indent.clone();
-            pending.push(Row {
-                edge,
-                indent,
-                branch,
-            });
+            pending.push(Row::new(edge, &indent, branch));
         }
     }
     text

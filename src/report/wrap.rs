@@ -1,5 +1,4 @@
-//! Wraps text to the width of a terminal. Paths and commands are never split, so they can be
-//! pasted.
+//! Wraps text to a terminal's width. Paths and commands are never split, so they can be pasted.
 
 use std::ops::Range;
 

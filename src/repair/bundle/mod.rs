@@ -1,8 +1,7 @@
 //! Builds the plan for `dyldoc bundle`:
 //!
 //! 1. Choose the binaries to bundle, from the platforms that a wheel is for (`platforms.rs`).
-//! 2. Copy their libraries in, rewrite their paths, and audit the result (`portable.rs`, one level
-//!    up).
+//! 2. Copy their libraries in, rewrite their paths, and audit the result (`../portable.rs`).
 //! 3. Add a wheel's SBOM, licenses and launcher scripts (`wheel_files.rs`).
 //! 4. Check the result against the wheel's tag and the options, and retag the wheel (`tag.rs`).
 //! 5. Seal bundles (`seals.rs`), run the regression check, and pack the archive or make the copy.
@@ -17,10 +16,8 @@ use std::ffi::OsString;
 use platforms::Platforms;
 pub use tag::TagRemark;
 
-use super::portable::{Portable, audit_on_clean_machine, make_portable, restate_for_originals};
-use super::relocation::{
-    Addition, Relocation, RelocationError, RelocationRemark, TreeCopy, copy_to,
-};
+use super::portable::{audit_on_clean_machine, make_portable, restate_for_originals};
+use super::relocation::{self, Addition, Relocation, RelocationError, RelocationRemark, TreeCopy};
 use super::{Consent, Diff, Draft, Repair, Workload, plan};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{Inventory, Progress};
@@ -38,8 +35,7 @@ pub struct BundleJob<'a> {
     pub consent: &'a Consent,
     /// The real path of the copy to write. `None` changes the package in place.
     pub output: Option<Name>,
-    /// Whether a wheel gets its most compatible platform tag, in `WHEEL` and in the name of
-    /// `output`.
+    /// Whether a wheel gets its most compatible platform tag, in `WHEEL` and in its file name.
     pub retags: bool,
     /// The systems that the options and environment variables say the package must run on.
     pub requested: Vec<DeclaredPlatforms>,
@@ -111,11 +107,9 @@ pub fn bundle(
     let tag = job.package.declared_platforms(machine);
     let archs = tag.map(|tag| tag.archs()).unwrap_or_default();
     let mut bundle_for = |arch| {
-        let process = &Process {
-            arch,
-            ..process.clone()
-        };
-        match try_bundle(machine, scope, process, job) {
+        let mut process = process.clone();
+        process.arch = arch;
+        match try_bundle(machine, scope, &process, job) {
             Ok(bundled) => Ok(bundled),
             Err(RelocationError::Findings(errors)) => Ok(Bundled::rejected(Report::of(errors))),
             Err(RelocationError::Obstacle(obstacle)) => Err(obstacle),
@@ -170,18 +164,15 @@ fn try_bundle(
         strip: job.strip.as_deref(),
     };
     let mut draft = Draft::new(machine);
-    let Portable {
-        relocated,
-        inventory: finished,
-        mut report,
-    } = make_portable(&mut draft, relocation)?;
+    let portable = make_portable(&mut draft, relocation)?;
+    let (relocated, finished) = (portable.relocated, portable.inventory);
+    let mut report = portable.report;
     let written = wheel_files::plan(&mut draft, top, &relocated)?;
     let tagged = tag::check_and_retag(&mut draft, process, job, &finished.binaries, &mut report)?;
     if report.findings.iter().any(Finding::is_error) {
         restate_for_originals(&mut draft, relocation, &relocated, &mut report.findings);
         let mut rejected = Bundled::rejected(report);
-        // Keep these remarks: a symbol may be missing because the system's build replaces a private
-        // one.
+        // These remarks may explain a missing symbol: the system's build replaces a private one.
         let mut remarks = relocated.remarks;
         remarks.retain(|remark| matches!(remark, RelocationRemark::PrivateBuildLeftOut(_)));
         rejected.repair.remarks = remarks;
@@ -222,9 +213,8 @@ fn try_bundle(
     })
 }
 
-/// A wheel tagged `any` keeps its builds for platforms other than the target, whose libraries are
-/// not available here. Returns a finding for each dependency of theirs that would have needed
-/// bundling.
+/// A wheel tagged `any` keeps its builds for other platforms, whose libraries are not available
+/// here. Returns a finding for each dependency of theirs that would have needed bundling.
 fn unbundled_builds(draft: &Draft, relocation: Relocation, job: &BundleJob) -> Vec<Finding> {
     let binaries = platforms::other_builds(draft.machine(), job);
     let mut inventory = Inventory::of(binaries, Default::default());
@@ -236,16 +226,15 @@ fn unbundled_builds(draft: &Draft, relocation: Relocation, job: &BundleJob) -> V
     let mut findings = Vec::new();
     for error in errors {
         if let (Some(image), Some(dependency)) = (&error.image, &error.dependency) {
-            let finding =
-                Finding::refusal(Issue::OtherBuildNotBundled, image).with_dependency(dependency);
+            let finding = Finding::refusal(Issue::OtherBuildNotBundled, image);
+            let finding = finding.with_dependency(dependency);
             findings.push(finding.with_advice(Advice::TagForOnePlatform));
         }
     }
     findings
 }
 
-/// Runs the regression check, and gives `repair` its plan: for the package itself, the `output`
-/// copy, or the archive.
+/// Runs the regression check, and sets `repair.plan` to write the package, its copy or the archive.
 fn finish<'a>(
     mut draft: Draft,
     job: &'a BundleJob,
@@ -259,7 +248,7 @@ fn finish<'a>(
     if job.archive.is_none() {
         if let Some(to) = output {
             // The tree is self-contained by now, so a plain copy of it works anywhere.
-            copy_to(&mut draft, &mut [], &TreeCopy::permanent(top, to))?;
+            relocation::copy_to(&mut draft, &mut [], &TreeCopy::permanent(top, to))?;
             (workload.copy, consent) = (Some((top, to)), consent.for_copy_at(to));
         }
         repair.diff.dropped_signatures =

@@ -16,8 +16,7 @@ use crate::package::wheel::{self, tags};
 use crate::package::{DeclaredPlatforms, python};
 use crate::repair::relocation::RelocationError;
 
-/// A release that is new enough for any file, so that only architectures and C libraries are
-/// compared.
+/// Newer than any file needs, so that only architectures and C libraries are compared.
 const ANY_RELEASE: Version = Version::new(u32::MAX, 0);
 
 pub struct Platforms<'a> {

@@ -7,7 +7,7 @@ use crate::diagnose::audit::{Inventory, seals};
 use crate::model::{Finding, Name, Obstacle, Question, Report};
 use crate::package::{Package, sealable};
 use crate::repair::seal::{self, Seals};
-use crate::repair::{Consent, Draft, Workload};
+use crate::repair::{Draft, Workload};
 
 /// An app is always sealed. Elsewhere, only the seals that the plan breaks are renewed. Fails if a
 /// seal needs a flag that the user has not given.
@@ -22,10 +22,8 @@ pub fn renew(draft: &mut Draft, job: &BundleJob, workload: &Workload) -> Result<
     if job.output.is_some() || job.archive.is_some() {
         sealed_dirs.retain(|sealed_dir| sealed_dir.is_under(top));
     }
-    let consent = Consent {
-        seal_any_resources: true,
-        ..job.consent.clone()
-    };
+    let mut consent = job.consent.clone();
+    consent.seal_any_resources = true;
     let seals = seal::seal_all(draft, &sealed_dirs, &consent, workload);
     match seals.failed.iter().find(|(_, why)| why.needs_consent()) {
         Some((_, obstacle)) => Err(obstacle.clone()),

@@ -6,8 +6,7 @@ use crate::repair::draft::FilePlan;
 
 /// The flags of each run that turns `before` into `after`. `None` if the tool cannot do that.
 pub fn runs(plan: &FilePlan, before: &Binary, after: &Binary) -> Option<Vec<Vec<ToolFlag>>> {
-    // The tool cannot free header space, and requires each rpath that it is given to be in every
-    // slice.
+    // The tool cannot free header space, and needs each rpath that it is given in every slice.
     let mut edits = plan.edits.iter();
     let frees_space =
         edits.any(|edit| matches!(edit, Edit::TrimCommands | Edit::DropOptionalCommands));

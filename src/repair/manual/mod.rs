@@ -29,8 +29,7 @@ pub fn is_wanted(findings: &[Finding]) -> bool {
     advice.any(Advice::is_by_hand)
 }
 
-/// Makes a quick plan for the failing `loads`, and fills in the commands in the advice of
-/// `findings`.
+/// Makes a quick plan for the failing `loads`, and adds its commands to the findings' advice.
 pub fn advise(
     machine: &mut Machine,
     scope: &Scope,
@@ -101,8 +100,7 @@ pub fn fill_in(draft: &mut Draft, scope: &Scope, outcome: &FixOutcome, findings:
     }
 }
 
-/// Adds the advice to drop repeated rpaths to the draft. That changes no search, so it needs no
-/// check.
+/// Plans the advice to drop repeated rpaths. That changes no search, so it needs no check.
 fn drop_repeated_rpaths(draft: &mut Draft, findings: &[Finding]) {
     for advice in findings.iter().flat_map(|finding| &finding.advice) {
         if let Advice::ByHand(by_hand) = advice

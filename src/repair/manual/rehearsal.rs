@@ -30,6 +30,7 @@ pub fn drop_breaking_commands(
                 Advice::AddRpathToOwnCopy(Some(_)) => Advice::AddRpathToOwnCopy(None),
                 _ => continue,
             };
+            // Several findings may have the same advice, which is checked only once.
             let known = outcomes.iter().find(|(other, _)| other == advice);
             let regression = match known {
                 Some((_, regression)) => regression.clone(),
@@ -60,7 +61,7 @@ fn rehearse(
     // Advice holds paths as the user would type them. Take the `--root` prefix off again.
     let on_target = |local: &Name| local.moved(&root, &Name::default());
     let mut draft = Draft::new(machine);
-    draft.intent.allow_any_replacement(replaced);
+    draft.intent.replaceable.insert(replaced.clone());
     match advice {
         Advice::RenameShadowingLibrary(Some(file)) => draft.remove(&on_target(file)),
         Advice::AddRpathToOwnCopy(Some((client, dir))) => {

@@ -52,8 +52,7 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], tree: &TreeCopy) -> Result
             DirItem::Written(content) => draft.write(&copy, content),
             DirItem::File(mut plan) => {
                 plan.edits.extend(edits.remove(&path).unwrap_or_default());
-                // A copy belongs to whoever makes it, so a setuid bit would let others run it as
-                // that user.
+                // Drop setuid and setgid: the copy would run as whoever made it.
                 plan.mode &= 0o777;
                 let result = draft.put(&copy, plan);
                 result.map_err(|error| Obstacle::EditAfterMove(path, error))?;
@@ -103,7 +102,7 @@ impl<'a> TreeCopy<'a> {
         }
     }
 
-    /// Adds the edits that keep each copied image's paths leading to the same files, or to their
+    /// Adds the edits that keep each copied image's paths leading to the same files or their
     /// copies.
     fn add_edits(&self, sim: Simulation, edits_by_file: &mut HashMap<Name, Vec<Edit>>) {
         let files = sim.graph.files();

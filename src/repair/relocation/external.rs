@@ -95,8 +95,8 @@ impl Resolver<'_> {
             None if !is_system_build => return,
             _ => {}
         }
-        self.needs
-            .leave_out(supplier.unwrap_or(Supplier::System), name);
+        let supplier = supplier.unwrap_or(Supplier::System);
+        self.needs.leave_out(supplier, name);
     }
 
     /// An extension module gets Python's symbols from the interpreter that imports it, so it needs
@@ -140,21 +140,20 @@ impl Resolver<'_> {
     /// The name that matches `library` once the user has loaded it: its install name, or a name to
     /// search for if the install name is a path on the build machine.
     fn name_for_users(&self, sim: Simulation, name: &Name, library: &Name) -> Name {
-        if let Ok(file) = self.machine.subject(library)
-            && let Some(install_name) = file.install_name()
-            && (sim.loader.rpath_tail(install_name).is_some()
-                || (install_name.is_absolute() && !builds::looks_like_build_path(install_name)))
-        {
-            return install_name.clone();
-        }
-        sim.loader.rpath_name_for(&name.leaf())
+        let is_portable = |name: &&Name| {
+            sim.loader.rpath_tail(name).is_some()
+                || (name.is_absolute() && !builds::looks_like_build_path(name))
+        };
+        let file = self.machine.subject(library).ok();
+        let install_name = file.and_then(|file| file.install_name().filter(is_portable).cloned());
+        install_name.unwrap_or_else(|| sim.loader.rpath_name_for(&name.leaf()))
     }
 
     /// Keeps the rpaths that lead to a library which stays outside the tree.
-    pub fn keep_rpaths(&mut self, Request { sim, edge, .. }: Request) {
-        let name = &edge.dependency.name;
+    pub fn keep_rpaths(&mut self, request: Request) {
+        let Request { sim, name, .. } = request;
         self.needs.external_dependencies.insert(name.clone());
-        for rpath in useful_rpaths(sim, edge) {
+        for rpath in useful_rpaths(request) {
             // A wheel keeps no rpath of the build machine. Where it is installed, anybody might own
             // a directory of that name.
             let is_build_path = match sim.loader.anchor(&rpath.entry) {
@@ -177,9 +176,8 @@ impl Resolver<'_> {
     }
 }
 
-/// The rpath that finds a dependency or, if it is missing, each rpath that may find it on another
-/// machine.
-pub fn useful_rpaths(sim: Simulation, edge: &Edge) -> Vec<OwnedRpath> {
+/// The rpath that finds a dependency or, if it is missing, those that may on another machine.
+pub fn useful_rpaths(Request { sim, edge, .. }: Request) -> Vec<OwnedRpath> {
     let mut rpaths = Vec::new();
     for attempt in edge.all_tried() {
         let Rule::Rpath { owner, entry } = &attempt.rule else {

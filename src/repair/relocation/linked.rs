@@ -167,10 +167,9 @@ impl Resolver<'_> {
         member == *found
     }
 
-    /// A Mach-O plug-in that is loaded by itself has `found` an outside build of `name`. If the
-    /// tree's programs load a library under that name, the plug-in gets theirs at run time, and
-    /// this returns it. Redirecting the plug-in to the outside build would put both builds in the
-    /// process.
+    /// A Mach-O plug-in that is loaded by itself has `found` an outside build of `name`. Returns
+    /// the build that the tree's programs load by that name, which the plug-in gets at run time.
+    /// Redirecting it to the outside build would put both builds in the process.
     fn loaded_by_host(&self, sim: Simulation, name: &Name, found: &Name) -> Option<Name> {
         let context = &sim.graph.context;
         let is_lone_plugin = sim.loader.runtime() == Runtime::MacOs && context.executable.is_none();
@@ -213,16 +212,14 @@ impl Resolver<'_> {
         use RedirectSource::{AlreadyLoaded, Search};
         let earlier = self.member(client).redirects.get(name);
         let earlier = earlier.map(|redirect| (redirect.library.clone(), redirect.source));
+        let (machine, library) = (self.machine, library.clone());
         match (earlier, source) {
-            (Some((earlier, Search)), Search)
-                if !is_same_library(self.machine, &earlier, library) =>
-            {
-                let finding = Finding::refusal(Issue::TwoSources(earlier, library.clone()), client);
+            (Some((earlier, Search)), Search) if !is_same_library(machine, &earlier, &library) => {
+                let finding = Finding::refusal(Issue::TwoSources(earlier, library), client);
                 let finding = finding.with_dependency(name);
                 self.fail(finding.with_advice(Advice::UseOneBuild));
             }
             (None, _) | (Some((_, AlreadyLoaded)), Search) => {
-                let library = library.clone();
                 let redirect = Redirect { library, source };
                 self.member(client).redirects.insert(name.clone(), redirect);
             }
@@ -231,13 +228,12 @@ impl Resolver<'_> {
     }
 }
 
-/// By client and dependency name, the libraries that the tree supplies to itself when the loader's
-/// environment variables are unset. Empty if none is set anyway.
-pub fn found_without_env(
-    machine: &Machine,
-    job: Relocation,
-    process: &Process,
-) -> HashMap<(Name, Name), Name> {
+/// A library for each [`Request::key`].
+pub type ByRequest = HashMap<(Name, Name), Name>;
+
+/// The libraries that the tree supplies to itself when the loader's environment variables are
+/// unset. Empty if none is set anyway.
+pub fn found_without_env(machine: &Machine, job: Relocation, process: &Process) -> ByRequest {
     let mut supplied = HashMap::default();
     let Some(without_env) = loader::without_variables(process) else {
         return supplied;

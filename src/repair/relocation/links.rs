@@ -11,8 +11,7 @@ use crate::loader::{Machine, Subject};
 use crate::model::*;
 use crate::package::manylinux;
 
-/// The directories of an install prefix that hold programs, and those that hold the programs'
-/// files.
+/// The directories of an install prefix that hold programs, and those that hold their files.
 const PROGRAM_DIRS: [&str; 3] = ["bin", "sbin", "libexec"];
 const SUPPORT_DIRS: [&str; 4] = ["lib", "lib64", "libexec", "share"];
 

@@ -62,28 +62,25 @@ impl Resolver<'_> {
                 continue;
             };
             let tail = sim.loader.rpath_tail(name).map(Name::new);
-            // Two warnings count as errors here. A library that this release of the loader skips is
-            // fatal in the next release, and a library that only an unknown host might supply has
-            // to be shipped.
+            // Two warnings count as errors here: a library that this release of the loader skips is
+            // fatal in the next, and one that only an unknown host might supply must be shipped.
             let is_fatal = finding.is_error()
                 || finding.code() == Code::LibrarySkipped
                 || (tail.is_some() && finding.has_cause(Code::HostUnknown));
             if !is_fatal {
                 continue;
             }
-            let is_installed_separately =
-                package::is_installed_separately(&sim.graph.context.subject);
             self.missing.push(UnresolvedDependency {
                 client: client.clone(),
                 name: name.clone(),
                 may_be_loaded_first: tail.is_some()
-                    && !is_installed_separately
+                    && !package::is_installed_separately(&sim.graph.context.subject)
                     && self.by_install_name.could_serve(sim.graph, edge),
                 tail,
                 arch,
                 settings,
                 finding: finding.clone(),
-                useful_rpaths: useful_rpaths(sim, edge),
+                useful_rpaths: useful_rpaths(request),
             });
         }
     }
@@ -168,8 +165,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// Whether there is evidence that a plug-in works as it is, because its library is always
-    /// loaded before it.
+    /// Whether there is evidence that a plug-in's library is always loaded before the plug-in.
     fn is_loaded_first(&self, missing: &UnresolvedDependency) -> bool {
         if !missing.may_be_loaded_first {
             return false;

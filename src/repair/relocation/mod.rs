@@ -13,8 +13,7 @@
 //! 2. `place` chooses a path in the tree for each member, and plans the copies.
 //! 3. `rewrite` edits each member so that it finds the same libraries by relative paths.
 //!
-//! `copy_tree` is a separate, last step for `--output`: it moves a whole plan into a copy of the
-//! tree.
+//! `copy_tree` is a separate, last step for `--output`: it moves a plan into a copy of the tree.
 
 mod added;
 mod contents;
@@ -59,8 +58,7 @@ pub struct Relocation<'a> {
     pub inventory: &'a Inventory,
     /// The kind of package that the first tree is.
     pub package: &'a Package,
-    /// Whether outside libraries are copied in. If not, only the trees' own copies can replace
-    /// them.
+    /// Whether outside libraries are copied in. If not, only the trees' own copies replace them.
     pub copies_libraries: bool,
     /// What `--add` names.
     pub additions: &'a [Addition],
@@ -150,11 +148,9 @@ pub fn relocate(draft: &mut Draft, job: Relocation) -> Result<Relocated, Relocat
         if let Some(library) = &mut replacement.library {
             *library = placement.new_path(library).clone();
         }
-        draft.intent.allow_replacement(replacement);
+        draft.intent.replacements.insert(replacement);
     }
-    for dependency in &needs.left_to_user {
-        draft.intent.allow_missing(dependency);
-    }
+    draft.intent.left_to_user.extend(needs.left_to_user.clone());
     let header_full_files = rewrite::rewrite_members(draft, job, &needs, &placement)?;
     if !job.package.keeps_links() {
         place::copy_to_aliases(draft, &placement)?;

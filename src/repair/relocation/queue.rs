@@ -45,9 +45,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// Queues the slices of a library for architectures that the tree does not use, because an
-    /// audit checks those too. Not in an app or a tagged wheel, where only certain slices can be
-    /// loaded.
+    /// Queues a library's slices for architectures that the tree does not use, because an audit
+    /// checks those too. Not in an app or a tagged wheel, which can load only certain slices.
     pub fn queue_other_slices(&mut self, settings: &Load, library: &Name) {
         let (package, top) = (self.job.package, self.job.package.top());
         let is_in_app = top.self_and_ancestors().any(|dir| app::is_app(&dir));

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::dlopen::{Opener, RunTimeFiles};
 use super::missing::UnresolvedDependency;
@@ -45,16 +45,14 @@ pub struct Resolver<'a> {
     /// The keys of `needs.failures`.
     reported: HashSet<FindingKey>,
     pub tree_archs: HashSet<Arch>,
-    /// See [`linked::found_without_env`].
-    pub found_without_env: HashMap<(Name, Name), Name>,
+    /// The libraries that the tree supplies to itself with no environment variable set.
+    pub found_without_env: linked::ByRequest,
 }
 
 pub fn resolve(machine: &Machine, job: Relocation) -> Needs {
     // The shipped libraries must run on every CPU, so builds for newer ones are not chosen.
-    let process = Process {
-        has_baseline_cpu: true,
-        ..job.process.without_symbols()
-    };
+    let mut process = job.process.without_symbols();
+    process.has_baseline_cpu = true;
     let mut loads = audit::loads(machine, &process, job.inventory);
     let stand_ins = StandIns::of(machine, job, &loads);
     // Programs are loaded first, those that fail before the others. They show which libraries a

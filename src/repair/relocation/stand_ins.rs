@@ -1,7 +1,6 @@
 //! Detects dependencies that resolve to the system's build of a library only by accident, because
 //! the build that the binary was linked against is out of reach. Such a system build is a
-//! *stand-in*. `bundle` ships the intended build instead, if a `--search` directory or the tree has
-//! it.
+//! *stand-in*. `bundle` ships the intended build instead, if `--search` or the tree has it.
 
 use foldhash::HashSet;
 
@@ -18,8 +17,7 @@ use crate::repair::hosts::failing_programs;
 pub struct StandIns {
     /// The ELF programs that do not start, except those that miss a library which users supply.
     failing_programs: HashSet<Name>,
-    /// The clients and dependencies whose stand-in has been replaced. This holds for every later
-    /// load.
+    /// The clients and dependency names whose stand-in is replaced, in every later load too.
     replaced: HashSet<(Name, Name)>,
 }
 
@@ -112,8 +110,7 @@ impl Resolver<'_> {
         self.tree_build_without_soname_link(edge)
     }
 
-    /// The tree's own build, if the loader searched its directory but the link with its soname is
-    /// gone.
+    /// The tree's own build, if the loader searched its directory but its soname link is gone.
     fn tree_build_without_soname_link(&self, edge: &Edge) -> Option<Name> {
         let name = &edge.dependency.name;
         let tree_builds = self.tree_libraries.with_install_name(name);

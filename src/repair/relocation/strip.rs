@@ -50,8 +50,7 @@ fn run(target: &Target, library: &Subject, program: &OsStr) -> io::Result<Arc<dy
         // Apple's `strip`: `-S` removes debug symbols, and `-x` local ones.
         Format::MachO => &["-S", "-x"],
     };
-    // The copy keeps the file name, because `strip` may sign the result with that as its
-    // identifier.
+    // The copy keeps the file name, which `strip` may use as the identifier of a new signature.
     let (directory, leaf) = (tempfile::tempdir()?, library.file.path.leaf());
     let mut copy = tempfile::Builder::new()
         .prefix(leaf.as_path())

@@ -72,8 +72,7 @@ impl Sealer<'_, '_> {
         files.par_iter().map(hashed).collect()
     }
 
-    /// A flat bundle lists its frameworks and plug-ins as plain files, but they need signatures all
-    /// the same.
+    /// A flat bundle lists its frameworks and plug-ins as plain files, but they still need signing.
     fn seal_flat_contents(&mut self, sealable: &Sealable) -> Result<(), Obstacle> {
         let rules = ResourceRules::standard(ResourceLayout::ResourcesDir);
         for member in self.members(sealable, rules)? {
@@ -84,8 +83,7 @@ impl Sealer<'_, '_> {
         Ok(())
     }
 
-    /// Signs a member of the bundle if it needs that, and returns its code hashes. `None` if it is
-    /// not code.
+    /// Signs a member if it needs that, and returns its code hashes. `None` if it is not code.
     fn sign_nested(
         &mut self,
         sealable: &Sealable,
@@ -100,9 +98,8 @@ impl Sealer<'_, '_> {
         Ok(slices.map(|slices| slices.into_iter().flat_map(|slice| slice.hashes).collect()))
     }
 
-    /// Seals a nested bundle, and returns the signatures of all its slices. For a framework that
-    /// covers every version, since each must meet the one requirement that the parent's seal has
-    /// for it.
+    /// Seals a nested bundle, and returns the signatures of all its slices. Every version of a
+    /// framework counts, since each must meet the parent seal's single requirement for it.
     pub(super) fn seal_nested(&mut self, bundle: &Name) -> Result<Vec<SignatureHashes>, Obstacle> {
         let not_a_bundle = || Obstacle::Seal(SealObstacle::NotABundle(bundle.clone()));
         let mut slices = Vec::new();
@@ -132,9 +129,8 @@ impl Sealer<'_, '_> {
         Ok(slices)
     }
 
-    /// Signs a file that has no usable signature, and returns the signatures of its slices. `None`
-    /// if it is not Mach-O: Apple's verifier accepts a plain hash for that, even where code
-    /// belongs.
+    /// Signs a file that has no usable signature, and returns its slices' signatures. `None` if it
+    /// is not Mach-O: Apple's verifier accepts a plain hash for that, even where code belongs.
     fn sign_if_needed(
         &mut self,
         sealable: &Sealable,

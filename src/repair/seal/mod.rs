@@ -6,8 +6,7 @@
 //! or the top of a flat bundle. Editing a file breaks every seal around it, so nested code is
 //! signed first.
 //!
-//! The loader does not check seals, so a seal that cannot be made is reported but never stops a
-//! repair.
+//! The loader ignores seals, so one that cannot be made is reported but never stops a repair.
 
 mod advice;
 mod entries;
@@ -42,8 +41,7 @@ pub fn enclosing_sealed_dirs(target: &Target, changed: &[Name]) -> BTreeSet<Name
     changed.iter().flat_map(enclosing).collect()
 }
 
-/// Gives each of `sealed_dirs` a valid seal, unless it has one. A seal that fails is rolled back by
-/// itself.
+/// Gives each of `sealed_dirs` a valid seal, unless it has one. Only those that fail are undone.
 pub fn seal_all(
     draft: &mut Draft,
     sealed_dirs: &BTreeSet<Name>,
@@ -283,8 +281,7 @@ impl Sealer<'_, '_> {
         result.map_err(|error| Obstacle::of_edit(path, error))
     }
 
-    /// Replaces the contents of `_CodeSignature` with `files`. Strict validation rejects any other
-    /// file.
+    /// Makes `files` the only contents of `_CodeSignature`, as strict validation requires.
     fn write_signature_dir(
         &mut self,
         sealable: &Sealable,

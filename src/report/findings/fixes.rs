@@ -77,8 +77,7 @@ impl FixPrinter<'_> {
     }
 }
 
-/// A single command per package manager that installs all the missing packages, if there are
-/// several.
+/// If several packages are missing, one command per package manager that installs them all.
 pub fn all_packages(group: &Group) -> LabeledRow {
     let findings = group.findings.iter();
     let first_choices = findings.filter_map(|finding| finding.fixes.first());

@@ -102,8 +102,7 @@ impl<'a> Group<'a> {
         format!("{clients} cannot load {libraries}")
     }
 
-    /// One line per missing library. With `show_clients`, it also names a file that needs the
-    /// library.
+    /// One line per missing library. With `show_clients`, it also names a file that needs it.
     pub fn libraries(&self, style: &Style, show_clients: bool) -> Vec<RowLine> {
         let mut lines = Vec::new();
         for same in grouped(self.findings.iter(), |finding| &finding.dependency) {

@@ -56,8 +56,7 @@ pub fn render_log(report: &WordedReport, style: &Style) -> String {
     text
 }
 
-/// Whether a finding appears in terminal and CI output. A finding that affects the verdict always
-/// does.
+/// Whether a finding appears in terminal and CI output. Any that affects the verdict does.
 pub fn is_shown(finding: &WordedFinding, style: &Style, mode: Mode) -> bool {
     match finding.severity {
         Severity::Error => true,

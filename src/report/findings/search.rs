@@ -1,5 +1,4 @@
-//! Formats the `tried` row (paths that the loader tried) and the `found` row (similar files
-//! elsewhere).
+//! Formats a finding's `tried` row (the loader's search) and `found` row (similar files elsewhere).
 
 use foldhash::HashSet;
 

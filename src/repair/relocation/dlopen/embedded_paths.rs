@@ -162,8 +162,7 @@ impl Resolver<'_> {
     }
 
     /// Handles a string that starts with `$ORIGIN` or `@loader_path` and expands to `path`. An
-    /// opener that is copied in will expand it from its new location. A path into the tree needs
-    /// nothing.
+    /// opener that is copied in will expand it from its new location.
     fn handle_origin_path(&mut self, opener: &Opener, path: &Name) {
         if self.in_tree(path) {
             return;

@@ -55,8 +55,7 @@ pub struct Hints {
     pub absent_paths: Vec<Name>,
     /// Relative paths that exist in the binary's directory, if the binary can find that directory.
     pub relative_paths: Vec<Name>,
-    /// The directories next to the binary that a string names, whole or as a template: `m-1.2` for
-    /// `%s/m-%d.%d`.
+    /// The directories next to the binary that a string names, such as `m-1.2` for `%s/m-%d.%d`.
     pub named_dirs: BTreeSet<Name>,
 }
 
@@ -194,8 +193,7 @@ pub fn distinctive_path(text: &Name) -> Option<Name> {
     (!is_shared_dir && !is_program && !belongs_to_machine).then_some(path)
 }
 
-/// The directory `entries` that match the first component of `relative`, which may have a
-/// placeholder.
+/// The directory `entries` that match the first component of `relative`, such as `m-%d`.
 fn matching_entries<'a>(
     entries: &'a BTreeSet<Name>,
     relative: &[u8],
@@ -221,8 +219,7 @@ fn is_common_dir(path: &Name) -> bool {
     COMMON_DIRS.iter().any(|name| path.leaf() == *name)
 }
 
-/// Whether a relative path starts with one of the binary's `neighbors`, or with `..` and then a
-/// name.
+/// Whether a relative path starts with one of the binary's `neighbors`, or is like `../name`.
 fn may_be_beside(neighbors: &BTreeSet<Name>, relative: &[u8]) -> bool {
     let mut parts = relative.split_str("/").filter(|part| *part != b".");
     let is_there = match parts.next() {

@@ -184,8 +184,7 @@ impl Resolver<'_> {
         may_lose_rpath || may_miss_copies || self.copies_opened_code()
     }
 
-    /// Handles strings such as `@rpath/plugins/m.so`, whose `tails` may exist below an outside
-    /// rpath.
+    /// Handles strings such as `@rpath/plugins/m.so`, whose `tails` may be below an outside rpath.
     fn handle_paths_below(&mut self, opener: &Opener, rpath: &DlopenRpath, tails: &[Name]) {
         let Some(dir) = self.outside_dir(rpath) else {
             return;

@@ -34,8 +34,7 @@ impl Copier<'_, '_> {
         app::version_dir(&real).is_some_and(|dir| !members.any(|member| member.is_under(&dir)))
     }
 
-    /// Plans the `copy` of `link`, a symbolic link in `dir` with the content `text`. Dangling links
-    /// are skipped.
+    /// Plans the `copy` of a symbolic `link` in `dir` with the content `text`, unless it dangles.
     fn copy_link(
         &mut self,
         dir: &Name,
@@ -117,8 +116,7 @@ fn survives_move(target: &Target, dir: &Name, link: &Name) -> bool {
     reach.is_some_and(|reach| reach.moves_with_tree())
 }
 
-/// Whether `path` is at a level where a framework has `Resources`, `Headers` or a version
-/// directory.
+/// Whether `path` is at the level of a framework's `Resources`, `Headers` or version directories.
 fn is_part_of_layout(framework: &Name, path: &Name) -> bool {
     path.parent() == *framework
         || app::version_dir(path)

@@ -66,8 +66,8 @@ impl Placement {
         self.new_paths.get(old).unwrap_or(old)
     }
 
-    /// The directories of a member's aliases. In ELF, `$ORIGIN` is that of the path that was
-    /// opened.
+    /// The directories of a member's aliases. An ELF file's `$ORIGIN` follows the path it is opened
+    /// by.
     pub fn alias_dirs(&self, old: &Name) -> impl Iterator<Item = Name> {
         let aliases = self.aliases.iter().filter(move |alias| alias.file == *old);
         aliases.map(|alias| alias.path.parent())
@@ -277,8 +277,7 @@ impl Copier<'_, '_> {
         free.ok_or_else(|| Obstacle::LibraryDirTaken(self.library_dir.clone()))
     }
 
-    /// Where the relative path from `finder` to `dir` leads from the finder's new path, if that is
-    /// in the tree.
+    /// Where in the tree, if anywhere, the moved `finder` will look for `dir` by its relative path.
     fn path_expected_by(&self, finder: &Name, dir: &Name) -> Option<Name> {
         let trees = Trees {
             target: self.draft.target(),
@@ -292,9 +291,8 @@ impl Copier<'_, '_> {
         }
     }
 
-    /// The new path of one of the tree's own files. Only a program among a wheel's scripts moves,
-    /// into the packages: scripts are installed elsewhere, so no relative path could reach its
-    /// libraries.
+    /// The new path of one of the tree's own files. Only a program among a wheel's scripts moves:
+    /// scripts are installed apart from the packages, where no relative path reaches its libraries.
     fn place_own_file(&mut self, path: &Name) -> Result<Name, Obstacle> {
         let member = &self.needs.members[path];
         let mut libraries = member.redirect_targets().chain(member.opens.values());

@@ -51,7 +51,6 @@ pub fn rewrite_members(
         }
         let file = draft.machine().subject(new).map_err(Issue::Unreadable);
         let result = file.and_then(|file| {
-            let loader = file.loader();
             let rewriter = Rewriter {
                 job,
                 needs,
@@ -59,8 +58,8 @@ pub fn rewrite_members(
                 old,
                 new,
                 member,
+                loader: file.loader(),
                 file,
-                loader,
             };
             rewriter.rewrite(draft)
         });
@@ -117,10 +116,8 @@ impl Rewriter<'_> {
         let target = draft.target();
         let mut base = self.edit_existing_rpaths(target);
         base.required.extend(self.required_renames());
-        let mut must_edit = !base.required.is_empty()
-            || !self
-                .redirect_edits(target, &base.rpaths, self.spellings()[0])?
-                .is_empty();
+        let redirects = self.redirect_edits(target, &base.rpaths, self.spellings()[0])?;
+        let mut must_edit = !base.required.is_empty() || !redirects.is_empty();
         if let Some(edit) = self.tidier_install_name(must_edit || !base.tidying.is_empty()) {
             base.tidying.push(edit);
             // For `fix`, the install name of a library that will be linked against is required.
@@ -135,7 +132,8 @@ impl Rewriter<'_> {
             && !keeps_certificate(self.job.consent, &self.file)
             && checksum_file(target, self.new).is_none()
         {
-            let _ = draft.edit(self.new, &[&base.tidying, self.edits_for_wheel()].concat());
+            base.tidying.extend_from_slice(self.edits_for_wheel());
+            let _ = draft.edit(self.new, &base.tidying);
         }
         Ok(None)
     }
@@ -181,13 +179,8 @@ impl Rewriter<'_> {
         let redirects = self.redirect_edits(draft.target(), &base.rpaths, spelling)?;
         // Deletions come last. If an ELF search path were emptied first, DT_RPATH could come back
         // as DT_RUNPATH or the reverse.
-        let mut edits = [
-            &base.required,
-            &redirects,
-            &base.tidying,
-            self.edits_for_wheel(),
-        ]
-        .concat();
+        let mut edits = [base.required.clone(), redirects, base.tidying.clone()].concat();
+        edits.extend_from_slice(self.edits_for_wheel());
         edits.extend(saving.edits(draft.machine(), self.job.consent, self.new, &edits));
         Ok(edits)
     }

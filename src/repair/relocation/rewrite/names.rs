@@ -37,9 +37,8 @@ impl Rewriter<'_> {
         edits
     }
 
-    /// An edit that replaces an install name that is a path on the build machine. No load depends
-    /// on this, but programs that are linked later do. `is_edited` says that the file changes
-    /// anyway.
+    /// Replaces an install name that is a path on the build machine. No load depends on this, but
+    /// programs that are linked later do. `is_edited` says that the file changes anyway.
     pub(super) fn tidier_install_name(&self, is_edited: bool) -> Option<Edit> {
         let old = self.file.install_name()?;
         if self.is_moved() || !self.is_build_path(old) {

@@ -1,8 +1,7 @@
 //! Decides what becomes of the existing rpaths of a relocated binary. One that leads into the tree,
 //! or to a directory that is copied in, is made relative. One that leads elsewhere is deleted,
 //! unless a library that stays outside needs it or it is a harmless system path. A [`Reach`] says
-//! where an rpath leads, and the binary's *origins* are the directories that `$ORIGIN` may stand
-//! for.
+//! where an rpath leads. The binary's *origins* are what its `$ORIGIN` may stand for.
 
 use foldhash::HashSet;
 
