@@ -268,7 +268,6 @@ impl<'m> Draft<'m> {
             && !self.files.contains_key(path)
     }
 
-    /// Plans the removal of a file or link.
     pub fn remove(&mut self, path: &Name) {
         let exists = self.target().entry_before_plan(path).is_ok();
         self.set(path, exists.then_some(Planned::Removed), None);

@@ -21,7 +21,6 @@ use crate::loader::Machine;
 use crate::model::*;
 use crate::package::{Package, sealable};
 
-/// Whether the plan renews the seals of bundles.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SealRenewal {
     Renew,
@@ -94,7 +93,6 @@ pub fn fix(machine: &mut Machine, request: FixRequest) -> Repair {
     }
 }
 
-/// Whether a file changes only because a bundle is sealed.
 fn is_only_for_seal(change: &FileChange) -> bool {
     use ChangeNote::{IsDetachedSignature, IsSeal, SignedForSeal};
     let mut notes = change.notes.iter();
@@ -187,13 +185,8 @@ fn move_to_output(
 fn add_audit_findings(draft: &Draft, request: FixRequest, report: &mut Report) {
     let (scope, process) = (request.scope, request.workload.process);
     let inventory = portable::with_draft(draft, request.workload.inventory);
-    let audit = audit::audit(
-        draft.machine(),
-        process,
-        scope,
-        &inventory,
-        Question::InPlace,
-    );
+    let machine = draft.machine();
+    let audit = audit::audit(machine, process, scope, &inventory, Question::InPlace);
     let known: HashSet<FindingKey> = report.findings.iter().map(Finding::key).collect();
     let mut findings = audit.report.findings;
     findings.retain(|finding| finding.state() != State::Passed && !known.contains(&finding.key()));
@@ -249,19 +242,14 @@ fn rejected(
     workload: &Workload,
     error: RelocationError,
 ) -> FixOutcome {
-    let errors = match error {
-        RelocationError::Findings(findings) => findings,
-        RelocationError::Obstacle(obstacle) => {
-            match (workload.copy, workload.inventory.trees.first()) {
-                (Some((from, _)), _) => {
-                    vec![Finding::refusal(Issue::NoCopyWritten(obstacle), from)]
-                }
-                (_, Some(tree)) if portable_audit.is_some() => {
-                    vec![not_made_portable(tree, obstacle)]
-                }
-                _ => return outcome.abandoned(&obstacle),
-            }
+    use RelocationError::{Findings, Obstacle};
+    let errors = match (error, workload.copy, workload.inventory.trees.first()) {
+        (Findings(findings), ..) => findings,
+        (Obstacle(why), Some((from, _)), _) => {
+            vec![Finding::refusal(Issue::NoCopyWritten(why), from)]
         }
+        (Obstacle(why), _, Some(tree)) if portable_audit.is_some() => vec![not_portable(tree, why)],
+        (Obstacle(why), ..) => return outcome.abandoned(&why),
     };
     outcome.report = portable_audit.unwrap_or(outcome.report);
     outcome.report.findings.splice(0..0, errors);
@@ -269,13 +257,13 @@ fn rejected(
     outcome
 }
 
-fn not_made_portable(tree: &Name, obstacle: Obstacle) -> Finding {
+fn not_portable(tree: &Name, why: Obstacle) -> Finding {
     use Obstacle::{ChangesLibrary, LibraryLost, SymbolLost};
     let misses_library = matches!(
-        obstacle,
+        why,
         LibraryLost { .. } | SymbolLost { .. } | ChangesLibrary(_)
     );
-    let mut finding = Finding::refusal(Issue::NothingChanged(obstacle), tree);
+    let mut finding = Finding::refusal(Issue::NothingChanged(why), tree);
     if misses_library {
         finding.advice.push(Advice::CopyIntoDir);
     }

@@ -20,7 +20,6 @@ pub struct Repair {
     /// `None` if there is nothing that may be written.
     pub plan: Option<WritePlan>,
     pub diff: Diff,
-    /// The findings that the plan fixes.
     pub fixed: Vec<Finding>,
     /// The findings that remain.
     pub report: Report,

@@ -32,7 +32,6 @@ struct MissingSymbol {
     is_certain: bool,
 }
 
-/// A dependency, and the library that it resolved to.
 struct Resolution {
     name: Name,
     library: Option<ResolvedLibrary>,

@@ -30,7 +30,6 @@ pub fn paragraphs(code: Code) -> impl Iterator<Item = String> {
     paragraphs.map(|lines| lines.replace('\n', " "))
 }
 
-/// Something that `explain` can describe.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Topic {
     Code(Code),

@@ -52,7 +52,6 @@ fn format_age(age: Duration) -> String {
     }
 }
 
-/// Describes a change that was reverted.
 pub fn undone(undone: &Undone) -> String {
     let mut text = format!("Reverted: {}\n", Name::new(&undone.description));
     for (path, is_removed) in &undone.paths {

@@ -47,7 +47,6 @@ pub fn with_json<T>(
 }
 
 impl PlanResult {
-    /// The result of a plan that has not been written.
     pub fn new(proposal: Proposal) -> Self {
         Self {
             committed: None,

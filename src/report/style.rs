@@ -7,7 +7,6 @@ use super::words::shell::Shell;
 use super::wrap::wrap;
 use crate::model::{Name, Severity};
 
-/// How to format human-readable output.
 #[derive(Clone, Default)]
 pub struct Style {
     pub color: bool,
@@ -83,7 +82,6 @@ impl Style {
         self.paint(console::Style::new().yellow().bold(), text)
     }
 
-    /// Colors `text` according to `severity`.
     pub fn color_for(&self, severity: Severity, text: impl Display) -> String {
         match severity {
             Severity::Error => self.error(text),

@@ -12,10 +12,6 @@ use crate::model::{Edge, Graph, Name, Origin, Purpose, Rule};
 
 /// Deeper levels get no more indentation, or the output for a long chain would grow quadratically.
 const MAX_INDENT_COLUMNS: usize = 120;
-/// At the top of a tree.
-const NO_BRANCH: &str = "";
-const BRANCH: &str = "├─ ";
-const LAST_BRANCH: &str = "└─ ";
 
 pub fn tree(graph: &Graph, style: &Style) -> String {
     if style.verbose {
@@ -30,31 +26,23 @@ pub fn tree(graph: &Graph, style: &Style) -> String {
     draw(graph, style, is_shown) + &list_collapsed(graph, &is_drawn, style)
 }
 
-/// An edge that is still to be drawn, and the tree lines in front of it.
+/// An edge that is still to be drawn. Both strings are empty at the top of a tree.
+#[derive(Default)]
 struct Row {
     edge: usize,
+    /// The tree lines in front of the edge, and those in front of the rows below it.
+    lead: String,
     indent: String,
-    branch: &'static str,
 }
 
 impl Row {
-    fn new(edge: usize, indent: &str, branch: &'static str) -> Self {
-        Self {
-            edge,
-            indent: indent.into(),
-            branch,
+    fn child(&self, edge: usize, is_last: bool) -> Self {
+        let lead = self.indent.clone() + if is_last { "└─ " } else { "├─ " };
+        let mut indent = self.indent.clone();
+        if indent.chars().count() < MAX_INDENT_COLUMNS {
+            indent += if is_last { "   " } else { "│  " };
         }
-    }
-
-    fn indent_below(&self) -> String {
-        let is_too_deep = self.indent.chars().count() >= MAX_INDENT_COLUMNS;
-        let step = match self.branch {
-            _ if is_too_deep => "",
-            NO_BRANCH => "",
-            LAST_BRANCH => "   ",
-            _ => "│  ",
-        };
-        format!("{}{step}", self.indent)
+        Self { edge, lead, indent }
     }
 }
 
@@ -65,26 +53,27 @@ fn draw(graph: &Graph, style: &Style, is_shown: impl Fn(usize) -> bool) -> Strin
     let mut expanded = vec![false; graph.nodes.len()];
     let mut top_dir = Name::default();
     let tops = (0..graph.edges.len()).filter(|&edge| graph.edges[edge].purpose != Purpose::Link);
-    let mut pending = Vec::from_iter(tops.rev().map(|edge| Row::new(edge, "", NO_BRANCH)));
+    let mut pending = Vec::from_iter(tops.rev().map(|edge| Row {
+        edge,
+        ..Row::default()
+    }));
     while let Some(row) = pending.pop() {
         let edge = &graph.edges[row.edge];
-        if row.branch == NO_BRANCH
+        if row.lead.is_empty()
             && let Some(node) = edge.resolved
         {
             top_dir = graph.nodes[node].path.parent();
         }
-        let lead = style.dim(format!("{}{}", row.indent, row.branch));
+        let lead = style.dim(&row.lead);
         text += &format!("{lead}{}\n", short_edge_line(graph, edge, &top_dir, style));
-        let indent = row.indent_below();
-        text += &failed_attempts(graph, edge, &indent, style);
+        text += &failed_attempts(graph, edge, &row.indent, style);
         let Some(node) = edge.resolved else { continue };
         if std::mem::replace(&mut expanded[node], true) {
             continue;
         }
         let children = graph.nodes[node].edges.clone();
         for (from_end, edge) in children.filter(|&edge| is_shown(edge)).rev().enumerate() {
-            let branch = if from_end == 0 { LAST_BRANCH } else { BRANCH };
-            pending.push(Row::new(edge, &indent, branch));
+            pending.push(row.child(edge, from_end == 0));
         }
     }
     text

@@ -78,7 +78,6 @@ impl BundleJob<'_> {
     }
 }
 
-/// A plan for `bundle`, and what to report about it.
 pub struct Bundled {
     pub repair: Repair,
     /// Where the result goes, unless that is in place.

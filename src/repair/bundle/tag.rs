@@ -12,7 +12,6 @@ use crate::package::wheel::{self, tags};
 use crate::package::{self, DeclaredPlatforms};
 use crate::repair::Draft;
 
-/// The result of [`check_and_retag`].
 pub struct Tagged {
     /// The output path, with the new tag in its file name.
     pub output: Option<Name>,
@@ -68,16 +67,14 @@ pub fn check_and_retag(
     }
     let (Some(new), Some(output)) = (new, &job.output) else {
         let is_kept = job.retags && !binaries.is_empty();
-        return Ok(Tagged {
-            output: job.output.clone(),
-            remark: is_kept.then(|| TagRemark::Kept(wheel::platform_tag(top))),
-        });
+        let remark = is_kept.then(|| TagRemark::Kept(wheel::platform_tag(top)));
+        let output = job.output.clone();
+        return Ok(Tagged { output, remark });
     };
     let old_archs = old.map(|old| old.archs()).unwrap_or_default();
-    Ok(Tagged {
-        remark: remark_on_new_tag(top, old_archs, &new.archs()),
-        output: Some(retag(draft, top, output, &new)?),
-    })
+    let remark = remark_on_new_tag(top, old_archs, &new.archs());
+    let output = Some(retag(draft, top, output, &new)?);
+    Ok(Tagged { output, remark })
 }
 
 fn remark_on_new_tag(top: &Name, old_archs: Vec<Arch>, new_archs: &[Arch]) -> Option<TagRemark> {
@@ -123,9 +120,8 @@ fn platform_findings<'a>(
     files: &PackageFiles,
     all: impl Iterator<Item = &'a DeclaredPlatforms>,
 ) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = all
-        .flat_map(|declared| declared_platforms::check(files, declared, Question::Portable))
-        .collect();
+    let check = |declared| declared_platforms::check(files, declared, Question::Portable);
+    let mut findings: Vec<Finding> = all.flat_map(check).collect();
     if job.allows_x86_level {
         findings.retain(|finding| !is_about_x86_level(&finding.issue));
     }
@@ -136,11 +132,11 @@ fn platform_findings<'a>(
 }
 
 fn is_about_x86_level(issue: &Issue) -> bool {
-    let Issue::DeclaredPlatformMismatch(PlatformMismatch::NoTagAllows(feature, _), _) = issue
-    else {
-        return false;
-    };
-    matches!(feature, SystemFeature::X86Level(_))
+    use PlatformMismatch::NoTagAllows;
+    matches!(
+        issue,
+        Issue::DeclaredPlatformMismatch(NoTagAllows(SystemFeature::X86Level(_), _), _)
+    )
 }
 
 impl Platforms<'_> {
@@ -181,8 +177,8 @@ impl Platforms<'_> {
     }
 
     /// The release that the wheel was built for, going by evidence other than its files. For macOS
-    /// that is the deployment target, which `--plat` can override. For Linux it is
-    /// the C library version of `--plat`, or else of the old tag, or else of the build machine.
+    /// that is the deployment target, which `--plat` can override. For Linux it is the C library
+    /// version of `--plat`, or else of the old tag, or else of the simulated machine.
     fn built_for(&self, files: &PackageFiles, kind: &System, plat: Option<Version>) -> Version {
         let (machine, job) = (self.machine, self.job);
         if kind.runtime.format() == Format::MachO {

@@ -64,9 +64,9 @@ pub fn copy_to(draft: &mut Draft, loads: &mut [Load], tree: &TreeCopy) -> Result
             continue;
         };
         let copy = Some((tree.from, tree.to));
-        let found = regressions(draft, &before, &LoadState::of(&graph), copy);
-        if let Some(regression) = found.into_iter().next() {
-            return Err(regression);
+        let mut found = regressions(draft, &before, &LoadState::of(&graph), copy);
+        if !found.is_empty() {
+            return Err(found.remove(0));
         }
     }
     Ok(())
@@ -83,11 +83,8 @@ impl<'a> TreeCopy<'a> {
 
     /// Makes absolute links into the original relative, and relative links out of it absolute.
     fn adjust_links(&self, target: &Target, items: &mut [(Name, DirItem)]) {
-        let trees = Trees {
-            target,
-            tops: std::slice::from_ref(self.from),
-            case: Case::Exact,
-        };
+        let (tops, case) = (std::slice::from_ref(self.from), Case::Exact);
+        let trees = Trees { target, tops, case };
         for (path, item) in items {
             let DirItem::Link(text) = item else { continue };
             *text = match trees.classify_link(path) {
@@ -102,8 +99,7 @@ impl<'a> TreeCopy<'a> {
         }
     }
 
-    /// Adds the edits that keep each copied image's paths leading to the same files or their
-    /// copies.
+    /// Adds the edits that keep each copied image's paths leading to the same files or copies.
     fn add_edits(&self, sim: Simulation, edits_by_file: &mut HashMap<Name, Vec<Edit>>) {
         let files = sim.graph.files();
         for (id, node, _) in files.filter(|(_, node, _)| node.path.is_under(self.from)) {

@@ -197,7 +197,6 @@ impl Resolver<'_> {
         !is_python && library.is_some_and(|library| self.in_tree(library))
     }
 
-    /// The library that the tree's programs load by that name.
     fn loaded_by_programs(&self, missing: &UnresolvedDependency) -> Option<&Name> {
         let (library, _) = self.programs.library(missing.arch, &missing.name)?;
         Some(library)

@@ -67,7 +67,6 @@ pub struct Relocation<'a> {
 }
 
 impl Relocation<'_> {
-    /// Whether libraries are copied into a wheel.
     fn bundles_wheel(&self) -> bool {
         self.copies_libraries && self.package.is_wheel()
     }

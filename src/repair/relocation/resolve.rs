@@ -92,7 +92,6 @@ pub fn resolve(machine: &Machine, job: Relocation) -> Needs {
     resolver.needs
 }
 
-/// The file names and install names that several members share.
 fn ambiguous_names(machine: &Machine, needs: &Needs) -> HashSet<Name> {
     let (mut seen, mut ambiguous) = (HashSet::default(), HashSet::default());
     for member in needs.members.keys().flat_map(|path| machine.subject(path)) {

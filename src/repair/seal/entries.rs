@@ -51,14 +51,14 @@ impl Sealer<'_, '_> {
                 continue;
             };
             // Keep the old entry while the code still meets it, since it may require a certificate.
-            let content = match old.get(&member.name).map(|entry| &entry.content) {
-                Some(sealed @ SealedContent::Code { hash, .. })
-                    if hashes.iter().any(|current| current[..] == hash[..])
-                        && is_sealed_code(self.machine(), &member, sealed) =>
-                {
-                    sealed.clone()
-                }
-                _ => SealedContent::code(&hashes),
+            let is_current = |hash: &[u8]| hashes.iter().any(|current| current[..] == *hash);
+            let content = if let Some(SealEntry { content, .. }) = old.get(&member.name)
+                && matches!(content, SealedContent::Code { hash, .. } if is_current(&hash[..]))
+                && is_sealed_code(self.machine(), &member, content)
+            {
+                content.clone()
+            } else {
+                SealedContent::code(&hashes)
             };
             entries.extend([entry(&member, content)]);
         }
@@ -76,6 +76,7 @@ impl Sealer<'_, '_> {
     fn seal_flat_contents(&mut self, sealable: &Sealable) -> Result<(), Obstacle> {
         let rules = ResourceRules::standard(ResourceLayout::ResourcesDir);
         for member in self.members(sealable, rules)? {
+            // Only files in subdirectories, such as `Frameworks`.
             if member.name.contains(&b'/') {
                 self.sign_nested(sealable, &member)?;
             }
@@ -167,10 +168,9 @@ fn is_unsigned_or_damaged(machine: &Machine, file: &FileRef) -> bool {
 }
 
 fn entry(member: &SealMember, content: SealedContent) -> (Name, SealEntry) {
-    let is_optional = member.rule.is_optional;
     let entry = SealEntry {
         content,
-        is_optional,
+        is_optional: member.rule.is_optional,
     };
     (member.name.clone(), entry)
 }

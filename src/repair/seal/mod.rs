@@ -35,7 +35,6 @@ pub struct Seals {
     pub failed: Vec<(Name, Obstacle)>,
 }
 
-/// The sealed directories that hold any of the `changed` paths.
 pub fn enclosing_sealed_dirs(target: &Target, changed: &[Name]) -> BTreeSet<Name> {
     let enclosing = |path| sealable::enclosing_sealed_dirs(target, path);
     changed.iter().flat_map(enclosing).collect()

@@ -48,7 +48,6 @@ impl Listing {
     }
 }
 
-/// Builds the text for one group of findings.
 pub struct Block<'a> {
     style: &'a Style,
     mode: Mode,
@@ -135,7 +134,6 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// Lists the findings in `part`, one per line.
     fn list_findings(&self, part: &Group, listing: Listing) -> LabeledRow {
         let style = self.style;
         if listing == Listing::Messages {
@@ -196,8 +194,12 @@ impl<'a> Block<'a> {
         LabeledRow::new("loader", lines)
     }
 
+    /// Writes `rows` after a blank line, unless they have no lines.
     fn section(&mut self, rows: &[LabeledRow]) {
-        self.text += &rows::section(rows, self.style);
+        let text = rows::labeled(rows, self.style);
+        if !text.is_empty() {
+            self.text += &format!("\n{text}");
+        }
     }
 }
 

@@ -42,14 +42,6 @@ impl LabeledRow {
     }
 }
 
-/// Formats `rows` after a blank line. Returns an empty string if they have no lines.
-pub fn section(rows: &[LabeledRow], style: &Style) -> String {
-    match labeled(rows, style) {
-        text if text.is_empty() => text,
-        text => format!("\n{text}"),
-    }
-}
-
 pub fn labeled(rows: &[LabeledRow], style: &Style) -> String {
     let all = rows.iter().flat_map(|row| &row.lines);
     let layout = LineLayout::new(all, TEXT_COLUMN, style);

@@ -69,7 +69,6 @@ impl Resolver<'_> {
         }
     }
 
-    /// Handles an absolute path that exists.
     fn handle_existing_path(&mut self, opener: &Opener, path: &Name) {
         let (target, loader) = (&self.machine.target, opener.host.loader);
         let Some(real) = self.real_path(path) else {

@@ -46,7 +46,6 @@ pub fn find_library(
         .find(is_match)
 }
 
-/// Whether the binary at `path` links `library`.
 pub fn links_against(machine: &Machine, path: &Name, library: &Subject) -> bool {
     let (Ok(client), Some(name)) = (machine.subject(path), library.install_name()) else {
         return false;

@@ -56,7 +56,6 @@ pub struct Opener {
     system_dir: Option<Name>,
 }
 
-/// An rpath that `dlopen` searches.
 #[derive(Clone)]
 pub struct DlopenRpath {
     declared: OwnedRpath,

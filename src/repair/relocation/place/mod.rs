@@ -66,8 +66,7 @@ impl Placement {
         self.new_paths.get(old).unwrap_or(old)
     }
 
-    /// The directories of a member's aliases. An ELF file's `$ORIGIN` follows the path it is opened
-    /// by.
+    /// The directories of a member's aliases, each of which its `$ORIGIN` may stand for.
     pub fn alias_dirs(&self, old: &Name) -> impl Iterator<Item = Name> {
         let aliases = self.aliases.iter().filter(move |alias| alias.file == *old);
         aliases.map(|alias| alias.path.parent())
@@ -124,11 +123,9 @@ pub fn place(
 
 /// The relative content for a symbolic link at `link` that points to `end`.
 fn link_text(end: &Name, link: &Name) -> Name {
-    let relative = end.relative_to(&link.parent());
-    if relative.is_empty() {
-        ".".into()
-    } else {
-        relative
+    match end.relative_to(&link.parent()) {
+        relative if relative.is_empty() => ".".into(),
+        relative => relative,
     }
 }
 
@@ -142,21 +139,18 @@ pub fn make_dir(draft: &mut Draft, dir: &Name) -> Result<(), Obstacle> {
     Ok(())
 }
 
-/// Whether something other than a directory exists at `path`.
 fn is_non_dir(target: &Target, path: &Name) -> bool {
     target.entry(path).is_ok_and(|entry| entry != Entry::Dir)
 }
 
 /// The directory that outside libraries are copied to.
 fn library_dir(draft: &Draft, job: Relocation, needs: &Needs) -> Result<Name, Obstacle> {
+    use Format::{Elf, MachO};
     let (target, top) = (draft.target(), job.package.top());
     let paths = needs.members.keys();
     let mut files = paths.clone().flat_map(|path| draft.machine().subject(path));
-    let format = if files.any(|file| file.binary.format() == Format::MachO) {
-        Format::MachO
-    } else {
-        Format::Elf
-    };
+    let has_macho = files.any(|file| file.binary.format() == MachO);
+    let format = if has_macho { MachO } else { Elf };
     let dir = job.package.library_dir(target, format, paths);
     if !dir.is_under(top) {
         return Err(Obstacle::LibraryDirOutside(dir));
@@ -198,7 +192,6 @@ fn taken_names(draft: &Draft, job: Relocation, needs: &Needs, dir: &Name) -> Has
     taken.iter().map(Name::case_folded).collect()
 }
 
-/// The working state of this step.
 struct Copier<'a, 'm> {
     draft: &'a mut Draft<'m>,
     job: Relocation<'a>,
@@ -279,11 +272,9 @@ impl Copier<'_, '_> {
 
     /// Where in the tree, if anywhere, the moved `finder` will look for `dir` by its relative path.
     fn path_expected_by(&self, finder: &Name, dir: &Name) -> Option<Name> {
-        let trees = Trees {
-            target: self.draft.target(),
-            tops: std::slice::from_ref(self.job.package.top()),
-            case: Case::Exact,
-        };
+        let (target, case) = (self.draft.target(), Case::Exact);
+        let tops = std::slice::from_ref(self.job.package.top());
+        let trees = Trees { target, tops, case };
         let relative = dir.relative_to(&finder.parent());
         match trees.follow(&self.placement.new_path(finder).parent(), &relative) {
             Reach::Inside { place, is_relative } if is_relative => Some(place),

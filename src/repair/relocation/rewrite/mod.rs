@@ -236,11 +236,8 @@ impl Rewriter<'_> {
     }
 
     fn trees<'t>(&'t self, target: &'t Target) -> Trees<'t> {
-        Trees {
-            target,
-            tops: &self.job.scope.trees,
-            case: self.loader.constants().letter_case,
-        }
+        let (tops, case) = (&self.job.scope.trees, self.loader.constants().letter_case);
+        Trees { target, tops, case }
     }
 
     /// Splits a library's path into the directory for an rpath, and the tail to search for there. A

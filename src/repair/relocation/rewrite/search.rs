@@ -13,6 +13,13 @@ pub struct RpathSearch<'a> {
     search_paths: Vec<Vec<Reach>>,
 }
 
+/// What a search finds in the directory where it may end.
+#[derive(PartialEq)]
+enum Hit {
+    Right,
+    MaybeWrong,
+}
+
 impl<'a> RpathSearch<'a> {
     /// `origins` are the directories that `$ORIGIN` or `@loader_path` may stand for.
     pub fn new(
@@ -48,24 +55,25 @@ impl<'a> RpathSearch<'a> {
     pub fn finds(&self, tail: &[u8], library: &Name) -> bool {
         self.search_paths.iter().all(|search_path| {
             let mut dirs = search_path.iter();
-            dirs.find_map(|dir| self.ends_search(dir, tail, library)) == Some(true)
+            dirs.find_map(|dir| self.hit_in(dir, tail, library)) == Some(Hit::Right)
         })
     }
 
     /// Whether a search for `tail` through `rpath` could find another file than `library`.
     pub fn could_shadow(&self, rpath: &NewRpath, tail: &[u8], library: &Name) -> bool {
-        self.ends_search(&rpath.reach, tail, library) == Some(false)
+        self.hit_in(&rpath.reach, tail, library) == Some(Hit::MaybeWrong)
     }
 
-    /// If a search for `tail` may end in `dir`, whether it is sure to get `library` there.
-    fn ends_search(&self, dir: &Reach, tail: &[u8], library: &Name) -> Option<bool> {
+    /// `None` if a search for `tail` goes on past `dir`.
+    fn hit_in(&self, dir: &Reach, tail: &[u8], library: &Name) -> Option<Hit> {
         match dir {
-            Reach::Inside { place, .. } => Some(self.file_at(&place.join(tail))? == *library),
-            // On another machine, an outside directory may hold any library. So may a system
-            // directory, except on macOS.
-            Reach::Outside(_) => Some(false),
-            Reach::System(_) if self.runtime != Runtime::MacOs => Some(false),
-            Reach::System(_) | Reach::DependsOnHost => None,
+            Reach::Inside { place, .. } if self.file_at(&place.join(tail))? == *library => {
+                Some(Hit::Right)
+            }
+            Reach::System(_) if self.runtime == Runtime::MacOs => None,
+            Reach::DependsOnHost => None,
+            // Another file in the tree, or a directory that may hold anything on another machine.
+            Reach::Inside { .. } | Reach::Outside(_) | Reach::System(_) => Some(Hit::MaybeWrong),
         }
     }
 }
