@@ -32,8 +32,8 @@ use crate::report::{self, json};
 /// # Ok::<(), dyldoc::Error>(())
 /// ```
 pub fn show(path: impl AsRef<Path>, options: &Options) -> Result<Binary, Error> {
-    let path = path.as_ref();
-    in_private_thread_pool(|| ops::show::show(path, !options.no_symbols).map(Binary))
+    let (path, with_symbols) = (path.as_ref(), !options.no_symbols);
+    in_private_thread_pool(|| ops::show::show(path, with_symbols).map(Binary))
 }
 
 /// The headers and symbols of a Mach-O or ELF file.
@@ -102,7 +102,8 @@ impl Binary {
 
     /// The architectures, in file order. Only a universal Mach-O file has more than one.
     pub fn slices(&self) -> impl ExactSizeIterator<Item = Slice<'_>> {
-        (self.0.binary.images.iter().enumerate()).map(|(index, image)| Slice {
+        let images = self.0.binary.images.iter().enumerate();
+        images.map(|(index, image)| Slice {
             image,
             symbols: self.0.symbols.get(index),
         })

@@ -70,8 +70,8 @@ pub fn edit(
     let mut request = Request::default();
     request.resign = options.resign;
     for edit in edits {
-        if let Err(clash) = request.add(edit.into_flag()) {
-            return Problem::BadEdits(clash.to_string()).fail();
+        if let Err(conflict) = request.add(edit.into_flag()) {
+            return Problem::BadEdits(conflict.to_string()).fail();
         }
     }
     if request.is_empty() {
@@ -79,7 +79,8 @@ pub fn edit(
     }
     let path = Name::from_os(path.as_ref());
     let result = in_private_thread_pool(|| ops::edit::edit(&path, &request, options))?;
-    let warnings = (result.warnings.iter()).map(|warning| editing::warning(warning, &path));
+    let warnings = result.warnings.iter();
+    let warnings = warnings.map(|warning| editing::warning(warning, &path));
     let remarks = result.committed.remarks.iter().map(plans::remark);
     let notes: Vec<String> = warnings.chain(remarks).collect();
     let lines = notes.iter().map(|note| format!("warning: {note}\n"));

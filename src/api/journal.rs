@@ -43,7 +43,7 @@ pub fn undo_change(number: NonZeroUsize, options: &Options) -> Result<Receipt, E
 }
 
 fn revert(number: Option<NonZeroUsize>, options: &Options) -> Result<Receipt, Error> {
-    let undone = in_private_thread_pool(|| ops::undo::choose(number, options)?.undo())?;
+    let undone = in_private_thread_pool(|| ops::undo::lock_change(number, options)?.undo())?;
     Ok(Receipt {
         text: journal::undone(&undone),
         paths: undone.paths.into_iter().map(|(path, _)| path).collect(),
@@ -59,7 +59,7 @@ fn revert(number: Option<NonZeroUsize>, options: &Options) -> Result<Receipt, Er
 ///
 /// Fails if there is no such change, or the journal cannot be written.
 pub fn forget_change(number: NonZeroUsize, options: &Options) -> Result<Receipt, Error> {
-    let change = ops::undo::choose(Some(number), options)?;
+    let change = ops::undo::lock_change(Some(number), options)?;
     let text = journal::forgotten(change.number);
     change.forget()?;
     Ok(Receipt {
@@ -97,7 +97,8 @@ pub struct HistoryEntry<'a> {
 impl History {
     /// The changes, newest first.
     pub fn entries(&self) -> impl ExactSizeIterator<Item = HistoryEntry<'_>> {
-        (self.0.iter().enumerate()).map(|(index, listed)| HistoryEntry { index, listed })
+        let listed = self.0.iter().enumerate();
+        listed.map(|(index, listed)| HistoryEntry { index, listed })
     }
 }
 

@@ -31,7 +31,7 @@ pub use run::{Launch, Run, plan_run, prepare_run};
 
 use crate::model::Name;
 use crate::ops::{self, Error, NO_PROGRESS, Options, Problem};
-use crate::report::{Style, explain as manual};
+use crate::report::{Style, explain as topics};
 
 /// Checks whether a program, library, plug-in or bundle will load, and if not, why. Like
 /// `dyldoc why`.
@@ -182,8 +182,8 @@ pub fn why_import(module: &str, options: &Options) -> Result<Report, Error> {
 /// # Ok::<(), dyldoc::Error>(())
 /// ```
 pub fn tree(path: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
-    let path = path.as_ref();
-    in_private_thread_pool(|| ops::tree(path, options, true).map(Report::new))
+    let (path, with_advice) = (path.as_ref(), true);
+    in_private_thread_pool(|| ops::tree(path, options, with_advice).map(Report::new))
 }
 
 /// Checks every architecture of every binary in files, directories, bundles and archives. Like
@@ -314,15 +314,15 @@ pub fn find_config() -> Option<PathBuf> {
 /// assert!(dyldoc::explain("origin-in-rpath").unwrap().contains("@loader_path"));
 /// ```
 pub fn explain(topic: &str) -> Result<String, Error> {
-    match manual::find(topic) {
-        Some(topic) => Ok(manual::describe(topic, &Style::default())),
+    match topics::find(topic) {
+        Some(topic) => Ok(topics::describe(topic, &Style::default())),
         None => Problem::UnknownTopic(topic.into()).fail(),
     }
 }
 
 /// Lists every topic that [`explain`] knows, as `dyldoc explain` does without an argument.
 pub fn explain_index() -> String {
-    manual::index(&Style::default())
+    topics::index(&Style::default())
 }
 
 fn to_path_bufs(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
@@ -347,6 +347,5 @@ fn in_private_thread_pool<T: Send>(
     work: impl FnOnce() -> Result<T, Error> + Send,
 ) -> Result<T, Error> {
     let pool = rayon::ThreadPoolBuilder::new().build();
-    pool.map_err(|error| Error::new(Problem::NoThreads(error)))?
-        .install(work)
+    pool.map_err(Problem::NoThreads)?.install(work)
 }

@@ -1,4 +1,6 @@
 //! A [`Plan`] that has not been written yet, and the [`Receipt`] for a change that has.
+//!
+//! The *target* is the machine being checked: this one, or the one in `Options::root`.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -19,7 +21,7 @@ use crate::report::{Style, json, worded};
 /// `Display` and `Serialize` give the output of the command with `--dry-run`.
 #[must_use = "nothing is written until `commit` is called"]
 pub struct Plan {
-    outcome: PlanResult,
+    result: PlanResult,
     report: Report,
     changes: Vec<json::ChangeEntry>,
     fixed: Vec<worded::WordedFinding>,
@@ -55,7 +57,7 @@ impl Plan {
             changes: changes.map(json::ChangeEntry::new).collect(),
             fixed: worded::findings(&repair.fixed, &Default::default()),
             notes: proposal.remarks.iter().map(remark).collect(),
-            outcome: PlanResult::new(proposal),
+            result: PlanResult::new(proposal),
         }
     }
 
@@ -67,7 +69,7 @@ impl Plan {
     /// The paths on the target that would be written or removed. A wheel counts as one path. Empty
     /// if nothing needs to or can be done.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.outcome.proposal.paths().map(Name::as_path)
+        self.result.proposal.paths().map(Name::as_path)
     }
 
     /// What the plan does to each file, including the files inside a wheel.
@@ -87,7 +89,7 @@ impl Plan {
 
     /// The wheel that `bundle` writes with `wheel_dir` or `output`, under its final name.
     pub fn wheel(&self) -> Option<&Path> {
-        self.outcome.proposal.wheel.as_ref().map(Name::as_path)
+        self.result.proposal.wheel.as_ref().map(Name::as_path)
     }
 
     /// Writes all of the plan or none of it, and records it for [`undo`](crate::undo).
@@ -110,15 +112,15 @@ impl Plan {
     /// # Ok::<(), dyldoc::Error>(())
     /// ```
     pub fn commit(mut self) -> Result<Receipt, Error> {
-        let committed = in_private_thread_pool(|| self.outcome.proposal.commit(None))?;
+        let committed = in_private_thread_pool(|| self.result.proposal.commit(None))?;
         self.notes.extend(committed.remarks.iter().map(remark));
         let can_be_undone = committed.entry.is_some();
-        self.outcome.committed = Some(committed);
+        self.result.committed = Some(committed);
         Ok(Receipt {
-            paths: self.outcome.proposal.paths().cloned().collect(),
+            paths: self.result.proposal.paths().cloned().collect(),
             notes: self.notes,
             can_be_undone,
-            text: self.outcome.human(&Style::default()),
+            text: self.result.human(&Style::default()),
         })
     }
 }
@@ -135,14 +137,14 @@ impl fmt::Debug for Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.outcome.human(&plain_style(f)))
+        f.write_str(&self.result.human(&plain_style(f)))
     }
 }
 
 impl Serialize for Plan {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let outcomes = std::slice::from_ref(&self.outcome);
-        with_json(outcomes, &Style::default(), |document| {
+        let results = std::slice::from_ref(&self.result);
+        with_json(results, &Style::default(), |document| {
             document.serialize(serializer)
         })
     }

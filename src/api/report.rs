@@ -1,4 +1,6 @@
 //! [`Report`], and read-only views of its parts. The method names follow the JSON output.
+//!
+//! Each view borrows an internal value whose sentences have already been composed ("worded").
 
 use std::ffi::OsStr;
 use std::fmt;

@@ -60,7 +60,8 @@ pub fn plan_run(
     args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     options: &Options,
 ) -> Result<Run, Error> {
-    decide(program.as_ref(), args, true, options)
+    let is_dry_run = true;
+    decide(program.as_ref(), args, is_dry_run, options)
 }
 
 /// Like [`plan_run`], but also writes the private temporary files that the tool needs, so that
@@ -84,7 +85,8 @@ pub fn prepare_run(
     args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     options: &Options,
 ) -> Result<Run, Error> {
-    decide(program.as_ref(), args, false, options)
+    let is_dry_run = false;
+    decide(program.as_ref(), args, is_dry_run, options)
 }
 
 fn decide(
@@ -96,9 +98,9 @@ fn decide(
     let mut words = vec![program.to_owned()];
     words.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
     let request = RunRequest {
-        name: &Name::from_os(program),
+        tool: &Name::from_os(program),
         is_dry_run,
-        wants_remark: true,
+        explains_workaround: true,
     };
     match in_private_thread_pool(|| ops::run::decide(&request, options))? {
         Decision::Start(start) => Ok(Run::Starts(Launch {
@@ -118,7 +120,8 @@ impl Launch {
 
     /// The environment variables to set, besides [`Options::env`]. Empty if none is needed.
     pub fn env(&self) -> impl ExactSizeIterator<Item = (&str, &OsStr)> {
-        (self.start.variables.iter()).map(|(name, value)| (*name, os_str(value)))
+        let variables = self.start.variables.iter();
+        variables.map(|(name, value)| (*name, os_str(value)))
     }
 
     /// A message for the user: what the workaround is, and how to fix the tool permanently.

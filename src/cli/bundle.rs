@@ -59,7 +59,7 @@ pub fn run(args: BundleArgs) -> Result<Status, CliError> {
         add: args.add,
         strip: args.strip,
         allow_x86_level: args.allow_x86_level,
-        ..args.target.options()
+        ..args.target.into_options()
     };
     args.config.add_to(&mut options);
     args.write.add_to(&mut options);
@@ -86,7 +86,7 @@ fn bundle_one(
     earlier: &[PlanResult],
 ) -> Result<PlanResult, CliError> {
     let proposal = output::with_progress(|progress| ops::bundle(path, options, progress))?;
-    let mut written = earlier.iter().flat_map(|other| &other.proposal.wheel);
+    let mut written = earlier.iter().flat_map(|result| &result.proposal.wheel);
     if let Some(wheel) = &proposal.wheel
         && written.any(|other| other == wheel)
     {
@@ -94,5 +94,5 @@ fn bundle_one(
             format!("two wheels have the same output name, {wheel}; only the first was written");
         return Err(why.into());
     }
-    write.apply(proposal, options, earlier)
+    write.commit_and_print(proposal, options, earlier)
 }

@@ -62,11 +62,12 @@ pub fn run(args: CheckArgs) -> Result<Status, CliError> {
         deny: args.deny.iter().map(Code::to_string).collect(),
         deep: args.deep,
         no_symbols: args.no_symbols,
-        ..args.target.options()
+        ..args.target.into_options()
     };
     args.config.add_to(&mut options);
     let checked = output::with_progress(|progress| ops::check(&args.paths, &options, progress))?;
     checked.errors.iter().for_each(output::error);
+    // If no path was usable, the report would only repeat the errors.
     if checked.errors.len() == args.paths.len() && args.format == CheckFormat::Human {
         return Ok(Status::Trouble);
     }
@@ -75,7 +76,7 @@ pub fn run(args: CheckArgs) -> Result<Status, CliError> {
         CheckFormat::Json => options::Reader::Program,
         _ => options::Reader::Person,
     };
-    let style = options::style(&options, reader, args.verbose);
+    let style = options::report_style(&options, reader, args.verbose);
     let result = &checked.diagnosis;
     let report = worded::WordedReport::new(&result.report, &style.shell);
     match args.format {

@@ -38,6 +38,7 @@ pub struct EditArgs {
     /// Mach-O or ELF file to edit, and the flags below
     #[arg(value_name = "FILE", trailing_var_arg = true, allow_hyphen_values = true, value_hint = clap::ValueHint::FilePath)]
     words: Vec<OsString>,
+    // Set when running as `install_name_tool`, which rejects ELF files.
     #[arg(skip)]
     macho_only: bool,
 }
@@ -72,11 +73,11 @@ pub fn run(args: EditArgs) -> Result<Status, CliError> {
 }
 
 fn parse_and_edit(args: EditArgs) -> Result<(), CliError> {
-    let job = EditCommand::parse(args).map_err(|why| format!("{why}\n\nUsage: {USAGE}"))?;
+    let command = EditCommand::parse(args).map_err(|why| format!("{why}\n\nUsage: {USAGE}"))?;
     descriptors::allow_many_open_files();
-    let result = edit::edit(&job.input, &job.request, &job.options)?;
+    let result = edit::edit(&command.input, &command.request, &command.options)?;
     for warning in &result.warnings {
-        output::warning(editing::warning(warning, &job.input));
+        output::warning(editing::warning(warning, &command.input));
     }
     for remark in &result.committed.remarks {
         output::warning(plans::remark(remark));
@@ -97,17 +98,17 @@ impl EditCommand {
         let mut words = args.words.into_iter().map(Name::from_os);
         while let Some(word) = words.next() {
             let mut value = || words.next().ok_or(format!("{word} requires an argument"));
-            let mut add = |flag| request.add(flag).map_err(|clash| clash.to_string());
+            let mut add = |flag| request.add(flag).map_err(|conflict| conflict.to_string());
             match &*word {
                 b"-id" => add(Flag::Id(value()?))?,
-                b"-change" => add(Flag::Change {
-                    old: value()?,
-                    new: value()?,
-                })?,
-                b"-rpath" => add(Flag::Rpath {
-                    old: value()?,
-                    new: value()?,
-                })?,
+                b"-change" => {
+                    let (old, new) = (value()?, value()?);
+                    add(Flag::Change { old, new })?
+                }
+                b"-rpath" => {
+                    let (old, new) = (value()?, value()?);
+                    add(Flag::Rpath { old, new })?
+                }
                 b"-add_rpath" => add(Flag::AddRpath(value()?))?,
                 b"-delete_rpath" => add(Flag::DeleteRpath(value()?))?,
                 b"-o" | b"--output" => options.output = Some(value()?.as_path().into()),

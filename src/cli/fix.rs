@@ -32,7 +32,7 @@ pub struct FixArgs {
 }
 
 pub fn run(args: FixArgs) -> Result<Status, CliError> {
-    let mut options = args.target.options();
+    let mut options = args.target.into_options();
     options.deep = args.deep;
     options.portable = args.portable;
     args.config.add_to(&mut options);
@@ -48,6 +48,6 @@ pub fn run(args: FixArgs) -> Result<Status, CliError> {
             output::error(issues::headline(finding));
         }
     }
-    let result = args.write.apply(proposal, &options, &[])?;
+    let result = args.write.commit_and_print(proposal, &options, &[])?;
     args.write.finish(&[result], &options)
 }

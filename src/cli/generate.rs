@@ -34,11 +34,14 @@ pub fn run(args: GenerateArgs) -> Result<Status, CliError> {
     match args.artifact {
         Artifact::Pages => {
             for page in pages() {
-                text.extend(format!("{}\n", name(&page)).bytes());
+                text.extend(format!("{}\n", page_name(&page)).bytes());
             }
         }
         Artifact::Man { page } => {
-            let Some(command) = pages().into_iter().find(|command| name(command) == page) else {
+            let Some(command) = pages()
+                .into_iter()
+                .find(|command| page_name(command) == page)
+            else {
                 let why = format!("there is no page {page:?}; `dyldoc generate pages` lists them");
                 return Err(why.into());
             };
@@ -75,6 +78,6 @@ fn pages() -> Vec<clap::Command> {
     with_descendants(&program)
 }
 
-fn name(command: &clap::Command) -> &str {
+fn page_name(command: &clap::Command) -> &str {
     command.get_display_name().unwrap_or(command.get_name())
 }

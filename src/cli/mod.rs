@@ -65,7 +65,7 @@ enum Command {
     /// Revert the last fix, edit or bundle
     Undo(undo::UndoArgs),
     /// Explain an error code or a term
-    Explain(explain::Args),
+    Explain(explain::ExplainArgs),
     /// Print man pages, shell completions or the JSON Schema
     Generate(generate::GenerateArgs),
 }
@@ -94,6 +94,7 @@ impl From<&Report> for Status {
 
 /// Runs the program on this process's arguments.
 pub fn main() -> ExitCode {
+    // Under `ulimit -v`, the pool must be sized before anything starts it.
     if getrlimit(Resource::As).current.is_some() {
         start_threads();
     }
@@ -102,12 +103,7 @@ pub fn main() -> ExitCode {
         Some(program) if edit::is_install_name_tool(&program) => {
             edit::run_as_install_name_tool(words.collect())
         }
-        _ => {
-            let Cli { command, output } = Cli::try_parse()
-                .unwrap_or_else(|error| misplaced::suggest_commands(error, Cli::command()).exit());
-            output.install();
-            run(command)
-        }
+        _ => parse_and_run(),
     };
     let status = result.unwrap_or_else(|error| {
         output::error(&error);
@@ -134,7 +130,10 @@ fn start_threads() {
     let _ = pool.build_global();
 }
 
-fn run(command: Command) -> Result<Status, CliError> {
+fn parse_and_run() -> Result<Status, CliError> {
+    let Cli { command, output } = Cli::try_parse()
+        .unwrap_or_else(|error| misplaced::suggest_commands(error, Cli::command()).exit());
+    output.install();
     match command {
         Command::Why(args) => why::run(args),
         Command::Tree(args) => tree::run(args),

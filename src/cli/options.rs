@@ -71,7 +71,7 @@ fn parse_env_setting(setting: OsString) -> Result<(OsString, OsString), &'static
 }
 
 impl TargetArgs {
-    pub fn options(self) -> Options {
+    pub fn into_options(self) -> Options {
         Options {
             root: self.root,
             macos: self.macos,
@@ -135,12 +135,12 @@ impl From<OutputFormat> for Reader {
 }
 
 /// The style for a report on standard output.
-pub fn style(options: &Options, reader: Reader, verbose: bool) -> Style {
+pub fn report_style(options: &Options, reader: Reader, verbose: bool) -> Style {
     let here = match reader {
         Reader::Person => ops::current_dir(),
         Reader::Program => None,
     };
-    // Reports show paths on the target, but suggested commands use paths on this machine.
+    // Reports show paths inside `--root`, but suggested commands use paths on this machine.
     let root = options.root.as_ref();
     let is_this_machine =
         root.is_none_or(|root| root.canonicalize().is_ok_and(|root| root == *"/"));

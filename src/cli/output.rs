@@ -13,9 +13,8 @@ use super::options::OutputFormat;
 use super::{CliError, Status};
 use crate::model::Severity;
 use crate::ops::Diagnosis;
-use crate::report::Style;
 use crate::report::json::{Document, GraphEntries};
-use crate::report::{diagnosis, worded};
+use crate::report::{Style, diagnosis, worded};
 
 // The output options that every command takes. A doc comment here would replace the help text.
 #[derive(Clone, Copy, Default, clap::Args)]
@@ -71,7 +70,7 @@ pub fn error_style() -> Style {
 }
 
 /// Writes to standard output. A closed pipe is not an error, and does not change the exit status.
-fn write(
+fn to_stdout(
     write: impl FnOnce(&mut BufWriter<StdoutLock>) -> std::io::Result<()>,
 ) -> Result<(), CliError> {
     let mut stdout = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
@@ -84,18 +83,18 @@ fn write(
 }
 
 pub fn print(text: &str) -> Result<(), CliError> {
-    write(|stdout| stdout.write_all(text.as_bytes()))
+    to_stdout(|stdout| stdout.write_all(text.as_bytes()))
 }
 
 /// Streams the JSON, so that the whole text is never in memory.
 pub fn print_json(value: &impl serde::Serialize) -> Result<(), CliError> {
-    write(|stdout| {
+    to_stdout(|stdout| {
         serde_json::to_writer_pretty(&mut *stdout, value)?;
         stdout.write_all(b"\n")
     })
 }
 
-/// Prints the result of `why`, `tree` or `check`, and returns the exit status.
+/// Prints the result of `why` or `tree`, and returns the exit status.
 pub fn print_diagnosis(
     result: &Diagnosis,
     format: OutputFormat,
@@ -125,6 +124,7 @@ pub fn confirm(text: &str) -> Result<(), CliError> {
 /// commands. The `#` flag makes an error include its cause.
 fn print_message(severity: Severity, message: impl Display) {
     let style = error_style();
+    // The severity both picks the color and is the text.
     let label = style.color_for(severity, severity);
     let text = format!("dyldoc: {label}: {message:#}\n");
     let (first, rest) = text.split_once('\n').expect("the text ends in a newline");

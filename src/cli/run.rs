@@ -8,8 +8,8 @@ use super::options::{self, OutputFormat, TargetArgs};
 use super::{CliError, Status, output};
 use crate::model::Name;
 use crate::ops::run::{self, Decision, RunRequest};
-use crate::ops::{self, Options, Problem};
-use crate::report::{Style, diagnosis, json, launch, worded};
+use crate::ops::{self, Diagnosis, Options, Problem};
+use crate::report::{diagnosis, json, launch, worded};
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -30,33 +30,25 @@ pub fn run(args: RunArgs) -> Result<Status, CliError> {
     let options = Options {
         // `run` suggests `dyldoc fix`, which would read this file.
         config: ops::nearest_config(),
-        ..args.target.options()
+        ..args.target.into_options()
     };
     let name = Name::from_os(&args.command[0]);
     let request = RunRequest {
-        name: &name,
+        tool: &name,
         is_dry_run: args.dry_run,
-        wants_remark: args.dry_run || !output::is_quiet(),
+        explains_workaround: args.dry_run || !output::is_quiet(),
     };
     let start = match run::decide(&request, &options) {
         Ok(Decision::Start(start)) => start,
+        Ok(Decision::Fails(diagnosis)) => {
+            print_failure(&diagnosis, &options);
+            return Ok(Status::NotFound);
+        }
         Err(error) if matches!(error.problem(), Problem::CommandNotFound(_)) => {
             output::error(error);
             return Ok(Status::NotFound);
         }
         Err(error) => return Err(error.into()),
-        Ok(Decision::Fails(result)) => {
-            let Style { color, width, .. } = output::error_style();
-            let verbose = false;
-            let style = Style {
-                color,
-                width,
-                ..options::style(&options, options::Reader::Person, verbose)
-            };
-            let report = worded::WordedReport::new(&result.report, &style.shell);
-            output::eprint(&diagnosis::human(&result, &report, &style));
-            return Ok(Status::NotFound);
-        }
     };
     if !output::is_quiet()
         && let Some(remark) = launch::remark(&start)
@@ -71,6 +63,7 @@ pub fn run(args: RunArgs) -> Result<Status, CliError> {
         })?;
         return Ok(Status::Success);
     }
+    // `exec` returns only if it fails.
     let error = start.command(&args.command, &options).exec();
     output::error(format!("{name} cannot be started: {error}"));
     Ok(if error.kind() == ErrorKind::NotFound {
@@ -78,4 +71,13 @@ pub fn run(args: RunArgs) -> Result<Status, CliError> {
     } else {
         Status::CannotExecute
     })
+}
+
+/// Prints why the tool cannot load to standard error, since standard output belongs to the tool.
+fn print_failure(result: &Diagnosis, options: &Options) {
+    let (stderr, verbose) = (output::error_style(), false);
+    let mut style = options::report_style(options, options::Reader::Person, verbose);
+    (style.color, style.width) = (stderr.color, stderr.width);
+    let report = worded::WordedReport::new(&result.report, &style.shell);
+    output::eprint(&diagnosis::human(result, &report, &style));
 }

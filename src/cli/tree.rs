@@ -32,14 +32,15 @@ pub struct TreeArgs {
 pub fn run(args: TreeArgs) -> Result<Status, CliError> {
     let options = Options {
         system_dependencies: args.verbose,
-        ..args.target.options()
+        ..args.target.into_options()
     };
-    let diagnosis = ops::tree(&args.file, &options, args.format == TreeFormat::Json)?;
+    let with_advice = args.format == TreeFormat::Json;
+    let diagnosis = ops::tree(&args.file, &options, with_advice)?;
     let reader = match args.format {
         TreeFormat::Human => options::Reader::Person,
         TreeFormat::Json | TreeFormat::Dot => options::Reader::Program,
     };
-    let style = options::style(&options, reader, args.verbose);
+    let style = options::report_style(&options, reader, args.verbose);
     match (args.format, &diagnosis.answer) {
         (TreeFormat::Dot, Answer::Tree(graph)) => {
             output::print(&graph::dot(graph))?;

@@ -26,27 +26,20 @@ pub fn run(args: UndoArgs) -> Result<Status, CliError> {
         return Ok(Status::Success);
     }
     descriptors::allow_many_open_files();
-    let chosen = match undo::choose(args.number, &options) {
-        Ok(chosen) => chosen,
-        Err(error)
-            if error.kind() == ErrorKind::Conflict
-                || matches!(
-                    error.problem(),
-                    Problem::NothingToUndo | Problem::NothingToUndoHere { .. }
-                ) =>
-        {
+    let change = match undo::lock_change(args.number, &options) {
+        Err(error) if is_nothing_to_undo(error.problem()) => {
             output::error(error);
             return Ok(Status::Failure);
         }
-        Err(error) => return Err(error.into()),
+        change => change?,
     };
-    let number = chosen.number;
+    let number = change.number;
     if args.forget {
-        chosen.forget()?;
+        change.forget()?;
         output::confirm(&journal::forgotten(number))?;
         return Ok(Status::Success);
     }
-    match chosen.undo() {
+    match change.undo() {
         Ok(undone) => {
             output::confirm(&journal::undone(&undone))?;
             undone.warnings.iter().for_each(output::warning);
@@ -61,4 +54,11 @@ pub fn run(args: UndoArgs) -> Result<Status, CliError> {
         }
         Err(error) => Err(error.into()),
     }
+}
+
+fn is_nothing_to_undo(problem: &Problem) -> bool {
+    matches!(
+        problem,
+        Problem::NothingToUndo | Problem::NothingToUndoHere { .. }
+    )
 }

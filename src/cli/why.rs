@@ -56,7 +56,7 @@ pub fn run(args: WhyArgs) -> Result<Status, CliError> {
         python: args.python,
         // `why` suggests `dyldoc fix`, which would read this file.
         config: ops::nearest_config(),
-        ..args.target.options()
+        ..args.target.into_options()
     };
     let diagnosis = if let Some(log) = &args.log {
         diagnose_log(log, &options)?
@@ -75,7 +75,7 @@ pub fn run(args: WhyArgs) -> Result<Status, CliError> {
             (None, None) => ops::why(&file, &options)?,
         }
     };
-    let style = options::style(&options, args.format.into(), args.verbose);
+    let style = options::report_style(&options, args.format.into(), args.verbose);
     output::print_diagnosis(&diagnosis, args.format, &style)
 }
 
@@ -84,10 +84,8 @@ fn diagnose_log(path: &Path, options: &Options) -> Result<Diagnosis, ops::Error>
         ops::read_log(std::io::stdin().lock(), "standard input".into())?
     } else {
         let name = Name::from_os(path);
-        match File::open(path) {
-            Ok(file) => ops::read_log(file, name)?,
-            Err(error) => return Problem::Unread(name, error.into()).fail(),
-        }
+        let file = File::open(path).map_err(|error| Problem::Unread(name.clone(), error.into()))?;
+        ops::read_log(file, name)?
     };
     ops::why_log(&log, options)
 }

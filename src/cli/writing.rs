@@ -73,7 +73,7 @@ impl WriteArgs {
 
     /// Writes a plan unless this is a dry run, and prints it if the format is `human`. One `undo`
     /// reverts it together with the `earlier` plans of the same command.
-    pub fn apply(
+    pub fn commit_and_print(
         &self,
         proposal: Proposal,
         options: &Options,
@@ -87,26 +87,22 @@ impl WriteArgs {
             result.committed = Some(result.proposal.commit(last_entry)?);
         }
         if self.format == OutputFormat::Human {
-            output::print(&result.human(&options::style(
-                options,
-                self.format.into(),
-                self.verbose,
-            )))?;
+            let style = options::report_style(options, self.format.into(), self.verbose);
+            output::print(&result.human(&style))?;
         }
         // Free the plan's memory and temporary files, because many more wheels may follow.
         result.proposal.repair.plan = None;
         Ok(result)
     }
 
-    /// Prints the JSON for all the plans, if that is the format, and returns the exit status.
+    /// Prints the JSON for all plans, if that is the format, and returns the worst exit status.
     pub fn finish(&self, results: &[PlanResult], options: &Options) -> Result<Status, CliError> {
         if self.format == OutputFormat::Json && !results.is_empty() {
-            let style = options::style(options, self.format.into(), self.verbose);
+            let style = options::report_style(options, self.format.into(), self.verbose);
             plan::with_json(results, &style, |document| output::print_json(document))?;
         }
-        let statuses = results
-            .iter()
-            .map(|result| Status::from(&result.proposal.repair.report));
+        let reports = results.iter().map(|result| &result.proposal.repair.report);
+        let statuses = reports.map(Status::from);
         Ok(statuses.max().unwrap_or(Status::Trouble))
     }
 }

@@ -1,4 +1,5 @@
-//! Parses and validates the values of `bundle --add`.
+//! Parses and validates the values of `bundle --add SRC[:DEST]`, which ships a library or directory
+//! that nothing links against. The *package* is the app, wheel or directory being bundled.
 
 use std::ffi::OsStr;
 
@@ -11,43 +12,37 @@ use crate::model::Name;
 use crate::package::app;
 use crate::repair::Addition;
 
-/// Reads one `--add SRC[:DEST]`. `top` is the real path of the package.
-pub fn read(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition, Error> {
-    let whole = Name::from_os(given);
-    // An existing path that contains a colon is all SRC.
-    let (local, destination) = match whole.rsplit_once_str(":") {
-        Some((source, destination)) if !whole.as_path().exists() => {
-            (Name::new(source), Some(Name::new(destination)))
-        }
-        _ => (whole, None),
-    };
-    let path = session.target_path(local.as_path())?;
+/// Reads one `SRC[:DEST]`. `package` is the real path of the package.
+pub fn read(session: &mut Session, package: &Name, value: &OsStr) -> Result<Addition, Error> {
+    let (src, dest) = split(Name::from_os(value));
+    let path = session.target_path(src.as_path())?;
     let directory = session.machine.target.dir(&path);
     let is_directory = directory.is_some();
     let (source, binaries) = match directory {
-        Some(real) if top.is_under(&real) => return Problem::ContainsPackage(local).fail(),
-        Some(real) => {
-            for file in audit::damaged_in(&session.machine, &real) {
+        Some(dir) if package.is_under(&dir) => return Problem::ContainsPackage(src).fail(),
+        Some(dir) => {
+            // Reading a damaged binary gives the error to report.
+            for file in audit::damaged_in(&session.machine, &dir) {
                 let read = session.machine.subject(&file);
-                read.map_err(|why| Error::unread(file, why))?;
+                read.map_err(|why| Problem::Unread(file, why))?;
             }
-            let binaries = audit::binaries_reached_in(&session.machine, &real);
-            (real, binaries)
+            let binaries = audit::binaries_reached_in(&session.machine, &dir);
+            (dir, binaries)
         }
         None => {
-            let library = session.loadable(local.as_path())?;
+            let library = session.read_loadable(src.as_path())?;
             (library.file.path.clone(), vec![library])
         }
     };
-    if source.is_under(top) {
-        return Problem::AlreadyInPackage(local).fail();
+    if source.is_under(package) {
+        return Problem::AlreadyInPackage(src).fail();
     }
     let (target, name) = (&session.machine.target, path.normalized().leaf());
-    let mut new_path = None;
-    if let Some(destination) = destination {
-        let mut real = session.real_path(&top.join(&destination));
-        if destination.is_absolute() || !real.is_under(top) {
-            return Problem::OutsidePackage(destination).fail();
+    let mut destination = None;
+    if let Some(dest) = dest {
+        let mut real = session.real_path(&package.join(&dest));
+        if dest.is_absolute() || !real.is_under(package) {
+            return Problem::OutsidePackage(dest).fail();
         }
         // The contents of a plain directory are copied into DEST. A library or a bundle is copied
         // into it under its own name.
@@ -55,13 +50,21 @@ pub fn read(session: &mut Session, top: &Name, given: &OsStr) -> Result<Addition
         if keeps_its_name && real.leaf() != name {
             real = real.join(&name);
         }
-        new_path = Some(real);
+        destination = Some(real);
     }
     Ok(Addition {
         source,
         name,
-        destination: new_path,
+        destination,
         is_directory,
         binaries,
     })
+}
+
+/// Splits `SRC[:DEST]`. An existing path that contains a colon is all SRC.
+fn split(value: Name) -> (Name, Option<Name>) {
+    match value.rsplit_once_str(":") {
+        Some((src, dest)) if !value.as_path().exists() => (Name::new(src), Some(Name::new(dest))),
+        _ => (value, None),
+    }
 }

@@ -2,7 +2,11 @@
 //!
 //! Each line holds a finding's severity, code, file, library and symbol, separated by tabs, and the
 //! lines are sorted. A line contains no message text, no path above the checked directories and no
-//! wheel version, so it still matches in another checkout or release.
+//! wheel version, so it still matches in another checkout or release. For example:
+//!
+//! ```text
+//! error  library-not-loaded  bin/tool  libz.so.1
+//! ```
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -28,15 +32,13 @@ pub struct Baseline {
 impl Baseline {
     pub fn read(file: &Path) -> Result<Self, Error> {
         let mut text = String::new();
-        std::fs::File::open(file)
-            .and_then(|opened| {
-                DecodeReaderBytes::new(opened.take(MAX_SIZE)).read_to_string(&mut text)
-            })
-            .map_err(|error| Error::config_io(file, error))?;
-        let mut lines = BTreeSet::new();
+        let opened = std::fs::File::open(file).map_err(|error| Error::config_io(file, error))?;
+        let read = DecodeReaderBytes::new(opened.take(MAX_SIZE)).read_to_string(&mut text);
+        read.map_err(|error| Error::config_io(file, error))?;
         // U+FEFF is the byte order mark that some editors add.
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
-        {
+        let text = text.trim_start_matches('\u{feff}');
+        let mut lines = BTreeSet::new();
+        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
@@ -56,10 +58,10 @@ impl Baseline {
         if file.exists() {
             Self::read(file)?;
         }
-        let base = base_of(inventory);
+        let base = common_dir(inventory);
         let mut lines = BTreeSet::new();
         for finding in &report.findings {
-            lines.extend(lines_of(finding, &base));
+            lines.extend(baseline_lines(finding, &base));
         }
         let mut text = HEADER.to_owned();
         text.extend(lines.iter().map(|line| format!("{line}\n")));
@@ -71,11 +73,11 @@ impl Baseline {
 
     /// Removes the accepted findings from `report`, and notes how many lines no longer match any.
     pub fn apply(self, report: &mut Report, inventory: &Inventory) {
-        let base = base_of(inventory);
+        let base = common_dir(inventory);
         let mut seen = BTreeSet::new();
         let mut known = 0;
         report.findings.retain(|finding| {
-            let lines = lines_of(finding, &base);
+            let lines = baseline_lines(finding, &base);
             let is_known = !lines.is_empty() && lines.iter().all(|line| self.lines.contains(line));
             known += usize::from(is_known);
             seen.extend(lines);
@@ -90,32 +92,28 @@ impl Baseline {
 }
 
 /// The deepest directory that contains every checked path. A baseline's paths are relative to it.
-fn base_of(inventory: &Inventory) -> Name {
-    let mut directories = Vec::new();
-    for top in &inventory.trees {
-        let mut others = inventory.trees.iter().filter(|other| *other != top);
-        if others.any(|other| top.is_under(other)) {
+fn common_dir(inventory: &Inventory) -> Name {
+    // `named` are the single files, and `trees` the directories and opened archives.
+    let mut dirs: Vec<Name> = inventory.named.iter().map(Name::parent).collect();
+    for tree in &inventory.trees {
+        let mut others = inventory.trees.iter().filter(|other| *other != tree);
+        if others.any(|other| tree.is_under(other)) {
             continue;
         }
-        if inventory.archives.contains(top) {
-            directories.push(top.parent());
+        if inventory.archives.contains(tree) {
+            dirs.push(tree.parent());
         } else {
-            directories.push(top.clone());
+            dirs.push(tree.clone());
         }
     }
-    directories.extend(inventory.named.iter().map(Name::parent));
-    let Some(first) = directories.first() else {
-        return "/".into();
-    };
-    first
-        .self_and_ancestors()
-        .find(|base| directories.iter().all(|directory| directory.is_under(base)))
-        .unwrap_or("/".into())
+    let mut candidates = dirs.iter().take(1).flat_map(Name::self_and_ancestors);
+    let common = candidates.find(|base| dirs.iter().all(|dir| dir.is_under(base)));
+    common.unwrap_or("/".into())
 }
 
 /// The baseline lines for a finding. Each missing symbol has its own line, so that one more missing
 /// symbol counts as a new finding. Notes have no lines.
-fn lines_of(finding: &Finding, base: &Name) -> Vec<String> {
+fn baseline_lines(finding: &Finding, base: &Name) -> Vec<String> {
     let severity = match finding.severity() {
         Severity::Error => "error",
         Severity::Warning => "warning",
@@ -123,29 +121,30 @@ fn lines_of(finding: &Finding, base: &Name) -> Vec<String> {
     };
     let file: Name = match &finding.image {
         Some(path) if path == base => ".".into(),
-        Some(path) => path
-            .inside(base)
-            .map_or(path.leaf(), |inside| without_versions(&inside)),
+        Some(path) => match path.inside(base) {
+            Some(relative) => without_versions(&relative),
+            None => path.leaf(),
+        },
         None => "-".into(),
     };
     let library = match &finding.dependency {
         Some(name) if name.is_absolute() => name.leaf(),
         name => name.clone().unwrap_or("-".into()),
     };
-    // The needed version takes the symbol's place, so that needing a still newer OS is a new
-    // finding.
+    // File systems differ in how they normalize Unicode names.
     let (code, file) = (finding.code(), file.decomposed());
-    let start = format!("{severity}\t{code}\t{file}\t{library}");
+    let prefix = format!("{severity}\t{code}\t{file}\t{library}");
+    // The needed OS version takes the symbol's place, so that a still newer one is a new finding.
     if let Issue::DeclaredPlatformMismatch(PlatformMismatch::Newer { needs, .. }, _) =
         &finding.issue
     {
-        return vec![format!("{start}\t{needs}")];
+        return vec![format!("{prefix}\t{needs}")];
     }
     if finding.symbols.is_empty() {
-        return vec![start];
+        return vec![prefix];
     }
     let symbols = finding.symbols.iter();
-    symbols.map(|symbol| format!("{start}\t{symbol}")).collect()
+    symbols.map(|name| format!("{prefix}\t{name}")).collect()
 }
 
 /// Removes the version from the name of each wheel in `path`.

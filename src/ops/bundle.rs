@@ -1,104 +1,140 @@
-//! `bundle`: validates the options, and plans to make an app, wheel or directory self-contained.
+//! `bundle`: validates the options, and has `repair` plan to make a *package* (an app, wheel or
+//! directory) self-contained. The plan is returned without being written.
 
 use std::path::Path;
 
 use super::config::Settings;
 use super::session::Session;
 use super::{Error, Options, Problem, Proposal, Remark, addition, unchecked};
-use crate::diagnose::audit::{self, Archives, Progress};
+use crate::diagnose::audit::{self, Archives, Inventory, Progress};
+use crate::loader::Machine;
 use crate::loader::elf::LD_LIBRARY_PATH;
-use crate::model::{Arch, ClaimSource, Format, Name, Obstacle, Process, Question, Runtime, System};
+use crate::model::*;
 use crate::package::wheel::{self, tags};
 use crate::package::{self, DeclaredPlatforms, Package};
 use crate::repair::{self, BundleJob};
 use crate::vfs::Case;
 
 pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Proposal, Error> {
-    let cannot_bundle = |obstacle| Error::new(Problem::CannotBundle(Name::from_os(path), obstacle));
-    let mut session = Session::on_disk(options)?;
+    let mut session = Session::for_writing(options)?;
     let paths = [path.to_owned()];
     let settings = Settings::load(options, &paths)?;
     session.scope.exclude = settings.exclude();
     // Edits apply to every slice, so the dependencies of every slice must be resolved.
     session.process.arch = None;
-    let given = session.target_path(path)?;
-    let archive = session.machine.target.file(&given, Case::Exact);
-    let mut archives = Archives::None;
-    if let Some(file) = &archive {
-        if !package::is_packed(&file.path) {
-            return Err(cannot_bundle(Obstacle::SingleFile));
-        }
-        add_auditwheel_path(&mut session.process);
-        archives = Archives::Named;
+    let input = Input::open(&mut session, path, progress)?;
+    let output = input.output_path(&mut session, options)?;
+    let (inventory, real_path) = (&input.inventory, &input.real_path);
+    let package = Package::at(&session.machine.target, real_path);
+    if package.is_packed() && wheel::metadata_dirs(&session.machine.target, real_path).count() > 1 {
+        return cannot_bundle(path, Obstacle::SeveralMetadataDirs).fail();
     }
-    let inventory = session.survey(&paths, archives, progress)?;
-    if let Some((file, why)) = inventory.unreadable.first().cloned() {
-        return Err(cannot_bundle(Obstacle::Unreadable(file, why)));
-    }
-    let Some(top) = inventory.trees.first() else {
-        return Err(cannot_bundle(Obstacle::SingleFile));
-    };
-    let output = match (&options.output, &options.wheel_dir) {
-        (Some(_), Some(_)) => return Problem::TwoOutputs.fail(),
-        (Some(output), None) => Some(session.destination(top, output)?),
-        (None, Some(_)) if archive.is_none() => return Err(cannot_bundle(Obstacle::NoWheel)),
-        // The input is a symlink with another name than its wheel, and installers go by the name.
-        (None, Some(_)) if given.leaf().case_folded() != top.leaf().case_folded() => {
-            return Err(cannot_bundle(Obstacle::LinkToOtherWheel(top.leaf())));
-        }
-        (None, Some(dir)) => Some(session.real_output(dir)?.join(top.leaf())),
-        (None, None) => None,
-    };
-    let package = Package::at(&session.machine.target, top);
-    if package.is_packed() && wheel::metadata_dirs(&session.machine.target, top).count() > 1 {
-        return Err(cannot_bundle(Obstacle::SeveralMetadataDirs));
-    }
-    let is_linux_wheel = package.is_wheel()
-        && package
-            .declared_platforms(&session.machine)
-            .is_none_or(|tag| tag.format() == Format::Elf);
+
     let mut additions = Vec::new();
     for value in &options.add {
-        additions.push(addition::read(&mut session, top, value)?);
+        additions.push(addition::read(&mut session, real_path, value)?);
     }
+    let strip_program = env_var("STRIP").unwrap_or("strip".into());
     let job = BundleJob {
         additions,
-        requested: requested_platforms(options, is_linux_wheel)?,
+        requested: requested_platforms(options, &session.machine, &package)?,
         package,
-        inventory: &inventory,
-        consent: &options.consent(output.as_ref().map(|_| top)),
+        inventory,
+        consent: &options.consent(output.is_some().then_some(real_path)),
         output,
         retags: options.wheel_dir.is_some(),
         only_plat: options.only_plat,
-        strip: options
-            .strip
-            .then(|| env_var("STRIP").unwrap_or("strip".into()).into()),
+        strip: options.strip.then(|| strip_program.into()),
         allows_x86_level: options.allow_x86_level,
-        epoch: match archive {
+        epoch: match input.wheel {
             Some(_) => source_date_epoch()?,
             None => None,
         },
-        archive,
+        archive: input.wheel.clone(),
         progress,
     };
     let (machine, process, scope) = session.parts();
-    let bundled = repair::bundle(machine, scope, process, &job).map_err(cannot_bundle)?;
+    let bundled = repair::bundle(machine, scope, process, &job);
+    let bundled = bundled.map_err(|obstacle| cannot_bundle(path, obstacle))?;
+
     let mut repair = bundled.repair;
     let (report, question) = (&mut repair.report, Question::Portable);
+    // Do not report success for a package that has no binaries at all.
     if job.additions.iter().all(|added| added.binaries.is_empty()) {
-        report.add(audit::without_binaries(machine, &inventory, question));
+        report.add(audit::without_binaries(machine, inventory, question));
     }
-    unchecked::after_repair(&mut repair, &session, &inventory, options, question)?;
-    settings.waive_unchecked(&mut repair.report);
+    unchecked::add_to_repair(&mut repair, &session, inventory, options, question)?;
+    settings.apply_to_unchecked(&mut repair.report);
     let mut proposal = Proposal::new("bundle", &paths, repair, options);
     if proposal.repair.plan.is_some() {
-        if job.archive.is_some() {
+        if input.wheel.is_some() {
             proposal.wheel = bundled.output;
         }
         proposal.remarks.extend(bundled.tag_remark.map(Remark::Tag));
     }
     proposal.is_from_bundle = true;
     Ok(proposal)
+}
+
+/// The package that the user named.
+struct Input<'a> {
+    argument: &'a Path,
+    real_path: Name,
+    /// The argument is a symlink to a package with a different file name.
+    is_renamed_by_link: bool,
+    /// The file, if the package is a packed wheel and not a directory.
+    wheel: Option<FileRef>,
+    /// The binaries in the package.
+    inventory: Inventory,
+}
+
+impl<'a> Input<'a> {
+    fn open(session: &mut Session, argument: &'a Path, progress: Progress) -> Result<Self, Error> {
+        let path = session.target_path(argument)?;
+        let wheel = session.machine.target.file(&path, Case::Exact);
+        let mut to_open = Archives::None;
+        if let Some(file) = &wheel {
+            if !package::is_packed(&file.path) {
+                return cannot_bundle(argument, Obstacle::SingleFile).fail();
+            }
+            add_auditwheel_path(&mut session.process);
+            to_open = Archives::Named;
+        }
+        let inventory = session.collect_binaries(&[argument.into()], to_open, progress)?;
+        if let Some((file, why)) = inventory.unreadable.first().cloned() {
+            return cannot_bundle(argument, Obstacle::Unreadable(file, why)).fail();
+        }
+        let Some(real_path) = inventory.trees.first().cloned() else {
+            return cannot_bundle(argument, Obstacle::SingleFile).fail();
+        };
+        Ok(Self {
+            argument,
+            is_renamed_by_link: path.leaf().case_folded() != real_path.leaf().case_folded(),
+            real_path,
+            wheel,
+            inventory,
+        })
+    }
+
+    /// Where `-o` or `-w` puts the result. `None` if the package is changed in place.
+    fn output_path(&self, session: &mut Session, options: &Options) -> Result<Option<Name>, Error> {
+        let file_name = self.real_path.leaf();
+        match (&options.output, &options.wheel_dir) {
+            (None, None) => Ok(None),
+            (Some(_), Some(_)) => Problem::TwoOutputs.fail(),
+            (Some(output), None) => session.copy_destination(&self.real_path, output).map(Some),
+            _ if self.wheel.is_none() => cannot_bundle(self.argument, Obstacle::NoWheel).fail(),
+            // Installers go by a wheel's name, so it must be clear which one is meant.
+            _ if self.is_renamed_by_link => {
+                cannot_bundle(self.argument, Obstacle::LinkToOtherWheel(file_name)).fail()
+            }
+            (None, Some(dir)) => Ok(Some(session.real_output(dir)?.join(file_name))),
+        }
+    }
+}
+
+fn cannot_bundle(path: &Path, obstacle: Obstacle) -> Problem {
+    Problem::CannotBundle(Name::from_os(path), obstacle)
 }
 
 /// Puts `AUDITWHEEL_LD_LIBRARY_PATH` in front of the simulated `LD_LIBRARY_PATH`. auditwheel has
@@ -114,28 +150,30 @@ fn add_auditwheel_path(process: &mut Process) {
 /// The platforms that the result must run on, according to the options and environment variables.
 fn requested_platforms(
     options: &Options,
-    is_linux_wheel: bool,
+    machine: &Machine,
+    package: &Package,
 ) -> Result<Vec<DeclaredPlatforms>, Error> {
     let mut requested = Vec::new();
+    let is_linux_wheel = package.is_wheel()
+        && package
+            .declared_platforms(machine)
+            .is_none_or(|tag| tag.format() == Format::Elf);
     let plat = match &options.plat {
         Some(tag) => Some((tag.clone(), ClaimSource::PlatOption)),
         None if is_linux_wheel => env_var("AUDITWHEEL_PLAT").zip(Some(ClaimSource::PlatEnvVar)),
         None => None,
     };
-    if let Some((tag, by)) = plat
+    if let Some((tag, source)) = plat
         && tag != "auto"
     {
-        let Some(platforms) = tags::parse_all([tag.trim().as_bytes()].into_iter(), by) else {
-            return Problem::BadTag(by, tag.as_str().into()).fail();
+        let Some(platforms) = tags::parse_all([tag.trim().as_bytes()].into_iter(), source) else {
+            return Problem::BadTag(source, tag.as_str().into()).fail();
         };
         requested.push(platforms);
     }
     if let Some(list) = &options.require_archs {
-        let option = "require-archs";
-        match tags::required_archs(list) {
-            Ok(platforms) => requested.push(platforms),
-            Err(why) => return Problem::BadOption { option, why }.fail(),
-        }
+        let (option, archs) = ("require-archs", tags::required_archs(list));
+        requested.push(archs.map_err(|why| Problem::BadOption { option, why })?);
     }
     if options.wheel_dir.is_some()
         && let Some(text) = env_var("MACOSX_DEPLOYMENT_TARGET")
@@ -143,16 +181,14 @@ fn requested_platforms(
         let Ok(version) = text.trim().parse() else {
             return Problem::BadDeploymentTarget(text.as_str().into()).fail();
         };
-        let systems = [Arch::Arm64, Arch::X86_64]
-            .map(|arch| System {
-                runtime: Runtime::MacOs,
-                arch,
-                oldest: Some(version),
-            })
-            .into();
+        let systems = [Arch::Arm64, Arch::X86_64].map(|arch| System {
+            runtime: Runtime::MacOs,
+            arch,
+            oldest: Some(version),
+        });
         requested.push(DeclaredPlatforms {
             by: ClaimSource::DeploymentTarget,
-            systems,
+            systems: systems.into(),
         });
     }
     Ok(requested)

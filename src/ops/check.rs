@@ -1,5 +1,6 @@
-//! `check`: audits files, directories and archives, then applies the project's settings and
-//! baseline.
+//! `check`: simulates the load of every binary in files, directories and archives, and reports the
+//! problems, or *findings*. The project's settings (`dyldoc.toml` and options) and its baseline (a
+//! file of accepted findings) then drop or promote some of them.
 
 use std::path::PathBuf;
 
@@ -16,7 +17,7 @@ pub struct Checked {
     /// One error for each path that could not be used. The other paths were still checked.
     pub errors: Vec<Error>,
     /// Everything that was parsed. It is returned so that the program can exit without freeing it.
-    _read: (Session, Inventory),
+    _parsed: (Session, Inventory),
 }
 
 pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Checked, Error> {
@@ -28,14 +29,16 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     session.scope.exclude = settings.exclude();
     // On a clean machine the kernel verifies every page that it maps, not only the headers.
     session.scope.deep |= question == Question::Portable;
-    let ignoring = Inventory::ignoring(settings.ignore());
-    let (inventory, errors) = session.survey_into(ignoring, paths, Archives::All, progress);
+    let mut inventory = Inventory::ignoring(settings.ignore());
+    let errors = session.add_binaries(&mut inventory, paths, Archives::All, progress);
     let mut report = session.audit_with_advice(&inventory, question);
     let (machine, process, scope) = session.parts();
+    // Simulate the advice: drop commands that would break a load, and suggest signing apps again.
     let workload = Workload::in_place(process, &inventory);
     manual::drop_breaking_commands(machine, &workload, &mut report.findings);
     repair::advise_on_seals(machine, &workload, &mut report.findings);
 
+    // Findings about what was absent or skipped, so that checking nothing does not pass.
     if errors.is_empty() {
         report.add(audit::without_binaries(machine, &inventory, question));
     }
@@ -70,6 +73,6 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     Ok(Checked {
         diagnosis: Diagnosis { report, answer },
         errors,
-        _read: (session, inventory),
+        _parsed: (session, inventory),
     })
 }

@@ -1,22 +1,19 @@
 //! A project's settings (`exclude`, `ignore`, `allow`, `deny`, `portable`), which come from the
 //! options and from `dyldoc.toml`.
 //!
-//! These settings and a baseline are the only things that drop a finding or change its severity
-//! after it has been built.
+//! These settings and a baseline are the only things that drop a *finding* (a reported problem) or
+//! change its severity after it has been built.
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use super::{Error, Options, Problem};
 use crate::diagnose::{PathPattern, Pattern};
 use crate::model::{Assumption, Cause, Code, Finding, Issue, Name, Question, Report, State};
 
-const FILE_NAME: &str = "dyldoc.toml";
-
 /// The settings from both sources. Where they disagree about a finding, the options win.
 pub(super) struct Settings {
-    options: ParsedSettings,
-    file: ParsedSettings,
+    from_options: ParsedSettings,
+    from_file: ParsedSettings,
     /// The path of the configuration file, if one was read.
     path: Option<Name>,
 }
@@ -48,15 +45,17 @@ enum LintLevel {
     Deny,
 }
 
-/// The name of an invalid setting, and what is wrong with its value.
-type InvalidSetting = (&'static str, String);
+/// A setting with an invalid value.
+struct Invalid {
+    option: &'static str,
+    why: String,
+}
 
 /// Finds the nearest `dyldoc.toml`, searching from the current directory upward.
 pub fn nearest_config() -> Option<PathBuf> {
     let here = std::env::current_dir().ok()?;
-    here.ancestors()
-        .map(|dir| dir.join(FILE_NAME))
-        .find(|file| file.is_file())
+    let mut candidates = here.ancestors().map(|dir| dir.join("dyldoc.toml"));
+    candidates.find(|file| file.is_file())
 }
 
 impl Settings {
@@ -70,32 +69,31 @@ impl Settings {
             deny: options.deny.clone(),
             portable: options.portable,
         };
-        let given = given
-            .parse(&bases)
-            .map_err(|(option, why)| Error::new(Problem::BadOption { option, why }))?;
-        let file = match &options.config {
-            Some(file) => RawSettings::read(file)?
-                .parse(&bases)
-                .map_err(|(_, why)| invalid_file(file, None, &why))?,
-            None => ParsedSettings::default(),
-        };
+        let parsed = given.parse(&bases);
+        let from_options =
+            parsed.map_err(|Invalid { option, why }| Problem::BadOption { option, why })?;
+        let mut from_file = ParsedSettings::default();
+        if let Some(file) = &options.config {
+            let parsed = RawSettings::read(file)?.parse(&bases);
+            from_file = parsed.map_err(|invalid| invalid_file(file, None, &invalid.why))?;
+        }
         Ok(Self {
-            options: given,
-            file,
+            from_options,
+            from_file,
             path: options.config.as_ref().map(Name::from_os),
         })
     }
 
     pub fn exclude(&self) -> Vec<Pattern> {
-        [&self.options.exclude[..], &self.file.exclude].concat()
+        [&self.from_options.exclude[..], &self.from_file.exclude].concat()
     }
 
     pub fn ignore(&self) -> Vec<PathPattern> {
-        [&self.options.ignore[..], &self.file.ignore].concat()
+        [&self.from_options.ignore[..], &self.from_file.ignore].concat()
     }
 
     pub fn question(&self) -> Question {
-        if self.options.portable || self.file.portable {
+        if self.from_options.portable || self.from_file.portable {
             Question::Portable
         } else {
             Question::InPlace
@@ -104,14 +102,14 @@ impl Settings {
 
     /// Applies `ignore`, `allow` and `deny` to the report of `check`.
     pub fn apply(&self, report: &mut Report) {
-        let is_portable_by_file = self.file.portable && !self.options.portable;
+        let is_portable_by_file = self.from_file.portable && !self.from_options.portable;
         let is_changed_by_file = self.apply_to(report, |_| true);
         self.mention_file(report, is_changed_by_file || is_portable_by_file);
     }
 
-    /// Applies them to the report of `fix` or `bundle`. Only unchecked findings can be waived
-    /// there, so that a repair that failed never counts as a success.
-    pub fn waive_unchecked(&self, report: &mut Report) {
+    /// Applies them to the report of `fix` or `bundle`, but only to findings about things that
+    /// could not be checked, so that a repair that failed never counts as a success.
+    pub fn apply_to_unchecked(&self, report: &mut Report) {
         let is_changed_by_file = self.apply_to(report, Finding::is_unchecked);
         self.mention_file(report, is_changed_by_file);
     }
@@ -133,13 +131,13 @@ impl Settings {
             {
                 return false;
             }
-            let from_options = self.options.level_of(finding);
-            let level = from_options.or(self.file.level_of(finding));
+            let option_level = self.from_options.level_of(finding);
+            let level = option_level.or(self.from_file.level_of(finding));
             let old_weight = finding.weight();
             finding.is_denied = level == Some(LintLevel::Deny);
             let is_allowed = level == Some(LintLevel::Allow);
-            is_changed_by_file |=
-                from_options.is_none() && (is_allowed || finding.weight() != old_weight);
+            let is_changed = is_allowed || finding.weight() != old_weight;
+            is_changed_by_file |= is_changed && option_level.is_none();
             !is_allowed
         });
         report.findings.sort_by_key(Finding::severity);
@@ -148,8 +146,8 @@ impl Settings {
 
     /// Names the configuration file in the report if it had any effect.
     fn mention_file(&self, report: &mut Report, has_changed_result: bool) {
-        let ignored = self.file.ignore.iter().map(|ignored| &ignored.pattern);
-        let mut patterns = self.file.exclude.iter().chain(ignored);
+        let ignored = self.from_file.ignore.iter().map(|ignored| &ignored.pattern);
+        let mut patterns = self.from_file.exclude.iter().chain(ignored);
         if let Some(path) = &self.path
             && (has_changed_result || patterns.any(Pattern::has_matched))
         {
@@ -168,16 +166,12 @@ impl RawSettings {
         })
     }
 
-    fn parse(&self, bases: &[Name]) -> Result<ParsedSettings, InvalidSetting> {
+    fn parse(&self, bases: &[Name]) -> Result<ParsedSettings, Invalid> {
         Ok(ParsedSettings {
-            deny: parse_all("deny", &self.deny)?,
-            allow: parse_all("allow", &self.allow)?,
-            exclude: parse_all("exclude", &self.exclude)?,
-            ignore: self
-                .ignore
-                .iter()
-                .map(|text| PathPattern::new(text, bases).map_err(|why| ("ignore", why)))
-                .collect::<Result<_, _>>()?,
+            deny: parse_all("deny", &self.deny, str::parse)?,
+            allow: parse_all("allow", &self.allow, str::parse)?,
+            exclude: parse_all("exclude", &self.exclude, str::parse)?,
+            ignore: parse_all("ignore", &self.ignore, |text| PathPattern::new(text, bases))?,
             portable: self.portable,
         })
     }
@@ -191,13 +185,11 @@ impl ParsedSettings {
         if matches!(finding.issue, Issue::SearchLimitReached { .. }) {
             return None;
         }
-        let codes = [
-            Some(finding.code()),
-            finding.causes.first().map(Cause::code),
-        ];
-        if self.deny.iter().any(|&code| codes.contains(&Some(code))) {
+        let cause = finding.causes.first().map(Cause::code);
+        let is_match = |code: &Code| *code == finding.code() || Some(*code) == cause;
+        if self.deny.iter().any(is_match) {
             Some(LintLevel::Deny)
-        } else if self.allow.iter().any(|&code| codes.contains(&Some(code))) {
+        } else if self.allow.iter().any(is_match) {
             Some(LintLevel::Allow)
         } else {
             None
@@ -218,21 +210,17 @@ fn project_directories(options: &Options, paths: &[PathBuf]) -> Vec<Name> {
     parents.chain(here).collect()
 }
 
-fn parse_all<T: FromStr<Err = String>>(
-    setting: &'static str,
-    words: &[String],
-) -> Result<Vec<T>, InvalidSetting> {
-    words
-        .iter()
-        .map(|word| word.parse().map_err(|why| (setting, why)))
-        .collect()
+fn parse_all<T>(
+    option: &'static str,
+    values: &[String],
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Vec<T>, Invalid> {
+    let parsed: Result<_, _> = values.iter().map(|value| parse(value)).collect();
+    parsed.map_err(|why| Invalid { option, why })
 }
 
 /// The error for a configuration file or baseline with invalid content.
 pub(super) fn invalid_file(file: &Path, line: Option<usize>, why: &str) -> Error {
-    Error::new(Problem::BadConfig {
-        file: Name::from_os(file),
-        line,
-        why: why.into(),
-    })
+    let (file, why) = (Name::from_os(file), why.into());
+    Problem::BadConfig { file, line, why }.into()
 }

@@ -2,7 +2,7 @@
 
 use crate::model::{Binding, Graph, Name, Report};
 
-/// The findings of a command, together with whatever else the user asked about.
+/// The problems that a command found, together with whatever else the user asked about.
 pub struct Diagnosis {
     pub report: Report,
     pub answer: Answer,
@@ -31,6 +31,6 @@ pub enum Answer {
 /// The dependencies on one library within one load.
 pub struct LibraryUses {
     pub graph: Graph,
-    /// Indices into the graph's edges.
+    /// Indices into the graph's edges, each of which is one file's request for the library.
     pub edges: Vec<usize>,
 }

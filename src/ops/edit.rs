@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use super::proposal::Recorder;
+use super::proposal::Committer;
 use super::session::Session;
 use super::{CommitResult, Error, Options, Problem};
 use crate::model::{EditError, Name};
@@ -26,12 +26,12 @@ pub struct EditResult {
 
 /// If another process replaces the file meanwhile, it is read again, so that both edits apply.
 pub fn edit(input: &Name, request: &Request, options: &Options) -> Result<EditResult, Error> {
-    let recorder = Recorder::new(options);
+    let committer = Committer::new(options);
     let description = format!("edit {request}");
     let mut attempts = 1;
     loop {
         let (plan, warnings) = plan(input, request, options)?;
-        match recorder.commit(&plan, &description, None) {
+        match committer.commit(&plan, &description, None) {
             Ok(committed) => {
                 let written = plan.paths().next().cloned();
                 return Ok(EditResult {
@@ -41,7 +41,7 @@ pub fn edit(input: &Name, request: &Request, options: &Options) -> Result<EditRe
                 });
             }
             Err(WriteError::Changed(_)) if attempts < MAX_ATTEMPTS => attempts += 1,
-            Err(error) => return Err(Error::writing(error)),
+            Err(error) => return Problem::Write(error).fail(),
         }
     }
 }
@@ -51,26 +51,24 @@ fn plan(
     request: &Request,
     options: &Options,
 ) -> Result<(WritePlan, Vec<Warning>), Error> {
-    let mut machine = Session::local()?.machine;
+    let mut machine = Session::without_options()?.machine;
     let real = input.as_path().canonicalize();
-    let real = real.map_err(|error| Error::unread(input.clone(), error.into()))?;
+    let real = real.map_err(|error| Problem::Unread(input.clone(), error.into()))?;
     let Some(file) = machine.target.file(&Name::from_os(real), Case::Exact) else {
         return Problem::NotARegularFile(input.clone()).fail();
     };
     let output = match &options.output {
         Some(path) => real_output(path).map_err(|error| {
             let path = Name::from_os(path);
-            Error::writing(WriteError::Io { path, error })
+            Problem::Write(WriteError::Io { path, error })
         })?,
         None => file.path.clone(),
     };
-    match request.plan(&mut machine, &file, &output) {
-        Ok(planned) => Ok(planned),
-        Err(Refusal::Edit(EditError::Unreadable(why))) => {
-            Problem::Unread(input.clone(), why).fail()
-        }
-        Err(refusal) => Problem::EditRejected(input.clone(), refusal).fail(),
-    }
+    let planned = request.plan(&mut machine, &file, &output);
+    planned.or_else(|refusal| match refusal {
+        Refusal::Edit(EditError::Unreadable(why)) => Problem::Unread(input.clone(), why).fail(),
+        _ => Problem::EditRejected(input.clone(), refusal).fail(),
+    })
 }
 
 /// The real path of the output file. The file need not exist, but its directory must.

@@ -3,8 +3,6 @@
 
 use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
-
 use super::session::Session;
 use super::{Error, Options, Problem};
 use crate::model::Name;
@@ -17,11 +15,11 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 /// image, or if `given` is a file in its working directory.
 pub fn find_in_image_path(session: &Session, given: &Path) -> Option<PathBuf> {
     let (target, name) = (&session.machine.target, Name::from_os(given));
-    if !target.is_container_image()
-        || target
-            .file(&target.working_dir().join(&name), Case::Exact)
-            .is_some()
-    {
+    if !target.is_container_image() {
+        return None;
+    }
+    let in_working_dir = target.working_dir().join(&name);
+    if target.file(&in_working_dir, Case::Exact).is_some() {
         return None;
     }
     search_path(session, &name)
@@ -33,9 +31,9 @@ fn search_path(session: &Session, name: &Name) -> Option<PathBuf> {
         return None;
     }
     let (machine, process) = (&session.machine, &session.process);
-    let list = process.variable("PATH").cloned();
-    for directory in list.unwrap_or(DEFAULT_PATH.into()).split_str(":") {
-        let path = process.absolute(&Name::new(directory).join(name));
+    let dirs = process.variable("PATH").cloned();
+    for dir in dirs.unwrap_or(DEFAULT_PATH.into()).split_at_colons() {
+        let path = process.absolute(&dir.join(name));
         if let Some(file) = machine.target.file(&path, Case::Exact)
             // The execute bit for owner, group or others.
             && file.mode & 0o111 != 0
@@ -56,7 +54,7 @@ pub fn entry_point(options: &Options) -> Result<PathBuf, Error> {
     let container = container.cloned().unwrap_or_default();
     let words = container.entrypoint.iter().chain(&container.cmd).flatten();
     let words: Vec<&str> = words.map(String::as_str).collect();
-    let mut last = Err(Error::new(Problem::NoEntryPoint));
+    let mut innermost = None;
     for program in program_chain(&words).unwrap_or_default() {
         let name = Name::from(program);
         let path = match search_path(&session, &name) {
@@ -64,25 +62,26 @@ pub fn entry_point(options: &Options) -> Result<PathBuf, Error> {
             None if program.contains('/') => program.into(),
             None => return Problem::NotInImagePath(name).fail(),
         };
+        // A script, or a binary that fails, is the file to report on.
         if loads(&mut session, &path) != Some(true) {
             return Ok(path);
         }
-        last = Ok(path);
+        innermost = Some(path);
     }
-    // The last program may be an unknown wrapper that starts one of its arguments. If an argument
-    // is a binary that fails to load, do not report that the image is fine.
+    // The innermost program may be an unknown wrapper that starts one of its arguments. If an
+    // argument is a binary that fails to load, do not report that the image is fine.
     for word in words {
         let path = search_path(&session, &word.into()).unwrap_or(word.into());
         if loads(&mut session, &path) == Some(false) {
             return Problem::NoEntryPoint.fail();
         }
     }
-    last
+    Ok(innermost.ok_or(Problem::NoEntryPoint)?)
 }
 
 /// Whether the binary at `path` loads. `None` if it is not a binary.
 fn loads(session: &mut Session, path: &Path) -> Option<bool> {
-    let file = session.loadable(path).ok()?;
+    let file = session.read_loadable(path).ok()?;
     Some(file.load(&session.machine, &session.process).works())
 }
 
@@ -104,7 +103,8 @@ fn program_chain<'a>(words: &[&'a str]) -> Option<Vec<&'a str>> {
         // The first argument names an applet of busybox, not a file.
         ("busybox", [_, ..]) => program_chain(rest)?[1..].to_vec(),
         ("tini" | "dumb-init" | "catatonit", [_, ..]) => {
-            program_chain(&rest[rest.iter().position(|word| !word.starts_with('-'))?..])?
+            let after_options = rest.iter().position(|word| !word.starts_with('-'))?;
+            program_chain(&rest[after_options..])?
         }
         ("env" | "nohup" | "setsid", [_, ..]) => program_chain(rest)?,
         // These take arguments of their own before the program, and some change the user.
@@ -123,7 +123,8 @@ fn command_string<'a>(arguments: &[&'a str]) -> Option<&'a str> {
         return None;
     }
     // `-o` takes the next word as its value.
-    let rest = rest.get(usize::from(letters.contains('o'))..)?;
+    let values = if letters.contains('o') { 1 } else { 0 };
+    let rest = rest.get(values..)?;
     if letters.contains('c') {
         rest.first().copied()
     } else {

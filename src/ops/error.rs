@@ -1,4 +1,5 @@
-//! The errors that stop a command. Their messages are in `report::words::errors`.
+//! The errors that stop a command. The public [`Error`] is opaque, and wraps a private [`Problem`],
+//! whose messages are in `report::words::errors`.
 
 use std::io;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -62,6 +63,7 @@ pub enum Problem {
     BadSdk(Name, io::Error),
     NoSearchDir(Name),
     NoWorkingDir(Name),
+    /// The *host* is the program given with `--host`, which opens a library with `dlopen`.
     HostNotExecutable(Name, Kind),
     HostForOtherSystem {
         file: Name,
@@ -75,26 +77,20 @@ pub enum Problem {
     },
     /// A configuration file or baseline cannot be read or written.
     ConfigIo(Name, IoError),
-    /// The value of `SOURCE_DATE_EPOCH`.
     BadEpoch(String),
-    /// An invalid platform tag, and where it came from.
+    /// The option or variable that gave an invalid wheel platform tag, and the tag.
     BadTag(ClaimSource, Name),
-    /// The `DEST` of `--add` is outside the package.
     OutsidePackage(Name),
-    /// The `SRC` of `--add` is inside the package.
     AlreadyInPackage(Name),
-    /// The `SRC` of `--add` contains the package.
     ContainsPackage(Name),
     BadDeploymentTarget(Name),
-    /// Both `-w` and `-o` were given.
     TwoOutputs,
     NoPaths,
-    /// The image's `Entrypoint` and `Cmd` do not identify one program.
+    /// A container image's `Entrypoint` and `Cmd` do not identify one program.
     NoEntryPoint,
     NotInImagePath(Name),
     /// `fix --portable` was given a file instead of a directory.
     PortableFile(Name),
-    /// `-o` was given with several inputs.
     SeveralToCopy,
     OutputInsideInput(Name),
     OutputExists(Name),
@@ -105,7 +101,7 @@ pub enum Problem {
     BadEdits(String),
 
     // Unusable inputs.
-    /// The path cannot be mapped to the target.
+    /// The path cannot be translated to one on the simulated machine (see `--root`).
     Unusable(Name, IoError),
     Unread(Name, Unreadable),
     CommandNotFound(Name),
@@ -113,20 +109,19 @@ pub enum Problem {
     NoBundle(Name),
     NotLoadable(Name, UnloadableKind),
     NoBinary(Name),
-    /// The image's `User` is not in its `/etc/passwd` or `/etc/group`.
+    /// A container image's `User` is not in its `/etc/passwd` or `/etc/group`.
     UnknownUser(Name),
     ReadOnlyImage(Name),
     IsArchive(Name, ArchiveKind),
-    /// `fix` was given a zip file or wheel.
     ZipToFix(Name),
     NoErrorInLog(Name),
-    /// An error, and the command that the user probably meant.
     OtherCommand(Box<Problem>, CommandSuggestion),
     NoSuchModule {
         module: Name,
         python: Name,
     },
     CannotBundle(Name, Obstacle),
+    /// Nothing that the file `subject` loads needs `library`.
     NotNeeded {
         subject: Name,
         library: Name,
@@ -172,25 +167,18 @@ impl Error {
         &self.0
     }
 
-    pub(crate) fn new(problem: Problem) -> Self {
-        Self(Box::new(problem))
-    }
-
     pub(super) fn suggesting(self, suggestion: CommandSuggestion) -> Self {
-        Self::new(Problem::OtherCommand(self.0, suggestion))
-    }
-
-    pub(super) fn unread(path: Name, why: Unreadable) -> Self {
-        Self::new(Problem::Unread(path, why))
-    }
-
-    pub(super) fn writing(error: WriteError) -> Self {
-        Self::new(Problem::Write(error))
+        Problem::OtherCommand(self.0, suggestion).into()
     }
 
     pub(super) fn config_io(file: &Path, error: io::Error) -> Self {
-        let error = IoError(error.into());
-        Self::new(Problem::ConfigIo(Name::from_os(file), error))
+        Problem::ConfigIo(Name::from_os(file), IoError(error.into())).into()
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self(Box::new(problem))
     }
 }
 
@@ -206,7 +194,7 @@ impl RefUnwindSafe for Error {}
 
 impl Problem {
     pub(crate) fn fail<T>(self) -> Result<T, Error> {
-        Err(Error::new(self))
+        Err(self.into())
     }
 
     fn kind(&self) -> ErrorKind {

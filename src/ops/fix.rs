@@ -1,4 +1,5 @@
-//! `fix`: plans repairs for binaries and directories.
+//! `fix`: collects the binaries under the given paths into an *inventory*, has `repair` plan their
+//! repairs, and returns the plan without writing it.
 
 use std::path::PathBuf;
 
@@ -11,7 +12,7 @@ use crate::repair::{self, FixRequest, Repair, Workload};
 
 pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<Proposal, Error> {
     let settings = Settings::load(options, paths)?;
-    let (mut session, inventory) = survey(paths, options, &settings, progress)?;
+    let (mut session, inventory) = collect_inputs(paths, options, &settings, progress)?;
     let is_image = session.machine.target.is_container_image();
     let mut repair = if is_image {
         // An image cannot be changed, so each finding gets Dockerfile lines instead of a plan.
@@ -24,8 +25,8 @@ pub fn fix(paths: &[PathBuf], options: &Options, progress: Progress) -> Result<P
     } else {
         Question::InPlace
     };
-    unchecked::after_repair(&mut repair, &session, &inventory, options, question)?;
-    settings.waive_unchecked(&mut repair.report);
+    unchecked::add_to_repair(&mut repair, &session, &inventory, options, question)?;
+    settings.apply_to_unchecked(&mut repair.report);
     let mut proposal = Proposal::new("fix", paths, repair, options);
     if is_image {
         proposal.remarks.push(Remark::ImageIsReadOnly);
@@ -40,11 +41,13 @@ fn plan_on_disk(
     options: &Options,
 ) -> Result<Repair, Error> {
     // With `-o`: the real paths of the input and of its copy.
-    let mut copy = None;
+    let (mut input, mut copy) = (None, None);
     if let Some(output) = &options.output {
-        match inventory.trees.iter().chain(&inventory.named).next() {
-            Some(from) if paths.len() == 1 => {
-                copy = Some((from, session.destination(from, output)?))
+        // `trees` are the directories that the user named, and `named` the single files.
+        input = inventory.trees.iter().chain(&inventory.named).next();
+        match input {
+            Some(input) if paths.len() == 1 => {
+                copy = Some(session.copy_destination(input, output)?)
             }
             _ => return Problem::SeveralToCopy.fail(),
         }
@@ -54,15 +57,14 @@ fn plan_on_disk(
     {
         return Problem::PortableFile(file.clone()).fail();
     }
-    let consent = options.consent(copy.as_ref().map(|(from, _)| *from));
     let (machine, process, scope) = session.parts();
     let workload = Workload {
-        copy: copy.as_ref().map(|(from, to)| (*from, to)),
+        copy: input.zip(copy.as_ref()),
         ..Workload::in_place(process, inventory)
     };
     let request = FixRequest {
         scope,
-        consent: &consent,
+        consent: &options.consent(input),
         workload: &workload,
         portable: options.portable,
     };
@@ -70,7 +72,7 @@ fn plan_on_disk(
 }
 
 /// Collects the binaries under `paths`. Fails if a path is unusable or there is nothing to repair.
-pub(super) fn survey(
+pub(super) fn collect_inputs(
     paths: &[PathBuf],
     options: &Options,
     settings: &Settings,
@@ -83,16 +85,18 @@ pub(super) fn survey(
     // Signing code again would hide damage to it, so check every page first and report any damage.
     session.scope.deep |= options.resign;
     session.scope.exclude = settings.exclude();
-    let surveyed = session.survey(paths, Archives::None, progress);
-    let inventory = surveyed.map_err(|error| match error.problem() {
+    let collected = session.collect_binaries(paths, Archives::None, progress);
+    let inventory = collected.map_err(|error| match error.problem() {
         Problem::Unread(path, Unreadable::Archive(ArchiveKind::Zip)) => {
-            Error::new(Problem::ZipToFix(path.clone()))
+            Problem::ZipToFix(path.clone()).into()
         }
         _ => error,
     })?;
+    // Reject a named file that no loader loads, such as an object file.
     for file in paths.iter().filter(|path| path.is_file()) {
-        session.loadable(file)?;
+        session.read_loadable(file)?;
     }
+    // A signed (`sealed`) bundle without binaries may still need to be signed again.
     if inventory.binaries.is_empty()
         && inventory.unreadable.is_empty()
         && inventory.sealed.is_empty()

@@ -1,4 +1,8 @@
 //! `why --import`: checks the binaries that importing a Python module would load.
+//!
+//! Python is not run. The imports are followed in the source to the *extension modules* (shared
+//! libraries), whose load into the interpreter is then simulated. A *finding* is a reported
+//! problem.
 
 use std::collections::BTreeMap;
 
@@ -18,15 +22,12 @@ pub fn why_import(module: &str, options: &Options) -> Result<Diagnosis, Error> {
     let mut session = Session::for_diagnosis(options)?;
     let python = match options.python.as_ref().or(options.host.as_ref()) {
         // A path with a directory names a file. A bare name is searched for.
-        Some(path) if path.components().count() > 1 => Some(session.target_path(path)?),
-        name => python::find_interpreter(
-            &session.machine.target,
-            &session.process,
-            name.map(Name::from_os).as_ref(),
-        ),
-    };
-    let Some(python) = python else {
-        return Problem::NoPython.fail();
+        Some(path) if path.components().count() > 1 => session.target_path(path)?,
+        name => {
+            let (target, name) = (&session.machine.target, name.map(Name::from_os));
+            let found = python::find_interpreter(target, &session.process, name.as_ref());
+            found.ok_or(Problem::NoPython)?
+        }
     };
     Ok(Diagnosis {
         report: diagnose_import(&session, module, &python, options)?,
@@ -34,7 +35,7 @@ pub fn why_import(module: &str, options: &Options) -> Result<Diagnosis, Error> {
     })
 }
 
-/// Simulates `import module` in the interpreter `python`, which is a path on the target.
+/// Simulates `import module` in the interpreter `python`, a path on the simulated machine.
 pub(super) fn diagnose_import(
     session: &Session,
     module: &str,
@@ -44,8 +45,9 @@ pub(super) fn diagnose_import(
     let (machine, process, scope) = (&session.machine, &session.process, &session.scope);
     let target = &machine.target;
     let python = python::resolve_pyenv_shim(target, process, python).unwrap_or(python.clone());
+    // The host is the executable that opens the extension modules.
     let host = machine.subject(&python::real_interpreter(machine, &python));
-    let host = host.map_err(|why| Error::unread(python.clone(), why))?;
+    let host = host.map_err(|why| Problem::Unread(python.clone(), why))?;
     if host.binary.kind() != Kind::Executable {
         return Problem::HostNotExecutable(python, host.binary.kind()).fail();
     }
@@ -58,22 +60,20 @@ pub(super) fn diagnose_import(
         return Problem::NoSuchModule { module, python }.fail();
     };
 
-    let (graph, mut report, roots) =
+    let (graph, mut report, extensions) =
         imports::report(machine, process, scope, &host, &environment, &imported);
-    let interpreter = Assumption::ImportedBy(environment.python.clone());
-    let assumptions = system_assumption(&graph).into_iter().chain([interpreter]);
+    let imported_by = Assumption::ImportedBy(environment.python.clone());
+    let assumptions = system_assumption(&graph).into_iter().chain([imported_by]);
     report.assumptions.splice(0..0, assumptions);
     add_unchecked(session, &options.with_host(None), &host, &mut report);
     let options = options.with_host(target.local_path(&host.path));
-    offer_fixes(session, &options, &mut report.findings, roots);
+    offer_fixes(session, &options, &mut report.findings, extensions);
     Ok(report)
 }
 
 /// Finds what importing `name` loads. `name` is tried as a module first, then as a distribution.
 fn follow_import(machine: &Machine, environment: &Environment, name: &str) -> Option<Imported> {
-    let is_dotted_name = name
-        .split('.')
-        .all(|part| !part.is_empty() && !part.contains('/'));
+    let is_dotted_name = !name.contains('/') && !name.split('.').any(str::is_empty);
     if is_dotted_name && let Some(imported) = Imported::by(machine, environment, &[name.into()]) {
         return Some(imported);
     }
@@ -84,24 +84,24 @@ fn follow_import(machine: &Machine, environment: &Environment, name: &str) -> Op
     Imported::by(machine, environment, &modules)
 }
 
-/// Suggests `dyldoc fix MODULE` for the findings that it would repair. `roots[i]` is the extension
-/// module whose load produced `findings[i]`.
+/// Suggests `dyldoc fix MODULE` for the findings that it would repair. `extensions[i]` is the
+/// extension module whose load produced `findings[i]`.
 fn offer_fixes(
     session: &Session,
     options: &Options,
     findings: &mut [Finding],
-    roots: Vec<Option<Name>>,
+    extensions: Vec<Option<Name>>,
 ) {
-    let mut by_root: BTreeMap<Name, Vec<usize>> = BTreeMap::new();
-    for (index, root) in roots.into_iter().enumerate() {
-        if let Some(root) = root
+    let mut by_extension: BTreeMap<Name, Vec<usize>> = BTreeMap::new();
+    for (index, extension) in extensions.into_iter().enumerate() {
+        if let Some(extension) = extension
             && findings[index].has_remedy()
         {
-            by_root.entry(root).or_default().push(index);
+            by_extension.entry(extension).or_default().push(index);
         }
     }
-    for (root, indices) in by_root.into_iter().take(MAX_DRY_RUNS) {
-        let Some(file) = session.machine.target.local_path(&root) else {
+    for (extension, indices) in by_extension.into_iter().take(MAX_DRY_RUNS) {
+        let Some(file) = session.machine.target.local_path(&extension) else {
             continue;
         };
         let mut report = Report::default();

@@ -1,12 +1,11 @@
 //! `why --log`: diagnoses the loader errors in a log.
 //!
-//! Each error first becomes a finding based on its text alone. If a file that the error names
-//! exists on the target, its load is simulated, and the simulated findings replace the one from the
-//! text. For a Python traceback, the import is simulated instead.
+//! Each error first becomes a *finding* (a reported problem) based on its text alone. If a file
+//! that the error names exists on the machine being checked, that file becomes the *subject*: its
+//! load is simulated, and the simulated findings replace the one from the text. For a Python
+//! traceback, the import is simulated instead.
 
 use std::io::Read;
-
-use bstr::ByteSlice;
 
 use super::offer::offer_fix;
 use super::session::Session;
@@ -36,15 +35,13 @@ pub fn why_log(log: &Log, options: &Options) -> Result<Diagnosis, Error> {
     let mut reproducer = Reproducer {
         session: Session::for_diagnosis(options)?,
         options,
-        simulated: Vec::new(),
-        imports_followed: 0,
+        reports: Vec::new(),
+        imports_simulated: 0,
         report: Report::default(),
     };
     // Without `--root`, the log may come from any machine, so this one says nothing about it.
-    let target = options
-        .root
-        .is_some()
-        .then_some(&reproducer.session.machine.target);
+    let target = &reproducer.session.machine.target;
+    let target = options.root.is_some().then_some(target);
     for (finding, error) in logged::findings(&log.errors, target) {
         reproducer.reproduce(finding, error);
     }
@@ -68,51 +65,56 @@ pub fn why_log(log: &Log, options: &Options) -> Result<Diagnosis, Error> {
 struct SimulationKey {
     path: Name,
     arch: Option<Arch>,
+    /// Every signed page is verified, as with `--deep`.
     deep: bool,
 }
 
-/// Tries to reproduce a log's errors on the target, and collects the findings in `report`.
+/// Tries to reproduce a log's errors by simulation, and collects the findings in `report`.
 struct Reproducer<'a> {
     session: Session,
     options: &'a Options,
     /// A cache, so that a file is loaded once however many errors name it.
-    simulated: Vec<(SimulationKey, Report)>,
-    imports_followed: usize,
+    reports: Vec<(SimulationKey, Report)>,
+    imports_simulated: usize,
     report: Report,
 }
 
 impl Reproducer<'_> {
     /// Adds the findings for one error. `logged` is the finding that its text alone gives.
     fn reproduce(&mut self, mut logged: Finding, error: &LoggedError) {
-        let examined = self
-            .find_subject(error)
-            .and_then(|subject| Ok((self.report_on(&subject, error)?, subject)));
-        let (simulated, subject) = match examined {
-            Ok(examined) => examined,
-            Err(_) if self.follow_import(&logged, error) => return,
-            Err(why) => {
-                let (machine, process, scope) = self.session.parts();
-                logged::add_installed_library(machine, process, scope, error, &mut logged);
-                if logged.found.is_empty() {
-                    logged.notes.push(Note::FromLogAlone(why));
-                }
-                return self.add(logged);
-            }
+        let why_not = match self.find_subject(error) {
+            Ok(subject) => match self.report_on(&subject, error) {
+                Ok(simulated) => return self.merge(logged, error, subject, simulated),
+                Err(why_not) => why_not,
+            },
+            Err(why_not) => why_not,
         };
+        if self.reproduce_by_import(&logged, error) {
+            return;
+        }
+        let (machine, process, scope) = self.session.parts();
+        logged::add_installed_library(machine, process, scope, error, &mut logged);
+        if logged.found.is_empty() {
+            logged.notes.push(Note::FromLogAlone(why_not));
+        }
+        self.add(logged);
+    }
+
+    /// Adds the findings from the simulated load of `subject`, and `logged` if none matches it.
+    fn merge(&mut self, mut logged: Finding, error: &LoggedError, subject: Subject, load: Report) {
         // A library from the middle of a chain may fail when loaded alone in ways that it does not
         // in its program. So other findings count only if the subject is where the load started.
         let opened = error.opened.as_ref();
         let is_whole_load = subject.binary.kind() == Kind::Executable
             || opened.is_some_and(|path| self.session.process.absolute(path) == subject.path);
-        let verdict = simulated.verdict();
+        let (verdict, was_fatal) = (load.verdict(), logged.is_error());
         let is_same = |found: &Finding| logged::is_same_problem(&logged, found);
-        let (same, others): (Vec<_>, Vec<_>) = simulated.findings.into_iter().partition(is_same);
-        let is_fatal = logged.is_error();
-        if same.is_empty() {
-            // A symbol missing from an assumed system library cannot be reproduced.
+        let (matching, others): (Vec<_>, Vec<_>) = load.findings.into_iter().partition(is_same);
+        if matching.is_empty() {
+            // A system library that is only assumed to exist has no symbols to check.
             if error.kind == LogKind::Symbol
                 && let Some(library) = &error.dependency
-                && simulated.images.iter().any(|image| {
+                && load.images.iter().any(|image| {
                     image.source == Origin::Assumed && image.path.leaf() == library.leaf()
                 })
             {
@@ -123,18 +125,17 @@ impl Reproducer<'_> {
             }
             self.add(logged);
         }
-        for mut found in same {
-            // The log proves that this problem was fatal, although the simulation rates it lower.
-            if is_fatal && !found.is_error() {
+        for mut found in matching {
+            // The simulation rates it lower, but `Question::Logged` makes it an error.
+            if was_fatal && !found.is_error() {
                 found.question = Question::Logged;
                 found.notes.push(Note::StoppedTheProgram);
             }
             self.add(found);
         }
         for other in others {
-            // If the logged error was not fatal, the program did load, so simulated errors are left
-            // out.
-            if is_whole_load && (is_fatal || !other.is_error()) {
+            // If the logged error was not fatal, the program did load, so errors are left out.
+            if is_whole_load && (was_fatal || !other.is_error()) {
                 self.add(other);
             }
         }
@@ -142,14 +143,14 @@ impl Reproducer<'_> {
 
     /// Simulates the import from the error's traceback. If that reproduces the error, adds its
     /// findings and returns true.
-    fn follow_import(&mut self, logged: &Finding, error: &LoggedError) -> bool {
+    fn reproduce_by_import(&mut self, logged: &Finding, error: &LoggedError) -> bool {
         let Some(import) = &error.import else {
             return false;
         };
-        if self.imports_followed == MAX_SIMULATIONS {
+        if self.imports_simulated == MAX_SIMULATIONS {
             return false;
         }
-        self.imports_followed += 1;
+        self.imports_simulated += 1;
         let session = &self.session;
         // Try the interpreter of the traceback's `site-packages` first, then the default one.
         let pythons = [
@@ -200,7 +201,7 @@ impl Reproducer<'_> {
         }
     }
 
-    /// The first file that the error names and that exists on the target.
+    /// The first file that the error names and that exists.
     fn find_subject(&self, error: &LoggedError) -> Result<Subject, NotExamined> {
         // These come from an editing tool or from a running program, and not from a failed load.
         if matches!(
@@ -231,8 +232,8 @@ impl Reproducer<'_> {
         let paths: Vec<Name> = if name.contains(&b'/') {
             vec![name.clone()]
         } else if error.program.as_ref() == Some(name) {
-            let dirs = process.variable("PATH")?.split_str(":");
-            dirs.map(|dir| Name::new(dir).join(name)).collect()
+            let dirs = process.variable("PATH")?.split_at_colons();
+            dirs.map(|dir| dir.join(name)).collect()
         } else {
             return None;
         };
@@ -253,10 +254,10 @@ impl Reproducer<'_> {
             arch: self.session.process.arch.or(logged_arch),
             deep: self.session.scope.deep || error.kind == LogKind::Signature,
         };
-        if let Some((_, report)) = self.simulated.iter().find(|(old, _)| *old == key) {
+        if let Some((_, report)) = self.reports.iter().find(|(old, _)| *old == key) {
             return Ok(report.clone());
         }
-        if self.simulated.len() == MAX_SIMULATIONS {
+        if self.reports.len() == MAX_SIMULATIONS {
             return Err(NotExamined::TooMany(MAX_SIMULATIONS));
         }
         let report = self.simulate(subject, &key);
@@ -265,7 +266,7 @@ impl Reproducer<'_> {
         self.report.images.extend(new_images);
         let examined = Assumption::Examined(subject.path.clone(), report.assumptions.clone());
         self.report.assumptions.push(examined);
-        self.simulated.push((key, report.clone()));
+        self.reports.push((key, report.clone()));
         Ok(report)
     }
 

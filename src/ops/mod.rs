@@ -22,6 +22,7 @@ mod import;
 mod log;
 mod offer;
 mod options;
+mod output_path;
 mod proposal;
 pub mod run;
 mod session;

@@ -1,7 +1,8 @@
 //! Adds `dyldoc fix ...` to the advice of `why` and `run`.
 //!
 //! The command is suggested only if it works, so it is dry-run first: the repair is planned in
-//! memory, and each finding that disappears gets the suggestion.
+//! memory, and each *finding* (reported problem) that disappears gets the suggestion. Only a
+//! finding with a *remedy*, a file change that may repair it, is considered.
 
 use std::path::Path;
 
@@ -25,9 +26,9 @@ pub struct FixOffer {
 /// Puts `dyldoc fix FILE` first in the advice of each finding that it would repair. Each other
 /// finding that has a remedy gets a note that says why `fix` would not repair it.
 pub fn offer_fix(file: &Path, options: &Options, report: &mut Report) -> FixOffer {
-    if !report.findings.iter().any(Finding::has_remedy)
-        || options.root.as_deref().is_some_and(is_image)
-    {
+    let has_remedy = report.findings.iter().any(Finding::has_remedy);
+    // `fix` cannot change a container image.
+    if !has_remedy || options.root.as_deref().is_some_and(is_image) {
         return FixOffer::default();
     }
     dry_run(file, &options_for_fix(options), report).unwrap_or_else(|error| {
@@ -66,7 +67,8 @@ fn options_for_fix(options: &Options) -> Options {
 fn dry_run(file: &Path, options: &Options, report: &mut Report) -> Result<FixOffer, Error> {
     let command = fix_command(file, options);
     let settings = Settings::load(options, &[])?;
-    let (mut session, inventory) = fix::survey(&[file.into()], options, &settings, NO_PROGRESS)?;
+    let (mut session, inventory) =
+        fix::collect_inputs(&[file.into()], options, &settings, NO_PROGRESS)?;
     let scope = &session.scope;
     let mut draft = Draft::new(&mut session.machine);
     let workload = Workload::in_place(&session.process, &inventory);
@@ -102,19 +104,20 @@ fn dry_run(file: &Path, options: &Options, report: &mut Report) -> Result<FixOff
             finding.notes.insert(0, Note::ExcludedByConfig);
         }
     }
-    // For a bundle's directory the plan also edits files that the report is not about, so its
-    // steps cannot be reused.
+    // If `file` is a bundle's directory (a tree), the plan also edits files that the report is not
+    // about, so its steps cannot be reused.
     let has_manual_steps = fixes_all && scope.trees.is_empty();
     if has_manual_steps {
         manual::fill_in(&mut draft, scope, &outcome, &mut report.findings);
     }
+    let leaves_no_error = fixes_all && outcome.report.verdict() != Verdict::Fails;
     Ok(FixOffer {
-        command: (fixes_all && outcome.report.verdict() != Verdict::Fails).then_some(command),
+        command: leaves_no_error.then_some(command),
         has_manual_steps,
     })
 }
 
-/// The command line that repairs `file` on the same target.
+/// The command line that repairs `file` on the same simulated machine.
 fn fix_command(file: &Path, options: &Options) -> FixCommand {
     let mut flags = Vec::new();
     for (flag, paths) in [

@@ -4,12 +4,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::{Error, Options};
+use super::{Error, Options, Problem};
 use crate::model::{Name, Swap};
 use crate::repair::{RelocationRemark, Repair, TagRemark, WritePlan};
 use crate::write::{self, EntryId, Journal, WriteError, WriteWarning};
 
 pub struct Proposal {
+    /// The plan, if there is one, and the report on the state after it.
     pub repair: Repair,
     /// Side effects of the plan that the user should know about.
     pub remarks: Vec<Remark>,
@@ -19,7 +20,7 @@ pub struct Proposal {
     pub is_from_bundle: bool,
     /// The command line, as `undo --list` will show it.
     description: String,
-    recorder: Recorder,
+    committer: Committer,
 }
 
 /// Something that the user should know about a change.
@@ -28,7 +29,9 @@ pub enum Remark {
     SignatureDropped(Name),
     /// One library replaces another. There is an entry for each file that links against it.
     Swapped(Vec<Swap>),
+    /// About making a directory work wherever it is moved.
     Relocation(RelocationRemark),
+    /// About a wheel's platform tag.
     Tag(TagRemark),
     /// There is no directory for the journal, so the change cannot be undone.
     NoStateDir,
@@ -52,29 +55,26 @@ impl Proposal {
         let signatures = signatures.map(Remark::SignatureDropped);
         let mut swaps = BTreeMap::<_, Vec<Swap>>::new();
         for swap in &repair.swaps {
-            let same = swaps.entry((&swap.old, &swap.new)).or_default();
-            same.push(swap.clone());
+            let libraries = (&swap.old, &swap.new);
+            swaps.entry(libraries).or_default().push(swap.clone());
         }
         let swaps = swaps.into_values().map(Remark::Swapped);
         let relocation_remarks = repair.remarks.iter().cloned().map(Remark::Relocation);
-        let words: Vec<String> = paths
-            .iter()
-            .map(|path| Name::from_os(path).quoted())
-            .collect();
+        let paths = paths.iter().map(Name::from_os);
+        let arguments: Vec<String> = paths.map(|path| path.quoted()).collect();
         Self {
             remarks: swaps.chain(signatures).chain(relocation_remarks).collect(),
             wheel: None,
             is_from_bundle: false,
             repair,
-            description: format!("{command} {}", words.join(" ")),
-            recorder: Recorder::new(options),
+            description: format!("{command} {}", arguments.join(" ")),
+            committer: Committer::new(options),
         }
     }
 
     /// The paths that the plan writes or removes.
     pub fn paths(&self) -> impl Iterator<Item = &Name> {
-        let plans = self.repair.plan.iter();
-        plans.flat_map(WritePlan::paths)
+        self.repair.plan.iter().flat_map(WritePlan::paths)
     }
 
     /// Whether there is nothing to write.
@@ -88,19 +88,18 @@ impl Proposal {
         let Some(plan) = &self.repair.plan else {
             return Ok(CommitResult::default());
         };
-        self.recorder
-            .commit(plan, &self.description, earlier)
-            .map_err(Error::writing)
+        let committed = self.committer.commit(plan, &self.description, earlier);
+        Ok(committed.map_err(Problem::Write)?)
     }
 }
 
 /// Commits plans and, unless the user passed `--no-journal`, records them for `undo`.
-pub(super) struct Recorder {
+pub(super) struct Committer {
     wants_journal: bool,
     journal: Option<Journal>,
 }
 
-impl Recorder {
+impl Committer {
     pub fn new(options: &Options) -> Self {
         let wants_journal = !options.no_journal;
         let journal = wants_journal.then(|| options.journal()).flatten();
@@ -116,14 +115,12 @@ impl Recorder {
         description: &str,
         earlier: Option<EntryId>,
     ) -> Result<CommitResult, WriteError> {
-        let receipt = write::commit(plan.target(), self.journal.as_ref(), description, earlier)?;
-        let mut remarks: Vec<Remark> = receipt.warnings.into_iter().map(Remark::Written).collect();
+        let outcome = write::commit(plan.target(), self.journal.as_ref(), description, earlier)?;
+        let mut remarks: Vec<Remark> = outcome.warnings.into_iter().map(Remark::Written).collect();
         if self.wants_journal && self.journal.is_none() && !plan.is_empty() {
             remarks.push(Remark::NoStateDir);
         }
-        Ok(CommitResult {
-            remarks,
-            entry: receipt.entry,
-        })
+        let entry = outcome.entry_id;
+        Ok(CommitResult { remarks, entry })
     }
 }

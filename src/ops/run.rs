@@ -5,6 +5,7 @@
 //! copy. Any files that this takes go into the user's scratch directory ([`scratch_dir`]). The
 //! tool's own files are never changed.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -26,12 +27,12 @@ use crate::vfs::{Case, Target};
 use crate::write::{self, scratch};
 
 pub struct RunRequest<'a> {
-    /// The command's first word.
-    pub name: &'a Name,
+    /// The command's first word: a path, or a name to find in `PATH`.
+    pub tool: &'a Name,
     /// Write nothing to the scratch directory.
     pub is_dry_run: bool,
     /// Work out the permanent fix to tell the user about, which costs a dry run of `fix`.
-    pub wants_remark: bool,
+    pub explains_workaround: bool,
 }
 
 pub enum Decision {
@@ -89,9 +90,9 @@ pub fn decide(request: &RunRequest, options: &Options) -> Result<Decision, Error
     // A build must not fail because a `--search` directory does not exist on this machine.
     let mut options = options.clone();
     options.search.retain(|dir| dir.is_dir());
-    let mut session = Session::on_disk(&options)?;
-    let Some(mut program) = find_in_path(&session, request.name) else {
-        return Problem::CommandNotFound(request.name.clone()).fail();
+    let mut session = Session::for_writing(&options)?;
+    let Some(mut program) = find_in_path(&session, request.tool) else {
+        return Problem::CommandNotFound(request.tool.clone()).fail();
     };
     // The tool is started after changing to `--cwd`, where a relative path would not find it.
     if options.cwd.is_some() && !request.is_dry_run {
@@ -103,12 +104,12 @@ pub fn decide(request: &RunRequest, options: &Options) -> Result<Decision, Error
     }));
     match workaround {
         Ok(Some(decision)) => Ok(decision),
-        Ok(None) | Err(_) => Ok(Decision::Start(Start::plain(&program))),
+        Ok(None) | Err(_) => Ok(Decision::Start(Start::unchanged(&program))),
     }
 }
 
 impl Start {
-    fn plain(program: &Path) -> Self {
+    fn unchanged(program: &Path) -> Self {
         Self {
             program: program.into(),
             variables: Vec::new(),
@@ -173,19 +174,11 @@ fn find_workaround(
     let path = session.target_path(program).ok()?;
     let Ok(tool) = session.machine.subject(&path) else {
         return Some(Decision::Start(Start {
-            remark: warn_about_script(session, &path),
-            ..Start::plain(program)
+            remark: script_warning(session, &path),
+            ..Start::unchanged(program)
         }));
     };
-    // A program for another OS or CPU may still run under an emulator, which has its own libraries.
-    // A dry run starts nothing, so it simulates any program.
-    let can_run_here = || is_executable(program) && tool.loader().runs_natively(&tool.binary);
-    let should_simulate = request.is_dry_run || can_run_here();
-    if tool.binary.kind() != Kind::Executable || !should_simulate {
-        return None;
-    }
-    let graph = tool.load(&session.machine, &session.process.without_symbols());
-    if !graph.is_complete() || launch::is_plainly_healthy(&graph) {
+    if !may_fail_to_load(session, request, program, &tool) {
         return None;
     }
     // In Bazel's sandbox the tool is a symlink into the output tree. Libraries near its real path
@@ -195,39 +188,45 @@ fn find_workaround(
     if report.verdict() != Verdict::Fails {
         return None;
     }
-    let mut start = Start::plain(program);
-    let mut is_copy = false;
-    match prepare(session, request, &tool) {
-        Ok(Method::Variables(variables)) => start.variables = variables,
-        Ok(Method::Copy(copy)) => {
-            start.program = copy.as_path().into();
-            is_copy = true;
-        }
-        Err(note) => {
-            if let Some(note) = note {
-                report.findings[0].notes.insert(0, *note);
-            }
-            why::add_manual_steps(session, &tool, &mut report);
-            let answer = Answer::Load(path);
-            return Some(Decision::Fails(Box::new(Diagnosis { report, answer })));
-        }
-    }
-    if request.wants_remark {
-        let errors = report.findings.iter().filter(|finding| finding.is_error());
-        let mut missing: Vec<Name> = errors
-            .filter_map(|finding| finding.dependency.as_ref().map(Name::leaf))
-            .collect();
-        missing.sort();
-        missing.dedup();
-        let fix = permanent_fix(session, options, &tool, report);
+    let notes = &mut report.findings[0].notes;
+    let Some(method) = set_up_workaround(session, request, &tool, notes) else {
+        why::add_manual_steps(session, &tool, &mut report);
+        let answer = Answer::Load(path);
+        return Some(Decision::Fails(Box::new(Diagnosis { report, answer })));
+    };
+    let mut start = Start::unchanged(program);
+    if request.explains_workaround {
         start.remark = Some(RunRemark::WorkedAround {
             tool: tool.path.leaf(),
-            missing,
-            is_copy,
-            fix,
+            missing: missing_libraries(&report),
+            is_copy: matches!(method, Method::Copy(_)),
+            fix: permanent_fix(session, options, &tool, report),
         });
     }
+    match method {
+        Method::Variables(variables) => start.variables = variables,
+        Method::Copy(copy) => start.program = copy.as_path().into(),
+    }
     Some(Decision::Start(start))
+}
+
+/// A quick test, without symbols, that spares most tools the cost of a diagnosis.
+fn may_fail_to_load(session: &Session, request: &RunRequest, file: &Path, tool: &Subject) -> bool {
+    // A program for another OS or CPU may still run under an emulator, which has its own libraries.
+    // A dry run starts nothing, so it simulates any program.
+    let should_simulate =
+        request.is_dry_run || (is_executable(file) && tool.loader().runs_natively(&tool.binary));
+    if tool.binary.kind() != Kind::Executable || !should_simulate {
+        return false;
+    }
+    let graph = tool.load(&session.machine, &session.process.without_symbols());
+    graph.is_complete() && !launch::is_plainly_healthy(&graph)
+}
+
+fn missing_libraries(report: &Report) -> Vec<Name> {
+    let errors = report.findings.iter().filter(|finding| finding.is_error());
+    let names = errors.filter_map(|error| error.dependency.as_ref().map(Name::leaf));
+    BTreeSet::from_iter(names).into_iter().collect()
 }
 
 fn permanent_fix(
@@ -260,23 +259,27 @@ fn permanent_fix(
     }
 }
 
-/// Finds a method to start the tool, and writes the files that it needs. The error is `None` if
-/// there is no method, or a note that says why the method that was found cannot be used.
-fn prepare(
+/// Finds a method to start the tool, and writes the files that it needs. If a method exists but
+/// cannot be used, the reason goes first in `notes`.
+fn set_up_workaround(
     session: &mut Session,
     request: &RunRequest,
     tool: &Subject,
-) -> Result<Method, Option<Box<Note>>> {
+    notes: &mut Vec<Note>,
+) -> Option<Method> {
     let dir = scratch_dir(&session.machine.target);
     let (machine, process, scope) = session.parts();
-    let planned = launch::plan(machine, scope, process, tool, &dir);
-    let (plan, method) =
-        planned.map_err(|why| why.map(|obstacle| Box::new(Note::WorkaroundBlocked(obstacle))))?;
-    if plan.is_empty() {
-        return Ok(method);
-    }
-    write_scratch_files(plan, method, &dir, request.is_dry_run)
-        .map_err(|but| Some(Box::new(Note::CouldStartWithPrivateFiles { dir, but })))
+    let note = match launch::plan(machine, scope, process, tool, &dir) {
+        Ok((plan, method)) if plan.is_empty() => return Some(method),
+        Ok((plan, method)) => match write_scratch_files(plan, method, &dir, request.is_dry_run) {
+            Ok(method) => return Some(method),
+            Err(but) => Note::CouldStartWithPrivateFiles { dir, but },
+        },
+        Err(Some(obstacle)) => Note::WorkaroundBlocked(obstacle),
+        Err(None) => return None,
+    };
+    notes.insert(0, note);
+    None
 }
 
 /// Gives the planned files their final location under `dir` and, unless this is a dry run, writes
@@ -314,7 +317,7 @@ fn scratch_dir(target: &Target) -> Name {
 
 /// System Integrity Protection removes `DYLD_*` variables from the environment of system programs,
 /// including shells. Returns a warning if that affects the script at `path`.
-fn warn_about_script(session: &Session, path: &Name) -> Option<RunRemark> {
+fn script_warning(session: &Session, path: &Name) -> Option<RunRemark> {
     let (target, loader) = (&session.machine.target, loader::for_runtime(Runtime::MacOs));
     let script = target.open(&target.file(path, Case::Exact)?).ok()?;
     // Only the `#!` line is needed, such as `#!/bin/sh -e`.
@@ -326,11 +329,12 @@ fn warn_about_script(session: &Session, path: &Name) -> Option<RunRemark> {
         .filter(|name| name.starts_with(loader.constants().variable_prefix.as_bytes()))
         .cloned()
         .collect();
-    // The target is a Mac if dyldoc runs on one, `--macos` is given, or it has macOS's directories.
+    // The simulated machine is a Mac if dyldoc runs on one, `--macos` is given, or it has macOS's
+    // directories.
     let is_mac = cfg!(target_os = "macos")
         || session.process.macos.is_some()
-        || !session.machine.ignores_installed_macos()
-            && target.dir(&"/System/Library".into()).is_some();
+        || (!session.machine.ignores_installed_macos()
+            && target.dir(&"/System/Library".into()).is_some());
     // `--search` works through these variables, so it cannot help a script either.
     let is_affected = !variables.is_empty() || (is_mac && !session.scope.search.is_empty());
     (is_affected && loader.is_system(&interpreter)).then(|| RunRemark::ScriptLosesVariables {

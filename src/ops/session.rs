@@ -1,4 +1,7 @@
 //! Turns the user's options and paths into a simulated machine, a process and files to check.
+//!
+//! The *target* is the file system of that machine: this one's, or the directory or container image
+//! of `--root`. A *local* path is one on this machine, as the user typed it.
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -11,51 +14,53 @@ use crate::loader::{Machine, Subject};
 use crate::model::{IoError, Kind, Name, Process, Question, Report, Version};
 use crate::package::{self, app, manylinux, python};
 use crate::repair::manual;
-use crate::vfs::{Case, Target, is_image};
+use crate::vfs::{Target, is_image};
 
 /// The state that one command works on.
 pub(super) struct Session {
+    /// The target, and a cache of its parsed files.
     pub machine: Machine,
     pub process: Process,
+    /// Which directories the diagnosis covers, and where it looks for missing libraries.
     pub scope: Scope,
 }
 
-fn parse<T: FromStr<Err = String>>(
+fn parse_option<T: FromStr<Err = String>>(
     option: &'static str,
     text: &Option<String>,
 ) -> Result<Option<T>, Error> {
     let value = text.as_deref().map(str::parse).transpose();
-    value.map_err(|why| Error::new(Problem::BadOption { option, why }))
+    value.map_err(|why| Problem::BadOption { option, why }.into())
 }
 
 /// Builds the process from the options that need no access to the target's files.
 fn new_process(options: &Options) -> Result<Process, Error> {
-    let macos: Option<Version> = parse("macos", &options.macos)?;
+    let macos: Option<Version> = parse_option("macos", &options.macos)?;
     if let Some(version) = macos
         && !Policy::is_simulated(version)
     {
         return Problem::UnknownMacos(version).fail();
     }
-    let mut env = Vec::new();
+    let mut variables = Vec::new();
     let mut cwd = PathBuf::from("/");
+    // With `--root`, nothing is inherited from this process.
     if options.root.is_none() {
         if !options.clean_env {
-            env.extend(std::env::vars_os());
+            variables.extend(std::env::vars_os());
         }
         cwd = std::env::current_dir().unwrap_or(cwd);
     }
-    env.extend(options.env.iter().cloned());
+    variables.extend(options.env.iter().cloned());
+    let variables = variables.into_iter();
+    let env = variables.map(|(key, value)| (Name::from_os(key), Name::from_os(value)));
     if let Some(dir) = &options.cwd {
         cwd.push(dir);
     }
     Ok(Process {
         macos,
-        glibc: parse("glibc", &options.glibc)?,
-        arch: parse("arch", &options.arch)?,
-        env: env
-            .into_iter()
-            .map(|(key, value)| (Name::from_os(key), Name::from_os(value)))
-            .collect(),
+        glibc: parse_option("glibc", &options.glibc)?,
+        arch: parse_option("arch", &options.arch)?,
+        env: env.collect(),
         cwd: Name::from_os(cwd),
         usual_libraries: manylinux::usual_libraries(),
         ..Process::default()
@@ -91,6 +96,20 @@ fn apply_image_config(
     Ok(())
 }
 
+fn new_machine(target: Target, options: &Options) -> Result<Machine, Error> {
+    let mut machine = Machine::new(target);
+    // With this variable, a Mac gives the same results as a machine without macOS's libraries.
+    let ignores_this_mac = std::env::var_os("DYLDOC_IGNORE_THIS_MAC") == Some("1".into());
+    if ignores_this_mac && machine.target.is_this_machine() {
+        machine.ignore_installed_macos();
+    }
+    if let Some(sdk) = &options.sdk {
+        let files = Target::new(sdk).map_err(|error| Problem::BadSdk(Name::from_os(sdk), error))?;
+        machine.use_sdk(files);
+    }
+    Ok(machine)
+}
+
 impl Session {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let root = options.root.as_deref().unwrap_or(Path::new("/"));
@@ -100,59 +119,51 @@ impl Session {
         } else {
             Target::new(root)
         };
-        let target =
-            target.map_err(|error| Error::new(Problem::BadRoot(Name::from_os(root), error)))?;
+        let target = target.map_err(|error| Problem::BadRoot(Name::from_os(root), error))?;
         apply_image_config(&mut process, &target, options)?;
         let mut session = Self {
-            machine: Machine::new(target),
+            machine: new_machine(target, options)?,
             process,
             scope: Scope::default(),
         };
         session.scope.deep = options.deep;
-        // With this variable, a Mac gives the same results as a machine without macOS's libraries.
-        let ignores_this_mac =
-            std::env::var_os("DYLDOC_IGNORE_THIS_MAC").is_some_and(|value| value == "1");
-        if ignores_this_mac && session.machine.target.is_this_machine() {
-            session.machine.ignore_installed_macos();
-        }
-        if let Some(sdk) = &options.sdk {
-            let files = Target::new(sdk)
-                .map_err(|error| Error::new(Problem::BadSdk(Name::from_os(sdk), error)))?;
-            session.machine.use_sdk(files);
-        }
-        if let Some(cwd) = &options.cwd {
-            session.check_working_dir(cwd)?;
-        }
-        for dir in &options.search {
-            let path = session.target_path(dir)?;
-            let Some(real) = session.machine.target.dir(&path) else {
-                return Problem::NoSearchDir(Name::from_os(dir)).fail();
-            };
-            session.scope.search.push(real);
-        }
-        if let Some(host) = &options.host {
-            let subject = session.program(host)?;
-            if subject.binary.kind() != Kind::Executable {
-                return Problem::HostNotExecutable(Name::from_os(host), subject.binary.kind())
-                    .fail();
-            }
-            session.process.host = Some(subject.path);
-        }
-        for library in &options.preload {
-            // A name that is not a file is left for the loader to search for, as in `dlopen`.
-            let is_file = library.is_absolute() || library.symlink_metadata().is_ok();
-            let name = if is_file {
-                session.subject(library)?.path
-            } else {
-                Name::from_os(library)
-            };
-            session.process.preload.push(name);
-        }
+        session.resolve_path_options(options)?;
         Ok(session)
     }
 
-    /// A session on this machine with no options, for commands that simulate no load.
-    pub fn local() -> Result<Self, Error> {
+    /// Checks and applies `--cwd`, `--search`, `--host` and `--preload`.
+    fn resolve_path_options(&mut self, options: &Options) -> Result<(), Error> {
+        if let Some(cwd) = &options.cwd {
+            self.check_working_dir(cwd)?;
+        }
+        for dir in &options.search {
+            let path = self.target_path(dir)?;
+            let Some(real) = self.machine.target.dir(&path) else {
+                return Problem::NoSearchDir(Name::from_os(dir)).fail();
+            };
+            self.scope.search.push(real);
+        }
+        if let Some(given) = &options.host {
+            let host = self.find_program(given)?;
+            if host.binary.kind() != Kind::Executable {
+                return Problem::HostNotExecutable(Name::from_os(given), host.binary.kind()).fail();
+            }
+            self.process.host = Some(host.path);
+        }
+        for library in &options.preload {
+            // A name that is not a file is left for the loader to search for, as in `dlopen`.
+            let name = if library.is_absolute() || library.symlink_metadata().is_ok() {
+                self.read_binary(library)?.path
+            } else {
+                Name::from_os(library)
+            };
+            self.process.preload.push(name);
+        }
+        Ok(())
+    }
+
+    /// A session on this machine, for commands that simulate no load.
+    pub fn without_options() -> Result<Self, Error> {
         Self::new(&Options {
             clean_env: true,
             ..Options::default()
@@ -160,7 +171,7 @@ impl Session {
     }
 
     /// A session for commands that write or start something. Fails for a container image.
-    pub fn on_disk(options: &Options) -> Result<Self, Error> {
+    pub fn for_writing(options: &Options) -> Result<Self, Error> {
         match options.root.as_deref().filter(|root| is_image(root)) {
             Some(image) => Problem::ReadOnlyImage(Name::from_os(image)).fail(),
             None => Self::new(options),
@@ -181,7 +192,7 @@ impl Session {
         (&mut self.machine, &self.process, &self.scope)
     }
 
-    /// Audits `inventory`, and adds the commands that repair the findings by hand.
+    /// Checks every binary of `inventory`, and adds the commands that repair the problems by hand.
     pub fn audit_with_advice(&mut self, inventory: &Inventory, question: Question) -> Report {
         let (machine, process, scope) = self.parts();
         let audit = audit::audit(machine, process, scope, inventory, question);
@@ -192,7 +203,7 @@ impl Session {
 
     fn check_working_dir(&mut self, given: &Path) -> Result<(), Error> {
         let cwd = self.process.cwd.clone();
-        // Like a file argument, it may be on this machine but outside `--root`.
+        // It may be on this machine but outside `--root`. `target_path` then makes it visible.
         if self.machine.target.dir(&cwd).is_none() && cwd.as_path().is_dir() {
             self.target_path(cwd.as_path())?;
         }
@@ -206,23 +217,23 @@ impl Session {
     /// visible on the target as a side effect.
     pub fn target_path(&mut self, local: &Path) -> Result<Name, Error> {
         let path = self.machine.target.admit(local);
-        path.or_else(|error| Problem::Unusable(Name::from_os(local), IoError(error.into())).fail())
+        Ok(path.map_err(|error| Problem::Unusable(Name::from_os(local), IoError(error.into())))?)
     }
 
     /// Reads the binary that an argument names. A bundle's directory stands for its main binary.
-    pub fn subject(&mut self, local: &Path) -> Result<Subject, Error> {
+    pub fn read_binary(&mut self, local: &Path) -> Result<Subject, Error> {
         let mut path = self.target_path(local)?;
         if let Some(dir) = self.machine.target.dir(&path) {
             let main = app::main_binary(&self.machine.target, &dir);
-            path = main.ok_or_else(|| Error::new(Problem::NoBundle(Name::from_os(local))))?;
+            path = main.ok_or_else(|| Problem::NoBundle(Name::from_os(local)))?;
         }
         let subject = self.machine.subject(&path);
-        subject.map_err(|why| Error::unread(Name::from_os(local), why))
+        Ok(subject.map_err(|why| Problem::Unread(Name::from_os(local), why))?)
     }
 
-    /// Like [`Self::subject`], but falls back to searching `PATH` for a bare name.
-    fn program(&mut self, given: &Path) -> Result<Subject, Error> {
-        let (as_given, name) = (self.subject(given), Name::from_os(given));
+    /// Like [`Self::read_binary`], but falls back to searching `PATH` for a bare name.
+    fn find_program(&mut self, given: &Path) -> Result<Subject, Error> {
+        let (as_given, name) = (self.read_binary(given), Name::from_os(given));
         if as_given.is_ok() || name.contains(&b'/') {
             return as_given;
         }
@@ -232,13 +243,13 @@ impl Session {
         };
         let path = python::resolve_pyenv_shim(target, &self.process, &path).unwrap_or(path);
         let subject = self.machine.subject(&path);
-        subject.map_err(|why| Error::unread(path, why))
+        Ok(subject.map_err(|why| Problem::Unread(path, why))?)
     }
 
-    /// Like [`Self::subject`], but fails for a file that no loader loads, such as an object
+    /// Like [`Self::read_binary`], but fails for a file that no loader loads, such as an object
     /// file, and for one whose format differs from that of `--host`.
-    pub fn loadable(&mut self, local: &Path) -> Result<Subject, Error> {
-        let (subject, file) = (self.subject(local)?, Name::from_os(local));
+    pub fn read_loadable(&mut self, local: &Path) -> Result<Subject, Error> {
+        let (subject, file) = (self.read_binary(local)?, Name::from_os(local));
         if let Kind::Other(what) = subject.binary.kind() {
             return Problem::NotLoadable(file, what).fail();
         }
@@ -257,87 +268,45 @@ impl Session {
     }
 
     /// Collects the binaries under `paths`. Fails if one of the paths is unusable.
-    pub fn survey(
+    pub fn collect_binaries(
         &mut self,
         paths: &[PathBuf],
         archives: Archives,
         progress: Progress,
     ) -> Result<Inventory, Error> {
-        let (inventory, errors) = self.survey_into(Inventory::default(), paths, archives, progress);
+        let mut inventory = Inventory::default();
+        let errors = self.add_binaries(&mut inventory, paths, archives, progress);
         errors.into_iter().next().map_or(Ok(inventory), Err)
     }
 
-    /// Adds the binaries under `paths` to `inventory`. Also returns an error for each unusable
-    /// path.
-    pub fn survey_into(
+    /// Adds the binaries under `paths` to `inventory`. Returns an error for each unusable path.
+    pub fn add_binaries(
         &mut self,
-        mut inventory: Inventory,
+        inventory: &mut Inventory,
         paths: &[PathBuf],
         archives: Archives,
         progress: Progress,
-    ) -> (Inventory, Vec<Error>) {
+    ) -> Vec<Error> {
         let mut errors = Vec::new();
         for local in paths {
             let added = self.target_path(local).and_then(|path| {
                 let added = inventory.add(&mut self.machine, &path, archives, progress);
-                added.map_err(|why| Error::unread(Name::from_os(local), why))
+                added.map_err(|why| Problem::Unread(Name::from_os(local), why).into())
             });
             errors.extend(added.err());
         }
         inventory.tidy();
-        audit::drop_other_platforms(&self.machine, &self.process, &mut inventory);
+        audit::drop_other_platforms(&self.machine, &self.process, inventory);
         self.scope.trees.clone_from(&inventory.trees);
         if !self.scope.exclude.is_empty() {
-            // `--exclude` also matches the path where a library is found, which only a load
-            // reveals.
+            // `--exclude` also matches a library's resolved path, which only a load reveals.
             let (scope, process) = (&self.scope, self.process.without_symbols());
-            audit::for_each_load(&self.machine, &process, &inventory, |loads| {
+            audit::for_each_load(&self.machine, &process, inventory, |loads| {
                 for (_, graph) in &loads {
                     scope.exclude_by_path(graph);
                 }
             });
         }
-        (inventory, errors)
-    }
-
-    /// The real path of the copy that `-o output` makes of the real path `from`. As with `cp`, a
-    /// file is put inside `output` if that is a directory.
-    pub fn destination(&mut self, from: &Name, output: &Path) -> Result<Name, Error> {
-        let mut to = self.real_output(output)?;
-        let target = &self.machine.target;
-        let is_tree = target.dir(from).is_some() && !package::is_packed(from);
-        // `output` is a directory to copy into if it exists, or if a wheel is copied to a name that
-        // is not a wheel's. A tree is copied as `output` itself, except an app whose `output` is
-        // not named like one.
-        let is_output_dir =
-            target.dir(&to).is_some() || (package::is_packed(from) && !package::is_packed(&to));
-        if is_output_dir && (!is_tree || (app::is_app(from) && !app::is_app(&to))) {
-            to = to.join(from.leaf());
-        }
-        if to.is_under(from) {
-            return Problem::OutputInsideInput(Name::from_os(output)).fail();
-        }
-        if is_tree
-            && target.entry(&to).is_ok()
-            && !target.list(&to).is_ok_and(|entries| entries.is_empty())
-        {
-            return Problem::OutputExists(to).fail();
-        }
-        Ok(to)
-    }
-
-    /// The real path on the target of an output file. Its parent directories need not exist.
-    pub fn real_output(&mut self, local: &Path) -> Result<Name, Error> {
-        let path = self.target_path(local)?;
-        Ok(self.real_path(&path))
-    }
-
-    /// Resolves the symlinks in the longest prefix of `path` that exists on the target.
-    pub fn real_path(&self, path: &Name) -> Name {
-        let real = path.self_and_ancestors().find_map(|start| {
-            let found = self.machine.target.lookup(&start, Case::Exact).ok()?;
-            Some(Name::concat(&[&found.path, path.after(&start)?]))
-        });
-        real.as_ref().unwrap_or(path).normalized()
+        errors
     }
 }

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Error;
 use super::session::Session;
+use super::{Error, Problem};
 use crate::loader::{Machine, Subject};
 use crate::model::{Binary, Name, Unreadable};
 
@@ -13,7 +13,7 @@ pub struct ShownBinary {
     /// The real path.
     pub path: Name,
     pub binary: Arc<Binary>,
-    /// One entry for each slice, or none if symbols were not requested.
+    /// One entry for each architecture (slice), or none if symbols were not requested.
     pub symbols: Vec<SymbolLists>,
 }
 
@@ -25,12 +25,12 @@ pub struct SymbolLists {
 }
 
 pub fn show(file: &Path, with_symbols: bool) -> Result<ShownBinary, Error> {
-    let mut session = Session::local()?;
-    let subject = session.subject(file)?;
+    let mut session = Session::without_options()?;
+    let subject = session.read_binary(file)?;
     let mut symbols = Vec::new();
     if with_symbols {
         symbols = read_symbols(&session.machine, &subject)
-            .map_err(|why| Error::unread(Name::from_os(file), why))?;
+            .map_err(|why| Problem::Unread(Name::from_os(file), why))?;
     }
     Ok(ShownBinary {
         path: subject.file.path,

@@ -36,29 +36,26 @@ pub enum CommandSuggestion {
     InterpreterAbsent(Name),
 }
 
-/// Adds a suggestion, if there is one, to the `error` that loading `given` produced.
+/// Adds a suggestion, if there is one, to the `error` from reading the argument `given`.
 pub(super) fn with_suggestion(session: &mut Session, given: &Path, error: Error) -> Error {
     let name = Name::from_os(given);
-    if matches!(error.problem(), Problem::Unread(..))
-        && let Some(kind) = archive_kind(session, given)
-    {
+    let Problem::Unread(_, why) = error.problem() else {
+        return error;
+    };
+    if let Some(kind) = archive_kind(session, given) {
         if !can_be_opened(kind) {
-            return Error::unread(name, Unreadable::Archive(kind));
+            return Problem::Unread(name, Unreadable::Archive(kind)).into();
         }
-        let error = Error::new(Problem::IsArchive(name.clone(), kind));
+        let error = Error::from(Problem::IsArchive(name.clone(), kind));
         return error.suggesting(CommandSuggestion::Check(name));
     }
-    let suggestion = match error.problem() {
-        Problem::Unread(_, Unreadable::Other(FileType::Script)) => {
+    let suggestion = match why {
+        Unreadable::Other(FileType::Script) => suggest_for_script(session, given),
+        Unreadable::Other(FileType::Text) if name.ends_with(b".py") => {
             suggest_for_script(session, given)
         }
-        Problem::Unread(_, Unreadable::Other(FileType::Text)) if name.ends_with(b".py") => {
-            suggest_for_script(session, given)
-        }
-        Problem::Unread(_, Unreadable::Other(FileType::Text)) => Some(CommandSuggestion::Log(name)),
-        Problem::Unread(_, Unreadable::Io(_))
-            if !name.contains(&b'/') && given.symlink_metadata().is_err() =>
-        {
+        Unreadable::Other(FileType::Text) => Some(CommandSuggestion::Log(name)),
+        Unreadable::Io(_) if !name.contains(&b'/') && given.symlink_metadata().is_err() => {
             suggest_for_bare_name(session, name)
         }
         _ => None,
@@ -76,6 +73,7 @@ fn archive_kind(session: &mut Session, given: &Path) -> Option<ArchiveKind> {
     identify_archive(&Name::from_os(given).leaf(), &start)
 }
 
+/// Finds any command, not only Python, in the active venv or conda environment or in `PATH`.
 fn find_in_path(session: &Session, name: &Name) -> Option<Name> {
     python::find_interpreter(&session.machine.target, &session.process, Some(name))
 }
@@ -90,21 +88,17 @@ fn suggest_for_bare_name(session: &Session, name: Name) -> Option<CommandSuggest
         local_path(session, &program).map(CommandSuggestion::Program)
     } else if name.contains_str(".so") || name.ends_with(b".dylib") {
         Some(CommandSuggestion::Dlopen(name))
-    } else if name.split_str(".").all(is_identifier) {
-        Some(CommandSuggestion::Import {
-            modules: vec![name.to_text()],
-            python: None,
-        })
+    } else if name.split_str(".").all(is_module_name) {
+        let (modules, python) = (vec![name.to_text()], None);
+        Some(CommandSuggestion::Import { modules, python })
     } else {
         None
     }
 }
 
-fn is_identifier(part: &[u8]) -> bool {
-    !part.is_empty()
-        && part
-            .iter()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte))
+fn is_module_name(name: &[u8]) -> bool {
+    let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
+    !name.is_empty() && name.iter().all(is_allowed)
 }
 
 /// Suggests checking the installed packages that a Python script imports, or else the script's
@@ -121,19 +115,19 @@ fn suggest_for_script(session: &mut Session, given: &Path) -> Option<CommandSugg
         .split_str(" ")
         .filter(|word| !word.is_empty() && !word.starts_with(b"-"))
         .map(Name::new);
-    let mut named = words.next()?;
-    let found = if named.leaf() == "env" {
-        named = words.next()?;
-        find_in_path(session, &named)
+    let mut command = words.next()?;
+    let found = if command.leaf() == "env" {
+        command = words.next()?;
+        find_in_path(session, &command)
     } else {
-        target.file(&named, Case::Exact).map(|_| named.clone())
+        target.file(&command, Case::Exact).map(|_| command.clone())
     };
     let Some(interpreter) = found else {
-        return Some(CommandSuggestion::InterpreterAbsent(named));
+        return Some(CommandSuggestion::InterpreterAbsent(command));
     };
     let real = python::resolve_pyenv_shim(target, process, &interpreter).unwrap_or(interpreter);
     let interpreter = local_path(session, &real)?;
-    if named.leaf().starts_with(b"python")
+    if command.leaf().starts_with(b"python")
         && let Some(environment) = Environment::of(target, process, &real)
         && let modules = installed_imports(target, &environment, &source)
         && !modules.is_empty()
@@ -148,17 +142,17 @@ fn suggest_for_script(session: &mut Session, given: &Path) -> Option<CommandSugg
 fn installed_imports(target: &Target, environment: &Environment, source: &[u8]) -> Vec<String> {
     let mut modules = BTreeSet::new();
     for import in python_source::imports(source) {
-        let top = import.module.split('.').next().unwrap_or_default();
-        if !top.is_empty()
+        let package = import.module.split('.').next().unwrap_or_default();
+        if !package.is_empty()
             && let Some(
                 Module::Package(path)
                 | Module::Source(path)
                 | Module::Extension(path)
                 | Module::ForOtherPython(path, _),
-            ) = environment.top_level(target, top)
+            ) = environment.top_level(target, package)
             && python::site_packages(&path).is_some()
         {
-            modules.insert(top.to_owned());
+            modules.insert(package.to_owned());
         }
     }
     modules.into_iter().take(MAX_MODULES).collect()

@@ -1,7 +1,8 @@
-//! Findings about what a command could not check, outside of any load: unreadable files, archives
-//! that stayed closed, and options that had no effect.
-
-use std::path::PathBuf;
+//! Builds *findings* (reported problems) about what a command could not check: unreadable files,
+//! archives that stayed closed, and options that had no effect.
+//!
+//! Each takes the command's `Question`, such as "does it work here?" or "does it work anywhere?",
+//! which determines its severity.
 
 use super::session::Session;
 use super::{Error, NO_PROGRESS, Options, Problem};
@@ -76,7 +77,7 @@ pub fn finding_for_error(error: &Error, question: Question) -> Option<Finding> {
 }
 
 /// Adds to the report of `fix` or `bundle` everything that the repair did not check.
-pub fn after_repair(
+pub fn add_to_repair(
     repair: &mut Repair,
     session: &Session,
     inventory: &Inventory,
@@ -85,26 +86,20 @@ pub fn after_repair(
 ) -> Result<(), Error> {
     let (machine, report) = (&session.machine, &mut repair.report);
     report.add(findings(session, options, &inventory.binaries, question));
-    let mut lost = audit::missing_binaries(machine, &session.scope, inventory, report, question);
+    // The binaries that a package's manifest lists, but that are absent.
+    let mut absent = audit::missing_binaries(machine, &session.scope, inventory, report, question);
     if let Some(plan) = &repair.plan {
         // The plan holds a packed wheel as one file, perhaps under another name, so compare the
         // paths inside the wheel.
-        let packed: Vec<Name> = repair
-            .diff
-            .changes
-            .iter()
-            .filter_map(|change| path_in_wheel(&change.path))
-            .collect();
-        // A missing binary that the plan restores is no longer missing.
-        lost.retain(|finding| {
-            let Some(path) = &finding.image else {
-                return true;
-            };
-            plan.target().planned_at(path).is_none()
-                && path_in_wheel(path).is_none_or(|inside| !packed.contains(&inside))
-        });
+        let changed = repair.diff.changes.iter().map(|change| &change.path);
+        let changed_in_wheel: Vec<Name> = changed.filter_map(path_in_wheel).collect();
+        let is_restored = |path: &Name| {
+            plan.target().planned_at(path).is_some()
+                || path_in_wheel(path).is_some_and(|inside| changed_in_wheel.contains(&inside))
+        };
+        absent.retain(|finding| !finding.image.as_ref().is_some_and(is_restored));
     }
-    report.add(lost);
+    report.add(absent);
     report.add(in_closed_archives(session, inventory, options, question)?);
     Ok(())
 }
@@ -113,7 +108,7 @@ fn path_in_wheel(path: &Name) -> Option<Name> {
     path.inside(Package::around(path).filter(Package::is_packed)?.top())
 }
 
-/// Audits the archives in a repaired directory. A repair does not change them, so their problems
+/// Checks the archives in a repaired directory. A repair does not change them, so their problems
 /// remain.
 fn in_closed_archives(
     session: &Session,
@@ -121,18 +116,15 @@ fn in_closed_archives(
     options: &Options,
     question: Question,
 ) -> Result<Vec<Finding>, Error> {
-    let paths: Vec<PathBuf> = inventory
-        .closed
-        .iter()
-        .filter_map(|path| session.machine.target.local_path(path))
-        .collect();
+    let (target, closed) = (&session.machine.target, inventory.closed.iter());
+    let paths: Vec<_> = closed.filter_map(|path| target.local_path(path)).collect();
     if paths.is_empty() {
         return Ok(Vec::new());
     }
     let mut fresh = Session::new(options)?;
     fresh.scope.exclude.clone_from(&session.scope.exclude);
-    let (inside, errors) =
-        fresh.survey_into(Inventory::default(), &paths, Archives::All, NO_PROGRESS);
+    let mut inside = Inventory::default();
+    let errors = fresh.add_binaries(&mut inside, &paths, Archives::All, NO_PROGRESS);
     let (machine, process, scope) = fresh.parts();
     let audit = audit::audit(machine, process, scope, &inside, question);
     let mut findings = audit.report.findings;

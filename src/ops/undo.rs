@@ -20,29 +20,29 @@ pub struct LockedChange {
 /// Without a number, this picks the last change that was made from the current directory or a
 /// subdirectory, or to a file there. If the caller has set `state_dir`, the journal is private to
 /// the caller, and the last change is picked.
-pub fn choose(number: Option<NonZeroUsize>, options: &Options) -> Result<LockedChange, Error> {
+pub fn lock_change(number: Option<NonZeroUsize>, options: &Options) -> Result<LockedChange, Error> {
     let mut commands = commands(options);
     let count = commands.len();
     let number = match number {
         _ if count == 0 => return Problem::NothingToUndo.fail(),
         Some(number) => number.get(),
         None if options.state_dir.is_some() => 1,
-        None => last_made_here(&commands)?,
+        None => number_of_last_change_here(&commands)?,
     };
     if number > count {
         return Problem::NoSuchChange { number, count }.fail();
     }
     let command = commands.swap_remove(number - 1);
-    let entries = command.lock().map_err(Error::writing)?;
+    let entries = command.lock().map_err(Problem::Write)?;
     Ok(LockedChange { number, entries })
 }
 
-fn last_made_here(commands: &[JournaledCommand]) -> Result<usize, Error> {
+fn number_of_last_change_here(commands: &[JournaledCommand]) -> Result<usize, Error> {
     let here = std::env::current_dir().ok().map(Name::from_os);
     let mut latest = None;
     for (number, command) in (1..).zip(commands) {
         match command.read() {
-            Ok(change) if !here.as_ref().is_some_and(|here| change.concerns(here)) => {
+            Ok(change) if !here.as_ref().is_some_and(|here| change.involves_dir(here)) => {
                 latest.get_or_insert(change.description);
             }
             // An unreadable entry may be the one that the user means, so do not skip it.
@@ -55,12 +55,12 @@ fn last_made_here(commands: &[JournaledCommand]) -> Result<usize, Error> {
 
 impl LockedChange {
     pub fn undo(self) -> Result<Undone, Error> {
-        write::undo(self.entries).map_err(Error::writing)
+        Ok(write::undo(self.entries).map_err(Problem::Write)?)
     }
 
     /// Removes the change from the journal and leaves its files as they are.
     pub fn forget(self) -> Result<(), Error> {
-        write::forget(self.entries).map_err(Error::writing)
+        Ok(write::forget(self.entries).map_err(Problem::Write)?)
     }
 }
 
@@ -88,8 +88,7 @@ pub fn list(options: &Options) -> Vec<JournalListing> {
     let mut changes = Vec::new();
     for command in commands(options) {
         let (age, change) = (command.age(), command.read());
-        let mut entries = command.0.iter();
-        let state = if entries.all(|entry| entry.state == write::JournalState::Done) {
+        let state = if command.is_done() {
             ChangeState::Done
         } else if command.lock().is_err() {
             ChangeState::InProgress

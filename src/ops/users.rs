@@ -1,5 +1,8 @@
 //! Finds the users of a library or symbol: `why FILE LIBRARY`, `why DIRECTORY LIBRARY` and
 //! `why FILE --symbol NAME`.
+//!
+//! A simulated load gives a `Graph`. Each of its *edges* is the request of one file, the *client*,
+//! for a library.
 
 use std::path::Path;
 
@@ -25,13 +28,16 @@ enum Matching {
     Partial,
 }
 
+/// Pairs of a client's path and the name by which it needs a library.
+type Links = HashSet<(Name, Name)>;
+
 /// Reports which binaries need `library`. `path` is a binary, a bundle, a directory or an archive.
 pub fn why_library(path: &Path, library: &Name, options: &Options) -> Result<Diagnosis, Error> {
     if is_directory_or_archive(path, options)? {
         return why_library_in_tree(path, library, options);
     }
     let mut session = Session::for_diagnosis(options)?;
-    // The client may be a system library.
+    // The client may be a system library, whose edges are normally left out.
     session.process.unfolds_system = true;
     let (graph, report) = diagnose_file(&mut session, path, options)?;
     let mut edges = edges_to(&graph, library, Matching::Exact);
@@ -40,7 +46,8 @@ pub fn why_library(path: &Path, library: &Name, options: &Options) -> Result<Dia
     }
     let subject = graph.context.subject.clone();
     if edges.is_empty() {
-        return Err(not_needed(&subject, library));
+        let (subject, library) = (subject.leaf(), library.clone());
+        return Problem::NotNeeded { subject, library }.fail();
     }
     let uses = LibraryUses { graph, edges };
     let answer = Answer::Library { subject, uses };
@@ -61,18 +68,18 @@ fn is_directory_or_archive(path: &Path, options: &Options) -> Result<bool, Error
 /// Lists each file under `path` that needs `library`, and keeps the findings about that library.
 fn why_library_in_tree(path: &Path, library: &Name, options: &Options) -> Result<Diagnosis, Error> {
     let mut session = Session::for_diagnosis(options)?;
-    let inventory = session.survey(&[path.into()], Archives::All, NO_PROGRESS)?;
-    // Pairs of a file and the name by which it needs the library.
-    let mut links = HashSet::default();
+    let inventory = session.collect_binaries(&[path.into()], Archives::All, NO_PROGRESS)?;
+    let mut links = Links::default();
     let mut uses = find_uses(&session, &inventory, library, Matching::Exact, &mut links);
     if uses.is_empty() {
         uses = find_uses(&session, &inventory, library, Matching::Partial, &mut links);
     }
     if uses.is_empty() {
-        return match inventory.unopened.first() {
-            Some(archive) => Problem::Unread(archive.path.clone(), archive.why.clone()).fail(),
-            None => Err(not_needed(&Name::from_os(path), library)),
-        };
+        if let Some(archive) = inventory.unopened.first() {
+            return Problem::Unread(archive.path.clone(), archive.why.clone()).fail();
+        }
+        let (subject, library) = (Name::from_os(path).leaf(), library.clone());
+        return Problem::NotNeeded { subject, library }.fail();
     }
 
     let (machine, process, scope) = session.parts();
@@ -92,14 +99,13 @@ fn why_library_in_tree(path: &Path, library: &Name, options: &Options) -> Result
 
 /// Loads every binary of `inventory`, and collects the links from its files to `library`.
 ///
-/// Many loads share a link, so each is listed only once. `links` receives the client's path and
-/// the dependency's name for each.
+/// Many loads share a link, so each is listed only once, when it is first added to `links`.
 fn find_uses(
     session: &Session,
     inventory: &Inventory,
     library: &Name,
     matching: Matching,
-    links: &mut HashSet<(Name, Name)>,
+    links: &mut Links,
 ) -> Vec<LibraryUses> {
     let process = session.process.without_symbols();
     let mut uses = Vec::new();
@@ -127,14 +133,14 @@ fn find_uses(
 fn edges_to(graph: &Graph, library: &Name, matching: Matching) -> Vec<usize> {
     let real = library.as_path().canonicalize();
     let real = real.map_or_else(|_| library.clone(), Name::from_os);
-    let part = library.leaf().case_folded();
+    let folded = library.leaf().case_folded();
     let mut found = Vec::new();
     for (index, edge) in graph.edges.iter().enumerate() {
         let resolved = edge.resolved.map(|node| &graph.nodes[node].path);
         let mut names = std::iter::once(&edge.dependency.name).chain(resolved);
         let is_match = names.any(|name| match matching {
             Matching::Exact => name == library || *name == real || name.leaf() == *library,
-            Matching::Partial => name.leaf().case_folded().contains_str(&part),
+            Matching::Partial => name.leaf().case_folded().contains_str(&folded),
         });
         if is_match {
             found.push(index);
@@ -143,25 +149,18 @@ fn edges_to(graph: &Graph, library: &Name, matching: Matching) -> Vec<usize> {
     found
 }
 
-fn not_needed(subject: &Name, library: &Name) -> Error {
-    Error::new(Problem::NotNeeded {
-        subject: subject.leaf(),
-        library: library.clone(),
-    })
-}
-
 /// Like `why`, but also reports which images import `symbol` and which library defines it.
 ///
 /// `symbol` may be spelled as in the symbol table, as in C source, or demangled.
 pub fn why_symbol(file: &Path, symbol: &Name, options: &Options) -> Result<Diagnosis, Error> {
     let mut session = Session::for_diagnosis(options)?;
     let (graph, report) = diagnose_file(&mut session, file, options)?;
-    let (format, word) = (graph.context.format, last_identifier(symbol));
+    let (format, identifier) = (graph.context.format, last_identifier(symbol));
     let bindings = loader::for_graph(&graph).bindings(&session.machine, &graph, &|import| {
         import == &**symbol
             || (format == Format::MachO && import.strip_prefix(b"_") == Some(symbol))
             // Demangling is slow, so skip names that cannot match.
-            || (import.contains_str(word) && demangles_to(&Name::new(import), symbol))
+            || (import.contains_str(identifier) && demangles_to(&Name::new(import), symbol))
     });
     if bindings.is_empty() {
         let (subject, symbol) = (graph.context.subject.leaf(), symbol.clone());

@@ -1,4 +1,8 @@
-//! `why` and `tree`: simulate the load of one file and diagnose the result.
+//! `why` and `tree`: simulate the load of one file, the *subject*, and diagnose the result.
+//!
+//! A load gives a `Graph`, whose nodes are the loaded files and whose edges are the requests for
+//! them. The diagnosis gives a `Report` of *findings* (problems), each with advice. A *host* is a
+//! program that opens a library with `dlopen`.
 
 use std::path::Path;
 
@@ -26,10 +30,10 @@ pub(super) fn diagnose_file(
     file: &Path,
     options: &Options,
 ) -> Result<(Graph, Report), Error> {
-    let on_path = find_in_image_path(session, file);
-    let file = on_path.as_deref().unwrap_or(file);
+    let in_image_path = find_in_image_path(session, file);
+    let file = in_image_path.as_deref().unwrap_or(file);
     let subject = session
-        .loadable(file)
+        .read_loadable(file)
         .map_err(|error| with_suggestion(session, file, error))?;
     let (graph, mut report) = simulate(session, &subject);
     add_unchecked(session, options, &subject, &mut report);
@@ -45,18 +49,16 @@ pub(super) fn diagnose_file(
 pub fn why_dlopen(host: &Path, name: &Name, options: &Options) -> Result<Diagnosis, Error> {
     let options = &options.with_host(Some(host.into()));
     let mut session = Session::for_diagnosis(options)?;
+    // The session has resolved the path. A macOS Python stub is followed to its interpreter.
     let given = session.process.host.take().expect("it was set above");
     let real = package::python::real_interpreter(&session.machine, &given);
     let host = session.machine.subject(&real);
-    let host = host.map_err(|why| Error::unread(given.clone(), why))?;
+    let host = host.map_err(|why| Problem::Unread(given.clone(), why))?;
     // The host is loaded as the subject, and opens `name` after any other `--preload`.
     session.process.preload.push(name.clone());
     let (graph, mut report) = simulate(&session, &host);
-    let Some(edge) = graph
-        .edges
-        .iter()
-        .rposition(|edge| edge.purpose == Purpose::Open)
-    else {
+    let is_dlopen = |edge: &Edge| edge.purpose == Purpose::Open;
+    let Some(edge) = graph.edges.iter().rposition(is_dlopen) else {
         return Problem::OpensNothing(given).fail();
     };
     report.assumptions.push(Assumption::Host(given, None));
@@ -76,8 +78,8 @@ pub fn why_dlopen(host: &Path, name: &Name, options: &Options) -> Result<Diagnos
 /// extra simulations, so they are added only if `with_advice` is set.
 pub fn tree(file: &Path, options: &Options, with_advice: bool) -> Result<Diagnosis, Error> {
     let mut session = Session::for_diagnosis(options)?;
-    let on_path = find_in_image_path(&session, file);
-    let subject = session.loadable(on_path.as_deref().unwrap_or(file))?;
+    let in_image_path = find_in_image_path(&session, file);
+    let subject = session.read_loadable(in_image_path.as_deref().unwrap_or(file))?;
     let (graph, mut report) = simulate(&session, &subject);
     add_unchecked(&session, options, &subject, &mut report);
     if with_advice {
@@ -113,6 +115,7 @@ pub(super) fn simulate(session: &Session, subject: &Subject) -> (Graph, Report) 
         process.host = Some(host);
         host_hint = Some(hint);
     }
+    // A launcher, such as PyInstaller's, changes the process before it loads libraries.
     let process = package::launchers::launched(machine, subject, process);
     let graph = subject.load(machine, &process);
     let mut report = diagnose::report(Simulation::new(machine, &process, &session.scope, &graph));

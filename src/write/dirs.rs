@@ -11,23 +11,21 @@ use super::{Attributes, MacAttributes, WriteWarning};
 use crate::model::Name;
 use crate::vfs::READ_FLAGS;
 
-const OWNER_RIGHTS: u32 = 0o700;
+const S_IRWXU: u32 = 0o700;
 
 fn open(path: &Name) -> io::Result<File> {
     let flags = READ_FLAGS | OFlags::DIRECTORY | OFlags::NOFOLLOW;
     Ok(rustix::fs::open(path.as_path(), flags, Mode::empty())?.into())
 }
 
-pub fn attributes_of(path: &Name) -> io::Result<Attributes> {
-    Attributes::of(&open(path)?, path)
+pub fn read_attributes(path: &Name) -> io::Result<Attributes> {
+    Attributes::read(&open(path)?, path)
 }
 
 /// Creates a directory that only its owner can enter.
 pub fn create_private(path: &Name) -> io::Result<()> {
-    DirBuilder::new()
-        .mode(OWNER_RIGHTS)
-        .create(path.as_path())?;
-    MacAttributes::drop_inherited(path);
+    DirBuilder::new().mode(S_IRWXU).create(path.as_path())?;
+    MacAttributes::clear_acl(path);
     Ok(())
 }
 
@@ -48,14 +46,14 @@ pub fn set_mode(path: &Name, mode: u32) -> io::Result<()> {
 /// Lets the owner empty a read-only directory. If this fails, the removal that follows reports the
 /// error.
 pub fn allow_emptying(path: &Name, mode: u32) {
-    if mode & OWNER_RIGHTS != OWNER_RIGHTS {
-        let _ = set_mode(path, mode | OWNER_RIGHTS);
+    if mode & S_IRWXU != S_IRWXU {
+        let _ = set_mode(path, mode | S_IRWXU);
     }
 }
 
 /// Returns the mode that the existing directory `path` needs so that it admits no more users than
 /// `original`, which is copied into it. `None` if its mode is already strict enough.
-pub fn narrower_mode(path: &Name, original: &Attributes) -> io::Result<Option<u32>> {
+pub fn restricted_mode(path: &Name, original: &Attributes) -> io::Result<Option<u32>> {
     let mode = fs::symlink_metadata(path.as_path())?.permissions().mode() & 0o7777;
     // The permissions of the group and of other users (0o077) that the original does not grant.
     let excess = mode & 0o077 & !original.mode_without_acl();

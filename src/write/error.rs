@@ -1,6 +1,6 @@
-//! Errors from writing or undoing. Their text is in `report::words::writing`.
+//! Errors from writing files or undoing a change. The *journal* is the record on disk that `undo`
+//! reads, with one *entry* for each write. The errors' text is in `report::words::writing`.
 
-use std::error::Error;
 use std::io;
 
 use super::DecodeError;
@@ -9,18 +9,17 @@ use crate::model::Name;
 /// After any error but `RollbackFailed`, no file has been changed.
 #[derive(Debug)]
 pub enum WriteError {
-    /// The path changed between planning and writing.
     Changed(Name),
-    /// The path changed between writing and undoing.
+    /// The path was modified after the change that is being undone.
     ChangedSince(Name),
-    /// The file is inside an archive. This path, unlike the others, is a path in the target.
+    /// This path, unlike the others, is a path on the simulated machine (see `--root`).
     InsideArchive(Name),
     NotADir(Name),
     IsADir(Name),
     NotARegularFile(Name),
     /// The new file is larger than `RLIMIT_FSIZE`.
     OverFileSizeLimit(Name),
-    /// The new file, when read back, did not have the planned fingerprint.
+    /// The new file, when read back, did not have the expected hash.
     VerificationFailed(Name),
     /// The journal entry does not have the data needed to restore the path.
     NotInJournal(Name),
@@ -53,19 +52,6 @@ pub enum WriteError {
     },
 }
 
-impl Error for WriteError {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        match self {
-            Self::DirNotWritable { error, .. }
-            | Self::Io { error, .. }
-            | Self::JournalEntryUnreadable { error, .. } => Some(error),
-            Self::JournalEntryInvalid { error, .. } => Some(error),
-            Self::RollbackFailed { cause, .. } => Some(&**cause),
-            _ => None,
-        }
-    }
-}
-
 /// Why a temporary file could not be created or written.
 #[derive(Debug)]
 pub enum TemporaryError {
@@ -80,21 +66,15 @@ impl From<io::Error> for TemporaryError {
 }
 
 /// Adds a path to an error, turning it into a [`WriteError`].
-pub trait At<T> {
+pub trait ErrorAtPath<T> {
     fn at(self, path: &Name) -> Result<T, WriteError>;
 }
 
-impl<T> At<T> for io::Result<T> {
-    fn at(self, path: &Name) -> Result<T, WriteError> {
-        self.map_err(TemporaryError::Io).at(path)
-    }
-}
-
-impl<T> At<T> for Result<T, TemporaryError> {
+impl<T, E: Into<TemporaryError>> ErrorAtPath<T> for Result<T, E> {
     fn at(self, path: &Name) -> Result<T, WriteError> {
         self.map_err(|error| {
             let path = path.clone();
-            match error {
+            match error.into() {
                 TemporaryError::DirNotWritable { dir, error } => {
                     WriteError::DirNotWritable { path, dir, error }
                 }

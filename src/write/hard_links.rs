@@ -2,7 +2,7 @@
 //!
 //! Replacing a file by renaming breaks its hard links. If a plan makes the same change through
 //! several links of one file, the new file is written once and linked again. Any link that cannot
-//! be preserved causes a warning.
+//! be preserved causes a warning. A *step* is the change to one path.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::new_file::Base;
 use super::transaction::{WantedState, WriteStep};
-use super::{At, Attributes, WriteError, WriteWarning};
+use super::{Attributes, ErrorAtPath, WriteError, WriteWarning};
 use crate::model::{FileId, Name};
 use crate::vfs::Entry;
 
@@ -24,22 +24,23 @@ struct FirstWrite<'a> {
 
 /// For each step, the index of an earlier one whose new file it shares. Two steps share a file if
 /// they start from different hard links of one file, and end with the same content and attributes.
-pub fn link_sources(steps: &[WriteStep]) -> Vec<Option<usize>> {
-    let mut firsts: HashMap<(FileId, u128), Vec<FirstWrite>> = HashMap::default();
-    let mut link_sources = vec![None; steps.len()];
+pub fn find_shared_files(steps: &[WriteStep]) -> Vec<Option<usize>> {
+    // Keyed by the original file and the hash of the new content.
+    let mut first_writes: HashMap<(FileId, u128), Vec<FirstWrite>> = HashMap::default();
+    let mut shared_with = vec![None; steps.len()];
     for (index, step) in steps.iter().enumerate() {
         let WantedState::File(file) = &step.wanted else {
             continue;
         };
-        let Base::Disk { path: origin, id } = &file.base else {
+        let Base::OnDisk { path: origin, id } = &file.base else {
             continue;
         };
-        let same_content = firsts.entry((*id, file.fingerprint)).or_default();
+        let same_content = first_writes.entry((*id, file.fingerprint)).or_default();
         match same_content
             .iter()
             .find(|first| first.origin != origin && *first.attributes == file.attributes)
         {
-            Some(first) => link_sources[index] = Some(first.index),
+            Some(first) => shared_with[index] = Some(first.index),
             None => same_content.push(FirstWrite {
                 index,
                 origin,
@@ -47,15 +48,16 @@ pub fn link_sources(steps: &[WriteStep]) -> Vec<Option<usize>> {
             }),
         }
     }
-    link_sources
+    shared_with
 }
 
-/// Returns a warning for each hard link that the steps break. Call this before staging, which adds
-/// temporary hard links.
-pub fn broken_links(
+/// Returns a warning for each hard link that the steps break. `shared_with` is the result of
+/// [`find_shared_files`]. Call this before staging, which adds temporary hard links.
+pub fn warn_of_broken_links(
     steps: &[WriteStep],
-    link_sources: &[Option<usize>],
+    shared_with: &[Option<usize>],
 ) -> Result<Vec<WriteWarning>, WriteError> {
+    // For each old file: the steps that replace one of its links, and how many remove one.
     let mut replacing: HashMap<FileId, Vec<usize>> = HashMap::default();
     let mut removed_links: HashMap<FileId, u64> = HashMap::default();
     for (index, step) in steps.iter().enumerate() {
@@ -66,7 +68,7 @@ pub fn broken_links(
             WantedState::File(_) | WantedState::Link(_) => {
                 replacing.entry(*id).or_default().push(index)
             }
-            WantedState::PlannedRemoval => *removed_links.entry(*id).or_default() += 1,
+            WantedState::RemovedByPlan => *removed_links.entry(*id).or_default() += 1,
             _ => {}
         }
     }
@@ -79,9 +81,10 @@ pub fn broken_links(
         if fs::symlink_metadata(path.as_path()).at(path)?.nlink() > planned_links {
             warnings.push(WriteWarning::OtherHardLinksUnchanged { path: path.clone() });
         }
-        let shared = link_sources[first].unwrap_or(first);
+        // The step that writes the file that `path` ends up with.
+        let writer = shared_with[first].unwrap_or(first);
         for &index in &group {
-            if link_sources[index].unwrap_or(index) != shared {
+            if shared_with[index].unwrap_or(index) != writer {
                 warnings.push(WriteWarning::HardLinksDiffer {
                     path: steps[index].path.clone(),
                     other: path.clone(),

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use rustix::process::{Resource, getrlimit};
 
@@ -22,15 +22,15 @@ const SPARE_DESCRIPTORS: u64 = 256;
 
 /// Directory locks, held until dropped. A directory that cannot be locked is still written, because
 /// each step also checks that the file it replaces has not changed.
-pub struct Locks {
+pub struct DirLocks {
     _dirs: Vec<File>,
 }
 
-impl Locks {
+impl DirLocks {
     /// Locks the directories that hold `paths`, as many as the limit on open files allows, and
     /// removes abandoned temporaries from them.
-    pub fn around<'a>(paths: impl Iterator<Item = &'a Name>) -> Self {
-        let dirs = dirs_of(paths);
+    pub fn for_parents_of<'a>(paths: impl Iterator<Item = &'a Name>) -> Self {
+        let dirs = parents_in_lock_order(paths);
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         // Under a low limit, such as macOS's default of 256, locks may still use a quarter of it.
         let max_locks = limit.saturating_sub(SPARE_DESCRIPTORS).max(limit / 4);
@@ -39,29 +39,29 @@ impl Locks {
         let _dirs = lockable.filter_map(|dir| lock(dir, deadline)).collect();
         Self { _dirs }
     }
+}
 
-    /// Removes abandoned temporary files without waiting. A locked directory is skipped, because
-    /// the lock's holder has already cleaned it.
-    pub fn remove_temporaries_around<'a>(paths: impl Iterator<Item = &'a Name>) {
-        for dir in dirs_of(paths) {
-            drop(lock(&dir, Instant::now()));
-        }
+/// Removes abandoned temporary files from the directories that hold `paths`, without waiting. A
+/// locked directory is skipped, because the lock's holder has already cleaned it.
+pub fn clean_parents_of<'a>(paths: impl Iterator<Item = &'a Name>) {
+    for dir in parents_in_lock_order(paths) {
+        drop(lock(&dir, Instant::now()));
     }
 }
 
 /// The directories that hold `paths`, each once. They are sorted by device and inode, so that
 /// processes cannot deadlock.
-fn dirs_of<'a>(paths: impl Iterator<Item = &'a Name>) -> Vec<Name> {
+fn parents_in_lock_order<'a>(paths: impl Iterator<Item = &'a Name>) -> Vec<Name> {
     let parents: BTreeSet<Name> = paths.map(Name::parent).collect();
-    let dirs = parents.into_iter();
-    let by_id = BTreeMap::from_iter(dirs.filter_map(|dir| Some((dir_id(&dir)?, dir))));
+    let mut by_id = BTreeMap::new();
+    for dir in parents {
+        if let Ok(metadata) = fs::metadata(dir.as_path())
+            && metadata.is_dir()
+        {
+            by_id.insert((metadata.dev(), metadata.ino()), dir);
+        }
+    }
     by_id.into_values().collect()
-}
-
-/// The device and inode of a directory. `None` if there is no directory at `path`.
-fn dir_id(path: &Name) -> Option<(u64, u64)> {
-    let metadata = fs::metadata(path.as_path()).ok()?;
-    metadata.is_dir().then(|| (metadata.dev(), metadata.ino()))
 }
 
 /// Locks `dir` and removes its abandoned temporary files. `None` if it cannot be locked in time.
@@ -90,10 +90,8 @@ fn remove_temporaries(dir: &Name, min_age: Duration) {
     let entries = fs::read_dir(dir.as_path()).into_iter().flatten().flatten();
     for entry in entries.filter(|entry| is_temporary(entry.file_name().as_bytes())) {
         // A backup link has the old file's modification time, so the change time is used.
-        let changed = entry
-            .metadata()
-            .map_or(0, |metadata| metadata.ctime().max(0) as u64);
-        let age = (std::time::UNIX_EPOCH + Duration::from_secs(changed)).elapsed();
+        let ctime = entry.metadata().map_or(0, |metadata| metadata.ctime());
+        let age = (UNIX_EPOCH + Duration::from_secs(ctime.max(0) as u64)).elapsed();
         if age.unwrap_or_default() < min_age {
             continue;
         }

@@ -27,7 +27,7 @@ const NEVER_KEPT: FileFlag = FileFlag::UF_COMPRESSED.union(FileFlag::UF_TRACKED)
 pub struct MacAttributes {
     acl: Vec<AclEntry>,
     /// Why the ACL could not be read.
-    unreadable: Option<ReadError>,
+    acl_error: Option<ReadError>,
     flags: u32,
 }
 
@@ -44,24 +44,17 @@ impl PartialEq for ReadError {
 impl Eq for ReadError {}
 
 impl MacAttributes {
-    pub fn of(path: &Name, metadata: &Metadata) -> Self {
-        let flags = metadata.st_flags() & !NEVER_KEPT.bits();
+    pub fn read(path: &Name, metadata: &Metadata) -> Self {
+        let mut attributes = Self {
+            flags: metadata.st_flags() & !NEVER_KEPT.bits(),
+            ..Self::default()
+        };
         match exacl::getfacl(path.as_path(), None) {
-            Ok(acl) => Self {
-                acl,
-                unreadable: None,
-                flags,
-            },
-            Err(error) if error.kind() == io::ErrorKind::Unsupported => Self {
-                flags,
-                ..Self::default()
-            },
-            Err(error) => Self {
-                flags,
-                unreadable: Some(ReadError(Arc::new(error))),
-                ..Self::default()
-            },
+            Ok(acl) => attributes.acl = acl,
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => {}
+            Err(error) => attributes.acl_error = Some(ReadError(Arc::new(error))),
         }
+        attributes
     }
 
     pub fn is_empty(&self) -> bool {
@@ -75,7 +68,7 @@ impl MacAttributes {
         if flags != self.flags {
             warnings.push(WriteWarning::FlagsNotCopied {
                 path: path.clone(),
-                flags: self.flags ^ flags,
+                flags: self.flags & !flags,
             });
         }
         Self { flags, ..self }
@@ -89,16 +82,14 @@ impl MacAttributes {
         path: &Name,
         warnings: &mut Vec<WriteWarning>,
     ) {
-        let failure = set_acl(current_path, &self.allowing_removal())
-            .err()
-            .map(Arc::new);
-        let unreadable = self.unreadable.as_ref().map(|error| error.0.clone());
-        if let Some(error) = failure.or(unreadable) {
-            warnings.push(WriteWarning::AccessListNotKept {
-                path: path.clone(),
-                error,
-            });
-        }
+        let result = set_acl(current_path, &self.acl_allowing_removal());
+        let error = match (result, &self.acl_error) {
+            (Err(error), _) => Arc::new(error),
+            (Ok(()), Some(ReadError(error))) => error.clone(),
+            (Ok(()), None) => return,
+        };
+        let path = path.clone();
+        warnings.push(WriteWarning::AccessListNotKept { path, error });
     }
 
     /// Sets the full ACL and the flags, after all renames. The flags are set last, because a lock
@@ -107,26 +98,20 @@ impl MacAttributes {
         if self.forbids_removal()
             && let Err(error) = set_acl(path, &self.acl)
         {
-            warnings.push(WriteWarning::DeletionProtectionNotKept {
-                path: path.clone(),
-                error,
-            });
+            let path = path.clone();
+            warnings.push(WriteWarning::DeletionProtectionNotKept { path, error });
         }
         // If a root-only flag cannot be set, the user flags are still set.
         let user_flags = self.flags & FileFlag::UF_SETTABLE.bits();
         if self.flags != 0
             && let Err(error) = set_flags(path, self.flags)
         {
-            let lost = if set_flags(path, user_flags).is_ok() {
-                self.flags ^ user_flags
-            } else {
-                self.flags
-            };
-            warnings.push(WriteWarning::FlagsNotKept {
-                path: path.clone(),
-                flags: lost,
-                error,
-            });
+            let mut flags = self.flags;
+            if set_flags(path, user_flags).is_ok() {
+                flags &= !user_flags;
+            }
+            let path = path.clone();
+            warnings.push(WriteWarning::FlagsNotKept { path, flags, error });
         }
     }
 
@@ -134,21 +119,21 @@ impl MacAttributes {
     /// this.
     pub fn allow_removal(&self, path: &Name) {
         if self.forbids_removal() {
-            let _ = set_acl(path, &self.allowing_removal());
+            let _ = set_acl(path, &self.acl_allowing_removal());
         }
     }
 
     /// Clears the ACL, since an inherited entry would let other users into a private directory.
-    pub fn drop_inherited(path: &Name) {
+    pub fn clear_acl(path: &Name) {
         let _ = set_acl(path, &[]);
     }
 
     fn forbids_removal(&self) -> bool {
-        self.allowing_removal() != self.acl
+        self.acl_allowing_removal() != self.acl
     }
 
     /// The ACL without its denials of `delete` and `delete_child`.
-    fn allowing_removal(&self) -> Vec<AclEntry> {
+    fn acl_allowing_removal(&self) -> Vec<AclEntry> {
         let mut entries = self.acl.clone();
         for denial in entries.iter_mut().filter(|entry| !entry.allow) {
             denial.perms.remove(Perm::DELETE | Perm::DELETE_CHILD);
@@ -167,8 +152,6 @@ fn set_acl(path: &Name, entries: &[AclEntry]) -> io::Result<()> {
 }
 
 fn set_flags(path: &Name, flags: u32) -> io::Result<()> {
-    Ok(nix::unistd::chflags(
-        path.as_path(),
-        FileFlag::from_bits_retain(flags),
-    )?)
+    let flags = FileFlag::from_bits_retain(flags);
+    Ok(nix::unistd::chflags(path.as_path(), flags)?)
 }

@@ -4,7 +4,7 @@
 //!
 //! 1. **Lock** the affected directories against other dyldoc processes (`locks`).
 //! 2. **Prepare** one step for each path, and check that the path has not changed since planning
-//!    (`commit`).
+//!    (`prepare`).
 //! 3. **Journal** the data needed to reverse the steps, and sync it to disk (`journal`).
 //! 4. **Stage** each new file under a temporary name, sync it and verify it (`new_file`).
 //! 5. **Install** the staged files by renaming them. If a step fails, the earlier ones are rolled
@@ -23,6 +23,7 @@ mod commit;
 mod dirs;
 mod error;
 mod hard_links;
+mod hashing;
 pub mod journal;
 mod locks;
 #[cfg_attr(not(target_os = "macos"), path = "not_mac.rs")]
@@ -30,8 +31,10 @@ mod mac;
 mod new_file;
 mod plain_file;
 mod posix_acl;
+mod prepare;
 pub mod scratch;
 mod staged;
+mod staging_dirs;
 mod temporary;
 #[cfg(test)]
 mod tests;
@@ -41,9 +44,9 @@ mod warning;
 
 use attributes::{Attributes, Owner};
 pub use commit::commit;
-use error::At;
+use error::ErrorAtPath;
 pub use error::{TemporaryError, WriteError};
-pub use journal::{DecodeError, EntryId, Journal, JournalState, JournaledChange, JournaledCommand};
+pub use journal::{DecodeError, EntryId, Journal, JournaledChange, JournaledCommand};
 use mac::MacAttributes;
 pub use plain_file::replace_file;
 pub use undo::{Undone, forget, undo};

@@ -14,16 +14,16 @@ use rustix::fs::Mode;
 use rustix::process::{Resource, getrlimit};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::commit::hash_range;
-use super::temporary::Temporary;
-use super::{At, Attributes, WriteError, WriteWarning};
+use super::hashing::hash_range;
+use super::temporary::{TempFile, TempPath};
+use super::{Attributes, ErrorAtPath, WriteError, WriteWarning};
 use crate::model::{FileId, Name};
 use crate::vfs::{FileSource, Piece, READ_FLAGS, Rewrite, Source, file_id};
 
 /// How much is copied before it is handed to the thread that reads it back.
 const CHUNK_BYTES: u64 = 4 << 20;
 
-/// A file to be written: `rewrite` applied to `base`.
+/// A file to be written. `rewrite` lists its pieces: new bytes, and ranges kept from `base`.
 pub struct NewFile {
     pub base: Base,
     pub rewrite: Rewrite,
@@ -32,21 +32,20 @@ pub struct NewFile {
     pub attributes: Attributes,
 }
 
-/// The file that a rewrite's `Piece::Keep` ranges are read from.
 pub enum Base {
     /// Opened only while it is used, because a plan may have thousands of files.
-    Disk { path: Name, id: FileId },
+    OnDisk { path: Name, id: FileId },
     /// A member of an archive, or bytes in memory.
-    Other(Arc<dyn Source>),
+    Opened(Arc<dyn Source>),
 }
 
 impl Base {
     pub fn empty() -> Self {
-        Self::Other(Arc::new(Vec::new()))
+        Self::Opened(Arc::new(Vec::new()))
     }
 }
 
-/// Opens `path`, and fails with `Changed` if it is no longer the file `id`.
+/// Opens `path`, and fails if it no longer has the inode, size and time in `id`.
 pub fn open_unchanged(path: &Name, id: &FileId) -> Result<FileSource, WriteError> {
     let file = match rustix::fs::open(path.as_path(), READ_FLAGS, Mode::empty()) {
         Err(rustix::io::Errno::NOENT) => return Err(WriteError::Changed(path.clone())),
@@ -59,6 +58,17 @@ pub fn open_unchanged(path: &Name, id: &FileId) -> Result<FileSource, WriteError
 }
 
 impl NewFile {
+    /// An exact copy of the file at `path`, with its attributes.
+    pub fn copy_of(path: &Name, id: FileId) -> Result<Self, WriteError> {
+        let (old, path) = (open_unchanged(path, &id)?, path.clone());
+        Ok(Self {
+            rewrite: Rewrite::unchanged(id.len),
+            fingerprint: old.fingerprint().at(&path)?,
+            attributes: Attributes::read(&old.file, &path).at(&path)?,
+            base: Base::OnDisk { path, id },
+        })
+    }
+
     /// Writes the file under a temporary name in `dir`. Errors and warnings name its destination,
     /// `path`.
     pub fn stage(
@@ -66,7 +76,7 @@ impl NewFile {
         dir: &Name,
         path: &Name,
         warnings: &mut Vec<WriteWarning>,
-    ) -> Result<Temporary, WriteError> {
+    ) -> Result<TempPath, WriteError> {
         let len = self.rewrite.len();
         // Writing past this limit raises SIGXFSZ, which would leave the temporary file behind.
         if let Some(limit) = getrlimit(Resource::Fsize).current
@@ -74,36 +84,32 @@ impl NewFile {
         {
             return Err(WriteError::OverFileSizeLimit(path.clone()));
         }
-        let (old, created) = match &self.base {
-            Base::Disk { path: origin, id } => {
-                let old = open_unchanged(origin, id)?.file;
-                let created = Temporary::clone_or_create(dir, &old);
-                (Some(old), created)
-            }
-            Base::Other(_) => (
-                None,
-                Temporary::file(dir).map(|(temporary, file)| (temporary, file, false)),
-            ),
+        let old = match &self.base {
+            Base::OnDisk { path: base, id } => Some(open_unchanged(base, id)?.file),
+            Base::Opened(_) => None,
         };
-        let (temporary, file, is_clone) = created.at(path)?;
+        let temp = match &old {
+            Some(old) => TempFile::clone_or_empty(dir, old).at(path)?,
+            None => TempFile::empty(dir).at(path)?,
+        };
+        let (file, temp_path) = (temp.file, temp.path.path());
         file.set_len(len).at(path)?;
         let new = FileSource { file, len };
 
-        let (progress, written) = mpsc::channel();
-        let (stored, fingerprint) = rayon::join(
-            || {
-                self.write(&new.file, old.as_ref(), is_clone, progress)?;
-                self.attributes
-                    .apply_to(&new.file, temporary.path(), path, warnings)?;
-                io::Result::Ok(rustix::fs::fsync(&new.file)?)
-            },
-            || read_back(&new, written),
-        );
-        stored.at(path)?;
+        let (progress, written_offsets) = mpsc::channel();
+        let write_and_sync = || {
+            self.write(&new.file, old.as_ref(), temp.is_clone, progress)?;
+            let attributes = &self.attributes;
+            attributes.apply_to(&new.file, temp_path, path, warnings)?;
+            io::Result::Ok(rustix::fs::fsync(&new.file)?)
+        };
+        let (synced, fingerprint) =
+            rayon::join(write_and_sync, || read_back(&new, written_offsets));
+        synced.at(path)?;
         if fingerprint.at(path)? != self.fingerprint || new.file.metadata().at(path)?.len() != len {
             return Err(WriteError::VerificationFailed(path.clone()));
         }
-        Ok(temporary)
+        Ok(temp.path)
     }
 
     /// Writes the pieces in order, and sends `progress` each offset up to which `file` is complete.
@@ -116,8 +122,9 @@ impl NewFile {
         progress: Sender<u64>,
     ) -> io::Result<()> {
         let base: &dyn Source = match &self.base {
-            Base::Other(source) => &**source,
-            Base::Disk { .. } => &Vec::new(),
+            Base::Opened(source) => &**source,
+            // Never read: the kept ranges then come from `old`.
+            Base::OnDisk { .. } => &Vec::new(),
         };
         for (offset, piece) in self.rewrite.pieces() {
             let end = offset + piece.len();

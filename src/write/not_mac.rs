@@ -9,7 +9,7 @@ use crate::model::Name;
 pub struct MacAttributes {}
 
 impl MacAttributes {
-    pub fn of(_: &Name, _: &Metadata) -> Self {
+    pub fn read(_: &Name, _: &Metadata) -> Self {
         Self {}
     }
 
@@ -27,5 +27,5 @@ impl MacAttributes {
 
     pub fn allow_removal(&self, _: &Name) {}
 
-    pub fn drop_inherited(_: &Name) {}
+    pub fn clear_acl(_: &Name) {}
 }

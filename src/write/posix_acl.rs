@@ -15,19 +15,19 @@ const ENTRY_SIZE: usize = 8;
 const ACL_GROUP_OBJ: [u8; 2] = [4, 0];
 
 /// The permission bits of the owning group, from 0 to 7.
-pub fn group_rights(list: &[u8]) -> u32 {
-    group_rights_offset(list).map_or(0, |offset| u32::from(list[offset] & 7))
+pub fn group_permissions(acl: &[u8]) -> u32 {
+    group_permissions_offset(acl).map_or(0, |offset| u32::from(acl[offset] & 7))
 }
 
 /// Removes the owning group's permission bits that are not in `mask`.
-pub fn limit_group_rights(list: &mut [u8], mask: u32) {
-    if let Some(offset) = group_rights_offset(list) {
-        list[offset] &= mask as u8;
+pub fn limit_group_permissions(acl: &mut [u8], mask: u32) {
+    if let Some(offset) = group_permissions_offset(acl) {
+        acl[offset] &= mask as u8;
     }
 }
 
-fn group_rights_offset(list: &[u8]) -> Option<usize> {
-    let index = list
+fn group_permissions_offset(acl: &[u8]) -> Option<usize> {
+    let index = acl
         .get(HEADER_SIZE..)?
         .chunks_exact(ENTRY_SIZE)
         .position(|entry| entry.starts_with(&ACL_GROUP_OBJ))?;

@@ -1,31 +1,34 @@
-//! The state of one step during a transaction.
+//! Carries out one *step* of a transaction, the change to one path, and can take it back.
 //!
-//! `transaction` calls these methods on all steps, phase by phase: `write_new` or `share_new`,
-//! `allow_removal`, `back_up_old`, `install`, `revert` if a step failed, and
-//! `set_final_attributes`.
+//! `transaction` calls these methods on all steps, phase by phase:
+//!
+//! 1. `write_new` or `link_to_new_file_of` puts the new content under a temporary name.
+//! 2. `allow_removal` and `back_up_old` prepare the old content for its replacement.
+//! 3. `install` changes the path. If any step fails, `revert` takes that back.
+//! 4. `set_final_attributes` sets the attributes that would have prevented a rename.
 
 use std::fs;
 use std::io::{self, ErrorKind};
 
-use super::new_file::{self, Base, NewFile};
-use super::temporary::Temporary;
+use super::new_file::NewFile;
+use super::temporary::TempPath;
 use super::transaction::{WantedState, WriteStep, current_entry};
-use super::{At, Attributes, MacAttributes, WriteError, WriteWarning, dirs};
+use super::{Attributes, ErrorAtPath, MacAttributes, WriteError, WriteWarning, dirs};
 use crate::model::Name;
-use crate::vfs::{Entry, Rewrite, Source};
+use crate::vfs::Entry;
 
 pub struct StagedStep<'a> {
     pub step: &'a WriteStep,
     /// The directory that holds the step's temporary files.
-    pub temporary_dir: Name,
+    pub staging_dir: Name,
     pub warnings: Vec<WriteWarning>,
     /// The new file or symlink, until it is renamed into place.
-    new: Option<Temporary>,
-    /// A backup of the file or symlink that the step replaces.
-    old: Option<Temporary>,
+    staged: Option<TempPath>,
+    /// The file or symlink that the step replaces or removes.
+    backup: Option<TempPath>,
     /// The attributes of the directory that the step removes or makes stricter.
     old_dir: Option<Attributes>,
-    /// The Mac attributes of the file or directory that an undo removes.
+    /// The macOS ACL and file flags of the file or directory that an undo removes.
     old_mac: MacAttributes,
     status: StepStatus,
 }
@@ -38,24 +41,21 @@ enum StepStatus {
 }
 
 impl<'a> StagedStep<'a> {
-    pub fn new(step: &'a WriteStep, temporary_dir: Name) -> Result<Self, WriteError> {
+    pub fn new(step: &'a WriteStep, staging_dir: Name) -> Result<Self, WriteError> {
         let path = &step.path;
-        let old_dir = if step.found == Some(Entry::Dir) {
-            Some(dirs::attributes_of(path).at(path)?)
-        } else {
-            None
-        };
-        let old_mac = if step.undoes_creation() {
-            MacAttributes::of(path, &fs::symlink_metadata(path.as_path()).at(path)?)
-        } else {
-            MacAttributes::default()
-        };
+        let (mut old_dir, mut old_mac) = (None, MacAttributes::default());
+        if step.found == Some(Entry::Dir) {
+            old_dir = Some(dirs::read_attributes(path).at(path)?);
+        }
+        if step.undoes_creation() {
+            old_mac = MacAttributes::read(path, &fs::symlink_metadata(path.as_path()).at(path)?);
+        }
         Ok(Self {
             step,
-            temporary_dir,
+            staging_dir,
             warnings: Vec::new(),
-            new: None,
-            old: None,
+            staged: None,
+            backup: None,
             old_dir,
             old_mac,
             status: StepStatus::NotApplied,
@@ -64,25 +64,20 @@ impl<'a> StagedStep<'a> {
 
     /// Creates the new file or symlink under a temporary name.
     pub fn write_new(&mut self) -> Result<(), WriteError> {
-        let path = &self.step.path;
-        self.new = match &self.step.wanted {
-            WantedState::Nothing
-            | WantedState::PlannedRemoval
-            | WantedState::Dir(_)
-            | WantedState::NarrowerDir { .. } => None,
-            WantedState::Link(to) => Some(Temporary::symlink(&self.temporary_dir, to).at(path)?),
-            WantedState::File(file) => {
-                Some(file.stage(&self.temporary_dir, path, &mut self.warnings)?)
-            }
+        let (path, dir) = (&self.step.path, &self.staging_dir);
+        self.staged = match &self.step.wanted {
+            WantedState::Link(to) => Some(TempPath::symlink(dir, to).at(path)?),
+            WantedState::File(file) => Some(file.stage(dir, path, &mut self.warnings)?),
+            _ => None,
         };
         Ok(())
     }
 
     /// Hard-links to the file that `source` has written. If that fails, writes a separate file.
-    pub fn share_new(&mut self, source: &Self) -> Result<(), WriteError> {
-        let shared = source.new.as_ref().expect("it has written a file");
-        match Temporary::hard_link(&self.temporary_dir, shared.path()) {
-            Ok(link) => self.new = Some(link),
+    pub fn link_to_new_file_of(&mut self, source: &Self) -> Result<(), WriteError> {
+        let shared = source.staged.as_ref().expect("it has written a file");
+        match TempPath::hard_link(&self.staging_dir, shared.path()) {
+            Ok(link) => self.staged = Some(link),
             Err(error) => {
                 self.warnings.push(WriteWarning::HardLinkFailed {
                     path: self.step.path.clone(),
@@ -108,26 +103,14 @@ impl<'a> StagedStep<'a> {
 
     /// Backs up the old file or symlink under a temporary name, for [`Self::revert`].
     pub fn back_up_old(&mut self) -> Result<(), WriteError> {
-        let (path, temporary_dir) = (&self.step.path, &self.temporary_dir);
-        self.old = match &self.step.found {
-            Some(Entry::Link(to)) => Some(Temporary::symlink(temporary_dir, to).at(path)?),
-            Some(Entry::File { id, .. }) => match Temporary::hard_link(temporary_dir, path) {
-                Ok(link) => Some(link),
+        let (path, dir) = (&self.step.path, &self.staging_dir);
+        self.backup = match &self.step.found {
+            Some(Entry::Link(to)) => Some(TempPath::symlink(dir, to).at(path)?),
+            Some(Entry::File { id, .. }) => Some(match TempPath::hard_link(dir, path) {
+                Ok(link) => link,
                 // FAT has no hard links, and Linux allows none to another user's file.
-                Err(_) => {
-                    let old = new_file::open_unchanged(path, id)?;
-                    let copy = NewFile {
-                        base: Base::Disk {
-                            path: path.clone(),
-                            id: *id,
-                        },
-                        rewrite: Rewrite::unchanged(id.len),
-                        fingerprint: old.fingerprint().at(path)?,
-                        attributes: Attributes::of(&old.file, path).at(path)?,
-                    };
-                    Some(copy.stage(temporary_dir, path, &mut Vec::new())?)
-                }
-            },
+                Err(_) => NewFile::copy_of(path, *id)?.stage(dir, path, &mut Vec::new())?,
+            }),
             _ => None,
         };
         Ok(())
@@ -153,28 +136,33 @@ impl<'a> StagedStep<'a> {
             }
             _ => {}
         }
-        match (self.new.take(), wanted) {
-            (Some(new), _) => new.rename_to(path).at(path)?,
-            (None, WantedState::Dir(None)) => fs::create_dir(path.as_path()).at(path)?,
-            (None, WantedState::Dir(Some(_))) => dirs::create_private(path).at(path)?,
-            (None, &WantedState::NarrowerDir { mode }) => {
+        match wanted {
+            WantedState::File(_) | WantedState::Link(_) => {
+                let staged = self.staged.take().expect("it was written earlier");
+                staged.rename_to(path).at(path)?
+            }
+            WantedState::Dir(None) => fs::create_dir(path.as_path()).at(path)?,
+            // A copied directory stays private until it gets its original's attributes.
+            WantedState::Dir(Some(_)) => dirs::create_private(path).at(path)?,
+            &WantedState::RestrictedDir { mode } => {
                 let path = path.clone();
                 if let Err(error) = dirs::set_mode(&path, mode) {
-                    self.warnings
-                        .push(WriteWarning::DirNotNarrowed { path, error });
+                    let warning = WriteWarning::DirNotNarrowed { path, error };
+                    self.warnings.push(warning);
                     return Ok(());
                 }
                 self.warnings.push(WriteWarning::DirNarrowed { path, mode });
             }
-            (None, _) if *found != Some(Entry::Dir) => fs::remove_file(path.as_path()).at(path)?,
-            (None, _) => match fs::remove_dir(path.as_path()) {
+            // What remains is a removal.
+            _ if *found == Some(Entry::Dir) => match fs::remove_dir(path.as_path()) {
                 Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {
-                    self.warnings
-                        .push(WriteWarning::DirNotEmpty { path: path.clone() });
+                    let path = path.clone();
+                    self.warnings.push(WriteWarning::DirNotEmpty { path });
                     return Ok(());
                 }
                 removed => removed.at(path)?,
             },
+            _ => fs::remove_file(path.as_path()).at(path)?,
         }
         self.status = StepStatus::Applied;
         Ok(())
@@ -185,24 +173,26 @@ impl<'a> StagedStep<'a> {
         if self.status != StepStatus::Applied {
             return Ok(());
         }
-        let path = &self.step.path;
-        // `old` is the backup of a file or symlink. A directory has none, and is created again.
-        match (self.old.take(), &self.step.wanted, &self.old_dir) {
-            (Some(old), WantedState::Dir(_), _) => {
+        let (path, wanted) = (&self.step.path, &self.step.wanted);
+        if let Some(backup) = self.backup.take() {
+            if let WantedState::Dir(_) = wanted {
                 // The directory is absent if creating it is what failed.
                 let _ = fs::remove_dir(path.as_path());
-                old.rename_to(path)
             }
-            (Some(old), ..) => old.rename_to(path),
-            (None, WantedState::Link(_), Some(_)) => {
-                let _ = fs::remove_file(path.as_path());
-                dirs::create_private(path)
+            backup.rename_to(path)?;
+        } else {
+            // The path was absent, or was a directory, which has no backup and is created again.
+            match (wanted, &self.old_dir) {
+                (WantedState::Link(_), Some(_)) => {
+                    let _ = fs::remove_file(path.as_path());
+                    dirs::create_private(path)?
+                }
+                (WantedState::RestrictedDir { .. }, Some(old)) => dirs::set_mode(path, old.mode)?,
+                (WantedState::RemovedByUndo, _) => dirs::create_private(path)?,
+                (WantedState::Dir(_), _) => fs::remove_dir(path.as_path())?,
+                _ => fs::remove_file(path.as_path())?,
             }
-            (None, WantedState::NarrowerDir { .. }, Some(old)) => dirs::set_mode(path, old.mode),
-            (None, WantedState::Nothing, _) => dirs::create_private(path),
-            (None, WantedState::Dir(_), _) => fs::remove_dir(path.as_path()),
-            (None, ..) => fs::remove_file(path.as_path()),
-        }?;
+        }
         self.status = StepStatus::Reverted;
         Ok(())
     }
@@ -211,22 +201,23 @@ impl<'a> StagedStep<'a> {
     /// applied, restores the attributes that [`Self::allow_removal`] removed.
     pub fn set_final_attributes(&mut self) {
         let (path, warnings) = (&self.step.path, &mut self.warnings);
-        match (self.status, &self.step.wanted, &self.old_dir) {
-            (StepStatus::Applied, WantedState::File(file), _) => {
-                file.attributes.mac.apply_after_rename(path, warnings)
+        if self.status == StepStatus::Applied {
+            match &self.step.wanted {
+                WantedState::File(file) => file.attributes.mac.apply_after_rename(path, warnings),
+                WantedState::Dir(Some(new)) => dirs::set_attributes(path, new, warnings),
+                _ => {}
             }
-            (StepStatus::Applied, WantedState::Dir(Some(attributes)), _) => {
-                dirs::set_attributes(path, attributes, warnings)
-            }
-            (StepStatus::Applied, ..) => {}
-            (StepStatus::Reverted, WantedState::Nothing | WantedState::Link(_), Some(old)) => {
-                dirs::set_attributes(path, old, warnings)
-            }
-            (StepStatus::NotApplied, WantedState::Nothing | WantedState::Link(_), Some(old)) => {
-                let _ = dirs::set_mode(path, old.mode);
-                self.old_mac.apply_after_rename(path, warnings);
-            }
-            _ => self.old_mac.apply_after_rename(path, warnings),
+            return;
         }
+        if self.step.undoes_creation()
+            && let Some(old) = &self.old_dir
+        {
+            if self.status == StepStatus::Reverted {
+                // `revert` has created the directory again, without any of its attributes.
+                return dirs::set_attributes(path, old, warnings);
+            }
+            let _ = dirs::set_mode(path, old.mode);
+        }
+        self.old_mac.apply_after_rename(path, warnings);
     }
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::commit::{fingerprints, prepare};
+use super::hashing::fingerprints;
+use super::prepare::prepare;
 use super::transaction::{WantedState, WriteStep};
 use super::*;
 use crate::model::Name;
@@ -19,6 +20,7 @@ struct Fixture {
     _guard: tempfile::TempDir,
 }
 
+/// A tree is described by lines: `PATH MODE TEXT`, `PATH -> TARGET`, or `PATH` for a directory.
 const BEFORE: [&str; 5] = [
     "edited 555 an old text",
     "link -> nowhere",
@@ -41,7 +43,6 @@ const AFTER: [&str; 10] = [
 ];
 
 impl Fixture {
-    /// Creates a tree from `lines`, which have the format of [`Self::listing`].
     fn new(lines: &[&str]) -> Self {
         let guard = tempfile::tempdir().unwrap();
         let top = Name::from_os(guard.path().canonicalize().unwrap()).join("tree");
@@ -60,66 +61,50 @@ impl Fixture {
         let path = self.top.as_path().join(words[0]);
         let _ = fs::remove_file(&path);
         match words[1..] {
-            ["->", to] => symlink(to, path),
-            [mode, text] => fs::write(&path, text).and_then(|()| {
-                fs::set_permissions(
-                    path,
-                    fs::Permissions::from_mode(u32::from_str_radix(mode, 8).unwrap()),
-                )
-            }),
-            _ => fs::create_dir(path),
+            ["->", to] => symlink(to, path).unwrap(),
+            [mode, text] => {
+                fs::write(&path, text).unwrap();
+                let mode = u32::from_str_radix(mode, 8).unwrap();
+                fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+            }
+            _ => fs::create_dir(path).unwrap(),
         }
-        .unwrap();
     }
 
     fn listing(&self) -> Vec<String> {
-        let describe = |entry: walkdir::DirEntry| {
-            let (path, metadata) = (entry.path(), entry.path().symlink_metadata().unwrap());
+        let mut lines = Vec::new();
+        let tree = walkdir::WalkDir::new(self.top.as_path());
+        for entry in tree.min_depth(1).sort_by_file_name() {
+            let path = entry.unwrap().into_path();
             let name = path.strip_prefix(self.top.as_path()).unwrap().display();
-            match path.read_link() {
+            let mode = path.symlink_metadata().unwrap().mode() & 0o7777;
+            lines.push(match path.read_link() {
                 Ok(to) => format!("{name} -> {}", to.display()),
-                Err(_) if metadata.is_dir() => name.to_string(),
-                Err(_) => format!(
-                    "{name} {:o} {}",
-                    metadata.mode() & 0o7777,
-                    fs::read_to_string(path).unwrap()
-                ),
-            }
-        };
-        let entries = walkdir::WalkDir::new(self.top.as_path())
-            .min_depth(1)
-            .sort_by_file_name();
-        entries
-            .into_iter()
-            .map(Result::unwrap)
-            .map(describe)
-            .collect()
+                Err(_) if path.is_dir() => name.to_string(),
+                Err(_) => format!("{name} {mode:o} {}", fs::read_to_string(&path).unwrap()),
+            });
+        }
+        lines
     }
 
     /// A plan that turns `BEFORE` into `AFTER`, with one step of every kind.
     fn plan(&self) -> Target {
         let mut target = Target::new("/".as_ref()).unwrap();
-        let from = |name: &str, range, text: &str| {
+        let spliced = |name: &str, range, text: &str| {
             let origin = target.file(&self.top.join(name), Case::Exact).unwrap();
             let (mut rewrite, mode) = (Rewrite::unchanged(origin.id.len), origin.mode);
             rewrite.splice(range, text.as_bytes());
             Planned::file(Some(origin), rewrite, mode)
         };
+        let content = Rewrite::from_iter([Piece::New(b"from nothing"[..].into())]);
         for (name, planned) in [
-            ("edited", from("edited", 1..6, " brand new")),
+            ("edited", spliced("edited", 1..6, " brand new")),
             ("link", Planned::Link("source".into())),
-            (
-                "new",
-                Planned::file(
-                    None,
-                    Rewrite::from_iter([Piece::New(b"from nothing"[..].into())]),
-                    0o644,
-                ),
-            ),
-            ("replaced", from("source", 0..0, "")),
+            ("new", Planned::file(None, content, 0o644)),
+            ("replaced", spliced("source", 0..0, "")),
             ("sub", Planned::Dir),
             ("sub/deep", Planned::Dir),
-            ("sub/deep/copy", from("source", 0..1, "A")),
+            ("sub/deep/copy", spliced("source", 0..1, "A")),
             ("sub/link", Planned::Link("deep/copy".into())),
             ("was-a-file", Planned::Link("edited".into())),
         ] {
@@ -143,34 +128,31 @@ impl Fixture {
     fn undo(&self) -> Result<Undone, WriteError> {
         undo(self.journal.commands().remove(0).lock()?)
     }
-
-    fn steps(&self) -> Vec<WriteStep> {
-        steps_of(&self.plan())
-    }
 }
 
 fn steps_of(target: &Target) -> Vec<WriteStep> {
-    target
-        .planned()
-        .map(|(path, planned)| {
-            prepare(target, path, path.clone(), planned, None)
-                .unwrap()
-                .unwrap()
-                .step
-        })
-        .collect()
+    let mut steps = Vec::new();
+    for (path, planned) in target.planned() {
+        let prepared = prepare(target, path, path.clone(), planned, None).unwrap();
+        steps.push(prepared.unwrap().step);
+    }
+    steps
+}
+
+/// Asserts that a write failed because a path had changed since planning.
+#[track_caller]
+fn assert_conflict<T: std::fmt::Debug>(result: Result<T, WriteError>) {
+    assert!(matches!(result, Err(WriteError::Changed(_))), "{result:?}");
 }
 
 #[test]
 fn every_kind_of_step_is_applied_and_undone() {
     let fixture = Fixture::new(&BEFORE);
     let committed = fixture.commit();
-    assert!(
-        committed.entry.is_some() && committed.warnings.is_empty(),
-        "{committed:?}"
-    );
+    assert!(committed.entry_id.is_some());
+    assert!(committed.warnings.is_empty(), "{committed:?}");
     assert_eq!(fixture.listing(), AFTER);
-    assert_eq!(fixture.journal.commands()[0].0[0].state, JournalState::Done);
+    assert!(fixture.journal.commands()[0].is_done());
     fixture.undo().unwrap();
     assert_eq!(fixture.listing(), BEFORE);
     assert!(fixture.journal.commands().is_empty());
@@ -189,13 +171,7 @@ fn a_change_after_planning_stops_the_whole_plan() {
         let target = fixture.plan();
         fixture.put(change);
         let expected = fixture.listing();
-        assert!(
-            matches!(
-                commit(&target, Some(&fixture.journal), "", None),
-                Err(WriteError::Changed(_))
-            ),
-            "{change}"
-        );
+        assert_conflict(commit(&target, Some(&fixture.journal), "", None));
         assert_eq!(fixture.listing(), expected);
         assert!(fixture.journal.commands().is_empty());
     }
@@ -205,56 +181,41 @@ fn a_change_after_planning_stops_the_whole_plan() {
 fn a_step_that_fails_rolls_back_those_before_it() {
     for failing in 0..AFTER.len() {
         let fixture = Fixture::new(&BEFORE);
-        let inode = || {
-            fixture
-                .top
-                .join("edited")
-                .as_path()
-                .metadata()
-                .unwrap()
-                .ino()
+        let edited = fixture.top.join("edited");
+        let inode = || edited.as_path().metadata().unwrap().ino();
+        let (mut steps, old_inode) = (steps_of(&fixture.plan()), inode());
+        let failing_step = WriteStep {
+            path: fixture.top.join("absent"),
+            found: Some(Entry::Link("that was never there".into())),
+            wanted: WantedState::RemovedByUndo,
         };
-        let (mut steps, before) = (fixture.steps(), inode());
-        let gone = Some(Entry::Link("that was never there".into()));
-        steps.insert(
-            failing,
-            WriteStep {
-                path: fixture.top.join("absent"),
-                found: gone,
-                wanted: WantedState::Nothing,
-            },
-        );
-        assert!(matches!(
-            transaction::apply(&steps),
-            Err(WriteError::Changed(_))
-        ));
+        steps.insert(failing, failing_step);
+        assert_conflict(transaction::apply(&steps));
         assert_eq!(fixture.listing(), BEFORE);
-        assert_eq!(
-            inode(),
-            before,
-            "the same inode is restored, so its hard links are intact"
-        );
+        // The same inode is restored, so its hard links are intact.
+        assert_eq!(inode(), old_inode);
     }
 }
 
 #[test]
 fn a_plan_interrupted_at_any_step_is_reported_and_can_be_undone() {
-    for taken in 0..AFTER.len() {
+    for applied in 0..AFTER.len() {
         let fixture = Fixture::new(&BEFORE);
         fixture.commit();
         let change = fixture.journal.commands()[0].read().unwrap();
         fixture.undo().unwrap();
 
         drop(fixture.journal.begin(&change, None).unwrap());
-        transaction::apply(&fixture.steps()[..taken]).unwrap();
+        transaction::apply(&steps_of(&fixture.plan())[..applied]).unwrap();
         fixture.put(".dyldoc-1-1.tmp 600 half");
         let nothing = Target::new("/".as_ref()).unwrap();
         let warnings = commit(&nothing, Some(&fixture.journal), "", None)
             .unwrap()
             .warnings;
-        assert!(
-            matches!(&warnings[..], [WriteWarning::EarlierChangeInterrupted { description }] if description == "a test")
-        );
+        let [WriteWarning::EarlierChangeInterrupted { description }] = &warnings[..] else {
+            panic!("{warnings:?}");
+        };
+        assert_eq!(description, "a test");
         fixture.undo().unwrap();
         assert_eq!(fixture.listing(), BEFORE);
     }
@@ -282,34 +243,23 @@ fn undo_is_atomic_and_keeps_files_that_others_added() {
 #[test]
 fn an_entry_in_use_is_neither_interrupted_nor_free_to_undo() {
     let fixture = Fixture::new(&BEFORE);
-    let _held = fixture
-        .journal
-        .begin(
-            &JournaledChange {
-                description: "under way".into(),
-                working_dir: None,
-                records: Vec::new(),
-            },
-            None,
-        )
-        .unwrap();
-    assert!(matches!(
-        fixture.undo(),
-        Err(WriteError::JournalEntryInUse(_))
-    ));
+    let change = JournaledChange {
+        description: "under way".into(),
+        working_dir: None,
+        records: Vec::new(),
+    };
+    let _held = fixture.journal.begin(&change, None).unwrap();
+    let error = fixture.undo().unwrap_err();
+    assert!(matches!(error, WriteError::JournalEntryInUse(_)));
     assert!(fixture.commit().warnings.is_empty());
 }
 
 #[test]
 fn a_planned_removal_hides_the_path_until_it_is_unplanned() {
     let fixture = Fixture::new(&["file 644 text", "link -> file", "other -> file"]);
-    let file = fixture.top.join("file");
+    let (file, uppercase) = (fixture.top.join("file"), fixture.top.join("FILE"));
     let mut target = fixture.plan_removal(&["link"]);
-    assert!(
-        target
-            .file(&fixture.top.join("FILE"), Case::Ignore)
-            .is_some()
-    );
+    assert!(target.file(&uppercase, Case::Ignore).is_some());
     target.plan(&file, Some(Planned::Removed));
     for name in ["file", "link"] {
         assert_eq!(
@@ -317,25 +267,14 @@ fn a_planned_removal_hides_the_path_until_it_is_unplanned() {
             Err(LookupError::Absent)
         );
     }
-    assert!(
-        target
-            .file(&fixture.top.join("FILE"), Case::Ignore)
-            .is_none()
-    );
-    assert!(
-        target
-            .file(&fixture.top.join("other"), Case::Exact)
-            .is_none()
-    );
+    assert!(target.file(&uppercase, Case::Ignore).is_none());
+    let other = fixture.top.join("other");
+    assert!(target.file(&other, Case::Exact).is_none());
     assert!(target.peek(&file).is_err() && target.list(&file).is_err());
     let listed = target.list(&fixture.top).unwrap();
     assert!(matches!(&listed[..], [(name, _)] if *name == "other"));
     target.plan(&file, None);
-    assert!(
-        target
-            .file(&fixture.top.join("FILE"), Case::Ignore)
-            .is_some()
-    );
+    assert!(target.file(&uppercase, Case::Ignore).is_some());
 }
 
 #[test]
@@ -345,18 +284,14 @@ fn a_removal_is_journaled_and_undone_with_its_attributes() {
     let has_attribute = xattr::set(file.as_path(), "user.mark", b"kept").is_ok();
     let target = fixture.plan_removal(&["link", "never-there", "replaced"]);
     let committed = commit(&target, Some(&fixture.journal), "", None).unwrap();
-    assert!(
-        committed.entry.is_some() && committed.warnings.is_empty(),
-        "{committed:?}"
-    );
+    assert!(committed.entry_id.is_some());
+    assert!(committed.warnings.is_empty(), "{committed:?}");
     assert_eq!(fixture.listing(), [BEFORE[0], BEFORE[3], BEFORE[4]]);
     let records = fixture.journal.commands()[0].read().unwrap().records;
     assert_eq!(records.len(), 2);
-    assert!(
-        records
-            .iter()
-            .all(|record| record.after == journal::Stamp::Absent)
-    );
+    for record in records {
+        assert_eq!(record.after, journal::Stamp::Absent);
+    }
 
     fixture.put("replaced 644 a newcomer");
     assert!(matches!(fixture.undo(), Err(WriteError::ChangedSince(_))));
@@ -364,10 +299,8 @@ fn a_removal_is_journaled_and_undone_with_its_attributes() {
     fixture.undo().unwrap();
     assert_eq!(fixture.listing(), BEFORE);
     if has_attribute {
-        assert_eq!(
-            xattr::get(file.as_path(), "user.mark").unwrap().unwrap(),
-            b"kept"
-        );
+        let value = xattr::get(file.as_path(), "user.mark").unwrap();
+        assert_eq!(value.unwrap(), b"kept");
     }
 }
 
@@ -378,14 +311,8 @@ fn removals_are_rolled_back_when_a_later_one_fails() {
     let steps = steps_of(&target);
     fixture.put("source 755 rebuilt");
     let expected = fixture.listing();
-    assert!(matches!(
-        transaction::apply(&steps),
-        Err(WriteError::Changed(_))
-    ));
-    assert!(matches!(
-        commit(&target, None, "", None),
-        Err(WriteError::Changed(_))
-    ));
+    assert_conflict(transaction::apply(&steps));
+    assert_conflict(commit(&target, None, "", None));
     assert_eq!(fixture.listing(), expected);
 }
 
@@ -393,10 +320,8 @@ fn removals_are_rolled_back_when_a_later_one_fails() {
 fn a_dir_is_not_removed() {
     let fixture = Fixture::new(&AFTER);
     let target = fixture.plan_removal(&["new", "sub"]);
-    assert!(matches!(
-        commit(&target, None, "", None),
-        Err(WriteError::IsADir(_))
-    ));
+    let error = commit(&target, None, "", None).unwrap_err();
+    assert!(matches!(error, WriteError::IsADir(_)));
     assert_eq!(fixture.listing(), AFTER);
 }
 
@@ -420,17 +345,10 @@ fn a_taken_plan_is_committed_and_its_old_target_reads_the_disk_again() {
     assert_eq!(target.planned().count(), 0);
     commit(&plan, None, "", None).unwrap();
     assert_eq!(fixture.listing(), AFTER);
-    assert_eq!(
-        target.read_small(&fixture.top.join("edited"), 99).unwrap(),
-        b"a brand new text"
-    );
-    assert!(
-        target
-            .list(&fixture.top)
-            .unwrap()
-            .iter()
-            .any(|(name, _)| *name == "new")
-    );
+    let edited = target.read_small(&fixture.top.join("edited"), 99);
+    assert_eq!(edited.unwrap(), b"a brand new text");
+    let listed = target.list(&fixture.top).unwrap();
+    assert!(listed.iter().any(|(name, _)| *name == "new"));
 }
 
 #[test]
@@ -444,17 +362,12 @@ fn a_taken_plan_notices_a_change_made_before_it_was_taken() {
         let mut target = fixture.plan();
         fixture.put(line);
         let expected = fixture.listing();
-        assert!(
-            matches!(
-                commit(&target.take_plan(), None, "", None),
-                Err(WriteError::Changed(_))
-            ),
-            "{line}"
-        );
+        assert_conflict(commit(&target.take_plan(), None, "", None));
         assert_eq!(fixture.listing(), expected);
     }
 }
 
+const CHECKSUM_SIZE: usize = 16;
 const FORMAT_1: &[u8] = include_bytes!("../../tests/journals/format-1.done");
 const FORMAT_2: &[u8] = include_bytes!("../../tests/journals/format-2.done");
 
@@ -465,7 +378,7 @@ fn an_entry_of_each_format_can_still_be_undone() {
         let fixture = Fixture::new(&AFTER);
         let mut change = JournaledChange::decode(entry).unwrap();
         assert_eq!(change.working_dir, working_dir);
-        assert!(change.concerns(&"/project".into()) && !change.concerns(&"/other".into()));
+        assert!(change.involves_dir(&"/project".into()) && !change.involves_dir(&"/other".into()));
         for record in &mut change.records {
             record.path = Name::concat(&[&fixture.top, record.path.after("/project").unwrap()]);
         }
@@ -478,11 +391,10 @@ fn an_entry_of_each_format_can_still_be_undone() {
 #[test]
 fn a_newer_format_is_not_reported_as_damage() {
     let mut later = FORMAT_1.to_vec();
+    // The format number follows the 16-byte magic.
     later[16] = 3;
-    assert_eq!(
-        JournaledChange::decode(&later),
-        Err(DecodeError::NewerFormat(3))
-    );
+    let error = JournaledChange::decode(&later).unwrap_err();
+    assert_eq!(error, DecodeError::NewerFormat(3));
     assert!((0..FORMAT_1.len()).all(|len| JournaledChange::decode(&FORMAT_1[..len]).is_err()));
 }
 
@@ -501,12 +413,12 @@ proptest! {
 
     #[test]
     fn damage_fails_the_checksum_and_never_causes_a_panic(
-        flips in proptest::collection::btree_map(0..FORMAT_1.len() - 16, 1..=255_u8, 1..4),
+        flips in proptest::collection::btree_map(0..FORMAT_1.len() - CHECKSUM_SIZE, 1..=255_u8, 1..4),
     ) {
         let mut bytes = FORMAT_1.to_vec();
         flips.iter().for_each(|(&at, bits)| bytes[at] ^= bits);
         prop_assert!(JournaledChange::decode(&bytes).is_err());
-        bytes.truncate(bytes.len() - 16);
+        bytes.truncate(bytes.len() - CHECKSUM_SIZE);
         bytes.extend(xxhash_rust::xxh3::xxh3_128(&bytes).to_le_bytes());
         if let Ok(change) = JournaledChange::decode(&bytes) {
             prop_assert_eq!(JournaledChange::decode(&change.encode()), Ok(change));
@@ -525,11 +437,8 @@ fn a_dir_replaces_a_symlink_and_undo_never_touches_the_symlinks_target() {
         let origin = target.file(&link.join("file"), Case::Exact).unwrap();
         target.plan(&link, Some(Planned::Dir));
         assert!(target.list(&link).unwrap().is_empty());
-        let copy = Planned::file(
-            Some(origin.clone()),
-            Rewrite::unchanged(origin.id.len),
-            origin.mode,
-        );
+        let (unchanged, mode) = (Rewrite::unchanged(origin.id.len), origin.mode);
+        let copy = Planned::file(Some(origin), unchanged, mode);
         target.plan(&link.join("file"), Some(copy));
         commit(&target.take_plan(), Some(&fixture.journal), "", None).unwrap();
         assert_eq!(

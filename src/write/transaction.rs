@@ -13,13 +13,13 @@ use std::os::unix::fs::MetadataExt;
 
 use rayon::prelude::*;
 
+use super::journal::Stamp;
 use super::new_file::{self, NewFile};
 use super::staged::StagedStep;
-use super::temporary::TemporaryDirs;
-use super::{At, Attributes, WriteError, WriteWarning, hard_links};
+use super::staging_dirs::StagingDirs;
+use super::{Attributes, ErrorAtPath, WriteError, WriteWarning, hard_links};
 use crate::model::Name;
 use crate::vfs::{Entry, Source, entry_at};
-use crate::write::journal::Stamp;
 
 /// The change to one path.
 pub struct WriteStep {
@@ -33,17 +33,20 @@ impl WriteStep {
     /// Whether this step undoes the creation of a file or directory. Such a step overrides any
     /// protection from deletion that the copy inherited from its original.
     pub fn undoes_creation(&self) -> bool {
-        matches!(
-            (&self.found, &self.wanted),
-            (Some(Entry::File { .. } | Entry::Dir), WantedState::Nothing)
-                | (Some(Entry::Dir), WantedState::Link(_))
-        )
+        match self.wanted {
+            WantedState::RemovedByUndo => {
+                matches!(self.found, Some(Entry::File { .. } | Entry::Dir))
+            }
+            // Only `undo` puts a symlink where a directory is.
+            WantedState::Link(_) => self.found == Some(Entry::Dir),
+            _ => false,
+        }
     }
 
     pub fn makes_or_removes_dir(&self) -> bool {
         match self.wanted {
             WantedState::Dir(_) => true,
-            WantedState::Nothing | WantedState::Link(_) => self.found == Some(Entry::Dir),
+            WantedState::RemovedByUndo | WantedState::Link(_) => self.found == Some(Entry::Dir),
             _ => false,
         }
     }
@@ -51,14 +54,14 @@ impl WriteStep {
 
 /// What should be at a step's path afterward.
 pub enum WantedState {
-    /// Nothing: `undo` removes what the change created, even if it is protected from deletion.
-    Nothing,
-    /// Nothing: a plan removes a user's file or symlink. Protection from deletion is respected.
-    PlannedRemoval,
+    /// `undo` removes what the change created, even if it is protected from deletion.
+    RemovedByUndo,
+    /// A plan removes a user's file or symlink. Protection from deletion is respected.
+    RemovedByPlan,
     /// A new directory. A copied directory has the attributes of its original.
     Dir(Option<Attributes>),
     /// An existing directory with a stricter mode, because a more private one is copied into it.
-    NarrowerDir {
+    RestrictedDir {
         mode: u32,
     },
     Link(Name),
@@ -66,10 +69,11 @@ pub enum WantedState {
 }
 
 impl WantedState {
+    /// The summary of this state that the journal stores, so that `undo` can detect later changes.
     pub fn stamp(&self) -> Stamp {
         match self {
-            Self::Nothing | Self::PlannedRemoval => Stamp::Absent,
-            Self::Dir(_) | Self::NarrowerDir { .. } => Stamp::Dir,
+            Self::RemovedByUndo | Self::RemovedByPlan => Stamp::Absent,
+            Self::Dir(_) | Self::RestrictedDir { .. } => Stamp::Dir,
             Self::Link(to) => Stamp::Link(to.clone()),
             Self::File(file) => Stamp::File {
                 len: file.rewrite.len(),
@@ -105,20 +109,20 @@ pub fn stamp(path: &Name, found: Option<&Entry>) -> Result<Stamp, WriteError> {
 
 /// Applies the steps in order. The caller must hold the locks of their directories.
 pub fn apply(steps: &[WriteStep]) -> Result<Vec<WriteWarning>, WriteError> {
-    let temporary_dirs = TemporaryDirs::make(steps)?;
-    let link_sources = hard_links::link_sources(steps);
-    let mut warnings = hard_links::broken_links(steps, &link_sources)?;
-    let mut staged = stage(steps, &link_sources, &temporary_dirs)?;
-    let outcome = install(&mut staged);
+    let staging_dirs = StagingDirs::create(steps)?;
+    let shared_with = hard_links::find_shared_files(steps);
+    let mut warnings = hard_links::warn_of_broken_links(steps, &shared_with)?;
+    let mut staged = stage(steps, &shared_with, &staging_dirs)?;
+    let installed = install(&mut staged);
     // A directory may become read-only, so its contents get their attributes first.
     let mut deepest_first: Vec<&mut StagedStep> = staged.iter_mut().collect();
     deepest_first.sort_by(|a, b| b.step.path.cmp(&a.step.path));
-    for item in deepest_first {
-        item.set_final_attributes();
+    for step in deepest_first {
+        step.set_final_attributes();
     }
-    outcome?;
-    warnings.extend(staged.into_iter().flat_map(|item| item.warnings));
-    drop(temporary_dirs);
+    installed?;
+    warnings.extend(staged.into_iter().flat_map(|step| step.warnings));
+    drop(staging_dirs);
     let dirs: BTreeSet<Name> = steps.iter().map(|step| step.path.parent()).collect();
     for dir in dirs {
         // Some file systems cannot sync a directory. After a crash the path then holds either the
@@ -128,25 +132,26 @@ pub fn apply(steps: &[WriteStep]) -> Result<Vec<WriteWarning>, WriteError> {
     Ok(warnings)
 }
 
-/// Writes the new files in parallel, then hard-links the steps that share a file to it.
+/// Writes the new files in parallel. If `shared_with[i]` is the index of an earlier step, step `i`
+/// instead gets a hard link to that step's new file.
 fn stage<'a>(
     steps: &'a [WriteStep],
-    link_sources: &[Option<usize>],
-    temporary_dirs: &TemporaryDirs,
+    shared_with: &[Option<usize>],
+    staging_dirs: &StagingDirs,
 ) -> Result<Vec<StagedStep<'a>>, WriteError> {
     let mut staged = Vec::new();
     for step in steps {
-        staged.push(StagedStep::new(step, temporary_dirs.dir_for(step))?);
+        staged.push(StagedStep::new(step, staging_dirs.dir_for(step))?);
     }
     staged
         .par_iter_mut()
-        .zip(link_sources)
+        .zip(shared_with)
         .filter(|(_, source)| source.is_none())
-        .try_for_each(|(item, _)| item.write_new())?;
-    for (index, source) in link_sources.iter().enumerate() {
+        .try_for_each(|(step, _)| step.write_new())?;
+    for (index, source) in shared_with.iter().enumerate() {
         if let Some(source) = *source {
             let (earlier, rest) = staged.split_at_mut(index);
-            rest[0].share_new(&earlier[source])?;
+            rest[0].link_to_new_file_of(&earlier[source])?;
         }
     }
     Ok(staged)
@@ -156,11 +161,11 @@ fn stage<'a>(
 fn install(staged: &mut [StagedStep]) -> Result<(), WriteError> {
     staged.iter().for_each(StagedStep::allow_removal);
     // If the last step fails it has changed nothing, so its old file need not be kept.
-    for item in staged.iter_mut().rev().skip(1) {
-        item.back_up_old()?;
+    for step in staged.iter_mut().rev().skip(1) {
+        step.back_up_old()?;
     }
     if cfg!(target_os = "macos") {
-        flush_drives(staged.iter().map(|item| &item.temporary_dir));
+        flush_drives(staged.iter().map(|step| &step.staging_dir));
     }
     for index in 0..staged.len() {
         if let Err(cause) = staged[index].install() {
@@ -191,17 +196,14 @@ fn flush_drives<'a>(dirs: impl Iterator<Item = &'a Name>) {
 /// Reverts as many steps as possible, last first, and returns the error to report.
 fn roll_back(installed: &mut [StagedStep], cause: WriteError) -> WriteError {
     let mut failure = None;
-    for item in installed.iter_mut().rev() {
-        if let Err(error) = item.revert() {
-            failure = Some((error, item.step.path.clone()));
+    for staged in installed.iter_mut().rev() {
+        if let Err(error) = staged.revert() {
+            failure = Some((error, staged.step.path.clone()));
         }
     }
-    match failure {
-        Some((error, path)) => WriteError::RollbackFailed {
-            cause: Box::new(cause),
-            path,
-            error,
-        },
-        None => cause,
-    }
+    let Some((error, path)) = failure else {
+        return cause;
+    };
+    let cause = Box::new(cause);
+    WriteError::RollbackFailed { cause, path, error }
 }

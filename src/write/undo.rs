@@ -1,14 +1,18 @@
-//! Undoes a journaled change by turning its records into transaction steps, in reverse order.
+//! Undoes a change from the journal, by turning its records into transaction steps.
+//!
+//! A *record* describes one path. It has a `Stamp` (the file type, and a file's size and hash) from
+//! before the change and one from after it, and the data to rebuild an old file. A path is restored
+//! only if it still matches the second stamp, so that later work is never lost.
 
 use rayon::prelude::*;
 
-use super::locks::Locks;
+use super::journal::{JournalState, JournaledChange, LockedEntry, Record, Stamp};
+use super::locks::{self, DirLocks};
 use super::new_file::{self, Base, NewFile};
 use super::transaction::{self, WantedState, WriteStep, current_entry};
-use super::{At, Attributes, WriteError, WriteWarning};
+use super::{Attributes, ErrorAtPath, WriteError, WriteWarning};
 use crate::model::Name;
 use crate::vfs::Entry;
-use crate::write::journal::{JournalState, JournaledChange, LockedEntry, Record, Stamp};
 
 /// The result of a successful [`undo`].
 #[derive(Debug)]
@@ -25,10 +29,10 @@ pub struct Undone {
 /// interrupted change, and finishes an interrupted undo.
 pub fn undo(mut entries: Vec<LockedEntry>) -> Result<Undone, WriteError> {
     let parts: Result<_, _> = entries.iter().map(LockedEntry::read).collect();
-    let change = JournaledChange::joined(parts?);
-    let _locks = Locks::around(change.records.iter().map(|record| &record.path));
-    let steps = reverse(&change)?;
-    let states: Vec<JournalState> = entries.iter().map(LockedEntry::state).collect();
+    let change = JournaledChange::merge(parts?);
+    let _locks = DirLocks::for_parents_of(change.paths());
+    let steps = reverse_steps(&change)?;
+    let old_states: Vec<JournalState> = entries.iter().map(LockedEntry::state).collect();
     for entry in &mut entries {
         entry.mark(JournalState::Pending).at(&entry.path())?;
     }
@@ -37,17 +41,17 @@ pub fn undo(mut entries: Vec<LockedEntry>) -> Result<Undone, WriteError> {
         Err(error @ WriteError::RollbackFailed { .. }) => return Err(error),
         Err(error) => {
             // No file has changed, so the entries return to their earlier states.
-            for (entry, state) in entries.iter_mut().zip(states) {
+            for (entry, state) in entries.iter_mut().zip(old_states) {
                 let _ = entry.mark(state);
             }
             return Err(error);
         }
     };
-    remove(entries)?;
+    remove_entries(entries)?;
     let mut paths = Vec::new();
     for step in steps.into_iter().rev() {
         if !left_dir_in_place(&step) {
-            paths.push((step.path, matches!(step.wanted, WantedState::Nothing)));
+            paths.push((step.path, matches!(step.wanted, WantedState::RemovedByUndo)));
         }
     }
     Ok(Undone {
@@ -61,33 +65,34 @@ pub fn undo(mut entries: Vec<LockedEntry>) -> Result<Undone, WriteError> {
 /// interrupted change are removed too, because only its entry records where they are.
 pub fn forget(entries: Vec<LockedEntry>) -> Result<(), WriteError> {
     for change in entries.iter().flat_map(LockedEntry::read) {
-        Locks::remove_temporaries_around(change.records.iter().map(|record| &record.path));
+        locks::clean_parents_of(change.paths());
     }
-    remove(entries)
+    remove_entries(entries)
 }
 
-fn remove(entries: Vec<LockedEntry>) -> Result<(), WriteError> {
-    entries.into_iter().rev().try_for_each(|entry| {
+fn remove_entries(entries: Vec<LockedEntry>) -> Result<(), WriteError> {
+    for entry in entries.into_iter().rev() {
         let path = entry.path();
-        entry.remove().at(&path)
-    })
+        entry.remove().at(&path)?;
+    }
+    Ok(())
 }
 
-/// Returns the steps that reverse `change`.
-fn reverse(change: &JournaledChange) -> Result<Vec<WriteStep>, WriteError> {
+/// Returns the steps that reverse `change`, last record first.
+fn reverse_steps(change: &JournaledChange) -> Result<Vec<WriteStep>, WriteError> {
     // The change may have been interrupted before it replaced a symlink with a directory. Paths
     // below that symlink then resolve to the user's original files, which must not be removed.
-    let mut links: Vec<&Name> = Vec::new();
+    let mut unreplaced_links = Vec::new();
     for record in &change.records {
         if replaces_link_with_dir(record)
             && current_entry(&record.path).ok().flatten() != Some(Entry::Dir)
         {
-            links.push(&record.path);
+            unreplaced_links.push(&record.path);
         }
     }
     let records = change.records.par_iter().rev().filter(|record| {
-        let (path, mut links) = (&record.path, links.iter());
-        !links.any(|link| path != *link && path.is_under(link))
+        let mut links = unreplaced_links.iter();
+        !links.any(|&link| record.path != *link && record.path.is_under(link))
     });
     // Collected first, so that the error reported does not depend on the order of the threads.
     let steps: Vec<_> = records.map(reverse_step).collect();
@@ -110,16 +115,18 @@ fn reverse_step(record: &Record) -> Result<Option<WriteStep>, WriteError> {
         _ => {}
     }
     let wanted = match (&record.before, &record.restore) {
-        (Stamp::Absent, _) => WantedState::Nothing,
+        (Stamp::Absent, _) => WantedState::RemovedByUndo,
         (Stamp::Link(to), _) => WantedState::Link(to.clone()),
         (Stamp::File { fingerprint, .. }, Some(restore)) => {
             let (base, attributes) = match (&restore.attributes, &found) {
+                // The file was replaced or removed, so the journal has all of it.
                 (Some(attributes), _) => (Base::empty(), attributes.clone()),
+                // The file was edited, so the journal has only the overwritten bytes.
                 (None, &Some(Entry::File { id, .. })) => {
                     let file = new_file::open_unchanged(path, &id)?.file;
-                    let attributes = Attributes::of(&file, path).at(path)?;
+                    let attributes = Attributes::read(&file, path).at(path)?;
                     let path = path.clone();
-                    (Base::Disk { path, id }, attributes)
+                    (Base::OnDisk { path, id }, attributes)
                 }
                 (None, _) => return Err(WriteError::NotInJournal(path.clone())),
             };

@@ -1,4 +1,6 @@
 //! Warnings about a write that succeeded. Their text is in `report::words::writing`.
+//!
+//! A *change* is what one command wrote, and the *journal* is the record of it that `undo` reads.
 
 use std::io;
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use crate::model::Name;
 /// Something that a successful write could not preserve or record, or a side effect that it had.
 /// `*NotKept` is about a file that replaces its original, and `*NotCopied` about a new copy.
 #[derive(Debug)]
+#[cfg_attr(not(target_os = "macos"), allow(dead_code))]
 pub enum WriteWarning {
     /// An earlier dyldoc process was killed while it was writing.
     EarlierChangeInterrupted {
@@ -48,7 +51,6 @@ pub enum WriteWarning {
         path: Name,
         user: u32,
     },
-    /// The extended attribute (xattr) `name` could not be set.
     AttributeNotKept {
         path: Name,
         name: Name,
@@ -64,13 +66,13 @@ pub enum WriteWarning {
         path: Name,
         error: io::Error,
     },
-    /// An existing directory was made as private as the directory copied into it. `undo` does not
-    /// reverse this.
+    /// A directory was copied onto an existing one that more users could read, so that one's mode
+    /// was restricted: 755 becomes 700 if the original has 700. `undo` does not reverse this.
     DirNarrowed {
         path: Name,
         mode: u32,
     },
-    /// The permissions of an existing directory could not be restricted as in `DirNarrowed`.
+    /// That restriction failed, so more users can read the copy than the original.
     DirNotNarrowed {
         path: Name,
         error: io::Error,
@@ -79,7 +81,7 @@ pub enum WriteWarning {
     DirNotEmpty {
         path: Name,
     },
-    /// The file had hard links outside the plan, which keep the old content.
+    /// The file had hard links that the change did not cover, which keep the old content.
     OtherHardLinksUnchanged {
         path: Name,
     },
@@ -95,26 +97,21 @@ pub enum WriteWarning {
         error: TemporaryError,
     },
     /// A copy does not get these macOS file flags (see `chflags(2)`): locks and root-only flags.
-    #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
     FlagsNotCopied {
         path: Name,
         flags: u32,
     },
     /// These macOS file flags (see `chflags(2)`) could not be set.
-    #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
     FlagsNotKept {
         path: Name,
         flags: u32,
         error: io::Error,
     },
-    /// The macOS access control list (ACL) could not be read or set.
-    #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
     AccessListNotKept {
         path: Name,
         error: Arc<io::Error>,
     },
     /// The macOS ACL entries that deny `delete` or `delete_child` could not be set.
-    #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
     DeletionProtectionNotKept {
         path: Name,
         error: io::Error,

@@ -74,17 +74,17 @@ pub enum DecodeError {
     NewerFormat(u64),
 }
 
-impl std::error::Error for DecodeError {}
-
 use DecodeError::Damaged;
 
 impl JournaledChange {
+    pub fn paths(&self) -> impl Iterator<Item = &Name> {
+        self.records.iter().map(|record| &record.path)
+    }
+
     /// Whether the working directory or any changed path is in or below `dir`.
-    pub fn concerns(&self, dir: &Name) -> bool {
-        let paths = self.records.iter().map(|record| &record.path);
-        paths
-            .chain(&self.working_dir)
-            .any(|path| path.is_under(dir))
+    pub fn involves_dir(&self, dir: &Name) -> bool {
+        let mut paths = self.paths().chain(&self.working_dir);
+        paths.any(|path| path.is_under(dir))
     }
 
     /// The files that were replaced or removed, whose old content exists only in the journal.
@@ -96,7 +96,7 @@ impl JournaledChange {
     }
 
     /// Merges the changes of one command. `parts` is oldest first, and must not be empty.
-    pub fn joined(parts: Vec<Self>) -> Self {
+    pub fn merge(parts: Vec<Self>) -> Self {
         let descriptions: Vec<&str> = parts.iter().map(|part| &*part.description).collect();
         Self {
             description: descriptions.join("; "),
@@ -116,9 +116,8 @@ impl JournaledChange {
             .bytes(self.working_dir.as_deref().unwrap_or_default())
             .number(self.records.len() as u64);
         for record in &self.records {
-            out.bytes(&record.path)
-                .stamp(&record.before)
-                .stamp(&record.after);
+            out.bytes(&record.path);
+            out.stamp(&record.before).stamp(&record.after);
             if let Some(restore) = &record.restore {
                 out.restore(restore);
             }
@@ -129,6 +128,7 @@ impl JournaledChange {
         }
         let mut checksum = Xxh3::new();
         for (_, piece) in body.pieces() {
+            // No piece refers to a base file, so an empty one is passed.
             piece.stream(&Vec::new(), &mut |bytes| {
                 checksum.update(bytes);
                 file.write_all(bytes)
@@ -184,10 +184,10 @@ impl Encoder {
     }
 
     /// Like [`Self::bytes`], for a piece that is not read until the entry is written.
-    fn stored(&mut self, piece: &Piece) -> &mut Self {
+    fn streamed_bytes(&mut self, piece: &Piece) -> &mut Self {
         self.number(piece.len());
-        self.pieces
-            .push(Piece::New(std::mem::take(&mut self.buffer).into()));
+        let buffered = std::mem::take(&mut self.buffer);
+        self.pieces.push(Piece::New(buffered.into()));
         self.pieces.push(piece.clone());
         self
     }
@@ -198,9 +198,8 @@ impl Encoder {
     }
 
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
-        self.number(bytes.len() as u64)
-            .buffer
-            .extend_from_slice(bytes);
+        self.number(bytes.len() as u64);
+        self.buffer.extend_from_slice(bytes);
         self
     }
 
@@ -223,7 +222,7 @@ impl Encoder {
             match piece {
                 Piece::Keep(range) => self.number(0).number(range.start).number(piece.len()),
                 Piece::New(bytes) => self.number(1).bytes(bytes),
-                Piece::Stored(_) => self.number(1).stored(piece),
+                Piece::Stored(_) => self.number(1).streamed_bytes(piece),
             };
         }
         self.number(restore.attributes.is_some().into());
@@ -234,8 +233,8 @@ impl Encoder {
             for number in [attributes.mode, user, group] {
                 self.number(number.into());
             }
-            self.number(attributes.extended.len() as u64);
-            for (name, value) in &attributes.extended {
+            self.number(attributes.xattrs.len() as u64);
+            for (name, value) in &attributes.xattrs {
                 self.bytes(name).bytes(value);
             }
         }
@@ -252,11 +251,11 @@ impl<'a> Decoder<'a> {
         Ok(u64::from_le_bytes(*number))
     }
 
-    fn small_number(&mut self) -> Result<u32, DecodeError> {
+    fn number_as_u32(&mut self) -> Result<u32, DecodeError> {
         self.number()?.try_into().map_err(|_| Damaged)
     }
 
-    fn offset(&mut self) -> Result<u64, DecodeError> {
+    fn offset_or_size(&mut self) -> Result<u64, DecodeError> {
         match self.number()? {
             offset @ ..=MAX_FILE_BYTES => Ok(offset),
             _ => Err(Damaged),
@@ -300,18 +299,23 @@ impl<'a> Decoder<'a> {
             1 => Stamp::Dir,
             2 => Stamp::Link(Name::new(self.bytes()?)),
             3 => Stamp::File {
-                len: self.offset()?,
+                len: self.offset_or_size()?,
                 fingerprint: u128::from(self.number()?) | u128::from(self.number()?) << 64,
             },
             _ => return Err(Damaged),
         })
     }
 
+    fn xattr(&mut self) -> Result<(Name, Vec<u8>), DecodeError> {
+        Ok((Name::new(self.bytes()?), self.bytes()?.to_vec()))
+    }
+
+    /// `len` is the size of the old file, which the pieces must add up to.
     fn restore(&mut self, len: u64) -> Result<Restore, DecodeError> {
         let pieces = self.list(|input| match input.number()? {
             0 => {
-                let start = input.offset()?;
-                Ok(Piece::Keep(start..start + input.offset()?))
+                let start = input.offset_or_size()?;
+                Ok(Piece::Keep(start..start + input.offset_or_size()?))
             }
             1 => Ok(Piece::New(input.bytes()?.into())),
             _ => Err(Damaged),
@@ -322,13 +326,12 @@ impl<'a> Decoder<'a> {
         let attributes = match self.number()? {
             0 => None,
             _ => Some(Attributes {
-                mode: self.small_number()?,
+                mode: self.number_as_u32()?,
                 owner: Owner::Kept {
-                    user: self.small_number()?,
-                    group: self.small_number()?,
+                    user: self.number_as_u32()?,
+                    group: self.number_as_u32()?,
                 },
-                extended: self
-                    .list(|input| Ok((Name::new(input.bytes()?), input.bytes()?.to_vec())))?,
+                xattrs: self.list(Self::xattr)?,
                 mac: MacAttributes::default(),
             }),
         };

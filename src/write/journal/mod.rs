@@ -37,7 +37,7 @@ pub struct Journal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JournalState {
     /// The entry itself is being written, and no other file has been touched.
-    BeingWritten,
+    Draft,
     /// The change is being applied or undone, or its process was killed.
     Pending,
     /// The entry was found pending and unlocked, and the user has been warned.
@@ -46,16 +46,11 @@ pub enum JournalState {
 }
 
 impl JournalState {
-    const ALL: [Self; 4] = [
-        Self::BeingWritten,
-        Self::Pending,
-        Self::Interrupted,
-        Self::Done,
-    ];
+    const ALL: [Self; 4] = [Self::Draft, Self::Pending, Self::Interrupted, Self::Done];
 
     fn extension(self) -> &'static str {
         match self {
-            Self::BeingWritten => "draft",
+            Self::Draft => "draft",
             Self::Pending => "pending",
             Self::Interrupted => "interrupted",
             Self::Done => "done",
@@ -65,38 +60,45 @@ impl JournalState {
 
 /// One file in the journal.
 #[derive(Clone)]
-pub struct JournalEntry {
+struct JournalEntry {
     path: PathBuf,
     id: EntryId,
-    pub state: JournalState,
+    state: JournalState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EntryId {
     /// Nanoseconds since 1970.
     time: u64,
-    process: u32,
+    pid: u32,
     /// The number of earlier entries of the same command.
     part: u32,
 }
 
 /// The entries of one command, oldest first. Never empty.
 #[derive(Clone)]
-pub struct JournaledCommand(pub Vec<JournalEntry>);
+pub struct JournaledCommand {
+    entries: Vec<JournalEntry>,
+}
 
 impl JournaledCommand {
+    pub fn is_done(&self) -> bool {
+        let mut entries = self.entries.iter();
+        entries.all(|entry| entry.state == JournalState::Done)
+    }
+
     pub fn age(&self) -> Duration {
-        self.0[0].age()
+        self.entries[0].age()
     }
 
     pub fn read(&self) -> Result<JournaledChange, WriteError> {
-        let parts: Result<_, _> = self.0.iter().map(JournalEntry::read).collect();
-        parts.map(JournaledChange::joined)
+        let parts: Result<_, _> = self.entries.iter().map(JournalEntry::read).collect();
+        parts.map(JournaledChange::merge)
     }
 
     /// Locks all entries. Fails if another process has locked any of them.
     pub fn lock(self) -> Result<Vec<LockedEntry>, WriteError> {
-        self.0.into_iter().map(JournalEntry::lock).collect()
+        self.entries.into_iter().map(JournalEntry::lock).collect()
     }
 }
 
@@ -110,30 +112,30 @@ impl Journal {
     /// The journal in `DYLDOC_STATE_DIR`, or else in the user's state directory. Nothing is created
     /// until an entry is written.
     pub fn in_state_dir() -> Option<Self> {
-        let chosen = std::env::var_os("DYLDOC_STATE_DIR")
-            .filter(|dir| !dir.is_empty())
-            .map(PathBuf::from);
-        chosen.or_else(default_state_dir).map(Self::in_dir)
+        match std::env::var_os("DYLDOC_STATE_DIR") {
+            Some(dir) if !dir.is_empty() => Some(Self::in_dir(dir.into())),
+            _ => default_state_dir().map(Self::in_dir),
+        }
     }
 
-    pub fn in_dir(state: PathBuf) -> Self {
-        Self {
-            dir: state.join("journal"),
-        }
+    pub fn in_dir(state_dir: PathBuf) -> Self {
+        let dir = state_dir.join("journal");
+        Self { dir }
     }
 
     /// The commands that can be undone, newest first.
     pub fn commands(&self) -> Vec<JournaledCommand> {
-        let mut entries = self.all();
-        entries.retain(|entry| entry.state != JournalState::BeingWritten);
+        let mut entries = self.entries();
+        entries.retain(|entry| entry.state != JournalState::Draft);
         entries
-            .chunk_by(|a, b| (a.id.time, a.id.process) == (b.id.time, b.id.process))
-            .map(|parts| JournaledCommand(parts.iter().rev().cloned().collect()))
+            .chunk_by(|a, b| (a.id.time, a.id.pid) == (b.id.time, b.id.pid))
+            .map(|parts| parts.iter().rev().cloned().collect())
+            .map(|entries| JournaledCommand { entries })
             .collect()
     }
 
-    /// All entries, newest first.
-    fn all(&self) -> Vec<JournalEntry> {
+    /// Newest first.
+    fn entries(&self) -> Vec<JournalEntry> {
         let files = fs::read_dir(&self.dir).into_iter().flatten().flatten();
         let mut entries: Vec<_> = files.filter_map(JournalEntry::from_file).collect();
         entries.sort_by(|a, b| (b.id, &b.path).cmp(&(a.id, &a.path)));
@@ -146,10 +148,8 @@ impl Journal {
         change: &JournaledChange,
         earlier: Option<EntryId>,
     ) -> io::Result<LockedEntry> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.dir)?;
+        let mut builder = DirBuilder::new();
+        builder.recursive(true).mode(0o700).create(&self.dir)?;
         let id = match earlier {
             Some(earlier) => EntryId {
                 part: earlier.part + 1,
@@ -158,17 +158,18 @@ impl Journal {
             None => self.next_id(),
         };
         let path = self.dir.join(match id.part {
-            0 => format!("{:020}-{}.draft", id.time, id.process),
-            part => format!("{:020}-{}-{part}.draft", id.time, id.process),
+            0 => format!("{:020}-{}.draft", id.time, id.pid),
+            part => format!("{:020}-{}-{part}.draft", id.time, id.pid),
         });
-        let file = File::options()
+        let mut options = File::options();
+        let file = options
             .write(true)
             .create_new(true)
             .mode(0o600)
             .open(&path)?;
         // Some network volumes have no locks. The entry is written all the same.
         let _ = file.lock();
-        let state = JournalState::BeingWritten;
+        let state = JournalState::Draft;
         let entry = JournalEntry { path, id, state };
         let mut locked = LockedEntry { entry, file };
         match locked.write(change) {
@@ -180,13 +181,13 @@ impl Journal {
     fn next_id(&self) -> EntryId {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         // Entries stay in order even if the clock is set back.
-        let time = match self.all().first() {
+        let time = match self.entries().first() {
             Some(newest) => now.max(newest.id.time.saturating_add(1)),
             None => now,
         };
         EntryId {
             time,
-            process: std::process::id(),
+            pid: std::process::id(),
             part: 0,
         }
     }
@@ -197,11 +198,16 @@ impl Journal {
 
     /// Marks the abandoned pending entries as interrupted, and returns their changes.
     pub(super) fn take_interrupted(&self) -> Vec<JournaledChange> {
-        self.all()
-            .into_iter()
-            .filter(|entry| entry.state == JournalState::Pending)
-            .filter_map(JournalEntry::mark_interrupted)
-            .collect()
+        let mut changes = Vec::new();
+        for entry in self.entries() {
+            if entry.state == JournalState::Pending
+                && let Ok(mut locked) = entry.lock()
+                && locked.mark(JournalState::Interrupted).is_ok()
+            {
+                changes.extend(locked.read());
+            }
+        }
+        changes
     }
 }
 
@@ -232,17 +238,16 @@ impl JournalEntry {
         let mut numbers = stem.split('-');
         let id = EntryId {
             time: numbers.next()?.parse().ok()?,
-            process: numbers.next()?.parse().ok()?,
+            pid: numbers.next()?.parse().ok()?,
             part: numbers.next().unwrap_or("0").parse().ok()?,
         };
         let path = file.path();
         is_ours.then_some(Self { path, id, state })
     }
 
-    pub fn age(&self) -> Duration {
-        (UNIX_EPOCH + Duration::from_nanos(self.id.time))
-            .elapsed()
-            .unwrap_or_default()
+    fn age(&self) -> Duration {
+        let created = UNIX_EPOCH + Duration::from_nanos(self.id.time);
+        created.elapsed().unwrap_or_default()
     }
 
     fn read(&self) -> Result<JournaledChange, WriteError> {
@@ -250,20 +255,13 @@ impl JournalEntry {
     }
 
     /// Fails if another process has locked the entry.
-    pub fn lock(self) -> Result<LockedEntry, WriteError> {
+    fn lock(self) -> Result<LockedEntry, WriteError> {
         let file = File::open(&self.path).map_err(|error| self.unreadable(error))?;
         // The previous holder may have renamed or removed the entry between `open` and `try_lock`.
         if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) || !self.path.exists() {
             return Err(WriteError::JournalEntryInUse(Name::from_os(&self.path)));
         }
         Ok(LockedEntry { entry: self, file })
-    }
-
-    /// `None` if the entry is still in use, or cannot be read.
-    fn mark_interrupted(self) -> Option<JournaledChange> {
-        let mut locked = self.lock().ok()?;
-        locked.mark(JournalState::Interrupted).ok()?;
-        locked.read().ok()
     }
 
     fn read_from(&self, mut file: &File) -> Result<JournaledChange, WriteError> {
@@ -277,10 +275,8 @@ impl JournalEntry {
     }
 
     fn unreadable(&self, error: io::Error) -> WriteError {
-        WriteError::JournalEntryUnreadable {
-            path: Name::from_os(&self.path),
-            error,
-        }
+        let path = Name::from_os(&self.path);
+        WriteError::JournalEntryUnreadable { path, error }
     }
 }
 
