@@ -34,7 +34,7 @@ pub struct BundleArgs {
     /// Strip the copied libraries, using the program named in $STRIP [default program: strip]
     #[arg(long)]
     strip: bool,
-    /// Allow a Linux platform tag for files that need x86-64-v2 or later
+    /// Give a wheel a Linux platform tag even if its binaries need an x86-64-v2 or newer CPU
     #[arg(long)]
     allow_x86_level: bool,
     #[command(flatten)]

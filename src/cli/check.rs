@@ -29,7 +29,8 @@ pub struct CheckArgs {
     portable: bool,
     #[command(flatten)]
     config: ConfigArgs,
-    /// Treat a problem as an error if CODE is its code, or the code of its first listed cause
+    /// Treat a problem as an error if it is reported with CODE in brackets, either in its first
+    /// line or on its first cause
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     deny: Vec<Code>,
     /// Accept the known problems listed in FILE, and report only new ones

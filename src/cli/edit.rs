@@ -12,7 +12,7 @@ const USAGE: &str = "dyldoc edit [-id NAME] [-change OLD NEW]... [-rpath OLD NEW
                      PATH]... [-delete_rpath PATH]... [OPTIONS] FILE";
 
 const FLAGS_HELP: &str = "\
-Flags may be repeated and given in any order. All of them refer to the names in the original file:
+Flags may be repeated and given in any order. Each flag matches names as they were before any edit:
   -id NAME            Set a library's install name
   -change OLD NEW     Change the name of a dependency
   -rpath OLD NEW      Change an rpath, keeping its position in the search order

@@ -21,8 +21,8 @@ pub struct FixArgs {
     /// Verify code signatures against the whole file, not only its headers
     #[arg(long)]
     deep: bool,
-    /// Make each directory work on a machine with only the OS installed: load its own libraries by
-    /// relative paths, and remove rpaths that point outside the directory
+    /// Make each directory work on a machine with only the OS installed: refer to the libraries
+    /// inside the directory by relative paths, and remove rpaths that point outside it
     #[arg(long)]
     portable: bool,
     #[command(flatten)]

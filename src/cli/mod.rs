@@ -58,7 +58,7 @@ enum Command {
     Fix(fix::FixArgs),
     /// Copy external libraries into an app, wheel or directory, so that it runs on other machines
     Bundle(bundle::BundleArgs),
-    /// Run a build tool whose libraries the loader cannot find
+    /// Run a build tool that cannot find its libraries, with a temporary workaround
     Run(run::RunArgs),
     /// Change install names, dependencies and rpaths, with install_name_tool's flags
     Edit(edit::EditArgs),

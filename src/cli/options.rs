@@ -23,7 +23,7 @@ pub enum OutputFormat {
 #[command(next_help_heading = "Simulated machine")]
 pub struct TargetArgs {
     /// Simulate a machine whose / is DIR; absolute symlinks and .. stay inside DIR. If DIR is a
-    /// saved container image, other paths refer to files in the image
+    /// saved container image, the other path arguments refer to files in the image
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
     /// macOS version to simulate [default: the version of --sdk, else the one installed in
@@ -42,7 +42,7 @@ pub struct TargetArgs {
     /// Set an environment variable in the simulated process
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(parse_env_setting))]
     env: Vec<(OsString, OsString)>,
-    /// Start from an empty environment instead of dyldoc's own; implied by --root
+    /// Simulate the process without the current environment variables; implied by --root
     #[arg(long)]
     clean_env: bool,
     /// Working directory of the simulated process [default: the current directory, or / with
@@ -95,12 +95,12 @@ pub struct ConfigArgs {
     /// with * and ?
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<String>,
-    /// Skip files and directories whose paths end in PATTERN. fix and bundle still process them,
-    /// but do not report those that could not be checked
+    /// Skip files and directories whose paths end in PATTERN. The fix and bundle commands still
+    /// edit such files, but do not report them as unchecked
     #[arg(long, value_name = "PATTERN")]
     ignore: Vec<String>,
-    /// Hide a problem if CODE is its code, or the code of its first listed cause. In fix and
-    /// bundle, this applies only to files that could not be checked
+    /// Hide problems that are reported with CODE in brackets, either in their first line or on
+    /// their first cause. The fix and bundle commands hide only reports of unchecked files
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     allow: Vec<Code>,
     /// Configuration file [default: the nearest dyldoc.toml in the current directory or above]

@@ -84,7 +84,8 @@ fn diagnose_log(path: &Path, options: &Options) -> Result<Diagnosis, ops::Error>
         ops::read_log(std::io::stdin().lock(), "standard input".into())?
     } else {
         let name = Name::from_os(path);
-        let file = File::open(path).map_err(|error| Problem::Unread(name.clone(), error.into()))?;
+        let file =
+            File::open(path).map_err(|error| Problem::CannotRead(name.clone(), error.into()))?;
         ops::read_log(file, name)?
     };
     ops::why_log(&log, options)

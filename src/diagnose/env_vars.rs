@@ -36,7 +36,9 @@ impl LibraryDir {
     pub fn containing(loader: &dyn Loader, path: &Name) -> Self {
         Self {
             library: path.clone(),
-            dir: path.before(&loader.search_tail(path)).unwrap_or_default(),
+            dir: path
+                .before(&loader.leaf_or_framework_path(path))
+                .unwrap_or_default(),
         }
     }
 }
@@ -72,7 +74,7 @@ impl<'a> SearchPaths<'a> {
 
     /// Appends a directory to the variable that has the least effect on other libraries.
     fn append(&mut self, LibraryDir { library, dir }: &LibraryDir) {
-        let variable = self.loader.launch_variable(self.graph, library);
+        let variable = self.loader.suggest_env_var(self.graph, library);
         let known = self.changed.iter().position(|it| it.0 == variable.name);
         let index = known.unwrap_or(self.changed.len());
         if known.is_none() {

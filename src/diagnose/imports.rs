@@ -163,7 +163,7 @@ impl ImportCheck<'_> {
     fn add_ctypes_findings(&self, report: &mut Report, source: &Name, why: ctypes::Unresolved) {
         let ctypes::Unresolved::Absent(library) = why else {
             let finding = Finding::new(Question::Loads, Issue::OpensUnnamedLibrary, source);
-            report.add([finding.with_advice(Advice::NameOpenedLibrary)]);
+            report.add([finding.with_advice(Advice::PassOpenedLibrary)]);
             return;
         };
         let is_about_library = |finding: &Finding| finding.dependency.as_ref() == Some(&library);
@@ -326,7 +326,12 @@ impl Surroundings for Imported {
             && edge.found_no_file()
             && self.ctypes_usage.may_preload(&library)
             && !failure.has_cause(Code::LostSymlink);
-        is_opened_first.then_some((Issue::NeedsPreload { is_by_code: true }, library))
+        is_opened_first.then_some((
+            Issue::NeedsPreload {
+                is_by_python_code: true,
+            },
+            library,
+        ))
     }
 }
 

@@ -140,7 +140,7 @@ impl<'a> Simulation<'a> {
 
     /// Whether the user named this file, or a directory that contains it.
     fn is_named(&self, path: &Name) -> bool {
-        *path == self.graph.context.subject || self.scope.holds(path)
+        *path == self.graph.context.subject || self.scope.is_in_tree(path)
     }
 
     /// Returns the slice that the loader would use if it found `file`, or why it would reject it.
@@ -199,7 +199,7 @@ pub fn findings(sim: Simulation) -> Vec<Finding> {
 }
 
 /// Returns the best library under the `--search` directories for `client`'s dependency `name`.
-pub fn offered(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
+pub fn library_in_search_dirs(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
     locate::usable_libraries(sim, client, name).find(|path| path.is_under_any(&sim.scope.search))
 }
 

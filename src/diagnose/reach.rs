@@ -215,12 +215,16 @@ impl<'a> Simulation<'a> {
     /// Classifies the path by which an edge's library was found. Returns `None` if it was not found
     /// through an entry, but through an environment variable or a default directory, for example.
     pub fn classify_route(&self, edge: &Edge) -> Option<Reach> {
-        let (owner, entry) = self.loader.path_used(edge)?;
+        let (owner, entry) = self.loader.recorded_path_used(edge)?;
         let name = &edge.dependency.name;
-        Some(match (&edge.winner()?.rule, self.loader.rpath_tail(name)) {
-            (Rule::Rpath { .. }, Some(tail)) => self.classify_in_process(owner, &entry.join(tail)),
-            _ => self.classify_in_process(owner, entry),
-        })
+        Some(
+            match (&edge.winner()?.rule, self.loader.rpath_relative_path(name)) {
+                (Rule::Rpath { .. }, Some(tail)) => {
+                    self.classify_in_process(owner, &entry.join(tail))
+                }
+                _ => self.classify_in_process(owner, entry),
+            },
+        )
     }
 }
 

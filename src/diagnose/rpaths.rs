@@ -159,7 +159,7 @@ fn resolve<'a>(
         None
     };
     let purpose = if let Some(path) = &expanded
-        && let Some(app) = app::embedding_in(sim.path(owner), &path.normalized())
+        && let Some(app) = app::app_with_frameworks_dir(sim.path(owner), &path.normalized())
     {
         Some(RpathPurpose::EmbeddedIn(app))
     } else if managers::is_shared_prefix(entry) && !builds::looks_like_build_path(entry) {

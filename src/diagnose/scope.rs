@@ -47,7 +47,7 @@ impl Scope {
     }
 
     /// Whether `path` is inside one of the trees.
-    pub fn holds(&self, path: &Name) -> bool {
+    pub fn is_in_tree(&self, path: &Name) -> bool {
         path.is_under_any(&self.trees)
     }
 
@@ -58,7 +58,7 @@ impl Scope {
     /// Whether a dependency that resolves to `path` is excluded. If the path matches a pattern, the
     /// dependency's name is excluded from then on.
     pub fn excludes_at(&self, dependency: &Name, path: &Name, format: Format) -> bool {
-        if self.holds(path) {
+        if self.is_in_tree(path) {
             return false;
         }
         for pattern in &self.exclude {
@@ -83,7 +83,7 @@ impl Scope {
         for edge in &graph.edges {
             if let Some(library) = edge.library().map(|id| &graph.nodes[id].path)
                 && let Some(winner) = edge.winner()
-                && !self.holds(library)
+                && !self.is_in_tree(library)
             {
                 for path in [library, &winner.path] {
                     self.excludes_at(&edge.dependency.name, path, graph.context.format);
@@ -99,7 +99,7 @@ impl Scope {
         for (id, node) in graph.nodes.iter().enumerate() {
             if let Some(edge) = graph.edges.get(node.loaded_by)
                 && edge.purpose == Purpose::Link
-                && !self.holds(&node.path)
+                && !self.is_in_tree(&node.path)
             {
                 supplied[id] = self.excludes(&edge.dependency.name)
                     || edge.client.is_some_and(|client| supplied[client]);

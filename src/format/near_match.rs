@@ -21,7 +21,7 @@ const FRAMEWORKS: [(&[&str], &str); 3] = [
 ];
 
 /// The C++ standard library ABI that the types in `symbol` belong to, if they show it.
-pub fn library_of(symbol: &Name) -> Option<CxxLibrary> {
+pub fn cxx_library_of(symbol: &Name) -> Option<CxxLibrary> {
     let text = demangled(symbol)?;
     let has = |words: &[&str]| words.iter().any(|word| text.contains_str(word));
     if has(&["std::__1::", "std::__ndk1::"]) {
@@ -160,7 +160,7 @@ impl<'a> NearMatchQuery<'a> {
         if other_scopes != self.scopes || wanted_text == other_text {
             return None;
         }
-        let library = |symbol| library_of(symbol).unwrap_or(CxxLibrary::OldGnu);
+        let library = |symbol| cxx_library_of(symbol).unwrap_or(CxxLibrary::OldGnu);
         let (wanted, found) = (library(self.symbol), library(other));
         if wanted != found && without_abi(&wanted_text) == without_abi(&other_text) {
             return Some(ManglingDifference::Library { wanted, found });

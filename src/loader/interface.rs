@@ -67,14 +67,14 @@ pub trait Loader: Sync {
 
     /// The part of `name` that is appended to each rpath: `libx.dylib` for `@rpath/libx.dylib`, or
     /// the whole of a soname. `None` if rpaths are not searched for this name.
-    fn rpath_tail<'a>(&self, name: &'a Name) -> Option<&'a [u8]>;
+    fn rpath_relative_path<'a>(&self, name: &'a Name) -> Option<&'a [u8]>;
 
     /// The inverse: the name that makes the loader search the rpaths for `relative_path`.
     fn rpath_name_for(&self, relative_path: &[u8]) -> Name;
 
     /// The part of `path` that is appended to each directory of an environment variable: its file
     /// name, or for a framework the whole of `N.framework/Versions/A/N`.
-    fn search_tail(&self, path: &Name) -> Name {
+    fn leaf_or_framework_path(&self, path: &Name) -> Name {
         path.leaf()
     }
 
@@ -89,7 +89,7 @@ pub trait Loader: Sync {
 
     /// The environment variable that lets the loader find `name` in an extra directory, with the
     /// least effect on other libraries. `graph` is the failed load, if it was simulated.
-    fn launch_variable(&self, graph: Option<&Graph>, name: &Name) -> LaunchVariable;
+    fn suggest_env_var(&self, graph: Option<&Graph>, name: &Name) -> SuggestedEnvVar;
 
     // The system.
 
@@ -103,7 +103,7 @@ pub trait Loader: Sync {
     }
 
     /// If a library or symbol of this name exists only in another C library, returns that runtime.
-    fn other_runtime_of(&self, _name: &Name) -> Option<Runtime> {
+    fn other_libc_providing(&self, _name: &Name) -> Option<Runtime> {
         None
     }
 
@@ -131,7 +131,7 @@ pub enum Anchor<'a> {
 }
 
 /// An environment variable that the user can set to add a directory to the search.
-pub struct LaunchVariable {
+pub struct SuggestedEnvVar {
     pub name: &'static str,
     /// The directories that are searched only while the variable is unset. A new value has to
     /// include them.
@@ -198,12 +198,12 @@ impl dyn Loader + '_ {
     }
 
     pub fn is_framework(&self, path: &Name) -> bool {
-        self.search_tail(path).contains(&b'/')
+        self.leaf_or_framework_path(path).contains(&b'/')
     }
 
     /// The name or rpath through which an edge's library was found, and the image that contains it.
     /// `None` if the library was found in another way, such as through an environment variable.
-    pub fn path_used<'a>(&self, edge: &'a Edge) -> Option<(NodeId, &'a Name)> {
+    pub fn recorded_path_used<'a>(&self, edge: &'a Edge) -> Option<(NodeId, &'a Name)> {
         match &edge.winner()?.rule {
             Rule::Rpath { owner, entry } => Some((*owner, entry)),
             Rule::LoaderPath | Rule::ExecutablePath | Rule::AsWritten | Rule::OnDisk => {
@@ -216,7 +216,9 @@ impl dyn Loader + '_ {
     /// Whether an edge's library was found relative to an image, so that it would still be found
     /// after both have been moved.
     pub fn is_anchored(&self, edge: &Edge) -> bool {
-        let anchor = self.path_used(edge).map(|(_, path)| self.anchor(path));
+        let anchor = self
+            .recorded_path_used(edge)
+            .map(|(_, path)| self.anchor(path));
         matches!(anchor, Some(Anchor::OwnDir(_) | Anchor::ExecutableDir(_)))
     }
 }

@@ -18,7 +18,7 @@ pub use constants::{LoaderConstants, SearchVariable, VariableRank};
 pub use elf::glibc::system_library;
 pub use elf::libc::{built_for, is_for_target, linux_target_arch, usual_libc};
 pub use elf::{SymbolTable, glibc, musl};
-pub use interface::{Anchor, LaunchVariable, Loader, SymbolFilter};
+pub use interface::{Anchor, Loader, SuggestedEnvVar, SymbolFilter};
 pub use machine::Machine;
 
 use crate::model::{Binary, FileRef, Format, Graph, Image, Name, Process, Runtime};
@@ -97,7 +97,7 @@ pub fn is_any_system_path(path: &Name) -> bool {
 }
 
 /// A copy of `process` without any loader's environment variables. `None` if it has none to remove.
-pub fn without_variables(process: &Process) -> Option<Process> {
+pub fn without_loader_env_vars(process: &Process) -> Option<Process> {
     let prefixes = ALL.map(|loader| loader.constants().variable_prefix);
     let mut stripped = process.clone();
     let env = &mut stripped.env;

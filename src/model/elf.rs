@@ -212,21 +212,21 @@ pub struct MissingVersions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Misalignment {
     /// Address and offset differ modulo the page size, so no loader can map the segment.
-    WithinPage,
+    OffsetBreaksPageSize,
     /// `p_align` is not a multiple of the page size.
     SmallAlign,
     /// Address and offset agree modulo the page size, but not modulo `p_align`.
-    WithinAlign,
+    OffsetBreaksAlign,
 }
 
 impl Misalignment {
     pub fn of(segment: &LoadSegment) -> Option<Self> {
         if !segment.agrees_modulo(PAGE_SIZE) {
-            Some(Self::WithinPage)
+            Some(Self::OffsetBreaksPageSize)
         } else if !segment.align.is_multiple_of(PAGE_SIZE) {
             Some(Self::SmallAlign)
         } else {
-            (!segment.agrees_modulo(segment.align)).then_some(Self::WithinAlign)
+            (!segment.agrees_modulo(segment.align)).then_some(Self::OffsetBreaksAlign)
         }
     }
 }

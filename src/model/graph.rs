@@ -26,7 +26,7 @@ pub struct Graph {
     /// In the order the loader resolved them.
     pub edges: Vec<Edge>,
     /// System libraries whose edges are omitted for speed, each with the paths of everything that
-    /// it loads. [`Process::unfolds_system`] turns this off.
+    /// it loads. [`Process::records_system_edges`] turns this off.
     pub folded: Vec<(NodeId, Arc<[Name]>)>,
     /// The failed edge that the real loader would report, when that may not be the first one.
     pub fatal_edge: Option<usize>,

@@ -25,9 +25,9 @@ pub enum LogKind {
     /// A shell reports `SIGKILL`, which is the only trace that an invalid signature leaves.
     Killed,
     /// OpenMP aborted because `dependency`, a second copy of it, was loaded after `image`.
-    SecondRuntime,
+    DuplicateOpenMp,
     /// `image` and `dependency` both define the Objective-C class in `symbol`.
-    SecondClass,
+    DuplicateClass,
     /// `install_name_tool` ran out of header padding.
     HeaderFull,
     /// glibc failed an assertion: a required symbol version names a library with no `DT_NEEDED`.
@@ -78,7 +78,7 @@ pub enum LoggedReason {
     /// The message comes from NixOS's stub interpreter.
     StubLoader,
     /// The library was mapped, and turned out to be for another CPU.
-    OtherMachine,
+    OtherCpu,
     Other,
 }
 
@@ -110,7 +110,7 @@ pub struct LoggedError {
     /// The files that were found but rejected, each with the code of the stated cause.
     pub rejections: Vec<(Code, LoggedRejection)>,
     /// One of the rejections is what a library for another operating system would get.
-    pub may_be_of_other_system: bool,
+    pub may_be_for_other_os: bool,
     /// The architecture of the process.
     pub arch: Option<Arch>,
     /// The macOS version that `image` was built for, if it is newer than the running one.
@@ -137,7 +137,7 @@ impl LoggedError {
             reason: None,
             meaning: LoggedReason::Other,
             rejections: Vec::new(),
-            may_be_of_other_system: false,
+            may_be_for_other_os: false,
             arch: None,
             built_for: None,
             cut_off: false,

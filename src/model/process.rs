@@ -25,7 +25,7 @@ pub struct Process {
     pub preload: Vec<Name>,
     pub check_symbols: bool,
     /// Also record the dependencies between system libraries, even where they cannot matter.
-    pub unfolds_system: bool,
+    pub records_system_edges: bool,
     /// If set, simulate a clean machine that has these files and directories.
     pub confined_to: Option<Arc<HashSet<Name>>>,
     /// Assume the oldest CPU of the architecture instead of this machine's.
@@ -55,7 +55,7 @@ impl Default for Process {
             host: None,
             preload: Vec::new(),
             check_symbols: true,
-            unfolds_system: false,
+            records_system_edges: false,
             confined_to: None,
             has_baseline_cpu: false,
             is_audited: false,
@@ -104,7 +104,7 @@ impl Process {
     /// A copy that also records the dependencies between system libraries.
     pub fn unfolded(&self) -> Self {
         Self {
-            unfolds_system: true,
+            records_system_edges: true,
             ..self.clone()
         }
     }

@@ -49,7 +49,7 @@ pub struct System {
 impl System {
     /// Whether `self` has the architecture and runtime of `other`, whatever the versions. The
     /// runtime is ignored if `other` has no version, as with the tag `linux_x86_64`.
-    pub fn is_of_kind(&self, other: &Self) -> bool {
+    pub fn has_arch_and_runtime_of(&self, other: &Self) -> bool {
         self.arch == other.arch && (self.runtime == other.runtime || other.oldest.is_none())
     }
 }

@@ -19,12 +19,12 @@ pub fn read(session: &mut Session, package: &Name, value: &OsStr) -> Result<Addi
     let directory = session.machine.target.dir(&path);
     let is_directory = directory.is_some();
     let (source, binaries) = match directory {
-        Some(dir) if package.is_under(&dir) => return Problem::ContainsPackage(src).fail(),
+        Some(dir) if package.is_under(&dir) => return Problem::AddSrcContainsPackage(src).fail(),
         Some(dir) => {
             // Reading a damaged binary gives the error to report.
             for file in audit::damaged_in(&session.machine, &dir) {
                 let read = session.machine.subject(&file);
-                read.map_err(|why| Problem::Unread(file, why))?;
+                read.map_err(|why| Problem::CannotRead(file, why))?;
             }
             let binaries = audit::binaries_reached_in(&session.machine, &dir);
             (dir, binaries)
@@ -35,14 +35,14 @@ pub fn read(session: &mut Session, package: &Name, value: &OsStr) -> Result<Addi
         }
     };
     if source.is_under(package) {
-        return Problem::AlreadyInPackage(src).fail();
+        return Problem::AddSrcInPackage(src).fail();
     }
     let (target, name) = (&session.machine.target, path.normalized().leaf());
     let mut destination = None;
     if let Some(dest) = dest {
         let mut real = session.real_path(&package.join(&dest));
         if dest.is_absolute() || !real.is_under(package) {
-            return Problem::OutsidePackage(dest).fail();
+            return Problem::AddDestOutsidePackage(dest).fail();
         }
         // The contents of a plain directory are copied into DEST. A library or a bundle is copied
         // into it under its own name.

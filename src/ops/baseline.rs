@@ -44,7 +44,8 @@ impl Baseline {
             }
             let code = line.split('\t').nth(1).unwrap_or_default();
             if code.parse::<Code>().is_err() {
-                let why = "this line is not a finding; create a baseline with `dyldoc check --write-baseline`";
+                let why = "this line is not a valid baseline entry; \
+                    create a baseline with `dyldoc check --write-baseline`";
                 return Err(invalid_file(file, Some(number), why));
             }
             lines.insert(line.to_owned());

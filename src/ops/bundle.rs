@@ -121,7 +121,7 @@ impl<'a> Input<'a> {
         let file_name = self.real_path.leaf();
         match (&options.output, &options.wheel_dir) {
             (None, None) => Ok(None),
-            (Some(_), Some(_)) => Problem::TwoOutputs.fail(),
+            (Some(_), Some(_)) => Problem::OutputAndWheelDir.fail(),
             (Some(output), None) => session.copy_destination(&self.real_path, output).map(Some),
             _ if self.wheel.is_none() => cannot_bundle(self.argument, Obstacle::NoWheel).fail(),
             // Installers go by a wheel's name, so it must be clear which one is meant.
@@ -205,6 +205,6 @@ fn source_date_epoch() -> Result<Option<i64>, Error> {
     };
     match text.trim().parse() {
         Ok(seconds) => Ok(Some(seconds)),
-        Err(_) => Problem::BadEpoch(text).fail(),
+        Err(_) => Problem::BadSourceDateEpoch(text).fail(),
     }
 }

@@ -40,7 +40,7 @@ pub fn edit(input: &Name, request: &Request, options: &Options) -> Result<EditRe
                     committed,
                 });
             }
-            Err(WriteError::Changed(_)) if attempts < MAX_ATTEMPTS => attempts += 1,
+            Err(WriteError::ChangedSincePlan(_)) if attempts < MAX_ATTEMPTS => attempts += 1,
             Err(error) => return Problem::Write(error).fail(),
         }
     }
@@ -53,7 +53,7 @@ fn plan(
 ) -> Result<(WritePlan, Vec<Warning>), Error> {
     let mut machine = Session::without_options()?.machine;
     let real = input.as_path().canonicalize();
-    let real = real.map_err(|error| Problem::Unread(input.clone(), error.into()))?;
+    let real = real.map_err(|error| Problem::CannotRead(input.clone(), error.into()))?;
     let Some(file) = machine.target.file(&Name::from_os(real), Case::Exact) else {
         return Problem::NotARegularFile(input.clone()).fail();
     };
@@ -66,7 +66,7 @@ fn plan(
     };
     let planned = request.plan(&mut machine, &file, &output);
     planned.or_else(|refusal| match refusal {
-        Refusal::Edit(EditError::Unreadable(why)) => Problem::Unread(input.clone(), why).fail(),
+        Refusal::Edit(EditError::Unreadable(why)) => Problem::CannotRead(input.clone(), why).fail(),
         _ => Problem::EditRejected(input.clone(), refusal).fail(),
     })
 }

@@ -77,45 +77,45 @@ pub enum Problem {
     },
     /// A configuration file or baseline cannot be read or written.
     ConfigIo(Name, IoError),
-    BadEpoch(String),
+    BadSourceDateEpoch(String),
     /// The option or variable that gave an invalid wheel platform tag, and the tag.
     BadTag(ClaimSource, Name),
-    OutsidePackage(Name),
-    AlreadyInPackage(Name),
-    ContainsPackage(Name),
+    AddDestOutsidePackage(Name),
+    AddSrcInPackage(Name),
+    AddSrcContainsPackage(Name),
     BadDeploymentTarget(Name),
-    TwoOutputs,
+    OutputAndWheelDir,
     NoPaths,
     /// A container image's `Entrypoint` and `Cmd` do not identify one program.
     NoEntryPoint,
     NotInImagePath(Name),
     /// `fix --portable` was given a file instead of a directory.
-    PortableFile(Name),
-    SeveralToCopy,
+    PortableNeedsDir(Name),
+    OutputWithSeveralInputs,
     OutputInsideInput(Name),
     OutputExists(Name),
     NoPython,
     /// `run` was given `--root` without `--dry-run`.
-    RunInRoot,
+    RunWithRoot,
     /// `edit` was given no edits, or edits that conflict.
     BadEdits(String),
 
     // Unusable inputs.
     /// The path cannot be translated to one on the simulated machine (see `--root`).
-    Unusable(Name, IoError),
-    Unread(Name, Unreadable),
+    CannotMapToRoot(Name, IoError),
+    CannotRead(Name, Unreadable),
     CommandNotFound(Name),
     /// A directory was given where a binary or a bundle is needed.
-    NoBundle(Name),
+    DirIsNotABundle(Name),
     NotLoadable(Name, UnloadableKind),
     NoBinary(Name),
     /// A container image's `User` is not in its `/etc/passwd` or `/etc/group`.
     UnknownUser(Name),
     ReadOnlyImage(Name),
     IsArchive(Name, ArchiveKind),
-    ZipToFix(Name),
+    CannotFixZip(Name),
     NoErrorInLog(Name),
-    OtherCommand(Box<Problem>, CommandSuggestion),
+    WithSuggestion(Box<Problem>, CommandSuggestion),
     NoSuchModule {
         module: Name,
         python: Name,
@@ -131,7 +131,7 @@ pub enum Problem {
         symbol: Name,
     },
     /// The host of `--dlopen` is statically linked or is for a system that is not simulated.
-    OpensNothing(Name),
+    HostCannotDlopen(Name),
     NotARegularFile(Name),
     EditRejected(Name, Refusal),
     /// `explain` has no text for this query.
@@ -168,7 +168,7 @@ impl Error {
     }
 
     pub(super) fn suggesting(self, suggestion: CommandSuggestion) -> Self {
-        Problem::OtherCommand(self.0, suggestion).into()
+        Problem::WithSuggestion(self.0, suggestion).into()
     }
 
     pub(super) fn config_io(file: &Path, error: io::Error) -> Self {
@@ -210,48 +210,50 @@ impl Problem {
             | HostForOtherSystem { .. }
             | BadConfig { .. }
             | ConfigIo(..)
-            | BadEpoch(_)
+            | BadSourceDateEpoch(_)
             | BadTag(..)
-            | OutsidePackage(_)
-            | AlreadyInPackage(_)
-            | ContainsPackage(_)
+            | AddDestOutsidePackage(_)
+            | AddSrcInPackage(_)
+            | AddSrcContainsPackage(_)
             | BadDeploymentTarget(_)
-            | TwoOutputs
+            | OutputAndWheelDir
             | NoPaths
             | NoEntryPoint
             | NotInImagePath(_)
-            | PortableFile(_)
-            | SeveralToCopy
+            | PortableNeedsDir(_)
+            | OutputWithSeveralInputs
             | OutputInsideInput(_)
             | OutputExists(_)
             | NoPython
-            | RunInRoot
+            | RunWithRoot
             | BadEdits(_) => ErrorKind::InvalidOption,
-            Unusable(..)
+            CannotMapToRoot(..)
             | CommandNotFound(_)
-            | Unread(
+            | CannotRead(
                 _,
                 Unreadable::Io(_) | Unreadable::OtherCase(_) | Unreadable::OtherNormalization(_),
             ) => ErrorKind::Unreadable,
-            Unread(..)
-            | NoBundle(_)
+            CannotRead(..)
+            | DirIsNotABundle(_)
             | NotLoadable(..)
             | NoBinary(_)
             | UnknownUser(_)
             | ReadOnlyImage(_)
             | IsArchive(..)
-            | ZipToFix(_)
+            | CannotFixZip(_)
             | NoErrorInLog(_)
             | NoSuchModule { .. }
             | CannotBundle(..)
             | NotNeeded { .. }
             | NotImported { .. }
-            | OpensNothing(_)
+            | HostCannotDlopen(_)
             | NotARegularFile(_)
             | EditRejected(..)
             | UnknownTopic(_) => ErrorKind::InvalidInput,
-            OtherCommand(problem, _) => problem.kind(),
-            Write(WriteError::Changed(_) | WriteError::ChangedSince(_)) => ErrorKind::Conflict,
+            WithSuggestion(problem, _) => problem.kind(),
+            Write(WriteError::ChangedSincePlan(_) | WriteError::ChangedSinceCommit(_)) => {
+                ErrorKind::Conflict
+            }
             Write(_) => ErrorKind::Write,
             NothingToUndo | NothingToUndoHere { .. } | NoSuchChange { .. } => {
                 ErrorKind::NothingToUndo
@@ -272,10 +274,10 @@ impl Problem {
                 | WriteError::JournalEntryUnreadable { error, .. }
                 | WriteError::RollbackFailed { error, .. },
             ) => Some(error),
-            ConfigIo(_, error) | Unusable(_, error) | Unread(_, Unreadable::Io(error)) => {
-                Some(&*error.0)
-            }
-            OtherCommand(problem, _) => problem.source(),
+            ConfigIo(_, error)
+            | CannotMapToRoot(_, error)
+            | CannotRead(_, Unreadable::Io(error)) => Some(&*error.0),
+            WithSuggestion(problem, _) => problem.source(),
             NoThreads(error) => Some(error),
             _ => None,
         }

@@ -49,13 +49,13 @@ fn plan_on_disk(
             Some(input) if paths.len() == 1 => {
                 copy = Some(session.copy_destination(input, output)?)
             }
-            _ => return Problem::SeveralToCopy.fail(),
+            _ => return Problem::OutputWithSeveralInputs.fail(),
         }
     }
     if options.portable
         && let Some(file) = inventory.named.iter().min()
     {
-        return Problem::PortableFile(file.clone()).fail();
+        return Problem::PortableNeedsDir(file.clone()).fail();
     }
     let (machine, process, scope) = session.parts();
     let workload = Workload {
@@ -87,8 +87,8 @@ pub(super) fn collect_inputs(
     session.scope.exclude = settings.exclude();
     let collected = session.collect_binaries(paths, Archives::None, progress);
     let inventory = collected.map_err(|error| match error.problem() {
-        Problem::Unread(path, Unreadable::Archive(ArchiveKind::Zip)) => {
-            Problem::ZipToFix(path.clone()).into()
+        Problem::CannotRead(path, Unreadable::Archive(ArchiveKind::Zip)) => {
+            Problem::CannotFixZip(path.clone()).into()
         }
         _ => error,
     })?;

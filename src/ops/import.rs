@@ -47,7 +47,7 @@ pub(super) fn diagnose_import(
     let python = python::resolve_pyenv_shim(target, process, python).unwrap_or(python.clone());
     // The host is the executable that opens the extension modules.
     let host = machine.subject(&python::real_interpreter(machine, &python));
-    let host = host.map_err(|why| Problem::Unread(python.clone(), why))?;
+    let host = host.map_err(|why| Problem::CannotRead(python.clone(), why))?;
     if host.binary.kind() != Kind::Executable {
         return Problem::HostNotExecutable(python, host.binary.kind()).fail();
     }
@@ -74,14 +74,16 @@ pub(super) fn diagnose_import(
 /// Finds what importing `name` loads. `name` is tried as a module first, then as a distribution.
 fn follow_import(machine: &Machine, environment: &Environment, name: &str) -> Option<Imported> {
     let is_dotted_name = !name.contains('/') && !name.split('.').any(str::is_empty);
-    if is_dotted_name && let Some(imported) = Imported::by(machine, environment, &[name.into()]) {
+    if is_dotted_name
+        && let Some(imported) = Imported::simulate(machine, environment, &[name.into()])
+    {
         return Some(imported);
     }
     let modules = environment.modules_of_distribution(&machine.target, name);
     if modules.is_empty() {
         return None;
     }
-    Imported::by(machine, environment, &modules)
+    Imported::simulate(machine, environment, &modules)
 }
 
 /// Suggests `dyldoc fix MODULE` for the findings that it would repair. `extensions[i]` is the

@@ -27,7 +27,7 @@ pub fn read_log(input: impl Read, name: Name) -> Result<Log, Error> {
     match log::read(input) {
         Ok(log) if log.errors.is_empty() => Problem::NoErrorInLog(name).fail(),
         Ok(log) => Ok(log),
-        Err(error) => Problem::Unread(name, error).fail(),
+        Err(error) => Problem::CannotRead(name, error).fail(),
     }
 }
 
@@ -206,7 +206,7 @@ impl Reproducer<'_> {
         // These come from an editing tool or from a running program, and not from a failed load.
         if matches!(
             error.kind,
-            LogKind::HeaderFull | LogKind::SecondClass | LogKind::SecondRuntime
+            LogKind::HeaderFull | LogKind::DuplicateClass | LogKind::DuplicateOpenMp
         ) {
             return Err(NotExamined::NotReproducible);
         }

@@ -85,7 +85,7 @@ pub enum PermanentFix {
 
 pub fn decide(request: &RunRequest, options: &Options) -> Result<Decision, Error> {
     if options.root.is_some() && !request.is_dry_run {
-        return Problem::RunInRoot.fail();
+        return Problem::RunWithRoot.fail();
     }
     // A build must not fail because a `--search` directory does not exist on this machine.
     let mut options = options.clone();

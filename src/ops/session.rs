@@ -183,7 +183,7 @@ impl Session {
     pub fn for_diagnosis(options: &Options) -> Result<Self, Error> {
         let mut session = Self::new(options)?;
         session.process.check_symbols = !options.no_symbols;
-        session.process.unfolds_system = options.system_dependencies;
+        session.process.records_system_edges = options.system_dependencies;
         Ok(session)
     }
 
@@ -216,8 +216,10 @@ impl Session {
     /// Translates a path on this machine to its path on the target. A path outside `--root` is made
     /// visible on the target as a side effect.
     pub fn target_path(&mut self, local: &Path) -> Result<Name, Error> {
-        let path = self.machine.target.admit(local);
-        Ok(path.map_err(|error| Problem::Unusable(Name::from_os(local), IoError(error.into())))?)
+        let path = self.machine.target.import_local_path(local);
+        Ok(path.map_err(|error| {
+            Problem::CannotMapToRoot(Name::from_os(local), IoError(error.into()))
+        })?)
     }
 
     /// Reads the binary that an argument names. A bundle's directory stands for its main binary.
@@ -225,10 +227,10 @@ impl Session {
         let mut path = self.target_path(local)?;
         if let Some(dir) = self.machine.target.dir(&path) {
             let main = app::main_binary(&self.machine.target, &dir);
-            path = main.ok_or_else(|| Problem::NoBundle(Name::from_os(local)))?;
+            path = main.ok_or_else(|| Problem::DirIsNotABundle(Name::from_os(local)))?;
         }
         let subject = self.machine.subject(&path);
-        Ok(subject.map_err(|why| Problem::Unread(Name::from_os(local), why))?)
+        Ok(subject.map_err(|why| Problem::CannotRead(Name::from_os(local), why))?)
     }
 
     /// Like [`Self::read_binary`], but falls back to searching `PATH` for a bare name.
@@ -243,7 +245,7 @@ impl Session {
         };
         let path = python::resolve_pyenv_shim(target, &self.process, &path).unwrap_or(path);
         let subject = self.machine.subject(&path);
-        Ok(subject.map_err(|why| Problem::Unread(path, why))?)
+        Ok(subject.map_err(|why| Problem::CannotRead(path, why))?)
     }
 
     /// Like [`Self::read_binary`], but fails for a file that no loader loads, such as an object
@@ -291,11 +293,11 @@ impl Session {
         for local in paths {
             let added = self.target_path(local).and_then(|path| {
                 let added = inventory.add(&mut self.machine, &path, archives, progress);
-                added.map_err(|why| Problem::Unread(Name::from_os(local), why).into())
+                added.map_err(|why| Problem::CannotRead(Name::from_os(local), why).into())
             });
             errors.extend(added.err());
         }
-        inventory.tidy();
+        inventory.sort_and_dedup();
         audit::drop_other_platforms(&self.machine, &self.process, inventory);
         self.scope.trees.clone_from(&inventory.trees);
         if !self.scope.exclude.is_empty() {

@@ -30,7 +30,7 @@ pub fn show(file: &Path, with_symbols: bool) -> Result<ShownBinary, Error> {
     let mut symbols = Vec::new();
     if with_symbols {
         symbols = read_symbols(&session.machine, &subject)
-            .map_err(|why| Problem::Unread(Name::from_os(file), why))?;
+            .map_err(|why| Problem::CannotRead(Name::from_os(file), why))?;
     }
     Ok(ShownBinary {
         path: subject.file.path,

@@ -39,12 +39,12 @@ pub enum CommandSuggestion {
 /// Adds a suggestion, if there is one, to the `error` from reading the argument `given`.
 pub(super) fn with_suggestion(session: &mut Session, given: &Path, error: Error) -> Error {
     let name = Name::from_os(given);
-    let Problem::Unread(_, why) = error.problem() else {
+    let Problem::CannotRead(_, why) = error.problem() else {
         return error;
     };
     if let Some(kind) = archive_kind(session, given) {
         if !can_be_opened(kind) {
-            return Problem::Unread(name, Unreadable::Archive(kind)).into();
+            return Problem::CannotRead(name, Unreadable::Archive(kind)).into();
         }
         let error = Error::from(Problem::IsArchive(name.clone(), kind));
         return error.suggesting(CommandSuggestion::Check(name));

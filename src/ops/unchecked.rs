@@ -65,8 +65,8 @@ fn unused_options(
 /// Turns the error for an unusable path argument into a finding.
 pub fn finding_for_error(error: &Error, question: Question) -> Option<Finding> {
     let (path, why) = match error.problem() {
-        Problem::Unread(path, why) => (path, why.clone()),
-        Problem::Unusable(path, error) => (path, Unreadable::Io(error.clone())),
+        Problem::CannotRead(path, why) => (path, why.clone()),
+        Problem::CannotMapToRoot(path, error) => (path, Unreadable::Io(error.clone())),
         _ => return None,
     };
     let issue = Issue::ArchiveNotOpened {

@@ -38,7 +38,7 @@ pub fn why_library(path: &Path, library: &Name, options: &Options) -> Result<Dia
     }
     let mut session = Session::for_diagnosis(options)?;
     // The client may be a system library, whose edges are normally left out.
-    session.process.unfolds_system = true;
+    session.process.records_system_edges = true;
     let (graph, report) = diagnose_file(&mut session, path, options)?;
     let mut edges = edges_to(&graph, library, Matching::Exact);
     if edges.is_empty() {
@@ -76,7 +76,7 @@ fn why_library_in_tree(path: &Path, library: &Name, options: &Options) -> Result
     }
     if uses.is_empty() {
         if let Some(archive) = inventory.unopened.first() {
-            return Problem::Unread(archive.path.clone(), archive.why.clone()).fail();
+            return Problem::CannotRead(archive.path.clone(), archive.why.clone()).fail();
         }
         let (subject, library) = (Name::from_os(path).leaf(), library.clone());
         return Problem::NotNeeded { subject, library }.fail();
@@ -118,7 +118,7 @@ fn find_uses(
                     return false;
                 };
                 let client = &graph.nodes[client].path;
-                session.scope.holds(client)
+                session.scope.is_in_tree(client)
                     && links.insert((client.clone(), edge.dependency.name.clone()))
             });
             if !edges.is_empty() {

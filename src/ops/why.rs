@@ -53,13 +53,13 @@ pub fn why_dlopen(host: &Path, name: &Name, options: &Options) -> Result<Diagnos
     let given = session.process.host.take().expect("it was set above");
     let real = package::python::real_interpreter(&session.machine, &given);
     let host = session.machine.subject(&real);
-    let host = host.map_err(|why| Problem::Unread(given.clone(), why))?;
+    let host = host.map_err(|why| Problem::CannotRead(given.clone(), why))?;
     // The host is loaded as the subject, and opens `name` after any other `--preload`.
     session.process.preload.push(name.clone());
     let (graph, mut report) = simulate(&session, &host);
     let is_dlopen = |edge: &Edge| edge.purpose == Purpose::Open;
     let Some(edge) = graph.edges.iter().rposition(is_dlopen) else {
-        return Problem::OpensNothing(given).fail();
+        return Problem::HostCannotDlopen(given).fail();
     };
     report.assumptions.push(Assumption::Host(given, None));
     add_unchecked(&session, &options.with_host(None), &host, &mut report);

@@ -129,7 +129,7 @@ pub(super) fn frameworks_dir(target: &Target, bundle: &Name) -> Option<Name> {
 }
 
 /// The innermost app that contains `binary`, if `dir` is that app's `Contents/Frameworks`.
-pub fn embedding_in(binary: &Name, dir: &Name) -> Option<Name> {
+pub fn app_with_frameworks_dir(binary: &Name, dir: &Name) -> Option<Name> {
     enclosing(binary)
         .next()
         .filter(|app| *dir == app.join("Contents/Frameworks"))

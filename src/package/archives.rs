@@ -36,7 +36,7 @@ pub fn unpacking_of(path: &Name) -> Unpacking {
 
 /// Whether an archive is just data inside a package or environment, so nothing is loaded from it.
 /// `top` is the directory being checked, and `metadata` are the `.dist-info` directories under it.
-pub fn holds_as_data(target: &Target, top: &Name, metadata: &[Name], archive: &Name) -> bool {
+pub fn is_data_archive(target: &Target, top: &Name, metadata: &[Name], archive: &Name) -> bool {
     let is_in_unpacked_wheel =
         |dir: &Name| archive.is_under(dir.parent()) && wheel::has_record(target, dir);
     Package::around(archive).is_some()

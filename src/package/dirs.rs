@@ -25,7 +25,7 @@ pub fn is_catch_all_dir(dir: &Name) -> bool {
 
 /// Whether `library` would be moved together with the `client` that links it, so that a relative
 /// path between them stays valid. Both are real paths.
-pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
+pub fn move_together(target: &Target, client: &Name, library: &Name) -> bool {
     if let Some(package) = Package::around(client) {
         return library.is_under(package.top());
     } else if let Some((prefix, _)) = python::prefix(target, client) {
@@ -44,10 +44,10 @@ pub fn in_one_tree(target: &Target, client: &Name, library: &Name) -> bool {
     !is_catch_all_dir(&common_dir) || library.parent() == client_dir || is_bin_and_lib
 }
 
-/// [`in_one_tree`] for any file in `dir`.
-pub fn dir_in_one_tree(target: &Target, client: &Name, dir: &Name) -> bool {
+/// [`move_together`] for any file in `dir`.
+pub fn dir_moves_together(target: &Target, client: &Name, dir: &Name) -> bool {
     // `_` stands for any file name.
-    in_one_tree(target, client, &dir.join("_"))
+    move_together(target, client, &dir.join("_"))
 }
 
 /// Whether a distribution installs all packages' libraries in this directory, as in `/usr/lib64` or
@@ -62,7 +62,7 @@ pub fn is_default_library_dir(dir: &Name) -> bool {
 }
 
 /// Whether a path is in one of the OS's own program, configuration or library directories.
-pub fn is_installed_system(path: &Name) -> bool {
+pub fn is_in_os_dir(path: &Name) -> bool {
     path.is_under_any(&["/bin", "/sbin", "/etc", "/usr/bin", "/usr/sbin"])
         || path.is_under_any(&["/usr/libexec", "/usr/share", "/usr/games"])
         || crate::loader::is_any_system_path(path)

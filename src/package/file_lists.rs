@@ -32,7 +32,7 @@ pub fn lost_from_package(target: &Target, manifest: &Name) -> Vec<Name> {
     let Some(text) = target.read_small(&list, MAX_RECORD_SIZE) else {
         return Vec::new();
     };
-    let top = declared::top_of(manifest);
+    let top = declared::package_top_dir(manifest);
     // An installer moves what is in a wheel's `.data` directory.
     paths_in_record(&text)
         .filter(|path| is_named_as_binary(path) && !path.contains_str(".data/"))

@@ -11,14 +11,14 @@ pub struct InstallDir {
     /// How many levels of subdirectories may hold libraries too.
     pub depth: u8,
     /// It is a versioned directory in Homebrew's Cellar, which may not be the current version.
-    pub is_superseded: bool,
+    pub may_be_superseded: bool,
 }
 
 fn install_dir(path: Name, depth: u8) -> InstallDir {
     InstallDir {
         path,
         depth,
-        is_superseded: false,
+        may_be_superseded: false,
     }
 }
 
@@ -62,7 +62,7 @@ fn mac_dirs(target: &Target) -> Vec<InstallDir> {
         dirs.extend(current.iter().chain([&prefix]).flat_map(homebrew_dirs));
         for formula in target.paths_in(&prefix.join("Cellar")) {
             for mut dir in target.paths_in(&formula).iter().flat_map(homebrew_dirs) {
-                dir.is_superseded = true;
+                dir.may_be_superseded = true;
                 dirs.push(dir);
             }
         }

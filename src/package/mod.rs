@@ -39,15 +39,15 @@ pub mod wheel;
 
 use std::collections::BTreeSet;
 
-pub use archives::{PLAIN, holds_as_data, unpacking_of};
-pub use dirs::{is_default_library_dir, is_for_newer_cpu, is_installed_system};
+pub use archives::{PLAIN, is_data_archive, unpacking_of};
+pub use dirs::{is_default_library_dir, is_for_newer_cpu, is_in_os_dir};
 pub use hosts::{infer_host, is_loaded_before_its_clients};
 pub use library_name::LibraryName;
 pub use owners::owner_of;
 pub use platforms::is_among_variants;
 pub use requirements::{PackagedImage, RequiredFeature, oldest_tagged_system};
 pub use wheel::{
-    archs_of_enclosing_wheel, is_installed_separately, is_one_wheel, is_packed, stay_together,
+    archs_of_enclosing_wheel, is_installed_separately, is_packed, is_unpacked_wheel, stay_together,
 };
 
 use crate::loader::{Loader, Machine};
@@ -88,13 +88,20 @@ impl DeclaredPlatforms {
 
     /// Whether `self` has every runtime and architecture in `other`. Versions are not compared.
     pub fn covers(&self, other: &Self) -> bool {
-        let has = |wanted| self.systems.iter().any(|system| system.is_of_kind(wanted));
+        let has = |wanted| {
+            self.systems
+                .iter()
+                .any(|system| system.has_arch_and_runtime_of(wanted))
+        };
         other.systems.iter().all(has)
     }
 
     /// The minimum OS version declared for the runtime and architecture of `kind`.
     pub fn minimum_version_for(&self, kind: &System) -> Option<Version> {
-        let system = self.systems.iter().find(|system| system.is_of_kind(kind))?;
+        let system = self
+            .systems
+            .iter()
+            .find(|system| system.has_arch_and_runtime_of(kind))?;
         system.oldest
     }
 

@@ -129,7 +129,7 @@ pub fn packages_with(leaf: &Name) -> impl Iterator<Item = &'static str> + use<> 
 }
 
 /// The product that installs `path`, for those with their own directory, such as XQuartz.
-pub fn owner_of_dir(path: &Name) -> Option<InstallSource> {
+pub fn product_that_installs(path: &Name) -> Option<InstallSource> {
     if path.is_under_any(&["/opt/X11", "/usr/X11"]) {
         return Some(InstallSource::XQuartz);
     }
@@ -173,7 +173,7 @@ pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice
         return cuda_advice(missing, &library, installers);
     } else if missing.name.is_under(managers::MACPORTS_PREFIX) {
         return only_from(InstallSource::MacPorts);
-    } else if let Some(owner) = owner_of_dir(missing.name) {
+    } else if let Some(owner) = product_that_installs(missing.name) {
         return only_from(owner);
     } else if library.stem.starts_with(b"libpython") {
         return only_from(InstallSource::Python);
@@ -191,7 +191,7 @@ pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice
             site: installers.site,
             // Only Homebrew installs outside the loader's search path. A conda package is assumed
             // to be for conda's Python, which searches its own prefix.
-            then_fix: *installer == Installer::Brew && !missing.looks_in_homebrew,
+            needs_fix_afterward: *installer == Installer::Brew && !missing.looks_in_homebrew,
         }));
     }
     if !is_certain {
@@ -274,7 +274,7 @@ fn cuda_advice(
                 None => Provider::ForUsualCuda(requirement, release),
             },
             site: installers.site,
-            then_fix: true,
+            needs_fix_afterward: true,
         }));
     } else if let [major, minor] = library.version[..]
         && major == release
@@ -289,7 +289,7 @@ fn cuda_advice(
             },
             package: Provider::Providing(Name::new(format!("cudatoolkit={major}.{minor}"))),
             site: installers.site,
-            then_fix: false,
+            needs_fix_afterward: false,
         }));
     }
     advice.push(Advice::Install(InstallSource::Cuda(known_release)));

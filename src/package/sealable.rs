@@ -26,7 +26,7 @@ pub const SIGNATURE_DIR: &str = "_CodeSignature";
 /// notarization ticket, and `_MASReceipt` is the App Store's receipt.
 pub const NEVER_SEALED: [&str; 3] = [SIGNATURE_DIR, "CodeResources", "_MASReceipt"];
 /// The size limit for a detached code directory, which takes 32 bytes per page of its file.
-pub const MAX_DIRECTORY_SIZE: u64 = 64 << 20;
+pub const MAX_CODE_DIRECTORY_SIZE: u64 = 64 << 20;
 
 /// A bundle, or one version of a framework. All paths are real.
 pub struct Sealable {
@@ -207,11 +207,11 @@ impl Sealable {
         &self,
         machine: &Machine,
     ) -> Result<Option<Vec<SignatureHashes>>, Unreadable> {
-        if macho_in(machine, &self.main).is_some() {
+        if signable_macho(machine, &self.main).is_some() {
             return signatures_of(machine, &self.main);
         }
         let target = &machine.target;
-        let read = |name| target.read_small(&self.signature_file(name), MAX_DIRECTORY_SIZE);
+        let read = |name| target.read_small(&self.signature_file(name), MAX_CODE_DIRECTORY_SIZE);
         // Despite its name, `CodeRequirements-1` is the first alternate code directory.
         let names = ["CodeDirectory", "CodeRequirements-1"];
         let code_directories: Vec<_> = names.into_iter().map_while(read).collect();
@@ -227,7 +227,7 @@ impl Sealable {
 }
 
 /// Parses a file, if it is Mach-O code that can be signed.
-pub fn macho_in(machine: &Machine, file: &FileRef) -> Option<std::sync::Arc<Binary>> {
+pub fn signable_macho(machine: &Machine, file: &FileRef) -> Option<std::sync::Arc<Binary>> {
     let binary = machine.binary(file).ok()?;
     is_signable(&binary).then_some(binary)
 }
@@ -239,21 +239,24 @@ pub fn is_signable(binary: &Binary) -> bool {
 }
 
 /// What strict validation rejects in a file. `None` if nothing, or if it is not Mach-O code.
-pub fn flaw_in(machine: &Machine, file: &FileRef) -> Result<Option<StrictError>, Unreadable> {
-    match macho_in(machine, file) {
+pub fn strict_error_in(
+    machine: &Machine,
+    file: &FileRef,
+) -> Result<Option<StrictError>, Unreadable> {
+    match signable_macho(machine, file) {
         Some(binary) => macho::first_strict_error(&*machine.target.open(file)?, &binary),
         None => Ok(None),
     }
 }
 
-/// [`flaw_in`] for nested code, which also must not be signed as part of a bundle that is not
+/// [`strict_error_in`] for nested code, which also must not be signed as part of a bundle that is not
 /// there.
-pub fn flaw_in_nested(
+pub fn strict_error_in_nested(
     machine: &Machine,
     sealable: &Sealable,
     file: &FileRef,
 ) -> Result<Option<StrictError>, Unreadable> {
-    if macho_in(machine, file).is_none() {
+    if signable_macho(machine, file).is_none() {
         return Ok(None);
     }
     let innermost = enclosing_sealed_dirs(&machine.target, &file.path).next();
@@ -263,7 +266,7 @@ pub fn flaw_in_nested(
     if !has_own_seal && signatures.iter().flatten().any(SignatureHashes::has_seal) {
         return Ok(Some(StrictError::SignsAbsentSeal));
     }
-    flaw_in(machine, file)
+    strict_error_in(machine, file)
 }
 
 /// An extended attribute of a real path that codesign rejects. A planned copy inherits its

@@ -232,7 +232,7 @@ impl<'m> Draft<'m> {
         if let Some(stripped) = &plan.stripped {
             let binary = format::read(&**stripped)?;
             let edited = format::edit(&**stripped, &binary, &path.leaf(), &plan.edits)?;
-            rewrite = edited.rewrite.taking_from(stripped);
+            rewrite = edited.rewrite.reading_kept_from(stripped);
             plan.voids_certificate = self.machine.binary(&plan.original)?.is_certified();
         } else if !plan.edits.is_empty() {
             let source = self.target().open_before_plan(&plan.original)?;

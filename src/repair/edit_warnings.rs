@@ -125,7 +125,7 @@ fn earlier_damage(
 /// not count, since `edit` keeps them on purpose.
 fn strict_validation_error(machine: &Machine, path: &Name) -> Option<StrictError> {
     use StrictError::{Fat64Header, UnsignedSlice};
-    let flaw = sealable::flaw_in(machine, &machine.target.file(path, Case::Exact)?).ok()?;
+    let flaw = sealable::strict_error_in(machine, &machine.target.file(path, Case::Exact)?).ok()?;
     flaw.filter(|flaw| !matches!(flaw, UnsignedSlice(_) | Fat64Header))
 }
 

@@ -78,7 +78,8 @@ pub fn fix(machine: &mut Machine, request: FixRequest) -> Repair {
     diff.dropped_signatures = drafted.dropped_signatures;
     for change in &mut diff.changes {
         let is_edit = change.copy_of.is_none() && change.link_to.is_none();
-        let is_named = scope.holds(&change.path) || workload.inventory.named.contains(&change.path);
+        let is_named =
+            scope.is_in_tree(&change.path) || workload.inventory.named.contains(&change.path);
         if is_edit && !is_named && !is_only_for_seal(change) {
             change.notes.push(ChangeNote::NotNamed);
         }

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::Draft;
 use super::hosts::{HostedPlugins, is_program};
-use super::regression::{LoadState, Moved, intended_swaps, moved};
+use super::regression::{LoadState, OutputCopy, intended_swaps, moved};
 use crate::diagnose::audit::{self, Inventory, LinkedFrom, Load};
 use crate::loader::{self, Machine};
 use crate::model::{Arch, Graph, Name, Obstacle, Process, Swap};
@@ -25,7 +25,7 @@ pub struct Workload<'a> {
     pub process: &'a Process,
     pub inventory: &'a Inventory,
     /// The original and its copy, if the plan writes a copy instead of editing in place.
-    pub copy: Moved<'a>,
+    pub copy: OutputCopy<'a>,
     /// The environment variables that will be set from then on.
     pub variables: &'a [(&'static str, Name)],
 }
@@ -70,7 +70,7 @@ type LoadPairs = Vec<LoadPair>;
 /// A load that fails today can regress only by losing a library, and that shows in any load which
 /// includes the same file. So it is compared there: loading each library of a long chain by itself
 /// would take quadratic time. The batches start small, so that the first can cover the later ones.
-fn compare(draft: &Draft, copy: Moved, mut pairs: LoadPairs) -> Result<Vec<Swap>, Obstacle> {
+fn compare(draft: &Draft, copy: OutputCopy, mut pairs: LoadPairs) -> Result<Vec<Swap>, Obstacle> {
     pairs.retain(|pair| {
         let planned = draft.target().planned_at(&pair.before.subject);
         !matches!(planned, Some(Planned::Removed))
@@ -121,7 +121,7 @@ fn compare(draft: &Draft, copy: Moved, mut pairs: LoadPairs) -> Result<Vec<Swap>
 }
 
 impl LoadPair {
-    fn state_after(&self, draft: &Draft, copy: Moved) -> LoadState {
+    fn state_after(&self, draft: &Draft, copy: OutputCopy) -> LoadState {
         match self.after.run(draft.machine()) {
             Some(graph) => LoadState::of(&graph),
             None => LoadState::of_unreadable(&moved(&self.before.subject, copy), self.before.arch),
@@ -145,7 +145,7 @@ fn loads_to_compare(machine: &Machine, workload: &Workload, changed: &[Name]) ->
     let mut processes = vec![process];
     // A program that works without this shell's environment variables must not come to need them.
     if workload.variables.is_empty() {
-        processes.extend(loader::without_variables(&processes[0]));
+        processes.extend(loader::without_loader_env_vars(&processes[0]));
     }
     let pairs_in = |process| load_pairs(machine, workload, process, &inventory, &linked_from);
     processes.iter().map(pairs_in).collect()

@@ -149,7 +149,7 @@ impl HostedPlugins {
         {
             let mut host_by_library = BTreeMap::new();
             for name in missing {
-                if let Some(tail) = load.loader.rpath_tail(name) {
+                if let Some(tail) = load.loader.rpath_relative_path(name) {
                     for found in self.programs.inherited_libraries(machine, *arch, tail) {
                         host_by_library.insert(found.library, found.rpath.owner);
                     }

@@ -3,7 +3,7 @@
 
 use foldhash::HashSet;
 
-use super::regression::{LoadState, Moved, moved_back};
+use super::regression::{LoadState, OutputCopy, moved_back};
 use crate::loader;
 use crate::model::{Name, Swap};
 
@@ -46,7 +46,7 @@ impl Intent {
     }
 
     /// Whether a swap is intended. `before` is the load that has the old library.
-    pub fn allows(&self, before: &LoadState, swap: &Swap, copy: Moved) -> bool {
+    pub fn allows(&self, before: &LoadState, swap: &Swap, copy: OutputCopy) -> bool {
         let new = moved_back(&swap.new, copy);
         let is_replaced_by = |library| {
             let replacement = Replacement::new(&swap.client, &swap.dependency, library);

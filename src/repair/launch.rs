@@ -212,7 +212,7 @@ impl Launcher<'_> {
         added: AddedDir,
     ) -> Option<LibraryDir> {
         let (name, path) = (finding.dependency.as_ref()?, finding.library.as_ref()?);
-        let tail = self.load.loader.search_tail(name);
+        let tail = self.load.loader.leaf_or_framework_path(name);
         let dir = match added {
             AddedDir::Original => path.before(&tail)?,
             AddedDir::Private => {

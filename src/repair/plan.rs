@@ -3,7 +3,7 @@
 
 use std::io;
 
-use super::regression::{Moved, moved};
+use super::regression::{OutputCopy, moved};
 use super::{Diff, Draft, RelocationRemark};
 use crate::diagnose::audit::Progress;
 use crate::model::{FileRef, Finding, Name, Report, Swap};
@@ -109,7 +109,7 @@ impl WritePlan {
 
 /// Plans an updated `RECORD` for each unpacked wheel whose files change. Returns the signature
 /// files of the old `RECORD`s, which are removed.
-pub(super) fn renew_records(draft: &mut Draft, copy: Moved) -> io::Result<Vec<Name>> {
+pub(super) fn renew_records(draft: &mut Draft, copy: OutputCopy) -> io::Result<Vec<Name>> {
     let files = draft.files().iter();
     let changed = files.filter(|(path, file)| file.changes_content || file.original.path != **path);
     let planned = draft.target().planned().map(|(path, _)| path);
@@ -125,10 +125,10 @@ pub(super) fn renew_records(draft: &mut Draft, copy: Moved) -> io::Result<Vec<Na
     let mut dropped = Vec::new();
     for renewal in record::record_updates(draft.target(), paths, is_copied_with)? {
         draft.write(&renewal.record, renewal.text);
-        for signature in &renewal.void {
+        for signature in &renewal.signatures {
             draft.remove(signature);
         }
-        dropped.extend(renewal.void);
+        dropped.extend(renewal.signatures);
     }
     Ok(dropped)
 }

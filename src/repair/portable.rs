@@ -143,7 +143,7 @@ pub fn with_draft(draft: &Draft, old: &Inventory) -> Inventory {
     }
     inventory.sealed.clear();
     inventory.unreadable.clear();
-    inventory.tidy();
+    inventory.sort_and_dedup();
     inventory
 }
 

@@ -101,15 +101,15 @@ impl LoadState {
 }
 
 /// The original and its copy, if the plan writes one. The copy is what gets loaded afterward.
-pub type Moved<'a> = Option<(&'a Name, &'a Name)>;
+pub type OutputCopy<'a> = Option<(&'a Name, &'a Name)>;
 
 /// The path in the copy that corresponds to `path`.
-pub fn moved(path: &Name, copy: Moved) -> Name {
+pub fn moved(path: &Name, copy: OutputCopy) -> Name {
     copy.map_or_else(|| path.clone(), |(from, to)| path.moved(from, to))
 }
 
 /// The original of a path in the copy.
-pub fn moved_back(path: &Name, copy: Moved) -> Name {
+pub fn moved_back(path: &Name, copy: OutputCopy) -> Name {
     moved(path, copy.map(|(from, to)| (to, from)))
 }
 
@@ -119,7 +119,7 @@ pub fn regressions(
     draft: &Draft,
     before: &LoadState,
     after: &LoadState,
-    copy: Moved,
+    copy: OutputCopy,
 ) -> Vec<Obstacle> {
     let (mut found, mut must_work) = (Vec::new(), before.works);
     // Each file to compare, by its paths before and after.
@@ -179,7 +179,7 @@ pub fn intended_swaps(
     draft: &Draft,
     before: &LoadState,
     after: &LoadState,
-    copy: Moved,
+    copy: OutputCopy,
 ) -> Result<Vec<Swap>, Obstacle> {
     let mut swaps = Vec::new();
     for regression in regressions(draft, before, after, copy) {

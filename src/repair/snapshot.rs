@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::Draft;
-use super::regression::{LoadState, Moved, intended_swaps};
+use super::regression::{LoadState, OutputCopy, intended_swaps};
 use crate::diagnose::audit::Load;
 use crate::diagnose::{self, Scope, Simulation};
 use crate::loader::Machine;
@@ -129,7 +129,7 @@ impl Snapshot {
         &self,
         before: &Self,
         draft: &Draft,
-        copy: Moved,
+        copy: OutputCopy,
     ) -> Result<(), Obstacle> {
         for (before, after) in before.states.iter().zip(&self.states) {
             intended_swaps(draft, before, after, copy)?;

@@ -164,7 +164,7 @@ fn list_collapsed(graph: &Graph, is_drawn: &[bool], style: &Style) -> String {
             text += &style.paragraph(&format!("{}: {}", style.bold(label), names.join(", ")));
         }
     }
-    let legend = "Each file is listed once, relative to the top file's directory. -v shows every \
-                  dependency.";
+    let legend = "Each file is listed once. Paths are relative to the first file's directory. \
+        -v shows every dependency.";
     format!("\n{text}{}", style.prose(&style.dim(legend), 0))
 }

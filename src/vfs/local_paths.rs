@@ -15,7 +15,7 @@ use crate::model::Name;
 impl Target {
     /// Returns the target's path for `local`, which need not exist, and mounts it if necessary. If
     /// the root is a container image, `local` is a path inside the image.
-    pub fn admit(&mut self, local: &Path) -> io::Result<Name> {
+    pub fn import_local_path(&mut self, local: &Path) -> io::Result<Name> {
         if self.is_container_image() {
             return Ok(Name::from_os(self.working_dir().as_path().join(local)));
         }

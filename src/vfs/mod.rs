@@ -237,7 +237,7 @@ impl Target {
         self.spill.hold(bytes)
     }
 
-    /// Whether `path` is a local file outside the root, mounted by [`Self::admit`].
+    /// Whether `path` is a local file outside the root, mounted by [`Self::import_local_path`].
     pub fn is_outside_root(&self, path: &Name) -> bool {
         self.local_path(path)
             .is_some_and(|local| !local.starts_with(self.root.as_path()))

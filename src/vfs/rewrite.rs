@@ -180,7 +180,7 @@ impl Rewrite {
     }
 
     /// An equivalent rewrite that reads its kept ranges from `old`, whatever file it is applied to.
-    pub fn taking_from(&self, old: &Arc<dyn Source>) -> Self {
+    pub fn reading_kept_from(&self, old: &Arc<dyn Source>) -> Self {
         let piece = |(_, piece): &(u64, Piece)| match piece {
             Piece::Keep(range) => Piece::Stored(Excerpt {
                 source: old.clone(),

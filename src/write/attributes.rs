@@ -220,7 +220,7 @@ impl Attributes {
             if error.kind() == io::ErrorKind::StorageFull {
                 return Err(error);
             }
-            warnings.push(WriteWarning::AttributeNotKept {
+            warnings.push(WriteWarning::XattrNotKept {
                 path: path.clone(),
                 name: name.clone(),
                 error,

@@ -9,9 +9,9 @@ use crate::model::Name;
 /// After any error but `RollbackFailed`, no file has been changed.
 #[derive(Debug)]
 pub enum WriteError {
-    Changed(Name),
+    ChangedSincePlan(Name),
     /// The path was modified after the change that is being undone.
-    ChangedSince(Name),
+    ChangedSinceCommit(Name),
     /// This path, unlike the others, is a path on the simulated machine (see `--root`).
     InsideArchive(Name),
     NotADir(Name),
@@ -54,12 +54,12 @@ pub enum WriteError {
 
 /// Why a temporary file could not be created or written.
 #[derive(Debug)]
-pub enum TemporaryError {
+pub enum TempFileError {
     DirNotWritable { dir: Name, error: io::Error },
     Io(io::Error),
 }
 
-impl From<io::Error> for TemporaryError {
+impl From<io::Error> for TempFileError {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
     }
@@ -70,15 +70,15 @@ pub trait ErrorAtPath<T> {
     fn at(self, path: &Name) -> Result<T, WriteError>;
 }
 
-impl<T, E: Into<TemporaryError>> ErrorAtPath<T> for Result<T, E> {
+impl<T, E: Into<TempFileError>> ErrorAtPath<T> for Result<T, E> {
     fn at(self, path: &Name) -> Result<T, WriteError> {
         self.map_err(|error| {
             let path = path.clone();
             match error.into() {
-                TemporaryError::DirNotWritable { dir, error } => {
+                TempFileError::DirNotWritable { dir, error } => {
                     WriteError::DirNotWritable { path, dir, error }
                 }
-                TemporaryError::Io(error) => WriteError::Io { path, error },
+                TempFileError::Io(error) => WriteError::Io { path, error },
             }
         })
     }

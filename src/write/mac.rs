@@ -89,7 +89,7 @@ impl MacAttributes {
             (Ok(()), None) => return,
         };
         let path = path.clone();
-        warnings.push(WriteWarning::AccessListNotKept { path, error });
+        warnings.push(WriteWarning::MacAclNotKept { path, error });
     }
 
     /// Sets the full ACL and the flags, after all renames. The flags are set last, because a lock

@@ -45,7 +45,7 @@ mod warning;
 use attributes::{Attributes, Owner};
 pub use commit::commit;
 use error::ErrorAtPath;
-pub use error::{TemporaryError, WriteError};
+pub use error::{TempFileError, WriteError};
 pub use journal::{DecodeError, EntryId, Journal, JournaledChange, JournaledCommand};
 use mac::MacAttributes;
 pub use plain_file::replace_file;

@@ -48,11 +48,11 @@ impl Base {
 /// Opens `path`, and fails if it no longer has the inode, size and time in `id`.
 pub fn open_unchanged(path: &Name, id: &FileId) -> Result<FileSource, WriteError> {
     let file = match rustix::fs::open(path.as_path(), READ_FLAGS, Mode::empty()) {
-        Err(rustix::io::Errno::NOENT) => return Err(WriteError::Changed(path.clone())),
+        Err(rustix::io::Errno::NOENT) => return Err(WriteError::ChangedSincePlan(path.clone())),
         opened => File::from(opened.map_err(io::Error::from).at(path)?),
     };
     if file_id(&file.metadata().at(path)?) != *id {
-        return Err(WriteError::Changed(path.clone()));
+        return Err(WriteError::ChangedSincePlan(path.clone()));
     }
     Ok(FileSource { file, len: id.len })
 }

@@ -45,7 +45,7 @@ pub fn prepare(
         }
         (Planned::Link(new), Some(Entry::Link(old))) if new == old => return Ok(None),
         _ if found != target.entry_before_plan(path).ok() => {
-            return Err(WriteError::Changed(local));
+            return Err(WriteError::ChangedSincePlan(local));
         }
         (Planned::Dir | Planned::CopiedDir(_), Some(Entry::File { .. } | Entry::Special)) => {
             return Err(WriteError::NotADir(local));

@@ -121,7 +121,7 @@ impl<'a> StagedStep<'a> {
         let (path, found, wanted) = (&self.step.path, &self.step.found, &self.step.wanted);
         // The locks exclude only other dyldoc processes. A linker may have replaced the file.
         if current_entry(path).at(path)? != *found {
-            return Err(WriteError::Changed(path.clone()));
+            return Err(WriteError::ChangedSincePlan(path.clone()));
         }
         // `rename` cannot replace a symlink with a directory or the reverse, so the old one is
         // removed first. From then on, a failure must be reverted.
@@ -147,11 +147,12 @@ impl<'a> StagedStep<'a> {
             &WantedState::RestrictedDir { mode } => {
                 let path = path.clone();
                 if let Err(error) = dirs::set_mode(&path, mode) {
-                    let warning = WriteWarning::DirNotNarrowed { path, error };
+                    let warning = WriteWarning::DirModeNotRestricted { path, error };
                     self.warnings.push(warning);
                     return Ok(());
                 }
-                self.warnings.push(WriteWarning::DirNarrowed { path, mode });
+                self.warnings
+                    .push(WriteWarning::DirModeRestricted { path, mode });
             }
             // What remains is a removal.
             _ if *found == Some(Entry::Dir) => match fs::remove_dir(path.as_path()) {

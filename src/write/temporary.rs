@@ -10,7 +10,7 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{TemporaryError, dirs};
+use super::{TempFileError, dirs};
 use crate::model::Name;
 
 /// A temporary file or link. It is removed when dropped, unless it has been renamed.
@@ -29,7 +29,7 @@ impl TempPath {
     fn create_with<T>(
         dir: &Name,
         create: impl Fn(&Path) -> io::Result<T>,
-    ) -> Result<(Self, T), TemporaryError> {
+    ) -> Result<(Self, T), TempFileError> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         loop {
             let count = COUNT.fetch_add(1, Ordering::Relaxed);
@@ -40,18 +40,18 @@ impl TempPath {
                 // The file itself may well be writable, so the error has to name the directory.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     let dir = dir.clone();
-                    return Err(TemporaryError::DirNotWritable { dir, error });
+                    return Err(TempFileError::DirNotWritable { dir, error });
                 }
                 Err(error) => return Err(error.into()),
             }
         }
     }
 
-    pub fn symlink(dir: &Name, to: &Name) -> Result<Self, TemporaryError> {
+    pub fn symlink(dir: &Name, to: &Name) -> Result<Self, TempFileError> {
         Ok(Self::create_with(dir, |path| symlink(to.as_path(), path))?.0)
     }
 
-    pub fn hard_link(dir: &Name, to: &Name) -> Result<Self, TemporaryError> {
+    pub fn hard_link(dir: &Name, to: &Name) -> Result<Self, TempFileError> {
         Ok(Self::create_with(dir, |path| fs::hard_link(to.as_path(), path))?.0)
     }
 
@@ -76,7 +76,7 @@ impl Drop for TempPath {
 
 impl TempFile {
     /// Creates an empty file that only its owner can read.
-    pub fn empty(dir: &Name) -> Result<Self, TemporaryError> {
+    pub fn empty(dir: &Name) -> Result<Self, TempFileError> {
         let mut options = File::options();
         options.read(true).write(true).create_new(true).mode(0o600);
         let (path, file) = TempPath::create_with(dir, |path| options.open(path))?;
@@ -89,14 +89,14 @@ impl TempFile {
 
     /// A clone of `old` if the file system can make one, and otherwise an empty file.
     #[cfg(not(target_os = "macos"))]
-    pub fn clone_or_empty(dir: &Name, old: &File) -> Result<Self, TemporaryError> {
+    pub fn clone_or_empty(dir: &Name, old: &File) -> Result<Self, TempFileError> {
         let mut new = Self::empty(dir)?;
         new.is_clone = rustix::fs::ioctl_ficlone(&new.file, old).is_ok();
         Ok(new)
     }
 
     #[cfg(target_os = "macos")]
-    pub fn clone_or_empty(dir: &Name, old: &File) -> Result<Self, TemporaryError> {
+    pub fn clone_or_empty(dir: &Name, old: &File) -> Result<Self, TempFileError> {
         use std::os::macos::fs::MetadataExt;
         use std::os::unix::fs::PermissionsExt;
 
@@ -129,7 +129,7 @@ pub struct TempDir {
 }
 
 impl TempDir {
-    pub fn create_in(dir: &Name) -> Result<Self, TemporaryError> {
+    pub fn create_in(dir: &Name) -> Result<Self, TempFileError> {
         let (mut temp, ()) =
             TempPath::create_with(dir, |path| dirs::create_private(&Name::from_os(path)))?;
         let path = temp.0.take().expect("just created");

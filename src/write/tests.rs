@@ -142,7 +142,10 @@ fn steps_of(target: &Target) -> Vec<WriteStep> {
 /// Asserts that a write failed because a path had changed since planning.
 #[track_caller]
 fn assert_conflict<T: std::fmt::Debug>(result: Result<T, WriteError>) {
-    assert!(matches!(result, Err(WriteError::Changed(_))), "{result:?}");
+    assert!(
+        matches!(result, Err(WriteError::ChangedSincePlan(_))),
+        "{result:?}"
+    );
 }
 
 #[test]
@@ -227,7 +230,9 @@ fn undo_is_atomic_and_keeps_files_that_others_added() {
     fixture.commit();
     fixture.put("link -> retargeted");
     let expected = fixture.listing();
-    assert!(matches!(fixture.undo(), Err(WriteError::ChangedSince(path)) if path.leaf() == "link"));
+    assert!(
+        matches!(fixture.undo(), Err(WriteError::ChangedSinceCommit(path)) if path.leaf() == "link")
+    );
     assert_eq!(fixture.listing(), expected);
 
     fixture.put("link -> source");
@@ -294,7 +299,10 @@ fn a_removal_is_journaled_and_undone_with_its_attributes() {
     }
 
     fixture.put("replaced 644 a newcomer");
-    assert!(matches!(fixture.undo(), Err(WriteError::ChangedSince(_))));
+    assert!(matches!(
+        fixture.undo(),
+        Err(WriteError::ChangedSinceCommit(_))
+    ));
     fs::remove_file(file.as_path()).unwrap();
     fixture.undo().unwrap();
     assert_eq!(fixture.listing(), BEFORE);

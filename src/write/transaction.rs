@@ -103,7 +103,7 @@ pub fn stamp(path: &Name, found: Option<&Entry>) -> Result<Stamp, WriteError> {
             len: id.len,
             fingerprint: new_file::open_unchanged(path, id)?.fingerprint().at(path)?,
         },
-        Some(Entry::Special) => return Err(WriteError::Changed(path.clone())),
+        Some(Entry::Special) => return Err(WriteError::ChangedSincePlan(path.clone())),
     })
 }
 

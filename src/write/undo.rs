@@ -111,7 +111,7 @@ fn reverse_step(record: &Record) -> Result<Option<WriteStep>, WriteError> {
         now if now == record.before => return Ok(None),
         // The process was killed after removing the symlink and before creating the directory.
         Stamp::Absent if replaces_link_with_dir(record) => {}
-        now if now != record.after => return Err(WriteError::ChangedSince(path.clone())),
+        now if now != record.after => return Err(WriteError::ChangedSinceCommit(path.clone())),
         _ => {}
     }
     let wanted = match (&record.before, &record.restore) {

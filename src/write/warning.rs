@@ -5,7 +5,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::TemporaryError;
+use super::TempFileError;
 use crate::model::Name;
 
 /// Something that a successful write could not preserve or record, or a side effect that it had.
@@ -51,7 +51,7 @@ pub enum WriteWarning {
         path: Name,
         user: u32,
     },
-    AttributeNotKept {
+    XattrNotKept {
         path: Name,
         name: Name,
         error: io::Error,
@@ -68,12 +68,12 @@ pub enum WriteWarning {
     },
     /// A directory was copied onto an existing one that more users could read, so that one's mode
     /// was restricted: 755 becomes 700 if the original has 700. `undo` does not reverse this.
-    DirNarrowed {
+    DirModeRestricted {
         path: Name,
         mode: u32,
     },
     /// That restriction failed, so more users can read the copy than the original.
-    DirNotNarrowed {
+    DirModeNotRestricted {
         path: Name,
         error: io::Error,
     },
@@ -94,7 +94,7 @@ pub enum WriteWarning {
     HardLinkFailed {
         path: Name,
         other: Name,
-        error: TemporaryError,
+        error: TempFileError,
     },
     /// A copy does not get these macOS file flags (see `chflags(2)`): locks and root-only flags.
     FlagsNotCopied {
@@ -107,7 +107,7 @@ pub enum WriteWarning {
         flags: u32,
         error: io::Error,
     },
-    AccessListNotKept {
+    MacAclNotKept {
         path: Name,
         error: Arc<io::Error>,
     },

@@ -151,7 +151,7 @@ pub fn without_binaries(
         findings.push(match first {
             Some(first) => no_binary_finding(inventory, first, question),
             None => {
-                Finding::without_file(question, Issue::NoBinary).with_advice(Advice::NameBinaries)
+                Finding::without_file(question, Issue::NoBinary).with_advice(Advice::PassBinaries)
             }
         });
     }
@@ -167,14 +167,15 @@ fn may_have_binaries(inventory: &Inventory, top: &Name) -> bool {
 }
 
 fn is_wheel(target: &Target, top: &Name) -> bool {
-    package::is_packed(top) || package::is_one_wheel(target, top)
+    package::is_packed(top) || package::is_unpacked_wheel(target, top)
 }
 
 /// Whether the metadata of the package at `top` says that it runs on any platform.
 fn is_platform_independent(target: &Target, inventory: &Inventory, top: &Name) -> bool {
     (is_wheel(target, top) && wheel::is_pure(target, top))
         || inventory.manifests.iter().any(|manifest| {
-            declared::top_of(manifest) == *top && declared::is_for_any_platform(target, manifest)
+            declared::package_top_dir(manifest) == *top
+                && declared::is_for_any_platform(target, manifest)
         })
 }
 
@@ -187,6 +188,6 @@ fn no_binary_finding(inventory: &Inventory, top: &Name, question: Question) -> F
         Finding::new(question, Issue::NotSimulated(ForeignSystem::Windows), top)
             .with_advice(Advice::CheckOnItsSystem)
     } else {
-        Finding::new(question, Issue::NoBinary, top).with_advice(Advice::NameBinaries)
+        Finding::new(question, Issue::NoBinary, top).with_advice(Advice::PassBinaries)
     }
 }

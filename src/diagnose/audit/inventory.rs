@@ -102,8 +102,8 @@ impl Inventory {
         self.binaries.iter().map(|binary| &binary.file.path)
     }
 
-    /// Adds the file, directory or archive at an absolute path. Call [`Self::tidy`] after the last
-    /// one.
+    /// Adds the file, directory or archive at an absolute path. Call [`Self::sort_and_dedup`] after
+    /// the last one.
     pub fn add(
         &mut self,
         machine: &mut Machine,
@@ -249,7 +249,7 @@ impl Inventory {
     /// Whether an archive is a package's resource or a compressed data file, and so needs no check.
     fn is_data(&self, machine: &Machine, top: &Name, path: &Name, kind: ArchiveKind) -> bool {
         let target = &machine.target;
-        if package::holds_as_data(target, top, &self.metadata_dirs, path) {
+        if package::is_data_archive(target, top, &self.metadata_dirs, path) {
             return true;
         }
         let file = target.file(path, Case::Exact);
@@ -324,7 +324,7 @@ impl Inventory {
     }
 
     /// Sorts the binaries and symlinks, and removes duplicates.
-    pub fn tidy(&mut self) {
+    pub fn sort_and_dedup(&mut self) {
         self.binaries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         self.binaries.dedup_by(|a, b| a.file.path == b.file.path);
         self.links.sort();
@@ -338,7 +338,7 @@ impl Inventory {
             named,
             ..Self::default()
         };
-        inventory.tidy();
+        inventory.sort_and_dedup();
         inventory
     }
 
@@ -369,7 +369,7 @@ fn mount(machine: &mut Machine, path: &Name, kind: ArchiveKind) -> Result<(), Un
         std::io::ErrorKind::Unsupported if kind != ArchiveKind::Zip => Unreadable::Archive(kind),
         _ => error.into(),
     })?;
-    if kind != ArchiveKind::Zip && target.holds_image(path) {
+    if kind != ArchiveKind::Zip && target.is_image_archive(path) {
         target.unmount(path);
         return Err(Unreadable::Archive(ArchiveKind::ContainerImage));
     }

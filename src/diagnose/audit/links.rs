@@ -26,8 +26,7 @@ pub enum LinkEnd {
     /// Something in the tree, through a path that depends on where the tree is.
     Inside,
     Binary,
-    /// A directory that holds binaries.
-    Binaries,
+    DirOfBinaries,
     /// A system library that other machines may not have.
     SystemLibrary,
     /// Any other file or directory. It may be private or huge, so it is never copied.
@@ -76,7 +75,7 @@ fn classify_dir(machine: &Machine, tops: &[Name], dir: &Name) -> LinkEnd {
     if is_shared || binaries_reached_in(machine, dir).is_empty() {
         LinkEnd::Data
     } else {
-        LinkEnd::Binaries
+        LinkEnd::DirOfBinaries
     }
 }
 

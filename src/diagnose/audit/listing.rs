@@ -79,7 +79,7 @@ fn contents_of(machine: &Machine, top: &Name) -> Inventory {
         }
         None
     });
-    contents.tidy();
+    contents.sort_and_dedup();
     contents
 }
 

@@ -155,7 +155,7 @@ pub fn for_each_load(
         })
         .collect();
     let manifests = inventory.manifests.iter();
-    let debs: Vec<Name> = manifests.filter_map(declared::installed_at_root).collect();
+    let debs: Vec<Name> = manifests.filter_map(declared::deb_top_dir).collect();
     let mut slice_ids = HashMap::default();
     for (id, slice) in slices.iter().enumerate() {
         slice_ids.insert((&slice.subject.file.path, slice.image.arch), id);

@@ -25,14 +25,17 @@ impl PackageDependencies {
     pub fn gather(machine: &Machine, inventory: &Inventory) -> Self {
         let mut by_top: HashMap<Name, Vec<&Name>> = HashMap::default();
         for path in inventory.metadata_dirs.iter().chain(&inventory.manifests) {
-            by_top.entry(declared::top_of(path)).or_default().push(path);
+            by_top
+                .entry(declared::package_top_dir(path))
+                .or_default()
+                .push(path);
         }
         let mut all = HashMap::default();
         for (top, dirs) in by_top {
             // Several packages in one directory are an installed environment, in which a missing
             // library really is missing.
             if let [dir] = dirs[..]
-                && let Some(declared) = Declared::of(&machine.target, dir)
+                && let Some(declared) = Declared::read(&machine.target, dir)
             {
                 let needed = Vec::new();
                 all.insert(top, AuditedPackage { declared, needed });

@@ -85,7 +85,7 @@ fn check_dependency(
     // The library is shipped, so only the path to it can be wrong. A system library that a default
     // search finds is not treated as shipped.
     let is_system = sim.loader.is_system(&library.path);
-    let is_found_by_default = is_system && sim.loader.path_used(edge).is_none();
+    let is_found_by_default = is_system && sim.loader.recorded_path_used(edge).is_none();
     if tree.ships(&library.path) && !is_found_by_default {
         if name.is_absolute() && !was_already_loaded {
             return Some(report(Issue::NamedByAbsolutePath, Advice::MakeRelative));
@@ -133,14 +133,14 @@ fn excuse(sim: Simulation, edge: &Edge, finding: Finding) -> Option<Finding> {
 /// Returns the rpath or dependency name through which a shipped library was found, if it depends on
 /// the tree's location and no other rpath would find the library after a move. See [`Reach`].
 fn unmovable_entry<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
-    let (owner, entry) = sim.loader.path_used(edge)?;
+    let (owner, entry) = sim.loader.recorded_path_used(edge)?;
     let reach = sim.classify_route(edge)?;
     let is_checkable =
         entry.is_absolute() || (sim.loader.is_anchored(edge) && has_known_layout(sim, owner));
     if !is_checkable || !reach.is_inside() || reach.moves_with_tree() {
         return None;
     }
-    let Some(tail) = sim.loader.rpath_tail(&edge.dependency.name) else {
+    let Some(tail) = sim.loader.rpath_relative_path(&edge.dependency.name) else {
         return Some(entry);
     };
     for owner in sim.loader.rpath_owners(sim.graph, edge.client?) {
@@ -157,7 +157,7 @@ fn unmovable_entry<'a>(sim: Simulation, edge: &'a Edge) -> Option<&'a Name> {
 /// Whether an image's surroundings are known, so that its relative paths can be checked. They are
 /// unknown for a file named individually, and for a wheel's scripts, which the installer moves.
 fn has_known_layout(sim: Simulation, image: NodeId) -> bool {
-    sim.scope.holds(sim.path(image)) && !package::is_installed_separately(sim.path(image))
+    sim.scope.is_in_tree(sim.path(image)) && !package::is_installed_separately(sim.path(image))
 }
 
 /// Reports the rpaths that lead out of the tree, or into it by a path that a move would break.
@@ -206,7 +206,7 @@ pub fn check_symlink(tree: &AuditedTree, link: &NonPortableLink) -> Option<Findi
     let advice = match link.leads_to {
         _ if tree.has_fixed_location(&link.path) => return None,
         LinkEnd::Inside => Advice::MakeRelative,
-        LinkEnd::Binary | LinkEnd::Binaries => Advice::Bundle,
+        LinkEnd::Binary | LinkEnd::DirOfBinaries => Advice::Bundle,
         _ if tree.question != Question::Portable => return None,
         LinkEnd::SystemLibrary => Advice::Bundle,
         LinkEnd::Data => Advice::ReplaceLink,

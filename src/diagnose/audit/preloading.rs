@@ -109,11 +109,11 @@ pub fn loaded_earlier(
             continue;
         }
         // If no binary links the library, only Python code can load it first.
-        let is_by_code = !tree.usage.linked.contains(library);
-        if !is_by_code
+        let is_by_python_code = !tree.usage.linked.contains(library);
+        if !is_by_python_code
             || python::is_opened_by_code_around(sim.target(), &tree.scope.trees, client, library)
         {
-            return Some((Issue::NeedsPreload { is_by_code }, library.clone()));
+            return Some((Issue::NeedsPreload { is_by_python_code }, library.clone()));
         }
     }
     // Nothing is known to load it. Keep the original finding if that has a better explanation.

@@ -59,7 +59,7 @@ impl<'a> AuditedTree<'a> {
 
     /// Whether a real path is part of what the user would distribute.
     pub fn ships(&self, path: &Name) -> bool {
-        self.scope.holds(path) || self.shipped.contains(path)
+        self.scope.is_in_tree(path) || self.shipped.contains(path)
     }
 
     /// Whether a file will never be moved, because it is part of a whole root file system, a Debian
@@ -67,7 +67,7 @@ impl<'a> AuditedTree<'a> {
     pub fn has_fixed_location(&self, path: &Name) -> bool {
         self.scope.trees.iter().any(|top| *top == "/")
             || self.dependencies.has_fixed_location(path)
-            || (self.question != Question::Portable && package::is_installed_system(path))
+            || (self.question != Question::Portable && package::is_in_os_dir(path))
     }
 
     /// Whether, in a portability check, the destination machines are expected to provide the

@@ -20,7 +20,7 @@ pub fn check(sim: Simulation, file: &FileRef, _: &Image) -> Option<Finding> {
         .because(Cause::NoexecMount(Some(file.path.parent())))
         .with_advice(Advice::MoveOffMount(Some(file.path.parent())));
     // An audited tree may just be staged here, and run from somewhere else.
-    finding.is_tolerated = sim.scope.holds(&file.path);
+    finding.is_tolerated = sim.scope.is_in_tree(&file.path);
     if sim.loader.runtime() == Runtime::Glibc {
         finding.loader_message = Some(glibc::unmappable(sim.graph, node).into());
     }

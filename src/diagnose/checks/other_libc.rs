@@ -58,5 +58,5 @@ pub fn explain(sim: Simulation, findings: &mut Vec<Finding>) {
 /// Whether a missing library or symbol is the other C library's, as `libc.so.6` is under musl.
 fn names_other_libc(sim: Simulation, error: &Finding) -> bool {
     let mut names = error.symbols.iter().chain(&error.dependency);
-    names.any(|name| sim.loader.other_runtime_of(name).is_some())
+    names.any(|name| sim.loader.other_libc_providing(name).is_some())
 }

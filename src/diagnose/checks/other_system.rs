@@ -19,7 +19,7 @@ pub fn check(sim: Simulation) -> Option<Finding> {
     if native.is_none_or(|format| format == context.format) {
         return None;
     }
-    let is_in_tree = sim.scope.holds(&context.subject);
+    let is_in_tree = sim.scope.is_in_tree(&context.subject);
     let finding = sim.finding(Issue::ForOtherSystem { is_in_tree }, &context.subject);
     let finding = finding.because(Cause::WrongSystem(WrongSystem::InRoot(context.format)));
     Some(finding.with_advice(Advice::GetBuildForSystem))

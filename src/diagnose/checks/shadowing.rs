@@ -60,7 +60,7 @@ fn overrides(sim: Simulation, name: &str) -> bool {
 /// Returns the paths that the dependency's name and the rpaths lead to.
 fn without_variable(sim: Simulation, link: &ResolvedLink) -> Vec<Name> {
     let name = &link.edge.dependency.name;
-    match sim.loader.rpath_tail(name) {
+    match sim.loader.rpath_relative_path(name) {
         Some(tail) => link
             .rpaths
             .owners_for(link.client)
@@ -81,7 +81,7 @@ fn through_later_rpaths(
 ) -> Vec<Name> {
     let rpaths = sim.graph.nodes[owner].rpaths();
     if rpaths.len() > 1
-        && let Some(tail) = sim.loader.rpath_tail(&link.edge.dependency.name)
+        && let Some(tail) = sim.loader.rpath_relative_path(&link.edge.dependency.name)
         && let Some(used) = rpaths.iter().position(|other| other == entry)
     {
         let mut later = link.rpaths.may_lead_to(owner, tail);

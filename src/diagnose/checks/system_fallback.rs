@@ -27,7 +27,7 @@ pub fn explain(sim: Simulation, edge: usize) -> Option<(Cause, Advice)> {
     let (client, name) = (edge.client?, &edge.dependency.name);
     let library = sim.path(edge.resolved?);
     let fell_back = edge.winner()?.rule == Rule::DefaultFallback
-        && sim.loader.rpath_tail(name).is_some()
+        && sim.loader.rpath_relative_path(name).is_some()
         && sim.loader.is_system(library);
     if !fell_back {
         return None;
@@ -36,7 +36,7 @@ pub fn explain(sim: Simulation, edge: usize) -> Option<(Cause, Advice)> {
         locate::usable_library(sim, client, name).filter(|path| !sim.loader.is_system(path));
     // The client, and the rpath to add to it so that it finds the intended library.
     let addition = meant.as_ref().and_then(|path| {
-        let dir = path.before(sim.loader.rpath_tail(name)?)?;
+        let dir = path.before(sim.loader.rpath_relative_path(name)?)?;
         Some((sim.local_path(sim.path(client))?, dir))
     });
     let cause = Cause::Shadowed(Shadowed::ByFallback {

@@ -109,7 +109,7 @@ pub fn matches(sim: Simulation, wanted: &NeededLibrary, intended: &[Name]) -> Ve
     }
     // Of several paths to one file, keep the one that ends like the needed name, because it takes
     // the smallest edit. Then prefer one that survives a package upgrade.
-    let tail = sim.loader.search_tail(&wanted.dependency.name);
+    let tail = sim.loader.leaf_or_framework_path(&wanted.dependency.name);
     found.sort_by_cached_key(|Match { path, rank, .. }| {
         let is_unstable = !managers::is_stable_path(path);
         (*rank, !path.ends_with(&tail), is_unstable, path.clone())

@@ -51,7 +51,7 @@ pub fn rank(sim: Simulation, wanted: &NeededLibrary, found: &Match) -> Rank {
     let image = found.image.as_deref().ok();
     let macho = image.and_then(Image::macho);
     // For a framework, measure to the `.framework` directory, whichever symlink led to the binary.
-    let tail = sim.loader.search_tail(&found.path);
+    let tail = sim.loader.leaf_or_framework_path(&found.path);
     let dir = found.path.before(&tail).unwrap_or_default();
     let (coverage, client_file) = (found.coverage.as_ref(), client.file.as_ref());
     Rank {

@@ -194,7 +194,7 @@ fn add_rust_toolchains(sim: Simulation, roots: &mut Vec<SearchRoot>) {
 fn installed(target: &Target, loader: &dyn Loader) -> std::sync::Arc<[SearchRoot]> {
     let dirs = install_dirs::install_dirs(target, loader).into_iter();
     let roots = dirs.map(|dir| {
-        let nearness = if dir.is_superseded {
+        let nearness = if dir.may_be_superseded {
             Superseded
         } else {
             Installed

@@ -86,7 +86,7 @@ impl Absence<'_> {
     /// Returns the client's app, if the library was expected in an app's `Frameworks` directory.
     fn app_that_should_embed(&self) -> Option<Name> {
         let app = app::enclosing(self.error.image.as_ref()?).last()?;
-        let tail = self.loader.search_tail(self.name);
+        let tail = self.loader.leaf_or_framework_path(self.name);
         let is_likely = match self.loader.anchor(self.name) {
             // dyld2 (macOS 11 and earlier) does not list the paths that it tried.
             Anchor::Rpaths if self.error.tried.is_empty() => {
@@ -104,16 +104,16 @@ impl Absence<'_> {
 
     fn causes_from_name(&self) -> Vec<Cause> {
         let (name, is_dlopen) = (self.name, self.error.is_opened_directly());
-        let rpath_tail = self.loader.rpath_tail(name);
+        let rpath_relative_path = self.loader.rpath_relative_path(name);
         match self.loader.anchor(name) {
-            Anchor::Rpaths if let Some(tail) = rpath_tail => vec![self.rpath_cause(tail)],
+            Anchor::Rpaths if let Some(tail) = rpath_relative_path => vec![self.rpath_cause(tail)],
             Anchor::Rpaths | Anchor::OwnDir(_) | Anchor::ExecutableDir(_) => {
                 vec![Cause::NotInstalled(NotInstalled::LoggedBesideClient)]
             }
             _ if is_dlopen && name.contains(&b'/') => {
                 vec![Cause::NotInstalled(NotInstalled::LoggedOpened)]
             }
-            _ if is_dlopen || rpath_tail.is_some() => self.bare_name_causes(),
+            _ if is_dlopen || rpath_relative_path.is_some() => self.bare_name_causes(),
             Anchor::WorkingDirectory => vec![Cause::RelativePath(RelativePath::LoggedName)],
             Anchor::Absolute => self.absolute_path_causes(),
         }
@@ -133,9 +133,9 @@ impl Absence<'_> {
         } else if let Some(path) = from_rpaths.iter().find(|path| loader.is_relative(path)) {
             Cause::RelativePath(RelativePath::LoggedCandidate((*path).clone()))
         } else if from_rpaths.is_empty() {
-            Cause::RpathMisses(RpathMisses::LogShowsNone)
+            Cause::RpathMisses(RpathMisses::LogIsInconclusive)
         } else {
-            Cause::RpathMisses(RpathMisses::LogShowsSome)
+            Cause::RpathMisses(RpathMisses::LogShowsRpaths)
         }
     }
 
@@ -161,7 +161,7 @@ impl Absence<'_> {
         let mut causes = Vec::new();
         if self.loader.is_system(name) {
             causes.push(Cause::NotInstalled(NotInstalled::LoggedSystemLibrary));
-        } else if providers::owner_of_dir(name).is_some() {
+        } else if providers::product_that_installs(name).is_some() {
             causes.push(Cause::NotInstalled(NotInstalled::LoggedPackage));
         } else if managers::is_upgraded_in_place(name) {
             // An upgrade changes a name that contains a version number, as in `libssl.1.1.dylib`.
@@ -190,7 +190,7 @@ impl Absence<'_> {
                 vec![Build(BuildChange::OneRpathForEachDir)]
             }
             Cause::RpathMisses(RpathMisses::OpenedIfInstalled(_)) => {
-                let set_variable = Advice::AddDirToEnvVar(loader.launch_variable(None, name).name);
+                let set_variable = Advice::AddDirToEnvVar(loader.suggest_env_var(None, name).name);
                 if may_need_ldconfig {
                     vec![Remote(RemoteStep::RefreshCache), set_variable]
                 } else {

@@ -80,7 +80,7 @@ fn add_new<T: PartialEq>(kept: &mut Vec<T>, mut other: Vec<T>) {
 /// the log spells them.
 pub fn subjects(error: &LoggedError) -> impl Iterator<Item = &Name> {
     let mut subjects = Vec::new();
-    if error.kind == LogKind::SecondRuntime {
+    if error.kind == LogKind::DuplicateOpenMp {
         return subjects.into_iter();
     }
     if let Some(opened) = &error.opened
@@ -163,7 +163,10 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
         loader_message: loader.logged_message(error).map(Into::into),
         advice: vec![Advice::Remote(next_step(error))],
         // The process keeps running after these two.
-        is_tolerated: matches!(error.kind, LogKind::InsertionIgnored | LogKind::SecondClass),
+        is_tolerated: matches!(
+            error.kind,
+            LogKind::InsertionIgnored | LogKind::DuplicateClass
+        ),
         ..Finding::without_file(Question::Loads, Issue::Logged(Box::new(error.clone())))
     };
     if matches!(error.kind, LogKind::Symbol | LogKind::Version) {
@@ -173,7 +176,7 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
     let wanted = error.symbol.as_ref().or(error.dependency.as_ref());
     match error.kind {
         LogKind::Library | LogKind::Symbol
-            if let Some(built_for) = wanted.and_then(|name| loader.other_runtime_of(name)) =>
+            if let Some(built_for) = wanted.and_then(|name| loader.other_libc_providing(name)) =>
         {
             other_libc::blame(&mut finding, built_for, error.runtime);
         }

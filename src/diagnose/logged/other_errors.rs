@@ -60,7 +60,7 @@ pub fn explain(error: &LoggedError, installers: &Installers, finding: &mut Findi
             Cause::InvalidSignature(None),
             vec![Remote(RemoteStep::Sign(error.image.clone()))],
         ),
-        LogKind::SecondRuntime | LogKind::SecondClass => (
+        LogKind::DuplicateOpenMp | LogKind::DuplicateClass => (
             Cause::DuplicateLibrary,
             vec![Remote(RemoteStep::UseOnePackageManager)],
         ),

@@ -19,7 +19,7 @@ pub fn explain(error: &LoggedError, finding: &mut Finding) {
             finding.advice.extend(advice);
         }
     }
-    if error.may_be_of_other_system {
+    if error.may_be_for_other_os {
         let cause = Cause::WrongSystem(WrongSystem::LoggedLibrary);
         finding.causes.push(cause);
         finding.advice.push(Advice::GetBuildForSystem);

@@ -144,12 +144,15 @@ fn overriding_variable(loader: &dyn Loader, library: Option<&Name>) -> &'static 
 fn abi_mismatch(format: Format, symbol: &Name) -> Option<Explanation> {
     let is_standard = near_match::namespace_of(symbol).is_some_and(|namespace| namespace == "std");
     let framework = framework_mismatch(symbol);
-    if let Some(library) = near_match::library_of(symbol)
+    if let Some(library) = near_match::cxx_library_of(symbol)
         && !is_standard
         && (format, library) != (Format::MachO, CxxLibrary::Llvm)
     {
         let advice = framework.map_or(Advice::BuildWithSameAbi, |(_, advice)| advice);
-        return Some((Cause::AbiMismatch(AbiMismatch::Marked(library)), advice));
+        return Some((
+            Cause::AbiMismatch(AbiMismatch::ImpliedByName(library)),
+            advice,
+        ));
     }
     framework
 }

@@ -104,7 +104,8 @@ fn restore_managed_link(missing: &MissingLibrary) -> Option<Advice> {
 /// Advises running `ldconfig`, if the library is in a directory that `ld.so.conf` lists.
 fn refresh_cache(missing: &MissingLibrary) -> Option<Advice> {
     let (sim, best) = (missing.sim, missing.best_with_symbols()?);
-    let uses_cache = sim.loader.runtime() == Runtime::Glibc && missing.rpath_tail().is_some();
+    let uses_cache =
+        sim.loader.runtime() == Runtime::Glibc && missing.rpath_relative_path().is_some();
     if !uses_cache || !missing.edge.failed() {
         return None;
     }
@@ -201,7 +202,7 @@ fn unreachable_library_advice(missing: &MissingLibrary, best: &Match) -> Advice 
 
 /// Returns how to copy a library, or its whole framework, to where the app already looks.
 fn embedding(missing: &MissingLibrary, library: &Match) -> Option<Embedding> {
-    let tail = Name::new(missing.rpath_tail()?);
+    let tail = Name::new(missing.rpath_relative_path()?);
     // `libz.dylib`, or `F.framework` for the tail `F.framework/Versions/A/F`.
     let copied = tail.components().next()?;
     let framework = library.path.ancestors().find(|dir| *dir.leaf() == *copied);
@@ -252,8 +253,8 @@ fn equivalent_build_change(missing: &MissingLibrary, change: &Change) -> BuildCh
 /// The build change that gives the library an `@rpath` install name, or a soname without a path.
 fn use_searched_name(missing: &MissingLibrary) -> BuildChange {
     let loader = missing.sim.loader;
-    let name = loader.rpath_name_for(&loader.search_tail(missing.name()));
-    BuildChange::NameLibrary(missing.sim.graph.context.format, name)
+    let name = loader.rpath_name_for(&loader.leaf_or_framework_path(missing.name()));
+    BuildChange::SetLibraryName(missing.sim.graph.context.format, name)
 }
 
 /// Returns the build change that prevents `cause`, for when there is no remedy to derive one from.
@@ -261,7 +262,7 @@ fn build_change_for_cause(missing: &MissingLibrary, cause: &Cause) -> Option<Bui
     let context = &missing.sim.graph.context;
     let system = build_system(missing, &context.subject, None);
     match cause {
-        Cause::RelativePath(_) | Cause::StalePath(_) if missing.rpath_tail().is_none() => {
+        Cause::RelativePath(_) | Cause::StalePath(_) if missing.rpath_relative_path().is_none() => {
             Some(use_searched_name(missing))
         }
         Cause::OriginInRpath(_) | Cause::RelativePath(_) => {
@@ -277,7 +278,7 @@ fn cause_advice(missing: &MissingLibrary, finding: &Finding, cause: &Cause) -> V
     let context = &missing.sim.graph.context;
     match cause {
         Cause::NotInstalled(_) if finding.has_cause(Code::NotEmbedded) => Vec::new(),
-        Cause::NotInstalled(_) => match missing.system_home() {
+        Cause::NotInstalled(_) => match missing.system_library_dir() {
             Some(home) => vec![Advice::ShipOrUseSystemLibrary { dir: home.dir }],
             None => install_advice(missing),
         },

@@ -247,8 +247,8 @@ fn unusable_match(missing: &MissingLibrary, closest: &Match) -> Cause {
     }
     let loader = missing.sim.loader;
     Cause::VersionSkew(VersionSkew::OtherRelease {
-        wanted: loader.search_tail(missing.name()),
-        found: loader.search_tail(&closest.file.path),
+        wanted: loader.leaf_or_framework_path(missing.name()),
+        found: loader.leaf_or_framework_path(&closest.file.path),
     })
 }
 

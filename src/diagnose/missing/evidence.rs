@@ -16,7 +16,7 @@ use std::borrow::Cow;
 use crate::diagnose::Simulation;
 use crate::diagnose::locate::{self, Match, NameMatch, NeededLibrary};
 use crate::diagnose::rpaths::{ResolvedRpath, RpathCache};
-use crate::loader::dyld::{self, SystemHome};
+use crate::loader::dyld::{self, SystemLibraryDir};
 use crate::loader::{self, SearchVariable};
 use crate::model::*;
 use crate::package::{app, dirs, managers};
@@ -75,7 +75,7 @@ impl<'a> MissingLibrary<'a> {
         };
         if edge.purpose == Purpose::Link {
             missing.all_rpaths = cache.of_client(client).collect();
-            if missing.rpath_tail().is_some() {
+            if missing.rpath_relative_path().is_some() {
                 missing.rpaths = missing.all_rpaths.clone();
             }
             missing.matches = missing.find_matches(index, &missing.intended_dirs());
@@ -99,7 +99,7 @@ impl<'a> MissingLibrary<'a> {
         &self,
         cache: &'a RpathCache<'s>,
     ) -> Vec<&'a ResolvedRpath<'a>> {
-        let tail = self.sim.loader.search_tail(self.name());
+        let tail = self.sim.loader.leaf_or_framework_path(self.name());
         let mut rpaths = Vec::new();
         for owner in cache.owners_for(self.client) {
             rpaths.extend(cache.may_be_meant_for(owner, &tail));
@@ -114,7 +114,7 @@ impl<'a> MissingLibrary<'a> {
     /// Returns the directories that the client or the user already points to.
     fn intended_dirs(&self) -> Vec<Name> {
         let mut dirs = self.tried_dirs.clone();
-        let ignores_rpaths = self.rpath_tail().is_none();
+        let ignores_rpaths = self.rpath_relative_path().is_none();
         for rpath in &self.all_rpaths {
             if let Some(dir) = self.intended_dir(rpath) {
                 dirs.push(dir.into_owned());
@@ -153,11 +153,11 @@ impl<'a> MissingLibrary<'a> {
     }
 
     /// Returns the part of the name that is appended to each rpath, if rpaths are searched for it.
-    pub fn rpath_tail(&self) -> Option<&'a [u8]> {
+    pub fn rpath_relative_path(&self) -> Option<&'a [u8]> {
         if self.edge.purpose != Purpose::Link {
             return None;
         }
-        self.sim.loader.rpath_tail(self.name())
+        self.sim.loader.rpath_relative_path(self.name())
     }
 
     /// Whether a known program passed `dlopen` a name without a slash.
@@ -182,7 +182,7 @@ impl<'a> MissingLibrary<'a> {
         let Some(best) = self.best_usable() else {
             return false;
         };
-        let path = dir.join(self.sim.loader.search_tail(self.name()));
+        let path = dir.join(self.sim.loader.leaf_or_framework_path(self.name()));
         self.sim.file(&path).map(|file| file.id) == Some(best.file.id)
     }
 
@@ -210,7 +210,7 @@ impl<'a> MissingLibrary<'a> {
         if is_in_app || self.is_part_of_macos() || self.has_rejection() {
             return None;
         }
-        let tail = self.sim.loader.search_tail(self.name());
+        let tail = self.sim.loader.leaf_or_framework_path(self.name());
         let looked_in_frameworks = self.edge.all_tried().any(|attempt| {
             let path = attempt.path.normalized();
             let dir = path.before(&tail).unwrap_or_default();
@@ -276,22 +276,23 @@ impl<'a> MissingLibrary<'a> {
         let subject = &self.sim.graph.context.subject;
         match app::enclosing(subject).last() {
             Some(app) => path.is_under(app),
-            None => dirs::in_one_tree(self.sim.target(), subject, path),
+            None => dirs::move_together(self.sim.target(), subject, path),
         }
     }
 
     /// Returns the macOS directory that has a library with this `@rpath` name, if no usable file
     /// was found.
-    pub fn system_home(&self) -> Option<SystemHome> {
+    pub fn system_library_dir(&self) -> Option<SystemLibraryDir> {
         if self.sim.loader.runtime() != Runtime::MacOs || self.best_usable().is_some() {
             return None;
         }
-        dyld::system_home(self.sim.graph.context.version, self.rpath_tail()?)
+        dyld::system_library_dir(self.sim.graph.context.version, self.rpath_relative_path()?)
     }
 
     /// Whether macOS has this very library, so that only an rpath to it is missing.
     pub fn is_part_of_macos(&self) -> bool {
-        self.system_home().is_some_and(|home| home.is_same_library)
+        self.system_library_dir()
+            .is_some_and(|home| home.is_same_library)
     }
 
     /// Returns the real path of an rpath's intended directory. For a colon-separated list, that is
@@ -300,7 +301,10 @@ impl<'a> MissingLibrary<'a> {
         if !rpath.is_list {
             return rpath.intended_dir.as_ref().map(Cow::Borrowed);
         }
-        let (sim, tail) = (self.sim, self.sim.loader.search_tail(self.name()));
+        let (sim, tail) = (
+            self.sim,
+            self.sim.loader.leaf_or_framework_path(self.name()),
+        );
         for part in rpath.entry.split_at_colons() {
             let corrected = sim.loader.correct_origin_token(&part);
             let entry = corrected.map_or(part, |(_, entry)| entry);
@@ -366,7 +370,7 @@ fn tried_dirs(sim: Simulation, edge: &Edge) -> Vec<Name> {
     // The folded directories are those of a long search list that have no `Attempt` of their own.
     // For a name like `@rpath/sub/libz.dylib` they are rpaths, not the `sub` directories that would
     // contain the library, so they do not count.
-    let tail = sim.loader.rpath_tail(&edge.dependency.name);
+    let tail = sim.loader.rpath_relative_path(&edge.dependency.name);
     if tail.is_none_or(|tail| !tail.contains(&b'/')) {
         dirs.extend(edge.folded_dirs().filter_map(|dir| dir.real.clone()));
     }

@@ -21,7 +21,7 @@ pub fn problem(missing: &MissingLibrary) -> Cause {
             library: best.path.clone(),
             has_same_name: best.name_match == NameMatch::SameName,
         })
-    } else if missing.rpath_tail().is_some() {
+    } else if missing.rpath_relative_path().is_some() {
         problem_with_rpaths(missing)
     } else {
         problem_with_name(missing)
@@ -98,11 +98,11 @@ fn problem_with_rpaths(missing: &MissingLibrary) -> Cause {
         return Cause::NoRpath(why_no_rpath(missing));
     };
     let leads_to = if first.dir.is_some() {
-        RpathEnd::OtherDir
+        RpathDestination::OtherDir
     } else if first.entry.iter().any(|byte| b":;".contains(byte)) {
-        RpathEnd::ListOfDirs
+        RpathDestination::ListOfDirs
     } else {
-        RpathEnd::Nowhere
+        RpathDestination::Nowhere
     };
     Cause::RpathMisses(RpathMisses::Known {
         count: missing.rpaths.len(),

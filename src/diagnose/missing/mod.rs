@@ -112,8 +112,10 @@ pub fn as_preloaded(sim: Simulation, edge: &Edge, failure: &Finding) -> Option<F
     }
     match finding.issue {
         Issue::InstalledSeparately => finding.advice.push(Advice::CheckAfterInstalling),
-        Issue::NeedsPreload { is_by_code: true } => finding.notes.push(Note::PackageMayPreload),
-        Issue::MayBePreloaded => finding.advice.push(Advice::NameHostOrPreload),
+        Issue::NeedsPreload {
+            is_by_python_code: true,
+        } => finding.notes.push(Note::PackageMayPreload),
+        Issue::MayBePreloaded => finding.advice.push(Advice::PassHostOrPreload),
         _ => {}
     }
     Some(finding)
@@ -167,7 +169,7 @@ fn refine_issue(missing: &MissingLibrary, finding: &mut Finding) {
     } else if finding.has_cause(Code::HostUnknown) {
         finding.issue = Issue::DependsOnHost;
         finding.remedies.clear();
-        finding.advice = vec![Advice::NameHost];
+        finding.advice = vec![Advice::PassHost];
     } else if graph.context.executable.is_none()
         && edge.purpose == Purpose::Link
         && !missing.has_rejection()

@@ -60,7 +60,7 @@ pub fn remedies(missing: &MissingLibrary) -> Vec<Remedy> {
         }
     }
     // macOS has the library, and only an rpath to its directory is missing.
-    if let Some(home) = missing.system_home()
+    if let Some(home) = missing.system_library_dir()
         && home.is_same_library
         && !missing.has_rejection()
     {
@@ -147,10 +147,12 @@ fn path_forms(missing: &MissingLibrary, image: NodeId, path: &Name) -> Vec<Name>
     let is_forbidden = sim.graph.forbids_origin() && sim.is_executable(image);
     let is_managed =
         managers::manager_of(path).is_some() && managers::manager_of(image_path).is_none();
-    let will_be_moved = sim.process.confined_to.is_some() && sim.scope.holds(path);
+    let will_be_moved = sim.process.confined_to.is_some() && sim.scope.is_in_tree(path);
     if will_be_moved {
         vec![relative]
-    } else if !is_forbidden && !is_managed && dirs::dir_in_one_tree(sim.target(), image_path, path)
+    } else if !is_forbidden
+        && !is_managed
+        && dirs::dir_moves_together(sim.target(), image_path, path)
     {
         vec![relative, path.clone()]
     } else {
@@ -179,7 +181,7 @@ fn dir_for_rpath(missing: &MissingLibrary, library: &Match) -> Option<Name> {
     if library.name_match != NameMatch::SameName {
         return None;
     }
-    let tail = missing.rpath_tail()?;
+    let tail = missing.rpath_relative_path()?;
     // Go up one directory for each component of the tail. `ancestors` starts at the parent.
     let levels = Name::new(tail).components().count().checked_sub(1)?;
     let dir = library.path.ancestors().nth(levels)?;
@@ -216,7 +218,7 @@ fn edit_rpaths(missing: &MissingLibrary, dir: &Name) -> Vec<Changes> {
 /// Remedy 3: returns the ways to rename the dependency so that it resolves to `library`.
 fn rename_dependency(missing: &MissingLibrary, library: &Match) -> Vec<Changes> {
     let (sim, client) = (missing.sim, missing.client);
-    let tail = sim.loader.search_tail(&library.path);
+    let tail = sim.loader.leaf_or_framework_path(&library.path);
     let dir = library.path.before(&tail).unwrap_or_default();
     let rpath_name = sim.loader.rpath_name_for(&tail);
     let is_new_name = rpath_name != *missing.name();
@@ -249,7 +251,7 @@ fn is_already_searched(missing: &MissingLibrary, dir: &Name) -> bool {
     let Some(dir) = missing.sim.real_dir(dir) else {
         return false;
     };
-    if missing.rpath_tail().is_some() && missing.tried_dirs.contains(&dir) {
+    if missing.rpath_relative_path().is_some() && missing.tried_dirs.contains(&dir) {
         return true;
     }
     let mut rpaths = missing.all_rpaths.iter();
@@ -260,7 +262,7 @@ fn is_already_searched(missing: &MissingLibrary, dir: &Name) -> bool {
 /// must be in the same project or installation as the client.
 fn add_link(missing: &MissingLibrary, library: &Match) -> Option<Changes> {
     let client = missing.sim.path(missing.client);
-    let is_near_client = |path: &Name| dirs::in_one_tree(missing.sim.target(), client, path);
+    let is_near_client = |path: &Name| dirs::move_together(missing.sim.target(), client, path);
     let tried = missing.edge.tried.iter();
     // Leave alone a directory such as `~/lib`, whose parent is shared by unrelated projects.
     let path = tried

@@ -93,7 +93,7 @@ fn would_stay_missing(
     dir: &Name,
 ) -> bool {
     let name = &edge.dependency.name;
-    let tail = missing.sim.loader.rpath_tail(name).unwrap_or(name);
+    let tail = missing.sim.loader.rpath_relative_path(name).unwrap_or(name);
     edge.failed()
         && edge.tried.iter().any(|attempt| match &attempt.rule {
             Rule::Rpath { owner, entry } => entry == rpath.entry || *owner == rpath.owner,

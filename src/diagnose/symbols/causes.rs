@@ -175,7 +175,7 @@ fn other_cxx_library(
     symbol: &Name,
 ) -> Option<(Cause, Advice)> {
     // Only a name that shows its standard library can be mangled differently for another.
-    near_match::library_of(symbol)?;
+    near_match::cxx_library_of(symbol)?;
     let similar = exporters::similar_symbol(sim, libraries, symbol)?;
     matches!(similar.differs, ManglingDifference::Library { .. }).then(|| abi_mismatch(similar))
 }

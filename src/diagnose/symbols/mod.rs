@@ -104,7 +104,7 @@ fn assumed_finding(sim: Simulation, group: &[&Unbound], uncertainty: Uncertainty
     }
     match likely_missing(sim, group) {
         Some(likely) => likely,
-        None if finding.is_unchecked() => finding.with_advice(Advice::NameHostOrPreload),
+        None if finding.is_unchecked() => finding.with_advice(Advice::PassHostOrPreload),
         None => finding,
     }
 }
@@ -114,7 +114,7 @@ fn unknown_finding(sim: Simulation, group: &[&Unbound]) -> Finding {
     let finding = unexplained_finding(sim, group, Issue::SymbolsOfUnknownOrigin);
     provided_elsewhere(sim, group[0], &finding)
         .or_else(|| likely_missing(sim, group))
-        .unwrap_or_else(|| finding.with_advice(Advice::NameHostOrPreload))
+        .unwrap_or_else(|| finding.with_advice(Advice::PassHostOrPreload))
 }
 
 /// The finding for imports of which one shows signs of being missing. That one is listed first.
@@ -137,7 +137,7 @@ fn provided_elsewhere(sim: Simulation, unbound: &Unbound, failure: &Finding) -> 
         }
         let excused = sim.provided_elsewhere(edge, failure);
         let library = edge.library().map(|id| sim.path(id));
-        if excused.is_none() && library.is_some_and(|path| !sim.scope.holds(path)) {
+        if excused.is_none() && library.is_some_and(|path| !sim.scope.is_in_tree(path)) {
             return None;
         }
         first = first.or(excused);

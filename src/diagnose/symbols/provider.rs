@@ -186,7 +186,7 @@ impl<'a> ProviderFinder<'a> {
         let (sim, subject) = (self.sim, &self.sim.graph.context.subject);
         let mut trees = sim.scope.trees.iter().filter(|top| subject.is_under(top));
         Package::around(subject).is_some_and(|package| package.is_wheel())
-            || trees.any(|top| package::is_one_wheel(sim.target(), top))
+            || trees.any(|top| package::is_unpacked_wheel(sim.target(), top))
     }
 
     /// Whether the unknown host presumably exports `symbol`. If the host's own library, such as

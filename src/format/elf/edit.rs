@@ -41,7 +41,7 @@ pub fn edit(source: &dyn Source, image: &Image, edits: &[Edit]) -> Result<Rewrit
         Ok(true) => Ok(new.rewrite),
         Err(error @ EditError::Unreadable(Unreadable::Io(_))) => Err(error),
         _ => Err(rejected(
-            "its tables overlap, so the edited file would be corrupt",
+            "its dynamic linking tables overlap, so the edited file would be corrupt",
         )),
     }
 }

@@ -46,7 +46,7 @@ pub struct EditedTables {
 
 pub fn store(editor: &mut ElfEditor, mut tables: EditedTables) -> Result<(), EditError> {
     if editor.headers.header.e_machine == EM_MIPS {
-        let why = "on MIPS, dynamic entries depend on their own addresses";
+        let why = "it is built for MIPS, where the entries of the dynamic section cannot be moved";
         return Err(rejected(why));
     }
     // An interpreter path that fits is overwritten in place.

@@ -58,7 +58,9 @@ fn ends_chain(gnu_hash: u32) -> bool {
 }
 
 fn chain_too_long() -> Unreadable {
-    too_large(format!("a chain of {WHAT} has over {MAX_CHAIN} symbols"))
+    too_large(format!(
+        "one hash chain in {WHAT} has over {MAX_CHAIN} symbols"
+    ))
 }
 
 impl HashTable {
@@ -75,7 +77,7 @@ impl HashTable {
         let first = header.first_symbol;
         let buckets = table.words(header.buckets_at, header.bucket_count, GNU_WIDTH)?;
         if buckets.iter().any(|&start| start != 0 && start < first) {
-            return Err(damaged(format!("{WHAT} points outside its chains")));
+            return Err(damaged(format!("{WHAT} has an index that is out of range")));
         }
         let Some(&last_start) = buckets.iter().filter(|&&start| start != 0).max() else {
             return Ok(Self::Absent);

@@ -210,7 +210,7 @@ impl<'a> Headers<'a> {
             return Err(Unreadable::Truncated(why));
         }
         if len > MAX_TABLE_BYTES {
-            return Err(too_large(format!("over 1 GiB in {what}")));
+            return Err(too_large(format!("the size of {what} is over 1 GiB")));
         }
         Ok(self.source.read(offset..offset + len)?)
     }

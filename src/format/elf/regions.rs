@@ -127,7 +127,8 @@ fn infer_without_sections(
         let Some(address) = dynamic.get(tag) else {
             continue;
         };
-        let rest = headers.rest_of_mapping(address, "a table of the dynamic section")?;
+        let rest =
+            headers.rest_of_mapping(address, "a table that the dynamic section points to")?;
         let len = min_len(editor, dynamic, tag)?.clamp(1, rest.end - rest.start);
         if tag != DT_STRTAB {
             open_ended.push((regions.len(), rest.end));

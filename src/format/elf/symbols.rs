@@ -148,7 +148,7 @@ impl ElfSymbols {
 
     /// Whether musl would bind `import` to this image. It ignores the requested version, uses the
     /// symbol's default version, and does not support indirect functions.
-    pub fn supplies_by_default(&self, import: &ElfImport) -> bool {
+    pub fn supplies_default_version(&self, import: &ElfImport) -> bool {
         self.defines(import, |index, symbol| {
             let entry = self.versym_entry(index).unwrap_or(0);
             symbol.st_type() != STT_GNU_IFUNC && entry & VERSYM_HIDDEN == 0
@@ -197,14 +197,14 @@ impl ElfSymbols {
     }
 
     /// An upper bound on the length of [`Self::export_names`].
-    pub fn export_bound(&self) -> usize {
+    pub fn max_export_count(&self) -> usize {
         self.hash_table.symbol_count()
     }
 
     pub fn export_names(&self) -> Result<Vec<&[u8]>, Unreadable> {
         let mut budget = self.budget();
         let mut names = Vec::new();
-        for symbol in (0..self.export_bound()).map_while(|index| self.symbol(index)) {
+        for symbol in (0..self.max_export_count()).map_while(|index| self.symbol(index)) {
             if is_export(&symbol)
                 && let Some(name) = self.name(&symbol)
             {

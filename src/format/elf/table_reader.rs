@@ -42,7 +42,10 @@ impl<'a> TableReader<'a> {
     pub fn at(&mut self, offset: u64, len: u64) -> Result<&[u8], Unreadable> {
         let size = self.table.end - self.table.start;
         if offset.saturating_add(len) > size {
-            return Err(damaged(format!("an entry is outside {}", self.what)));
+            return Err(damaged(format!(
+                "an entry extends past the end of {}",
+                self.what
+            )));
         }
         if offset < self.block_start || offset + len > self.block_start + self.block.len() as u64 {
             let len = BLOCK_SIZE.max(len).min(size - offset);

@@ -65,7 +65,8 @@ impl TableSegment {
         // A program that reads a payload from the end of its own file would no longer find it.
         if has_trailing_data(editor.headers.source)? {
             return Err(rejected(
-                "its tables would have to grow past data appended to the file, which could break the program",
+                "the edit would add bytes after data that was appended to the file, which could \
+                 break the program",
             ));
         }
         let Some(space) = PhdrSpace::find(editor, dynamic)? else {

@@ -66,7 +66,7 @@ fn covers(whole: &LoggedError, part: &LoggedError) -> bool {
         return false;
     }
     // Two libraries that share many Objective-C classes are one problem, whatever the class.
-    let ignores_symbol = whole.kind == LogKind::SecondClass;
+    let ignores_symbol = whole.kind == LogKind::DuplicateClass;
     covers_name(&whole.dependency, &part.dependency, part.cut_off)
         && covers_name(&whole.image, &part.image, part.cut_off)
         && (ignores_symbol || covers_name(&whole.symbol, &part.symbol, part.cut_off))

@@ -80,7 +80,7 @@ pub fn interpret(error: &mut LoggedError) {
         "invalid ELF header|Exec format error|not (?:a|valid) mach-o|first eight bytes: (?:0x7F 0x45|0x4D 0x5A)"
     );
     let mut reasons = error.rejections.iter().map(|(_, stated)| &stated.reason);
-    error.may_be_of_other_system = reasons.any(|reason| foreign.is_match(reason));
+    error.may_be_for_other_os = reasons.any(|reason| foreign.is_match(reason));
 }
 
 /// Returns the cause that `reason` indicates for rejecting `file`, with the details in the reason.

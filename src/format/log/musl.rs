@@ -65,7 +65,7 @@ fn relocation_errors(text: &[u8]) -> Vec<Located> {
                 ..error_in(file, LogKind::Symbol)
             },
             (_, Some(reason)) => LoggedError {
-                meaning: LoggedReason::OtherMachine,
+                meaning: LoggedReason::OtherCpu,
                 ..load_error(file, reason, None)
             },
             _ => error_in(file, LogKind::StaticTls),

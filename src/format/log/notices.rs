@@ -99,7 +99,7 @@ fn killed(text: &[u8]) -> Vec<Located> {
 fn second_openmp(text: &[u8]) -> Vec<Located> {
     let regex = pattern! { OPENMP, r"(?<second>[^\s,]+)(?:, but found (?<first>\S+) already)?" };
     parse_matches(regex, text, |found| {
-        let mut error = LoggedError::dyld(LogKind::SecondRuntime);
+        let mut error = LoggedError::dyld(LogKind::DuplicateOpenMp);
         // The message is the same on Linux and macOS, so the library's extension tells them apart.
         if found.group("second")?.contains_str(".so") {
             error.runtime = Runtime::Glibc;
@@ -119,7 +119,7 @@ fn duplicate_class(text: &[u8]) -> Vec<Located> {
         let rest = names::without_wrapper_suffix(found.text_from("second_start")?);
         // The second path ends at its address, or at the end of the sentence.
         let second = names::before_first(pattern!(r" \(0x|\. |\.$"), rest);
-        let mut error = LoggedError::dyld(LogKind::SecondClass);
+        let mut error = LoggedError::dyld(LogKind::DuplicateClass);
         error.symbol = found.group("class");
         (error.image, error.dependency) = (found.group("first"), names::non_empty(second));
         Some(error)

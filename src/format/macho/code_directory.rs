@@ -63,7 +63,7 @@ pub struct CodeDirectory {
     pub code_limit: u64,
 }
 
-pub fn special_slots_of(directory: &[u8]) -> Option<u32> {
+pub fn special_slot_count(directory: &[u8]) -> Option<u32> {
     directory.pread_with(field::N_SPECIAL_SLOTS, BE).ok()
 }
 

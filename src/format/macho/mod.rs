@@ -22,7 +22,7 @@ mod strict;
 mod symbols;
 mod trie;
 
-pub use code_directory::special_slots_of;
+pub use code_directory::special_slot_count;
 pub use edit::edit;
 pub use new_signature::detached_signature;
 pub use shared_cache::SharedCache;

@@ -123,7 +123,9 @@ fn end_without_signature(editor: &SliceEditor, linkedit: &Segment) -> Result<u64
     let present = others.iter().filter(|table| !table.is_empty());
     let tables_end = present.fold(linkedit.offset, |end, table| end.max(table.end));
     if tables_end > end {
-        return Err(unsignable("its tables reach past __LINKEDIT"));
+        return Err(unsignable(
+            "its link-edit tables extend past the end of the __LINKEDIT segment",
+        ));
     }
     // A damaged LC_CODE_SIGNATURE may point anywhere, so the range that it names is reused only if
     // it is clearly the end of `__LINKEDIT`.

@@ -134,7 +134,9 @@ pub fn make_ad_hoc(editor: &mut SliceEditor, layout: &SignatureLayout) -> Result
     let mut packed = superblob(&blobs);
     let reserved = editor.range_in_slice(&layout.range);
     let spare = (reserved.end - reserved.start).checked_sub(packed.len());
-    let spare = spare.ok_or_else(|| rejected("its code signature has no space for the change"))?;
+    let spare = spare.ok_or_else(|| {
+        rejected("the updated code signature does not fit in the space reserved for it")
+    })?;
     packed.push(Piece::zeros(spare));
     editor.replace(reserved, packed.slice(0..packed.len()));
     Ok(())

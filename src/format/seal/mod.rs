@@ -130,7 +130,7 @@ impl Seal {
 }
 
 /// A minimal `Info.plist` for a framework whose library is called `name`.
-pub fn minimal_info(name: &str) -> Vec<u8> {
+pub fn minimal_info_plist(name: &str) -> Vec<u8> {
     let identifier = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
     to_xml(Dictionary::from_iter([
         ("CFBundleExecutable", name),

@@ -81,7 +81,7 @@ impl Loader for Dyld {
         })
     }
 
-    fn rpath_tail<'a>(&self, name: &'a Name) -> Option<&'a [u8]> {
+    fn rpath_relative_path<'a>(&self, name: &'a Name) -> Option<&'a [u8]> {
         name.strip_prefix(b"@rpath/")
     }
 
@@ -89,7 +89,7 @@ impl Loader for Dyld {
         Name::concat(&[b"@rpath/", relative_path])
     }
 
-    fn search_tail(&self, path: &Name) -> Name {
+    fn leaf_or_framework_path(&self, path: &Name) -> Name {
         framework_subpath(path).unwrap_or_else(|| path.leaf())
     }
 
@@ -100,7 +100,7 @@ impl Loader for Dyld {
 
     /// The fallback variables are searched last, so they shadow no library. However, setting one
     /// replaces its default directories.
-    fn launch_variable(&self, graph: Option<&Graph>, name: &Name) -> LaunchVariable {
+    fn suggest_env_var(&self, graph: Option<&Graph>, name: &Name) -> SuggestedEnvVar {
         const FRAMEWORK_DIRS: &str = "/Library/Frameworks:/System/Library/Frameworks";
         let (variable, defaults) = match framework_subpath(name) {
             Some(_) => (FALLBACK_FRAMEWORK_PATH, FRAMEWORK_DIRS),
@@ -110,7 +110,7 @@ impl Loader for Dyld {
             let mut images = graph.files().filter_map(|(_, _, image)| image.macho());
             images.any(|macho| Policy(graph.context.version).has_default_fallbacks(macho))
         });
-        LaunchVariable {
+        SuggestedEnvVar {
             name: variable,
             defaults: if uses_defaults { defaults } else { "" },
         }

@@ -13,19 +13,19 @@ use crate::model::*;
 const SWIFT_DIR: &str = "/usr/lib/swift";
 
 /// The system directory that has a library of the same name as a missing one.
-pub struct SystemHome {
+pub struct SystemLibraryDir {
     pub dir: Name,
     /// The system's library is certainly the one that the client wants, not just one of that name.
     pub is_same_library: bool,
 }
 
 /// Where macOS `version` has the library that `@rpath/SUBPATH` names.
-pub fn system_home(version: Version, subpath: &[u8]) -> Option<SystemHome> {
+pub fn system_library_dir(version: Version, subpath: &[u8]) -> Option<SystemLibraryDir> {
     let dir = [SWIFT_DIR, "/usr/lib", "/System/Library/Frameworks"]
         .into_iter()
         .map(Name::from)
         .find(|dir| is_known_system_library(&dir.join(subpath), version))?;
-    Some(SystemHome {
+    Some(SystemLibraryDir {
         is_same_library: dir == SWIFT_DIR,
         dir,
     })

@@ -142,7 +142,7 @@ impl<'a> DyldState<'a> {
             search_cost: Cell::new(0),
         };
         dyld.versioned = versioned::overrides(&dyld);
-        if !process.unfolds_system {
+        if !process.records_system_edges {
             dyld.folding = dyld.folding_memos();
         }
         dyld

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::files::{self, Abi};
 use super::lookup::{self, VersionMatching};
 use super::{LD_LIBRARY_PATH, glibc, libc, musl, tokens};
-use crate::loader::{Anchor, LaunchVariable, Loader, Machine, Subject, SymbolFilter};
+use crate::loader::{Anchor, Loader, Machine, Subject, SuggestedEnvVar, SymbolFilter};
 use crate::model::log::LoggedError;
 use crate::model::*;
 
@@ -105,7 +105,7 @@ impl Loader for ElfLoader {
         }
     }
 
-    fn rpath_tail<'a>(&self, name: &'a Name) -> Option<&'a [u8]> {
+    fn rpath_relative_path<'a>(&self, name: &'a Name) -> Option<&'a [u8]> {
         (!name.contains(&b'/')).then_some(name)
     }
 
@@ -127,8 +127,8 @@ impl Loader for ElfLoader {
         !entry.contains(&b':') && (*self == Self::Glibc || suits_musl())
     }
 
-    fn launch_variable(&self, _: Option<&Graph>, _: &Name) -> LaunchVariable {
-        LaunchVariable {
+    fn suggest_env_var(&self, _: Option<&Graph>, _: &Name) -> SuggestedEnvVar {
+        SuggestedEnvVar {
             name: LD_LIBRARY_PATH,
             defaults: "",
         }
@@ -145,7 +145,7 @@ impl Loader for ElfLoader {
         }
     }
 
-    fn other_runtime_of(&self, name: &Name) -> Option<Runtime> {
+    fn other_libc_providing(&self, name: &Name) -> Option<Runtime> {
         match self {
             Self::Glibc => libc::is_musl_name(&name.leaf()).then_some(Runtime::Musl),
             Self::Musl => musl::is_glibc_only(name).then_some(Runtime::Glibc),

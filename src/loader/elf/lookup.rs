@@ -31,7 +31,7 @@ impl VersionMatching {
     fn is_defined(self, table: &SymbolTable, import: &ElfImport) -> bool {
         match self {
             Self::ByVersion => table.supplies(import),
-            Self::DefaultVersion => table.supplies_by_default(import),
+            Self::DefaultVersion => table.supplies_default_version(import),
         }
     }
 }
@@ -141,7 +141,7 @@ fn undefined_in(
             (import.copied && node == Some(client)) || !matching.is_defined(&table, import)
         };
         // Iterating over a map takes time in proportion to its capacity, not its length.
-        if pending.capacity() > table.export_bound()
+        if pending.capacity() > table.max_export_count()
             && let Ok(names) = table.export_names()
         {
             for name in names {

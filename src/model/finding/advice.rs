@@ -186,11 +186,11 @@ pub enum Advice {
     TryFix,
     /// Pass the directory of one of these libraries to `--search`.
     ChooseAmong(Vec<Name>),
-    NameHost,
-    NameHostOrPreload,
-    NameBinaries,
+    PassHost,
+    PassHostOrPreload,
+    PassBinaries,
     /// Run the import, and pass the library that it names to `--dlopen`.
-    NameOpenedLibrary,
+    PassOpenedLibrary,
     /// Pass a single module to `--import`.
     TryImport,
     DropOption(&'static str),

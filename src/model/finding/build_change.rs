@@ -22,7 +22,7 @@ pub enum BuildChange {
     StartRpathsAtOrigin(Runtime, BuildSystem),
     PassRpathsOnce,
     /// Give the library this install name or soname, so that it is found through rpaths.
-    NameLibrary(Format, Name),
+    SetLibraryName(Format, Name),
     /// Use a soname without a `$` token.
     PlainSoname,
     /// Do not remove the `DT_NEEDED` entry with patchelf.

@@ -120,7 +120,7 @@ pub enum AbiMismatch {
     /// The library has the same symbol under a different mangled name.
     Found(SimilarSymbol),
     /// The only evidence is that the symbol's name belongs to this C++ standard library.
-    Marked(CxxLibrary),
+    ImpliedByName(CxxLibrary),
     /// The symbol is from this framework, whose extensions must match the installed version.
     OfFramework(&'static str),
     /// The ABI tags of an extension module and of its interpreter, such as `cpython-311`.
@@ -236,11 +236,11 @@ pub enum RpathMisses {
     Known {
         count: usize,
         first: TaggedName,
-        leads_to: RpathEnd,
+        leads_to: RpathDestination,
     },
-    LogShowsSome,
+    LogShowsRpaths,
     /// The log does not show whether there are any rpaths.
-    LogShowsNone,
+    LogIsInconclusive,
     /// The log lists no paths, so the library may be installed where the loader does not search.
     IfInstalled,
     /// The library is installed at this path, but the log does not name its client.
@@ -260,7 +260,7 @@ pub enum RpathMisses {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RpathEnd {
+pub enum RpathDestination {
     /// To a directory that does not contain the library.
     OtherDir,
     /// Nowhere, and it looks like a colon-separated list.

@@ -24,7 +24,7 @@ pub struct Install {
     pub package: Provider,
     pub site: Site,
     /// The loader does not search the directory that the package is installed in.
-    pub then_fix: bool,
+    pub needs_fix_afterward: bool,
 }
 
 /// A package manager.

@@ -144,7 +144,7 @@ pub enum Issue {
 
     // Libraries that the loader does not find, but that something else may provide.
     /// The library is found only if another binary or Python code has already loaded it.
-    NeedsPreload { is_by_code: bool },
+    NeedsPreload { is_by_python_code: bool },
     /// The file's launcher provides the library.
     PreloadedByLauncher,
     /// The tree contains the library, but nothing is seen to load it first.
@@ -484,7 +484,7 @@ fn code_of_logged(kind: LogKind) -> Code {
         Version => Code::VersionNotFound,
         Malformed => Code::MalformedImage,
         Signature | Killed => Code::InvalidSignature,
-        SecondRuntime | SecondClass => Code::DuplicateLibrary,
+        DuplicateOpenMp | DuplicateClass => Code::DuplicateLibrary,
         HeaderFull => Code::HeaderFull,
         OrphanedVersionNeed => Code::OrphanedVersionNeed,
         ExecutableStack => Code::ExecutableStack,

@@ -49,7 +49,7 @@ pub fn manifest_in(target: &Target, dir: &Name) -> Option<Name> {
 }
 
 /// The top directory of the package that a manifest belongs to.
-pub fn top_of(manifest: &Name) -> Name {
+pub fn package_top_dir(manifest: &Name) -> Name {
     if manifest.ends_with(b"/package.json") || wheel::is_metadata_dir(manifest) {
         manifest.parent()
     } else {
@@ -57,10 +57,10 @@ pub fn top_of(manifest: &Name) -> Name {
     }
 }
 
-/// [`top_of`] for a Debian package, whose files are installed at `/`. `None` for other packages.
-pub fn installed_at_root(manifest: &Name) -> Option<Name> {
+/// [`package_top_dir`] for a Debian package, whose files are installed at `/`. `None` for other packages.
+pub fn deb_top_dir(manifest: &Name) -> Option<Name> {
     let is_deb = manifest.ends_with(b"/DEBIAN/control");
-    is_deb.then(|| top_of(manifest))
+    is_deb.then(|| package_top_dir(manifest))
 }
 
 /// Whether a manifest is a conda package's. Its directory, which also has tests, is not installed.
@@ -134,9 +134,9 @@ fn conda_dependencies(text: &[u8]) -> Option<Vec<Name>> {
 
 impl Declared {
     /// Reads a manifest. `None` if it is unreadable, or belongs to an installed wheel.
-    pub fn of(target: &Target, manifest: &Name) -> Option<Self> {
+    pub fn read(target: &Target, manifest: &Name) -> Option<Self> {
         let read = |file: &Name| target.read_small(file, MAX_SIZE);
-        let top = top_of(manifest);
+        let top = package_top_dir(manifest);
         let (mut name, mut placeholders) = (Name::default(), Vec::new());
         let (kind, packages) = if wheel::is_metadata_dir(manifest) {
             if wheel::is_installed(target, manifest) {
@@ -145,7 +145,7 @@ impl Declared {
             (name, _) = wheel::name_and_version(manifest);
             let packages = required_distributions(target, manifest)?;
             (PackageKind::Wheel, packages)
-        } else if installed_at_root(manifest).is_some() {
+        } else if deb_top_dir(manifest).is_some() {
             (PackageKind::Deb, deb_dependencies(&read(manifest)?))
         } else if manifest.ends_with(b"/package.json") {
             (PackageKind::Npm, npm_dependencies(&read(manifest)?)?)

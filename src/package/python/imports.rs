@@ -57,7 +57,11 @@ pub struct Imported {
 
 impl Imported {
     /// Simulates importing the dotted `names`. `None` if one of them is not installed.
-    pub fn by(machine: &Machine, environment: &Environment, names: &[String]) -> Option<Self> {
+    pub fn simulate(
+        machine: &Machine,
+        environment: &Environment,
+        names: &[String],
+    ) -> Option<Self> {
         let target = &machine.target;
         let distributions = Distributions::of(target, &environment.dirs);
         let mut lost = distributions.lost(target);

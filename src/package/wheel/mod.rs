@@ -73,7 +73,7 @@ pub fn platform_tag(wheel: &Name) -> Name {
 }
 
 /// Whether a wheel's name says that it is for any platform.
-pub fn is_for_any(wheel: &Name) -> bool {
+pub fn has_any_platform_tag(wheel: &Name) -> bool {
     is_wheel(wheel) && platform_tag(wheel).split_str(".").all(|tag| tag == b"any")
 }
 
@@ -88,16 +88,16 @@ pub fn without_version(leaf: &Name) -> Name {
 /// Whether a wheel, packed or not, is for any platform, and so need not have a binary.
 pub fn is_pure(target: &Target, top: &Name) -> bool {
     if is_wheel(top) {
-        return is_for_any(top);
+        return has_any_platform_tag(top);
     }
-    description(target, top).is_some_and(|(_, text)| {
+    read_wheel_file(target, top).is_some_and(|(_, text)| {
         text.lines()
             .any(|line| line.starts_with(b"Tag:") && line.trim_ascii_end().ends_with(b"-any"))
     })
 }
 
 /// The only metadata directory in `top`. `None` if there are several, as in `site-packages`.
-pub fn own_metadata_dir(target: &Target, top: &Name) -> Option<Name> {
+pub fn sole_metadata_dir(target: &Target, top: &Name) -> Option<Name> {
     let mut dirs = metadata_dirs(target, top);
     let first = dirs.next()?;
     dirs.next().is_none().then_some(first)
@@ -112,8 +112,8 @@ pub(super) fn name_and_version(metadata: &Name) -> (Name, Name) {
 }
 
 /// The path and text of a wheel's `WHEEL` file.
-pub fn description(target: &Target, top: &Name) -> Option<(Name, Vec<u8>)> {
-    let path = own_metadata_dir(target, top)?.join("WHEEL");
+pub fn read_wheel_file(target: &Target, top: &Name) -> Option<(Name, Vec<u8>)> {
+    let path = sole_metadata_dir(target, top)?.join("WHEEL");
     let text = target.read_small(&path, 1 << 20)?;
     Some((path, text))
 }
@@ -125,7 +125,7 @@ pub fn is_installed(target: &Target, metadata: &Name) -> bool {
 
 /// The platforms in the tags of an unpacked wheel's `WHEEL` file.
 pub(super) fn platforms_in_metadata(target: &Target, top: &Name) -> Option<DeclaredPlatforms> {
-    let (path, text) = description(target, top)?;
+    let (path, text) = read_wheel_file(target, top)?;
     if is_installed(target, &path.parent()) {
         return None;
     }
@@ -173,8 +173,8 @@ pub fn is_packed(path: &Name) -> bool {
 }
 
 /// Whether a directory is an unpacked wheel, and not a `site-packages` with several.
-pub fn is_one_wheel(target: &Target, top: &Name) -> bool {
-    own_metadata_dir(target, top).is_some_and(|metadata| !is_installed(target, &metadata))
+pub fn is_unpacked_wheel(target: &Target, top: &Name) -> bool {
+    sole_metadata_dir(target, top).is_some_and(|metadata| !is_installed(target, &metadata))
 }
 
 /// Whether a file is among a wheel's scripts or data, which are installed at an unknown distance

@@ -134,7 +134,7 @@ fn add_planned_files(
 /// bundled libraries. If such a binary was changed, this moves all the files for that directory to
 /// the root.
 fn move_data_to_root(target: &Target, wheel: &FileRef, metadata: &Name, members: &mut Vec<Member>) {
-    let (_, text) = super::description(target, &wheel.path).unwrap_or_default();
+    let (_, text) = super::read_wheel_file(target, &wheel.path).unwrap_or_default();
     let text = text.to_ascii_lowercase();
     let is_pure = text.contains_str("root-is-purelib: true");
     let other = if is_pure { b"platlib" } else { b"purelib" };

@@ -35,7 +35,7 @@ pub struct RecordUpdate {
     pub record: Name,
     pub text: Vec<u8>,
     /// The signature files, which the update invalidates.
-    pub void: Vec<Name>,
+    pub signatures: Vec<Name>,
 }
 
 /// Returns the new `RECORD` of each unpacked or installed wheel that contains a `changed` file. A
@@ -65,9 +65,13 @@ pub fn record_updates<'a>(
         let adds_new_files = records_by_dir[&top].len() == 1;
         for record in records_by_dir[&top].clone() {
             if let Some(text) = updated_text(target, &record, &top, &files, adds_new_files)? {
-                let mut void = SIGNATURES.map(|name| record.parent().join(name)).to_vec();
-                void.retain(|path| target.entry(path).is_ok());
-                updates.push(RecordUpdate { record, text, void });
+                let mut signatures = SIGNATURES.map(|name| record.parent().join(name)).to_vec();
+                signatures.retain(|path| target.entry(path).is_ok());
+                updates.push(RecordUpdate {
+                    record,
+                    text,
+                    signatures,
+                });
             }
         }
     }

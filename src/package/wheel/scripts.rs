@@ -18,7 +18,7 @@ pub fn relocated_script_path(top: &Name, program: &Name) -> Option<Name> {
 ///
 /// The installer rewrites the `#!python` line. Searching `sys.path` also works after
 /// `pip install --user`.
-pub fn starter(place: &Name) -> Vec<u8> {
+pub fn launcher_script(place: &Name) -> Vec<u8> {
     // A JSON string is a Python string too.
     let place = serde_json::Value::from(place.to_text());
     let script = format!(

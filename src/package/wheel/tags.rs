@@ -30,7 +30,10 @@ pub fn parse_all<'a>(
     all.sort_by_key(|system| (system.oldest.is_none(), system.oldest));
     let mut systems: Vec<System> = Vec::new();
     for system in all {
-        if !systems.iter().any(|other| other.is_of_kind(&system)) {
+        if !systems
+            .iter()
+            .any(|other| other.has_arch_and_runtime_of(&system))
+        {
             systems.push(system);
         }
     }
@@ -124,7 +127,7 @@ pub fn required_archs(list: &str) -> Result<DeclaredPlatforms, String> {
 }
 
 /// Returns the tags that declare exactly these systems. `None` if one of them has no tag.
-pub fn spell(systems: &[System]) -> Option<BTreeSet<String>> {
+pub fn for_systems(systems: &[System]) -> Option<BTreeSet<String>> {
     let oldest_macos = |arch| {
         let mut macs = systems.iter().filter(|it| it.runtime == Runtime::MacOs);
         macs.find(|system| system.arch == arch)?.oldest
@@ -153,7 +156,7 @@ pub fn spell(systems: &[System]) -> Option<BTreeSet<String>> {
 }
 
 /// Returns a wheel's file name with its platform tags replaced.
-pub fn in_file_name(name: &Name, tags: &BTreeSet<String>) -> Option<Name> {
+pub fn retagged_file_name(name: &Name, tags: &BTreeSet<String>) -> Option<Name> {
     let (start, _) = name.rsplit_once_str("-")?;
     let tags = bstr::join(".", tags);
     Some(Name::concat(&[start, b"-", &tags, b".whl"]))
@@ -161,7 +164,7 @@ pub fn in_file_name(name: &Name, tags: &BTreeSet<String>) -> Option<Name> {
 
 /// Returns the text of `WHEEL` with the tags from `file_name`. If that changes the tags, the wheel
 /// is also marked as not pure Python.
-pub fn in_metadata(text: &[u8], file_name: &Name) -> Option<Vec<u8>> {
+pub fn retagged_metadata(text: &[u8], file_name: &Name) -> Option<Vec<u8>> {
     // The name ends in `-PYTHON-ABI-PLATFORM.whl`, and `WHEEL` has a line for each combination.
     let mut parts = file_name.strip_suffix(b".whl")?.rsplit_str("-");
     let (platforms, abis, pythons) = (parts.next()?, parts.next()?, parts.next()?);
@@ -195,7 +198,7 @@ mod tests {
 
     fn respelled(tags: &str) -> Option<String> {
         let systems = parse_all([tags.as_bytes()].into_iter(), ClaimSource::WheelTag)?.systems;
-        Some(Vec::from_iter(spell(&systems)?).join("."))
+        Some(Vec::from_iter(for_systems(&systems)?).join("."))
     }
 
     #[test]

@@ -178,7 +178,7 @@ fn try_bundle(
         return Ok(rejected);
     }
 
-    if wheel::is_for_any(tagged.output.as_ref().unwrap_or(top)) {
+    if wheel::has_any_platform_tag(tagged.output.as_ref().unwrap_or(top)) {
         report.add(unbundled_builds(&draft, relocation, job));
     }
 

@@ -38,7 +38,7 @@ impl Platforms<'_> {
         // Among the builds in a wheel tagged `any`, `--plat` makes the choice, and not the target.
         if let Some(plat) = job.plat()
             && job.retags
-            && wheel::is_for_any(top)
+            && wheel::has_any_platform_tag(top)
         {
             binaries.extend(other_builds(machine, job));
             if has_format(&binaries, plat.format()) {
@@ -85,7 +85,7 @@ impl Platforms<'_> {
             (Some(tag), _) => self.with_libc(tag, binaries),
             (None, _) if !job.retags => return Ok(None),
             (None, Some(plat)) if has_format(binaries, plat.format()) => plat.clone(),
-            (None, _) if !wheel::is_for_any(job.package.top()) => {
+            (None, _) if !wheel::has_any_platform_tag(job.package.top()) => {
                 check_tag_without_policy(job, binaries)?;
                 return Ok(None);
             }

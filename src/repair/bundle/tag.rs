@@ -78,7 +78,7 @@ pub fn check_and_retag(
 }
 
 fn remark_on_new_tag(top: &Name, old_archs: Vec<Arch>, new_archs: &[Arch]) -> Option<TagRemark> {
-    if wheel::is_for_any(top) {
+    if wheel::has_any_platform_tag(top) {
         return Some(TagRemark::NoLongerForAny);
     }
     let mut dropped = old_archs;
@@ -170,7 +170,11 @@ impl Platforms<'_> {
             && let Some(plat) = job.plat()
             && kinds.covers(plat)
         {
-            systems.retain(|system| plat.systems.iter().any(|kind| system.is_of_kind(kind)));
+            systems.retain(|system| {
+                plat.systems
+                    .iter()
+                    .any(|kind| system.has_arch_and_runtime_of(kind))
+            });
         }
         let by = ClaimSource::WheelTag;
         DeclaredPlatforms { by, systems }
@@ -208,11 +212,11 @@ fn retag(
     output: &Name,
     declared: &DeclaredPlatforms,
 ) -> Result<Name, Obstacle> {
-    let tags =
-        tags::spell(&declared.systems).ok_or_else(|| Obstacle::NoTagForArchs(declared.archs()))?;
-    let name = tags::in_file_name(&output.leaf(), &tags).ok_or(Obstacle::NoWheel)?;
-    let (path, old) = wheel::description(draft.target(), top).ok_or(Obstacle::NoWheel)?;
-    let new = tags::in_metadata(&old, &name).ok_or(Obstacle::NoWheel)?;
+    let tags = tags::for_systems(&declared.systems)
+        .ok_or_else(|| Obstacle::NoTagForArchs(declared.archs()))?;
+    let name = tags::retagged_file_name(&output.leaf(), &tags).ok_or(Obstacle::NoWheel)?;
+    let (path, old) = wheel::read_wheel_file(draft.target(), top).ok_or(Obstacle::NoWheel)?;
+    let new = tags::retagged_metadata(&old, &name).ok_or(Obstacle::NoWheel)?;
     if new != old {
         draft.write(&path, new);
     }

@@ -41,7 +41,7 @@ pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<Whee
     for (old, new) in relocated.new_paths.iter().filter(|(old, new)| old != new) {
         let path_in_wheel = new.relative_to(top);
         if old.is_under(top) {
-            let script = scripts::starter(&path_in_wheel);
+            let script = scripts::launcher_script(&path_in_wheel);
             let note = ChangeNote::StartsMovedProgram(path_in_wheel);
             written.add(draft, old.clone(), script, note)?;
         } else if let Some(plan) = draft.files().get(new)
@@ -59,7 +59,7 @@ pub fn plan(draft: &mut Draft, top: &Name, relocated: &Relocated) -> Result<Whee
     if copies.is_empty() {
         return Ok(written);
     }
-    let Some(metadata) = wheel::own_metadata_dir(target, top) else {
+    let Some(metadata) = wheel::sole_metadata_dir(target, top) else {
         return Ok(written);
     };
     let sources: Vec<&Name> = copies.iter().map(|copy| &copy.source).collect();

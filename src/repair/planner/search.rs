@@ -424,9 +424,9 @@ impl<'a> Planner<'a> {
             }
         }
         let scope = self.constraints.scope;
-        let (libraries, roots) = files
-            .iter()
-            .partition(|&&file| scope.holds(&self.files[file][0].path) && is_among(file, &reached));
+        let (libraries, roots) = files.iter().partition(|&&file| {
+            scope.is_in_tree(&self.files[file][0].path) && is_among(file, &reached)
+        });
         let mut snapshots = take_snapshots(draft, scope, self.files, roots);
         let mut loaded = HashSet::default();
         if !libraries.is_empty() {

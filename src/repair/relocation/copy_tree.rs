@@ -148,7 +148,7 @@ impl<'a> TreeCopy<'a> {
                     place = target.dir(&expanded.parent())?.join(old.leaf());
                 }
                 // Stay relative if the copy and the library belong to one package or directory.
-                if !self.is_temporary && dirs::dir_in_one_tree(target, &new_path, &place) {
+                if !self.is_temporary && dirs::dir_moves_together(target, &new_path, &place) {
                     Some(loader.relative_to_origin(&new_path.parent(), &place))
                 } else {
                     Some(place)

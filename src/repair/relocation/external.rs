@@ -141,7 +141,7 @@ impl Resolver<'_> {
     /// search for if the install name is a path on the build machine.
     fn name_for_users(&self, sim: Simulation, name: &Name, library: &Name) -> Name {
         let is_portable = |name: &&Name| {
-            sim.loader.rpath_tail(name).is_some()
+            sim.loader.rpath_relative_path(name).is_some()
                 || (name.is_absolute() && !builds::looks_like_build_path(name))
         };
         let file = self.machine.subject(library).ok();

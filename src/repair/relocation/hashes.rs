@@ -20,7 +20,7 @@ impl Hashes {
             return Ok(Self::default());
         }
         let members = needs.members.par_iter();
-        let copied = members.filter(|(path, _)| !job.scope.holds(path));
+        let copied = members.filter(|(path, _)| !job.scope.is_in_tree(path));
         let hashes = copied.map(|(path, _)| match sha256(machine, path) {
             Ok(hash) => Ok((path.clone(), hash)),
             Err(why) => Err(Obstacle::Unreadable(path.clone(), why)),

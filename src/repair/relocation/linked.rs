@@ -173,7 +173,8 @@ impl Resolver<'_> {
     fn loaded_by_host(&self, sim: Simulation, name: &Name, found: &Name) -> Option<Name> {
         let context = &sim.graph.context;
         let is_lone_plugin = sim.loader.runtime() == Runtime::MacOs && context.executable.is_none();
-        if !is_lone_plugin || sim.loader.rpath_tail(name).is_none() || self.in_tree(found) {
+        if !is_lone_plugin || sim.loader.rpath_relative_path(name).is_none() || self.in_tree(found)
+        {
             return None;
         }
         let (library, programs) = self.programs.library(context.arch, name)?;
@@ -235,7 +236,7 @@ pub type ByRequest = HashMap<(Name, Name), Name>;
 /// unset. Empty if none is set anyway.
 pub fn found_without_env(machine: &Machine, job: Relocation, process: &Process) -> ByRequest {
     let mut supplied = HashMap::default();
-    let Some(without_env) = loader::without_variables(process) else {
+    let Some(without_env) = loader::without_loader_env_vars(process) else {
         return supplied;
     };
     audit::for_each_load(machine, &without_env, job.inventory, |loads| {
@@ -260,7 +261,7 @@ fn survives_move(request: Request) -> bool {
     let (Some(winner), Some(library)) = (edge.winner(), edge.library()) else {
         return false;
     };
-    let is_in_tree = |image| sim.scope.holds(sim.path(image));
+    let is_in_tree = |image| sim.scope.is_in_tree(sim.path(image));
     if !is_in_tree(client) || !is_in_tree(library) {
         return false;
     }
@@ -268,7 +269,7 @@ fn survives_move(request: Request) -> bool {
         // The library is already loaded, and its first client gets the redirect. But if this client
         // has its own rpath to an outside copy, it loses that rpath and needs a replacement.
         Rule::LoadedName => {
-            let Some(tail) = sim.loader.rpath_tail(request.name) else {
+            let Some(tail) = sim.loader.rpath_relative_path(request.name) else {
                 return false;
             };
             !sim.graph.nodes[client].rpaths().iter().any(|rpath| {

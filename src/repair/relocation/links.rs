@@ -31,7 +31,7 @@ impl Resolver<'_> {
                 LinkEnd::Binary | LinkEnd::SystemLibrary => {
                     Vec::from_iter(machine.subject(&link.end))
                 }
-                LinkEnd::Binaries => {
+                LinkEnd::DirOfBinaries => {
                     self.needs.copied_dirs.insert(link.end.clone(), None);
                     audit::binaries_reached_in(machine, &link.end)
                 }

@@ -51,7 +51,7 @@ impl Resolver<'_> {
             // A weak library is shipped if `--search` finds it. Otherwise its rpaths are kept,
             // since it may exist on the user's machine.
             if edge.dependency.linkage.may_be_missing() {
-                let offered = diagnose::offered(sim, request.client_id, name);
+                let offered = diagnose::library_in_search_dirs(sim, request.client_id, name);
                 if !offered.is_some_and(|path| self.supply(client, name, &path, arch, &settings)) {
                     self.keep_rpaths(request);
                 }
@@ -61,7 +61,7 @@ impl Resolver<'_> {
             let Some(finding) = findings.get(&request.key()) else {
                 continue;
             };
-            let tail = sim.loader.rpath_tail(name).map(Name::new);
+            let tail = sim.loader.rpath_relative_path(name).map(Name::new);
             // Two warnings count as errors here: a library that this release of the loader skips is
             // fatal in the next, and one that only an unknown host might supply must be shipped.
             let is_fatal = finding.is_error()

@@ -24,7 +24,7 @@ impl Resolver<'_> {
         if !self.in_tree(subject) || graph.files().any(|(_, node, _)| node.path == *subject) {
             return;
         }
-        let Some(mut process) = loader::without_variables(&load.process) else {
+        let Some(mut process) = loader::without_loader_env_vars(&load.process) else {
             return;
         };
         let variables = load.loader.constants().search_variables;

@@ -126,7 +126,7 @@ impl Resolver<'_> {
     }
 
     pub fn in_tree(&self, path: &Name) -> bool {
-        self.job.scope.holds(path)
+        self.job.scope.is_in_tree(path)
     }
 
     /// `None` if the path does not exist.

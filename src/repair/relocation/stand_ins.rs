@@ -70,7 +70,7 @@ impl Resolver<'_> {
         let loader = request.sim.loader;
         if loader.runtime() == Runtime::MacOs {
             winner.rule == Rule::DefaultFallback
-                && loader.rpath_tail(request.name).is_some()
+                && loader.rpath_relative_path(request.name).is_some()
                 && loader.is_system(library)
         } else {
             package::is_default_library_dir(&library.parent()) && self.in_tree(request.client)
@@ -100,7 +100,7 @@ impl Resolver<'_> {
             || (!self.stand_ins.failing_programs.is_empty() && searches_tree(sim, edge));
         if may_use_search_dirs
             && !self.job.scope.search.is_empty()
-            && let Some(library) = diagnose::offered(sim, request.client_id, name)
+            && let Some(library) = diagnose::library_in_search_dirs(sim, request.client_id, name)
         {
             return Some(library);
         }

@@ -141,8 +141,8 @@ impl Sealer<'_, '_> {
         let Some(file) = machine.target.file(path, Case::Exact) else {
             return Ok(None);
         };
-        let is_macho = sealable::macho_in(machine, &file).is_some();
-        let flaw = sealable::flaw_in_nested(machine, sealable, &file);
+        let is_macho = sealable::signable_macho(machine, &file).is_some();
+        let flaw = sealable::strict_error_in_nested(machine, sealable, &file);
         let fails_strict_validation = matches!(flaw, Ok(Some(_)));
         if fails_strict_validation || (is_macho && is_unsigned_or_damaged(machine, &file)) {
             let sealing = Sealing {
@@ -154,7 +154,7 @@ impl Sealer<'_, '_> {
         }
         let machine = self.machine();
         match machine.target.file(path, Case::Exact) {
-            Some(file) if sealable::macho_in(machine, &file).is_some() => {
+            Some(file) if sealable::signable_macho(machine, &file).is_some() => {
                 sealable::signatures_of(machine, &file).map_err(unreadable(path))
             }
             _ => Ok(None),

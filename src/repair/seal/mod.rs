@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 pub use advice::advise_on_seals;
 use sha2::{Digest, Sha256};
 
-use super::regression::{Moved, moved_back};
+use super::regression::{OutputCopy, moved_back};
 use super::{Consent, Draft, Workload, guard, identity};
 use crate::diagnose::audit::bundle_layout::layout_errors;
 use crate::diagnose::audit::seals::{are_all_code, seal_damage, signature_dir};
@@ -115,7 +115,7 @@ pub fn differs_only_in_code(finding: &Finding) -> bool {
 struct Sealer<'a, 'm> {
     draft: &'a mut Draft<'m>,
     consent: &'a Consent,
-    copy: Moved<'a>,
+    copy: OutputCopy<'a>,
     written: Vec<Name>,
     /// How many bundles enclose the one that is being sealed, and wait for it.
     nesting: usize,
@@ -181,7 +181,7 @@ impl Sealer<'_, '_> {
         sealable: &Sealable,
         old_entries: SealEntries,
     ) -> Result<(), Obstacle> {
-        let main = sealable::macho_in(self.machine(), &sealable.main);
+        let main = sealable::signable_macho(self.machine(), &sealable.main);
         if let Some(macho) = main.as_ref().and_then(|main| main.images[0].macho())
             && macho.build().platform.is_device()
         {
@@ -227,7 +227,8 @@ impl Sealer<'_, '_> {
         let is_copied_framework = is_copied_in && sealable::is_version(sealed_dir);
         if is_copied_framework && existing.is_none() && can_create {
             self.draft.dir(&resources);
-            self.draft.write(&info, seal::minimal_info(&name.to_text()));
+            self.draft
+                .write(&info, seal::minimal_info_plist(&name.to_text()));
             self.written.push(info);
         }
         Ok(())

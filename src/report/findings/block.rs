@@ -111,7 +111,7 @@ impl<'a> Block<'a> {
             }
             if !rest.is_empty() {
                 let rest = Group::new(rest.into_iter().flat_map(|part| part.findings).collect());
-                let hint = LabeledRow::new("fix", ["-v shows the fix for each".to_owned()]);
+                let hint = LabeledRow::new("fix", ["-v shows the fix for each problem".to_owned()]);
                 self.section(&[self.list_findings(&rest, listing), hint]);
             }
             closing_rows.push(fixes::all_packages(group));

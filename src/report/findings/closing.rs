@@ -111,7 +111,8 @@ pub fn unchecked_hint(codes: impl Iterator<Item = Code>, style: &Style) -> Strin
         return String::new();
     }
     let line = format!(
-        "note: to accept unchecked files, pass their paths to --ignore, or pass --allow {}",
+        "note: to keep unchecked files from affecting the result, pass their paths to --ignore, \
+         or pass --allow {}",
         codes.join(",")
     );
     style.paragraph(&line)

@@ -44,7 +44,7 @@ impl FixPrinter<'_> {
             return Some(LabeledRow::new("fix", lines));
         }
         let code = group.first().code;
-        let hint = format!("see `dyldoc explain {code}`; -v shows the fix for each");
+        let hint = format!("see `dyldoc explain {code}`; -v shows the fix for each problem");
         Some(LabeledRow::new("fix", [hint]))
     }
 

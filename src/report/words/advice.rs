@@ -352,8 +352,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         RewriteEntries(IgnoreReason::Link) => "list the directory of the real library file \
             instead, or replace the symlink with a copy of the library"
             .into(),
-        NameHost => "rerun with --host PROGRAM to name the program that loads this file".into(),
-        NameHostOrPreload => "rerun with --host PROGRAM to name the program that loads this file, \
+        PassHost => "rerun with --host PROGRAM to name the program that loads this file".into(),
+        PassHostOrPreload => "rerun with --host PROGRAM to name the program that loads this file, \
             and with --preload LIBRARY for each library that is loaded earlier"
             .into(),
         CheckAfterInstalling => {
@@ -375,7 +375,7 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         CheckOnItsSystem => {
             "check the file with a tool for the operating system that it is built for".into()
         }
-        NameBinaries => "run dyldoc on the directory that contains the built binaries; symlinks \
+        PassBinaries => "run dyldoc on the directory that contains the built binaries; symlinks \
             inside a directory are not followed"
             .into(),
         DropOption(option) => {
@@ -387,7 +387,7 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         TryImport => {
             "check one module of the package at a time, with --import PACKAGE.MODULE".into()
         }
-        NameOpenedLibrary => "run the import in Python, then pass the library named in its error \
+        PassOpenedLibrary => "run the import in Python, then pass the library named in its error \
             to `dyldoc why --dlopen`"
             .into(),
         InstallWithNpm => "reinstall the npm packages on the system that runs them, with their \

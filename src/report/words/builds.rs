@@ -31,12 +31,12 @@ pub fn summary(change: &BuildChange, FileNames { library, name, .. }: &FileNames
         PassRpathsOnce => "pass each -rpath once; LDFLAGS and the build system often both add the \
             same one"
             .into(),
-        NameLibrary(Format::MachO, install_name) => format!(
+        SetLibraryName(Format::MachO, install_name) => format!(
             "link the library with {} (CMake: MACOSX_RPATH), and link the files that use it with \
              an rpath",
             quoted_flag("-Wl,-install_name,", install_name)
         ),
-        NameLibrary(Format::Elf, soname) => format!(
+        SetLibraryName(Format::Elf, soname) => format!(
             "link the library with {}, and link the files that use it with an rpath",
             quoted_flag("-Wl,-soname,", soname)
         ),

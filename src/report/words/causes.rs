@@ -397,10 +397,10 @@ fn rpath_misses(how: &RpathMisses, FileNames { library, .. }: &FileNames) -> Str
         RpathMisses::Known { count, .. } => {
             format!("None of the {count} rpaths contains the library.")
         }
-        RpathMisses::LogShowsSome => {
+        RpathMisses::LogShowsRpaths => {
             format!("The loader searched the rpath directories, but none contains {library}.")
         }
-        RpathMisses::LogShowsNone => format!(
+        RpathMisses::LogIsInconclusive => format!(
             "Either there is no rpath, or no rpath contains {library}; the error message does not \
              say which."
         ),

@@ -32,9 +32,9 @@ fn without_source(problem: &Problem) -> Option<String> {
     Some(match problem {
         BadRoot(root, _) => format!("{root} cannot be used as --root"),
         BadSdk(sdk, _) => format!("{sdk} cannot be used as the SDK"),
-        ConfigIo(path, _) | Unusable(path, _) => format!("{path} cannot be used"),
-        Unread(path, Unreadable::Io(_)) => format!("{path} cannot be read"),
-        OtherCommand(problem, instead) => without_source(problem)? + &suggestion(instead),
+        ConfigIo(path, _) | CannotMapToRoot(path, _) => format!("{path} cannot be used"),
+        CannotRead(path, Unreadable::Io(_)) => format!("{path} cannot be read"),
+        WithSuggestion(problem, instead) => without_source(problem)? + &suggestion(instead),
         Write(WriteError::Io { path, .. }) => format!("{path} cannot be written"),
         Write(WriteError::DirNotWritable { path, dir, .. }) => {
             format!("{path} cannot be written: cannot create a file in {dir}")
@@ -82,15 +82,17 @@ impl Display for Problem {
                 let line = optional(*line, |line| format!("line {line}: "));
                 format!("{file} cannot be used: {line}{why}")
             }
-            BadEpoch(text) => format!("SOURCE_DATE_EPOCH is {text:?}, not a number of seconds"),
-            OutsidePackage(destination) => format!(
+            BadSourceDateEpoch(text) => {
+                format!("SOURCE_DATE_EPOCH is {text:?}, not a number of seconds")
+            }
+            AddDestOutsidePackage(destination) => format!(
                 "--add: {destination} is not a relative path that stays inside the app, wheel or \
                  directory being bundled"
             ),
-            AlreadyInPackage(source) => {
+            AddSrcInPackage(source) => {
                 format!("--add: {source} is already in the package being bundled")
             }
-            ContainsPackage(source) => format!(
+            AddSrcContainsPackage(source) => format!(
                 "--add: {source} contains the package being bundled, and a package cannot be \
                  copied into itself"
             ),
@@ -101,7 +103,7 @@ impl Display for Problem {
             BadDeploymentTarget(text) => {
                 format!("MACOSX_DEPLOYMENT_TARGET is {text}, not a version such as 11.0")
             }
-            TwoOutputs => "-w and -o cannot be used together".into(),
+            OutputAndWheelDir => "-w and -o cannot be used together".into(),
             UnknownUser(user) => format!(
                 "the container cannot start: its user, {user}, is not in the image's /etc/passwd \
                  or /etc/group"
@@ -115,8 +117,10 @@ impl Display for Problem {
                 format!("the container cannot start: {name} was not found in the image's PATH")
             }
             NoPaths => "no path was given".into(),
-            PortableFile(file) => format!("--portable requires a directory, but {file} is a file"),
-            SeveralToCopy => {
+            PortableNeedsDir(file) => {
+                format!("--portable requires a directory, but {file} is a file")
+            }
+            OutputWithSeveralInputs => {
                 "-o requires a single file or directory, but several were given".into()
             }
             OutputInsideInput(output) => format!(
@@ -127,14 +131,14 @@ impl Display for Problem {
                 format!("{output} already exists; the output must be a new or empty directory")
             }
 
-            ConfigIo(path, error) | Unusable(path, error) => {
+            ConfigIo(path, error) | CannotMapToRoot(path, error) => {
                 format!("{path} cannot be used: {error}")
             }
-            Unread(path, why @ Unreadable::Archive(kind)) => {
+            CannotRead(path, why @ Unreadable::Archive(kind)) => {
                 format!("{path} {why}:\n  {}", shell::unpack(*kind, &argument(path)))
             }
-            Unread(path, why) => format!("{path} {why}"),
-            NoBundle(path) => format!(
+            CannotRead(path, why) => format!("{path} {why}"),
+            DirIsNotABundle(path) => format!(
                 "{path} is a directory, not a bundle with an executable; use `dyldoc check` for \
                  directories"
             ),
@@ -147,12 +151,12 @@ impl Display for Problem {
                 "{path} is a container image, which is read-only; to make changes, pass a \
                  directory to --root"
             ),
-            ZipToFix(path) => format!(
+            CannotFixZip(path) => format!(
                 "{path} {}. `dyldoc bundle` can fix a macOS wheel without unpacking it",
                 Unreadable::Archive(ArchiveKind::Zip)
             ),
             NoErrorInLog(log) => format!("{log} contains no loader error. {RECOGNIZED_LOG_ERRORS}"),
-            OtherCommand(error, instead) => format!("{error}{}", suggestion(instead)),
+            WithSuggestion(error, instead) => format!("{error}{}", suggestion(instead)),
             NoSuchModule { module, python } => format!(
                 "{python} has no module or distribution named {module}; use --python to choose \
                  another interpreter"
@@ -182,11 +186,11 @@ impl Display for Problem {
             NoPython => "no matching Python interpreter is active or in PATH; pass an \
                 interpreter's path to --python"
                 .into(),
-            OpensNothing(host) => format!(
+            HostCannotDlopen(host) => format!(
                 "{host} is statically linked or built for another system, so dyldoc cannot \
                  simulate its dlopen calls"
             ),
-            RunInRoot => "`dyldoc run` cannot start a command inside another root directory, so \
+            RunWithRoot => "`dyldoc run` cannot start a command inside another root directory, so \
                 --root requires --dry-run"
                 .into(),
             NotARegularFile(path) => format!("{path} is not a regular file"),

@@ -41,9 +41,11 @@ pub fn evidence(cause: &Cause) -> Option<Evidence> {
             first, leads_to, ..
         }) => {
             let remark = match leads_to {
-                RpathEnd::OtherDir => "the library is not in this directory",
-                RpathEnd::ListOfDirs => "treated as one directory; each needs its own rpath",
-                RpathEnd::Nowhere => "no such directory",
+                RpathDestination::OtherDir => "the library is not in this directory",
+                RpathDestination::ListOfDirs => {
+                    "treated as one directory; each needs its own rpath"
+                }
+                RpathDestination::Nowhere => "no such directory",
             };
             all_underlined(first, remark)
         }

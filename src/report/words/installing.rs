@@ -88,7 +88,7 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
     } else {
         ""
     };
-    let afterwards = if install.then_fix {
+    let afterwards = if install.needs_fix_afterward {
         ", then run `dyldoc fix` to point the loader to the library"
     } else {
         ""
@@ -97,7 +97,7 @@ pub fn package(install: &Install, shell: &Shell) -> Suggestion {
     let suggestion = Suggestion::new(format!("{location}{system}{as_root}, {action}{afterwards}"));
     // The command alone is enough if it is the whole fix, and it is clear where to run it.
     let is_known_local_package = matches!((package, site), (Provider::Named(_), Site::Here { .. }));
-    if !install.then_fix && (is_known_local_package || *installer == Installer::Brew) {
+    if !install.needs_fix_afterward && (is_known_local_package || *installer == Installer::Brew) {
         suggestion.run(command)
     } else {
         suggestion.run_conditionally(command)
@@ -113,7 +113,7 @@ pub struct InstallCommand {
 
 /// Returns `None` unless the package is known and installing it is the entire fix.
 pub fn installation(install: &Install, shell: &Shell) -> Option<InstallCommand> {
-    if install.then_fix {
+    if install.needs_fix_afterward {
         return None;
     }
     let Provider::Named(package) = &install.package else {

@@ -211,7 +211,7 @@ fn sentence(
         } => {
             let rejected_by = match how {
                 _ if *by_kernel => "the kernel rejects".into(),
-                Misalignment::WithinPage => "every glibc version rejects".into(),
+                Misalignment::OffsetBreaksPageSize => "every glibc version rejects".into(),
                 _ => format!("glibc {last_strict_release} and older reject"),
             };
             format!("{file} has a misaligned segment (program header {index}), which {rejected_by}")

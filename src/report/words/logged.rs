@@ -42,10 +42,10 @@ pub fn headline(error: &LoggedError) -> String {
         LogKind::Killed => {
             format!("{client} was killed with no message, possibly for an invalid code signature")
         }
-        LogKind::SecondRuntime => {
+        LogKind::DuplicateOpenMp => {
             format!("a second OpenMP runtime, {library}, was loaded alongside the first")
         }
-        LogKind::SecondClass => format!(
+        LogKind::DuplicateClass => format!(
             "{} and {dependency} both define the Objective-C class {symbol}",
             name_or(&error.image, "")
         ),

@@ -151,8 +151,8 @@ fn misalignment(segment: &LoadSegment, how: Misalignment) -> String {
     let (offset, address, align) = (segment.offset, segment.address, segment.align);
     let differ = format!("offset {offset:#x} and address {address:#x} differ modulo");
     match how {
-        Misalignment::WithinPage => format!("{differ} the page size, {PAGE_SIZE:#x}"),
-        Misalignment::WithinAlign => format!("{differ} p_align, {align:#x}"),
+        Misalignment::OffsetBreaksPageSize => format!("{differ} the page size, {PAGE_SIZE:#x}"),
+        Misalignment::OffsetBreaksAlign => format!("{differ} p_align, {align:#x}"),
         Misalignment::SmallAlign => {
             format!("p_align, {align:#x}, is not a multiple of the page size")
         }

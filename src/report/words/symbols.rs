@@ -51,7 +51,7 @@ pub fn abi_mismatch(how: &AbiMismatch, FileNames { client, .. }: &FileNames) -> 
                 demangled_or_raw(wanted)
             )
         }
-        AbiMismatch::Marked(library) => format!(
+        AbiMismatch::ImpliedByName(library) => format!(
             "The symbol name shows that {client} was built with {}. Most likely the library that \
              should define it was built differently, or is a different version.",
             abi_name(*library)

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use super::{full_list, list};
 use crate::model::Name;
 use crate::package::app;
-use crate::write::{DecodeError, Privilege, TemporaryError, WriteError, WriteWarning};
+use crate::write::{DecodeError, Privilege, TempFileError, WriteError, WriteWarning};
 
 impl Display for WriteWarning {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
@@ -58,7 +58,7 @@ impl Display for WriteWarning {
             Self::OwnerNotKept { path, user } => {
                 format!("{path} could not keep its owner ({user}), and is now owned by you.")
             }
-            Self::AttributeNotKept { path, name, error } => {
+            Self::XattrNotKept { path, name, error } => {
                 format!("{path} could not keep its extended attribute {name}: {error}.")
             }
             Self::ModeNotSet { path, mode, error } => {
@@ -67,11 +67,11 @@ impl Display for WriteWarning {
             Self::DirAttributesNotSet { path, error } => format!(
                 "{path} could not be given its intended permissions and attributes: {error}."
             ),
-            Self::DirNarrowed { path, mode } => format!(
+            Self::DirModeRestricted { path, mode } => format!(
                 "{path} was restricted to mode {mode:o} to match the directory copied into it. \
                  `dyldoc undo` does not restore the old mode."
             ),
-            Self::DirNotNarrowed { path, error } => format!(
+            Self::DirModeNotRestricted { path, error } => format!(
                 "{path} could not be restricted to the permissions of the directory copied into \
                  it: {error}."
             ),
@@ -93,7 +93,7 @@ impl Display for WriteWarning {
             Self::FlagsNotKept { path, flags, error } => {
                 format!("{path} could not keep its file flags {flags:#x} (see chflags): {error}.")
             }
-            Self::AccessListNotKept { path, error } => {
+            Self::MacAclNotKept { path, error } => {
                 format!("{path} could not keep its ACL: {error}.")
             }
             Self::DeletionProtectionNotKept { path, error } => {
@@ -116,10 +116,10 @@ impl Display for Privilege {
 impl Display for WriteError {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(&match self {
-            Self::Changed(path) => {
+            Self::ChangedSincePlan(path) => {
                 format!("{path} changed after dyldoc read it; nothing was written")
             }
-            Self::ChangedSince(path) => format!(
+            Self::ChangedSinceCommit(path) => format!(
                 "{path} was modified after the change that you are undoing, so nothing was undone"
             ),
             Self::InsideArchive(path) => {
@@ -174,7 +174,7 @@ fn app_hint(path: &Name, error: &std::io::Error) -> &'static str {
     }
 }
 
-impl Display for TemporaryError {
+impl Display for TempFileError {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::DirNotWritable { dir, error } => {

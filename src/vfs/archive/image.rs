@@ -149,7 +149,7 @@ impl Target {
 
     /// Whether the archive mounted at `top` is a container image, whose layers cannot be checked
     /// separately.
-    pub fn holds_image(&self, top: &Name) -> bool {
+    pub fn is_image_archive(&self, top: &Name) -> bool {
         let manifest = self.read_if_small(&top.join("manifest.json"), MAX_JSON_SIZE);
         let images = serde_json::from_slice::<Vec<Manifest>>(&manifest.unwrap_or_default());
         self.entry(&top.join("oci-layout")).is_ok() || images.is_ok_and(|list| !list.is_empty())

@@ -48,7 +48,7 @@ impl LinkResolver {
     fn count_work(&mut self, bytes: usize) -> io::Result<()> {
         self.work += bytes;
         if self.work > MAX_PATH_BYTES {
-            let why = "its links resolve through over 256 MiB of paths";
+            let why = "the paths visited while following its links total over 256 MiB";
             return Err(io::Error::other(why));
         }
         Ok(())

@@ -153,7 +153,7 @@ pub fn are_all_code(files: &[(Name, Difference)]) -> bool {
 /// Whether obsolete resource rules are tolerated. Apple exempts the system's own bundles, and iOS
 /// and its relatives have no Gatekeeper.
 fn may_have_weak_rules(machine: &Machine, sealable: &Sealable) -> bool {
-    let main = sealable::macho_in(machine, &sealable.main);
+    let main = sealable::signable_macho(machine, &sealable.main);
     let macho = main.as_ref().and_then(|main| main.images[0].macho());
     sealable.dir.is_under("/System")
         || macho.is_some_and(|macho| {
@@ -170,13 +170,13 @@ fn first_code_flaw(
     sealable: &Sealable,
     seal: &Seal,
 ) -> Result<Option<SealDamage>, Unreadable> {
-    if let Some(flaw) = sealable::flaw_in(machine, &sealable.main)? {
+    if let Some(flaw) = sealable::strict_error_in(machine, &sealable.main)? {
         let name = name_in(sealable, &sealable.main.path);
         return Ok(Some(SealDamage::Code(name, flaw)));
     }
     for name in seal.nested_code() {
         if let Some(file) = machine.target.file(&sealable.dir.join(name), Case::Ignore)
-            && let Some(flaw) = sealable::flaw_in_nested(machine, sealable, &file)?
+            && let Some(flaw) = sealable::strict_error_in_nested(machine, sealable, &file)?
         {
             return Ok(Some(SealDamage::Code(name.clone(), flaw)));
         }
@@ -258,7 +258,7 @@ pub fn is_sealed_code(machine: &Machine, member: &SealMember, sealed: &SealedCon
         return false;
     };
     let signatures = match machine.target.file(&member.path, Case::Exact) {
-        Some(file) if sealable::macho_in(machine, &file).is_some() => {
+        Some(file) if sealable::signable_macho(machine, &file).is_some() => {
             sealable::signatures_of(machine, &file).ok().flatten()
         }
         // codesign stores a script's signature in extended attributes, which may have been lost

@@ -6,9 +6,9 @@
 
 use crate::diagnose::audit::bundle_layout::LayoutError;
 use crate::format;
-use crate::format::macho::special_slots_of;
+use crate::format::macho::special_slot_count;
 use crate::model::{LayoutProblem, Name};
-use crate::package::sealable::{self, MAX_DIRECTORY_SIZE, SIGNATURE_DIR, Sealable};
+use crate::package::sealable::{self, MAX_CODE_DIRECTORY_SIZE, SIGNATURE_DIR, Sealable};
 use crate::vfs::{Entry, Target};
 
 /// The detached file for each *special slot*: a numbered place in the signature's code directory
@@ -67,8 +67,8 @@ fn can_embed_signature(target: &Target, sealable: &Sealable) -> bool {
 /// Returns the names of the files that a detached signature uses.
 fn detached_files(target: &Target, sealable: &Sealable) -> Vec<Name> {
     let path = sealable.signature_file("CodeDirectory");
-    let directory = target.read_small(&path, MAX_DIRECTORY_SIZE);
-    let slots = directory.and_then(|bytes| special_slots_of(&bytes));
+    let directory = target.read_small(&path, MAX_CODE_DIRECTORY_SIZE);
+    let slots = directory.and_then(|bytes| special_slot_count(&bytes));
     // If the number of slots cannot be read, any of their files may be in use.
     let slots = slots.unwrap_or(u32::MAX);
     let mut names = vec![Name::from("CodeDirectory"), Name::from("CodeSignature")];

@@ -171,7 +171,9 @@ impl<'a> CommandList<'a> {
 
     fn remove_dependency(&mut self, name: &Name) -> Result<(), EditError> {
         if self.find(&[LC_REEXPORT_DYLIB], name).is_some() {
-            return Err(rejected(format!("it re-exports {name}")));
+            return Err(rejected(format!(
+                "it re-exports {name}, so that dependency cannot be removed"
+            )));
         }
         if let Some(index) = self.find(&DYLIB_COMMANDS, name) {
             let earlier = self.items[..index]

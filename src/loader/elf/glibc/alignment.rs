@@ -18,7 +18,7 @@ pub fn check(walk: &mut GlibcWalk, node: NodeId) {
     let mut segments = Vec::new();
     for segment in &elf.segments {
         if let Some(problem) = Misalignment::of(segment)
-            && (!by_kernel || problem == Misalignment::WithinPage)
+            && (!by_kernel || problem == Misalignment::OffsetBreaksPageSize)
         {
             segments.push((*segment, problem));
         }
@@ -29,7 +29,7 @@ pub fn check(walk: &mut GlibcWalk, node: NodeId) {
         return;
     };
     let is_strict = walk.state.glibc.checks_p_align;
-    let fatal = is_strict || worst == Misalignment::WithinPage;
+    let fatal = is_strict || worst == Misalignment::OffsetBreaksPageSize;
     // If this glibc accepts the file, show what a strict one would print.
     let message = (!by_kernel)
         .then(|| message::misaligned(&walk.graph, node, &segments, is_strict || !fatal));

@@ -54,7 +54,7 @@ pub fn failure_message(graph: &Graph, edge: &Edge) -> String {
 pub fn logged_message(error: &LoggedError) -> Option<String> {
     let (dependency, image) = (error.dependency.as_ref(), error.image.as_ref());
     match error.kind {
-        LogKind::Library if error.meaning != LoggedReason::OtherMachine => {
+        LogKind::Library if error.meaning != LoggedReason::OtherCpu => {
             Some(not_loaded(dependency?, error.reason.as_ref()?, image))
         }
         LogKind::Symbol => Some(symbol_not_found(image?, error.symbol.as_ref()?)),

@@ -142,7 +142,7 @@ impl Scanner<'_> {
     /// Records a string that starts with `@rpath`, `@loader_path` or `$ORIGIN`.
     fn add_path_with_token(&mut self, text: &Name) {
         let (loader, origin) = (self.file.loader(), self.origin);
-        match (loader.anchor(text), loader.rpath_tail(text)) {
+        match (loader.anchor(text), loader.rpath_relative_path(text)) {
             (Anchor::Rpaths, Some(tail)) if tail.contains(&b'/') => {
                 let path = before_placeholder(&Name::new(tail));
                 self.hints.below_rpaths.push(path);

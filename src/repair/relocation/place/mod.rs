@@ -105,7 +105,7 @@ pub fn place(
     for link in &needs.links {
         let end = placement.in_copied_dir(&link.end);
         let end = end.unwrap_or_else(|| placement.new_path(&link.end).clone());
-        if end != link.path && job.scope.holds(&end) {
+        if end != link.path && job.scope.is_in_tree(&end) {
             draft.link(&link.path, link_text(&end, &link.path));
         }
     }

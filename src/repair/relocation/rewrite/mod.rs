@@ -204,7 +204,9 @@ impl Rewriter<'_> {
         }
         let needs = self.needs;
         let reached = needs.transitive_dependencies(self.old, |member| member.libraries.iter());
-        reached.iter().any(|library| !self.job.scope.holds(library))
+        reached
+            .iter()
+            .any(|library| !self.job.scope.is_in_tree(library))
     }
 
     fn is_macho(&self) -> bool {
@@ -244,7 +246,7 @@ impl Rewriter<'_> {
     /// framework that was put in a subdirectory keeps that in its tail, or dyld would confuse it
     /// with the other framework of the same name.
     fn split_for_rpath(&self, library: &Name) -> (Name, Name) {
-        let mut tail = self.loader.search_tail(library);
+        let mut tail = self.loader.leaf_or_framework_path(library);
         if let Some(dir) = &self.placement.library_dir
             && self.loader.is_framework(library)
             && library.is_under(dir)

@@ -118,7 +118,7 @@ impl Rewriter<'_> {
         let new_path = self.placement.new_path(library);
         let (dir, mut tail) = self.split_for_rpath(new_path);
         // Keep the old name if it leads to the library, as a soname does through a link.
-        let old_tail = self.loader.rpath_tail(old);
+        let old_tail = self.loader.rpath_relative_path(old);
         if let Some(old_tail) = old_tail
             && search.file_at(&dir.join(old_tail)).as_ref() == Some(new_path)
         {
@@ -163,7 +163,7 @@ impl Rewriter<'_> {
 
     /// Whether the dependency `name` resolves to `library` from the member's new path.
     fn already_leads_to(&self, search: &RpathSearch, name: &Name, library: &Name) -> bool {
-        let tail = self.loader.rpath_tail(name);
+        let tail = self.loader.rpath_relative_path(name);
         if tail.is_some_and(|tail| search.finds(tail, library)) {
             return true;
         }
