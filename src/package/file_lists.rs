@@ -15,7 +15,11 @@ pub const MAX_RECORD_SIZE: u64 = 64 << 20;
 /// `fern/_core.so,sha256=HASH,16384`.
 pub fn paths_in_record(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let rows = text.lines();
-    let paths = rows.filter_map(|row| row.split(|&byte| byte == b',').next());
+    let paths = rows.filter_map(|row| match row.strip_prefix(b"\"") {
+        // A path with a comma is quoted.
+        Some(quoted) => quoted.split_str("\",").next(),
+        None => row.split_str(",").next(),
+    });
     paths.filter(|path| !path.starts_with(b"../"))
 }
 

@@ -18,6 +18,10 @@ impl LibraryName {
         // Removes numbers and extensions from the end. `1..` keeps the stem from becoming empty.
         while let Some(separator @ 1..) = stem.rfind_byteset(b".-") {
             let part = &stem[separator + 1..];
+            // A hash may happen to have only decimal digits.
+            if stem[separator] == b'-' && is_hash(part) {
+                break;
+            }
             match part.to_str().ok().and_then(|digits| digits.parse().ok()) {
                 Some(number) => version.insert(0, number),
                 None if matches!(part, b"dylib" | b"so") => {}
@@ -55,11 +59,17 @@ impl LibraryName {
     /// Returns `libgomp` for the stem `libgomp-a34b3233`.
     pub fn stem_without_hash(&self) -> &[u8] {
         match self.stem.rsplit_once_str("-") {
-            // auditwheel appends the first eight hex digits of the file's SHA-256.
-            Some((stem, hash)) if hash.len() >= 8 && hash.iter().all(u8::is_ascii_hexdigit) => stem,
+            Some((stem, suffix)) if is_hash(suffix) => stem,
             _ => &self.stem,
         }
     }
+}
+
+/// auditwheel appends the first eight hex digits of the file's SHA-256. A date, such as the one in
+/// `libabsl-20240722.so`, is a version instead.
+fn is_hash(text: &[u8]) -> bool {
+    let is_date = text.starts_with(b"20") && text.iter().all(u8::is_ascii_digit);
+    text.len() >= 8 && text.iter().all(u8::is_ascii_hexdigit) && !is_date
 }
 
 #[cfg(test)]
@@ -76,9 +86,18 @@ mod tests {
             );
         }
         assert_eq!(LibraryName::parse(&"libx264.dylib".into()).stem, "libx264");
-        assert_eq!(
-            LibraryName::parse(&"libgomp-a34b3233.so.1".into()).stem_without_hash(),
-            b"libgomp"
-        );
+    }
+
+    #[test]
+    fn a_hash_is_not_a_version_but_a_date_is() {
+        for (name, has_hash, version) in [
+            ("libfern-a34b3233.so.1", true, vec![1]),
+            ("libfern-51983460.so.1", true, vec![1]),
+            ("libfern-20240722.so", false, vec![20240722]),
+        ] {
+            let parsed = LibraryName::parse(&name.into());
+            assert_eq!(parsed.stem_without_hash(), b"libfern");
+            assert_eq!((parsed.has_hash(), parsed.version), (has_hash, version));
+        }
     }
 }

@@ -160,9 +160,14 @@ fn stage<'a>(
 /// Backs up the old files and renames the new ones into place. Rolls back on failure.
 fn install(staged: &mut [StagedStep]) -> Result<(), WriteError> {
     staged.iter().for_each(StagedStep::allow_removal);
-    // If the last step fails it has changed nothing, so its old file need not be kept.
-    for step in staged.iter_mut().rev().skip(1) {
-        step.back_up_old()?;
+    let count = staged.len();
+    for (index, staged) in staged.iter_mut().enumerate() {
+        // A file is replaced at once or not at all, so the last one needs no backup.
+        let is_last_file =
+            index + 1 == count && matches!(staged.step.found, Some(Entry::File { .. }));
+        if !is_last_file {
+            staged.back_up_old()?;
+        }
     }
     if cfg!(target_os = "macos") {
         flush_drives(staged.iter().map(|step| &step.staging_dir));

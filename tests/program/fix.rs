@@ -381,6 +381,49 @@ fn many_stale_names_are_cured_together() {
 }
 
 #[test]
+fn a_remedy_that_would_harm_a_working_program_gives_way_to_another() {
+    let sandbox = Sandbox::new();
+    let program = Macho::executable()
+        .needs("@rpath/libshared.dylib")
+        .rpath("@loader_path/../lib");
+    sandbox.write("t/bin/broken", program.clone().padding(0).bytes());
+    sandbox.write(
+        "t/bin/sound",
+        program.rpath("@loader_path/../far/away/x").bytes(),
+    );
+    let shared = Macho::dylib("@rpath/libshared.dylib").needs("@rpath/libdep.dylib");
+    sandbox.write("t/lib/libshared.dylib", shared.bytes());
+    for (dir, symbol) in [("lib/near", "_near"), ("far/away/x", "_far")] {
+        let library = Macho::dylib("@rpath/libdep.dylib").exports(symbol);
+        sandbox.write(format!("t/{dir}/libdep.dylib"), library.bytes());
+    }
+    sandbox.run(["fix", "t"]).expect(0);
+    for program in ["t/bin/broken", "t/bin/sound"] {
+        let tree = sandbox.run(["tree", program]).expect(0).stdout;
+        assert!(tree.contains("far/away/x/libdep.dylib"), "{tree}");
+    }
+}
+
+#[test]
+fn early_edits_leave_header_padding_for_later_ones() {
+    let sandbox = Sandbox::new();
+    let mut program = Macho::executable().padding(48);
+    for (name, path) in [
+        ("@loader_path/libm1.dylib", "plugins/libm1.dylib"),
+        ("@rpath/libm2.dylib", "lib/libm2.dylib"),
+        ("@rpath/libm3.dylib", "plugins/libm3.dylib"),
+        ("/b/libm4.dylib", "plugins/libm4.dylib"),
+    ] {
+        sandbox.write(format!("t/{path}"), Macho::dylib(name).bytes());
+        program = program.needs(name);
+    }
+    let program = program.rpath("@loader_path").rpath("@loader_path/../old");
+    sandbox.write("t/bin/tool", program.bytes());
+    sandbox.run(["fix", "t/bin/tool"]).expect(0);
+    sandbox.run(["why", "t/bin/tool"]).expect(0);
+}
+
+#[test]
 fn fix_claims_nothing_that_it_has_not_shown() {
     let sandbox = Sandbox::new();
     sandbox.write(

@@ -5,8 +5,9 @@
 //! first.
 //!
 //! It is not enough that the tree contains a library with the right name. The library counts as
-//! preloaded if another file in the tree links it, or if the Python code around the client opens
-//! it. Otherwise the result is "may be preloaded" at best.
+//! preloaded if another file in the tree links it and may be loaded earlier, or if the Python code
+//! around the client (the file that needs it) opens it. Otherwise the result is "may be preloaded"
+//! at best.
 
 use foldhash::HashMap;
 
@@ -108,8 +109,9 @@ pub fn loaded_earlier(
         {
             continue;
         }
-        // If no binary links the library, only Python code can load it first.
-        let is_by_python_code = !tree.usage.linked.contains(library);
+        // If no binary that may come earlier links the library, only Python code can load it first.
+        let is_by_python_code = !tree.usage.linked.contains(library)
+            || (edge.failed() && is_before_siblings(tree, &graph.context.subject, library));
         if !is_by_python_code
             || python::is_opened_by_code_around(sim.target(), &tree.scope.trees, client, library)
         {
@@ -124,6 +126,11 @@ pub fn loaded_earlier(
         .iter()
         .find(|library| tree.dependencies.may_share_process(client, library))?;
     (!is_preload_implausible && !has_supplier).then(|| (Issue::MayBePreloaded, (*library).clone()))
+}
+
+/// Whether `module` is loaded before all the other binaries of the package that ships `library`.
+fn is_before_siblings(tree: &AuditedTree, module: &Name, library: &Name) -> bool {
+    python::are_in_one_package(module, library) && tree.is_imported_first(module)
 }
 
 /// Whether `client` could use a preloaded `library` called `name`. If they are in different

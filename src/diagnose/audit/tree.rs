@@ -32,6 +32,8 @@ pub struct AuditedTree<'a> {
     pub(super) usage: LibraryUsage,
     /// The cache of [`Self::exporters_of`].
     exporters: Memo<(Arch, Name), Arc<[usize]>>,
+    /// The cache of [`Self::is_imported_first`], by top-level Python package.
+    first_imported: Memo<Name, Option<Name>>,
 }
 
 impl<'a> AuditedTree<'a> {
@@ -54,7 +56,18 @@ impl<'a> AuditedTree<'a> {
             linked_from: LinkedFrom::of(machine, inventory),
             usage: LibraryUsage::default(),
             exporters: Memo::default(),
+            first_imported: Memo::default(),
         }
+    }
+
+    /// Whether Python loads `module` before any other binary of its package.
+    pub fn is_imported_first(&self, module: &Name) -> bool {
+        let is_package = |dir: &Name| self.machine.target.entry(&dir.join("__init__.py")).is_ok();
+        let Some(package) = module.ancestors().take_while(is_package).last() else {
+            return false;
+        };
+        let find = || python::first_binary_imported(self.machine, &package);
+        self.first_imported.get(&package, find).as_ref() == Some(module)
     }
 
     /// Whether a real path is part of what the user would distribute.

@@ -184,14 +184,14 @@ pub fn all() -> impl Iterator<Item = Phrase> {
     // the scan ten times slower. Run `scripts/benchmark.py log` after changing the markers.
     let lists = [
         dyld::PHRASES,
+        languages::PHRASES,
         reasons::PHRASES,
-        trace::PHRASES,
+        launches::PHRASES,
+        musl::PHRASES,
         notices::PHRASES,
+        trace::PHRASES,
         crash::PHRASES,
         glibc::PHRASES,
-        musl::PHRASES,
-        launches::PHRASES,
-        languages::PHRASES,
     ];
     lists.into_iter().flatten().copied()
 }

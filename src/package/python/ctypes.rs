@@ -52,6 +52,13 @@ impl CtypesUsage {
         }
     }
 
+    /// Whether any source of `package` opens libraries.
+    pub(super) fn is_used_in(&self, package: &Name) -> bool {
+        self.opening_sources
+            .iter()
+            .any(|(path, _)| path.is_under(package))
+    }
+
     /// Records a source if it is a [`CtypesCaller`]. Call this after adding the sources that it
     /// imports, since it may open a library through one of their functions.
     pub(super) fn add_if_caller(&mut self, package: &Name, file: &Name, source: &[u8]) {

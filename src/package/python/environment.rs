@@ -122,6 +122,17 @@ impl Environment {
         Some(environment)
     }
 
+    /// A `sys.path` of one real directory, for an unknown interpreter.
+    pub(super) fn of_dir(dir: Name) -> Self {
+        Self {
+            python: Name::default(),
+            version: None,
+            dirs: vec![dir],
+            stdlib_dirs: Vec::new(),
+            editable: Vec::new(),
+        }
+    }
+
     fn add_dir(&mut self, target: &Target, dir: &Name) {
         if let Some(real) = target.dir(dir)
             && !self.dirs.contains(&real)

@@ -74,20 +74,9 @@ impl Imported {
             environment,
             lost: &lost,
         };
-        let mut walk = ImportWalk {
-            machine,
-            top_level_names: finder.top_level_names(),
-            finder,
-            imported: Self {
-                lost: lost.clone(),
-                distributions,
-                ..Self::default()
-            },
-            seen: HashSet::default(),
-            packages_with_required_extension: HashSet::default(),
-            need: ImportNeed::Required,
-            queued: BTreeMap::new(),
-        };
+        let mut walk = ImportWalk::new(machine, finder, ImportNeed::Required);
+        walk.imported.lost = lost.clone();
+        walk.imported.distributions = distributions;
         for name in names {
             walk.import(None, name, 0)?;
             let top = walk.finder.find(None, name.split('.').next()?)?;
@@ -108,6 +97,24 @@ impl Imported {
     }
 }
 
+/// The first of its own binaries that importing the top-level package at `package` loads. `None` if
+/// it has none, or if its code also opens libraries with ctypes or cffi.
+pub fn first_binary_imported(machine: &Machine, package: &Name) -> Option<Name> {
+    let finder = Finder {
+        target: &machine.target,
+        environment: &Environment::of_dir(package.parent()),
+        lost: &[],
+    };
+    // Starting with the weakest need follows every import at once, in the order of the source.
+    let mut walk = ImportWalk::new(machine, finder, ImportNeed::Caught);
+    walk.import(None, &package.leaf().to_text(), 0)?;
+    if walk.imported.ctypes_usage.is_used_in(package) {
+        return None;
+    }
+    let mut modules = walk.imported.optional.into_iter();
+    modules.find(|module| module.is_under(package))
+}
+
 /// Whether a source imports modules whose names are only known at run time.
 fn computes_imports(source: &[u8]) -> bool {
     source.contains_str("__import__(") || source.contains_str("import_module(")
@@ -126,7 +133,20 @@ struct ImportWalk<'a> {
     queued: BTreeMap<ImportNeed, Vec<(Name, String)>>,
 }
 
-impl ImportWalk<'_> {
+impl<'a> ImportWalk<'a> {
+    fn new(machine: &'a Machine, finder: Finder<'a>, need: ImportNeed) -> Self {
+        Self {
+            machine,
+            top_level_names: finder.top_level_names(),
+            finder,
+            imported: Imported::default(),
+            seen: HashSet::default(),
+            packages_with_required_extension: HashSet::default(),
+            need,
+            queued: BTreeMap::new(),
+        }
+    }
+
     /// Imports each part of a dotted name in turn. `from` is the importing file's directory. `None`
     /// if a part is not found.
     fn import(&mut self, from: Option<&Name>, name: &str, depth: usize) -> Option<()> {

@@ -485,14 +485,14 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
 
 /// Commands that make a fix with `install_name_tool`, `patchelf` or `ln` instead of dyldoc.
 fn by_hand(manual: &ByHand, shell: &Shell) -> Suggestion {
-    if manual.is_for_dockerfile
-        && let Some(step) = manual.steps.last()
-    {
+    if manual.is_for_dockerfile && !manual.steps.is_empty() {
         let stage = optional(editing_tool(&manual.steps), |tool| {
             format!(", in a stage where {tool} is installed")
         });
+        let steps = manual.steps.iter();
         return Suggestion::new(format!("{ADD_TO_DOCKERFILE}{stage}"))
-            .run_conditionally(format!("RUN {}", Shell::default().manual_step(step)));
+            .run_all(steps.map(|step| format!("RUN {}", Shell::default().manual_step(step))))
+            .conditional();
     }
     let summary = match manual.goal {
         None => "fix the problem yourself with these commands",

@@ -152,7 +152,7 @@ impl Display for Problem {
                  directory to --root"
             ),
             CannotFixZip(path) => format!(
-                "{path} {}. `dyldoc bundle` can fix a macOS wheel without unpacking it",
+                "{path} {}. `dyldoc bundle` can fix a wheel without unpacking it",
                 Unreadable::Archive(ArchiveKind::Zip)
             ),
             NoErrorInLog(log) => format!("{log} contains no loader error. {RECOGNIZED_LOG_ERRORS}"),

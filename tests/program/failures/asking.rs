@@ -110,6 +110,33 @@ fn an_import_fails_only_for_what_it_needs() {
 }
 
 #[test]
+fn the_module_that_is_imported_first_cannot_rely_on_its_siblings() {
+    let Some(venv) = Venv::new() else { return };
+    let library = format!("{}/kiln.libs/libanswer-0a1b2c3d.so", venv.site);
+    venv.sandbox.library(&library, ANSWER, "");
+    venv.module("kiln/_lost.abi3.so", RELAY, &library);
+    let with_rpath = format!("{library} -Wl,-rpath,$ORIGIN/../kiln.libs");
+    venv.module("kiln/_sound.abi3.so", RELAY, &with_rpath);
+    for (source, status) in [
+        ("from . import _sound, _lost\n", 0),
+        ("from . import _lost, _sound\n", 1),
+        (
+            "try:\n    from . import _sound\nexcept ImportError:\n    pass\nfrom . import _lost\n",
+            0,
+        ),
+        (
+            "try:\n    from . import _lost\nexcept ImportError:\n    raise\nfrom . import _sound\n",
+            1,
+        ),
+    ] {
+        venv.write("kiln/__init__.py", source);
+        let mut python = venv.sandbox.real("venv/bin/python");
+        Run::of(python.args(["-Bc", "import kiln"])).expect(status);
+        venv.sandbox.run(["check", &venv.site]).expect(status);
+    }
+}
+
+#[test]
 fn what_a_package_opens_itself_is_no_error() {
     let Some(venv) = Venv::new() else { return };
     venv.extension("kiln/_fire.abi3.so");

@@ -300,4 +300,7 @@ fn no_dependency_excuses_a_library_that_the_wheel_lists_as_its_own() {
         sandbox.write("wheel/kiln/libclay.dylib", blank);
         assert_unknown(sandbox.run_json("check wheel"), &["no-binary"]);
     }
+    sandbox.write("wheel/kiln-1.dist-info/RECORD", "\"kiln/a,b.dylib\",,\n");
+    let run = sandbox.run_json("check wheel --ignore libclay.dylib");
+    assert_unknown(run, &["no-binary"]);
 }
