@@ -22,8 +22,6 @@ pub struct LoaderConstants {
     pub preload_variable: Option<&'static str>,
     /// Whether file names are case-sensitive on the system's usual file system.
     pub letter_case: Case,
-    /// Whether dependencies are normally recorded as paths (install names), and not as sonames.
-    pub links_by_path: bool,
     /// Whether default directories are searched after the rpaths.
     pub has_default_search: bool,
     /// Whether an rpath added to an image that has none also applies to the image's dependencies.
@@ -87,7 +85,6 @@ pub const DYLD: LoaderConstants = LoaderConstants {
     ],
     preload_variable: None,
     letter_case: Case::Ignore,
-    links_by_path: true,
     has_default_search: false,
     inherits_new_rpath: true,
     restricts_relative_paths: true,
@@ -103,7 +100,6 @@ pub const GLIBC: LoaderConstants = LoaderConstants {
     search_variables: &[library_variable(elf::LD_LIBRARY_PATH, Overrides)],
     preload_variable: Some("LD_PRELOAD"),
     letter_case: Case::Exact,
-    links_by_path: false,
     has_default_search: true,
     // The new entry would be a `DT_RUNPATH`, which glibc does not apply to dependencies.
     inherits_new_rpath: false,

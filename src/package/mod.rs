@@ -51,7 +51,7 @@ pub use wheel::{
 };
 
 use crate::loader::{Loader, Machine};
-use crate::model::{Arch, ClaimSource, Format, Name, System, Version};
+use crate::model::{Arch, ClaimSource, Format, Name, Runtime, System, Version};
 use crate::vfs::Target;
 
 /// A tree of files that is shipped as a unit. Each variant holds the real path of its top
@@ -163,7 +163,7 @@ impl Package {
         let leaf = name.leaf();
         if self.is_wheel() && python::is_libpython(name) {
             Some(Supplier::Interpreter)
-        } else if loader.constants().links_by_path {
+        } else if loader.runtime() == Runtime::MacOs {
             None
         } else if manylinux::allows(loader, &leaf) {
             Some(Supplier::System)

@@ -5,7 +5,8 @@
 use foldhash::{HashMap, HashSet};
 
 use super::batch::Goal;
-use super::search::{FileProblem, Snapshots};
+use super::reload::Snapshots;
+use super::rounds::FileProblem;
 use crate::model::*;
 use crate::repair::snapshot::{ProblemId, Snapshot};
 

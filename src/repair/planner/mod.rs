@@ -3,14 +3,14 @@
 //! A *problem* is a finding in one architecture. A *goal* is a problem together with the remedies
 //! that have not been ruled out for it, best first. A *trial* applies one remedy for each goal of a
 //! *batch* to the draft, and loads the affected files again. The planner repeats these steps until
-//! every problem is fixed or has run out of remedies:
+//! every problem is fixed or has run out of remedies (`rounds.rs`):
 //!
 //! 1. Collect a batch: all the open problems, except those whose remedies may be changed by fixing
 //!    an earlier one. Those wait for a later round (`batch.rs`).
 //! 2. Apply the best remedy of each goal. Remedies for the same file share its header padding, so
 //!    they are chosen together (`apply.rs`, `choice.rs`).
 //! 3. Load again. A library that is now found may have errors of its own. Fix these *uncovered*
-//!    errors by running the same steps recursively (`search.rs`).
+//!    errors by running the same steps recursively (`trial.rs`).
 //! 4. Keep the trial if its problems are gone, all uncovered errors are fixed, and no load has
 //!    regressed. Otherwise roll it back, rule out the remedies to blame (`blame.rs`), and go back
 //!    to step 2. If several goals could be to blame, half of them wait for a later round.
@@ -30,15 +30,18 @@ mod apply;
 mod batch;
 mod blame;
 mod choice;
-mod search;
+mod reload;
+mod rounds;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::collections::BTreeSet;
 
 use apply::is_out_of_padding;
 use foldhash::{HashMap, HashSet};
-use search::{Batching, Planner, Results, Snapshots, take_snapshots};
+use reload::{Snapshots, take_snapshots};
+use rounds::{Batching, Planner, Results};
 
 use super::header_space::SpaceSaving;
 use super::hosts::failing_programs;

@@ -1,7 +1,7 @@
 //! Decides which libraries a relocated tree does not ship, because the user's machine supplies
 //! them: system libraries, graphics drivers, libpython, and whatever `--exclude` names. The rpaths
-//! that lead to such a library may have to be kept. `member(path)` is the record of the edits for
-//! one binary that is shipped.
+//! that lead to such a library may have to be kept. Decisions are recorded in `Needs`, where a
+//! *member* is a binary that is shipped.
 
 use super::linked::Request;
 use super::resolve::Resolver;
@@ -65,7 +65,8 @@ impl Resolver<'_> {
         (self.in_tree(program) || *program == sim.graph.context.subject).then(|| program.clone())
     }
 
-    /// Handles a dependency that is not shipped.
+    /// Records a dependency that is not shipped: who supplies it, which file it may resolve to
+    /// afterward, and which rpaths it still needs.
     pub fn leave_out(&mut self, request: Request) {
         let (client, name, sim) = (request.client, request.name, request.sim);
         self.needs.external_dependencies.insert(name.clone());
@@ -78,25 +79,33 @@ impl Resolver<'_> {
                 self.needs.allow_replacement(client, name, Some(copy));
             }
         }
+        // The load found the system's copy, a private build (a copy anywhere else), or nothing.
+        let is_system_build = request
+            .library()
+            .is_some_and(|path| sim.loader.is_system(path));
         let private_build = request.library().filter(|path| !sim.loader.is_system(path));
-        let is_system_build = request.library().is_some() && private_build.is_none();
-        match supplier {
+        let supplier = match supplier {
             Some(Supplier::Interpreter) => return self.unlink_libpython(sim, client, name),
-            Some(Supplier::GraphicsDriver) if private_build.is_some() => self.keep_rpaths(request),
             Some(Supplier::GraphicsDriver) => {
-                let finding = Finding::refusal(Issue::NotLoaded(Purpose::Link), client);
-                let key = finding.with_dependency(name).key();
-                self.needs.left_alone.push(key);
+                if private_build.is_some() {
+                    self.keep_rpaths(request);
+                } else {
+                    // This machine may have no driver, which is not for the planner to fix.
+                    self.needs.leave_unfixed(client, name);
+                }
+                Supplier::GraphicsDriver
             }
             Some(Supplier::System) => {
                 self.needs.private_builds.extend(private_build.cloned());
                 self.needs.allow_replacement(client, name, None);
+                Supplier::System
             }
-            None if !is_system_build => return,
-            _ => {}
-        }
-        let supplier = supplier.unwrap_or(Supplier::System);
-        self.needs.leave_out(supplier, name);
+            Some(other) => other,
+            None if is_system_build => Supplier::System,
+            // There is no supplier to report.
+            None => return,
+        };
+        self.needs.record_left_out(supplier, name);
     }
 
     /// An extension module gets Python's symbols from the interpreter that imports it, so it needs
@@ -107,18 +116,18 @@ impl Resolver<'_> {
             let finding = finding.with_dependency(name);
             return self.fail(finding.with_advice(Advice::AddOrExclude));
         }
-        // One of the tree's programs, which are loaded first, may need libpython shipped.
+        // A redirect means that libpython is shipped, for a program that was resolved earlier.
         let member = self.member(client);
         if !member.redirects.contains_key(name) {
             member.removed_dependencies.insert(name.clone());
-            self.needs.leave_out(Supplier::Interpreter, name);
+            self.needs.record_left_out(Supplier::Interpreter, name);
         }
     }
 
     /// Handles a dependency that `--exclude` names.
     pub fn leave_to_user(&mut self, request: Request) {
         let (client, name, sim) = (request.client, request.name, request.sim);
-        self.needs.leave_out(Supplier::User, name);
+        self.needs.record_left_out(Supplier::User, name);
         self.keep_rpaths(request);
         // A relative path in a copied library would lead somewhere else from the new location.
         if !self.in_tree(client)

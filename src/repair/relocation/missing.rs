@@ -100,7 +100,7 @@ impl Resolver<'_> {
         };
         let format = settings.loader.runtime().format();
         if self.job.scope.excludes_at(name, &library, format) {
-            self.needs.leave_out(Supplier::User, name);
+            self.needs.record_left_out(Supplier::User, name);
             return true;
         }
         let member = self.member_for(client, name, &library, arch);

@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 use super::RelocationRemark;
 use crate::diagnose::Reach;
 use crate::diagnose::audit::NonPortableLink;
-use crate::model::{Finding, FindingKey, Name, Restriction};
+use crate::model::*;
 use crate::package::Supplier;
 use crate::repair::intent::Replacement;
 
@@ -93,7 +93,14 @@ impl Needs {
         self.replacements.insert(replacement);
     }
 
-    pub fn leave_out(&mut self, supplier: Supplier, dependency: &Name) {
+    /// Keeps the planner from fixing the error if `client` cannot find `dependency`.
+    pub fn leave_unfixed(&mut self, client: &Name, dependency: &Name) {
+        let finding = Finding::refusal(Issue::NotLoaded(Purpose::Link), client);
+        self.left_alone
+            .push(finding.with_dependency(dependency).key());
+    }
+
+    pub fn record_left_out(&mut self, supplier: Supplier, dependency: &Name) {
         self.left_out.insert((supplier, dependency.leaf()));
     }
 

@@ -200,8 +200,9 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
             have,
             process,
         } => format!(
-            "{library} defines the symbol only for {}, but the process is {process}. The linker \
-             skips a library of the wrong architecture with only a warning.",
+            "{library} defines the symbol only for {}, but the process is {process}. The build \
+             may still have succeeded, because at link time a library of the wrong architecture is \
+             skipped with only a warning.",
             list(have)
         ),
         Cause::LoggedLinkerSkipped => "Another possibility is that the library that defines the \

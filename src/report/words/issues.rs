@@ -391,9 +391,9 @@ fn sentence(
                 format!(" (through {file})")
             };
             format!(
-                "the program {program} needs {name}{through}, but libpython is never copied into a \
-                 wheel, and a standalone program cannot get libpython's symbols from the Python \
-                 interpreter"
+                "the program {program} needs {name}{through}, but dyldoc does not copy libpython \
+                 into a wheel by default. Extension modules work without it, because Python loads \
+                 them; a standalone program does not"
             )
         }
         OtherBuildNotBundled => format!(
