@@ -232,8 +232,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             format!("ship the missing library, or link against the system's copy in {dir}")
         }
         MatchInstalledVersion => format!(
-            "rebuild against the installed version of the library, or install {library}; the two \
-             versions are incompatible, so a symlink will not work"
+            "rebuild against the installed version of the library, or install {library}; do not \
+             symlink one version to the other, because they are most likely incompatible"
         ),
         RepairLink => {
             "reinstall the package that owns the symlink's target, or correct the symlink".into()
@@ -243,10 +243,10 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             arch,
             or_run_natively,
         } if *or_run_natively => format!(
-            "run an arm64 build of the program (not from a Rosetta shell), or get an {arch} build \
-             of {library}"
+            "run an arm64 build of the program (not from a Rosetta shell), or get a build of \
+             {library} for {arch}"
         ),
-        GetBuildFor { arch, .. } => format!("get an {arch} build of {library}"),
+        GetBuildFor { arch, .. } => format!("get a build of {library} for {arch}"),
         GetBuildForPlatform(platform) => format!("get a build of {library} for {platform}"),
         GetNewerLibrary => {
             format!("install a newer {library}, or rebuild your code against the installed version")
@@ -289,8 +289,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             against, or rebuild the file against the installed versions"
             .into(),
         GetBuildForSystem => format!(
-            "install a build of {library} for this system; a copy from another system will not \
-             work"
+            "install a build of {library} for the system that will run it; a build for another \
+             operating system or C library will not work"
         ),
         GetBuildForLibc { built_for, given } => {
             let image = if built_for.is_musl() {
@@ -349,12 +349,12 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         RewriteEntries(IgnoreReason::UnknownToken) => "use an absolute path, or one that starts \
             with @executable_path or @loader_path"
             .into(),
-        RewriteEntries(IgnoreReason::Link) => "list the directory of the real library file \
-            instead, or replace the symlink with a copy of the library"
+        RewriteEntries(IgnoreReason::Link) => "set the variable to the directory that has the \
+            symlink's target, or replace the symlink with a copy of the library"
             .into(),
         PassHost => "rerun with --host PROGRAM to name the program that loads this file".into(),
         PassHostOrPreload => "rerun with --host PROGRAM to name the program that loads this file, \
-            and with --preload LIBRARY for each library that is loaded earlier"
+            and with --preload LIBRARY for each library that the program loads before this file"
             .into(),
         CheckAfterInstalling => {
             "install the package with its dependencies, then check the installed files".into()
@@ -404,7 +404,7 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
         }
         DiagnoseFile => "run `dyldoc why` on the program's executable file".into(),
         SupplyDriver => format!(
-            "{library} is part of the user's graphics driver and cannot be shipped; to stop \
+            "{library} is part of the user's graphics driver and should not be shipped; to stop \
              reporting it, pass its name to --exclude"
         ),
         RebuildOrIgnore(arch) => format!(
@@ -437,8 +437,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
                 .into()
         }
         ShipIfMissing => "link against a copy of the library that you install or ship; if macOS \
-            does include the library, pass a macOS SDK to --sdk, or the library's name to \
-            --exclude"
+            does include the library, tell dyldoc by passing a macOS SDK to --sdk, or the \
+            library's name to --exclude"
             .into(),
         AddOrExclude => format!("ship the library by passing its path to --add, {OR_EXCLUDE}"),
         DropOptionalCommands => {

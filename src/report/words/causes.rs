@@ -130,7 +130,7 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
         Cause::LibraryValidation(Rejected::Simulated(path, teams)) => wrong_team(path, teams),
         Cause::LibraryValidation(Rejected::Logged(stated)) => format!(
             "Library validation lets the program load only libraries signed by Apple or with the \
-             program's Team ID, and {} is neither.",
+             program's Team ID, and {} has no such signature.",
             rejected(stated)
         ),
         Cause::Quarantined(Quarantined::Certified) => {
@@ -249,12 +249,14 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
         Cause::HostUnknown => "The search for the library uses @executable_path, which is the \
             directory of whichever program is running."
             .into(),
-        Cause::WeakLibraryMissing => "The symbol comes from a weakly linked library that was not \
-            found, but the symbol itself is not a weak import."
+        Cause::WeakLibraryMissing => "The symbol comes from an optional (weakly linked) library \
+            that was not found, but the symbol itself is required: it is not a weak import."
             .into(),
-        Cause::DuplicateLibrary => "Two parts of the program each ship their own copy of the \
-            library, and both copies are loaded."
-            .into(),
+        Cause::DuplicateLibrary => {
+            "Different parts of the program each load their own copy of the \
+            library."
+                .into()
+        }
         Cause::HeaderFull => "The new install name or rpath does not fit in the header padding \
             that the linker left after the load commands."
             .into(),
@@ -263,7 +265,7 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
             .into(),
         Cause::MisalignedSegment => "A segment's address and file offset do not match its \
             alignment, most likely because patchelf 0.18.0 or strip rewrote the file. glibc 2.34 \
-            and older reject some files that newer versions load."
+            and older check alignment more strictly than newer versions."
             .into(),
     }
 }
@@ -290,7 +292,7 @@ fn static_tls(sizes: Option<(u64, u64)>) -> String {
             "The libraries loaded with dlopen need {needed} bytes, but only about {reserved} are \
              reserved."
         ),
-        None => "Libraries loaded earlier have used up that space.".into(),
+        None => "Too little of that space was left when the library was loaded.".into(),
     };
     format!(
         "The library uses initial-exec thread-local storage (TLS), for which a fixed amount of \
@@ -447,7 +449,10 @@ fn rpath_misses(how: &RpathMisses, FileNames { library, .. }: &FileNames) -> Str
 fn foreign_token(token: &ForeignToken) -> String {
     let prefix = Name::new(&token.rpath.text[..token.len]);
     if token.is_mangled {
-        return format!("{prefix} is what remains of $ORIGIN after make expands $O as a variable.");
+        return format!(
+            "Most likely {prefix} is what remains of $ORIGIN after `make` expanded $O \
+            as a variable."
+        );
     }
     let loader = loader_name(token.runtime);
     format!("{loader} does not expand {prefix}, and treats it as a directory name.")
@@ -459,7 +464,7 @@ fn relative_path(how: &RelativePath, FileNames { name, .. }: &FileNames) -> Stri
             directory, not from the binary's directory."
             .into(),
         RelativePath::Rejected(_, why) => {
-            format!("Relative paths are not allowed, because the program {why}.")
+            format!("The loader rejects relative library paths, because the program {why}.")
         }
         RelativePath::ForeignToken { name, len, runtime } => {
             let prefix = Name::new(&name.text[..*len]);
@@ -485,18 +490,21 @@ fn stale_path(how: StalePath, names: &FileNames) -> String {
     let (client, library) = (&names.client, &names.library);
     match how {
         StalePath::FromBuildMachine => {
-            "The library path stored in the file comes from the machine where the file was built."
+            "The library path stored in the file most likely comes from the machine where the file \
+             was built."
                 .into()
         }
-        StalePath::LibraryMoved => "The library is no longer where it was at link time.".into(),
+        StalePath::LibraryMoved => "The library is not at the absolute path stored in the file \
+            that needs it."
+            .into(),
         StalePath::RelativePathUnresolved => {
             "The library is not at the relative path stored in the file that needs it.".into()
         }
         StalePath::UnknownToken => "The install name starts with @, but not with @rpath, \
             @loader_path or @executable_path, so dyld does not look for the library."
             .into(),
-        StalePath::Interpreter => "The program interpreter (PT_INTERP) is a path from the machine \
-            where the program was built."
+        StalePath::Interpreter => "The program names its dynamic loader by a fixed path \
+            (PT_INTERP), but the system being checked has its loader at a different path."
             .into(),
         StalePath::Rpaths => "If the rpath's directory exists on a user's machine, the wrong \
             libraries may be loaded from there."
@@ -558,7 +566,10 @@ fn version_skew(how: &VersionSkew, names: &FileNames) -> String {
              built."
         ),
         VersionSkew::LoggedSymbolVersion => {
-            format!("{client} was built against a newer {library} than the one that was loaded.")
+            format!(
+                "Most likely {client} was built against a newer {library} than the one that \
+                was loaded."
+            )
         }
         VersionSkew::LoggedSystemLibrary => format!(
             "The system's {library} does not define the symbol. Most likely {client} was built for \
@@ -630,8 +641,8 @@ fn not_installed(how: &NotInstalled, names: &FileNames) -> String {
         }
         NotInstalled::LoggedBareName => format!("Most likely {library} is not installed."),
         NotInstalled::LoggedSystemLibrary => format!(
-            "The system that ran the program has no {library}: that library was added in a later \
-             OS release, or has been removed."
+            "The system that ran the program has no {library}. Most likely that library was added \
+             in a later OS release, or has been removed."
         ),
         NotInstalled::LoggedPackage => "The package that provides the library may not be \
             installed, or may be installed in a different directory."
@@ -662,13 +673,12 @@ fn wrong_arch(library: &Name, mismatch: &ArchMismatch) -> String {
     if *is_universal {
         format!(
             "{library} is built for {have}, but the process is {process}. {program} is a universal \
-             binary, so replace the library, not the program."
+             binary, so it needs the library for each of its architectures."
         )
     } else {
         format!(
-            "{library} is built for {have}, but {program} runs as {process}. {program} is not \
-             native to Apple silicon (it needs Rosetta), so the program, not the library, has the \
-             wrong architecture."
+            "{library} is built for {have}, but {program} runs as {process}. On Apple silicon, \
+             {program} needs Rosetta, so most likely the program is the file to replace."
         )
     }
 }

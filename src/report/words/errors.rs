@@ -166,9 +166,9 @@ impl Display for Problem {
             Write(error) => error.to_string(),
             NothingToUndo => "there is nothing to undo".into(),
             NothingToUndoHere { latest } => format!(
-                "nothing was undone, because no recorded change was run from this directory or \
-                 changed a file in it. Run `dyldoc undo --list`, then `dyldoc undo NUMBER`; \
-                 `dyldoc undo 1` reverts the most recent change: {latest}"
+                "nothing was undone, because the undo history has no command that was run in this \
+                 directory or changed a file in it. Run `dyldoc undo --list`, then `dyldoc undo \
+                 NUMBER`; `dyldoc undo 1` reverts the most recent change: {latest}"
             ),
             NoSuchChange { number, count } => format!(
                 "the undo history has no change {number}; the highest number is {count} (see \

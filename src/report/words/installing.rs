@@ -35,9 +35,8 @@ pub fn source(source: &InstallSource) -> String {
              already installed, pass its directory to --search",
             optional(*release, |release| format!(" {release}"))
         ),
-        InstallSource::Python => "install the Python version in the library's name, built with \
-            --enable-shared (other builds have no libpython), and pass its lib directory to \
-            --search"
+        InstallSource::Python => "install the Python version in the library's name, built with a \
+            shared libpython (configure --enable-shared), and pass its lib directory to --search"
             .into(),
         InstallSource::Unknown => "if you have a copy of the library, rerun this command with \
             --search DIR to look for it under DIR"

@@ -220,7 +220,10 @@ fn sentence(
             format!("{file} finds {name} only if that library is already loaded")
         }
         PreloadedByLauncher => {
-            format!("{file} relies on the program or script that starts it to provide {name}")
+            format!(
+                "{file} does not find {name} by itself; dyldoc assumes that the program or \
+                script that starts {file} provides that library"
+            )
         }
         MayBePreloaded => format!(
             "{file} finds {name} only if that library is already loaded, and dyldoc saw nothing \
@@ -272,7 +275,7 @@ fn sentence(
              comes back into it"
         ),
         OutsideRpaths(rpaths) if rpaths.iter().all(Name::is_absolute) => format!(
-            "{file} has an rpath left over from the build machine: {}",
+            "{file} has an absolute rpath, most likely left over from the build machine: {}",
             list(rpaths)
         ),
         OutsideRpaths(rpaths) => format!(
@@ -392,8 +395,8 @@ fn sentence(
             };
             format!(
                 "the program {program} needs {name}{through}, but dyldoc does not copy libpython \
-                 into a wheel by default. Extension modules work without it, because Python loads \
-                 them; a standalone program does not"
+                 into a wheel by default. Extension modules get its symbols from the Python \
+                 interpreter, but a standalone program cannot"
             )
         }
         OtherBuildNotBundled => format!(

@@ -43,7 +43,9 @@ pub fn note(note: &Note) -> String {
             "the loader aborts on the assertion `needed != NULL' without naming a library".into()
         }
         LoaderCrashes => {
-            "this glibc is built without assertions, so the loader crashes with no message".into()
+            "the glibc being checked is built without assertions, so the loader crashes with no \
+             message"
+                .into()
         }
         NameLeftInStringTable => "the library's name is still in the string table, but no \
             DT_NEEDED entry refers to that name"
@@ -109,7 +111,7 @@ pub fn note(note: &Note) -> String {
             format!("dyldoc found a workaround that would start the program, but {obstacle}")
         }
         CouldStartWithPrivateFiles { dir, but } => format!(
-            "the program could be started using temporary files in {dir} (TMPDIR), but {but}"
+            "dyldoc found a workaround that needs temporary files in {dir} (TMPDIR), but {but}"
         ),
 
         LoaderReason(runtime, reason) => format!("{} reported: {reason}", system_name(*runtime)),

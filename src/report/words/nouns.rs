@@ -22,7 +22,7 @@ impl Display for Kind {
         match self {
             Self::Executable => f.write_str("an executable"),
             Self::Library => f.write_str("a library"),
-            Self::Plugin => f.write_str("a bundle"),
+            Self::Plugin => f.write_str("a loadable bundle"),
             Self::Other(kind) => kind.fmt(f),
         }
     }

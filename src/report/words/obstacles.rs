@@ -50,8 +50,8 @@ impl Display for Obstacle {
                 format!("{path} is a system file; pass -o to write a fixed copy")
             }
             NeedsLink(path) => format!(
-                "the fix needs a symlink at {path}, which dyldoc does not create because packaging \
-                 may not preserve symlinks"
+                "the fix needs a symlink at {path}, but `dyldoc bundle` and --portable do not use \
+                 symlinks as fixes, because packaging may not preserve them"
             ),
             OutsideCopy(path) => {
                 format!("the fix needs to change {path}, which is outside the copy that -o writes")
@@ -128,8 +128,8 @@ impl Display for Obstacle {
                 format!("{dir} is not a directory, so the libraries cannot be copied into it")
             }
             LocatesFilesByOwnPath { program, home } => format!(
-                "{} looks up its own path at run time, so a copy would not find its files in \
-                 {home}",
+                "{} appears to look up its own path at run time, so most likely a copy would not \
+                 find its files in {home}",
                 program.leaf()
             ),
             Privileged(program, why) => format!(
@@ -150,8 +150,8 @@ impl Display for Obstacle {
                  SRC:DEST"
             ),
             AddsSystemLibrary(path) => format!(
-                "--add: {path} cannot be shipped: it must come from the system, because a process \
-                 can load only one library of that name"
+                "--add: {path} cannot be shipped: it must come from the system, because the \
+                 process may already have loaded the system's library of that name"
             ),
             AddsOtherPlatform(path) => format!(
                 "--add: {path} is built for a different architecture or operating system than the \

@@ -64,7 +64,10 @@ fn relocation_remark(remark: &RelocationRemark) -> String {
             full_list(names)
         ),
         PrivateBuildLeftOut(library) => {
-            format!("{library} is not bundled; the system's copy is used instead")
+            format!(
+                "{library} is not bundled, because it is a build of a system library; the \
+                system's copy is used instead"
+            )
         }
         DirCopied { from, to } => format!("the directory {from} is copied to {to}"),
         NotShipped { client, paths } => format!(

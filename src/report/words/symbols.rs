@@ -40,10 +40,9 @@ pub fn abi_mismatch(how: &AbiMismatch, FileNames { client, .. }: &FileNames) -> 
                     "{client} was built against the headers of a different version of that \
                      library."
                 ),
-                ManglingDifference::Linkage => {
+                ManglingDifference::Linkage => format!(
                     "The function is declared extern \"C\" in only one of {client} and {library}."
-                        .into()
-                }
+                ),
             };
             format!(
                 "{library} defines {}, but not {}. {why}",

@@ -42,7 +42,7 @@ fn an_add_on_of_another_architecture_is_at_fault_and_not_its_app() {
             &error.to_string(),
             &[
                 "kit.node cannot be loaded with dlopen",
-                "x86_64 build of kit.node",
+                "build of kit.node for x86_64",
             ],
         );
     }
