@@ -295,9 +295,11 @@ fn cause_advice(missing: &MissingLibrary, finding: &Finding, cause: &Cause) -> V
         }],
         Cause::BrokenSymlink(_) => vec![Advice::RepairLink],
         Cause::NotALibrary(_) => Vec::from_iter(download_again(missing)),
-        Cause::WrongArch(_) => vec![Advice::GetBuildFor {
+        Cause::WrongArch(Rejected::Simulated(_, mismatch)) => vec![Advice::GetBuildFor {
             arch: context.arch,
-            or_run_natively: missing.may_run_under_rosetta() && !missing.program_has_arm64_slice(),
+            or_run_natively: missing.may_run_under_rosetta()
+                && mismatch.have.contains(&Arch::Arm64)
+                && !missing.program_has_arm64_slice(),
         }],
         Cause::WrongPlatform(_) => {
             Vec::from_iter(context.platform.map(Advice::GetBuildForPlatform))

@@ -352,3 +352,19 @@ fn a_platform_is_found_in_the_index_whatever_else_is_listed_or_lacking() {
         .expect(2);
     assert_says(&run.stderr, &["no such file"]);
 }
+
+#[test]
+fn the_dockerfile_gets_a_line_for_each_file_to_edit() {
+    let Some(sandbox) = layers() else { return };
+    sandbox.library("1/app/deep/libdeep.so", "int deep(void) { return 42; }", "");
+    let relay = "int deep(void); int answer(void) { return deep(); }";
+    sandbox.library("1/app/lib/libanswer.so", relay, "1/app/deep/libdeep.so");
+    save(&sandbox, Value::Null);
+    let run = sandbox.run_json("why /app/server --root docker.tar");
+    let error = run.expect(1).only("error", "library-not-loaded");
+    let commands = items(&error["fixes"]).flat_map(|fix| items(&fix["commands"]));
+    let edits = commands.map(text).filter(|line| line.starts_with("RUN "));
+    let mut files: Vec<&str> = edits.filter_map(|line| line.rsplit(' ').next()).collect();
+    files.sort();
+    assert_eq!(files, ["/app/lib/libanswer.so", "/app/server"]);
+}

@@ -20,6 +20,18 @@ fn shell(sandbox: &Sandbox, line: &str) {
 }
 
 #[test]
+fn leaving_rosetta_is_suggested_only_for_an_arm64_library() {
+    let sandbox = Sandbox::new();
+    let program = Macho::executable().needs("@loader_path/liba.dylib");
+    sandbox.write("tool", program.arch(Arch::X86_64).bytes());
+    for (arch, helps) in [(Arch::Arm64, true), (Arch::I386, false)] {
+        sandbox.write("liba.dylib", Macho::dylib("liba.dylib").arch(arch).bytes());
+        let told = sandbox.run(["why", "tool"]).expect(1).stdout;
+        assert_eq!(told.contains("run an arm64 build"), helps, "{told}");
+    }
+}
+
+#[test]
 fn an_add_on_of_another_architecture_is_at_fault_and_not_its_app() {
     let sandbox = Sandbox::new();
     let add_on = "T/Tone.app/Contents/Resources/node_modules/kit/kit.node";
