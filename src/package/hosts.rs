@@ -1,8 +1,8 @@
 //! Known plug-in hosts (Python, Node.js, Ruby and others), and the symbols that each provides.
 //!
 //! A plug-in leaves its host's API undefined. When the host is not there to look at, these tables
-//! decide by name which undefined symbols are expected. The functions at the end do the same for
-//! the symbols and libraries that any process has, whatever its program.
+//! decide by name which undefined symbols are expected. The last four functions do the same for the
+//! symbols that come from the system, whatever the program.
 
 use bstr::ByteSlice;
 
@@ -16,7 +16,6 @@ pub struct Host {
     pub name: &'static str,
     /// A plug-in that imports one of these symbols is meant for this host.
     marker_symbols: &'static str,
-    /// Further symbols that the host exports.
     other_symbols: &'static str,
     /// The start of the name of the library with the API, for builds that have a separate one.
     api_library: &'static str,
@@ -24,9 +23,12 @@ pub struct Host {
     pub has_complete_symbol_list: bool,
 }
 
+/// What glibc's libthread_db calls in the debugger that opens it (`proc_service.h`).
+const PROC_SERVICE: &str = "ps_pd ps_pglobal ps_l ps_get";
 pub static PYTHON: &Host = &ALL[0];
 static NODE: &Host = &ALL[1];
 
+// `Host::new` takes the name, the API library and the marker symbols.
 pub static ALL: [Host; 10] = [
     Host {
         has_complete_symbol_list: true,
@@ -55,11 +57,7 @@ pub static ALL: [Host; 10] = [
         try_convert_to_",
     ),
     Host::new("Erlang", "liberts", "enif_"),
-    Host::new(
-        "a debugger",
-        "libthread_db_",
-        "ps_pd ps_pglobal ps_l ps_get",
-    ),
+    Host::new("a debugger", "libthread_db_", PROC_SERVICE),
 ];
 
 /// Whether `symbol`, without its leading underscores, has one of the space-separated `prefixes`.
@@ -85,7 +83,6 @@ impl Host {
         self
     }
 
-    /// Whether importing `symbol` shows that a plug-in is meant for this host.
     pub fn is_marked_by(&self, symbol: &Name) -> bool {
         starts_with_any(symbol, self.marker_symbols)
     }
@@ -95,7 +92,6 @@ impl Host {
         self.is_marked_by(symbol) || starts_with_any(symbol, self.other_symbols)
     }
 
-    /// Whether `path` is the library with the host's API.
     pub fn is_api_library(&self, path: &Name) -> bool {
         let leaf = path.leaf();
         // libpython3.so only forwards to the real library, if there is one.
@@ -103,7 +99,6 @@ impl Host {
     }
 }
 
-/// The host that a plug-in's file name implies.
 pub fn by_file_name(plugin: &Name) -> Option<&'static Host> {
     if python::is_named_as_module(plugin) {
         Some(PYTHON)
@@ -138,19 +133,19 @@ pub(super) fn can_host(machine: &Machine, program: &Name, subject: &Subject) -> 
     })
 }
 
-/// Whether the static linker defines `symbol` in every executable.
-pub fn is_in_every_program(symbol: &Name) -> bool {
-    const SYMBOLS: &str =
-        "__mh_execute_header ___progname _environ _NXArgc _NXArgv _end _edata __bss_start";
-    SYMBOLS.split(' ').any(|known| *symbol == known)
-}
-
 /// The Linux system libraries that a host has loaded before it opens any plug-in.
 pub fn libraries_of(host: Option<&Host>) -> impl Iterator<Item = &'static str> {
     let c_libraries = "libm.so.6 libdl.so.2 libpthread.so.0 librt.so.1 libutil.so.1".split(' ');
     let is_written_in_cxx = host.is_some_and(|host| std::ptr::eq(host, NODE));
     let cxx_libraries = is_written_in_cxx.then_some(manylinux::CXX_RUNTIME);
     c_libraries.chain(cxx_libraries.into_iter().flatten())
+}
+
+/// Whether the static linker defines `symbol` in every executable.
+pub fn is_in_every_program(symbol: &Name) -> bool {
+    const SYMBOLS: &str =
+        "__mh_execute_header ___progname _environ _NXArgc _NXArgv _end _edata __bss_start";
+    SYMBOLS.split(' ').any(|known| *symbol == known)
 }
 
 /// Whether a Mach-O symbol follows the naming conventions of macOS's own libraries.

@@ -3,6 +3,7 @@
 //! dnf, zypper and apk can install by soname. For apt, pacman, Homebrew and conda the package names
 //! of common libraries are in `libraries.tsv`, which makes those libraries *listed*. For other
 //! libraries the advice is a search command. A *stem* is a name without version or extension.
+//! The first half of this file looks things up in that table, and the second builds the [`advice`].
 
 use std::sync::LazyLock;
 
@@ -17,7 +18,6 @@ use crate::model::{Advice, Arch, Format, Install, InstallSource, Installer, Name
 /// apt's name stands for the `t64` suffix of newer releases (Debian's 64-bit `time_t` transition).
 struct LibraryRow {
     sonames: Vec<&'static str>,
-    /// The stem of each soname.
     stems: Vec<Name>,
     apt: Option<&'static str>,
     pacman: Option<&'static str>,
@@ -76,19 +76,6 @@ fn find_listed(
     })
 }
 
-/// A library that could not be found anywhere on the target.
-pub struct LibraryToInstall<'a> {
-    pub loader: &'a dyn Loader,
-    pub format: Format,
-    pub name: &'a Name,
-    /// `None` if the failure comes from a log that does not say.
-    pub arch: Option<Arch>,
-    /// The other dependencies of the file that needs the library.
-    pub siblings: &'a [Name],
-    /// The loader would find the library if it were in Homebrew's prefix.
-    pub looks_in_homebrew: bool,
-}
-
 /// If `name` is another version of a listed library, returns the listed soname.
 pub fn listed_soname(name: &Name) -> Option<&'static str> {
     let leaf = name.leaf();
@@ -115,7 +102,6 @@ pub fn file_name_for_link_flag(short_name: &Name, format: Format) -> Option<Name
     })
 }
 
-/// Whether the table lists this apt or conda package.
 pub fn is_listed_package(package: &Name) -> bool {
     let mut names = ROWS.iter().flat_map(LibraryRow::apt_and_conda_names);
     names.any(|name| *package == name)
@@ -126,6 +112,19 @@ pub fn packages_with(leaf: &Name) -> impl Iterator<Item = &'static str> + use<> 
     let stem = stem_of(leaf);
     let rows = ROWS.iter().filter(move |row| row.stems.contains(&stem));
     rows.flat_map(LibraryRow::apt_and_conda_names)
+}
+
+/// A library that could not be found anywhere on the target.
+pub struct LibraryToInstall<'a> {
+    pub loader: &'a dyn Loader,
+    pub format: Format,
+    pub name: &'a Name,
+    /// `None` if the failure comes from a log that does not say.
+    pub arch: Option<Arch>,
+    /// The other dependencies of the file that needs the library.
+    pub siblings: &'a [Name],
+    /// The loader would find the library if it were in Homebrew's prefix.
+    pub looks_in_homebrew: bool,
 }
 
 /// The product that installs `path`, for those with their own directory, such as XQuartz.
@@ -154,6 +153,7 @@ pub fn interpreter_advice(
         siblings: &[],
         looks_in_homebrew: false,
     };
+    // An interpreter comes from the system, never from pip or conda.
     let mut installers = installers.clone();
     installers.environment = None;
     advice(&missing, &installers)
@@ -170,7 +170,7 @@ pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice
     if is_beside_client || library.has_hash() {
         return only_from(InstallSource::OwnPackage);
     } else if cuda::is_cuda(&library) {
-        return cuda_advice(missing, &library, installers);
+        return cuda_advice(missing, installers);
     } else if missing.name.is_under(managers::MACPORTS_PREFIX) {
         return only_from(InstallSource::MacPorts);
     } else if let Some(owner) = product_that_installs(missing.name) {
@@ -180,7 +180,7 @@ pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice
     }
     let (mut advice, mut is_certain) = (Vec::new(), false);
     for installer in installers.environment.iter().chain(&installers.system) {
-        let Some(package) = provider(missing, &library, installer) else {
+        let Some(package) = provider(missing, installer) else {
             continue;
         };
         // `Named` means that the install command is known to work, and is not a guess or a search.
@@ -201,16 +201,12 @@ pub fn advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice
 }
 
 /// What to ask `installer` for, or to search it for. `None` if it cannot help.
-fn provider(
-    missing: &LibraryToInstall,
-    library: &LibraryName,
-    installer: &Installer,
-) -> Option<Provider> {
+fn provider(missing: &LibraryToInstall, installer: &Installer) -> Option<Provider> {
     let leaf = missing.name.leaf();
     // The table has only ELF sonames, and `dlopen` is often given a bare name such as `ssl`.
     let matches_by_stem = missing.format == Format::MachO || !leaf.contains_str(".so");
-    let without_lib = library.stem.strip_prefix(b"lib").unwrap_or(&library.stem);
-    let wanted = Name::concat(&[b"lib", without_lib]);
+    let stem = stem_of(&leaf);
+    let wanted = Name::concat(&[b"lib", stem.strip_prefix(b"lib").unwrap_or(&stem)]);
     let listed = find_listed(|soname, stem| leaf == soname || (matches_by_stem && *stem == wanted));
     let (row, soname) = match listed {
         Some((row, soname)) => (Some(row), soname.into()),
@@ -248,11 +244,9 @@ fn provider(
     })
 }
 
-fn cuda_advice(
-    missing: &LibraryToInstall,
-    library: &LibraryName,
-    installers: &Installers,
-) -> Vec<Advice> {
+/// Suggests a pip or conda package, and then the toolkit. A *release* is CUDA's major version.
+fn cuda_advice(missing: &LibraryToInstall, installers: &Installers) -> Vec<Advice> {
+    let library = &LibraryName::parse(&missing.name.leaf());
     if missing.format == Format::MachO {
         return vec![Advice::Install(InstallSource::CudaForMac)];
     } else if cuda::is_driver_library(library) {

@@ -2,8 +2,7 @@
 //! journal *record*, from which `undo` can reverse it. Nothing is written here.
 //!
 //! A planned file is a `Rewrite` (kept ranges plus new bytes) of its *origin*. It is an *edit* if
-//! the origin is at the same path, and a *copy* otherwise. A *fingerprint* is a hash of the
-//! content.
+//! the origin is at the same path, and a *copy* otherwise. A *fingerprint* is a hash of a file.
 
 use std::sync::Arc;
 
@@ -19,7 +18,6 @@ pub struct Prepared {
     pub step: WriteStep,
     /// How to reverse the step, if there is a journal.
     pub record: Option<Record>,
-    /// Warnings about attributes that are lost if the step is applied.
     pub warnings: Vec<WriteWarning>,
 }
 
@@ -38,47 +36,63 @@ pub fn prepare(
     } else {
         current_entry(&local).at(&local)?
     };
-    match (planned, &found) {
-        (Planned::Dir, Some(Entry::Dir)) => return Ok(None),
-        (Planned::CopiedDir(origin), Some(Entry::Dir)) => {
-            return prepare_existing_dir(target, origin, local);
-        }
-        (Planned::Link(new), Some(Entry::Link(old))) if new == old => return Ok(None),
-        _ if found != target.entry_before_plan(path).ok() => {
-            return Err(WriteError::ChangedSincePlan(local));
-        }
-        (Planned::Dir | Planned::CopiedDir(_), Some(Entry::File { .. } | Entry::Special)) => {
-            return Err(WriteError::NotADir(local));
-        }
-        (Planned::Removed, None) => return Ok(None),
-        (_, Some(Entry::Dir)) => return Err(WriteError::IsADir(local)),
-        (_, Some(Entry::Special)) => return Err(WriteError::NotARegularFile(local)),
-        _ => {}
+    if !needs_change(planned, &found, target.entry_before_plan(path).ok(), &local)? {
+        return Ok(None);
     }
-    let mut is_edit = false;
-    if let Planned::File {
-        origin: Some(origin),
-        rewrite,
-        mode,
-        ..
-    } = planned
-        && origin.path == *path
-    {
-        if *rewrite == Rewrite::unchanged(origin.id.len) && *mode == origin.mode {
-            return Ok(None);
+    let (mut warnings, mut before_edit) = (Vec::new(), None);
+    let wanted = match planned {
+        Planned::Removed => WantedState::RemovedByPlan,
+        Planned::Link(to) => WantedState::Link(to.clone()),
+        Planned::Dir => WantedState::Dir(None),
+        // An existing directory keeps its mode, unless that exposes the copy to more users.
+        Planned::CopiedDir(origin) if found == Some(Entry::Dir) => {
+            if let Some(original) = dir_attributes(target, origin)?
+                && let Some(mode) = dirs::restricted_mode(&local, &original).at(&local)?
+            {
+                WantedState::RestrictedDir { mode }
+            } else {
+                return Ok(None);
+            }
         }
-        is_edit = true;
-    }
-    let mut warnings = Vec::new();
-    let (wanted, old_hash) = wanted_state(target, &local, planned, is_edit, &mut warnings)?;
+        Planned::CopiedDir(origin) => {
+            let original = dir_attributes(target, origin)?;
+            let added_mode = origin.added_mode;
+            WantedState::Dir(original.map(|it| it.for_dir_copy(added_mode, &local, &mut warnings)))
+        }
+        Planned::File {
+            origin,
+            rewrite,
+            mode,
+            ..
+        } => {
+            let edited = origin.as_ref().filter(|origin| origin.path == *path);
+            if let Some(old) = edited
+                && *rewrite == Rewrite::unchanged(old.id.len)
+                && *mode == old.mode
+            {
+                return Ok(None);
+            }
+            let is_edit = edited.is_some();
+            let base = base_of(target, origin.as_ref()).at(&local)?;
+            let (content, attributes) = open_base(&base, *mode, is_edit, &local, &mut warnings)?;
+            let (origin_fingerprint, fingerprint) = fingerprints(&*content, rewrite).at(&local)?;
+            before_edit = is_edit.then_some(origin_fingerprint);
+            WantedState::File(NewFile {
+                base,
+                rewrite: rewrite.clone(),
+                fingerprint,
+                attributes,
+            })
+        }
+    };
     let step = WriteStep {
         path: local,
         found,
         wanted,
     };
+    // The journal cannot hold a directory's mode.
     let mut record = None;
-    if journal.is_some() {
-        let before_edit = if is_edit { old_hash } else { None };
+    if journal.is_some() && !matches!(step.wanted, WantedState::RestrictedDir { .. }) {
         record = Some(journal_record(&step, before_edit, &mut warnings)?);
     }
     Ok(Some(Prepared {
@@ -88,31 +102,27 @@ pub fn prepare(
     }))
 }
 
-/// Prepares the step for a directory that is copied onto an existing one.
-///
-/// The existing directory keeps its mode, unless more users could then read the copy than the
-/// original. The step is not journaled, because the journal cannot hold a directory's mode.
-fn prepare_existing_dir(
-    target: &Target,
-    origin: &DirOrigin,
-    local: Name,
-) -> Result<Option<Prepared>, WriteError> {
-    let Some(original) = dir_attributes(target, origin)? else {
-        return Ok(None);
-    };
-    let Some(mode) = dirs::restricted_mode(&local, &original).at(&local)? else {
-        return Ok(None);
-    };
-    let step = WriteStep {
-        path: local,
-        found: Some(Entry::Dir),
-        wanted: WantedState::RestrictedDir { mode },
-    };
-    Ok(Some(Prepared {
-        step,
-        record: None,
-        warnings: Vec::new(),
-    }))
+/// Whether `planned` may still have to be done. Fails if the entry that was `found` cannot be
+/// replaced, or is not the one that the plan `expected`.
+fn needs_change(
+    planned: &Planned,
+    found: &Option<Entry>,
+    expected: Option<Entry>,
+    local: &Name,
+) -> Result<bool, WriteError> {
+    match (planned, found) {
+        (Planned::Dir, Some(Entry::Dir)) => Ok(false),
+        (Planned::CopiedDir(_), Some(Entry::Dir)) => Ok(true),
+        (Planned::Link(new), Some(Entry::Link(old))) if new == old => Ok(false),
+        _ if *found != expected => Err(WriteError::ChangedSincePlan(local.clone())),
+        (Planned::Dir | Planned::CopiedDir(_), Some(Entry::File { .. } | Entry::Special)) => {
+            Err(WriteError::NotADir(local.clone()))
+        }
+        (Planned::Removed, None) => Ok(false),
+        (_, Some(Entry::Dir)) => Err(WriteError::IsADir(local.clone())),
+        (_, Some(Entry::Special)) => Err(WriteError::NotARegularFile(local.clone())),
+        _ => Ok(true),
+    }
 }
 
 /// `None` for a directory inside an archive.
@@ -123,64 +133,38 @@ fn dir_attributes(target: &Target, origin: &DirOrigin) -> Result<Option<Attribut
     dirs::read_attributes(&path).at(&path).map(Some)
 }
 
-/// Returns what should be at `local` afterward and, for a file, the fingerprint of its origin.
-fn wanted_state(
-    target: &Target,
-    local: &Name,
-    planned: &Planned,
-    is_edit: bool,
-    warnings: &mut Vec<WriteWarning>,
-) -> Result<(WantedState, Option<u128>), WriteError> {
-    let (origin, rewrite, mode) = match planned {
-        Planned::Dir => return Ok((WantedState::Dir(None), None)),
-        Planned::CopiedDir(origin) => {
-            let original = dir_attributes(target, origin)?;
-            let attributes =
-                original.map(|original| original.for_dir_copy(origin.added_mode, local, warnings));
-            return Ok((WantedState::Dir(attributes), None));
-        }
-        Planned::Removed => return Ok((WantedState::RemovedByPlan, None)),
-        Planned::Link(to) => return Ok((WantedState::Link(to.clone()), None)),
-        Planned::File {
-            origin,
-            rewrite,
-            mode,
-            ..
-        } => (origin, rewrite.clone(), *mode),
+/// Where the kept ranges of a rewrite are read from: a file on disk, or a member of an archive.
+fn base_of(target: &Target, origin: Option<&FileRef>) -> std::io::Result<Base> {
+    let Some(origin) = origin else {
+        return Ok(Base::empty());
     };
-    let base = match origin {
-        Some(origin) => as_base(target, origin).at(local)?,
-        None => Base::empty(),
-    };
-    let (content, attributes): (Arc<dyn Source>, _) = match &base {
-        Base::OnDisk { path, id } => {
-            let opened = new_file::open_unchanged(path, id)?;
-            let original = Attributes::read(&opened.file, path).at(path)?;
-            let attributes = if is_edit {
-                Attributes { mode, ..original }
-            } else {
-                original.for_copy(mode, local, warnings)
-            };
-            (Arc::new(opened), attributes)
-        }
-        Base::Opened(content) => (content.clone(), Attributes::new(mode)),
-    };
-    let (origin_fingerprint, fingerprint) = fingerprints(&*content, &rewrite).at(local)?;
-    let file = NewFile {
-        base,
-        rewrite,
-        fingerprint,
-        attributes,
-    };
-    Ok((WantedState::File(file), Some(origin_fingerprint)))
-}
-
-fn as_base(target: &Target, origin: &FileRef) -> std::io::Result<Base> {
     let id = origin.id;
     match target.local_path(&origin.path).map(Name::from_os) {
         Some(path) => Ok(Base::OnDisk { path, id }),
         None => target.open_before_plan(origin).map(Base::Opened),
     }
+}
+
+/// Returns the content of `base`, and the attributes that the new file at `local` gets from it.
+fn open_base(
+    base: &Base,
+    mode: u32,
+    is_edit: bool,
+    local: &Name,
+    warnings: &mut Vec<WriteWarning>,
+) -> Result<(Arc<dyn Source>, Attributes), WriteError> {
+    let (path, id) = match base {
+        Base::OnDisk { path, id } => (path, id),
+        Base::Opened(content) => return Ok((content.clone(), Attributes::new(mode))),
+    };
+    let opened = new_file::open_unchanged(path, id)?;
+    let original = Attributes::read(&opened.file, path).at(path)?;
+    let attributes = if is_edit {
+        Attributes { mode, ..original }
+    } else {
+        original.for_copy(mode, local, warnings)
+    };
+    Ok((Arc::new(opened), attributes))
 }
 
 /// Records how to reverse `step`. For an edit, `before_edit` is the old file's fingerprint, and

@@ -1,4 +1,6 @@
-//! Carries out one *step* of a transaction, the change to one path, and can take it back.
+//! Carries out one *step* of a transaction, which changes a path from what was `found` there to
+//! what is `wanted`. To *revert* is to take a step back because its transaction failed. *Undo* is
+//! the user's command, whose steps come through here like any others.
 //!
 //! `transaction` calls these methods on all steps, phase by phase:
 //!
@@ -19,11 +21,10 @@ use crate::vfs::Entry;
 
 pub struct StagedStep<'a> {
     pub step: &'a WriteStep,
-    /// The directory that holds the step's temporary files.
     pub staging_dir: Name,
     pub warnings: Vec<WriteWarning>,
     /// The new file or symlink, until it is renamed into place.
-    staged: Option<TempPath>,
+    new_entry: Option<TempPath>,
     /// The file or symlink that the step replaces or removes.
     backup: Option<TempPath>,
     /// The attributes of the directory that the step removes or makes stricter.
@@ -54,7 +55,7 @@ impl<'a> StagedStep<'a> {
             step,
             staging_dir,
             warnings: Vec::new(),
-            staged: None,
+            new_entry: None,
             backup: None,
             old_dir,
             old_mac,
@@ -65,7 +66,7 @@ impl<'a> StagedStep<'a> {
     /// Creates the new file or symlink under a temporary name.
     pub fn write_new(&mut self) -> Result<(), WriteError> {
         let (path, dir) = (&self.step.path, &self.staging_dir);
-        self.staged = match &self.step.wanted {
+        self.new_entry = match &self.step.wanted {
             WantedState::Link(to) => Some(TempPath::symlink(dir, to).at(path)?),
             WantedState::File(file) => Some(file.stage(dir, path, &mut self.warnings)?),
             _ => None,
@@ -75,23 +76,20 @@ impl<'a> StagedStep<'a> {
 
     /// Hard-links to the file that `source` has written. If that fails, writes a separate file.
     pub fn link_to_new_file_of(&mut self, source: &Self) -> Result<(), WriteError> {
-        let shared = source.staged.as_ref().expect("it has written a file");
+        let shared = source.new_entry.as_ref().expect("it has written a file");
         match TempPath::hard_link(&self.staging_dir, shared.path()) {
-            Ok(link) => self.staged = Some(link),
+            Ok(link) => self.new_entry = Some(link),
             Err(error) => {
-                self.warnings.push(WriteWarning::HardLinkFailed {
-                    path: self.step.path.clone(),
-                    other: source.step.path.clone(),
-                    error,
-                });
+                let (path, other) = (self.step.path.clone(), source.step.path.clone());
+                let warning = WriteWarning::HardLinkFailed { path, other, error };
+                self.warnings.push(warning);
                 self.write_new()?;
             }
         }
         Ok(())
     }
 
-    /// Removes the protection that a copy inherited from its original, so that `undo` can delete
-    /// the copy.
+    /// Lets an undo delete a copy that inherited an ACL, flag or read-only mode that forbids it.
     pub fn allow_removal(&self) {
         self.old_mac.allow_removal(&self.step.path);
         if self.step.undoes_creation()
@@ -116,7 +114,7 @@ impl<'a> StagedStep<'a> {
         Ok(())
     }
 
-    /// Makes the change visible: renames, creates or removes the path.
+    /// Changes the path. A directory that cannot be restricted, or is not empty, gets a warning.
     pub fn install(&mut self) -> Result<(), WriteError> {
         let (path, found, wanted) = (&self.step.path, &self.step.found, &self.step.wanted);
         // The locks exclude only other dyldoc processes. A linker may have replaced the file.
@@ -138,8 +136,8 @@ impl<'a> StagedStep<'a> {
         }
         match wanted {
             WantedState::File(_) | WantedState::Link(_) => {
-                let staged = self.staged.take().expect("it was written earlier");
-                staged.rename_to(path).at(path)?
+                let new_entry = self.new_entry.take().expect("it was written earlier");
+                new_entry.rename_to(path).at(path)?
             }
             WantedState::Dir(None) => fs::create_dir(path.as_path()).at(path)?,
             // A copied directory stays private until it gets its original's attributes.
@@ -176,20 +174,22 @@ impl<'a> StagedStep<'a> {
         }
         let (path, wanted) = (&self.step.path, &self.step.wanted);
         if let Some(backup) = self.backup.take() {
+            // The path was a file or symlink, which `rename` cannot put over a directory.
             if let WantedState::Dir(_) = wanted {
                 // The directory is absent if creating it is what failed.
                 let _ = fs::remove_dir(path.as_path());
             }
             backup.rename_to(path)?;
         } else {
-            // The path was absent, or was a directory, which has no backup and is created again.
             match (wanted, &self.old_dir) {
+                // The path was a directory. `set_final_attributes` restores a removed one's mode.
                 (WantedState::Link(_), Some(_)) => {
                     let _ = fs::remove_file(path.as_path());
                     dirs::create_private(path)?
                 }
                 (WantedState::RestrictedDir { .. }, Some(old)) => dirs::set_mode(path, old.mode)?,
                 (WantedState::RemovedByUndo, _) => dirs::create_private(path)?,
+                // The path was absent.
                 (WantedState::Dir(_), _) => fs::remove_dir(path.as_path())?,
                 _ => fs::remove_file(path.as_path())?,
             }
@@ -198,8 +198,8 @@ impl<'a> StagedStep<'a> {
         Ok(())
     }
 
-    /// Sets the attributes that would have prevented a rename. If the step was reverted or never
-    /// applied, restores the attributes that [`Self::allow_removal`] removed.
+    /// Sets the attributes that would have prevented a rename, such as macOS's immutable flag. If
+    /// the step was reverted or never applied, restores what [`Self::allow_removal`] removed.
     pub fn set_final_attributes(&mut self) {
         let (path, warnings) = (&self.step.path, &mut self.warnings);
         if self.status == StepStatus::Applied {

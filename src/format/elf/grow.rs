@@ -49,16 +49,16 @@ pub fn store(editor: &mut ElfEditor, mut tables: EditedTables) -> Result<(), Edi
         let why = "it is built for MIPS, where the entries of the dynamic section cannot be moved";
         return Err(rejected(why));
     }
-    // An interpreter path that fits is overwritten in place.
-    if let Some(old) = editor.headers.segment(PT_INTERP).cloned()
+    // An interpreter path that fits is overwritten in place, and needs no further work.
+    if let Some(path) = &tables.interpreter
+        && let Some(old) = editor.headers.segment(PT_INTERP).cloned()
+        && (path.len() as u64) < old.p_filesz
         && old.p_filesz <= PATH_MAX
-        && let Some(path) = tables
-            .interpreter
-            .take_if(|path| path.len() < old.p_filesz as usize)
     {
         let mut bytes = path.to_vec();
         bytes.resize(old.p_filesz as usize, 0);
         editor.write(old.p_offset, &bytes)?;
+        tables.interpreter = None;
     }
     // `>=`, because the final `DT_NULL` needs a slot too.
     let dynamic_outgrew = tables.dynamic.entries.len() >= dynamic_slots(editor)?;
@@ -78,11 +78,9 @@ fn dynamic_segment(editor: &ElfEditor) -> Result<ProgramHeader, EditError> {
     segment.ok_or_else(|| rejected("it has no dynamic section"))
 }
 
-/// The dynamic section's range in the file.
 fn dynamic_range(editor: &ElfEditor) -> Result<Range<u64>, EditError> {
-    let (segment, what) = (dynamic_segment(editor)?, "the dynamic section");
-    let headers = &editor.headers;
-    Ok(headers.locate(segment.p_vaddr, segment.p_filesz, what)?)
+    let (segment, headers) = (dynamic_segment(editor)?, &editor.headers);
+    Ok(headers.locate(segment.p_vaddr, segment.p_filesz, "the dynamic section")?)
 }
 
 /// How many entries fit in the dynamic section, including the final `DT_NULL`.
@@ -94,7 +92,7 @@ fn dynamic_slots(editor: &ElfEditor) -> Result<usize, EditError> {
     Ok((bytes.end - bytes.start) as usize / Dyn::size(editor.headers.ctx.container))
 }
 
-/// Moves the tables that no longer fit to a segment at the end of the file.
+/// Carries out the four steps above.
 fn grow(
     editor: &mut ElfEditor,
     tables: &mut EditedTables,
@@ -105,23 +103,17 @@ fn grow(
     let old_dynamic = dynamic_segment(editor)?;
     // A wrong `DT_STRSZ` could include other tables, so the old string table is cleared only if a
     // section confirms its size.
-    let is_size_confirmed = editor.stored_sections().any(|each| {
-        each.sh_type == SHT_STRTAB
-            && *old_strings == (each.sh_offset..each.sh_offset + each.sh_size)
-    });
+    let is_size_confirmed = editor
+        .stored_sections()
+        .any(|s| s.sh_type == SHT_STRTAB && *old_strings == (s.sh_offset..s.sh_offset + s.sh_size));
     let segment = match TableSegment::reopen(editor, old_strings) {
         Some(segment) => segment,
         None => TableSegment::add(editor, dynamic, tables.clears_old_tables)?,
     };
     if dynamic_outgrew {
-        let padding = editor.rewrite.len().next_multiple_of(DYNAMIC_ALIGN) - editor.rewrite.len();
-        segment.append(editor, &vec![0; padding as usize]);
-        let slots = dynamic.entries.len() + 1 + SPARE_ENTRIES;
-        let len = slots * Dyn::size(editor.headers.ctx.container);
-        let placement = segment.append(editor, &vec![0; len]);
-        editor.repoint_segment(PT_DYNAMIC, placement);
+        move_dynamic(editor, &segment, dynamic.entries.len());
     }
-    // Adding the segment may also have moved the dynamic section, which the loader writes to.
+    // `TableSegment::add` can move the dynamic section too. The loader writes to that section.
     if dynamic_segment(editor)?.p_vaddr != old_dynamic.p_vaddr {
         editor.headers.segments[segment.index].p_flags |= PF_W;
         fill_emptied_segment(editor, &old_dynamic);
@@ -142,6 +134,15 @@ fn grow(
     section_table::append(editor)
 }
 
+/// Reserves space in `segment` for the dynamic section. [`store`] writes the entries afterward.
+fn move_dynamic(editor: &mut ElfEditor, segment: &TableSegment, entry_count: usize) {
+    let padding = editor.rewrite.len().next_multiple_of(DYNAMIC_ALIGN) - editor.rewrite.len();
+    segment.append(editor, &vec![0; padding as usize]);
+    let len = (entry_count + 1 + SPARE_ENTRIES) * Dyn::size(editor.headers.ctx.container);
+    let placement = segment.append(editor, &vec![0; len]);
+    editor.repoint_segment(PT_DYNAMIC, placement);
+}
+
 /// Stores the grown string table in `segment`. `strings` begins with the old table, so if that
 /// already ends the segment, only the added strings are appended.
 fn append_strings(
@@ -152,10 +153,10 @@ fn append_strings(
 ) -> Result<(), EditError> {
     let old = editor.headers.string_table(dynamic)?;
     let old_address = dynamic.get(DT_STRTAB).unwrap_or(0);
-    let is_last = dynamic.get(DT_STRSZ).is_some()
+    let ends_segment = dynamic.get(DT_STRSZ).is_some()
         && old.start >= editor.headers.segments[segment.index].p_offset
         && old.end == editor.rewrite.len();
-    let new = if is_last && let Some(added) = strings.get((old.end - old.start) as usize..) {
+    let new = if ends_segment && let Some(added) = strings.get((old.end - old.start) as usize..) {
         segment.append(editor, added);
         Placement {
             offset: old.start,

@@ -1,8 +1,9 @@
-//! Lists the regions of the file that follow the program headers, and whether each can move.
+//! Lists the regions of the file that follow the program headers, and whether each can move out of
+//! the way of one more header. Only *tables* can move: structures, such as `.interp` and `.dynsym`,
+//! that nothing but headers and dynamic entries point to.
 //!
-//! The regions come from the section headers. In a file without sections, they are inferred from
-//! the program headers and the dynamic section. Only *tables* can move: structures, such as
-//! `.interp` and `.dynsym`, that nothing but headers and dynamic entries point to.
+//! The regions come from the section headers, or are inferred if the file has none. They may
+//! overlap. `needed` is the range of the file that the new program headers would take.
 
 use std::ops::Range;
 
@@ -17,7 +18,7 @@ use super::{relocations, section_table};
 use crate::format::is_all_zeros;
 use crate::model::Unreadable;
 
-/// The dynamic tags that point to movable tables.
+/// The dynamic tags that point to tables.
 pub const TABLE_TAGS: [u64; 7] = [
     DT_HASH,
     DT_GNU_HASH,
@@ -27,8 +28,7 @@ pub const TABLE_TAGS: [u64; 7] = [
     DT_VERNEED,
     DT_VERDEF,
 ];
-/// The types of the sections that hold movable tables.
-const TABLE_TYPES: [u32; 9] = [
+const TABLE_SECTION_TYPES: [u32; 9] = [
     SHT_NOTE,
     SHT_DYNAMIC,
     SHT_HASH,
@@ -57,10 +57,14 @@ impl Region {
         let bytes = start..start + len;
         Self { bytes, can_move }
     }
+
+    /// Code or data of unknown length. One byte is enough to mark the place as occupied.
+    fn obstacle_at(start: u64) -> Self {
+        Self::new(start, 1, false)
+    }
 }
 
-/// Returns the regions in file order. `needed` is the range needed for new program headers, and any
-/// part of it that no region covers is free.
+/// Returns the regions in file order. Any part of `needed` that none of them covers is free.
 pub fn list(
     editor: &ElfEditor,
     dynamic: &Dynamic,
@@ -82,17 +86,17 @@ fn segment_region(segment: &ProgramHeader) -> Option<Region> {
     is_content.then(|| Region::new(segment.p_offset, segment.p_filesz, can_move))
 }
 
-/// Lists the regions by the section headers. The section header table itself, which Go's linker
-/// puts at the front, is not listed, because it is written again at the end of the file.
+/// The section header table itself, which Go's linker puts at the front, is not listed, because it
+/// is written again at the end of the file.
 fn from_sections(editor: &ElfEditor) -> Vec<Region> {
     let interpreter = editor.headers.segment(PT_INTERP).map(|s| s.p_offset);
-    // The filler section from an earlier edit covers only free bytes.
+    // An earlier edit may have left a dummy section after the headers. Its bytes are free.
     let filler = section_table::find(editor, section_table::HEADER_FILLER)
         .map(|index| &editor.sections[index]);
     let mut regions = Vec::new();
     for section in editor.stored_sections().filter(|&s| Some(s) != filler) {
-        let is_table =
-            TABLE_TYPES.contains(&section.sh_type) || Some(section.sh_offset) == interpreter;
+        let is_table = TABLE_SECTION_TYPES.contains(&section.sh_type)
+            || Some(section.sh_offset) == interpreter;
         let can_move = is_table && section.is_alloc();
         regions.push(Region::new(section.sh_offset, section.sh_size, can_move));
     }
@@ -104,8 +108,8 @@ fn from_sections(editor: &ElfEditor) -> Vec<Region> {
     regions
 }
 
-/// Infers the regions from the program headers and the dynamic section. Bytes that neither accounts
-/// for may be code or data, and cannot move.
+/// Infers the regions from the program headers and the dynamic section, which gives the start of
+/// each table but only a lower bound on its length. Bytes beyond that may be code or data.
 fn infer_without_sections(
     editor: &ElfEditor,
     dynamic: &Dynamic,
@@ -113,35 +117,34 @@ fn infer_without_sections(
 ) -> Result<Vec<Region>, Unreadable> {
     let headers = &editor.headers;
     let mut regions: Vec<Region> = headers.segments.iter().filter_map(segment_region).collect();
-    for tag in FIXED_TAGS {
-        if let Some(address) = dynamic.get(tag)
-            && let Ok(rest) = headers.rest_of_mapping(address, "a table")
-        {
-            // The length does not matter: one fixed byte is enough to mark the place as occupied.
-            regions.push(Region::new(rest.start, 1, false));
+    for address in FIXED_TAGS.into_iter().filter_map(|tag| dynamic.get(tag)) {
+        if let Ok(rest) = headers.rest_of_mapping(address, "a table") {
+            regions.push(Region::obstacle_at(rest.start));
         }
     }
-    // For each table whose exact length no header gives: its index, and the end of its segment.
+    // The tables that may be longer than listed: each one's index, and the end of its segment.
     let mut open_ended = Vec::new();
     for tag in TABLE_TAGS {
         let Some(address) = dynamic.get(tag) else {
             continue;
         };
-        let rest =
-            headers.rest_of_mapping(address, "a table that the dynamic section points to")?;
-        let len = min_len(editor, dynamic, tag)?.clamp(1, rest.end - rest.start);
+        let what = "a table that the dynamic section points to";
+        let rest = headers.rest_of_mapping(address, what)?;
+        let len = min_table_len(editor, dynamic, tag)?.clamp(1, rest.end - rest.start);
         if tag != DT_STRTAB {
             open_ended.push((regions.len(), rest.end));
         }
         regions.push(Region::new(rest.start, len, true));
     }
+    // This must use the lower bounds, or a table would hide code that follows it.
     let unknown = first_unknown_byte(editor, &regions, needed)?;
-    // Copying too much is harmless, so extend each such table to the start of the next region.
+    // Copying too little would break a table, so extend it to the start of the next region.
     for (index, segment_end) in open_ended {
         let next = next_start(&regions, regions[index].bytes.start).unwrap_or(segment_end);
-        regions[index].bytes.end = regions[index].bytes.end.max(next.min(segment_end));
+        let table = &mut regions[index].bytes;
+        table.end = table.end.max(next.min(segment_end));
     }
-    regions.extend(unknown.map(|at| Region::new(at, 1, false)));
+    regions.extend(unknown.map(Region::obstacle_at));
     Ok(regions)
 }
 
@@ -172,8 +175,7 @@ fn first_unknown_byte(
     Ok(None)
 }
 
-/// A lower bound on the length of the table that `tag` points to.
-fn min_len(editor: &ElfEditor, dynamic: &Dynamic, tag: u64) -> Result<u64, Unreadable> {
+fn min_table_len(editor: &ElfEditor, dynamic: &Dynamic, tag: u64) -> Result<u64, Unreadable> {
     let value = |tag| dynamic.get(tag).unwrap_or(0);
     Ok(match tag {
         DT_HASH | DT_GNU_HASH => hash::table_len(&editor.headers, tag, value(tag))?,
@@ -182,7 +184,7 @@ fn min_len(editor: &ElfEditor, dynamic: &Dynamic, tag: u64) -> Result<u64, Unrea
         DT_VERSYM => symbol_count(editor, dynamic)? * 2,
         DT_VERNEED => value(DT_VERNEEDNUM).saturating_mul(MIN_VERNEED_LEN),
         DT_VERDEF => value(DT_VERDEFNUM).saturating_mul(MIN_VERDEF_LEN),
-        _ => value(DT_STRSZ),
+        _ => value(DT_STRSZ), // DT_STRTAB, whose length is exact
     })
 }
 

@@ -2,7 +2,8 @@
 //! because the loader reaches them only through a program header or a dynamic entry.
 //!
 //! The segment's program header needs space, so the tables that follow the program headers are the
-//! first to move in (`phdr_space`). `grow` then appends the tables that an edit has enlarged.
+//! first to move in (`phdr_space`). `grow` then appends the tables that an edit has enlarged:
+//! `headers | .interp | code` becomes `longer headers | code | .interp, enlarged tables`.
 
 use std::ops::Range;
 
@@ -37,22 +38,22 @@ impl TableSegment {
     /// Such a segment is last both in the file and in memory, is not executable, and ends with the
     /// string table (at `strings`), the dynamic section or the interpreter path.
     pub fn reopen(editor: &mut ElfEditor, strings: &Range<u64>) -> Option<Self> {
-        let (end, memory_end) = (section_table::content_end(editor), memory_end(editor));
+        let (file_end, memory_end) = (section_table::content_end(editor), memory_end(editor));
         let segments = &editor.headers.segments;
-        let ends_with_table = strings.end == end
-            || segments.iter().any(|each| {
-                matches!(each.p_type, PT_DYNAMIC | PT_INTERP)
-                    && each.p_offset + each.p_filesz == end
-            });
+        let mut last_in_file = segments
+            .iter()
+            .filter(|s| s.p_offset + s.p_filesz == file_end);
+        let ends_with_table = strings.end == file_end
+            || last_in_file.any(|s| matches!(s.p_type, PT_DYNAMIC | PT_INTERP));
         if !ends_with_table {
             return None;
         }
-        let index = segments.iter().position(|each| {
+        let index = segments.iter().position(|s| {
             let is_last =
-                each.p_offset + each.p_filesz == end && each.p_vaddr + each.p_filesz == memory_end;
-            each.p_type == PT_LOAD && !each.is_executable() && is_last
+                s.p_offset + s.p_filesz == file_end && s.p_vaddr + s.p_filesz == memory_end;
+            s.p_type == PT_LOAD && !s.is_executable() && is_last
         })?;
-        editor.rewrite.splice(end..editor.rewrite.len(), &[]);
+        editor.rewrite.splice(file_end..editor.rewrite.len(), &[]);
         Some(Self { index })
     }
 
@@ -72,6 +73,7 @@ impl TableSegment {
         let Some(space) = PhdrSpace::find(editor, dynamic)? else {
             return Self::add_with_program_headers(editor);
         };
+        // `space.block` is the range of the tables that are in the new header's way.
         let segment = Self::add_empty(editor, space.block.start % TABLE_ALIGN)?;
         space.move_tables(editor, dynamic, segment.index);
         if clears_old_tables {
@@ -83,10 +85,10 @@ impl TableSegment {
                 (each.p_filesz, each.p_memsz) = (headers_len, headers_len);
             }
         }
-        // patchelf repacks the front of a non-PIE executable, up to `.dynstr` or the first data
-        // section. Once `.dynstr` has moved, it would relocate tables whose pointers it does not
-        // update, and might put the dynamic section in a read-only page. A dummy data section
-        // directly after the headers makes it add a page of its own instead.
+        // A later run of patchelf would repack the front of a non-PIE executable, up to `.dynstr`
+        // or the first data section. With `.dynstr` gone from there, it would go too far: it would
+        // move tables without updating their pointers, and might make the dynamic section
+        // read-only. A dummy data section right after the headers makes it add a page instead.
         if editor.headers.header.e_type == ET_EXEC && editor.has_loaded_sections() {
             section_table::set_filler(editor, HEADER_FILLER, space.spare, SHF_ALLOC);
         }
@@ -101,7 +103,8 @@ impl TableSegment {
     fn add_with_program_headers(editor: &mut ElfEditor) -> Result<Self, EditError> {
         if editor.headers.segment(PT_INTERP).is_some() || editor.has_loaded_sections() {
             return Err(rejected(
-                "it needs another program header, but the bytes after its headers may be code or data, which cannot be moved. Relink it with the new names",
+                "it needs another program header, but the bytes after its headers may be code or \
+                 data, which cannot be moved. Relink it with the new names",
             ));
         }
         let segment = Self::add_empty(editor, 0)?;
@@ -111,7 +114,7 @@ impl TableSegment {
         Ok(segment)
     }
 
-    /// Adds an empty segment on its own page in memory. Its offset modulo `TABLE_ALIGN` is `skew`.
+    /// Adds an empty segment on a new memory page, `skew` bytes past a multiple of `TABLE_ALIGN`.
     fn add_empty(editor: &mut ElfEditor, skew: u64) -> Result<Self, EditError> {
         let p_offset = editor.rewrite.len().next_multiple_of(TABLE_ALIGN) + skew;
         let alignments = editor.headers.loads().map(|load| load.p_align);
@@ -130,9 +133,8 @@ impl TableSegment {
             p_offset,
             p_vaddr,
             p_paddr: p_vaddr,
-            p_filesz: 0,
-            p_memsz: 0,
             p_align,
+            ..ProgramHeader::default()
         };
         segments.insert(index, header);
         Ok(Self { index })
@@ -152,7 +154,6 @@ impl TableSegment {
     }
 }
 
-/// The end of the highest loaded segment in memory.
 fn memory_end(editor: &ElfEditor) -> u64 {
     let loads = editor.headers.loads();
     loads.fold(0, |end, load| end.max(load.p_vaddr + load.p_memsz))

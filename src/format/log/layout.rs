@@ -6,10 +6,10 @@
 //! program or a browser wraps between words instead, which shows when a line stops where no message
 //! can end.
 //!
-//! The *body* of a line is the line without its log prefix, such as a timestamp. Each test below
-//! looks at one break: `line` is the text before it, and `next` is the body of the line after it.
-//! In the examples, `⏎` is the break. `splits_phrase` tells whether `line`, a separator and `next`
-//! together form one of the fixed phrases of a loader's messages across the break.
+//! The *body* of a line is the line without its log prefix, such as a timestamp. Each test looks at
+//! the break before line number `at`: `line` is the text before it, and `next` is the body after
+//! it. In the examples, `⏎` is the break. `splits_phrase` tells whether `line`, a separator and
+//! `next` together form one of the fixed phrases of a loader's messages across the break.
 
 use bstr::ByteSlice;
 use foldhash::HashSet;
@@ -39,49 +39,48 @@ enum LineBreak {
 
 /// Returns the text with wrapped lines joined, and whether there were any.
 pub fn unwrap(text: &[u8]) -> (Vec<u8>, bool) {
-    let page = Page::new(text);
-    let wrap_widths: HashSet<usize> = (1..page.lines.len())
-        .filter(|&at| page.is_hard_wrap(at))
-        .map(|at| page.widths[at - 1])
+    let lines = Lines::new(text);
+    let wrap_widths: HashSet<usize> = (1..lines.texts.len())
+        .filter(|&at| lines.is_certain_hard_wrap(at))
+        .map(|at| lines.widths[at - 1])
         .collect();
 
-    let (mut joined, mut line_start, mut was_wrapped) = (page.lines[0].to_vec(), 0, false);
-    for at in 1..page.lines.len() {
+    let (mut joined, mut line_start, mut was_wrapped) = (lines.texts[0].to_vec(), 0, false);
+    for at in 1..lines.texts.len() {
         let line = tail(&joined[line_start..], TAIL_BYTES);
-        let line_break = page.classify_break(line, at, &wrap_widths);
+        let line_break = lines.classify_break(line, at, &wrap_widths);
         was_wrapped |= line_break != LineBreak::Real;
         match line_break {
-            LineBreak::HardWrap => joined.extend(page.bodies[at]),
+            LineBreak::HardWrap => joined.extend(lines.bodies[at]),
             LineBreak::WordWrap => {
                 joined.truncate(joined.trim_ascii_end().len().max(line_start));
                 joined.push(b' ');
-                joined.extend(page.bodies[at].trim_ascii_start());
+                joined.extend(lines.bodies[at].trim_ascii_start());
             }
             LineBreak::Real => {
                 joined.push(b'\n');
                 line_start = joined.len();
-                joined.extend(page.lines[at]);
+                joined.extend(lines.texts[at]);
             }
         }
     }
     (joined, was_wrapped)
 }
 
-/// The lines of a passage, with the width in characters and the body of each.
-struct Page<'a> {
-    lines: Vec<&'a [u8]>,
-    widths: Vec<usize>,
+struct Lines<'a> {
+    texts: Vec<&'a [u8]>,
+    widths: Vec<usize>, // in characters
     bodies: Vec<&'a [u8]>,
 }
 
-impl<'a> Page<'a> {
+impl<'a> Lines<'a> {
     fn new(text: &'a [u8]) -> Self {
         let lines: Vec<&[u8]> = text.split_str("\n").collect();
         let mut bodies = vec![lines[0]];
         bodies.extend((1..lines.len()).map(|at| prefix::body(&lines, at)));
         Self {
             widths: lines.iter().map(|line| line.chars().count()).collect(),
-            lines,
+            texts: lines,
             bodies,
         }
     }
@@ -89,12 +88,10 @@ impl<'a> Page<'a> {
     /// Classifies the break before line `at`. `line` includes the lines already joined to it.
     fn classify_break(&self, line: &[u8], at: usize, wrap_widths: &HashSet<usize>) -> LineBreak {
         let (next, width) = (self.bodies[at], self.widths[at - 1]);
+        let fills_wrap_width = wrap_widths.contains(&width) && self.widths[at] <= width;
         if next.is_empty() || (begins_line(next) && !splits_phrase(line, b" ", next)) {
             LineBreak::Real
-        } else if splits_phrase(line, b"", next)
-            || (wrap_widths.contains(&width) && self.widths[at] <= width)
-            || continues_opened_path(line, next)
-        {
+        } else if fills_wrap_width || splits_phrase(line, b"", next) || splits_dlopen(line, next) {
             LineBreak::HardWrap
         } else if splits_phrase(line, b" ", next.trim_ascii_start()) || needs_next_word(line, next)
         {
@@ -110,8 +107,8 @@ impl<'a> Page<'a> {
     }
 
     /// Whether line `at` certainly continues the line before it, which was cut at a fixed width.
-    fn is_hard_wrap(&self, at: usize) -> bool {
-        let line = tail(self.lines[at - 1], TAIL_BYTES);
+    fn is_certain_hard_wrap(&self, at: usize) -> bool {
+        let line = tail(self.texts[at - 1], TAIL_BYTES);
         let (next, width) = (self.bodies[at], self.widths[at - 1]);
         if width < MIN_WIDTH || self.widths[at] > width || next.is_empty() {
             return false;
@@ -119,12 +116,10 @@ impl<'a> Page<'a> {
         if splits_phrase(line, b"", next) {
             return true;
         }
-        if splits_phrase(line, b" ", next) {
-            return false;
-        }
         // A wider line nearby shows that nothing wraps at this width.
         let nearby = &self.widths[at.saturating_sub(2)..self.widths.len().min(at + 2)];
-        if nearby.iter().any(|&other| other > width) || begins_line(next) {
+        let has_wider_neighbor = nearby.iter().any(|&other| other > width);
+        if has_wider_neighbor || splits_phrase(line, b" ", next) || begins_line(next) {
             return false;
         }
         if closes_tried_path(line, next) {
@@ -133,11 +128,7 @@ impl<'a> Page<'a> {
         if is_in_message(line) {
             return closes_bracket(line, next) || self.splits_name(line, at);
         }
-        // glibc starts a message with the program's path, which may fill the whole first line:
-        // `/long/path/to/to⏎ol: error while loading shared libraries`.
-        self.widths[at] == width
-            && pattern!(r"^[^:/.][^:]*: (?:error while|symbol look|/)").is_match(next)
-            && pattern!(r"(?:^| )/[^:]*$").is_match(line)
+        self.widths[at] == width && splits_program_path(line, next)
     }
 
     /// Whether the break before line `at` is inside a path or a symbol, or directly after one.
@@ -177,17 +168,17 @@ impl<'a> Page<'a> {
         }
         // Any lone word could be the rest of a name, so that needs a second sign of wrapping.
         may_be_rest_of_name(next)
-            && (left.ends_with(b"/") || next.contains_str(": ") || self.looks_wrapped(at))
+            && (left.ends_with(b"/") || next.contains_str(": ") || self.has_shape_of_wrap(at))
     }
 
     /// Whether the layout suggests a wrap before line `at`: two lines of equal width, a line
     /// between two fields of a dyld message, or a usual terminal width.
-    fn looks_wrapped(&self, at: usize) -> bool {
+    fn has_shape_of_wrap(&self, at: usize) -> bool {
         let (next, width) = (self.bodies[at], self.widths[at - 1]);
-        let field =
+        let dyld_field =
             pattern! { REFERENCED_FROM.trim_end(), "|", REASON.trim_end(), "|Expected [ia]" };
-        let following = self.lines.get(at + 1);
-        if self.widths[at] == width || following.is_some_and(|line| field.is_match(line)) {
+        let after_next = self.texts.get(at + 1);
+        if self.widths[at] == width || after_next.is_some_and(|line| dyld_field.is_match(line)) {
             return true;
         }
         let prefix_width = self.widths[at] - next.chars().count();
@@ -233,19 +224,28 @@ fn is_in_message(line: &[u8]) -> bool {
     parts.is_match(line)
 }
 
+/// glibc starts a message with the program's path, which may fill the whole first line:
+/// `/long/path/to/to⏎ol: error while loading shared libraries`.
+fn splits_program_path(line: &[u8], next: &[u8]) -> bool {
+    pattern!(r"^[^:/.][^:]*: (?:error while|symbol look|/)").is_match(next)
+        && pattern!(r"(?:^| )/[^:]*$").is_match(line)
+}
+
 /// Whether `line` leaves a path open in quotes or in `dlopen`'s parentheses, and `next` closes it.
 fn closes_bracket(line: &[u8], next: &[u8]) -> bool {
-    // `dlopen(/opt/li⏎bz.dylib, 2):`, then ` '/opt/li⏎bz.dylib'` in single and in double quotes.
+    // `dlopen(/opt/li⏎bz.dylib, 2):`
     (pattern!(DLOPEN, "[^)]*$").is_match(line) && pattern!(r"^[^(:]*\)(?::|$)").is_match(next))
+        // ` '/opt/li⏎bz.dylib'`
         || (pattern!(r" '[/@_][^']*$").is_match(line)
             && pattern!(r"^[^':]*'(?:\W|$)").is_match(next))
+        // ` "/opt/li⏎bz.dylib"`, whose slashes may be escaped as in JSON
         || (pattern!(r#" "(?:\\?/|@)[^"]*$"#).is_match(line)
             && pattern!(r#"^[^":]*"(?:\W|$)"#).is_match(next))
 }
 
 /// Whether `line` ends at a hyphen or slash in `dlopen`'s path, where a browser or a mail program
 /// would break it: `dlopen(/opt/site-⏎packages/a.so, 2): `.
-fn continues_opened_path(line: &[u8], next: &[u8]) -> bool {
+fn splits_dlopen(line: &[u8], next: &[u8]) -> bool {
     pattern!(r"dlopen\([^)]*[-/]$").is_match(line) && pattern!(r"^[^(:]*, \w+\): ").is_match(next)
 }
 

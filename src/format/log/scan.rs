@@ -3,7 +3,7 @@
 //! The input is read in blocks and searched for *markers*, which are rare substrings of the
 //! loaders' messages. A *passage* is a run of marked lines that are close together, with a few
 //! lines of context. Each message in it gets a *fingerprint*, so that the caller can skip a passage
-//! that only repeats earlier messages.
+//! that only repeats earlier messages. All offsets are into `bytes`, a sliding window on the input.
 
 use std::io::{self, Read};
 use std::ops::{ControlFlow, Range};
@@ -15,9 +15,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::markers::{self, MARKER_BYTES, MarkerHit};
 
 /// The longest passage. It fits a message that lists every rpath of a large Bazel test.
-const MAX_BYTES: usize = 512 << 10;
+const MAX_PASSAGE_BYTES: usize = 512 << 10;
 /// Once a passage is this long, it ends where the next message begins.
-const ENOUGH_BYTES: usize = 32 << 10;
+const LONG_PASSAGE_BYTES: usize = 32 << 10;
 /// How far apart the marked lines of one passage may be, and how much context is kept around them.
 const NEAR_LINES: usize = 16;
 const NEAR_BYTES: usize = 16 << 10;
@@ -27,8 +27,8 @@ pub struct Passage<'a> {
     bytes: &'a [u8],
     /// From the first marker to the end of the last marked line.
     marked: Range<usize>,
-    /// The bytes that belong to no other passage, from which the context is taken.
-    free: Range<usize>,
+    /// The most that the context may cover without reaching into another passage.
+    context: Range<usize>,
     /// For each message, a hash of its marked lines without their timestamps and process IDs.
     pub fingerprints: &'a [u64],
 }
@@ -36,12 +36,12 @@ pub struct Passage<'a> {
 impl Passage<'_> {
     /// Returns the marked lines, with the lines between and around them.
     pub fn text(&self) -> &[u8] {
-        let (bytes, marked) = (self.bytes, &self.marked);
-        let earliest = self.free.start.max(marked.start.saturating_sub(NEAR_BYTES));
+        let (bytes, marked, context) = (self.bytes, &self.marked, &self.context);
+        let earliest = context.start.max(marked.start.saturating_sub(NEAR_BYTES));
         let before = memrchr_iter(b'\n', &bytes[earliest..marked.start]).nth(NEAR_LINES);
-        let after = memchr_iter(b'\n', &bytes[marked.end..self.free.end]).nth(NEAR_LINES);
+        let after = memchr_iter(b'\n', &bytes[marked.end..context.end]).nth(NEAR_LINES);
         let start = before.map_or(earliest, |newline| earliest + newline + 1);
-        let end = after.map_or(self.free.end, |newline| marked.end + newline);
+        let end = after.map_or(context.end, |newline| marked.end + newline);
         &bytes[start..end]
     }
 }
@@ -52,23 +52,24 @@ pub fn passages(
     visit: &mut dyn FnMut(&Passage) -> ControlFlow<()>,
 ) -> io::Result<ControlFlow<()>> {
     let (mut bytes, mut fingerprints) = (Vec::new(), Vec::new());
-    // Both are offsets in `bytes`: where the search continues, and where the last passage ended.
+    // Where the search continues, and where the last passage ended.
     let (mut cursor, mut previous_end) = (0, 0);
     let mut is_eof = false;
     loop {
         match MarkerHit::find(&bytes, cursor..bytes.len()) {
             Some(hit) if !hit.starts_passage(&bytes) => cursor = hit.at + 1,
-            Some(hit) if is_eof || bytes.len() - hit.at > MAX_BYTES + NEAR_BYTES => {
+            // Even the longest passage from this marker is in the window.
+            Some(hit) if is_eof || bytes.len() - hit.at > MAX_PASSAGE_BYTES + NEAR_BYTES => {
                 let passage = gather(&bytes, previous_end, hit, &mut fingerprints);
                 if visit(&passage).is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
                 previous_end = passage.marked.end;
-                // `gather` searched up to `free.end`, but a marker may straddle that point.
-                cursor = previous_end.max(passage.free.end.saturating_sub(MARKER_BYTES));
+                // `gather` searched up to `context.end`, but a marker may straddle that point.
+                cursor = previous_end.max(passage.context.end.saturating_sub(MARKER_BYTES));
             }
             None if is_eof => return Ok(ControlFlow::Continue(())),
-            // Read more: there is no marker, or its passage may run past the end of the buffer.
+            // Slide the window: there is no marker, or its passage may run past the end.
             pending => {
                 cursor = match pending {
                     Some(hit) => hit.at,
@@ -78,10 +79,10 @@ pub fn passages(
                 bytes.drain(..discarded);
                 cursor -= discarded;
                 previous_end = previous_end.saturating_sub(discarded);
-                // A non-breaking space may be split between two reads.
-                let unclean = bytes.len().saturating_sub("&nbsp".len()).max(cursor);
+                // Replace the new non-breaking spaces, one of which may span two reads.
+                let clean_from = bytes.len().saturating_sub("&nbsp".len()).max(cursor);
                 is_eof = (input.take(READ_BYTES).read_to_end(&mut bytes)? as u64) < READ_BYTES;
-                super::clean::ordinary_spaces(&mut bytes, unclean);
+                super::clean::ordinary_spaces(&mut bytes, clean_from);
             }
         }
     }
@@ -94,20 +95,21 @@ fn gather<'a>(
     first: MarkerHit,
     fingerprints: &'a mut Vec<u64>,
 ) -> Passage<'a> {
-    let limit = bytes.len().min(first.at + MAX_BYTES);
+    let limit = bytes.len().min(first.at + MAX_PASSAGE_BYTES);
     fingerprints.clear();
     let mut hit = first;
     // The end of the last marked line so far, and whether that line began a message.
-    let mut end = previous_end.max(first.at.saturating_sub(NEAR_BYTES));
+    let mut marked_end = previous_end.max(first.at.saturating_sub(NEAR_BYTES));
     let mut last_began_message = false;
-    let free_end = loop {
-        let (line, overruns) = line_around(bytes, hit.at, end..limit);
+    let context_end = loop {
+        let (line, is_cut_off) = line_around(bytes, hit.at, marked_end..limit);
         let begins_message = hit.begins_message(&bytes[hit.at..line.end]);
+        // Leave this line to the next passage if it is far away, or is a good end for a long one.
         if hit.at > first.at {
-            let is_far = memchr_iter(b'\n', &bytes[end..line.start]).count() > NEAR_LINES;
-            let is_long = hit.at - first.at > ENOUGH_BYTES;
-            // First lines in a row may be interleaved messages, which have to stay together.
-            let is_boundary = overruns || (begins_message && !last_began_message);
+            let is_far = memchr_iter(b'\n', &bytes[marked_end..line.start]).count() > NEAR_LINES;
+            let is_long = hit.at - first.at > LONG_PASSAGE_BYTES;
+            // Messages that begin on consecutive marked lines may be interleaved, so stay together.
+            let is_boundary = is_cut_off || (begins_message && !last_began_message);
             if is_far || (is_long && is_boundary) {
                 break line.start;
             }
@@ -118,21 +120,21 @@ fn gather<'a>(
             Some(hash) if !begins_message => *hash = xxh3_64_with_seed(stable, *hash),
             _ => fingerprints.push(xxh3_64_with_seed(stable, 0)),
         }
-        if overruns {
-            end = split_point(bytes, first.at + MAX_BYTES / 2..limit);
-            break end;
+        if is_cut_off {
+            marked_end = split_point(bytes, first.at + MAX_PASSAGE_BYTES / 2..limit);
+            break marked_end;
         }
-        (end, last_began_message) = (line.end, begins_message);
-        let horizon = bytes.len().min(end + NEAR_BYTES);
-        match MarkerHit::find(bytes, end..horizon) {
+        (marked_end, last_began_message) = (line.end, begins_message);
+        let search_end = bytes.len().min(marked_end + NEAR_BYTES);
+        match MarkerHit::find(bytes, marked_end..search_end) {
             Some(next) => hit = next,
-            None => break horizon,
+            None => break search_end,
         }
     };
     Passage {
         bytes,
-        marked: first.at..end,
-        free: previous_end..free_end,
+        marked: first.at..marked_end,
+        context: previous_end..context_end,
         fingerprints,
     }
 }
@@ -156,21 +158,21 @@ fn stable_part(line: &[u8], column: usize, hit: MarkerHit) -> &[u8] {
     } else if hit.phrase.is_first_on_line {
         from_marker
     } else {
-        // glibc names a file before the marker, so start at the first word with a slash, or else at
-        // the marker's own word. A slash before a digit is part of a date.
+        // glibc names a file before the marker: `2024/05/01 ./tool: error while loading`. Start at
+        // the first word with a slash that is not a date's, or else at the marker's own word.
         let slash = memchr_iter(b'/', before)
             .find(|&slash| !line.get(slash + 1).is_some_and(u8::is_ascii_digit));
         let space = memrchr(b' ', &before[..slash.unwrap_or(column)]);
         &line[space.map_or(0, |space| space + 1)..]
     };
-    // In a JSON record, a timestamp may be in a field after the message. Drop the fields there,
-    // provided that they start after this marker and contain no other.
+    // Cut `no such file","time":"12:00"}` at its first `":`, since a JSON record may have its
+    // timestamp after the message. That must not cut off this marker or a later one.
     if part.ends_with(b"}")
-        && let Some(fields) = part.find(b"\":")
-        && MarkerHit::find(part, fields..part.len()).is_none()
-        && part.len() - fields < from_marker.len()
+        && let Some(cut) = part.find(b"\":")
+        && MarkerHit::find(part, cut..part.len()).is_none()
+        && part.len() - cut < from_marker.len()
     {
-        return &part[..fields];
+        return &part[..cut];
     }
     part
 }

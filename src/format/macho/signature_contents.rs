@@ -2,9 +2,10 @@
 //! identifier, flags and entitlements of an old signature are carried over, as far as they can be
 //! read.
 //!
-//! A signature consists of *blobs* in numbered *slots*. The *code directory* is the blob with the
-//! hashes: of each page, and in its *special slots* of the other blobs and of a bundle's
-//! `Info.plist` and `CodeResources` (see `signature`).
+//! A signature (a *superblob*) consists of *blobs* in numbered *slots*. One is the *code directory*
+//! (`CS_CodeDirectory` in xnu's `cs_blobs.h`), whose *special slots* have the hashes of the other
+//! blobs and of a bundle's `Info.plist` and `CodeResources`. It is laid out as:
+//! `fixed fields | identifier | special slots N, ..., 2, 1 | hashes of pages 0, 1, ...`
 
 use std::collections::BTreeMap;
 use std::io;
@@ -23,9 +24,8 @@ use crate::model::macho::{Segment, Signature};
 use crate::model::{Kind, Name, Sealing, Unreadable};
 use crate::vfs::Source;
 
-/// The first code directory version with the `execSeg` fields. Its fixed fields take 88 bytes.
+/// The first code directory versions with the `execSeg` fields, and with `runtime`.
 const CS_SUPPORTSEXECSEG: u32 = 0x2_0400;
-/// The next version, which adds `runtime` and takes 96 bytes.
 const CS_SUPPORTSRUNTIME: u32 = 0x2_0500;
 const HASH_SIZE: u64 = 32;
 /// Page sizes, as powers of two. The second means that all the code is hashed as one page.
@@ -72,13 +72,14 @@ impl SignatureContents {
             exec_seg_flags: (editor.image.kind == Kind::Executable).into(),
             ..Self::linker_signed()
         };
+        // A damaged old signature is no reason to fail, since it is being replaced.
         if let Err(error @ Unreadable::Io(_)) = contents.inherit(editor) {
             return Err(error.into());
         }
         if macho_of(editor.image).claims_restricted_entitlements() {
-            // The only blobs so far are the inherited entitlements.
+            // Ad-hoc code cannot have those. The only blobs so far are the entitlements.
             for (slot, blob) in contents.blobs.clone() {
-                contents.set_blob(slot, entitlements::without_restricted(slot, &blob)?);
+                contents.set_hashed_blob(slot, entitlements::without_restricted(slot, &blob)?);
             }
         }
         Ok(contents)
@@ -86,7 +87,7 @@ impl SignatureContents {
 
     /// The size of the whole signature for `limit` bytes of code.
     pub fn superblob_size(&self, limit: u64) -> u64 {
-        let directory = self.hashes_offset() + HASH_SIZE * limit.div_ceil(1 << PAGE_SHIFT);
+        let directory = self.page_hashes_offset() + HASH_SIZE * limit.div_ceil(1 << PAGE_SHIFT);
         let sizes = self.blobs.values().map(Source::len).chain([directory]);
         SUPERBLOB_HEADER_SIZE + sizes.map(|size| INDEX_ENTRY_SIZE + size).sum::<u64>()
     }
@@ -102,19 +103,19 @@ impl SignatureContents {
             SINGLE_PAGE => limit.max(1),
             _ => 1 << page_shift,
         };
-        let (pages, hashes) = (limit.div_ceil(page_size), self.hashes_offset());
+        let (pages, hash_offset) = (limit.div_ceil(page_size), self.page_hashes_offset());
         let version = match self.runtime {
             Some(_) => CS_SUPPORTSRUNTIME,
             None => CS_SUPPORTSEXECSEG,
         };
         let mut bytes = be_words(&[
             CSMAGIC_CODEDIRECTORY,
-            (hashes + pages * HASH_SIZE) as u32, // length
+            (hash_offset + pages * HASH_SIZE) as u32, // length
             version,
             self.flags,
-            hashes as u32,             // hashOffset
+            hash_offset as u32,
             self.fields_size() as u32, // identOffset
-            self.special_slots(),      // nSpecialSlots
+            self.special_slot_count(), // nSpecialSlots
             pages as u32,              // nCodeSlots
             limit as u32,              // codeLimit
         ]);
@@ -128,7 +129,7 @@ impl SignatureContents {
             bytes.extend(be_words(&[runtime, 0])); // runtime, preEncryptOffset
         }
         bytes.extend(self.identifier.iter().chain(&[0]));
-        for slot in (1..=self.special_slots()).rev() {
+        for slot in (1..=self.special_slot_count()).rev() {
             let hash = self.special_hashes.get(&slot);
             bytes.extend(hash.map_or(&[0; HASH_SIZE as usize][..], Vec::as_slice));
         }
@@ -139,7 +140,7 @@ impl SignatureContents {
         Ok(bytes)
     }
 
-    fn set_blob(&mut self, slot: u32, blob: Vec<u8>) {
+    fn set_hashed_blob(&mut self, slot: u32, blob: Vec<u8>) {
         let hash = Sha256::digest(&blob).to_vec();
         self.special_hashes.insert(slot, hash);
         self.blobs.insert(slot, blob);
@@ -152,12 +153,12 @@ impl SignatureContents {
             self.identifier = Name::new(until_nul(&sealing.identifier));
             self.flags &= !Signature::LINKER_SIGNED;
         }
-        self.set_blob(CSSLOT_REQUIREMENTS, be_words(&NO_REQUIREMENTS));
+        self.set_hashed_blob(CSSLOT_REQUIREMENTS, be_words(&NO_REQUIREMENTS));
         self.blobs.insert(CSSLOT_SIGNATURESLOT, be_words(&NO_CMS));
         // A standalone tool may embed its Info.plist in a section, and then keeps that hash. A tool
         // that was copied out of a bundle must drop the hashes of that bundle's files.
-        let had_seal = self.special_hashes.remove(&CSSLOT_RESOURCEDIR).is_some();
-        if had_seal || sealing.resources.is_some() {
+        let was_in_bundle = self.special_hashes.remove(&CSSLOT_RESOURCEDIR).is_some();
+        if was_in_bundle || sealing.resources.is_some() {
             self.special_hashes.remove(&CSSLOT_INFOSLOT);
         }
         if let Some(hash) = sealing.info {
@@ -175,8 +176,8 @@ impl SignatureContents {
         // Constraints are dropped, as by codesign: they name teams and hashes that signing changes.
         for (slot, blob) in &blobs {
             if entitlements::is_entitlements_slot(*slot) {
-                self.set_blob(*slot, editor.source.read(blob.clone())?);
-                self.flags = Signature::AD_HOC;
+                self.set_hashed_blob(*slot, editor.source.read(blob.clone())?);
+                self.flags = Signature::AD_HOC; // No longer `LINKER_SIGNED`.
             }
         }
         for (_, blob) in blobs.iter().filter(|(slot, _)| holds_directory(*slot)) {
@@ -205,11 +206,9 @@ impl SignatureContents {
             self.identifier = Name::new(identifier);
         }
         // A bundle's Info.plist and CodeResources are not available here, so copy their hashes.
-        let (page_hashes, hash_size) = (word(field::HASH_OFFSET)? as usize, HASH_SIZE as usize);
+        let hash_offset = word(field::HASH_OFFSET)? as usize;
         for slot in [CSSLOT_INFOSLOT, CSSLOT_RESOURCEDIR] {
-            let start = page_hashes.checked_sub(slot as usize * hash_size);
-            let hash = start.and_then(|start| bytes.get(start..start + hash_size));
-            if let Some(hash) = hash.filter(|hash| hash.iter().any(|&byte| byte != 0))
+            if let Some(hash) = special_hash(bytes, hash_offset, slot)
                 && slot <= word(field::N_SPECIAL_SLOTS)?
                 && bytes.pread::<u8>(field::HASH_TYPE)? == CS_HASHTYPE_SHA256
             {
@@ -219,17 +218,24 @@ impl SignatureContents {
         Ok(())
     }
 
-    fn special_slots(&self) -> u32 {
+    fn special_slot_count(&self) -> u32 {
         self.special_hashes.keys().last().copied().unwrap_or(0)
     }
 
+    /// The size of the fixed fields in version `CS_SUPPORTSRUNTIME` or `CS_SUPPORTSEXECSEG`.
     fn fields_size(&self) -> u64 {
         if self.runtime.is_some() { 96 } else { 88 }
     }
 
-    /// The offset of page 0's hash in the code directory.
-    fn hashes_offset(&self) -> u64 {
+    fn page_hashes_offset(&self) -> u64 {
         let identifier_size = self.identifier.len() as u64 + 1;
-        self.fields_size() + identifier_size + HASH_SIZE * u64::from(self.special_slots())
+        self.fields_size() + identifier_size + HASH_SIZE * u64::from(self.special_slot_count())
     }
+}
+
+/// Reads a special slot, counting backward from the page hashes. An unused slot is all zeros.
+fn special_hash(directory: &[u8], page_hashes_offset: usize, slot: u32) -> Option<&[u8]> {
+    let start = page_hashes_offset.checked_sub(slot as usize * HASH_SIZE as usize)?;
+    let hash = directory.get(start..start + HASH_SIZE as usize)?;
+    hash.iter().any(|&byte| byte != 0).then_some(hash)
 }

@@ -2,6 +2,7 @@
 //!
 //! An *edge* is the search for one library, with an *attempt* for each path tried. The *client* is
 //! the image that wants it. Rn is a rule in `docs/dyld-rules.md`. dyld4 replaced dyld2 in macOS 12.
+//! The strings are Apple's, with their odd spacing, and the version checks follow Apple's changes.
 
 use goblin::mach::header::{MH_CORE, MH_DSYM, MH_DYLIB_STUB, MH_DYLINKER, MH_OBJECT};
 
@@ -9,6 +10,7 @@ use super::paths::IOS_SUPPORT;
 use super::policy::{Policy, loadable_archs};
 use super::{minimum_macos, platforms};
 use crate::format::macho::{ImportSource, MachOImport};
+use crate::model::Unreadable::{Damaged, Empty, Truncated};
 use crate::model::macho::Platform;
 use crate::model::*;
 
@@ -19,17 +21,18 @@ struct MessageStyle<'a> {
     platform: Platform,
 }
 
-/// The message for the failed edge `index`. Long runs of missing paths are kept apart from its
-/// text, and are filled in when it is printed.
+/// The message for the failed edge `index`. To save memory, dyld4's list of tried paths has a
+/// placeholder for each long run of missing ones, which `LoaderMessage` expands when printed.
 pub fn failure_message(graph: &Graph, index: usize) -> LoaderMessage {
     let style = MessageStyle::new(graph);
+    let text = failure_text(&style, index);
     // dyld2 lists only the paths that exist.
     if style.policy.is_dyld2() {
-        return failure_text(&style, index).into();
+        return text.into();
     }
     let tried = graph.edges[index].tried.iter();
-    let absent = tried.filter_map(|attempt| attempt.after.as_deref().cloned());
-    LoaderMessage::new(failure_text(&style, index), absent.collect())
+    let missing_runs = tried.filter_map(|attempt| attempt.after.as_deref().cloned());
+    LoaderMessage::new(text, missing_runs.collect())
 }
 
 fn failure_text(style: &MessageStyle, index: usize) -> String {
@@ -46,7 +49,7 @@ fn failure_text(style: &MessageStyle, index: usize) -> String {
         (Purpose::Insert, _) => {
             format!("terminating because inserted dylib '{name}' could not be loaded: {reason}")
         }
-        // The kernel rejects the first two before dyld runs, so their messages are the shell's.
+        // The kernel checks the CPU and signature before dyld runs, so the shell reports those.
         (Purpose::Launch, _) => match edge.tried.last().map(|attempt| &attempt.outcome) {
             Some(Outcome::WrongArch { .. }) => {
                 return format!("{name}: Bad CPU type in executable");
@@ -60,10 +63,10 @@ fn failure_text(style: &MessageStyle, index: usize) -> String {
 }
 
 pub fn missing_symbol(graph: &Graph, missing: &Unbound, import: MachOImport) -> String {
-    let is_weak_definition = import.provider == ImportSource::WeakDefinition;
     let style = MessageStyle::new(graph);
     let (policy, client) = (style.policy, style.describe_client(missing.client));
-    let (symbol, quoted_symbol) = if style.uses_quoted_style() {
+    // The symbol as it is written after a colon, and at the end of a sentence.
+    let (symbol, symbol_in_sentence) = if style.uses_quoted_style() {
         let symbol = format!("({})", missing.symbol);
         (symbol.clone(), symbol)
     } else {
@@ -72,31 +75,33 @@ pub fn missing_symbol(graph: &Graph, missing: &Unbound, import: MachOImport) -> 
     let head = format!("Symbol not found: {symbol}\n  Referenced from: {client}\n  ");
     let library = missing.expected.and_then(|edge| graph.edges[edge].resolved);
     let library = library.map(|node| style.describe_image(node));
-    let library = library.as_deref();
+    let expected_in = |fallback| library.as_deref().unwrap_or(fallback);
+    let is_weak_definition = import.provider == ImportSource::WeakDefinition;
     let body = if policy.is_dyld2() && missing.lazy {
-        let library = library.unwrap_or("flat namespace");
+        let library = expected_in("flat namespace");
         format!("lazy symbol binding failed: {head}Expected in: {library}")
     } else if policy.is_dyld2() {
-        format!("{head}Expected in: {}", library.unwrap_or("flat namespace"))
+        format!("{head}Expected in: {}", expected_in("flat namespace"))
     } else if missing.lazy && policy.since_macos(15, 4) {
         "missing lazy symbol called".into()
     } else if missing.lazy {
         "missing symbol called".into()
     } else if missing.expected.is_some() && policy.since_macos(13, 0) {
-        let library = library.unwrap_or("<no uuid> unknown");
+        let library = expected_in("<no uuid> unknown");
         format!("{head}Expected in:     {library}")
     } else if missing.expected.is_some() {
-        format!("{head}Expected in: {}", library.unwrap_or("unknown"))
+        format!("{head}Expected in: {}", expected_in("unknown"))
     } else if is_weak_definition && policy.since_macos(15, 0) {
         format!("{head}Expected as weak-def export from some loaded dylib")
     } else if is_weak_definition {
-        format!("weak-def symbol not found {quoted_symbol}")
+        format!("weak-def symbol not found {symbol_in_sentence}")
     } else {
-        format!("symbol not found in flat namespace {quoted_symbol}")
+        format!("symbol not found in flat namespace {symbol_in_sentence}")
     };
     style.prefix(graph.nodes[missing.client].loaded_by) + &body
 }
 
+/// The message for an image that dyld has loaded but cannot use.
 pub fn halt(graph: &Graph, image: NodeId, reason: FatalErrorKind) -> String {
     MessageStyle::new(graph).prefix(graph.nodes[image].loaded_by)
         + match reason {
@@ -159,11 +164,8 @@ impl<'a> MessageStyle<'a> {
     }
 
     fn quote(&self, text: impl std::fmt::Display) -> String {
-        if self.uses_quoted_style() {
-            format!("'{text}'")
-        } else {
-            text.to_string()
-        }
+        let quote = if self.uses_quoted_style() { "'" } else { "" };
+        format!("{quote}{text}{quote}")
     }
 
     /// An image's path, which from macOS 13 follows its UUID.
@@ -199,10 +201,11 @@ impl<'a> MessageStyle<'a> {
         }
         let mut tried = String::new();
         for attempt in &edge.tried {
-            // A placeholder for a long run of missing paths that came before this one.
+            // `after` is a long run of missing paths that came before this one.
             if attempt.after.is_some() {
                 tried += &LoaderMessage::for_each_path("'", "' (no such file), ");
             }
+            // dyld never tries a path that it may not use, or cannot expand.
             if !matches!(attempt.outcome, Outcome::HostUnknown | Outcome::Forbidden) {
                 tried += &format!("'{}' ({}), ", attempt.path, self.attempt_reason(attempt));
             }
@@ -219,7 +222,8 @@ impl<'a> MessageStyle<'a> {
             reason += if edge.tried.is_empty() || !self.policy.since_macos(15, 0) {
                 "no LC_RPATH's found"
             } else {
-                "no LC_RPATH's used.  They may be invalid, eg, not start with '@loader_path' or '@executable_path'"
+                "no LC_RPATH's used.  They may be invalid, eg, not start with '@loader_path' or \
+                 '@executable_path'"
             };
         }
         reason
@@ -227,48 +231,39 @@ impl<'a> MessageStyle<'a> {
 
     /// R43: the text in parentheses after a path that dyld4 has tried.
     fn attempt_reason(&self, attempt: &Attempt) -> String {
+        use Outcome::*;
         let path = &attempt.path;
-        let unprefixed = path.after(IOS_SUPPORT).unwrap_or(path);
-        let may_be_cached =
-            unprefixed.starts_with(b"/usr/lib/") || unprefixed.starts_with(b"/System/Library/");
-        let mut cache = "";
-        if may_be_cached && self.policy.since_macos(13, 0) && attempt.rule != Rule::OnDisk {
-            cache = ", not in dyld cache";
-        }
+        let cache = self.cache_remark(attempt);
         match &attempt.outcome {
             // 62 is ELOOP on macOS.
-            Outcome::BrokenLink { loops: true, .. } => format!("errno=62{cache}"),
-            Outcome::Absent | Outcome::BrokenLink { .. } | Outcome::Outside(_) => {
-                format!("no such file{cache}")
-            }
-            Outcome::NotAFile => format!("not a file{cache}"),
-            Outcome::Errno(errno) => format!("errno={errno}{cache}"),
-            Outcome::Unreadable(Unreadable::Truncated(why) | Unreadable::Damaged(why)) => {
-                why.clone()
-            }
-            Outcome::Unreadable(Unreadable::Empty) => String::new(),
-            Outcome::Unreadable(_) if self.policy.since_macos(15, 4) => {
+            BrokenLink { loops: true, .. } => format!("errno=62{cache}"),
+            Absent | BrokenLink { .. } | Outside(_) => format!("no such file{cache}"),
+            NotAFile => format!("not a file{cache}"),
+            Errno(errno) => format!("errno={errno}{cache}"),
+            Unreadable(Truncated(why) | Damaged(why)) => why.clone(),
+            Unreadable(Empty) => String::new(),
+            Unreadable(_) if self.policy.since_macos(15, 4) => {
                 "slice is not valid mach-o file".into()
             }
-            Outcome::Unreadable(_) => "not a mach-o file".into(),
-            Outcome::WrongArch { have, universal } => self.wrong_arch(have, *universal),
-            Outcome::WrongPlatform(have) => {
+            Unreadable(_) => "not a mach-o file".into(),
+            WrongArch { have, universal } => self.wrong_arch(have, *universal),
+            WrongPlatform(have) => {
                 let have = platforms::name(self.policy, *have);
                 let need = platforms::name(self.policy, self.platform);
                 format!(
                     "mach-o file ({path}), but incompatible platform (have '{have}', need '{need}')"
                 )
             }
-            Outcome::WrongKind(Kind::Plugin) => format!("cannot link against bundle '{path}'"),
-            Outcome::WrongKind(Kind::Executable) => {
+            WrongKind(Kind::Plugin) => format!("cannot link against bundle '{path}'"),
+            WrongKind(Kind::Executable) => {
                 format!("cannot link against a main executable '{path}'")
             }
-            Outcome::WrongKind(Kind::Other(kind)) if let Some(number) = file_type(*kind) => {
+            WrongKind(Kind::Other(kind)) if let Some(number) = file_type(*kind) => {
                 format!("unloadable mach-o file type {number} '{path}'")
             }
-            Outcome::WrongKind(_) => format!("unloadable mach-o file type '{path}'"),
-            Outcome::Unsigned => format!("missing code signature in <no uuid> '{path}'"),
-            Outcome::ForeignTeam(_) => format!(
+            WrongKind(_) => format!("unloadable mach-o file type '{path}'"),
+            Unsigned => format!("missing code signature in <no uuid> '{path}'"),
+            ForeignTeam(_) => format!(
                 "code signature in <no uuid> '{path}' not valid for use in process: \
                  mapping process and mapped file (non-platform) have different Team IDs"
             ),
@@ -276,9 +271,20 @@ impl<'a> MessageStyle<'a> {
         }
     }
 
+    /// From macOS 13, dyld adds this for a system path, except in the pass that skips the cache.
+    fn cache_remark(&self, attempt: &Attempt) -> &'static str {
+        let path = attempt.path.after(IOS_SUPPORT).unwrap_or(&attempt.path);
+        let is_system = path.starts_with(b"/usr/lib/") || path.starts_with(b"/System/Library/");
+        if is_system && self.policy.since_macos(13, 0) && attempt.rule != Rule::OnDisk {
+            return ", not in dyld cache";
+        }
+        ""
+    }
+
     fn wrong_arch(&self, have: &[Arch], universal: bool) -> String {
         let have = join_archs(have, ",");
         let process = self.graph.context.arch;
+        // The outermost quotes are added below.
         let need = match process {
             Arch::Arm64 if self.policy.since_macos(26, 0) => {
                 "arm64e' or 'arm64e.v1' or 'arm64' or 'arm64".into()
@@ -300,11 +306,12 @@ impl<'a> MessageStyle<'a> {
 
     /// R45: dyld2's text after `Reason:`.
     fn dyld2_reason(&self, edge: &Edge) -> String {
+        use Outcome::*;
         let mut found = String::new();
         for attempt in &edge.tried {
             let path = &attempt.path;
             let why = match &attempt.outcome {
-                Outcome::IncompatibleVersion(have) => {
+                IncompatibleVersion(have) => {
                     let client = edge.client.map(|id| self.graph.nodes[id].path.leaf());
                     return format!(
                         "Incompatible library version: {} requires version {} or later, \
@@ -315,26 +322,21 @@ impl<'a> MessageStyle<'a> {
                         have.to_full_string(),
                     );
                 }
-                Outcome::Absent | Outcome::BrokenLink { .. } | Outcome::Outside(_) => continue,
-                Outcome::HostUnknown | Outcome::Forbidden => continue,
-                Outcome::Errno(errno) => format!("stat() failed with errno={errno}"),
-                Outcome::Unreadable(_) if attempt.short => "file too short".into(),
-                Outcome::Unreadable(Unreadable::Truncated(why)) => {
-                    format!("truncated mach-o error: {why}")
-                }
-                Outcome::Unreadable(_) => "unknown file type".into(),
-                Outcome::WrongArch {
+                Absent | BrokenLink { .. } | Outside(_) | HostUnknown | Forbidden => continue,
+                Errno(errno) => format!("stat() failed with errno={errno}"),
+                Unreadable(_) if attempt.short => "file too short".into(),
+                Unreadable(Truncated(why)) => format!("truncated mach-o error: {why}"),
+                Unreadable(_) => "unknown file type".into(),
+                WrongArch {
                     universal: true, ..
                 } => "no matching architecture in universal wrapper".into(),
-                Outcome::WrongArch { .. } => "mach-o, but wrong architecture".into(),
-                Outcome::WrongKind(_) => "mach-o, but wrong filetype".into(),
-                Outcome::WrongPlatform(_) => {
-                    format!("mach-o, but not built for platform {}", self.platform)
-                }
-                Outcome::RelativePathRejected => {
+                WrongArch { .. } => "mach-o, but wrong architecture".into(),
+                WrongKind(_) => "mach-o, but wrong filetype".into(),
+                WrongPlatform(_) => format!("mach-o, but not built for platform {}", self.platform),
+                RelativePathRejected => {
                     "file system relative paths not allowed in hardened programs".into()
                 }
-                Outcome::Unsigned | Outcome::ForeignTeam(_) => format!(
+                Unsigned | ForeignTeam(_) => format!(
                     "code signature in ({path}) not valid for use in process using Library Validation"
                 ),
                 other => common_reason(other),

@@ -1,10 +1,10 @@
-//! ELF symbol lookup, for glibc and musl: which imports of a loaded image (the *client*) no image
-//! defines, and which image each of the others is bound to.
+//! ELF symbol lookup, for glibc and musl. A *client* is a loaded image that imports symbols.
+//! [`unbound`] lists the imports that nothing defines, [`bindings`] says where imports are bound,
+//! and [`coverage`] tests whether another file could replace one of a client's libraries.
 //!
 //! ELF has one flat namespace, so any image in the process may define any import. To keep audits
-//! fast, imports are looked up in two passes. The first tries only the client's direct
-//! dependencies, and its result is cached across loads. The second tries every image for the few
-//! that remain.
+//! fast, `unbound` has two passes. The first tries only the client's direct dependencies, and its
+//! result is cached across loads. The second tries every image for the few imports that remain.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -50,29 +50,29 @@ pub fn unbound(
     matching: VersionMatching,
     is_wanted: impl Fn(NodeId, &ElfImport) -> bool,
 ) -> Vec<(NodeId, ElfImport)> {
-    let mut wanted = Vec::new();
+    let mut remaining = Vec::new();
     for client in nodes {
         match SymbolTable::of(machine, &graph.nodes[client]) {
             Some(Ok(table)) => {
                 let indexes = first_pass(machine, graph, client, &table, matching);
                 let imports = indexes.iter().map(|&index| &table.imports[index]);
                 let imports = imports.filter(|import| is_wanted(client, import));
-                wanted.extend(imports.map(|import| (client, import.clone())));
+                remaining.extend(imports.map(|import| (client, import.clone())));
             }
             Some(Err(why)) => graph.damaged.push((client, why)),
             None => {}
         }
     }
-    if wanted.is_empty() {
-        return wanted;
+    if remaining.is_empty() {
+        return remaining;
     }
     let loaded = tables(machine, graph).map(|(id, table)| (Some(id), table));
     let residents = residents.iter().filter_map(|Resident { file, image, .. }| {
         Some((None, SymbolTable::read(machine, file, image).ok()?))
     });
-    let imports: Vec<_> = wanted.iter().map(|(id, import)| (*id, import)).collect();
+    let imports: Vec<_> = remaining.iter().map(|(id, import)| (*id, import)).collect();
     let undefined = undefined_in(loaded.chain(residents), &imports, matching);
-    undefined.iter().map(|&at| wanted[at].clone()).collect()
+    undefined.iter().map(|&at| remaining[at].clone()).collect()
 }
 
 /// What might still define an unbound import that is not tied to a library.
@@ -90,8 +90,11 @@ pub fn general_uncertainty(graph: &Graph) -> Option<Uncertainty> {
 
 /// The readable symbol tables of the graph, in load order.
 fn tables(machine: &Machine, graph: &Graph) -> impl Iterator<Item = (NodeId, SymbolTable)> {
-    let nodes = graph.nodes.iter().enumerate();
-    nodes.filter_map(|(id, node)| Some((id, SymbolTable::of(machine, node)?.ok()?)))
+    (0..graph.nodes.len()).filter_map(|id| Some((id, readable_table(machine, graph, id)?)))
+}
+
+fn readable_table(machine: &Machine, graph: &Graph, node: NodeId) -> Option<SymbolTable> {
+    SymbolTable::of(machine, &graph.nodes[node])?.ok()
 }
 
 /// The indexes of the client's imports that its direct dependencies do not define.
@@ -110,23 +113,21 @@ fn first_pass(
         .filter_map(|node| Some(graph.nodes[node].file.as_ref()?.id));
     let key = (matching, files.collect());
     machine.elf_first_pass.get(&key, || {
-        let scope = libraries
-            .filter_map(|id| Some((Some(id), SymbolTable::of(machine, &graph.nodes[id])?.ok()?)));
+        let scope =
+            libraries.filter_map(|id| Some((Some(id), readable_table(machine, graph, id)?)));
         let imports: Vec<_> = table.imports.iter().map(|each| (client, each)).collect();
         undefined_in(scope, &imports, matching).into()
     })
 }
 
 /// The indexes of the `imports` that no table in `scope` defines, in order. Each import comes with
-/// its client, and each table with its node, if it has one.
-///
-/// For each table, this iterates over its exports or over the pending names, whichever are fewer.
-/// That keeps the total time linear.
+/// its client, and each table with its node, or `None` for a resident.
 fn undefined_in(
     scope: impl Iterator<Item = (Option<NodeId>, SymbolTable)>,
     imports: &[(NodeId, &ElfImport)],
     matching: VersionMatching,
 ) -> Vec<usize> {
+    // For each name, the indexes of its imports that are still undefined.
     let mut pending: HashMap<&[u8], Vec<usize>> = HashMap::default();
     for (index, (_, import)) in imports.iter().enumerate() {
         pending.entry(&import.name).or_default().push(index);
@@ -140,7 +141,8 @@ fn undefined_in(
             // A copy relocation needs a definition outside the client itself.
             (import.copied && node == Some(client)) || !matching.is_defined(&table, import)
         };
-        // Iterating over a map takes time in proportion to its capacity, not its length.
+        // Both branches drop the imports that this table defines. Looping over the smaller side
+        // keeps the total time linear. A loop over a map costs its capacity, not its length.
         if pending.capacity() > table.max_export_count()
             && let Ok(names) = table.export_names()
         {
@@ -177,14 +179,14 @@ pub fn coverage(
 ) -> Option<Coverage> {
     let edge = &graph.edges[edge];
     let (client, library) = (edge.client?, &edge.dependency.name);
-    let table = SymbolTable::of(machine, &graph.nodes[client])?.ok()?;
+    let table = readable_table(machine, graph, client)?;
     let exports = SymbolTable::read(machine, file, candidate).ok()?;
     let unbound = graph.unbound.iter();
     let unbound = unbound.filter(|each| each.client == client && each.expected.is_none());
     let unbound: HashSet<&Name> = unbound.map(|each| &each.symbol).collect();
     let is_only_source = is_only_possible_source(graph, library, candidate);
-    // A versioned import names its library. An unversioned one does not, so it counts only if it is
-    // unbound, and counts as missing only if nothing else could define it.
+    // A versioned import names its library in `file`. An unversioned one does not, so it counts
+    // only if it is unbound, and counts as missing only if nothing else could define it.
     let imports = table.imports.iter();
     let versioned = imports.clone().filter(|i| i.file.as_ref() == Some(library));
     let unversioned = imports.filter(|i| i.file.is_none() && unbound.contains(&i.name));
@@ -224,8 +226,7 @@ pub fn bindings(
     let tables: Vec<_> = tables(machine, graph).collect();
     let mut bindings = Vec::new();
     for (client, client_table) in &tables {
-        let imports = client_table.imports.iter();
-        for import in imports.filter(|import| is_wanted(&import.name)) {
+        for import in client_table.imports.iter().filter(|i| is_wanted(&i.name)) {
             let mut definers = tables
                 .iter()
                 .filter(|(id, table)| id != client && matching.is_defined(table, import))

@@ -10,8 +10,9 @@ use super::{Declared, PackageKind};
 use crate::model::Name;
 use crate::package::{LibraryName, cuda, providers};
 
-/// Packages, each with its libraries of unrelated names. All names are prefixes, without `lib`.
-const UNRELATED_NAMES: [(&str, &str); 27] = [
+/// Packages whose libraries are not named after them: `xz` has `liblzma`. All names are prefixes,
+/// without `lib`.
+const LIBRARIES_BY_PACKAGE: [(&str, &str); 27] = [
     ("gettext", "intl asprintf textstyle"),
     ("aec", "sz"),
     ("tbb", "tbb"),
@@ -49,39 +50,35 @@ impl Declared {
         library: &Name,
         tried: impl Iterator<Item = Name> + Clone,
     ) -> Option<&Name> {
-        let find_by_path = |leads_to: fn(&Self, &Name, &Name) -> bool| {
-            let mut dependencies = self.packages.iter();
-            dependencies
-                .find(|dependency| tried.clone().any(|path| leads_to(self, &path, dependency)))
-        };
-        self.packages
-            .iter()
-            .find(|dependency| self.is_named_for(dependency, library))
-            .or_else(|| find_by_path(Self::leads_to_sibling))
-            .or_else(|| find_by_path(Self::leads_to_shared_dir))
+        let dependencies = || self.packages.iter();
+        dependencies()
+            .find(|it| self.is_named_for(it, library))
+            .or_else(|| dependencies().find(|it| self.reach_sibling(tried.clone(), it)))
+            .or_else(|| dependencies().find(|it| self.reach_shared_dir(tried.clone(), it)))
     }
 
-    /// Whether `path` goes up with `..` and then into the directory of `dependency`, in
-    /// `site-packages` or `node_modules`.
-    fn leads_to_sibling(&self, path: &Name, dependency: &Name) -> bool {
+    /// Whether any of the `paths` goes up with `..` and then into the directory of `dependency`, as
+    /// in `torchvision/../torch/lib`. Only `site-packages` and `node_modules` have such siblings.
+    fn reach_sibling(&self, mut paths: impl Iterator<Item = Name>, dependency: &Name) -> bool {
         let dir = match self.kind {
             PackageKind::Wheel => Name::new(first_word(dependency)),
             PackageKind::Npm => dependency.leaf(),
             PackageKind::Deb | PackageKind::Conda => return false,
         };
-        let parts = path.after(&self.top).unwrap_or_default().split_str("/");
-        let mut after_climbing = parts.skip_while(|part| *part != b"..");
-        after_climbing.any(|part| *dir == *part)
+        paths.any(|path| {
+            let parts = path.after(&self.top).unwrap_or_default().split_str("/");
+            let mut after_climbing = parts.skip_while(|part| *part != b"..");
+            after_climbing.any(|part| *dir == *part)
+        })
     }
 
-    /// Whether `path` is in the subdirectory of this wheel that `dependency` installs into, as
-    /// `PyQt6-Qt6` installs into `PyQt6/Qt6`.
-    fn leads_to_shared_dir(&self, path: &Name, dependency: &Name) -> bool {
+    /// Whether any of the `paths` is in the subdirectory of this wheel that `dependency` installs
+    /// into, as `PyQt6-Qt6` installs into `PyQt6/Qt6`.
+    fn reach_shared_dir(&self, mut paths: impl Iterator<Item = Name>, dependency: &Name) -> bool {
+        let dir = Name::concat(&[b"/", &bstr::join("/", words(dependency)), b"/"]);
+        let is_in_dir = |rest: &[u8]| rest.to_ascii_lowercase().starts_with(&dir);
         self.kind == PackageKind::Wheel
-            && path.normalized().after(&self.top).is_some_and(|rest| {
-                let dir = Name::concat(&[b"/", &bstr::join("/", words(dependency)), b"/"]);
-                rest.to_ascii_lowercase().starts_with(&dir)
-            })
+            && paths.any(|path| path.normalized().after(&self.top).is_some_and(is_in_dir))
     }
 
     /// Returns a dependency that could provide any library, because its name suggests that it
@@ -111,7 +108,7 @@ impl Declared {
     /// provides any of the `needed` libraries. Only for a conda package and a `library` in a table.
     pub fn package_that_may_pull_in(&self, library: &Name, needed: &[Name]) -> Option<&Name> {
         let stem = LibraryName::parse(&library.leaf()).stem;
-        let mut listed_stems = UNRELATED_NAMES.iter().map(|(_, stems)| stems);
+        let mut listed_stems = LIBRARIES_BY_PACKAGE.iter().map(|(_, stems)| stems);
         let is_in_table = is_well_known(library) || listed_stems.any(|s| has_any_prefix(&stem, s));
         if self.kind != PackageKind::Conda || !is_in_table {
             return None;
@@ -121,8 +118,7 @@ impl Declared {
     }
 
     fn is_named_for_any(&self, dependency: &Name, libraries: &[Name]) -> bool {
-        let mut libraries = libraries.iter();
-        libraries.any(|library| self.is_named_for(dependency, library))
+        libraries.iter().any(|it| self.is_named_for(dependency, it))
     }
 
     /// Whether the name of `dependency` suggests that it provides `library`.
@@ -132,7 +128,7 @@ impl Declared {
         if name.has_hash() {
             return false;
         }
-        let is_listed = UNRELATED_NAMES.iter().any(|(name_prefix, stems)| {
+        let is_known_pair = LIBRARIES_BY_PACKAGE.iter().any(|(name_prefix, stems)| {
             without_lib(dependency).starts_with_str(name_prefix)
                 && has_any_prefix(&name.stem, stems)
         });
@@ -147,12 +143,12 @@ impl Declared {
                     && !is_well_known(library)
             }
             PackageKind::Deb | PackageKind::Conda => {
-                let mut known = providers::packages_with(&library.leaf());
+                let mut packages = providers::packages_with(&library.leaf());
                 has_similar_letters(dependency, &name.stem)
-                    || known.any(|k| dependency.starts_with_str(k))
+                    || packages.any(|package| dependency.starts_with_str(package))
             }
         };
-        is_listed || is_cuda || is_similar
+        is_known_pair || is_cuda || is_similar
     }
 }
 
@@ -161,11 +157,13 @@ impl Declared {
 fn has_similar_letters(dependency: &[u8], stem: &[u8]) -> bool {
     let is_prefix = |start: &[u8], whole: &[u8]| start.len() >= 3 && whole.starts_with(start);
     let (library_letters, dependency_letters) = (letters(stem), letters(dependency));
-    // Ignoring `open` lets `openblas` match `libblas`.
     let without_open = dependency_letters.strip_prefix(b"open").unwrap_or_default();
     library_letters == dependency_letters
+        // `boost-cpp` for `libboost_system`
         || words(dependency).any(|word| is_prefix(&letters(word), &library_letters))
+        // `openblas` for `libblas`
         || is_prefix(without_open, &library_letters)
+        // `libjpeg-turbo8` for `libjpeg`
         || (dependency.starts_with(b"lib") && is_prefix(&library_letters, &dependency_letters))
 }
 

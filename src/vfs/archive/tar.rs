@@ -1,6 +1,8 @@
 //! Adds the entries of a tar file to an [`Index`]. Members of an uncompressed tar are later read in
 //! place. A compressed tar is decompressed once, and the members that will be needed are *spilled*:
 //! copied to a temporary file. Of any other member, only the first block is kept.
+//! An entry's `name` is as stored, and its `path` is where unpacking puts it. In the index, a
+//! *member* is anything but a directory. Its `count_` methods enforce the archive size limits.
 
 use std::cell::Cell;
 use std::io::{self, BufReader, Read};
@@ -26,7 +28,6 @@ const MAX_HEADER_SIZE: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// An ordinary tar file.
     Archive,
     /// `control.tar` of a Debian package.
     Control,
@@ -82,18 +83,18 @@ struct TarReader<'a> {
 
 impl TarReader<'_> {
     fn read_entries(&mut self, input: Input) -> io::Result<()> {
-        let allowance = Cell::new(MAX_HEADER_SIZE);
+        let read_limit = Cell::new(MAX_HEADER_SIZE);
         let mut archive = tar::Archive::new(TarStream {
             input,
             position: 0,
             has_ended: false,
-            allowance: &allowance,
+            allowance: &read_limit,
         });
         let result = archive.entries_with_seek()?.try_for_each(|entry| {
             // The header limit does not apply to an entry's data.
-            allowance.set(u64::MAX);
+            read_limit.set(u64::MAX);
             self.add_entry(entry?)?;
-            allowance.set(MAX_HEADER_SIZE);
+            read_limit.set(MAX_HEADER_SIZE);
             Ok::<(), io::Error>(())
         });
         let stream = archive.into_inner();
@@ -123,13 +124,18 @@ impl TarReader<'_> {
             sparse.add_field(field.key_bytes(), field.value_bytes())?;
             has_capabilities |= field.key_bytes().ends_with(b".xattr.security.capability");
         }
+        // A sparse file in PAX format has a dummy name in its header.
         let name = sparse.name.take();
         let name = name.unwrap_or_else(|| Name::new(entry.path_bytes()));
         // The holes of a sparse file count toward the size limit only if `spill` keeps the file.
         self.index.count_entry(&name, stored_size(&entry)?)?;
         let path = self.unpacked_path(&name)?;
-        if self.role == Role::Layer && self.apply_whiteout(&path) {
-            return Ok(());
+        if self.role == Role::Layer {
+            if let Some(hidden) = path.leaf().strip_prefix(b".wh.") {
+                self.apply_whiteout(&parent_of(&path), hidden);
+                return Ok(());
+            }
+            self.protect_from_whiteouts(path.clone());
         }
         let target = Name::new(entry.link_name_bytes().unwrap_or_default());
         self.index.count_path(&target)?;
@@ -182,26 +188,26 @@ impl TarReader<'_> {
         let (start, stored) = (entry.raw_file_position(), stored_size(&entry)?);
         let len = sparse.len.unwrap_or(entry.size());
         let mode = entry.header().mode().unwrap_or(0o644) & 0o7777;
-        let data = match &self.uncompressed {
-            Some(archive) if start.saturating_add(stored) > archive.len() => {
-                return Err(truncated());
-            }
-            _ if sparse.len.is_some() => {
-                let mut expanded = sparse.expand(BufReader::new(entry))?;
-                self.spill(path, &mut expanded, len, stored)?
-            }
-            // The `tar` crate expands an old GNU sparse file as it reads, so that is spilled too.
-            Some(archive) if !entry.header().entry_type().is_gnu_sparse() => {
-                MemberData::stored(archive.clone(), start, len)
-            }
-            _ => self.spill(path, &mut entry, len, stored)?,
+        let archive = self.uncompressed.as_ref();
+        if archive.is_some_and(|archive| start.saturating_add(stored) > archive.len()) {
+            return Err(truncated());
+        }
+        // A sparse file cannot be read in place. The `tar` crate expands only the old GNU kind.
+        let is_gnu_sparse = entry.header().entry_type().is_gnu_sparse();
+        let data = if sparse.len.is_some() {
+            let mut expanded = sparse.expand(BufReader::new(entry))?;
+            self.spill(path, &mut expanded, len, stored)?
+        } else if !is_gnu_sparse && let Some(archive) = archive {
+            MemberData::stored(archive.clone(), start, len)
+        } else {
+            self.spill(path, &mut entry, len, stored)?
         };
         let id = fresh_id(len);
         Ok(ArchiveMember::new(Entry::File { id, mode }, Some(data)))
     }
 
     fn keep_permissions(&mut self, path: &Name, permissions: Option<Permissions>) {
-        // A container's `/` is accessible to all users, whatever mode a layer gives it.
+        // Only a root file system needs them. Its `/` is open to all, whatever a layer says.
         if let Some(permissions) = permissions
             && self.index.is_root
             && !path.is_empty()
@@ -245,21 +251,19 @@ impl TarReader<'_> {
         Ok(MemberData::stored(spill, offset, kept_len))
     }
 
-    /// Applies the entry if it is an OCI whiteout, and returns whether it was. `.wh.NAME` deletes
-    /// `NAME` from the layers below, and `.wh..wh..opq` deletes the whole directory's contents.
-    fn apply_whiteout(&mut self, path: &Name) -> bool {
-        let (dir, leaf) = (parent_of(path), path.leaf());
-        let mut pending = match leaf.strip_prefix(b".wh.") {
-            Some(b".wh..opq") => self.paths_in(&dir),
-            Some(hidden) => vec![Name::concat(&[&dir, b"/", hidden])],
-            None => {
-                // An ordinary entry. Protect it and its parents from this layer's later whiteouts.
-                let mut above = path.clone();
-                while self.layer_paths.insert(above.clone()) {
-                    above = parent_of(&above);
-                }
-                return false;
-            }
+    /// Records a path and its parents as part of this layer. The top is its own parent.
+    fn protect_from_whiteouts(&mut self, mut path: Name) {
+        while self.layer_paths.insert(path.clone()) {
+            path = parent_of(&path);
+        }
+    }
+
+    /// An OCI whiteout is an entry that deletes from the layers below: `.wh.NAME` deletes `NAME`,
+    /// and `.wh..wh..opq` deletes everything in `dir`. `hidden` is what follows the first `.wh.`.
+    fn apply_whiteout(&mut self, dir: &Name, hidden: &[u8]) {
+        let mut pending = match hidden {
+            b".wh..opq" => self.paths_in(dir),
+            _ => vec![Name::concat(&[dir, b"/", hidden])],
         };
         while let Some(path) = pending.pop() {
             if self.layer_paths.contains(&path) {
@@ -268,7 +272,6 @@ impl TarReader<'_> {
                 self.index.remove(&path);
             }
         }
-        true
     }
 
     fn paths_in(&self, dir: &Name) -> Vec<Name> {

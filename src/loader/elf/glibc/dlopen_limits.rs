@@ -70,27 +70,31 @@ fn stack_request(graph: &Graph, node: NodeId) -> Option<StackRequest> {
     }
 }
 
+/// Whether `glibc.rtld.execstack=2` works, which makes the stack executable at launch. It came with
+/// glibc 2.42 and was backported to 2.41, so it is assumed unless the real loader shows otherwise.
+fn has_stack_tunable(walk: &GlibcWalk) -> bool {
+    let is_real_loader = walk.process.glibc.is_none() && walk.state.glibc.is_installed;
+    !is_real_loader || walk.state.glibc.ld_so.has_stack_tunable
+}
+
 fn check_executable_stack(walk: &mut GlibcWalk, node: NodeId) {
-    let (graph, process, glibc) = (&walk.graph, walk.process, walk.state.glibc);
+    let graph = &walk.graph;
     let request = match stack_request(graph, node) {
         Some(request) if is_dlopened(graph, node) => request,
         _ => return,
     };
-    // The value 2 makes the stack executable at launch. It came with glibc 2.42, and distributions
-    // have backported it to 2.41.
-    let has_tunable =
-        process.glibc.is_some() || !glibc.is_installed || glibc.ld_so.has_stack_tunable;
-    let is_allowed = has_tunable && tunable(walk, STACK_TUNABLE) == Some(2);
-    let fatal = glibc.release >= policy::FIRST_TO_REJECT_EXECUTABLE_STACK;
-    // There is no need to warn about a system library, which is upgraded along with glibc.
-    let is_harmless = !fatal && files::is_system(&graph.nodes[node].path);
-    // If an image of the launch needs an executable stack, the process already has one.
     let mut at_launch = (0..node).filter(|&id| !is_dlopened(graph, id));
-    if is_allowed || is_harmless || at_launch.any(|id| stack_request(graph, id).is_some()) {
+    let is_already_executable = (has_stack_tunable(walk)
+        && tunable(walk, STACK_TUNABLE) == Some(2))
+        || at_launch.any(|id| stack_request(graph, id).is_some());
+    // On an older glibc this only warns about an upgrade, which also replaces the system libraries.
+    let fatal = walk.state.glibc.release >= policy::FIRST_TO_REJECT_EXECUTABLE_STACK;
+    if is_already_executable || (!fatal && files::is_system(&graph.nodes[node].path)) {
         return;
     }
-    let can_use_tunable = has_tunable && graph.context.restriction.is_none();
-    let tunables = tunables_for_executable_stack(process.variable(TUNABLES));
+    // A restricted process, such as a setuid one, ignores the variable.
+    let can_use_tunable = has_stack_tunable(walk) && graph.context.restriction.is_none();
+    let tunables = tunables_for_executable_stack(walk.process.variable(TUNABLES));
     let kind = ImageProblemKind::ExecutableStack {
         request,
         rejected_from: policy::FIRST_TO_REJECT_EXECUTABLE_STACK,
@@ -100,7 +104,6 @@ fn check_executable_stack(walk: &mut GlibcWalk, node: NodeId) {
     walk.add_problem(node, kind, fatal, Some(message));
 }
 
-/// The bytes of static TLS that an image needs, if it needs any.
 fn static_tls_size(machine: &Machine, node: &Node) -> Option<u64> {
     let image = node.image.as_ref()?;
     let (size, soname) = (image.elf()?.tls_size, image.install_name.as_ref());
@@ -116,7 +119,7 @@ fn static_tls_size(machine: &Machine, node: &Node) -> Option<u64> {
 fn check_static_tls(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
     // Each block is a node and its size. Those from earlier calls of `dlopen` come first.
     let mut blocks = std::mem::take(&mut walk.state.static_tls);
-    let (graph, earlier) = (&walk.graph, blocks.len());
+    let (graph, first_new) = (&walk.graph, blocks.len());
     // glibc relocates libraries, and so allocates their TLS, from the last to the first.
     for node in nodes.rev() {
         if let Some(size) = static_tls_size(walk.machine, &graph.nodes[node])
@@ -129,13 +132,12 @@ fn check_static_tls(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
     let total = total_size(&blocks);
     // An overflow is certain only if the host is known and rounding cannot make up for it.
     let fatal = graph.context.executable.is_some() && total >= reserve.saturating_add(TLS_ROUNDING);
-    // With arm64's TLS descriptors, ordinary libraries may have used up the optional part.
-    let limit = if !fatal && graph.context.arch == Arch::Arm64 {
-        TLS_SURPLUS
-    } else {
-        reserve
-    };
-    if let Some(index) = (earlier..blocks.len()).find(|&end| total_size(&blocks[..=end]) > limit) {
+    // With arm64's TLS descriptors, ordinary libraries may have used up the optional part, so warn
+    // about anything that needs it.
+    let warns_early = !fatal && graph.context.arch == Arch::Arm64;
+    let limit = if warns_early { TLS_SURPLUS } else { reserve };
+    let overflowing = (first_new..blocks.len()).find(|&at| total_size(&blocks[..=at]) > limit);
+    if let Some(index) = overflowing {
         let (node, _) = blocks[index];
         let largest = blocks.iter().max_by_key(|(_, size)| *size);
         let kind = ImageProblemKind::StaticTls {
@@ -148,7 +150,7 @@ fn check_static_tls(walk: &mut GlibcWalk, nodes: Range<NodeId>) {
     }
     if fatal {
         // A failed `dlopen` frees its TLS again.
-        blocks.truncate(earlier);
+        blocks.truncate(first_new);
     }
     walk.state.static_tls = blocks;
 }

@@ -3,7 +3,8 @@
 //!
 //! musl's loader and its C library are one file, which is called libc here. The *subject* is the
 //! file that the user asked about, and the *target* is the simulated machine. A *root* is an image
-//! that nothing links: the program, or a subject that it opens.
+//! that nothing links: the program, or a subject that it opens. A *group* is the images that the
+//! launch or one `dlopen` loads. A library's *parent* is the image whose rpaths are tried first.
 
 use std::ops::Range;
 
@@ -28,7 +29,7 @@ pub struct MuslState<'a> {
     musl: &'a MuslInstallation,
     pub paths: MuslPaths,
     /// The node of libc, which is added when an image first needs it.
-    libc: Option<NodeId>,
+    libc_node: Option<NodeId>,
     /// The libraries by what musl calls their `shortname`, a file name. A library gets one when a
     /// search for a name without a slash first finds it. `DT_SONAME` is ignored.
     by_short_name: HashMap<Name, NodeId>,
@@ -47,15 +48,16 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
     };
     let musl = MuslInstallation::find(machine, process, arch, interpreter);
     // A glibc system may have musl installed for development, but no other libraries built for it.
+    // That is no fault of a file that is not meant to run there.
     let is_glibc_system = machine.target.is_this_machine() && glibc::is_installed(machine, arch);
+    let may_be_for_elsewhere = process.is_audited || program.is_none();
     let state = MuslState {
         musl: &musl,
         paths: MuslPaths::new(&startup, &musl),
-        libc: None,
+        libc_node: None,
         by_short_name: HashMap::default(),
         has_short_name: HashSet::default(),
-        assumes_system: musl.libc.is_none()
-            || (is_glibc_system && (process.is_audited || program.is_none())),
+        assumes_system: musl.libc.is_none() || (is_glibc_system && may_be_for_elsewhere),
     };
     let mut walk = Walk::new(&startup, Runtime::Musl, musl.release, state);
     walk.graph.context.not_simulated = libc::built_for(&subject.binary.images[0]).err();
@@ -77,6 +79,7 @@ pub fn load(machine: &Machine, process: &Process, subject: &Subject) -> Graph {
             walk.preload(list.split(|byte| *byte == b':' || byte.is_ascii_whitespace()));
         }
         walk.finish_launch();
+        // These are not `LD_PRELOAD` entries, but what the program opens before the subject.
         process.preload.iter().for_each(|name| walk.dlopen(name));
     }
     if subject.binary.kind() != Kind::Executable {
@@ -114,11 +117,11 @@ impl WalkRules for MuslWalk<'_> {
     }
 
     fn check_group(&mut self, nodes: Range<NodeId>) {
-        let libc = self.state.libc;
-        let others = nodes.clone().filter(|&node| Some(node) != libc);
+        let libc_node = self.state.libc_node;
+        let except_libc = nodes.clone().filter(|&node| Some(node) != libc_node);
         // An older musl does not apply packed relocations (`DT_RELR`).
         if self.graph.context.version < FIRST_MUSL_WITH_RELR {
-            for node in others.clone() {
+            for node in except_libc.clone() {
                 let elf = files::elf_of(&self.graph, node);
                 if elf.is_some_and(|elf| elf.flags.packed_relocations) {
                     let (kind, fatal) = (ImageProblemKind::PackedRelocations, true);
@@ -128,7 +131,7 @@ impl WalkRules for MuslWalk<'_> {
         }
         if !self.was_cut_short() && self.process.check_symbols {
             self.bind(nodes);
-            others.for_each(|node| self.check_static_tls(node));
+            except_libc.for_each(|node| self.check_static_tls(node));
         }
     }
 }
@@ -152,17 +155,17 @@ impl MuslWalk<'_> {
 
     fn resolve_to_libc(&mut self, parent: Option<NodeId>) -> Resolution {
         let MuslInstallation { path, libc, .. } = self.state.musl;
-        let (rule, outcome) = match (self.state.libc, libc) {
-            (Some(_), _) => (Rule::LoadedName, Outcome::AlreadyLoaded),
-            (None, Some(_)) => (Rule::LoadedName, Outcome::Loaded),
-            (None, None) => (Rule::DefaultDir, Outcome::Assumed),
+        let (rule, outcome) = match libc {
+            _ if self.state.libc_node.is_some() => (Rule::LoadedName, Outcome::AlreadyLoaded),
+            Some(_) => (Rule::LoadedName, Outcome::Loaded),
+            None => (Rule::DefaultDir, Outcome::Assumed),
         };
-        if self.state.libc.is_none() {
+        if self.state.libc_node.is_none() {
             let found = libc.as_ref().map(Resident::elf_file);
-            self.state.libc = Some(self.add_node(parent, path, found));
+            self.state.libc_node = Some(self.add_node(parent, path, found));
         }
         let tried = vec![Attempt::new(path.clone(), rule, outcome)];
-        (tried, self.state.libc)
+        (tried, self.state.libc_node)
     }
 
     fn resolve_by_search(&mut self, parent: Option<NodeId>, name: &Name) -> Resolution {
@@ -177,13 +180,13 @@ impl MuslWalk<'_> {
             None => return (search.tried, None),
         }
         let SearchRecord { mut tried, found } = search;
-        let winner = tried.last_mut().expect("a library was found or assumed");
+        let accepted = tried.last_mut().expect("a library was found or assumed");
         let (node, short_name) = match self.node_with_file(found.as_ref()) {
             Some(node) => {
-                winner.outcome = Outcome::AlreadyLoaded;
+                accepted.outcome = Outcome::AlreadyLoaded;
                 (node, files::opened_as(&self.graph, node).leaf())
             }
-            None => (self.add_node(parent, &winner.path, found), name.clone()),
+            None => (self.add_node(parent, &accepted.path, found), name.clone()),
         };
         if !name.contains(&b'/') && self.state.has_short_name.insert(node) {
             self.state.by_short_name.entry(short_name).or_insert(node);
@@ -242,8 +245,9 @@ impl MuslWalk<'_> {
     fn check_static_tls(&mut self, id: NodeId) {
         let node = &self.graph.nodes[id];
         let total = files::elf_of(&self.graph, id).map_or(0, |elf| elf.tls_size);
+        let is_dlopened = node.loaded_by >= self.graph.elf_load_info.launch_edges;
         if total > 0
-            && node.loaded_by >= self.graph.elf_load_info.launch_edges
+            && is_dlopened
             && let Some(Ok(table)) = SymbolTable::of(self.machine, node)
             && table.has_static_tls
         {
