@@ -1,17 +1,19 @@
 //! Implements `why --import`: loads a Python package's binaries into its interpreter, in the order
 //! in which its imports would.
 //!
-//! `package::python` has already read the sources and sorted the extension modules by how certain
-//! their import is. They are loaded in three rounds, each on top of the previous one:
+//! The input is an [`Imported`], for which `package::python` has read the sources and sorted the
+//! extension modules by how certain their import is. They are loaded in three rounds, each on top
+//! of the previous one:
 //!
 //! 1. The required modules, after the libraries that the package's code preloads.
 //! 2. The modules that are imported conditionally, and the other binaries that the code may open.
 //! 3. The optional modules, whose failure the code catches.
 //!
-//! A finding belongs to the first round in which it appears, which sets its severity.
+//! A finding belongs to the first round in which it appears, whose `Question` sets its severity.
 //!
 //! A *distribution* is what pip installs as a unit. It may have several top-level directories, such
-//! as `numpy` and `numpy.libs`.
+//! as `numpy` and `numpy.libs`. `Imported::tops` are the top-level modules that the user asked
+//! about, `reached` are all that get imported, and `lost` are installed binaries that are gone.
 
 use std::collections::BTreeSet;
 
@@ -42,24 +44,18 @@ pub fn report(
         imported,
     };
     let mut binaries = check.unimported_binaries();
-    let mut unresolved = Vec::new();
+    let mut unresolved_opens = Vec::new();
     for caller in &imported.ctypes_usage.ctypes_callers {
         match ctypes::opened_libraries(&check, caller) {
-            Ok(libraries) => binaries.others.extend(libraries),
-            Err(why) => unresolved.push((&caller.source, why)),
+            Ok(libraries) => binaries.second_round.extend(libraries),
+            Err(why) => unresolved_opens.push((&caller.source, why)),
         }
     }
-    if imported.has_unseen_imports {
-        // Any binary might be imported, and a truncated one crashes the process even inside `try`.
-        let all = Vec::from_iter(imported.distributions.binaries()).into_par_iter();
-        let truncated =
-            all.filter(|path| matches!(machine.subject(path), Err(Unreadable::Truncated(_))));
-        binaries.others.par_extend(truncated.cloned());
-    }
-    binaries.others.retain(|path| !imported.reaches(path));
+    binaries.second_round.extend(check.truncated_binaries());
+    binaries.second_round.retain(|path| !imported.reaches(path));
 
     let (graph, mut report) = check.load_in_rounds(binaries);
-    for (source, why) in unresolved {
+    for (source, why) in unresolved_opens {
         check.add_ctypes_findings(&mut report, source, why);
     }
     check.add_installation_findings(&mut report);
@@ -72,8 +68,7 @@ pub fn report(
 struct Unimported {
     /// The libraries that the code may open with ctypes before it imports its modules.
     preloaded: Vec<Name>,
-    /// The files for the second round.
-    others: Vec<Name>,
+    second_round: Vec<Name>,
 }
 
 pub(super) struct ImportCheck<'a> {
@@ -110,7 +105,7 @@ impl ImportCheck<'_> {
         use Question::{Loads, OptionalImport, PossibleImport};
         let mut opened = [unimported.preloaded, self.imported.required.clone()].concat();
         let (mut graph, mut report) = self.load(&opened, Loads);
-        let possible = [self.imported.possible.clone(), unimported.others].concat();
+        let possible = [self.imported.possible.clone(), unimported.second_round].concat();
         let optional = self.imported.optional.clone();
         for (files, question, note) in [
             (possible, PossibleImport, Note::MayBeNeededByImport),
@@ -123,7 +118,7 @@ impl ImportCheck<'_> {
             let round;
             (graph, round) = self.load(&opened, question);
             let mut findings = new_findings(&report, round.findings);
-            findings.retain(|finding| !is_left_to_opener(self.environment, &graph, finding));
+            findings.retain(|finding| !may_come_from_opener(self.environment, &graph, finding));
             for finding in &mut findings {
                 finding.notes.insert(0, note.clone());
             }
@@ -131,6 +126,18 @@ impl ImportCheck<'_> {
             report.images = round.images;
         }
         (graph, report)
+    }
+
+    /// If the sources do not show every import, any binary might be imported. A truncated one
+    /// crashes the process even inside `try`.
+    fn truncated_binaries(&self) -> Vec<Name> {
+        if !self.imported.has_unseen_imports {
+            return Vec::new();
+        }
+        let all = Vec::from_iter(self.imported.distributions.binaries()).into_par_iter();
+        all.filter(|path| matches!(self.machine.subject(path), Err(Unreadable::Truncated(_))))
+            .cloned()
+            .collect()
     }
 
     /// Returns the damaged and deleted binaries of the distributions that the import reaches, and
@@ -145,8 +152,7 @@ impl ImportCheck<'_> {
         let mut broken = Vec::new();
         for path in paths {
             broken.extend(audit::damaged_in(self.machine, &path));
-            // A top-level extension module, such as cffi's backend, is often imported in a
-            // function.
+            // A top-level extension module, such as cffi's backend, is often imported lazily.
             if let Some(Module::Extension(_)) = self.environment.as_extension(path.clone())
                 && !imported.reaches(&path)
                 && self.fails_alone(&path)
@@ -170,6 +176,7 @@ impl ImportCheck<'_> {
         if report.findings.iter().any(is_about_library) {
             return;
         }
+        // Load it to learn why it is not found, and attribute that to the Python file.
         let (_, attempt) = self.load(std::slice::from_ref(&library), Question::PossibleImport);
         let mut findings = new_findings(report, attempt.findings);
         for finding in findings.iter_mut().filter(|it| is_about_library(it)) {
@@ -187,6 +194,7 @@ impl ImportCheck<'_> {
             (&imported.required, Question::Loads),
             (&imported.possible, Question::PossibleImport),
         ] {
+            // A module without the `PyInit_` function for its file name cannot be imported.
             report.add(modules.iter().filter_map(|path| {
                 let issue = Issue::IsOtherModule(python::entry_point_name(self.machine, path)?);
                 Some(Finding::new(question, issue, path).with_advice(Advice::InstallForThisPython))
@@ -223,8 +231,9 @@ impl ImportCheck<'_> {
     fn unimported_binaries(&self) -> Unimported {
         let (imported, ctypes) = (self.imported, &self.imported.ctypes_usage);
         let unreferenced = self.unreferenced_binaries().into_iter();
-        let (mut preloaded, mut others): (Vec<_>, Vec<_>) =
+        let (mut preloaded, mut second_round): (Vec<_>, Vec<_>) =
             unreferenced.partition(|path| has_lib_prefix(path) && ctypes.may_preload(path));
+        // A module that is opened with `RTLD_GLOBAL` provides symbols to those after it.
         for path in imported.possible.iter().chain(&imported.optional) {
             if ctypes.may_share_symbols_of(path) {
                 preloaded.push(path.clone());
@@ -232,9 +241,12 @@ impl ImportCheck<'_> {
         }
         // The sources only mention these files. One that fails may never be opened, or its failure
         // may be caught, so it moves to the second round.
-        others.extend(preloaded.extract_if(.., |path| self.fails_alone(path)));
-        others.extend(self.broken_binaries());
-        Unimported { preloaded, others }
+        second_round.extend(preloaded.extract_if(.., |path| self.fails_alone(path)));
+        second_round.extend(self.broken_binaries());
+        Unimported {
+            preloaded,
+            second_round,
+        }
     }
 
     /// Returns the package's libraries and modules that nothing in it links or imports.
@@ -253,10 +265,10 @@ impl ImportCheck<'_> {
         files.retain(|file| {
             let mut names = file.install_name().into_iter().chain([&file.path]);
             let module = self.environment.as_extension(file.path.clone());
-            file.binary.kind() != Kind::Executable
-                && !names.any(|name| linked.contains(&name.leaf()))
-                && !matches!(module, Some(Module::ForOtherPython(..)))
-                && !self.imported.reaches(&file.path)
+            let can_be_opened = file.binary.kind() != Kind::Executable
+                && !matches!(module, Some(Module::ForOtherPython(..)));
+            let is_linked = names.any(|name| linked.contains(&name.leaf()));
+            can_be_opened && !is_linked && !self.imported.reaches(&file.path)
         });
         files.into_iter().map(|file| file.path).collect()
     }
@@ -302,7 +314,7 @@ fn package_dirs(imported: &Imported) -> BTreeSet<Name> {
 
 /// Whether `finding` is about a symbol that a plug-in may get from whatever opens it. Such symbols
 /// count as missing only under an extension module, which Python itself opens.
-fn is_left_to_opener(environment: &Environment, graph: &Graph, finding: &Finding) -> bool {
+fn may_come_from_opener(environment: &Environment, graph: &Graph, finding: &Finding) -> bool {
     let is_module = |path| !has_lib_prefix(&path) && environment.as_extension(path).is_some();
     finding.code() == Code::SymbolNotFound
         && finding.dependency.is_none()
@@ -326,12 +338,8 @@ impl Surroundings for Imported {
             && edge.found_no_file()
             && self.ctypes_usage.may_preload(&library)
             && !failure.has_cause(Code::LostSymlink);
-        is_opened_first.then_some((
-            Issue::NeedsPreload {
-                is_by_python_code: true,
-            },
-            library,
-        ))
+        let is_by_python_code = true;
+        is_opened_first.then_some((Issue::NeedsPreload { is_by_python_code }, library))
     }
 }
 

@@ -3,7 +3,7 @@
 //! Each error first becomes a *finding* (a reported problem) based on its text alone. If a file
 //! that the error names exists on the machine being checked, that file becomes the *subject*: its
 //! load is simulated, and the simulated findings replace the one from the text. For a Python
-//! traceback, the import is simulated instead.
+//! traceback that names no such file, the import is simulated instead.
 
 use std::io::Read;
 
@@ -80,59 +80,51 @@ struct Reproducer<'a> {
 }
 
 impl Reproducer<'_> {
-    /// Adds the findings for one error. `logged` is the finding that its text alone gives.
-    fn reproduce(&mut self, mut logged: Finding, error: &LoggedError) {
-        let why_not = match self.find_subject(error) {
-            Ok(subject) => match self.report_on(&subject, error) {
-                Ok(simulated) => return self.merge(logged, error, subject, simulated),
-                Err(why_not) => why_not,
-            },
+    /// Adds the findings for one error, given the finding that is `parsed` from its text alone.
+    fn reproduce(&mut self, mut parsed: Finding, error: &LoggedError) {
+        let why_not = match self.simulate_subject(error) {
+            Ok((subject, load)) => return self.merge(parsed, error, &subject, load),
             Err(why_not) => why_not,
         };
-        if self.reproduce_by_import(&logged, error) {
+        if self.reproduce_by_import(&parsed, error) {
             return;
         }
+        // Nothing can be simulated, but the missing library may still be installed somewhere.
         let (machine, process, scope) = self.session.parts();
-        logged::add_installed_library(machine, process, scope, error, &mut logged);
-        if logged.found.is_empty() {
-            logged.notes.push(Note::FromLogAlone(why_not));
+        logged::add_installed_library(machine, process, scope, error, &mut parsed);
+        if parsed.found.is_empty() {
+            parsed.notes.push(Note::FromLogAlone(why_not));
         }
-        self.add(logged);
+        self.add(parsed);
     }
 
-    /// Adds the findings from the simulated load of `subject`, and `logged` if none matches it.
-    fn merge(&mut self, mut logged: Finding, error: &LoggedError, subject: Subject, load: Report) {
-        // A library from the middle of a chain may fail when loaded alone in ways that it does not
-        // in its program. So other findings count only if the subject is where the load started.
-        let opened = error.opened.as_ref();
-        let is_whole_load = subject.binary.kind() == Kind::Executable
-            || opened.is_some_and(|path| self.session.process.absolute(path) == subject.path);
-        let (verdict, was_fatal) = (load.verdict(), logged.is_error());
-        let is_same = |found: &Finding| logged::is_same_problem(&logged, found);
+    /// Adds the findings from the simulated load of `subject`, and `parsed` if none matches it.
+    fn merge(&mut self, mut parsed: Finding, error: &LoggedError, subject: &Subject, load: Report) {
+        let (verdict, was_fatal) = (load.verdict(), parsed.is_error());
+        let is_same = |found: &Finding| logged::is_same_problem(&parsed, found);
         let (matching, others): (Vec<_>, Vec<_>) = load.findings.into_iter().partition(is_same);
         if matching.is_empty() {
-            // A system library that is only assumed to exist has no symbols to check.
-            if error.kind == LogKind::Symbol
-                && let Some(library) = &error.dependency
-                && load.images.iter().any(|image| {
-                    image.source == Origin::Assumed && image.path.leaf() == library.leaf()
-                })
-            {
-                logged.notes.push(Note::NotCheckedHere(library.clone()));
+            if let Some(library) = uninspected_library(error, &load.images) {
+                parsed.notes.push(Note::NotCheckedHere(library.clone()));
             } else {
-                let note = Note::DoesNotReproduce(subject.path, verdict);
-                logged.notes.extend([note, Note::EnvironmentMayDiffer]);
+                let note = Note::DoesNotReproduce(subject.path.clone(), verdict);
+                parsed.notes.extend([note, Note::EnvironmentMayDiffer]);
             }
-            self.add(logged);
+            self.add(parsed);
         }
         for mut found in matching {
-            // The simulation rates it lower, but `Question::Logged` makes it an error.
+            // The log proves that it is fatal. `Question::Logged` makes it an error.
             if was_fatal && !found.is_error() {
                 found.question = Question::Logged;
                 found.notes.push(Note::StoppedTheProgram);
             }
             self.add(found);
         }
+        // A library from the middle of a chain may fail when loaded alone in ways that it does not
+        // in its program. So other findings count only if the subject is where the load started.
+        let opened = error.opened.as_ref();
+        let is_whole_load = subject.binary.kind() == Kind::Executable
+            || opened.is_some_and(|path| self.session.process.absolute(path) == subject.path);
         for other in others {
             // If the logged error was not fatal, the program did load, so errors are left out.
             if is_whole_load && (was_fatal || !other.is_error()) {
@@ -143,7 +135,7 @@ impl Reproducer<'_> {
 
     /// Simulates the import from the error's traceback. If that reproduces the error, adds its
     /// findings and returns true.
-    fn reproduce_by_import(&mut self, logged: &Finding, error: &LoggedError) -> bool {
+    fn reproduce_by_import(&mut self, parsed: &Finding, error: &LoggedError) -> bool {
         let Some(import) = &error.import else {
             return false;
         };
@@ -158,7 +150,7 @@ impl Reproducer<'_> {
             python::find_interpreter(&session.machine.target, &session.process, None),
         ];
         let module = import.module.to_text();
-        let is_same = |found: &Finding| logged::is_same_problem(logged, found);
+        let is_same = |found: &Finding| logged::is_same_problem(parsed, found);
         let reproduced = pythons
             .iter()
             .flatten()
@@ -172,7 +164,7 @@ impl Reproducer<'_> {
                 continue;
             }
             // The log proves that the import needs this file.
-            if !found.is_error() && logged.is_error() {
+            if !found.is_error() && parsed.is_error() {
                 found.question = Question::Logged;
                 found.notes.retain(|note| {
                     !matches!(note, Note::NotNeededByImport | Note::MayBeNeededByImport)
@@ -210,9 +202,9 @@ impl Reproducer<'_> {
         ) {
             return Err(NotExamined::NotReproducible);
         }
-        let path = logged::subjects(error).find_map(|name| self.locate(name, error));
-        let path =
-            path.ok_or_else(|| NotExamined::Absent(logged::subjects(error).next().cloned()))?;
+        let Some(path) = logged::subjects(error).find_map(|name| self.locate(name, error)) else {
+            return Err(NotExamined::Absent(logged::subjects(error).next().cloned()));
+        };
         let subject = self.session.machine.subject(&path);
         let subject = subject.map_err(|why| NotExamined::Unreadable(path.clone(), why))?;
         // A file for another OS is relevant only if the error is that it could not be executed.
@@ -241,8 +233,9 @@ impl Reproducer<'_> {
         paths.find(|path| machine.target.file(path, Case::Ignore).is_some())
     }
 
-    /// The report of `why FILE`, for a process like the one in the log.
-    fn report_on(&mut self, subject: &Subject, error: &LoggedError) -> Result<Report, NotExamined> {
+    /// The error's subject, and the report of `why` on it for a process like the one in the log.
+    fn simulate_subject(&mut self, error: &LoggedError) -> Result<(Subject, Report), NotExamined> {
+        let subject = self.find_subject(error)?;
         let binary = &subject.binary;
         // A library gets the architecture of the process that opens it, but a program can run only
         // as one that it contains.
@@ -255,22 +248,23 @@ impl Reproducer<'_> {
             deep: self.session.scope.deep || error.kind == LogKind::Signature,
         };
         if let Some((_, report)) = self.reports.iter().find(|(old, _)| *old == key) {
-            return Ok(report.clone());
+            return Ok((subject, report.clone()));
         }
         if self.reports.len() == MAX_SIMULATIONS {
             return Err(NotExamined::TooMany(MAX_SIMULATIONS));
         }
-        let report = self.simulate(subject, &key);
+        let report = self.run_why(&subject, &key);
         let mut new_images = report.images.clone();
         new_images.retain(|image| !self.report.images.contains(image));
         self.report.images.extend(new_images);
         let examined = Assumption::Examined(subject.path.clone(), report.assumptions.clone());
         self.report.assumptions.push(examined);
         self.reports.push((key, report.clone()));
-        Ok(report)
+        Ok((subject, report))
     }
 
-    fn simulate(&mut self, subject: &Subject, key: &SimulationKey) -> Report {
+    /// Does what `dyldoc why` does: diagnoses the load, and suggests `fix` or else manual steps.
+    fn run_why(&mut self, subject: &Subject, key: &SimulationKey) -> Report {
         let session = &mut self.session;
         let saved = (session.process.arch, session.scope.deep);
         (session.process.arch, session.scope.deep) = (key.arch, key.deep);
@@ -288,4 +282,13 @@ impl Reproducer<'_> {
         (session.process.arch, session.scope.deep) = saved;
         report
     }
+}
+
+/// The library that lacks the logged symbol, if it is a system library that the simulation only
+/// assumes to exist. Such a library has no symbols to check.
+fn uninspected_library<'e>(error: &'e LoggedError, images: &[ImageEntry]) -> Option<&'e Name> {
+    let library = error.dependency.as_ref()?;
+    let mut assumed = images.iter().filter(|it| it.source == Origin::Assumed);
+    let is_assumed = assumed.any(|image| image.path.leaf() == library.leaf());
+    (error.kind == LogKind::Symbol && is_assumed).then_some(library)
 }

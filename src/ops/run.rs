@@ -99,13 +99,9 @@ pub fn decide(request: &RunRequest, options: &Options) -> Result<Decision, Error
         program = std::path::absolute(&program).unwrap_or(program);
     }
     // Even a panic in the simulation must not break a build that works without dyldoc.
-    let workaround = catch_unwind(AssertUnwindSafe(|| {
-        find_workaround(&mut session, request, &options, &program)
-    }));
-    match workaround {
-        Ok(Some(decision)) => Ok(decision),
-        Ok(None) | Err(_) => Ok(Decision::Start(Start::unchanged(&program))),
-    }
+    let search = || find_workaround(&mut session, request, &options, &program);
+    let decision = catch_unwind(AssertUnwindSafe(search)).unwrap_or(None);
+    Ok(decision.unwrap_or_else(|| Decision::Start(Start::unchanged(&program))))
 }
 
 impl Start {
@@ -149,15 +145,13 @@ fn find_in_path(session: &Session, name: &Name) -> Option<PathBuf> {
     let path = session.process.variable("PATH").cloned();
     let path = path.unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
     let root = session.machine.target.root();
-    let mut files = path
-        .split_str(":")
-        .map(|dir| match dir {
-            [b'/', rest @ ..] => root.join(rest).join(name),
-            [] => Name::from(".").join(name),
-            _ => Name::new(dir).join(name),
-        })
-        .map(|file| file.as_path().to_owned())
-        .filter(|file| file.is_file());
+    let dirs = path.split_str(":").map(|dir| match dir {
+        [b'/', rest @ ..] => root.join(rest),
+        [] => Name::from("."),
+        _ => Name::new(dir),
+    });
+    let paths = dirs.map(|dir| dir.join(name).as_path().to_owned());
+    let mut files = paths.filter(|file| file.is_file());
     let executable = files.clone().find(|file| is_executable(file));
     executable.or_else(|| files.next())
 }
@@ -173,6 +167,7 @@ fn find_workaround(
 ) -> Option<Decision> {
     let path = session.target_path(program).ok()?;
     let Ok(tool) = session.machine.subject(&path) else {
+        // It is not a binary, so it may be a script.
         return Some(Decision::Start(Start {
             remark: script_warning(session, &path),
             ..Start::unchanged(program)
@@ -188,8 +183,8 @@ fn find_workaround(
     if report.verdict() != Verdict::Fails {
         return None;
     }
-    let notes = &mut report.findings[0].notes;
-    let Some(method) = set_up_workaround(session, request, &tool, notes) else {
+    let top_finding = &mut report.findings[0];
+    let Some(method) = set_up_workaround(session, request, &tool, &mut top_finding.notes) else {
         why::add_manual_steps(session, &tool, &mut report);
         let answer = Answer::Load(path);
         return Some(Decision::Fails(Box::new(Diagnosis { report, answer })));
@@ -243,6 +238,7 @@ fn permanent_fix(
     }
     let local = session.machine.target.local_path(&tool.path);
     let mut file = local.map_or_else(|| tool.path.clone(), Name::from_os);
+    // A relative path makes the suggested command shorter.
     if options.root.is_none()
         && let Some(here) = current_dir()
         && let Some(relative) = file.inside(&here)
@@ -275,15 +271,16 @@ fn set_up_workaround(
             Ok(method) => return Some(method),
             Err(but) => Note::CouldStartWithPrivateFiles { dir, but },
         },
-        Err(Some(obstacle)) => Note::WorkaroundBlocked(obstacle),
+        Err(Some(regression)) => Note::WorkaroundBlocked(regression),
+        // There is no method at all.
         Err(None) => return None,
     };
     notes.insert(0, note);
     None
 }
 
-/// Gives the planned files their final location under `dir` and, unless this is a dry run, writes
-/// them.
+/// Writes the planned files, unless this is a dry run. They go in a subdirectory of `dir` that is
+/// named after their content, so that later runs reuse them. Returns `method` with those paths.
 fn write_scratch_files(
     plan: WritePlan,
     method: Method,
@@ -304,13 +301,12 @@ fn write_scratch_files(
 
 /// The user's scratch directory: `$TMPDIR/dyldoc-run-UID`, or the same under `/tmp`.
 fn scratch_dir(target: &Target) -> Name {
-    let mut temporary = None;
-    if target.is_this_machine()
-        && let Ok(dir) = std::path::absolute(std::env::temp_dir())
-    {
-        temporary = target.dir(&Name::from_os(dir));
-    }
-    let temporary = temporary.or_else(|| target.dir(&"/tmp".into()));
+    // `$TMPDIR` means nothing under `--root`.
+    let tmpdir = match std::path::absolute(std::env::temp_dir()) {
+        Ok(dir) if target.is_this_machine() => target.dir(&Name::from_os(dir)),
+        _ => None,
+    };
+    let temporary = tmpdir.or_else(|| target.dir(&"/tmp".into()));
     let name = format!("dyldoc-run-{}", rustix::process::geteuid().as_raw());
     temporary.unwrap_or("/tmp".into()).join(name)
 }
@@ -318,28 +314,36 @@ fn scratch_dir(target: &Target) -> Name {
 /// System Integrity Protection removes `DYLD_*` variables from the environment of system programs,
 /// including shells. Returns a warning if that affects the script at `path`.
 fn script_warning(session: &Session, path: &Name) -> Option<RunRemark> {
-    let (target, loader) = (&session.machine.target, loader::for_runtime(Runtime::MacOs));
-    let script = target.open(&target.file(path, Case::Exact)?).ok()?;
-    // Only the `#!` line is needed, such as `#!/bin/sh -e`.
-    let head = script.head(256).ok()?;
-    let first_line = head.strip_prefix(b"#!")?.lines().next()?;
-    let interpreter = Name::new(first_line.fields_with(|c| c.is_ascii_whitespace()).next()?);
+    let dyld = loader::for_runtime(Runtime::MacOs);
+    let interpreter = interpreter_of(&session.machine.target, path)?;
     let names = session.process.env.iter().map(|(name, _)| name);
-    let variables: Vec<Name> = names
-        .filter(|name| name.starts_with(loader.constants().variable_prefix.as_bytes()))
-        .cloned()
-        .collect();
-    // The simulated machine is a Mac if dyldoc runs on one, `--macos` is given, or it has macOS's
-    // directories.
-    let is_mac = cfg!(target_os = "macos")
-        || session.process.macos.is_some()
-        || (!session.machine.ignores_installed_macos()
-            && target.dir(&"/System/Library".into()).is_some());
+    let prefix = dyld.constants().variable_prefix.as_bytes();
+    let variables = Vec::from_iter(names.filter(|name| name.starts_with(prefix)).cloned());
     // `--search` works through these variables, so it cannot help a script either.
-    let is_affected = !variables.is_empty() || (is_mac && !session.scope.search.is_empty());
-    (is_affected && loader.is_system(&interpreter)).then(|| RunRemark::ScriptLosesVariables {
+    let searches = !session.scope.search.is_empty() && simulates_mac(session);
+    let is_affected = !variables.is_empty() || searches;
+    (is_affected && dyld.is_system(&interpreter)).then(|| RunRemark::ScriptLosesVariables {
         script: path.leaf(),
         interpreter,
         variables,
     })
+}
+
+/// `/bin/sh` for a script that starts with `#!/bin/sh -e`.
+fn interpreter_of(target: &Target, script: &Name) -> Option<Name> {
+    const MAX_SHEBANG_LENGTH: u64 = 256;
+    let script = target.open(&target.file(script, Case::Exact)?).ok()?;
+    let head = script.head(MAX_SHEBANG_LENGTH).ok()?;
+    let line = head.strip_prefix(b"#!")?.lines().next()?;
+    line.fields_with(|c| c.is_ascii_whitespace())
+        .next()
+        .map(Name::new)
+}
+
+fn simulates_mac(session: &Session) -> bool {
+    let machine = &session.machine;
+    let has_macos = machine.target.dir(&"/System/Library".into()).is_some();
+    cfg!(target_os = "macos")
+        || session.process.macos.is_some()
+        || (has_macos && !machine.ignores_installed_macos())
 }

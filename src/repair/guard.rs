@@ -1,7 +1,11 @@
-//! Runs the regression check on a whole plan. `regression.rs` compares one load before and after,
-//! and this file chooses the loads: those of the plan's own files and of likely clients nearby,
-//! with and without the user's environment variables, through links, and as plug-ins in their
-//! hosts.
+//! Checks that a finished plan makes no load worse.
+//!
+//! `regression.rs` compares one load before and after the plan. This file chooses the loads: those
+//! of the plan's own files and of likely clients nearby, with and without the user's environment
+//! variables, through symlinks, and as plug-ins in their hosts.
+//!
+//! A *swap* is a dependency that resolves to another build of its library afterward. It is a
+//! regression unless the plan intends it.
 
 use std::collections::BTreeSet;
 
@@ -41,8 +45,7 @@ impl<'a> Workload<'a> {
     }
 }
 
-/// Fails on the first regression. Returns the intended *swaps*, each once: the dependencies that
-/// are meant to resolve to another build of their library afterward.
+/// Fails on the first regression. Returns the intended swaps, each once.
 pub fn check(draft: &mut Draft, workload: &Workload) -> Result<Vec<Swap>, Obstacle> {
     if draft.is_empty() {
         return Ok(Vec::new());
@@ -65,7 +68,7 @@ struct LoadPair {
 /// Loads that all have the same environment variables.
 type LoadPairs = Vec<LoadPair>;
 
-/// Compares each load before and after the plan.
+/// Compares each load before and after the plan, and returns the intended swaps.
 ///
 /// A load that fails today can regress only by losing a library, and that shows in any load which
 /// includes the same file. So it is compared there: loading each library of a long chain by itself
@@ -75,57 +78,79 @@ fn compare(draft: &Draft, copy: OutputCopy, mut pairs: LoadPairs) -> Result<Vec<
         let planned = draft.target().planned_at(&pair.before.subject);
         !matches!(planned, Some(Planned::Removed))
     });
-    let mut failing_by_subject: HashMap<(Arch, Name), Vec<usize>> = HashMap::default();
-    for (index, LoadPair { before, .. }) in pairs.iter().enumerate() {
-        if !before.works {
-            let key = (before.arch, moved(&before.subject, copy));
-            failing_by_subject.entry(key).or_default().push(index);
-        }
-    }
-    let mut is_compared = vec![false; pairs.len()];
+    let mut comparison = Comparison::new(draft, copy, &pairs);
     let (mut pending, mut batch_size) = (0..pairs.len(), 1);
     let mut swaps = Vec::new();
     loop {
-        let remaining = pending.by_ref().filter(|&index| !is_compared[index]);
-        let batch: Vec<usize> = remaining.take(batch_size).collect();
+        let remaining = pending.by_ref().filter(|&index| !comparison.is_done[index]);
+        let batch: Vec<PairIndex> = remaining.take(batch_size).collect();
         if batch.is_empty() {
             return Ok(swaps);
         }
-        // Each outcome has the swaps of every pair that one load has covered, by index.
-        let outcomes = batch.par_iter().map(|&index| {
-            let after = pairs[index].state_after(draft, copy);
-            let swaps_of = |index: usize| intended_swaps(draft, &pairs[index].before, &after, copy);
-            let mut covered = vec![(index, swaps_of(index)?)];
-            let keys = after.files().iter().map(|path| (after.arch, path.clone()));
-            let failing = keys.filter_map(|key| failing_by_subject.get(&key));
-            for &included in failing.flatten() {
-                // A regression here may be due to the including process. Such a file is left to be
-                // loaded by itself.
-                if included != index
-                    && !is_compared[included]
-                    && let Ok(swaps) = swaps_of(included)
-                {
-                    covered.push((included, swaps));
-                }
-            }
-            Ok(covered)
-        });
-        for outcome in outcomes.collect::<Vec<Result<_, Obstacle>>>() {
-            for (index, found) in outcome? {
-                is_compared[index] = true;
-                swaps.extend(found);
+        let outcomes: Vec<_> = batch.par_iter().map(|&at| comparison.run(at)).collect();
+        for outcome in outcomes {
+            for (index, swaps_of_pair) in outcome? {
+                comparison.is_done[index] = true;
+                swaps.extend(swaps_of_pair);
             }
         }
         batch_size = (2 * batch_size).min(MAX_BATCH);
     }
 }
 
-impl LoadPair {
-    fn state_after(&self, draft: &Draft, copy: OutputCopy) -> LoadState {
-        match self.after.run(draft.machine()) {
-            Some(graph) => LoadState::of(&graph),
-            None => LoadState::of_unreadable(&moved(&self.before.subject, copy), self.before.arch),
+type PairIndex = usize;
+
+struct Comparison<'a, 'm> {
+    draft: &'a Draft<'m>,
+    copy: OutputCopy<'a>,
+    pairs: &'a [LoadPair],
+    is_done: Vec<bool>,
+    /// The loads that fail today, by architecture and by their file's path after the plan.
+    failing: HashMap<(Arch, Name), Vec<PairIndex>>,
+}
+
+impl<'a, 'm> Comparison<'a, 'm> {
+    fn new(draft: &'a Draft<'m>, copy: OutputCopy<'a>, pairs: &'a [LoadPair]) -> Self {
+        let mut failing: HashMap<_, Vec<_>> = HashMap::default();
+        for (index, LoadPair { before, .. }) in pairs.iter().enumerate() {
+            if !before.works {
+                let key = (before.arch, moved(&before.subject, copy));
+                failing.entry(key).or_default().push(index);
+            }
         }
+        Self {
+            draft,
+            copy,
+            pairs,
+            is_done: vec![false; pairs.len()],
+            failing,
+        }
+    }
+
+    /// Runs one load after the plan. Returns each pair that this settles, with its swaps: the pair
+    /// at `index`, and the failing ones whose files the load includes.
+    fn run(&self, index: PairIndex) -> Result<Vec<(PairIndex, Vec<Swap>)>, Obstacle> {
+        let (draft, copy, pair) = (self.draft, self.copy, &self.pairs[index]);
+        let after = match pair.after.run(draft.machine()) {
+            Some(graph) => LoadState::of(&graph),
+            None => LoadState::of_unreadable(&moved(&pair.before.subject, copy), pair.before.arch),
+        };
+        let mut settled = vec![(index, intended_swaps(draft, &pair.before, &after, copy)?)];
+        let images = after.files().iter().map(|path| (after.arch, path.clone()));
+        for &other in images
+            .filter_map(|image| self.failing.get(&image))
+            .flatten()
+        {
+            // A regression here may be due to the including process. Such a file is left to be
+            // loaded by itself.
+            if other != index
+                && !self.is_done[other]
+                && let Ok(swaps) = intended_swaps(draft, &self.pairs[other].before, &after, copy)
+            {
+                settled.push((other, swaps));
+            }
+        }
+        Ok(settled)
     }
 }
 
@@ -190,16 +215,19 @@ fn load_pairs(
     pairs
 }
 
-/// The directories outside the trees that likely hold other clients of a changed library or link.
+/// The directories outside the trees that likely hold other clients of a changed library or link:
+/// for `/opt/x/lib/libz.so`, `/opt/x/lib` and `/opt/x/bin`.
 fn neighboring_dirs(machine: &Machine, workload: &Workload, changed: &[Name]) -> BTreeSet<Name> {
     let mut dirs = BTreeSet::new();
     for path in changed {
-        let is_copy = matches!(workload.copy, Some((_, to)) if path.is_under(to) && path != to);
-        if !is_copy && !is_program(machine, path) {
+        let is_inside_copy =
+            matches!(workload.copy, Some((_, to)) if path.is_under(to) && path != to);
+        if !is_inside_copy && !is_program(machine, path) {
             let near = [path.parent(), path.parent().parent().join("bin")];
             dirs.extend(near.iter().filter_map(|dir| machine.target.dir(dir)));
         }
     }
+    // The files beside those that the user named may share that library too.
     if !dirs.is_empty() {
         dirs.extend(workload.inventory.named.iter().map(Name::parent));
     }

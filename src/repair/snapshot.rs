@@ -1,4 +1,7 @@
-//! The findings of some loads at one moment of planning, for comparison with another moment.
+//! The findings of some simulated loads at one moment of planning.
+//!
+//! A repair takes a [`Snapshot`] before and after it changes its draft, and compares the two to see
+//! which problems are gone, which errors are new, and whether a load has regressed.
 
 use foldhash::{HashMap, HashSet};
 
@@ -8,6 +11,11 @@ use crate::diagnose::audit::Load;
 use crate::diagnose::{self, Scope, Simulation};
 use crate::loader::Machine;
 use crate::model::*;
+
+/// In the units of [`Snapshot::cost`], the work of diagnosing one finding.
+const COST_PER_FINDING: usize = 16;
+/// This many lookups of a path that does not exist cost one unit.
+const FAILED_LOOKUPS_PER_UNIT: usize = 4;
 
 /// Identifies a problem: a finding in one architecture.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -22,6 +30,7 @@ impl ProblemId {
         Self { arch, key }
     }
 
+    /// What a finding is about, whatever its code and architecture.
     pub fn image_and_dependency(&self) -> (Option<Name>, Option<Name>) {
         (self.key.image.clone(), self.key.dependency.clone())
     }
@@ -33,7 +42,7 @@ pub struct Snapshot {
     findings: Vec<(Arch, Finding)>,
     /// The index of each problem in `findings`.
     indexes: HashMap<ProblemId, usize>,
-    /// One for each load.
+    /// For each load, which library each dependency resolved to.
     pub states: Vec<LoadState>,
     pub images: Vec<ImageEntry>,
     /// The work of taking the snapshot. One unit is roughly the work of loading one image.
@@ -45,37 +54,36 @@ impl Snapshot {
     pub fn take(machine: &Machine, scope: &Scope, loads: &[Load]) -> Self {
         let mut snapshot = Self::default();
         for load in loads {
-            match load.run(machine) {
-                Some(graph) => snapshot.add(Simulation::new(machine, &load.process, scope, &graph)),
-                None => {
-                    let finding = Finding::refusal(Issue::UnreadableAfterEdit, &load.path);
-                    let arch = load.process.arch.unwrap_or(Arch::Arm64);
-                    snapshot.add_finding(arch, finding);
-                    let state = LoadState::of_unreadable(&load.path, arch);
-                    snapshot.states.push(state);
-                }
+            if let Some(graph) = load.run(machine) {
+                snapshot.add_load(Simulation::new(machine, &load.process, scope, &graph));
+            } else {
+                // A problem needs an architecture, and any will do for an unreadable file.
+                let arch = load.process.arch.unwrap_or(Arch::Arm64);
+                let finding = Finding::refusal(Issue::UnreadableAfterEdit, &load.path);
+                snapshot.add_finding(arch, finding);
+                let state = LoadState::of_unreadable(&load.path, arch);
+                snapshot.states.push(state);
             }
         }
         snapshot
     }
 
-    fn add(&mut self, sim: Simulation) {
+    fn add_load(&mut self, sim: Simulation) {
         let graph = sim.graph;
         for finding in diagnose::findings(sim) {
             self.add_finding(graph.context.arch, finding);
         }
         let attempts = graph.edges.iter().flat_map(|edge| &edge.tried);
-        let absences = attempts.flat_map(|attempt| &attempt.after);
-        // Relative to loading an image, a failed lookup costs about a quarter, and diagnosing a
-        // finding about 16 times as much.
-        let searching: usize = absences.map(|absences| absences.weight() / 4).sum();
-        self.cost += graph.edges.len() + 16 * self.findings.len() + searching;
+        // A long rpath list records whole runs of missing paths, and not an attempt for each.
+        let missing_runs = attempts.flat_map(|attempt| &attempt.after);
+        let lookups = missing_runs.map(|run| run.weight() / FAILED_LOOKUPS_PER_UNIT);
+        self.cost += graph.edges.len() + lookups.sum::<usize>();
+        self.cost += COST_PER_FINDING * self.findings.len();
         self.states.push(LoadState::of(graph));
-        self.images
-            .extend(graph.nodes.iter().map(|node| ImageEntry {
-                path: node.path.clone(),
-                source: node.origin,
-            }));
+        for node in &graph.nodes {
+            let (path, source) = (node.path.clone(), node.origin);
+            self.images.push(ImageEntry { path, source });
+        }
     }
 
     fn add_finding(&mut self, arch: Arch, finding: Finding) {
@@ -105,6 +113,11 @@ impl Snapshot {
             .flat_map(|state| state.files().iter().map(|path| (state.arch, path.clone())))
     }
 
+    /// Whether any of the loads includes the file at `path`.
+    pub fn loads(&self, path: &Name) -> bool {
+        self.states.iter().any(|state| state.loads(path))
+    }
+
     /// Whether `matches` holds for a loaded image, or for a path that a remedy would change.
     pub fn involves(&self, matches: impl Fn(&Name) -> bool) -> bool {
         let remedies = self.findings().flat_map(|finding| &finding.remedies);
@@ -117,14 +130,15 @@ impl Snapshot {
         self.findings().any(Finding::is_error)
     }
 
-    /// The errors that `before` did not have. Symbols that are missing only when called count too.
+    /// The errors and likely crashes that `before` did not have.
     pub fn new_errors(&self, before: &Self) -> impl Iterator<Item = (ProblemId, &Finding)> {
         self.problems().filter(|(problem, finding)| {
-            is_serious(finding) && !before.get(problem).is_some_and(is_serious)
+            is_error_or_crash(finding) && !before.get(problem).is_some_and(is_error_or_crash)
         })
     }
 
     /// Fails on the first regression from `before`, which must be a snapshot of the same loads.
+    /// A library that `draft` replaces on purpose is no regression.
     pub fn check_no_worse_than(
         &self,
         before: &Self,
@@ -138,7 +152,8 @@ impl Snapshot {
     }
 }
 
-fn is_serious(finding: &Finding) -> bool {
+/// A lazily bound symbol that is missing lets the program start, and crashes it when called.
+fn is_error_or_crash(finding: &Finding) -> bool {
     finding.is_error()
         || matches!(
             finding.issue,

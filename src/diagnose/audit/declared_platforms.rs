@@ -7,6 +7,7 @@
 //!
 //! A [`System`] is one declared platform: an architecture, an OS or C library (its *runtime*), and
 //! usually the oldest version. `manylinux_2_17_x86_64` is one, and `macosx_11_0_universal2` is two.
+//! [`Declarations`] finds the claim that applies to each file, and [`check`] tests it.
 
 use std::collections::BTreeMap;
 
@@ -118,16 +119,13 @@ struct PackageCheck<'a> {
     files: &'a PackageFiles<'a>,
     declared: &'a DeclaredPlatforms,
     question: Question,
-    /// For each declared system, at least one file is built for it.
+    /// For each declared system, at least one file is built for it. Then the claim may be the best
+    /// there is, even if some other file does not match it.
     covers_all_systems: bool,
 }
 
 impl<'a> PackageCheck<'a> {
-    fn new(
-        files: &'a PackageFiles<'a>,
-        declared: &'a DeclaredPlatforms,
-        question: Question,
-    ) -> Self {
+    fn new(files: &'a PackageFiles, declared: &'a DeclaredPlatforms, question: Question) -> Self {
         let has_build = |system| files.all.iter().any(|file| suits(file, system));
         Self {
             files,
@@ -135,6 +133,11 @@ impl<'a> PackageCheck<'a> {
             question,
             covers_all_systems: declared.systems.iter().all(has_build),
         }
+    }
+
+    /// Unlike a wheel's tag, an app's claim does not decide who downloads it, so it matters less.
+    fn is_app(&self) -> bool {
+        self.declared.by == ClaimSource::App
     }
 
     /// Reports the first way in which a file has the wrong architecture or C library.
@@ -158,57 +161,42 @@ impl<'a> PackageCheck<'a> {
     fn is_alternative(&self, file: &Subject, other: &Subject) -> bool {
         let (path, other) = (&file.file.path, &other.file.path);
         let same_name = python::module_name(&other.leaf()) == python::module_name(&path.leaf());
-        (same_name || !self.is_module(file))
+        (same_name || !self.is_extension_module(file))
             && platforms::names_a_platform(&path.relative_to(&other.parent()))
     }
 
     /// Whether a file is a wheel's extension module. A mismatch there is fatal, because Python has
     /// no other file to import. A program may run under Rosetta, and a library may have another
     /// build.
-    fn is_module(&self, file: &Subject) -> bool {
-        self.declared.by != ClaimSource::App
-            && python::is_extension_module(self.files.machine, file)
+    fn is_extension_module(&self, file: &Subject) -> bool {
+        !self.is_app() && python::is_extension_module(self.files.machine, file)
     }
 
     /// Whether a file is an app's plug-in: a library that nothing links. A file whose path names a
     /// platform does not count, since the app presumably opens it only on that platform.
     fn is_app_plugin(&self, file: &Subject) -> bool {
-        if self.declared.by != ClaimSource::App || file.binary.kind() == Kind::Executable {
+        if !self.is_app() || file.binary.kind() == Kind::Executable {
             return false;
         }
         let path = &file.file.path;
-        let app = app::enclosing(path).next();
-        let inside = app.and_then(|top| path.inside(&top));
+        if let Some(app) = app::enclosing(path).next()
+            && path
+                .inside(&app)
+                .is_some_and(|inside| platforms::names_a_platform(&inside))
+        {
+            return false;
+        }
         let images = self.files.all.iter().flat_map(|file| &file.binary.images);
         let mut linked = images.flat_map(|image| image.dependency_names());
-        !inside.is_some_and(|inside| platforms::names_a_platform(&inside))
-            && !linked.any(|name| file.install_name() == Some(name) || name.leaf() == path.leaf())
+        !linked.any(|name| file.install_name() == Some(name) || name.leaf() == path.leaf())
     }
 
-    /// Builds the finding for a mismatch, and rates it. `disproves_claim` is false if no other
-    /// declaration would be more accurate, which makes the mismatch only a warning.
     fn finding(
         &self,
         file: &Subject,
         mismatch: PlatformMismatch,
-        disproves_claim: bool,
+        impact: MismatchImpact,
     ) -> Finding {
-        use PlatformMismatch::{ArchMissing, OtherLibc};
-        let by = self.declared.by;
-        let impact = match mismatch {
-            ArchMissing { .. } | OtherLibc { .. }
-                if by != ClaimSource::App && self.has_alternatives(file) =>
-            {
-                MismatchImpact::Partial
-            }
-            ArchMissing { .. } if self.is_module(file) => MismatchImpact::Import,
-            ArchMissing { .. } if by == ClaimSource::RequiredArchs => MismatchImpact::Tag,
-            ArchMissing { .. } if self.is_app_plugin(file) => MismatchImpact::Plugin,
-            // Unlike a wheel's tag, an app's `Info.plist` does not decide who downloads it.
-            _ if !disproves_claim || by == ClaimSource::App => MismatchImpact::Partial,
-            ArchMissing { .. } | OtherLibc { .. } => MismatchImpact::NoBuildForPlatform,
-            _ => MismatchImpact::Tag,
-        };
         let issue = Issue::DeclaredPlatformMismatch(mismatch, impact);
         Finding::new(self.question, issue, &file.file.path)
     }
@@ -235,9 +223,8 @@ impl<'a> PackageCheck<'a> {
                 by,
             }
         };
-        let issue = Issue::DeclaredPlatformMismatch(mismatch, MismatchImpact::Import);
-        let advice = Advice::Build(BuildChange::UseTargetSuffix);
-        Some(Finding::new(self.question, issue, path).with_advice(advice))
+        let finding = self.finding(file, mismatch, MismatchImpact::Import);
+        Some(finding.with_advice(Advice::Build(BuildChange::UseTargetSuffix)))
     }
 
     fn missing_arch(&self, file: &Subject) -> Option<Finding> {
@@ -246,8 +233,21 @@ impl<'a> PackageCheck<'a> {
         if declared.iter().all(has_slice) {
             return None;
         }
+        let impact = if !self.is_app() && self.has_alternatives(file) {
+            MismatchImpact::Partial
+        } else if self.is_extension_module(file) {
+            MismatchImpact::Import
+        } else if by == ClaimSource::RequiredArchs {
+            MismatchImpact::Tag
+        } else if self.is_app_plugin(file) {
+            MismatchImpact::Plugin
+        } else if self.is_app() || self.covers_all_systems {
+            MismatchImpact::Partial
+        } else {
+            MismatchImpact::NoBuildForPlatform
+        };
         let mismatch = PlatformMismatch::ArchMissing { has, declared, by };
-        let finding = self.finding(file, mismatch, !self.covers_all_systems);
+        let finding = self.finding(file, mismatch, impact);
         Some(finding.with_advice(Advice::Build(BuildChange::BuildEveryArch)))
     }
 
@@ -259,8 +259,13 @@ impl<'a> PackageCheck<'a> {
             declared,
             by: self.declared.by,
         };
-        let disproves_claim = self.is_module(file) || !self.covers_all_systems;
-        let finding = self.finding(file, mismatch, disproves_claim);
+        let is_essential = self.is_extension_module(file) || !self.covers_all_systems;
+        let impact = if self.is_app() || self.has_alternatives(file) || !is_essential {
+            MismatchImpact::Partial
+        } else {
+            MismatchImpact::NoBuildForPlatform
+        };
+        let finding = self.finding(file, mismatch, impact);
         Some(finding.with_advice(Advice::Build(BuildChange::BuildForTargetLibc)))
     }
 
@@ -299,8 +304,13 @@ impl<'a> PackageCheck<'a> {
         // No OS version predates the architecture: a `macosx_10_9` tag means 11.0 for arm64.
         let first_with_arch = file.loader().runtime().first_version_for(image.arch);
         let declared = system.oldest.unwrap_or_default().max(first_with_arch);
-        // A deployment target is exact, but a tag may be unable to name the required version.
+        // A deployment target is exact, but from macOS 11 on a tag has only the major version.
         let disproves_claim = by == ClaimSource::DeploymentTarget || !need.is_nearly_met_by(system);
+        let impact = if disproves_claim && !self.is_app() {
+            MismatchImpact::Tag
+        } else {
+            MismatchImpact::Partial
+        };
         let symbols = self.files.symbols_requiring(file, image, &need.demand);
         let for_older = BuildChange::BuildForDeclaredVersion(image.format(), runtime, declared);
         let change = build_change_for(&need).unwrap_or(for_older);
@@ -314,7 +324,7 @@ impl<'a> PackageCheck<'a> {
             },
             None => PlatformMismatch::NoTagAllows(need.demand, runtime),
         };
-        let mut finding = self.finding(file, mismatch, disproves_claim);
+        let mut finding = self.finding(file, mismatch, impact);
         finding.symbols = symbols;
         if need.since.is_some() && disproves_claim && by == ClaimSource::WheelTag {
             finding.advice.push(Advice::Retag);

@@ -4,10 +4,10 @@
 //! rely on that: torchvision's module finds torch's libraries only because `import torch` came
 //! first.
 //!
-//! It is not enough that the tree contains a library with the right name. The library counts as
-//! preloaded if another file in the tree links it and may be loaded earlier, or if the Python code
-//! around the client (the file that needs it) opens it. Otherwise the result is "may be preloaded"
-//! at best.
+//! The *tree* is the directory being audited, and an *edge* is one request for a library by its
+//! *client*. It is not enough that the tree contains a library with the right name. The library
+//! counts as preloaded if another file in the tree links it and may be loaded earlier, or if the
+//! Python code around the client opens it. Otherwise the result is "may be preloaded" at best.
 
 use foldhash::HashMap;
 
@@ -26,9 +26,8 @@ impl<'a> ByInstallName<'a> {
         for file in &inventory.binaries {
             for image in &file.binary.images {
                 if let Some(name) = &image.install_name {
-                    all.entry((image.arch.family(), name))
-                        .or_default()
-                        .push(&file.file.path);
+                    let key = (image.arch.family(), name);
+                    all.entry(key).or_default().push(&file.file.path);
                 }
             }
         }
@@ -40,17 +39,15 @@ impl<'a> ByInstallName<'a> {
     }
 
     /// Returns the tree's libraries that would satisfy `edge` if they were loaded first.
-    pub fn for_edge(&self, graph: &Graph, edge: &Edge) -> Vec<&'a Name> {
+    fn for_edge(&self, graph: &Graph, edge: &Edge) -> Vec<&'a Name> {
         let name = &edge.dependency.name;
         let key = (graph.context.arch.family(), name);
         let (Some(client), Some(all)) = (edge.client, self.0.get(&key)) else {
             return Vec::new();
         };
         let client = &graph.nodes[client].path;
-        all.iter()
-            .copied()
-            .filter(|library| can_share(client, library, name))
-            .collect()
+        let libraries = all.iter().copied();
+        Vec::from_iter(libraries.filter(|library| can_share(client, library, name)))
     }
 
     /// Whether a load needs a name that one of the tree's libraries has, and either does not find
@@ -59,9 +56,10 @@ impl<'a> ByInstallName<'a> {
         let is_system = |id: NodeId| loader::for_graph(graph).is_system(&graph.nodes[id].path);
         graph.edges.iter().any(|edge| {
             self.has(graph.context.arch, &edge.dependency.name)
-                && edge
-                    .library()
-                    .is_none_or(|library| is_system(library) && !edge.client.is_some_and(is_system))
+                && match edge.library() {
+                    Some(library) => is_system(library) && !edge.client.is_some_and(is_system),
+                    None => true,
+                }
         })
     }
 
@@ -74,7 +72,8 @@ impl<'a> ByInstallName<'a> {
 }
 
 /// If preloading one of the tree's libraries could satisfy `edge`, returns the issue to report
-/// instead of `failure`, and that library.
+/// instead of `failure`, and that library. The edge need not have failed: it may have resolved to a
+/// library that the tree's would replace.
 pub fn loaded_earlier(
     tree: &AuditedTree,
     sim: Simulation,
@@ -83,49 +82,57 @@ pub fn loaded_earlier(
 ) -> Option<(Issue, Name)> {
     let (graph, name) = (sim.graph, &edge.dependency.name);
     let client = sim.path(edge.client?);
-    let libraries = tree.by_install_name.for_edge(graph, edge);
+    let mut libraries = tree.by_install_name.for_edge(graph, edge);
     let first = *libraries.first()?;
-    if edge.failed()
-        && (package::is_installed_separately(&graph.context.subject)
-            || package::is_installed_separately(first))
-    {
+    // A wheel's scripts and data are installed at an unknown distance from its libraries.
+    let mut files = [&graph.context.subject, first].into_iter();
+    if edge.failed() && files.any(package::is_installed_separately) {
         return Some((Issue::InstalledSeparately, first.clone()));
     }
-    if !is_after_launch(graph, edge)
-        || (edge.failed() && !edge.found_no_file())
-        || edge.is_skipped()
-    {
+    let found_unusable_file = edge.failed() && !edge.found_no_file();
+    if !is_after_launch(graph, edge) || found_unusable_file || edge.is_skipped() {
         return None;
     }
     if package::is_loaded_before_its_clients(name) {
         return Some((Issue::PreloadedByLauncher, first.clone()));
     }
+    libraries.retain(|library| tree.dependencies.may_share_process(client, library));
     // A name with a hash, such as auditwheel's `libz-0a1b2c3d.so.1`, is one wheel's private copy,
     // which no other package would load.
     let is_private = LibraryName::parse(&name.leaf()).has_hash();
     for &library in &libraries {
-        if !tree.dependencies.may_share_process(client, library)
-            || (is_private && !python::are_in_one_package(client, library))
+        if (!is_private || python::are_in_one_package(client, library))
+            && let Some(issue) = known_preload(tree, sim, edge, client, library)
         {
-            continue;
-        }
-        // If no binary that may come earlier links the library, only Python code can load it first.
-        let is_by_python_code = !tree.usage.linked.contains(library)
-            || (edge.failed() && is_before_siblings(tree, &graph.context.subject, library));
-        if !is_by_python_code
-            || python::is_opened_by_code_around(sim.target(), &tree.scope.trees, client, library)
-        {
-            return Some((Issue::NeedsPreload { is_by_python_code }, library.clone()));
+            return Some((issue, library.clone()));
         }
     }
     // Nothing is known to load it. Keep the original finding if that has a better explanation.
-    let is_preload_implausible =
-        failure.has_cause(Code::LostSymlink) || is_private || !edge.failed();
-    let has_supplier = tree.dependencies.explain(sim, edge, failure).is_some();
-    let library = libraries
-        .iter()
-        .find(|library| tree.dependencies.may_share_process(client, library))?;
-    (!is_preload_implausible && !has_supplier).then(|| (Issue::MayBePreloaded, (*library).clone()))
+    if is_private || !edge.failed() || failure.has_cause(Code::LostSymlink) {
+        return None;
+    }
+    match tree.dependencies.explain(sim, edge, failure) {
+        Some(_provided_by_another_package) => None,
+        None => Some((Issue::MayBePreloaded, (*libraries.first()?).clone())),
+    }
+}
+
+/// Returns the issue to report, if a binary or Python code is known to load `library` first.
+fn known_preload(
+    tree: &AuditedTree,
+    sim: Simulation,
+    edge: &Edge,
+    client: &Name,
+    library: &Name,
+) -> Option<Issue> {
+    let module = &sim.graph.context.subject;
+    // A package's first module cannot rely on what its other binaries link.
+    let is_linked_earlier = tree.usage.linked.contains(library)
+        && !(edge.failed() && is_before_siblings(tree, module, library));
+    let is_by_python_code = !is_linked_earlier;
+    let is_preloaded = is_linked_earlier
+        || python::is_opened_by_code_around(sim.target(), &tree.scope.trees, client, library);
+    is_preloaded.then_some(Issue::NeedsPreload { is_by_python_code })
 }
 
 /// Whether `module` is loaded before all the other binaries of the package that ships `library`.

@@ -1,15 +1,16 @@
 //! Collects the facts about one dependency that failed to load.
 //!
 //! [`MissingLibrary::gather`] records where the loader looked and which rpaths applied, and uses
-//! `locate` to find the *matches*: the files that might be the library. More terms:
+//! `locate` to find the *matches*: the files that might be the library. The other methods answer
+//! the questions from which the sibling modules derive causes, advice and remedies. More terms:
 //!
 //! - The *best match* is the top-ranked one, provided that the loader would accept it.
 //! - A *rejection* is a candidate path at which the loader found something that it could not use.
 //! - A *lost link* is a symlink, such as `libz.so.1` to `libz.so.1.3`, that was dropped or turned
 //!   into a regular file by an archive format or a checkout that does not support symlinks.
 //! - The *intended directory* of a misspelled or relative rpath is the one that its author meant.
-//! - A *tail* is the part of a name that the loader appends to each directory that it searches:
-//!   `libz.dylib` for `@rpath/libz.dylib`.
+//! - The *tail* is the part of the name that the loader appends to a directory that it searches:
+//!   `libz.dylib` for `@rpath/libz.dylib`, or a framework's `F.framework/Versions/A/F`.
 
 use std::borrow::Cow;
 
@@ -36,7 +37,7 @@ pub struct MissingLibrary<'a> {
     pub matches: Vec<Match>,
     /// The real paths of the directories that the loader looked in.
     pub tried_dirs: Vec<Name>,
-    /// The rpaths that the loader searches for this name, in its order.
+    /// The rpaths that the loader searches for this name, in its order: `all_rpaths`, or none.
     pub rpaths: Vec<&'a ResolvedRpath<'a>>,
     /// The client's own and inherited rpaths, even if the loader does not use them for this name.
     pub all_rpaths: Vec<&'a ResolvedRpath<'a>>,
@@ -82,32 +83,33 @@ impl<'a> MissingLibrary<'a> {
             missing.meant_for_best = missing.rpaths_meant_for_best(cache);
         } else if missing.is_dlopen_of_bare_name() {
             missing.matches = missing.find_matches(index, &[]);
-            // People pass `dlopen` the name that they would pass to the linker's `-l`.
             if missing.matches.is_empty() {
-                let needed = NeededLibrary {
-                    client,
-                    dependency: &Dependency::required(Name::concat(&[b"lib", missing.name()])),
-                    edge: None,
-                };
-                missing.matches = locate::matches(sim, &needed, &[]);
+                missing.matches = missing.find_matches_with_lib_prefix();
             }
         }
         missing
+    }
+
+    /// People pass `dlopen` the name that they would pass to the linker's `-l`.
+    fn find_matches_with_lib_prefix(&self) -> Vec<Match> {
+        let needed = NeededLibrary {
+            client: self.client,
+            dependency: &Dependency::required(Name::concat(&[b"lib", self.name()])),
+            edge: None,
+        };
+        locate::matches(self.sim, &needed, &[])
     }
 
     fn rpaths_meant_for_best<'s: 'a>(
         &self,
         cache: &'a RpathCache<'s>,
     ) -> Vec<&'a ResolvedRpath<'a>> {
-        let tail = self.sim.loader.leaf_or_framework_path(self.name());
-        let mut rpaths = Vec::new();
+        let (tail, mut rpaths) = (self.tail(), Vec::new());
         for owner in cache.owners_for(self.client) {
             rpaths.extend(cache.may_be_meant_for(owner, &tail));
         }
-        rpaths.retain(|it| {
-            self.intended_dir(it)
-                .is_some_and(|dir| self.best_is_in(&dir))
-        });
+        let has_best = |dir: Cow<Name>| self.best_is_in(&dir);
+        rpaths.retain(|rpath| self.intended_dir(rpath).is_some_and(has_best));
         rpaths
     }
 
@@ -152,6 +154,10 @@ impl<'a> MissingLibrary<'a> {
         &self.edge.dependency.name
     }
 
+    fn tail(&self) -> Name {
+        self.sim.loader.leaf_or_framework_path(self.name())
+    }
+
     /// Returns the part of the name that is appended to each rpath, if rpaths are searched for it.
     pub fn rpath_relative_path(&self) -> Option<&'a [u8]> {
         if self.edge.purpose != Purpose::Link {
@@ -182,7 +188,7 @@ impl<'a> MissingLibrary<'a> {
         let Some(best) = self.best_usable() else {
             return false;
         };
-        let path = dir.join(self.sim.loader.leaf_or_framework_path(self.name()));
+        let path = dir.join(self.tail());
         self.sim.file(&path).map(|file| file.id) == Some(best.file.id)
     }
 
@@ -210,7 +216,7 @@ impl<'a> MissingLibrary<'a> {
         if is_in_app || self.is_part_of_macos() || self.has_rejection() {
             return None;
         }
-        let tail = self.sim.loader.leaf_or_framework_path(self.name());
+        let tail = self.tail();
         let looked_in_frameworks = self.edge.all_tried().any(|attempt| {
             let path = attempt.path.normalized();
             let dir = path.before(&tail).unwrap_or_default();
@@ -295,17 +301,15 @@ impl<'a> MissingLibrary<'a> {
             .is_some_and(|home| home.is_same_library)
     }
 
-    /// Returns the real path of an rpath's intended directory. For a colon-separated list, that is
-    /// the first directory that contains the library.
+    /// Returns the real path of an rpath's intended directory. If the rpath is a colon-separated
+    /// list, which the loader takes for one path, that is the first part that has the library.
     pub fn intended_dir<'r>(&self, rpath: &'r ResolvedRpath) -> Option<Cow<'r, Name>> {
         if !rpath.is_list {
             return rpath.intended_dir.as_ref().map(Cow::Borrowed);
         }
-        let (sim, tail) = (
-            self.sim,
-            self.sim.loader.leaf_or_framework_path(self.name()),
-        );
+        let (sim, tail) = (self.sim, self.tail());
         for part in rpath.entry.split_at_colons() {
+            // A part may also have the wrong token, such as `$ORIGIN` for `@loader_path`.
             let corrected = sim.loader.correct_origin_token(&part);
             let entry = corrected.map_or(part, |(_, entry)| entry);
             if let Some(path) = sim.expand_absolute(rpath.owner, &entry)
@@ -367,11 +371,10 @@ impl<'a> MissingLibrary<'a> {
 fn tried_dirs(sim: Simulation, edge: &Edge) -> Vec<Name> {
     let parents = edge.tried.iter().map(|attempt| attempt.path.parent());
     let mut dirs: Vec<Name> = parents.filter_map(|dir| sim.real_dir(&dir)).collect();
-    // The folded directories are those of a long search list that have no `Attempt` of their own.
-    // For a name like `@rpath/sub/libz.dylib` they are rpaths, not the `sub` directories that would
-    // contain the library, so they do not count.
-    let tail = sim.loader.rpath_relative_path(&edge.dependency.name);
-    if tail.is_none_or(|tail| !tail.contains(&b'/')) {
+    // In a long rpath list, the directories without the library are "folded": they are not in
+    // `tried`. For `@rpath/sub/libz.dylib` the loader looked in their `sub`, so they do not count.
+    let below_rpath = sim.loader.rpath_relative_path(&edge.dependency.name);
+    if below_rpath.is_none_or(|path| !path.contains(&b'/')) {
         dirs.extend(edge.folded_dirs().filter_map(|dir| dir.real.clone()));
     }
     dirs.sort();

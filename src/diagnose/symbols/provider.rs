@@ -1,20 +1,16 @@
 //! Decides what will provide an imported symbol at run time, when no image of the load exports it.
 //!
-//! A plug-in leaves symbols undefined on purpose, for its *host*: the program that opens it with
-//! `dlopen`. Unless the user names the host, its kind (Python, Node and so on) is guessed, and
-//! `package::hosts` lists its API. An *assumed library* is a system library that cannot be
-//! inspected from this machine. The *tree* is the directory that is being audited, if there is one.
-//! These providers are tried in order:
+//! The input is an [`Unbound`] import. Its `uncertainty` says what the loader could not inspect,
+//! and is `None` if everything in the process is known. There are three kinds of provider:
 //!
-//! 1. The API of the host.
-//! 2. An assumed library.
-//! 3. The C libraries that every such host has loaded.
-//! 4. Another file of the audited tree.
-//! 5. The libraries of a host that is itself in the tree.
-//! 6. A declared dependency of the package.
+//! - The *host*: the program that opens a plug-in with `dlopen`. Unless the user names it, its kind
+//!   (Python, Node and so on) is guessed, and `package::hosts` lists its API.
+//! - An *assumed library*: a system library that cannot be inspected from this machine.
+//! - Another file of the *tree*, the directory being audited, or a package that it depends on.
+//!   `sim.surroundings` knows about these.
 //!
-//! A symbol that is left over is missing if everything in the process is known, and is otherwise
-//! reported as unchecked.
+//! [`ProviderFinder::find`] tries them in order. A symbol that is left over is missing if there is
+//! no uncertainty, and is otherwise usually reported as unchecked.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -40,6 +36,9 @@ pub enum SymbolProvider {
     Assumed(Uncertainty),
 }
 
+const MISSING: SymbolProvider = SymbolProvider::Nothing { host: None };
+const FROM_HOST: SymbolProvider = SymbolProvider::Assumed(Uncertainty::UnknownHost);
+
 impl SymbolProvider {
     /// Imports with the same group number share a finding. The number also orders the findings.
     pub fn group(&self) -> u8 {
@@ -57,11 +56,11 @@ impl SymbolProvider {
 pub struct ProviderFinder<'a> {
     sim: Simulation<'a>,
     host: OnceCell<Option<&'static Host>>,
-    host_libraries: OnceCell<Vec<Subject>>,
+    usual_host_libraries: OnceCell<Vec<Subject>>,
     libraries_of_host_in_tree: OnceCell<Vec<Subject>>,
     /// This machine's copies of the assumed ELF libraries. `None` if any of them is not installed.
     local_copies: OnceCell<Option<Vec<Subject>>>,
-    symbols_from_dependency: RefCell<BTreeMap<NodeId, bool>>,
+    dependency_answers: RefCell<BTreeMap<NodeId, bool>>,
 }
 
 impl<'a> ProviderFinder<'a> {
@@ -69,10 +68,10 @@ impl<'a> ProviderFinder<'a> {
         Self {
             sim,
             host: OnceCell::new(),
-            host_libraries: OnceCell::new(),
+            usual_host_libraries: OnceCell::new(),
             libraries_of_host_in_tree: OnceCell::new(),
             local_copies: OnceCell::new(),
-            symbols_from_dependency: RefCell::default(),
+            dependency_answers: RefCell::default(),
         }
     }
 
@@ -82,28 +81,31 @@ impl<'a> ProviderFinder<'a> {
         let (sim, symbol, uncertainty) = (self.sim, &unbound.symbol, unbound.uncertainty);
         // An import that names its library, or the executable, cannot come from anywhere else.
         if unbound.expected.is_some() || uncertainty == Some(Uncertainty::UnknownExecutable) {
-            let nothing = SymbolProvider::Nothing { host: None };
-            return Some(uncertainty.map_or(nothing, SymbolProvider::Assumed));
+            return Some(uncertainty.map_or(MISSING, SymbolProvider::Assumed));
         }
         if uncertainty.is_some() && sim.scope.is_audit() && sim.surroundings.is_none() {
             return None;
         }
-        let has_unknown_host = sim.graph.context.executable.is_none();
+        let has_unknown_host = self.has_unknown_host();
         Some(if has_unknown_host && self.is_in_host_api(symbol) {
-            SymbolProvider::Assumed(Uncertainty::UnknownHost)
+            FROM_HOST
         } else if self.is_in_assumed_library(unbound) {
             SymbolProvider::Assumed(Uncertainty::AssumedLibrary)
-        } else if has_unknown_host && self.is_in_host_libraries(symbol) {
-            SymbolProvider::Assumed(Uncertainty::UnknownHost)
+        } else if has_unknown_host && self.is_in_usual_host_libraries(symbol) {
+            FROM_HOST
         } else if let Some(provider) = self.find_in_tree(unbound) {
             provider
         } else if has_unknown_host && self.is_in_libraries_of_host_in_tree(symbol) {
-            SymbolProvider::Assumed(Uncertainty::UnknownHost)
+            FROM_HOST
         } else if self.may_get_symbols_from_dependency(unbound.client) {
             SymbolProvider::Unknown
         } else {
             self.without_provider(unbound)
         })
+    }
+
+    fn has_unknown_host(&self) -> bool {
+        self.sim.graph.context.executable.is_none()
     }
 
     fn is_in_assumed_library(&self, unbound: &Unbound) -> bool {
@@ -128,49 +130,46 @@ impl<'a> ProviderFinder<'a> {
             return None;
         }
         let exporter = sim.surroundings?.exporter(sim, &unbound.symbol)?;
-        let is_opened_itself = graph.edge_to(client).purpose == Purpose::Open;
-        let is_host =
-            exporter.binary.kind() == Kind::Executable && graph.context.executable.is_none();
-        Some(if is_host {
-            SymbolProvider::Assumed(Uncertainty::UnknownHost)
-        } else if is_opened_itself || self.rules_out_linked_libraries(client) {
-            SymbolProvider::Sibling(exporter.file.path.clone())
-        } else if unbound.uncertainty.is_none() {
-            SymbolProvider::Nothing { host: None }
-        } else {
-            // A linked library was probably meant to have it, and the exporter merely contains a
-            // static copy of that library.
-            SymbolProvider::Unknown
+        if exporter.binary.kind() == Kind::Executable && self.has_unknown_host() {
+            return Some(FROM_HOST);
+        }
+        let is_plugin = graph.edge_to(client).purpose == Purpose::Open;
+        if is_plugin || self.cannot_be_from_linked_library(client) {
+            return Some(SymbolProvider::Sibling(exporter.file.path.clone()));
+        }
+        // A linked library was probably meant to have it, and the exporter merely contains a static
+        // copy of that library.
+        Some(match unbound.uncertainty {
+            Some(_) => SymbolProvider::Unknown,
+            None => MISSING,
         })
     }
 
-    /// Returns the answer for a symbol for which no provider was found.
+    /// Decides between "missing" and "unchecked" for a symbol for which no provider was found.
     fn without_provider(&self, unbound: &Unbound) -> SymbolProvider {
-        let context = &self.sim.graph.context;
         let Some(uncertainty) = unbound.uncertainty else {
-            return SymbolProvider::Nothing { host: None };
+            return MISSING;
         };
-        match self.host().filter(|host| host.has_complete_symbol_list) {
+        if let Some(host) = self
+            .guessed_host()
+            .filter(|host| host.has_complete_symbol_list)
+        {
             // The symbol is certainly missing only with ELF. A macOS host has many system libraries
             // loaded, and a flat namespace lookup sees them all.
-            Some(host)
-                if uncertainty == Uncertainty::UnknownHost && context.format == Format::Elf =>
-            {
+            let is_elf = self.sim.graph.context.format == Format::Elf;
+            if is_elf && uncertainty == Uncertainty::UnknownHost {
                 let host = Some(host.name);
-                SymbolProvider::Nothing { host }
+                return SymbolProvider::Nothing { host };
             }
-            None if context.executable.is_none()
-                && self.rules_out_linked_libraries(unbound.client) =>
-            {
-                SymbolProvider::Assumed(Uncertainty::OnlyHostCanDefine)
-            }
-            _ => SymbolProvider::Unknown,
+        } else if self.has_unknown_host() && self.cannot_be_from_linked_library(unbound.client) {
+            return SymbolProvider::Assumed(Uncertainty::OnlyHostCanDefine);
         }
+        SymbolProvider::Unknown
     }
 
     /// Guesses the kind of host from the unbound symbols, or else from the subject's name, or else
     /// from its being in a wheel.
-    fn host(&self) -> Option<&'static Host> {
+    fn guessed_host(&self) -> Option<&'static Host> {
         *self.host.get_or_init(|| {
             let graph = self.sim.graph;
             let symbols = graph.unbound.iter().map(|unbound| &unbound.symbol);
@@ -193,7 +192,7 @@ impl<'a> ProviderFinder<'a> {
     /// libpython, is loaded, the symbol was not found there, which overrides the list of its API.
     fn is_in_host_api(&self, symbol: &Name) -> bool {
         let provides = |host: &Host| host.has(symbol) && !self.is_api_library_loaded(host);
-        hosts::is_in_every_program(symbol) || self.host().is_some_and(provides)
+        hosts::is_in_every_program(symbol) || self.guessed_host().is_some_and(provides)
     }
 
     fn is_api_library_loaded(&self, host: &Host) -> bool {
@@ -207,18 +206,19 @@ impl<'a> ProviderFinder<'a> {
 
     /// Whether a C library that the host links has the symbol. Many plug-ins call libm without
     /// linking it.
-    fn is_in_host_libraries(&self, symbol: &Name) -> bool {
-        let libraries = self.host_libraries.get_or_init(|| {
-            let names = hosts::libraries_of(self.host()).map(Name::from);
+    fn is_in_usual_host_libraries(&self, symbol: &Name) -> bool {
+        let libraries = self.usual_host_libraries.get_or_init(|| {
+            let names = hosts::libraries_of(self.guessed_host()).map(Name::from);
             Vec::from_iter(names.filter_map(|name| self.system_library(&name)))
         });
         self.sim.graph.context.format == Format::Elf && self.any_exports(libraries, symbol)
     }
 
-    /// The answer is cached for each client, because it takes reading the nearby Python sources.
+    /// Whether a declared dependency of the client's package may load the symbol first. The answer
+    /// is cached, because it takes reading the nearby Python sources.
     fn may_get_symbols_from_dependency(&self, client: NodeId) -> bool {
         let sim = self.sim;
-        let mut answers = self.symbols_from_dependency.borrow_mut();
+        let mut answers = self.dependency_answers.borrow_mut();
         *answers.entry(client).or_insert_with(|| {
             sim.surroundings
                 .is_some_and(|tree| tree.may_get_symbols_from_dependency(sim, sim.path(client)))
@@ -281,14 +281,15 @@ impl<'a> ProviderFinder<'a> {
     /// Whether an import that names no library cannot have been meant for a library that `client`
     /// links. This holds if imports from those libraries would name them, through ELF symbol
     /// versions or Mach-O's two-level namespace, or if a Mach-O client links only system libraries.
-    fn rules_out_linked_libraries(&self, client: NodeId) -> bool {
+    fn cannot_be_from_linked_library(&self, client: NodeId) -> bool {
         let (graph, loader) = (self.sim.graph, self.sim.loader);
         let Some(image) = &graph.nodes[client].image else {
             return false;
         };
         let mut edges = graph.edges_of(client).iter();
         if let Some(elf) = image.elf() {
-            return edges.map(|edge| &edge.dependency.name).all(|name| {
+            let mut libraries = edges.map(|edge| &edge.dependency.name);
+            return libraries.all(|name| {
                 manylinux::has_symbol_versions(loader, name)
                     || elf.version_needs.iter().any(|need| need.file == *name)
             });

@@ -1,10 +1,12 @@
-//! Builds the plan for `dyldoc bundle`:
+//! Builds the plan for `dyldoc bundle`, which makes a wheel, app or directory self-contained. The
+//! changes are collected in a [`Draft`], and nothing is written here.
 //!
 //! 1. Choose the binaries to bundle, from the platforms that a wheel is for (`platforms.rs`).
 //! 2. Copy their libraries in, rewrite their paths, and audit the result (`../portable.rs`).
 //! 3. Add a wheel's SBOM, licenses and launcher scripts (`wheel_files.rs`).
 //! 4. Check the result against the wheel's tag and the options, and retag the wheel (`tag.rs`).
-//! 5. Seal bundles (`seals.rs`), run the regression check, and pack the archive or make the copy.
+//! 5. Renew the *seals* of signed macOS bundles, which hash their files (`seals.rs`).
+//! 6. Check that no load gets worse, and pack the archive or make the copy.
 
 mod platforms;
 mod seals;
@@ -47,13 +49,13 @@ pub struct BundleJob<'a> {
     pub additions: Vec<Addition>,
     /// The program that strips the copies.
     pub strip: Option<OsString>,
-    /// The time to give every entry of an archive that is written.
+    /// The time to give every entry of an archive that is wheel_files.
     pub epoch: Option<i64>,
     pub progress: Progress<'a>,
 }
 
 impl BundleJob<'_> {
-    /// The systems that `--plat` or its environment variable names.
+    /// The systems that `--plat` (a platform tag, as in auditwheel) or its variable names.
     fn plat(&self) -> Option<&DeclaredPlatforms> {
         use ClaimSource::{PlatEnvVar, PlatOption};
         let mut requested = self.requested.iter();
@@ -93,6 +95,19 @@ impl Bundled {
             tag_remark: None,
         }
     }
+
+    /// Keeps the remarks that may explain a missing symbol: that a private build of a library is
+    /// left out in favor of the system's.
+    fn rejected_with_remarks(report: Report, mut remarks: Vec<RelocationRemark>) -> Self {
+        remarks.retain(|remark| matches!(remark, RelocationRemark::PrivateBuildLeftOut(_)));
+        let mut rejected = Self::rejected(report);
+        rejected.repair.remarks = remarks;
+        rejected
+    }
+}
+
+fn has_error(report: &Report) -> bool {
+    report.findings.iter().any(Finding::is_error)
 }
 
 /// Plans the bundling. `Err` means that it cannot be done at all. Errors in the binaries are
@@ -104,41 +119,44 @@ pub fn bundle(
     job: &BundleJob,
 ) -> Result<Bundled, Obstacle> {
     let tag = job.package.declared_platforms(machine);
-    let archs = tag.map(|tag| tag.archs()).unwrap_or_default();
+    let tag_archs = tag.map(|tag| tag.archs()).unwrap_or_default();
     let mut bundle_for = |arch| {
-        let mut process = process.clone();
-        process.arch = arch;
+        let process = Process {
+            arch,
+            ..process.clone()
+        };
         match try_bundle(machine, scope, &process, job) {
             Ok(bundled) => Ok(bundled),
             Err(RelocationError::Findings(errors)) => Ok(Bundled::rejected(Report::of(errors))),
             Err(RelocationError::Obstacle(obstacle)) => Err(obstacle),
         }
     };
-    if !job.retags || archs.len() < 2 {
+    if !job.retags || tag_archs.len() < 2 {
         return bundle_for(process.arch);
     }
-    // A universal wheel loses an architecture only if the user has asked for the other.
-    let requested = job.plat().map(DeclaredPlatforms::archs).unwrap_or_default();
-    let only_arch = match requested[..] {
-        [arch] if archs.contains(&arch) => Some(arch),
+    // A universal wheel loses an architecture only if `--plat` names the other: at once with
+    // `only_plat`, and otherwise if bundling for both fails.
+    let plat_archs = job.plat().map(DeclaredPlatforms::archs).unwrap_or_default();
+    let only_arch = match plat_archs[..] {
+        [arch] if tag_archs.contains(&arch) => Some(arch),
         _ => None,
     };
     if job.only_plat && only_arch.is_some() {
         return bundle_for(only_arch);
     }
-    let mut all_archs = bundle_for(process.arch)?;
-    if all_archs.repair.report.verdict() != Verdict::Loads && only_arch.is_some() {
+    let mut universal = bundle_for(process.arch)?;
+    if universal.repair.report.verdict() != Verdict::Loads && only_arch.is_some() {
         return bundle_for(only_arch);
     }
-    for finding in &mut all_archs.repair.report.findings {
-        if requested.is_empty() && finding.is_error() && finding.has_cause(Code::WrongArch) {
+    for finding in &mut universal.repair.report.findings {
+        if plat_archs.is_empty() && finding.is_error() && finding.has_cause(Code::WrongArch) {
             finding.advice.push(Advice::TagForOneArch);
         }
     }
-    Ok(all_archs)
+    Ok(universal)
 }
 
-/// The five steps at the top of this file, for `process.arch` if that is set.
+/// The steps at the top of this file, for `process.arch` if that is set.
 fn try_bundle(
     machine: &mut Machine,
     scope: &Scope,
@@ -164,41 +182,37 @@ fn try_bundle(
     };
     let mut draft = Draft::new(machine);
     let portable = make_portable(&mut draft, relocation)?;
-    let (relocated, finished) = (portable.relocated, portable.inventory);
-    let mut report = portable.report;
-    let written = wheel_files::plan(&mut draft, top, &relocated)?;
-    let tagged = tag::check_and_retag(&mut draft, process, job, &finished.binaries, &mut report)?;
-    if report.findings.iter().any(Finding::is_error) {
+    let (relocated, mut report) = (portable.relocated, portable.report);
+    let with_copies = portable.inventory;
+    let wheel_files = wheel_files::plan(&mut draft, top, &relocated)?;
+    let binaries = &with_copies.binaries;
+    let tagged = tag::check_and_retag(&mut draft, process, job, binaries, &mut report)?;
+    if has_error(&report) {
         restate_for_originals(&mut draft, relocation, &relocated, &mut report.findings);
-        let mut rejected = Bundled::rejected(report);
-        // These remarks may explain a missing symbol: the system's build replaces a private one.
-        let mut remarks = relocated.remarks;
-        remarks.retain(|remark| matches!(remark, RelocationRemark::PrivateBuildLeftOut(_)));
-        rejected.repair.remarks = remarks;
-        return Ok(rejected);
+        return Ok(Bundled::rejected_with_remarks(report, relocated.remarks));
     }
-
     if wheel::has_any_platform_tag(tagged.output.as_ref().unwrap_or(top)) {
         report.add(unbundled_builds(&draft, relocation, job));
     }
 
     // A program that moved and was replaced by a script has been audited at its new path.
-    let mut checked = job.inventory.clone();
-    let binaries = &mut checked.binaries;
-    binaries.retain(|file| !draft.is_written(&file.file.path));
-    let workload = Workload::in_place(process, &checked);
+    let mut originals = job.inventory.clone();
+    let is_replaced = |file: &Subject| draft.is_written(&file.file.path);
+    originals.binaries.retain(|file| !is_replaced(file));
+    let workload = Workload::in_place(process, &originals);
     let sealed = seals::renew(&mut draft, job, &workload).map_err(|why| job.refusal(why))?;
-    seals::report_on(&draft, job, &finished, &sealed, &mut report);
+    seals::report_on(&draft, job, &with_copies, &sealed, &mut report);
     // A seal error stops the plan only if the seals were valid before it.
-    if report.findings.iter().any(Finding::is_error) && seals::were_valid(&mut draft, job) {
+    if has_error(&report) && seals::were_valid(&mut draft, job) {
         return Ok(Bundled::rejected(report));
     }
+
     let mut repair = Repair::without_plan(report);
     repair.diff = Diff::of(&draft, sealed);
-    repair.diff.changes.extend(written.changes);
+    repair.diff.changes.extend(wheel_files.changes);
     repair.remarks = relocated.remarks;
-    if !written.unlicensed.is_empty() {
-        let remark = RelocationRemark::NoLicense(written.unlicensed);
+    if !wheel_files.unlicensed.is_empty() {
+        let remark = RelocationRemark::NoLicense(wheel_files.unlicensed);
         repair.remarks.push(remark);
     }
     finish(draft, job, tagged.output.as_ref(), workload, &mut repair)?;
@@ -250,6 +264,7 @@ fn finish<'a>(
             relocation::copy_to(&mut draft, &mut [], &TreeCopy::permanent(top, to))?;
             (workload.copy, consent) = (Some((top, to)), consent.for_copy_at(to));
         }
+        // A wheel's `RECORD` hashes its files. For an archive, packing renews it.
         repair.diff.dropped_signatures =
             plan::renew_records(&mut draft, workload.copy).map_err(unwritable)?;
     }

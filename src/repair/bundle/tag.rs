@@ -1,6 +1,9 @@
 //! Checks a bundled package against the systems that its tag and the options declare, and gives a
-//! wheel its most compatible platform tag. A *kind* of platform is an architecture with an OS or C
-//! library, but without a release, such as x86_64 with glibc.
+//! wheel its most compatible platform tag.
+//!
+//! A tag such as `manylinux_2_17_x86_64` names a *kind* of platform (x86_64 with glibc) and its
+//! oldest supported release (2.17). The wheel's binaries decide the kinds. The release is the
+//! oldest that runs them all, unless the user asks for another with `--plat`.
 
 use super::BundleJob;
 use super::platforms::{Platforms, has_format};
@@ -39,19 +42,19 @@ pub fn check_and_retag(
 ) -> Result<Tagged, Obstacle> {
     let (machine, top) = (draft.machine(), job.package.top());
     let files = PackageFiles::new(machine, binaries.iter().collect());
-    let old = job.package.declared_platforms(machine);
+    let old_tag = job.package.declared_platforms(machine);
     let platforms = Platforms {
         machine,
         process,
         job,
     };
     let kinds = platforms.kinds(binaries)?;
-    let new = match &kinds {
+    let new_tag = match &kinds {
         Some(kinds) if job.retags => Some(platforms.new_tag(&files, kinds)),
         _ => None,
     };
-    let tag = new.as_ref().or(old.as_ref());
-    let requested = applicable(job, binaries, kinds.as_ref())?;
+    let tag = new_tag.as_ref().or(old_tag.as_ref());
+    let requested = applicable_requests(job, binaries, kinds.as_ref())?;
     report.add(platform_findings(job, &files, requested.iter().chain(tag)));
     let mut requires = Vec::new();
     files.add_requirements(tag, &mut requires);
@@ -65,15 +68,15 @@ pub fn check_and_retag(
     {
         return Err(Obstacle::ConflictsWithTag(option.by));
     }
-    let (Some(new), Some(output)) = (new, &job.output) else {
+    let (Some(new_tag), Some(output)) = (new_tag, &job.output) else {
         let is_kept = job.retags && !binaries.is_empty();
         let remark = is_kept.then(|| TagRemark::Kept(wheel::platform_tag(top)));
         let output = job.output.clone();
         return Ok(Tagged { output, remark });
     };
-    let old_archs = old.map(|old| old.archs()).unwrap_or_default();
-    let remark = remark_on_new_tag(top, old_archs, &new.archs());
-    let output = Some(retag(draft, top, output, &new)?);
+    let old_archs = old_tag.map(|tag| tag.archs()).unwrap_or_default();
+    let remark = remark_on_new_tag(top, old_archs, &new_tag.archs());
+    let output = Some(retag(draft, top, output, &new_tag)?);
     Ok(Tagged { output, remark })
 }
 
@@ -82,13 +85,14 @@ fn remark_on_new_tag(top: &Name, old_archs: Vec<Arch>, new_archs: &[Arch]) -> Op
         return Some(TagRemark::NoLongerForAny);
     }
     let mut dropped = old_archs;
+    // The old tag may also name an architecture that is no longer supported.
     dropped.extend(tags::obsolete_arch(&wheel::platform_tag(top)));
     dropped.retain(|arch| !new_archs.contains(arch));
     (!dropped.is_empty()).then_some(TagRemark::ArchsDropped(dropped))
 }
 
 /// The entries of `job.requested` that apply to these binaries.
-fn applicable(
+fn applicable_requests(
     job: &BundleJob,
     binaries: &[Subject],
     kinds: Option<&DeclaredPlatforms>,
@@ -104,6 +108,7 @@ fn applicable(
         if requested.systems.is_empty() || binaries.is_empty() {
             continue;
         }
+        // A request for another OS is ignored, unless it is an explicit `--plat`.
         if requested.by == ClaimSource::RequiredArchs || has_format(binaries, requested.format()) {
             applicable.push(requested);
         } else if requested.by == ClaimSource::PlatOption {
@@ -142,42 +147,38 @@ fn is_about_x86_level(issue: &Issue) -> bool {
 impl Platforms<'_> {
     /// The new tag: each of the `kinds` of platform, with the oldest release that runs the files.
     fn new_tag(&self, files: &PackageFiles, kinds: &DeclaredPlatforms) -> DeclaredPlatforms {
-        let job = self.job;
-        let mut systems = Vec::new();
-        for kind in &kinds.systems {
-            let mut needs = Vec::new();
-            for file in &files.all {
-                for image in &file.binary.images {
-                    if image_suits(image, kind) {
-                        needs.extend(files.required_for_tag(file, image, kind.runtime));
-                    }
-                }
-            }
-            let requested = job.plat().and_then(|plat| plat.minimum_version_for(kind));
-            let built_for = self.built_for(files, kind, requested);
-            let mut system =
-                package::oldest_tagged_system(kind.runtime, kind.arch, &needs, built_for);
-            // `--plat` may name a glibc release that lies between two manylinux policies.
-            if kind.runtime.format() == Format::Elf
-                && requested.is_some()
-                && (job.only_plat || requested < system.oldest)
-            {
-                system.oldest = requested;
-            }
-            systems.push(system);
-        }
-        if job.only_plat
-            && let Some(plat) = job.plat()
+        let mut systems = Vec::from_iter(kinds.systems.iter().map(|it| self.oldest(files, it)));
+        if self.job.only_plat
+            && let Some(plat) = self.job.plat()
             && kinds.covers(plat)
         {
-            systems.retain(|system| {
-                plat.systems
-                    .iter()
-                    .any(|kind| system.has_arch_and_runtime_of(kind))
-            });
+            let in_plat = &plat.systems;
+            systems.retain(|system| in_plat.iter().any(|it| system.has_arch_and_runtime_of(it)));
         }
         let by = ClaimSource::WheelTag;
         DeclaredPlatforms { by, systems }
+    }
+
+    /// The oldest system of this `kind` that a tag can name and that runs the files.
+    fn oldest(&self, files: &PackageFiles, kind: &System) -> System {
+        let mut needs = Vec::new();
+        for file in &files.all {
+            for image in file.binary.images.iter().filter(|it| image_suits(it, kind)) {
+                needs.extend(files.required_for_tag(file, image, kind.runtime));
+            }
+        }
+        let job = self.job;
+        let requested = job.plat().and_then(|plat| plat.minimum_version_for(kind));
+        let built_for = self.built_for(files, kind, requested);
+        let mut system = package::oldest_tagged_system(kind.runtime, kind.arch, &needs, built_for);
+        // `--plat` may name a glibc release that lies between two manylinux policies.
+        if kind.runtime.format() == Format::Elf
+            && requested.is_some()
+            && (job.only_plat || requested < system.oldest)
+        {
+            system.oldest = requested;
+        }
+        system
     }
 
     /// The release that the wheel was built for, going by evidence other than its files. For macOS
@@ -195,8 +196,8 @@ impl Platforms<'_> {
                 _ => deployment_target,
             };
         }
-        let tag = || job.package.declared_platforms(machine);
-        if let Some(release) = plat.or_else(|| tag()?.minimum_version_for(kind)) {
+        let old_tag = || job.package.declared_platforms(machine);
+        if let Some(release) = plat.or_else(|| old_tag()?.minimum_version_for(kind)) {
             return release;
         }
         let loader = loader::for_runtime(kind.runtime);

@@ -1,20 +1,22 @@
-//! Goals, and which of them go into the same trial. The parent module defines *problem*, *goal*,
-//! *batch* and *trial*.
+//! Decides which fixes can be tried together.
+//!
+//! A *problem* is a finding in one architecture, and a [`Goal`] is a problem that is being fixed. A
+//! *trial* applies one remedy for each goal of a *batch*, and verifies them all with one load.
 
 use foldhash::{HashMap, HashSet};
 
-use crate::model::{Change, Edit, Finding, Name, Obstacle, Remedy};
+use super::FileIndex;
+use crate::diagnose::audit::Load;
+use crate::model::*;
 use crate::repair::Draft;
 use crate::repair::snapshot::ProblemId;
 
-/// A problem that is being fixed.
 pub struct Goal<'s> {
-    /// The index of the file whose load has the problem.
-    pub file: usize,
+    /// The file whose load has the problem.
+    pub file: FileIndex,
     pub problem: ProblemId,
     pub finding: &'s Finding,
-    /// The remedies that have not been ruled out, best first. The goal has failed if there are
-    /// none.
+    /// The remedies that have not been ruled out, best first. Empty if the goal has failed.
     pub remedies: Vec<&'s Remedy>,
     /// The remedy that the current trial has applied.
     pub applied: Option<&'s Remedy>,
@@ -25,16 +27,15 @@ pub struct Goal<'s> {
 }
 
 impl<'s> Goal<'s> {
-    /// `subject` is the path of the file with the index `file`.
     pub fn new(
         draft: &Draft,
-        subject: &Name,
-        file: usize,
-        problem: ProblemId,
+        files: &[&[Load]],
+        file: FileIndex,
+        problem: &ProblemId,
         finding: &'s Finding,
     ) -> Self {
         // A library outside `--root` is of no use to a file inside it.
-        let target = draft.target();
+        let (target, subject) = (draft.target(), &files[file][0].path);
         let is_unreachable =
             |library: &Name| target.is_outside_root(library) && !target.is_outside_root(subject);
         let mut remedies: Vec<&Remedy> = finding.remedies.iter().collect();
@@ -51,7 +52,7 @@ impl<'s> Goal<'s> {
         remedies.retain(|remedy| !remedy.library.as_ref().is_some_and(is_unreachable));
         Self {
             file,
-            problem,
+            problem: problem.clone(),
             finding,
             remedies,
             applied: None,
@@ -79,39 +80,58 @@ impl<'s> Goal<'s> {
 }
 
 /// Defers each goal whose remedies may be different, or not needed, once the goals before it are
-/// fixed. For example, an rpath that is added for one library also finds the others in its
-/// directory. The later goals of the same file are deferred too, to keep the order of the edits.
+/// fixed. The later goals of the same file are deferred too, to keep the order of the edits.
 pub fn defer_dependent(goals: &mut [Goal]) {
-    let mut batched_keys = HashSet::default();
-    for goals in goals.chunk_by_mut(|a, b| a.file == b.file) {
-        // How the batch changes the search for the libraries in each directory.
-        let mut by_dir: HashMap<Option<Name>, Vec<&Change>> = HashMap::default();
-        let mut replaced = ReplacedRpaths::default();
-        let mut dependencies = HashSet::default();
-        let mut is_blocked = false;
-        for goal in goals {
-            let Some(&best) = goal.remedies.first() else {
-                continue;
-            };
-            let changes = search_changes(best);
-            let is_affected = goal
-                .remedies
-                .iter()
-                .filter_map(|remedy| by_dir.get(&library_dir(remedy)))
-                .any(|earlier| *earlier != changes);
-            // Once a library is loaded for one client, the others find it by its name.
-            let dependency = goal.finding.dependency.as_ref();
-            let is_repeated =
-                dependency.is_some_and(|name| !dependencies.insert((goal.problem.arch, name)));
-            is_blocked = is_blocked
-                || is_affected
-                || is_repeated
-                || !replaced.try_add(best)
-                || !batched_keys.insert(goal.problem.key.clone());
-            goal.is_deferred = is_blocked;
-            by_dir.insert(library_dir(best), changes);
+    // Two files that share a broken library have the same finding, which one fix removes.
+    let mut batched_findings = HashSet::default();
+    for goals_of_file in goals.chunk_by_mut(|a, b| a.file == b.file) {
+        let mut earlier = EarlierGoals::default();
+        let mut is_deferring = false;
+        for goal in goals_of_file {
+            if let Some(&best) = goal.remedies.first() {
+                is_deferring = is_deferring
+                    || !earlier.try_add(goal, best)
+                    || !batched_findings.insert(goal.problem.key.clone());
+                goal.is_deferred = is_deferring;
+            }
         }
     }
+}
+
+/// What the batch's goals for one file do so far.
+#[derive(Default)]
+struct EarlierGoals<'s> {
+    /// How they change the search for the libraries in each directory.
+    changes_by_dir: HashMap<Option<Name>, Vec<&'s Change>>,
+    /// The dependencies that they resolve.
+    dependencies: HashSet<(Arch, &'s Name)>,
+    replaced: ReplacedRpaths<'s>,
+}
+
+impl<'s> EarlierGoals<'s> {
+    /// Records `goal`, with its `best` remedy. Returns false if it depends on an earlier goal.
+    fn try_add(&mut self, goal: &Goal<'s>, best: &'s Remedy) -> bool {
+        // An rpath that is added for one library also finds the others in its directory.
+        let changes = search_changes(best);
+        let dirs = goal.remedies.iter().map(|remedy| library_dir(remedy));
+        let mut earlier_changes = dirs.filter_map(|dir| self.changes_by_dir.get(&dir));
+        if earlier_changes.any(|earlier| *earlier != changes) {
+            return false;
+        }
+        self.changes_by_dir.insert(library_dir(best), changes);
+        // Once a library is loaded for one client, the others find it by its name.
+        if let Some(name) = &goal.finding.dependency
+            && !self.dependencies.insert((goal.problem.arch, name))
+        {
+            return false;
+        }
+        self.replaced.try_add(best)
+    }
+}
+
+/// The path by which remedies are grouped and reported: that of the first change.
+pub fn main_path(remedy: &Remedy) -> &Name {
+    remedy.changes[0].path()
 }
 
 pub fn library_dir(remedy: &Remedy) -> Option<Name> {

@@ -1,27 +1,34 @@
-//! Traces what went wrong in a trial back to the goals that caused it, and rules out their
-//! remedies. The parent module defines *goal*, *trial* and *uncovered* error. A `file` is an index
-//! into the planner's list of files.
+//! Traces the effects of a trial back to the goals that caused them.
+//!
+//! A *goal* is a problem with the remedies that are left for it. A *trial* has applied one remedy
+//! for each goal, and loaded the goals' files again. A remedy *leads to* the library that it makes
+//! the loader find, and *uncovers* that library's own errors. A remedy is ruled out if its problem
+//! remains, if it uncovers an error that cannot be fixed, or if it makes a load worse. If several
+//! goals could be to blame, half of them are *deferred* to a later trial instead.
 
 use foldhash::{HashMap, HashSet};
 
-use super::batch::Goal;
+use super::batch::{Goal, main_path};
+use super::outcome::ChangedPaths;
 use super::reload::Snapshots;
-use super::rounds::FileProblem;
+use super::rounds::{FileProblem, Level};
+use super::{FileIndex, RollBack};
 use crate::model::*;
 use crate::repair::snapshot::{ProblemId, Snapshot};
 
-/// Examines one trial. Its methods rule out remedies or defer goals. The `check_` ones return `Err`
-/// if the trial must be rolled back.
+/// A position in [`Blame::goals`].
+type GoalIndex = usize;
+
 pub struct Blame<'t, 's> {
     goals: &'t mut [Goal<'s>],
     before: &'t Snapshots,
     /// The files that the trial has loaded again.
     after: &'t Snapshots,
-    /// The indexes of the goals, by the library that their applied remedy leads to.
-    by_library: HashMap<&'s Name, Vec<usize>>,
+    /// The goals, by the library that their applied remedy leads to.
+    by_library: HashMap<&'s Name, Vec<GoalIndex>>,
     /// Whether the goals are the user's problems, and not errors that another remedy uncovered.
     is_top_level: bool,
-    outcome: Result<(), ()>,
+    has_blamed: bool,
 }
 
 impl<'t, 's: 't> Blame<'t, 's> {
@@ -29,9 +36,9 @@ impl<'t, 's: 't> Blame<'t, 's> {
         goals: &'t mut [Goal<'s>],
         before: &'t Snapshots,
         after: &'t Snapshots,
-        depth: usize,
+        level: &Level,
     ) -> Self {
-        let mut by_library: HashMap<&Name, Vec<usize>> = HashMap::default();
+        let mut by_library: HashMap<&Name, Vec<GoalIndex>> = HashMap::default();
         for (index, goal) in goals.iter().enumerate() {
             if let Some(library) = goal.library() {
                 by_library.entry(library).or_default().push(index);
@@ -42,26 +49,27 @@ impl<'t, 's: 't> Blame<'t, 's> {
             before,
             after,
             by_library,
-            is_top_level: depth == 0,
-            outcome: Ok(()),
+            is_top_level: level.depth == 0,
+            has_blamed: false,
         }
     }
 
     /// Rules out each remedy whose problem is still there.
-    pub fn check_problems_are_gone(&mut self) -> Result<(), ()> {
+    pub fn check_problems_are_gone(&mut self) -> Result<(), RollBack> {
         let problems = self.after.values().flat_map(|snapshot| snapshot.problems());
         let anywhere: HashSet<ProblemId> = problems.map(|(problem, _)| problem).collect();
         for index in 0..self.goals.len() {
             let Goal { file, problem, .. } = &self.goals[index];
             let remains = match self.after.get(file) {
                 Some(reloaded) => reloaded.get(problem).is_some(),
+                // The file is a library that only other files' loads include now.
                 None => anywhere.contains(problem),
             };
             if remains {
                 self.reject_remedy(index, Obstacle::DoesNotFix);
             }
         }
-        self.outcome
+        self.check_nothing_blamed()
     }
 
     /// For each uncovered error in `failed` that is still there in the state `now`, rules out the
@@ -70,46 +78,75 @@ impl<'t, 's: 't> Blame<'t, 's> {
         &mut self,
         failed: &[(FileProblem, Obstacle)],
         now: &Snapshots,
-    ) -> Result<(), ()> {
+    ) -> Result<(), RollBack> {
         for ((file, problem), because) in failed {
             let is_gone = now.get(file).is_some_and(|now| now.get(problem).is_none());
             if !is_gone && let Some(finding) = self.after[file].get(problem) {
                 self.blame_unfixable_error(*file, problem, finding, because);
             }
         }
-        self.outcome
+        self.check_nothing_blamed()
     }
 
-    /// Rules out the remedies that cause a regression in `file`, whose loads are in `snapshot`.
-    pub fn regression(&mut self, snapshot: &Snapshot, file: usize, regression: Obstacle) {
-        let snapshot = self.after.get(&file).map_or(snapshot, |after| after);
-        for index in self.isolate(self.suspects(file, snapshot)) {
+    /// Rules out the remedies that cause a regression in `file`. `fallback` shows which images the
+    /// file loads, in case the trial has not loaded it again.
+    pub fn blame_regression(&mut self, file: FileIndex, regression: Obstacle, fallback: &Snapshot) {
+        let snapshot = self.after.get(&file).map_or(fallback, |after| after);
+        for index in self.convict_or_bisect(self.suspects(file, snapshot)) {
             self.reject_remedy(index, regression.clone());
         }
     }
 
-    /// `Err` once anything has been blamed, so that the trial must be rolled back.
-    pub fn outcome(&self) -> Result<(), ()> {
-        self.outcome
+    pub fn check_nothing_blamed(&self) -> Result<(), RollBack> {
+        if self.has_blamed {
+            Err(RollBack)
+        } else {
+            Ok(())
+        }
     }
 
-    /// The goals that may have uncovered an error in the load of `file`: those of
-    /// [`Self::nearest_goals`], or else all the suspects.
-    pub fn uncovering_goals(&self, file: usize, finding: &Finding) -> Vec<usize> {
-        self.nearest_goals(file, finding)
-            .unwrap_or_else(|| self.suspects(file, &self.after[&file]))
-    }
-
-    /// Follows the chain of clients from the failing image up to `file`, and returns the goals
-    /// whose remedies lead to the first library that has any.
-    fn nearest_goals(&self, file: usize, finding: &Finding) -> Option<Vec<usize>> {
-        let mut route: Vec<&Name> = finding.image.iter().collect();
-        for note in &finding.notes {
-            if let Note::LoadedThrough(paths) = note {
-                route.extend(paths.iter().rev());
+    /// Credits each goal of a successful trial with the paths that were changed to fix it: that of
+    /// its own remedy, the `shared` ones, and those that the level `below` changed for the errors
+    /// that the goal uncovered.
+    pub fn credit(
+        &self,
+        shared: Vec<Name>,
+        uncovered: &[FileProblem],
+        below: &Level,
+    ) -> ChangedPaths {
+        let mut paths_by_goal = vec![shared; self.goals.len()];
+        for (file, problem) in uncovered {
+            if let Some(paths) = below.changed_for.get(&problem.image_and_dependency())
+                && let Some(finding) = self.after[file].get(problem)
+            {
+                let nearest = self.goals_leading_to(*file, finding);
+                for index in nearest.unwrap_or_else(|| self.suspects(*file, &self.after[file])) {
+                    paths_by_goal[index].extend_from_slice(paths);
+                }
             }
         }
-        route.into_iter().find_map(|library| {
+        let mut changed_for = ChangedPaths::default();
+        for (goal, mut paths) in self.goals.iter().zip(paths_by_goal) {
+            if let Some(remedy) = goal.applied {
+                paths.insert(0, main_path(remedy).clone());
+            }
+            let mut seen = HashSet::default();
+            paths.retain(|path| seen.insert(path.clone()));
+            changed_for.insert(goal.problem.image_and_dependency(), paths);
+        }
+        changed_for
+    }
+
+    /// The goals whose remedies lead to the image of `finding`. If there are none, those that lead
+    /// to its client, and so on up to `file`.
+    fn goals_leading_to(&self, file: FileIndex, finding: &Finding) -> Option<Vec<GoalIndex>> {
+        let mut chain: Vec<&Name> = finding.image.iter().collect();
+        for note in &finding.notes {
+            if let Note::LoadedThrough(paths) = note {
+                chain.extend(paths.iter().rev());
+            }
+        }
+        chain.into_iter().find_map(|library| {
             let mut goals = self.by_library.get(library)?.clone();
             // The goal of another file that was loaded again is checked in that load.
             goals.retain(|&index| {
@@ -122,19 +159,13 @@ impl<'t, 's: 't> Blame<'t, 's> {
 
     /// The goals of `file`, and those that edit an image in its `snapshot`. If there are none, the
     /// cause is a new symlink or the fix for an uncovered error, and every goal is a suspect.
-    fn suspects(&self, file: usize, snapshot: &Snapshot) -> Vec<usize> {
+    fn suspects(&self, file: FileIndex, snapshot: &Snapshot) -> Vec<GoalIndex> {
         let all = 0..self.goals.len();
-        let mut suspects: Vec<usize> = all.clone().collect();
+        let mut suspects: Vec<GoalIndex> = all.clone().collect();
         suspects.retain(|&index| {
             let goal = &self.goals[index];
-            let mut changes = goal.applied.iter().flat_map(|remedy| &remedy.changes);
-            goal.file == file
-                || changes.any(|change| {
-                    snapshot
-                        .states
-                        .iter()
-                        .any(|state| state.loads(change.path()))
-                })
+            let changes = goal.applied.iter().flat_map(|remedy| &remedy.changes);
+            goal.file == file || changes.map(Change::path).any(|path| snapshot.loads(path))
         });
         if suspects.is_empty() {
             all.collect()
@@ -144,8 +175,8 @@ impl<'t, 's: 't> Blame<'t, 's> {
     }
 
     /// Rules out the applied remedy of a goal, unless the trial has already done so.
-    fn reject_remedy(&mut self, index: usize, obstacle: Obstacle) {
-        self.outcome = Err(());
+    fn reject_remedy(&mut self, index: GoalIndex, obstacle: Obstacle) {
+        self.has_blamed = true;
         let goal = &mut self.goals[index];
         if let Some(applied) = goal.applied.take() {
             goal.remedies.retain(|&other| !std::ptr::eq(other, applied));
@@ -154,7 +185,7 @@ impl<'t, 's: 't> Blame<'t, 's> {
     }
 
     /// Rules out the applied remedy of a goal, and its other remedies for the same library.
-    fn reject_library(&mut self, index: usize, obstacle: Obstacle) {
+    fn reject_library(&mut self, index: GoalIndex, obstacle: Obstacle) {
         if let Some(library) = self.goals[index].library() {
             let remedies = &mut self.goals[index].remedies;
             remedies.retain(|other| other.library.as_ref() != Some(library));
@@ -162,15 +193,13 @@ impl<'t, 's: 't> Blame<'t, 's> {
         self.reject_remedy(index, obstacle);
     }
 
-    /// Returns the `suspects` if they have all applied the same changes. Otherwise returns none, and
-    /// defers the later half of them, so that the next trials narrow it down.
-    fn isolate(&mut self, suspects: Vec<usize>) -> Vec<usize> {
-        self.outcome = Err(());
-        let changes = |index: usize| self.goals[index].applied.map(|remedy| &remedy.changes);
-        if suspects
-            .windows(2)
-            .all(|pair| changes(pair[0]) == changes(pair[1]))
-        {
+    /// Returns the `suspects` if they have all applied the same changes. Otherwise returns none,
+    /// and defers the later half of them, so that the next trials narrow it down.
+    fn convict_or_bisect(&mut self, suspects: Vec<GoalIndex>) -> Vec<GoalIndex> {
+        self.has_blamed = true;
+        let changes = |index: GoalIndex| self.goals[index].applied.map(|remedy| &remedy.changes);
+        let mut neighbors = suspects.windows(2);
+        if neighbors.all(|pair| changes(pair[0]) == changes(pair[1])) {
             return suspects;
         }
         for &index in &suspects[suspects.len() / 2..] {
@@ -179,57 +208,61 @@ impl<'t, 's: 't> Blame<'t, 's> {
         Vec::new()
     }
 
-    /// Handles an uncovered error in the load of `file` that could not be fixed, for the reason
-    /// `because`.
+    /// Rules out the remedies that uncovered an error which cannot be fixed `because` of something.
     fn blame_unfixable_error(
         &mut self,
-        file: usize,
+        file: FileIndex,
         problem: &ProblemId,
-        finding: &'t Finding,
+        error: &'t Finding,
         because: &Obstacle,
     ) {
-        // The error is a goal's own finding in another slice.
-        let same = |goal: &Goal| goal.file == file && goal.problem.key == problem.key;
-        if let Some(index) = self.goals.iter().position(same) {
+        // The error may be a goal's own finding, in another slice of the same file.
+        let has_finding = |goal: &Goal| goal.file == file && goal.problem.key == problem.key;
+        if let Some(index) = self.goals.iter().position(has_finding) {
             let (failing, fixed) = (problem.arch, self.goals[index].problem.arch);
             return self.reject_library(index, Obstacle::OtherSliceFails { failing, fixed });
         }
         // If an image that loaded before has lost a library, the edit is to blame and not the
         // library that it leads to. Another remedy for the same library may still work.
         let mut images = self.before[&file].images.iter();
-        let is_side_effect = finding.code() == Code::LibraryNotLoaded
-            && images.any(|image| Some(&image.path) == finding.image.as_ref());
-        let sources = match self.nearest_goals(file, finding) {
+        let is_side_effect = error.code() == Code::LibraryNotLoaded
+            && images.any(|image| Some(&image.path) == error.image.as_ref());
+        let culprits = match self.goals_leading_to(file, error) {
             Some(goals) if !is_side_effect => goals,
-            _ => self.isolate(self.suspects(file, &self.after[&file])),
+            _ => self.convict_or_bisect(self.suspects(file, &self.after[&file])),
         };
-        let mut pending: Vec<_> = sources.into_iter().map(|goal| (goal, finding)).collect();
-        while let Some((index, finding)) = pending.pop() {
+        let mut pending = Vec::from_iter(culprits.into_iter().map(|index| (index, error)));
+        while let Some((index, error)) = pending.pop() {
             if self.goals[index].applied.is_none() {
                 continue;
             }
-            let mut obstacle = because.clone();
-            if self.is_top_level {
-                obstacle = Obstacle::LeadsTo {
-                    library: self.goals[index].library().cloned(),
-                    fault: Box::new(Summary::of(finding)),
-                    because: Box::new(obstacle),
-                };
-            }
+            let obstacle = self.obstacle_for(index, error, because);
             if is_side_effect {
                 self.reject_remedy(index, obstacle);
                 continue;
             }
             self.reject_library(index, obstacle);
-            // With no remedy left, the goal's image cannot load, so the goals that lead to it fail
-            // too.
-            let Goal {
-                finding, remedies, ..
-            } = &self.goals[index];
-            if remedies.is_empty() {
-                let clients = self.nearest_goals(file, finding).unwrap_or_default();
-                pending.extend(clients.into_iter().map(|goal| (goal, *finding)));
+            // With no remedy left, the goal's image cannot load, so those that lead to it fail too.
+            let goal = &self.goals[index];
+            if goal.remedies.is_empty() {
+                let clients = self
+                    .goals_leading_to(file, goal.finding)
+                    .unwrap_or_default();
+                pending.extend(clients.into_iter().map(|index| (index, goal.finding)));
             }
+        }
+    }
+
+    /// Why a goal's remedy fails. Only the top level names the `error` that it uncovered, so that a
+    /// long chain of libraries gives a short explanation.
+    fn obstacle_for(&self, index: GoalIndex, error: &Finding, because: &Obstacle) -> Obstacle {
+        if !self.is_top_level {
+            return because.clone();
+        }
+        Obstacle::LeadsTo {
+            library: self.goals[index].library().cloned(),
+            fault: Box::new(Summary::of(error)),
+            because: Box::new(because.clone()),
         }
     }
 }

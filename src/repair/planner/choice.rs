@@ -1,11 +1,12 @@
 //! Chooses one remedy for each of several goals whose best remedies change the same file. A *goal*
-//! is a problem with the remedies that are left for it, best first; see the parent module.
+//! is a problem to fix. Here it is just the list of its remedies, best first, and a *combination*
+//! is a list with one remedy for each goal.
 
 use std::mem::discriminant;
 
 use foldhash::{HashMap, HashSet};
 
-use super::batch::{ReplacedRpaths, library_dir};
+use super::batch::{ReplacedRpaths, library_dir, main_path};
 use crate::model::{Change, Edit, Name, Remedy};
 
 /// The combinations worth trying, in order, given the remedies of each goal. A single goal gets
@@ -17,21 +18,21 @@ pub fn combinations<'r>(goals: &[&[&'r Remedy]]) -> Vec<Vec<&'r Remedy>> {
         return remedies.iter().map(|&remedy| vec![remedy]).collect();
     }
     // The file that the first goal's best remedy changes, as do those of all the others.
-    let file = goals[0][0].changes[0].path();
+    let file = main_path(goals[0][0]);
     let (mut all, mut in_file, mut elsewhere) = (Vec::new(), Vec::new(), Vec::new());
     for remedies in goals {
-        let mut for_best = remedies.to_vec();
-        for_best.retain(|remedy| remedy.library == remedies[0].library);
-        let (same_file, other) = for_best
+        let mut for_best_library = remedies.to_vec();
+        for_best_library.retain(|remedy| remedy.library == remedies[0].library);
+        let (same_file, other) = for_best_library
             .iter()
             .partition(|remedy| remedy.changes.iter().all(|change| change.path() == file));
-        all.push(for_best);
+        all.push(for_best_library);
         in_file.push(same_file);
         elsewhere.push(other);
     }
     let combinations = [
         first_compatible(&all),
-        smallest(&in_file),
+        least_header_growth(&in_file),
         first_compatible(&elsewhere),
     ];
     combinations.into_iter().flatten().collect()
@@ -42,13 +43,13 @@ fn first_compatible<'r>(goals: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
     let mut replaced = ReplacedRpaths::default();
     goals
         .iter()
-        .map(|remedies| remedies.iter().copied().find(|one| replaced.try_add(one)))
+        .map(|remedies| remedies.iter().copied().find(|it| replaced.try_add(it)))
         .collect()
 }
 
 /// The combination that grows the header least. The libraries of one directory can share an rpath,
 /// so they all get the same kind of remedy.
-fn smallest<'r>(goals: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
+fn least_header_growth<'r>(goals: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
     let mut by_dir: HashMap<Option<Name>, Vec<usize>> = HashMap::default();
     for (index, remedies) in goals.iter().enumerate() {
         let dir = library_dir(remedies.first()?);
@@ -58,37 +59,33 @@ fn smallest<'r>(goals: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
     groups.sort();
     let (mut chosen, mut replaced) = (vec![None; goals.len()], ReplacedRpaths::default());
     for group in groups {
-        let mut options: Vec<Vec<&Remedy>> = Vec::new();
-        for model in &goals[group[0]] {
-            let alike = group
-                .iter()
-                .map(|&index| same_kind_as(model, &goals[index]));
-            options.extend(alike.collect::<Option<Vec<_>>>());
+        // One candidate for each kind of remedy that every goal of the group has.
+        let mut candidates: Vec<Vec<&Remedy>> = Vec::new();
+        for example in &goals[group[0]] {
+            let alike = group.iter().map(|&at| same_kind_as(example, &goals[at]));
+            candidates.extend(alike.collect::<Option<Vec<_>>>());
         }
-        options.sort_by_cached_key(|option| header_growth(option));
-        let option = options
+        candidates.sort_by_cached_key(|remedies| header_growth(remedies));
+        let smallest = candidates
             .into_iter()
-            .find(|option| option.iter().all(|remedy| replaced.try_add(remedy)))?;
-        for (index, remedy) in group.into_iter().zip(option) {
+            .find(|remedies| remedies.iter().all(|remedy| replaced.try_add(remedy)))?;
+        for (index, remedy) in group.into_iter().zip(smallest) {
             chosen[index] = Some(remedy);
         }
     }
     chosen.into_iter().collect()
 }
 
-/// The first of `remedies` that makes the same kinds of change as `model`. Where a path has two
+/// The first of `remedies` that makes the same kinds of change as `example`. Where a path has two
 /// spellings, the first is the more robust.
-fn same_kind_as<'r>(model: &Remedy, remedies: &[&'r Remedy]) -> Option<&'r Remedy> {
+fn same_kind_as<'r>(example: &Remedy, remedies: &[&'r Remedy]) -> Option<&'r Remedy> {
     let kind = |change: &Change| match change {
         Change::Edit { edit, .. } => Some(discriminant(edit)),
         Change::Link { .. } => None,
     };
     remedies.iter().copied().find(|remedy| {
-        remedy
-            .changes
-            .iter()
-            .map(kind)
-            .eq(model.changes.iter().map(kind))
+        let kinds = remedy.changes.iter().map(kind);
+        kinds.eq(example.changes.iter().map(kind))
     })
 }
 

@@ -16,36 +16,32 @@
 //!    to step 2. If several goals could be to blame, half of them wait for a later round.
 //!    Batches then stay that small, and double again with each trial that succeeds.
 //!
-//! At the end, a problem that failed before the last successful trial gets one more try.
-//!
 //! One trial verifies the whole batch, so a thousand missing libraries take a few loads and not a
-//! thousand. It loads only the goals' files, although others may share their libraries. If the
-//! finished plan harms one of those, the planner starts over, and every trial *watches* that file
-//! too. If a header runs out of padding, it also tries a plan in which no problem waits for a later
-//! round, so that all edits to a file are chosen together.
+//! thousand. This file runs that search, and starts it over in two cases:
 //!
-//! This file runs the search over all the files and sums up the outcome.
+//! - A trial loads only its goals' files, although others may share their libraries. If the plan
+//!   harms one of those, every trial of the next search *watches* (also loads) that file.
+//! - If a header runs out of padding, a second search lets no problem wait for a later round, so
+//!   that all edits to a file are chosen together. The plan that leaves fewer errors wins.
 
 mod apply;
 mod batch;
 mod blame;
 mod choice;
+mod outcome;
 mod reload;
 mod rounds;
 #[cfg(test)]
 mod tests;
 mod trial;
 
-use std::collections::BTreeSet;
-
 use apply::is_out_of_padding;
-use foldhash::{HashMap, HashSet};
+pub use outcome::{FixOutcome, note_obstacles};
 use reload::{Snapshots, take_snapshots};
-use rounds::{Batching, Planner, Results};
+use rounds::{Batching, Planner};
 
-use super::header_space::SpaceSaving;
 use super::hosts::failing_programs;
-use super::snapshot::{Snapshot, distinct_images};
+use super::snapshot::Snapshot;
 use super::{Consent, Draft};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::Load;
@@ -54,7 +50,12 @@ use crate::model::*;
 /// A quick plan covers only this many files.
 const MAX_QUICK_FILES: usize = 16;
 
-/// How hard the planner tries.
+/// A position in the list of files to fix. Each entry holds the loads of one file.
+type FileIndex = usize;
+
+/// The error of a step whose changes to the draft must be undone.
+struct RollBack;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
     Full,
@@ -84,116 +85,6 @@ impl<'a> Constraints<'a> {
             left_alone: &[],
         }
     }
-
-    /// The ways of freeing header space that may be tried, in order.
-    fn space_savings(&self) -> &'static [SpaceSaving] {
-        match self.effort {
-            Effort::Full => &SpaceSaving::ALL,
-            Effort::Quick => &[SpaceSaving::None],
-        }
-    }
-}
-
-/// For the image and dependency of each fixed finding, the paths that were changed to fix it.
-type ChangedPaths = HashMap<(Option<Name>, Option<Name>), Vec<Name>>;
-
-/// What a plan achieves.
-#[derive(Default)]
-pub struct FixOutcome {
-    pub fixed: Vec<Finding>,
-    /// The findings that remain. Where all remedies failed, a note on the finding says why.
-    pub report: Report,
-    /// Why each finding with a remedy could not be fixed.
-    pub obstacles: HashMap<FindingKey, Obstacle>,
-    pub changed_for: ChangedPaths,
-    before: Snapshots,
-}
-
-impl FixOutcome {
-    fn new(before: Snapshots, after: &Snapshots, obstacles: HashMap<FindingKey, Obstacle>) -> Self {
-        let mut seen = HashSet::default();
-        let mut remaining = unseen_findings(after, &mut seen);
-        note_obstacles(&mut remaining, &obstacles);
-        Self {
-            fixed: unseen_findings(&before, &mut seen),
-            report: Report {
-                images: distinct_images(after.values().map(|snapshot| &**snapshot)),
-                ..Report::of(remaining)
-            },
-            obstacles,
-            changed_for: ChangedPaths::default(),
-            before,
-        }
-    }
-
-    fn planned(before: Snapshots, after: &Snapshots, results: Results) -> Self {
-        let mut obstacles = HashMap::default();
-        for ((_, problem), obstacle) in results.failed {
-            obstacles.entry(problem.key).or_insert(obstacle);
-        }
-        Self {
-            changed_for: results.changed_for,
-            ..Self::new(before, after, obstacles)
-        }
-    }
-
-    fn error_count(&self) -> usize {
-        self.report
-            .findings
-            .iter()
-            .filter(|finding| finding.is_error())
-            .count()
-    }
-
-    /// The outcome of changes that the planner did not choose, from the reports before and after.
-    pub fn between(before: Report, after: Report) -> Self {
-        let remaining: HashSet<FindingKey> = after.findings.iter().map(Finding::key).collect();
-        let mut fixed = before.findings;
-        fixed.retain(|finding| {
-            finding.severity() != Severity::Note && !remaining.contains(&finding.key())
-        });
-        Self {
-            fixed,
-            report: after,
-            ..Self::default()
-        }
-    }
-
-    /// The outcome if the whole plan is dropped because of `obstacle`.
-    pub fn abandoned(self, obstacle: &Obstacle) -> Self {
-        Self::unchanged(self.before, obstacle)
-    }
-
-    fn unchanged(before: Snapshots, obstacle: &Obstacle) -> Self {
-        let obstacles = before
-            .values()
-            .flat_map(|snapshot| snapshot.findings())
-            .filter(|finding| finding.has_remedy())
-            .map(|finding| (finding.key(), obstacle.clone()))
-            .collect();
-        Self::new(before.clone(), &before, obstacles)
-    }
-}
-
-/// Gives each finding that has an obstacle a note that says why it was not fixed.
-pub fn note_obstacles(findings: &mut [Finding], obstacles: &HashMap<FindingKey, Obstacle>) {
-    for finding in findings {
-        if let Some(obstacle) = obstacles.get(&finding.key()) {
-            finding.notes.insert(0, Note::NotRepaired(obstacle.clone()));
-        }
-    }
-}
-
-/// Returns the errors and warnings that are not in `seen`, most serious first, and adds them to it.
-fn unseen_findings(snapshots: &Snapshots, seen: &mut HashSet<FindingKey>) -> Vec<Finding> {
-    let mut findings: Vec<&Finding> = snapshots
-        .values()
-        .flat_map(|snapshot| snapshot.findings())
-        .filter(|finding| finding.severity() != Severity::Note)
-        .collect();
-    findings.sort_by_key(|finding| finding.weight());
-    findings.retain(|finding| seen.insert(finding.key()));
-    findings.into_iter().cloned().collect()
 }
 
 /// Fixes what can be fixed in `loads`, and leaves the verified changes in `draft`. The loads of one
@@ -210,70 +101,76 @@ pub fn plan_fixes(draft: &mut Draft, constraints: Constraints, loads: &[Load]) -
         draft.intent.allow_search_dirs(&scope.search, failing);
     }
     let before = take_snapshots(draft, scope, &files, (0..files.len()).collect());
-    let plan =
-        |draft: &mut Draft, batching| plan_safely(draft, constraints, &files, &before, batching);
-    let first = draft.attempt(|draft| {
+    let plan = |draft: &mut Draft, batching| {
+        plan_without_harm(draft, constraints, &files, &before, batching)
+    };
+    // `attempt` rolls a plan back on `Err`.
+    let in_rounds = draft.attempt(|draft| {
         let outcome = plan(draft, Batching::DeferDependent);
         if constraints.effort == Effort::Full && outcome.obstacles.values().any(is_out_of_padding) {
             return Err(outcome.error_count());
         }
         Ok(outcome)
     });
-    first.unwrap_or_else(|errors_left| {
-        // The early rounds may have used up header padding that a later one needed.
-        let second = draft.attempt(|draft| {
-            let outcome = plan(draft, Batching::AllAtOnce);
-            if outcome.error_count() < errors_left {
-                Ok(outcome)
-            } else {
-                Err(())
-            }
-        });
-        second.unwrap_or_else(|()| plan(draft, Batching::DeferDependent))
-    })
+    let errors_in_rounds = match in_rounds {
+        Ok(outcome) => return outcome,
+        Err(error_count) => error_count,
+    };
+    // The early rounds may have used up header padding that a later one needed.
+    let at_once = draft.attempt(|draft| match plan(draft, Batching::AllAtOnce) {
+        outcome if outcome.error_count() < errors_in_rounds => Ok(outcome),
+        _ => Err(RollBack),
+    });
+    at_once.unwrap_or_else(|RollBack| plan(draft, Batching::DeferDependent))
 }
 
-/// Runs the planner, and starts over until its plan harms none of the `files`.
-fn plan_safely(
+/// Runs the search, and starts over with more files watched until its plan harms none of them.
+fn plan_without_harm(
     draft: &mut Draft,
     constraints: Constraints,
     files: &[&[Load]],
     before: &Snapshots,
     batching: Batching,
 ) -> FixOutcome {
-    let mut watched = BTreeSet::new();
+    let mut watched = Snapshots::new();
     loop {
-        let outcome = draft.attempt(|draft| {
+        let attempt = draft.attempt(|draft| {
             let mut after = before.clone();
             let mut planner = Planner::new(constraints, files, before, &watched, batching);
-            let results = planner.fix_everything(draft, &mut after);
+            let top_level = planner.fix_everything(draft, &mut after);
             let broken = broken_files(draft, before, &after);
-            if broken.is_empty() {
-                Ok((after, results))
-            } else {
-                Err(broken)
+            if !broken.is_empty() {
+                return Err(broken);
             }
+            Ok(FixOutcome::planned(before.clone(), &after, top_level))
         });
-        match outcome {
-            Ok((after, results)) => return FixOutcome::planned(before.clone(), &after, results),
-            Err(broken) if broken.iter().all(|(file, _)| watched.contains(file)) => {
-                let regression = Box::new(broken[0].1.clone());
-                return FixOutcome::unchanged(before.clone(), &Obstacle::Together(regression));
-            }
-            Err(broken) => watched.extend(broken.into_iter().map(|(file, _)| file)),
+        let broken = match attempt {
+            Ok(outcome) => return outcome,
+            Err(broken) => broken,
+        };
+        // Each trial left these files unharmed, so the harm comes from the changes taken together.
+        if broken.iter().all(|(file, _)| watched.contains_key(file)) {
+            let (_, regression) = &broken[0];
+            let obstacle = Obstacle::Together(Box::new(regression.clone()));
+            return FixOutcome::unchanged(before.clone(), &obstacle);
         }
+        watched.extend(broken.iter().map(|(file, _)| (*file, before[file].clone())));
     }
 }
 
-/// The index of each file that is worse off in `after`, with the reason.
-fn broken_files(draft: &Draft, before: &Snapshots, after: &Snapshots) -> Vec<(usize, Obstacle)> {
-    let mut broken = Vec::new();
-    for (&file, snapshot) in after {
-        if let Err(obstacle) = check_not_broken(draft, &before[&file], snapshot) {
-            broken.push((file, obstacle));
-        }
-    }
-    broken
+/// Each file that is worse off in `after`, with the reason.
+fn broken_files(
+    draft: &Draft,
+    before: &Snapshots,
+    after: &Snapshots,
+) -> Vec<(FileIndex, Obstacle)> {
+    let broken = after.iter().filter_map(|(file, snapshot)| {
+        Some((
+            *file,
+            check_not_broken(draft, &before[file], snapshot).err()?,
+        ))
+    });
+    broken.collect()
 }
 
 /// Fails if a file that had no error has one in `after`, or if any of its loads has regressed.

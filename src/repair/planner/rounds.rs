@@ -1,14 +1,16 @@
-//! The planner's rounds. A *goal* is a problem with the remedies that are left for it. A *round*
-//! repeats trials (`trial.rs`) on one batch of goals until a trial succeeds or no goal is left. The
-//! parent module describes the algorithm.
-
-use std::collections::BTreeSet;
+//! The planner's outer loop, which takes problems and fixes as many as it can, in rounds.
+//!
+//! A *problem* is a finding in one architecture, and a *goal* is a problem with the remedies that
+//! are left for it. A *trial* (`trial.rs`) applies a remedy for each goal of a batch and verifies
+//! them. A *round* repeats trials on one batch until a trial succeeds or no goal is left. A goal
+//! that is *deferred* leaves its batch, and its problem stays open for a later round.
 
 use foldhash::HashSet;
 
 use super::batch::{Goal, defer_dependent};
-use super::reload::{Snapshots, cost};
-use super::{ChangedPaths, Constraints, Effort};
+use super::outcome::ChangedPaths;
+use super::reload::{Snapshots, cost, finding_in};
+use super::{Constraints, Effort, FileIndex};
 use crate::diagnose::audit::Load;
 use crate::model::*;
 use crate::repair::Draft;
@@ -23,15 +25,27 @@ const MAX_QUICK_TRIALS: usize = 64;
 /// The budget for all trials, in the units of `Snapshot::cost`: about a second, plus a multiple of
 /// the cost of loading every file once.
 const BASE_WORK: usize = 300_000;
-const WORK_PER_LOAD: usize = 30;
+const WORK_IN_FULL_LOADS: usize = 30;
 
-/// The index of a file, and a problem in its loads.
-pub type FileProblem = (usize, ProblemId);
+pub type FileProblem = (FileIndex, ProblemId);
 
+/// One level of the recursion, and its results so far. The top level fixes the user's problems. A
+/// library that a remedy leads to may have errors of its own, which the next level fixes.
 #[derive(Default)]
-pub struct Results {
+pub struct Level {
+    /// 0 for the top level.
+    pub depth: usize,
     pub failed: Vec<(FileProblem, Obstacle)>,
     pub changed_for: ChangedPaths,
+}
+
+impl Level {
+    pub fn below(&self) -> Self {
+        Self {
+            depth: self.depth + 1,
+            ..Self::default()
+        }
+    }
 }
 
 /// Whether a goal waits for a later round if the fix for an earlier goal may change its remedies.
@@ -45,8 +59,8 @@ pub struct Planner<'a> {
     pub(super) constraints: Constraints<'a>,
     /// The loads of each file, such as one for each slice. A remedy must work in all of them.
     pub(super) files: &'a [&'a [Load]],
-    /// The files that no trial may harm although they have no goal in it, as they were at the start.
-    pub(super) watched: Snapshots,
+    /// The files that every top-level trial must leave unharmed, as they were at the start.
+    pub(super) watched: &'a Snapshots,
     batching: Batching,
     pub(super) work_left: usize,
     pub(super) trials_left: usize,
@@ -57,26 +71,23 @@ impl<'a> Planner<'a> {
         constraints: Constraints<'a>,
         files: &'a [&'a [Load]],
         before: &Snapshots,
-        watched: &BTreeSet<usize>,
+        watched: &'a Snapshots,
         batching: Batching,
     ) -> Self {
         Self {
             constraints,
             files,
-            watched: watched
-                .iter()
-                .map(|file| (*file, before[file].clone()))
-                .collect(),
+            watched,
             batching,
-            work_left: BASE_WORK + WORK_PER_LOAD * cost(before),
+            work_left: BASE_WORK + WORK_IN_FULL_LOADS * cost(before),
             trials_left: MAX_QUICK_TRIALS * files.len(),
         }
     }
 
     /// Tries each problem that has a remedy, including the warnings that appear on the way.
-    pub fn fix_everything(&mut self, draft: &mut Draft, state: &mut Snapshots) -> Results {
+    pub fn fix_everything(&mut self, draft: &mut Draft, state: &mut Snapshots) -> Level {
         let left_alone: HashSet<&FindingKey> = self.constraints.left_alone.iter().collect();
-        let (mut results, mut seen) = (Results::default(), HashSet::default());
+        let (mut top_level, mut seen) = (Level::default(), HashSet::default());
         loop {
             let mut open = Vec::new();
             for (&file, snapshot) in state.iter() {
@@ -90,34 +101,33 @@ impl<'a> Planner<'a> {
                 }
             }
             if open.is_empty() {
-                return results;
+                return top_level;
             }
-            self.fix(draft, state, open, 0, &mut results);
+            self.fix(draft, state, open, &mut top_level);
         }
     }
 
     /// Runs rounds until each of the `open` problems is gone or has failed, and keeps `state` up to
-    /// date. `depth` counts the remedies in a row that have uncovered these problems.
+    /// date.
     pub(super) fn fix(
         &mut self,
         draft: &mut Draft,
         state: &mut Snapshots,
         mut open: Vec<FileProblem>,
-        depth: usize,
-        results: &mut Results,
+        level: &mut Level,
     ) {
-        // The first `outdated_failures` entries of `results.failed` came before the last successful
-        // trial. The top level tries them once more when nothing else is open.
-        let (mut outdated_failures, mut may_retry) = (0, depth == 0);
+        let is_top_level = level.depth == 0;
+        let (mut failures_before_last_success, mut has_retried) = (0, false);
         let mut batch_limit = usize::MAX;
         for round in 0.. {
-            // A later fix may have removed their obstacle, for example by adding an inherited
-            // rpath.
-            if open.is_empty() && std::mem::take(&mut may_retry) {
-                let failures = results.failed.drain(..outdated_failures);
+            // At the end, a problem that failed before the last success gets one more try. That
+            // success may have removed its obstacle, for example by adding an inherited rpath.
+            if is_top_level && open.is_empty() && !has_retried {
+                has_retried = true;
+                let failures = level.failed.drain(..failures_before_last_success);
                 open.extend(failures.map(|(problem, _)| problem));
             }
-            if depth == 0 && self.constraints.effort == Effort::Full {
+            if is_top_level && self.constraints.effort == Effort::Full {
                 self.trials_left = MAX_TRIALS;
             }
             let before = state.clone();
@@ -128,41 +138,53 @@ impl<'a> Planner<'a> {
             if self.batching == Batching::DeferDependent && round < MAX_DEFERRING_ROUNDS {
                 defer_dependent(&mut goals);
             }
-            let first_failure = results.failed.len();
-            while !goals.is_empty() {
-                let (after, changed) = draft.track_changes(|draft| {
-                    draft.attempt(|draft| self.trial(draft, &before, &mut goals, depth, results))
-                });
-                if let Ok(after) = after {
-                    self.accept(draft, state, after, &goals, &changed, results);
-                    outdated_failures = first_failure;
-                    batch_limit = batch_limit.saturating_mul(2);
-                    break;
-                }
-                // The trial failed without a single goal to blame. Later batches start small too,
-                // or each failing goal would have to be searched for among all the others again.
-                if goals.iter().any(|goal| goal.is_deferred) {
-                    batch_limit = goals.iter().filter(|goal| !goal.is_deferred).count().max(1);
-                }
+            let earlier_failures = level.failed.len();
+            self.run_round(draft, state, &mut goals, &mut batch_limit, level);
+            if !goals.is_empty() {
+                failures_before_last_success = earlier_failures;
             }
-            let failed = &results.failed[first_failure..];
-            // One unfixable error dooms the trial that uncovered it. An error that never had a
-            // remedy may still disappear when others are fixed.
-            let mut remaining = failed
-                .iter()
-                .filter_map(|((file, problem), _)| state.get(file)?.get(problem));
-            if depth > 0 && remaining.any(Finding::has_remedy) {
+            let failed = level.failed[earlier_failures..].iter();
+            let failed = failed.map(|((file, problem), _)| (*file, problem));
+            // One unfixable error dooms the trial of the level above, so stop. But an error that
+            // never had a remedy may still disappear when others are fixed.
+            let mut unfixed = failed
+                .clone()
+                .flat_map(|(file, id)| finding_in(state, file, id));
+            if !is_top_level && unfixed.any(Finding::has_remedy) {
                 return;
             }
-            let mut done: HashSet<(usize, &ProblemId)> = HashSet::default();
-            done.extend(goals.iter().map(|goal| (goal.file, &goal.problem)));
-            done.extend(failed.iter().map(|((file, problem), _)| (*file, problem)));
+            let fixed = goals.iter().map(|goal| (goal.file, &goal.problem));
+            let done: HashSet<_> = fixed.chain(failed).collect();
             open.retain(|(file, problem)| {
-                let exists = state
-                    .get(file)
-                    .is_some_and(|now| now.get(problem).is_some());
-                exists && !done.contains(&(*file, problem))
+                finding_in(state, *file, problem).is_some() && !done.contains(&(*file, problem))
             });
+        }
+    }
+
+    /// Repeats trials until one succeeds. Leaves only the goals that it fixed, if any, and adjusts
+    /// `batch_limit` for the next round.
+    fn run_round(
+        &mut self,
+        draft: &mut Draft,
+        state: &mut Snapshots,
+        goals: &mut Vec<Goal>,
+        batch_limit: &mut usize,
+        level: &mut Level,
+    ) {
+        while !goals.is_empty() {
+            let (outcome, changed) = draft.track_changes(|draft| {
+                draft.attempt(|draft| self.trial(draft, state, goals, level))
+            });
+            if let Ok(after) = outcome {
+                self.accept(draft, state, after, goals, &changed, level);
+                *batch_limit = batch_limit.saturating_mul(2);
+                return;
+            }
+            // With no single goal to blame, the trial has deferred some. Later batches start small
+            // too, or each failing goal would have to be searched for among all the others again.
+            if goals.iter().any(|goal| goal.is_deferred) {
+                *batch_limit = goals.iter().filter(|goal| !goal.is_deferred).count().max(1);
+            }
         }
     }
 
@@ -179,10 +201,10 @@ impl<'a> Planner<'a> {
         let mut goals: Vec<Goal> = Vec::new();
         let mut seen = HashSet::default();
         for (file, problem) in open {
-            if let Some(finding) = state.get(file).and_then(|snapshot| snapshot.get(problem))
+            if let Some(finding) = finding_in(state, *file, problem)
                 && seen.insert((file, &problem.key))
             {
-                let goal = self.goal(draft, *file, problem, finding);
+                let goal = Goal::new(draft, self.files, *file, problem, finding);
                 if goals.len() >= limit && !goal.has_same_remedy(&goals[goals.len() - 1]) {
                     break;
                 }
@@ -190,21 +212,5 @@ impl<'a> Planner<'a> {
             }
         }
         goals
-    }
-
-    pub(super) fn goal<'s>(
-        &self,
-        draft: &Draft,
-        file: usize,
-        problem: &ProblemId,
-        finding: &'s Finding,
-    ) -> Goal<'s> {
-        Goal::new(
-            draft,
-            &self.files[file][0].path,
-            file,
-            problem.clone(),
-            finding,
-        )
     }
 }

@@ -1,8 +1,12 @@
-//! Handles the strings in a binary that are paths, or parts of paths, to its plug-ins and data. No
-//! edit can change these strings. So a plug-in directory is copied to where a relative path will
-//! find it, and anything else gets a remark: *left behind* for a path outside the tree, and
-//! *compiled in* for an absolute path into the tree. The *opener* is the binary that has the
-//! string; see [`Opener`].
+//! Handles the strings in a binary that are paths, or parts of paths, to its plug-ins and data.
+//!
+//! The *tree* is the directory that is being made movable. The *opener* is the binary that has the
+//! string: a file of the tree, or a library outside that will be copied in. No edit can change its
+//! strings, which [`Hints`] has sorted by kind. So a path that matters has one of three outcomes:
+//!
+//! - Its plug-in directory is copied to where a relative path will find it.
+//! - It is reported as *left behind*: it is outside the tree, and will be absent elsewhere.
+//! - It is reported as *compiled in*: it is an absolute path into the tree, which a move breaks.
 
 use bstr::ByteSlice;
 
@@ -69,6 +73,7 @@ impl Resolver<'_> {
         }
     }
 
+    /// Handles an absolute path that exists. It matters if it has plug-ins, or a copy's data.
     fn handle_existing_path(&mut self, opener: &Opener, path: &Name) {
         let (target, loader) = (&self.machine.target, opener.host.loader);
         let Some(real) = self.real_path(path) else {
@@ -123,38 +128,26 @@ impl Resolver<'_> {
         scope.trees.iter().cloned().chain(around).collect()
     }
 
-    /// Looks for a directory that is named after the opener, such as `lib/python3.11`, because a
-    /// plug-in path may be assembled at run time. The compiler may also have inlined the end of
-    /// such a path. Then only its start is among the strings, and other text may follow it
-    /// directly.
+    /// Looks for a directory that is named after the opener, such as `lib/python3.11` for
+    /// `libpython3.11.so`, because a plug-in path may be assembled at run time.
     fn handle_same_name_dirs(&mut self, opener: &Opener, hints: &Hints) {
         let (target, name) = (&self.machine.target, opener.short_name());
         let stem = LibraryName::parse(&name).stem;
-        let is_copy = !self.in_tree(&opener.path);
+        let is_same_name_dir =
+            |path: &Name| LibraryName::parse(&path.leaf()).stem == stem && is_dir(target, path);
         for dir in opener.data_dirs().iter().chain([&opener.origin]) {
-            // For the directory `lib` and the stem `python`, the string `/opt/x/lib/python3.` gives
-            // the prefix `/opt/x/lib/`.
-            let start = Name::concat(&[b"/", &dir.leaf(), b"/"]);
-            let prefix = hints.absent_paths.iter().find_map(|text| {
-                let at = text.find(Name::concat(&[&start, &stem]))?;
-                Some(Name::new(&text[..at + start.len()]))
-            });
-            if !is_copy && prefix.is_none() {
-                continue;
-            }
-            let same_name = target.paths_in(dir).into_iter().filter(|path| {
-                LibraryName::parse(&path.leaf()).stem == stem
-                    && is_dir(target, path)
-                    && ((is_copy && path.leaf() == name) || has_library(target, path))
-            });
-            for path in same_name {
-                if is_copy {
-                    self.run_time.leave_behind(&opener.path, &path);
-                } else if let Some(prefix) = &prefix
-                    && self.in_tree(&path)
-                {
-                    let embedded = Name::concat(&[prefix, &path.leaf()]);
-                    self.run_time.add_compiled_in(&opener.path, &embedded);
+            if !self.in_tree(&opener.path) {
+                for path in target.paths_in(dir).into_iter().filter(is_same_name_dir) {
+                    if path.leaf() == name || has_library(target, &path) {
+                        self.run_time.leave_behind(&opener.path, &path);
+                    }
+                }
+            } else if let Some(build_dir) = build_time_path(hints, dir, &stem) {
+                for path in target.paths_in(dir).into_iter().filter(is_same_name_dir) {
+                    if has_library(target, &path) && self.in_tree(&path) {
+                        let embedded = Name::concat(&[&build_dir, &path.leaf()]);
+                        self.run_time.add_compiled_in(&opener.path, &embedded);
+                    }
                 }
             }
         }
@@ -203,4 +196,15 @@ impl Resolver<'_> {
             has_its_name || links_against(self.machine, plugin, &opener.file)
         })
     }
+}
+
+/// Where `dir` was when the opener was built, going by its strings: `/opt/x/lib/` for a directory
+/// `lib`, the stem `python` and the string `/opt/x/lib/python3.`. Nothing after the stem is
+/// compared, because the compiler may have inlined the end of the path.
+fn build_time_path(hints: &Hints, dir: &Name, stem: &[u8]) -> Option<Name> {
+    let component = Name::concat(&[b"/", &dir.leaf(), b"/"]);
+    hints.absent_paths.iter().find_map(|text| {
+        let at = text.find(Name::concat(&[&component, stem]))?;
+        Some(Name::new(&text[..at + component.len()]))
+    })
 }

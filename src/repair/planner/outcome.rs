@@ -1,0 +1,109 @@
+//! Sums up a plan: which findings it fixes, which remain, and the *obstacle* that kept each of
+//! those from being fixed.
+
+use foldhash::{HashMap, HashSet};
+
+use super::reload::Snapshots;
+use super::rounds::Level;
+use crate::model::*;
+use crate::repair::snapshot::distinct_images;
+
+/// For the image and dependency of each fixed finding, the paths that were changed to fix it.
+pub type ChangedPaths = HashMap<(Option<Name>, Option<Name>), Vec<Name>>;
+
+#[derive(Default)]
+pub struct FixOutcome {
+    pub fixed: Vec<Finding>,
+    /// The findings that remain. Where all remedies failed, a note on the finding says why.
+    pub report: Report,
+    /// Why each finding with a remedy could not be fixed.
+    pub obstacles: HashMap<FindingKey, Obstacle>,
+    pub changed_for: ChangedPaths,
+    before: Snapshots,
+}
+
+impl FixOutcome {
+    fn new(before: Snapshots, after: &Snapshots, obstacles: HashMap<FindingKey, Obstacle>) -> Self {
+        let mut seen = HashSet::default();
+        let mut remaining = unseen_findings(after, &mut seen);
+        note_obstacles(&mut remaining, &obstacles);
+        Self {
+            // What was there before, and is not among the remaining findings.
+            fixed: unseen_findings(&before, &mut seen),
+            report: Report {
+                images: distinct_images(after.values().map(|snapshot| &**snapshot)),
+                ..Report::of(remaining)
+            },
+            obstacles,
+            changed_for: ChangedPaths::default(),
+            before,
+        }
+    }
+
+    /// The outcome of a search. A finding that failed more than once gets its first obstacle.
+    pub(super) fn planned(before: Snapshots, after: &Snapshots, top_level: Level) -> Self {
+        let mut obstacles = HashMap::default();
+        for ((_, problem), obstacle) in top_level.failed {
+            obstacles.entry(problem.key).or_insert(obstacle);
+        }
+        Self {
+            changed_for: top_level.changed_for,
+            ..Self::new(before, after, obstacles)
+        }
+    }
+
+    pub(super) fn error_count(&self) -> usize {
+        let findings = self.report.findings.iter();
+        findings.filter(|finding| finding.is_error()).count()
+    }
+
+    /// The outcome of changes that the planner did not choose, from the reports before and after.
+    pub fn between(before: Report, after: Report) -> Self {
+        let remaining: HashSet<FindingKey> = after.findings.iter().map(Finding::key).collect();
+        let mut fixed = before.findings;
+        fixed.retain(|finding| {
+            finding.severity() != Severity::Note && !remaining.contains(&finding.key())
+        });
+        Self {
+            fixed,
+            report: after,
+            ..Self::default()
+        }
+    }
+
+    /// The outcome if the whole plan is dropped because of `obstacle`.
+    pub fn abandoned(self, obstacle: &Obstacle) -> Self {
+        Self::unchanged(self.before, obstacle)
+    }
+
+    pub(super) fn unchanged(before: Snapshots, obstacle: &Obstacle) -> Self {
+        let obstacles = before
+            .values()
+            .flat_map(|snapshot| snapshot.findings())
+            .filter(|finding| finding.has_remedy())
+            .map(|finding| (finding.key(), obstacle.clone()))
+            .collect();
+        Self::new(before.clone(), &before, obstacles)
+    }
+}
+
+/// Gives each finding that has an obstacle a note that says why it was not fixed.
+pub fn note_obstacles(findings: &mut [Finding], obstacles: &HashMap<FindingKey, Obstacle>) {
+    for finding in findings {
+        if let Some(obstacle) = obstacles.get(&finding.key()) {
+            finding.notes.insert(0, Note::NotRepaired(obstacle.clone()));
+        }
+    }
+}
+
+/// Returns the errors and warnings that are not in `seen`, most serious first, and adds them to it.
+fn unseen_findings(snapshots: &Snapshots, seen: &mut HashSet<FindingKey>) -> Vec<Finding> {
+    let mut findings: Vec<&Finding> = snapshots
+        .values()
+        .flat_map(|snapshot| snapshot.findings())
+        .filter(|finding| finding.severity() != Severity::Note)
+        .collect();
+    findings.sort_by_key(|finding| finding.weight());
+    findings.retain(|finding| seen.insert(finding.key()));
+    findings.into_iter().cloned().collect()
+}
