@@ -47,12 +47,12 @@ pub fn report(
     let mut unresolved_opens = Vec::new();
     for caller in &imported.ctypes_usage.ctypes_callers {
         match ctypes::opened_libraries(&check, caller) {
-            Ok(libraries) => binaries.second_round.extend(libraries),
+            Ok(libraries) => binaries.later.extend(libraries),
             Err(why) => unresolved_opens.push((&caller.source, why)),
         }
     }
-    binaries.second_round.extend(check.truncated_binaries());
-    binaries.second_round.retain(|path| !imported.reaches(path));
+    binaries.later.extend(check.truncated_binaries());
+    binaries.later.retain(|path| !imported.reaches(path));
 
     let (graph, mut report) = check.load_in_rounds(binaries);
     for (source, why) in unresolved_opens {
@@ -68,7 +68,8 @@ pub fn report(
 struct Unimported {
     /// The libraries that the code may open with ctypes before it imports its modules.
     preloaded: Vec<Name>,
-    second_round: Vec<Name>,
+    /// The files for the second round.
+    later: Vec<Name>,
 }
 
 pub(super) struct ImportCheck<'a> {
@@ -105,7 +106,7 @@ impl ImportCheck<'_> {
         use Question::{Loads, OptionalImport, PossibleImport};
         let mut opened = [unimported.preloaded, self.imported.required.clone()].concat();
         let (mut graph, mut report) = self.load(&opened, Loads);
-        let possible = [self.imported.possible.clone(), unimported.second_round].concat();
+        let possible = [self.imported.possible.clone(), unimported.later].concat();
         let optional = self.imported.optional.clone();
         for (files, question, note) in [
             (possible, PossibleImport, Note::MayBeNeededByImport),
@@ -231,7 +232,7 @@ impl ImportCheck<'_> {
     fn unimported_binaries(&self) -> Unimported {
         let (imported, ctypes) = (self.imported, &self.imported.ctypes_usage);
         let unreferenced = self.unreferenced_binaries().into_iter();
-        let (mut preloaded, mut second_round): (Vec<_>, Vec<_>) =
+        let (mut preloaded, mut later): (Vec<_>, Vec<_>) =
             unreferenced.partition(|path| has_lib_prefix(path) && ctypes.may_preload(path));
         // A module that is opened with `RTLD_GLOBAL` provides symbols to those after it.
         for path in imported.possible.iter().chain(&imported.optional) {
@@ -241,12 +242,9 @@ impl ImportCheck<'_> {
         }
         // The sources only mention these files. One that fails may never be opened, or its failure
         // may be caught, so it moves to the second round.
-        second_round.extend(preloaded.extract_if(.., |path| self.fails_alone(path)));
-        second_round.extend(self.broken_binaries());
-        Unimported {
-            preloaded,
-            second_round,
-        }
+        later.extend(preloaded.extract_if(.., |path| self.fails_alone(path)));
+        later.extend(self.broken_binaries());
+        Unimported { preloaded, later }
     }
 
     /// Returns the package's libraries and modules that nothing in it links or imports.
@@ -283,10 +281,9 @@ impl ImportCheck<'_> {
         let has_arch = images.any(|image| python.binary.has_family_of(image.arch));
         let runtime = loader::runtime_of(&file.binary.images[0]);
         let has_runtime = runtime.is_none_or(|runtime| runtime == python.loader().runtime());
-        if has_format && has_arch && has_runtime {
-            return true;
-        }
-        !audit::is_labeled_build(file) && (has_format || python::is_named_as_module(&file.path))
+        let may_be_mistake = has_format || python::is_named_as_module(&file.path);
+        let matches_python = has_format && has_arch && has_runtime;
+        matches_python || (may_be_mistake && !audit::is_labeled_build(file))
     }
 }
 
@@ -321,8 +318,7 @@ fn may_come_from_opener(environment: &Environment, graph: &Graph, finding: &Find
         && !dlopened_file(graph, finding).is_some_and(is_module)
 }
 
-/// An installed library whose name appears in the package's code is most likely preloaded by that
-/// code.
+/// An installed library that the package's code names is most likely preloaded by that code.
 impl Surroundings for Imported {
     fn loaded_earlier(
         &self,

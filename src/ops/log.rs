@@ -159,10 +159,8 @@ impl Reproducer<'_> {
         let Some(report) = reproduced else {
             return false;
         };
-        for mut found in report.findings {
-            if !found.is_error() && !is_same(&found) {
-                continue;
-            }
+        let findings = report.findings.into_iter();
+        for mut found in findings.filter(|found| found.is_error() || is_same(found)) {
             // The log proves that the import needs this file.
             if !found.is_error() && parsed.is_error() {
                 found.question = Question::Logged;

@@ -41,7 +41,6 @@ pub enum Decision {
     Fails(Box<Diagnosis>),
 }
 
-/// How to start the tool.
 #[derive(Clone, Debug)]
 pub struct Start {
     /// The tool, or a repaired copy of it.

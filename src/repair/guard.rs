@@ -63,10 +63,12 @@ pub fn check(draft: &mut Draft, workload: &Workload) -> Result<Vec<Swap>, Obstac
 struct LoadPair {
     before: LoadState,
     after: Load,
+    is_compared: bool,
 }
 
 /// Loads that all have the same environment variables.
 type LoadPairs = Vec<LoadPair>;
+type PairIndex = usize;
 
 /// Compares each load before and after the plan, and returns the intended swaps.
 ///
@@ -78,19 +80,25 @@ fn compare(draft: &Draft, copy: OutputCopy, mut pairs: LoadPairs) -> Result<Vec<
         let planned = draft.target().planned_at(&pair.before.subject);
         !matches!(planned, Some(Planned::Removed))
     });
-    let mut comparison = Comparison::new(draft, copy, &pairs);
+    let mut failing: HashMap<_, Vec<_>> = HashMap::default();
+    for (index, LoadPair { before, .. }) in pairs.iter().enumerate() {
+        if !before.works {
+            let image = (before.arch, moved(&before.subject, copy));
+            failing.entry(image).or_default().push(index);
+        }
+    }
     let (mut pending, mut batch_size) = (0..pairs.len(), 1);
     let mut swaps = Vec::new();
     loop {
-        let remaining = pending.by_ref().filter(|&index| !comparison.is_done[index]);
+        let remaining = pending.by_ref().filter(|&index| !pairs[index].is_compared);
         let batch: Vec<PairIndex> = remaining.take(batch_size).collect();
         if batch.is_empty() {
             return Ok(swaps);
         }
-        let outcomes: Vec<_> = batch.par_iter().map(|&at| comparison.run(at)).collect();
-        for outcome in outcomes {
+        let run = |index| compare_one(draft, copy, &pairs, &failing, index);
+        for outcome in batch.into_par_iter().map(run).collect::<Vec<_>>() {
             for (index, swaps_of_pair) in outcome? {
-                comparison.is_done[index] = true;
+                pairs[index].is_compared = true;
                 swaps.extend(swaps_of_pair);
             }
         }
@@ -98,60 +106,32 @@ fn compare(draft: &Draft, copy: OutputCopy, mut pairs: LoadPairs) -> Result<Vec<
     }
 }
 
-type PairIndex = usize;
-
-struct Comparison<'a, 'm> {
-    draft: &'a Draft<'m>,
-    copy: OutputCopy<'a>,
-    pairs: &'a [LoadPair],
-    is_done: Vec<bool>,
-    /// The loads that fail today, by architecture and by their file's path after the plan.
-    failing: HashMap<(Arch, Name), Vec<PairIndex>>,
-}
-
-impl<'a, 'm> Comparison<'a, 'm> {
-    fn new(draft: &'a Draft<'m>, copy: OutputCopy<'a>, pairs: &'a [LoadPair]) -> Self {
-        let mut failing: HashMap<_, Vec<_>> = HashMap::default();
-        for (index, LoadPair { before, .. }) in pairs.iter().enumerate() {
-            if !before.works {
-                let key = (before.arch, moved(&before.subject, copy));
-                failing.entry(key).or_default().push(index);
-            }
-        }
-        Self {
-            draft,
-            copy,
-            pairs,
-            is_done: vec![false; pairs.len()],
-            failing,
-        }
-    }
-
-    /// Runs one load after the plan. Returns each pair that this settles, with its swaps: the pair
-    /// at `index`, and the failing ones whose files the load includes.
-    fn run(&self, index: PairIndex) -> Result<Vec<(PairIndex, Vec<Swap>)>, Obstacle> {
-        let (draft, copy, pair) = (self.draft, self.copy, &self.pairs[index]);
-        let after = match pair.after.run(draft.machine()) {
-            Some(graph) => LoadState::of(&graph),
-            None => LoadState::of_unreadable(&moved(&pair.before.subject, copy), pair.before.arch),
-        };
-        let mut settled = vec![(index, intended_swaps(draft, &pair.before, &after, copy)?)];
-        let images = after.files().iter().map(|path| (after.arch, path.clone()));
-        for &other in images
-            .filter_map(|image| self.failing.get(&image))
-            .flatten()
+/// Runs one load after the plan. Returns each pair that this settles, with its swaps: the pair at
+/// `index`, and those `failing` today whose file is one of the load's images.
+fn compare_one(
+    draft: &Draft,
+    copy: OutputCopy,
+    pairs: &[LoadPair],
+    failing: &HashMap<(Arch, Name), Vec<PairIndex>>,
+    index: PairIndex,
+) -> Result<Vec<(PairIndex, Vec<Swap>)>, Obstacle> {
+    let before = &pairs[index].before;
+    let after = match pairs[index].after.run(draft.machine()) {
+        Some(graph) => LoadState::of(&graph),
+        None => LoadState::of_unreadable(&moved(&before.subject, copy), before.arch),
+    };
+    let mut settled = vec![(index, intended_swaps(draft, before, &after, copy)?)];
+    let images = after.files().iter().map(|path| (after.arch, path.clone()));
+    for &other in images.filter_map(|image| failing.get(&image)).flatten() {
+        // A regression here may be due to the including process, so that file is loaded by itself.
+        if other != index
+            && !pairs[other].is_compared
+            && let Ok(swaps) = intended_swaps(draft, &pairs[other].before, &after, copy)
         {
-            // A regression here may be due to the including process. Such a file is left to be
-            // loaded by itself.
-            if other != index
-                && !self.is_done[other]
-                && let Ok(swaps) = intended_swaps(draft, &self.pairs[other].before, &after, copy)
-            {
-                settled.push((other, swaps));
-            }
+            settled.push((other, swaps));
         }
-        Ok(settled)
     }
+    Ok(settled)
 }
 
 /// The loads to compare: one list with the user's environment variables, and one without them.
@@ -165,9 +145,8 @@ fn loads_to_compare(machine: &Machine, workload: &Workload, changed: &[Name]) ->
     binaries.extend(replaced);
     let inventory = Inventory::of(binaries, workload.inventory.named.clone());
     let linked_from = LinkedFrom::of(machine, workload.inventory);
-    let mut process = workload.process.clone();
-    process.check_symbols = true;
-    let mut processes = vec![process];
+    let mut processes = vec![workload.process.clone()];
+    processes[0].check_symbols = true;
     // A program that works without this shell's environment variables must not come to need them.
     if workload.variables.is_empty() {
         processes.extend(loader::without_loader_env_vars(&processes[0]));
@@ -191,6 +170,7 @@ fn load_pairs(
     let pair = |graph: &Graph, after: Load| LoadPair {
         before: LoadState::of(graph),
         after: after.with_variables(workload.variables),
+        is_compared: false,
     };
     let (mut pairs, mut plugins) = (Vec::new(), HostedPlugins::default());
     audit::for_each_load(machine, process, inventory, |loads| {

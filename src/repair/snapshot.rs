@@ -50,7 +50,6 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Simulates and diagnoses each of the `loads`.
     pub fn take(machine: &Machine, scope: &Scope, loads: &[Load]) -> Self {
         let mut snapshot = Self::default();
         for load in loads {
@@ -97,9 +96,8 @@ impl Snapshot {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = (ProblemId, &Finding)> {
-        self.findings
-            .iter()
-            .map(|(arch, finding)| (ProblemId::new(*arch, finding), finding))
+        let findings = self.findings.iter();
+        findings.map(|(arch, finding)| (ProblemId::new(*arch, finding), finding))
     }
 
     pub fn get(&self, problem: &ProblemId) -> Option<&Finding> {
@@ -108,9 +106,8 @@ impl Snapshot {
 
     /// The files that are loaded from disk.
     pub fn files(&self) -> impl Iterator<Item = (Arch, Name)> {
-        self.states
-            .iter()
-            .flat_map(|state| state.files().iter().map(|path| (state.arch, path.clone())))
+        let states = self.states.iter();
+        states.flat_map(|state| state.files().iter().map(|path| (state.arch, path.clone())))
     }
 
     /// Whether any of the loads includes the file at `path`.
@@ -154,11 +151,8 @@ impl Snapshot {
 
 /// A lazily bound symbol that is missing lets the program start, and crashes it when called.
 fn is_error_or_crash(finding: &Finding) -> bool {
-    finding.is_error()
-        || matches!(
-            finding.issue,
-            Issue::LazySymbolsMissing(..) | Issue::SymbolsLikelyMissing
-        )
+    use Issue::{LazySymbolsMissing, SymbolsLikelyMissing};
+    finding.is_error() || matches!(finding.issue, LazySymbolsMissing(..) | SymbolsLikelyMissing)
 }
 
 /// Each image once, in load order.

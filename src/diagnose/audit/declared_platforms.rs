@@ -61,11 +61,10 @@ impl Declarations {
             let top = self.package_containing(&file.file.path).map(|(top, _)| top);
             by_top.entry(top).or_default().push(file);
         }
-        let groups = by_top.into_iter().map(|(top, files)| {
+        Vec::from_iter(by_top.into_iter().map(|(top, files)| {
             let declared = top.map(|top| &self.0[top]);
             (PackageFiles::new(machine, files), declared)
-        });
-        groups.collect()
+        }))
     }
 }
 
@@ -165,9 +164,8 @@ impl<'a> PackageCheck<'a> {
             && platforms::names_a_platform(&path.relative_to(&other.parent()))
     }
 
-    /// Whether a file is a wheel's extension module. A mismatch there is fatal, because Python has
-    /// no other file to import. A program may run under Rosetta, and a library may have another
-    /// build.
+    /// Whether a file is a wheel's extension module. A mismatch there is fatal: Python has no other
+    /// file to import, while a program may run under Rosetta and a library may have another build.
     fn is_extension_module(&self, file: &Subject) -> bool {
         !self.is_app() && python::is_extension_module(self.files.machine, file)
     }
@@ -179,11 +177,10 @@ impl<'a> PackageCheck<'a> {
             return false;
         }
         let path = &file.file.path;
-        if let Some(app) = app::enclosing(path).next()
-            && path
-                .inside(&app)
-                .is_some_and(|inside| platforms::names_a_platform(&inside))
-        {
+        let inside_app = app::enclosing(path)
+            .next()
+            .and_then(|app| path.inside(&app));
+        if inside_app.is_some_and(|inside| platforms::names_a_platform(&inside)) {
             return false;
         }
         let images = self.files.all.iter().flat_map(|file| &file.binary.images);
@@ -191,13 +188,8 @@ impl<'a> PackageCheck<'a> {
         !linked.any(|name| file.install_name() == Some(name) || name.leaf() == path.leaf())
     }
 
-    fn finding(
-        &self,
-        file: &Subject,
-        mismatch: PlatformMismatch,
-        impact: MismatchImpact,
-    ) -> Finding {
-        let issue = Issue::DeclaredPlatformMismatch(mismatch, impact);
+    fn finding(&self, file: &Subject, what: PlatformMismatch, impact: MismatchImpact) -> Finding {
+        let issue = Issue::DeclaredPlatformMismatch(what, impact);
         Finding::new(self.question, issue, &file.file.path)
     }
 
@@ -273,11 +265,10 @@ impl<'a> PackageCheck<'a> {
     /// requirements with the same finding code, only the newest is reported.
     fn unmet_requirements(&self, file: &Subject) -> Vec<Finding> {
         let mut findings: Vec<Finding> = Vec::new();
-        for system in &self.declared.systems {
-            for image in &file.binary.images {
-                if system.oldest.is_none() || !image_suits(image, system) {
-                    continue;
-                }
+        let systems = self.declared.systems.iter();
+        for system in systems.filter(|system| system.oldest.is_some()) {
+            let images = file.binary.images.iter();
+            for image in images.filter(|image| image_suits(image, system)) {
                 let mut needs = self.files.required_for_tag(file, image, system.runtime);
                 needs.retain(|need| !need.is_met_by(system));
                 needs.sort_by_key(|need| std::cmp::Reverse(need.since));

@@ -111,10 +111,9 @@ pub fn loaded_earlier(
     if is_private || !edge.failed() || failure.has_cause(Code::LostSymlink) {
         return None;
     }
-    match tree.dependencies.explain(sim, edge, failure) {
-        Some(_provided_by_another_package) => None,
-        None => Some((Issue::MayBePreloaded, (*libraries.first()?).clone())),
-    }
+    let library = *libraries.first()?;
+    let is_from_other_package = tree.dependencies.explain(sim, edge, failure).is_some();
+    (!is_from_other_package).then(|| (Issue::MayBePreloaded, library.clone()))
 }
 
 /// Returns the issue to report, if a binary or Python code is known to load `library` first.
@@ -127,17 +126,12 @@ fn known_preload(
 ) -> Option<Issue> {
     let module = &sim.graph.context.subject;
     // A package's first module cannot rely on what its other binaries link.
-    let is_linked_earlier = tree.usage.linked.contains(library)
-        && !(edge.failed() && is_before_siblings(tree, module, library));
+    let is_first = || python::are_in_one_package(module, library) && tree.is_imported_first(module);
+    let is_linked_earlier = tree.usage.linked.contains(library) && !(edge.failed() && is_first());
     let is_by_python_code = !is_linked_earlier;
     let is_preloaded = is_linked_earlier
         || python::is_opened_by_code_around(sim.target(), &tree.scope.trees, client, library);
     is_preloaded.then_some(Issue::NeedsPreload { is_by_python_code })
-}
-
-/// Whether `module` is loaded before all the other binaries of the package that ships `library`.
-fn is_before_siblings(tree: &AuditedTree, module: &Name, library: &Name) -> bool {
-    python::are_in_one_package(module, library) && tree.is_imported_first(module)
 }
 
 /// Whether `client` could use a preloaded `library` called `name`. If they are in different

@@ -60,9 +60,8 @@ pub struct LostKegLink {
 }
 
 impl<'a> MissingLibrary<'a> {
-    /// Collects the facts about the edge at `index` of the graph.
-    pub fn gather<'s: 'a>(cache: &'a RpathCache<'s>, index: usize) -> Self {
-        let (sim, edge) = (cache.sim, &cache.sim.graph.edges[index]);
+    pub fn gather<'s: 'a>(cache: &'a RpathCache<'s>, edge_index: usize) -> Self {
+        let (sim, edge) = (cache.sim, &cache.sim.graph.edges[edge_index]);
         let client = edge.client.unwrap_or(0);
         let mut missing = Self {
             sim,
@@ -79,10 +78,10 @@ impl<'a> MissingLibrary<'a> {
             if missing.rpath_relative_path().is_some() {
                 missing.rpaths = missing.all_rpaths.clone();
             }
-            missing.matches = missing.find_matches(index, &missing.intended_dirs());
-            missing.meant_for_best = missing.rpaths_meant_for_best(cache);
+            missing.matches = missing.find_matches(edge_index, &missing.intended_dirs());
+            missing.meant_for_best = missing.rpaths_for_best(cache);
         } else if missing.is_dlopen_of_bare_name() {
-            missing.matches = missing.find_matches(index, &[]);
+            missing.matches = missing.find_matches(edge_index, &[]);
             if missing.matches.is_empty() {
                 missing.matches = missing.find_matches_with_lib_prefix();
             }
@@ -100,10 +99,7 @@ impl<'a> MissingLibrary<'a> {
         locate::matches(self.sim, &needed, &[])
     }
 
-    fn rpaths_meant_for_best<'s: 'a>(
-        &self,
-        cache: &'a RpathCache<'s>,
-    ) -> Vec<&'a ResolvedRpath<'a>> {
+    fn rpaths_for_best<'s: 'a>(&self, cache: &'a RpathCache<'s>) -> Vec<&'a ResolvedRpath<'a>> {
         let (tail, mut rpaths) = (self.tail(), Vec::new());
         for owner in cache.owners_for(self.client) {
             rpaths.extend(cache.may_be_meant_for(owner, &tail));
@@ -297,8 +293,8 @@ impl<'a> MissingLibrary<'a> {
 
     /// Whether macOS has this very library, so that only an rpath to it is missing.
     pub fn is_part_of_macos(&self) -> bool {
-        self.system_library_dir()
-            .is_some_and(|home| home.is_same_library)
+        let dir = self.system_library_dir();
+        dir.is_some_and(|dir| dir.is_same_library)
     }
 
     /// Returns the real path of an rpath's intended directory. If the rpath is a colon-separated
@@ -328,9 +324,8 @@ impl<'a> MissingLibrary<'a> {
         all.any(|meant| std::ptr::addr_eq(*meant, rpath))
     }
 
-    /// Returns the directories in the search path variables that are set but were not used. The
-    /// variables of every loader count, because people set `LD_LIBRARY_PATH` on macOS and the
-    /// reverse.
+    /// Returns the directories in the search path variables that are set but were not used. Those
+    /// of every loader count, because people set `LD_LIBRARY_PATH` on macOS and the reverse.
     pub fn ignored_dirs(&self) -> Vec<IgnoredDir> {
         let mut ignored = Vec::new();
         for loader in loader::ALL {

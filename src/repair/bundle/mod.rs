@@ -95,19 +95,6 @@ impl Bundled {
             tag_remark: None,
         }
     }
-
-    /// Keeps the remarks that may explain a missing symbol: that a private build of a library is
-    /// left out in favor of the system's.
-    fn rejected_with_remarks(report: Report, mut remarks: Vec<RelocationRemark>) -> Self {
-        remarks.retain(|remark| matches!(remark, RelocationRemark::PrivateBuildLeftOut(_)));
-        let mut rejected = Self::rejected(report);
-        rejected.repair.remarks = remarks;
-        rejected
-    }
-}
-
-fn has_error(report: &Report) -> bool {
-    report.findings.iter().any(Finding::is_error)
 }
 
 /// Plans the bundling. `Err` means that it cannot be done at all. Errors in the binaries are
@@ -121,10 +108,8 @@ pub fn bundle(
     let tag = job.package.declared_platforms(machine);
     let tag_archs = tag.map(|tag| tag.archs()).unwrap_or_default();
     let mut bundle_for = |arch| {
-        let process = Process {
-            arch,
-            ..process.clone()
-        };
+        let mut process = process.clone();
+        process.arch = arch;
         match try_bundle(machine, scope, &process, job) {
             Ok(bundled) => Ok(bundled),
             Err(RelocationError::Findings(errors)) => Ok(Bundled::rejected(Report::of(errors))),
@@ -182,14 +167,18 @@ fn try_bundle(
     };
     let mut draft = Draft::new(machine);
     let portable = make_portable(&mut draft, relocation)?;
-    let (relocated, mut report) = (portable.relocated, portable.report);
-    let with_copies = portable.inventory;
+    let (relocated, finished) = (portable.relocated, portable.inventory);
+    let mut report = portable.report;
     let wheel_files = wheel_files::plan(&mut draft, top, &relocated)?;
-    let binaries = &with_copies.binaries;
-    let tagged = tag::check_and_retag(&mut draft, process, job, binaries, &mut report)?;
-    if has_error(&report) {
+    let tagged = tag::check_and_retag(&mut draft, process, job, &finished.binaries, &mut report)?;
+    if report.findings.iter().any(Finding::is_error) {
         restate_for_originals(&mut draft, relocation, &relocated, &mut report.findings);
-        return Ok(Bundled::rejected_with_remarks(report, relocated.remarks));
+        let mut rejected = Bundled::rejected(report);
+        // These remarks may explain a missing symbol: the system's build replaces a private one.
+        let mut remarks = relocated.remarks;
+        remarks.retain(|remark| matches!(remark, RelocationRemark::PrivateBuildLeftOut(_)));
+        rejected.repair.remarks = remarks;
+        return Ok(rejected);
     }
     if wheel::has_any_platform_tag(tagged.output.as_ref().unwrap_or(top)) {
         report.add(unbundled_builds(&draft, relocation, job));
@@ -201,9 +190,9 @@ fn try_bundle(
     originals.binaries.retain(|file| !is_replaced(file));
     let workload = Workload::in_place(process, &originals);
     let sealed = seals::renew(&mut draft, job, &workload).map_err(|why| job.refusal(why))?;
-    seals::report_on(&draft, job, &with_copies, &sealed, &mut report);
+    seals::report_on(&draft, job, &finished, &sealed, &mut report);
     // A seal error stops the plan only if the seals were valid before it.
-    if has_error(&report) && seals::were_valid(&mut draft, job) {
+    if report.findings.iter().any(Finding::is_error) && seals::were_valid(&mut draft, job) {
         return Ok(Bundled::rejected(report));
     }
 
@@ -235,9 +224,8 @@ fn unbundled_builds(draft: &Draft, relocation: Relocation, job: &BundleJob) -> V
     let mut scope = Scope::within(inventory.trees.clone(), relocation.scope.exclude.clone());
     scope.bundled = Some(job.package.clone());
     let report = audit_on_clean_machine(draft, relocation.process, &scope, &inventory);
-    let errors = report.findings.into_iter().filter(Finding::is_error);
     let mut findings = Vec::new();
-    for error in errors {
+    for error in report.findings.into_iter().filter(Finding::is_error) {
         if let (Some(image), Some(dependency)) = (&error.image, &error.dependency) {
             let finding = Finding::refusal(Issue::OtherBuildNotBundled, image);
             let finding = finding.with_dependency(dependency);

@@ -127,11 +127,8 @@ fn apply_remedies(
 }
 
 pub fn is_out_of_padding(obstacle: &Obstacle) -> bool {
-    matches!(
-        obstacle,
-        Obstacle::Edit {
-            error: EditError::HeaderPaddingTooSmall { .. },
-            ..
-        }
-    )
+    let Obstacle::Edit { error, .. } = obstacle else {
+        return false;
+    };
+    matches!(error, EditError::HeaderPaddingTooSmall { .. })
 }

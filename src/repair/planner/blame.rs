@@ -72,17 +72,13 @@ impl<'t, 's: 't> Blame<'t, 's> {
         self.check_nothing_blamed()
     }
 
-    /// For each uncovered error in `failed` that is still there in the state `now`, rules out the
-    /// remedies that uncovered it.
-    pub fn check_uncovered_errors(
-        &mut self,
-        failed: &[(FileProblem, Obstacle)],
-        now: &Snapshots,
-    ) -> Result<(), RollBack> {
-        for ((file, problem), because) in failed {
+    /// For each uncovered error that the level `below` has failed to fix, and that is still there
+    /// `now`, rules out the remedies that uncovered it.
+    pub fn check_uncovered(&mut self, below: &Level, now: &Snapshots) -> Result<(), RollBack> {
+        for failure @ ((file, problem), _) in &below.failed {
             let is_gone = now.get(file).is_some_and(|now| now.get(problem).is_none());
             if !is_gone && let Some(finding) = self.after[file].get(problem) {
-                self.blame_unfixable_error(*file, problem, finding, because);
+                self.blame_unfixable_error(failure, finding);
             }
         }
         self.check_nothing_blamed()
@@ -99,23 +95,16 @@ impl<'t, 's: 't> Blame<'t, 's> {
 
     pub fn check_nothing_blamed(&self) -> Result<(), RollBack> {
         if self.has_blamed {
-            Err(RollBack)
-        } else {
-            Ok(())
+            return Err(RollBack);
         }
+        Ok(())
     }
 
     /// Credits each goal of a successful trial with the paths that were changed to fix it: that of
-    /// its own remedy, the `shared` ones, and those that the level `below` changed for the errors
-    /// that the goal uncovered.
-    pub fn credit(
-        &self,
-        shared: Vec<Name>,
-        uncovered: &[FileProblem],
-        below: &Level,
-    ) -> ChangedPaths {
-        let mut paths_by_goal = vec![shared; self.goals.len()];
-        for (file, problem) in uncovered {
+    /// its own remedy, the `shared` ones, and those changed `below` for `errors` that it uncovered.
+    pub fn credit(&self, shared: &[Name], errors: &[FileProblem], below: &Level) -> ChangedPaths {
+        let mut paths_by_goal = vec![shared.to_vec(); self.goals.len()];
+        for (file, problem) in errors {
             if let Some(paths) = below.changed_for.get(&problem.image_and_dependency())
                 && let Some(finding) = self.after[file].get(problem)
             {
@@ -160,18 +149,15 @@ impl<'t, 's: 't> Blame<'t, 's> {
     /// The goals of `file`, and those that edit an image in its `snapshot`. If there are none, the
     /// cause is a new symlink or the fix for an uncovered error, and every goal is a suspect.
     fn suspects(&self, file: FileIndex, snapshot: &Snapshot) -> Vec<GoalIndex> {
-        let all = 0..self.goals.len();
-        let mut suspects: Vec<GoalIndex> = all.clone().collect();
-        suspects.retain(|&index| {
-            let goal = &self.goals[index];
+        let is_suspect = |goal: &Goal| {
             let changes = goal.applied.iter().flat_map(|remedy| &remedy.changes);
             goal.file == file || changes.map(Change::path).any(|path| snapshot.loads(path))
-        });
-        if suspects.is_empty() {
-            all.collect()
-        } else {
-            suspects
+        };
+        let mut suspects = Vec::from_iter(0..self.goals.len());
+        if self.goals.iter().any(is_suspect) {
+            suspects.retain(|&index| is_suspect(&self.goals[index]));
         }
+        suspects
     }
 
     /// Rules out the applied remedy of a goal, unless the trial has already done so.
@@ -208,14 +194,9 @@ impl<'t, 's: 't> Blame<'t, 's> {
         Vec::new()
     }
 
-    /// Rules out the remedies that uncovered an error which cannot be fixed `because` of something.
-    fn blame_unfixable_error(
-        &mut self,
-        file: FileIndex,
-        problem: &ProblemId,
-        error: &'t Finding,
-        because: &Obstacle,
-    ) {
+    /// Rules out the remedies that uncovered `error`. `failure` says why it cannot be fixed.
+    fn blame_unfixable_error(&mut self, failure: &(FileProblem, Obstacle), error: &'t Finding) {
+        let &((file, ref problem), ref because) = failure;
         // The error may be a goal's own finding, in another slice of the same file.
         let has_finding = |goal: &Goal| goal.file == file && goal.problem.key == problem.key;
         if let Some(index) = self.goals.iter().position(has_finding) {
@@ -244,10 +225,9 @@ impl<'t, 's: 't> Blame<'t, 's> {
             self.reject_library(index, obstacle);
             // With no remedy left, the goal's image cannot load, so those that lead to it fail too.
             let goal = &self.goals[index];
-            if goal.remedies.is_empty() {
-                let clients = self
-                    .goals_leading_to(file, goal.finding)
-                    .unwrap_or_default();
+            if goal.remedies.is_empty()
+                && let Some(clients) = self.goals_leading_to(file, goal.finding)
+            {
                 pending.extend(clients.into_iter().map(|index| (index, goal.finding)));
             }
         }

@@ -41,10 +41,8 @@ pub fn combinations<'r>(goals: &[&[&'r Remedy]]) -> Vec<Vec<&'r Remedy>> {
 /// The first remedy of each goal that does not conflict with those chosen before it.
 fn first_compatible<'r>(goals: &[Vec<&'r Remedy>]) -> Option<Vec<&'r Remedy>> {
     let mut replaced = ReplacedRpaths::default();
-    goals
-        .iter()
-        .map(|remedies| remedies.iter().copied().find(|it| replaced.try_add(it)))
-        .collect()
+    let choices = goals.iter().map(|remedies| remedies.iter().copied());
+    Option::from_iter(choices.map(|mut remedies| remedies.find(|it| replaced.try_add(it))))
 }
 
 /// The combination that grows the header least. The libraries of one directory can share an rpath,

@@ -7,14 +7,12 @@
 //!
 //! 1. Collect a batch: all the open problems, except those whose remedies may be changed by fixing
 //!    an earlier one. Those wait for a later round (`batch.rs`).
-//! 2. Apply the best remedy of each goal. Remedies for the same file share its header padding, so
-//!    they are chosen together (`apply.rs`, `choice.rs`).
+//! 2. Apply the best remedy of each goal (`apply.rs`, `choice.rs`).
 //! 3. Load again. A library that is now found may have errors of its own. Fix these *uncovered*
 //!    errors by running the same steps recursively (`trial.rs`).
 //! 4. Keep the trial if its problems are gone, all uncovered errors are fixed, and no load has
 //!    regressed. Otherwise roll it back, rule out the remedies to blame (`blame.rs`), and go back
-//!    to step 2. If several goals could be to blame, half of them wait for a later round.
-//!    Batches then stay that small, and double again with each trial that succeeds.
+//!    to step 2.
 //!
 //! One trial verifies the whole batch, so a thousand missing libraries take a few loads and not a
 //! thousand. This file runs that search, and starts it over in two cases:
@@ -95,6 +93,7 @@ pub fn plan_fixes(draft: &mut Draft, constraints: Constraints, loads: &[Load]) -
         files.truncate(MAX_QUICK_FILES);
     }
     let scope = constraints.scope;
+    // Only a program that does not start today may prefer `--search` libraries to the system's.
     if !scope.search.is_empty() {
         let loads = files.iter().copied().flatten();
         let failing = failing_programs(draft.machine(), loads, |_, name| scope.excludes(name));
@@ -138,7 +137,12 @@ fn plan_without_harm(
             let mut after = before.clone();
             let mut planner = Planner::new(constraints, files, before, &watched, batching);
             let top_level = planner.fix_everything(draft, &mut after);
-            let broken = broken_files(draft, before, &after);
+            let mut broken = Vec::new();
+            for (file, snapshot) in &after {
+                if let Err(regression) = check_not_broken(draft, &before[file], snapshot) {
+                    broken.push((*file, regression));
+                }
+            }
             if !broken.is_empty() {
                 return Err(broken);
             }
@@ -156,21 +160,6 @@ fn plan_without_harm(
         }
         watched.extend(broken.iter().map(|(file, _)| (*file, before[file].clone())));
     }
-}
-
-/// Each file that is worse off in `after`, with the reason.
-fn broken_files(
-    draft: &Draft,
-    before: &Snapshots,
-    after: &Snapshots,
-) -> Vec<(FileIndex, Obstacle)> {
-    let broken = after.iter().filter_map(|(file, snapshot)| {
-        Some((
-            *file,
-            check_not_broken(draft, &before[file], snapshot).err()?,
-        ))
-    });
-    broken.collect()
 }
 
 /// Fails if a file that had no error has one in `after`, or if any of its loads has regressed.

@@ -27,13 +27,12 @@ impl FixOutcome {
         let mut seen = HashSet::default();
         let mut remaining = unseen_findings(after, &mut seen);
         note_obstacles(&mut remaining, &obstacles);
+        let mut report = Report::of(remaining);
+        report.images = distinct_images(after.values().map(|snapshot| &**snapshot));
         Self {
             // What was there before, and is not among the remaining findings.
             fixed: unseen_findings(&before, &mut seen),
-            report: Report {
-                images: distinct_images(after.values().map(|snapshot| &**snapshot)),
-                ..Report::of(remaining)
-            },
+            report,
             obstacles,
             changed_for: ChangedPaths::default(),
             before,
@@ -46,10 +45,9 @@ impl FixOutcome {
         for ((_, problem), obstacle) in top_level.failed {
             obstacles.entry(problem.key).or_insert(obstacle);
         }
-        Self {
-            changed_for: top_level.changed_for,
-            ..Self::new(before, after, obstacles)
-        }
+        let mut outcome = Self::new(before, after, obstacles);
+        outcome.changed_for = top_level.changed_for;
+        outcome
     }
 
     pub(super) fn error_count(&self) -> usize {
@@ -61,9 +59,7 @@ impl FixOutcome {
     pub fn between(before: Report, after: Report) -> Self {
         let remaining: HashSet<FindingKey> = after.findings.iter().map(Finding::key).collect();
         let mut fixed = before.findings;
-        fixed.retain(|finding| {
-            finding.severity() != Severity::Note && !remaining.contains(&finding.key())
-        });
+        fixed.retain(|it| it.severity() != Severity::Note && !remaining.contains(&it.key()));
         Self {
             fixed,
             report: after,
@@ -77,12 +73,8 @@ impl FixOutcome {
     }
 
     pub(super) fn unchanged(before: Snapshots, obstacle: &Obstacle) -> Self {
-        let obstacles = before
-            .values()
-            .flat_map(|snapshot| snapshot.findings())
-            .filter(|finding| finding.has_remedy())
-            .map(|finding| (finding.key(), obstacle.clone()))
-            .collect();
+        let fixable = findings_of(&before).filter(|finding| finding.has_remedy());
+        let obstacles = fixable.map(|it| (it.key(), obstacle.clone())).collect();
         Self::new(before.clone(), &before, obstacles)
     }
 }
@@ -96,13 +88,14 @@ pub fn note_obstacles(findings: &mut [Finding], obstacles: &HashMap<FindingKey, 
     }
 }
 
+fn findings_of(snapshots: &Snapshots) -> impl Iterator<Item = &Finding> {
+    snapshots.values().flat_map(|snapshot| snapshot.findings())
+}
+
 /// Returns the errors and warnings that are not in `seen`, most serious first, and adds them to it.
 fn unseen_findings(snapshots: &Snapshots, seen: &mut HashSet<FindingKey>) -> Vec<Finding> {
-    let mut findings: Vec<&Finding> = snapshots
-        .values()
-        .flat_map(|snapshot| snapshot.findings())
-        .filter(|finding| finding.severity() != Severity::Note)
-        .collect();
+    let mut findings: Vec<&Finding> = findings_of(snapshots).collect();
+    findings.retain(|finding| finding.severity() != Severity::Note);
     findings.sort_by_key(|finding| finding.weight());
     findings.retain(|finding| seen.insert(finding.key()));
     findings.into_iter().cloned().collect()

@@ -13,12 +13,12 @@ use rayon::prelude::*;
 
 use super::FileIndex;
 use super::batch::Goal;
-use super::rounds::{Level, Planner};
+use super::rounds::{FileProblem, Level, Planner};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::Load;
 use crate::model::*;
 use crate::repair::Draft;
-use crate::repair::snapshot::{ProblemId, Snapshot};
+use crate::repair::snapshot::Snapshot;
 
 /// How much one reload may spend on waiting libraries, in the units of [`Snapshot::cost`].
 const MAX_WAITING_WORK: usize = 5_000;
@@ -31,8 +31,7 @@ type ImageSet = HashSet<(Arch, Name)>;
 
 impl Planner<'_> {
     /// Updates `state` after a successful trial, which has `changed` some paths. `after` has the
-    /// new state of the goals' files. The other files are loaded again if the changes can affect
-    /// them.
+    /// new state of the goals' files. The others are loaded again if the changes can affect them.
     pub(super) fn accept(
         &self,
         draft: &Draft,
@@ -55,8 +54,7 @@ impl Planner<'_> {
         for goal in goals {
             state.remove(&goal.file);
         }
-        // A new or removed file can affect any search. An edit affects only the loads that involve
-        // the file.
+        // A new or removed file can affect any load, an edited one only those that involve it.
         let adds_or_removes_files = changed.iter().any(|path| !draft.is_edited_in_place(path));
         let changed: HashSet<&Name> = changed.iter().collect();
         let outdated = state.extract_if(.., |_, snapshot| {
@@ -134,12 +132,8 @@ fn real_path(draft: &Draft, binary: &Name) -> Option<Name> {
     Some(draft.machine().subject(binary).ok()?.file.path)
 }
 
-pub fn finding_in<'s>(
-    state: &'s Snapshots,
-    file: FileIndex,
-    id: &ProblemId,
-) -> Option<&'s Finding> {
-    state.get(&file)?.get(id)
+pub fn finding_in<'s>(state: &'s Snapshots, (file, problem): &FileProblem) -> Option<&'s Finding> {
+    state.get(file)?.get(problem)
 }
 
 /// The files that have a fixable problem which is not among the `goals`, and has not failed.
@@ -165,10 +159,9 @@ pub fn take_snapshots(
     let take = |file: usize| (file, Arc::new(Snapshot::take(machine, scope, files[file])));
     // One file is not worth starting threads for.
     if indexes.len() <= 1 {
-        indexes.into_iter().map(take).collect()
-    } else {
-        indexes.into_par_iter().map(take).collect()
+        return indexes.into_iter().map(take).collect();
     }
+    indexes.into_par_iter().map(take).collect()
 }
 
 pub fn cost(snapshots: &Snapshots) -> usize {

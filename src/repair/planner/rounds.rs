@@ -39,15 +39,6 @@ pub struct Level {
     pub changed_for: ChangedPaths,
 }
 
-impl Level {
-    pub fn below(&self) -> Self {
-        Self {
-            depth: self.depth + 1,
-            ..Self::default()
-        }
-    }
-}
-
 /// Whether a goal waits for a later round if the fix for an earlier goal may change its remedies.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Batching {
@@ -107,8 +98,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Runs rounds until each of the `open` problems is gone or has failed, and keeps `state` up to
-    /// date.
+    /// Runs rounds until each of the `open` problems is gone or has failed. Updates `state`.
     pub(super) fn fix(
         &mut self,
         draft: &mut Draft,
@@ -143,21 +133,16 @@ impl<'a> Planner<'a> {
             if !goals.is_empty() {
                 failures_before_last_success = earlier_failures;
             }
-            let failed = level.failed[earlier_failures..].iter();
-            let failed = failed.map(|((file, problem), _)| (*file, problem));
+            let failed = Vec::from_iter(level.failed[earlier_failures..].iter().map(|(it, _)| it));
             // One unfixable error dooms the trial of the level above, so stop. But an error that
             // never had a remedy may still disappear when others are fixed.
-            let mut unfixed = failed
-                .clone()
-                .flat_map(|(file, id)| finding_in(state, file, id));
+            let mut unfixed = failed.iter().filter_map(|it| finding_in(state, it));
             if !is_top_level && unfixed.any(Finding::has_remedy) {
                 return;
             }
-            let fixed = goals.iter().map(|goal| (goal.file, &goal.problem));
-            let done: HashSet<_> = fixed.chain(failed).collect();
-            open.retain(|(file, problem)| {
-                finding_in(state, *file, problem).is_some() && !done.contains(&(*file, problem))
-            });
+            let fixed = goals.iter().map(|goal| (goal.file, goal.problem.clone()));
+            let done: HashSet<FileProblem> = fixed.chain(failed.into_iter().cloned()).collect();
+            open.retain(|problem| finding_in(state, problem).is_some() && !done.contains(problem));
         }
     }
 
@@ -200,8 +185,8 @@ impl<'a> Planner<'a> {
     ) -> Vec<Goal<'s>> {
         let mut goals: Vec<Goal> = Vec::new();
         let mut seen = HashSet::default();
-        for (file, problem) in open {
-            if let Some(finding) = finding_in(state, *file, problem)
+        for entry @ (file, problem) in open {
+            if let Some(finding) = finding_in(state, entry)
                 && seen.insert((file, &problem.key))
             {
                 let goal = Goal::new(draft, self.files, *file, problem, finding);

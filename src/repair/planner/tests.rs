@@ -17,7 +17,7 @@ const FIXTURES: &str = concat!(
 const LIBRARY: &str = "_solib_darwin/_U_S_Sthird_Uparty_Scuda_Ccudart/libcudart.7.5.dylib";
 const PROGRAM: &str = "/app/bin/gen_ops";
 
-/// The root of a target.
+/// The root directory of a simulated machine.
 struct Root(tempfile::TempDir);
 
 impl Root {
@@ -38,10 +38,8 @@ impl Root {
 
     /// `trailer` makes it another build.
     fn with_library(self, dir: &str, trailer: &[u8]) -> Self {
-        self.write(
-            &format!("{dir}/libcudart.7.5.dylib"),
-            &[&fixture(LIBRARY), trailer].concat(),
-        );
+        let content = [&fixture(LIBRARY), trailer].concat();
+        self.write(&format!("{dir}/libcudart.7.5.dylib"), &content);
         self
     }
 
@@ -54,10 +52,8 @@ impl Root {
         scope.search.push("/sdk".into());
         let mut draft = Draft::new(&mut machine);
         let outcome = plan_fixes(&mut draft, Constraints::new(&scope, consent), &loads);
-        let edits = draft
-            .files()
-            .iter()
-            .map(|(path, plan)| (path.clone(), plan.edits.clone()));
+        let files = draft.files().iter();
+        let edits = files.map(|(path, plan)| (path.clone(), plan.edits.clone()));
         (outcome, edits.collect())
     }
 }
@@ -74,10 +70,8 @@ fn obstacles(outcome: &FixOutcome) -> Vec<&Obstacle> {
 fn one_edit_leads_to_the_library_and_the_disk_is_left_alone() {
     let root = Root::new().with_library("/app/lib", b"");
     let (outcome, edits) = root.plan(&Consent::default());
-    assert_eq!(
-        (outcome.report.verdict(), outcome.fixed[0].code()),
-        (Verdict::Loads, Code::LibraryNotLoaded)
-    );
+    assert_eq!(outcome.report.verdict(), Verdict::Loads);
+    assert_eq!(outcome.fixed[0].code(), Code::LibraryNotLoaded);
     let [(file, edits)] = &edits[..] else {
         panic!("{edits:?}")
     };
@@ -85,35 +79,28 @@ fn one_edit_leads_to_the_library_and_the_disk_is_left_alone() {
         panic!("{edits:?}")
     };
     assert!(*file == PROGRAM && *rpath == "@loader_path/../lib");
-    assert_eq!(
-        std::fs::read(root.local(PROGRAM)).unwrap(),
-        fixture("cc/gen_ops")
-    );
+    let on_disk = std::fs::read(root.local(PROGRAM)).unwrap();
+    assert_eq!(on_disk, fixture("cc/gen_ops"));
 }
 
 #[test]
 fn without_a_library_nothing_is_planned() {
     let (outcome, edits) = Root::new().plan(&Consent::default());
-    assert_eq!(
-        (outcome.report.verdict(), outcome.fixed.len(), edits.len()),
-        (Verdict::Fails, 0, 0)
-    );
+    assert_eq!(outcome.report.verdict(), Verdict::Fails);
+    assert!(outcome.fixed.is_empty() && edits.is_empty());
 }
 
 #[test]
 fn two_builds_that_fit_equally_are_left_to_the_user_and_two_copies_are_not() {
     let with_second = |trailer| {
-        Root::new()
-            .with_library("/sdk/a", b"")
-            .with_library("/sdk/b", trailer)
-            .plan(&Consent::default())
+        let root = Root::new().with_library("/sdk/a", b"");
+        let root = root.with_library("/sdk/b", trailer);
+        root.plan(&Consent::default())
     };
     let (outcome, edits) = with_second(b"another build");
     let builds = ["/sdk/a/libcudart.7.5.dylib", "/sdk/b/libcudart.7.5.dylib"].map(Name::from);
-    assert_eq!(
-        (obstacles(&outcome), edits.len()),
-        (vec![&Obstacle::Tie(builds.to_vec())], 0)
-    );
+    assert_eq!(obstacles(&outcome), [&Obstacle::Tie(builds.to_vec())]);
+    assert!(edits.is_empty());
     assert_eq!(with_second(b"").0.report.verdict(), Verdict::Loads);
 }
 
@@ -126,21 +113,16 @@ fn a_change_without_consent_is_rolled_back_and_noted() {
     let (outcome, edits) = Root::new().with_library("/app/lib", b"").plan(&consent);
     let obstacle = Obstacle::OutsideCopy(PROGRAM.into());
     assert_eq!((obstacles(&outcome), edits.len()), (vec![&obstacle], 0));
-    assert_eq!(
-        outcome.report.findings[0].notes[0],
-        Note::NotRepaired(obstacle)
-    );
+    let first_note = &outcome.report.findings[0].notes[0];
+    assert_eq!(*first_note, Note::NotRepaired(obstacle));
 }
 
 #[test]
 fn an_abandoned_plan_reports_the_state_before_it() {
-    let (outcome, _) = Root::new()
-        .with_library("/app/lib", b"")
-        .plan(&Consent::default());
+    let root = Root::new().with_library("/app/lib", b"");
+    let (outcome, _) = root.plan(&Consent::default());
     let outcome = outcome.abandoned(&Obstacle::DoesNotFix);
-    assert_eq!(
-        (outcome.report.verdict(), outcome.fixed.len()),
-        (Verdict::Fails, 0)
-    );
+    assert_eq!(outcome.report.verdict(), Verdict::Fails);
+    assert!(outcome.fixed.is_empty());
     assert_eq!(obstacles(&outcome), [&Obstacle::DoesNotFix]);
 }

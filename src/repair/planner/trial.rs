@@ -29,8 +29,7 @@ const LOOK_AHEAD_DEPTH: usize = 16;
 const MAX_DEPTH: usize = 200;
 
 impl Planner<'_> {
-    /// Returns the new state of the goals' files. Removes the goals that are deferred or out of
-    /// remedies, and records the latter in `level`.
+    /// Returns the new state of the goals' files.
     pub(super) fn trial(
         &mut self,
         draft: &mut Draft,
@@ -38,39 +37,15 @@ impl Planner<'_> {
         goals: &mut Vec<Goal>,
         level: &mut Level,
     ) -> Result<Snapshots, RollBack> {
-        goals.retain(|goal| !goal.is_deferred);
-        if level.depth > MAX_DEPTH || self.trials_left == 0 || self.work_left == 0 {
-            for goal in goals.iter_mut().filter(|goal| !goal.remedies.is_empty()) {
-                goal.fail(Obstacle::SearchTooLong);
-            }
-        }
-        apply_batch(draft, self.constraints, goals);
-        // `apply_batch` may have deferred more.
-        goals.retain(|goal| !goal.is_deferred);
-        for goal in goals.extract_if(.., |goal| goal.remedies.is_empty()) {
-            let cause = goal.finding.causes.first().cloned().map(Box::new);
-            let obstacle = goal.obstacle.unwrap_or(Obstacle::NoRemedy(cause));
-            level.failed.push(((goal.file, goal.problem), obstacle));
-        }
+        self.apply_remedies(draft, goals, level);
         if goals.is_empty() {
             return Err(RollBack);
         }
-        self.verify(draft, before, goals, level)
-    }
+        let mut changed_ahead = Vec::new();
+        if level.depth == LOOK_AHEAD_DEPTH {
+            (_, changed_ahead) = draft.track_changes(|draft| self.look_ahead(draft, goals));
+        }
 
-    /// Steps 2 to 4.
-    fn verify(
-        &mut self,
-        draft: &mut Draft,
-        before: &Snapshots,
-        goals: &mut [Goal],
-        level: &mut Level,
-    ) -> Result<Snapshots, RollBack> {
-        let ((), changed_ahead) = draft.track_changes(|draft| {
-            if level.depth == LOOK_AHEAD_DEPTH {
-                self.look_ahead(draft, goals);
-            }
-        });
         let mut files: Vec<FileIndex> = goals.iter().map(|goal| goal.file).collect();
         files.dedup();
         let waiting = waiting_files(before, goals, level);
@@ -91,9 +66,10 @@ impl Planner<'_> {
             blame.check_nothing_blamed()?;
         }
 
-        let (mut after, mut below) = (reloaded.clone(), level.below());
+        let (mut after, mut below) = (reloaded.clone(), Level::default());
+        below.depth = level.depth + 1;
         self.fix(draft, &mut after, uncovered.clone(), &mut below);
-        blame.check_uncovered_errors(&below.failed, &after)?;
+        blame.check_uncovered(&below, &after)?;
 
         for (file, regression) in self.regressions(draft, &files, before, &after) {
             blame.blame_regression(file, regression, &before[&file]);
@@ -102,9 +78,27 @@ impl Planner<'_> {
         if level.depth == 0 {
             self.check_watched_files(draft, &mut blame)?;
         }
-        let changed_for = blame.credit(changed_ahead, &uncovered, &below);
+        let changed_for = blame.credit(&changed_ahead, &uncovered, &below);
         level.changed_for.extend(changed_for);
         Ok(after)
+    }
+
+    /// Step 1. Removes the goals that are deferred or out of remedies, and records the latter.
+    fn apply_remedies(&self, draft: &mut Draft, goals: &mut Vec<Goal>, level: &mut Level) {
+        goals.retain(|goal| !goal.is_deferred);
+        if level.depth > MAX_DEPTH || self.trials_left == 0 || self.work_left == 0 {
+            for goal in goals.iter_mut().filter(|goal| !goal.remedies.is_empty()) {
+                goal.fail(Obstacle::SearchTooLong);
+            }
+        }
+        apply_batch(draft, self.constraints, goals);
+        // `apply_batch` may have deferred more.
+        goals.retain(|goal| !goal.is_deferred);
+        for goal in goals.extract_if(.., |goal| goal.remedies.is_empty()) {
+            let cause = goal.finding.causes.first().cloned().map(Box::new);
+            let obstacle = goal.obstacle.unwrap_or(Obstacle::NoRemedy(cause));
+            level.failed.push(((goal.file, goal.problem), obstacle));
+        }
     }
 
     fn check_watched_files(&mut self, draft: &Draft, blame: &mut Blame) -> Result<(), RollBack> {
@@ -149,9 +143,7 @@ impl Planner<'_> {
                 let alone = self.load(draft, file);
                 alone.check_no_worse_than(before, draft, None)
             };
-            if let Err(regression) = outcome {
-                regressions.push((file, regression));
-            }
+            regressions.extend(outcome.err().map(|regression| (file, regression)));
         }
         regressions
     }
@@ -159,10 +151,8 @@ impl Planner<'_> {
     /// Loads each library that the goals lead to by itself, then each library that the remedies for
     /// its errors lead to, and so on. Applies all those remedies. The trial verifies them.
     fn look_ahead(&self, draft: &mut Draft, goals: &[Goal]) {
-        let mut pending: Vec<(FileIndex, Arch, Name)> = goals
-            .iter()
-            .filter_map(|goal| Some((goal.file, goal.problem.arch, goal.library()?.clone())))
-            .collect();
+        let start = |goal: &Goal| Some((goal.file, goal.problem.arch, goal.library()?.clone()));
+        let mut pending = Vec::from_iter(goals.iter().filter_map(start));
         let (mut seen, mut errors) = (HashSet::default(), Vec::new());
         while let Some((file, arch, library)) = pending.pop() {
             if !seen.insert(library.clone()) {
@@ -182,10 +172,10 @@ impl Planner<'_> {
                 }
             }
         }
-        let mut ahead: Vec<Goal> = errors
-            .iter()
-            .map(|(file, problem, finding)| Goal::new(draft, self.files, *file, problem, finding))
-            .collect();
+        let mut ahead = Vec::new();
+        for (file, problem, finding) in &errors {
+            ahead.push(Goal::new(draft, self.files, *file, problem, finding));
+        }
         apply_batch(draft, self.constraints, &mut ahead);
     }
 }
