@@ -92,10 +92,11 @@ pub fn add_to_repair(
         // The plan holds a packed wheel as one file, perhaps under another name, so compare the
         // paths inside the wheel.
         let changed = repair.diff.changes.iter().map(|change| &change.path);
-        let changed_in_wheel: Vec<Name> = changed.filter_map(path_in_wheel).collect();
+        let changed_in_wheel: Vec<Name> = changed.clone().filter_map(path_in_wheel).collect();
         let is_restored = |path: &Name| {
             plan.target().planned_at(path).is_some()
                 || path_in_wheel(path).is_some_and(|inside| changed_in_wheel.contains(&inside))
+                || changed.clone().any(|new| audit::stands_in_for(new, path))
         };
         absent.retain(|finding| !finding.image.as_ref().is_some_and(is_restored));
     }

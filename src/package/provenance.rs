@@ -225,6 +225,10 @@ impl<'a> PackageDatabases<'a> {
         }
         // Prints `zlib 1.2.11-40.el9`, then flags and a path for each file:
         // `l /usr/share/licenses/zlib/README`.
+        #[expect(
+            clippy::literal_string_with_formatting_args,
+            reason = "rpm's own format"
+        )]
         let format = "%{NAME} %{VERSION}-%{RELEASE}\\n[%{FILEFLAGS:fflags} %{FILENAMES}\\n]";
         let mut query = Command::new("rpm");
         query.args(["--query", "--queryformat", format, "--file"]);

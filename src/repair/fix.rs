@@ -5,7 +5,7 @@
 //! 3. Renew the bundle seals and wheel `RECORD`s that the changes invalidate.
 //! 4. Check the user's consent and run the regression check.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::planner::{self, Constraints, FixOutcome};
 use super::portable::{self, Portable, audit_on_clean_machine, make_portable};
@@ -188,9 +188,22 @@ fn add_audit_findings(draft: &Draft, request: FixRequest, report: &mut Report) {
     let inventory = portable::with_draft(draft, request.workload.inventory);
     let machine = draft.machine();
     let audit = audit::audit(machine, process, scope, &inventory, Question::InPlace);
+    let (passed, mut findings): (Vec<_>, Vec<_>) =
+        (audit.report.findings.into_iter()).partition(|finding| finding.state() == State::Passed);
+    // The audit may know that a library is loaded first, where one load by itself cannot tell.
+    let preloaded = passed.iter().filter(|it| it.code() == Code::NeedsPreload);
+    let preloaded: HashMap<_, _> = preloaded
+        .map(|it| ((&it.image, &it.dependency), it))
+        .collect();
+    for finding in &mut report.findings {
+        if finding.state() == State::Unchecked
+            && let Some(&known) = preloaded.get(&(&finding.image, &finding.dependency))
+        {
+            *finding = known.clone();
+        }
+    }
     let known: HashSet<FindingKey> = report.findings.iter().map(Finding::key).collect();
-    let mut findings = audit.report.findings;
-    findings.retain(|finding| finding.state() != State::Passed && !known.contains(&finding.key()));
+    findings.retain(|finding| !known.contains(&finding.key()));
     report.add(findings);
 }
 

@@ -91,13 +91,18 @@ fn listed_but_absent(target: &Target, inventory: &Inventory) -> Vec<Name> {
     lost
 }
 
-/// Whether the scan came across a listed binary after all. A library, unlike a Python module, may
-/// have been moved to another directory.
+/// Whether the scan came across a listed binary after all.
 fn was_seen(inventory: &Inventory, path: &Name) -> bool {
     let mut binaries = inventory.binaries.iter();
     inventory.unreadable.iter().any(|(other, _)| other == path)
         || inventory.for_other_platforms.contains(path)
-        || (!python::is_named_as_module(path) && binaries.any(|it| it.path.leaf() == path.leaf()))
+        || binaries.any(|binary| stands_in_for(&binary.path, path))
+}
+
+/// Whether `binary` accounts for a `listed` one that is absent. A library, unlike a Python module,
+/// may have been moved to another directory.
+pub fn stands_in_for(binary: &Name, listed: &Name) -> bool {
+    binary.leaf() == listed.leaf() && !python::is_named_as_module(listed)
 }
 
 /// Reports the npm package in the directory `package` if it lacks the native code that it needs.

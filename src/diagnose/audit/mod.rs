@@ -43,8 +43,8 @@ pub mod seals;
 mod tree;
 mod wrong_platform;
 
-pub use file_errors::{missing_binaries, unreadable_files, without_binaries};
-use foldhash::HashSet;
+pub use file_errors::{missing_binaries, stands_in_for, unreadable_files, without_binaries};
+use foldhash::{HashMap, HashSet};
 pub use inventory::{Archives, Inventory, Progress};
 pub use links::{LinkEnd, LinkedFrom, NonPortableLink, non_portable_link};
 pub use listing::{binaries_beside, binaries_in, binaries_reached_in, damaged_in};
@@ -80,6 +80,11 @@ struct PendingLoad {
 struct LibraryUsage {
     /// The real paths of the shipped libraries that were loaded for a shipped client.
     linked: HashSet<Name>,
+    /// For each shipped client, those of `linked` that it links itself.
+    links: HashMap<Name, Vec<Name>>,
+    /// Those of `linked` that some load can reach. Libraries that only link one another, and what
+    /// they link, are not among them. Set by [`Self::find_reachable`].
+    reachable: HashSet<Name>,
     /// The dependency names that resolved to a library that is not shipped.
     from_outside: HashSet<Name>,
 }
@@ -92,11 +97,27 @@ impl LibraryUsage {
             }
             for edge in graph.edges_of(id) {
                 match edge.library().map(|id| &graph.nodes[id].path) {
-                    Some(library) if tree.ships(library) => self.linked.insert(library.clone()),
-                    Some(_) => self.from_outside.insert(edge.dependency.name.clone()),
-                    None => continue,
-                };
+                    Some(library) if tree.ships(library) => {
+                        self.linked.insert(library.clone());
+                        let links = self.links.entry(client.path.clone()).or_default();
+                        links.push(library.clone());
+                    }
+                    Some(_) => drop(self.from_outside.insert(edge.dependency.name.clone())),
+                    None => {}
+                }
             }
+        }
+    }
+
+    /// Follows the links from the files that something other than a link may load: Python modules,
+    /// and files that nothing links.
+    fn find_reachable(&mut self) {
+        let mut pending: Vec<&Name> = self.links.keys().collect();
+        pending
+            .retain(|client| !self.linked.contains(*client) || python::is_named_as_module(client));
+        while let Some(client) = pending.pop() {
+            let libraries = self.links.get(client).into_iter().flatten();
+            pending.extend(libraries.filter(|&library| self.reachable.insert(library.clone())));
         }
     }
 }
@@ -153,6 +174,9 @@ fn check_loads(
         }
         diagnose_batch(tree, ready, results);
     });
+    if !deferred.is_empty() {
+        usage.find_reachable();
+    }
     (usage, deferred)
 }
 

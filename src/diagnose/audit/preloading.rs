@@ -127,7 +127,8 @@ fn known_preload(
     let module = &sim.graph.context.subject;
     // A package's first module cannot rely on what its other binaries link.
     let is_first = || python::are_in_one_package(module, library) && tree.is_imported_first(module);
-    let is_linked_earlier = tree.usage.linked.contains(library) && !(edge.failed() && is_first());
+    let is_linked_earlier =
+        tree.usage.reachable.contains(library) && !(edge.failed() && is_first());
     let is_by_python_code = !is_linked_earlier;
     let is_preloaded = is_linked_earlier
         || python::is_opened_by_code_around(sim.target(), &tree.scope.trees, client, library);

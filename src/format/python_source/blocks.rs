@@ -112,10 +112,28 @@ fn propagates_failure(from_try: &[Statement]) -> bool {
     // `except ImportError as e:` saves the exception with a statement that ends in `= e`.
     let variable = first.text.split_once(" as ");
     let saving = variable.map(|(_, name)| format!("= {}", name.trim_end_matches(':')));
-    // A `raise` that is nested deeper than the handler's body may not be reached.
-    let body_indent = from_try[1].indent;
-    handlers(from_try).any(|next| {
-        let saves = saving.as_ref().is_some_and(|end| next.text.ends_with(end));
-        saves || (is_raise(next) && next.indent <= body_indent)
-    })
+    let handlers: Vec<&Statement> = handlers(from_try).collect();
+    saving.is_some_and(|end| handlers.iter().any(|next| next.text.ends_with(&end)))
+        || clauses(&handlers).any(|clause| always_raises(&clause[1..]))
+}
+
+/// Splits a block into its statements, each followed by those that are nested in it.
+fn clauses<'a>(block: &'a [&'a Statement]) -> impl Iterator<Item = &'a [&'a Statement]> {
+    block.chunk_by(|_, next| next.indent > block[0].indent)
+}
+
+/// Whether a block has a `raise`, or an `if` and `else` whose every branch always raises.
+fn always_raises(block: &[&Statement]) -> bool {
+    let mut earlier_branches_raise = false;
+    for clause in clauses(block) {
+        let (header, body) = (clause[0], &clause[1..]);
+        match header.text.split(is_outside_name).next() {
+            Some("raise") => return true,
+            Some("if") => earlier_branches_raise = always_raises(body),
+            Some("elif") => earlier_branches_raise &= always_raises(body),
+            Some("else") if earlier_branches_raise && always_raises(body) => return true,
+            _ => earlier_branches_raise = false,
+        }
+    }
+    false
 }

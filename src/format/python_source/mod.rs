@@ -205,6 +205,15 @@ mod tests {
             ("except ImportError:\n    a = load_another_way()", Possible),
             ("except ModuleNotFoundError:", Possible),
             ("except ImportError:\n    if x:\n        raise", Possible),
+            (
+                "except:\n  if x:\n    raise A\n  else:\n    raise",
+                Required,
+            ),
+            ("except:\n  if x:\n    pass\n  else:\n    raise", Possible),
+            (
+                "except:\n  if x:\n    raise\n  elif y:\n    pass\n  else:\n    raise",
+                Possible,
+            ),
         ] {
             let source = format!("try:\n    import a\n{clause}\n    pass");
             assert_eq!(imports(source.as_bytes())[0].need, need);

@@ -745,3 +745,26 @@ fn a_symbol_and_a_library_are_traced_to_their_users() {
         "{users}"
     );
 }
+
+#[test]
+fn libraries_that_only_link_one_another_are_not_loaded_first() {
+    let Some(venv) = Venv::new() else { return };
+    let [first, second] = ["libanswer-0a1b2c3d.so", "libpeer-4e5f6a7b.so"]
+        .map(|name| format!("{}/kiln.libs/{name}", venv.site));
+    let flags = "-Wl,--no-as-needed,-rpath,$ORIGIN";
+    venv.sandbox.library(&first, ANSWER, "");
+    venv.sandbox
+        .library(&second, RELAY, &format!("{flags} {first}"));
+    venv.sandbox
+        .library(&first, ANSWER, &format!("{flags} {second}"));
+    venv.module("kiln/_fire.abi3.so", RELAY, &first);
+    venv.write("kiln/__init__.py", "");
+    venv.why("kiln._fire", "kiln._fire", 1);
+    let site = &venv.site;
+    for flags in ["", "--portable"] {
+        let run = venv
+            .sandbox
+            .run_json(&format!("check {flags} {site}/kiln {site}/kiln.libs"));
+        run.expect(1).only("error", "library-not-loaded");
+    }
+}

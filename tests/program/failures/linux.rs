@@ -312,3 +312,18 @@ fn a_missing_library_gets_the_command_of_the_targets_own_manager() {
         );
     }
 }
+
+#[test]
+fn an_initializer_inside_the_program_headers_is_damage() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("libanswer.so", ANSWER, "");
+    sandbox.program("tool", "libanswer.so -Wl,-rpath,$ORIGIN");
+    let flags = "-Wl,--defsym,stale=72,-init,stale";
+    sandbox.library("libanswer.so", ANSWER, flags);
+    let status = sandbox.real("tool").status().unwrap();
+    assert_eq!(status.code(), None, "a signal should end it");
+    let run = sandbox.run(["why", "tool"]).expect(1);
+    assert_says(&run.stdout, &["DT_INIT points into"]);
+}

@@ -304,3 +304,45 @@ fn no_dependency_excuses_a_library_that_the_wheel_lists_as_its_own() {
     let run = sandbox.run_json("check wheel --ignore libclay.dylib");
     assert_unknown(run, &["no-binary"]);
 }
+
+#[test]
+fn a_listed_library_that_bundle_brings_back_elsewhere_is_not_missing() {
+    let sandbox = Sandbox::new();
+    let name = "@loader_path/libs/libclay.dylib";
+    sandbox.write("wheel/kiln/m.abi3.so", Macho::bundle().needs(name).bytes());
+    sandbox.write(
+        "wheel/kiln-1.dist-info/RECORD",
+        "kiln/libs/libclay.dylib,,\n",
+    );
+    sandbox.write(
+        "wheel/kiln-1.dist-info/WHEEL",
+        "Tag: cp39-abi3-macosx_11_0_arm64\n",
+    );
+    sandbox.write("found/libclay.dylib", Macho::dylib(name).bytes());
+    sandbox.run_json("bundle wheel --search found").expect(0);
+    assert!(!sandbox.path("wheel/kiln/libs").exists());
+    sandbox.run_json("check --portable wheel").expect(0);
+}
+
+#[test]
+fn fix_accepts_a_library_that_check_knows_to_be_loaded_first() {
+    let sandbox = Sandbox::new();
+    let name = "@rpath/libclay.dylib";
+    sandbox.write("t/kiln/libclay.dylib", Macho::dylib(name).bytes());
+    let client = Macho::dylib("@rpath/libglaze.dylib").needs(name);
+    sandbox.write(
+        "t/kiln/libglaze.dylib",
+        client.rpath("@executable_path/lib").bytes(),
+    );
+    sandbox.run_json("fix --dry-run t").expect(2);
+    sandbox.write(
+        "t/kiln/__init__.py",
+        "import ctypes\nctypes.CDLL('libclay.dylib')\n",
+    );
+    for command in ["check t", "fix t"] {
+        sandbox
+            .run_json(command)
+            .expect(0)
+            .only("warning", "needs-preload");
+    }
+}
