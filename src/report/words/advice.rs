@@ -225,8 +225,8 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             list(files)
         ),
         RenameDir(dir) => format!(
-            "rename {dir} or move the library out of it, because that directory's name cannot be \
-             written in an rpath"
+            "move the library out of {dir}, or rename the directory: no rpath can refer to that \
+             path, for example because it contains a colon"
         ),
         ShipOrUseSystemLibrary { dir } => {
             format!("ship the missing library, or link against the system's copy in {dir}")
