@@ -23,9 +23,9 @@ pub fn paths_in_record(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     paths.filter(|path| !path.starts_with(b"../"))
 }
 
-/// Returns the lost binaries of a wheel or conda package. `manifest` is its `.dist-info` directory
+/// Returns the binaries that a wheel or conda package lists. `manifest` is its `.dist-info` directory
 /// or its `info/index.json`.
-pub fn lost_from_package(target: &Target, manifest: &Name) -> Vec<Name> {
+pub fn listed_binaries(target: &Target, manifest: &Name) -> Vec<Name> {
     let list = if wheel::is_metadata_dir(manifest) {
         manifest.join("RECORD")
     } else if declared::is_conda_info(manifest) {
@@ -41,7 +41,6 @@ pub fn lost_from_package(target: &Target, manifest: &Name) -> Vec<Name> {
     paths_in_record(&text)
         .filter(|path| is_named_as_binary(path) && !path.contains_str(".data/"))
         .map(|path| top.join(path))
-        .filter(|path| is_lost(target, path))
         .collect()
 }
 

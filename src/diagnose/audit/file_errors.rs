@@ -79,12 +79,15 @@ fn listed_but_absent(target: &Target, inventory: &Inventory) -> Vec<Name> {
         if !wheel::is_installed(target, metadata)
             || matches!(python::prefix(target, metadata), Some((_, HostHint::Venv)))
         {
-            lost.extend(file_lists::lost_from_package(target, metadata));
+            lost.extend(file_lists::listed_binaries(target, metadata));
         }
     }
     for manifest in &inventory.manifests {
-        lost.extend(file_lists::lost_from_package(target, manifest));
+        lost.extend(file_lists::listed_binaries(target, manifest));
     }
+    // The scan has already read most of them.
+    let parsed: HashSet<&Name> = inventory.binaries.iter().map(|it| &it.path).collect();
+    lost.retain(|path| !parsed.contains(path) && file_lists::is_lost(target, path));
     for prefix in &inventory.conda_prefixes {
         lost.extend(file_lists::lost_from_conda(target, prefix, ""));
     }

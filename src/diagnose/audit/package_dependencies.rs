@@ -11,6 +11,7 @@ use crate::diagnose::Simulation;
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::declared::{self, Declared};
+use crate::package::file_lists::is_lost;
 
 /// The packages in the audited trees, by top directory.
 pub struct PackageDependencies(HashMap<Name, AuditedPackage>);
@@ -140,5 +141,5 @@ fn has_own_copy(sim: Simulation, package: &Declared, edge: &Edge, failure: &Find
         .chain(&failure.library);
     let leaf = edge.dependency.name.leaf();
     copies.any(|path| path.is_under(&package.top))
-        || package.lost.iter().any(|path| path.leaf() == leaf)
+        || (package.listed.iter()).any(|path| path.leaf() == leaf && is_lost(sim.target(), path))
 }

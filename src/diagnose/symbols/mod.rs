@@ -32,13 +32,15 @@ const MAX_LISTED: usize = 4;
 /// came in through an excluded library.
 pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<(&Unbound, SymbolProvider)>> = BTreeMap::new();
-    let providers = ProviderFinder::new(sim);
+    let (providers, is_audit) = (ProviderFinder::new(sim), sim.scope.is_audit());
     for unbound in &sim.graph.unbound {
         // A library that was not loaded has its own finding, which covers its symbols.
         if unbound.uncertainty != Some(Uncertainty::MissingLibrary)
             && !supplied[unbound.client]
             && !may_be_in_excluded_library(sim, unbound)
             && let Some(provider) = providers.find(unbound)
+            // This would become a note, which an audit drops below. Most imports of a plug-in end here.
+            && !(is_audit && matches!(provider, SymbolProvider::Assumed(Uncertainty::UnknownHost)))
         {
             let key = (unbound.client, unbound.expected, provider.group());
             groups.entry(key).or_default().push((unbound, provider));
@@ -59,7 +61,7 @@ pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
             SymbolProvider::Assumed(uncertainty) => assumed_finding(sim, &group, uncertainty),
         };
         // An audit would have such a note for nearly every file.
-        if finding.severity() != Severity::Note || !sim.scope.is_audit() {
+        if finding.severity() != Severity::Note || !is_audit {
             findings.push(finding);
         }
     }

@@ -56,6 +56,7 @@ impl SymbolProvider {
 pub struct ProviderFinder<'a> {
     sim: Simulation<'a>,
     host: OnceCell<Option<&'static Host>>,
+    has_api_library: OnceCell<bool>,
     usual_host_libraries: OnceCell<Vec<Subject>>,
     libraries_of_host_in_tree: OnceCell<Vec<Subject>>,
     /// This machine's copies of the assumed ELF libraries. `None` if any of them is not installed.
@@ -68,6 +69,7 @@ impl<'a> ProviderFinder<'a> {
         Self {
             sim,
             host: OnceCell::new(),
+            has_api_library: OnceCell::new(),
             usual_host_libraries: OnceCell::new(),
             libraries_of_host_in_tree: OnceCell::new(),
             local_copies: OnceCell::new(),
@@ -191,8 +193,15 @@ impl<'a> ProviderFinder<'a> {
     /// Whether the unknown host presumably exports `symbol`. If the host's own library, such as
     /// libpython, is loaded, the symbol was not found there, which overrides the list of its API.
     fn is_in_host_api(&self, symbol: &Name) -> bool {
-        let provides = |host: &Host| host.has(symbol) && !self.is_api_library_loaded(host);
-        hosts::is_in_every_program(symbol) || self.guessed_host().is_some_and(provides)
+        if let Some(host) = self.guessed_host()
+            && host.has(symbol)
+            && !self
+                .has_api_library
+                .get_or_init(|| self.is_api_library_loaded(host))
+        {
+            return true;
+        }
+        hosts::is_in_every_program(symbol)
     }
 
     fn is_api_library_loaded(&self, host: &Host) -> bool {

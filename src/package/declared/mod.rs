@@ -33,8 +33,8 @@ pub struct Declared {
     /// Pairs of a placeholder path, which conda replaces with the environment's path when it
     /// installs the package, and a binary that contains it.
     placeholders: Vec<(Name, Name)>,
-    /// The binaries that the package lists but does not contain.
-    pub lost: Vec<Name>,
+    /// The binaries in the package's list of files. Some may be lost.
+    pub listed: Vec<Name>,
 }
 
 /// The Debian, conda or npm manifest in `dir`, if the directory has the conventional name for one.
@@ -162,7 +162,7 @@ impl Declared {
         };
         Some(Self {
             placeholders,
-            lost: file_lists::lost_from_package(target, manifest),
+            listed: file_lists::listed_binaries(target, manifest),
             name,
             top,
             kind,

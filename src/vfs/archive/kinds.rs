@@ -44,10 +44,25 @@ pub fn identify_archive(leaf: &[u8], head: &[u8]) -> Option<ArchiveKind> {
 /// formats have no magic bytes, and because a failed download leaves an empty file or a web page,
 /// which must be reported.
 fn is_named_as_tar(leaf: &[u8]) -> bool {
-    const ENDINGS: &str = ".tar.lzma .tar.lz .tar.lz4 .tar.lzo .tar.br .tar.z .tlz .taz .tar.gz \
-        .tar.xz .tar.bz2 .tar.zst .tgz .txz .tbz2";
+    const ENDINGS: &[&str] = &[
+        ".tar.lzma",
+        ".tar.lz",
+        ".tar.lz4",
+        ".tar.lzo",
+        ".tar.br",
+        ".tar.z",
+        ".tlz",
+        ".taz",
+        ".tar.gz",
+        ".tar.xz",
+        ".tar.bz2",
+        ".tar.zst",
+        ".tgz",
+        ".txz",
+        ".tbz2",
+    ];
     // macOS stores the metadata of NAME in `._NAME`.
-    !leaf.starts_with(b"._") && ENDINGS.split(' ').any(|ending| has_ending(leaf, ending))
+    !leaf.starts_with(b"._") && ENDINGS.iter().any(|ending| has_ending(leaf, ending))
 }
 
 fn has_ending(leaf: &[u8], ending: &str) -> bool {
