@@ -27,6 +27,7 @@ pub struct Host {
 const PROC_SERVICE: &str = "ps_pd ps_pglobal ps_l ps_get";
 pub static PYTHON: &Host = &ALL[0];
 static NODE: &Host = &ALL[1];
+static BARE: &Host = &ALL[4];
 
 // `Host::new` takes the name, the API library and the marker symbols.
 pub static ALL: [Host; 10] = [
@@ -47,7 +48,7 @@ pub static ALL: [Host; 10] = [
     },
     Host::new("Ruby", "libruby", "rb_ ruby_").also_exporting("st_ onig"),
     Host::new("Perl", "libperl", "Perl_ PL_").also_exporting("Perl perl"),
-    Host::new("Bare", "libbare", "js_ bare_").also_exporting("uv_ utf"),
+    Host::new("Bare", "libbare", "js_ bare_").also_exporting("uv_ utf napi_"),
     Host::new("Lua", "liblua", "lua_ luaL_"),
     Host::new("R", "libR.", "Rf_ R_"),
     Host::new("PHP", "libphp", "zend_ php_").also_exporting(
@@ -105,6 +106,17 @@ pub fn by_file_name(plugin: &Name) -> Option<&'static Host> {
     } else {
         plugin.ends_with(b".node").then_some(NODE)
     }
+}
+
+/// The host that a plug-in's unbound `symbols` point to.
+pub fn by_symbols<'a>(
+    plugin: &Name,
+    symbols: impl Iterator<Item = &'a Name> + Clone,
+) -> Option<&'static Host> {
+    // Bare implements some of Node.js's API too.
+    let bare = plugin.ends_with(b".bare").then_some(BARE);
+    let mut hosts = bare.into_iter().chain(&ALL);
+    hosts.find(|host| symbols.clone().any(|symbol| host.is_marked_by(symbol)))
 }
 
 pub fn is_in_any_api(symbol: &Name) -> bool {

@@ -71,7 +71,7 @@ pub fn other_builds(sim: Simulation, unbound: &Unbound) -> Vec<Found> {
 /// Returns the libraries that are not loaded and might export the symbol, the likeliest first.
 ///
 /// An audit may have thousands of such findings, so it looks only beside the client and the
-/// expected library, and in the `--search` directories.
+/// expected library, in the `lib` that goes with a `bin`, and in the `--search` directories.
 pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
     let edge = unbound.expected.map(|edge| &sim.graph.edges[edge]);
     let mut roots: Vec<SearchRoot> = std::iter::once(unbound.client)
@@ -81,6 +81,14 @@ pub fn unloaded(sim: Simulation, unbound: &Unbound) -> Vec<FileRef> {
         .map(|path| SearchRoot::new(path.parent(), 0, Nearness::Intended))
         .collect();
     if sim.scope.is_audit() {
+        let dir = sim.path(unbound.client).parent();
+        if dir.leaf() == "bin" && !sim.loader.is_system(&dir.parent().join("lib")) {
+            roots.push(SearchRoot::new(
+                dir.parent().join("lib"),
+                0,
+                Nearness::Intended,
+            ));
+        }
         let searched = sim.scope.search.iter();
         roots.extend(searched.map(|dir| SearchRoot::whole(dir, Nearness::Searched)));
     } else {

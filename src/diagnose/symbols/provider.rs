@@ -175,9 +175,7 @@ impl<'a> ProviderFinder<'a> {
         *self.host.get_or_init(|| {
             let graph = self.sim.graph;
             let symbols = graph.unbound.iter().map(|unbound| &unbound.symbol);
-            hosts::ALL
-                .iter()
-                .find(|host| symbols.clone().any(|symbol| host.is_marked_by(symbol)))
+            hosts::by_symbols(&graph.context.subject, symbols)
                 .or_else(|| hosts::by_file_name(&graph.context.subject))
                 .or_else(|| self.is_in_wheel().then_some(hosts::PYTHON))
         })

@@ -119,9 +119,10 @@ fn modules(statement: &str) -> Vec<String> {
     let Some((from, list)) = rest.split_once(" import") else {
         return Vec::new();
     };
+    // Python allows spaces around the dots.
+    let from: String = from.split_whitespace().collect();
     let dot = if from.ends_with('.') { "" } else { "." };
-    let from = from.trim();
-    let mut modules = vec![from.to_owned()];
+    let mut modules = vec![from.clone()];
     modules.extend(names(list).iter().map(|name| format!("{from}{dot}{name}")));
     modules
 }
@@ -193,6 +194,11 @@ mod tests {
         ] {
             assert_imports(&format!("try:\n    import a\n{clause}"), expected);
         }
+    }
+
+    #[test]
+    fn a_dotted_name_may_have_spaces() {
+        assert_eq!(imports(b"from a. b import c")[0].module, "a.b");
     }
 
     #[test]

@@ -327,3 +327,34 @@ fn an_initializer_inside_the_program_headers_is_damage() {
     let run = sandbox.run(["why", "tool"]).expect(1);
     assert_says(&run.stdout, &["DT_INIT points into"]);
 }
+
+#[test]
+fn an_addon_for_bare_may_call_nodes_api_too() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    let code =
+        "int js_get_null(), napi_get_null(); int f() { return js_get_null() + napi_get_null(); }";
+    for (name, status) in [("a/x.bare", 0), ("b/x.node", 1)] {
+        sandbox.library(name, code, "-Wl,-z,now");
+        sandbox.run(["check", &name[..1]]).expect(status);
+    }
+}
+
+#[test]
+fn check_finds_a_missing_symbol_in_the_lib_beside_bin() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("t/lib/libanswer.so", ANSWER, "");
+    sandbox.program(
+        "t/bin/tool",
+        "t/lib/libanswer.so -Wl,-z,now,-rpath,$ORIGIN/../../old",
+    );
+    sandbox.library("old/libanswer.so", "int other;", "");
+    let error = sandbox
+        .run_json("check t")
+        .expect(1)
+        .only("error", "symbol-not-found");
+    assert_says(&error.to_string(), &["t/lib/libanswer.so"]);
+}
