@@ -54,7 +54,7 @@ pub fn missing_binaries(
         }
     }
     let mut findings = Vec::new();
-    for path in &listed_but_absent(target, inventory) {
+    for path in &listed_but_absent(machine, inventory) {
         if !reported.contains(&stem_of(path)) && !scope.excludes(path) && !was_seen(inventory, path)
         {
             let finding = Finding::new(question, Issue::ModuleMissing, path);
@@ -72,26 +72,31 @@ fn stem_of(path: &Name) -> Name {
 }
 
 /// Returns the binaries that are in a package's list of files, but not on disk.
-fn listed_but_absent(target: &Target, inventory: &Inventory) -> Vec<Name> {
-    let mut lost = Vec::new();
-    for metadata in &inventory.metadata_dirs {
-        // Outside a venv, packagers often leave out some of a wheel's files but keep its RECORD.
-        if !wheel::is_installed(target, metadata)
-            || matches!(python::prefix(target, metadata), Some((_, HostHint::Venv)))
-        {
-            lost.extend(file_lists::listed_binaries(target, metadata));
-        }
-    }
-    for manifest in &inventory.manifests {
-        lost.extend(file_lists::listed_binaries(target, manifest));
-    }
+fn listed_but_absent(machine: &Machine, inventory: &Inventory) -> Vec<Name> {
+    let target = &machine.target;
     // The scan has already read most of them.
     let parsed: HashSet<&Name> = inventory.binaries.iter().map(|it| &it.path).collect();
-    lost.retain(|path| !parsed.contains(path) && file_lists::is_lost(target, path));
-    for prefix in &inventory.conda_prefixes {
-        lost.extend(file_lists::lost_from_conda(target, prefix, ""));
+    let mut all = Vec::new();
+    for list in inventory.metadata_dirs.iter().chain(&inventory.manifests) {
+        let mut lost = file_lists::listed_binaries(target, list);
+        lost.retain(|path| !parsed.contains(path) && file_lists::is_lost(target, path));
+        // Outside a venv, packagers often leave out some of a wheel's files but keep its RECORD.
+        if !lost.is_empty()
+            && wheel::is_metadata_dir(list)
+            && wheel::is_installed(target, list)
+            && !matches!(python::prefix(target, list), Some((_, HostHint::Venv)))
+        {
+            lost = python::required_among(machine, &list.parent(), &lost);
+        }
+        all.extend(lost);
     }
-    lost
+    for prefix in &inventory.conda_prefixes {
+        all.extend(file_lists::lost_from_conda(target, prefix, ""));
+    }
+    // conda and RECORD may list the same file.
+    let mut seen = HashSet::default();
+    all.retain(|path| seen.insert(path.clone()));
+    all
 }
 
 /// Whether the scan came across a listed binary after all.

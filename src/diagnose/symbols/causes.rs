@@ -126,8 +126,14 @@ fn missing_from_process(
         return abi_mismatch(similar);
     }
     if let Some(path) = exporter {
-        // If a file of that name is loaded, it is another build of the exporter.
-        if let Some((file, _)) = loaded.iter().find(|it| it.0.path.leaf() == path.leaf()) {
+        // A loaded file with the same file name or soname is another build of the exporter.
+        let exporter = sim.machine.subject(path).ok();
+        let soname = exporter.as_ref().and_then(|file| file.install_name());
+        let other_build = loaded.iter().find(|(file, image)| {
+            file.path.leaf() == path.leaf()
+                || (soname.is_some() && image.install_name.as_ref() == soname)
+        });
+        if let Some((file, _)) = other_build {
             return wrong_build(&file.path);
         }
         let advice = Advice::LoadFirst(path.clone());

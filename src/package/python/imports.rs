@@ -97,6 +97,32 @@ impl Imported {
     }
 }
 
+/// Those of the `lost` binaries, which belong under the `sys.path` directory `site`, without which
+/// their top-level package cannot be imported.
+pub fn required_among(machine: &Machine, site: &Name, lost: &[Name]) -> Vec<Name> {
+    let target = &machine.target;
+    let environment = &Environment::of_dir(site.clone());
+    let packages = lost.iter().filter_map(|path| environment.package_of(path));
+    let mut packages: BTreeSet<Name> = packages.collect();
+    packages.retain(|package| target.entry(&package.join("__init__.py")).is_ok());
+    if packages.is_empty() {
+        return Vec::new();
+    }
+    let finder = Finder {
+        target,
+        environment,
+        lost,
+    };
+    let mut walk = ImportWalk::new(machine, finder, ImportNeed::Required);
+    for package in packages {
+        walk.import(None, &package.leaf().to_text(), 0);
+    }
+    walk.imported
+        .required
+        .retain(|module| lost.contains(module));
+    walk.imported.required
+}
+
 /// The first of its own binaries that importing the top-level package at `package` loads. `None` if
 /// it has none, or if its code also opens libraries with ctypes or cffi.
 pub fn first_binary_imported(machine: &Machine, package: &Name) -> Option<Name> {

@@ -21,7 +21,7 @@ use bstr::ByteSlice;
 pub use compiled::entry_point_name;
 pub use ctypes::{CtypesCaller, is_opened_by_code_around, shares_symbols_of_any};
 pub use environment::Environment;
-pub use imports::{Imported, first_binary_imported};
+pub use imports::{Imported, first_binary_imported, required_among};
 pub use interpreter::{
     find_interpreter, host, interpreter_for, real_interpreter, resolve_pyenv_shim,
 };

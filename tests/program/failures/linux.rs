@@ -357,4 +357,12 @@ fn check_finds_a_missing_symbol_in_the_lib_beside_bin() {
         .expect(1)
         .only("error", "symbol-not-found");
     assert_says(&error.to_string(), &["t/lib/libanswer.so"]);
+    // Its soname shows that it is another build of the loaded library.
+    let [old, new] = ["", ".2"].map(|end| sandbox.path(format!("t/lib/libanswer.so{end}")));
+    std::fs::rename(old, new).unwrap();
+    let run = sandbox.run_json("check t").expect(1);
+    assert_eq!(
+        causes(&run.only("error", "symbol-not-found")),
+        ["version-skew"]
+    );
 }

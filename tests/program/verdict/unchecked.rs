@@ -346,3 +346,19 @@ fn fix_accepts_a_library_that_check_knows_to_be_loaded_first() {
             .only("warning", "needs-preload");
     }
 }
+
+#[test]
+fn outside_a_venv_a_lost_module_counts_if_its_package_imports_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t/kiln/_kept.abi3.so", Macho::bundle().bytes());
+    sandbox.write("t/kiln-1.dist-info/INSTALLER", "pip\n");
+    sandbox.write(
+        "t/kiln-1.dist-info/WHEEL",
+        "Tag: cp39-abi3-macosx_11_0_arm64\n",
+    );
+    sandbox.write("t/kiln-1.dist-info/RECORD", "kiln/_lost.abi3.so,,\n");
+    sandbox.write("t/kiln/__init__.py", "from . import _kept\n");
+    assert_quiet(sandbox.run_json("check t"));
+    sandbox.write("t/kiln/__init__.py", "from . import _kept, _lost\n");
+    assert_unknown(sandbox.run_json("check t"), &["no-binary"]);
+}
