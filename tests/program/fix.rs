@@ -397,6 +397,12 @@ fn a_remedy_that_would_harm_a_working_program_gives_way_to_another() {
         let library = Macho::dylib("@rpath/libdep.dylib").exports(symbol);
         sandbox.write(format!("t/{dir}/libdep.dylib"), library.bytes());
     }
+    // The build that the user chooses cannot be had without harm, and no other is substituted.
+    let before = snapshot(&sandbox.dir);
+    sandbox
+        .run(["fix", "t", "--search", "t/lib/near"])
+        .expect(1);
+    assert!(snapshot(&sandbox.dir) == before);
     sandbox.run(["fix", "t"]).expect(0);
     for program in ["t/bin/broken", "t/bin/sound"] {
         let tree = sandbox.run(["tree", program]).expect(0).stdout;

@@ -72,6 +72,14 @@ impl<'s> Goal<'s> {
         best.is_some_and(|(ours, other)| ours.changes == other.changes)
     }
 
+    /// If the best library is in one of `dirs`, rules out the libraries that are not.
+    pub fn keep_choice_in(&mut self, dirs: &[Name]) {
+        let is_chosen = |remedy: &&Remedy| remedy.library.iter().any(|it| it.is_under_any(dirs));
+        if self.remedies.first().is_some_and(is_chosen) {
+            self.remedies.retain(is_chosen);
+        }
+    }
+
     /// Rules out all remedies.
     pub fn fail(&mut self, obstacle: Obstacle) {
         self.obstacle.get_or_insert(obstacle);

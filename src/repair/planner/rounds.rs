@@ -189,7 +189,11 @@ impl<'a> Planner<'a> {
             if let Some(finding) = finding_in(state, entry)
                 && seen.insert((file, &problem.key))
             {
-                let goal = Goal::new(draft, self.files, *file, problem, finding);
+                let mut goal = Goal::new(draft, self.files, *file, problem, finding);
+                // Sparing a watched file must not overrule the user's choice of a build.
+                if !self.watched.is_empty() {
+                    goal.keep_choice_in(&self.constraints.scope.search);
+                }
                 if goals.len() >= limit && !goal.has_same_remedy(&goals[goals.len() - 1]) {
                     break;
                 }
