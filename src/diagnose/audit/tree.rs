@@ -62,7 +62,7 @@ impl<'a> AuditedTree<'a> {
 
     /// Whether Python loads `module` before any other binary of its package.
     pub fn is_imported_first(&self, module: &Name) -> bool {
-        let is_package = |dir: &Name| self.machine.target.entry(&dir.join("__init__.py")).is_ok();
+        let is_package = |dir: &Name| python::is_package(&self.machine.target, dir);
         let Some(package) = module.ancestors().take_while(is_package).last() else {
             return false;
         };

@@ -56,9 +56,8 @@ pub fn is_truncated(source: &dyn Source) -> bool {
 pub fn has_trailing_data(source: &dyn Source) -> Result<bool, Unreadable> {
     let headers = Headers::read(source)?;
     let (header, sections) = (&headers.header, headers.sections()?);
-    let program_headers_len = u64::from(header.e_phnum) * u64::from(header.e_phentsize);
     let section_headers_len = (sections.len() * SectionHeader::size(headers.ctx)) as u64;
-    let mut end = header.e_phoff.saturating_add(program_headers_len);
+    let mut end = headers.program_header_range().end;
     end = end.max(header.e_shoff.saturating_add(section_headers_len));
     for section in &sections {
         if !matches!(section.sh_type, SHT_NULL | SHT_NOBITS) {

@@ -122,6 +122,13 @@ impl<'a> Headers<'a> {
         Sym::size(self.ctx.container)
     }
 
+    /// Where the program header table is in the file.
+    pub fn program_header_range(&self) -> Range<u64> {
+        let header = &self.header;
+        let len = u64::from(header.e_phnum) * u64::from(header.e_phentsize);
+        header.e_phoff..header.e_phoff.saturating_add(len)
+    }
+
     pub fn loads(&self) -> impl Iterator<Item = &ProgramHeader> {
         self.segments.iter().filter(|each| each.p_type == PT_LOAD)
     }

@@ -150,11 +150,9 @@ fn read_loadable(headers: &Headers) -> Result<Image, Unreadable> {
 /// Fails if the program headers have overwritten the code that `DT_INIT` names, so that loading the
 /// file crashes. Some versions of patchelf move `.init` out of the way without updating the tag.
 fn check_initializer(headers: &Headers, dynamic: &Dynamic) -> Result<(), Unreadable> {
-    let header = &headers.header;
-    let table_len = u64::from(header.e_phnum) * u64::from(header.e_phentsize);
     if let Some(address) = dynamic.get(DT_INIT)
         && let Ok(code) = headers.locate(address, 1, "the initializer")
-        && (header.e_phoff..header.e_phoff.saturating_add(table_len)).contains(&code.start)
+        && headers.program_header_range().contains(&code.start)
     {
         return Err(damaged(
             "DT_INIT points into the program headers instead of at code, which a faulty patchelf can cause",

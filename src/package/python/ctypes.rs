@@ -128,7 +128,7 @@ fn sources_around(target: &Target, trees: &[Name], client: &Name) -> impl Iterat
     client
         .ancestors()
         .take_while(|directory| directory.is_under_any(trees))
-        .filter(|directory| target.entry(&directory.join("__init__.py")).is_ok())
+        .filter(|directory| super::is_package(target, directory))
         .flat_map(|package| target.paths_in(&package))
         .filter(|path| path.ends_with(b".py"))
         .filter_map(|path| target.read_if_small(&path, MAX_SOURCE_SIZE))

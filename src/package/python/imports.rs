@@ -104,7 +104,7 @@ pub fn required_among(machine: &Machine, site: &Name, lost: &[Name]) -> Vec<Name
     let environment = &Environment::of_dir(site.clone());
     let packages = lost.iter().filter_map(|path| environment.package_of(path));
     let mut packages: BTreeSet<Name> = packages.collect();
-    packages.retain(|package| target.entry(&package.join("__init__.py")).is_ok());
+    packages.retain(|package| super::is_package(target, package));
     if packages.is_empty() {
         return Vec::new();
     }

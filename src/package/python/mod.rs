@@ -36,6 +36,11 @@ use crate::vfs::Target;
 /// SWIG writes sources of 8 MiB.
 const MAX_SOURCE_SIZE: u64 = 64 << 20;
 
+/// Whether `dir` is a regular package, that is, has an `__init__.py`.
+pub fn is_package(target: &Target, dir: &Name) -> bool {
+    target.entry(&dir.join("__init__.py")).is_ok()
+}
+
 /// The innermost `site-packages` or `dist-packages` directory that contains `path`.
 pub fn site_packages(path: &Name) -> Option<Name> {
     path.ancestors()

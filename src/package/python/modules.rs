@@ -30,7 +30,7 @@ impl Module {
 
     /// Whether this is a directory without `__init__.py`, which any other module overrides.
     pub fn is_namespace(&self, target: &Target) -> bool {
-        matches!(self, Self::Package(path) if target.entry(&path.join("__init__.py")).is_err())
+        matches!(self, Self::Package(path) if !super::is_package(target, path))
     }
 }
 

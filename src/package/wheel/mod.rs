@@ -161,7 +161,7 @@ pub(super) fn library_dir<'a>(
         .collect();
     Some(match &Vec::from_iter(packages)[..] {
         // Not in a namespace package, where other wheels would put their libraries too.
-        [package] if target.entry(&package.join("__init__.py")).is_ok() => package.join(".dylibs"),
+        [package] if super::python::is_package(target, package) => package.join(".dylibs"),
         _ => top.join(Name::concat(&[&name, b".dylibs"])),
     })
 }
