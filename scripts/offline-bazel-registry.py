@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Lets Bazel 9 build genrules and Starlark rules with no network.
+"""Lets Bazel 7 or 9 build with no network.
 
 Bazel's built-in tools depend on modules of the central registry. This writes a registry of placeholders for them into
-DIRECTORY, and DIRECTORY/bazelrc, which selects it. There are no cc_* rules in it.
+DIRECTORY, and DIRECTORY/bazelrc, which selects it. Bazel 7 has the C++ rules built in, and its rules_cc forwards to
+them. Bazel 9 gets only genrules and Starlark rules. With Bazel 7, --config=workspace uses WORKSPACE instead of bzlmod.
 """
 
 from __future__ import annotations
@@ -14,13 +15,21 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-# What Bazel's test runner and dyldoc's rules load from modules that are otherwise empty.
+# The versions that dyldoc's module and Bazel 7's local_config_platform ask for.
+OTHER_VERSIONS = [("platforms", "0.0.7"), ("platforms", "1.0.0"), ("rules_cc", "0.2.14")]
+
+CC_RULES = ["cc_binary", "cc_import", "cc_library", "cc_shared_library", "cc_test"]
+CC_TOOLCHAIN_RULES = ["cc_toolchain", "cc_toolchain_suite"]
+
+# What Bazel's test runner, its Java toolchains and @platforms load from modules that are otherwise empty.
 PLACEHOLDERS = {
-    "rules_cc": {"cc/common/BUILD": "", "cc/common/cc_info.bzl": 'CcInfo = provider(fields = ["linking_context"])\n'},
-    "rules_shell": {
-        "shell/BUILD": "",
-        "shell/sh_binary.bzl": "def sh_binary(name, srcs, **_):\n    native.alias(name = name, actual = srcs[0])\n",
-    },
+    "bazel_skylib/BUILD": "",
+    "bazel_skylib/WORKSPACE": "",
+    "bazel_skylib/bzl_library.bzl": "def bzl_library(name, **_):\n    native.filegroup(name = name)\n",
+    "rules_license/rules/BUILD": "",
+    "rules_license/rules/license.bzl": "def license(name, **_):\n    native.filegroup(name = name)\n",
+    "rules_shell/shell/BUILD": "",
+    "rules_shell/shell/sh_binary.bzl": "def sh_binary(name, srcs, **_):\n    native.alias(name = name, actual = srcs[0])\n",
 }
 
 HOST_PLATFORM = """\
@@ -37,23 +46,64 @@ def dependencies(module_file: bytes) -> Iterator[tuple[str, str]]:
             yield given["name"], given["version"]
 
 
+def built_in_rules_cc() -> dict[str, str]:
+    """A rules_cc with the usual file names, for a Bazel that has the rules built in."""
+    macros = {
+        rule: f"def {rule}(**kwargs):\n    native.{rule}(**kwargs)\n" for rule in CC_RULES + CC_TOOLCHAIN_RULES
+    }
+    # A file cannot both read a built-in name and define it.
+    reexport = 'load(":built_in.bzl", "built_in")\n\n{0} = built_in.{0}\n'
+    return {f"cc/{rule}.bzl": macros[rule] for rule in CC_RULES} | {
+        "cc/BUILD": 'alias(name = "toolchain_type", actual = "@bazel_tools//tools/cpp:toolchain_type",'
+        ' visibility = ["//visibility:public"])\n',
+        "cc/defs.bzl": "\n".join(macros.values()),
+        "cc/common/BUILD": "",
+        "cc/common/built_in.bzl": "built_in = struct(CcInfo = CcInfo, cc_common = cc_common)\n",
+        "cc/common/cc_common.bzl": reexport.format("cc_common"),
+        "cc/common/cc_info.bzl": reexport.format("CcInfo"),
+    }
+
+
+# Enough for dyldoc's rules to load where there is no C++ toolchain.
+EMPTY_RULES_CC = {
+    "cc/BUILD": 'toolchain_type(name = "toolchain_type", visibility = ["//visibility:public"])\n',
+    "cc/cc_import.bzl": 'def cc_import(**_):\n    fail("this registry has no C++ rules for Bazel 9")\n',
+    "cc/common/BUILD": "",
+    "cc/common/cc_common.bzl": "cc_common = None\n",
+    "cc/common/cc_info.bzl": 'CcInfo = provider(fields = ["linking_context"])\n',
+}
+
+
+def bazelrc(directory: Path, is_bazel_7: bool) -> str:
+    lines = [
+        f"common --registry={directory.as_uri()}",
+        "common --lockfile_mode=off",
+        "common --repository_disable_download",
+    ]
+    if is_bazel_7:
+        lines += ["common --noenable_workspace", "common:workspace --enable_workspace --noenable_bzlmod"]
+        for name in ("bazel_skylib", "rules_cc", "rules_license"):
+            lines.append(f"common:workspace '--override_repository={name}={directory}/src/{name}'")
+    else:
+        lines.append("common --incompatible_autoload_externally=")
+    return "".join(line + "\n" for line in lines)
+
+
 def registry(bazel: zipfile.ZipFile, directory: Path) -> dict[str, str]:
     """Every file's content, by its path within the directory."""
-    options = [
-        f"--registry={directory.as_uri()}",
-        "--lockfile_mode=off",
-        "--repository_disable_download",
-        "--incompatible_autoload_externally=",
-    ]
+    is_bazel_7 = bazel.read("build-label.txt").startswith(b"7.")
     files = {
-        "bazelrc": "".join(f"common {option}\n" for option in options),
+        "bazelrc": bazelrc(directory, is_bazel_7),
         "bazel_registry.json": json.dumps({"module_base_path": str(directory / "src")}),
     }
+    files |= {f"src/{path}": text for path, text in PLACEHOLDERS.items()}
+    rules_cc = built_in_rules_cc() if is_bazel_7 else EMPTY_RULES_CC
+    files |= {f"src/rules_cc/{path}": text for path, text in rules_cc.items()}
     # Bazel carries the real @platforms inside itself, all but its module file.
     for member in bazel.namelist():
         if member.startswith("platforms/"):
             files[f"src/{member}"] = bazel.read(member).decode()
-    for name, version in dependencies(bazel.read("embedded_tools/MODULE.bazel")):
+    for name, version in [*dependencies(bazel.read("embedded_tools/MODULE.bazel")), *OTHER_VERSIONS]:
         declaration = f"module(name = {name!r}, version = {version!r})\n"
         if name == "platforms":
             declaration += HOST_PLATFORM
@@ -62,8 +112,6 @@ def registry(bazel: zipfile.ZipFile, directory: Path) -> dict[str, str]:
         files[f"modules/{name}/{version}/MODULE.bazel"] = declaration
         files[f"src/{name}/MODULE.bazel"] = declaration
         files.setdefault(f"src/{name}/BUILD", "")
-        for path, text in PLACEHOLDERS.get(name, {}).items():
-            files[f"src/{name}/{path}"] = text
     return files
 
 

@@ -173,7 +173,11 @@ fn only_a_draft_plans_and_only_edit_skips_the_guard() {
     forbid(
         "finish_unchecked",
         &LAYERS,
-        &["repair/draft.rs", "repair/install_name.rs"],
+        &[
+            "repair/draft.rs",
+            "repair/flat_copy.rs",
+            "repair/install_name.rs",
+        ],
     );
 }
 

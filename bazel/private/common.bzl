@@ -10,15 +10,63 @@ def quote(text):
     """Makes one shell word of any text."""
     return "'" + text.replace("'", "'\\''") + "'"
 
-def hermetic_options(ctx):
-    """The options for `fix` and `check`, as shell words. No dyldoc.toml that Bazel does not know of may count."""
-    return " ".join(["--portable", "--config=/dev/null"] + [quote("--exclude=" + name) for name in ctx.attr.exclude])
+def label_text(label):
+    """A label as people write it."""
+    return str(label).removeprefix("@@").removeprefix("@") if not label.workspace_name else str(label)
+
+def rule_option(kind, label):
+    """Tells dyldoc which target to name in its advice. `kind` is cc, genrule, copy or other."""
+    return "--bazel-rule={}={}".format(kind, label_text(label))
+
+def is_shared_library(file):
+    """Whether the C++ rules would accept the file's name, such as libz.dylib or libz.so.1.2."""
+    parts = file.basename.split(".")[1:]
+    for at, part in enumerate(parts):
+        if part in ("so", "dylib") and all([version[:1].isdigit() and version.replace("_", "").isalnum() for version in parts[at + 1:]]):
+            return True
+    return False
+
+def is_solib_link(file):
+    """Whether the file is one of the symlinks through which the C++ rules link and load libraries."""
+    return file.short_path.startswith("_solib_") or "/_solib_" in file.short_path
+
+def linked_libraries(target):
+    """The shared libraries that a client of a C++ target may link, as `LibraryToLink`s, clients first."""
+    inputs = target[CcInfo].linking_context.linker_inputs.to_list() if CcInfo in target else []
+    return [library for input in inputs for library in input.libraries if library.dynamic_library]
+
+def imported_libraries(target):
+    """The `_solib` symlinks of those that are prebuilt. Clients usually take the static form of the others."""
+    return [library.dynamic_library for library in linked_libraries(target) if not (library.objects or library.pic_objects)]
+
+def runfiles_of(ctx, target):
+    """The target's files and runfiles together."""
+    info = target[DefaultInfo]
+    return ctx.runfiles(transitive_files = info.files).merge(info.default_runfiles or ctx.runfiles())
+
+def runfiles_path(ctx, short_path):
+    """From a short path to one from the top of the runfiles."""
+    return short_path.removeprefix("../") if short_path.startswith("../") else ctx.workspace_name + "/" + short_path
+
+def runfiles_symlinks(ctx, runfiles):
+    """The runfiles that are not at their own short paths, by their paths from the top of the runfiles."""
+    files = {runfiles_path(ctx, link.path): link.target_file for link in runfiles.symlinks.to_list()}
+    return files | {link.path: link.target_file for link in runfiles.root_symlinks.to_list()}
+
+def add_by_name(files, more):
+    """Returns `files`, and those of `more` whose names are not taken. A library and its symlink have one name."""
+    taken = {file.basename: True for file in files}
+    return files + {file.basename: file for file in reversed(more) if file.basename not in taken}.values()[::-1]
 
 def library_files(targets):
-    """The shared libraries that C++ targets would be linked with, and the files of any other target."""
-    files = []
+    """The files that a `libraries` attribute stands for."""
+    named, needed = [], []
     for target in targets:
-        inputs = target[CcInfo].linking_context.linker_inputs.to_list() if CcInfo in target else []
-        shared = [library.dynamic_library for input in inputs for library in input.libraries if library.dynamic_library]
-        files.extend(shared or target[DefaultInfo].files.to_list())
-    return depset(files).to_list()
+        info = target[DefaultInfo]
+        linked = [library.dynamic_library for library in linked_libraries(target)]
+        named.extend(linked or info.files.to_list())
+
+        # A shared library has the ones that it links in its runfiles.
+        runfiles = info.default_runfiles.files.to_list() if info.default_runfiles else []
+        needed.extend([file for file in runfiles if is_shared_library(file)])
+    return add_by_name(depset(named).to_list(), needed)

@@ -1,65 +1,53 @@
 """`dyldoc_fixed_copy`."""
 
-load(":common.bzl", "EXCLUDE", "hermetic_options", "library_files")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load(":common.bzl", "EXCLUDE", "add_by_name", "is_shared_library", "is_solib_link", "library_files", "linked_libraries")
+load(":repair.bzl", "CC_TOOLCHAIN", "CopiesInfo", "declare_copies", "find_cc", "link_copies", "repair")
 load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
 
-# Inputs are read-only links out of the sandbox, so the repair is made on real copies in a directory that holds nothing
-# else. The arguments are dyldoc, the directory of the outputs, and the inputs.
-_SCRIPT = """\
-set -euo pipefail
-dyldoc=$PWD/$1 outputs=$PWD/$2
-shift 2
-scratch=$(mktemp -d "${{TMPDIR:-/tmp}}/dyldoc.XXXXXX")
-trap 'rm -rf "$scratch"' EXIT
-for input; do
-    cat "./$input" >"$scratch/${{input##*/}}"
-done
-cd "$scratch"
-"$dyldoc" show "./${{1##*/}}" >/dev/null
-if ! report=$("$dyldoc" fix {options} --no-journal --resign --replace-certificate --drop-optional-commands .); then
-    printf '%s\\n' "$report" >&2
-    exit 1
-fi
-for input; do
-    chmod 755 "./${{input##*/}}"
-    mv "./${{input##*/}}" "$outputs/"
-done
-"""
+FixedCopyInfo = provider(fields = {"replaced": "The runfiles of `src` that have a repaired copy."})
+
+def _main_file(target):
+    info = target[DefaultInfo]
+    files = info.files.to_list() or [library.dynamic_library for library in linked_libraries(target)[:1]]
+    if len(files) == 1:
+        return files[0]
+    return info.files_to_run.executable or fail("src must be one program or library, and {} is not".format(target.label))
 
 def _dyldoc_fixed_copy(ctx):
-    inputs = {}
-    for file in [ctx.file.src] + library_files(ctx.attr.libraries):
-        if file.is_directory:
-            fail("{} is a directory; name the libraries in it".format(file.short_path))
-        if inputs.setdefault(file.basename, file) != file:
-            fail("{} and {} have the same name".format(inputs[file.basename].short_path, file.short_path))
+    src = ctx.attr.src
+    main = _main_file(src)
+    runfiles = src[DefaultInfo].default_runfiles or ctx.runfiles()
+    data = [file for file in runfiles.files.to_list() if file != main]
+    linked = [file for file in data if is_solib_link(file)] + [library.dynamic_library for library in linked_libraries(src)]
+    files = add_by_name(depset([main] + library_files(ctx.attr.libraries)).to_list(), linked)
+    copies = declare_copies(ctx, files)
+    repair(ctx, files, copies)
 
-    # Only files in one directory have the same relative paths in bazel-bin and in runfiles, from any repository.
-    outputs = [ctx.actions.declare_file(ctx.label.name + "/" + name) for name in inputs]
-    dyldoc = ctx.toolchains[TOOLCHAIN].binary
-    ctx.actions.run_shell(
-        command = _SCRIPT.format(options = hermetic_options(ctx)),
-        arguments = [dyldoc.path, outputs[0].dirname] + [file.path for file in inputs.values()],
-        inputs = inputs.values(),
-        tools = [dyldoc],
-        outputs = outputs,
-        mnemonic = "DyldocFix",
-        progress_message = "Repairing a copy of %{input}",
-        toolchain = TOOLCHAIN,
-        use_default_shell_env = True,
-    )
-    return [DefaultInfo(executable = outputs[0], files = depset(outputs), runfiles = ctx.runfiles(outputs))]
+    # The libraries stay in the runfiles as well, for other programs there.
+    names = {file.basename: True for file in files}
+    providers = [FixedCopyInfo(replaced = [file for file in data if file.basename in names])]
+    links = []
+    cc = find_cc(ctx) if all([is_shared_library(copy) for copy in copies]) else None
+    if cc:
+        linking_context, links = link_copies(ctx, cc, copies)
+        headers = src[CcInfo].compilation_context if CcInfo in src else None
+        providers.append(CcInfo(compilation_context = headers, linking_context = linking_context))
+        providers.append(CopiesInfo(originals = depset([(links[0], main)])))
+    runfiles = ctx.runfiles(copies + links[1:] + data, symlinks = runfiles.symlinks, root_symlinks = runfiles.root_symlinks)
+    return [DefaultInfo(executable = copies[0], files = depset(copies), runfiles = runfiles)] + providers
 
 dyldoc_fixed_copy = rule(
     _dyldoc_fixed_copy,
-    doc = "Copies a prebuilt binary and its libraries into the directory NAME/, repaired so that they load from anywhere.",
+    doc = "Copies a binary and its libraries into the directory NAME/, repaired so that they load from anywhere.",
     attrs = {
-        "src": attr.label(doc = "The program or library.", allow_single_file = True, mandatory = True),
+        "src": attr.label(doc = "The program or library.", allow_files = True, mandatory = True),
         "libraries": attr.label_list(doc = "The libraries that it needs, besides the system's.", allow_files = True),
         "exclude": EXCLUDE,
     },
     executable = True,
-    toolchains = [TOOLCHAIN],
+    fragments = ["cpp"],
+    toolchains = [TOOLCHAIN, config_common.toolchain_type(CC_TOOLCHAIN, mandatory = False)],
 )

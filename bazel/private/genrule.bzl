@@ -1,12 +1,17 @@
 """`dyldoc_genrule`."""
 
-load(":common.bzl", "library_files", "quote")
+load(":common.bzl", "library_files", "quote", "rule_option")
 load(":shell.bzl", "command_places")
 load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
 
+WRAPPED_COMMAND = "$(DYLDOC_CMD)"
+
 _RUN = '"$${dyldoc_run[@]}"'
+
+# Added to the genrule's name, for the target that rewrites its command.
+_SUFFIX = ".dyldoc"
 
 def _anchored(path):
     """A shell word for a path that stays right after `cd`, escaped for Make."""
@@ -16,7 +21,8 @@ def _command(ctx):
     dyldoc = ctx.toolchains[TOOLCHAIN].binary
     libraries = library_files(ctx.attr.libraries)
     directories = depset([file.path if file.is_directory else file.dirname for file in libraries] + ctx.attr.search)
-    words = [_anchored(dyldoc.path), "run"] + ["--search=" + _anchored(directory) for directory in directories.to_list()]
+    words = [_anchored(dyldoc.path), "run", quote(rule_option("genrule", ctx.label).removesuffix(_SUFFIX)).replace("$", "$$")]
+    words.extend(["--search=" + _anchored(directory) for directory in directories.to_list()])
     places = command_places(ctx.attr.cmd)
     pieces = [ctx.attr.cmd[start:end] for start, end in zip([0] + places, places + [len(ctx.attr.cmd)])]
     return [
@@ -54,7 +60,7 @@ def dyldoc_genrule(name, libraries = [], search = [], **kwargs):
     if not kwargs.get(attribute):
         fail("dyldoc_genrule {} needs cmd or cmd_bash".format(name))
     _dyldoc_command(
-        name = name + ".dyldoc",
+        name = name + _SUFFIX,
         cmd = kwargs[attribute],
         libraries = libraries,
         search = search,
@@ -62,6 +68,6 @@ def dyldoc_genrule(name, libraries = [], search = [], **kwargs):
         visibility = ["//visibility:private"],
         **{key: kwargs[key] for key in _SHARED_ATTRIBUTES if key in kwargs}
     )
-    kwargs[attribute] = "$(DYLDOC_CMD)"
-    kwargs["toolchains"] = (kwargs.get("toolchains") or []) + [":" + name + ".dyldoc"]
+    kwargs[attribute] = WRAPPED_COMMAND
+    kwargs["toolchains"] = (kwargs.get("toolchains") or []) + [":" + name + _SUFFIX]
     native.genrule(name = name, **kwargs)

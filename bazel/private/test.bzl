@@ -1,55 +1,62 @@
 """`dyldoc_test`."""
 
-load(":common.bzl", "EXCLUDE", "hermetic_options", "quote")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load(":common.bzl", "EXCLUDE", "imported_libraries", "label_text", "quote", "rule_option", "runfiles_of", "runfiles_path", "runfiles_symlinks")
+load(":fixed_copy.bzl", "FixedCopyInfo")
 load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
 
 # Runfiles are links into the output tree, where a loader would find whatever else happens to be built. So each target
-# is checked on real copies of its own files, laid out as its runfiles are.
+# has a manifest, which shows dyldoc only that target's files, as regular files, laid out as its runfiles are. No
+# dyldoc.toml that Bazel does not know of may count.
 _SCRIPT = """\
 #!/usr/bin/env bash
 set -euo pipefail
-runfiles=$TEST_SRCDIR shipped=$TEST_TMPDIR/shipped options=({options} "$@") status=0
+cd "$TEST_SRCDIR"
+options=(--portable --config=/dev/null {exclude} "$@") status=0
 
-ship() {{
-    mkdir -p "$shipped/${{2%/*}}"
-    cp -RL "$runfiles/$1" "$shipped/$2"
-}}
-
-judge() {{
+check() {{
     echo "== $1"
-    cd "$shipped"
-    "$runfiles"/{dyldoc} check "${{options[@]}}" . || status=1
-    cd "$TEST_TMPDIR"
-    chmod -R u+w "$shipped"
-    rm -rf "$shipped"
+    ./{dyldoc} check "${{@:2}}" "${{options[@]}}" . || status=1
 }}
 
 {steps}
 exit "$status"
 """
 
-def _place(ctx, path):
-    """From a short path to one from the top of the runfiles."""
-    return path.removeprefix("../") if path.startswith("../") else ctx.workspace_name + "/" + path
+def _path(ctx, file):
+    return runfiles_path(ctx, file.short_path)
+
+def _step(ctx, target, manifest):
+    """Writes the manifest of one target. Returns the command that checks it, and the files that it reads."""
+    imports = imported_libraries(target)
+    runfiles = runfiles_of(ctx, target)
+    files = {_path(ctx, file): file for file in runfiles.files.to_list() + imports} | runfiles_symlinks(ctx, runfiles)
+    if not files:
+        fail("{} has no files to check".format(target.label))
+    lines = [("file", path, _path(ctx, file)) for path, file in files.items()] + [("import", _path(ctx, file)) for file in imports]
+    ctx.actions.write(manifest, "".join(["\t".join(line) + "\n" for line in lines]))
+
+    words = [label_text(target.label), rule_option("cc" if CcInfo in target else "other", target.label)]
+    words.append("--bazel-inputs=" + _path(ctx, manifest))
+
+    # Clients link every import, so each can rely on the ones that it depends on.
+    words.extend(["--preload=" + _path(ctx, file) for file in reversed(imports[1:])])
+    if FixedCopyInfo in target:
+        words.extend(["--ignore=" + _path(ctx, file) for file in target[FixedCopyInfo].replaced])
+    return " ".join(["check"] + [quote(word) for word in words]), files.values() + [manifest]
 
 def _dyldoc_test(ctx):
-    dyldoc = ctx.toolchains[TOOLCHAIN].binary
+    dyldoc = ctx.exec_groups["test"].toolchains[TOOLCHAIN].binary
     needed, steps = [dyldoc], []
-    for target in ctx.attr.targets:
-        info = target[DefaultInfo]
-        runfiles = ctx.runfiles(transitive_files = info.files).merge(info.default_runfiles or ctx.runfiles())
-        files = {_place(ctx, file.short_path): file for file in runfiles.files.to_list()}
-        files.update({_place(ctx, link.path): link.target_file for link in runfiles.symlinks.to_list()})
-        files.update({"./" + link.path: link.target_file for link in runfiles.root_symlinks.to_list()})
-        if not files:
-            fail("{} has no files to check".format(target.label))
-        needed.extend(files.values())
-        steps.extend(["ship {} {}".format(quote(_place(ctx, file.short_path)), quote(to)) for to, file in files.items()])
-        steps.append("judge " + quote(str(target.label).replace("@@//", "//")))
+    for index, target in enumerate(ctx.attr.targets):
+        step, files = _step(ctx, target, ctx.actions.declare_file("{}.{}.inputs".format(ctx.label.name, index)))
+        steps.append(step)
+        needed.extend(files)
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
-    text = _SCRIPT.format(options = hermetic_options(ctx), dyldoc = quote(_place(ctx, dyldoc.short_path)), steps = "\n".join(steps))
+    exclude = " ".join([quote("--exclude=" + pattern) for pattern in ctx.attr.exclude])
+    text = _SCRIPT.format(exclude = exclude, dyldoc = quote(_path(ctx, dyldoc)), steps = "\n".join(steps))
     ctx.actions.write(script, text, is_executable = True)
     return [DefaultInfo(executable = script, runfiles = ctx.runfiles(needed))]
 
@@ -60,6 +67,7 @@ dyldoc_test = rule(
         "targets": attr.label_list(doc = "What to check.", allow_files = True, allow_empty = False, mandatory = True),
         "exclude": EXCLUDE,
     },
+    # Bazel's own group would need an execution platform that can run the targets. This test only reads them.
+    exec_groups = {"test": exec_group(toolchains = [TOOLCHAIN])},
     test = True,
-    toolchains = [TOOLCHAIN],
 )

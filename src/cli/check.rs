@@ -45,6 +45,9 @@ pub struct CheckArgs {
     /// Do not check symbols
     #[arg(long)]
     no_symbols: bool,
+    /// The manifest of a Bazel action's inputs. Only dyldoc's own rules pass this
+    #[arg(long, hide = true, value_name = "FILE")]
+    bazel_inputs: Option<PathBuf>,
     /// Print every error, warning and note in full
     #[arg(short, long)]
     verbose: bool,
@@ -62,6 +65,7 @@ pub fn run(args: CheckArgs) -> Result<Status, CliError> {
         write_baseline: args.write_baseline,
         deny: args.deny.iter().map(Code::to_string).collect(),
         deep: args.deep,
+        bazel_inputs: args.bazel_inputs,
         no_symbols: args.no_symbols,
         ..args.target.into_options()
     };
@@ -77,7 +81,7 @@ pub fn run(args: CheckArgs) -> Result<Status, CliError> {
         CheckFormat::Json => options::Reader::Program,
         _ => options::Reader::Person,
     };
-    let style = options::report_style(&options, reader, args.verbose);
+    let style = options::report_style(&options, &args.paths, reader, args.verbose);
     let result = &checked.diagnosis;
     let report = worded::WordedReport::new(&result.report, &style.shell);
     match args.format {

@@ -13,7 +13,7 @@ pub fn suggest_commands(mut error: Error, mut program: Command) -> Error {
     program.build();
     let owners: Vec<String> = program
         .get_subcommands()
-        .filter(|command| has_flag(command, &flag))
+        .filter(|command| !command.is_hide_set() && has_flag(command, &flag))
         .map(|command| format!("'dyldoc {}'", command.get_name()))
         .collect();
     if !owners.is_empty() {

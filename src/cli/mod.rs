@@ -1,6 +1,7 @@
 //! The command-line program. This is the only layer that prints or changes the state of the
 //! process. The doc comments on clap types are the text of `--help` and of the man pages.
 
+mod bazel_copy;
 mod bundle;
 mod check;
 mod descriptors;
@@ -68,6 +69,9 @@ enum Command {
     Explain(explain::ExplainArgs),
     /// Print man pages, shell completions or the JSON Schema
     Generate(generate::GenerateArgs),
+    /// The action of dyldoc_fixed_copy and dyldoc_cc_import
+    #[command(hide = true)]
+    BazelCopy(bazel_copy::BazelCopyArgs),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -149,5 +153,6 @@ fn parse_and_run() -> Result<Status, CliError> {
         Command::Undo(args) => undo::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Generate(args) => generate::run(args),
+        Command::BazelCopy(args) => bazel_copy::run(args),
     }
 }

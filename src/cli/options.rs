@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use super::output;
-use crate::model::{Code, Name};
+use crate::model::{BazelRule, Code, Name, RuleKind};
 use crate::ops::{self, Options};
 use crate::report::Style;
 use crate::report::words::shell::Shell;
@@ -59,6 +59,28 @@ pub struct TargetArgs {
     /// Also search DIR, recursively, for missing libraries
     #[arg(long, value_name = "DIR")]
     search: Vec<PathBuf>,
+    #[command(flatten)]
+    rule: BazelRuleArgs,
+}
+
+// Only dyldoc's own Bazel rules pass this.
+#[derive(Clone, clap::Args)]
+pub struct BazelRuleArgs {
+    /// The target to name in advice
+    #[arg(long, hide = true, value_name = "KIND=LABEL", value_parser = parse_bazel_rule)]
+    pub bazel_rule: Option<BazelRule>,
+}
+
+fn parse_bazel_rule(text: &str) -> Result<BazelRule, &'static str> {
+    let (kind, label) = match text.split_once('=') {
+        Some(("cc", label)) => (RuleKind::Cc, label),
+        Some(("other", label)) => (RuleKind::Other, label),
+        Some(("genrule", label)) => (RuleKind::Genrule, label),
+        Some(("copy", label)) => (RuleKind::Copy, label),
+        _ => return Err("use the Bazel rules of this dyldoc's release"),
+    };
+    let label = label.into();
+    Ok(BazelRule { kind, label })
 }
 
 fn parse_env_setting(setting: OsString) -> Result<(OsString, OsString), &'static str> {
@@ -84,6 +106,7 @@ impl TargetArgs {
             host: self.host,
             preload: self.preload,
             search: self.search,
+            bazel_rule: self.rule.bazel_rule,
             ..Options::default()
         }
     }
@@ -134,11 +157,11 @@ impl From<OutputFormat> for Reader {
     }
 }
 
-/// The style for a report on standard output.
-pub fn report_style(options: &Options, reader: Reader, verbose: bool) -> Style {
-    let here = match reader {
-        Reader::Person => ops::current_dir(),
-        Reader::Program => None,
+/// The style for a report on standard output. `paths` are the command's arguments.
+pub fn report_style(options: &Options, paths: &[PathBuf], reader: Reader, verbose: bool) -> Style {
+    let (here, shortcuts) = match reader {
+        Reader::Person => (ops::current_dir(), ops::bazel_links(paths, options)),
+        Reader::Program => (None, Vec::new()),
     };
     // Reports show paths inside `--root`, but suggested commands use paths on this machine.
     let root = options.root.as_ref();
@@ -146,8 +169,26 @@ pub fn report_style(options: &Options, reader: Reader, verbose: bool) -> Style {
         root.is_none_or(|root| root.canonicalize().is_ok_and(|root| root == *"/"));
     Style {
         shown_from: if is_this_machine { here.clone() } else { None },
-        shell: Shell { dir: here },
+        shell: Shell {
+            dir: here,
+            shortcuts: if is_this_machine {
+                shortcuts.clone()
+            } else {
+                Vec::new()
+            },
+        },
+        shortcuts,
         verbose,
         ..output::style()
+    }
+}
+
+/// The style for a report on standard error.
+pub fn error_style(options: &Options, paths: &[PathBuf]) -> Style {
+    let (stderr, verbose) = (output::error_style(), false);
+    Style {
+        color: stderr.color,
+        width: stderr.width,
+        ..report_style(options, paths, Reader::Person, verbose)
     }
 }

@@ -110,6 +110,11 @@ pub fn print_diagnosis(
     Ok(Status::from(&result.report))
 }
 
+pub fn eprint_diagnosis(result: &Diagnosis, style: &Style) {
+    let report = worded::WordedReport::new(&result.report, &style.shell);
+    eprint(&diagnosis::human(result, &report, style));
+}
+
 /// Errors are ignored, because there is nowhere left to report them.
 pub fn eprint(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());

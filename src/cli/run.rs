@@ -8,8 +8,8 @@ use super::options::{self, OutputFormat, TargetArgs};
 use super::{CliError, Status, output};
 use crate::model::Name;
 use crate::ops::run::{self, Decision, RunRequest};
-use crate::ops::{self, Diagnosis, Options, Problem};
-use crate::report::{diagnosis, json, launch, worded};
+use crate::ops::{self, Options, Problem};
+use crate::report::{json, launch};
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -41,7 +41,9 @@ pub fn run(args: RunArgs) -> Result<Status, CliError> {
     let start = match run::decide(&request, &options) {
         Ok(Decision::Start(start)) => start,
         Ok(Decision::Fails(diagnosis)) => {
-            print_failure(&diagnosis, &options);
+            // Standard output belongs to the tool.
+            let style = options::error_style(&options, &[name.as_path().into()]);
+            output::eprint_diagnosis(&diagnosis, &style);
             return Ok(Status::NotFound);
         }
         Err(error) if matches!(error.problem(), Problem::CommandNotFound(_)) => {
@@ -71,13 +73,4 @@ pub fn run(args: RunArgs) -> Result<Status, CliError> {
     } else {
         Status::CannotExecute
     })
-}
-
-/// Prints why the tool cannot load to standard error, since standard output belongs to the tool.
-fn print_failure(result: &Diagnosis, options: &Options) {
-    let (stderr, verbose) = (output::error_style(), false);
-    let mut style = options::report_style(options, options::Reader::Person, verbose);
-    (style.color, style.width) = (stderr.color, stderr.width);
-    let report = worded::WordedReport::new(&result.report, &style.shell);
-    output::eprint(&diagnosis::human(result, &report, &style));
 }

@@ -40,7 +40,7 @@ pub fn run(args: TreeArgs) -> Result<Status, CliError> {
         TreeFormat::Human => options::Reader::Person,
         TreeFormat::Json | TreeFormat::Dot => options::Reader::Program,
     };
-    let style = options::report_style(&options, reader, args.verbose);
+    let style = options::report_style(&options, &[args.file], reader, args.verbose);
     match (args.format, &diagnosis.answer) {
         (TreeFormat::Dot, Answer::Tree(graph)) => {
             output::print(&graph::dot(graph))?;

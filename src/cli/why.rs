@@ -65,7 +65,7 @@ pub fn run(args: WhyArgs) -> Result<Status, CliError> {
     } else if let (Some(name), Some(host)) = (args.dlopen, &options.host) {
         ops::why_dlopen(host, &Name::from_os(name), &options)?
     } else {
-        let file = match args.file {
+        let file = match args.file.clone() {
             Some(file) => file,
             None => ops::entry_point(&options)?,
         };
@@ -75,7 +75,12 @@ pub fn run(args: WhyArgs) -> Result<Status, CliError> {
             (None, None) => ops::why(&file, &options)?,
         }
     };
-    let style = options::report_style(&options, args.format.into(), args.verbose);
+    let style = options::report_style(
+        &options,
+        args.file.as_slice(),
+        args.format.into(),
+        args.verbose,
+    );
     output::print_diagnosis(&diagnosis, args.format, &style)
 }
 

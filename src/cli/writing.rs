@@ -41,7 +41,8 @@ pub struct ConsentArgs {
     /// have a FIPS checksum file (they will not load in FIPS mode until it is regenerated)
     #[arg(long)]
     replace_certificate: bool,
-    /// Edit files that belong to Homebrew, MacPorts, Nix or the system's package manager
+    /// Edit files that belong to Homebrew, MacPorts, Nix or the system's package manager, and
+    /// source files that a Bazel output links to
     #[arg(long)]
     edit_managed: bool,
     /// If the header padding is too small for an edit, remove rpaths that name directories on the
@@ -87,7 +88,8 @@ impl WriteArgs {
             result.committed = Some(result.proposal.commit(last_entry)?);
         }
         if self.format == OutputFormat::Human {
-            let style = options::report_style(options, self.format.into(), self.verbose);
+            let paths = &result.proposal.arguments;
+            let style = options::report_style(options, paths, self.format.into(), self.verbose);
             output::print(&result.human(&style))?;
         }
         // Free the plan's memory and temporary files, because many more wheels may follow.
@@ -98,7 +100,7 @@ impl WriteArgs {
     /// Prints the JSON for all plans, if that is the format, and returns the worst exit status.
     pub fn finish(&self, results: &[PlanResult], options: &Options) -> Result<Status, CliError> {
         if self.format == OutputFormat::Json && !results.is_empty() {
-            let style = options::report_style(options, self.format.into(), self.verbose);
+            let style = options::report_style(options, &[], self.format.into(), self.verbose);
             plan::with_json(results, &style, |document| output::print_json(document))?;
         }
         let reports = results.iter().map(|result| &result.proposal.repair.report);

@@ -6,7 +6,8 @@
 //!   that library;
 //! - `symbols` for each missing symbol or symbol version;
 //! - `checks` for every other problem;
-//! - `env_vars` to find an environment variable that fixes the load.
+//! - `env_vars` to find an environment variable that fixes the load;
+//! - `bazel` to put a change to a BUILD file first, for a file that Bazel has built.
 //!
 //! The other entry points are `audit` for a whole directory tree, `imports` for a Python package,
 //! and `logged` for the text of an error. `reach` decides whether a path survives moving a tree.
@@ -15,6 +16,7 @@
 //! the graph, a node is a loaded image, and an edge is a *client* image's request for a library.
 
 pub mod audit;
+pub mod bazel;
 mod checks;
 mod ctypes;
 pub mod env_vars;
@@ -228,6 +230,7 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     findings.extend(checks::check_process(sim, &supplied));
     checks::other_libc::explain(sim, &mut findings);
     checks::dockerfile::adapt_advice(sim, &mut findings);
+    bazel::advise(sim, &mut findings);
 
     for (path, issue) in &sim.graph.unchecked {
         let advice = match issue {

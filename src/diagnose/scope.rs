@@ -8,7 +8,7 @@
 
 use super::Pattern;
 use super::locate::Indexes;
-use crate::model::{Format, Graph, Name, Purpose};
+use crate::model::{BazelRule, Format, Graph, Name, Purpose};
 use crate::package::Package;
 
 /// Where to search, which trees are being checked, and which libraries to leave out.
@@ -18,6 +18,8 @@ pub struct Scope {
     pub search: Vec<Name>,
     /// The process is a Bazel action, which may use only the repositories in its sandbox.
     pub in_bazel_action: bool,
+    /// The Bazel target whose action or test has started dyldoc.
+    pub bazel_rule: Option<BazelRule>,
     /// The real paths of the directories being audited or repaired.
     pub trees: Vec<Name>,
     /// Libraries that users supply themselves.

@@ -79,6 +79,8 @@ pub enum LoggedReason {
     StubLoader,
     /// The library was mapped, and turned out to be for another CPU.
     OtherCpu,
+    /// The load commands exceed dyld2's limit.
+    TooManyCommands,
     Other,
 }
 
@@ -97,6 +99,8 @@ pub struct LoggedError {
     /// The version that an ELF symbol was required to have.
     pub symbol_version: Option<Name>,
     pub import: Option<Import>,
+    /// The label of the Bazel genrule whose tool printed the error.
+    pub genrule: Option<Name>,
     /// The executable of the process.
     pub program: Option<Name>,
     /// The argument of `dlopen`.
@@ -131,6 +135,7 @@ impl LoggedError {
             symbol: None,
             symbol_version: None,
             import: None,
+            genrule: None,
             program: None,
             opened: None,
             tried: Vec::new(),

@@ -40,7 +40,7 @@ pub fn bundle(path: &Path, options: &Options, progress: Progress) -> Result<Prop
         requested: requested_platforms(options, &session.machine, &package)?,
         package,
         inventory,
-        consent: &options.consent(output.is_some().then_some(real_path)),
+        consent: &session.consent(options, &[], output.is_some().then_some(real_path)),
         output,
         retags: options.wheel_dir.is_some(),
         only_plat: options.only_plat,

@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use super::baseline::Baseline;
 use super::config::Settings;
 use super::session::Session;
-use super::{Answer, Diagnosis, Error, Options, unchecked};
+use super::{Answer, Diagnosis, Error, Options, Problem, unchecked};
 use crate::diagnose::audit::{self, Archives, Inventory, Progress};
-use crate::model::{Assumption, Question};
+use crate::diagnose::bazel;
+use crate::model::{Assumption, BazelRule, Question, Report, Unreadable};
 use crate::repair::{self, Workload, manual};
 
 pub struct Checked {
@@ -30,16 +31,18 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     // On a clean machine the kernel verifies every page that it maps, not only the headers.
     session.scope.deep |= question == Question::Portable;
     let mut inventory = Inventory::ignoring(settings.ignore());
-    let errors = session.add_binaries(&mut inventory, paths, Archives::All, progress);
-    let mut report = session.audit_with_advice(&inventory, question);
-    let (machine, process, scope) = session.parts();
-    // Simulate the advice: drop commands that would break a load, and suggest signing apps again.
-    let workload = Workload::in_place(process, &inventory);
-    manual::drop_breaking_commands(machine, &workload, &mut report.findings);
-    repair::advise_on_seals(machine, &workload, &mut report.findings);
+    let mut errors = session.add_binaries(&mut inventory, paths, Archives::All, progress);
+    // Bazel cannot tell whether a target's executable is a script, which has nothing to load.
+    let is_bazel_script =
+        options.bazel_rule.is_some() && errors.pop_if(|error| is_not_a_binary(error)).is_some();
+    let mut report = match &options.bazel_rule {
+        Some(rule) => audit_for_bazel(&session, &inventory, question, rule),
+        None => audit_with_commands(&mut session, &inventory, question),
+    };
+    let (machine, scope) = (&session.machine, &session.scope);
 
     // Findings about what was absent or skipped, so that checking nothing does not pass.
-    if errors.is_empty() {
+    if errors.is_empty() && !is_bazel_script {
         report.add(audit::without_binaries(machine, &inventory, question));
     }
     let missing = audit::missing_binaries(machine, scope, &inventory, &report, question);
@@ -75,4 +78,39 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
         errors,
         _parsed: (session, inventory),
     })
+}
+
+fn is_not_a_binary(error: &Error) -> bool {
+    matches!(
+        error.problem(),
+        Problem::CannotRead(_, Unreadable::Other(_) | Unreadable::Empty)
+    )
+}
+
+/// Simulates the advice too: drops commands that would break a load, and suggests signing apps.
+fn audit_with_commands(session: &mut Session, inventory: &Inventory, question: Question) -> Report {
+    let mut report = session.audit_with_advice(inventory, question);
+    let (machine, process, _) = session.parts();
+    let workload = Workload::in_place(process, inventory);
+    manual::drop_breaking_commands(machine, &workload, &mut report.findings);
+    repair::advise_on_seals(machine, &workload, &mut report.findings);
+    report
+}
+
+fn audit_for_bazel(
+    session: &Session,
+    inventory: &Inventory,
+    question: Question,
+    rule: &BazelRule,
+) -> Report {
+    let Session {
+        machine,
+        process,
+        scope,
+        bazel_imports,
+    } = session;
+    let mut report = audit::audit(machine, process, scope, inventory, question).report;
+    report.add(bazel::check_imports(machine, bazel_imports, rule));
+    bazel::drop_file_edits(&mut report.findings);
+    report
 }

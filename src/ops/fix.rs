@@ -57,6 +57,7 @@ fn plan_on_disk(
     {
         return Problem::PortableNeedsDir(file.clone()).fail();
     }
+    let consent = &session.consent(options, paths, input);
     let (machine, process, scope) = session.parts();
     let workload = Workload {
         copy: input.zip(copy.as_ref()),
@@ -64,7 +65,7 @@ fn plan_on_disk(
     };
     let request = FixRequest {
         scope,
-        consent: &options.consent(input),
+        consent,
         workload: &workload,
         portable: options.portable,
     };

@@ -10,11 +10,12 @@ use std::io::Read;
 use super::offer::offer_fix;
 use super::session::Session;
 use super::{Answer, Diagnosis, Error, Options, Problem, import, why};
-use crate::diagnose::logged;
+use crate::diagnose::{bazel, logged};
 use crate::format::log::{self, Log};
 use crate::loader::Subject;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
+use crate::package::bazel::from_workspace;
 use crate::package::python;
 use crate::vfs::Case;
 
@@ -118,6 +119,7 @@ impl Reproducer<'_> {
                 found.question = Question::Logged;
                 found.notes.push(Note::StoppedTheProgram);
             }
+            bazel::name_genrule(error, &mut found);
             self.add(found);
         }
         // A library from the middle of a chain may fail when loaded alone in ways that it does not
@@ -220,7 +222,10 @@ impl Reproducer<'_> {
     fn locate(&self, name: &Name, error: &LoggedError) -> Option<Name> {
         let (machine, process) = (&self.session.machine, &self.session.process);
         let paths: Vec<Name> = if name.contains(&b'/') {
-            vec![name.clone()]
+            [name.clone()]
+                .into_iter()
+                .chain(from_workspace(name))
+                .collect()
         } else if error.program.as_ref() == Some(name) {
             let dirs = process.variable("PATH")?.split_at_colons();
             dirs.map(|dir| dir.join(name)).collect()

@@ -10,6 +10,9 @@
 
 mod addition;
 mod baseline;
+mod bazel_copy;
+mod bazel_inputs;
+mod bazel_links;
 mod bundle;
 mod check;
 mod config;
@@ -33,6 +36,8 @@ pub mod undo;
 mod users;
 mod why;
 
+pub use bazel_copy::{SharedDependency, bazel_copy};
+pub use bazel_links::{Shortcut, bazel_links};
 pub use bundle::bundle;
 pub use check::check;
 pub use config::nearest_config;

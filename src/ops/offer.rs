@@ -11,7 +11,7 @@ use foldhash::HashSet;
 use super::config::Settings;
 use super::{Error, NO_PROGRESS, Options, fix};
 use crate::model::*;
-use crate::repair::{self, Consent, Draft, Drafted, FixRequest, SealRenewal, Workload, manual};
+use crate::repair::{self, Draft, Drafted, FixRequest, SealRenewal, Workload, manual};
 use crate::vfs::is_image;
 
 /// The result of a dry run of `fix`.
@@ -23,8 +23,8 @@ pub struct FixOffer {
     pub has_manual_steps: bool,
 }
 
-/// Puts `dyldoc fix FILE` first in the advice of each finding that it would repair. Each other
-/// finding that has a remedy gets a note that says why `fix` would not repair it.
+/// Puts `dyldoc fix FILE` in the advice of each finding that it would repair: first, or after a
+/// change to a BUILD file. Each other finding that has a remedy gets a note that says why `fix` would not repair it.
 pub fn offer_fix(file: &Path, options: &Options, report: &mut Report) -> FixOffer {
     let has_remedy = report.findings.iter().any(Finding::has_remedy);
     // `fix` cannot change a container image.
@@ -69,12 +69,13 @@ fn dry_run(file: &Path, options: &Options, report: &mut Report) -> Result<FixOff
     let settings = Settings::load(options, &[])?;
     let (mut session, inventory) =
         fix::collect_inputs(&[file.into()], options, &settings, NO_PROGRESS)?;
+    let consent = &session.consent(options, &[file.into()], None);
     let scope = &session.scope;
     let mut draft = Draft::new(&mut session.machine);
     let workload = Workload::in_place(&session.process, &inventory);
     let request = FixRequest {
         scope,
-        consent: &Consent::default(),
+        consent,
         workload: &workload,
         portable: false,
     };
@@ -87,7 +88,10 @@ fn dry_run(file: &Path, options: &Options, report: &mut Report) -> Result<FixOff
             continue;
         }
         if fixed.contains(&finding.key()) {
-            finding.advice.insert(0, Advice::RunFix(command.clone()));
+            let after_bazel = usize::from(matches!(finding.advice[..], [Advice::Bazel(_), ..]));
+            finding
+                .advice
+                .insert(after_bazel, Advice::RunFix(command.clone()));
             continue;
         }
         fixes_all = false;

@@ -3,8 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::model::Name;
-use crate::repair::Consent;
+use crate::model::BazelRule;
 use crate::write::Journal;
 
 /// The machine and the process to simulate, and which changes to files are allowed.
@@ -95,7 +94,8 @@ pub struct Options {
     /// For `fix` and `bundle`: edit files that are signed with a certificate, leaving them signed
     /// ad hoc, and files that have a FIPS checksum file.
     pub replace_certificate: bool,
-    /// For `fix` and `bundle`: edit files that belong to a package manager.
+    /// For `fix` and `bundle`: edit files that belong to a package manager, and source files that a
+    /// Bazel output links to.
     pub edit_managed: bool,
     /// For `fix` and `bundle`: if the header padding is too small for an edit, remove rpaths that
     /// point into the build machine.
@@ -109,6 +109,11 @@ pub struct Options {
     /// The directory of the journal. The default is `$DYLDOC_STATE_DIR`, or else the user's state
     /// directory. The program has no such option.
     pub state_dir: Option<PathBuf>,
+
+    /// The Bazel target whose action or test this is.
+    pub(crate) bazel_rule: Option<BazelRule>,
+    /// The manifest of that action's inputs: see `bazel_inputs`.
+    pub(crate) bazel_inputs: Option<PathBuf>,
 }
 
 impl Options {
@@ -116,21 +121,6 @@ impl Options {
         Self {
             host,
             ..self.clone()
-        }
-    }
-
-    /// The changes that the user allows. With `-o`, `copied` is the real path of the input, and
-    /// nothing outside it may be changed.
-    pub(super) fn consent(&self, copied: Option<&Name>) -> Consent {
-        Consent {
-            resign: self.resign,
-            seal_any_resources: false,
-            clear_execstack: self.clear_execstack,
-            replace_certificate: self.replace_certificate,
-            edit_managed: self.edit_managed,
-            drop_build_rpaths: self.drop_build_rpaths,
-            drop_optional_commands: self.drop_optional_commands,
-            only_within: copied.cloned(),
         }
     }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use super::{Error, Options, Problem};
 use crate::model::{Name, Swap};
+use crate::package::bazel;
 use crate::repair::{RelocationRemark, Repair, TagRemark, WritePlan};
 use crate::write::{self, EntryId, Journal, WriteError, WriteWarning};
 
@@ -18,6 +19,8 @@ pub struct Proposal {
     pub wheel: Option<Name>,
     /// The plan comes from `bundle`, which copies libraries in, and not from `fix`.
     pub is_from_bundle: bool,
+    /// The paths that the command was given.
+    pub arguments: Vec<PathBuf>,
     /// The command line, as `undo --list` will show it.
     description: String,
     committer: Committer,
@@ -35,6 +38,8 @@ pub enum Remark {
     Tag(TagRemark),
     /// There is no directory for the journal, so the change cannot be undone.
     NoStateDir,
+    /// The plan changes Bazel's outputs, which the next build replaces.
+    UndoneByBazel,
     /// The target is a container image, which `fix` does not change.
     ImageIsReadOnly,
     /// Something that happened while writing, such as a lost file attribute.
@@ -60,14 +65,19 @@ impl Proposal {
         }
         let swaps = swaps.into_values().map(Remark::Swapped);
         let relocation_remarks = repair.remarks.iter().cloned().map(Remark::Relocation);
-        let paths = paths.iter().map(Name::from_os);
-        let arguments: Vec<String> = paths.map(|path| path.quoted()).collect();
+        let words = Vec::from_iter(paths.iter().map(|path| Name::from_os(path).quoted()));
+        let mut remarks = Vec::from_iter(swaps.chain(signatures).chain(relocation_remarks));
+        let mut edited = repair.diff.changes.iter().filter(|it| it.copy_of.is_none());
+        if edited.any(|change| bazel::is_output(&change.path)) {
+            remarks.push(Remark::UndoneByBazel);
+        }
         Self {
-            remarks: swaps.chain(signatures).chain(relocation_remarks).collect(),
+            remarks,
             wheel: None,
             is_from_bundle: false,
             repair,
-            description: format!("{command} {}", arguments.join(" ")),
+            arguments: paths.into(),
+            description: format!("{command} {}", words.join(" ")),
             committer: Committer::new(options),
         }
     }

@@ -17,6 +17,7 @@ use bstr::ByteSlice;
 use super::offer::offer_fix;
 use super::session::Session;
 use super::{Answer, Diagnosis, Error, Options, Problem, current_dir, why};
+use crate::diagnose::bazel::advise_on_libraries;
 use crate::diagnose::env_vars::EnvVars;
 use crate::loader::{self, Subject};
 use crate::model::*;
@@ -74,8 +75,8 @@ pub enum RunRemark {
 /// The permanent fix that would make the workaround unnecessary.
 #[derive(Clone, Debug)]
 pub enum PermanentFix {
-    /// Change the Bazel build.
-    InBazel(Runtime),
+    /// Change a BUILD file.
+    InBazel(BazelAdvice),
     /// Run this `dyldoc fix` command.
     Fix(FixCommand),
     /// Link the tool with an rpath.
@@ -184,7 +185,10 @@ fn find_workaround(
     }
     let top_finding = &mut report.findings[0];
     let Some(method) = set_up_workaround(session, request, &tool, &mut top_finding.notes) else {
-        why::add_manual_steps(session, &tool, &mut report);
+        match &options.bazel_rule {
+            Some(rule) => advise_on_libraries(rule, &mut report.findings),
+            None => why::add_manual_steps(session, &tool, &mut report),
+        }
         let answer = Answer::Load(path);
         return Some(Decision::Fails(Box::new(Diagnosis { report, answer })));
     };
@@ -232,8 +236,10 @@ fn permanent_fix(
     let runtime = tool.loader().runtime();
     // Bazel would overwrite a repaired file, and sandbox paths are gone by the time the user reads
     // the message.
-    if session.scope.in_bazel_action {
-        return PermanentFix::InBazel(runtime);
+    if let [Advice::Bazel(advice), ..] = &report.findings[0].advice[..] {
+        return PermanentFix::InBazel(advice.clone());
+    } else if session.scope.in_bazel_action {
+        return PermanentFix::Link(runtime);
     }
     let local = session.machine.target.local_path(&tool.path);
     let mut file = local.map_or_else(|| tool.path.clone(), Name::from_os);

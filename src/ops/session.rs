@@ -6,15 +6,15 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use super::{Error, Options, Problem};
+use super::{Error, Options, Problem, bazel_inputs};
 use crate::diagnose::Scope;
 use crate::diagnose::audit::{self, Archives, Inventory, Progress};
 use crate::loader::dyld::Policy;
 use crate::loader::{Machine, Subject};
 use crate::model::{IoError, Kind, Name, Process, Question, Report, Version};
-use crate::package::{self, app, manylinux, python};
-use crate::repair::manual;
-use crate::vfs::{Target, is_image};
+use crate::package::{self, app, bazel, manylinux, python};
+use crate::repair::{Consent, manual};
+use crate::vfs::{Case, Target, is_image};
 
 /// The state that one command works on.
 pub(super) struct Session {
@@ -23,6 +23,8 @@ pub(super) struct Session {
     pub process: Process,
     /// Which directories the diagnosis covers, and where it looks for missing libraries.
     pub scope: Scope,
+    /// The libraries that clients of the Bazel target being checked would link.
+    pub bazel_imports: Vec<Name>,
 }
 
 fn parse_option<T: FromStr<Err = String>>(
@@ -119,13 +121,19 @@ impl Session {
         } else {
             Target::new(root)
         };
-        let target = target.map_err(|error| Problem::BadRoot(Name::from_os(root), error))?;
+        let mut target = target.map_err(|error| Problem::BadRoot(Name::from_os(root), error))?;
+        let mut bazel_imports = Vec::new();
+        if let Some(manifest) = &options.bazel_inputs {
+            bazel_imports = bazel_inputs::mount(&mut target, manifest)?;
+        }
         apply_image_config(&mut process, &target, options)?;
         let mut session = Self {
             machine: new_machine(target, options)?,
             process,
             scope: Scope::default(),
+            bazel_imports,
         };
+        session.scope.bazel_rule = options.bazel_rule.clone();
         session.scope.deep = options.deep;
         session.resolve_path_options(options)?;
         Ok(session)
@@ -185,6 +193,37 @@ impl Session {
         session.process.check_symbols = !options.no_symbols;
         session.process.records_system_edges = options.system_dependencies;
         Ok(session)
+    }
+
+    /// The changes that the user allows in a command on `paths`. With `-o`, `copied` is the real
+    /// path of the input, and nothing outside it may be changed.
+    pub fn consent(
+        &mut self,
+        options: &Options,
+        paths: &[PathBuf],
+        copied: Option<&Name>,
+    ) -> Consent {
+        let (mut names_bazel_output, mut others) = (false, Vec::new());
+        for path in Vec::from_iter(paths.iter().filter_map(|path| self.target_path(path).ok())) {
+            let target = &self.machine.target;
+            let mut dirs = path.self_and_ancestors().filter_map(|dir| target.dir(&dir));
+            if dirs.any(|real| bazel::is_output(&real)) {
+                names_bazel_output = true;
+            } else if let Ok(real) = target.lookup(&path, Case::Ignore) {
+                others.push(real.path);
+            }
+        }
+        Consent {
+            resign: options.resign,
+            seal_any_resources: false,
+            clear_execstack: options.clear_execstack,
+            replace_certificate: options.replace_certificate,
+            edit_managed: options.edit_managed,
+            besides_bazel_output: names_bazel_output.then_some(others),
+            drop_build_rpaths: options.drop_build_rpaths,
+            drop_optional_commands: options.drop_optional_commands,
+            only_within: copied.cloned(),
+        }
     }
 
     /// The fields, for the functions of `diagnose` and `repair` that take them separately.

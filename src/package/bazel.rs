@@ -1,12 +1,22 @@
-//! The layout of Bazel's output tree, where shared libraries are symlinked into `_solib*`
-//! directories.
+//! The layout of Bazel's output tree, and the labels that its paths reveal.
+//!
+//! Outputs are in `OUTPUT_BASE/execroot/_main/bazel-out/CONFIG/bin/PACKAGE`, to which the workspace
+//! has symlinks such as `bazel-bin`. Shared libraries are symlinked into `bin/_solib*`, and each
+//! program's inputs into `PROGRAM.runfiles/REPOSITORY`.
 
 use bstr::ByteSlice;
 
+use super::LibraryName;
 use crate::model::Name;
 use crate::vfs::Target;
 
-/// Whether a path, or an rpath, comes from Bazel.
+/// Whether a path is in the output of a build, which the next build may replace.
+pub fn is_output(path: &Name) -> bool {
+    path.components()
+        .any(|part| matches!(part, b"bazel-out" | b"bazel-bin"))
+}
+
+/// Whether a path, or an rpath, comes from Bazel. The file may have been installed since.
 pub fn is_from_bazel(path: &Name) -> bool {
     path.components().any(|part| {
         matches!(part, b"bazel-out" | b"bazel-bin" | b"execroot")
@@ -46,6 +56,73 @@ fn execroot(path: &Name) -> Option<Name> {
         .find(|dir| dir.parent().leaf() == "execroot")
 }
 
+/// For an absolute path in some execution root, which may be a sandbox's, returns the path to the
+/// same output from the top of the workspace.
+pub fn from_workspace(path: &Name) -> Option<Name> {
+    path.inside(&execroot(path)?)
+        .filter(|inside| inside.is_under("bazel-out"))
+}
+
+/// If `dir` is an execution root, returns the directory that has its external repositories.
+pub fn repositories_of(dir: &Name) -> Option<Name> {
+    (dir.parent().leaf() == "execroot").then(|| dir.parent().parent().join("external"))
+}
+
+/// The part of a path or rpath from its `_solib*` directory on.
+pub fn solib_dir(path: &Name) -> Option<&[u8]> {
+    Some(path[path.find("/_solib_")?..].trim_end_with(|c| c == '/'))
+}
+
+/// The label of the output or runfile at `path`, assuming that its directory is its package.
+///
+/// For example, `bazel-out/k8-opt/bin/external/zlib+/tools/zip` gives `@@zlib+//tools:zip`.
+pub fn label_of(path: &Name) -> Option<Name> {
+    let path = path.normalized();
+    let parts: Vec<&[u8]> = path.components().collect();
+    let after =
+        |test: fn(&[u8]) -> bool| Some(&parts[parts.iter().rposition(|it| test(it))? + 1..]);
+    let (repository, rest) = match after(|part| part.ends_with(b".runfiles")) {
+        Some([b"_main" | b"__main__", rest @ ..]) => (&b""[..], rest),
+        Some([repository, rest @ ..]) => (*repository, rest),
+        _ => match after(|part| part == b"bazel-out") {
+            Some(inside) => (&b""[..], inside.get(2..)?),
+            None => (&b""[..], after(|part| part == b"bazel-bin")?),
+        },
+    };
+    let (repository, rest) = match rest {
+        [b"external", repository, rest @ ..] => (*repository, rest),
+        _ => (repository, rest),
+    };
+    let (name, package) = rest.split_last()?;
+    let label = Name::concat(&[b"@", repository, b"//", &package.join(&b'/'), b":", name]);
+    Some(as_written(&label))
+}
+
+/// Gives a label the `@`s that a BUILD file needs: none for the main repository, and two for a
+/// canonical name, which has a `+` or `~`.
+fn as_written(label: &[u8]) -> Name {
+    let label = label.trim_start_with(|c| c == '@');
+    let repository = &label[..label.find("//").unwrap_or(0)];
+    let signs: &[u8] = match repository {
+        b"" => b"",
+        _ if repository.find_byteset("+~").is_some() => b"@@",
+        _ => b"@",
+    };
+    Name::concat(&[signs, label])
+}
+
+/// Whether a label ends in a library's name, as `//cuda:cudart` does for `libcudart.8.dylib`.
+pub fn is_named_after(label: &Name, library: &Name) -> bool {
+    let stem = LibraryName::parse(&library.leaf()).stem;
+    label.ends_with(stem.strip_prefix(b"lib").unwrap_or(&stem))
+}
+
+/// Whether `path` is where dyldoc's rules put the copies of the target `//PACKAGE:NAME`: in the
+/// output directory `PACKAGE/NAME`.
+pub fn is_copy_made_by(label: &Name, path: &Name) -> bool {
+    is_output(path) && label_of(&path.parent()).as_ref() == Some(label)
+}
+
 /// Decodes the Bazel label in the name of a `_solib*` subdirectory. Bazel escapes `_`, `/`, `:`,
 /// `.` and `@` as `_U`, `_S`, `_C`, `_D` and `_A`, and appends `___` and the library's own
 /// directory.
@@ -71,7 +148,7 @@ pub fn label_in(path: &Name) -> Option<Name> {
             _ => return None,
         });
     }
-    label.contains_str("//").then(|| Name::new(label))
+    label.contains_str("//").then(|| as_written(&label))
 }
 
 #[cfg(test)]

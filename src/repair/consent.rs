@@ -4,8 +4,8 @@ use super::Draft;
 use crate::loader;
 use crate::model::{Edit, Name, Obstacle};
 use crate::package::checksums::checksum_file;
-use crate::package::owner_of;
 use crate::package::sealable::SIGNATURE_DIR;
+use crate::package::{bazel, owner_of};
 use crate::vfs::{Entry, Planned};
 
 #[derive(Clone, Default)]
@@ -20,6 +20,10 @@ pub struct Consent {
     pub replace_certificate: bool,
     /// Allows changing files that a package manager owns.
     pub edit_managed: bool,
+    /// Set if the user named one of Bazel's outputs, which are often symlinks to source files. It
+    /// holds the real paths of the other arguments. Only they and outputs may change, unless
+    /// `edit_managed` is set.
+    pub besides_bazel_output: Option<Vec<Name>>,
     /// This and `drop_optional_commands` allow freeing header space; see `header_space.rs`.
     pub drop_build_rpaths: bool,
     pub drop_optional_commands: bool,
@@ -83,6 +87,12 @@ impl Consent {
         }
         if self.edit_managed {
             return Ok(());
+        }
+        if let Some(named) = &self.besides_bazel_output
+            && !bazel::is_output(path)
+            && !path.is_under_any(named)
+        {
+            return Err(Obstacle::BazelSource(path.clone()));
         }
         match owner_of(draft.target(), path) {
             Some(owner) => Err(Obstacle::OwnedBy(path.clone(), owner)),

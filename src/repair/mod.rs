@@ -3,7 +3,7 @@
 //! Every change is first made in a [`Draft`], an overlay that simulated loads can see. Two engines
 //! make changes: `planner` fixes findings by trying their remedies, and `relocation` makes a tree
 //! work wherever it is moved. `fix`, `bundle`, `launch` and `install_name` build the plans for the
-//! commands `fix`, `bundle`, `run` and `edit`. Except for `edit`, a draft becomes a plan only if it
+//! commands `fix`, `bundle`, `run` and `edit`, and `flat_copy` prepares copies for `fix`. Except for those two, a draft becomes a plan only if it
 //! stays within the user's [`Consent`] and passes the regression check (`guard`, `regression`).
 //!
 //! `docs/terms.md` defines the project's terms, such as *tree*, *client*, *finding* and *seal*.
@@ -14,6 +14,7 @@ mod diff;
 mod draft;
 mod edit_warnings;
 mod fix;
+pub mod flat_copy;
 mod guard;
 mod header_space;
 mod hosts;

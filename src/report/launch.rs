@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::words::{list, shell};
+use super::words::{bazel, list, shell};
 use crate::loader;
-use crate::model::{Name, Runtime};
+use crate::model::Name;
 use crate::ops::run::{PermanentFix, RunRemark, Start};
 
 /// Explains why the tool does not load as it is, the workaround in use, and the permanent fix.
@@ -50,17 +50,13 @@ pub fn remark(start: &Start) -> Option<String> {
 
 fn permanent_fix(fix: &PermanentFix) -> String {
     match fix {
-        PermanentFix::InBazel(runtime) => {
-            link_with_rpath(*runtime) + ", or use the Bazel rule dyldoc_fixed_copy"
-        }
+        PermanentFix::InBazel(advice) => bazel::summary(advice),
         PermanentFix::Fix(command) => format!("run: {}", shell::fix(command)),
-        PermanentFix::Link(runtime) => link_with_rpath(*runtime) + "; `dyldoc why` has the details",
+        PermanentFix::Link(runtime) => format!(
+            "link the program with an rpath relative to {}; `dyldoc why` has the details",
+            loader::for_runtime(*runtime).constants().origin
+        ),
     }
-}
-
-fn link_with_rpath(runtime: Runtime) -> String {
-    let origin = loader::for_runtime(runtime).constants().origin;
-    format!("link the program with an rpath relative to {origin}")
 }
 
 /// The command as one shell line, with its environment variables in front.

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use super::words::shell::Shell;
 use super::wrap::wrap;
 use crate::model::{Name, Severity};
+use crate::ops::Shortcut;
 
 #[derive(Clone, Default)]
 pub struct Style {
@@ -18,14 +19,19 @@ pub struct Style {
     pub width: Option<usize>,
     /// Paths under this directory are shown relative to it.
     pub shown_from: Option<Name>,
+    /// Paths under these directories are shown through Bazel's symlinks to them.
+    pub shortcuts: Vec<Shortcut>,
     pub shell: Shell,
     /// File and directory names that contain spaces. Wrapping never breaks a line inside them.
     pub spaced_names: Vec<String>,
 }
 
 impl Style {
-    /// The path to display: relative to `shown_from` if it is inside that directory.
+    /// The path to display: through a shortcut, or relative to `shown_from` if it is inside that.
     pub fn path(&self, path: &Name) -> Name {
+        if let Some(short) = Shortcut::apply(&self.shortcuts, path) {
+            return short;
+        }
         let inside = self.shown_from.as_ref().and_then(|dir| path.inside(dir));
         inside.unwrap_or_else(|| path.clone())
     }
@@ -43,8 +49,12 @@ impl Style {
 
     /// Wraps `line` and appends a newline. Continuation lines are indented by `hang` spaces.
     pub fn prose(&self, line: &str, hang: usize) -> String {
+        let mut line = line.to_owned();
+        for Shortcut { real, link } in &self.shortcuts {
+            line = line.replace(&format!("{real}/"), &format!("{link}/"));
+        }
         match self.width {
-            Some(width) => wrap(line, width, hang, &self.spaced_names) + "\n",
+            Some(width) => wrap(&line, width, hang, &self.spaced_names) + "\n",
             None => format!("{line}\n"),
         }
     }

@@ -115,6 +115,9 @@ pub struct WordedFix {
     pub commands: Vec<String>,
     /// The fix is a change to the build, which solves the problem permanently.
     pub at_source: bool,
+    /// It is a change to a Bazel BUILD file, which is printed first. The rest are alternatives.
+    #[serde(skip)]
+    pub is_for_bazel: bool,
     /// The summary states a condition that the user must check before running the commands.
     #[serde(skip)]
     pub is_conditional: bool,
@@ -216,9 +219,9 @@ impl WordedFinding {
         }
     }
 
-    /// The first fix that does not require rebuilding.
+    /// The first fix that is printed in a `fix` row.
     pub fn first_direct_fix(&self) -> Option<&WordedFix> {
-        self.fixes.iter().find(|fix| !fix.at_source)
+        self.fixes.iter().find(|fix| !fix.is_in_build_row())
     }
 }
 
@@ -235,12 +238,18 @@ impl WordedRequirement {
 }
 
 impl WordedFix {
+    /// Whether it is printed in the `build` row, after the fixes for the existing files.
+    pub fn is_in_build_row(&self) -> bool {
+        self.at_source && !self.is_for_bazel
+    }
+
     fn new(advice: &Advice, names: &FileNames, shell: &Shell) -> Self {
         let suggestion = advice::suggestion(advice, names, shell);
         Self {
             summary: suggestion.summary,
             commands: suggestion.commands,
             at_source: advice.is_for_build(),
+            is_for_bazel: matches!(advice, Advice::Bazel(_)),
             is_conditional: suggestion.is_conditional,
             is_by_hand: advice.is_by_hand(),
             runs_fix: advice.runs_fix(),

@@ -3,7 +3,8 @@
 //! A [`Target`] is the file system of the machine whose loader is simulated. It has three layers:
 //!
 //! 1. The root: this machine's `/`, a `--root` directory, or a container image.
-//! 2. Mounts: archives shown as directories, and local directories outside the root.
+//! 2. Mounts: archives shown as directories, local directories outside the root, and the declared
+//!    inputs of a Bazel action.
 //! 3. The overlay: planned changes, which readers see as if they were already on disk.
 //!
 //! A *real path* is absolute and contains no symlink, `.` or `..`. A *local path* is a path on the
@@ -13,6 +14,7 @@
 //! files, and `mounts` and `overlay` change the layers.
 
 mod archive;
+mod declared;
 mod dir_index;
 mod disk;
 mod local_paths;
@@ -36,6 +38,7 @@ use std::sync::{Arc, Mutex};
 use archive::Spill;
 pub use archive::image::{ContainerConfig, is_image};
 pub use archive::{Archive, Unpacking, can_be_opened, decompressed, identify_archive};
+pub use declared::Declared;
 pub use dir_index::DirIndex;
 use disk::Disk;
 pub use disk::{READ_FLAGS, entry_at, file_id, is_temporary};

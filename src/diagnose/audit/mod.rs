@@ -56,7 +56,7 @@ pub use requirements::PackageFiles;
 use results::AuditResults;
 use tree::AuditedTree;
 
-use super::{Scope, Simulation, findings_about};
+use super::{Scope, Simulation, bazel, findings_about};
 use crate::loader::Machine;
 use crate::model::*;
 use crate::package::python;
@@ -205,7 +205,9 @@ fn findings_of_load(tree: &AuditedTree, sim: Simulation, is_new: &[bool]) -> Vec
     });
     for (id, node, _) in sim.graph.files() {
         if is_new[id] && tree.ships(&node.path) && !tree.has_fixed_location(&node.path) {
-            findings.extend(portability::check_image(tree, sim, id));
+            let mut unportable = portability::check_image(tree, sim, id);
+            bazel::advise(sim, &mut unportable);
+            findings.append(&mut unportable);
         }
     }
     if findings.iter().any(Finding::is_error) {

@@ -8,8 +8,8 @@
 //! - `other_errors` has the usual cause of every other kind of message.
 //! - `installed` replaces the guesses if the library turns out to be on the target.
 //!
-//! The first advice is always the command that finishes the diagnosis on the machine with the
-//! files.
+//! Except in a Bazel build, the first advice is the command that finishes the diagnosis on the
+//! machine with the files.
 
 mod absence;
 mod installed;
@@ -27,7 +27,7 @@ use crate::loader;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
 use crate::package::distribution::Installers;
-use crate::package::python;
+use crate::package::{bazel, python};
 use crate::vfs::Target;
 
 /// Returns one finding for each image and dependency, with the first error that reported it.
@@ -107,7 +107,8 @@ pub fn subjects(error: &LoggedError) -> impl Iterator<Item = &Name> {
 /// Returns the best subject, for use in a command to run on the other machine.
 fn remote_subject(error: &LoggedError) -> Option<RemoteFile> {
     subjects(error).next().map(|name| RemoteFile {
-        name: name.clone(),
+        // A Bazel action's sandbox is gone by now.
+        name: bazel::from_workspace(name).unwrap_or_else(|| name.clone()),
         is_from_path: !name.contains(&b'/') && error.program.as_ref() == Some(name),
         // macOS crash reports replace private parts of a path with these placeholders.
         is_redacted: name.contains_str("/*/")
@@ -190,6 +191,7 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
         _ => other_errors::explain(error, &installers, &mut finding),
     }
     finding.notes.extend(reliability_notes(error));
+    super::bazel::advise_from_log(error, &mut finding);
     finding
 }
 

@@ -2,7 +2,7 @@
 //! `format::log` has already classified each reason by its wording.
 
 use crate::model::Advice::{Build, Remote};
-use crate::model::log::LoggedError;
+use crate::model::log::{LoggedError, LoggedReason};
 use crate::model::*;
 
 /// Adds one cause for each kind of rejection. Such an entry is often the only useful one among many
@@ -93,6 +93,10 @@ fn cause_and_advice(
                 Advice::UpgradeMacos,
                 Build(BuildChange::SetDeploymentTarget(None)),
             ],
+        ),
+        _ if error.meaning == LoggedReason::TooManyCommands => (
+            Cause::MalformedImage(Rejected::Logged(stated)),
+            vec![Advice::LinkStatically],
         ),
         _ => (
             Cause::MalformedImage(Rejected::Logged(stated)),

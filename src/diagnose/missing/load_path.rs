@@ -10,7 +10,7 @@ use crate::diagnose::locate::NameMatch;
 use crate::diagnose::rpaths::ResolvedRpath;
 use crate::loader::dyld;
 use crate::model::*;
-use crate::package::{LibraryName, builds};
+use crate::package::{bazel, builds};
 
 /// Returns what is wrong with the load path, assuming that the library exists somewhere.
 pub fn problem(missing: &MissingLibrary) -> Cause {
@@ -46,13 +46,12 @@ pub fn problem_even_if_installed(missing: &MissingLibrary) -> Option<Cause> {
 /// Returns a cause if an rpath starts with a foreign token. If several do, it blames the one that
 /// was meant to lead to this library, or else the one whose Bazel label is named after the library.
 pub fn foreign_token(missing: &MissingLibrary) -> Option<Cause> {
-    let stem = LibraryName::parse(&missing.name().leaf()).stem;
-    let bare_name = stem.strip_prefix(b"lib").unwrap_or(&stem);
     let rpaths = missing.rpaths.iter();
     let foreign = rpaths.filter_map(|rpath| Some((rpath, rpath.foreign_token_len?)));
     let (rpath, len) = foreign.min_by_key(|(rpath, _)| {
         let label = rpath.bazel_label.as_ref();
-        let is_named_after_library = label.is_some_and(|label| label.ends_with(bare_name));
+        let is_named_after_library =
+            label.is_some_and(|label| bazel::is_named_after(label, missing.name()));
         (!missing.was_meant_for_best(rpath), !is_named_after_library)
     })?;
     Some(Cause::OriginInRpath(Some(ForeignToken {

@@ -108,6 +108,7 @@ fn merge(kept: &mut LoggedError, mut other: LoggedError, has_room: bool) {
     kept.program = kept.program.take().or(other.program);
     kept.opened = kept.opened.take().or(other.opened);
     kept.arch = kept.arch.or(other.arch);
+    kept.genrule = kept.genrule.take().or(other.genrule);
     kept.import = kept.import.take().or(other.import);
     if kept.meaning == LoggedReason::Other {
         kept.meaning = other.meaning;

@@ -2,6 +2,7 @@
 
 use bstr::ByteSlice;
 
+use super::notices::TOO_MANY_COMMANDS;
 use super::reasons::{LIST_FOLLOWS, NO_RPATHS};
 use crate::model::log::{LogKind, LoggedError, LoggedReason};
 use crate::model::{Code, LoggedRejection, Name};
@@ -74,6 +75,10 @@ pub fn interpret(error: &mut LoggedError) {
             _ => None,
         };
         error.rejections.extend(classify(file, reason));
+    }
+    let mut reasons = error.rejections.iter().map(|(_, stated)| &stated.reason);
+    if reasons.any(|reason| reason.contains_str(TOO_MANY_COMMANDS.text())) {
+        error.meaning = LoggedReason::TooManyCommands;
     }
     // 0x7F 0x45 starts an ELF file, and 0x4D 0x5A ("MZ") a Windows one.
     let foreign = pattern!(

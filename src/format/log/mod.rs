@@ -7,13 +7,14 @@
 //! 2. `scan` uses `markers` to skip to the *passages*: groups of lines that may contain an error.
 //! 3. `clean`, `frames`, `layout` and `flattened` restore a passage to the text first printed.
 //! 4. The parsers find the errors in it: `dyld`, `glibc`, `musl`, `notices`, `launches`,
-//!    `languages`, `crash` and `trace`.
+//!    `languages`, `crash` and `trace`. `bazel` finds the genrule that printed each.
 //! 5. `distinct` merges repeated errors.
 //! 6. `meanings` classifies the reasons, so that no later layer depends on their wording.
 
 #[macro_use]
 mod phrases;
 
+mod bazel;
 mod clean;
 mod container;
 mod crash;
@@ -82,6 +83,7 @@ fn read_text(
     errors: &mut distinct::Distinct,
 ) -> io::Result<ControlFlow<()>> {
     let mut report = crash::CrashReport::default();
+    let mut genrules = bazel::Genrules::default();
     // A fingerprint is a hash of a message without its timestamps. These have been parsed.
     let mut known = HashSet::<u64>::default();
     scan::passages(input, &mut |passage| {
@@ -98,6 +100,7 @@ fn read_text(
         languages::add_imports(&text, &mut found);
         let is_report = report.annotate(&text, &mut found);
         let is_trace = trace::add_errors(&text, &mut found);
+        genrules.annotate(&text, &mut found);
         // In these three cases a line's meaning depends on lines that its fingerprint leaves out,
         // so a later line with the same fingerprint cannot be skipped.
         if !(was_wrapped || is_report || is_trace) {

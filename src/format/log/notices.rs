@@ -10,6 +10,7 @@ use crate::model::Runtime;
 phrases! {
     DUPLICATE_RPATH = plain("duplicate LC_RPATH '");
     DUPLICATE_DYLIB = plain("duplicate linked dylib '");
+    TOO_MANY_COMMANDS = plain("malformed mach-o: load commands size ");
     KILLED = opening("{Killed: 9}").scan_only();
     OPENMP = opening("{OMP: Error #15}: Initializing ").scan_only();
     IMPLEMENTED_IN_BOTH = opening(" {is implemented in both} ");
@@ -47,6 +48,8 @@ fn malformed_executable(text: &[u8]) -> Vec<Located> {
         r"|missing LC_UUID load command|missing LC_LOAD_DYLIB \([^)\n]*\)",
         // Any complaint that starts with `segment '__DATA'`, `__TEXT segment` or `load command`.
         r"|(?:segment '[^'\n]*'|__[A-Z_]+ segment|load commands?) [^/\n]*?",
+        // dyld2's limit on the size of the load commands.
+        "|", TOO_MANY_COMMANDS, r"\(\d+\) > \d+",
         r")(?: in (?<path_start>/)|(?m:$))",
     };
     parse_matches(regex, text, |found| {

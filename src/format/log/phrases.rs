@@ -29,7 +29,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 
-use super::{crash, dyld, glibc, languages, launches, musl, notices, reasons, trace};
+use super::{bazel, crash, dyld, glibc, languages, launches, musl, notices, reasons, trace};
 
 /// How many bytes on each side of a line break are searched for a phrase.
 const CONTEXT_BYTES: usize = 64;
@@ -192,6 +192,7 @@ pub fn all() -> impl Iterator<Item = Phrase> {
         trace::PHRASES,
         crash::PHRASES,
         glibc::PHRASES,
+        bazel::PHRASES,
     ];
     lists.into_iter().flatten().copied()
 }

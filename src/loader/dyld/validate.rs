@@ -17,6 +17,8 @@ const READ_WRITE: u32 = 3;
 const READ_EXECUTE: u32 = 5;
 /// The segment flag that makes it read-only once dyld has applied its fixups.
 const SG_READ_ONLY: u32 = 0x10;
+/// dyld2's limit, which a few hundred libraries with long names exceed.
+const MAX_COMMANDS_SIZE: u32 = 32768;
 const SECOND_UUID: &str = "too many LC_UUID load commands";
 
 /// Why dyld rejects the headers of `image`, if it does.
@@ -213,6 +215,14 @@ fn entry_problem(macho: &MachO) -> Option<&'static str> {
     }
 }
 
+/// Whether the load commands of `image` are too large for the dyld of this macOS version.
+pub fn has_too_many_commands(macos: Version, image: &Image) -> bool {
+    let is_too_large = image
+        .macho()
+        .is_some_and(|it| it.commands_size > MAX_COMMANDS_SIZE);
+    is_too_large && Policy(macos).is_dyld2()
+}
+
 /// R29: the first problem that dyld2 finds.
 fn dyld2_problem(macho: &MachO) -> Option<String> {
     if let Some(problem) = &macho.load_command_error {
@@ -222,8 +232,9 @@ fn dyld2_problem(macho: &MachO) -> Option<String> {
         return Some(SECOND_UUID.into());
     }
     let size = macho.commands_size;
-    if size > 32768 {
-        let problem = format!("malformed mach-o: load commands size ({size}) > 32768");
+    if size > MAX_COMMANDS_SIZE {
+        let problem =
+            format!("malformed mach-o: load commands size ({size}) > {MAX_COMMANDS_SIZE}");
         return Some(problem);
     }
     let Some(linkedit) = macho.segment("__LINKEDIT") else {

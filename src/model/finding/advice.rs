@@ -4,7 +4,9 @@
 //! The *client* is the file that needs the library, and the *target* is the simulated machine. The
 //! *tree* is the directory or package being checked.
 
-use super::{BuildChange, Install, InstallSource, ManglingDifference, Packer, RemoteStep};
+use super::{
+    BazelAdvice, BuildChange, Install, InstallSource, ManglingDifference, Packer, RemoteStep,
+};
 use crate::model::macho::Platform;
 use crate::model::{Arch, ArchiveKind, Change, Format, IgnoreReason, Name, Runtime, Version};
 
@@ -20,6 +22,8 @@ pub enum Advice {
     ByHand(ByHand),
     /// Change the build, which fixes the problem permanently.
     Build(BuildChange),
+    /// Change a Bazel BUILD file. This comes before any other advice.
+    Bazel(BazelAdvice),
     /// Do something on the machine that a log came from.
     Remote(RemoteStep),
 
@@ -88,6 +92,8 @@ pub enum Advice {
     AvoidNewerCalls,
     /// Relink the file with a current linker.
     LinkAgain,
+    /// Link fewer libraries dynamically, so that the load commands are within dyld2's limit.
+    LinkStatically,
     LinkSystemLibrary,
 
     // Change how the program is started.
@@ -302,7 +308,7 @@ impl Advice {
     }
 
     pub fn is_for_build(&self) -> bool {
-        matches!(self, Self::Build(_))
+        matches!(self, Self::Build(_) | Self::Bazel(_))
     }
 
     /// Whether to print the advice. An unverified manual change is hidden, unless it has a goal

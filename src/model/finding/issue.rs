@@ -26,6 +26,8 @@ pub enum Issue {
     WeakLibraryMissing,
     /// Whether the library is found depends on the host, which is unknown.
     DependsOnHost,
+    /// A Bazel target imports the file, and clients will not find it under the name that they copy.
+    ImportMisnamed,
     /// This loader rejects the file's headers.
     HeadersRejected(Runtime),
     /// dyld aborts after it has found every library.
@@ -388,6 +390,7 @@ impl Issue {
             | EmptyInsertion
             | AccessDenied(_)
             | DependsOnHost
+            | ImportMisnamed
             | InstalledSeparately
             | InterpreterMissing { .. } => Code::LibraryNotLoaded,
             LibrarySkipped(_) => Code::LibrarySkipped,

@@ -7,6 +7,7 @@
 //! is the program that opens a library with `dlopen`. An *audit* loads every binary in a directory.
 
 mod advice;
+mod bazel;
 mod build_change;
 mod cause;
 mod install;
@@ -18,6 +19,7 @@ mod seal;
 mod verdict;
 
 pub use advice::*;
+pub use bazel::*;
 pub use build_change::*;
 pub use cause::*;
 pub use install::*;

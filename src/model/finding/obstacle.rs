@@ -27,6 +27,8 @@ pub enum Obstacle {
     NeedsChecksumConsent(Name, Name),
     /// Editing this file needs `--edit-managed`.
     OwnedBy(Name, Manager),
+    /// Bazel's output leads to this source file. Editing it needs `--edit-managed`.
+    BazelSource(Name),
     /// This file is part of the OS, so only a copy can be repaired.
     BelongsToSystem(Name),
     /// The repair needs a symlink at this path, and the package may not preserve symlinks.
@@ -152,6 +154,7 @@ impl Obstacle {
             Self::NeedsCertificateConsent(_)
                 | Self::NeedsChecksumConsent(..)
                 | Self::OwnedBy(..)
+                | Self::BazelSource(_)
                 | Self::BelongsToSystem(_)
         )
     }

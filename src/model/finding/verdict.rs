@@ -132,7 +132,7 @@ impl Finding {
 
             // Libraries.
             NotLoaded(_) if self.hit_size_limit()                    => [UNREAD; 3],
-            NotLoaded(_) | MissingOnCleanMachine                     => [FAILED; 3],
+            NotLoaded(_) | MissingOnCleanMachine | ImportMisnamed    => [FAILED; 3],
             LibrarySkipped(Purpose::Insert)                          => [WARNING; 3],
             LibrarySkipped(_)                                        => [WARNING, WARNING, FAILED],
             UnknownSystemLibrary(_)                                  => [UNSURE,  UNSURE,  FAILED],

@@ -18,16 +18,19 @@ pub struct FixPrinter<'a> {
 }
 
 impl FixPrinter<'_> {
-    /// The fixes that apply to the existing files, with no rebuild. A command that follows `dyldoc
-    /// fix` is an alternative to it, and is labeled `or`.
+    /// The fixes that are not in the `build` row. A command that follows `dyldoc fix`, and anything
+    /// that follows a change to a BUILD file, is an alternative to it, and is labeled `or`.
     pub fn rows(&mut self, group: &Group) -> Vec<LabeledRow> {
         let fixes = group.findings.iter().flat_map(|finding| &finding.fixes);
-        let fixes = grouped(fixes.filter(|fix| !fix.at_source), |fix| &fix.summary);
+        let fixes = grouped(fixes.filter(|fix| !fix.is_in_build_row()), |fix| {
+            &fix.summary
+        });
         let mut rows = Vec::new();
         let mut follows_dyldoc_fix = false;
         for same in fixes.iter().take(MAX_FIXES) {
             let commands = distinct(same.iter().flat_map(|fix| &fix.commands));
-            let is_alternative = follows_dyldoc_fix && !commands.is_empty();
+            let follows_bazel = fixes[0][0].is_for_bazel && !rows.is_empty();
+            let is_alternative = follows_bazel || (follows_dyldoc_fix && !commands.is_empty());
             let label = if is_alternative { "or" } else { "fix" };
             follows_dyldoc_fix = same[0].runs_fix;
             rows.push(LabeledRow::new(label, self.lines(same[0], commands)));
@@ -97,6 +100,6 @@ pub fn all_packages(group: &Group) -> LabeledRow {
 /// The change to the build that fixes the problem permanently.
 pub fn build_row(group: &Group) -> LabeledRow {
     let mut fixes = group.findings.iter().flat_map(|finding| &finding.fixes);
-    let fix = fixes.find(|fix| fix.at_source);
+    let fix = fixes.find(|fix| fix.is_in_build_row());
     LabeledRow::new("build", fix.map(|fix| fix.summary.clone()))
 }

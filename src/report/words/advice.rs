@@ -5,7 +5,7 @@
 
 use super::names::FileNames;
 use super::shell::{self, Shell};
-use super::{builds, installing, list, logged, optional, system_name};
+use super::{bazel, builds, installing, list, logged, optional, system_name};
 use crate::model::*;
 
 pub struct Suggestion {
@@ -213,6 +213,12 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
 
         Install(source) => installing::source(source),
         Build(change) => builds::summary(change, names),
+        Bazel(advice) => bazel::summary(advice),
+        LinkStatically => {
+            "link the libraries statically, or combine them, so that there are fewer \
+            load commands (Bazel: linkstatic = True, or --dynamic_mode=off)"
+                .into()
+        }
         RenameShadowingLibrary(None) => {
             "remove the wrong copy of the library, which the loader finds first".into()
         }

@@ -259,6 +259,9 @@ fn sentence(
             "{file} will not find the optional (weakly linked) library {name} on a machine with \
              only the OS installed"
         ),
+        ImportMisnamed => format!(
+            "a program that links {file} will look for it as {name}, which Bazel does not provide"
+        ),
         NotOnEverySystem => format!("{file} needs {name}, which not every Linux system has"),
         LoadsFromOutside(library) => {
             format!("{file} loads {library} from outside the checked directory")

@@ -10,6 +10,7 @@
 //! Wrap a long literal with `\`, because rustfmt skips any expression that has an overlong line.
 
 pub mod advice;
+pub mod bazel;
 mod builds;
 pub mod causes;
 pub mod changes;

@@ -46,6 +46,10 @@ impl Display for Obstacle {
             OwnedBy(path, manager) => {
                 format!("{path} is managed by {manager}; pass --edit-managed to change it anyway")
             }
+            BazelSource(path) => format!(
+                "{path} is not one of Bazel's outputs, which only link to it; pass --edit-managed \
+                 to change it anyway"
+            ),
             BelongsToSystem(path) => {
                 format!("{path} is a system file; pass -o to write a fixed copy")
             }

@@ -1,17 +1,23 @@
 //! Builds shell commands for the user to paste. Every path and name in them is quoted.
 
 use crate::model::{ArchiveKind, FixCommand, ManualStep, Name, ToolRun};
+use crate::ops::Shortcut;
 
 /// The shell that the commands will be pasted into.
 #[derive(Clone, Default)]
 pub struct Shell {
     /// The working directory. Paths inside it are written as relative paths.
     pub dir: Option<Name>,
+    /// Paths under these directories are written through Bazel's symlinks to them.
+    pub shortcuts: Vec<Shortcut>,
 }
 
 impl Shell {
     /// Quotes a path on this machine as one shell word.
     pub fn word(&self, path: &Name) -> String {
+        if let Some(short) = Shortcut::apply(&self.shortcuts, path) {
+            return argument(&short);
+        }
         // A relative path that starts with a dash would be mistaken for an option.
         if let Some(dir) = &self.dir
             && let Some(relative) = path.inside(dir)

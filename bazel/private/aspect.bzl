@@ -1,0 +1,113 @@
+"""`dyldoc_aspect`."""
+
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load(":common.bzl", "is_shared_library", "rule_option", "runfiles_of", "runfiles_path", "runfiles_symlinks")
+load(":genrule.bzl", "WRAPPED_COMMAND")
+load(":toolchain.bzl", "TOOLCHAIN")
+
+visibility("//...")
+
+_ReachedInfo = provider(fields = {
+    "reports": "A depset of the reports on the target and on everything that it depends on.",
+    "linker_inputs": "A depset of their `LinkerInput`s, which say where each `_solib` symlink leads.",
+})
+
+# These are started by scripts, and have large runfiles. Their native libraries are checked as targets of their own.
+_SCRIPT_RULES = ("py_", "java_", "js_", "kt_jvm_", "scala_", "dyldoc_test", "dyldoc_program")
+
+# The arguments are the report and then the command.
+_SCRIPT = '"${@:2}" >"$1" || { echo "$(<"$1")" >&2; exit 1; }'
+
+def _binaries(target, rule):
+    """The programs and shared libraries that the target makes. A prebuilt library is checked in its clients."""
+    if "no-dyldoc" in getattr(rule.attr, "tags", []) or rule.kind.startswith(_SCRIPT_RULES):
+        return []
+    info = target[DefaultInfo]
+    if rule.kind.endswith("shared_library"):
+        files = [file for file in info.files.to_list() if is_shared_library(file)]
+    else:
+        files = [info.files_to_run.executable] if info.files_to_run and info.files_to_run.executable else []
+    return [file for file in files if not file.is_source and file.owner == target.label]
+
+def _repaired_attributes(rule):
+    """The attributes that name binaries which are known not to load without the rule."""
+    if rule.kind in ("dyldoc_cc_import", "dyldoc_fixed_copy"):
+        return ["src", "shared_library", "libraries"]
+    is_wrapped = rule.kind == "genrule" and WRAPPED_COMMAND in (rule.attr.cmd, rule.attr.cmd_bash)
+    return ["tools", "toolchains"] if is_wrapped else []
+
+def _dependencies(rule):
+    """The aspect's results on the targets that the user named. A private attribute may hold tools that are never built."""
+    skipped, found = _repaired_attributes(rule), []
+    for name in dir(rule.attr):
+        if name.startswith("_") or name in skipped:
+            continue
+        value = getattr(rule.attr, name, None)
+        values = value if type(value) == "list" else value.keys() + value.values() if type(value) == "dict" else [value]
+        found.extend([item[_ReachedInfo] for item in values if type(item) == "Target" and _ReachedInfo in item])
+    return found
+
+def _origins(linker_input):
+    """Manifest lines that say where the `_solib` symlinks lead. dyld expands @loader_path from there."""
+    lines = []
+    for library in linker_input.libraries:
+        link, real = library.dynamic_library, library.resolved_symlink_dynamic_library
+        if link and real:
+            lines.append("origin\t{}\t{}".format(link.path, real.path))
+            beside = [file for file in linker_input.additional_inputs if file.dirname == link.dirname]
+            lines.extend(["origin\t{}\t{}/{}".format(file.path, real.dirname, file.basename) for file in beside])
+    return lines
+
+def _runfile(top, path, file):
+    return ["file\t{0}\t{0}".format(file.path), "link\t{}/{}\t{}".format(top, path, file.path)]
+
+def _manifest(ctx, binary, runfiles, linker_inputs):
+    """Lists the inputs as `bazel run` would lay them out. Bazel expands the lists only when the action runs."""
+    top, names = binary.path + ".runfiles", struct(workspace_name = ctx.workspace_name)
+    lines = ctx.actions.args().set_param_file_format("multiline").use_param_file("--bazel-inputs=%s", use_always = True)
+    lines.add_all(runfiles.files, map_each = lambda file: _runfile(top, runfiles_path(names, file.short_path), file), allow_closure = True)
+    for path, file in runfiles_symlinks(ctx, runfiles).items():
+        lines.add_all(_runfile(top, path, file))
+    return lines.add_all(linker_inputs, map_each = _origins)
+
+def _environment(target, ctx):
+    variables = dict(target[RunEnvironmentInfo].environment) if RunEnvironmentInfo in target else {}
+    if ctx.rule.kind.endswith("_test"):
+        variables = ctx.configuration.test_env | variables
+    return ["--env={}={}".format(name, value) for name, value in variables.items() if name.startswith(("LD_", "DYLD_"))]
+
+def _check(target, ctx, binary, linker_inputs):
+    """Registers the action that checks one binary, and returns its report."""
+    report = ctx.actions.declare_file(binary.basename + ".dyldoc.txt", sibling = binary)
+    dyldoc, config = ctx.toolchains[TOOLCHAIN].binary, ctx.file._config
+    runfiles = runfiles_of(ctx, target).merge(ctx.runfiles([binary]))
+    kind = "cc" if ctx.rule.kind.startswith("cc_") else "other"
+    command = [report.path, dyldoc.path, "check", rule_option(kind, target.label), "--config=" + config.path]
+    command += ["--clean-env", "--cwd={}.runfiles/{}".format(binary.path, ctx.workspace_name)] + _environment(target, ctx)
+    ctx.actions.run_shell(
+        command = _SCRIPT,
+        arguments = command + [binary.path, _manifest(ctx, binary, runfiles, linker_inputs)],
+        inputs = depset([config] + runfiles_symlinks(ctx, runfiles).values(), transitive = [runfiles.files]),
+        tools = [dyldoc],
+        outputs = [report],
+        mnemonic = "DyldocCheck",
+        progress_message = "Checking that %{label} loads",
+        toolchain = TOOLCHAIN,
+    )
+    return report
+
+def _dyldoc_aspect(target, ctx):
+    reached = _dependencies(ctx.rule)
+    own = [target[CcInfo].linking_context.linker_inputs] if CcInfo in target else []
+    linker_inputs = depset(transitive = own + [info.linker_inputs for info in reached])
+    reports = [_check(target, ctx, binary, linker_inputs) for binary in _binaries(target, ctx.rule)]
+    reports = depset(reports, transitive = [info.reports for info in reached])
+    return [_ReachedInfo(reports = reports, linker_inputs = linker_inputs), OutputGroupInfo(dyldoc = reports)]
+
+dyldoc_aspect = aspect(
+    _dyldoc_aspect,
+    doc = "Checks that each program and shared library loads with its declared inputs. The output group is `dyldoc`.",
+    attr_aspects = ["*"],
+    attrs = {"_config": attr.label(default = "//:config", allow_single_file = True)},
+    toolchains = [TOOLCHAIN],
+)

@@ -1,0 +1,81 @@
+"""`dyldoc_cc_import`."""
+
+load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load(":common.bzl", "EXCLUDE", "is_shared_library", "library_files", "runfiles_of")
+load(":repair.bzl", "CC_TOOLCHAIN", "CopiesInfo", "copies_aspect", "declare_copies", "find_cc", "link_copies", "originals_of", "repair")
+load(":toolchain.bzl", "TOOLCHAIN")
+
+visibility("//...")
+
+def _include_directories(ctx):
+    """As in cc_import, each of `includes` is relative to the package, in the sources and in the outputs."""
+    directories = []
+    for include in ctx.attr.includes:
+        parts = [ctx.label.workspace_root, ctx.label.package, include]
+        directory = "/".join([part for part in parts if part]) or "."
+        directories.extend([directory, ctx.bin_dir.path + "/" + directory])
+    return directories
+
+def _dyldoc_cc_import(ctx):
+    files = depset([ctx.file.shared_library] + library_files(ctx.attr.libraries)).to_list()
+    copies = declare_copies(ctx, files)
+    for file in files:
+        if not is_shared_library(file):
+            fail("{} is not named like a shared library (.so, .so.1 or .dylib)".format(file.short_path))
+    cc = find_cc(ctx)
+    linking_context, links = link_copies(
+        ctx,
+        cc,
+        copies,
+        linkopts = [ctx.expand_make_variables("linkopts", flag, {}) for flag in ctx.attr.linkopts],
+        static_library = ctx.file.static_library,
+        pic_static_library = ctx.file.pic_static_library,
+        alwayslink = ctx.attr.alwayslink,
+    )
+    repair(ctx, files, copies, ctx.attr.deps, links[0])
+    compilation_context, _ = cc_common.compile(
+        name = ctx.label.name,
+        public_hdrs = ctx.files.hdrs,
+        system_includes = _include_directories(ctx),
+        defines = ctx.attr.defines,
+        include_prefix = ctx.attr.include_prefix,
+        strip_include_prefix = ctx.attr.strip_include_prefix,
+        compilation_contexts = [dep[CcInfo].compilation_context for dep in ctx.attr.deps],
+        **cc
+    )
+    own = CcInfo(compilation_context = compilation_context, linking_context = linking_context)
+    runfiles = ctx.runfiles(links[1:]).merge_all(
+        [runfiles_of(ctx, target) for target in ctx.attr.data] +
+        [dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps if dep[DefaultInfo].default_runfiles],
+    )
+    return [
+        DefaultInfo(files = depset(copies), runfiles = runfiles),
+        cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [dep[CcInfo] for dep in ctx.attr.deps]),
+        CopiesInfo(originals = originals_of(ctx.attr.deps, [(links[0], files[0])])),
+    ]
+
+dyldoc_cc_import = rule(
+    _dyldoc_cc_import,
+    doc = "A `cc_import` of a copy of a prebuilt shared library, repaired so that its clients can load it.",
+    attrs = {
+        "shared_library": attr.label(doc = "The library.", allow_single_file = True, mandatory = True),
+        "libraries": attr.label_list(doc = "Libraries that only this one needs. They are copied with it.", allow_files = True),
+        "deps": attr.label_list(doc = "C++ targets that it needs, and clients link too.", providers = [CcInfo], aspects = [copies_aspect]),
+        "exclude": EXCLUDE,
+        # These are as in cc_import and cc_library.
+        "alwayslink": attr.bool(),
+        "data": attr.label_list(allow_files = True),
+        "defines": attr.string_list(),
+        "hdrs": attr.label_list(allow_files = True),
+        "include_prefix": attr.string(),
+        "includes": attr.string_list(),
+        "linkopts": attr.string_list(),
+        "pic_static_library": attr.label(allow_single_file = True),
+        "static_library": attr.label(allow_single_file = True),
+        "strip_include_prefix": attr.string(),
+    },
+    fragments = ["cpp"],
+    provides = [CcInfo],
+    toolchains = [TOOLCHAIN, CC_TOOLCHAIN],
+)

@@ -1,0 +1,48 @@
+//! `dyldoc bazel-copy`: the action of the Bazel rules that repair a copy. Only they call it.
+
+use std::path::PathBuf;
+
+use super::options::{self, BazelRuleArgs};
+use super::{CliError, Status, output};
+use crate::model::Name;
+use crate::ops::{self, Answer, Diagnosis, Options, SharedDependency};
+
+#[derive(clap::Args)]
+pub struct BazelCopyArgs {
+    /// The main binary, and the libraries that go beside it
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// An empty directory for the copies
+    #[arg(long, value_name = "DIR")]
+    into: PathBuf,
+    /// A library that clients link too, and its path from the copies at run time
+    #[arg(long, num_args = 2, value_names = ["FILE", "PATH"])]
+    dep: Vec<PathBuf>,
+    /// Assume that end users install this library
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<String>,
+    #[command(flatten)]
+    rule: BazelRuleArgs,
+}
+
+pub fn run(args: BazelCopyArgs) -> Result<Status, CliError> {
+    let options = Options {
+        exclude: args.exclude,
+        bazel_rule: args.rule.bazel_rule,
+        ..Options::default()
+    };
+    let deps = Vec::from_iter(args.dep.chunks(2).map(|pair| SharedDependency {
+        original: pair[0].clone(),
+        link: Name::from_os(&pair[1]),
+    }));
+    let report = ops::bazel_copy(&args.files, &deps, &args.into, &options)?;
+    let status = Status::from(&report);
+    if status != Status::Success {
+        let answer = Answer::AfterRepair;
+        let mut style = options::error_style(&options, &[]);
+        // The directory is gone by the time that anyone reads this.
+        style.shown_from = args.into.canonicalize().ok().map(Name::from_os);
+        output::eprint_diagnosis(&Diagnosis { report, answer }, &style);
+    }
+    Ok(status)
+}

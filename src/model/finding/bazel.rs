@@ -1,0 +1,67 @@
+//! Advice in Bazel's terms. The next build replaces any output that is edited, so the fix that
+//! lasts is a change to a BUILD file. Targets are named by their labels, such as `//app:gen`.
+
+use crate::model::Name;
+
+/// The target whose action or test has started dyldoc.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BazelRule {
+    pub kind: RuleKind,
+    pub label: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuleKind {
+    /// A C++ target that is being checked.
+    Cc,
+    /// Any other target that is being checked.
+    Other,
+    /// A `dyldoc_genrule`.
+    Genrule,
+    /// A `dyldoc_fixed_copy` or `dyldoc_cc_import`.
+    Copy,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BazelAdvice {
+    pub change: BazelChange,
+    /// The file name of the library that does not load, if the problem is about one.
+    pub library: Option<Name>,
+    /// The target that has that library, if it is known.
+    pub provider: Option<Name>,
+    /// The library is there, but is not shipped, so leaving it to users is an alternative.
+    pub may_exclude: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum BazelChange {
+    /// Change this genrule to a `dyldoc_genrule`.
+    WrapGenrule(Name),
+    /// Add the library to `libraries` of this target, which is one of dyldoc's rules.
+    AddToLibraries(Name),
+    /// Change this import to a `dyldoc_cc_import`, which corrects the name that clients record.
+    RepairImportName { import: Name, file: Name },
+    /// Change this import to a `dyldoc_cc_import`, and give it the library that it needs.
+    RepairImport(Name),
+    /// Link this library, which Bazel builds, with its own file name as install name or soname.
+    UseFileName(Name),
+    /// Add an rpath to the `linkopts` of a target.
+    AddRpath { target: Name, rpath: Name },
+    /// Make the library a dependency of this C++ target, if it is known.
+    DependOnImport(Option<Name>),
+    /// Use a `dyldoc_fixed_copy` of this target.
+    FixedCopy(Name),
+    /// Link this target's libraries statically, if it is known.
+    LinkStatically(Option<Name>),
+}
+
+impl From<BazelChange> for BazelAdvice {
+    fn from(change: BazelChange) -> Self {
+        Self {
+            change,
+            library: None,
+            provider: None,
+            may_exclude: false,
+        }
+    }
+}

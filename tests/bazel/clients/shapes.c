@@ -1,0 +1,3 @@
+#include "vendor/include/map.h"
+
+int shapes(void) { return map(); }
