@@ -123,6 +123,7 @@ conda_prefix cctools cctools_osx-arm64=1030.6.3 ld64_osx-arm64=956.6
 conda_prefix glibc-2.17 sysroot_linux-64=2.17
 conda_prefix glibc-2.34 sysroot_linux-64=2.34
 conda_prefix bazel bazel=9.0.0
+conda_prefix bazel-7 bazel=7.7.1
 conda_prefix actionlint actionlint=1.7.12
 conda_prefix apple-rust rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0
 

@@ -28,6 +28,8 @@ PLACEHOLDERS = {
     "bazel_skylib/bzl_library.bzl": "def bzl_library(name, **_):\n    native.filegroup(name = name)\n",
     "rules_license/rules/BUILD": "",
     "rules_license/rules/license.bzl": "def license(name, **_):\n    native.filegroup(name = name)\n",
+    "rules_python/python/BUILD": "",
+    "rules_python/python/defs.bzl": "def py_binary(name, **_):\n    native.filegroup(name = name)\n\npy_test = py_binary\n",
     "rules_shell/shell/BUILD": "",
     "rules_shell/shell/sh_binary.bzl": "def sh_binary(name, srcs, **_):\n    native.alias(name = name, actual = srcs[0])\n",
 }
@@ -82,7 +84,7 @@ def bazelrc(directory: Path, is_bazel_7: bool) -> str:
     ]
     if is_bazel_7:
         lines += ["common --noenable_workspace", "common:workspace --enable_workspace --noenable_bzlmod"]
-        for name in ("bazel_skylib", "rules_cc", "rules_license"):
+        for name in ("bazel_skylib", "rules_cc", "rules_license", "rules_python"):
             lines.append(f"common:workspace '--override_repository={name}={directory}/src/{name}'")
     else:
         lines.append("common --incompatible_autoload_externally=")

@@ -49,14 +49,8 @@ def _dependencies(rule):
 
 def _origins(linker_input):
     """Manifest lines that say where the `_solib` symlinks lead. dyld expands @loader_path from there."""
-    lines = []
-    for library in linker_input.libraries:
-        link, real = library.dynamic_library, library.resolved_symlink_dynamic_library
-        if link and real:
-            lines.append("origin\t{}\t{}".format(link.path, real.path))
-            beside = [file for file in linker_input.additional_inputs if file.dirname == link.dirname]
-            lines.extend(["origin\t{}\t{}/{}".format(file.path, real.dirname, file.basename) for file in beside])
-    return lines
+    pairs = [(library.dynamic_library, library.resolved_symlink_dynamic_library) for library in linker_input.libraries]
+    return ["origin\t{}\t{}".format(link.path, real.path) for link, real in pairs if link and real]
 
 def _runfile(top, path, file):
     return ["file\t{0}\t{0}".format(file.path), "link\t{}/{}\t{}".format(top, path, file.path)]
@@ -82,7 +76,7 @@ def _check(target, ctx, binary, linker_inputs):
     dyldoc, config = ctx.toolchains[TOOLCHAIN].binary, ctx.file._config
     runfiles = runfiles_of(ctx, target).merge(ctx.runfiles([binary]))
     kind = "cc" if ctx.rule.kind.startswith("cc_") else "other"
-    command = [report.path, dyldoc.path, "check", rule_option(kind, target.label), "--config=" + config.path]
+    command = [report.path, dyldoc.path, "check", "--quiet", rule_option(kind, target.label), "--config=" + config.path]
     command += ["--clean-env", "--cwd={}.runfiles/{}".format(binary.path, ctx.workspace_name)] + _environment(target, ctx)
     ctx.actions.run_shell(
         command = _SCRIPT,

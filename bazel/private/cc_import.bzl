@@ -9,13 +9,13 @@ load(":toolchain.bzl", "TOOLCHAIN")
 visibility("//...")
 
 def _include_directories(ctx):
-    """As in cc_import, each of `includes` is relative to the package, in the sources and in the outputs."""
+    """Each of `includes` is relative to the package. In Bazel 7's cc_import it is relative to the execution root."""
     directories = []
     for include in ctx.attr.includes:
         parts = [ctx.label.workspace_root, ctx.label.package, include]
         directory = "/".join([part for part in parts if part]) or "."
         directories.extend([directory, ctx.bin_dir.path + "/" + directory])
-    return directories
+    return directories + ctx.attr.includes
 
 def _dyldoc_cc_import(ctx):
     files = depset([ctx.file.shared_library] + library_files(ctx.attr.libraries)).to_list()
@@ -24,7 +24,7 @@ def _dyldoc_cc_import(ctx):
         if not is_shared_library(file):
             fail("{} is not named like a shared library (.so, .so.1 or .dylib)".format(file.short_path))
     cc = find_cc(ctx)
-    linking_context, links = link_copies(
+    linking_context, link = link_copies(
         ctx,
         cc,
         copies,
@@ -33,7 +33,7 @@ def _dyldoc_cc_import(ctx):
         pic_static_library = ctx.file.pic_static_library,
         alwayslink = ctx.attr.alwayslink,
     )
-    repair(ctx, files, copies, ctx.attr.deps, links[0])
+    repair(ctx, files, copies, ctx.attr.deps, link)
     compilation_context, _ = cc_common.compile(
         name = ctx.label.name,
         public_hdrs = ctx.files.hdrs,
@@ -45,14 +45,14 @@ def _dyldoc_cc_import(ctx):
         **cc
     )
     own = CcInfo(compilation_context = compilation_context, linking_context = linking_context)
-    runfiles = ctx.runfiles(links[1:]).merge_all(
+    runfiles = ctx.runfiles().merge_all(
         [runfiles_of(ctx, target) for target in ctx.attr.data] +
         [dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps if dep[DefaultInfo].default_runfiles],
     )
     return [
         DefaultInfo(files = depset(copies), runfiles = runfiles),
         cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [dep[CcInfo] for dep in ctx.attr.deps]),
-        CopiesInfo(originals = originals_of(ctx.attr.deps, [(links[0], files[0])])),
+        CopiesInfo(originals = originals_of(ctx.attr.deps, [(link, files[0])])),
     ]
 
 dyldoc_cc_import = rule(

@@ -36,8 +36,8 @@ def linked_libraries(target):
     return [library for input in inputs for library in input.libraries if library.dynamic_library]
 
 def imported_libraries(target):
-    """The `_solib` symlinks of those that are prebuilt. Clients usually take the static form of the others."""
-    return [library.dynamic_library for library in linked_libraries(target) if not (library.objects or library.pic_objects)]
+    """Those of them that are prebuilt. Clients usually take the static form of the others."""
+    return [library for library in linked_libraries(target) if not (library.objects or library.pic_objects)]
 
 def runfiles_of(ctx, target):
     """The target's files and runfiles together."""

@@ -29,14 +29,13 @@ def _dyldoc_fixed_copy(ctx):
     # The libraries stay in the runfiles as well, for other programs there.
     names = {file.basename: True for file in files}
     providers = [FixedCopyInfo(replaced = [file for file in data if file.basename in names])]
-    links = []
     cc = find_cc(ctx) if all([is_shared_library(copy) for copy in copies]) else None
     if cc:
-        linking_context, links = link_copies(ctx, cc, copies)
+        linking_context, link = link_copies(ctx, cc, copies)
         headers = src[CcInfo].compilation_context if CcInfo in src else None
         providers.append(CcInfo(compilation_context = headers, linking_context = linking_context))
-        providers.append(CopiesInfo(originals = depset([(links[0], main)])))
-    runfiles = ctx.runfiles(copies + links[1:] + data, symlinks = runfiles.symlinks, root_symlinks = runfiles.root_symlinks)
+        providers.append(CopiesInfo(originals = depset([(link, main)])))
+    runfiles = ctx.runfiles(copies + data, symlinks = runfiles.symlinks, root_symlinks = runfiles.root_symlinks)
     return [DefaultInfo(executable = copies[0], files = depset(copies), runfiles = runfiles)] + providers
 
 dyldoc_fixed_copy = rule(

@@ -68,7 +68,7 @@ def repair(ctx, files, copies, deps = [], solib_link = None):
     arguments.extend(["--exclude=" + pattern for pattern in ctx.attr.exclude])
     originals = dict(originals_of(deps).to_list())
     inputs = list(files)
-    for link in depset([link for dep in deps for link in imported_libraries(dep)]).to_list():
+    for link in depset([library.dynamic_library for dep in deps for library in imported_libraries(dep)]).to_list():
         original = originals.get(link, link)
         inputs.append(original)
         arguments.extend(["--dep", "./" + original.path, _relative(link.path, solib_link.dirname)])
@@ -101,8 +101,9 @@ def find_cc(ctx):
 def link_copies(ctx, cc, copies, linkopts = [], **static):
     """Makes the first copy a library to link.
 
-    Clients do not link the others, which may be plug-ins. Their symlinks go in the same `_solib` directory as the first
-    one's, where `$ORIGIN` finds them, both for the linker and in runfiles.
+    Clients must not link the others, which may be plug-ins, but every rule that reads CcInfo must ship them. So each is
+    a library whose interface, the file that the linker reads in its place, is the first copy. All their symlinks go in
+    one `_solib` directory, where `$ORIGIN` finds them.
 
     Args:
       ctx: The rule's context.
@@ -112,14 +113,20 @@ def link_copies(ctx, cc, copies, linkopts = [], **static):
       **static: The arguments of `create_library_to_link` for a static alternative.
 
     Returns:
-      The linking context, and the symlink to each copy.
+      The linking context, and the symlink to the first copy.
     """
     main = cc_common.create_library_to_link(dynamic_library = copies[0], **(cc | static))
-    others = [cc_common.create_library_to_link(dynamic_library = copy, **cc).dynamic_library for copy in copies[1:]]
+    interface = copies[0]
+    if copies[1:] and interface.extension not in ("so", "dylib"):
+        # An interface may not have a version at the end of its name.
+        interface = ctx.actions.declare_file(interface.basename + ".so", sibling = interface)
+        ctx.actions.symlink(output = interface, target_file = copies[0])
+    others = [cc_common.create_library_to_link(dynamic_library = copy, interface_library = interface, **cc) for copy in copies[1:]]
     linker_input = cc_common.create_linker_input(
         owner = ctx.label,
-        libraries = depset([main]),
+        libraries = depset([main] + others),
         user_link_flags = linkopts,
-        additional_inputs = depset(others),
+        # GNU ld reads the dependencies of what it links.
+        additional_inputs = depset([library.dynamic_library for library in others]),
     )
-    return cc_common.create_linking_context(linker_inputs = depset([linker_input])), [main.dynamic_library] + others
+    return cc_common.create_linking_context(linker_inputs = depset([linker_input])), main.dynamic_library

@@ -30,9 +30,11 @@ def _path(ctx, file):
 
 def _step(ctx, target, manifest):
     """Writes the manifest of one target. Returns the command that checks it, and the files that it reads."""
-    imports = imported_libraries(target)
+    libraries = imported_libraries(target)
+    imports = [library.dynamic_library for library in libraries if not library.interface_library]
     runfiles = runfiles_of(ctx, target)
-    files = {_path(ctx, file): file for file in runfiles.files.to_list() + imports} | runfiles_symlinks(ctx, runfiles)
+    files = runfiles.files.to_list() + [library.dynamic_library for library in libraries]
+    files = {_path(ctx, file): file for file in files} | runfiles_symlinks(ctx, runfiles)
     if not files:
         fail("{} has no files to check".format(target.label))
     lines = [("file", path, _path(ctx, file)) for path, file in files.items()] + [("import", _path(ctx, file)) for file in imports]
@@ -48,6 +50,9 @@ def _step(ctx, target, manifest):
     return " ".join(["check"] + [quote(word) for word in words]), files.values() + [manifest]
 
 def _dyldoc_test(ctx):
+    # `allow_empty = False` would also reject a cc_import, which has no files of its own.
+    if not ctx.attr.targets:
+        fail("targets must not be empty")
     dyldoc = ctx.exec_groups["test"].toolchains[TOOLCHAIN].binary
     needed, steps = [dyldoc], []
     for index, target in enumerate(ctx.attr.targets):
@@ -64,7 +69,7 @@ dyldoc_test = rule(
     _dyldoc_test,
     doc = "Runs `dyldoc check --portable` on each target with its runfiles. `args` are further options for `check`.",
     attrs = {
-        "targets": attr.label_list(doc = "What to check.", allow_files = True, allow_empty = False, mandatory = True),
+        "targets": attr.label_list(doc = "What to check.", allow_files = True, mandatory = True),
         "exclude": EXCLUDE,
     },
     # Bazel's own group would need an execution platform that can run the targets. This test only reads them.

@@ -14,7 +14,8 @@ use crate::loader::{Machine, Subject};
 use crate::model::BazelChange::*;
 use crate::model::log::{LogKind, LoggedError};
 use crate::model::*;
-use crate::package::bazel;
+use crate::package::{bazel, owner_of};
+use crate::vfs::Case;
 
 /// Where a file comes from. Each variant holds the label of its target.
 enum Source {
@@ -29,14 +30,35 @@ pub fn advise(sim: Simulation, findings: &mut [Finding]) {
     }
     for finding in findings {
         if let Some(advice) = advice_for(sim, finding) {
+            if let RepairImportName { file, .. } | UseFileName(file) = &advice.change {
+                blame_name(sim, finding, file);
+            }
             lead_with(finding, advice);
         }
     }
 }
 
+/// Explains that the library's own name is at fault, and offers to change it in a source file.
+fn blame_name(sim: Simulation, finding: &mut Finding, file: &Name) {
+    if let Some(cause) = finding.causes.first_mut() {
+        let (code, file, format) = (cause.code(), file.clone(), sim.graph.context.format);
+        *cause = Cause::MisnamedInBazel { code, file, format };
+    }
+    if let Some(library) = finding.library.as_ref().and_then(|path| sim.file(path))
+        && !bazel::is_output(&library.path)
+        && owner_of(sim.target(), &library.path).is_none()
+        && let Some(local) = sim.local_path(&library.path)
+    {
+        let name = sim.loader.rpath_name_for(file);
+        finding
+            .advice
+            .push(Advice::SetLibraryName { file: local, name });
+    }
+}
+
 /// The advice replaces any that is about builds in general.
 fn lead_with(finding: &mut Finding, advice: BazelAdvice) {
-    let is_replaced = |old: &Advice| old.is_for_build() || *old == Advice::LinkStatically;
+    let is_replaced = |old: &Advice| matches!(old, Advice::Build(_) | Advice::LinkStatically);
     finding.advice.retain(|old| !is_replaced(old));
     finding.advice.insert(0, Advice::Bazel(advice));
 }
@@ -125,22 +147,37 @@ fn source_of(sim: Simulation, node: NodeId) -> Option<Source> {
     if let Some(import) = bazel::label_in(opened).or_else(|| bazel::label_in(path)) {
         return Some(Source::Import(import));
     }
-    let rpaths = sim.graph.nodes[node].rpaths();
-    let is_linked_by_bazel = rpaths.iter().any(|it| bazel::solib_dir(it).is_some());
     let is_subject = *path == sim.graph.context.subject;
     match &sim.scope.bazel_rule {
         Some(rule) if rule.kind == RuleKind::Cc && is_subject => {
             Some(Source::CcRules(rule.label.clone()))
         }
         Some(rule) if rule.kind == RuleKind::Other => Some(Source::Other(rule.label.clone())),
-        _ if is_linked_by_bazel => bazel::label_of(path).map(Source::CcRules),
+        _ if is_linked_by_cc_rules(sim, node) => {
+            bazel::label_in_workspace(sim.target(), path).map(Source::CcRules)
+        }
         // A copy of the subject can take along the libraries that it loads.
         _ if is_subject || !sim.loader.is_system(path) => {
-            let label = bazel::label_of(subject_in_output(sim)?)?;
+            let label = bazel::label_in_workspace(sim.target(), subject_in_output(sim)?)?;
             Some(Source::Other(label))
         }
         _ => None,
     }
+}
+
+/// Whether a file reaches a `_solib*` directory by a name or an rpath, or would with the right
+/// token. A copy that some other rule has put elsewhere does not.
+fn is_linked_by_cc_rules(sim: Simulation, node: NodeId) -> bool {
+    let file = &sim.graph.nodes[node];
+    let names = file.image.iter().flat_map(|image| image.dependency_names());
+    let mut paths = file.rpaths().iter().chain(names);
+    paths.any(|path| {
+        let corrected = sim.loader.correct_origin_token(path).map(|(_, it)| it);
+        bazel::solib_dir(path).is_some()
+            && sim
+                .expand_absolute(node, corrected.as_ref().unwrap_or(path))
+                .is_some_and(|it| sim.target().lookup(&it, Case::Exact).is_ok())
+    })
 }
 
 /// The symlink in a `_solib*` directory to the library that was found, if there is one.
@@ -196,18 +233,22 @@ pub fn advise_on_libraries(rule: &BazelRule, findings: &mut [Finding]) {
             lead_with(finding, advice);
         }
     }
-    drop_file_edits(findings);
+    drop_commands(findings);
 }
 
-/// Removes the advice to change files, for an action whose files are gone when it ends.
-pub fn drop_file_edits(findings: &mut [Finding]) {
+/// Removes what cannot be followed inside an action: its files are gone when it ends, and its
+/// command line is not the user's.
+pub fn drop_commands(findings: &mut [Finding]) {
     use Advice::*;
     for finding in findings {
+        finding.notes.retain(|note| *note != Note::HostCouldSupply);
         finding.advice.retain(|advice| {
-            !matches!(
-                advice,
-                ByHand(_) | TryFix | ChooseAmong(_) | PassHostOrPreload
-            ) && !matches!(advice, Bundle | MakeRelative | RemoveRpaths | CopyIntoDir)
+            !advice.is_search()
+                && !matches!(
+                    advice,
+                    ByHand(_) | TryFix | ChooseAmong(_) | PassHostOrPreload
+                )
+                && !matches!(advice, Bundle | MakeRelative | RemoveRpaths | CopyIntoDir)
         });
     }
 }

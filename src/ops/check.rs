@@ -111,6 +111,6 @@ fn audit_for_bazel(
     } = session;
     let mut report = audit::audit(machine, process, scope, inventory, question).report;
     report.add(bazel::check_imports(machine, bazel_imports, rule));
-    bazel::drop_file_edits(&mut report.findings);
+    bazel::drop_commands(&mut report.findings);
     report
 }

@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 
 use super::LibraryName;
 use crate::model::Name;
-use crate::vfs::Target;
+use crate::vfs::{Case, Target};
 
 /// Whether a path is in the output of a build, which the next build may replace.
 pub fn is_output(path: &Name) -> bool {
@@ -96,6 +96,35 @@ pub fn label_of(path: &Name) -> Option<Name> {
     let (name, package) = rest.split_last()?;
     let label = Name::concat(&[b"@", repository, b"//", &package.join(&b'/'), b":", name]);
     Some(as_written(&label))
+}
+
+/// Like [`label_of`], but looks for the package's BUILD file, since a target's name may have
+/// slashes. The execution root has symlinks to the sources.
+pub fn label_in_workspace(target: &Target, path: &Name) -> Option<Name> {
+    let guess = label_of(path)?;
+    let (Some(top), Some(rest)) = (execroot(path), guess.strip_prefix(b"//")) else {
+        return Some(guess);
+    };
+    let file = top.join(rest.replacen(":", "/", 1)).normalized();
+    let is_package = |dir: &Name| {
+        ["BUILD", "BUILD.bazel"]
+            .iter()
+            .any(|it| target.file(&dir.join(it), Case::Exact).is_some())
+    };
+    let Some(package) = file
+        .ancestors()
+        .take_while(|dir| dir.is_under(&top))
+        .find(is_package)
+    else {
+        return Some(guess);
+    };
+    let inside = package.inside(&top).unwrap_or_default();
+    Some(Name::concat(&[
+        b"//",
+        &inside,
+        b":",
+        &file.inside(&package)?,
+    ]))
 }
 
 /// Gives a label the `@`s that a BUILD file needs: none for the main repository, and two for a

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::words::{bazel, list, shell};
+use super::words::shell::Shell;
+use super::words::{bazel, list};
 use crate::loader;
 use crate::model::Name;
 use crate::ops::run::{PermanentFix, RunRemark, Start};
@@ -51,7 +52,7 @@ pub fn remark(start: &Start) -> Option<String> {
 fn permanent_fix(fix: &PermanentFix) -> String {
     match fix {
         PermanentFix::InBazel(advice) => bazel::summary(advice),
-        PermanentFix::Fix(command) => format!("run: {}", shell::fix(command)),
+        PermanentFix::Fix(command) => format!("run: {}", Shell::default().fix(command)),
         PermanentFix::Link(runtime) => format!(
             "link the program with an rpath relative to {}; `dyldoc why` has the details",
             loader::for_runtime(*runtime).constants().origin

@@ -12,9 +12,7 @@ use super::words::installing::{InstallCommand, installation};
 use super::words::names::FileNames;
 use super::words::shell::Shell;
 use super::words::{advice, causes, issues, notes, requirements, search};
-use crate::model::{
-    self, Advice, Code, ImageEntry, Impact, InstallSource, Name, Provider, Severity, Verdict,
-};
+use crate::model::{self, Advice, Code, ImageEntry, Impact, Name, Severity, Verdict};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct WordedReport {
@@ -147,11 +145,8 @@ pub enum FixGrouping {
 impl FixGrouping {
     fn of(advice: &Advice) -> Self {
         match advice {
-            Advice::InstallPackage(install) => match install.package {
-                Provider::ToLookUp(_) => Self::Search,
-                _ => Self::Command,
-            },
-            Advice::Install(InstallSource::Unknown) => Self::Search,
+            _ if advice.is_search() => Self::Search,
+            Advice::InstallPackage(_) => Self::Command,
             _ => Self::Summary,
         }
     }

@@ -190,6 +190,10 @@ fn finding(error: &LoggedError, target: Option<&Target>) -> Finding {
         LogKind::Malformed => rejection::explain(error, &mut finding),
         _ => other_errors::explain(error, &installers, &mut finding),
     }
+    // Such a message states its own cause, so the files have nothing to add.
+    if finding.causes == [Cause::TooManyCommands] {
+        finding.advice.reverse();
+    }
     finding.notes.extend(reliability_notes(error));
     super::bazel::advise_from_log(error, &mut finding);
     finding

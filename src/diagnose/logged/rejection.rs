@@ -94,10 +94,9 @@ fn cause_and_advice(
                 Build(BuildChange::SetDeploymentTarget(None)),
             ],
         ),
-        _ if error.meaning == LoggedReason::TooManyCommands => (
-            Cause::MalformedImage(Rejected::Logged(stated)),
-            vec![Advice::LinkStatically],
-        ),
+        _ if error.meaning == LoggedReason::TooManyCommands => {
+            (Cause::TooManyCommands, vec![Advice::LinkStatically])
+        }
         _ => (
             Cause::MalformedImage(Rejected::Logged(stated)),
             vec![Build(BuildChange::UseCurrentLinker)],

@@ -14,7 +14,7 @@
 use super::evidence::{LostKegLink, MissingLibrary};
 use crate::diagnose::env_vars::{self, Trial};
 use crate::diagnose::locate::{Match, Nearness};
-use crate::loader::{dyld, glibc};
+use crate::loader::glibc;
 use crate::model::*;
 use crate::package::distribution::Installers;
 use crate::package::providers::{self, LibraryToInstall};
@@ -306,20 +306,10 @@ fn cause_advice(missing: &MissingLibrary, finding: &Finding, cause: &Cause) -> V
         }
         Cause::IncompatibleVersion(_) => vec![Advice::GetNewerLibrary],
         Cause::LibraryValidation(_) => vec![Advice::SignWithOneCertificate],
-        Cause::MalformedImage(_) if has_too_many_commands(missing) => vec![Advice::LinkStatically],
+        Cause::TooManyCommands => vec![Advice::LinkStatically],
         Cause::MalformedImage(_) => vec![Advice::LinkAgain],
         _ => Vec::new(),
     }
-}
-
-fn has_too_many_commands(missing: &MissingLibrary) -> bool {
-    let graph = missing.sim.graph;
-    let rejected = missing
-        .edge
-        .resolved
-        .and_then(|id| graph.nodes[id].image.as_ref());
-    rejected
-        .is_some_and(|image| dyld::validate::has_too_many_commands(graph.context.version, image))
 }
 
 /// Whether `advice` names a package of the needed version, which can be installed beside another

@@ -130,6 +130,7 @@ fn rejection_cause(missing: &MissingLibrary, path: &Name, outcome: &Outcome) -> 
             rpath,
             rejected_by: context.version,
         })),
+        Outcome::Malformed(_) if has_too_many_commands(missing) => Cause::TooManyCommands,
         Outcome::Malformed(reason) => {
             Cause::MalformedImage(Rejected::Simulated(file, (context.runtime, reason)))
         }
@@ -146,6 +147,16 @@ fn rejection_cause(missing: &MissingLibrary, path: &Name, outcome: &Outcome) -> 
         }
         other => Cause::NotALibrary(Rejected::Simulated(file, other)),
     }
+}
+
+fn has_too_many_commands(missing: &MissingLibrary) -> bool {
+    let graph = missing.sim.graph;
+    let rejected = missing
+        .edge
+        .resolved
+        .and_then(|id| graph.nodes[id].image.as_ref());
+    rejected
+        .is_some_and(|image| dyld::validate::has_too_many_commands(graph.context.version, image))
 }
 
 /// Describes a library that has only the architectures in `have`. An arm64 library in an x86_64

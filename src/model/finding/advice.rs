@@ -5,7 +5,8 @@
 //! *tree* is the directory or package being checked.
 
 use super::{
-    BazelAdvice, BuildChange, Install, InstallSource, ManglingDifference, Packer, RemoteStep,
+    BazelAdvice, BuildChange, Install, InstallSource, ManglingDifference, Packer, Provider,
+    RemoteStep,
 };
 use crate::model::macho::Platform;
 use crate::model::{Arch, ArchiveKind, Change, Format, IgnoreReason, Name, Runtime, Version};
@@ -141,6 +142,11 @@ pub enum Advice {
     /// Make a client find its own copy of the library. Holds the client and the rpath to add.
     AddRpathToOwnCopy(Option<(Name, Name)>),
     UseOneCopy,
+    /// Give a prebuilt library this install name or soname, and link its clients again.
+    SetLibraryName {
+        file: Name,
+        name: Name,
+    },
     /// Use the same letter case in the dependency and in the file name.
     MatchLetterCase,
     /// Rename this directory, whose name cannot be written in an rpath.
@@ -305,6 +311,14 @@ impl Advice {
                 | Self::SealAgain(_)
                 | Self::Remote(FixWithSearch(_) | Realign(_) | DropRepeatedRpaths(_))
         )
+    }
+
+    /// Whether it only looks for the library or its package, instead of fixing anything.
+    pub fn is_search(&self) -> bool {
+        match self {
+            Self::InstallPackage(install) => matches!(install.package, Provider::ToLookUp(_)),
+            other => *other == Self::Install(InstallSource::Unknown),
+        }
     }
 
     pub fn is_for_build(&self) -> bool {

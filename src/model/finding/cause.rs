@@ -56,6 +56,15 @@ pub enum Cause {
     WrongPlatform(Rejected<(Platform, Option<Platform>)>),
     /// Holds the loader that rejects the headers, and its message.
     MalformedImage(Rejected<(Runtime, String)>),
+    /// The load commands exceed dyld2's limit.
+    TooManyCommands,
+    /// Bazel provides the library as `file`, but clients copy another install name or soname from
+    /// it. `code` is that of the general cause that this one refines.
+    MisnamedInBazel {
+        code: Code,
+        file: Name,
+        format: Format,
+    },
     LibraryValidation(Rejected<Teams>),
     Quarantined(Quarantined),
     /// `None` if the log does not name the file.
@@ -474,7 +483,8 @@ impl Cause {
             Self::NotALibrary(_) => Code::NotALibrary,
             Self::WrongArch(_) => Code::WrongArch,
             Self::WrongPlatform(_) => Code::WrongPlatform,
-            Self::MalformedImage(_) => Code::MalformedImage,
+            Self::MisnamedInBazel { code, .. } => *code,
+            Self::MalformedImage(_) | Self::TooManyCommands => Code::MalformedImage,
             Self::LibraryValidation(_) => Code::LibraryValidation,
             Self::Quarantined(_) => Code::Quarantined,
             Self::InvalidSignature(_) => Code::InvalidSignature,

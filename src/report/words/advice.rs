@@ -53,11 +53,11 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             return Suggestion::new(
                 "run this command, which fixes the problem in dyldoc's simulation of the loader",
             )
-            .run(shell::fix(command));
+            .run(shell.fix(command));
         }
         SealAgain(command) => {
             return Suggestion::new("re-sign the bundle ad hoc, if you trust its contents")
-                .run_conditionally(shell::fix(command));
+                .run_conditionally(shell.fix(command));
         }
         ByHand(manual) => return by_hand(manual, shell),
         InDockerfile(line) => {
@@ -117,6 +117,11 @@ pub fn suggestion(advice: &Advice, names: &FileNames, shell: &Shell) -> Suggesti
             let (dir, client) = (dir.quoted(), shell.word(client));
             return Suggestion::new(summary)
                 .run_conditionally(format!("dyldoc edit -add_rpath {dir} {client}"));
+        }
+        SetLibraryName { file, name } => {
+            let command = format!("dyldoc edit -id {} {}", name.quoted(), shell.word(file));
+            return Suggestion::new("change the name in the prebuilt file itself, and build again")
+                .run_conditionally(command);
         }
         ClearExecutableStack(Some(file)) => {
             let command = format!("dyldoc fix --clear-execstack {}", shell.word(file));

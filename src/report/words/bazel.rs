@@ -18,8 +18,8 @@ pub fn summary(advice: &BazelAdvice) -> String {
         ),
         AddToLibraries(rule) => format!("add {provider} to the libraries attribute of {rule}"),
         RepairImportName { import, file } => format!(
-            "make {import} a dyldoc_cc_import with {file} as its shared_library; that rule \
-             corrects the install name or soname, which clients copy when they are linked"
+            "make {import} a dyldoc_cc_import with {file} as its shared_library, which imports a \
+             copy with the right name"
         ),
         RepairImport(import) if advice.provider.is_some() => {
             format!("make {import} a dyldoc_cc_import, and add {provider} to its deps")
@@ -60,6 +60,14 @@ pub fn summary(advice: &BazelAdvice) -> String {
             optional(target.as_ref(), |target| format!(" in {target}"))
         ),
     };
+    if let RepairImportName { import, .. } | RepairImport(import) = &advice.change
+        && import.starts_with(b"@")
+    {
+        return format!(
+            "{change}; if you cannot edit that BUILD file, depend on a dyldoc_fixed_copy with src \
+             = \"{import}\" instead"
+        );
+    }
     if advice.may_exclude && advice.provider.is_none() {
         return format!("{change}; or, if users install {library} themselves, add it to exclude");
     }

@@ -122,6 +122,21 @@ pub fn sentence(cause: &Cause, names: &FileNames) -> String {
             loader_name(*runtime),
             path.leaf()
         ),
+        Cause::TooManyCommands => {
+            "The file names too many libraries and rpaths: dyld before macOS \
+            12 accepts only 32 KiB of load commands."
+                .into()
+        }
+        Cause::MisnamedInBazel { file, format, .. } => format!(
+            "{file} has the {} {}, which the linker copies into every client. Bazel provides the \
+             library only under its file name, through an rpath.",
+            if *format == Format::Elf {
+                "soname"
+            } else {
+                "install name"
+            },
+            names.name
+        ),
         Cause::MalformedImage(Rejected::Logged(stated)) => format!(
             "The loader rejects the headers of {}: {}.",
             rejected(stated),

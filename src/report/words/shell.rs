@@ -28,6 +28,22 @@ impl Shell {
         path.quoted()
     }
 
+    pub fn fix(&self, command: &FixCommand) -> String {
+        let short = Shortcut::apply(&self.shortcuts, &command.file);
+        let mut line = format!(
+            "dyldoc fix {}",
+            argument(short.as_ref().unwrap_or(&command.file))
+        );
+        for (option, value) in &command.options {
+            line += &match value {
+                Some(value) if value.starts_with(b"-") => format!(" --{option}={}", value.quoted()),
+                Some(value) => format!(" --{option} {}", value.quoted()),
+                None => format!(" --{option}"),
+            };
+        }
+        line
+    }
+
     /// Joins the commands of a step into one line, so that it cannot be pasted in part.
     pub fn manual_step(&self, step: &ManualStep) -> String {
         match step {
@@ -71,18 +87,6 @@ pub fn argument(path: &Name) -> String {
     } else {
         path.quoted()
     }
-}
-
-pub fn fix(command: &FixCommand) -> String {
-    let mut line = format!("dyldoc fix {}", argument(&command.file));
-    for (option, value) in &command.options {
-        line += &match value {
-            Some(value) if value.starts_with(b"-") => format!(" --{option}={}", value.quoted()),
-            Some(value) => format!(" --{option} {}", value.quoted()),
-            None => format!(" --{option}"),
-        };
-    }
-    line
 }
 
 /// A codesign command; the identity `-` means ad hoc.
