@@ -2,6 +2,7 @@
 """Times dyldoc beside its peers, in one run, and prints the table of docs/benchmarks.md.
 
 usage: scripts/benchmark.py [why] [elf] [edit] [log] [check] [wheels] [run] [scale] [cache] [archive] [bundle] [bazel]
+                            [aspect]
 
 Needs a release build and what `scripts/install-tools.sh --benchmark` installs.
 """
@@ -18,6 +19,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -349,8 +351,63 @@ def bazel() -> None:
     row("`fix`, a chain of 2,000", large, f"a tenth of it, {small.megabytes:.0f} MB", small)
 
 
+BUILD_FILE = """\
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+
+cc_library(name = "lib", srcs = ["lib.cc"], deps = ["//third_party/tiles:{tiles}"])
+cc_binary(name = "main", srcs = ["main.cc"], deps = [":lib"])
+"""
+LIBRARY_SOURCE = """\
+#include <string>
+extern "C" int tile_count(void);
+std::string describe() {{ return std::to_string(tile_count() + {number}); }}
+"""
+MAIN_SOURCE = """\
+#include <iostream>
+#include <string>
+std::string describe();
+int main() { std::cout << describe() << std::endl; }
+"""
+
+
+def aspect() -> None:
+    """Adds 300 small C++ programs to the Bazel example, one of which cannot load. Each build is timed once."""
+    prefix, scratch, broken = TOOLS / "bazel-7", Path.cwd(), "//generated/p137:main"
+    subprocess.run([PROJECT / "scripts/offline-bazel-registry.py", prefix / "bin/bazel-real", "registry"], check=True)
+    shutil.copytree(PROJECT / "bazel", "module", symlinks=True)
+    for number in range(300):
+        package = Path(f"module/example/generated/p{number}")
+        package.mkdir(parents=True)
+        (package / "BUILD").write_text(BUILD_FILE.format(tiles="tiles_plain" if number == 137 else "tiles"))
+        (package / "lib.cc").write_text(LIBRARY_SOURCE.format(number=number))
+        (package / "main.cc").write_text(MAIN_SOURCE)
+
+    def run_bazel(*words: str) -> tuple[float, str]:
+        start: Words = [prefix / "bin/bazel-real", "--nosystem_rc", "--nohome_rc", "--max_idle_secs=60"]
+        start += [f"--output_user_root={prefix}/share/bazel", f"--output_base={scratch}/output"]
+        start += [f"--bazelrc={scratch}/registry/bazelrc", *words]
+        environment = os.environ | {"JAVA_HOME": str(prefix / "lib/jvm"), "DYLDOC": str(DYLDOC)}
+        began = time.monotonic()
+        done = subprocess.run(start, cwd="module/example", env=environment, capture_output=True, text=True, check=False)
+        return time.monotonic() - began, done.stderr
+
+    # Starts the server and fetches the toolchains, which neither timing should include.
+    run_bazel("build", "--config=dyldoc", "//app:viewer")
+    build, log = run_bazel("build", "//generated/...")
+    checks, checked = run_bazel("build", "--config=dyldoc", "--keep_going", "//generated/...")
+    _, again = run_bazel("build", "--config=dyldoc", "--", "//generated/...", f"-{broken}")
+    one = measure([DYLDOC, "check", "module/example/bazel-bin/generated/p0/main"])
+    run_bazel("clean", "--expunge")
+    failed = [line for line in checked.splitlines() if " loads failed" in line]
+    if "Build completed successfully" not in log or len(failed) != 1 or broken not in failed[0]:
+        sys.exit(f"the aspect must fail {broken} alone:\n{log}{checked}")
+    if "INFO: 1 process: 1 internal." not in again:
+        sys.exit(f"a second build must run no action:\n{again}")
+    row("`dyldoc_aspect`, 300 programs", Cost(checks, one.megabytes), "their build", Cost(build, 0))
+
+
 def main() -> None:
-    every = (why, elf, edit, log, check, wheels, run, scale, cache, archive, bundle, bazel)
+    every = (why, elf, edit, log, check, wheels, run, scale, cache, archive, bundle, bazel, aspect)
     benchmarks = {benchmark.__name__: benchmark for benchmark in every}
     if not set(sys.argv[1:]) <= benchmarks.keys():
         sys.exit(__doc__)

@@ -196,6 +196,24 @@ mod tests {
             label("/x/_solib_k8/_U_S_Sthird_Uparty_Cz___Uz/libz.so").as_deref(),
             Some("//third_party:z")
         );
+        let canonical = "/x/_solib_k8/_U_A_Azlib+_S_S_Cz___Ulib/libz.so";
+        assert_eq!(label(canonical).as_deref(), Some("@@zlib+//:z"));
         assert_eq!(label("/x/_solib_k8/libz.so"), None);
+    }
+
+    #[test]
+    fn an_output_gives_its_label() {
+        for (path, label) in [
+            ("bazel-bin/a/b/gen", "//a/b:gen"),
+            ("/x/execroot/_main/bazel-out/k8-opt/bin/gen", "//:gen"),
+            (
+                "bazel-out/k8-opt/bin/external/zlib+/tools/zip",
+                "@@zlib+//tools:zip",
+            ),
+            ("bazel-bin/a/test.runfiles/_main/b/gen", "//b:gen"),
+            ("bazel-bin/a/test.runfiles/zlib~/zip", "@@zlib~//:zip"),
+        ] {
+            assert_eq!(label_of(&path.into()), Some(label.into()), "{path}");
+        }
     }
 }

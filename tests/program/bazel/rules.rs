@@ -1,175 +1,77 @@
-//! The module in `bazel/` and its example, under real Bazel: offline, sandboxed, and with one
-//! server for everything.
+//! `dyldoc_genrule`, `dyldoc_fixed_copy`, `dyldoc_test` and the toolchains, which need no C++ rules.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{Run, Sandbox, assert_says, dyldoc_path, installed, project, tool};
+use super::Workspace;
+use crate::support::{Run, assert_says, dyldoc_path, project, tool};
 
 const GENERATED: &str = "// generated for CUDA 7050, 0 devices\n";
 
-/// A copy of the example, with the packages of `tests/bazel/` added.
-struct Workspace {
-    sandbox: Sandbox,
-    prefix: PathBuf,
-}
-
-impl Workspace {
-    fn new() -> Option<Self> {
-        let (prefix, python) = (installed("bazel")?, tool("python3")?);
-        tool("gcc").and(tool("llvm-objdump-19"))?;
-        let workspace = Self {
-            sandbox: Sandbox::new(),
-            prefix,
-        };
-        let sandbox = &workspace.sandbox;
-        sandbox.copy(project("bazel"), "module");
-        let copy = |from: &str, to: &str| {
-            sandbox.copy(project(from), Path::new("module/example").join(to))
-        };
-        for package in ["forms", "mac", "odd names"] {
-            copy(
-                &format!("tests/bazel/{}", package.replace(' ', "-")),
-                package,
-            );
-        }
-        let module = fs::read_to_string(workspace.path("MODULE.bazel")).unwrap();
-        sandbox.write(
-            "module/example/MODULE.bazel",
-            module + "bazel_dep(name = 'rules_cc', version = '0.2.14')\n",
-        );
-        copy(
-            "fixtures-macho/bazel-tree/bazel-bin/cc/gen_ops",
-            "mac/gen_ops",
-        );
-        let solib =
-            "fixtures-macho/bazel-tree/bazel-bin/_solib_darwin/_U_S_Sthird_Uparty_Scuda_Ccudart";
-        copy(
-            &format!("{solib}/libcudart.7.5.dylib"),
-            "mac/cuda/libcudart.7.5.dylib",
-        );
-        copy("fixtures-macho/universal/client", "mac/client");
-        copy(
-            "fixtures-macho/universal/libshapes.dylib",
-            "mac/libshapes.dylib",
-        );
-        let library = copy(
-            "fixtures-macho/universal/libshapes.dylib",
-            "mac/vendor/libshapes.dylib",
-        );
-        let mut edit = sandbox.command();
-        edit.args([
-            "edit",
-            "-id",
-            "/Users/vendor/libshapes.dylib",
-            "-add_rpath",
-            "/Users/vendor/lib",
-        ]);
-        Run::of(
-            edit.args(["-add_rpath", "@loader_path/../absent"])
-                .arg(library),
-        )
-        .expect(0);
-
-        let mut registry = Command::new(python);
-        registry
-            .arg(project("scripts/offline-bazel-registry.py"))
-            .arg(workspace.prefix.join("bin/bazel-real"));
-        Run::of(registry.arg(sandbox.path("registry"))).expect(0);
-        Some(workspace)
-    }
-
-    fn path(&self, relative: &str) -> PathBuf {
-        self.sandbox.path("module/example").join(relative)
-    }
-
-    fn command(&self) -> Command {
-        let mut command = Command::new(self.prefix.join("bin/bazel-real"));
-        command
-            .current_dir(self.path(""))
-            .env("JAVA_HOME", self.prefix.join("lib/jvm"));
-        command.env("DYLDOC", dyldoc_path()).args([
-            "--nosystem_rc",
-            "--nohome_rc",
-            "--max_idle_secs=120",
-        ]);
-        // conda-forge's Bazel can unpack its helper programs only inside its own prefix.
-        command
-            .arg("--output_user_root")
-            .arg(self.prefix.join("share/bazel"));
-        command
-            .arg("--output_base")
-            .arg(self.sandbox.path("output"));
-        command
-            .arg("--bazelrc")
-            .arg(self.sandbox.path("registry/bazelrc"));
-        command.arg("--host_jvm_args=-XX:TieredStopAtLevel=1");
-        command
-    }
-
-    fn bazel(&self, verb: &str, words: &[&str]) -> Run {
-        let options = [
-            "--spawn_strategy=sandboxed",
-            "--noshow_progress",
-            "--test_output=errors",
-            "--keep_going",
-        ];
-        Run::of(self.command().arg(verb).args(options).args(words))
-    }
-
-    fn output(&self, relative: &str) -> String {
-        fs::read_to_string(self.path("bazel-bin").join(relative)).unwrap()
-    }
-
-    /// The values of one kind of load command in an output, as LLVM reads them.
-    fn load_commands(&self, file: &str, kind: &str) -> Vec<String> {
-        let mut objdump = Command::new("llvm-objdump-19");
-        let listing = Run::of(
-            objdump
-                .args(["--macho", "--arch=all", "--private-headers"])
-                .arg(self.path("bazel-bin").join(file)),
-        )
-        .expect(0)
-        .stdout;
-        let commands = listing
-            .split("Load command")
-            .filter(|command| command.contains(&format!("cmd {kind}\n")));
-        commands
-            .map(|command| {
-                command
-                    .lines()
-                    .nth(3)
-                    .unwrap()
-                    .split_whitespace()
-                    .nth(1)
-                    .unwrap()
-                    .to_owned()
-            })
-            .collect()
-    }
-}
-
-impl Drop for Workspace {
-    fn drop(&mut self) {
-        // This also stops the server, and removes directories that are read-only.
-        let _ = self.command().args(["clean", "--expunge"]).output();
-        let _ = self.command().arg("shutdown").output();
-    }
+#[test]
+fn the_rules_work_under_bazel_7() {
+    the_rules_work_under("bazel-7");
 }
 
 #[test]
-fn the_rules_work_under_real_bazel() {
-    let Some(workspace) = Workspace::new() else {
+fn the_rules_work_under_bazel_9() {
+    the_rules_work_under("bazel");
+}
+
+fn add_mac_files(workspace: &Workspace) {
+    let sandbox = &workspace.sandbox;
+    let copy = |from: &str, to: &str| sandbox.copy(project(from), workspace.path(to));
+    copy(
+        "fixtures-macho/bazel-tree/bazel-bin/cc/gen_ops",
+        "mac/gen_ops",
+    );
+    let solib =
+        "fixtures-macho/bazel-tree/bazel-bin/_solib_darwin/_U_S_Sthird_Uparty_Scuda_Ccudart";
+    copy(
+        &format!("{solib}/libcudart.7.5.dylib"),
+        "mac/cuda/libcudart.7.5.dylib",
+    );
+    copy("fixtures-macho/universal/client", "mac/client");
+    copy(
+        "fixtures-macho/universal/libshapes.dylib",
+        "mac/libshapes.dylib",
+    );
+    let library = copy(
+        "fixtures-macho/universal/libshapes.dylib",
+        "mac/vendor/libshapes.dylib",
+    );
+    let mut edit = sandbox.command();
+    edit.args([
+        "edit",
+        "-id",
+        "/Users/vendor/libshapes.dylib",
+        "-add_rpath",
+        "/Users/vendor/lib",
+    ]);
+    Run::of(
+        edit.args(["-add_rpath", "@loader_path/../absent"])
+            .arg(library),
+    )
+    .expect(0);
+}
+
+fn the_rules_work_under(release: &str) {
+    let Some(workspace) = Workspace::new(release) else {
         return;
     };
+    add_mac_files(&workspace);
     the_plain_genrule_fails_and_the_wrapped_one_builds(&workspace);
     tools_are_wrapped_wherever_they_are_commands_and_nowhere_else(&workspace);
     fixed_copies_are_portable(&workspace);
     the_test_rule_judges_what_is_shipped(&workspace);
+    a_fixed_copy_keeps_data_and_takes_libraries_from_runfiles(&workspace);
+    the_program_can_be_run(&workspace);
     two_clean_builds_give_the_same_bytes(&workspace);
+    // The test only reads files, so it runs here whatever they are built for.
+    workspace.assert_tests(&["--platforms=//mac:platform"], &["//mac:fixed_test"], &[]);
     what_cannot_be_repaired_fails_with_the_diagnosis(&workspace);
     a_registered_toolchain_supplies_the_program(&workspace);
+    a_pinned_download_supplies_the_program(&workspace);
 }
 
 fn the_plain_genrule_fails_and_the_wrapped_one_builds(workspace: &Workspace) {
@@ -199,7 +101,6 @@ fn tools_are_wrapped_wherever_they_are_commands_and_nowhere_else(workspace: &Wor
     assert_says(&workspace.output("forms/data.txt"), &["bin/cc/gen_ops"]);
     for output in [
         "forms/selected.h",
-        "forms/cc_library.h",
         "forms/searched.h",
         "odd names/the ops.h",
         "odd names/fixed.h",
@@ -274,22 +175,8 @@ fn the_test_rule_judges_what_is_shipped(workspace: &Workspace) {
         "//mac:no_binary_test",
         "//cc:generator_test",
     ];
-    let tested = workspace
-        .bazel("test", &[&passing[..], &failing].concat())
-        .expect(3);
-    let all = tested.stdout + &tested.stderr;
-    for (tests, result) in [(&passing[..], "PASSED"), (&failing, "FAILED")] {
-        for test in tests {
-            assert!(
-                all.lines()
-                    .any(|line| line.starts_with(test) && line.contains(result)),
-                "{test}:\n{all}"
-            );
-        }
-    }
-    let log = |test: &str| {
-        fs::read_to_string(workspace.path(&format!("bazel-testlogs/mac/{test}/test.log"))).unwrap()
-    };
+    workspace.assert_tests(&[], &passing, &failing);
+    let log = |test: &str| workspace.test_log(&format!("mac/{test}"));
     assert_says(&log("original_test"), &["cause[origin-in-rpath]"]);
     assert_says(
         &log("undeclared_test"),
@@ -344,7 +231,10 @@ fn what_cannot_be_repaired_fails_with_the_diagnosis(workspace: &Workspace) {
         let failed = workspace.bazel("build", &[target]).expect(1);
         assert_says(
             &failed.stderr,
-            &["error[library-not-loaded]: gen_ops cannot load libcudart.so.7.5"],
+            &[
+                "error[library-not-loaded]: gen_ops cannot load libcudart.so.7.5",
+                &format!("has libcudart.so.7.5 to the libraries attribute of {target}"),
+            ],
         );
         assert!(
             !failed.stderr.contains("error while loading"),
@@ -373,9 +263,6 @@ fn a_registered_toolchain_supplies_the_program(workspace: &Workspace) {
     );
     workspace
         .sandbox
-        .copy(project("tests/bazel/toolchain"), "module/example/toolchain");
-    workspace
-        .sandbox
         .copy(dyldoc_path(), "module/example/toolchain/dyldoc");
     workspace
         .bazel(
@@ -384,4 +271,76 @@ fn a_registered_toolchain_supplies_the_program(workspace: &Workspace) {
         )
         .expect(0);
     assert_eq!(workspace.output("cc/ops.h"), GENERATED);
+}
+
+fn a_fixed_copy_keeps_data_and_takes_libraries_from_runfiles(workspace: &Workspace) {
+    let run = workspace
+        .bazel("run", &["//forms:fixed_with_data"])
+        .expect(0);
+    assert_eq!(run.stdout, GENERATED);
+    let data = "forms/fixed_with_data/gen_ops.runfiles/_main/cc/gen_ops.c";
+    assert_says(&workspace.output(data), &["int main"]);
+}
+
+fn the_program_can_be_run(workspace: &Workspace) {
+    // The path is relative to the directory that Bazel was started in.
+    let why = workspace
+        .bazel("run", &["@dyldoc//:dyldoc", "--", "why", "mac/gen_ops"])
+        .expect(1);
+    assert_says(
+        &why.stdout,
+        &["gen_ops cannot load @rpath/libcudart.7.5.dylib"],
+    );
+    workspace
+        .bazel("run", &["//forms:with_library"])
+        .expect(127);
+    for wrapper in ["@dyldoc//:dyldoc", "@dyldoc//:dyldoc run --"] {
+        let wrapper = format!("--run_under={wrapper}");
+        let run = workspace
+            .bazel("run", &[&wrapper, "//forms:with_library"])
+            .expect(0);
+        assert_eq!(run.stdout, GENERATED);
+    }
+}
+
+fn a_pinned_download_supplies_the_program(workspace: &Workspace) {
+    let Some(tar) = tool("tar") else {
+        return;
+    };
+    let sandbox = &workspace.sandbox;
+    let script = format!(
+        "#!/bin/sh\necho pinned >&2\nexec '{}' \"$@\"\n",
+        dyldoc_path()
+    );
+    sandbox.write_script("release/dyldoc", &script);
+    Run::of(Command::new(tar).current_dir(&sandbox.dir).args([
+        "-czf",
+        "release.tar.gz",
+        "release",
+    ]))
+    .expect(0);
+    let module = fs::read_to_string(workspace.path("MODULE.bazel")).unwrap();
+    let build_with = |file: &str, hashed: &str| {
+        let hash = Run::of(Command::new("sha256sum").arg(sandbox.path(hashed))).stdout;
+        let (hash, cpu, url) = (&hash[..64], std::env::consts::ARCH, sandbox.path(file));
+        // The Mac's program does not exist, and must not be fetched.
+        let pins = format!(
+            "{module}pins = use_extension('@dyldoc//:extensions.bzl', 'dyldoc')\n\
+             pins.binary(os = 'macos', cpu = 'arm64', url = 'file:///absent', sha256 = '{:064}')\n\
+             pins.binary(os = 'linux', cpu = '{cpu}', url = 'file://{}', sha256 = '{hash}')\n",
+            0,
+            url.display()
+        );
+        fs::write(workspace.path("MODULE.bazel"), pins).unwrap();
+        let offline = ["--norepository_disable_download", "--repository_cache="];
+        workspace.bazel(
+            "run",
+            &[&offline[..], &["@dyldoc//:dyldoc", "--", "--version"]].concat(),
+        )
+    };
+    for file in ["release/dyldoc", "release.tar.gz"] {
+        assert_says(&build_with(file, file).expect(0).stderr, &["pinned\n"]);
+    }
+    let wrong = build_with("release/dyldoc", "release.tar.gz").expect(1);
+    assert_says(&wrong.stderr, &["Checksum was"]);
 }
