@@ -1,7 +1,8 @@
 """`dyldoc_aspect`."""
 
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
-load(":common.bzl", "is_shared_library", "rule_option", "runfiles_of", "runfiles_path", "runfiles_symlinks")
+load(":common.bzl", "is_shared_library", "label_text", "rule_option", "runfiles_of", "runfiles_path", "runfiles_symlinks")
+load(":copies.bzl", "merge_copies")
 load(":genrule.bzl", "WRAPPED_COMMAND")
 load(":toolchain.bzl", "TOOLCHAIN")
 
@@ -10,6 +11,7 @@ visibility("//...")
 _ReachedInfo = provider(fields = {
     "reports": "A depset of the reports on the target and on everything that it depends on.",
     "linker_inputs": "A depset of their `LinkerInput`s, which say where each `_solib` symlink leads.",
+    "exclude": "A depset of the patterns in the `exclude` attributes of dyldoc's rules among them.",
 })
 
 # These are started by scripts, and have large runfiles. Their native libraries are checked as targets of their own.
@@ -62,6 +64,7 @@ def _manifest(ctx, binary, runfiles, linker_inputs):
     lines.add_all(runfiles.files, map_each = lambda file: _runfile(top, runfiles_path(names, file.short_path), file), allow_closure = True)
     for path, file in runfiles_symlinks(ctx, runfiles).items():
         lines.add_all(_runfile(top, path, file))
+    lines.add("owner\t{}\t{}".format(binary.path, label_text(binary.owner)))
     return lines.add_all(linker_inputs, map_each = _origins)
 
 def _environment(target, ctx):
@@ -70,18 +73,19 @@ def _environment(target, ctx):
         variables = ctx.configuration.test_env | variables
     return ["--env={}={}".format(name, value) for name, value in variables.items() if name.startswith(("LD_", "DYLD_"))]
 
-def _check(target, ctx, binary, linker_inputs):
+def _check(target, ctx, binary, linker_inputs, exclude):
     """Registers the action that checks one binary, and returns its report."""
     report = ctx.actions.declare_file(binary.basename + ".dyldoc.txt", sibling = binary)
-    dyldoc, config = ctx.toolchains[TOOLCHAIN].binary, ctx.file._config
+    dyldoc, config = ctx.toolchains[TOOLCHAIN].binary, ctx.files._config
     runfiles = runfiles_of(ctx, target).merge(ctx.runfiles([binary]))
     kind = "cc" if ctx.rule.kind.startswith("cc_") else "other"
-    command = [report.path, dyldoc.path, "check", "--quiet", rule_option(kind, target.label), "--config=" + config.path]
+    command = [report.path, dyldoc.path, "check", "--quiet", rule_option(kind, target.label)]
+    command += ["--config=" + (config[0].path if config else "/dev/null")] + ["--exclude=" + pattern for pattern in exclude.to_list()]
     command += ["--clean-env", "--cwd={}.runfiles/{}".format(binary.path, ctx.workspace_name)] + _environment(target, ctx)
     ctx.actions.run_shell(
         command = _SCRIPT,
         arguments = command + [binary.path, _manifest(ctx, binary, runfiles, linker_inputs)],
-        inputs = depset([config] + runfiles_symlinks(ctx, runfiles).values(), transitive = [runfiles.files]),
+        inputs = depset(config + runfiles_symlinks(ctx, runfiles).values(), transitive = [runfiles.files]),
         tools = [dyldoc],
         outputs = [report],
         mnemonic = "DyldocCheck",
@@ -94,14 +98,15 @@ def _dyldoc_aspect(target, ctx):
     reached = _dependencies(ctx.rule)
     own = [target[CcInfo].linking_context.linker_inputs] if CcInfo in target else []
     linker_inputs = depset(transitive = own + [info.linker_inputs for info in reached])
-    reports = [_check(target, ctx, binary, linker_inputs) for binary in _binaries(target, ctx.rule)]
+    exclude = depset(transitive = [merge_copies([target]).exclude] + [info.exclude for info in reached])
+    reports = [_check(target, ctx, binary, linker_inputs, exclude) for binary in _binaries(target, ctx.rule)]
     reports = depset(reports, transitive = [info.reports for info in reached])
-    return [_ReachedInfo(reports = reports, linker_inputs = linker_inputs), OutputGroupInfo(dyldoc = reports)]
+    return [_ReachedInfo(reports = reports, linker_inputs = linker_inputs, exclude = exclude), OutputGroupInfo(dyldoc = reports)]
 
 dyldoc_aspect = aspect(
     _dyldoc_aspect,
     doc = "Checks that each program and shared library loads with its declared inputs. The output group is `dyldoc`.",
     attr_aspects = ["*"],
-    attrs = {"_config": attr.label(default = "//:config", allow_single_file = True)},
+    attrs = {"_config": attr.label(default = "//:config", allow_files = True)},
     toolchains = [TOOLCHAIN],
 )

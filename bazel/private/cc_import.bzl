@@ -2,8 +2,9 @@
 
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
-load(":common.bzl", "EXCLUDE", "is_shared_library", "library_files", "runfiles_of")
-load(":repair.bzl", "CC_TOOLCHAIN", "CopiesInfo", "copies_aspect", "declare_copies", "find_cc", "link_copies", "originals_of", "repair")
+load(":common.bzl", "EXCLUDE", "imported_libraries", "is_shared_library", "library_files", "runfiles_of")
+load(":copies.bzl", "as_originals", "copies_aspect", "merge_copies")
+load(":repair.bzl", "CC_TOOLCHAIN", "declare_copies", "find_cc", "link_copies", "repair")
 load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
@@ -18,22 +19,29 @@ def _include_directories(ctx):
     return directories + ctx.attr.includes
 
 def _dyldoc_cc_import(ctx):
-    files = depset([ctx.file.shared_library] + library_files(ctx.attr.libraries)).to_list()
+    inherited = merge_copies(ctx.attr.deps + ctx.attr.libraries, exclude = ctx.attr.exclude)
+    shared = depset([library.dynamic_library for dep in ctx.attr.deps for library in imported_libraries(dep)]).to_list()
+
+    # A glob may match a library that one of the deps has, which must not be loaded twice.
+    taken = {link.basename: True for link in shared}
+    beside = [file for file in as_originals(library_files(ctx.attr.libraries), inherited) if file.basename not in taken]
+    files = depset([ctx.file.shared_library] + beside).to_list()
     copies = declare_copies(ctx, files)
     for file in files:
         if not is_shared_library(file):
             fail("{} is not named like a shared library (.so, .so.1 or .dylib)".format(file.short_path))
     cc = find_cc(ctx)
-    linking_context, link = link_copies(
-        ctx,
-        cc,
-        copies,
-        linkopts = [ctx.expand_make_variables("linkopts", flag, {}) for flag in ctx.attr.linkopts],
-        static_library = ctx.file.static_library,
-        pic_static_library = ctx.file.pic_static_library,
-        alwayslink = ctx.attr.alwayslink,
-    )
-    repair(ctx, files, copies, ctx.attr.deps, link)
+    linkopts = [ctx.expand_make_variables("linkopts", flag, {}) for flag in ctx.attr.linkopts]
+    static = {key: getattr(ctx.file, key) for key in ("static_library", "pic_static_library") if getattr(ctx.file, key)}
+    linked = link_copies(ctx, cc, copies, linkopts, alwayslink = ctx.attr.alwayslink, **static)
+    repair(ctx, files, copies, inherited.exclude, linked, dict(zip(shared, as_originals(shared, inherited))))
+
+    # This library needs the shared form of its deps, so its clients must not link their static form instead.
+    linker_inputs = depset([linked.linker_input] + merge_copies(ctx.attr.deps).shared_only.to_list())
+    linking_context = cc_common.create_linking_context(linker_inputs = linker_inputs)
+    shared_only = []
+    if static:
+        shared_only.append(link_copies(ctx, cc, copies, interface = linked.interface).linker_input)
     compilation_context, _ = cc_common.compile(
         name = ctx.label.name,
         public_hdrs = ctx.files.hdrs,
@@ -52,7 +60,7 @@ def _dyldoc_cc_import(ctx):
     return [
         DefaultInfo(files = depset(copies), runfiles = runfiles),
         cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [dep[CcInfo] for dep in ctx.attr.deps]),
-        CopiesInfo(originals = originals_of(ctx.attr.deps, [(link, files[0])])),
+        merge_copies(ctx.attr.deps + ctx.attr.libraries, zip(linked.links + copies, files + files), ctx.attr.exclude, shared_only),
     ]
 
 dyldoc_cc_import = rule(
@@ -60,7 +68,7 @@ dyldoc_cc_import = rule(
     doc = "A `cc_import` of a copy of a prebuilt shared library, repaired so that its clients can load it.",
     attrs = {
         "shared_library": attr.label(doc = "The library.", allow_single_file = True, mandatory = True),
-        "libraries": attr.label_list(doc = "Libraries that only this one needs. They are copied with it.", allow_files = True),
+        "libraries": attr.label_list(doc = "Libraries that only this one needs. They are copied with it.", allow_files = True, aspects = [copies_aspect]),
         "deps": attr.label_list(doc = "C++ targets that it needs, and clients link too.", providers = [CcInfo], aspects = [copies_aspect]),
         "exclude": EXCLUDE,
         # These are as in cc_import and cc_library.

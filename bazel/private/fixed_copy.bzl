@@ -1,8 +1,10 @@
 """`dyldoc_fixed_copy`."""
 
+load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":common.bzl", "EXCLUDE", "add_by_name", "is_shared_library", "is_solib_link", "library_files", "linked_libraries")
-load(":repair.bzl", "CC_TOOLCHAIN", "CopiesInfo", "declare_copies", "find_cc", "link_copies", "repair")
+load(":copies.bzl", "as_originals", "copies_aspect", "merge_copies")
+load(":repair.bzl", "CC_TOOLCHAIN", "declare_copies", "find_cc", "link_copies", "repair")
 load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
@@ -11,30 +13,36 @@ FixedCopyInfo = provider(fields = {"replaced": "The runfiles of `src` that have 
 
 def _main_file(target):
     info = target[DefaultInfo]
-    files = info.files.to_list() or [library.dynamic_library for library in linked_libraries(target)[:1]]
+    files, libraries = info.files.to_list(), linked_libraries(target)
     if len(files) == 1:
         return files[0]
-    return info.files_to_run.executable or fail("src must be one program or library, and {} is not".format(target.label))
+    if info.files_to_run.executable:
+        return info.files_to_run.executable
+    return libraries[0].dynamic_library if libraries else fail("src must be one program or library, and {} is not".format(target.label))
 
 def _dyldoc_fixed_copy(ctx):
-    src = ctx.attr.src
+    src, targets = ctx.attr.src, [ctx.attr.src] + ctx.attr.libraries
+    inherited = merge_copies(targets, exclude = ctx.attr.exclude)
     main = _main_file(src)
     runfiles = src[DefaultInfo].default_runfiles or ctx.runfiles()
     data = [file for file in runfiles.files.to_list() if file != main]
-    linked = [file for file in data if is_solib_link(file)] + [library.dynamic_library for library in linked_libraries(src)]
-    files = add_by_name(depset([main] + library_files(ctx.attr.libraries)).to_list(), linked)
+    needed = [file for file in data if is_solib_link(file)] + [library.dynamic_library for library in linked_libraries(src)]
+    files = depset(as_originals([main] + library_files(ctx.attr.libraries), inherited)).to_list()
+    files = add_by_name(files, as_originals(needed, inherited))
     copies = declare_copies(ctx, files)
-    repair(ctx, files, copies)
+    cc = find_cc(ctx) if all([is_shared_library(copy) for copy in copies]) else None
+    linked = link_copies(ctx, cc, copies) if cc else None
+    repair(ctx, files, copies, inherited.exclude, linked)
 
     # The libraries stay in the runfiles as well, for other programs there.
     names = {file.basename: True for file in files}
     providers = [FixedCopyInfo(replaced = [file for file in data if file.basename in names])]
-    cc = find_cc(ctx) if all([is_shared_library(copy) for copy in copies]) else None
-    if cc:
-        linking_context, link = link_copies(ctx, cc, copies)
-        headers = src[CcInfo].compilation_context if CcInfo in src else None
-        providers.append(CcInfo(compilation_context = headers, linking_context = linking_context))
-        providers.append(CopiesInfo(originals = depset([(link, main)])))
+    providers.append(merge_copies(targets, zip(copies, files) + zip(linked.links if linked else [], files), ctx.attr.exclude))
+    if linked:
+        providers.append(CcInfo(
+            compilation_context = src[CcInfo].compilation_context if CcInfo in src else None,
+            linking_context = cc_common.create_linking_context(linker_inputs = depset([linked.linker_input])),
+        ))
     runfiles = ctx.runfiles(copies + data, symlinks = runfiles.symlinks, root_symlinks = runfiles.root_symlinks)
     return [DefaultInfo(executable = copies[0], files = depset(copies), runfiles = runfiles)] + providers
 
@@ -42,8 +50,8 @@ dyldoc_fixed_copy = rule(
     _dyldoc_fixed_copy,
     doc = "Copies a binary and its libraries into the directory NAME/, repaired so that they load from anywhere.",
     attrs = {
-        "src": attr.label(doc = "The program or library.", allow_files = True, mandatory = True),
-        "libraries": attr.label_list(doc = "The libraries that it needs, besides the system's.", allow_files = True),
+        "src": attr.label(doc = "The program or library.", allow_files = True, aspects = [copies_aspect], mandatory = True),
+        "libraries": attr.label_list(doc = "The libraries that it needs, besides the system's.", allow_files = True, aspects = [copies_aspect]),
         "exclude": EXCLUDE,
     },
     executable = True,

@@ -1,38 +1,18 @@
 """Makes repaired copies of binaries, and offers them to the C++ rules."""
 
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
-load(":common.bzl", "imported_libraries", "rule_option")
+load(":common.bzl", "rule_option")
 load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
 
 CC_TOOLCHAIN = Label("@rules_cc//cc:toolchain_type")
 
-CopiesInfo = provider(
-    doc = "The libraries that a target and its `deps` have repaired.",
-    fields = {"originals": "A depset of pairs: the `_solib` symlink to a copy, and the file that was copied."},
-)
-
-def _copies(target, ctx):
-    if CopiesInfo in target:
-        return []
-    deps = getattr(ctx.rule.attr, "deps", [])
-    return [CopiesInfo(originals = originals_of(deps if type(deps) == "list" else []))]
-
-copies_aspect = aspect(_copies, attr_aspects = ["deps"], doc = "Carries CopiesInfo through cc_library and the like.")
-
-def originals_of(deps, own = []):
-    return depset(own, transitive = [dep[CopiesInfo].originals for dep in deps if CopiesInfo in dep])
-
 # The repair is made in a directory that holds nothing else, because the output directory may have files from an earlier
-# build. The arguments are dyldoc, the output directory, and dyldoc's own arguments.
+# build. The arguments are dyldoc, the output directory, and dyldoc's own arguments. Bazel prints this on failure.
 _SCRIPT = """\
-set -euo pipefail
-scratch=$(mktemp -d "${TMPDIR:-/tmp}/dyldoc.XXXXXX")
-trap 'rm -rf "$scratch"' EXIT
-"$1" bazel-copy --into="$scratch" "${@:3}"
-shopt -s dotglob
-mv "$scratch"/* "./$2/"
+set -e; shopt -s dotglob; dir=$(mktemp -d "${TMPDIR:-/tmp}/dyldoc.XXXXXX"); trap 'rm -rf "$dir"' EXIT
+"$1" bazel-copy --into="$dir" "${@:3}"; mv "$dir"/* "./$2/"
 """
 
 def declare_copies(ctx, files):
@@ -48,36 +28,35 @@ def declare_copies(ctx, files):
             fail("{} and {} have the same name".format(by_name[file.basename].short_path, file.short_path))
     return [ctx.actions.declare_file(ctx.label.name + "/" + name) for name in by_name]
 
-def _relative(directory, start):
-    to, beside = directory.split("/"), start.split("/")
+def _relative(path, start):
+    to, beside = path.split("/"), start.split("/")
     shared = ([at for at, (a, b) in enumerate(zip(to, beside)) if a != b] + [min(len(to), len(beside))])[0]
     return "/".join([".."] * (len(beside) - shared) + to[shared:])
 
-def repair(ctx, files, copies, deps = [], solib_link = None):
+def repair(ctx, files, copies, exclude, linked = None, deps = {}):
     """Registers the action that makes the copies.
 
     Args:
-      ctx: The rule's context, with an `exclude` attribute.
+      ctx: The rule's context.
       files: The main binary, and then the libraries that go beside it.
       copies: The result of `declare_copies`.
-      deps: C++ targets whose libraries the main library uses without copying them.
-      solib_link: The symlink through which clients load the main library. Needed with `deps`.
+      exclude: A depset of patterns for the libraries that users supply.
+      linked: The result of `link_copies`, if clients can link the main binary.
+      deps: For each library that it uses without copying it, the `_solib` symlink and the original file.
     """
     dyldoc = ctx.toolchains[TOOLCHAIN].binary
     arguments = [dyldoc.path, copies[0].dirname, rule_option("copy", ctx.label)]
-    arguments.extend(["--exclude=" + pattern for pattern in ctx.attr.exclude])
-    originals = dict(originals_of(deps).to_list())
-    inputs = list(files)
-    for link in depset([library.dynamic_library for dep in deps for library in imported_libraries(dep)]).to_list():
-        original = originals.get(link, link)
-        inputs.append(original)
-        arguments.extend(["--dep", "./" + original.path, _relative(link.path, solib_link.dirname)])
+    arguments.extend(["--exclude=" + pattern for pattern in exclude.to_list()])
+    if linked:
+        arguments.append("--interface=" + linked.interface.basename)
+    for link, original in deps.items():
+        arguments.extend(["--dep", "./" + original.path, _relative(link.path, linked.links[0].dirname)])
     ctx.actions.run_shell(
         command = _SCRIPT,
         arguments = arguments + ["--"] + [file.path for file in files],
-        inputs = inputs,
+        inputs = files + deps.values(),
         tools = [dyldoc],
-        outputs = copies,
+        outputs = copies + ([linked.interface] if linked else []),
         mnemonic = "DyldocFix",
         progress_message = "Repairing a copy of " + files[0].short_path,
         toolchain = TOOLCHAIN,
@@ -98,35 +77,37 @@ def find_cc(ctx):
     )
     return {"actions": ctx.actions, "cc_toolchain": toolchain, "feature_configuration": features}
 
-def link_copies(ctx, cc, copies, linkopts = [], **static):
+def link_copies(ctx, cc, copies, linkopts = [], interface = None, **static):
     """Makes the first copy a library to link.
 
-    Clients must not link the others, which may be plug-ins, but every rule that reads CcInfo must ship them. So each is
-    a library whose interface, the file that the linker reads in its place, is the first copy. All their symlinks go in
-    one `_solib` directory, where `$ORIGIN` finds them.
+    A library's interface is the file that the linker reads in its place. The first copy's has the name for clients to
+    record, so the copy itself can keep its soname. The others have the same interface: clients must not link them, since
+    they may be plug-ins, but every rule that reads CcInfo must ship them. All the symlinks go in one `_solib` directory,
+    where `$ORIGIN` finds them.
 
     Args:
       ctx: The rule's context.
       cc: The result of `find_cc`.
       copies: The result of `declare_copies`.
       linkopts: Flags for the links of clients.
+      interface: The `interface` of an earlier call for the same copies.
       **static: The arguments of `create_library_to_link` for a static alternative.
 
     Returns:
-      The linking context, and the symlink to the first copy.
+      A struct with the `linker_input`, the `interface` to write, and the symlink to each copy in `links`.
     """
-    main = cc_common.create_library_to_link(dynamic_library = copies[0], **(cc | static))
-    interface = copies[0]
-    if copies[1:] and interface.extension not in ("so", "dylib"):
-        # An interface may not have a version at the end of its name.
-        interface = ctx.actions.declare_file(interface.basename + ".so", sibling = interface)
-        ctx.actions.symlink(output = interface, target_file = copies[0])
-    others = [cc_common.create_library_to_link(dynamic_library = copy, interface_library = interface, **cc) for copy in copies[1:]]
+    suffix = ".link.dylib" if ".dylib" in copies[0].basename else ".link.so"
+    interface = interface or ctx.actions.declare_file(copies[0].basename + suffix, sibling = copies[0])
+    libraries = [
+        cc_common.create_library_to_link(dynamic_library = copy, interface_library = interface, **(cc | (static if copy == copies[0] else {})))
+        for copy in copies
+    ]
+    links = [library.dynamic_library for library in libraries]
     linker_input = cc_common.create_linker_input(
         owner = ctx.label,
-        libraries = depset([main] + others),
+        libraries = depset(libraries),
         user_link_flags = linkopts,
         # GNU ld reads the dependencies of what it links.
-        additional_inputs = depset([library.dynamic_library for library in others]),
+        additional_inputs = depset(links),
     )
-    return cc_common.create_linking_context(linker_inputs = depset([linker_input])), main.dynamic_library
+    return struct(linker_input = linker_input, interface = interface, links = links)

@@ -2,6 +2,7 @@
 
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":common.bzl", "EXCLUDE", "imported_libraries", "label_text", "quote", "rule_option", "runfiles_of", "runfiles_path", "runfiles_symlinks")
+load(":copies.bzl", "copies_aspect", "merge_copies")
 load(":fixed_copy.bzl", "FixedCopyInfo")
 load(":toolchain.bzl", "TOOLCHAIN")
 
@@ -14,7 +15,7 @@ _SCRIPT = """\
 #!/usr/bin/env bash
 set -euo pipefail
 cd "$TEST_SRCDIR"
-options=(--portable --config=/dev/null {exclude} "$@") status=0
+options=(--portable --config=/dev/null "$@") status=0
 
 check() {{
     echo "== $1"
@@ -31,20 +32,26 @@ def _path(ctx, file):
 def _step(ctx, target, manifest):
     """Writes the manifest of one target. Returns the command that checks it, and the files that it reads."""
     libraries = imported_libraries(target)
-    imports = [library.dynamic_library for library in libraries if not library.interface_library]
     runfiles = runfiles_of(ctx, target)
-    files = runfiles.files.to_list() + [library.dynamic_library for library in libraries]
+
+    # Clients load an import through its `_solib` symlink, and not from where it was written.
+    written = {library.resolved_symlink_dynamic_library: True for library in libraries if FixedCopyInfo not in target}
+    files = [file for file in runfiles.files.to_list() if file not in written] + [library.dynamic_library for library in libraries]
     files = {_path(ctx, file): file for file in files} | runfiles_symlinks(ctx, runfiles)
     if not files:
         fail("{} has no files to check".format(target.label))
-    lines = [("file", path, _path(ctx, file)) for path, file in files.items()] + [("import", _path(ctx, file)) for file in imports]
+    lines = [("file", path, _path(ctx, file)) for path, file in files.items()]
+    lines.extend([("owner", path, label_text(file.owner)) for path, file in files.items() if file.owner])
+    lines.extend([("import", _path(ctx, library.dynamic_library)) for library in libraries if not library.interface_library])
     ctx.actions.write(manifest, "".join(["\t".join(line) + "\n" for line in lines]))
 
     words = [label_text(target.label), rule_option("cc" if CcInfo in target else "other", target.label)]
     words.append("--bazel-inputs=" + _path(ctx, manifest))
+    words.extend(["--exclude=" + pattern for pattern in merge_copies([target], exclude = ctx.attr.exclude).exclude.to_list()])
 
-    # Clients link every import, so each can rely on the ones that it depends on.
-    words.extend(["--preload=" + _path(ctx, file) for file in reversed(imports[1:])])
+    # Clients link the first library of each interface, so each of those can rely on the ones that it depends on.
+    linked = {library.interface_library or library.dynamic_library: library.dynamic_library for library in reversed(libraries)}
+    words.extend(["--preload=" + _path(ctx, file) for file in linked.values()[:-1]])
     if FixedCopyInfo in target:
         words.extend(["--ignore=" + _path(ctx, file) for file in target[FixedCopyInfo].replaced])
     return " ".join(["check"] + [quote(word) for word in words]), files.values() + [manifest]
@@ -60,8 +67,7 @@ def _dyldoc_test(ctx):
         steps.append(step)
         needed.extend(files)
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
-    exclude = " ".join([quote("--exclude=" + pattern) for pattern in ctx.attr.exclude])
-    text = _SCRIPT.format(exclude = exclude, dyldoc = quote(_path(ctx, dyldoc)), steps = "\n".join(steps))
+    text = _SCRIPT.format(dyldoc = quote(_path(ctx, dyldoc)), steps = "\n".join(steps))
     ctx.actions.write(script, text, is_executable = True)
     return [DefaultInfo(executable = script, runfiles = ctx.runfiles(needed))]
 
@@ -69,7 +75,7 @@ dyldoc_test = rule(
     _dyldoc_test,
     doc = "Runs `dyldoc check --portable` on each target with its runfiles. `args` are further options for `check`.",
     attrs = {
-        "targets": attr.label_list(doc = "What to check.", allow_files = True, mandatory = True),
+        "targets": attr.label_list(doc = "What to check.", allow_files = True, aspects = [copies_aspect], mandatory = True),
         "exclude": EXCLUDE,
     },
     # Bazel's own group would need an execution platform that can run the targets. This test only reads them.

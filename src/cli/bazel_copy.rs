@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::options::{self, BazelRuleArgs};
 use super::{CliError, Status, output};
 use crate::model::Name;
-use crate::ops::{self, Answer, Diagnosis, Options, SharedDependency};
+use crate::ops::{self, Answer, CopyRequest, Diagnosis, Options, SharedDependency};
 
 #[derive(clap::Args)]
 pub struct BazelCopyArgs {
@@ -18,6 +18,9 @@ pub struct BazelCopyArgs {
     /// A library that clients link too, and its path from the copies at run time
     #[arg(long, num_args = 2, value_names = ["FILE", "PATH"])]
     dep: Vec<PathBuf>,
+    /// The name of one more file to write, which clients of the main library link
+    #[arg(long, value_name = "NAME")]
+    interface: Option<PathBuf>,
     /// Assume that end users install this library
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<String>,
@@ -35,13 +38,19 @@ pub fn run(args: BazelCopyArgs) -> Result<Status, CliError> {
         original: pair[0].clone(),
         link: Name::from_os(&pair[1]),
     }));
-    let report = ops::bazel_copy(&args.files, &deps, &args.into, &options)?;
+    let request = CopyRequest {
+        files: args.files,
+        deps,
+        dir: args.into,
+        interface: args.interface.map(Name::from_os),
+    };
+    let report = ops::bazel_copy(&request, &options)?;
     let status = Status::from(&report);
     if status != Status::Success {
         let answer = Answer::AfterRepair;
         let mut style = options::error_style(&options, &[]);
         // The directory is gone by the time that anyone reads this.
-        style.shown_from = args.into.canonicalize().ok().map(Name::from_os);
+        style.shown_from = request.dir.canonicalize().ok().map(Name::from_os);
         output::eprint_diagnosis(&Diagnosis { report, answer }, &style);
     }
     Ok(status)

@@ -69,8 +69,9 @@ pub fn run(args: GenerateArgs) -> Result<Status, CliError> {
 /// refers to it.
 fn pages() -> Vec<clap::Command> {
     fn with_descendants(command: &clap::Command) -> Vec<clap::Command> {
+        let documented = command.get_subcommands().filter(|it| !it.is_hide_set());
         std::iter::once(command.clone())
-            .chain(command.get_subcommands().flat_map(with_descendants))
+            .chain(documented.flat_map(with_descendants))
             .collect()
     }
     let mut program = Cli::command().disable_help_subcommand(true);

@@ -20,6 +20,10 @@ pub struct Scope {
     pub in_bazel_action: bool,
     /// The Bazel target whose action or test has started dyldoc.
     pub bazel_rule: Option<BazelRule>,
+    /// If that target is being checked: the libraries that its clients would link, and the labels
+    /// of its files by their paths.
+    pub bazel_imports: Vec<Name>,
+    pub bazel_owners: foldhash::HashMap<Name, Name>,
     /// The real paths of the directories being audited or repaired.
     pub trees: Vec<Name>,
     /// Libraries that users supply themselves.

@@ -1,15 +1,16 @@
 //! The action of `dyldoc_fixed_copy` and `dyldoc_cc_import`: copies a binary and its libraries into
 //! an empty directory, renames what they call each other, and runs `fix --portable` on the copies.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::edit::{Flag, Request, edit};
-use super::proposal::Committer;
 use super::session::Session;
 use super::{Error, NO_PROGRESS, Options, Problem, fix};
 use crate::diagnose::bazel;
-use crate::model::{Format, Name, Report, Unreadable, Verdict};
-use crate::repair::flat_copy::{self, NamedFile};
+use crate::model::{Format, Name, Report, Verdict};
+use crate::repair::WritePlan;
+use crate::repair::flat_copy::{self, FlatCopy, NamedFile};
+use crate::write::commit;
 
 /// A library in the rule's `deps`. It is not copied, because clients link it too.
 pub struct SharedDependency {
@@ -19,13 +20,18 @@ pub struct SharedDependency {
     pub link: Name,
 }
 
+pub struct CopyRequest {
+    /// The main binary, and then the files that go beside it.
+    pub files: Vec<PathBuf>,
+    pub deps: Vec<SharedDependency>,
+    /// The empty directory for the copies.
+    pub dir: PathBuf,
+    /// The name of one more file to write there, for clients of the main library to link.
+    pub interface: Option<Name>,
+}
+
 /// Returns the report on the copies. They are repaired only if its verdict is that they load.
-pub fn bazel_copy(
-    paths: &[PathBuf],
-    deps: &[SharedDependency],
-    dir: &Path,
-    options: &Options,
-) -> Result<Report, Error> {
+pub fn bazel_copy(request: &CopyRequest, options: &Options) -> Result<Report, Error> {
     let mut options = Options {
         portable: true,
         no_journal: true,
@@ -37,71 +43,81 @@ pub fn bazel_copy(
         ..options.clone()
     };
     let mut session = Session::new(&options)?;
-    let real_dir = dir.canonicalize().map(Name::from_os);
-    let dir = real_dir.map_err(|error| Problem::CannotRead(Name::from_os(dir), error.into()))?;
-    let (files, data) = read_inputs(&mut session, paths)?;
-    let mut elsewhere = Vec::new();
-    for dep in deps {
-        let (original, file_name) = (session.read_loadable(&dep.original)?, dep.link.leaf());
-        // With a wildcard, a pattern must match the whole name.
-        let pattern = glob::Pattern::escape(&file_name.to_text()).replace('.', "[.]");
-        options.exclude.push(pattern);
-        elsewhere.push(NamedFile {
-            original,
-            file_name,
-        });
-    }
-
+    let dir = request.dir.canonicalize().map(Name::from_os);
+    let dir =
+        dir.map_err(|error| Problem::CannotRead(Name::from_os(&request.dir), error.into()))?;
+    let copy = read_inputs(&mut session, request, &options)?;
     let consent = session.consent(&options, &[], None);
-    let plan = flat_copy::plan(
-        &mut session.machine,
-        &consent,
-        &dir,
-        &files,
-        &data,
-        &elsewhere,
-    );
-    let plan = plan.map_err(|(file, error)| Problem::EditRejected(file, error.into()))?;
-    let committed = Committer::new(&options).commit(&plan, "copy", None);
-    committed.map_err(Problem::Write)?;
+    let plan = copy.plan(&mut session.machine, &consent, &dir);
+    write(&plan.map_err(|(file, error)| Problem::EditRejected(file, error.into()))?)?;
 
+    // With a wildcard, a pattern must match the whole name.
+    let names = copy.elsewhere.iter().map(|dep| dep.file_name.to_text());
+    options
+        .exclude
+        .extend(names.map(|name| glob::Pattern::escape(&name).replace('.', "[.]")));
     let proposal = fix(&[dir.as_path().into()], &options, NO_PROGRESS)?;
     let mut report = proposal.repair.report.clone();
-    if report.verdict() == Verdict::Loads {
-        proposal.commit(None)?;
-        for file in &files {
-            add_rpaths_to_deps(&dir.join(&file.file_name), deps, &options)?;
+    if report.verdict() != Verdict::Loads {
+        if let Some(rule) = &options.bazel_rule {
+            bazel::advise_on_libraries(rule, &mut report.findings);
         }
-    } else if let Some(rule) = &options.bazel_rule {
-        bazel::advise_on_libraries(rule, &mut report.findings);
+        return Ok(report);
+    }
+    proposal.commit(None)?;
+    for file in &copy.files {
+        add_rpaths_to_deps(&dir.join(&file.file_name), &request.deps, &options)?;
+    }
+    if let Some(interface) = &request.interface {
+        let (mut session, main) = (
+            Session::without_options()?,
+            dir.join(&copy.files[0].file_name),
+        );
+        let library = session.read_binary(main.as_path())?;
+        let plan = flat_copy::plan_interface(&mut session.machine, &library, &dir.join(interface));
+        write(&plan.map_err(|error| Problem::EditRejected(main.leaf(), error.into()))?)?;
     }
     Ok(report)
 }
 
-/// Reads the binaries among `paths`, and lists the other files, such as linker scripts and licenses
-/// that a glob has matched. The first path must be a binary.
+fn write(plan: &WritePlan) -> Result<(), Error> {
+    let (journal, earlier_entry) = (None, None);
+    commit(plan.target(), journal, "copy", earlier_entry).map_err(Problem::Write)?;
+    Ok(())
+}
+
+/// The first file must be a binary. The others may be anything that a glob has matched.
 fn read_inputs(
     session: &mut Session,
-    paths: &[PathBuf],
-) -> Result<(Vec<NamedFile>, Vec<Name>), Error> {
-    let (mut files, mut data) = (Vec::new(), Vec::new());
-    for path in paths {
+    request: &CopyRequest,
+    options: &Options,
+) -> Result<FlatCopy, Error> {
+    let mut copy = FlatCopy {
+        files: Vec::new(),
+        data: Vec::new(),
+        elsewhere: Vec::new(),
+        keeps_absolute_rpaths: !options.exclude.is_empty(),
+    };
+    for path in &request.files {
         match session.read_binary(path) {
-            Ok(original) => files.push(NamedFile {
-                original,
-                file_name: Name::from_os(path).leaf(),
-            }),
-            Err(error) => match error.problem() {
-                Problem::CannotRead(_, Unreadable::Other(_) | Unreadable::Empty)
-                    if !files.is_empty() =>
-                {
-                    data.push(session.target_path(path)?)
-                }
-                _ => return Err(error),
-            },
+            Ok(file) => copy.add(
+                &session.machine,
+                NamedFile::new(file, Name::from_os(path).leaf()),
+            ),
+            Err(error) if error.is_not_a_binary() && !copy.files.is_empty() => {
+                copy.data.push(session.target_path(path)?)
+            }
+            Err(error) => return Err(error),
         }
     }
-    Ok((files, data))
+    for dep in &request.deps {
+        match session.read_binary(&dep.original) {
+            Ok(file) => copy.elsewhere.push(NamedFile::new(file, dep.link.leaf())),
+            Err(error) if error.is_not_a_binary() => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(copy)
 }
 
 /// Lets an ELF copy find the `deps` that it needs. A client that is linked with `--as-needed` may

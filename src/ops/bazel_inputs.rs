@@ -6,6 +6,7 @@
 //! | `file PATH SOURCE` | `PATH` has the content of the local file or directory `SOURCE` |
 //! | `link PATH TARGET` | `PATH` is a symlink to `TARGET` |
 //! | `origin PATH TARGET` | If `PATH` is a file, it is at `TARGET` instead, and a symlink to there |
+//! | `owner PATH LABEL` | The file at `PATH` is the target `LABEL`, or is built by it |
 //! | `import PATH` | Clients link the library at `PATH` |
 //!
 //! All paths are relative to the working directory, whose real contents are then hidden.
@@ -17,15 +18,16 @@ use bstr::ByteSlice;
 
 use super::config::invalid_file;
 use super::{Error, Problem};
+use crate::diagnose::Scope;
 use crate::model::Name;
 use crate::vfs::{Declared, Target};
 
-/// Mounts the files of a manifest. Returns the paths of its imports.
-pub fn mount(target: &mut Target, manifest: &Path) -> Result<Vec<Name>, Error> {
+/// Mounts the files of a manifest, and records its other lines in `scope`.
+pub fn mount(target: &mut Target, scope: &mut Scope, manifest: &Path) -> Result<(), Error> {
     let read = || Ok((std::env::current_dir()?, std::fs::read(manifest)?));
     let (top, text) = read().map_err(|error| Error::config_io(manifest, error))?;
     let top = Name::from_os(top);
-    let (mut files, mut imports) = (BTreeMap::new(), Vec::new());
+    let mut files = BTreeMap::new();
     for (index, line) in text.lines().enumerate() {
         match line.split_str("\t").collect::<Vec<_>>()[..] {
             [b"file", path, source] => {
@@ -40,7 +42,10 @@ pub fn mount(target: &mut Target, manifest: &Path) -> Result<Vec<Name>, Error> {
                     files.entry(Name::new(to)).or_insert(content);
                 }
             }
-            [b"import", path] => imports.push(top.join(path)),
+            [b"import", path] => scope.bazel_imports.push(top.join(path)),
+            [b"owner", path, label] => {
+                scope.bazel_owners.insert(top.join(path), Name::new(label));
+            }
             _ => {
                 let why = "this dyldoc does not know the line; use the Bazel rules of its release";
                 return Err(invalid_file(manifest, Some(index + 1), why));
@@ -49,5 +54,5 @@ pub fn mount(target: &mut Target, manifest: &Path) -> Result<Vec<Name>, Error> {
     }
     let mounted = target.mount_declared(&top, files);
     mounted.map_err(|(path, error)| Problem::CannotRead(path, error.into()))?;
-    Ok(imports)
+    Ok(())
 }

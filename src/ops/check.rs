@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use super::baseline::Baseline;
 use super::config::Settings;
 use super::session::Session;
-use super::{Answer, Diagnosis, Error, Options, Problem, unchecked};
+use super::{Answer, Diagnosis, Error, Options, unchecked};
 use crate::diagnose::audit::{self, Archives, Inventory, Progress};
 use crate::diagnose::bazel;
-use crate::model::{Assumption, BazelRule, Question, Report, Unreadable};
+use crate::model::{Assumption, BazelRule, Question, Report};
 use crate::repair::{self, Workload, manual};
 
 pub struct Checked {
@@ -34,7 +34,7 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     let mut errors = session.add_binaries(&mut inventory, paths, Archives::All, progress);
     // Bazel cannot tell whether a target's executable is a script, which has nothing to load.
     let is_bazel_script =
-        options.bazel_rule.is_some() && errors.pop_if(|error| is_not_a_binary(error)).is_some();
+        options.bazel_rule.is_some() && errors.pop_if(|error| error.is_not_a_binary()).is_some();
     let mut report = match &options.bazel_rule {
         Some(rule) => audit_for_bazel(&session, &inventory, question, rule),
         None => audit_with_commands(&mut session, &inventory, question),
@@ -80,13 +80,6 @@ pub fn check(paths: &[PathBuf], options: &Options, progress: Progress) -> Result
     })
 }
 
-fn is_not_a_binary(error: &Error) -> bool {
-    matches!(
-        error.problem(),
-        Problem::CannotRead(_, Unreadable::Other(_) | Unreadable::Empty)
-    )
-}
-
 /// Simulates the advice too: drops commands that would break a load, and suggests signing apps.
 fn audit_with_commands(session: &mut Session, inventory: &Inventory, question: Question) -> Report {
     let mut report = session.audit_with_advice(inventory, question);
@@ -103,14 +96,9 @@ fn audit_for_bazel(
     question: Question,
     rule: &BazelRule,
 ) -> Report {
-    let Session {
-        machine,
-        process,
-        scope,
-        bazel_imports,
-    } = session;
+    let (machine, process, scope) = (&session.machine, &session.process, &session.scope);
     let mut report = audit::audit(machine, process, scope, inventory, question).report;
-    report.add(bazel::check_imports(machine, bazel_imports, rule));
+    report.add(bazel::check_imports(machine, &scope.bazel_imports, rule));
     bazel::drop_commands(&mut report.findings);
     report
 }

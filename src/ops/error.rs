@@ -163,6 +163,15 @@ impl Error {
         self.0.kind()
     }
 
+    /// Whether a file could be read, and is neither Mach-O nor ELF.
+    pub(super) fn is_not_a_binary(&self) -> bool {
+        use Unreadable::{Archive, Empty, Other};
+        matches!(
+            self.problem(),
+            Problem::CannotRead(_, Other(_) | Archive(_) | Empty)
+        )
+    }
+
     pub(crate) fn problem(&self) -> &Problem {
         &self.0
     }

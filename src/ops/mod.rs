@@ -36,7 +36,7 @@ pub mod undo;
 mod users;
 mod why;
 
-pub use bazel_copy::{SharedDependency, bazel_copy};
+pub use bazel_copy::{CopyRequest, SharedDependency, bazel_copy};
 pub use bazel_links::{Shortcut, bazel_links};
 pub use bundle::bundle;
 pub use check::check;

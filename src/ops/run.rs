@@ -17,7 +17,7 @@ use bstr::ByteSlice;
 use super::offer::offer_fix;
 use super::session::Session;
 use super::{Answer, Diagnosis, Error, Options, Problem, current_dir, why};
-use crate::diagnose::bazel::advise_on_libraries;
+use crate::diagnose::bazel::{advise_on_libraries, over_system_libraries};
 use crate::diagnose::env_vars::EnvVars;
 use crate::loader::{self, Subject};
 use crate::model::*;
@@ -173,23 +173,58 @@ fn find_workaround(
             ..Start::unchanged(program)
         }));
     };
-    if !may_fail_to_load(session, request, program, &tool) {
+    let declared = prefer_declared_libraries(session, &tool);
+    let mut decision = start_with_workaround(session, request, options, program, &tool)
+        .unwrap_or_else(|| Decision::Start(Start::unchanged(program)));
+    if let Decision::Start(start) = &mut decision
+        && let Some((name, value)) = declared
+        && start.variables.iter().all(|(other, _)| *other != name)
+    {
+        start.variables.push((name, value));
+    }
+    Some(decision)
+}
+
+/// In a `dyldoc_genrule`, a declared library is used even if the system has one of the same name.
+/// Sets the environment variable that does so in the session's process, and returns it.
+fn prefer_declared_libraries(
+    session: &mut Session,
+    tool: &Subject,
+) -> Option<(&'static str, Name)> {
+    if session.scope.bazel_rule.is_none() || session.scope.search.is_empty() {
+        return None;
+    }
+    let (name, value) =
+        over_system_libraries(&session.machine, &session.process, &session.scope, tool)?;
+    session.process = session.process.with_variable(name, Some(value.clone()));
+    Some((name, value))
+}
+
+/// Returns `None` if the tool needs no workaround.
+fn start_with_workaround(
+    session: &mut Session,
+    request: &RunRequest,
+    options: &Options,
+    program: &Path,
+    tool: &Subject,
+) -> Option<Decision> {
+    if !may_fail_to_load(session, request, program, tool) {
         return None;
     }
     // In Bazel's sandbox the tool is a symlink into the output tree. Libraries near its real path
     // may not be declared inputs of the action.
     session.scope.in_bazel_action = bazel::is_from_bazel(&tool.path);
-    let (_, mut report) = why::simulate(session, &tool);
+    let (_, mut report) = why::simulate(session, tool);
     if report.verdict() != Verdict::Fails {
         return None;
     }
     let top_finding = &mut report.findings[0];
-    let Some(method) = set_up_workaround(session, request, &tool, &mut top_finding.notes) else {
+    let Some(method) = set_up_workaround(session, request, tool, &mut top_finding.notes) else {
         match &options.bazel_rule {
             Some(rule) => advise_on_libraries(rule, &mut report.findings),
-            None => why::add_manual_steps(session, &tool, &mut report),
+            None => why::add_manual_steps(session, tool, &mut report),
         }
-        let answer = Answer::Load(path);
+        let answer = Answer::Load(tool.path.clone());
         return Some(Decision::Fails(Box::new(Diagnosis { report, answer })));
     };
     let mut start = Start::unchanged(program);
@@ -198,7 +233,7 @@ fn find_workaround(
             tool: tool.path.leaf(),
             missing: missing_libraries(&report),
             is_copy: matches!(method, Method::Copy(_)),
-            fix: permanent_fix(session, options, &tool, report),
+            fix: permanent_fix(session, options, tool, report),
         });
     }
     match method {

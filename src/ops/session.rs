@@ -23,8 +23,6 @@ pub(super) struct Session {
     pub process: Process,
     /// Which directories the diagnosis covers, and where it looks for missing libraries.
     pub scope: Scope,
-    /// The libraries that clients of the Bazel target being checked would link.
-    pub bazel_imports: Vec<Name>,
 }
 
 fn parse_option<T: FromStr<Err = String>>(
@@ -122,18 +120,17 @@ impl Session {
             Target::new(root)
         };
         let mut target = target.map_err(|error| Problem::BadRoot(Name::from_os(root), error))?;
-        let mut bazel_imports = Vec::new();
+        let mut scope = Scope::default();
+        scope.bazel_rule = options.bazel_rule.clone();
         if let Some(manifest) = &options.bazel_inputs {
-            bazel_imports = bazel_inputs::mount(&mut target, manifest)?;
+            bazel_inputs::mount(&mut target, &mut scope, manifest)?;
         }
         apply_image_config(&mut process, &target, options)?;
         let mut session = Self {
             machine: new_machine(target, options)?,
             process,
-            scope: Scope::default(),
-            bazel_imports,
+            scope,
         };
-        session.scope.bazel_rule = options.bazel_rule.clone();
         session.scope.deep = options.deep;
         session.resolve_path_options(options)?;
         Ok(session)

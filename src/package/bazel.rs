@@ -16,6 +16,18 @@ pub fn is_output(path: &Name) -> bool {
         .any(|part| matches!(part, b"bazel-out" | b"bazel-bin"))
 }
 
+/// Whether a path is in an external repository under Bazel's default output root, `_bazel_USER`.
+pub fn is_in_repository(path: &Name) -> bool {
+    let mut parts = path.components();
+    parts.any(|part| part.starts_with(b"_bazel_")) && parts.any(|part| part == b"external")
+}
+
+/// Whether a dependency's name is that of a `cc_library`: its output path, or the name of its
+/// symlink, which has `_S` for each slash, as in `libapp_Slibcore.so`.
+pub fn is_built_library(name: &Name) -> bool {
+    (is_output(name) && solib_dir(name).is_none()) || name.leaf().contains_str("_Slib")
+}
+
 /// Whether a path, or an rpath, comes from Bazel. The file may have been installed since.
 pub fn is_from_bazel(path: &Name) -> bool {
     path.components().any(|part| {
@@ -73,29 +85,48 @@ pub fn solib_dir(path: &Name) -> Option<&[u8]> {
     Some(path[path.find("/_solib_")?..].trim_end_with(|c| c == '/'))
 }
 
-/// The label of the output or runfile at `path`, assuming that its directory is its package.
+/// The label of the output, runfile or external file at `path`, assuming that its directory is its
+/// package.
 ///
 /// For example, `bazel-out/k8-opt/bin/external/zlib+/tools/zip` gives `@@zlib+//tools:zip`.
 pub fn label_of(path: &Name) -> Option<Name> {
     let path = path.normalized();
     let parts: Vec<&[u8]> = path.components().collect();
-    let after =
-        |test: fn(&[u8]) -> bool| Some(&parts[parts.iter().rposition(|it| test(it))? + 1..]);
-    let (repository, rest) = match after(|part| part.ends_with(b".runfiles")) {
-        Some([b"_main" | b"__main__", rest @ ..]) => (&b""[..], rest),
-        Some([repository, rest @ ..]) => (*repository, rest),
-        _ => match after(|part| part == b"bazel-out") {
-            Some(inside) => (&b""[..], inside.get(2..)?),
-            None => (&b""[..], after(|part| part == b"bazel-bin")?),
-        },
-    };
-    let (repository, rest) = match rest {
+    let (repository, rest) = match inside_output(&parts)? {
         [b"external", repository, rest @ ..] => (*repository, rest),
-        _ => (repository, rest),
+        rest => (&b""[..], rest),
+    };
+    let (repository, rest) = match rest.iter().rposition(|part| part.ends_with(b".runfiles")) {
+        Some(at) => {
+            in_runfiles(&rest[..=at], &rest[at + 1..]).unwrap_or((repository, &rest[at + 1..]))
+        }
+        None => (repository, rest),
     };
     let (name, package) = rest.split_last()?;
     let label = Name::concat(&[b"@", repository, b"//", &package.join(&b'/'), b":", name]);
     Some(as_written(&label))
+}
+
+/// The components after `bazel-bin` or `bazel-out/CONFIG/bin`, or else those from `external` on.
+fn inside_output<'a>(parts: &'a [&'a [u8]]) -> Option<&'a [&'a [u8]]> {
+    let position = |name: &[u8]| parts.iter().rposition(|part| *part == name);
+    let start = position(b"bazel-out").map(|at| at + 3);
+    let start = start.or_else(|| Some(position(b"bazel-bin")? + 1));
+    parts.get(start.or_else(|| position(b"external"))?..)
+}
+
+/// Splits the path `inside` the runfiles directory `top` into a repository, which is empty for the
+/// main one, and the path within that. `None` if it does not start with a repository.
+fn in_runfiles<'a>(top: &[&[u8]], inside: &'a [&'a [u8]]) -> Option<(&'a [u8], &'a [&'a [u8]])> {
+    let (repository, rest) = inside.split_first().filter(|(_, rest)| !rest.is_empty())?;
+    // Without bzlmod the main repository has any name. A program's own path shows which.
+    let is_program = top.join(&b'/').strip_suffix(b".runfiles") == Some(&rest.join(&b'/'));
+    Some(match (*repository, rest) {
+        (_, [b"external", repository, rest @ ..]) => (repository, rest),
+        (b"_main" | b"__main__", _) => (b"", rest),
+        _ if is_program && repository.find_byteset("+~").is_none() => (b"", rest),
+        _ => (repository, rest),
+    })
 }
 
 /// Like [`label_of`], but looks for the package's BUILD file, since a target's name may have
@@ -211,6 +242,11 @@ mod tests {
                 "@@zlib+//tools:zip",
             ),
             ("bazel-bin/a/test.runfiles/_main/b/gen", "//b:gen"),
+            ("bazel-bin/a/test.runfiles/project/a/test", "//a:test"),
+            (
+                "/x/_bazel_zoe/9f8e/external/tools/bin/gen",
+                "@tools//bin:gen",
+            ),
             ("bazel-bin/a/test.runfiles/zlib~/zip", "@@zlib~//:zip"),
         ] {
             assert_eq!(label_of(&path.into()), Some(label.into()), "{path}");

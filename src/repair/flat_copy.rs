@@ -4,105 +4,182 @@
 //! before it runs. A vendor's `libfoo.so` is usually asked for as `libfoo.so.1`, and no file of
 //! that name can be added. So the names inside the files change instead. `fix --portable` then
 //! repairs the rest, and verifies the result.
+//!
+//! The *main* file is the program, or the library that clients link. An *alias* is a further name
+//! of the same content, as when a glob has matched a library and its symlinks. It becomes a symlink
+//! again, so that no process gets two copies.
 
 use super::draft::FilePlan;
 use super::header_space::SpaceSaving;
 use super::{Consent, Draft, WritePlan};
 use crate::loader::{Machine, Subject};
-use crate::model::{Edit, EditError, Kind, Name};
+use crate::model::{Edit, EditError, Format, Kind, Name};
 
 /// A binary, and the file name under which it will be loaded.
 pub struct NamedFile {
-    pub original: Subject,
+    original: Subject,
     pub file_name: Name,
+    aliases: Vec<Name>,
 }
 
 impl NamedFile {
+    pub fn new(original: Subject, file_name: Name) -> Self {
+        Self {
+            original,
+            file_name,
+            aliases: Vec::new(),
+        }
+    }
+
     fn install_name(&self) -> Option<&Name> {
         self.original.binary.images[0].install_name.as_ref()
     }
 
+    fn dependencies(&self) -> impl Iterator<Item = &Name> {
+        self.original
+            .binary
+            .images
+            .iter()
+            .flat_map(|it| it.dependency_names())
+    }
+
     /// Whether the dependency `name` of some other file means this library.
     fn is_meant_by(&self, name: &Name) -> bool {
-        let mut leaves = self.install_name().map(Name::leaf).into_iter();
-        let has_same_leaf = name.leaf() == self.file_name || leaves.any(|it| it == name.leaf());
+        let leaf = name.leaf();
+        let has_leaf = leaf == self.file_name
+            || self.aliases.contains(&leaf)
+            || self.install_name().is_some_and(|it| it.leaf() == leaf);
         // A vendor may have its own build of a library that the system has too.
-        self.install_name() == Some(name)
-            || (has_same_leaf && !self.original.loader().is_system(name))
+        self.install_name() == Some(name) || (has_leaf && !self.original.loader().is_system(name))
     }
 }
 
-/// Plans a copy in `dir` of each of `files`, the first of which is the one that clients link.
-/// The files at the paths `data` are copied as they are. `elsewhere` are libraries that the copies
-/// may need, but that are not copied. On failure, returns the file that cannot be copied.
-pub fn plan(
-    machine: &mut Machine,
-    consent: &Consent,
-    dir: &Name,
-    files: &[NamedFile],
-    data: &[Name],
-    elsewhere: &[NamedFile],
-) -> Result<WritePlan, (Name, EditError)> {
-    let mut draft = Draft::new(machine);
-    for (index, file) in files.iter().enumerate() {
-        let mut wanted = renamed_dependencies(index, files, elsewhere);
-        let name = file.original.loader().rpath_name_for(&file.file_name);
-        if index == 0
-            && file.original.binary.kind() == Kind::Library
-            && file.install_name() != Some(&name)
-        {
-            wanted.push(Edit::SetInstallName(name));
-        }
-        let copied = put(
-            &mut draft,
-            consent,
-            file,
-            &dir.join(&file.file_name),
-            &wanted,
-        );
-        copied.map_err(|error| (file.file_name.clone(), error))?;
-    }
-    for path in data {
-        if let Some(plan) = draft.plan_of(path) {
-            let copied = draft.put(&dir.join(path.leaf()), plan);
-            copied.map_err(|error| (path.leaf(), error))?;
-        }
-    }
-    Ok(draft.finish_unchecked())
+pub struct FlatCopy {
+    /// The binaries to copy. The first is the main one.
+    pub files: Vec<NamedFile>,
+    /// The paths of other files, which are copied as they are.
+    pub data: Vec<Name>,
+    /// Libraries that the copies may need, but that are not copied because clients link them too.
+    pub elsewhere: Vec<NamedFile>,
+    /// Users supply some libraries, which the copies may find through their absolute rpaths.
+    pub keeps_absolute_rpaths: bool,
 }
 
-/// The edits that make `files[index]` ask for each library by the name that it will have.
-fn renamed_dependencies(index: usize, files: &[NamedFile], elsewhere: &[NamedFile]) -> Vec<Edit> {
-    let client = &files[index].original;
-    let mut edits = Vec::new();
-    for old in client
-        .binary
-        .images
-        .iter()
-        .flat_map(|it| it.dependency_names())
-    {
-        // Clients link these, so any other file of the same library would be a second copy.
-        let mut linked = files[..index.min(1)].iter().chain(elsewhere);
-        let mut beside = files[1..]
-            .iter()
-            .filter(|it| it.file_name != files[index].file_name);
-        let library = match linked.find(|it| it.is_meant_by(old)) {
-            Some(library) => Some(library),
-            // `fix --portable` has more ways to reach this one, should the header be full.
-            None if files.iter().any(|it| it.file_name == old.leaf()) => None,
-            None => beside.find(|it| it.is_meant_by(old)),
+impl FlatCopy {
+    /// Adds a binary to copy, or an alias if one with its content has been added.
+    pub fn add(&mut self, machine: &Machine, mut new: NamedFile) {
+        let is_same = |old: &NamedFile| {
+            machine
+                .target
+                .same_content(&old.original.file, &new.original.file)
         };
-        if let Some(library) = library {
-            let (old, new) = (
-                old.clone(),
-                client.loader().rpath_name_for(&library.file_name),
-            );
-            if old != new {
+        let Some(index) = self.files.iter().position(is_same) else {
+            return self.files.push(new);
+        };
+        let old = &mut self.files[index];
+        // A library that keeps its usual name needs no edit in its clients.
+        if index > 0
+            && old
+                .install_name()
+                .is_some_and(|it| it.leaf() == new.file_name)
+        {
+            std::mem::swap(&mut old.file_name, &mut new.file_name);
+        }
+        old.aliases.push(new.file_name);
+    }
+
+    /// Plans the copies in `dir`. On failure, returns the name of the file that cannot be copied.
+    pub fn plan(
+        &self,
+        machine: &mut Machine,
+        consent: &Consent,
+        dir: &Name,
+    ) -> Result<WritePlan, (Name, EditError)> {
+        let mut draft = Draft::new(machine);
+        let has_plugins = self.files[1..].iter().any(|file| !self.is_linked(file));
+        for file in &self.files {
+            let (path, edits) = (dir.join(&file.file_name), self.edits(file));
+            let mut with_rpath = edits.clone();
+            if has_plugins || file.dependencies().any(|name| self.is_beside(file, name)) {
+                with_rpath.extend(rpath_to_own_dir(file));
+            }
+            // If the rpath does not fit, `fix --portable` has other ways to reach a library.
+            put(&mut draft, consent, file, &path, &with_rpath)
+                .or_else(|_| put(&mut draft, consent, file, &path, &edits))
+                .map_err(|error| (file.file_name.clone(), error))?;
+            for alias in &file.aliases {
+                draft.link(&dir.join(alias), file.file_name.clone());
+            }
+        }
+        for path in &self.data {
+            if let Some(plan) = draft.plan_of(path) {
+                let copied = draft.put(&dir.join(path.leaf()), plan);
+                copied.map_err(|error| (path.leaf(), error))?;
+            }
+        }
+        Ok(draft.finish_unchecked())
+    }
+
+    /// The library that `client` means by `name`. Those that clients link come first, since any
+    /// other file of the same library would be a second copy.
+    fn library(&self, client: &NamedFile, name: &Name) -> Option<&NamedFile> {
+        let (main, beside) = self.files.split_at(1);
+        let same_name = beside.iter().filter(|it| it.file_name == name.leaf());
+        let mut all = main
+            .iter()
+            .chain(&self.elsewhere)
+            .chain(same_name)
+            .chain(beside);
+        all.find(|it| it.file_name != client.file_name && it.is_meant_by(name))
+    }
+
+    fn is_beside(&self, client: &NamedFile, name: &Name) -> bool {
+        let library = self.library(client, name);
+        library.is_some_and(|library| self.files.iter().any(|it| std::ptr::eq(it, library)))
+    }
+
+    fn is_linked(&self, library: &NamedFile) -> bool {
+        let mut names = self.files.iter().flat_map(NamedFile::dependencies);
+        names.any(|name| library.is_meant_by(name))
+    }
+
+    fn edits(&self, file: &NamedFile) -> Vec<Edit> {
+        let (loader, binary) = (file.original.loader(), &file.original.binary);
+        let mut edits = Vec::new();
+        for old in file.dependencies() {
+            let Some(library) = self.library(file, old) else {
+                continue;
+            };
+            let (old, new) = (old.clone(), loader.rpath_name_for(&library.file_name));
+            // A path that only leads to the wrong directory is left to `fix --portable`.
+            let is_renamed = old.leaf() != library.file_name || !self.is_beside(file, &old);
+            if is_renamed && old != new {
                 edits.push(Edit::ChangeDependency { old, new });
             }
         }
+        // An ELF library keeps its soname, by which the loader recognizes that it is loaded.
+        let name = loader.rpath_name_for(&file.file_name);
+        if file.file_name == self.files[0].file_name
+            && (binary.format(), binary.kind()) == (Format::MachO, Kind::Library)
+            && file.install_name() != Some(&name)
+        {
+            edits.push(Edit::SetInstallName(name));
+        }
+        if !self.keeps_absolute_rpaths {
+            let rpaths = binary.images.iter().flat_map(|image| &image.rpaths);
+            let outside = rpaths.filter(|it| it.is_absolute() && !loader.is_system(it));
+            edits.extend(outside.cloned().map(Edit::DeleteRpath));
+        }
+        edits
     }
-    edits
+}
+
+/// The edit that lets a file link and `dlopen` those beside it, unless it already can.
+fn rpath_to_own_dir(file: &NamedFile) -> Option<Edit> {
+    let origin = Name::from(file.original.loader().constants().origin);
+    let mut rpaths = file.original.binary.images[0].rpaths.iter();
+    let has_it = rpaths.any(|it| matches!(it.after(&origin), Some(b"" | b"/" | b"/.")));
+    (!has_it).then_some(Edit::AddRpath(origin))
 }
 
 /// Plans one copy, and frees no more space in its header than the `wanted` edits need.
@@ -126,4 +203,23 @@ fn put(
         }
     }
     result
+}
+
+/// Plans the file that clients of the repaired `library` link in its place, at `path`. It has the
+/// library's file name as its soname, which the clients then record.
+pub fn plan_interface(
+    machine: &mut Machine,
+    library: &Subject,
+    path: &Name,
+) -> Result<WritePlan, EditError> {
+    let (mut draft, file_name) = (Draft::new(machine), library.file.path.leaf());
+    let soname = library.binary.images[0].install_name.as_ref();
+    if library.binary.format() == Format::MachO || soname == Some(&file_name) {
+        draft.link(path, file_name);
+    } else {
+        let mut plan = FilePlan::of(library.file.clone());
+        plan.edits = vec![Edit::SetInstallName(file_name)];
+        draft.put(path, plan)?;
+    }
+    Ok(draft.finish_unchecked())
 }

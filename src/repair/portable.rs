@@ -71,6 +71,7 @@ pub fn make_portable(draft: &mut Draft, job: Relocation) -> Result<Portable, Rel
 fn deep_scope(job: Relocation) -> Scope {
     let mut scope = Scope::within(job.scope.trees.clone(), job.scope.exclude.clone());
     scope.deep = true;
+    scope.bazel_rule.clone_from(&job.scope.bazel_rule);
     scope
 }
 

@@ -28,7 +28,7 @@ fn the_shipped_fixture_is_cured_by_the_command_that_why_offers() {
             .run(["why", "bazel-bin/cc/gen_ops"])
             .expect(1)
             .stdout
-            .contains("  fix     dyldoc fix bazel-bin/cc/gen_ops\n")
+            .contains("  or      dyldoc fix bazel-bin/cc/gen_ops\n")
     );
     sandbox.run(["fix", "bazel-bin/cc/gen_ops"]).expect(0);
     sandbox

@@ -83,7 +83,8 @@ fn a_diagnosis_matches_the_programs() {
     let (file, tree) = (sandbox.path(PROGRAM), sandbox.path("tree"));
     let report = dyldoc::why(&file, &options).unwrap();
     assert_same(&report, &program(&sandbox, &["why"], &file));
-    let first_fix = report.findings().next().unwrap().fixes().next().unwrap();
+    let mut fixes = report.findings().next().unwrap().fixes();
+    let first_fix = fixes.find(|fix| !fix.at_source()).unwrap();
     assert!(
         first_fix
             .commands()

@@ -218,18 +218,19 @@ fn the_libraries_of_a_found_library_are_found_too() {
 #[test]
 fn under_bazel_a_declared_library_outranks_one_that_happens_to_be_built() {
     for sandbox in [lost(), stale()].into_iter().flatten() {
-        fs::rename(sandbox.path("app"), sandbox.path("bazel-out")).unwrap();
-        sandbox.library("bazel-out/bin/other/libanswer.so", &answer(13), "");
+        fs::create_dir(sandbox.path("bazel-out")).unwrap();
+        fs::rename(sandbox.path("app"), sandbox.path("bazel-out/k8")).unwrap();
+        sandbox.library("bazel-out/k8/bin/other/libanswer.so", &answer(13), "");
         sandbox.link(
-            "sandbox/bazel-out/bin/tool",
-            sandbox.path("bazel-out/bin/tool"),
+            "sandbox/bazel-out/k8/bin/tool",
+            sandbox.path("bazel-out/k8/bin/tool"),
         );
-        let started = run(&sandbox, "--search sdk -- sandbox/bazel-out/bin/tool").expect(0);
+        let started = run(&sandbox, "--search sdk -- sandbox/bazel-out/k8/bin/tool").expect(0);
         assert_eq!(started.stdout, "42\n");
         assert!(
             started
                 .stderr
-                .ends_with("relative to $ORIGIN, or use the Bazel rule dyldoc_fixed_copy\n"),
+                .contains("use a dyldoc_fixed_copy with src = \"//:tool\""),
             "{}",
             started.stderr
         );
@@ -780,4 +781,20 @@ fn a_script_is_started_as_it_is_with_a_word_on_protected_interpreters() {
             "{interpreter}: {note}"
         );
     }
+}
+
+#[test]
+fn in_a_dyldoc_genrule_a_declared_library_outranks_the_systems() {
+    let Some(sandbox) = lost() else {
+        return;
+    };
+    // Every system that can run these tests has a library of this name.
+    sandbox.library("own/libgcc_s.so.1", &answer(42), "");
+    sandbox.compile("gcc", "tool", TOOL, "own/libgcc_s.so.1");
+    assert_ne!(sandbox.start("tool").stdout, "42\n");
+    let started = run(
+        &sandbox,
+        "--bazel-rule genrule=//:ops --search own -- ./tool",
+    );
+    assert_eq!(started.expect(0).stdout, "42\n");
 }

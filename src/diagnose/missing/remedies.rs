@@ -20,7 +20,7 @@ use super::evidence::{LostKegLink, MissingLibrary, link_remains};
 use super::rpath_choice::{is_unnamed_host, replaceable_rpath, rpath_owners};
 use crate::diagnose::locate::{self, Match, NameMatch};
 use crate::model::{Attempt, Change, Edit, Name, NodeId, Outcome, Remedy, Runtime};
-use crate::package::{dirs, managers};
+use crate::package::{bazel, dirs, managers};
 
 /// How many matches get remedies. The best one may turn out to have a missing dependency itself.
 const MAX_LIBRARIES: usize = 3;
@@ -114,7 +114,8 @@ fn changes_to_reach(missing: &MissingLibrary, library: &Match) -> Vec<Changes> {
 /// installs an app in a directory of its own choosing.
 fn is_allowed(missing: &MissingLibrary, change: &Change) -> bool {
     let Change::Edit { edit, .. } = change else {
-        return true;
+        // Bazel would never remove the symlink, which would go on hiding a faulty BUILD file.
+        return !bazel::is_output(change.path());
     };
     let breaks_on_device = |path: &Name| missing.is_for_device() && path.is_absolute();
     match edit {

@@ -49,6 +49,8 @@ pub enum BazelChange {
     AddRpath { target: Name, rpath: Name },
     /// Make the library a dependency of this C++ target, if it is known.
     DependOnImport(Option<Name>),
+    /// Link the C++ toolchain's own library statically, or with an rpath.
+    ReachToolchainRuntime,
     /// Use a `dyldoc_fixed_copy` of this target.
     FixedCopy(Name),
     /// Link this target's libraries statically, if it is known.

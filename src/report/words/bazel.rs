@@ -44,8 +44,8 @@ pub fn summary(advice: &BazelAdvice) -> String {
             match &advice.provider {
                 Some(label) => format!("add {label} to the deps of {target}"),
                 None => format!(
-                    "import {library} with dyldoc_cc_import, instead of cc_import or -l in \
-                     linkopts, and have that target in the deps of {target}"
+                    "import {library} with dyldoc_cc_import, instead of cc_import, srcs or -l \
+                     in linkopts, and have that target in the deps of {target}"
                 ),
             }
         }
@@ -54,10 +54,19 @@ pub fn summary(advice: &BazelAdvice) -> String {
              attribute"
         ),
         FixedCopy(target) => format!("use a dyldoc_fixed_copy with src = \"{target}\""),
+        ReachToolchainRuntime => format!(
+            "if {library} comes with the C++ toolchain, have the toolchain link it statically, or \
+             put build --linkopt=-Wl,-rpath,DIR and the same --host_linkopt in .bazelrc; otherwise \
+             import it with dyldoc_cc_import"
+        ),
         LinkStatically(target) => format!(
-            "set linkstatic = True{}, or build with --dynamic_mode=off, so that there are fewer \
-             libraries to load",
-            optional(target.as_ref(), |target| format!(" in {target}"))
+            "set linkstatic = True{}, or build with --dynamic_mode=off, so that {}",
+            optional(target.as_ref(), |target| format!(" in {target}")),
+            if has_library {
+                "the library that Bazel builds need not be loaded"
+            } else {
+                "there are fewer libraries to load"
+            }
         ),
     };
     if let RepairImportName { import, .. } | RepairImport(import) = &advice.change

@@ -31,11 +31,9 @@ pub fn remark(remark: &Remark) -> String {
             "the wheel's platform tag stays {tag}, because dyldoc knows no other tag that matches \
              the wheel's binaries"
         ),
-        Remark::UndoneByBazel => {
-            "the next `bazel build` or `bazel clean` undoes this; `dyldoc why` names the change \
+        Remark::UndoneByBazel => "the next Bazel build undoes this; `dyldoc why` names the change \
             to a BUILD file that lasts"
-                .into()
-        }
+            .into(),
         Remark::ImageIsReadOnly => "container images are never modified; add the fixes to the \
             Dockerfile and rebuild the image"
             .into(),

@@ -1,7 +1,7 @@
 //! What dyldoc says about Bazel's outputs and logs, on trees that are laid out as Bazel does it.
 
-use crate::support::text;
 use crate::support::macho::{Arch, Macho};
+use crate::support::text;
 use crate::support::{Run, Sandbox, assert_says};
 
 const BIN: &str = "base/execroot/_main/bazel-out/darwin_arm64-opt/bin";
@@ -113,10 +113,7 @@ fn fix_says_that_an_edit_to_an_output_does_not_last() {
         "{}",
         fixed.stdout
     );
-    assert_says(
-        &fixed.stdout,
-        &["the next `bazel build` or `bazel clean` undoes this"],
-    );
+    assert_says(&fixed.stdout, &["the next Bazel build undoes this"]);
 }
 
 #[test]
@@ -187,5 +184,50 @@ fn a_log_names_the_genrule_whose_tool_failed() {
     assert_says(
         &first_fix_for_log(&log),
         &["dyldoc_cc_import", "deps of //kiln:fire"],
+    );
+}
+
+#[test]
+fn a_log_gets_the_change_that_suits_its_library() {
+    let base = "/private/var/tmp/_bazel_zoe/9f8e";
+    let test = format!("{base}/execroot/_main/bazel-out/darwin-opt/bin/kiln/fire");
+    for (library, client, advice) in [
+        (
+            "@rpath/libkiln_Slibheat.so",
+            &*test,
+            "set linkstatic = True in //kiln:fire",
+        ),
+        (
+            "@rpath/libunwind.1.dylib",
+            &test,
+            "comes with the C++ toolchain",
+        ),
+        (
+            "/usr/lib/libclay.dylib",
+            &test,
+            "on the machine that failed",
+        ),
+        (
+            "build/libclay.dylib",
+            &format!("{base}/external/potter/wheel"),
+            "src = \"@potter//:wheel\"",
+        ),
+    ] {
+        let log = format!(
+            "dyld: Library not loaded: {library}\n  Referenced from: {client}\n  Reason: image not found\n"
+        );
+        assert_says(&first_fix_for_log(&log), &[advice]);
+    }
+}
+
+#[test]
+fn fix_leaves_no_symlink_that_would_outlive_the_build() {
+    let name = "@rpath/libglaze.3.dylib";
+    let sandbox = built(Macho::dylib(name), name);
+    sandbox.run(["fix", "bazel-bin/kiln/fire"]).expect(0);
+    assert!(
+        !sandbox
+            .path(format!("{BIN}/{SOLIB}/libglaze.3.dylib"))
+            .exists()
     );
 }

@@ -90,9 +90,14 @@ fn shipped_runfiles_work_elsewhere(workspace: &Workspace) {
     let as_needed = ["--linkopt=-Wl,--as-needed", "//clients:map_test"];
     workspace.bazel("build", &as_needed).expect(0);
     copy_runfiles(workspace, "map_test", "map_test");
-    workspace.bazel("build", &["//clients:indirect"]).expect(0);
-    copy_runfiles(workspace, "indirect", "indirect");
-    for program in ["map_test", "indirect"] {
+    let others = ["indirect", "own_geo", "glob", "static_geo"];
+    for program in others {
+        workspace
+            .bazel("build", &[&format!("//clients:{program}")])
+            .expect(0);
+        copy_runfiles(workspace, program, program);
+    }
+    for program in others.into_iter().chain(["map_test"]) {
         let file = workspace
             .sandbox
             .path(format!("{program}/_main/clients/{program}"));
@@ -103,14 +108,22 @@ fn shipped_runfiles_work_elsewhere(workspace: &Workspace) {
             .stderr
             .lines()
             .filter(|line| line.contains("calling init"));
-        assert_eq!(started.filter(|line| line.contains("/libgeo")).count(), 1);
+        assert_eq!(
+            started.filter(|line| line.contains("/libgeo")).count(),
+            1,
+            "{program}"
+        );
     }
 }
 
 fn the_test_rule_checks_imports(workspace: &Workspace) {
     workspace.assert_tests(
         &[],
-        &["//vendor:imports_test", "//clients:shipped_test"],
+        &[
+            "//vendor:imports_test",
+            "//vendor:excluded_test",
+            "//clients:shipped_test",
+        ],
         &["//vendor:plain_base_test", "//clients:plain_shipped_test"],
     );
     assert_says(

@@ -1,8 +1,9 @@
 //! The module in `bazel/` and its example, under real Bazel: offline, sandboxed, and with one
-//! server for each test. `advice` needs no Bazel.
+//! server for each test. `advice` and `copies` need no Bazel.
 
 mod advice;
 mod cc;
+mod copies;
 mod rules;
 
 use std::fs;

@@ -1,0 +1,105 @@
+//! Advice and checks for the actions and tests of dyldoc's own Bazel rules.
+
+use super::{about_library, is_about_finding_library, lead_with};
+use crate::diagnose::env_vars::{self, Trial};
+use crate::diagnose::{Scope, Simulation};
+use crate::loader::{Machine, Subject};
+use crate::model::*;
+use crate::package::bazel;
+
+/// For a rule whose `libraries` attribute lacks the libraries that `findings` are about.
+pub fn advise_on_libraries(rule: &BazelRule, findings: &mut [Finding]) {
+    for finding in findings.iter_mut() {
+        // Here the system's copy is too old, and the file's own was not declared.
+        let is_outdated = matches!(finding.code(), Code::VersionNotFound | Code::SymbolNotFound)
+            && finding
+                .advice
+                .iter()
+                .any(|it| matches!(it, Advice::Bazel(_)));
+        if is_outdated || is_about_finding_library(finding) {
+            let change = BazelChange::AddToLibraries(rule.label.clone());
+            lead_with(finding, about_library(change, finding));
+        }
+    }
+    drop_commands(findings);
+}
+
+/// Removes what cannot be followed from a build log: the action's files are gone when it ends, and
+/// its command line and environment are not the user's.
+pub fn drop_commands(findings: &mut [Finding]) {
+    use Advice::*;
+    for finding in findings {
+        finding.notes.retain(|note| *note != Note::HostCouldSupply);
+        finding.advice.retain(|advice| match advice {
+            ByHand(_)
+            | AddRpathToOwnCopy(_)
+            | RenameShadowingLibrary(_)
+            | SetLibraryName { .. } => false,
+            TryFix | Bundle | MakeRelative | RemoveRpaths | CopyIntoDir => false,
+            ChooseAmong(_) | PassHostOrPreload | SetEnvVar { .. } | LoadFirst(_) => false,
+            _ => !advice.is_search(),
+        });
+    }
+}
+
+/// Reports each of the libraries that clients link, at `imports`, if they would not find it. They
+/// record its install name or soname, and Bazel leads them only to the names of the imports' files.
+pub fn check_imports(machine: &Machine, imports: &[Name], rule: &BazelRule) -> Vec<Finding> {
+    let is_reachable = |library: &Subject, name: &Name| {
+        let mut paths = imports.iter();
+        paths.any(|path| library.loader().rpath_name_for(&path.leaf()) == *name)
+    };
+    let mut findings = Vec::new();
+    for path in imports {
+        if let Ok(library) = machine.subject(path)
+            && let Some(name) = &library.binary.images[0].install_name
+            && !is_reachable(&library, name)
+        {
+            let change = BazelChange::RepairImportName {
+                import: bazel::label_in(path).unwrap_or_else(|| rule.label.clone()),
+                file: path.leaf(),
+            };
+            let finding = Finding::new(Question::Portable, Issue::ImportMisnamed, path);
+            findings.push(
+                finding
+                    .with_dependency(name)
+                    .with_advice(Advice::Bazel(change.into())),
+            );
+        }
+    }
+    findings
+}
+
+/// If `tool` would load libraries from the system that the `--search` directories have too, returns
+/// the environment variable and value that make it load those instead.
+pub fn over_system_libraries(
+    machine: &Machine,
+    process: &Process,
+    scope: &Scope,
+    tool: &Subject,
+) -> Option<(&'static str, Name)> {
+    let process = &process.without_symbols();
+    let graph = tool.load(machine, process);
+    let sim = Simulation::new(machine, process, scope, &graph);
+    let mut declared = Vec::new();
+    for edge in &graph.edges {
+        if edge
+            .library()
+            .is_some_and(|id| sim.loader.is_system(sim.path(id)))
+            && let Some(name) = sim.loader.rpath_relative_path(&edge.dependency.name)
+        {
+            let mut paths = scope.search.iter().map(|dir| dir.join(name));
+            declared.extend(paths.find(|path| sim.file(path).is_some()));
+        }
+    }
+    // Another C library works only with its own loader.
+    if declared.is_empty()
+        || declared
+            .iter()
+            .any(|it| sim.loader.is_part_of_runtime(&it.leaf()))
+    {
+        return None;
+    }
+    // Any library that is still missing is found afterward, in the usual way.
+    env_vars::add_dirs(sim, &declared, 1, |_| Trial::Works)
+}

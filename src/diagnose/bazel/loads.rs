@@ -1,0 +1,251 @@
+//! Chooses the change to a BUILD file for each finding of a simulated load.
+//!
+//! The change depends on where the *client*, the file that needs the library, comes from:
+//!
+//! - An import, such as a `cc_import`, becomes a `dyldoc_cc_import` that is given the library.
+//! - A target of the C++ rules needs the library as a dependency. If it has it already, the
+//!   library's install name or soname is to blame, or else the target's rpath.
+//! - Anything else gets a `dyldoc_fixed_copy`.
+//!
+//! A *link* is the symlink in a `_solib*` directory through which Bazel provides a library.
+
+use super::{about_library, is_about_finding_library, lead_with, undeclared};
+use crate::diagnose::Simulation;
+use crate::model::BazelChange::*;
+use crate::model::*;
+use crate::package::{bazel, owner_of};
+use crate::vfs::Case;
+
+/// Where a file comes from. Each variant holds the label of its target.
+enum Source {
+    Import(Name),
+    CcRules(Name),
+    /// One of dyldoc's rules has copied it.
+    Copied(Name),
+    Other(Name),
+}
+
+pub fn advise(sim: Simulation, findings: &mut [Finding]) {
+    if findings.is_empty() || (sim.scope.bazel_rule.is_none() && subject_in_output(sim).is_none()) {
+        return;
+    }
+    for finding in findings {
+        if let Some(advice) = advice_for(sim, finding) {
+            if let RepairImportName { file, .. } | UseFileName(file) = &advice.change {
+                blame_name(sim, finding, file);
+            }
+            lead_with(finding, advice);
+        }
+    }
+}
+
+/// The subject's path in Bazel's output: its real path or, for a source file, the one it was given.
+fn subject_in_output<'a>(sim: Simulation<'a>) -> Option<&'a Name> {
+    let subject = &sim.graph.context.subject;
+    let node = sim.graph.node_at(subject);
+    let given = node.map(|node| &sim.graph.edge_to(node).dependency.name);
+    [subject]
+        .into_iter()
+        .chain(given)
+        .find(|it| bazel::is_output(it))
+}
+
+/// Explains that the library's own name is at fault, and offers to change it in a source file.
+fn blame_name(sim: Simulation, finding: &mut Finding, file: &Name) {
+    if let Some(cause) = finding.causes.first_mut() {
+        let (code, file, format) = (cause.code(), file.clone(), sim.graph.context.format);
+        *cause = Cause::MisnamedInBazel { code, file, format };
+    }
+    if let Some(library) = finding.library.as_ref().and_then(|path| sim.file(path))
+        && !bazel::is_output(&library.path)
+        && owner_of(sim.target(), &library.path).is_none()
+        && let Some(local) = sim.local_path(&library.path)
+    {
+        let name = sim.loader.rpath_name_for(file);
+        finding
+            .advice
+            .push(Advice::SetLibraryName { file: local, name });
+    }
+}
+
+fn advice_for(sim: Simulation, finding: &Finding) -> Option<BazelAdvice> {
+    let client = sim.graph.node_at(finding.image.as_ref()?)?;
+    let source = source_of(sim, client)?;
+    let is_outdated = gets_outdated_system_library(sim, client, finding);
+    if !is_outdated && !is_about_finding_library(finding) {
+        let has_too_many = finding.advice.contains(&Advice::LinkStatically);
+        // Both rules repair whatever `fix` can.
+        return Some(BazelAdvice::from(match source {
+            Source::CcRules(target) if has_too_many => LinkStatically(Some(target)),
+            Source::Import(import) if finding.has_remedy() => RepairImport(import),
+            Source::Other(target) if finding.has_remedy() => FixedCopy(target),
+            _ => return None,
+        }));
+    }
+    let name = finding.dependency.as_ref()?;
+    let link = link_to_library(sim, client, finding, name);
+    let mut provider = link.as_ref().and_then(bazel::label_in);
+    let change = match source {
+        Source::Import(import) => {
+            provider.take_if(|provider| *provider == import);
+            RepairImport(import)
+        }
+        // The library is in the target's own `srcs`.
+        Source::CcRules(target) if provider.take_if(|it| *it == target).is_some() => {
+            DependOnImport(Some(target))
+        }
+        Source::CcRules(target) => match &link {
+            Some(link) => change_for_cc_target(sim, client, name, target, link),
+            None if is_outdated => return None,
+            None => undeclared(name, Some(target)),
+        },
+        Source::Copied(rule) => AddToLibraries(rule),
+        Source::Other(target) => FixedCopy(target),
+    };
+    Some(BazelAdvice {
+        provider,
+        ..about_library(change, finding)
+    })
+}
+
+/// Whether the client misses symbols because it gets the system's copy of a library. Nothing can be
+/// declared in place of the C library.
+fn gets_outdated_system_library(sim: Simulation, client: NodeId, finding: &Finding) -> bool {
+    let mut edges = sim.graph.edges_of(client).iter();
+    matches!(finding.code(), Code::VersionNotFound | Code::SymbolNotFound)
+        && finding.severity() != Severity::Note
+        && edges.any(|edge| {
+            let name = &edge.dependency.name;
+            finding.dependency.as_ref() == Some(name)
+                && !name.is_absolute()
+                && !sim.loader.is_part_of_runtime(name)
+                && edge
+                    .library()
+                    .is_some_and(|id| sim.loader.is_system(sim.path(id)))
+        })
+}
+
+/// `None` for a file that is not Bazel's, such as a system library.
+fn source_of(sim: Simulation, node: NodeId) -> Option<Source> {
+    let (path, edge) = (sim.path(node), sim.graph.edge_to(node));
+    let is_subject = *path == sim.graph.context.subject;
+    let rule = sim.scope.bazel_rule.as_ref();
+    if !is_subject && sim.loader.is_system(path) {
+        return None;
+    } else if let Some(rule) = rule.filter(|rule| rule.kind == RuleKind::Copy) {
+        return Some(Source::Copied(rule.label.clone()));
+    }
+    let opened = edge.winner().map_or(path, |attempt| &attempt.path);
+    let source = if let Some(import) = bazel::label_in(opened).or_else(|| bazel::label_in(path)) {
+        Source::Import(import)
+    } else if is_linked_by_cc_rules(sim, node) {
+        Source::CcRules(label_of(sim, path)?)
+    } else {
+        // A copy of the subject can take along the libraries that it loads.
+        let label = label_of(
+            sim,
+            subject_in_output(sim).unwrap_or(&sim.graph.context.subject),
+        )?;
+        match rule {
+            Some(rule) if is_subject && rule.kind == RuleKind::Cc && rule.label == label => {
+                Source::CcRules(label)
+            }
+            _ => Source::Other(label),
+        }
+    };
+    Some(match source {
+        Source::Import(label) | Source::Other(label) if bazel::is_copy_made_by(&label, path) => {
+            Source::Copied(label)
+        }
+        source => source,
+    })
+}
+
+fn label_of(sim: Simulation, path: &Name) -> Option<Name> {
+    let declared = sim.scope.bazel_owners.get(path).cloned();
+    declared.or_else(|| bazel::label_in_workspace(sim.target(), path))
+}
+
+/// Whether a file reaches a `_solib*` directory by a name or an rpath, or would with the right
+/// token. A copy that some other rule has put elsewhere does not.
+fn is_linked_by_cc_rules(sim: Simulation, node: NodeId) -> bool {
+    let file = &sim.graph.nodes[node];
+    let names = file.image.iter().flat_map(|image| image.dependency_names());
+    let mut paths = file.rpaths().iter().chain(names);
+    paths.any(|path| {
+        let corrected = sim.loader.correct_origin_token(path).map(|(_, it)| it);
+        bazel::solib_dir(path).is_some()
+            && sim
+                .expand_absolute(node, corrected.as_ref().unwrap_or(path))
+                .is_some_and(|it| sim.target().lookup(&it, Case::Exact).is_ok())
+    })
+}
+
+/// The link to the library `name`: one that the client's rpaths lead to, or else one that the
+/// search has found. A private copy among the `libraries` of another import does not count.
+fn link_to_library(
+    sim: Simulation,
+    client: NodeId,
+    finding: &Finding,
+    name: &Name,
+) -> Option<Name> {
+    let is_library = |path: &Name| {
+        let file = sim.machine.subject(path);
+        file.is_ok_and(|it| it.binary.images[0].install_name.as_ref() == Some(name))
+    };
+    let usable = finding
+        .found
+        .iter()
+        .filter(|it| matches!(it.status, FoundStatus::Usable(..)));
+    let mut links = Vec::from_iter(usable.map(|it| it.path.clone()));
+    links.retain(|path| bazel::solib_dir(path).is_some() && !is_private_copy(sim, path));
+    if let Some(linked) = links
+        .iter()
+        .find(|link| rpath_to(sim, client, link).is_some())
+    {
+        return Some(linked.clone());
+    }
+    let dirs = sim.loader.rpath_dirs(sim.graph, sim.process, client);
+    let dirs = dirs.iter().filter(|dir| bazel::solib_dir(dir).is_some());
+    let mut in_rpaths = dirs.flat_map(|dir| sim.target().paths_in(dir));
+    in_rpaths.find(is_library).or(links.into_iter().next())
+}
+
+fn is_private_copy(sim: Simulation, link: &Name) -> bool {
+    let (Some(label), Some(file)) = (bazel::label_in(link), sim.file(link)) else {
+        return false;
+    };
+    bazel::is_copy_made_by(&label, &file.path) && !bazel::is_named_after(&label, link)
+}
+
+/// The client's own rpath that names the directory of `link`, whether or not it resolves.
+fn rpath_to<'a>(sim: Simulation<'a>, client: NodeId, link: &Name) -> Option<&'a Name> {
+    let dir = link.parent();
+    let wanted = bazel::solib_dir(&dir)?;
+    let mut rpaths = sim.graph.nodes[client].rpaths().iter();
+    rpaths.find(|rpath| bazel::solib_dir(rpath) == Some(wanted))
+}
+
+fn change_for_cc_target(
+    sim: Simulation,
+    client: NodeId,
+    name: &Name,
+    target: Name,
+    link: &Name,
+) -> BazelChange {
+    let file = link.leaf();
+    if *name != sim.loader.rpath_name_for(&file) {
+        return match bazel::label_in(link) {
+            Some(import) => RepairImportName { import, file },
+            None => UseFileName(file),
+        };
+    }
+    let Some(rpath) = rpath_to(sim, client, link) else {
+        return DependOnImport(Some(target));
+    };
+    match sim.loader.correct_origin_token(rpath) {
+        Some((_, rpath)) => AddRpath { target, rpath },
+        // The rpath was right where the file was linked, so some other rule has copied it.
+        None => FixedCopy(target),
+    }
+}

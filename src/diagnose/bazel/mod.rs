@@ -1,0 +1,88 @@
+//! Puts a change to a BUILD file first in the advice for a file that Bazel has built or is using.
+//!
+//! - `loads` chooses the change from a simulated load.
+//! - `logged` chooses it from the text of an error.
+//! - `actions` is for dyldoc's own rules, whose output appears in a build log.
+//!
+//! Labels come from paths: see `package::bazel`.
+
+mod actions;
+mod loads;
+mod logged;
+
+pub use actions::{advise_on_libraries, check_imports, drop_commands, over_system_libraries};
+pub use loads::advise;
+pub use logged::{advise_from_log, name_genrule};
+
+use crate::model::*;
+use crate::package::LibraryName;
+
+/// The advice replaces any that is about builds in general.
+fn lead_with(finding: &mut Finding, advice: BazelAdvice) {
+    let advice = Advice::Bazel(advice);
+    let is_general = |old: &Advice| matches!(old, Advice::Build(_) | Advice::LinkStatically);
+    finding
+        .advice
+        .retain(|old| !is_general(old) && *old != advice);
+    finding.advice.insert(0, advice);
+}
+
+fn about_library(change: BazelChange, finding: &Finding) -> BazelAdvice {
+    BazelAdvice {
+        library: finding.dependency.as_ref().map(Name::leaf),
+        may_exclude: finding.question == Question::Portable
+            && finding.code() != Code::VersionNotFound,
+        ..change.into()
+    }
+}
+
+/// Whether the right file for a library is out of the loader's reach, or would be on another
+/// machine. No rule helps if the loader has found the library and rejected it.
+fn is_about_finding_library(finding: &Finding) -> bool {
+    use Code::*;
+    const ABOUT_PATHS: [Code; 12] = [
+        NoRpath,
+        RpathMisses,
+        OriginInRpath,
+        StalePath,
+        RelativePath,
+        LostSymlink,
+        NotInstalled,
+        NotPortable,
+        EnvIgnored,
+        FallbackRemoved,
+        VersionSkew,
+        ShadowedLibrary,
+    ];
+    let is_missing = match finding.issue {
+        Issue::InterpreterMissing { .. } => false,
+        Issue::FellBackToSystem { .. } => true,
+        _ => matches!(
+            finding.code(),
+            LibraryNotLoaded | NotPortable | NeedsPreload
+        ),
+    };
+    let main_cause = finding.causes.first();
+    is_missing
+        && finding.severity() != Severity::Note
+        && finding.dependency.is_some()
+        && main_cause.is_none_or(|cause| ABOUT_PATHS.contains(&cause.code()))
+}
+
+/// The change for a target of the C++ rules that links `library`, but does not depend on it.
+fn undeclared(library: &Name, target: Option<Name>) -> BazelChange {
+    const FROM_TOOLCHAINS: [&[u8]; 6] = [
+        b"libc++",
+        b"libc++abi",
+        b"libunwind",
+        b"libstdc++",
+        b"libgcc_s",
+        b"libomp",
+    ];
+    let stem = LibraryName::parse(&library.leaf()).stem;
+    if FROM_TOOLCHAINS.contains(&&*stem) || stem.starts_with(b"libclang_rt") {
+        BazelChange::ReachToolchainRuntime
+    } else {
+        BazelChange::DependOnImport(target)
+    }
+}

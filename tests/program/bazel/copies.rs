@@ -1,0 +1,67 @@
+//! The action of `dyldoc_fixed_copy` and `dyldoc_cc_import`, called as the rules call it.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::macho::Macho;
+use crate::support::{Run, Sandbox, assert_says};
+
+fn copy(sandbox: &Sandbox, arguments: &str) -> Run {
+    fs::create_dir(sandbox.path("out")).unwrap();
+    let line = format!("bazel-copy --into out --bazel-rule copy=//kiln:fire {arguments}");
+    sandbox.run(line.split(' '))
+}
+
+#[test]
+fn several_names_of_a_library_become_symlinks_to_one_copy() {
+    let sandbox = Sandbox::new();
+    // Without an rpath to the copy, dyld would fall back to the system's library of this name.
+    let name = "@rpath/libz.1.dylib";
+    sandbox.write("fire", Macho::executable().needs(name).bytes());
+    for file in ["libz.dylib", "libz.1.dylib", "libz.1.3.dylib"] {
+        sandbox.write(file, Macho::dylib(name).bytes());
+    }
+    copy(&sandbox, "fire libz.dylib libz.1.dylib libz.1.3.dylib").expect(0);
+    assert_eq!(
+        sandbox.first_slice("out/fire")["rpaths"],
+        json!(["@loader_path"])
+    );
+    for alias in ["out/libz.dylib", "out/libz.1.3.dylib"] {
+        assert_eq!(fs::read_link(sandbox.path(alias)).unwrap(), *"libz.1.dylib");
+    }
+}
+
+#[test]
+fn a_library_can_open_the_plugins_beside_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "libkiln.dylib",
+        Macho::dylib("libkiln.dylib").rpath("/build/lib").bytes(),
+    );
+    sandbox.write("cone.so", Macho::bundle().bytes());
+    copy(&sandbox, "libkiln.dylib cone.so").expect(0);
+    let library = sandbox.first_slice("out/libkiln.dylib");
+    assert_eq!(library["rpaths"], json!(["@loader_path"]));
+    assert_eq!(library["install_name"], "@rpath/libkiln.dylib");
+}
+
+#[test]
+fn another_version_among_the_deps_is_not_taken_for_the_library() {
+    let sandbox = Sandbox::new();
+    let library = Macho::dylib("libkiln.dylib").needs("/opt/libglaze.2.dylib");
+    sandbox.write("libkiln.dylib", library.bytes());
+    sandbox.write(
+        "libglaze.dylib",
+        Macho::dylib("/opt/libglaze.3.dylib").bytes(),
+    );
+    let failed = copy(
+        &sandbox,
+        "--dep libglaze.dylib ../x/libglaze.dylib libkiln.dylib",
+    )
+    .expect(1);
+    assert_says(
+        &failed.stderr,
+        &["libglaze.2.dylib to the libraries attribute of //kiln:fire"],
+    );
+}
