@@ -50,9 +50,7 @@ def dependencies(module_file: bytes) -> Iterator[tuple[str, str]]:
 
 def built_in_rules_cc() -> dict[str, str]:
     """A rules_cc with the usual file names, for a Bazel that has the rules built in."""
-    macros = {
-        rule: f"def {rule}(**kwargs):\n    native.{rule}(**kwargs)\n" for rule in CC_RULES + CC_TOOLCHAIN_RULES
-    }
+    macros = {rule: f"def {rule}(**kwargs):\n    native.{rule}(**kwargs)\n" for rule in CC_RULES + CC_TOOLCHAIN_RULES}
     # A file cannot both read a built-in name and define it.
     reexport = 'load(":built_in.bzl", "built_in")\n\n{0} = built_in.{0}\n'
     return {f"cc/{rule}.bzl": macros[rule] for rule in CC_RULES} | {

@@ -94,5 +94,5 @@ fn bundle_one(
             format!("two wheels have the same output name, {wheel}; only the first was written");
         return Err(why.into());
     }
-    write.commit_and_print(proposal, options, earlier)
+    write.commit_and_print(proposal, &[path.into()], options, earlier)
 }

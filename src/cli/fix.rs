@@ -48,6 +48,8 @@ pub fn run(args: FixArgs) -> Result<Status, CliError> {
             output::error(issues::headline(finding));
         }
     }
-    let result = args.write.commit_and_print(proposal, &options, &[])?;
+    let result = args
+        .write
+        .commit_and_print(proposal, &args.paths, &options, &[])?;
     args.write.finish(&[result], &options)
 }

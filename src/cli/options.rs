@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use super::output;
-use crate::model::{BazelRule, Code, Name, RuleKind};
+use crate::model::{BazelRule, Code, Name};
 use crate::ops::{self, Options};
 use crate::report::Style;
 use crate::report::words::shell::Shell;
@@ -67,20 +67,8 @@ pub struct TargetArgs {
 #[derive(Clone, clap::Args)]
 pub struct BazelRuleArgs {
     /// The target to name in advice
-    #[arg(long, hide = true, value_name = "KIND=LABEL", value_parser = parse_bazel_rule)]
+    #[arg(long, hide = true, value_name = "KIND=LABEL")]
     pub bazel_rule: Option<BazelRule>,
-}
-
-fn parse_bazel_rule(text: &str) -> Result<BazelRule, &'static str> {
-    let (kind, label) = match text.split_once('=') {
-        Some(("cc", label)) => (RuleKind::Cc, label),
-        Some(("other", label)) => (RuleKind::Other, label),
-        Some(("genrule", label)) => (RuleKind::Genrule, label),
-        Some(("copy", label)) => (RuleKind::Copy, label),
-        _ => return Err("use the Bazel rules of this dyldoc's release"),
-    };
-    let label = label.into();
-    Ok(BazelRule { kind, label })
 }
 
 fn parse_env_setting(setting: OsString) -> Result<(OsString, OsString), &'static str> {

@@ -77,6 +77,7 @@ impl WriteArgs {
     pub fn commit_and_print(
         &self,
         proposal: Proposal,
+        paths: &[PathBuf],
         options: &Options,
         earlier: &[PlanResult],
     ) -> Result<PlanResult, CliError> {
@@ -88,7 +89,6 @@ impl WriteArgs {
             result.committed = Some(result.proposal.commit(last_entry)?);
         }
         if self.format == OutputFormat::Human {
-            let paths = &result.proposal.arguments;
             let style = options::report_style(options, paths, self.format.into(), self.verbose);
             output::print(&result.human(&style))?;
         }

@@ -37,6 +37,7 @@ mod name;
 mod process;
 mod requirement;
 mod runtime;
+mod shortcut;
 mod version;
 
 pub use absences::{LoaderMessage, MissingPaths, SearchDir};
@@ -52,4 +53,5 @@ pub use name::Name;
 pub use process::{Process, User};
 pub use requirement::{Requirement, System, SystemFeature};
 pub use runtime::{ForeignSystem, Restriction, Runtime};
+pub use shortcut::Shortcut;
 pub use version::Version;

@@ -5,26 +5,9 @@ use std::path::PathBuf;
 
 use super::Options;
 use super::session::Session;
-use crate::model::Name;
+use crate::model::{Name, Shortcut};
 use crate::package::bazel;
 use crate::vfs::{Entry, is_image};
-
-/// A symlink to a directory.
-#[derive(Clone)]
-pub struct Shortcut {
-    /// The directory's real path on the target.
-    pub real: Name,
-    /// The symlink as it was typed or, with `--root`, its path on the target.
-    pub link: Name,
-}
-
-impl Shortcut {
-    /// Returns `path` through the first of `shortcuts` that leads to it.
-    pub fn apply(shortcuts: &[Self], path: &Name) -> Option<Name> {
-        let shortcut = shortcuts.iter().find(|it| path.is_under(&it.real))?;
-        Some(path.moved(&shortcut.real, &shortcut.link))
-    }
-}
 
 /// The symlinks of the workspace that the first Bazel path among `paths` is in, or else of the
 /// working directory. The ones that lead deepest come first.
@@ -59,8 +42,11 @@ fn links_beside(link: PathBuf, options: &Options) -> Option<Vec<Shortcut>> {
                 workspace.join(path.leaf())
             };
             // `bazel-WORKSPACE` leads to the execution root, which links to each repository.
-            if let Some(external) = bazel::repositories_of(&real) {
-                let (real, link) = (external, link.join("external"));
+            if bazel::execroot(&real).as_ref() == Some(&real) {
+                let (real, link) = (
+                    real.parent().parent().join("external"),
+                    link.join("external"),
+                );
                 shortcuts.push(Shortcut { real, link });
             } else if bazel::is_output(&real) {
                 shortcuts.push(Shortcut { real, link });

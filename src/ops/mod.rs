@@ -10,8 +10,10 @@
 
 mod addition;
 mod baseline;
+#[cfg(feature = "cli")]
 mod bazel_copy;
 mod bazel_inputs;
+#[cfg(feature = "cli")]
 mod bazel_links;
 mod bundle;
 mod check;
@@ -36,8 +38,10 @@ pub mod undo;
 mod users;
 mod why;
 
+#[cfg(feature = "cli")]
 pub use bazel_copy::{CopyRequest, SharedDependency, bazel_copy};
-pub use bazel_links::{Shortcut, bazel_links};
+#[cfg(feature = "cli")]
+pub use bazel_links::bazel_links;
 pub use bundle::bundle;
 pub use check::check;
 pub use config::nearest_config;

@@ -19,8 +19,6 @@ pub struct Proposal {
     pub wheel: Option<Name>,
     /// The plan comes from `bundle`, which copies libraries in, and not from `fix`.
     pub is_from_bundle: bool,
-    /// The paths that the command was given.
-    pub arguments: Vec<PathBuf>,
     /// The command line, as `undo --list` will show it.
     description: String,
     committer: Committer,
@@ -76,7 +74,6 @@ impl Proposal {
             wheel: None,
             is_from_bundle: false,
             repair,
-            arguments: paths.into(),
             description: format!("{command} {}", words.join(" ")),
             committer: Committer::new(options),
         }

@@ -14,6 +14,7 @@ mod diff;
 mod draft;
 mod edit_warnings;
 mod fix;
+#[cfg(feature = "cli")]
 pub mod flat_copy;
 mod guard;
 mod header_space;

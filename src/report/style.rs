@@ -5,8 +5,7 @@ use std::fmt::Display;
 
 use super::words::shell::Shell;
 use super::wrap::wrap;
-use crate::model::{Name, Severity};
-use crate::ops::Shortcut;
+use crate::model::{Name, Severity, Shortcut};
 
 #[derive(Clone, Default)]
 pub struct Style {

@@ -10,6 +10,23 @@ pub struct BazelRule {
     pub label: Name,
 }
 
+impl std::str::FromStr for BazelRule {
+    type Err = &'static str;
+
+    /// Parses `KIND=LABEL`, as the rules pass it.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (kind, label) = match text.split_once('=') {
+            Some(("cc", label)) => (RuleKind::Cc, label),
+            Some(("other", label)) => (RuleKind::Other, label),
+            Some(("genrule", label)) => (RuleKind::Genrule, label),
+            Some(("copy", label)) => (RuleKind::Copy, label),
+            _ => return Err("use the Bazel rules of this dyldoc's release"),
+        };
+        let label = label.into();
+        Ok(Self { kind, label })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RuleKind {
     /// A C++ target that is being checked.

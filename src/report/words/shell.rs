@@ -1,7 +1,6 @@
 //! Builds shell commands for the user to paste. Every path and name in them is quoted.
 
-use crate::model::{ArchiveKind, FixCommand, ManualStep, Name, ToolRun};
-use crate::ops::Shortcut;
+use crate::model::{ArchiveKind, FixCommand, ManualStep, Name, Shortcut, ToolRun};
 
 /// The shell that the commands will be pasted into.
 #[derive(Clone, Default)]
