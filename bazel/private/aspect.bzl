@@ -11,6 +11,7 @@ visibility("//...")
 _ReachedInfo = provider(fields = {
     "reports": "A depset of the reports on the target and on everything that it depends on.",
     "linker_inputs": "A depset of their `LinkerInput`s, which say where each `_solib` symlink leads.",
+    "symlinks": "A depset of the manifest lines for their executables that are symlinks, outermost first.",
     "exclude": "A depset of the patterns in the `exclude` attributes of dyldoc's rules among them.",
 })
 
@@ -54,10 +55,18 @@ def _origins(linker_input):
     pairs = [(library.dynamic_library, library.resolved_symlink_dynamic_library) for library in linker_input.libraries]
     return ["origin\t{}\t{}".format(link.path, real.path) for link, real in pairs if link and real]
 
+def _symlinks(target, binaries):
+    """Manifest lines for a rule that only links to another program, whose own location then counts."""
+    lines = []
+    for action in target.actions if binaries else []:
+        if action.mnemonic in ("Symlink", "ExecutableSymlink") and action.outputs.to_list()[0] in binaries:
+            lines.extend(["origin\t{}\t{}".format(action.outputs.to_list()[0].path, file.path) for file in action.inputs.to_list()])
+    return lines
+
 def _runfile(top, path, file):
     return ["file\t{0}\t{0}".format(file.path), "link\t{}/{}\t{}".format(top, path, file.path)]
 
-def _manifest(ctx, binary, runfiles, linker_inputs):
+def _manifest(ctx, binary, runfiles, reached):
     """Lists the inputs as `bazel run` would lay them out. Bazel expands the lists only when the action runs."""
     top, names = binary.path + ".runfiles", struct(workspace_name = ctx.workspace_name)
     lines = ctx.actions.args().set_param_file_format("multiline").use_param_file("--bazel-inputs=%s", use_always = True)
@@ -65,7 +74,7 @@ def _manifest(ctx, binary, runfiles, linker_inputs):
     for path, file in runfiles_symlinks(ctx, runfiles).items():
         lines.add_all(_runfile(top, path, file))
     lines.add("owner\t{}\t{}".format(binary.path, label_text(binary.owner)))
-    return lines.add_all(linker_inputs, map_each = _origins)
+    return lines.add_all(reached.symlinks).add_all(reached.linker_inputs, map_each = _origins)
 
 def _environment(target, ctx):
     variables = dict(target[RunEnvironmentInfo].environment) if RunEnvironmentInfo in target else {}
@@ -73,18 +82,18 @@ def _environment(target, ctx):
         variables = ctx.configuration.test_env | variables
     return ["--env={}={}".format(name, value) for name, value in variables.items() if name.startswith(("LD_", "DYLD_"))]
 
-def _check(target, ctx, binary, linker_inputs, exclude):
+def _check(target, ctx, binary, reached):
     """Registers the action that checks one binary, and returns its report."""
     report = ctx.actions.declare_file(binary.basename + ".dyldoc.txt", sibling = binary)
     dyldoc, config = ctx.toolchains[TOOLCHAIN].binary, ctx.files._config
     runfiles = runfiles_of(ctx, target).merge(ctx.runfiles([binary]))
     kind = "cc" if ctx.rule.kind.startswith("cc_") else "other"
     command = [report.path, dyldoc.path, "check", "--quiet", rule_option(kind, target.label)]
-    command += ["--config=" + (config[0].path if config else "/dev/null")] + ["--exclude=" + pattern for pattern in exclude.to_list()]
+    command += ["--config=" + (config[0].path if config else "/dev/null")] + ["--exclude=" + pattern for pattern in reached.exclude.to_list()]
     command += ["--clean-env", "--cwd={}.runfiles/{}".format(binary.path, ctx.workspace_name)] + _environment(target, ctx)
     ctx.actions.run_shell(
         command = _SCRIPT,
-        arguments = command + [binary.path, _manifest(ctx, binary, runfiles, linker_inputs)],
+        arguments = command + [binary.path, _manifest(ctx, binary, runfiles, reached)],
         inputs = depset(config + runfiles_symlinks(ctx, runfiles).values(), transitive = [runfiles.files]),
         tools = [dyldoc],
         outputs = [report],
@@ -95,13 +104,16 @@ def _check(target, ctx, binary, linker_inputs, exclude):
     return report
 
 def _dyldoc_aspect(target, ctx):
-    reached = _dependencies(ctx.rule)
-    own = [target[CcInfo].linking_context.linker_inputs] if CcInfo in target else []
-    linker_inputs = depset(transitive = own + [info.linker_inputs for info in reached])
-    exclude = depset(transitive = [merge_copies([target]).exclude] + [info.exclude for info in reached])
-    reports = [_check(target, ctx, binary, linker_inputs, exclude) for binary in _binaries(target, ctx.rule)]
-    reports = depset(reports, transitive = [info.reports for info in reached])
-    return [_ReachedInfo(reports = reports, linker_inputs = linker_inputs, exclude = exclude), OutputGroupInfo(dyldoc = reports)]
+    below, binaries = _dependencies(ctx.rule), _binaries(target, ctx.rule)
+    linker_inputs = [target[CcInfo].linking_context.linker_inputs] if CcInfo in target else []
+    reached = {
+        "linker_inputs": depset(transitive = linker_inputs + [info.linker_inputs for info in below]),
+        "symlinks": depset(_symlinks(target, binaries), transitive = [info.symlinks for info in below], order = "preorder"),
+        "exclude": depset(transitive = [merge_copies([target]).exclude] + [info.exclude for info in below]),
+    }
+    reports = [_check(target, ctx, binary, struct(**reached)) for binary in binaries]
+    reports = depset(reports, transitive = [info.reports for info in below])
+    return [_ReachedInfo(reports = reports, **reached), OutputGroupInfo(dyldoc = reports)]
 
 dyldoc_aspect = aspect(
     _dyldoc_aspect,

@@ -2,7 +2,16 @@
 
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
-load(":common.bzl", "EXCLUDE", "imported_libraries", "is_shared_library", "library_files", "runfiles_of")
+load(
+    ":common.bzl",
+    "EXCLUDE",
+    "imported_libraries",
+    "is_framework_binary",
+    "is_shared_library",
+    "library_files",
+    "runfiles_of",
+    "without_framework_contents",
+)
 load(":copies.bzl", "as_originals", "copies_aspect", "merge_copies")
 load(":repair.bzl", "CC_TOOLCHAIN", "declare_copies", "find_cc", "link_copies", "repair")
 load(":toolchain.bzl", "TOOLCHAIN")
@@ -18,23 +27,28 @@ def _include_directories(ctx):
         directories.extend([directory, ctx.bin_dir.path + "/" + directory])
     return directories + ctx.attr.includes
 
+def _name(file):
+    """The name of a file's copy. The C++ rules cannot link a framework's binary under its own."""
+    return "lib{}.dylib".format(file.basename) if is_framework_binary(file) else file.basename
+
 def _dyldoc_cc_import(ctx):
     inherited = merge_copies(ctx.attr.deps + ctx.attr.libraries, exclude = ctx.attr.exclude)
-    shared = depset([library.dynamic_library for dep in ctx.attr.deps for library in imported_libraries(dep)]).to_list()
+    shared = [library for dep in ctx.attr.deps for library in imported_libraries(dep)]
 
     # A glob may match a library that one of the deps has, which must not be loaded twice.
-    taken = {link.basename: True for link in shared}
-    beside = [file for file in as_originals(library_files(ctx.attr.libraries), inherited) if file.basename not in taken]
-    files = depset([ctx.file.shared_library] + beside).to_list()
-    copies = declare_copies(ctx, files)
+    taken = {library.dynamic_library.basename: True for library in shared}
+    beside = without_framework_contents(as_originals(library_files(ctx.attr.libraries), inherited))
+    main = ctx.file.shared_library
+    files = [main] + [file for file in beside if _name(file) not in taken and _name(file) != _name(main)]
     for file in files:
-        if not is_shared_library(file):
-            fail("{} is not named like a shared library (.so, .so.1 or .dylib)".format(file.short_path))
+        if not (is_shared_library(file) or is_framework_binary(file)):
+            fail("{} is not named like a shared library (.so, .so.1 or .dylib); put it in data".format(file.short_path))
+    copies = declare_copies(ctx, files, _name)
     cc = find_cc(ctx)
     linkopts = [ctx.expand_make_variables("linkopts", flag, {}) for flag in ctx.attr.linkopts]
     static = {key: getattr(ctx.file, key) for key in ("static_library", "pic_static_library") if getattr(ctx.file, key)}
     linked = link_copies(ctx, cc, copies, linkopts, alwayslink = ctx.attr.alwayslink, **static)
-    repair(ctx, files, copies, inherited.exclude, linked, dict(zip(shared, as_originals(shared, inherited))))
+    repair(ctx, files, copies, inherited, linked, shared)
 
     # This library needs the shared form of its deps, so its clients must not link their static form instead.
     linker_inputs = depset([linked.linker_input] + merge_copies(ctx.attr.deps).shared_only.to_list())

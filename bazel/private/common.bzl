@@ -26,6 +26,15 @@ def is_shared_library(file):
             return True
     return False
 
+def is_framework_binary(file):
+    """Whether the file is like Qt.framework/Qt or Qt.framework/Versions/A/Qt."""
+    return "/{}.framework/".format(file.basename) in "/" + file.path
+
+def without_framework_contents(files):
+    """Of the files in each framework, which a glob has matched, keeps only its binary."""
+    binaries = {file.basename: file for file in files if is_framework_binary(file)}
+    return [file for file in files if ".framework/" not in file.path or is_shared_library(file)] + binaries.values()
+
 def is_solib_link(file):
     """Whether the file is one of the symlinks through which the C++ rules link and load libraries."""
     return file.short_path.startswith("_solib_") or "/_solib_" in file.short_path
@@ -38,6 +47,10 @@ def linked_libraries(target):
 def imported_libraries(target):
     """Those of them that are prebuilt. Clients usually take the static form of the others."""
     return [library for library in linked_libraries(target) if not (library.objects or library.pic_objects)]
+
+def links_of_clients(libraries):
+    """The `_solib` symlinks that clients link, last first. Of libraries with one interface, they link only the first."""
+    return {library.interface_library or library.dynamic_library: library.dynamic_library for library in reversed(libraries)}.values()
 
 def runfiles_of(ctx, target):
     """The target's files and runfiles together."""

@@ -32,5 +32,5 @@ copies_aspect = aspect(_copies, attr_aspects = _ATTRIBUTES, doc = "Carries Copie
 
 def as_originals(files, copies):
     """Replaces each repaired copy among `files` by its original, which has the names that other files ask for."""
-    originals = dict(copies.originals.to_list())
+    originals = {copy: original for copy, original in copies.originals.to_list() if copy.basename == original.basename}
     return [originals.get(file, file) for file in files]

@@ -2,7 +2,17 @@
 
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
-load(":common.bzl", "EXCLUDE", "add_by_name", "is_shared_library", "is_solib_link", "library_files", "linked_libraries")
+load(
+    ":common.bzl",
+    "EXCLUDE",
+    "add_by_name",
+    "is_framework_binary",
+    "is_shared_library",
+    "is_solib_link",
+    "library_files",
+    "linked_libraries",
+    "without_framework_contents",
+)
 load(":copies.bzl", "as_originals", "copies_aspect", "merge_copies")
 load(":repair.bzl", "CC_TOOLCHAIN", "declare_copies", "find_cc", "link_copies", "repair")
 load(":toolchain.bzl", "TOOLCHAIN")
@@ -27,12 +37,14 @@ def _dyldoc_fixed_copy(ctx):
     runfiles = src[DefaultInfo].default_runfiles or ctx.runfiles()
     data = [file for file in runfiles.files.to_list() if file != main]
     needed = [file for file in data if is_solib_link(file)] + [library.dynamic_library for library in linked_libraries(src)]
-    files = depset(as_originals([main] + library_files(ctx.attr.libraries), inherited)).to_list()
+    beside = without_framework_contents(library_files(ctx.attr.libraries))
+    beside = [file for file in beside if not (is_framework_binary(main) and file.basename == main.basename)]
+    files = depset(as_originals([main] + beside, inherited)).to_list()
     files = add_by_name(files, as_originals(needed, inherited))
     copies = declare_copies(ctx, files)
     cc = find_cc(ctx) if all([is_shared_library(copy) for copy in copies]) else None
     linked = link_copies(ctx, cc, copies) if cc else None
-    repair(ctx, files, copies, inherited.exclude, linked)
+    repair(ctx, files, copies, inherited, linked)
 
     # The libraries stay in the runfiles as well, for other programs there.
     names = {file.basename: True for file in files}

@@ -1,7 +1,7 @@
 """Makes repaired copies of binaries, and offers them to the C++ rules."""
 
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
-load(":common.bzl", "rule_option")
+load(":common.bzl", "links_of_clients", "rule_option")
 load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
@@ -15,8 +15,8 @@ set -e; shopt -s dotglob; dir=$(mktemp -d "${TMPDIR:-/tmp}/dyldoc.XXXXXX"); trap
 "$1" bazel-copy --into="$dir" "${@:3}"; mv "$dir"/* "./$2/"
 """
 
-def declare_copies(ctx, files):
-    """Declares a file of the same name in NAME/ for each file.
+def declare_copies(ctx, files, name_of = lambda file: file.basename):
+    """Declares a file in NAME/ for each file.
 
     Only files in one directory have the same relative paths in bazel-bin and in runfiles, from any repository.
     """
@@ -24,8 +24,9 @@ def declare_copies(ctx, files):
     for file in files:
         if file.is_directory:
             fail("{} is a directory; name the libraries in it".format(file.short_path))
-        if by_name.setdefault(file.basename, file) != file:
-            fail("{} and {} have the same name".format(by_name[file.basename].short_path, file.short_path))
+        first = by_name.setdefault(name_of(file), file)
+        if first != file:
+            fail("{} and {} have the same name".format(first.short_path, file.short_path))
     return [ctx.actions.declare_file(ctx.label.name + "/" + name) for name in by_name]
 
 def _relative(path, start):
@@ -33,24 +34,30 @@ def _relative(path, start):
     shared = ([at for at, (a, b) in enumerate(zip(to, beside)) if a != b] + [min(len(to), len(beside))])[0]
     return "/".join([".."] * (len(beside) - shared) + to[shared:])
 
-def repair(ctx, files, copies, exclude, linked = None, deps = {}):
+def repair(ctx, files, copies, inherited, linked = None, shared = []):
     """Registers the action that makes the copies.
 
     Args:
       ctx: The rule's context.
       files: The main binary, and then the libraries that go beside it.
       copies: The result of `declare_copies`.
-      exclude: A depset of patterns for the libraries that users supply.
+      inherited: The CopiesInfo of the rule's inputs, with its own `exclude` added.
       linked: The result of `link_copies`, if clients can link the main binary.
-      deps: For each library that it uses without copying it, the `_solib` symlink and the original file.
+      shared: The `LibraryToLink`s that it may use without copying them.
     """
     dyldoc = ctx.toolchains[TOOLCHAIN].binary
     arguments = [dyldoc.path, copies[0].dirname, rule_option("copy", ctx.label)]
-    arguments.extend(["--exclude=" + pattern for pattern in exclude.to_list()])
+    arguments.extend(["--exclude=" + pattern for pattern in inherited.exclude.to_list()])
     if linked:
         arguments.append("--interface=" + linked.interface.basename)
+    for file, copy in zip(files, copies):
+        if file.basename != copy.basename:
+            arguments.extend(["--rename", file.path, copy.basename])
+    originals, client_links = dict(inherited.originals.to_list()), links_of_clients(shared)
+    deps = {library.dynamic_library: originals.get(library.dynamic_library, library.dynamic_library) for library in shared}
     for link, original in deps.items():
-        arguments.extend(["--dep", "./" + original.path, _relative(link.path, linked.links[0].dirname)])
+        option = "--dep" if link in client_links else "--beside-dep"
+        arguments.extend([option, "./" + original.path, _relative(link.path, linked.links[0].dirname)])
     ctx.actions.run_shell(
         command = _SCRIPT,
         arguments = arguments + ["--"] + [file.path for file in files],

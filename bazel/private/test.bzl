@@ -1,7 +1,18 @@
 """`dyldoc_test`."""
 
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
-load(":common.bzl", "EXCLUDE", "imported_libraries", "label_text", "quote", "rule_option", "runfiles_of", "runfiles_path", "runfiles_symlinks")
+load(
+    ":common.bzl",
+    "EXCLUDE",
+    "imported_libraries",
+    "label_text",
+    "links_of_clients",
+    "quote",
+    "rule_option",
+    "runfiles_of",
+    "runfiles_path",
+    "runfiles_symlinks",
+)
 load(":copies.bzl", "copies_aspect", "merge_copies")
 load(":fixed_copy.bzl", "FixedCopyInfo")
 load(":toolchain.bzl", "TOOLCHAIN")
@@ -42,16 +53,17 @@ def _step(ctx, target, manifest):
         fail("{} has no files to check".format(target.label))
     lines = [("file", path, _path(ctx, file)) for path, file in files.items()]
     lines.extend([("owner", path, label_text(file.owner)) for path, file in files.items() if file.owner])
+    copies = merge_copies([target], exclude = ctx.attr.exclude)
+    lines.extend([("copy", _path(ctx, file)) for file, _ in copies.originals.to_list()])
     lines.extend([("import", _path(ctx, library.dynamic_library)) for library in libraries if not library.interface_library])
     ctx.actions.write(manifest, "".join(["\t".join(line) + "\n" for line in lines]))
 
     words = [label_text(target.label), rule_option("cc" if CcInfo in target else "other", target.label)]
     words.append("--bazel-inputs=" + _path(ctx, manifest))
-    words.extend(["--exclude=" + pattern for pattern in merge_copies([target], exclude = ctx.attr.exclude).exclude.to_list()])
+    words.extend(["--exclude=" + pattern for pattern in copies.exclude.to_list()])
 
-    # Clients link the first library of each interface, so each of those can rely on the ones that it depends on.
-    linked = {library.interface_library or library.dynamic_library: library.dynamic_library for library in reversed(libraries)}
-    words.extend(["--preload=" + _path(ctx, file) for file in linked.values()[:-1]])
+    # A library can rely on the ones that it depends on, because its clients link those too.
+    words.extend(["--preload=" + _path(ctx, file) for file in links_of_clients(libraries)[:-1]])
     if FixedCopyInfo in target:
         words.extend(["--ignore=" + _path(ctx, file) for file in target[FixedCopyInfo].replaced])
     return " ".join(["check"] + [quote(word) for word in words]), files.values() + [manifest]

@@ -18,6 +18,12 @@ pub struct BazelCopyArgs {
     /// A library that clients link too, and its path from the copies at run time
     #[arg(long, num_args = 2, value_names = ["FILE", "PATH"])]
     dep: Vec<PathBuf>,
+    /// The same for a library that one of those has brought along
+    #[arg(long, num_args = 2, value_names = ["FILE", "PATH"])]
+    beside_dep: Vec<PathBuf>,
+    /// Give the copy of FILE this name
+    #[arg(long, num_args = 2, value_names = ["FILE", "NAME"])]
+    rename: Vec<PathBuf>,
     /// The name of one more file to write, which clients of the main library link
     #[arg(long, value_name = "NAME")]
     interface: Option<PathBuf>,
@@ -34,12 +40,21 @@ pub fn run(args: BazelCopyArgs) -> Result<Status, CliError> {
         bazel_rule: args.rule.bazel_rule,
         ..Options::default()
     };
-    let deps = Vec::from_iter(args.dep.chunks(2).map(|pair| SharedDependency {
-        original: pair[0].clone(),
-        link: Name::from_os(&pair[1]),
-    }));
+    let mut deps = Vec::new();
+    for (pairs, is_linked) in [(args.dep, true), (args.beside_dep, false)] {
+        deps.extend(pairs.chunks(2).map(|pair| SharedDependency {
+            original: pair[0].clone(),
+            link: Name::from_os(&pair[1]),
+            is_linked,
+        }));
+    }
     let request = CopyRequest {
         files: args.files,
+        names: Vec::from_iter(
+            args.rename
+                .chunks(2)
+                .map(|pair| (pair[0].clone(), Name::from_os(&pair[1]))),
+        ),
         deps,
         dir: args.into,
         interface: args.interface.map(Name::from_os),

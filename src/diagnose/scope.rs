@@ -8,7 +8,7 @@
 
 use super::Pattern;
 use super::locate::Indexes;
-use crate::model::{BazelRule, Format, Graph, Name, Purpose};
+use crate::model::{BazelFiles, BazelRule, Format, Graph, Name, Purpose};
 use crate::package::Package;
 
 /// Where to search, which trees are being checked, and which libraries to leave out.
@@ -20,10 +20,8 @@ pub struct Scope {
     pub in_bazel_action: bool,
     /// The Bazel target whose action or test has started dyldoc.
     pub bazel_rule: Option<BazelRule>,
-    /// If that target is being checked: the libraries that its clients would link, and the labels
-    /// of its files by their paths.
-    pub bazel_imports: Vec<Name>,
-    pub bazel_owners: foldhash::HashMap<Name, Name>,
+    /// What that target says about its files, if it is being checked.
+    pub bazel_files: BazelFiles,
     /// The real paths of the directories being audited or repaired.
     pub trees: Vec<Name>,
     /// Libraries that users supply themselves.

@@ -7,9 +7,10 @@ use super::edit::{Flag, Request, edit};
 use super::session::Session;
 use super::{Error, NO_PROGRESS, Options, Problem, fix};
 use crate::diagnose::bazel;
-use crate::model::{Format, Name, Report, Verdict};
+use crate::model::{EditError, Name, Report, Verdict};
 use crate::repair::WritePlan;
 use crate::repair::flat_copy::{self, FlatCopy, NamedFile};
+use crate::repair::install_name::Refusal;
 use crate::write::commit;
 
 /// A library in the rule's `deps`. It is not copied, because clients link it too.
@@ -18,11 +19,15 @@ pub struct SharedDependency {
     pub original: PathBuf,
     /// The path at which it is loaded, relative to the directory from which the copies are.
     pub link: Name,
+    /// False if it only goes beside such a library, and so may never be loaded.
+    pub is_linked: bool,
 }
 
 pub struct CopyRequest {
     /// The main binary, and then the files that go beside it.
     pub files: Vec<PathBuf>,
+    /// For some of those, the name of the copy.
+    pub names: Vec<(PathBuf, Name)>,
     pub deps: Vec<SharedDependency>,
     /// The empty directory for the copies.
     pub dir: PathBuf,
@@ -99,11 +104,10 @@ fn read_inputs(
         keeps_absolute_rpaths: !options.exclude.is_empty(),
     };
     for path in &request.files {
+        let renamed = request.names.iter().find(|(file, _)| file == path);
+        let name = renamed.map_or_else(|| Name::from_os(path).leaf(), |(_, name)| name.clone());
         match session.read_binary(path) {
-            Ok(file) => copy.add(
-                &session.machine,
-                NamedFile::new(file, Name::from_os(path).leaf()),
-            ),
+            Ok(file) => copy.add(&session.machine, NamedFile::new(file, name)),
             Err(error) if error.is_not_a_binary() && !copy.files.is_empty() => {
                 copy.data.push(session.target_path(path)?)
             }
@@ -112,6 +116,10 @@ fn read_inputs(
     }
     for dep in &request.deps {
         match session.read_binary(&dep.original) {
+            Ok(file) if dep.is_linked && copy.is_main(&session.machine, &file) => {
+                let main = copy.files[0].file_name.clone();
+                return Problem::ImportedTwice(main, dep.link.leaf()).fail();
+            }
             Ok(file) => copy.elsewhere.push(NamedFile::new(file, dep.link.leaf())),
             Err(error) if error.is_not_a_binary() => {}
             Err(error) => return Err(error),
@@ -120,8 +128,9 @@ fn read_inputs(
     Ok(copy)
 }
 
-/// Lets an ELF copy find the `deps` that it needs. A client that is linked with `--as-needed` may
-/// not load them, and its RUNPATH would not apply. dyld does search the client's rpaths.
+/// Lets a copy find the `deps` that it needs. An ELF client that is linked with `--as-needed` may
+/// not load them, and its RUNPATH would not apply. dyld does search the client's rpaths, so a
+/// Mach-O file whose header is full can do without.
 fn add_rpaths_to_deps(
     copy: &Name,
     deps: &[SharedDependency],
@@ -132,16 +141,27 @@ fn add_rpaths_to_deps(
     let mut request = Request::default();
     for SharedDependency { link, .. } in deps {
         let rpath = Name::from(file.loader().constants().origin).join(link.parent());
-        if file.binary.format() == Format::Elf
-            && image.dependency_names().any(|name| *name == link.leaf())
+        if image
+            .dependency_names()
+            .any(|name| name.leaf() == link.leaf())
             && !image.rpaths.contains(&rpath)
         {
             // This fails only for a directory that has already been added.
             let _ = request.add(Flag::AddRpath(rpath));
         }
     }
-    if !request.is_empty() {
-        edit(copy, &request, options)?;
+    if request.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    match edit(copy, &request, options) {
+        Err(error) if !is_header_full(&error) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn is_header_full(error: &Error) -> bool {
+    matches!(
+        error.problem(),
+        Problem::EditRejected(_, Refusal::Edit(EditError::HeaderPaddingTooSmall { .. }))
+    )
 }

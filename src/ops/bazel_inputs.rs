@@ -7,6 +7,7 @@
 //! | `link PATH TARGET` | `PATH` is a symlink to `TARGET` |
 //! | `origin PATH TARGET` | If `PATH` is a file, it is at `TARGET` instead, and a symlink to there |
 //! | `owner PATH LABEL` | The file at `PATH` is the target `LABEL`, or is built by it |
+//! | `copy PATH` | One of dyldoc's rules has repaired the file at `PATH` |
 //! | `import PATH` | Clients link the library at `PATH` |
 //!
 //! All paths are relative to the working directory, whose real contents are then hidden.
@@ -18,12 +19,11 @@ use bstr::ByteSlice;
 
 use super::config::invalid_file;
 use super::{Error, Problem};
-use crate::diagnose::Scope;
-use crate::model::Name;
+use crate::model::{BazelFiles, Name};
 use crate::vfs::{Declared, Target};
 
-/// Mounts the files of a manifest, and records its other lines in `scope`.
-pub fn mount(target: &mut Target, scope: &mut Scope, manifest: &Path) -> Result<(), Error> {
+/// Mounts the files of a manifest, and records its other lines in `known`.
+pub fn mount(target: &mut Target, known: &mut BazelFiles, manifest: &Path) -> Result<(), Error> {
     let read = || Ok((std::env::current_dir()?, std::fs::read(manifest)?));
     let (top, text) = read().map_err(|error| Error::config_io(manifest, error))?;
     let top = Name::from_os(top);
@@ -42,9 +42,12 @@ pub fn mount(target: &mut Target, scope: &mut Scope, manifest: &Path) -> Result<
                     files.entry(Name::new(to)).or_insert(content);
                 }
             }
-            [b"import", path] => scope.bazel_imports.push(top.join(path)),
+            [b"import", path] => known.imports.push(top.join(path)),
+            [b"copy", path] => {
+                known.copies.insert(top.join(path));
+            }
             [b"owner", path, label] => {
-                scope.bazel_owners.insert(top.join(path), Name::new(label));
+                known.owners.insert(top.join(path), Name::new(label));
             }
             _ => {
                 let why = "this dyldoc does not know the line; use the Bazel rules of its release";

@@ -98,7 +98,11 @@ fn audit_for_bazel(
 ) -> Report {
     let (machine, process, scope) = (&session.machine, &session.process, &session.scope);
     let mut report = audit::audit(machine, process, scope, inventory, question).report;
-    report.add(bazel::check_imports(machine, &scope.bazel_imports, rule));
+    report.add(bazel::check_imports(
+        machine,
+        &scope.bazel_files.imports,
+        rule,
+    ));
     bazel::drop_commands(&mut report.findings);
     report
 }

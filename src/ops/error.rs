@@ -105,6 +105,9 @@ pub enum Problem {
     CannotMapToRoot(Name, IoError),
     CannotRead(Name, Unreadable),
     CommandNotFound(Name),
+    /// A `dyldoc_cc_import` has its own library among its `deps`, under the second name.
+    #[cfg(feature = "cli")]
+    ImportedTwice(Name, Name),
     /// A directory was given where a binary or a bundle is needed.
     DirIsNotABundle(Name),
     NotLoadable(Name, UnloadableKind),
@@ -242,6 +245,8 @@ impl Problem {
                 _,
                 Unreadable::Io(_) | Unreadable::OtherCase(_) | Unreadable::OtherNormalization(_),
             ) => ErrorKind::Unreadable,
+            #[cfg(feature = "cli")]
+            ImportedTwice(..) => ErrorKind::InvalidInput,
             CannotRead(..)
             | DirIsNotABundle(_)
             | NotLoadable(..)

@@ -123,7 +123,7 @@ impl Session {
         let mut scope = Scope::default();
         scope.bazel_rule = options.bazel_rule.clone();
         if let Some(manifest) = &options.bazel_inputs {
-            bazel_inputs::mount(&mut target, &mut scope, manifest)?;
+            bazel_inputs::mount(&mut target, &mut scope.bazel_files, manifest)?;
         }
         apply_image_config(&mut process, &target, options)?;
         let mut session = Self {

@@ -14,6 +14,7 @@ use super::header_space::SpaceSaving;
 use super::{Consent, Draft, WritePlan};
 use crate::loader::{Machine, Subject};
 use crate::model::{Edit, EditError, Format, Kind, Name};
+use crate::package::bazel;
 
 /// A binary, and the file name under which it will be loaded.
 pub struct NamedFile {
@@ -54,6 +55,16 @@ impl NamedFile {
     }
 }
 
+/// How a copy reaches the libraries beside it. A later one is for a header that is too full.
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    Rpath,
+    /// By `@loader_path/NAME`.
+    Direct,
+    /// Only wrong file names are corrected, and the rest is left to `fix --portable`.
+    Unchanged,
+}
+
 pub struct FlatCopy {
     /// The binaries to copy. The first is the main one.
     pub files: Vec<NamedFile>,
@@ -88,6 +99,13 @@ impl FlatCopy {
         old.aliases.push(new.file_name);
     }
 
+    /// Whether `file` has the content of the main one.
+    pub fn is_main(&self, machine: &Machine, file: &Subject) -> bool {
+        machine
+            .target
+            .same_content(&self.files[0].original.file, &file.file)
+    }
+
     /// Plans the copies in `dir`. On failure, returns the name of the file that cannot be copied.
     pub fn plan(
         &self,
@@ -98,15 +116,16 @@ impl FlatCopy {
         let mut draft = Draft::new(machine);
         let has_plugins = self.files[1..].iter().any(|file| !self.is_linked(file));
         for file in &self.files {
-            let (path, edits) = (dir.join(&file.file_name), self.edits(file));
-            let mut with_rpath = edits.clone();
-            if has_plugins || file.dependencies().any(|name| self.is_beside(file, name)) {
-                with_rpath.extend(rpath_to_own_dir(file));
+            let path = dir.join(&file.file_name);
+            let mut result = Ok(());
+            for route in [Route::Rpath, Route::Direct, Route::Unchanged] {
+                let edits = self.edits(file, route, has_plugins);
+                result = put(&mut draft, consent, file, &path, &edits);
+                if result.is_ok() {
+                    break;
+                }
             }
-            // If the rpath does not fit, `fix --portable` has other ways to reach a library.
-            put(&mut draft, consent, file, &path, &with_rpath)
-                .or_else(|_| put(&mut draft, consent, file, &path, &edits))
-                .map_err(|error| (file.file_name.clone(), error))?;
+            result.map_err(|error| (file.file_name.clone(), error))?;
             for alias in &file.aliases {
                 draft.link(&dir.join(alias), file.file_name.clone());
             }
@@ -143,19 +162,37 @@ impl FlatCopy {
         names.any(|name| library.is_meant_by(name))
     }
 
-    fn edits(&self, file: &NamedFile) -> Vec<Edit> {
+    /// The name by which `client` is to ask for the library that it calls `old`, if that changes.
+    fn new_name(&self, client: &NamedFile, old: &Name, route: Route) -> Option<Name> {
+        let (loader, library) = (client.original.loader(), self.library(client, old)?);
+        let direct = Name::from(loader.constants().origin).join(&library.file_name);
+        let is_beside = self.is_beside(client, old);
+        match route {
+            _ if is_beside && *old == direct => None,
+            Route::Direct if is_beside => Some(direct),
+            Route::Unchanged if is_beside && old.leaf() == library.file_name => None,
+            _ => Some(loader.rpath_name_for(&library.file_name)),
+        }
+    }
+
+    fn edits(&self, file: &NamedFile, route: Route, has_plugins: bool) -> Vec<Edit> {
         let (loader, binary) = (file.original.loader(), &file.original.binary);
         let mut edits = Vec::new();
+        // No name may occur twice. A file that links two aliases goes on using both.
+        let mut taken = Vec::from_iter(file.dependencies().cloned());
         for old in file.dependencies() {
-            let Some(library) = self.library(file, old) else {
-                continue;
-            };
-            let (old, new) = (old.clone(), loader.rpath_name_for(&library.file_name));
-            // A path that only leads to the wrong directory is left to `fix --portable`.
-            let is_renamed = old.leaf() != library.file_name || !self.is_beside(file, &old);
-            if is_renamed && old != new {
+            if let Some(new) = self
+                .new_name(file, old, route)
+                .filter(|it| !taken.contains(it))
+            {
+                taken.push(new.clone());
+                let old = old.clone();
                 edits.push(Edit::ChangeDependency { old, new });
             }
+        }
+        let needs_rpath = has_plugins || file.dependencies().any(|it| self.is_beside(file, it));
+        if route == Route::Rpath && needs_rpath {
+            edits.extend(rpath_to_own_dir(file));
         }
         // An ELF library keeps its soname, by which the loader recognizes that it is loaded.
         let name = loader.rpath_name_for(&file.file_name);
@@ -165,10 +202,12 @@ impl FlatCopy {
         {
             edits.push(Edit::SetInstallName(name));
         }
-        if !self.keeps_absolute_rpaths {
-            let rpaths = binary.images.iter().flat_map(|image| &image.rpaths);
-            let outside = rpaths.filter(|it| it.is_absolute() && !loader.is_system(it));
-            edits.extend(outside.cloned().map(Edit::DeleteRpath));
+        for rpath in binary.images.iter().flat_map(|image| &image.rpaths) {
+            let is_outside = rpath.is_absolute() && !loader.is_system(rpath);
+            // Bazel's own rpaths would lead to the original libraries, in the copy's runfiles.
+            if bazel::solib_dir(rpath).is_some() || (is_outside && !self.keeps_absolute_rpaths) {
+                edits.push(Edit::DeleteRpath(rpath.clone()));
+            }
         }
         edits
     }

@@ -99,6 +99,8 @@ fn advice_for(sim: Simulation, finding: &Finding) -> Option<BazelAdvice> {
             None if is_outdated => return None,
             None => undeclared(name, Some(target)),
         },
+        // It has the library already, but the system's copy was loaded before it asked.
+        Source::Copied(rule) if provider.as_ref() == Some(&rule) => ShareImport(rule),
         Source::Copied(rule) => AddToLibraries(rule),
         Source::Other(target) => FixedCopy(target),
     };
@@ -154,7 +156,10 @@ fn source_of(sim: Simulation, node: NodeId) -> Option<Source> {
         }
     };
     Some(match source {
-        Source::Import(label) | Source::Other(label) if bazel::is_copy_made_by(&label, path) => {
+        Source::Import(label) | Source::Other(label)
+            if sim.scope.bazel_files.copies.contains(path)
+                || bazel::is_copy_made_by(&label, path) =>
+        {
             Source::Copied(label)
         }
         source => source,
@@ -162,7 +167,7 @@ fn source_of(sim: Simulation, node: NodeId) -> Option<Source> {
 }
 
 fn label_of(sim: Simulation, path: &Name) -> Option<Name> {
-    let declared = sim.scope.bazel_owners.get(path).cloned();
+    let declared = sim.scope.bazel_files.owners.get(path).cloned();
     declared.or_else(|| bazel::label_in_workspace(sim.target(), path))
 }
 

@@ -2,15 +2,18 @@
 //!
 //! - `loads` chooses the change from a simulated load.
 //! - `logged` chooses it from the text of an error.
+//! - `duplicates` finds a library that two imports each bring.
 //! - `actions` is for dyldoc's own rules, whose output appears in a build log.
 //!
 //! Labels come from paths: see `package::bazel`.
 
 mod actions;
+mod duplicates;
 mod loads;
 mod logged;
 
 pub use actions::{advise_on_libraries, check_imports, drop_commands, over_system_libraries};
+pub use duplicates::duplicates;
 pub use loads::advise;
 pub use logged::{advise_from_log, name_genrule};
 

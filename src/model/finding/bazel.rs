@@ -10,6 +10,17 @@ pub struct BazelRule {
     pub label: Name,
 }
 
+/// What Bazel knows about the files of a target, by their paths.
+#[derive(Default)]
+pub struct BazelFiles {
+    /// The libraries that the target's clients would link.
+    pub imports: Vec<Name>,
+    /// The label of each file's rule, or of the file itself if it is a source.
+    pub owners: foldhash::HashMap<Name, Name>,
+    /// The files that dyldoc's rules have repaired.
+    pub copies: foldhash::HashSet<Name>,
+}
+
 impl std::str::FromStr for BazelRule {
     type Err = &'static str;
 
@@ -60,6 +71,8 @@ pub enum BazelChange {
     RepairImportName { import: Name, file: Name },
     /// Change this import to a `dyldoc_cc_import`, and give it the library that it needs.
     RepairImport(Name),
+    /// Give the library an import of its own, for the `deps` of this import and of any other.
+    ShareImport(Name),
     /// Link this library, which Bazel builds, with its own file name as install name or soname.
     UseFileName(Name),
     /// Add an rpath to the `linkopts` of a target.

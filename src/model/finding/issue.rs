@@ -110,6 +110,8 @@ pub enum Issue {
     // Loads that succeed on the target, but may go wrong later or elsewhere.
     /// This many different copies of a library are loaded into one process.
     SeveralCopies(SharedRuntime, usize),
+    /// Another Bazel import has already put a copy of the library into the process.
+    ImportedTwice,
     /// The loader finds `loaded` before it reaches `intended`.
     Shadowed { loaded: Name, intended: Name },
     /// No rpath leads to the library, so dyld uses the system's library of the same name.
@@ -422,7 +424,7 @@ impl Issue {
             | SymbolsAssumed(_) => Code::SymbolNotFound,
             VersionMissing { .. } => Code::VersionNotFound,
             VersionNeedOrphaned { .. } | DependencyRemoved => Code::OrphanedVersionNeed,
-            SeveralCopies(..) => Code::DuplicateLibrary,
+            SeveralCopies(..) | ImportedTwice => Code::DuplicateLibrary,
             Shadowed { .. } | FellBackToSystem { .. } => Code::ShadowedLibrary,
             ForOtherPython | IsOtherModule(_) => Code::AbiMismatch,
             WantsExecutableStack { .. } => Code::ExecutableStack,

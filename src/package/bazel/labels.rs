@@ -111,6 +111,7 @@ pub fn is_copy_made_by(label: &Name, path: &Name) -> bool {
 ///
 /// For example, `_solib_k8/_U_S_Scc_Cops___Ucc/libops.so` gives `//cc:ops`.
 pub fn label_in(path: &Name) -> Option<Name> {
+    let path = path.normalized();
     let parts = path.components();
     let mut from_solib = parts.skip_while(|part| !part.starts_with(b"_solib"));
     let mangled = from_solib.nth(1)?.strip_prefix(b"_U")?;

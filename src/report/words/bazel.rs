@@ -28,6 +28,10 @@ pub fn summary(advice: &BazelAdvice) -> String {
             "make {import} a dyldoc_cc_import, and add {provider} to its libraries attribute"
         ),
         RepairImport(import) => format!("make {import} a dyldoc_cc_import, which repairs a copy"),
+        ShareImport(import) => format!(
+            "import {library} only once: give it a dyldoc_cc_import of its own, and list that in \
+             deps, not libraries, of {import} and of any other import that needs it"
+        ),
         UseFileName(file) => format!(
             "remove -install_name or -soname from the linker flags of the target that builds \
              {file}; Bazel provides the library only under that file name"

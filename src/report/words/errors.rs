@@ -194,6 +194,11 @@ impl Display for Problem {
                 --root requires --dry-run"
                 .into(),
             NotARegularFile(path) => format!("{path} is not a regular file"),
+            #[cfg(feature = "cli")]
+            ImportedTwice(file, twin) => format!(
+                "{file} is the same library as {twin} in deps, and would be loaded twice; use that \
+                 import instead of this one, or make this target an alias of it"
+            ),
             EditRejected(path, refusal) => format!("{path} {refusal}"),
         })
     }

@@ -181,6 +181,9 @@ fn sentence(
         ),
         DependencyRemoved => format!("{file} appears to have lost its DT_NEEDED entry for {name}"),
 
+        ImportedTwice => {
+            format!("{file} loads a second copy of {name}, with global state of its own")
+        }
         SeveralCopies(library, count) => {
             format!("{count} different copies of {library} are loaded into one process")
         }

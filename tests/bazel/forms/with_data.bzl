@@ -3,7 +3,8 @@
 def _with_data(ctx):
     output = ctx.actions.declare_file(ctx.label.name + ".dir/" + ctx.file.src.basename)
     ctx.actions.symlink(output = output, target_file = ctx.file.src, is_executable = True)
-    return [DefaultInfo(executable = output, runfiles = ctx.runfiles(ctx.files.data))]
+    runfiles = ctx.runfiles(ctx.files.data).merge_all([target[DefaultInfo].default_runfiles for target in ctx.attr.data])
+    return [DefaultInfo(executable = output, runfiles = runfiles)]
 
 with_data = rule(
     _with_data,

@@ -37,7 +37,13 @@ fn clients_fail_with_cc_import_and_run_with_ours(workspace: &Workspace) {
         .expect(127);
     assert_says(&plain.stderr, &["error while loading shared libraries"]);
     workspace.assert_tests(&[], &["//clients:map_test"], &["//clients:plain_map_test"]);
-    for program in ["viewer", "indirect", "fixed_moved"] {
+    for program in [
+        "viewer",
+        "indirect",
+        "fixed_moved",
+        "fixed_plain_viewer",
+        "wrapper",
+    ] {
         let run = workspace.bazel("run", &[&format!("//clients:{program}")]);
         assert_eq!(run.expect(0).stdout, ANSWER, "{program}");
     }
@@ -168,6 +174,11 @@ fn the_aspect_reports_what_does_not_load(workspace: &Workspace) {
             "undeclared cannot load libshapes_shared.so",
             "fix     make //third_party/tiles:tiles_plain a dyldoc_cc_import",
         ],
+    );
+    let twice = workspace.bazel("build", &[ASPECT, "//clients:renamed_geo"]);
+    assert_says(
+        &twice.expect(1).stderr,
+        &["error[duplicate-library]: libmap.so loads a second copy of libgeo.so,"],
     );
     // Only the genrule reaches its tool.
     let tool = [ASPECT, "--output_groups=-default", "//clients:plain_answer"];

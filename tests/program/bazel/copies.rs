@@ -65,3 +65,31 @@ fn another_version_among_the_deps_is_not_taken_for_the_library() {
         &["libglaze.2.dylib to the libraries attribute of //kiln:fire"],
     );
 }
+
+#[test]
+fn a_weakly_linked_framework_is_found_under_its_new_name() {
+    let sandbox = Sandbox::new();
+    let name = "@rpath/Glaze.framework/Versions/A/Glaze";
+    sandbox.write("fire", Macho::executable().needs_weakly(name).bytes());
+    sandbox.write("Glaze", Macho::dylib(name).bytes());
+    copy(&sandbox, "--rename Glaze libGlaze.dylib fire Glaze").expect(0);
+    let report = sandbox.run_json("why out/fire").expect(0).json();
+    assert_says(&report["images"].to_string(), &["/out/libGlaze.dylib"]);
+}
+
+#[test]
+fn a_library_may_not_be_its_own_dependency() {
+    let sandbox = Sandbox::new();
+    for file in ["libkiln.dylib", "liboven.dylib"] {
+        sandbox.write(file, Macho::dylib("@rpath/libkiln.1.dylib").bytes());
+    }
+    let failed = copy(
+        &sandbox,
+        "--dep liboven.dylib ../x/liboven.dylib libkiln.dylib",
+    )
+    .expect(2);
+    assert_says(
+        &failed.stderr,
+        &["libkiln.dylib is the same library as liboven.dylib in deps"],
+    );
+}
