@@ -1,7 +1,19 @@
-"""`dyldoc_aspect`."""
+"""`dyldoc_aspect`: one `dyldoc check` action for each binary.
+
+The action gets a manifest of its inputs, and sees no other file of the workspace. src/ops/bazel_inputs.rs describes the
+manifest's lines.
+"""
 
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
-load(":common.bzl", "is_shared_library", "label_text", "rule_option", "runfiles_of", "runfiles_path", "runfiles_symlinks")
+load(
+    ":common.bzl",
+    "is_shared_library",
+    "label_text",
+    "rule_option",
+    "runfiles_of",
+    "runfiles_path",
+    "runfiles_symlinks",
+)
 load(":copies.bzl", "merge_copies")
 load(":genrule.bzl", "WRAPPED_COMMAND")
 load(":toolchain.bzl", "TOOLCHAIN")
@@ -19,7 +31,12 @@ _ReachedInfo = provider(fields = {
 _SCRIPT_RULES = ("py_", "java_", "js_", "kt_jvm_", "scala_", "dyldoc_test", "dyldoc_program")
 
 # The arguments are the report and then the command.
-_SCRIPT = '"${@:2}" >"$1" || { echo "$(<"$1")" >&2; exit 1; }'
+_SCRIPT = """\
+"${@:2}" >"$1" && exit; [[ $? == 1 ]] || echo "note: $DYLDOC_HINT" >>"$1"; echo "$(<"$1")" >&2; exit 1
+"""
+
+# For a binary that cannot be checked.
+_HINT = "in Bazel, give the target the tag no-dyldoc, or set `allow` in the file of --@dyldoc//:config"
 
 def _binaries(target, rule):
     """The programs and shared libraries that the target makes. A prebuilt library is checked in its clients."""
@@ -40,7 +57,7 @@ def _repaired_attributes(rule):
     return ["tools", "toolchains"] if is_wrapped else []
 
 def _dependencies(rule):
-    """The aspect's results on the targets that the user named. A private attribute may hold tools that are never built."""
+    """The aspect's results on the rule's dependencies. A private attribute may hold tools that are never built."""
     skipped, found = _repaired_attributes(rule), []
     for name in dir(rule.attr):
         if name.startswith("_") or name in skipped:
@@ -50,17 +67,21 @@ def _dependencies(rule):
         found.extend([item[_ReachedInfo] for item in values if type(item) == "Target" and _ReachedInfo in item])
     return found
 
+def _origin(link, real):
+    return "origin\t{}\t{}".format(link.path, real.path)
+
 def _origins(linker_input):
     """Manifest lines that say where the `_solib` symlinks lead. dyld expands @loader_path from there."""
     pairs = [(library.dynamic_library, library.resolved_symlink_dynamic_library) for library in linker_input.libraries]
-    return ["origin\t{}\t{}".format(link.path, real.path) for link, real in pairs if link and real]
+    return [_origin(link, real) for link, real in pairs if link and real]
 
 def _symlinks(target, binaries):
     """Manifest lines for a rule that only links to another program, whose own location then counts."""
     lines = []
     for action in target.actions if binaries else []:
-        if action.mnemonic in ("Symlink", "ExecutableSymlink") and action.outputs.to_list()[0] in binaries:
-            lines.extend(["origin\t{}\t{}".format(action.outputs.to_list()[0].path, file.path) for file in action.inputs.to_list()])
+        if action.mnemonic in ("Symlink", "ExecutableSymlink"):
+            link = action.outputs.to_list()[0]
+            lines.extend([_origin(link, file) for file in action.inputs.to_list() if link in binaries])
     return lines
 
 def _runfile(top, path, file):
@@ -69,10 +90,18 @@ def _runfile(top, path, file):
 def _manifest(ctx, binary, runfiles, reached):
     """Lists the inputs as `bazel run` would lay them out. Bazel expands the lists only when the action runs."""
     top, names = binary.path + ".runfiles", struct(workspace_name = ctx.workspace_name)
-    lines = ctx.actions.args().set_param_file_format("multiline").use_param_file("--bazel-inputs=%s", use_always = True)
-    lines.add_all(runfiles.files, map_each = lambda file: _runfile(top, runfiles_path(names, file.short_path), file), allow_closure = True)
+    lines = ctx.actions.args().set_param_file_format("multiline")
+    lines.use_param_file("--bazel-inputs=%s", use_always = True)
+    lines.add_all(
+        runfiles.files,
+        map_each = lambda file: _runfile(top, runfiles_path(names, file.short_path), file),
+        allow_closure = True,
+    )
     for path, file in runfiles_symlinks(ctx, runfiles).items():
         lines.add_all(_runfile(top, path, file))
+
+    # Bazel creates the working directory even if the main repository has no runfile.
+    lines.add_all(_runfile(top, ctx.workspace_name + "/.runfile", binary))
     lines.add("owner\t{}\t{}".format(binary.path, label_text(binary.owner)))
     return lines.add_all(reached.symlinks).add_all(reached.linker_inputs, map_each = _origins)
 
@@ -84,12 +113,13 @@ def _environment(target, ctx):
 
 def _check(target, ctx, binary, reached):
     """Registers the action that checks one binary, and returns its report."""
-    report = ctx.actions.declare_file(binary.basename + ".dyldoc.txt", sibling = binary)
+    report = ctx.actions.declare_file("_dyldoc/{}/{}.txt".format(target.label.name, binary.basename))
     dyldoc, config = ctx.toolchains[TOOLCHAIN].binary, ctx.files._config
     runfiles = runfiles_of(ctx, target).merge(ctx.runfiles([binary]))
     kind = "cc" if ctx.rule.kind.startswith("cc_") else "other"
     command = [report.path, dyldoc.path, "check", "--quiet", rule_option(kind, target.label)]
-    command += ["--config=" + (config[0].path if config else "/dev/null")] + ["--exclude=" + pattern for pattern in reached.exclude.to_list()]
+    command += ["--config=" + (config[0].path if config else "/dev/null")]
+    command += ["--exclude=" + pattern for pattern in reached.exclude.to_list()]
     command += ["--clean-env", "--cwd={}.runfiles/{}".format(binary.path, ctx.workspace_name)] + _environment(target, ctx)
     ctx.actions.run_shell(
         command = _SCRIPT,
@@ -97,6 +127,7 @@ def _check(target, ctx, binary, reached):
         inputs = depset(config + runfiles_symlinks(ctx, runfiles).values(), transitive = [runfiles.files]),
         tools = [dyldoc],
         outputs = [report],
+        env = {"DYLDOC_HINT": _HINT},
         mnemonic = "DyldocCheck",
         progress_message = "Checking that %{label} loads",
         toolchain = TOOLCHAIN,
@@ -106,9 +137,10 @@ def _check(target, ctx, binary, reached):
 def _dyldoc_aspect(target, ctx):
     below, binaries = _dependencies(ctx.rule), _binaries(target, ctx.rule)
     linker_inputs = [target[CcInfo].linking_context.linker_inputs] if CcInfo in target else []
+    symlinks = [info.symlinks for info in below]
     reached = {
         "linker_inputs": depset(transitive = linker_inputs + [info.linker_inputs for info in below]),
-        "symlinks": depset(_symlinks(target, binaries), transitive = [info.symlinks for info in below], order = "preorder"),
+        "symlinks": depset(_symlinks(target, binaries), transitive = symlinks, order = "preorder"),
         "exclude": depset(transitive = [merge_copies([target]).exclude] + [info.exclude for info in below]),
     }
     reports = [_check(target, ctx, binary, struct(**reached)) for binary in binaries]

@@ -12,8 +12,8 @@ load(
     "runfiles_of",
     "without_framework_contents",
 )
-load(":copies.bzl", "as_originals", "copies_aspect", "merge_copies")
-load(":repair.bzl", "CC_TOOLCHAIN", "declare_copies", "find_cc", "link_copies", "repair")
+load(":copies.bzl", "copies_aspect", "merge_copies", "sources")
+load(":repair.bzl", "CC_TOOLCHAIN", "find_cc", "link_copies", "plan_copies", "repair")
 load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
@@ -32,23 +32,27 @@ def _name(file):
     return "lib{}.dylib".format(file.basename) if is_framework_binary(file) else file.basename
 
 def _dyldoc_cc_import(ctx):
-    inherited = merge_copies(ctx.attr.deps + ctx.attr.libraries, exclude = ctx.attr.exclude)
+    targets = ctx.attr.deps + ctx.attr.libraries
+    inherited = merge_copies(targets, exclude = ctx.attr.exclude)
     shared = [library for dep in ctx.attr.deps for library in imported_libraries(dep)]
 
     # A glob may match a library that one of the deps has, which must not be loaded twice.
     taken = {library.dynamic_library.basename: True for library in shared}
-    beside = without_framework_contents(as_originals(library_files(ctx.attr.libraries), inherited))
-    main = ctx.file.shared_library
-    files = [main] + [file for file in beside if _name(file) not in taken and _name(file) != _name(main)]
-    for file in files:
-        if not (is_shared_library(file) or is_framework_binary(file)):
+    taken[_name(ctx.file.shared_library)] = True
+    named, needed = [
+        sources([file for file in without_framework_contents(files) if _name(file) not in taken], inherited, _name)
+        for files in library_files(ctx.attr.libraries)
+    ]
+    plan = plan_copies(ctx, sources([ctx.file.shared_library], inherited, _name) + named, needed)
+    files, copies = plan.files, plan.copies
+    for file, copy in zip(files, copies):
+        if not is_shared_library(copy):
             fail("{} is not named like a shared library (.so, .so.1 or .dylib); put it in data".format(file.short_path))
-    copies = declare_copies(ctx, files, _name)
     cc = find_cc(ctx)
     linkopts = [ctx.expand_make_variables("linkopts", flag, {}) for flag in ctx.attr.linkopts]
     static = {key: getattr(ctx.file, key) for key in ("static_library", "pic_static_library") if getattr(ctx.file, key)}
     linked = link_copies(ctx, cc, copies, linkopts, alwayslink = ctx.attr.alwayslink, **static)
-    repair(ctx, files, copies, inherited, linked, shared)
+    repair(ctx, plan, inherited, linked, shared)
 
     # This library needs the shared form of its deps, so its clients must not link their static form instead.
     linker_inputs = depset([linked.linker_input] + merge_copies(ctx.attr.deps).shared_only.to_list())
@@ -74,7 +78,7 @@ def _dyldoc_cc_import(ctx):
     return [
         DefaultInfo(files = depset(copies), runfiles = runfiles),
         cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [dep[CcInfo] for dep in ctx.attr.deps]),
-        merge_copies(ctx.attr.deps + ctx.attr.libraries, zip(linked.links + copies, files + files), ctx.attr.exclude, shared_only),
+        merge_copies(targets, zip(linked.links + copies, files + files), ctx.attr.exclude, shared_only),
     ]
 
 dyldoc_cc_import = rule(
@@ -82,8 +86,16 @@ dyldoc_cc_import = rule(
     doc = "A `cc_import` of a copy of a prebuilt shared library, repaired so that its clients can load it.",
     attrs = {
         "shared_library": attr.label(doc = "The library.", allow_single_file = True, mandatory = True),
-        "libraries": attr.label_list(doc = "Libraries that only this one needs. They are copied with it.", allow_files = True, aspects = [copies_aspect]),
-        "deps": attr.label_list(doc = "C++ targets that it needs, and clients link too.", providers = [CcInfo], aspects = [copies_aspect]),
+        "libraries": attr.label_list(
+            doc = "Libraries that only this one needs. They are copied with it.",
+            allow_files = True,
+            aspects = [copies_aspect],
+        ),
+        "deps": attr.label_list(
+            doc = "C++ targets that it needs, and clients link too.",
+            providers = [CcInfo],
+            aspects = [copies_aspect],
+        ),
         "exclude": EXCLUDE,
         # These are as in cc_import and cc_library.
         "alwayslink": attr.bool(),

@@ -22,7 +22,8 @@ def is_shared_library(file):
     """Whether the C++ rules would accept the file's name, such as libz.dylib or libz.so.1.2."""
     parts = file.basename.split(".")[1:]
     for at, part in enumerate(parts):
-        if part in ("so", "dylib") and all([version[:1].isdigit() and version.replace("_", "").isalnum() for version in parts[at + 1:]]):
+        are_versions = [version[:1].isdigit() and version.replace("_", "").isalnum() for version in parts[at + 1:]]
+        if part in ("so", "dylib") and all(are_versions):
             return True
     return False
 
@@ -50,7 +51,10 @@ def imported_libraries(target):
 
 def links_of_clients(libraries):
     """The `_solib` symlinks that clients link, last first. Of libraries with one interface, they link only the first."""
-    return {library.interface_library or library.dynamic_library: library.dynamic_library for library in reversed(libraries)}.values()
+    links = {}
+    for library in reversed(libraries):
+        links[library.interface_library or library.dynamic_library] = library.dynamic_library
+    return links.values()
 
 def runfiles_of(ctx, target):
     """The target's files and runfiles together."""
@@ -66,13 +70,8 @@ def runfiles_symlinks(ctx, runfiles):
     files = {runfiles_path(ctx, link.path): link.target_file for link in runfiles.symlinks.to_list()}
     return files | {link.path: link.target_file for link in runfiles.root_symlinks.to_list()}
 
-def add_by_name(files, more):
-    """Returns `files`, and those of `more` whose names are not taken. A library and its symlink have one name."""
-    taken = {file.basename: True for file in files}
-    return files + {file.basename: file for file in reversed(more) if file.basename not in taken}.values()[::-1]
-
 def library_files(targets):
-    """The files that a `libraries` attribute stands for."""
+    """The files that a `libraries` attribute stands for: a list of those that it names, and one of those they bring."""
     named, needed = [], []
     for target in targets:
         info = target[DefaultInfo]
@@ -82,4 +81,4 @@ def library_files(targets):
         # A shared library has the ones that it links in its runfiles.
         runfiles = info.default_runfiles.files.to_list() if info.default_runfiles else []
         needed.extend([file for file in runfiles if is_shared_library(file)])
-    return add_by_name(depset(named).to_list(), needed)
+    return named, needed

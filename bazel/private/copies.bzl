@@ -30,7 +30,10 @@ def _copies(target, ctx):
 
 copies_aspect = aspect(_copies, attr_aspects = _ATTRIBUTES, doc = "Carries CopiesInfo through cc_library and the like.")
 
-def as_originals(files, copies):
-    """Replaces each repaired copy among `files` by its original, which has the names that other files ask for."""
-    originals = {copy: original for copy, original in copies.originals.to_list() if copy.basename == original.basename}
-    return [originals.get(file, file) for file in files]
+def sources(files, copies, name_of = lambda file: file.basename):
+    """Says what to copy for each file, as a struct with the `file` to read and the `name` of its copy.
+
+    For a file that is a repaired copy itself, its original is read, which has the names that other files ask for.
+    """
+    originals = dict(copies.originals.to_list())
+    return [struct(file = originals.get(file, file), name = name_of(file)) for file in files]

@@ -5,7 +5,6 @@ load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(
     ":common.bzl",
     "EXCLUDE",
-    "add_by_name",
     "is_framework_binary",
     "is_shared_library",
     "is_solib_link",
@@ -13,8 +12,8 @@ load(
     "linked_libraries",
     "without_framework_contents",
 )
-load(":copies.bzl", "as_originals", "copies_aspect", "merge_copies")
-load(":repair.bzl", "CC_TOOLCHAIN", "declare_copies", "find_cc", "link_copies", "repair")
+load(":copies.bzl", "copies_aspect", "merge_copies", "sources")
+load(":repair.bzl", "CC_TOOLCHAIN", "find_cc", "link_copies", "plan_copies", "repair")
 load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
@@ -28,7 +27,9 @@ def _main_file(target):
         return files[0]
     if info.files_to_run.executable:
         return info.files_to_run.executable
-    return libraries[0].dynamic_library if libraries else fail("src must be one program or library, and {} is not".format(target.label))
+    if not libraries:
+        fail("src must be one program or library, and {} is not".format(target.label))
+    return libraries[0].dynamic_library
 
 def _dyldoc_fixed_copy(ctx):
     src, targets = ctx.attr.src, [ctx.attr.src] + ctx.attr.libraries
@@ -36,20 +37,22 @@ def _dyldoc_fixed_copy(ctx):
     main = _main_file(src)
     runfiles = src[DefaultInfo].default_runfiles or ctx.runfiles()
     data = [file for file in runfiles.files.to_list() if file != main]
-    needed = [file for file in data if is_solib_link(file)] + [library.dynamic_library for library in linked_libraries(src)]
-    beside = without_framework_contents(library_files(ctx.attr.libraries))
-    beside = [file for file in beside if not (is_framework_binary(main) and file.basename == main.basename)]
-    files = depset(as_originals([main] + beside, inherited)).to_list()
-    files = add_by_name(files, as_originals(needed, inherited))
-    copies = declare_copies(ctx, files)
+    named, needed = library_files(ctx.attr.libraries)
+    named = without_framework_contents(named)
+    named = [file for file in named if not (is_framework_binary(main) and file.basename == main.basename)]
+    needed += [file for file in data if is_solib_link(file)]
+    needed += [library.dynamic_library for library in linked_libraries(src)]
+    plan = plan_copies(ctx, sources([main] + named, inherited), sources(needed, inherited))
+    files, copies = plan.files, plan.copies
     cc = find_cc(ctx) if all([is_shared_library(copy) for copy in copies]) else None
     linked = link_copies(ctx, cc, copies) if cc else None
-    repair(ctx, files, copies, inherited, linked)
+    repair(ctx, plan, inherited, linked)
 
     # The libraries stay in the runfiles as well, for other programs there.
-    names = {file.basename: True for file in files}
+    names = {copy.basename: True for copy in copies}
     providers = [FixedCopyInfo(replaced = [file for file in data if file.basename in names])]
-    providers.append(merge_copies(targets, zip(copies, files) + zip(linked.links if linked else [], files), ctx.attr.exclude))
+    originals = zip(copies, files) + zip(linked.links if linked else [], files)
+    providers.append(merge_copies(targets, originals, ctx.attr.exclude))
     if linked:
         providers.append(CcInfo(
             compilation_context = src[CcInfo].compilation_context if CcInfo in src else None,
@@ -62,8 +65,17 @@ dyldoc_fixed_copy = rule(
     _dyldoc_fixed_copy,
     doc = "Copies a binary and its libraries into the directory NAME/, repaired so that they load from anywhere.",
     attrs = {
-        "src": attr.label(doc = "The program or library.", allow_files = True, aspects = [copies_aspect], mandatory = True),
-        "libraries": attr.label_list(doc = "The libraries that it needs, besides the system's.", allow_files = True, aspects = [copies_aspect]),
+        "src": attr.label(
+            doc = "The program or library.",
+            allow_files = True,
+            aspects = [copies_aspect],
+            mandatory = True,
+        ),
+        "libraries": attr.label_list(
+            doc = "The libraries that it needs, besides the system's.",
+            allow_files = True,
+            aspects = [copies_aspect],
+        ),
         "exclude": EXCLUDE,
     },
     executable = True,

@@ -19,9 +19,12 @@ def _anchored(path):
 
 def _command(ctx):
     dyldoc = ctx.toolchains[TOOLCHAIN].binary
-    libraries = library_files(ctx.attr.libraries)
+    named, needed = library_files(ctx.attr.libraries)
+    names = {file.basename: True for file in named}
+    libraries = named + [file for file in needed if file.basename not in names]
     directories = depset([file.path if file.is_directory else file.dirname for file in libraries] + ctx.attr.search)
-    words = [_anchored(dyldoc.path), "run", quote(rule_option("genrule", ctx.label).removesuffix(_SUFFIX)).replace("$", "$$")]
+    genrule = rule_option("genrule", ctx.label).removesuffix(_SUFFIX)
+    words = [_anchored(dyldoc.path), "run", quote(genrule).replace("$", "$$")]
     words.extend(["--search=" + _anchored(directory) for directory in directories.to_list()])
     places = command_places(ctx.attr.cmd)
     pieces = [ctx.attr.cmd[start:end] for start, end in zip([0] + places, places + [len(ctx.attr.cmd)])]

@@ -15,44 +15,57 @@ set -e; shopt -s dotglob; dir=$(mktemp -d "${TMPDIR:-/tmp}/dyldoc.XXXXXX"); trap
 "$1" bazel-copy --into="$dir" "${@:3}"; mv "$dir"/* "./$2/"
 """
 
-def declare_copies(ctx, files, name_of = lambda file: file.basename):
-    """Declares a file in NAME/ for each file.
+def plan_copies(ctx, named, implied = []):
+    """Declares a file in NAME/ for each name among the sources.
 
     Only files in one directory have the same relative paths in bazel-bin and in runfiles, from any repository.
+
+    Args:
+      ctx: The rule's context.
+      named: The `sources` that the user has named, with the main binary first.
+      implied: Those that come with them. Each gives way to a named one of the same name.
+
+    Returns:
+      A struct with the `files` to read, their `copies`, and the pairs of `namesakes` whose content must be the same.
     """
-    by_name = {}
-    for file in files:
-        if file.is_directory:
-            fail("{} is a directory; name the libraries in it".format(file.short_path))
-        first = by_name.setdefault(name_of(file), file)
-        if first != file:
-            fail("{} and {} have the same name".format(first.short_path, file.short_path))
-    return [ctx.actions.declare_file(ctx.label.name + "/" + name) for name in by_name]
+    files, namesakes = {}, []
+    for source in named:
+        if source.file.is_directory:
+            fail("{} is a directory; name the libraries in it".format(source.file.short_path))
+        first = files.setdefault(source.name, source.file)
+        if first != source.file:
+            fail("{} and {} have the same name".format(first.short_path, source.file.short_path))
+    for source in [source for source in implied if source.name not in files]:
+        first = files.setdefault(source.name, source.file)
+        if first != source.file:
+            namesakes.append((first, source.file))
+    copies = [ctx.actions.declare_file(ctx.label.name + "/" + name) for name in files]
+    return struct(files = files.values(), copies = copies, namesakes = namesakes)
 
 def _relative(path, start):
     to, beside = path.split("/"), start.split("/")
     shared = ([at for at, (a, b) in enumerate(zip(to, beside)) if a != b] + [min(len(to), len(beside))])[0]
     return "/".join([".."] * (len(beside) - shared) + to[shared:])
 
-def repair(ctx, files, copies, inherited, linked = None, shared = []):
+def repair(ctx, plan, inherited, linked = None, shared = []):
     """Registers the action that makes the copies.
 
     Args:
       ctx: The rule's context.
-      files: The main binary, and then the libraries that go beside it.
-      copies: The result of `declare_copies`.
+      plan: The result of `plan_copies`.
       inherited: The CopiesInfo of the rule's inputs, with its own `exclude` added.
       linked: The result of `link_copies`, if clients can link the main binary.
       shared: The `LibraryToLink`s that it may use without copying them.
     """
-    dyldoc = ctx.toolchains[TOOLCHAIN].binary
+    dyldoc, files, copies = ctx.toolchains[TOOLCHAIN].binary, plan.files, plan.copies
     arguments = [dyldoc.path, copies[0].dirname, rule_option("copy", ctx.label)]
     arguments.extend(["--exclude=" + pattern for pattern in inherited.exclude.to_list()])
     if linked:
         arguments.append("--interface=" + linked.interface.basename)
     for file, copy in zip(files, copies):
-        if file.basename != copy.basename:
-            arguments.extend(["--rename", file.path, copy.basename])
+        arguments.extend(["--copy", "./" + file.path, "./" + copy.basename])
+    for first, second in plan.namesakes:
+        arguments.extend(["--same", "./" + first.path, "./" + second.path])
     originals, client_links = dict(inherited.originals.to_list()), links_of_clients(shared)
     deps = {library.dynamic_library: originals.get(library.dynamic_library, library.dynamic_library) for library in shared}
     for link, original in deps.items():
@@ -60,8 +73,8 @@ def repair(ctx, files, copies, inherited, linked = None, shared = []):
         arguments.extend([option, "./" + original.path, _relative(link.path, linked.links[0].dirname)])
     ctx.actions.run_shell(
         command = _SCRIPT,
-        arguments = arguments + ["--"] + [file.path for file in files],
-        inputs = files + deps.values(),
+        arguments = arguments,
+        inputs = files + deps.values() + [second for _, second in plan.namesakes],
         tools = [dyldoc],
         outputs = copies + ([linked.interface] if linked else []),
         mnemonic = "DyldocFix",
@@ -95,7 +108,7 @@ def link_copies(ctx, cc, copies, linkopts = [], interface = None, **static):
     Args:
       ctx: The rule's context.
       cc: The result of `find_cc`.
-      copies: The result of `declare_copies`.
+      copies: The `copies` of `plan_copies`.
       linkopts: Flags for the links of clients.
       interface: The `interface` of an earlier call for the same copies.
       **static: The arguments of `create_library_to_link` for a static alternative.
@@ -105,10 +118,9 @@ def link_copies(ctx, cc, copies, linkopts = [], interface = None, **static):
     """
     suffix = ".link.dylib" if ".dylib" in copies[0].basename else ".link.so"
     interface = interface or ctx.actions.declare_file(copies[0].basename + suffix, sibling = copies[0])
-    libraries = [
-        cc_common.create_library_to_link(dynamic_library = copy, interface_library = interface, **(cc | (static if copy == copies[0] else {})))
-        for copy in copies
-    ]
+    common = cc | {"interface_library": interface}
+    libraries = [cc_common.create_library_to_link(dynamic_library = copies[0], **(common | static))]
+    libraries += [cc_common.create_library_to_link(dynamic_library = copy, **common) for copy in copies[1:]]
     links = [library.dynamic_library for library in libraries]
     linker_input = cc_common.create_linker_input(
         owner = ctx.label,

@@ -47,7 +47,8 @@ def _step(ctx, target, manifest):
 
     # Clients load an import through its `_solib` symlink, and not from where it was written.
     written = {library.resolved_symlink_dynamic_library: True for library in libraries if FixedCopyInfo not in target}
-    files = [file for file in runfiles.files.to_list() if file not in written] + [library.dynamic_library for library in libraries]
+    files = [file for file in runfiles.files.to_list() if file not in written]
+    files += [library.dynamic_library for library in libraries]
     files = {_path(ctx, file): file for file in files} | runfiles_symlinks(ctx, runfiles)
     if not files:
         fail("{} has no files to check".format(target.label))
@@ -55,7 +56,10 @@ def _step(ctx, target, manifest):
     lines.extend([("owner", path, label_text(file.owner)) for path, file in files.items() if file.owner])
     copies = merge_copies([target], exclude = ctx.attr.exclude)
     lines.extend([("copy", _path(ctx, file)) for file, _ in copies.originals.to_list()])
-    lines.extend([("import", _path(ctx, library.dynamic_library)) for library in libraries if not library.interface_library])
+
+    # If a library has an interface, clients record the name in that.
+    imports = [library.dynamic_library for library in libraries if not library.interface_library]
+    lines.extend([("import", _path(ctx, file)) for file in imports])
     ctx.actions.write(manifest, "".join(["\t".join(line) + "\n" for line in lines]))
 
     words = [label_text(target.label), rule_option("cc" if CcInfo in target else "other", target.label)]
@@ -87,7 +91,12 @@ dyldoc_test = rule(
     _dyldoc_test,
     doc = "Runs `dyldoc check --portable` on each target with its runfiles. `args` are further options for `check`.",
     attrs = {
-        "targets": attr.label_list(doc = "What to check.", allow_files = True, aspects = [copies_aspect], mandatory = True),
+        "targets": attr.label_list(
+            doc = "What to check.",
+            allow_files = True,
+            aspects = [copies_aspect],
+            mandatory = True,
+        ),
         "exclude": EXCLUDE,
     },
     # Bazel's own group would need an execution platform that can run the targets. This test only reads them.

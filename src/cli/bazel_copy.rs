@@ -9,9 +9,12 @@ use crate::ops::{self, Answer, CopyRequest, Diagnosis, Options, SharedDependency
 
 #[derive(clap::Args)]
 pub struct BazelCopyArgs {
-    /// The main binary, and the libraries that go beside it
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
+    /// A file and the name of its copy: first the main binary, then what goes beside it
+    #[arg(long, required = true, num_args = 2, value_names = ["FILE", "NAME"])]
+    copy: Vec<PathBuf>,
+    /// Two files that would have one copy, and so must have the same content
+    #[arg(long, num_args = 2, value_names = ["FILE", "FILE"])]
+    same: Vec<PathBuf>,
     /// An empty directory for the copies
     #[arg(long, value_name = "DIR")]
     into: PathBuf,
@@ -21,9 +24,6 @@ pub struct BazelCopyArgs {
     /// The same for a library that one of those has brought along
     #[arg(long, num_args = 2, value_names = ["FILE", "PATH"])]
     beside_dep: Vec<PathBuf>,
-    /// Give the copy of FILE this name
-    #[arg(long, num_args = 2, value_names = ["FILE", "NAME"])]
-    rename: Vec<PathBuf>,
     /// The name of one more file to write, which clients of the main library link
     #[arg(long, value_name = "NAME")]
     interface: Option<PathBuf>,
@@ -41,20 +41,18 @@ pub fn run(args: BazelCopyArgs) -> Result<Status, CliError> {
         ..Options::default()
     };
     let mut deps = Vec::new();
-    for (pairs, is_linked) in [(args.dep, true), (args.beside_dep, false)] {
-        deps.extend(pairs.chunks(2).map(|pair| SharedDependency {
-            original: pair[0].clone(),
-            link: Name::from_os(&pair[1]),
+    for (words, is_linked) in [(args.dep, true), (args.beside_dep, false)] {
+        deps.extend(pairs(&words).map(|(original, link)| SharedDependency {
+            original,
+            link: Name::from_os(link),
             is_linked,
         }));
     }
     let request = CopyRequest {
-        files: args.files,
-        names: Vec::from_iter(
-            args.rename
-                .chunks(2)
-                .map(|pair| (pair[0].clone(), Name::from_os(&pair[1]))),
+        files: Vec::from_iter(
+            pairs(&args.copy).map(|(file, name)| (file, Name::from_os(name).leaf())),
         ),
+        namesakes: pairs(&args.same).collect(),
         deps,
         dir: args.into,
         interface: args.interface.map(Name::from_os),
@@ -69,4 +67,11 @@ pub fn run(args: BazelCopyArgs) -> Result<Status, CliError> {
         output::eprint_diagnosis(&Diagnosis { report, answer }, &style);
     }
     Ok(status)
+}
+
+/// The values of an option that takes two at a time.
+fn pairs(words: &[PathBuf]) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+    words
+        .chunks(2)
+        .map(|pair| (pair[0].clone(), pair[1].clone()))
 }

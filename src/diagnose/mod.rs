@@ -231,7 +231,7 @@ fn findings_about(sim: Simulation, wanted: &[bool]) -> Vec<Finding> {
     checks::other_libc::explain(sim, &mut findings);
     checks::dockerfile::adapt_advice(sim, &mut findings);
     bazel::advise(sim, &mut findings);
-    findings.extend(bazel::duplicates(sim));
+    findings.extend(bazel::check_loaded_imports(sim));
 
     for (path, issue) in &sim.graph.unchecked {
         let advice = match issue {

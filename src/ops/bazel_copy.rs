@@ -24,10 +24,10 @@ pub struct SharedDependency {
 }
 
 pub struct CopyRequest {
-    /// The main binary, and then the files that go beside it.
-    pub files: Vec<PathBuf>,
-    /// For some of those, the name of the copy.
-    pub names: Vec<(PathBuf, Name)>,
+    /// The main binary and then the files that go beside it, each with the name of its copy.
+    pub files: Vec<(PathBuf, Name)>,
+    /// Files of one name, of which only the first is copied.
+    pub namesakes: Vec<(PathBuf, PathBuf)>,
     pub deps: Vec<SharedDependency>,
     /// The empty directory for the copies.
     pub dir: PathBuf,
@@ -103,11 +103,19 @@ fn read_inputs(
         elsewhere: Vec::new(),
         keeps_absolute_rpaths: !options.exclude.is_empty(),
     };
-    for path in &request.files {
-        let renamed = request.names.iter().find(|(file, _)| file == path);
-        let name = renamed.map_or_else(|| Name::from_os(path).leaf(), |(_, name)| name.clone());
+    for (first, second) in &request.namesakes {
+        let (kept, dropped) = (session.read_binary(first)?, session.read_binary(second)?);
+        if !session
+            .machine
+            .target
+            .same_content(&kept.file, &dropped.file)
+        {
+            return Problem::SameName(Name::from_os(first), Name::from_os(second)).fail();
+        }
+    }
+    for (path, name) in &request.files {
         match session.read_binary(path) {
-            Ok(file) => copy.add(&session.machine, NamedFile::new(file, name)),
+            Ok(file) => copy.add(&session.machine, NamedFile::new(file, name.clone())),
             Err(error) if error.is_not_a_binary() && !copy.files.is_empty() => {
                 copy.data.push(session.target_path(path)?)
             }

@@ -98,6 +98,7 @@ fn audit_for_bazel(
 ) -> Report {
     let (machine, process, scope) = (&session.machine, &session.process, &session.scope);
     let mut report = audit::audit(machine, process, scope, inventory, question).report;
+    bazel::require_symbols_of_imports(&mut report.findings);
     report.add(bazel::check_imports(
         machine,
         &scope.bazel_files.imports,

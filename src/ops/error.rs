@@ -108,6 +108,9 @@ pub enum Problem {
     /// A `dyldoc_cc_import` has its own library among its `deps`, under the second name.
     #[cfg(feature = "cli")]
     ImportedTwice(Name, Name),
+    /// A Bazel rule would have to copy these different libraries to one name.
+    #[cfg(feature = "cli")]
+    SameName(Name, Name),
     /// A directory was given where a binary or a bundle is needed.
     DirIsNotABundle(Name),
     NotLoadable(Name, UnloadableKind),
@@ -246,7 +249,7 @@ impl Problem {
                 Unreadable::Io(_) | Unreadable::OtherCase(_) | Unreadable::OtherNormalization(_),
             ) => ErrorKind::Unreadable,
             #[cfg(feature = "cli")]
-            ImportedTwice(..) => ErrorKind::InvalidInput,
+            ImportedTwice(..) | SameName(..) => ErrorKind::InvalidInput,
             CannotRead(..)
             | DirIsNotABundle(_)
             | NotLoadable(..)

@@ -127,9 +127,10 @@ impl Reproducer<'_> {
         let opened = error.opened.as_ref();
         let is_whole_load = subject.binary.kind() == Kind::Executable
             || opened.is_some_and(|path| self.session.process.absolute(path) == subject.path);
-        for other in others {
+        for mut other in others {
             // If the logged error was not fatal, the program did load, so errors are left out.
             if is_whole_load && (was_fatal || !other.is_error()) {
+                bazel::name_genrule(error, &mut other);
                 self.add(other);
             }
         }

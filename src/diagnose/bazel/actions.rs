@@ -16,7 +16,9 @@ pub fn advise_on_libraries(rule: &BazelRule, findings: &mut [Finding]) {
                 .advice
                 .iter()
                 .any(|it| matches!(it, Advice::Bazel(_)));
-        if is_outdated || is_about_finding_library(finding) {
+        // A genrule that has the library fails for some other reason, which adding it would not fix.
+        let is_declared = rule.kind == RuleKind::Genrule && finding.library.is_some();
+        if !is_declared && (is_outdated || is_about_finding_library(finding)) {
             let change = BazelChange::AddToLibraries(rule.label.clone());
             lead_with(finding, about_library(change, finding));
         }
@@ -36,9 +38,25 @@ pub fn drop_commands(findings: &mut [Finding]) {
             | RenameShadowingLibrary(_)
             | SetLibraryName { .. } => false,
             TryFix | Bundle | MakeRelative | RemoveRpaths | CopyIntoDir => false,
-            ChooseAmong(_) | PassHostOrPreload | SetEnvVar { .. } | LoadFirst(_) => false,
+            ReplaceWithVersion { .. }
+            | ChooseAmong(_)
+            | PassHostOrPreload
+            | SetEnvVar { .. }
+            | LoadFirst(_) => false,
             _ => !advice.is_search(),
         });
+    }
+}
+
+/// Makes it an error that a lazily bound function is missing because of a BUILD file. Elsewhere
+/// that is a warning, since a Mac program may check the OS version before it makes the call.
+pub fn require_symbols_of_imports(findings: &mut [Finding]) {
+    for finding in findings {
+        if finding.code() == Code::SymbolNotFound
+            && matches!(finding.advice[..], [Advice::Bazel(_), ..])
+        {
+            finding.question = Question::Portable;
+        }
     }
 }
 

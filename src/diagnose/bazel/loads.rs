@@ -6,10 +6,9 @@
 //! - A target of the C++ rules needs the library as a dependency. If it has it already, the
 //!   library's install name or soname is to blame, or else the target's rpath.
 //! - Anything else gets a `dyldoc_fixed_copy`.
-//!
-//! A *link* is the symlink in a `_solib*` directory through which Bazel provides a library.
 
-use super::{about_library, is_about_finding_library, lead_with, undeclared};
+use super::links::{import_of, is_from_build, link_to_library, rpath_to, subject_in_output};
+use super::{about_library, is_about_finding_library, lead_with};
 use crate::diagnose::Simulation;
 use crate::model::BazelChange::*;
 use crate::model::*;
@@ -26,7 +25,7 @@ enum Source {
 }
 
 pub fn advise(sim: Simulation, findings: &mut [Finding]) {
-    if findings.is_empty() || (sim.scope.bazel_rule.is_none() && subject_in_output(sim).is_none()) {
+    if findings.is_empty() || !is_from_build(sim) {
         return;
     }
     for finding in findings {
@@ -37,17 +36,6 @@ pub fn advise(sim: Simulation, findings: &mut [Finding]) {
             lead_with(finding, advice);
         }
     }
-}
-
-/// The subject's path in Bazel's output: its real path or, for a source file, the one it was given.
-fn subject_in_output<'a>(sim: Simulation<'a>) -> Option<&'a Name> {
-    let subject = &sim.graph.context.subject;
-    let node = sim.graph.node_at(subject);
-    let given = node.map(|node| &sim.graph.edge_to(node).dependency.name);
-    [subject]
-        .into_iter()
-        .chain(given)
-        .find(|it| bazel::is_output(it))
 }
 
 /// Explains that the library's own name is at fault, and offers to change it in a source file.
@@ -71,7 +59,13 @@ fn blame_name(sim: Simulation, finding: &mut Finding, file: &Name) {
 fn advice_for(sim: Simulation, finding: &Finding) -> Option<BazelAdvice> {
     let client = sim.graph.node_at(finding.image.as_ref()?)?;
     let source = source_of(sim, client)?;
-    let is_outdated = gets_outdated_system_library(sim, client, finding);
+    let outdated = outdated_library(sim, client, finding);
+    if let Some(other) = outdated.and_then(|library| import_of(sim, library))
+        && import_of(sim, client).as_ref() != Some(&other)
+    {
+        return Some(about_library(ShareImport(other), finding));
+    }
+    let is_outdated = outdated.is_some_and(|library| sim.loader.is_system(sim.path(library)));
     if !is_outdated && !is_about_finding_library(finding) {
         let has_too_many = finding.advice.contains(&Advice::LinkStatically);
         // Both rules repair whatever `fix` can.
@@ -97,7 +91,7 @@ fn advice_for(sim: Simulation, finding: &Finding) -> Option<BazelAdvice> {
         Source::CcRules(target) => match &link {
             Some(link) => change_for_cc_target(sim, client, name, target, link),
             None if is_outdated => return None,
-            None => undeclared(name, Some(target)),
+            None => DependOnImport(Some(target)),
         },
         // It has the library already, but the system's copy was loaded before it asked.
         Source::Copied(rule) if provider.as_ref() == Some(&rule) => ShareImport(rule),
@@ -110,21 +104,18 @@ fn advice_for(sim: Simulation, finding: &Finding) -> Option<BazelAdvice> {
     })
 }
 
-/// Whether the client misses symbols because it gets the system's copy of a library. Nothing can be
-/// declared in place of the C library.
-fn gets_outdated_system_library(sim: Simulation, client: NodeId, finding: &Finding) -> bool {
-    let mut edges = sim.graph.edges_of(client).iter();
-    matches!(finding.code(), Code::VersionNotFound | Code::SymbolNotFound)
+/// The library that lacks the symbols which the client misses, if another copy could be declared in
+/// its place. The C library cannot be replaced.
+fn outdated_library(sim: Simulation, client: NodeId, finding: &Finding) -> Option<NodeId> {
+    let name = finding.dependency.as_ref()?;
+    let is_outdated = matches!(finding.code(), Code::VersionNotFound | Code::SymbolNotFound)
         && finding.severity() != Severity::Note
-        && edges.any(|edge| {
-            let name = &edge.dependency.name;
-            finding.dependency.as_ref() == Some(name)
-                && !name.is_absolute()
-                && !sim.loader.is_part_of_runtime(name)
-                && edge
-                    .library()
-                    .is_some_and(|id| sim.loader.is_system(sim.path(id)))
-        })
+        && !name.is_absolute()
+        && !sim.loader.is_part_of_runtime(name);
+    let mut edges = sim.graph.edges_of(client).iter();
+    edges
+        .find(|edge| is_outdated && edge.dependency.name == *name)?
+        .library()
 }
 
 /// `None` for a file that is not Bazel's, such as a system library.
@@ -184,51 +175,6 @@ fn is_linked_by_cc_rules(sim: Simulation, node: NodeId) -> bool {
                 .expand_absolute(node, corrected.as_ref().unwrap_or(path))
                 .is_some_and(|it| sim.target().lookup(&it, Case::Exact).is_ok())
     })
-}
-
-/// The link to the library `name`: one that the client's rpaths lead to, or else one that the
-/// search has found. A private copy among the `libraries` of another import does not count.
-fn link_to_library(
-    sim: Simulation,
-    client: NodeId,
-    finding: &Finding,
-    name: &Name,
-) -> Option<Name> {
-    let is_library = |path: &Name| {
-        let file = sim.machine.subject(path);
-        file.is_ok_and(|it| it.binary.images[0].install_name.as_ref() == Some(name))
-    };
-    let usable = finding
-        .found
-        .iter()
-        .filter(|it| matches!(it.status, FoundStatus::Usable(..)));
-    let mut links = Vec::from_iter(usable.map(|it| it.path.clone()));
-    links.retain(|path| bazel::solib_dir(path).is_some() && !is_private_copy(sim, path));
-    if let Some(linked) = links
-        .iter()
-        .find(|link| rpath_to(sim, client, link).is_some())
-    {
-        return Some(linked.clone());
-    }
-    let dirs = sim.loader.rpath_dirs(sim.graph, sim.process, client);
-    let dirs = dirs.iter().filter(|dir| bazel::solib_dir(dir).is_some());
-    let mut in_rpaths = dirs.flat_map(|dir| sim.target().paths_in(dir));
-    in_rpaths.find(is_library).or(links.into_iter().next())
-}
-
-fn is_private_copy(sim: Simulation, link: &Name) -> bool {
-    let (Some(label), Some(file)) = (bazel::label_in(link), sim.file(link)) else {
-        return false;
-    };
-    bazel::is_copy_made_by(&label, &file.path) && !bazel::is_named_after(&label, link)
-}
-
-/// The client's own rpath that names the directory of `link`, whether or not it resolves.
-fn rpath_to<'a>(sim: Simulation<'a>, client: NodeId, link: &Name) -> Option<&'a Name> {
-    let dir = link.parent();
-    let wanted = bazel::solib_dir(&dir)?;
-    let mut rpaths = sim.graph.nodes[client].rpaths().iter();
-    rpaths.find(|rpath| bazel::solib_dir(rpath) == Some(wanted))
 }
 
 fn change_for_cc_target(

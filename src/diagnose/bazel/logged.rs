@@ -1,7 +1,7 @@
 //! Chooses the change to a BUILD file for an error in a log, from the paths in it and from the
 //! genrule that printed it.
 
-use super::{about_library, is_about_finding_library, lead_with, undeclared};
+use super::{about_library, is_about_finding_library, lead_with};
 use crate::loader;
 use crate::model::BazelChange::*;
 use crate::model::log::{LogKind, LoggedError};
@@ -32,8 +32,8 @@ pub fn advise_from_log(error: &LoggedError, finding: &mut Finding) {
 }
 
 /// The library that was not found, unless it is one that only the operating system can have.
-fn declarable_library<'a>(error: &'a LoggedError, finding: &Finding) -> Option<&'a Name> {
-    let library = error.dependency.as_ref()?;
+fn declarable_library<'a>(error: &LoggedError, finding: &'a Finding) -> Option<&'a Name> {
+    let library = finding.dependency.as_ref()?;
     let is_declarable = error.kind == LogKind::Library
         && is_about_finding_library(finding)
         && !loader::for_runtime(error.runtime).is_system(library);
@@ -47,7 +47,7 @@ fn change_for(error: &LoggedError, file: Option<&Name>, library: &Name) -> Bazel
         RepairImport(import)
     } else if bazel::is_built_library(library) {
         LinkStatically(target)
-    } else if let Some(import) = provider(error) {
+    } else if let Some(import) = provider(error, library) {
         let file = library.leaf();
         RepairImportName { import, file }
     } else if let Some(prebuilt) = target
@@ -56,13 +56,12 @@ fn change_for(error: &LoggedError, file: Option<&Name>, library: &Name) -> Bazel
     {
         FixedCopy(prebuilt)
     } else {
-        undeclared(library, target)
+        DependOnImport(target)
     }
 }
 
 /// The import whose directory the loader tried, and that is named after the library.
-fn provider(error: &LoggedError) -> Option<Name> {
-    let library = error.dependency.as_ref()?;
+fn provider(error: &LoggedError, library: &Name) -> Option<Name> {
     let mut labels = error
         .tried
         .iter()
@@ -75,15 +74,15 @@ pub fn name_genrule(error: &LoggedError, finding: &mut Finding) {
     let Some(genrule) = &error.genrule else {
         return;
     };
-    if declarable_library(error, finding).is_none() {
+    let Some(library) = declarable_library(error, finding) else {
         return;
-    }
+    };
     let simulated = finding.advice.iter().find_map(|advice| match advice {
         Advice::Bazel(advice) => advice.provider.clone(),
         _ => None,
     });
     let advice = BazelAdvice {
-        provider: simulated.or_else(|| provider(error)),
+        provider: simulated.or_else(|| provider(error, library)),
         ..about_library(WrapGenrule(genrule.clone()), finding)
     };
     lead_with(finding, advice);

@@ -2,18 +2,22 @@
 //!
 //! - `loads` chooses the change from a simulated load.
 //! - `logged` chooses it from the text of an error.
-//! - `duplicates` finds a library that two imports each bring.
+//! - `imports` finds a library that is loaded twice, or that the system's replaces.
 //! - `actions` is for dyldoc's own rules, whose output appears in a build log.
 //!
-//! Labels come from paths: see `package::bazel`.
+//! Labels come from paths: see `links` and `package::bazel`.
 
 mod actions;
-mod duplicates;
+mod imports;
+mod links;
 mod loads;
 mod logged;
 
-pub use actions::{advise_on_libraries, check_imports, drop_commands, over_system_libraries};
-pub use duplicates::duplicates;
+pub use actions::{
+    advise_on_libraries, check_imports, drop_commands, over_system_libraries,
+    require_symbols_of_imports,
+};
+pub use imports::check_loaded_imports;
 pub use loads::advise;
 pub use logged::{advise_from_log, name_genrule};
 
@@ -35,6 +39,7 @@ fn about_library(change: BazelChange, finding: &Finding) -> BazelAdvice {
         library: finding.dependency.as_ref().map(Name::leaf),
         may_exclude: finding.question == Question::Portable
             && finding.code() != Code::VersionNotFound,
+        is_from_toolchain: finding.dependency.as_ref().is_some_and(is_from_toolchain),
         ..change.into()
     }
 }
@@ -72,20 +77,9 @@ fn is_about_finding_library(finding: &Finding) -> bool {
         && main_cause.is_none_or(|cause| ABOUT_PATHS.contains(&cause.code()))
 }
 
-/// The change for a target of the C++ rules that links `library`, but does not depend on it.
-fn undeclared(library: &Name, target: Option<Name>) -> BazelChange {
-    const FROM_TOOLCHAINS: [&[u8]; 6] = [
-        b"libc++",
-        b"libc++abi",
-        b"libunwind",
-        b"libstdc++",
-        b"libgcc_s",
-        b"libomp",
-    ];
+/// Whether C++ toolchains supply a library of this name.
+fn is_from_toolchain(library: &Name) -> bool {
+    const STEMS: &str = "libc++ libc++abi libunwind libstdc++ libgcc_s libomp";
     let stem = LibraryName::parse(&library.leaf()).stem;
-    if FROM_TOOLCHAINS.contains(&&*stem) || stem.starts_with(b"libclang_rt") {
-        BazelChange::ReachToolchainRuntime
-    } else {
-        BazelChange::DependOnImport(target)
-    }
+    STEMS.split(' ').any(|it| stem == it) || stem.starts_with(b"libclang_rt")
 }

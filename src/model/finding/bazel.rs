@@ -59,6 +59,8 @@ pub struct BazelAdvice {
     pub provider: Option<Name>,
     /// The library is there, but is not shipped, so leaving it to users is an alternative.
     pub may_exclude: bool,
+    /// C++ toolchains supply a library of that name, such as `libstdc++`.
+    pub is_from_toolchain: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,8 +81,6 @@ pub enum BazelChange {
     AddRpath { target: Name, rpath: Name },
     /// Make the library a dependency of this C++ target, if it is known.
     DependOnImport(Option<Name>),
-    /// Link the C++ toolchain's own library statically, or with an rpath.
-    ReachToolchainRuntime,
     /// Use a `dyldoc_fixed_copy` of this target.
     FixedCopy(Name),
     /// Link this target's libraries statically, if it is known.
@@ -94,6 +94,7 @@ impl From<BazelChange> for BazelAdvice {
             library: None,
             provider: None,
             may_exclude: false,
+            is_from_toolchain: false,
         }
     }
 }

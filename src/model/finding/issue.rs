@@ -112,6 +112,8 @@ pub enum Issue {
     SeveralCopies(SharedRuntime, usize),
     /// Another Bazel import has already put a copy of the library into the process.
     ImportedTwice,
+    /// The file was linked against a Bazel import, but gets this library of the system's.
+    ImportReplaced(Name),
     /// The loader finds `loaded` before it reaches `intended`.
     Shadowed { loaded: Name, intended: Name },
     /// No rpath leads to the library, so dyld uses the system's library of the same name.
@@ -425,7 +427,7 @@ impl Issue {
             VersionMissing { .. } => Code::VersionNotFound,
             VersionNeedOrphaned { .. } | DependencyRemoved => Code::OrphanedVersionNeed,
             SeveralCopies(..) | ImportedTwice => Code::DuplicateLibrary,
-            Shadowed { .. } | FellBackToSystem { .. } => Code::ShadowedLibrary,
+            Shadowed { .. } | FellBackToSystem { .. } | ImportReplaced(_) => Code::ShadowedLibrary,
             ForOtherPython | IsOtherModule(_) => Code::AbiMismatch,
             WantsExecutableStack { .. } => Code::ExecutableStack,
             NeedsStaticTls => Code::StaticTls,

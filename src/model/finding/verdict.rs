@@ -172,7 +172,7 @@ impl Finding {
             SeveralCopies(..) | Shadowed { .. } | FellBackToSystem { .. } | OtherCase { .. }
             | FoundOnlyFromWorkingDir | BuiltForNewerSystem { .. } | RepeatedRpath(_)
             | ForeignRpaths(_) | EntriesIgnored { .. }               => [WARNING; 3],
-            ImportedTwice                                            => [WARNING, FAILED,  FAILED],
+            ImportedTwice | ImportReplaced(_)                        => [WARNING, FAILED,  FAILED],
             Quarantined { is_certified: true }                       => [NOTE; 3],
             Quarantined { is_certified: false }                      => [WARNING; 3],
 

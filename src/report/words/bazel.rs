@@ -16,6 +16,11 @@ pub fn summary(advice: &BazelAdvice) -> String {
             "change {genrule} from genrule to dyldoc_genrule, and add {provider} to its libraries \
              attribute"
         ),
+        AddToLibraries(rule) if advice.is_from_toolchain => format!(
+            "if {rule} is a dyldoc_cc_import, give {library} an import of its own and add that to \
+             its deps, so that clients load it before the system's; otherwise add {provider} to \
+             its libraries attribute"
+        ),
         AddToLibraries(rule) => format!("add {provider} to the libraries attribute of {rule}"),
         RepairImportName { import, file } => format!(
             "make {import} a dyldoc_cc_import with {file} as its shared_library, which imports a \
@@ -41,6 +46,11 @@ pub fn summary(advice: &BazelAdvice) -> String {
             let flag = format!("-Wl,-rpath,{rpath}").replace('$', "$$");
             format!("add {flag:?} to the linkopts of {target}")
         }
+        DependOnImport(_) if advice.is_from_toolchain && advice.provider.is_none() => format!(
+            "if {library} comes with the C++ toolchain, have the toolchain link it statically, or \
+             put build --linkopt=-Wl,-rpath,DIR and the same --host_linkopt in .bazelrc; otherwise \
+             import it with dyldoc_cc_import"
+        ),
         DependOnImport(target) => {
             let target = target
                 .as_ref()
@@ -58,11 +68,6 @@ pub fn summary(advice: &BazelAdvice) -> String {
              attribute"
         ),
         FixedCopy(target) => format!("use a dyldoc_fixed_copy with src = \"{target}\""),
-        ReachToolchainRuntime => format!(
-            "if {library} comes with the C++ toolchain, have the toolchain link it statically, or \
-             put build --linkopt=-Wl,-rpath,DIR and the same --host_linkopt in .bazelrc; otherwise \
-             import it with dyldoc_cc_import"
-        ),
         LinkStatically(target) => format!(
             "set linkstatic = True{}, or build with --dynamic_mode=off, so that {}",
             optional(target.as_ref(), |target| format!(" in {target}")),

@@ -199,6 +199,11 @@ impl Display for Problem {
                 "{file} is the same library as {twin} in deps, and would be loaded twice; use that \
                  import instead of this one, or make this target an alias of it"
             ),
+            #[cfg(feature = "cli")]
+            SameName(first, second) => format!(
+                "{first} and {second} are different libraries with the same name; add the one that \
+                 suits all their clients to the libraries attribute"
+            ),
             EditRejected(path, refusal) => format!("{path} {refusal}"),
         })
     }

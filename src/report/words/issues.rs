@@ -181,6 +181,9 @@ fn sentence(
         ),
         DependencyRemoved => format!("{file} appears to have lost its DT_NEEDED entry for {name}"),
 
+        ImportReplaced(loaded) => format!(
+            "{file} loads the system's {loaded}, not the library that it was linked against"
+        ),
         ImportedTwice => {
             format!("{file} loads a second copy of {name}, with global state of its own")
         }

@@ -231,3 +231,25 @@ fn fix_leaves_no_symlink_that_would_outlive_the_build() {
             .exists()
     );
 }
+
+#[test]
+fn the_systems_library_does_not_silently_replace_an_import() {
+    // dyld falls back to /usr/lib for a program that was built with an SDK before 14.
+    let name = "@rpath/libz.1.dylib";
+    let sandbox = built(Macho::dylib(name), name);
+    let program = Macho::executable()
+        .sdk("12.0")
+        .needs(name)
+        .rpath(format!("@loader_path/../{SOLIB}"));
+    sandbox.write(format!("{BIN}/kiln/fire"), program.bytes());
+    assert_says(
+        &sandbox
+            .run(["check", "bazel-bin/kiln/fire"])
+            .expect(1)
+            .stdout,
+        &[
+            "loads the system's /usr/lib/libz.1.dylib",
+            "make //vendor:glaze a dyldoc_cc_import",
+        ],
+    );
+}

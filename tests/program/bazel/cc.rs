@@ -151,9 +151,13 @@ fn the_aspect_reports_what_does_not_load(workspace: &Workspace) {
     ];
     let first = workspace.bazel("build", &working).expect(0);
     assert_says(&first.stderr, &["-sandbox"]);
-    for report in ["viewer", "map_test", "libshapes_shared.so"] {
+    for report in [
+        "viewer/viewer",
+        "map_test/map_test",
+        "shapes_shared/libshapes_shared.so",
+    ] {
         assert_eq!(
-            workspace.output(&format!("clients/{report}.dyldoc.txt")),
+            workspace.output(&format!("clients/_dyldoc/{report}.txt")),
             ""
         );
     }

@@ -7,10 +7,16 @@ use serde_json::json;
 use crate::support::macho::Macho;
 use crate::support::{Run, Sandbox, assert_says};
 
-fn copy(sandbox: &Sandbox, arguments: &str) -> Run {
+/// Copies each of `files` under its own name, before those that `options` name.
+fn copy(sandbox: &Sandbox, files: &str, options: &str) -> Run {
     fs::create_dir(sandbox.path("out")).unwrap();
-    let line = format!("bazel-copy --into out --bazel-rule copy=//kiln:fire {arguments}");
-    sandbox.run(line.split(' '))
+    let copies = String::from_iter(
+        files
+            .split(' ')
+            .map(|file| format!("--copy {file} {file} ")),
+    );
+    let line = format!("bazel-copy --into out --bazel-rule copy=//kiln:fire {copies} {options}");
+    sandbox.run(line.split_whitespace())
 }
 
 #[test]
@@ -22,7 +28,7 @@ fn several_names_of_a_library_become_symlinks_to_one_copy() {
     for file in ["libz.dylib", "libz.1.dylib", "libz.1.3.dylib"] {
         sandbox.write(file, Macho::dylib(name).bytes());
     }
-    copy(&sandbox, "fire libz.dylib libz.1.dylib libz.1.3.dylib").expect(0);
+    copy(&sandbox, "fire libz.dylib libz.1.dylib libz.1.3.dylib", "").expect(0);
     assert_eq!(
         sandbox.first_slice("out/fire")["rpaths"],
         json!(["@loader_path"])
@@ -40,7 +46,7 @@ fn a_library_can_open_the_plugins_beside_it() {
         Macho::dylib("libkiln.dylib").rpath("/build/lib").bytes(),
     );
     sandbox.write("cone.so", Macho::bundle().bytes());
-    copy(&sandbox, "libkiln.dylib cone.so").expect(0);
+    copy(&sandbox, "libkiln.dylib cone.so", "").expect(0);
     let library = sandbox.first_slice("out/libkiln.dylib");
     assert_eq!(library["rpaths"], json!(["@loader_path"]));
     assert_eq!(library["install_name"], "@rpath/libkiln.dylib");
@@ -57,7 +63,8 @@ fn another_version_among_the_deps_is_not_taken_for_the_library() {
     );
     let failed = copy(
         &sandbox,
-        "--dep libglaze.dylib ../x/libglaze.dylib libkiln.dylib",
+        "libkiln.dylib",
+        "--dep libglaze.dylib ../x/libglaze.dylib",
     )
     .expect(1);
     assert_says(
@@ -72,7 +79,7 @@ fn a_weakly_linked_framework_is_found_under_its_new_name() {
     let name = "@rpath/Glaze.framework/Versions/A/Glaze";
     sandbox.write("fire", Macho::executable().needs_weakly(name).bytes());
     sandbox.write("Glaze", Macho::dylib(name).bytes());
-    copy(&sandbox, "--rename Glaze libGlaze.dylib fire Glaze").expect(0);
+    copy(&sandbox, "fire", "--copy Glaze libGlaze.dylib").expect(0);
     let report = sandbox.run_json("why out/fire").expect(0).json();
     assert_says(&report["images"].to_string(), &["/out/libGlaze.dylib"]);
 }
@@ -85,11 +92,29 @@ fn a_library_may_not_be_its_own_dependency() {
     }
     let failed = copy(
         &sandbox,
-        "--dep liboven.dylib ../x/liboven.dylib libkiln.dylib",
+        "libkiln.dylib",
+        "--dep liboven.dylib ../x/liboven.dylib",
     )
     .expect(2);
     assert_says(
         &failed.stderr,
         &["libkiln.dylib is the same library as liboven.dylib in deps"],
+    );
+}
+
+#[test]
+fn different_libraries_of_one_name_are_refused() {
+    let sandbox = Sandbox::new();
+    let library = Macho::dylib("@rpath/libkiln.dylib");
+    sandbox.write("libkiln.dylib", library.bytes());
+    sandbox.write("other/libkiln.dylib", library.exports("_fire").bytes());
+    let failed = copy(
+        &sandbox,
+        "libkiln.dylib",
+        "--same libkiln.dylib other/libkiln.dylib",
+    );
+    assert_says(
+        &failed.expect(2).stderr,
+        &["are different libraries with the same name"],
     );
 }

@@ -66,6 +66,7 @@ fn the_rules_work_under(release: &str) {
     the_test_rule_judges_what_is_shipped(&workspace);
     a_fixed_copy_keeps_data_and_takes_libraries_from_runfiles(&workspace);
     the_program_can_be_run(&workspace);
+    the_aspect_checks_a_program_of_another_repository(&workspace);
     two_clean_builds_give_the_same_bytes(&workspace);
     // The test only reads files, so it runs here whatever they are built for.
     workspace.assert_tests(&["--platforms=//mac:platform"], &["//mac:fixed_test"], &[]);
@@ -343,4 +344,17 @@ fn a_pinned_download_supplies_the_program(workspace: &Workspace) {
     }
     let wrong = build_with("release/dyldoc", "release.tar.gz").expect(1);
     assert_says(&wrong.stderr, &["Checksum was"]);
+}
+
+/// Such a program may have no runfile in the main repository, which is its working directory.
+fn the_aspect_checks_a_program_of_another_repository(workspace: &Workspace) {
+    let rule =
+        "genrule(name = 'copy', outs = ['true'], cmd = 'cp /bin/true $@', executable = True)";
+    workspace.sandbox.write("module/other/BUILD", rule);
+    workspace
+        .bazel("build", &["--config=dyldoc", "@dyldoc//other:copy"])
+        .expect(0);
+    let mut broken = workspace.bazel("build", &["--config=dyldoc", "//forms:with_library"]);
+    broken = broken.expect(1);
+    assert_says(&broken.stderr, &["gen_ops cannot load libcudart.so.7.5"]);
 }
