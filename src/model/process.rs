@@ -38,8 +38,8 @@ pub struct Process {
     pub user: Option<User>,
     /// The root directory of a package whose files are treated as if they were installed at `/`.
     pub installed_package: Option<Name>,
-    /// The real path of a file to treat as missing, to find out which library it shadows.
-    pub without_file: Option<Name>,
+    /// The real paths of files to treat as missing, to find out which libraries they shadow.
+    pub without_files: Vec<Name>,
     /// The libraries, besides libc, that a Linux target is assumed to have if it is not inspected.
     pub usual_libraries: &'static [&'static str],
 }
@@ -62,7 +62,7 @@ impl Default for Process {
             infers_interpreter: false,
             user: None,
             installed_package: None,
-            without_file: None,
+            without_files: Vec::new(),
             usual_libraries: &[],
         }
     }

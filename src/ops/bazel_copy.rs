@@ -7,7 +7,7 @@ use super::edit::{Flag, Request, edit};
 use super::session::Session;
 use super::{Error, NO_PROGRESS, Options, Problem, fix};
 use crate::diagnose::bazel;
-use crate::model::{EditError, Name, Report, Verdict};
+use crate::model::{Code, EditError, Name, Report, Verdict};
 use crate::repair::WritePlan;
 use crate::repair::flat_copy::{self, FlatCopy, NamedFile};
 use crate::repair::install_name::Refusal;
@@ -61,6 +61,10 @@ pub fn bazel_copy(request: &CopyRequest, options: &Options) -> Result<Report, Er
     options
         .exclude
         .extend(names.map(|name| glob::Pattern::escape(&name).replace('.', "[.]")));
+    // A library may call back into its clients, whose links will check those symbols.
+    if copy.is_library() {
+        options.allow.push(Code::SymbolNotFound.to_string());
+    }
     let proposal = fix(&[dir.as_path().into()], &options, NO_PROGRESS)?;
     let mut report = proposal.repair.report.clone();
     if report.verdict() != Verdict::Loads {

@@ -17,7 +17,7 @@ use bstr::ByteSlice;
 use super::offer::offer_fix;
 use super::session::Session;
 use super::{Answer, Diagnosis, Error, Options, Problem, current_dir, why};
-use crate::diagnose::bazel::{advise_on_libraries, over_system_libraries};
+use crate::diagnose::bazel::{advise_on_libraries, prefer_declared_libraries};
 use crate::diagnose::env_vars::EnvVars;
 use crate::loader::{self, Subject};
 use crate::model::*;
@@ -173,7 +173,11 @@ fn find_workaround(
             ..Start::unchanged(program)
         }));
     };
-    let declared = prefer_declared_libraries(session, &tool);
+    let mut declared = None;
+    if session.scope.bazel_rule.is_some() && !session.scope.search.is_empty() {
+        let (machine, scope) = (&session.machine, &session.scope);
+        declared = prefer_declared_libraries(machine, &mut session.process, scope, &tool);
+    }
     let mut decision = start_with_workaround(session, request, options, program, &tool)
         .unwrap_or_else(|| Decision::Start(Start::unchanged(program)));
     if let Decision::Start(start) = &mut decision
@@ -183,21 +187,6 @@ fn find_workaround(
         start.variables.push((name, value));
     }
     Some(decision)
-}
-
-/// In a `dyldoc_genrule`, a declared library is used even if the system has one of the same name.
-/// Sets the environment variable that does so in the session's process, and returns it.
-fn prefer_declared_libraries(
-    session: &mut Session,
-    tool: &Subject,
-) -> Option<(&'static str, Name)> {
-    if session.scope.bazel_rule.is_none() || session.scope.search.is_empty() {
-        return None;
-    }
-    let (name, value) =
-        over_system_libraries(&session.machine, &session.process, &session.scope, tool)?;
-    session.process = session.process.with_variable(name, Some(value.clone()));
-    Some((name, value))
 }
 
 /// Returns `None` if the tool needs no workaround.

@@ -9,6 +9,8 @@
 //! of the same content, as when a glob has matched a library and its symlinks. It becomes a symlink
 //! again, so that no process gets two copies.
 
+use std::collections::BTreeSet;
+
 use super::draft::FilePlan;
 use super::header_space::SpaceSaving;
 use super::{Consent, Draft, WritePlan};
@@ -99,6 +101,10 @@ impl FlatCopy {
         old.aliases.push(new.file_name);
     }
 
+    pub fn is_library(&self) -> bool {
+        self.files[0].original.binary.kind() != Kind::Executable
+    }
+
     /// Whether `file` has the content of the main one.
     pub fn is_main(&self, machine: &Machine, file: &Subject) -> bool {
         machine
@@ -178,17 +184,19 @@ impl FlatCopy {
     fn edits(&self, file: &NamedFile, route: Route, has_plugins: bool) -> Vec<Edit> {
         let (loader, binary) = (file.original.loader(), &file.original.binary);
         let mut edits = Vec::new();
-        // No name may occur twice. A file that links two aliases goes on using both.
-        let mut taken = Vec::from_iter(file.dependencies().cloned());
-        for old in file.dependencies() {
-            if let Some(new) = self
-                .new_name(file, old, route)
-                .filter(|it| !taken.contains(it))
-            {
-                taken.push(new.clone());
-                let old = old.clone();
-                edits.push(Edit::ChangeDependency { old, new });
+        let names = BTreeSet::from_iter(file.dependencies());
+        let mut taken = BTreeSet::from_iter(names.iter().copied().cloned());
+        for old in names {
+            let Some(mut new) = self.new_name(file, old, route).filter(|new| new != old) else {
+                continue;
+            };
+            // A file may link two aliases. dyld rejects a repeated name, but not another spelling.
+            while binary.format() == Format::MachO && taken.contains(&new) {
+                new = new.parent().join(".").join(new.leaf());
             }
+            taken.insert(new.clone());
+            let old = old.clone();
+            edits.push(Edit::ChangeDependency { old, new });
         }
         let needs_rpath = has_plugins || file.dependencies().any(|it| self.is_beside(file, it));
         if route == Route::Rpath && needs_rpath {

@@ -798,3 +798,23 @@ fn in_a_dyldoc_genrule_a_declared_library_outranks_the_systems() {
     );
     assert_eq!(started.expect(0).stdout, "42\n");
 }
+
+#[test]
+fn in_a_dyldoc_genrule_a_declared_library_is_known_by_its_soname() {
+    let Some(sandbox) = lost() else {
+        return;
+    };
+    sandbox.library("own/libgcc_s.so.1", &answer(42), "");
+    sandbox.compile("gcc", "tool", TOOL, "own/libgcc_s.so.1");
+    fs::rename(
+        sandbox.path("own/libgcc_s.so.1"),
+        sandbox.path("own/libgcc_s.so"),
+    )
+    .unwrap();
+    sandbox.library("near/libgcc_s.so.1", &answer(13), "");
+    let started = run(
+        &sandbox,
+        "--bazel-rule genrule=//:ops --search own -- ./tool",
+    );
+    assert_eq!(started.expect(0).stdout, "42\n");
+}

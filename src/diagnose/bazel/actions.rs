@@ -1,11 +1,12 @@
 //! Advice and checks for the actions and tests of dyldoc's own Bazel rules.
 
+use super::links::has_install_name;
 use super::{about_library, is_about_finding_library, lead_with};
 use crate::diagnose::env_vars::{self, Trial};
 use crate::diagnose::{Scope, Simulation};
 use crate::loader::{Machine, Subject};
 use crate::model::*;
-use crate::package::bazel;
+use crate::package::{LibraryName, bazel};
 
 /// For a rule whose `libraries` attribute lacks the libraries that `findings` are about.
 pub fn advise_on_libraries(rule: &BazelRule, findings: &mut [Finding]) {
@@ -88,36 +89,56 @@ pub fn check_imports(machine: &Machine, imports: &[Name], rule: &BazelRule) -> V
     findings
 }
 
-/// If `tool` would load libraries from the system that the `--search` directories have too, returns
-/// the environment variable and value that make it load those instead.
-pub fn over_system_libraries(
+/// Changes `process` so that `tool` does not get a library from the system if the `--search`
+/// directories have it too. Returns the environment variable that this sets, if any.
+///
+/// No variable leads to a library whose file is not named as its soname. The system's file is then
+/// treated as missing, so that `run` goes on to make a symlink to the declared one.
+pub fn prefer_declared_libraries(
     machine: &Machine,
-    process: &Process,
+    process: &mut Process,
     scope: &Scope,
     tool: &Subject,
 ) -> Option<(&'static str, Name)> {
-    let process = &process.without_symbols();
-    let graph = tool.load(machine, process);
-    let sim = Simulation::new(machine, process, scope, &graph);
-    let mut declared = Vec::new();
+    let quick = &process.without_symbols();
+    let graph = tool.load(machine, quick);
+    let sim = Simulation::new(machine, quick, scope, &graph);
+    let (mut declared, mut hidden) = (Vec::new(), Vec::new());
     for edge in &graph.edges {
-        if edge
-            .library()
-            .is_some_and(|id| sim.loader.is_system(sim.path(id)))
-            && let Some(name) = sim.loader.rpath_relative_path(&edge.dependency.name)
+        let name = &edge.dependency.name;
+        if let Some(loaded) = edge.library().map(|id| sim.path(id))
+            && sim.loader.is_system(loaded)
+            && let Some(tail) = sim.loader.rpath_relative_path(name)
         {
-            let mut paths = scope.search.iter().map(|dir| dir.join(name));
-            declared.extend(paths.find(|path| sim.file(path).is_some()));
+            let mut paths = scope.search.iter().map(|dir| dir.join(tail));
+            if let Some(path) = paths.find(|path| sim.file(path).is_some()) {
+                declared.push(path);
+            } else if !sim.loader.is_part_of_runtime(name) && is_declared_as_soname(sim, name) {
+                hidden.push(loaded.clone());
+            }
         }
     }
     // Another C library works only with its own loader.
-    if declared.is_empty()
-        || declared
-            .iter()
-            .any(|it| sim.loader.is_part_of_runtime(&it.leaf()))
+    if declared
+        .iter()
+        .any(|it| sim.loader.is_part_of_runtime(&it.leaf()))
     {
         return None;
     }
-    // Any library that is still missing is found afterward, in the usual way.
-    env_vars::add_dirs(sim, &declared, 1, |_| Trial::Works)
+    process.without_files.append(&mut hidden);
+    let (name, value) = env_vars::add_dirs(sim, &declared, 1, |_| Trial::Works)?;
+    *process = process.with_variable(name, Some(value.clone()));
+    Some((name, value))
+}
+
+/// Whether a library in the `--search` directories has this soname or install name.
+fn is_declared_as_soname(sim: Simulation, name: &Name) -> bool {
+    let stem = LibraryName::parse(&name.leaf()).stem;
+    let files = sim
+        .scope
+        .search
+        .iter()
+        .flat_map(|dir| sim.target().paths_in(dir));
+    let mut similar = files.filter(|path| LibraryName::parse(&path.leaf()).stem == stem);
+    similar.any(|path| has_install_name(sim, &path, name))
 }

@@ -4,7 +4,7 @@
 use foldhash::HashMap;
 
 use super::about_library;
-use super::links::{import_of, is_from_build, link_with_install_name};
+use super::links::{import_of, is_from_build, is_repaired_by, link_with_install_name};
 use crate::diagnose::Simulation;
 use crate::model::*;
 use crate::package::{bazel, manylinux};
@@ -43,7 +43,8 @@ fn replaced_by_system(sim: Simulation, edge: &Edge) -> Option<Finding> {
         .file
         .as_ref()
         .is_some_and(|it| sim.target().same_content(it, &imported));
-    if is_same || sim.loader.rpath_name_for(&link.leaf()) == *name {
+    let is_named_right = sim.loader.rpath_name_for(&link.leaf()) == *name;
+    if is_same || is_named_right || is_repaired_by(sim, &import, &imported.path) {
         return None;
     }
     let change = BazelChange::RepairImportName {
@@ -66,43 +67,52 @@ fn replaced_by_system(sim: Simulation, edge: &Edge) -> Option<Finding> {
 
 /// Each import has a directory of its own, and its files ask for their libraries by the names that
 /// they have there. So two imports that each bring `libogg`, as `libogg.so` and as `libogg.so.0`,
-/// load it twice.
+/// load it twice. The same goes for one import and the system.
 fn duplicates(sim: Simulation) -> Vec<Finding> {
-    let graph = sim.graph;
     let (mut first_copies, mut findings) = (HashMap::default(), Vec::new());
-    for (id, _, image) in graph.files() {
-        let edge = graph.edge_to(id);
-        let Some(import) = import_of(sim, id) else {
-            continue;
-        };
+    for (id, _, image) in sim.graph.files() {
         // A repair changes an install name, but neither a UUID nor a soname.
         let identity = match image.macho() {
             Some(macho) => macho.uuid.map(Name::new),
             None => image.install_name.clone(),
         };
-        let Some(identity) = identity else {
-            continue;
-        };
-        let (first, first_import) = first_copies.entry(identity).or_insert((id, import.clone()));
-        if *first != id && *first_import != import {
-            let client = edge
-                .client
-                .map_or(&graph.context.subject, |id| sim.path(id));
-            let mut finding = sim
-                .finding(Issue::ImportedTwice, client)
-                .with_dependency(&edge.dependency.name);
-            for copy in [*first, id] {
-                finding.add_found(
-                    sim.path(copy),
-                    FoundStatus::LoadedThrough(graph.load_chain_paths(copy)),
-                );
-            }
-            let advice = BazelAdvice {
-                may_exclude: false,
-                ..about_library(BazelChange::ShareImport(import), &finding)
-            };
-            findings.push(finding.with_advice(Advice::Bazel(advice)));
+        if let Some(identity) = identity {
+            let first = *first_copies.entry(identity).or_insert(id);
+            findings.extend(duplicate(sim, [first, id]));
         }
     }
     findings
+}
+
+fn duplicate(sim: Simulation, copies: [NodeId; 2]) -> Option<Finding> {
+    let graph = sim.graph;
+    let [first, second] = copies.map(|id| import_of(sim, id));
+    if first == second {
+        return None;
+    }
+    // An import is to blame if its own files asked for their copy.
+    let private = copies.iter().rev().find_map(|&id| {
+        let import = import_of(sim, id)?;
+        (import_of(sim, graph.nodes[id].parent?)? == import).then_some(import)
+    });
+    let change = match (private, first, second) {
+        (None, Some(first), Some(second)) => BazelChange::KeepOneImport(first, second),
+        (private, first, second) => BazelChange::ShareImport(private.or(second).or(first)?),
+    };
+    let edge = graph.edge_to(copies[1]);
+    let client = edge
+        .client
+        .map_or(&graph.context.subject, |id| sim.path(id));
+    let mut finding = sim
+        .finding(Issue::ImportedTwice, client)
+        .with_dependency(&edge.dependency.name);
+    for copy in copies {
+        let status = FoundStatus::LoadedThrough(graph.load_chain_paths(copy));
+        finding.add_found(sim.path(copy), status);
+    }
+    let advice = BazelAdvice {
+        may_exclude: false,
+        ..about_library(change, &finding)
+    };
+    Some(finding.with_advice(Advice::Bazel(advice)))
 }

@@ -2,7 +2,6 @@
 //! through which Bazel provides a library. The directory's name has the import's label.
 
 use crate::diagnose::Simulation;
-use crate::loader::Subject;
 use crate::model::*;
 use crate::package::bazel;
 
@@ -64,12 +63,18 @@ pub fn link_to_library(
 pub fn link_with_install_name(sim: Simulation, client: NodeId, name: &Name) -> Option<Name> {
     let dirs = sim.loader.rpath_dirs(sim.graph, sim.process, client);
     let dirs = dirs.iter().filter(|dir| bazel::solib_dir(dir).is_some());
-    dirs.flat_map(|dir| sim.target().paths_in(dir))
-        .find(|link| {
-            let has_name =
-                |file: Subject| file.binary.images[0].install_name.as_ref() == Some(name);
-            sim.machine.subject(link).is_ok_and(has_name)
-        })
+    let mut links = dirs.flat_map(|dir| sim.target().paths_in(dir));
+    links.find(|link| has_install_name(sim, link, name))
+}
+
+pub fn has_install_name(sim: Simulation, path: &Name, name: &Name) -> bool {
+    let library = sim.machine.subject(path);
+    library.is_ok_and(|it| it.binary.images[0].install_name.as_ref() == Some(name))
+}
+
+/// Whether one of dyldoc's rules, the target `label`, has written the file at a real path.
+pub fn is_repaired_by(sim: Simulation, label: &Name, path: &Name) -> bool {
+    sim.scope.bazel_files.copies.contains(path) || bazel::is_copy_made_by(label, path)
 }
 
 /// dyldoc's rules write an interface, such as `libz.so.link.so`, only for the library that clients

@@ -7,7 +7,9 @@
 //!   library's install name or soname is to blame, or else the target's rpath.
 //! - Anything else gets a `dyldoc_fixed_copy`.
 
-use super::links::{import_of, is_from_build, link_to_library, rpath_to, subject_in_output};
+use super::links::{
+    import_of, is_from_build, is_repaired_by, link_to_library, rpath_to, subject_in_output,
+};
 use super::{about_library, is_about_finding_library, lead_with};
 use crate::diagnose::Simulation;
 use crate::model::BazelChange::*;
@@ -147,10 +149,7 @@ fn source_of(sim: Simulation, node: NodeId) -> Option<Source> {
         }
     };
     Some(match source {
-        Source::Import(label) | Source::Other(label)
-            if sim.scope.bazel_files.copies.contains(path)
-                || bazel::is_copy_made_by(&label, path) =>
-        {
+        Source::Import(label) | Source::Other(label) if is_repaired_by(sim, &label, path) => {
             Source::Copied(label)
         }
         source => source,

@@ -14,7 +14,7 @@ mod loads;
 mod logged;
 
 pub use actions::{
-    advise_on_libraries, check_imports, drop_commands, over_system_libraries,
+    advise_on_libraries, check_imports, drop_commands, prefer_declared_libraries,
     require_symbols_of_imports,
 };
 pub use imports::check_loaded_imports;

@@ -116,6 +116,7 @@ pub fn matches(sim: Simulation, wanted: &NeededLibrary, intended: &[Name]) -> Ve
     });
     let mut seen = HashSet::default();
     found.retain(|found| seen.insert(found.file.id));
+    found.retain(|found| !sim.process.without_files.contains(&found.file.path));
     found
 }
 

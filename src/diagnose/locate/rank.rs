@@ -54,6 +54,7 @@ pub fn rank(sim: Simulation, wanted: &NeededLibrary, found: &Match) -> Rank {
     let tail = sim.loader.leaf_or_framework_path(&found.path);
     let dir = found.path.before(&tail).unwrap_or_default();
     let (coverage, client_file) = (found.coverage.as_ref(), client.file.as_ref());
+    let is_declared = found.nearness == Nearness::Searched && sim.scope.bazel_rule.is_some();
     Rank {
         is_rejected: found.image.is_err(),
         is_other_version: found.name_match == NameMatch::OtherVersion,
@@ -61,8 +62,9 @@ pub fn rank(sim: Simulation, wanted: &NeededLibrary, found: &Match) -> Rank {
         is_missing_slices: client_file
             .is_some_and(|file| is_missing_slices(sim, &found.file, file)),
         // The name is not held against a file in an intended directory. The target of a lost
-        // symlink there must outrank a file with the exact name somewhere else.
-        name_match: if found.nearness == Nearness::Intended {
+        // symlink there must outrank a file with the exact name somewhere else. So must a library
+        // that a Bazel rule declares.
+        name_match: if found.nearness == Nearness::Intended || is_declared {
             NameMatch::SameName
         } else {
             found.name_match

@@ -64,7 +64,7 @@ fn try_without(
     works: &dyn Fn(&Graph) -> bool,
 ) -> Option<Shadowing> {
     let (graph, mut process) = (sim.graph, sim.process.clone());
-    process.without_file = Some(sim.path(suspect).clone());
+    process.without_files.push(sim.path(suspect).clone());
     let trial = sim.load_again(&process).filter(works)?;
     let name = &graph.edge_to(suspect).dependency.name;
     let edge = trial.edges.iter().find(|it| it.dependency.name == *name)?;

@@ -155,7 +155,8 @@ impl DyldState<'_> {
     /// on the load order or on the client.
     pub fn folding_memos(&self) -> Option<Arc<FoldingMemos>> {
         // R46: dyld2 compares every candidate with the images that are loaded.
-        if self.cache.is_none() || self.process.without_file.is_some() || self.policy.is_dyld2() {
+        if self.cache.is_none() || !self.process.without_files.is_empty() || self.policy.is_dyld2()
+        {
             return None;
         }
         let variables = self.variables.lists_before_cache();

@@ -140,7 +140,7 @@ impl DyldState<'_> {
         let path = self.process.absolute(path);
         let found = self.machine.target.lookup(&path, Case::Ignore)?;
         let file = found.file().ok_or(Outcome::NotAFile)?;
-        if self.process.without_file.as_ref() == Some(&file.path) {
+        if self.process.without_files.contains(&file.path) {
             return Err(Outcome::Absent);
         }
         if self.process.is_absent_on_clean_machine(&file.path) && !is_system(&file.path) {

@@ -83,7 +83,7 @@ pub fn open(
     }
     let path = process.absolute(path);
     let found = look_up(machine, process, &path)?;
-    if process.without_file.as_ref() == Some(&found.path) {
+    if process.without_files.contains(&found.path) {
         return Err(Outcome::Absent);
     }
     if found.entry != Entry::Dir

@@ -75,6 +75,8 @@ pub enum BazelChange {
     RepairImport(Name),
     /// Give the library an import of its own, for the `deps` of this import and of any other.
     ShareImport(Name),
+    /// Replace one of these two imports of the same library by the other.
+    KeepOneImport(Name, Name),
     /// Link this library, which Bazel builds, with its own file name as install name or soname.
     UseFileName(Name),
     /// Add an rpath to the `linkopts` of a target.

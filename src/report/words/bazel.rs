@@ -37,6 +37,9 @@ pub fn summary(advice: &BazelAdvice) -> String {
             "import {library} only once: give it a dyldoc_cc_import of its own, and list that in \
              deps, not libraries, of {import} and of any other import that needs it"
         ),
+        KeepOneImport(first, second) => {
+            format!("depend on only one of {first} and {second}, which import the same library")
+        }
         UseFileName(file) => format!(
             "remove -install_name or -soname from the linker flags of the target that builds \
              {file}; Bazel provides the library only under that file name"

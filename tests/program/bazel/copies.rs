@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
+use crate::support::elf::ElfSandbox;
 use crate::support::macho::Macho;
 use crate::support::{Run, Sandbox, assert_says};
 
@@ -117,4 +118,33 @@ fn different_libraries_of_one_name_are_refused() {
         &failed.expect(2).stderr,
         &["are different libraries with the same name"],
     );
+}
+
+#[test]
+fn a_program_that_links_two_names_of_a_library_gets_one_file() {
+    let sandbox = Sandbox::new();
+    let program = Macho::executable()
+        .needs("@rpath/libkiln.dylib")
+        .needs("@rpath/liboven.dylib");
+    sandbox.write("fire", program.bytes());
+    for file in ["libkiln.dylib", "liboven.dylib"] {
+        sandbox.write(file, Macho::dylib("@rpath/libkiln.dylib").bytes());
+    }
+    copy(&sandbox, "fire libkiln.dylib liboven.dylib", "").expect(0);
+    // Packaging may turn the symlink into a second copy, so nothing may use it.
+    fs::remove_file(sandbox.path("out/liboven.dylib")).unwrap();
+    sandbox.run(["check", "--portable", "out"]).expect(0);
+}
+
+#[test]
+fn a_library_may_call_back_into_its_program() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library(
+        "libback.so",
+        "int host(void); int answer(void) { return host(); }",
+        "",
+    );
+    copy(&sandbox, "libback.so", "").expect(0);
 }
