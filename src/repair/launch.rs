@@ -75,16 +75,24 @@ pub fn plan(
         private_dir: scratch.join(PLACEHOLDER_DIR),
         load,
     };
-    let mut draft = Draft::new(machine);
-    let method = launcher.find_method(&mut draft, &tool.file).ok_or(None)?;
-    let inventory = Inventory::of_one(tool.clone());
-    let mut workload = Workload::in_place(process, &inventory);
-    match &method {
-        Method::Variables(variables) => workload.variables = variables,
-        Method::Copy(copy) => workload.copy = Some((&tool.file.path, copy)),
+    let (inventory, consent) = (Inventory::of_one(tool.clone()), consent_within(scratch));
+    let mut obstacle = None;
+    for approach in APPROACHES {
+        let mut draft = Draft::new(machine);
+        let Some(method) = launcher.find_method(&mut draft, &tool.file, approach) else {
+            continue;
+        };
+        let mut workload = Workload::in_place(process, &inventory);
+        match &method {
+            Method::Variables(variables) => workload.variables = variables,
+            Method::Copy(copy) => workload.copy = Some((&tool.file.path, copy)),
+        }
+        match draft.finish(&workload, &consent) {
+            Ok(plan) => return Ok((plan, method)),
+            Err(found) => obstacle = obstacle.or(Some(found)),
+        }
     }
-    let plan = draft.finish(&workload, &consent_within(scratch));
-    Ok((plan.map_err(Some)?, method))
+    Err(obstacle)
 }
 
 /// Permits any edit under `path`. The edits only reach a private copy, so none needs a flag.
@@ -137,6 +145,19 @@ pub fn name_dir_by_content(
     Ok((plan.moved(&from, &to), method))
 }
 
+#[derive(Clone, Copy)]
+enum Approach {
+    Variables(AddedDir),
+    Copy(RelativePaths),
+}
+
+const APPROACHES: [Approach; 4] = [
+    Approach::Variables(AddedDir::Original),
+    Approach::Variables(AddedDir::Private),
+    Approach::Copy(RelativePaths::Kept),
+    Approach::Copy(RelativePaths::MadeAbsolute),
+];
+
 /// Which directory is added to the search path for a missing library.
 #[derive(Clone, Copy)]
 enum AddedDir {
@@ -164,25 +185,15 @@ struct Launcher<'a> {
 }
 
 impl Launcher<'_> {
-    fn find_method(&self, draft: &mut Draft, program: &FileRef) -> Option<Method> {
-        for added in [AddedDir::Original, AddedDir::Private] {
-            let result = draft.attempt(|draft| self.find_env_vars(draft, added).ok_or(()));
-            if let Ok(variables) = result {
-                return Some(Method::Variables(variables));
-            }
+    fn find_method(&self, draft: &mut Draft, program: &FileRef, how: Approach) -> Option<Method> {
+        match how {
+            Approach::Variables(added) => self.find_env_vars(draft, added).map(Method::Variables),
+            // A copy of a privileged program would not run with the privileges that it was given.
+            Approach::Copy(_) if draft.machine().is_privileged(program) => None,
+            Approach::Copy(paths) => self
+                .plan_copy(draft, &program.path, paths)
+                .map(Method::Copy),
         }
-        // A copy of a privileged program would not run with the privileges that it was given.
-        if draft.machine().is_privileged(program) {
-            return None;
-        }
-        for paths in [RelativePaths::Kept, RelativePaths::MadeAbsolute] {
-            let result =
-                draft.attempt(|draft| self.plan_copy(draft, &program.path, paths).ok_or(()));
-            if let Ok(copy) = result {
-                return Some(Method::Copy(copy));
-            }
-        }
-        None
     }
 
     /// Methods 1 and 2 at the top of this file: finds variables that make the load work.

@@ -812,6 +812,9 @@ fn in_a_dyldoc_genrule_a_declared_library_is_known_by_its_soname() {
     )
     .unwrap();
     sandbox.library("near/libgcc_s.so.1", &answer(13), "");
+    // LD_LIBRARY_PATH would take this neighbor's own library away, so the tool needs a private copy.
+    let flags = "near/libgcc_s.so.1 -Wl,--enable-new-dtags,-rpath,$ORIGIN/near";
+    sandbox.compile("gcc", "neighbor", TOOL, flags);
     let started = run(
         &sandbox,
         "--bazel-rule genrule=//:ops --search own -- ./tool",
