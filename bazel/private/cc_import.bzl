@@ -5,6 +5,7 @@ load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(
     ":common.bzl",
     "EXCLUDE",
+    "PLATFORM_ATTRS",
     "imported_libraries",
     "is_framework_binary",
     "is_shared_library",
@@ -84,7 +85,7 @@ def _dyldoc_cc_import(ctx):
 dyldoc_cc_import = rule(
     _dyldoc_cc_import,
     doc = "A `cc_import` of a copy of a prebuilt shared library, repaired so that its clients can load it.",
-    attrs = {
+    attrs = PLATFORM_ATTRS | {
         "shared_library": attr.label(doc = "The library.", allow_single_file = True, mandatory = True),
         "libraries": attr.label_list(
             doc = "Libraries that only this one needs. They are copied with it.",

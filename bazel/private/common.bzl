@@ -6,6 +6,18 @@ visibility("//...")
 
 EXCLUDE = attr.string_list(doc = "Libraries that users supply themselves, as for dyldoc's `--exclude`.")
 
+# A rule with these attributes can call `cpu_options`.
+PLATFORM_ATTRS = {
+    "_arm64": attr.label(default = "@platforms//cpu:arm64"),
+    "_macos": attr.label(default = "@platforms//os:macos"),
+    "_x86_64": attr.label(default = "@platforms//cpu:x86_64"),
+}
+
+def cpu_options(ctx):
+    """Tells dyldoc which slice of a universal library its clients will load, in a build for macOS."""
+    has = lambda name: ctx.target_platform_has_constraint(getattr(ctx.attr, "_" + name)[platform_common.ConstraintValueInfo])
+    return ["--bazel-cpu=" + cpu for cpu in ("arm64", "x86_64") if has("macos") and has(cpu)]
+
 def quote(text):
     """Makes one shell word of any text."""
     return "'" + text.replace("'", "'\\''") + "'"

@@ -5,6 +5,7 @@ load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(
     ":common.bzl",
     "EXCLUDE",
+    "PLATFORM_ATTRS",
     "is_framework_binary",
     "is_shared_library",
     "is_solib_link",
@@ -64,7 +65,7 @@ def _dyldoc_fixed_copy(ctx):
 dyldoc_fixed_copy = rule(
     _dyldoc_fixed_copy,
     doc = "Copies a binary and its libraries into the directory NAME/, repaired so that they load from anywhere.",
-    attrs = {
+    attrs = PLATFORM_ATTRS | {
         "src": attr.label(
             doc = "The program or library.",
             allow_files = True,

@@ -1,7 +1,7 @@
 """Makes repaired copies of binaries, and offers them to the C++ rules."""
 
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
-load(":common.bzl", "links_of_clients", "rule_option")
+load(":common.bzl", "cpu_options", "links_of_clients", "rule_option")
 load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
@@ -62,6 +62,7 @@ def repair(ctx, plan, inherited, linked = None, shared = []):
     arguments.extend(["--exclude=" + pattern for pattern in inherited.exclude.to_list()])
     if linked:
         arguments.append("--interface=" + linked.interface.basename)
+        arguments.extend(cpu_options(ctx))
     for file, copy in zip(files, copies):
         arguments.extend(["--copy", "./" + file.path, "./" + copy.basename])
     for first, second in plan.namesakes:

@@ -4,7 +4,10 @@ load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(
     ":common.bzl",
     "EXCLUDE",
+    "PLATFORM_ATTRS",
+    "cpu_options",
     "imported_libraries",
+    "is_shared_library",
     "label_text",
     "links_of_clients",
     "quote",
@@ -64,6 +67,9 @@ def _step(ctx, target, manifest):
 
     words = [label_text(target.label), rule_option("cc" if CcInfo in target else "other", target.label)]
     words.append("--bazel-inputs=" + _path(ctx, manifest))
+    program = target[DefaultInfo].files_to_run.executable if target[DefaultInfo].files_to_run else None
+    if not program or is_shared_library(program):
+        words.extend(cpu_options(ctx))
     words.extend(["--exclude=" + pattern for pattern in copies.exclude.to_list()])
 
     # A library can rely on the ones that it depends on, because its clients link those too.
@@ -90,7 +96,7 @@ def _dyldoc_test(ctx):
 dyldoc_test = rule(
     _dyldoc_test,
     doc = "Runs `dyldoc check --portable` on each target with its runfiles. `args` are further options for `check`.",
-    attrs = {
+    attrs = PLATFORM_ATTRS | {
         "targets": attr.label_list(
             doc = "What to check.",
             allow_files = True,

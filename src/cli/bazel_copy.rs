@@ -38,6 +38,7 @@ pub fn run(args: BazelCopyArgs) -> Result<Status, CliError> {
     let options = Options {
         exclude: args.exclude,
         bazel_rule: args.rule.bazel_rule,
+        bazel_cpu: args.rule.bazel_cpu,
         ..Options::default()
     };
     let mut deps = Vec::new();

@@ -63,12 +63,15 @@ pub struct TargetArgs {
     rule: BazelRuleArgs,
 }
 
-// Only dyldoc's own Bazel rules pass this.
+// Only dyldoc's own Bazel rules pass these.
 #[derive(Clone, clap::Args)]
 pub struct BazelRuleArgs {
     /// The target to name in advice
     #[arg(long, hide = true, value_name = "KIND=LABEL")]
     pub bazel_rule: Option<BazelRule>,
+    /// The architecture of the target's clients
+    #[arg(long, hide = true, value_name = "ARCH")]
+    pub bazel_cpu: Option<String>,
 }
 
 fn parse_env_setting(setting: OsString) -> Result<(OsString, OsString), &'static str> {
@@ -95,6 +98,7 @@ impl TargetArgs {
             preload: self.preload,
             search: self.search,
             bazel_rule: self.rule.bazel_rule,
+            bazel_cpu: self.rule.bazel_cpu,
             ..Options::default()
         }
     }

@@ -40,6 +40,9 @@ pub struct Process {
     pub installed_package: Option<Name>,
     /// The real paths of files to treat as missing, to find out which libraries they shadow.
     pub without_files: Vec<Name>,
+    /// If set, the files are those of one build target. Its libraries are then loaded only by its
+    /// own programs, and by clients of these architectures.
+    pub client_archs: Option<Vec<Arch>>,
     /// The libraries, besides libc, that a Linux target is assumed to have if it is not inspected.
     pub usual_libraries: &'static [&'static str],
 }
@@ -63,6 +66,7 @@ impl Default for Process {
             user: None,
             installed_package: None,
             without_files: Vec::new(),
+            client_archs: None,
             usual_libraries: &[],
         }
     }

@@ -3,6 +3,7 @@
 
 use std::path::PathBuf;
 
+use super::config::Settings;
 use super::edit::{Flag, Request, edit};
 use super::session::Session;
 use super::{Error, NO_PROGRESS, Options, Problem, fix};
@@ -48,6 +49,7 @@ pub fn bazel_copy(request: &CopyRequest, options: &Options) -> Result<Report, Er
         ..options.clone()
     };
     let mut session = Session::new(&options)?;
+    session.scope.exclude = Settings::load(&options, &[])?.exclude();
     let dir = request.dir.canonicalize().map(Name::from_os);
     let dir =
         dir.map_err(|error| Problem::CannotRead(Name::from_os(&request.dir), error.into()))?;
@@ -106,6 +108,7 @@ fn read_inputs(
         data: Vec::new(),
         elsewhere: Vec::new(),
         keeps_absolute_rpaths: !options.exclude.is_empty(),
+        excluded: Default::default(),
     };
     for (first, second) in &request.namesakes {
         let (kept, dropped) = (session.read_binary(first)?, session.read_binary(second)?);
@@ -126,6 +129,9 @@ fn read_inputs(
             Err(error) => return Err(error),
         }
     }
+    let names = copy.files.iter().flat_map(NamedFile::dependencies);
+    let excluded = names.filter(|name| session.scope.excludes(&name.leaf()));
+    copy.excluded = excluded.cloned().collect();
     for dep in &request.deps {
         match session.read_binary(&dep.original) {
             Ok(file) if dep.is_linked && copy.is_main(&session.machine, &file) => {

@@ -112,6 +112,8 @@ pub struct Options {
 
     /// The Bazel target whose action or test this is.
     pub(crate) bazel_rule: Option<BazelRule>,
+    /// The architecture of its clients, if it is a library for macOS.
+    pub(crate) bazel_cpu: Option<String>,
     /// The manifest of that action's inputs: see `bazel_inputs`.
     pub(crate) bazel_inputs: Option<PathBuf>,
 }

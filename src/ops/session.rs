@@ -56,12 +56,14 @@ fn new_process(options: &Options) -> Result<Process, Error> {
     if let Some(dir) = &options.cwd {
         cwd.push(dir);
     }
+    let client_archs = Vec::from_iter(parse_option("bazel-cpu", &options.bazel_cpu)?);
     Ok(Process {
         macos,
         glibc: parse_option("glibc", &options.glibc)?,
         arch: parse_option("arch", &options.arch)?,
         env: env.collect(),
         cwd: Name::from_os(cwd),
+        client_archs: options.bazel_rule.is_some().then_some(client_archs),
         usual_libraries: manylinux::usual_libraries(),
         ..Process::default()
     })

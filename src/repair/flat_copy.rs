@@ -38,7 +38,7 @@ impl NamedFile {
         self.original.binary.images[0].install_name.as_ref()
     }
 
-    fn dependencies(&self) -> impl Iterator<Item = &Name> {
+    pub fn dependencies(&self) -> impl Iterator<Item = &Name> {
         self.original
             .binary
             .images
@@ -76,6 +76,8 @@ pub struct FlatCopy {
     pub elsewhere: Vec<NamedFile>,
     /// Users supply some libraries, which the copies may find through their absolute rpaths.
     pub keeps_absolute_rpaths: bool,
+    /// The dependencies that name such a library.
+    pub excluded: BTreeSet<Name>,
 }
 
 impl FlatCopy {
@@ -181,13 +183,34 @@ impl FlatCopy {
         }
     }
 
+    /// For an excluded library that `file` asks for by `@loader_path/DIR/NAME`: `@rpath/NAME`, and
+    /// the rpath that keeps the old meaning. Nobody can put it there in Bazel's output, but a client
+    /// that links it has an rpath for it.
+    fn through_rpath(&self, file: &NamedFile, old: &Name) -> Option<(Name, Name)> {
+        let loader = file.original.loader();
+        let tail = loader.leaf_or_framework_path(old);
+        let is_relative = old.starts_with(loader.constants().origin.as_bytes());
+        let is_left_to_user = self.excluded.contains(old) && self.library(file, old).is_none();
+        let dir = old
+            .before(&tail)
+            .filter(|_| is_relative && is_left_to_user)?;
+        Some((loader.rpath_name_for(&tail), dir))
+    }
+
     fn edits(&self, file: &NamedFile, route: Route, has_plugins: bool) -> Vec<Edit> {
         let (loader, binary) = (file.original.loader(), &file.original.binary);
-        let mut edits = Vec::new();
+        let (mut edits, mut rpaths) = (Vec::new(), BTreeSet::new());
         let names = BTreeSet::from_iter(file.dependencies());
         let mut taken = BTreeSet::from_iter(names.iter().copied().cloned());
         for old in names {
-            let Some(mut new) = self.new_name(file, old, route).filter(|new| new != old) else {
+            let mut new = self.new_name(file, old, route);
+            if let Some((name, rpath)) = self.through_rpath(file, old)
+                && route != Route::Unchanged
+            {
+                new = Some(name);
+                rpaths.insert(rpath);
+            }
+            let Some(mut new) = new.filter(|new| new != old) else {
                 continue;
             };
             // A file may link two aliases. dyld rejects a repeated name, but not another spelling.
@@ -200,8 +223,10 @@ impl FlatCopy {
         }
         let needs_rpath = has_plugins || file.dependencies().any(|it| self.is_beside(file, it));
         if route == Route::Rpath && needs_rpath {
-            edits.extend(rpath_to_own_dir(file));
+            rpaths.extend(rpath_to_own_dir(file));
         }
+        rpaths.retain(|rpath| !binary.images[0].rpaths.contains(rpath));
+        edits.extend(rpaths.into_iter().map(Edit::AddRpath));
         // An ELF library keeps its soname, by which the loader recognizes that it is loaded.
         let name = loader.rpath_name_for(&file.file_name);
         if file.file_name == self.files[0].file_name
@@ -221,12 +246,12 @@ impl FlatCopy {
     }
 }
 
-/// The edit that lets a file link and `dlopen` those beside it, unless it already can.
-fn rpath_to_own_dir(file: &NamedFile) -> Option<Edit> {
+/// The rpath that lets a file link and `dlopen` those beside it, unless it already can.
+fn rpath_to_own_dir(file: &NamedFile) -> Option<Name> {
     let origin = Name::from(file.original.loader().constants().origin);
     let mut rpaths = file.original.binary.images[0].rpaths.iter();
     let has_it = rpaths.any(|it| matches!(it.after(&origin), Some(b"" | b"/" | b"/.")));
-    (!has_it).then_some(Edit::AddRpath(origin))
+    (!has_it).then_some(origin)
 }
 
 /// Plans one copy, and frees no more space in its header than the `wanted` edits need.

@@ -146,12 +146,13 @@ pub fn for_each_load(
     inventory: &Inventory,
     mut visit: impl FnMut(Vec<(Load, Graph)>) + Send,
 ) {
+    let used = used_archs(process, inventory);
     let slices: Vec<SliceToLoad> = inventory
         .binaries
         .par_iter()
         .flat_map_iter(|subject| {
             let is_named = inventory.named.contains(&subject.file.path);
-            slices_of(machine, process, subject, is_named)
+            slices_of(machine, process, subject, is_named, &used)
         })
         .collect();
     let manifests = inventory.manifests.iter();
@@ -194,6 +195,18 @@ fn is_meant_for(machine: &Machine, user: &User, file: &Subject) -> bool {
     is_unrunnable_command || barrier.is_none()
 }
 
+/// The architecture families in which the files of a build target are loaded. Empty if unknown.
+fn used_archs(process: &Process, inventory: &Inventory) -> Vec<Arch> {
+    let Some(clients) = &process.client_archs else {
+        return Vec::new();
+    };
+    let binaries = inventory.binaries.iter().map(|file| &file.binary);
+    let programs = binaries.filter(|binary| binary.kind() == Kind::Executable);
+    let archs = programs.flat_map(|program| program.images.iter().map(|image| image.arch));
+    let archs = archs.chain(clients.iter().copied());
+    archs.map(|arch| arch.family()).collect()
+}
+
 /// Returns the slices of a file that are worth checking. `is_named` is true for a file that was
 /// given on the command line, as opposed to found in a directory.
 fn slices_of<'a>(
@@ -201,12 +214,14 @@ fn slices_of<'a>(
     process: &Process,
     subject: &'a Subject,
     is_named: bool,
+    used: &[Arch],
 ) -> Vec<SliceToLoad<'a>> {
     let host = host_of(machine, process, subject, is_named);
     let program = host.as_ref().and_then(|host| machine.subject(host).ok());
     let host_binary = program.as_ref().map(|program| &program.binary);
     let suits_host = |image: &Image| host_binary.is_none_or(|it| it.has_family_of(image.arch));
     let mut images = relevant_images(process, subject);
+    prefer(&mut images, |image| used.contains(&image.arch.family()));
     prefer(&mut images, suits_host);
     // A slice that its host cannot load is checked without the host, unless the user named the
     // file, or it is an installed module: Python will try to import that whatever it is built for.

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::support::elf::ElfSandbox;
-use crate::support::macho::Macho;
+use crate::support::macho::{Arch, Macho, Universal};
 use crate::support::{Run, Sandbox, assert_says};
 
 /// Copies each of `files` under its own name, before those that `options` name.
@@ -147,4 +147,44 @@ fn a_library_may_call_back_into_its_program() {
         "",
     );
     copy(&sandbox, "libback.so", "").expect(0);
+}
+
+#[test]
+fn only_the_slices_that_get_loaded_need_their_dependencies() {
+    let status = |files: &str, options: &str, expected| {
+        let sandbox = Sandbox::new();
+        let both = |image: Macho| {
+            Universal::of([Arch::Arm64, Arch::X86_64].map(|it| image.clone().arch(it))).bytes()
+        };
+        let program = Macho::executable().needs("/opt/libglaze.dylib");
+        let library = Macho::dylib("/opt/libglaze.dylib").needs("/opt/libclay.dylib");
+        let arm_only = Macho::dylib("/opt/libclay.dylib").arch(Arch::Arm64);
+        sandbox.write("thin", program.clone().arch(Arch::Arm64).bytes());
+        sandbox.write("universal", both(program));
+        sandbox.write("libglaze.dylib", both(library));
+        sandbox.write("libclay.dylib", arm_only.bytes());
+        let files = format!("{files}libglaze.dylib libclay.dylib");
+        copy(&sandbox, &files, options).expect(expected);
+    };
+    status("thin ", "", 0);
+    status("universal ", "", 1);
+    status("", "--bazel-cpu arm64", 0);
+    status("", "--bazel-cpu x86_64", 1);
+    status("", "", 1);
+}
+
+#[test]
+fn an_excluded_library_is_found_through_a_clients_rpath_or_where_it_was() {
+    let sandbox = Sandbox::new();
+    let library = Macho::dylib("/opt/libglaze.dylib").needs("@loader_path/../lib/libclay.dylib");
+    sandbox.write("libglaze.dylib", library.bytes());
+    copy(&sandbox, "libglaze.dylib", "--exclude libclay.dylib").expect(0);
+    let client = Macho::executable().needs("@loader_path/out/libglaze.dylib");
+    sandbox.write("fire", client.rpath("@loader_path/other").bytes());
+    sandbox.run(["why", "fire"]).expect(1);
+    for path in ["other/libclay.dylib", "lib/libclay.dylib"] {
+        sandbox.write(path, Macho::dylib("@rpath/libclay.dylib").bytes());
+        sandbox.run(["why", "fire"]).expect(0);
+        fs::remove_file(sandbox.path(path)).unwrap();
+    }
 }
