@@ -19,7 +19,8 @@ pub fn advise_on_libraries(rule: &BazelRule, findings: &mut [Finding]) {
                 .any(|it| matches!(it, Advice::Bazel(_)));
         // A genrule that has the library fails for some other reason, which adding it would not fix.
         let is_declared = rule.kind == RuleKind::Genrule && finding.library.is_some();
-        if !is_declared && (is_outdated || is_about_finding_library(finding)) {
+        let is_missing = is_about_finding_library(finding) || finding.has_cause(Code::HostUnknown);
+        if !is_declared && (is_outdated || is_missing) {
             let change = BazelChange::AddToLibraries(rule.label.clone());
             lead_with(finding, about_library(change, finding));
         }
@@ -41,6 +42,7 @@ pub fn drop_commands(findings: &mut [Finding]) {
             TryFix | Bundle | MakeRelative | RemoveRpaths | CopyIntoDir => false,
             ReplaceWithVersion { .. }
             | ChooseAmong(_)
+            | PassHost
             | PassHostOrPreload
             | SetEnvVar { .. }
             | LoadFirst(_) => false,

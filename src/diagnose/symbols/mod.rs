@@ -69,8 +69,17 @@ pub fn check(sim: Simulation, supplied: &[bool]) -> Vec<Finding> {
 }
 
 /// Whether the symbol may come from an excluded library, which users supply themselves.
+///
+/// In Bazel, one exclusion reaches every client. So an import that names no library is not put down
+/// to an excluded one that is on this machine and lacks the symbol.
 fn may_be_in_excluded_library(sim: Simulation, unbound: &Unbound) -> bool {
-    let mut edges = edges_for(sim, unbound).iter();
+    let is_strict = sim.scope.bazel_rule.is_some() && unbound.expected.is_none();
+    let is_inspected = |edge: &Edge| {
+        let node = edge.library().map(|id| &sim.graph.nodes[id]);
+        node.is_some_and(|node| node.file.is_some())
+    };
+    let edges = edges_for(sim, unbound).iter();
+    let mut edges = edges.filter(|edge| !(is_strict && is_inspected(edge)));
     edges.any(|edge| edge.purpose == Purpose::Link && sim.scope.excludes(&edge.dependency.name))
 }
 

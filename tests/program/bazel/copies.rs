@@ -188,3 +188,35 @@ fn an_excluded_library_is_found_through_a_clients_rpath_or_where_it_was() {
         fs::remove_file(sandbox.path(path)).unwrap();
     }
 }
+
+#[test]
+fn an_excluded_library_that_is_present_does_not_hide_a_missing_symbol() {
+    let Some(sandbox) = ElfSandbox::new() else {
+        return;
+    };
+    sandbox.library("libuser.so", "int other;", "");
+    let source = "extern int lost; int answer(void) { return lost; }";
+    sandbox.library("libglaze.so", source, "libuser.so -Wl,-rpath,$ORIGIN");
+    sandbox.program("fire", "libglaze.so -Wl,-rpath,$ORIGIN");
+    assert_says(&sandbox.start("fire").stderr, &["undefined symbol: lost"]);
+    let check = |options: &str| {
+        let line = format!("check --bazel-rule cc=//:fire --exclude libuser.so {options} fire");
+        sandbox.run(line.split_whitespace())
+    };
+    for options in ["", "--portable"] {
+        assert_says(&check(options).expect(1).stdout, &["needs symbol lost"]);
+    }
+    fs::remove_file(sandbox.path("libuser.so")).unwrap();
+    check("").expect(0);
+}
+
+#[test]
+fn a_library_that_only_a_host_could_find_is_to_be_declared() {
+    let sandbox = Sandbox::new();
+    let library = Macho::dylib("/opt/libglaze.dylib").needs("@executable_path/libclay.dylib");
+    sandbox.write("libglaze.dylib", library.bytes());
+    let run = copy(&sandbox, "libglaze.dylib", "").expect(2);
+    let text = run.stdout + &run.stderr;
+    assert_says(&text, &["libraries attribute of //kiln:fire"]);
+    assert!(!text.contains("rerun with --host"), "{text}");
+}
