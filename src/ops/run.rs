@@ -18,7 +18,7 @@ use super::offer::offer_fix;
 use super::session::Session;
 use super::{Answer, Diagnosis, Error, Options, Problem, current_dir, why};
 use crate::diagnose::bazel::{advise_on_libraries, prefer_declared_libraries};
-use crate::diagnose::env_vars::EnvVars;
+use crate::diagnose::env_vars::{self, EnvVars, LibraryDir, SearchPaths, Trial};
 use crate::loader::{self, Subject};
 use crate::model::*;
 use crate::package::bazel;
@@ -210,7 +210,10 @@ fn start_with_workaround(
     let top_finding = &mut report.findings[0];
     let Some(method) = set_up_workaround(session, request, tool, &mut top_finding.notes) else {
         match &options.bazel_rule {
-            Some(rule) => advise_on_libraries(rule, &mut report.findings),
+            Some(rule) => {
+                report = failure_with_declared_libraries(session, tool, &report).unwrap_or(report);
+                advise_on_libraries(rule, &mut report.findings)
+            }
             None => why::add_manual_steps(session, tool, &mut report),
         }
         let answer = Answer::Load(tool.path.clone());
@@ -230,6 +233,26 @@ fn start_with_workaround(
         Method::Copy(copy) => start.program = copy.as_path().into(),
     }
     Some(Decision::Start(start))
+}
+
+/// Why a genrule's tool fails even when it can find its declared libraries. `report` blames those,
+/// since it stops at the first that the tool misses by itself.
+fn failure_with_declared_libraries(
+    session: &mut Session,
+    tool: &Subject,
+    report: &Report,
+) -> Option<Report> {
+    let library = report.findings[0].dependency.as_ref()?;
+    let dirs = session.scope.search.iter().map(|dir| LibraryDir {
+        library: library.clone(),
+        dir: dir.clone(),
+    });
+    let paths = SearchPaths::new(tool.loader(), None, &session.process);
+    for (name, value) in env_vars::search(paths, dirs.collect(), 1, |_| Trial::Works)? {
+        session.process = session.process.with_variable(name, Some(value));
+    }
+    let (_, report) = why::simulate(session, tool);
+    (report.verdict() == Verdict::Fails).then_some(report)
 }
 
 /// A quick test, without symbols, that spares most tools the cost of a diagnosis.

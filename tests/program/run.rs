@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::support::elf::ElfSandbox;
 use crate::support::macho::{Macho, Signing};
-use crate::support::{Run, Sandbox, dyldoc_path, snapshot, tool};
+use crate::support::{Run, Sandbox, assert_says, dyldoc_path, snapshot, tool};
 
 /// Prints its library's answer, and then does what its first argument says.
 const TOOL: &str = r#"#define _GNU_SOURCE
@@ -820,4 +820,23 @@ fn in_a_dyldoc_genrule_a_declared_library_is_known_by_its_soname() {
         "--bazel-rule genrule=//:ops --search own -- ./tool",
     );
     assert_eq!(started.expect(0).stdout, "42\n");
+}
+
+#[test]
+fn a_dyldoc_genrule_names_what_its_declared_library_lacks() {
+    let Some(sandbox) = lost() else {
+        return;
+    };
+    sandbox.library("libforgotten.so.7", "int unused;", "");
+    sandbox.library("own/libdeclared.so", &answer(42), "libforgotten.so.7");
+    sandbox.compile("gcc", "tool", TOOL, "own/libdeclared.so -Wl,-rpath-link,.");
+    fs::remove_file(sandbox.path("libforgotten.so.7")).unwrap();
+    let line = "--bazel-rule genrule=//:ops --search own -- ./tool";
+    assert_says(
+        &run(&sandbox, line).stderr,
+        &[
+            "libdeclared.so cannot load libforgotten.so.7",
+            "has libforgotten.so.7 to the libraries attribute of //:ops",
+        ],
+    );
 }
