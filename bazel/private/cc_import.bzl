@@ -19,6 +19,11 @@ load(":toolchain.bzl", "TOOLCHAIN")
 
 visibility("//...")
 
+_BAD_NAME = (
+    "{} is not named like a shared library (.so, .so.1 or .dylib), so the C++ rules reject it. " +
+    "If it is one, copy it to such a name, which need not match its soname. Otherwise put it in data"
+)
+
 def _include_directories(ctx):
     """Each of `includes` is relative to the package. In Bazel 7's cc_import it is relative to the execution root."""
     directories = []
@@ -48,7 +53,7 @@ def _dyldoc_cc_import(ctx):
     files, copies = plan.files, plan.copies
     for file, copy in zip(files, copies):
         if not is_shared_library(copy):
-            fail("{} is not named like a shared library (.so, .so.1 or .dylib); put it in data".format(file.short_path))
+            fail(_BAD_NAME.format(file.short_path))
     cc = find_cc(ctx)
     linkopts = [ctx.expand_make_variables("linkopts", flag, {}) for flag in ctx.attr.linkopts]
     static = {key: getattr(ctx.file, key) for key in ("static_library", "pic_static_library") if getattr(ctx.file, key)}
