@@ -24,7 +24,8 @@ pub struct FixOffer {
 }
 
 /// Puts `dyldoc fix FILE` in the advice of each finding that it would repair: first, or after a
-/// change to a BUILD file. Each other finding that has a remedy gets a note that says why `fix` would not repair it.
+/// change to a BUILD file. Each other finding that has a remedy gets a note that says why `fix`
+/// would not repair it.
 pub fn offer_fix(file: &Path, options: &Options, report: &mut Report) -> FixOffer {
     let has_remedy = report.findings.iter().any(Finding::has_remedy);
     // `fix` cannot change a container image.

@@ -35,7 +35,7 @@ impl NamedFile {
     }
 
     fn install_name(&self) -> Option<&Name> {
-        self.original.binary.images[0].install_name.as_ref()
+        self.original.install_name()
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = &Name> {
@@ -191,10 +191,10 @@ impl FlatCopy {
         let tail = loader.leaf_or_framework_path(old);
         let is_relative = old.starts_with(loader.constants().origin.as_bytes());
         let is_left_to_user = self.excluded.contains(old) && self.library(file, old).is_none();
-        let dir = old
-            .before(&tail)
-            .filter(|_| is_relative && is_left_to_user)?;
-        Some((loader.rpath_name_for(&tail), dir))
+        if !is_relative || !is_left_to_user {
+            return None;
+        }
+        Some((loader.rpath_name_for(&tail), old.before(&tail)?))
     }
 
     fn edits(&self, file: &NamedFile, route: Route, has_plugins: bool) -> Vec<Edit> {
@@ -285,7 +285,7 @@ pub fn plan_interface(
     path: &Name,
 ) -> Result<WritePlan, EditError> {
     let (mut draft, file_name) = (Draft::new(machine), library.file.path.leaf());
-    let soname = library.binary.images[0].install_name.as_ref();
+    let soname = library.install_name();
     if library.binary.format() == Format::MachO || soname == Some(&file_name) {
         draft.link(path, file_name);
     } else {

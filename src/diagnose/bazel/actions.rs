@@ -1,7 +1,7 @@
 //! Advice and checks for the actions and tests of dyldoc's own Bazel rules.
 
 use super::links::has_install_name;
-use super::{about_library, is_about_finding_library, lead_with};
+use super::{about_library, is_about_finding_library, is_about_symbols, lead_with};
 use crate::diagnose::env_vars::{self, Trial};
 use crate::diagnose::{Scope, Simulation};
 use crate::loader::{Machine, Subject};
@@ -12,7 +12,7 @@ use crate::package::{LibraryName, bazel};
 pub fn advise_on_libraries(rule: &BazelRule, findings: &mut [Finding]) {
     for finding in findings.iter_mut() {
         // Here the system's copy is too old, and the file's own was not declared.
-        let is_outdated = matches!(finding.code(), Code::VersionNotFound | Code::SymbolNotFound)
+        let is_outdated = is_about_symbols(finding)
             && finding
                 .advice
                 .iter()
@@ -73,7 +73,7 @@ pub fn check_imports(machine: &Machine, imports: &[Name], rule: &BazelRule) -> V
     let mut findings = Vec::new();
     for path in imports {
         if let Ok(library) = machine.subject(path)
-            && let Some(name) = &library.binary.images[0].install_name
+            && let Some(name) = library.install_name()
             && !is_reachable(&library, name)
         {
             let change = BazelChange::RepairImportName {

@@ -69,7 +69,7 @@ pub fn link_with_install_name(sim: Simulation, client: NodeId, name: &Name) -> O
 
 pub fn has_install_name(sim: Simulation, path: &Name, name: &Name) -> bool {
     let library = sim.machine.subject(path);
-    library.is_ok_and(|it| it.binary.images[0].install_name.as_ref() == Some(name))
+    library.is_ok_and(|it| it.install_name() == Some(name))
 }
 
 /// Whether one of dyldoc's rules, the target `label`, has written the file at a real path.

@@ -10,7 +10,7 @@
 use super::links::{
     import_of, is_from_build, is_repaired_by, link_to_library, rpath_to, subject_in_output,
 };
-use super::{about_library, is_about_finding_library, lead_with};
+use super::{about_library, is_about_finding_library, is_about_symbols, lead_with};
 use crate::diagnose::Simulation;
 use crate::model::BazelChange::*;
 use crate::model::*;
@@ -110,7 +110,7 @@ fn advice_for(sim: Simulation, finding: &Finding) -> Option<BazelAdvice> {
 /// its place. The C library cannot be replaced.
 fn outdated_library(sim: Simulation, client: NodeId, finding: &Finding) -> Option<NodeId> {
     let name = finding.dependency.as_ref()?;
-    let is_outdated = matches!(finding.code(), Code::VersionNotFound | Code::SymbolNotFound)
+    let is_outdated = is_about_symbols(finding)
         && finding.severity() != Severity::Note
         && !name.is_absolute()
         && !sim.loader.is_part_of_runtime(name);

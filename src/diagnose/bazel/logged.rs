@@ -50,11 +50,10 @@ fn change_for(error: &LoggedError, file: Option<&Name>, library: &Name) -> Bazel
     } else if let Some(import) = provider(error, library) {
         let file = library.leaf();
         RepairImportName { import, file }
-    } else if let Some(prebuilt) = target
-        .clone()
-        .filter(|_| !file.is_some_and(bazel::is_output))
+    } else if let Some(prebuilt) = &target
+        && !file.is_some_and(bazel::is_output)
     {
-        FixedCopy(prebuilt)
+        FixedCopy(prebuilt.clone())
     } else {
         DependOnImport(target)
     }

@@ -77,6 +77,11 @@ fn is_about_finding_library(finding: &Finding) -> bool {
         && main_cause.is_none_or(|cause| ABOUT_PATHS.contains(&cause.code()))
 }
 
+/// Whether a symbol or a symbol version is missing, as when a library is too old.
+fn is_about_symbols(finding: &Finding) -> bool {
+    matches!(finding.code(), Code::VersionNotFound | Code::SymbolNotFound)
+}
+
 /// Whether C++ toolchains supply a library of this name.
 fn is_from_toolchain(library: &Name) -> bool {
     const STEMS: &str = "libc++ libc++abi libunwind libstdc++ libgcc_s libomp";
